@@ -1,0 +1,3 @@
+from imgpack.cli import main
+
+main(prog_name="imgpack")

@@ -1,0 +1,64 @@
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import imgpack
+from imgpack.cli.common import counted, given, open_options, say, size_text
+from imgpack.options import ENCODINGS, FORMATS
+
+if TYPE_CHECKING:
+    from imgpack.packers.tally import PackSummary
+
+
+@click.command("pack")
+@click.argument("sources", metavar="SRC...", nargs=-1, required=True)
+@click.argument("destination", metavar="DST")
+@click.option("--format", type=click.Choice(FORMATS), default=FORMATS[0], show_default=True)
+@click.option("--shuffle/--no-shuffle", default=True, help="Shuffle the layout on disk. ds[i] keeps the source's order.")
+@click.option("--seed", type=int, help="For the layout and --split.  [default: 0]")
+@click.option("--shard-size", metavar="SIZE", help="Such as 500MB.  [default: 1GB; one file for lmdb and beton]")
+@click.option("--short-side", type=int, metavar="N", help="Shrink so that the short side is at most N.")
+@click.option("--max-side", type=int, metavar="N", help="Shrink so that the long side is at most N.")
+@click.option("--encode", type=click.Choice(ENCODINGS), help="Keep the bytes (default), re-encode, or store pixels.")
+@click.option("--quality", type=int, metavar="Q", help="For JPEGs that are re-encoded or shrunk.  [default: 90]")
+@click.option("--rewrite-unusual", is_flag=True, help="Rewrite images that other readers would show differently.")
+@click.option("--seek-index/--no-seek-index", default=True, help="Write the index that lets crops be decoded alone.")
+@click.option("--split", metavar="0.9,0.1", help="Make a stratified DST/train, DST/val and maybe DST/test.")
+@click.option(
+    "--on-error",
+    type=click.Choice(["skip", "fail"]),
+    help="Tolerate any number of bad files, or none.  [default: up to 10, or 1% if that is more]",
+)
+@click.option("--overwrite", is_flag=True, help="Replace the pack at DST.")
+@click.option("--dry-run", is_flag=True, help="Check every file and report; write nothing.")
+@click.option("--workers", type=int, metavar="N", help="Threads.  [default: all CPUs]")
+@click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: on a terminal]")
+@open_options
+def command(sources: tuple[str, ...], destination: str, **options: Any) -> None:
+    """Pack image folders, archives or other packs into the directory DST."""
+    summary = imgpack.pack(sources[0] if len(sources) == 1 else list(sources), destination, **given(options))
+    _report(summary, options["dry_run"])
+
+
+def _report(summary: "PackSummary", dry_run: bool) -> None:
+    what = f"{counted(summary.count, 'image')} in {counted(len(summary.classes), 'class')} as {summary.format}"
+    if dry_run:
+        say(f"Would pack {what}, about {size_text(summary.size)}. Nothing was written.")
+    else:
+        say(f"Packed {what}: {summary.path}")
+        rate = summary.count / max(summary.seconds, 1e-9)
+        say(f"  {size_text(summary.size)} in {summary.seconds:.1f} s, {rate:,.0f} images/s")
+    for name, split in summary.splits.items():
+        say(f"  {name}: {counted(split.count, 'image')}")
+    if summary.skipped:
+        say("  Skipped: " + ", ".join(f"{kind} ({count:,})" for kind, count in sorted(summary.skipped.items())))
+    if summary.rewritten:
+        say(f"  Rewritten: {counted(summary.rewritten, 'image')}")
+    if summary.unusual:
+        images = counted(summary.unusual, "image")
+        say(f"  Unusual: other tools' readers may show {images} differently; --rewrite-unusual rewrites those.")
+    if summary.rejected:
+        shown = summary.rejected if dry_run else summary.rejected[:10]
+        say(f"  Rejected: {len(summary.rejected):,}" + ("" if dry_run else ", listed in rejected.csv"))
+        for key, cause in shown:
+            say(f"    {key}: {cause}")

@@ -1,0 +1,147 @@
+"""What a reader provides: an index, and the bytes of its rows."""
+
+import warnings
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from crc32c import crc32c
+
+from imgpack.dataset.index import decode_key, label_array
+from imgpack.errors import DamagedError, ImgpackWarning
+from imgpack.images.decode import Buffer, Decoder, Facts
+from imgpack.storage import Files
+
+
+class Rejection(NamedTuple):
+    """Something that looked like a sample but is not in the dataset."""
+
+    key: str
+    cause: str
+
+
+class Source(ABC):
+    """Subclasses fetch bytes. Checksums, facts and seek records come into play when the index has their columns.
+
+    A source is picklable, and safe across threads and forks.
+    """
+
+    is_remote = False  # reads are slow to start, so the loader makes them early and many at a time
+
+    def __init__(self, path: str, format: str, index: pa.Table, classes: list[str]) -> None:
+        self.path, self.format, self.index, self.classes = path, format, index, classes
+        self.seek_files: Files | None = None  # numbered as the index's shards are
+        self.verify = True
+        self._columns: dict[str, np.ndarray | None] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_columns": {}}
+
+    @abstractmethod
+    def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
+        """The stored bytes. With `bulk` the loader is asking: views are welcome, and kernels may run."""
+
+    def read_ahead(self, rows: np.ndarray) -> None:
+        """A hint that these rows will be read soon."""
+        if self.seek_files is not None:
+            self.seek_files.read_ahead(*self._seek_places(rows))
+
+    def disk_order(self, rows: np.ndarray) -> np.ndarray:
+        """The permutation that puts `rows` in the order in which they are stored."""
+        return np.argsort(rows, kind="stable")
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        if "label" not in self._columns:
+            self._columns["label"] = label_array(self.index["label"])
+        return self._columns["label"]
+
+    def column(self, name: str) -> np.ndarray | None:
+        if name not in self._columns:
+            self._columns[name] = self.index[name].to_numpy() if name in self.index.column_names else None
+        return self._columns[name]
+
+    def values(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """A column's values at `rows`; zeros if the index lacks it."""
+        column = self.column(name)
+        return np.zeros(len(rows), np.int64) if column is None else column[rows]
+
+    def keys(self, rows: np.ndarray) -> list[str]:
+        keys = self.index["key"]
+        return [decode_key(keys[row].as_py()) for row in rows.tolist()]
+
+    def where(self, row: int) -> str:
+        """The file to name when this row cannot be read."""
+        return self.path
+
+    def read(self, rows: np.ndarray, bulk: bool = False) -> list[Buffer]:
+        """The stored bytes, checked against the index's checksums."""
+        items = self.fetch(rows, bulk)
+        if self.verify and (expected := self.column("crc")) is not None:
+            for row, data, checksum in zip(rows.tolist(), items, expected[rows].tolist(), strict=True):
+                if crc32c(data) != checksum:
+                    raise DamagedError(
+                        f"{self.where(row)}: sample {self.keys(np.array([row]))[0]!r} fails its checksum. "
+                        "Restore the file or pack again; `imgpack verify` lists all damage."
+                    )
+        return items
+
+    def facts(self, rows: np.ndarray) -> np.ndarray | None:
+        """One row of `Facts` per sample, or None if only the images' headers can tell."""
+        if self.column("decoder") is None:
+            return None
+        return np.stack([self.values(name, rows) for name in Facts._fields], axis=1, dtype=np.int64)
+
+    def seek_records(self, rows: np.ndarray) -> list[Buffer]:
+        """Each row's seek record. It is empty if there is none or it is damaged, since decoding can do without."""
+        sound: list[Buffer] = [b""] * len(rows)
+        if self.seek_files is None:
+            return sound
+        shards, offsets, sizes = self._seek_places(rows)
+        wanted = np.flatnonzero(sizes)
+        try:
+            records = self.seek_files.view(shards[wanted], offsets[wanted], sizes[wanted]) if len(wanted) else []
+        except DamagedError:
+            records = [b""] * len(wanted)
+        checksums = self.values("seek_crc", rows[wanted]).tolist()
+        for at, record, checksum in zip(wanted.tolist(), records, checksums, strict=True):
+            if crc32c(record) == checksum:
+                sound[at] = record
+            else:
+                path = self.seek_files.paths[shards[at]]
+                message = f"{path}: the seek index is damaged, which slows loading. Run `imgpack index` on its data."
+                warnings.warn(message, ImgpackWarning, stacklevel=1)
+        return sound
+
+    def _seek_places(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.values("shard", rows), self.values("seek_offset", rows), self.values("seek_size", rows)
+
+
+class RangeSource(Source):
+    """Samples that lie verbatim in files, at the index's `shard` and `offset`."""
+
+    def __init__(self, path: str, format: str, index: pa.Table, classes: list[str], files: Files) -> None:
+        super().__init__(path, format, index, classes)
+        self.files = files
+        self.is_remote = files.is_remote
+
+    def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
+        if not bulk:
+            return self.files.read(*self._places(rows))
+        if (self.values("decoder", rows) >= Decoder.STORED_PNG).all():
+            return self.files.view(*self._places(rows))
+        return self.files.read_together(*self._places(rows))
+
+    def read_ahead(self, rows: np.ndarray) -> None:
+        self.files.read_ahead(*self._places(rows))
+        super().read_ahead(rows)
+
+    def disk_order(self, rows: np.ndarray) -> np.ndarray:
+        return np.lexsort((self.values("offset", rows), self.values("shard", rows)))
+
+    def where(self, row: int) -> str:
+        return self.files.paths[self.values("shard", np.array([row]))[0]]
+
+    def _places(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.values("shard", rows), self.values("offset", rows), self.values("size", rows)

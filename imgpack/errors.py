@@ -1,0 +1,55 @@
+"""Errors that a user can cause. Each message names the file, the cause and the remedy."""
+
+import importlib
+from types import ModuleType
+
+
+class ImgpackError(Exception):
+    """Base of every error that input, options or the environment can cause."""
+
+
+class OptionError(ImgpackError, ValueError):
+    """An argument is out of range or conflicts with another."""
+
+
+class DamagedError(ImgpackError):
+    """Stored bytes are missing or differ from what was written."""
+
+
+class ImageError(ImgpackError):
+    """Bytes that cannot be decoded as an image."""
+
+
+class MissingExtraError(ImgpackError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class ImgpackWarning(UserWarning):
+    """Something that deserves a look but loses no data silently."""
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say in one line how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(extra, f"{purpose} needs {module} ({error})") from error
+
+
+def missing_extra(extra: str, cause: str) -> MissingExtraError:
+    return MissingExtraError(f'{cause}. Install the "{extra}" extra: pip install ".[{extra}]" in imgpack\'s checkout.')
+
+
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise OptionError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}.")
+
+
+def check_at_least(name: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+        raise OptionError(f"{name} is {value!r}; expected a whole number of at least {least}.")
+
+
+def printable(text: object) -> str:
+    """Users' text with control characters and undecodable bytes spelled out, safe for a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))

@@ -1,0 +1,1 @@
+"""Sniffing, decoding, resizing and the seek index."""

@@ -1,0 +1,117 @@
+"""Builds and reads one image's seek record: where decoding can start inside its entropy-coded data.
+
+A record is a string of big-endian bit fields. It opens with the spacing of its entries in MCUs (16 bits), then
+for each of four fields its width (8 bits) and least value plus 1024 (16 bits). An entry is those four fields: a
+bit position in the unstuffed scan and three DC predictors, as they stand after the MCU before it. There is one
+entry per spacing in each MCU row, one for the scan's end, then one per restart marker.
+"""
+
+import numpy as np
+
+from imgpack.images.entropy import SLACK, huffman_tables, put, read_dc, skip_ac, take, unstuff
+from imgpack.images.jpeg_header import ACROSS, COMPONENTS, DATA, DOWN, HEIGHT, KIND, RESTART, SEQUENTIAL, WIDTH, mcu_grid
+from imgpack.jit import inline, kernel
+
+BUDGET = 0.057  # of the image's bytes; the spacing is the finest that fits
+LEAST_PIXELS = 96 * 96  # a smaller image decodes about as fast as it is cut
+OPENING_BITS = 16 + 4 * 24
+_DC_LIMIT = 1024
+
+
+@inline
+def restart_count(header: np.ndarray) -> int:
+    columns, rows = mcu_grid(header)
+    return (columns * rows - 1) // header[RESTART] if header[RESTART] else 0
+
+
+@inline
+def entry_count(header: np.ndarray, spacing: int) -> int:
+    columns, rows = mcu_grid(header)
+    return rows * -(-columns // spacing) + 1 + restart_count(header)
+
+
+@kernel
+def _walk(data: np.ndarray, header: np.ndarray) -> np.ndarray:
+    """The decoder's state before each MCU and after the last; no rows unless the scan is flawless."""
+    columns, rows = mcu_grid(header)
+    count, interval, flawed = columns * rows, header[RESTART], np.empty((0, 4), np.int64)
+    sound, tables = huffman_tables(data, header)
+    if not sound or count > 4 * data.size:
+        return flawed
+    bits, restarts = np.zeros(data.size + SLACK, np.uint8), np.empty(restart_count(header), np.int64)
+    size, seen, marker = unstuff(data, header[DATA], bits, data.size, restarts)
+    if marker != 0xD9 or seen != restarts.size:
+        return flawed
+    states, predictors = np.empty((count + 1, 4), np.int64), np.zeros(3, np.int64)
+    luma_blocks = header[ACROSS] * header[DOWN]
+    position, next_restart = 0, interval if interval else -1
+    for mcu in range(count + 1):
+        states[mcu, 0] = position
+        for component in range(3):
+            states[mcu, 1 + component] = predictors[component]
+        if mcu == count:
+            break
+        if mcu == next_restart:
+            position, next_restart = (position + 7) & ~7, next_restart + interval
+            predictors[0] = predictors[1] = predictors[2] = 0
+            if position != 8 * restarts[mcu // interval - 1]:
+                return flawed
+        for block in range(luma_blocks + header[COMPONENTS] - 1):
+            component = max(0, block - luma_blocks + 1)
+            position, difference = read_dc(bits, position, tables, component)
+            predictors[component] += difference
+            if position < 0 or not -_DC_LIMIT <= predictors[component] < _DC_LIMIT:
+                return flawed
+            position = skip_ac(bits, position, tables, component)
+            if not 0 <= position <= 8 * size:
+                return flawed
+    return states if (position + 7) >> 3 == size else flawed
+
+
+@kernel
+def walk_and_index(data: np.ndarray, header: np.ndarray) -> tuple:
+    """Whether a walk proved the scan whole, and the seek record (empty if one would not pay)."""
+    none = np.empty(0, np.uint8)
+    if header[KIND] != SEQUENTIAL:
+        return False, none
+    states = _walk(data, header)
+    if len(states) == 0 or header[WIDTH] * header[HEIGHT] < LEAST_PIXELS:
+        return len(states) > 0, none
+    leasts, widths = np.empty(4, np.int64), np.zeros(4, np.int64)
+    for field in range(4):
+        least = most = 0
+        for mcu in range(len(states)):
+            least, most = min(least, states[mcu, field]), max(most, states[mcu, field])
+        leasts[field] = least
+        while (most - least) >> widths[field]:
+            widths[field] += 1
+    columns, rows = mcu_grid(header)
+    spacing = 1
+    while True:
+        size = (OPENING_BITS + entry_count(header, spacing) * widths.sum() + 7) // 8
+        if size <= BUDGET * data.size:
+            break
+        if spacing >= columns:
+            return True, none
+        spacing += 1
+    record = np.zeros(size + 8, np.uint8)
+    position = put(record, 0, spacing, 16)
+    for field in range(4):
+        position = put(record, position, widths[field] << 16 | (leasts[field] + _DC_LIMIT), 24)
+    per_row = -(-columns // spacing)
+    for entry in range(entry_count(header, spacing)):
+        past = entry - rows * per_row
+        mcu = past * header[RESTART] if past > 0 else entry // per_row * columns + entry % per_row * spacing
+        for field in range(4):
+            position = put(record, position, states[mcu, field] - leasts[field], widths[field])
+    return True, record[:size]
+
+
+@inline
+def read_entry(record: np.ndarray, entry: int, entry_bits: int, state: np.ndarray) -> None:
+    """Fill `state` from a record that is followed by 8 spare bytes."""
+    position = OPENING_BITS + entry * entry_bits
+    for field in range(4):
+        width = np.int64(record[2 + 3 * field])
+        state[field] = take(record, position, width) + take(record, 24 + 24 * field, 16) - _DC_LIMIT
+        position += width

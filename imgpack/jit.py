@@ -1,0 +1,19 @@
+"""How kernels are compiled. Importing this loads Numba, so only code that runs kernels does."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, run without the interpreter lock, and keep the machine code on disk."""
+    try:
+        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+    except RuntimeError:  # no writable place for the cache
+        return numba.njit(function, nogil=True, error_model="numpy")
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A helper that is pasted into the kernels that call it."""
+    return numba.njit(function, inline="always", error_model="numpy")

@@ -1,0 +1,54 @@
+"""Walks an LMDB file's main tree (file format 1, 64-bit), to learn where each value lies.
+
+With those offsets a plain read serves a sample: no environment to share across forks, no lock file, no SIGBUS.
+"""
+
+import struct
+from collections.abc import Callable, Iterator
+
+_MAGIC, _FORMAT = 0xBEEFC0DE, 1
+_PAGE_HEADER = 16
+_BRANCH, _LEAF = 1, 2
+_ON_OVERFLOW_PAGES, _SUB_DATABASE, _DUPLICATES = 1, 2, 4
+_NO_PAGE = 2**64 - 1
+# After the page header: magic, format, page size, then the main tree's entries and root, last page, transaction.
+_META = struct.Struct("<16xII16xI44x32xQQQQ")
+
+
+def is_lmdb(head: bytes) -> bool:
+    return struct.pack("<I", _MAGIC) in (head[16:20], head[24:28])
+
+
+def entries(read: Callable[[int, int], bytes], file_size: int) -> Iterator[tuple[bytes, int, int]]:
+    """Key, offset and size of every value, in key order. `read(offset, size)` gives the file's bytes."""
+    try:
+        magic, version, page_size = _META.unpack(read(0, _META.size))[:3]
+        if magic != _MAGIC or version != _FORMAT or not 512 <= page_size <= 65536:
+            raise ValueError("it is not a 64-bit LMDB file of format 1")
+        metas = [_META.unpack(read(at, _META.size)) for at in (0, page_size)]
+        expected, root = max(metas, key=lambda meta: meta[-1])[3:5]
+        pending, visits, found = [root] * (root != _NO_PAGE), 0, 0
+        while pending:
+            start, visits = pending.pop() * page_size, visits + 1
+            if start + page_size > file_size or visits * page_size > file_size:
+                raise ValueError("it is truncated, or its tree is damaged")
+            page = read(start, page_size)
+            kind, used = struct.unpack_from("<HH", page, 10)
+            starts = struct.unpack_from(f"<{max(used - _PAGE_HEADER, 0) // 2}H", page, _PAGE_HEADER)
+            nodes = [(at + 8, *struct.unpack_from("<IHH", page, at)) for at in starts]
+            if kind & _BRANCH:
+                pending += [low | high << 32 for _, low, high, _ in reversed(nodes)]
+                continue
+            for at, size, flags, key_size in nodes if kind & _LEAF else ():
+                offset, found = start + at + key_size, found + 1
+                if flags & _ON_OVERFLOW_PAGES:
+                    offset = struct.unpack_from("<Q", page, at + key_size)[0] * page_size + _PAGE_HEADER
+                if offset + size > file_size:
+                    raise ValueError("it is truncated")
+                if flags & (_SUB_DATABASE | _DUPLICATES):
+                    raise ValueError("it has named databases or duplicate keys, which are not supported")
+                yield page[at : at + key_size], offset, size
+        if found != expected:
+            raise ValueError(f"its tree holds {found} entries where its header says {expected}")
+    except struct.error as error:
+        raise ValueError("it is truncated, or a page is damaged") from error

@@ -1,0 +1,55 @@
+"""Finds the values of an uncompressed, plainly encoded binary column in a Parquet file."""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+from imgpack.layouts.protobuf import read_varint
+
+META_COLUMN = "imgpack"
+_DATA_PAGE, _DATA_PAGE_V2, _PLAIN = 0, 3, 0
+
+
+def _thrift_struct(data: bytes, at: int, depth: int = 0) -> tuple[dict[int, Any], int]:
+    """The integers and nested structs of a page header, in Thrift's compact protocol."""
+    found: dict[int, Any] = {}
+    number = 0
+    while tag := data[at]:
+        at, kind, number = at + 1, tag & 15, number + (tag >> 4)
+        if tag < 16 or depth > 4 or kind not in (1, 2, 4, 5, 6, 8, 12):
+            raise ValueError("a page header is malformed")
+        if kind == 12:
+            found[number], at = _thrift_struct(data, at, depth + 1)
+        elif kind > 2:
+            value, at = read_varint(data, at)
+            if kind == 8:
+                at += value
+            else:
+                found[number] = value >> 1 ^ -(value & 1)
+    return found, at + 1
+
+
+def binary_values(chunk: bytes, optional: bool = True) -> Iterator[tuple[int, int]]:
+    """Offset and size, within a column chunk, of each value that is not null."""
+    at = 0
+    try:
+        while at < len(chunk):
+            header, at = _thrift_struct(chunk, at)
+            end = at + header[3]
+            if header[1] == _DATA_PAGE_V2 and header[8][4] == _PLAIN:
+                levels = header[8][5] + header[8][6]
+            elif header[1] == _DATA_PAGE and header[5][2] == _PLAIN:
+                levels = 4 + struct.unpack_from("<I", chunk, at)[0] if optional else 0
+            else:
+                raise ValueError("a page is not plainly encoded")
+            if not at <= at + levels <= end <= len(chunk):
+                raise ValueError("a page runs past its column chunk")
+            at += levels
+            while at < end:
+                (size,) = struct.unpack_from("<I", chunk, at)
+                if at + 4 + size > end:
+                    raise ValueError("a value runs past its page")
+                yield at + 4, size
+                at += 4 + size
+    except (IndexError, KeyError, TypeError, struct.error) as error:
+        raise ValueError("a page header is malformed") from error

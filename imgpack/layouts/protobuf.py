@@ -1,0 +1,56 @@
+"""The little of Protocol Buffers' wire format that Examples and Datums need."""
+
+from collections.abc import Iterator
+from typing import Any
+
+
+def varint(value: int) -> bytes:
+    value &= 2**64 - 1
+    out = bytearray()
+    while value > 0x7F:
+        out.append(value & 0x7F | 0x80)
+        value >>= 7
+    out.append(value)
+    return bytes(out)
+
+
+def number_field(number: int, value: int) -> bytes:
+    return varint(number << 3) + varint(value)
+
+
+def field_opening(number: int, size: int) -> bytes:
+    """What precedes `size` bytes of a length-delimited field."""
+    return varint(number << 3 | 2) + varint(size)
+
+
+def bytes_field(number: int, value: bytes) -> bytes:
+    return field_opening(number, len(value)) + value
+
+
+def read_varint(data: Any, at: int) -> tuple[int, int]:
+    """The unsigned value at `at`, and the position after it."""
+    value = 0
+    for i, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * i
+        if byte < 0x80:
+            return value, at + i + 1
+    raise ValueError("a varint does not end")
+
+
+def fields(data: Any, start: int, end: int) -> Iterator[tuple[int, int | slice]]:
+    """Each field of the message at data[start:end]: its number, and a signed integer or the slice of its bytes."""
+    at = start
+    while at < end:
+        tag, at = read_varint(data, at)
+        value: int | slice
+        if tag & 7 == 0:
+            value, at = read_varint(data, at)
+            value = (value + 2**63) % 2**64 - 2**63
+        elif tag & 7 in (1, 2, 5):
+            size, at = read_varint(data, at) if tag & 7 == 2 else (8 if tag & 7 == 1 else 4, at)
+            value, at = slice(at, at + size), at + size
+        else:
+            raise ValueError(f"wire type {tag & 7} is unknown")
+        if at > end:
+            raise ValueError("a field runs past its message")
+        yield tag >> 3, value

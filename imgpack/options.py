@@ -1,0 +1,110 @@
+"""The options of `imgpack.open` and `imgpack.pack`, checked on construction. The command line has the same."""
+
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from imgpack.errors import OptionError, check_at_least, check_choice
+
+FORMATS = ("webdataset", "lmdb", "hdf5", "tfrecord", "beton", "parquet")
+ENCODINGS = ("keep", "jpeg", "pixels")
+MAX_PIXELS = 178_956_970  # where Pillow, too, suspects a decompression bomb
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OpenOptions:
+    labels: PathLike | None = None
+    id_column: str | None = None
+    label_column: str | Sequence[str] | None = None
+    label_separator: str | None = None
+    classes: PathLike | Sequence[str] | None = None
+    numeric_classes: bool = False
+    image_key: str | None = None
+    label_key: str | None = None
+    label_base: int | None = None
+    index_dir: PathLike | None = None
+    cache_dir: PathLike | None = None
+    cache_size: int | str = "50GB"
+    storage_options: dict[str, Any] | None = None
+    max_pixels: int = MAX_PIXELS
+    verify: bool = True
+
+    def __post_init__(self) -> None:
+        check_at_least("max_pixels", self.max_pixels, 1)
+        check_choice("label_base", self.label_base, (None, 0, 1))
+        parse_size("cache_size", self.cache_size)
+        if self.labels is None and (self.id_column or self.label_column or self.label_separator):
+            raise OptionError("The column options describe a label table. Name one with --labels.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PackOptions:
+    format: str = "webdataset"
+    shuffle: bool = True
+    seed: int = 0
+    shard_size: int | str | None = None
+    short_side: int | None = None
+    max_side: int | None = None
+    encode: str = "keep"
+    quality: int = 90
+    rewrite_unusual: bool = False
+    seek_index: bool = True
+    split: str | Sequence[float] | None = None
+    on_error: str | None = None
+    overwrite: bool = False
+    dry_run: bool = False
+    workers: int | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("format", self.format, FORMATS)
+        check_choice("encode", self.encode, ENCODINGS)
+        check_choice("on_error", self.on_error, (None, "skip", "fail"))
+        check_at_least("seed", self.seed, 0)
+        for name in ("short_side", "max_side", "workers"):
+            if getattr(self, name) is not None:
+                check_at_least(name, getattr(self, name), 1)
+        if self.quality not in range(1, 101):
+            raise OptionError(f"quality is {self.quality!r}; expected 1 to 100.")
+        if self.shard_size is not None:
+            object.__setattr__(self, "shard_size", parse_size("shard_size", self.shard_size))
+        if self.split is not None:
+            object.__setattr__(self, "split", _parse_split(self.split))
+
+    def recorded(self) -> dict[str, Any]:
+        """The options that shape a pack's bytes."""
+        names = "shuffle seed shard_size short_side max_side encode quality rewrite_unusual seek_index split"
+        return {name: getattr(self, name) for name in names.split()}
+
+
+def parse_size(name: str, size: int | str) -> int:
+    """Bytes from a number, or from text such as 500MB or 1.5GiB."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    value = int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")) if match else 0
+    if value < 1:
+        raise OptionError(f"{name} is {size!r}; expected a size such as 500MB or 2GiB.")
+    return value
+
+
+def _parse_split(split: str | Sequence[float]) -> list[float]:
+    try:
+        shares = [float(share) for share in (split.split(",") if isinstance(split, str) else split)]
+    except (ValueError, TypeError):
+        shares = []
+    if len(shares) not in (2, 3) or min(shares) <= 0 or not math.isclose(sum(shares), 1, abs_tol=1e-6):
+        raise OptionError(f"split is {split!r}; expected two or three shares that sum to 1, such as 0.9,0.1.")
+    return shares
+
+
+def sort_options(options: dict[str, Any]) -> tuple[OpenOptions, PackOptions]:
+    """`pack` takes the options of both."""
+    opening = {field.name for field in dataclasses.fields(OpenOptions)}
+    return (
+        OpenOptions(**{name: value for name, value in options.items() if name in opening}),
+        PackOptions(**{name: value for name, value in options.items() if name not in opening}),
+    )

@@ -1,0 +1,5 @@
+"""Opens folders, label tables, packs and other tools' files as Datasets."""
+
+from imgpack.readers.api import open
+
+__all__ = ["open"]

@@ -1,0 +1,99 @@
+"""`imgpack.open`: works out what a path holds, then applies the label options."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from imgpack.dataset import Dataset
+from imgpack.dataset.manifest import MANIFEST
+from imgpack.errors import ImgpackError, ImgpackWarning
+from imgpack.options import OpenOptions, PathLike
+from imgpack.readers import classes as class_maps
+from imgpack.readers import folder
+from imgpack.readers.labels import apply_labels
+from imgpack.readers.locate import locate
+from imgpack.readers.tree import Tree
+
+Openable = PathLike | Dataset | Sequence[PathLike | Dataset]
+WHOLE = ""  # the name of the only part of a source that has no splits
+
+
+def open(path: Openable, **options: Any) -> Dataset:
+    """Open a pack, an image folder, an archive of one, another tool's files, a URL, or a list of them.
+
+    The options are listed in docs/reference.md; `labels` and `classes` are the common ones.
+    """
+    splits = open_splits(path, OpenOptions(**options))
+    if len(splits) > 1:
+        raise ImgpackError(f"{path}: this holds the splits {', '.join(splits)}. Open one of its folders.")
+    (dataset,) = splits.values()
+    if dataset._rejected:
+        key, cause = dataset._rejected[0]
+        message = f"{dataset._source.path}: {len(dataset._rejected)} left out, such as {key!r}: {cause}."
+        warnings.warn(message + " `imgpack info` lists them.", ImgpackWarning, stacklevel=2)
+    return dataset
+
+
+def open_splits(path: Openable, options: OpenOptions) -> dict[str, Dataset]:
+    """The source's splits, with one class map; or all of it, under WHOLE."""
+    classes = None if options.classes is None else class_maps.read_classes(options.classes)
+    splits = _open_unlabelled(path, options, classes)
+    if options.labels is not None:
+        before, splits = splits, apply_labels(splits, options, classes)
+        if classes is None and (kept := [ds for name, ds in splits.items() if ds is before[name] and ds.classes]):
+            classes = kept[0].classes  # a table for val follows the folders of train
+    if classes is not None:
+        splits = {name: class_maps.with_classes(dataset, classes) for name, dataset in splits.items()}
+    for name, dataset in splits.items():
+        dataset._max_pixels = options.max_pixels
+        if name == "val" and dataset.labels is None and any(other.labels is not None for other in splits.values()):
+            message = f"{dataset._source.path} has no class folders, so it gets no labels. Give them with --labels."
+            warnings.warn(message, ImgpackWarning, stacklevel=3)
+    return splits
+
+
+def _open_unlabelled(path: Openable, options: OpenOptions, classes: list[str] | None) -> dict[str, Dataset]:
+    if isinstance(path, Dataset):
+        return {WHOLE: path}
+    if not isinstance(path, str | os.PathLike):
+        (path,) = path
+        return _open_unlabelled(path, options, classes)
+    packs = {name: Path(path, name) for name in ("train", "val", "test") if Path(path, name, MANIFEST).is_file()}
+    if packs and not Path(path, MANIFEST).exists():
+        return {name: _open_unlabelled(pack, options, classes)[WHOLE] for name, pack in packs.items()}
+    found = locate(os.fspath(path), options)
+    if isinstance(found, Tree):
+        return _open_tree(found, options, classes)
+    found.verify = options.verify
+    return {WHOLE: Dataset(found)}
+
+
+def _open_tree(tree: Tree, options: OpenOptions, classes: list[str] | None) -> dict[str, Dataset]:
+    whole = folder.list_tree(tree)
+    if not whole.images:
+        raise ImgpackError(f"{tree.path}: no images found among {len(whole.skipped)} files. Check the path.")
+    are_classes = classes is not None and set(whole.filled_folders()) <= set(classes)
+    listings = ({} if are_classes else folder.find_splits(whole)) or {WHOLE: whole}
+    # A table replaces the folders' meaning, except in the splits that it leaves alone.
+    by_folder = [] if options.labels and WHOLE in listings else [x for x in listings.values() if x.filled_folders()]
+    if classes is not None and options.labels is None:
+        class_maps.check_listed(tree.path, [name for x in by_folder for name in x.filled_folders()], classes)
+        names = classes
+    elif options.numeric_classes:
+        names = class_maps.by_value(tree.path, folder.class_folders(by_folder))
+    else:
+        names = folder.class_folders(by_folder)
+        class_maps.warn_if_numeric(tree.path, names)
+        _warn_if_train_differs(tree.path, names)
+    return {name: folder.to_dataset(x, names if x in by_folder else None) for name, x in listings.items()}
+
+
+def _warn_if_train_differs(path: str, names: list[str]) -> None:
+    train = Path(path).with_name("train") if Path(path).name.lower() in folder.SPLITS else None
+    if names and train and train.is_dir():
+        theirs = sorted(entry.name for entry in train.iterdir() if entry.is_dir() and entry.name[0] not in "._")
+        if theirs and theirs != [name for name in names if name[0] != "_"]:
+            message = f"{path}: its classes differ from those of {train}, and so do its labels. Give both --classes."
+            warnings.warn(message, ImgpackWarning, stacklevel=3)

@@ -1,0 +1,112 @@
+"""Reads byte ranges of local files, from any thread or forked process, with few descriptors open."""
+
+import functools
+import mmap
+import os
+import resource
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from crc32c import crc32c
+
+from imgpack.errors import DamagedError
+
+
+class _OpenFile:
+    """Closes when the last reader lets go of it, so eviction never pulls a descriptor from under a read."""
+
+    descriptor = -1
+
+    def __init__(self, path: str) -> None:
+        try:
+            self.descriptor = os.open(path, os.O_RDONLY)
+        except OSError as error:
+            raise DamagedError(f"{path}: {error.strerror}. Restore the file, or check its permissions.") from error
+
+    @functools.cached_property
+    def mapping(self) -> memoryview:
+        return memoryview(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ))
+
+    def __del__(self, close: Any = os.close) -> None:
+        if self.descriptor >= 0:
+            close(self.descriptor)
+
+
+class Files:
+    """A numbered list of files. Ranges are given as three arrays: file numbers, offsets and sizes."""
+
+    is_remote = False
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.paths = paths = list(paths)
+        self._most_open = min(max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 16, 4), 1024)
+        self._open = functools.lru_cache(self._most_open)(lambda number: _OpenFile(paths[number]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.paths,)
+
+    def read(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
+        """Each range as bytes."""
+        return [self._read(*place) for place in zip(numbers.tolist(), offsets.tolist(), sizes.tolist(), strict=True)]
+
+    def read_together(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
+        """Each range as a view of one buffer, letting go of the interpreter lock once instead of once a range."""
+        from imgpack.storage.syscalls import read_ranges
+
+        if len(self.paths) > self._most_open:
+            return self.read(numbers, offsets, sizes)
+        buffer, ends = np.empty(sizes.sum(), np.uint8), sizes.cumsum(dtype=np.int64).tolist()
+        if not self._call(read_ranges, numbers, offsets, sizes, buffer):
+            return self.read(numbers, offsets, sizes)  # which finds the cause
+        view = buffer.data.toreadonly()
+        return [view[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    def view(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
+        """Each range as a view of the mapped file, with no copy."""
+        if len(self.paths) > self._most_open:
+            return self.read(numbers, offsets, sizes)
+        for number in set(numbers.tolist()):  # touching a mapping past its file's end would be a SIGBUS
+            if os.fstat(self._open(number).descriptor).st_size < (offsets + sizes)[numbers == number].max():
+                return self.read(numbers, offsets, sizes)
+        places = zip(numbers.tolist(), offsets.tolist(), sizes.tolist(), strict=True)
+        return [self._open(number).mapping[offset : offset + size] for number, offset, size in places]
+
+    def read_ahead(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
+        """Have the system start fetching these ranges into its page cache."""
+        if not hasattr(os, "posix_fadvise"):
+            return
+        from imgpack.storage.syscalls import advise_ranges
+
+        if len(self.paths) <= self._most_open:
+            self._call(advise_ranges, numbers, offsets, sizes)
+            return
+        for number, offset, size in zip(numbers.tolist(), offsets.tolist(), sizes.tolist(), strict=True):
+            file = self._open(number)
+            os.posix_fadvise(file.descriptor, offset, max(size, 1), os.POSIX_FADV_WILLNEED)
+
+    def _call(self, kernel: Any, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, *more: Any) -> Any:
+        files = [self._open(number) for number in numbers.tolist()]  # held open until the kernel returns
+        return kernel(np.array([[file.descriptor for file in files], offsets, sizes], np.int64), *more)
+
+    def _read(self, number: int, offset: int, size: int) -> bytes:
+        file = self._open(number)
+        try:
+            data = os.pread(file.descriptor, size, offset)
+            while len(data) < size and (more := os.pread(file.descriptor, size - len(data), offset + len(data))):
+                data += more
+        except OSError as error:
+            raise DamagedError(f"{self.paths[number]}: {error.strerror} at byte {offset}. Check the disk.") from error
+        if len(data) < size:
+            raise DamagedError(f"{self.paths[number]}: truncated before byte {offset + size}. Restore the file.")
+        return data
+
+
+def file_checksum(path: str | Path) -> int:
+    """The CRC32C of a whole file."""
+    checksum, buffer = 0, memoryview(bytearray(1 << 20))
+    with open(path, "rb", buffering=0) as file:
+        while size := file.readinto(buffer):
+            checksum = crc32c(buffer[:size], checksum)
+    return checksum
