@@ -1,0 +1,57 @@
+"""Recipes: lists of augmentations that both back ends run. Steps have torchvision's names and parameters."""
+
+from imgpack.augment.colour import (
+    ColorJitter,
+    GaussianBlur,
+    GaussianNoise,
+    Grayscale,
+    Lambda,
+    RandomApply,
+    RandomGrayscale,
+    RandomSolarize,
+)
+from imgpack.augment.finishing import CutMix, Cutout, MixUp, Normalize, RandomChoice, RandomErasing
+from imgpack.augment.geometry import (
+    CenterCrop,
+    Pad,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    RandomRotation,
+    RandomVerticalFlip,
+    Resize,
+)
+from imgpack.augment.policies import RandAugment, TrivialAugmentWide
+from imgpack.augment.presets import evaluation, heavy, training
+from imgpack.augment.recipe import Recipe
+
+__all__ = [
+    "CenterCrop",
+    "ColorJitter",
+    "CutMix",
+    "Cutout",
+    "GaussianBlur",
+    "GaussianNoise",
+    "Grayscale",
+    "Lambda",
+    "MixUp",
+    "Normalize",
+    "Pad",
+    "RandAugment",
+    "RandomApply",
+    "RandomChoice",
+    "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "RandomRotation",
+    "RandomSolarize",
+    "RandomVerticalFlip",
+    "Recipe",
+    "Resize",
+    "TrivialAugmentWide",
+    "evaluation",
+    "heavy",
+    "training",
+]

@@ -1,0 +1,58 @@
+"""Reads steps' arguments in the forms that torchvision takes them."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+from imgpack.errors import OptionError, check_at_least, check_choice
+
+Size = int | Sequence[int]
+Range = float | Sequence[float]
+Colour = float | Sequence[float]
+
+
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, Real | str) or value is None else list(value)
+
+
+def width_and_height(size: Size) -> tuple[int, int]:
+    """From one side, or from torchvision's (height, width)."""
+    sides = _listed(size)
+    for side in sides if len(sides) in (1, 2) else [size]:
+        check_at_least("size", side, 1)
+    return int(sides[-1]), int(sides[0])
+
+
+def margins(padding: Size) -> list[int]:
+    """Left, top, right and bottom."""
+    sides = _listed(padding)
+    for side in sides if len(sides) in (1, 2, 4) else [padding]:
+        check_at_least("padding", side, 0)
+    return sides * (4 // len(sides))
+
+
+def bounds(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> tuple[float, float]:
+    """From (min, max), or from one number that is both."""
+    ends = _listed(value)
+    if len(ends) not in (1, 2) or not all(isinstance(x, Real) for x in ends) or not least <= ends[0] <= ends[-1] <= most:
+        raise OptionError(f"{name} is {value!r}; expected a number, or (min, max), from {least:g} to {most:g}.")
+    return float(ends[0]), float(ends[-1])
+
+
+def probability(p: float) -> float:
+    return bounds("p", [p], 0, 1)[0]
+
+
+def channels(name: str, value: Colour, least: float = 0, most: float = 255) -> tuple[float, ...]:
+    values = _listed(value)
+    if len(values) not in (1, 3):
+        raise OptionError(f"{name} is {value!r}; expected one number, or one for each of red, green and blue.")
+    return tuple(bounds(name, [each], least, most)[0] for each in values * (3 // len(values)))
+
+
+def filter_name(interpolation: Any, *choices: str) -> str:
+    """From a name, or from torchvision's InterpolationMode."""
+    name = getattr(interpolation, "value", interpolation)
+    check_choice("interpolation", name, choices)
+    return name

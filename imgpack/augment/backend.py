@@ -1,0 +1,72 @@
+"""What the loader's pool and a back end know of each other."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpack.augment.plan import Plan
+from imgpack.augment.recipe import Recipe
+from imgpack.errors import ImageError
+from imgpack.images.decode import Buffer, Decoder, decode
+from imgpack.images.examine import examine
+
+Allocate = Callable[[int], np.ndarray]  # bytes that nobody else holds
+
+
+class Settings(NamedTuple):
+    threads: int
+    cut: bool
+    dct_scaling: bool
+    max_pixels: int
+    gpu: int | None  # the CUDA device that batches go to
+
+
+class Rendering(ABC):
+    """One view of one batch, on its way from bytes to images. `failures` notes samples that cannot be decoded."""
+
+    def __init__(self, plan: Plan, facts: np.ndarray, settings: Settings) -> None:
+        self.plan, self.facts, self.settings = plan, facts, settings
+        self.failures: dict[int, ImageError] = {}
+
+    @abstractmethod
+    def add(self, start: int, items: list[Any], records: list[Buffer]) -> None:
+        """Take the samples from `start` on; an item is None if it could not be read. Called from many threads."""
+
+    @abstractmethod
+    def finish(self) -> Any:
+        """The images, N x 3 x H x W, once all samples are added. Calls come one at a time."""
+
+    def _upright_pixels(self, sample: int, data: Buffer | None) -> np.ndarray | None:
+        """The whole picture by the slow and tolerant way, for what the fast ways cannot take."""
+        if data is None:
+            return None
+        try:
+            if self.facts[sample, 3] == Decoder.JPEG:
+                examine(data, self.settings.max_pixels)  # it knows damage that Pillow would paint over
+            pixels = decode(data, self.settings.max_pixels)
+            if pixels.shape[1::-1] != tuple(self.facts[sample, :2]):
+                raise ImageError("its size is not the one that its header or the index gives")
+        except ImageError as error:
+            self.failures[sample] = error
+            return None
+        return pixels
+
+
+class Backend(ABC):
+    """Runs one recipe."""
+
+    def __init__(self, recipe: Recipe, settings: Settings) -> None:
+        self.recipe, self.settings = recipe, settings
+
+    @abstractmethod
+    def start(self, plan: Plan, facts: np.ndarray, allocate: Allocate) -> Rendering: ...
+
+
+def batch_array(allocate: Allocate, plan: Plan, dtype: Any, channels_last: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Room for the plan's batch: as N x 3 x H x W, and as it lies in memory."""
+    count, (width, height) = len(plan.sizes), plan.sizes[0].tolist()
+    memory = allocate(count * 3 * height * width * np.dtype(dtype).itemsize).view(dtype)
+    memory = memory.reshape((count, height, width, 3) if channels_last else (count, 3, height, width))
+    return memory.transpose(0, 3, 1, 2) if channels_last else memory, memory

@@ -1,0 +1,129 @@
+"""Steps that change pixels' values and leave them where they are."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from imgpack.augment import arguments
+from imgpack.augment.arguments import Range, Size
+from imgpack.augment.plan import Planner, Step
+from imgpack.errors import OptionError, check_choice
+
+
+@dataclass(frozen=True)
+class ColorJitter(Step):
+    """The four changes come in a random order, drawn for each image."""
+
+    brightness: Range | None = None
+    contrast: Range | None = None
+    saturation: Range | None = None
+    hue: Range | None = None
+
+    def _plan(self, planner: Planner) -> None:
+        factors = {}
+        for name in ("brightness", "contrast", "saturation", "hue"):
+            if span := getattr(self, name):
+                if not np.ndim(span):
+                    span = (-span, span) if name == "hue" else (max(1 - span, 0), 1 + span)
+                limits = (-0.5, 0.5) if name == "hue" else (0, np.inf)
+                factors[name] = planner.between(*arguments.bounds(name, span, *limits))
+        for turn in planner.uniform(len(factors)).argsort(axis=1).T:
+            for number, (name, values) in enumerate(factors.items()):
+                planner.add(name, values, turn == number)
+
+
+@dataclass(frozen=True)
+class Grayscale(Step):
+    """Batches always have three channels, so the three are equal."""
+
+    num_output_channels: int = 3
+
+    def _plan(self, planner: Planner) -> None:
+        check_choice("num_output_channels", self.num_output_channels, (3,))
+        planner.add("saturation", planner.each(0))
+
+
+@dataclass(frozen=True)
+class RandomGrayscale(Step):
+    p: float = 0.1
+
+    def _plan(self, planner: Planner) -> None:
+        planner.add("saturation", planner.each(0), planner.chance(arguments.probability(self.p)))
+
+
+@dataclass(frozen=True)
+class RandomSolarize(Step):
+    """`threshold` is out of 255."""
+
+    threshold: float
+    p: float = 0.5
+
+    def _plan(self, planner: Planner) -> None:
+        threshold = arguments.bounds("threshold", [self.threshold], 0, 255)[0]
+        planner.add("solarize", planner.each(threshold), planner.chance(arguments.probability(self.p)))
+
+
+@dataclass(frozen=True)
+class GaussianBlur(Step):
+    kernel_size: Size
+    sigma: Range = (0.1, 2.0)
+
+    def _plan(self, planner: Planner) -> None:
+        down, across = arguments.width_and_height(self.kernel_size)  # here torchvision's order is x, y
+        if across % 2 == 0 or down % 2 == 0:
+            raise OptionError(f"kernel_size is {self.kernel_size!r}; expected odd numbers.")
+        planner.add("blur", planner.between(*arguments.bounds("sigma", self.sigma, 1e-6)), None, (across, down))
+
+
+@dataclass(frozen=True)
+class GaussianNoise(Step):
+    """`mean` and `sigma` are shares of full scale. The result is always clipped."""
+
+    mean: float = 0.0
+    sigma: float = 0.1
+    clip: bool = True
+
+    def _plan(self, planner: Planner) -> None:
+        check_choice("clip", self.clip, (True,))
+        mean, sigma = arguments.bounds("mean", [self.mean], -1, 1)[0], arguments.bounds("sigma", [self.sigma], 0, 10)[0]
+        planner.add("noise", planner.seeds(), None, (255 * mean, 255 * sigma))
+
+
+@dataclass(frozen=True)
+class Lambda(Step):
+    """Your own function, on the `cpu` back end: from uint8 height x width x 3 to the same shape and type.
+
+    It is called from several threads. With `random`, its second argument is a NumPy generator for this sample.
+    """
+
+    function: Callable[..., Any]
+    random: bool = False
+
+    def _plan(self, planner: Planner) -> None:
+        planner.add("function", planner.seeds(), None, self)
+
+
+def as_step(step: Any) -> Step:
+    if isinstance(step, Step):
+        return step
+    if type(step).__module__.startswith("torchvision") or isinstance(step, type) or not callable(step):
+        raise OptionError(f"{step!r} is not a step. Use those of imgpack.augment, or a function of a NumPy image.")
+    return Lambda(step)
+
+
+@dataclass(frozen=True)
+class RandomApply(Step):
+    """With probability `p`, all of `transforms`. They may not change the image's size."""
+
+    transforms: Sequence[Any]
+    p: float = 0.5
+
+    def _plan(self, planner: Planner) -> None:
+        outer, planner.active = planner.active, planner.chance(arguments.probability(self.p))
+        for step in map(as_step, self.transforms):
+            if step.changes_size:
+                raise OptionError(f"{step!r} cannot be applied to only some images. Move it out of RandomApply.")
+            step._plan(planner)
+        planner.active = outer

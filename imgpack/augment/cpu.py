@@ -1,0 +1,127 @@
+"""The `cpu` back end: cut, libjpeg-turbo and our kernels, writing straight into the batch."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from imgpack.augment.backend import Allocate, Backend, Rendering, Settings, batch_array
+from imgpack.augment.colour_kernels import convert
+from imgpack.augment.cpu_ops import run_op
+from imgpack.augment.plan import Plan
+from imgpack.augment.recipe import Recipe
+from imgpack.images import stored_png
+from imgpack.images.decode import Buffer, Decoder
+from imgpack.images.examine import as_array
+from imgpack.images.region import cut_out, decode_jpeg, stored_regions
+from imgpack.images.resize import resize_into
+
+_ARENA = 4 << 20
+_GATHERED = 192 << 10  # small images are resized together, until they fill this much of the CPU's cache
+_JPEG, _PILLOW, _RAW = int(Decoder.JPEG), int(Decoder.PILLOW), int(Decoder.RAW)
+_local = threading.local()
+
+
+def _value_table(recipe: Recipe, dtype: str) -> np.ndarray:
+    """What each channel's 256 values become. bfloat16, which NumPy lacks, is given as its bits."""
+    if dtype == "uint8":
+        return np.tile(np.arange(256, dtype=np.uint8), (3, 1))
+    mean, std = recipe._statistics()
+    values = (np.arange(256, dtype=np.float32) / 255 - mean[:, None]) / std[:, None]
+    if dtype != "bfloat16":
+        return values.astype(dtype)
+    bits = values.view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+
+
+class CpuBackend(Backend):
+    def __init__(self, recipe: Recipe, settings: Settings) -> None:
+        super().__init__(recipe, settings)
+        # A GPU is sent bytes, and normalises them itself.
+        self.table = _value_table(recipe, recipe.dtype if settings.gpu is None else "uint8")
+
+    def start(self, plan: Plan, facts: np.ndarray, allocate: Allocate) -> Rendering:
+        return _CpuRendering(self, plan, facts, allocate)
+
+
+class _CpuRendering(Rendering):
+    def __init__(self, backend: CpuBackend, plan: Plan, facts: np.ndarray, allocate: Allocate) -> None:
+        super().__init__(plan, facts, backend.settings)
+        self.head, self.channels_last = plan.ops[0], backend.recipe.channels_last
+        scalable = (facts[:, 3] == _JPEG) & self.settings.dct_scaling
+        self.regions = stored_regions(self.head.values, self.head.sizes, facts, self.head.setting, scalable)
+        self.is_uniform = all((op.sizes == op.sizes[0]).all() for op in plan.ops[:-1])
+        self.images, memory = batch_array(allocate, plan, backend.table.dtype, self.channels_last)
+        self.is_direct = memory.dtype == np.uint8 and not self.channels_last
+        bits = f"u{memory.itemsize}"
+        self.table, self.rows = backend.table.view(bits), memory.view(bits).reshape(len(memory), -1)
+
+    def add(self, start: int, items: list[Any], records: list[Buffer]) -> None:
+        step = len(items) if self.is_uniform else 1
+        for at in range(0, len(items), step):
+            part = slice(start + at, start + at + step)
+            width, height = self.head.sizes[part.start].tolist()
+            target = self.images[part]
+            in_place = self.is_direct and target.shape[2:] == (height, width)
+            images = target if in_place else np.empty((step, 3, height, width), np.uint8)
+            self._decode(part.start, items[at : at + step], records[at : at + step], images)
+            for op in self.plan.ops[1:]:
+                images = run_op(op, images, part)
+            if images is not target:
+                convert(images, self.table, self.channels_last, self.rows[part])
+
+    def finish(self) -> np.ndarray:
+        return self.images
+
+    def _decode(self, start: int, items: list[Any], records: list[Buffer], out: np.ndarray) -> None:
+        """Fill `out` with each sample's first window."""
+        if not hasattr(_local, "arena"):
+            _local.arena = np.empty(_ARENA, np.uint8)
+        arena, (windows, turned, boxes), part = _local.arena, self.regions, slice(start, start + len(items))
+        windows, turned, boxes, cubic = windows[part], turned[part], boxes[part], self.head.setting
+        gathered: list[tuple[int, ...]] = []
+        used = 0
+
+        def resize(pixels: Buffer, places: list[tuple[int, ...]], stop: int) -> None:
+            if places:
+                run = slice(stop - len(places), stop)
+                resize_into(as_array(pixels), np.array(places), windows[run], turned[run], cubic, out[run])
+                places.clear()
+
+        columns = items, records, self.facts[part].tolist(), boxes[:, 4].tolist()
+        for i, (data, record, (width, height, orientation, decoder), scale) in enumerate(zip(*columns, strict=True)):
+            pixels, left, top = None, 0, 0
+            if decoder == _JPEG and data is not None:
+                jpeg = data
+                if orientation > 4:
+                    width, height = height, width
+                if piece := cut_out(data, record, boxes[i]):
+                    jpeg, (left, top, width, height) = piece
+                fits = used + 3 * (width // scale + 1) * (height // scale + 1) <= _ARENA
+                try:
+                    pixels = decode_jpeg(jpeg, width, height, scale, arena[used:] if fits else None)
+                except ValueError:
+                    pass  # Pillow may take it, or will say what is wrong
+                else:
+                    height, width, _ = pixels.shape
+                    place = (used * fits, 3 * width, left // scale, top // scale, width, height)
+                    if fits:
+                        gathered.append(place)
+                        used += pixels.size
+                        if used > _GATHERED:
+                            resize(arena.data, gathered, i + 1)
+                            used = 0
+                        continue
+            resize(arena.data, gathered, i)
+            used = 0
+            if pixels is not None:
+                resize(pixels.data, [place], i + 1)
+            elif decoder not in (_JPEG, _PILLOW) and data is not None:
+                layout = (0, 3 * width) if decoder == _RAW else (stored_png.FIRST_PIXEL, stored_png.stride(width))
+                resize(data, [(*layout, 0, 0, width, height)], i + 1)
+            elif (pixels := self._upright_pixels(start + i, data)) is not None:
+                windows[i], turned[i], (height, width, _) = self.head.values[start + i], False, pixels.shape
+                resize(pixels.data, [(0, 3 * width, 0, 0, width, height)], i + 1)
+            else:
+                out[i] = 0
+        resize(arena.data, gathered, len(items))

@@ -1,0 +1,124 @@
+"""Normalising, and the steps that may follow it: erasing and mixing."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from imgpack.augment import arguments
+from imgpack.augment.arguments import Colour, Range, Size
+from imgpack.augment.geometry import random_boxes, random_corners
+from imgpack.augment.plan import Planner, Step
+from imgpack.errors import OptionError, check_at_least
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Normalize(Step):
+    """(pixel / 255 - mean) / std."""
+
+    mean: Colour = IMAGENET_MEAN
+    std: Colour = IMAGENET_STD
+    changes_size = True  # as far as RandomApply is concerned: it is for all images or none
+
+    def _plan(self, planner: Planner) -> None:
+        if planner.is_finishing:
+            raise OptionError("Normalize comes once, before MixUp and CutMix. Reorder the recipe.")
+        planner.is_finishing = True
+
+
+def _erase(planner: Planner, corners: np.ndarray, boxes: np.ndarray, active: np.ndarray, value: Colour | str) -> None:
+    if value == "random" and not planner.is_finishing:
+        raise OptionError('value="random" draws normalised values. Put this step after Normalize.')
+    limits = (-math.inf, math.inf) if planner.is_finishing else (0, 255)
+    colour = None if value == "random" else arguments.channels("value", value, *limits)  # type: ignore[arg-type]
+    planner.add("erase", np.column_stack([corners, boxes, planner.seeds()]), active, colour)
+
+
+@dataclass(frozen=True)
+class RandomErasing(Step):
+    """`value` is out of 255 before Normalize, and in normalised units (or "random") after it."""
+
+    p: float = 0.5
+    scale: Range = (0.02, 0.33)
+    ratio: Range = (0.3, 3.3)
+    value: Colour | str = 0
+
+    def _plan(self, planner: Planner) -> None:
+        tall, flat = arguments.bounds("ratio", self.ratio, 1e-9)[::-1]  # here torchvision's ratio is height to width
+        boxes, found = random_boxes(planner, self.scale, (1 / tall, 1 / flat), 1)
+        corners = random_corners(planner, planner.sizes - boxes)
+        _erase(planner, corners, boxes, found & planner.chance(arguments.probability(self.p)), self.value)
+
+
+@dataclass(frozen=True)
+class Cutout(Step):
+    """Erases a box of fixed size around a random point; the image's edge may clip it. `value` as in RandomErasing."""
+
+    size: Size
+    p: float = 1.0
+    value: Colour | str = 0
+
+    def _plan(self, planner: Planner) -> None:
+        size = planner.each(*arguments.width_and_height(self.size))
+        corners = random_corners(planner, planner.sizes - 1) - size // 2
+        low, high = np.maximum(corners, 0), np.minimum(corners + size, planner.sizes)
+        _erase(planner, low, high - low, planner.chance(arguments.probability(self.p)), self.value)
+
+
+@dataclass(frozen=True)
+class Mix(Step):
+    """Mixes each image with the one before it in the batch, and labels into rows of class probabilities.
+
+    One set of parameters serves the batch. `num_classes` defaults to the dataset's.
+    """
+
+    alpha: float = 1.0
+    num_classes: int | None = None
+
+    def _share(self, planner: Planner) -> float:
+        if self.num_classes is not None:
+            check_at_least("num_classes", self.num_classes, 1)
+        alpha, planner.is_finishing = arguments.bounds("alpha", [self.alpha], 1e-9)[0], True
+        return random.Random(int(planner.seeds()[0])).betavariate(alpha, alpha)
+
+
+@dataclass(frozen=True)
+class MixUp(Mix):
+    def _plan(self, planner: Planner) -> None:
+        planner.add("mixup", planner.each(self._share(planner)), None, self.num_classes)
+
+
+@dataclass(frozen=True)
+class CutMix(Mix):
+    def _plan(self, planner: Planner) -> None:
+        size = planner.sizes[0]
+        half = (0.5 * math.sqrt(1 - self._share(planner)) * size).astype(np.int64)
+        centre = random_corners(planner, planner.sizes - 1)[0]
+        low, high = np.maximum(centre - half, 0), np.minimum(centre + half, size)
+        share = 1 - (high - low).prod() / size.prod()
+        planner.add("cutmix", planner.each(share, *low, *high), None, self.num_classes)
+
+
+@dataclass(frozen=True)
+class RandomChoice(Step):
+    """For each batch, one of several MixUp and CutMix steps, with weights `p`."""
+
+    transforms: Sequence[Mix]
+    p: Sequence[float] | None = None
+
+    def _plan(self, planner: Planner) -> None:
+        if not self.transforms or not all(isinstance(step, Mix) for step in self.transforms):
+            raise OptionError("RandomChoice chooses among MixUp and CutMix steps. For others, use RandomApply.")
+        if self.p is not None and (len(self.p) != len(self.transforms) or min(self.p) < 0 or not sum(self.p)):
+            raise OptionError(f"p is {self.p!r}; expected one weight for each of the {len(self.transforms)} steps.")
+        (chosen,) = random.Random(int(planner.seeds()[0])).choices(range(len(self.transforms)), self.p)
+        outer = planner.active
+        for number, step in enumerate(self.transforms):
+            planner.active = outer
+            planner.active = planner.narrowed(np.full(planner.count, number == chosen))
+            step._plan(planner)
+        planner.active = outer

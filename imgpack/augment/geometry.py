@@ -1,0 +1,211 @@
+"""Steps that crop, resize, pad, flip and rotate."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from imgpack.augment import arguments
+from imgpack.augment.arguments import Colour, Range, Size
+from imgpack.augment.plan import Planner, Step, UnfitImage
+from imgpack.errors import OptionError, check_at_least, check_choice
+
+PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
+_RESIZE_FILTERS = ("bilinear", "bicubic")
+_ATTEMPTS = 10
+
+
+def random_boxes(planner: Planner, scale: Range, ratio: Range, slack: int) -> tuple[np.ndarray, np.ndarray]:
+    """torchvision's search: the first of ten random sizes that fits with `slack` to spare, and whether one did."""
+    (small, large), (narrow, wide) = arguments.bounds("scale", scale, 0), arguments.bounds("ratio", ratio, 1e-9)
+    draws, (width, height) = planner.uniform(2 * _ATTEMPTS), planner.sizes.T[:, :, None]
+    area = width * height * (small + (large - small) * draws[:, :_ATTEMPTS])
+    aspect = narrow * np.exp(math.log(wide / narrow) * draws[:, _ATTEMPTS:])
+    across, down = np.rint(np.sqrt(area * aspect)), np.rint(np.sqrt(area / aspect))
+    fits = (across >= 1) & (across <= width - slack) & (down >= 1) & (down <= height - slack)
+    first = np.arange(planner.count), fits.argmax(axis=1)
+    return np.column_stack([across[first], down[first]]).astype(np.int64), fits[first]
+
+
+def random_corners(planner: Planner, spare: np.ndarray) -> np.ndarray:
+    return (planner.uniform(2) * (spare + 1)).astype(np.int64)
+
+
+def _place(planner: Planner, corners: np.ndarray, sizes: np.ndarray, setting: Any, active: Any = None) -> None:
+    """A crop that may reach outside the image."""
+    planner.add("canvas", corners, active, setting, sizes)
+
+
+def _padding_setting(mode: str, fill: Colour) -> tuple[str, tuple[float, ...]]:
+    check_choice("padding_mode", mode, PADDING_MODES)
+    return mode, arguments.channels("fill", fill)
+
+
+def _refuse(planner: Planner, unfit: np.ndarray, remedy: str) -> None:
+    if unfit.any():
+        sample = int(unfit.any(axis=1).argmax())
+        width, height = planner.sizes[sample]
+        raise UnfitImage(sample, f"at {width} x {height} it is {remedy}")
+
+
+def _check_mirror(planner: Planner, mode: str, reach: np.ndarray) -> None:
+    if mode in ("reflect", "symmetric"):
+        _refuse(planner, reach > planner.sizes - (mode == "reflect"), "too small to mirror that far. Pad less")
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(Step):
+    size: Size
+    scale: Range = (0.08, 1.0)
+    ratio: Range = (3 / 4, 4 / 3)
+    interpolation: Any = "bilinear"
+    changes_size = True
+
+    def _plan(self, planner: Planner) -> None:
+        boxes, found = random_boxes(planner, self.scale, self.ratio, 0)
+        corners = random_corners(planner, planner.sizes - boxes)
+        if not found.all():  # the largest central crop within the ratios
+            (narrow, wide), (width, height) = arguments.bounds("ratio", self.ratio), planner.sizes.T
+            central = np.rint(np.column_stack([np.minimum(width, height * wide), np.minimum(height, width / narrow)]))
+            boxes = np.where(found[:, None], boxes, np.maximum(central, 1).astype(np.int64))
+            corners = np.where(found[:, None], corners, (planner.sizes - boxes) // 2)
+        size = arguments.width_and_height(self.size)
+        planner.crop(corners, boxes)
+        planner.resize(planner.each(*size), arguments.filter_name(self.interpolation, *_RESIZE_FILTERS))
+        planner.least_side = min(size)
+
+
+@dataclass(frozen=True)
+class Resize(Step):
+    """One number sets the short side; (height, width) sets both. Always antialiased."""
+
+    size: Size
+    interpolation: Any = "bilinear"
+    max_size: int | None = None
+    changes_size = True
+
+    def _plan(self, planner: Planner) -> None:
+        size = arguments.width_and_height(self.size)
+        sizes, planner.least_side = planner.each(*size), min(size)
+        if np.size(self.size) == 1:
+            sizes = planner.sizes * size[0] // planner.sizes.min(axis=1, keepdims=True)
+            if self.max_size is not None:
+                check_at_least("max_size", self.max_size, size[0] + 1)
+                longest = np.maximum(sizes.max(axis=1, keepdims=True), self.max_size)
+                sizes, planner.least_side = np.maximum(sizes * self.max_size // longest, 1), 1
+        elif self.max_size is not None:
+            raise OptionError("max_size goes with a size that is one number. Leave it out.")
+        planner.resize(sizes, arguments.filter_name(self.interpolation, *_RESIZE_FILTERS))
+
+
+@dataclass(frozen=True)
+class CenterCrop(Step):
+    """A smaller image is padded with black."""
+
+    size: Size
+    changes_size = True
+
+    def _plan(self, planner: Planner) -> None:
+        size = arguments.width_and_height(self.size)
+        wanted = planner.each(*size)
+        kept = np.minimum(wanted, planner.sizes)
+        planner.crop(np.rint((planner.sizes - kept) / 2), kept)
+        if planner.least_side < max(size):
+            _place(planner, -((wanted - kept) // 2), wanted, ("constant", (0, 0, 0)), (kept < wanted).any(axis=1))
+        planner.least_side = min(size)
+
+
+@dataclass(frozen=True)
+class RandomCrop(Step):
+    size: Size
+    padding: Size | None = None
+    pad_if_needed: bool = False
+    fill: Colour = 0
+    padding_mode: str = "constant"
+    changes_size = True
+
+    def _plan(self, planner: Planner) -> None:
+        size, setting = arguments.width_and_height(self.size), _padding_setting(self.padding_mode, self.fill)
+        wanted, margins = planner.each(*size), planner.each(*arguments.margins(self.padding or 0))
+        if self.pad_if_needed:
+            margins += np.tile(np.maximum(wanted - planner.sizes - margins[:, :2] - margins[:, 2:], 0), 2)
+        spare = planner.sizes + margins[:, :2] + margins[:, 2:] - wanted
+        _refuse(planner, spare < 0, "smaller than RandomCrop's size. Resize first, or give pad_if_needed=True")
+        _check_mirror(planner, self.padding_mode, np.maximum(margins[:, :2], margins[:, 2:]))
+        corners = random_corners(planner, spare) - margins[:, :2]
+        if self.padding or self.pad_if_needed:
+            _place(planner, corners, wanted, setting)
+        else:
+            planner.crop(corners, wanted)
+        planner.least_side = min(size)
+
+
+@dataclass(frozen=True)
+class Pad(Step):
+    padding: Size
+    fill: Colour = 0
+    padding_mode: str = "constant"
+    changes_size = True
+
+    def _plan(self, planner: Planner) -> None:
+        before, after = np.hsplit(planner.each(*arguments.margins(self.padding)), 2)
+        _check_mirror(planner, self.padding_mode, np.maximum(before, after))
+        _place(planner, -before, planner.sizes + before + after, _padding_setting(self.padding_mode, self.fill))
+
+
+@dataclass(frozen=True)
+class RandomHorizontalFlip(Step):
+    p: float = 0.5
+
+    def _plan(self, planner: Planner) -> None:
+        planner.flip(0, planner.chance(arguments.probability(self.p)))
+
+
+@dataclass(frozen=True)
+class RandomVerticalFlip(Step):
+    p: float = 0.5
+
+    def _plan(self, planner: Planner) -> None:
+        planner.flip(1, planner.chance(arguments.probability(self.p)))
+
+
+def affine_setting(interpolation: Any, fill: Colour | None) -> tuple[bool, tuple[float, ...]]:
+    bilinear = arguments.filter_name(interpolation, "nearest", "bilinear") == "bilinear"
+    return bilinear, arguments.channels("fill", fill or 0)
+
+
+def rotations(degrees: np.ndarray) -> np.ndarray:
+    """For anticlockwise turns, the 2 x 2 matrices that take an output position to its source."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
+
+
+def about(matrices: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The 2 x 3 matrices that take the output's point `target` to the input's point `source`."""
+    return np.concatenate([matrices, source[..., None] - matrices @ target[..., None]], axis=2)
+
+
+@dataclass(frozen=True)
+class RandomRotation(Step):
+    degrees: Range
+    interpolation: Any = "nearest"
+    expand: bool = False
+    center: Sequence[float] | None = None
+    fill: Colour = 0
+
+    @property
+    def changes_size(self) -> bool:  # type: ignore[override]
+        return self.expand
+
+    def _plan(self, planner: Planner) -> None:
+        span: Any = self.degrees
+        matrices = rotations(planner.between(*arguments.bounds("degrees", span if np.ndim(span) else (-span, span))))
+        sizes = planner.sizes
+        source = target = sizes / 2 if self.center is None or self.expand else planner.each(*self.center)
+        if self.expand:
+            reach = np.round((np.abs(matrices) @ source[..., None])[..., 0], 4)
+            sizes = (np.ceil(source + reach) - np.floor(source - reach)).astype(np.int64)
+            target, planner.least_side = sizes / 2, 1
+        planner.add("affine", about(matrices, source, target), None, affine_setting(self.interpolation, self.fill), sizes)

@@ -1,0 +1,63 @@
+"""Ready recipes."""
+
+from typing import Any
+
+from imgpack.augment import arguments
+from imgpack.augment.arguments import Colour, Size
+from imgpack.augment.colour import ColorJitter, GaussianNoise
+from imgpack.augment.finishing import IMAGENET_MEAN, IMAGENET_STD, Normalize
+from imgpack.augment.geometry import CenterCrop, Pad, RandomHorizontalFlip, RandomResizedCrop, RandomRotation, Resize
+from imgpack.augment.plan import Step
+from imgpack.augment.recipe import Recipe, dtype_name
+from imgpack.errors import check_choice
+
+NAMED = ("few", "extensive", "heavy", "evaluation")
+
+
+def _recipe(
+    steps: list[Step],
+    *,
+    mean: Colour = IMAGENET_MEAN,
+    std: Colour = IMAGENET_STD,
+    dtype: Any = "float32",
+    channels_last: bool = False,
+) -> Recipe:
+    normalising = [] if dtype_name(dtype) == "uint8" else [Normalize(mean, std)]
+    return Recipe([*steps, *normalising], dtype=dtype, channels_last=channels_last)
+
+
+def training(size: Size, jitter: float = 0.0, *, interpolation: Any = "bilinear", **output: Any) -> Recipe:
+    """Random resized crop and flip, with brightness, contrast and saturation jitter if asked.
+
+    Every preset takes `mean`, `std`, `dtype` and `channels_last`. The default is float32 with ImageNet's
+    statistics; uint8 is not normalised.
+    """
+    steps = [RandomResizedCrop(size, interpolation=interpolation), RandomHorizontalFlip()]
+    return _recipe([*steps, *([ColorJitter(jitter, jitter, jitter)] if jitter else [])], **output)
+
+
+def evaluation(size: Size, resize: Size | None = None, *, interpolation: Any = "bilinear", **output: Any) -> Recipe:
+    """Resize the short side (by default to size x 256 / 224) and crop the centre."""
+    resize = round(max(arguments.width_and_height(size)) * 256 / 224) if resize is None else resize
+    return _recipe([Resize(resize, interpolation), CenterCrop(size)], **output)
+
+
+def heavy(size: int, *, interpolation: Any = "bilinear", **output: Any) -> Recipe:
+    """`training` with jitter 0.4, then padding, rotation, down- and up-sampling, and noise."""
+    steps = [
+        *training(size, 0.4, interpolation=interpolation, dtype="uint8").steps,
+        Pad(max(size // 14, 1)),
+        RandomRotation(15, "bilinear"),
+        Resize((max(size // 2, 1),) * 2, interpolation),
+        Resize((size, size), interpolation),
+        GaussianNoise(sigma=0.03),
+    ]
+    return _recipe(steps, **output)
+
+
+def named(name: str, size: int, **options: Any) -> Recipe:
+    """A recipe by the name that the command line and reports use."""
+    check_choice("recipe", name, NAMED)
+    if name in ("few", "extensive"):
+        return training(size, 0.4 if name == "extensive" else 0.0, **options)
+    return (heavy if name == "heavy" else evaluation)(size, **options)

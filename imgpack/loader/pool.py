@@ -1,0 +1,187 @@
+"""Turns jobs into images on threads, in three stages: plan and read ahead; read and render in chunks; finish."""
+
+import dataclasses
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpack.augment.backend import Backend, Rendering, Settings
+from imgpack.augment.plan import Op, UnfitImage
+from imgpack.augment.recipe import Recipe
+from imgpack.dataset.dataset import unreadable
+from imgpack.dataset.source import Source
+from imgpack.errors import DamagedError, ImageError, ImgpackError
+from imgpack.images.decode import Decoder
+from imgpack.loader.buffers import Buffers
+
+_CHUNK_COST = 1 << 20  # JPEG bytes, or their like in other work: about ten photos
+_MOST_HELD = 24 << 20  # of a batch's bytes that were read for their headers; more are read again when needed
+
+
+class Job(NamedTuple):
+    rows: np.ndarray
+    positions: np.ndarray
+    key: int  # of the epoch's random choices
+
+
+class Rendered(NamedTuple):
+    views: list[Any]  # one batch of images per recipe
+    finishing: list[list[Op]]
+    failures: dict[int, ImgpackError]  # by place in the batch; those images are black
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    source: Source
+    recipes: tuple[Recipe, ...]
+    backend: str
+    settings: Settings
+    batch_size: int
+    prefetch: int
+
+    def backends(self) -> list[Backend]:
+        if self.backend == "dali":
+            from imgpack.augment.dali import DaliBackend
+
+            return [DaliBackend(recipe, self.settings, self.batch_size) for recipe in self.recipes]
+        from imgpack.augment.cpu import CpuBackend
+
+        return [CpuBackend(recipe, self.settings) for recipe in self.recipes]
+
+
+class Pool:
+    """Its threads end when it is collected."""
+
+    def __init__(self, setup: Setup, buffers: Buffers | None = None) -> None:
+        self.setup, self.pid, self.backends = setup, os.getpid(), setup.backends()
+        self.buffers = buffers or Buffers(2 * len(setup.recipes) + 1)
+        waits = setup.source.is_remote or setup.source.column("decoder") is None
+        self.planners = ThreadPoolExecutor(setup.prefetch if waits else 1, "imgpack-plan")
+        self.workers = ThreadPoolExecutor(setup.settings.threads, "imgpack-work")
+        self.finisher = ThreadPoolExecutor(1, "imgpack-dali") if setup.backend == "dali" else None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.pid == os.getpid()  # a fork has none of its threads
+
+    def submit(self, job: Job) -> "Task":
+        return Task(self, job)
+
+    def close(self) -> None:
+        for executor in filter(None, (self.planners, self.workers, self.finisher)):
+            executor.shutdown(cancel_futures=True)
+
+
+class Task:
+    """One batch in the making."""
+
+    def __init__(self, pool: Pool, job: Job) -> None:
+        self._work = work = _Work(pool, job)
+        planned = pool.planners.submit(work.plan)
+        self._planned = planned
+        self._finished = pool.finisher.submit(work.finish, planned) if pool.finisher else None
+
+    def result(self) -> Rendered:
+        return self._finished.result() if self._finished else self._work.finish(self._planned)
+
+    def cancel(self) -> None:
+        self._work.cancelled = True
+
+
+class _Work:
+    def __init__(self, pool: Pool, job: Job) -> None:
+        self.pool, self.job, self.source, self.settings = pool, job, pool.setup.source, pool.setup.settings
+        self.cancelled = False
+        self.failures: dict[int, ImgpackError] = {}
+        self.renderings: list[Rendering] = []
+
+    def plan(self) -> list[Future[None]]:
+        if self.cancelled:
+            return []
+        rows, source = self.job.rows, self.source
+        facts, items, records = source.facts(rows), None, None
+        if not source.is_remote:
+            source.read_ahead(rows)
+        if source.is_remote:
+            items, records = self._read(0, rows), self._records(rows)
+        if facts is None:
+            facts, items = self._probe(items)
+        for view, backend in enumerate(self.pool.backends):
+            try:
+                plan = backend.recipe._plan(self.job.key + view, self.job.positions, facts[:, :2])
+                self._check_one_size(plan.sizes)
+            except UnfitImage as error:
+                raise self._named(error) from None
+            self.renderings.append(backend.start(plan, facts, self.pool.buffers.allocate))
+        stored = source.values("size", rows).mean() / (8 if facts[0, 3] >= Decoder.STORED_PNG else 1)
+        cost = (stored + plan.sizes[0].prod() / 4) * len(self.renderings)
+        chunk = int(max(min(_CHUNK_COST / cost, 2 * len(rows) / self.settings.threads, 64), 1))
+        parts = [slice(start, start + chunk) for start in range(0, len(rows), chunk)]
+        submit = self.pool.workers.submit
+        return [submit(self._render, part, items and items[part], records and records[part]) for part in parts]
+
+    def finish(self, planned: Future[list[Future[None]]]) -> Rendered:
+        for chunk in planned.result():
+            chunk.result()
+        if self.cancelled:
+            return Rendered([], [], {})
+        views = [rendering.finish() for rendering in self.renderings]
+        for rendering in self.renderings:
+            self.failures |= {at: unreadable(self._key(at), cause) for at, cause in rendering.failures.items()}
+        return Rendered(views, [rendering.plan.finishing for rendering in self.renderings], self.failures)
+
+    def _render(self, part: slice, items: list[Any] | None, records: list[Any] | None) -> None:
+        if self.cancelled:
+            return
+        rows = self.job.rows[part]
+        items, records = items or self._read(part.start, rows), records or self._records(rows)
+        if self.failures:
+            items = [None if at in self.failures else item for at, item in enumerate(items, part.start)]
+        try:
+            for rendering in self.renderings:
+                rendering.add(part.start, items, records)
+        except UnfitImage as error:
+            raise self._named(error) from error.__cause__
+
+    def _records(self, rows: np.ndarray) -> list[Any]:
+        return self.source.seek_records(rows) if self.settings.cut else [b""] * len(rows)
+
+    def _read(self, start: int, rows: np.ndarray) -> list[Any]:
+        try:
+            return self.source.read(rows, bulk=True)
+        except DamagedError as error:
+            if len(rows) > 1:
+                return [self._read(at, row)[0] for at, row in enumerate(rows.reshape(-1, 1), start)]
+            key = self._key(start)
+            self.failures[start] = error if key in str(error) else DamagedError(f"{key}: {error}")
+            return [None]
+
+    def _probe(self, items: list[Any] | None) -> tuple[np.ndarray, list[Any] | None]:
+        """The facts from the images' headers, and the images if they are few enough bytes to hold on to."""
+        from imgpack.images.examine import probe
+
+        rows, facts = self.job.rows, {}
+        if items is None and self.source.values("size", rows).sum() <= _MOST_HELD:
+            items = self._read(0, rows)
+        for at in range(len(rows)):
+            if (data := items[at] if items else self._read(at, rows[at : at + 1])[0]) is not None:
+                try:
+                    facts[at] = probe(data, self.settings.max_pixels)
+                except ImageError as error:
+                    self.failures[at] = unreadable(self._key(at), error)
+        stand_in = next(iter(facts.values()), (512, 512, 1, Decoder.PILLOW))
+        return np.array([facts.get(at, stand_in) for at in range(len(rows))], np.int64), items
+
+    def _check_one_size(self, sizes: np.ndarray) -> None:
+        if (differs := (sizes != sizes[0]).any(axis=1)).any():
+            at = int(differs.argmax())
+            shapes = "{} x {}, but {} comes out as {} x {}".format(*sizes[at], self._key(0), *sizes[0])
+            raise UnfitImage(at, f"it comes out as {shapes}. End the recipe's geometry with a crop or a fixed resize")
+
+    def _key(self, at: int) -> str:
+        return self.source.keys(self.job.rows[at : at + 1])[0]
+
+    def _named(self, error: UnfitImage) -> ImgpackError:
+        return ImgpackError(f"{self._key(error.sample)}: {error.cause}.")

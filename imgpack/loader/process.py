@@ -1,0 +1,191 @@
+"""The pool in a process of its own, out of reach of the trainer's interpreter lock.
+
+Batches come back through a file with no name, so that nothing is left behind whichever side is killed.
+"""
+
+import contextlib
+import itertools
+import mmap
+import os
+import queue
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+import weakref
+from collections import deque
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from imgpack.errors import ImgpackError
+from imgpack.loader.buffers import Buffers, lend
+from imgpack.loader.pool import Job, Pool, Rendered, Setup
+
+_MOST_LENT = 8  # batches that the user may hold in shared memory; further ones are copied out
+
+
+class ProcessPool:
+    def __init__(self, setup: Setup) -> None:
+        self._pid, self._numbers = os.getpid(), itertools.count()
+        self._file = _nameless_file()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            shared = (theirs.fileno(), self._file.fileno())
+            start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve{(*shared, self._pid)}"
+            # A session of its own keeps Ctrl-C for the trainer.
+            self._child = subprocess.Popen(
+                [sys.executable, "-c", start], pass_fds=shared, stdin=subprocess.DEVNULL, start_new_session=True
+            )
+        self._connection = Connection(ours.detach())
+        self.close = weakref.finalize(self, _stop, self._pid, self._child, self._connection, self._file)
+        self._replies: dict[int, Any] = {}
+        self._wanted: set[int] = set()
+        self._maps: dict[int, memoryview] = {}
+        self._released: deque[int] = deque()
+        self._lent = 0
+        with self._talking():
+            self._connection.send_bytes(cloudpickle.dumps(setup))
+
+    @property
+    def is_usable(self) -> bool:
+        return self._pid == os.getpid() and self._child.poll() is None
+
+    def submit(self, job: Job) -> "_Ticket":
+        number = next(self._numbers)
+        self._wanted.add(number)
+        released = [self._released.popleft() for _ in range(len(self._released))]
+        self._lent -= len(released)
+        with self._talking():
+            self._connection.send((number, job, released))
+        return _Ticket(self, number)
+
+    def _cancel(self, number: int) -> None:
+        self._wanted.discard(number)
+        self._discard(self._replies.pop(number, None))
+        if self.is_usable:
+            with contextlib.suppress(OSError):
+                self._connection.send((number, None, []))
+
+    def _result(self, number: int) -> Rendered:
+        while number not in self._replies:
+            self._connection.poll(None)  # Ctrl-C lands here, between messages
+            with self._talking():
+                answered, reply = self._connection.recv()
+            self._lent += len(reply.views) if isinstance(reply, Rendered) else 0
+            if answered in self._wanted:
+                self._replies[answered] = reply
+            else:
+                self._discard(reply)
+        self._wanted.discard(number)
+        reply = self._replies.pop(number)
+        if not isinstance(reply, Rendered):
+            raise reply[0] from RuntimeError(f"in the loader's process:\n{reply[1]}")
+        crowded = self._lent - len(self._released) > _MOST_LENT * len(reply.views)
+        views = [self._view(*place) for place in reply.views]
+        return reply._replace(views=[view.copy("K") for view in views] if crowded else views)
+
+    def _discard(self, reply: Any) -> None:
+        if isinstance(reply, Rendered):
+            self._released.extend(place[0] for place in reply.views)
+
+    def _view(self, offset: int, size: int, shape: Any, dtype: str, strides: Any) -> np.ndarray:
+        if offset not in self._maps:
+            self._maps[offset] = memoryview(mmap.mmap(self._file.fileno(), size, offset=offset))
+        return np.ndarray(shape, dtype, lend(self._maps[offset], self._released, offset), strides=strides)
+
+    @contextlib.contextmanager
+    def _talking(self) -> Any:
+        try:
+            yield
+        except (EOFError, OSError) as error:
+            self.close()
+            cause = f"The loader's process ended with status {self._child.returncode}"
+            raise ImgpackError(f"{cause}. If memory ran out, lower prefetch or batch_size.") from error
+        except BaseException:  # half a message may have passed
+            self.close()
+            raise
+
+
+class _Ticket:
+    def __init__(self, pool: ProcessPool, number: int) -> None:
+        self._pool, self._number = pool, number
+
+    def result(self) -> Rendered:
+        return self._pool._result(self._number)
+
+    def cancel(self) -> None:
+        self._pool._cancel(self._number)
+
+
+def _nameless_file() -> Any:
+    return open(os.memfd_create("imgpack"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+
+
+def _stop(owner: int, child: subprocess.Popen[bytes], *opened: Any) -> None:
+    if os.getpid() == owner:
+        child.kill()
+        child.wait()
+    for each in opened:
+        each.close()
+
+
+class _SharedBuffers(Buffers):
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(sys.maxsize)
+        self._descriptor, self._end, self._lock = descriptor, 0, threading.Lock()
+        self.places: dict[int, tuple[int, int]] = {}  # offset and size, by address
+
+    def _create(self, size: int) -> np.ndarray:
+        with self._lock:
+            offset, self._end = self._end, self._end + size + -size % mmap.ALLOCATIONGRANULARITY
+            os.ftruncate(self._descriptor, self._end)
+        memory = np.frombuffer(mmap.mmap(self._descriptor, size, offset=offset), np.uint8)
+        self.places[memory.ctypes.data] = offset, size
+        return memory
+
+
+def serve(socket_descriptor: int, file_descriptor: int, parent: int) -> None:
+    """The child's side. It ends when the parent does, however that happens."""
+    connection, buffers = Connection(socket_descriptor), _SharedBuffers(file_descriptor)
+    pool = Pool(cloudpickle.loads(connection.recv_bytes()), buffers)
+    tasks: dict[int, Any] = {}
+    lent: dict[int, np.ndarray] = {}
+    order: queue.SimpleQueue[int] = queue.SimpleQueue()
+
+    def answer(number: int) -> Any:
+        try:
+            rendered = tasks[number].result()
+        except Exception as error:
+            return error if isinstance(error, ImgpackError) else RuntimeError(repr(error)), traceback.format_exc()
+        finally:
+            del tasks[number]
+        places = [(*buffers.places[view.ctypes.data], view.shape, view.dtype.str, view.strides) for view in rendered.views]
+        lent.update((place[0], view) for place, view in zip(places, rendered.views, strict=True))
+        return rendered._replace(views=places)
+
+    def answer_in_order() -> None:
+        try:
+            while True:
+                number = order.get()
+                connection.send((number, answer(number)))
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=answer_in_order, daemon=True).start()
+    with contextlib.suppress(EOFError, OSError):
+        while os.getppid() == parent:  # the parent's forks may hold the socket open after it is gone
+            if connection.poll(0.5):
+                number, job, released = connection.recv()
+                for offset in released:
+                    del lent[offset]
+                if job is not None:
+                    tasks[number] = pool.submit(job)
+                    order.put(number)
+                elif task := tasks.get(number):
+                    task.cancel()
+    os._exit(0)
