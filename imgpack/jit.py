@@ -4,6 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
+
+# Casts for kernels, where they make plain machine numbers. An unsigned index skips the test for a negative one.
+S: Any = np.int64
+U: Any = np.uint64
+F: Any = np.float32
 
 
 def kernel(function: Callable[..., Any]) -> Any:

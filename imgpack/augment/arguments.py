@@ -35,7 +35,11 @@ def margins(padding: Size) -> list[int]:
 def bounds(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> tuple[float, float]:
     """From (min, max), or from one number that is both."""
     ends = _listed(value)
-    if len(ends) not in (1, 2) or not all(isinstance(x, Real) for x in ends) or not least <= ends[0] <= ends[-1] <= most:
+    if (
+        len(ends) not in (1, 2)
+        or not all(isinstance(x, Real) for x in ends)
+        or not least <= ends[0] <= ends[-1] <= most
+    ):
         raise OptionError(f"{name} is {value!r}; expected a number, or (min, max), from {least:g} to {most:g}.")
     return float(ends[0]), float(ends[-1])
 

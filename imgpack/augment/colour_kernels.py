@@ -5,9 +5,7 @@ Each takes a row of values per image, and a flag that says whether to touch it.
 
 import numpy as np
 
-from imgpack.jit import inline, kernel
-
-F = np.float32
+from imgpack.jit import F, inline, kernel
 
 
 @inline

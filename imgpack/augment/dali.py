@@ -31,7 +31,9 @@ class DaliBackend(Backend):
     def run(self, inputs: dict[str, Any]) -> Any:
         """One batch through the graph. The pipeline keeps nothing between batches."""
         pipeline, self._pipeline, gpu = self._pipeline, None, self.settings.gpu  # an error leaves it unusable
-        pipeline = pipeline or build_pipeline(self.recipe, self._batch_size, self.settings.threads, gpu is not None, gpu)
+        pipeline = pipeline or build_pipeline(
+            self.recipe, self._batch_size, self.settings.threads, gpu is not None, gpu
+        )
         pipeline.build()
         for name, values in inputs.items():
             pipeline.feed_input(name, values)
@@ -61,7 +63,9 @@ class _DaliRendering(Rendering):
         self.origins = np.zeros((len(facts), 2), np.int64)  # of what DALI is given, in the upright picture
         self.items: list[Any] = [None] * len(facts)
         self.encoded: list[Any] = [None] * len(facts)
-        self.noises: dict[int, list[Any]] = {n: [None] * len(facts) for n, op in enumerate(plan.ops) if op.kind == "noise"}
+        self.noises: dict[int, list[Any]] = {
+            n: [None] * len(facts) for n, op in enumerate(plan.ops) if op.kind == "noise"
+        }
 
     def add(self, start: int, items: list[Any], records: list[Buffer]) -> None:
         for sample, (data, record) in enumerate(zip(items, records, strict=True), start):
@@ -96,7 +100,9 @@ class _DaliRendering(Rendering):
             pixels = as_array(data).reshape(height, width, 3)
         elif data is None or decoder != Decoder.STORED_PNG or (pixels := stored_png.view(data)) is None:
             pixels = self._upright_pixels(sample, data)
-        region = np.zeros((bottom - top, right - left, 3), np.uint8) if pixels is None else pixels[top:bottom, left:right]
+        region = (
+            np.zeros((bottom - top, right - left, 3), np.uint8) if pixels is None else pixels[top:bottom, left:right]
+        )
         self.encoded[sample] = as_array(b"P6\n%d %d\n255\n" % (right - left, bottom - top) + region.tobytes())
         self.origins[sample] = left, top
 

@@ -14,7 +14,7 @@ from imgpack.augment.plan import Op
 from imgpack.augment.recipe import Recipe
 
 Node = Any
-_GREY = np.float32([0.2989, 0.587, 0.114])
+_GREY = np.array([0.2989, 0.587, 0.114], np.float32)
 _TRUNCATE = 0.499  # DALI rounds where torchvision truncates
 
 
@@ -122,8 +122,12 @@ _BUILDERS: dict[str, Callable[[Node, Op, dict[str, Node]], Node]] = {
     "solarize": _solarize,
     "autocontrast": _autocontrast,
     "equalize": lambda images, op, given: fn.equalize(images),
-    "blur": lambda images, op, given: fn.gaussian_blur(images, sigma=given["value"], window_size=list(op.setting[::-1])),
-    "noise": lambda images, op, given: _bytes(images + fn.transpose(given["noise"], perm=[1, 2, 0], output_layout="HWC")),
+    "blur": lambda images, op, given: fn.gaussian_blur(
+        images, sigma=given["value"], window_size=list(op.setting[::-1])
+    ),
+    "noise": lambda images, op, given: _bytes(
+        images + fn.transpose(given["noise"], perm=[1, 2, 0], output_layout="HWC")
+    ),
     "erase": _erase,
 }
 
@@ -202,9 +206,7 @@ def _output(images: Node, recipe: Recipe) -> Node:
 
 def _apply_where_active(images: Node, op: Op, number: int, on_gpu: bool) -> Node:
     given = _declare(op, number)
-    if op.active is None:
-        images = _apply(images, op, given, on_gpu)
-    elif given["active"]:  # DALI turns this into a split and a merge of the batch
+    if op.active is None or given["active"]:
         images = _apply(images, op, given, on_gpu)
     return images
 

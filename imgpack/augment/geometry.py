@@ -208,4 +208,6 @@ class RandomRotation(Step):
             reach = np.round((np.abs(matrices) @ source[..., None])[..., 0], 4)
             sizes = (np.ceil(source + reach) - np.floor(source - reach)).astype(np.int64)
             target, planner.least_side = sizes / 2, 1
-        planner.add("affine", about(matrices, source, target), None, affine_setting(self.interpolation, self.fill), sizes)
+        planner.add(
+            "affine", about(matrices, source, target), None, affine_setting(self.interpolation, self.fill), sizes
+        )

@@ -5,9 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from imgpack.jit import kernel
+from imgpack.jit import U, kernel
 
-U = np.uint64
 _BITS = 12
 
 

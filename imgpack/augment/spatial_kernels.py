@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from imgpack.jit import inline, kernel
+from imgpack.jit import F, U, inline, kernel
 
-F, U = np.float32, np.uint64
 CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)
 
 

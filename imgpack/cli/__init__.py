@@ -1,6 +1,6 @@
 """The command line: parse, call the library, print. Each command imports what it needs when it runs."""
 
-import importlib
+import importlib.util
 import warnings
 from typing import Any
 
@@ -11,7 +11,8 @@ from imgpack.cli.common import say
 from imgpack.errors import ImgpackError, ImgpackWarning, OptionError, printable
 
 # Each is the `command` of the module with its name.
-COMMANDS = ("pack", "info")
+_NAMES = ("pack", "info", "verify", "unpack", "index", "preview", "doctor", "bench", "report")
+COMMANDS = tuple(name for name in _NAMES if importlib.util.find_spec(f"imgpack.cli.{name}"))
 
 
 class _Commands(click.Group):

@@ -15,6 +15,14 @@ _OPEN_OPTIONS = (
     click.option("--label-separator", metavar="TEXT", help="What stands between several labels in one cell."),
     click.option("--classes", metavar="FILE", help="Class order: a file of names, a pack, or names between commas."),
     click.option("--numeric-classes", is_flag=True, help="A folder called 10 is class 10."),
+    click.option("--image-key", metavar="NAME", help="In another tool's file, the field with the image."),
+    click.option("--label-key", metavar="NAME", help="In another tool's file, the field with the label."),
+    click.option("--label-base", type=click.IntRange(0, 1), help="The number that such a file's labels start from."),
+    click.option(
+        "--index-dir", metavar="DIR", help="Where `imgpack index` keeps this data's index.  [default: a cache]"
+    ),
+    click.option("--cache-dir", metavar="DIR", help="Keep what is read from a URL or a slow path here."),
+    click.option("--cache-size", metavar="SIZE", help="The cache's limit.  [default: 50GB]"),
     click.option("--max-pixels", type=int, metavar="N", help=f"Refuse larger images.  [default: {MAX_PIXELS}]"),
 )
 

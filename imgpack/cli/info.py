@@ -53,7 +53,9 @@ def _show(part: dict[str, Any]) -> None:
     if part["skipped"]:
         _row("Skipped", ", ".join(f"{kind} ({count:,})" for kind, count in part["skipped"].items()))
     if part["rejected"]:
-        _row("Rejected", f"{len(part['rejected']):,}" + (" (--json lists all)" if len(part["rejected"]) > _SHOWN else ""))
+        _row(
+            "Rejected", f"{len(part['rejected']):,}" + (" (--json lists all)" if len(part["rejected"]) > _SHOWN else "")
+        )
         for rejection in part["rejected"][:_SHOWN]:
             _row("", "{key}: {cause}".format(**rejection))
     if not (counts := part["class_counts"]):

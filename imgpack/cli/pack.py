@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 @click.argument("sources", metavar="SRC...", nargs=-1, required=True)
 @click.argument("destination", metavar="DST")
 @click.option("--format", type=click.Choice(FORMATS), default=FORMATS[0], show_default=True)
-@click.option("--shuffle/--no-shuffle", default=True, help="Shuffle the layout on disk. ds[i] keeps the source's order.")
+@click.option(
+    "--shuffle/--no-shuffle", default=True, help="Shuffle the layout on disk. ds[i] keeps the source's order."
+)
 @click.option("--seed", type=int, help="For the layout and --split.  [default: 0]")
 @click.option("--shard-size", metavar="SIZE", help="Such as 500MB.  [default: 1GB; one file for lmdb and beton]")
 @click.option("--short-side", type=int, metavar="N", help="Shrink so that the short side is at most N.")

@@ -114,7 +114,7 @@ class Dataset:
         labels = self._labels_at(indices)
         each_label = [None] * len(rows) if labels is None else labels.tolist() if labels.ndim == 1 else labels
         columns = self._source.keys(rows), self._encoded(rows), each_label, self._extras_at(indices)
-        return [Sample(*values, self._max_pixels) for values in zip(*columns, strict=True)]  # type: ignore[call-arg]
+        return [Sample(*values, self._max_pixels) for values in zip(*columns, strict=True)]
 
     def subset(self, indices: Indices) -> "Dataset":
         """These samples, in this order. A boolean mask selects where it is true."""
@@ -128,7 +128,7 @@ class Dataset:
 
     def filter(self, *, classes: Iterable[str | int], relabel: bool = False) -> "Dataset":
         """The samples of these classes, by name or number. `relabel` numbers them from 0 in the order given."""
-        labels = self.labels
+        labels: Any = self.labels
         if labels is None or (labels.ndim == 1 and labels.dtype.kind == "f"):
             raise OptionError(f"{self._source.path} has no classes to filter by. Use subset() with its table.")
         wanted = list(dict.fromkeys(map(self._class_number, [classes] if isinstance(classes, str) else classes)))

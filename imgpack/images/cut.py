@@ -16,7 +16,7 @@ from imgpack.images.entropy import (
     unstuff,
 )
 from imgpack.images.seek import OPENING_BITS, entry_count, read_entry
-from imgpack.jit import inline, kernel
+from imgpack.jit import S, inline, kernel
 
 _HEADER_ROOM = 4096
 # libjpeg-turbo leaves its fast Huffman loop when fewer bytes than this are left, so callers pass them along.
@@ -42,7 +42,7 @@ def _complete_dc_table(out: np.ndarray, start: int, end: int, codes: np.ndarray)
     """Give the DC table segment out[start:end] every size category, and note each one's code and length."""
     present = 0
     for at in range(start + 21, end):
-        present |= 1 << np.int64(out[at])
+        present |= 1 << S(out[at])
     for category in range(LARGEST_DC_CATEGORY + 1):
         if not present >> category & 1:
             out[end] = category
@@ -76,17 +76,17 @@ def _write_header(
         if at:
             to = _segment(out, to, 0xDB, data, at, 129 if data[at] >> 4 else 65)
     frame = to + 4
-    to = _segment(out, to, np.int64(data[header[h.FRAME] - 3]), data, header[h.FRAME], 6 + 3 * components)
+    to = _segment(out, to, S(data[header[h.FRAME] - 3]), data, header[h.FRAME], 6 + 3 * components)
     out[frame + 1], out[frame + 2], out[frame + 3], out[frame + 4] = height >> 8, height & 255, width >> 8, width & 255
     used = 0
     for component in range(components):
-        choice = np.int64(data[scan + 2 + 2 * component])
+        choice = S(data[scan + 2 + 2 * component])
         used |= 1 << (choice >> 4) | 16 << (choice & 15)
     for table in range(8):
         if used >> table & 1:
             at, start, size = header[h.HUFFMAN + table], to, 17
             for length in range(1, 17):
-                size += np.int64(data[at + length])
+                size += S(data[at + length])
             to = _segment(out, to, 0xC4, data, at, size)
             if table < 4:
                 to = _complete_dc_table(out, start, to, dc_codes[table])
@@ -122,7 +122,7 @@ def cut(data: np.ndarray, record: np.ndarray, region: np.ndarray, exif: bool, wo
     for field in range(4):
         if seek[2 + 3 * field] > 40:
             return refused
-        entry_bits += np.int64(seek[2 + 3 * field])
+        entry_bits += S(seek[2 + 3 * field])
     sound, tables = huffman_tables(data, header)
     if not sound or spacing == 0 or (OPENING_BITS + entry_count(header, spacing) * entry_bits + 7) // 8 != record.size:
         return refused

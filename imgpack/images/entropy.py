@@ -4,7 +4,7 @@ import numpy as np
 
 from imgpack.images.jpeg_header import COMPONENTS, HUFFMAN, SCAN
 from imgpack.images.simd import copy_until_ff, load_big_endian, store_big_endian
-from imgpack.jit import inline, kernel
+from imgpack.jit import S, U, inline, kernel
 
 # Bytes that must follow any position a block is read from: more than 64 codes of 31 bits, and a word.
 SLACK = 320
@@ -17,8 +17,6 @@ _TABLE = _SYMBOLS + 256
 _END_OF_BLOCK, _INVALID = 128, 1024
 LARGEST_DC_CATEGORY = 11
 
-U = np.uint64
-
 
 @inline
 def peek(bits: np.ndarray, position: int) -> np.uint64:
@@ -28,7 +26,7 @@ def peek(bits: np.ndarray, position: int) -> np.uint64:
 
 @inline
 def take(bits: np.ndarray, position: int, count: int) -> int:
-    return np.int64(peek(bits, position) >> U(1) >> U(63 - count))
+    return S(peek(bits, position) >> U(1) >> U(63 - count))
 
 
 @inline
@@ -78,7 +76,7 @@ def unstuff(data: np.ndarray, at: int, bits: np.ndarray, wanted: int, restarts: 
                 restarts[seen] = size
             at, seen = at + 2, seen + 1
         else:
-            return size, seen, np.int64(data[at + 1])
+            return size, seen, S(data[at + 1])
     return size, seen, 0
 
 
@@ -102,12 +100,12 @@ def stuff(bits: np.ndarray, size: int, out: np.ndarray, to: int) -> int:
 def _fill_table(data: np.ndarray, at: int, is_dc: bool, table: np.ndarray) -> bool:
     code = index = filled = 0
     for length in range(1, 17):
-        count = np.int64(data[at + length])
+        count = S(data[at + length])
         table[_BASES + length] = index - code
         if code + count >= 1 << length:
             return False
         for _ in range(count):
-            symbol = np.int64(data[at + 17 + index])
+            symbol = S(data[at + 17 + index])
             run, size = symbol >> 4, symbol & 15
             if is_dc and symbol > LARGEST_DC_CATEGORY:
                 return False
@@ -137,13 +135,13 @@ def huffman_tables(data: np.ndarray, header: np.ndarray) -> tuple:
 
 @inline
 def _look_up(tables: np.ndarray, row: int, word: np.uint64) -> int:
-    entry = np.int64(tables[U(row), word >> U(64 - FAST_BITS)])
+    entry = S(tables[U(row), word >> U(64 - FAST_BITS)])
     if entry == 0:
         entry, length = _INVALID << 8, FAST_BITS + 1
         while length <= 16:
-            code = np.int64(word >> U(64 - length))
+            code = S(word >> U(64 - length))
             if code < tables[U(row), U(_LIMITS + length)]:
-                entry = np.int64(tables[U(row), U(_SYMBOLS + tables[U(row), U(_BASES + length)] + code)])
+                entry = S(tables[U(row), U(_SYMBOLS + tables[U(row), U(_BASES + length)] + code)])
                 break
             length += 1
     return entry
@@ -155,7 +153,7 @@ def read_dc(bits: np.ndarray, position: int, tables: np.ndarray, component: int)
     word = peek(bits, position)
     entry = _look_up(tables, 2 * component, word)
     length, size = entry & 0xFF, entry >> 8 & 15
-    value = np.int64(word << U(length - size) >> U(1) >> U(63 - size))
+    value = S(word << U(length - size) >> U(1) >> U(63 - size))
     difference = value if value >= (1 << size) >> 1 else value - (1 << size) + 1
     return position + length if length else -1, difference
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imgpack.jit import inline, kernel
+from imgpack.jit import S, inline, kernel
 
 # Fields of a parsed header. Offsets point at a segment's payload, or at a table's identifying byte.
 KIND, WIDTH, HEIGHT, ORIENTATION, COMPONENTS, ACROSS, DOWN, RESTART, FRAME, SCAN, DATA, JFIF, ADOBE = range(13)
@@ -16,7 +16,7 @@ UNUSUAL, PLAIN, SEQUENTIAL = range(3)
 def _number(data: np.ndarray, at: int, size: int, little: bool) -> int:
     value = 0
     for i in range(size):
-        value = value << 8 | np.int64(data[at + (size - 1 - i if little else i)])
+        value = value << 8 | S(data[at + (size - 1 - i if little else i)])
     return value
 
 
@@ -41,12 +41,12 @@ def _note_tables(data: np.ndarray, marker: int, at: int, end: int, header: np.nd
             return False
         if marker == 0xDB:
             header[QUANT + number] = at
-            at += 65 + 64 * np.int64(high)
+            at += 65 + 64 * S(high)
         else:
             header[HUFFMAN + 4 * high + number] = at
             symbols = 0
             for i in range(1, 17):
-                symbols += np.int64(data[at + i])
+                symbols += S(data[at + i])
             if symbols > 256:
                 return False
             at += 17 + symbols
@@ -85,7 +85,7 @@ def parse_header(data: np.ndarray) -> np.ndarray:
     if data.size < 4 or data[0] != 0xFF or data[1] != 0xD8:
         return header
     while at + 4 <= data.size and data[at] == 0xFF:
-        marker = np.int64(data[at + 1])
+        marker = S(data[at + 1])
         if marker == 0xFF:
             at += 1
             continue
@@ -95,7 +95,7 @@ def parse_header(data: np.ndarray) -> np.ndarray:
         size = end - start
         tag = _number(data, start, 5, False) if size >= 5 else 0
         if 0xC0 <= marker <= 0xC2:
-            if header[FRAME] or size < 6 or size != 6 + 3 * np.int64(data[start + 5]):
+            if header[FRAME] or size < 6 or size != 6 + 3 * S(data[start + 5]):
                 break
             header[FRAME], header[COMPONENTS], progressive = start, data[start + 5], marker == 0xC2
             header[HEIGHT], header[WIDTH] = _number(data, start + 1, 2, False), _number(data, start + 3, 2, False)

@@ -31,7 +31,9 @@ def needed_pixels(windows: np.ndarray, sizes: np.ndarray, cubic: bool) -> np.nda
     return np.hstack(edges).astype(np.int64)
 
 
-def stored_regions(windows: np.ndarray, sizes: np.ndarray, facts: np.ndarray, cubic: bool, scalable: np.ndarray) -> Regions:
+def stored_regions(
+    windows: np.ndarray, sizes: np.ndarray, facts: np.ndarray, cubic: bool, scalable: np.ndarray
+) -> Regions:
     axes, extent, orientation = windows.reshape(-1, 2, 4).copy(), facts[:, :2], facts[:, 2]
     turned = orientation > 4
     if orientation.max() > 1:
@@ -60,11 +62,13 @@ def cut_out(data: Buffer, record: Buffer, box: np.ndarray, exif: bool = False) -
     if len(work) < needed:
         work = np.empty(max(needed, 4 << 20), np.uint8)
         _local.work = work if needed <= _KEPT_WORK else b""
-    size, *place = cut(as_array(data), as_array(record), box, exif, work)  # type: ignore[misc]
+    size, *place = cut(as_array(data), as_array(record), box, exif, work)
     return (work[: size + DECODER_TAIL], place) if size else None  # type: ignore[return-value]
 
 
-def decode_jpeg(data: Buffer | np.ndarray, width: int, height: int, scale: int, buffer: np.ndarray | None) -> np.ndarray:
+def decode_jpeg(
+    data: Buffer | np.ndarray, width: int, height: int, scale: int, buffer: np.ndarray | None
+) -> np.ndarray:
     """RGB pixels at 1/scale, at the start of `buffer` if one is given. Raises ValueError on any flaw."""
     width, height = -(-width // scale), -(-height // scale)
     if scale == 1:

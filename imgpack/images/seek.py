@@ -9,8 +9,19 @@ entry per spacing in each MCU row, one for the scan's end, then one per restart 
 import numpy as np
 
 from imgpack.images.entropy import SLACK, huffman_tables, put, read_dc, skip_ac, take, unstuff
-from imgpack.images.jpeg_header import ACROSS, COMPONENTS, DATA, DOWN, HEIGHT, KIND, RESTART, SEQUENTIAL, WIDTH, mcu_grid
-from imgpack.jit import inline, kernel
+from imgpack.images.jpeg_header import (
+    ACROSS,
+    COMPONENTS,
+    DATA,
+    DOWN,
+    HEIGHT,
+    KIND,
+    RESTART,
+    SEQUENTIAL,
+    WIDTH,
+    mcu_grid,
+)
+from imgpack.jit import S, inline, kernel
 
 BUDGET = 0.057  # of the image's bytes; the spacing is the finest that fits
 LEAST_PIXELS = 96 * 96  # a smaller image decodes about as fast as it is cut
@@ -112,6 +123,6 @@ def read_entry(record: np.ndarray, entry: int, entry_bits: int, state: np.ndarra
     """Fill `state` from a record that is followed by 8 spare bytes."""
     position = OPENING_BITS + entry * entry_bits
     for field in range(4):
-        width = np.int64(record[2 + 3 * field])
+        width = S(record[2 + 3 * field])
         state[field] = take(record, position, width) + take(record, 24 + 24 * field, 16) - _DC_LIMIT
         position += width

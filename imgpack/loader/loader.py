@@ -142,7 +142,9 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass starts at the very next sample, whatever the threads, batch size and world size are now."""
-        numbers = [state.get(name) for name in ("version", "seed", "epoch", "position")] if hasattr(state, "get") else []
+        numbers = (
+            [state.get(name) for name in ("version", "seed", "epoch", "position")] if hasattr(state, "get") else []
+        )
         if numbers and isinstance(numbers[0], int) and numbers[0] > STATE_VERSION:
             raise ImgpackError(f"The loader state has version {numbers[0]}, newer than this imgpack. Upgrade imgpack.")
         if not numbers or not all(isinstance(number, int) and number >= 0 for number in numbers):
@@ -153,7 +155,9 @@ class Loader:
                 f"{self.dataset._source.path}: the loader state is from a dataset with other samples or labels. "
                 "Open that one, or start a new epoch with set_epoch."
             )
-        if position and (position >= len(self._order(epoch, seed)) or (epoch, state.get("order")) != self._checked_order):
+        if position and (
+            position >= len(self._order(epoch, seed)) or (epoch, state.get("order")) != self._checked_order
+        ):
             raise ImgpackError("The loader state is from another order. Give the same shuffle, weights or sampler.")
         self._schedule(position)
         self._seed, self._next, self._reached = seed, (epoch, position), (epoch, position)
@@ -219,7 +223,9 @@ def _check_parts(dataset: Dataset, recipes: tuple[Recipe, ...], backend: str, pr
     if len(dataset) == 0:
         raise OptionError(f"{dataset._source.path}: the dataset is empty. Check the subset or filter.")
     if not recipes or not all(isinstance(recipe, Recipe) for recipe in recipes):
-        raise OptionError("Expected a Recipe, or a list of them for several views. Wrap steps in augment.Recipe([...]).")
+        raise OptionError(
+            "Expected a Recipe, or a list of them for several views. Wrap steps in augment.Recipe([...])."
+        )
     kinds = {op.kind for recipe in recipes for plan in [recipe._outline()] for op in (*plan.ops, *plan.finishing)}
     if len(recipes) > 1 and kinds & {"mixup", "cutmix"}:
         raise OptionError("Views share one set of labels, so they cannot be mixed. Leave out MixUp and CutMix.")

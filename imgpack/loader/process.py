@@ -164,7 +164,9 @@ def serve(socket_descriptor: int, file_descriptor: int, parent: int) -> None:
             return error if isinstance(error, ImgpackError) else RuntimeError(repr(error)), traceback.format_exc()
         finally:
             del tasks[number]
-        places = [(*buffers.places[view.ctypes.data], view.shape, view.dtype.str, view.strides) for view in rendered.views]
+        places = [
+            (*buffers.places[view.ctypes.data], view.shape, view.dtype.str, view.strides) for view in rendered.views
+        ]
         lent.update((place[0], view) for place, view in zip(places, rendered.views, strict=True))
         return rendered._replace(views=places)
 

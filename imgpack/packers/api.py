@@ -88,7 +88,8 @@ def _divide(splits: dict[str, Dataset], folder: Path, options: PackOptions) -> d
 
 def _total(path: str, splits: dict[str, PackSummary]) -> PackSummary:
     parts = list(splits.values())
-    sums = {n: sum(getattr(part, n) for part in parts) for n in ("count", "size", "rewritten", "unusual", "seconds")}
+    summed = ("count", "size", "rewritten", "unusual", "seconds")
+    sums: dict[str, Any] = {name: sum(getattr(part, name) for part in parts) for name in summed}
     return dataclasses.replace(
         max(parts, key=lambda part: len(part.classes)),
         path=path,

@@ -43,7 +43,7 @@ def pack_dataset(dataset: Dataset, folder: Path, options: PackOptions, split: st
                 rejected.append(outcome)
                 check_rejections(source.path, rejected, found, options)
 
-        plan, results, staged = plan_shards(dataset, options), [], {}
+        plan, results, staged = plan_shards(dataset, options), [], dict[str, Path]()
         for number in range(len(plan.shards)):
             result = write_shard(dataset, plan, number, options, stage / str(number), observe)
             if len(result.rows):
@@ -53,11 +53,15 @@ def pack_dataset(dataset: Dataset, folder: Path, options: PackOptions, split: st
             raise ImgpackError(f"{source.path}: nothing could be packed ({name_some(rejected)}). Check the source.")
 
         shards = [{"data": result.data, "seek": result.seek, "count": len(result.rows)} for result in results]
-        small = packer(options.format).describe(shards, split) | ({REJECTED: rejected_csv(rejected)} if rejected else {})
+        small = packer(options.format).describe(shards, split) | (
+            {REJECTED: rejected_csv(rejected)} if rejected else {}
+        )
         for name, content in small.items():
             (stage / name).write_bytes(content)
         write_index(_merged_index(dataset, results), stage / INDEX)
-        files = {name: entry for result in results for name, entry in result.files.items()} | seal(stage, [*small, INDEX])
+        files = {name: entry for result in results for name, entry in result.files.items()} | seal(
+            stage, [*small, INDEX]
+        )
         counts = {
             "rejected": len(rejected),
             "skipped": dataset._skipped.total(),

@@ -20,7 +20,9 @@ def dry_run(dataset: Dataset, path: str, options: PackOptions) -> PackSummary:
     started, rejected = time.perf_counter(), list(dataset._rejected)
     count = size = rewritten = unusual = 0
     with progress_bar("Checking", len(dataset), options.progress) as advance:
-        for outcome in prepare_in_order(dataset, np.arange(len(dataset)), options, plan_shards(dataset, options).growth):
+        for outcome in prepare_in_order(
+            dataset, np.arange(len(dataset)), options, plan_shards(dataset, options).growth
+        ):
             advance(1)
             if isinstance(outcome, Rejection):
                 rejected.append(outcome)

@@ -34,7 +34,9 @@ def write(path: Path, records: Iterable[Record], shard: ShardInfo) -> Sequence[i
         with lmdb.open(str(path), subdir=False, lock=False, sync=False, mode=0o666, lib_version=0) as env:
             for number, record in enumerate(records, shard.first):
                 if not -(2**31) <= (record.class_number or 0) < 2**31:
-                    raise ImgpackError(f"{record.key}: label {record.label} exceeds a Datum's int32. Use another format.")
+                    raise ImgpackError(
+                        f"{record.key}: label {record.label} exceeds a Datum's int32. Use another format."
+                    )
                 key = b"%010d_%s" % (number, encode_key(record.key)[-_KEY_BYTES:])
                 items.append((key, datum.encode(record.data, record.class_number, record.meta)))
                 sizes.append(len(record.data))

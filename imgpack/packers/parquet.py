@@ -25,7 +25,10 @@ def _schema(shard: ShardInfo) -> pa.Schema:
         columns["label"] = label_column(labels, 0).type
         if labels.dtype.kind == "i" and shard.classes:
             features["label"] = {"_type": "ClassLabel", "names": [key_text(name) for name in shard.classes]}
-    metadata = {"huggingface": to_json({"info": {"features": features}}), "imgpack": to_json({"classes": shard.classes})}
+    metadata = {
+        "huggingface": to_json({"info": {"features": features}}),
+        "imgpack": to_json({"classes": shard.classes}),
+    }
     return pa.schema({**columns, META_COLUMN: pa.string()}, metadata)
 
 

@@ -77,7 +77,9 @@ def write_shard(
     columns = dict(zip(_NOTED, np.frombuffer(noted, np.int64).reshape(-1, len(_NOTED)).T, strict=True))
     columns["offset"] = np.array(offsets, np.int64)
     columns["seek_offset"] = columns["seek_size"].cumsum() - columns["seek_size"]
-    result.rows = pa.table({name: values.astype(NUMBER_COLUMNS.get(name, np.int64)) for name, values in columns.items()})
+    result.rows = pa.table(
+        {name: values.astype(NUMBER_COLUMNS.get(name, np.int64)) for name, values in columns.items()}
+    )
     if seek_path.stat().st_size == 0:
         seek_path.unlink()
         result.seek = None

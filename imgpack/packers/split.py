@@ -23,7 +23,7 @@ def split_dataset(
     ranks = [hashlib.blake2b(encode_key(key), digest_size=7, key=b"%d" % seed).digest() for key in keys]
     by_class = labels is not None and labels.dtype.kind == "i"
     strata = labels if labels is not None and by_class else np.zeros(len(keys), np.int64)
-    order = np.lexsort(([int.from_bytes(rank, "big") for rank in ranks], strata))
+    order = np.lexsort((np.array([int.from_bytes(rank, "big") for rank in ranks]), strata))
     owed = np.zeros(len(shares))  # rounding carries over, so that many small classes still give the right totals
     for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
         free = members[sides[members] < 0]

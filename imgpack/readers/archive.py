@@ -68,7 +68,9 @@ class ZipTree(Tree):
                 with self._lock:
                     member.close()
         except (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError) as error:
-            raise DamagedError(f"{self.path}: {key} cannot be read ({error}). Get a whole, unencrypted copy.") from error
+            raise DamagedError(
+                f"{self.path}: {key} cannot be read ({error}). Get a whole, unencrypted copy."
+            ) from error
 
     def _archive(self) -> zipfile.ZipFile:
         if self._opened is None or self._opened[0] != os.getpid():  # a forked child would share the file position

@@ -64,7 +64,9 @@ def by_value(path: str, names: list[str]) -> list[str]:
     values = {int(name): name for name in names if is_number(name) and int(name) < MAX_NUMBERED_CLASSES}
     if len(values) < len(names):
         odd = next(name for name in names if name not in values.values())
-        raise ImgpackError(f"{path}: folder {odd!r} is no class number of its own. Rename it, or drop --numeric-classes.")
+        raise ImgpackError(
+            f"{path}: folder {odd!r} is no class number of its own. Rename it, or drop --numeric-classes."
+        )
     return [values.get(number, str(number)) for number in range(max(values, default=-1) + 1)]
 
 

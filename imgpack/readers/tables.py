@@ -61,7 +61,7 @@ def read_table(path: str, is_image: Callable[[str], bool]) -> Table:
 
 
 def _json_table(path: str, text: str) -> Table:
-    is_list, rows = text.lstrip().startswith("["), []
+    is_list, rows = text.lstrip().startswith("["), list[tuple[int, Any]]()
     for line, content in enumerate([text] if is_list else io.StringIO(text, newline=None), 1):
         try:
             if content.strip():
@@ -81,7 +81,7 @@ def _split(text: str, way: str) -> Rows:
         rows: Rows = ((reader.line_num, cells) for cells in reader)
     else:
         splitters = {"all": str.split, "last": lambda s: s.rsplit(None, 1), "first": lambda s: s.split(None, 1)}
-        rows = enumerate(map(splitters[way], lines), 1)  # type: ignore[arg-type]
+        rows = enumerate(map(splitters[way], lines), 1)
     stripped = ((line, [cell.strip() for cell in cells]) for line, cells in rows)
     return ((line, cells) for line, cells in stripped if any(cells))
 

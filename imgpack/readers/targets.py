@@ -95,7 +95,7 @@ def _from_columns(table: Table, names: list[str]) -> Targets:
     if None in columns:
         raise ImgpackError(f"{table.path}: column {names[columns.index(None)]!r} is not numeric. Name it alone.")
     values = np.array(columns, np.float64).T
-    present = ~np.isnan(values).any(axis=1)
+    present = np.isnan(values).sum(axis=1) == 0
     if not np.isin(values[present], (0, 1)).all():
         return Targets(values, present, names)
     if (values[present].sum(axis=1) == 1).all():

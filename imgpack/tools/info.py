@@ -41,7 +41,11 @@ def _describe_one(dataset: Dataset) -> dict[str, Any]:
         "format": source.format,
         "count": len(dataset),
         "bytes": int(source.values("size", rows).sum()),
-        "labels": "none" if labels is None else "targets" if counts is None else ("class", "multi-label")[labels.ndim - 1],
+        "labels": "none"
+        if labels is None
+        else "targets"
+        if counts is None
+        else ("class", "multi-label")[labels.ndim - 1],
         "classes": dataset.classes,
         "class_counts": counts,
         "image_sizes": _image_sizes(dataset, rows),
@@ -51,7 +55,12 @@ def _describe_one(dataset: Dataset) -> dict[str, Any]:
     }
     if manifest := getattr(source, "manifest", None):
         size = sum(entry["size"] for entry in manifest.files.values())
-        described["pack"] = {"shards": len(manifest.shards), "bytes": size, "options": manifest.options, **manifest.counts}
+        described["pack"] = {
+            "shards": len(manifest.shards),
+            "bytes": size,
+            "options": manifest.options,
+            **manifest.counts,
+        }
     return described
 
 

@@ -1,0 +1,56 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import imgpack
+from imgpack.options import FORMATS
+from support import lacking, write_photos
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("IMGPACK_NO_SKIPS") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"only gpu tests may skip here: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data: imagenet, flowers, cifar10, odd-images and foreign."""
+    if not os.environ.get("IMGPACK_TEST_DATA"):
+        lacking("real data: set IMGPACK_TEST_DATA")
+    return Path(os.environ["IMGPACK_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """26 distinct JPEGs of several sizes in three classes. Shared: do not change it."""
+    return write_photos(tmp_path_factory.mktemp("photos"), {"cat": 9, "dog": 10, "owl": 7})
+
+
+@pytest.fixture(scope="session")
+def packs(photos, tmp_path_factory):
+    """`photos` in every format, in several shards where the format is sharded. Shared: do not change them."""
+    root = tmp_path_factory.mktemp("packs")
+    for name in FORMATS:
+        imgpack.pack(photos, root / name, name, shard_size=None if name in ("lmdb", "beton") else "150kB")
+    return {name: root / name for name in FORMATS}
+
+
+@pytest.fixture(params=FORMATS)
+def format(request):
+    return request.param
