@@ -104,8 +104,9 @@ class Dataset:
         return self.read([operator.index(index)])[0]
 
     def __iter__(self) -> Iterator[Sample]:
-        for start in range(0, len(self), 8):
-            yield from self.read(range(start, min(start + 8, len(self))))
+        step = 64 if self._source.is_remote else 8
+        for start in range(0, len(self), step):
+            yield from self.read(range(start, min(start + step, len(self))))
 
     def read(self, indices: Indices) -> list[Sample]:
         """Several samples at once, in the order asked for."""

@@ -12,6 +12,7 @@ from imgpack.dataset.index import decode_key, label_array
 from imgpack.errors import DamagedError, ImgpackWarning
 from imgpack.images.decode import Buffer, Decoder, Facts
 from imgpack.storage import Files
+from imgpack.storage.cache import Cache
 
 
 class Rejection(NamedTuple):
@@ -28,6 +29,7 @@ class Source(ABC):
     """
 
     is_remote = False  # reads are slow to start, so the loader makes them early and many at a time
+    _cache: Cache | None = None
 
     def __init__(self, path: str, format: str, index: pa.Table, classes: list[str]) -> None:
         self.path, self.format, self.index, self.classes = path, format, index, classes
@@ -37,6 +39,15 @@ class Source(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_columns": {}}
+
+    @property
+    def roots(self) -> list[str]:
+        """The paths or URLs that it reads from."""
+        return [self.path]
+
+    def use_cache(self, cache: Cache, identities: np.ndarray) -> None:
+        """Keep what is read in `cache`. `identities` has a row of numbers per sample that changes if its bytes do."""
+        self._cache, self._identities, self.is_remote = cache, identities, True
 
     @abstractmethod
     def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
@@ -77,8 +88,22 @@ class Source(ABC):
 
     def read(self, rows: np.ndarray, bulk: bool = False) -> list[Buffer]:
         """The stored bytes, checked against the index's checksums."""
+        if self._cache is None:
+            return self._fetch_checked(rows, bulk)
+
+        def fetch_missing(missing: list[int]) -> list[Buffer]:
+            if bulk:
+                self.read_ahead(rows[missing])  # so that a mounted path fetches them side by side
+            return self._fetch_checked(rows[missing], bulk)
+
+        return self._cache.through(self._cache_names(rows), fetch_missing)
+
+    def _cache_names(self, rows: np.ndarray) -> list[str]:
+        return [identity.tobytes().hex() for identity in self._identities[rows]]
+
+    def _fetch_checked(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
         items = self.fetch(rows, bulk)
-        if self.verify and (expected := self.column("crc")) is not None:
+        if (self.verify or self._cache) and (expected := self.column("crc")) is not None:
             for row, data, checksum in zip(rows.tolist(), items, expected[rows].tolist(), strict=True):
                 if crc32c(data) != checksum:
                     raise DamagedError(
@@ -95,6 +120,13 @@ class Source(ABC):
 
     def seek_records(self, rows: np.ndarray) -> list[Buffer]:
         """Each row's seek record. It is empty if there is none or it is damaged, since decoding can do without."""
+        if self._cache is None or self.seek_files is None:
+            return self._sound_records(rows)
+        checksums = self.values("seek_crc", rows).tolist()
+        names = [f"{name}-{checksum:08x}" for name, checksum in zip(self._cache_names(rows), checksums, strict=True)]
+        return self._cache.through(names, lambda missing: self._sound_records(rows[missing]))
+
+    def _sound_records(self, rows: np.ndarray) -> list[Buffer]:
         sound: list[Buffer] = [b""] * len(rows)
         if self.seek_files is None:
             return sound

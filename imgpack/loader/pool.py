@@ -59,6 +59,7 @@ class Pool:
         self.buffers = buffers or Buffers(2 * len(setup.recipes) + 1)
         waits = setup.source.is_remote or setup.source.column("decoder") is None
         self.planners = ThreadPoolExecutor(setup.prefetch if waits else 1, "imgpack-plan")
+        self.seekers = ThreadPoolExecutor(setup.prefetch, "imgpack-seek")  # a remote batch waits once, not twice
         self.workers = ThreadPoolExecutor(setup.settings.threads, "imgpack-work")
         self.finisher = ThreadPoolExecutor(1, "imgpack-dali") if setup.backend == "dali" else None
 
@@ -70,7 +71,7 @@ class Pool:
         return Task(self, job)
 
     def close(self) -> None:
-        for executor in filter(None, (self.planners, self.workers, self.finisher)):
+        for executor in filter(None, (self.planners, self.seekers, self.workers, self.finisher)):
             executor.shutdown(cancel_futures=True)
 
 
@@ -102,10 +103,11 @@ class _Work:
             return []
         rows, source = self.job.rows, self.source
         facts, items, records = source.facts(rows), None, None
-        if not source.is_remote:
-            source.read_ahead(rows)
         if source.is_remote:
-            items, records = self._read(0, rows), self._records(rows)
+            sought = self.pool.seekers.submit(self._records, rows)
+            items, records = self._read(0, rows), sought.result()
+        else:
+            source.read_ahead(rows)
         if facts is None:
             facts, items = self._probe(items)
         for view, backend in enumerate(self.pool.backends):
@@ -152,8 +154,8 @@ class _Work:
         try:
             return self.source.read(rows, bulk=True)
         except DamagedError as error:
-            if len(rows) > 1:
-                return [self._read(at, row)[0] for at, row in enumerate(rows.reshape(-1, 1), start)]
+            if half := len(rows) // 2:  # by halves, since each read may be a round trip
+                return self._read(start, rows[:half]) + self._read(start + half, rows[half:])
             key = self._key(start)
             self.failures[start] = error if key in str(error) else DamagedError(f"{key}: {error}")
             return [None]

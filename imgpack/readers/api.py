@@ -8,12 +8,16 @@ from typing import Any
 
 from imgpack.dataset import Dataset
 from imgpack.dataset.manifest import MANIFEST
-from imgpack.errors import ImgpackError, ImgpackWarning
+from imgpack.dataset.source import Source
+from imgpack.errors import ImgpackError, ImgpackWarning, OptionError
 from imgpack.options import OpenOptions, PathLike
 from imgpack.readers import classes as class_maps
 from imgpack.readers import folder
+from imgpack.readers.caching import check_cache_outside, read_through_cache
+from imgpack.readers.join import join_splits
 from imgpack.readers.labels import apply_labels
 from imgpack.readers.locate import locate
+from imgpack.readers.remote import REPLACING, SPLIT_NAMES, is_url, locate_url, with_local_tables
 from imgpack.readers.tree import Tree
 
 Openable = PathLike | Dataset | Sequence[PathLike | Dataset]
@@ -38,14 +42,14 @@ def open(path: Openable, **options: Any) -> Dataset:
 
 def open_splits(path: Openable, options: OpenOptions) -> dict[str, Dataset]:
     """The source's splits, with one class map; or all of it, under WHOLE."""
-    classes = None if options.classes is None else class_maps.read_classes(options.classes)
-    splits = _open_unlabelled(path, options, classes)
-    if options.labels is not None:
-        before, splits = splits, apply_labels(splits, options, classes)
-        if classes is None and (kept := [ds for name, ds in splits.items() if ds is before[name] and ds.classes]):
-            classes = kept[0].classes  # a table for val follows the folders of train
-    if classes is not None:
-        splits = {name: class_maps.with_classes(dataset, classes) for name, dataset in splits.items()}
+    with with_local_tables(options) as options:
+        classes = None if options.classes is None else class_maps.read_classes(options.classes)
+        opened = [_open_unlabelled(one, options, classes) for one in _each(path)]
+        # Labelled before they are joined, so that a table's paths can tell the sources apart.
+        parts = {f"{number}/{name}": splits[name] for number, splits in enumerate(opened) for name in splits}
+        parts = _labelled(parts, options, classes)
+    sources = [{name: parts[f"{number}/{name}"] for name in splits} for number, splits in enumerate(opened)]
+    splits = sources[0] if len(sources) == 1 else join_splits(sources)
     for name, dataset in splits.items():
         dataset._max_pixels = options.max_pixels
         if name == "val" and dataset.labels is None and any(other.labels is not None for other in splits.values()):
@@ -54,20 +58,47 @@ def open_splits(path: Openable, options: OpenOptions) -> dict[str, Dataset]:
     return splits
 
 
-def _open_unlabelled(path: Openable, options: OpenOptions, classes: list[str] | None) -> dict[str, Dataset]:
+def _each(path: Openable) -> list[PathLike | Dataset]:
+    if isinstance(path, str | os.PathLike | Dataset):
+        return [path]
+    if isinstance(path, bytes) or not isinstance(path, Sequence) or len(path) == 0:
+        raise OptionError(f"Expected a path, a URL, a Dataset or a list of them, not {path!r}.")
+    return [one for item in path for one in _each(item)]
+
+
+def _labelled(parts: dict[str, Dataset], options: OpenOptions, classes: list[str] | None) -> dict[str, Dataset]:
+    if options.labels is not None:
+        before, parts = parts, apply_labels(parts, options, classes)
+        kept = [dataset for name, dataset in parts.items() if dataset is before[name] and dataset.classes]
+        if classes is None and kept and all(name.startswith("0/") for name in parts):
+            classes = kept[0].classes  # a table for val follows the folders of train
+    if classes is not None:
+        parts = {name: class_maps.with_classes(dataset, classes) for name, dataset in parts.items()}
+    return parts
+
+
+def _open_unlabelled(path: PathLike | Dataset, options: OpenOptions, classes: list[str] | None) -> dict[str, Dataset]:
     if isinstance(path, Dataset):
         return {WHOLE: path}
-    if not isinstance(path, str | os.PathLike):
-        (path,) = path
-        return _open_unlabelled(path, options, classes)
-    packs = {name: Path(path, name) for name in ("train", "val", "test") if Path(path, name, MANIFEST).is_file()}
-    if packs and not Path(path, MANIFEST).exists():
-        return {name: _open_unlabelled(pack, options, classes)[WHOLE] for name, pack in packs.items()}
-    found = locate(os.fspath(path), options)
-    if isinstance(found, Tree):
-        return _open_tree(found, options, classes)
-    found.verify = options.verify
-    return {WHOLE: Dataset(found)}
+    place, splits = os.fspath(path).removeprefix("file://"), dict[str, Dataset]()
+    for name, found in (locate_url if is_url(place) else _locate_path)(place, options).items():
+        if isinstance(found, Tree):
+            splits |= _open_tree(found, options, classes)
+        else:
+            found.verify = options.verify
+            splits[name] = Dataset(found)
+    for dataset in splits.values():
+        read_through_cache(dataset._source, options)
+    return splits
+
+
+def _locate_path(path: str, options: OpenOptions) -> dict[str, Source | Tree]:
+    check_cache_outside(path, options)
+    folder = Path(path).expanduser()
+    packs = [name for name in SPLIT_NAMES if (folder / name / MANIFEST).is_file()]
+    if packs and not (folder / MANIFEST).exists() and not (folder / REPLACING).exists():
+        return {name: locate(str(folder / name), options) for name in packs}
+    return {WHOLE: locate(path, options)}
 
 
 def _open_tree(tree: Tree, options: OpenOptions, classes: list[str] | None) -> dict[str, Dataset]:

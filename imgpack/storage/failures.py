@@ -1,0 +1,93 @@
+"""Sorts the failures of remote requests, and tries again after those that may pass."""
+
+import random
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from imgpack.errors import DamagedError, ImgpackError
+
+T = TypeVar("T")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 15.0
+# By name, since each file system brings its own HTTP library and none of them need be installed.
+_NETWORK_ERRORS = frozenset(
+    "OSError TimeoutError EOFError ClientError ConnectionError HTTPClientError HTTPError HTTPException "  # noqa: SIM905
+    "IncompleteReadError ResponseParserError".split()
+)
+_jitter = random.SystemRandom()  # forks do not retry in step, and the user's seeded stream is left alone
+
+
+class StorageError(ImgpackError):
+    """Storage could not be reached. It says nothing about the samples, so none may be skipped for it."""
+
+
+class DeniedError(StorageError):
+    """The credentials do not allow this. Some stores also answer so for a file that is not there."""
+
+
+class MissingError(DamagedError):
+    """The store answered that there is no such file."""
+
+
+def no_ranges(where: str) -> StorageError:
+    return StorageError(f"{where}: the server ignores range requests. Use one that serves them, or copy the files.")
+
+
+def status_of(error: BaseException | None) -> int | None:
+    """The HTTP status behind an error, if it has one."""
+    while error is not None:
+        response = getattr(error, "response", None)
+        boto = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
+        for status in (boto, getattr(error, "status", None)):
+            if isinstance(status, int) and 300 <= status < 600:
+                return status
+        error = error.__cause__
+    return None
+
+
+def retrying(request: Callable[[], T], where: str, retries: int) -> T:
+    """The request's result, or one of the errors above."""
+    attempt = 0
+    while True:
+        try:
+            return request()
+        except ImgpackError:
+            raise
+        except Exception as error:
+            if final := _final(error, where):
+                raise final from error
+            if attempt >= retries:
+                message = f"{where}: {_cause(error)}; tried {attempt + 1} times. Check the network and the server."
+                raise StorageError(message) from error
+        time.sleep(min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * _jitter.uniform(0.5, 1))
+        attempt += 1
+
+
+def _final(error: BaseException, where: str) -> ImgpackError | None:
+    """What to raise, unless another try may help."""
+    status = status_of(error)
+    if isinstance(error, FileNotFoundError) and error.__cause__ and _kinds(error.__cause__) & _NETWORK_ERRORS:
+        error = error.__cause__  # fsspec's HTTP reports every failure as a missing file
+    kinds = _kinds(error)
+    if status is not None and (status in (408, 429) or status >= 500):
+        return None
+    if status in (404, 410) or kinds & {"FileNotFoundError", "NotADirectoryError", "IsADirectoryError"}:
+        return MissingError(f"{where}: no such file. Restore it, or check the URL.")
+    if status in (401, 403) or kinds & {"PermissionError", "NoCredentialsError"}:
+        return DeniedError(f"{where}: access is denied ({_cause(error)}). Check the credentials.")
+    if status is None and kinds & _NETWORK_ERRORS and "CERTIFICATE_VERIFY_FAILED" not in str(error):
+        return None
+    return StorageError(f"{where}: {_cause(error)}. Check the URL and storage_options.")
+
+
+def _kinds(error: BaseException) -> set[str]:
+    return {kind.__name__ for kind in type(error).__mro__}
+
+
+def _cause(error: BaseException) -> str:
+    if status := status_of(error):
+        return f"the server answers with status {status}"
+    if isinstance(error, FileNotFoundError):
+        error = error.__cause__ or error
+    return " ".join(str(error).split()).rstrip(".") or type(error).__name__
