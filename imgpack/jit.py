@@ -12,12 +12,17 @@ U: Any = np.uint64
 F: Any = np.float32
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: bool) -> Any:
     """Compile on first use, run without the interpreter lock, and keep the machine code on disk."""
     try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+        return numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
     except RuntimeError:  # no writable place for the cache
-        return numba.njit(function, nogil=True, error_model="numpy")
+        return numba.njit(function, nogil=True, error_model="numpy", **options)
+
+
+def leaf(function: Callable[..., Any]) -> Any:
+    """A kernel that allocates nothing, and so can skip the atomic reference counts that each slice or helper costs."""
+    return kernel(function, _nrt=False)
 
 
 def inline(function: Callable[..., Any]) -> Any:

@@ -13,7 +13,7 @@ from imgpack.augment.recipe import Recipe
 from imgpack.images import stored_png
 from imgpack.images.decode import Buffer, Decoder
 from imgpack.images.examine import as_array
-from imgpack.images.region import cut_out, decode_jpeg, stored_regions
+from imgpack.images.region import decode_box, stored_regions
 from imgpack.images.resize import resize_into
 
 _ARENA = 4 << 20
@@ -77,51 +77,48 @@ class _CpuRendering(Rendering):
         """Fill `out` with each sample's first window."""
         if not hasattr(_local, "arena"):
             _local.arena = np.empty(_ARENA, np.uint8)
-        arena, (windows, turned, boxes), part = _local.arena, self.regions, slice(start, start + len(items))
-        windows, turned, boxes, cubic = windows[part], turned[part], boxes[part], self.head.setting
-        gathered: list[tuple[int, ...]] = []
+        arena, part = _local.arena, slice(start, start + len(items))
+        windows, turned, boxes = (values[part] for values in self.regions)
+        gathered: list[tuple[int, ...]] = []  # the places of decoded images that wait in the arena
         used = 0
 
         def resize(pixels: Buffer, places: list[tuple[int, ...]], stop: int) -> None:
             if places:
                 run = slice(stop - len(places), stop)
-                resize_into(as_array(pixels), np.array(places), windows[run], turned[run], cubic, out[run])
-                places.clear()
+                resize_into(as_array(pixels), np.array(places), windows[run], turned[run], self.head.setting, out[run])
 
-        columns = items, records, self.facts[part].tolist(), boxes[:, 4].tolist()
-        for i, (data, record, (width, height, orientation, decoder), scale) in enumerate(zip(*columns, strict=True)):
-            pixels, left, top = None, 0, 0
-            if decoder == _JPEG and data is not None:
-                jpeg = data
-                if orientation > 4:
-                    width, height = height, width
-                if piece := cut_out(data, record, boxes[i]):
-                    jpeg, (left, top, width, height) = piece
-                fits = used + 3 * (width // scale + 1) * (height // scale + 1) <= _ARENA
+        for i, (data, (width, height, orientation, decoder)) in enumerate(
+            zip(items, self.facts[part].tolist(), strict=True)
+        ):
+            pixels, room, offset, stride, area = None, arena[used:], 0, 3 * width, [0, 0, width, height]
+            if data is not None and decoder == _JPEG:
+                stored = (height, width) if orientation > 4 else (width, height)
                 try:
-                    pixels = decode_jpeg(jpeg, width, height, scale, arena[used:] if fits else None)
+                    pixels, *area = decode_box(data, records[i], boxes[i], *stored, room)
+                    stride = 3 * area[2]
                 except ValueError:
                     pass  # Pillow may take it, or will say what is wrong
-                else:
-                    height, width, _ = pixels.shape
-                    place = (used * fits, 3 * width, left // scale, top // scale, width, height)
-                    if fits:
-                        gathered.append(place)
-                        used += pixels.size
-                        if used > _GATHERED:
-                            resize(arena.data, gathered, i + 1)
-                            used = 0
-                        continue
+            elif data is not None and decoder != _PILLOW:
+                pixels = as_array(data)
+                if decoder != _RAW:
+                    offset, stride = stored_png.FIRST_PIXEL, stored_png.stride(width)
+            if pixels is room:
+                gathered.append((used, stride, *area))
+                used += stride * area[3]
+                if used > _GATHERED:
+                    resize(arena.data, gathered, i + 1)
+                    gathered, used = [], 0
+                continue
             resize(arena.data, gathered, i)
-            used = 0
-            if pixels is not None:
-                resize(pixels.data, [place], i + 1)
-            elif decoder not in (_JPEG, _PILLOW) and data is not None:
-                layout = (0, 3 * width) if decoder == _RAW else (stored_png.FIRST_PIXEL, stored_png.stride(width))
-                resize(data, [(*layout, 0, 0, width, height)], i + 1)
-            elif (pixels := self._upright_pixels(start + i, data)) is not None:
-                windows[i], turned[i], (height, width, _) = self.head.values[start + i], False, pixels.shape
-                resize(pixels.data, [(0, 3 * width, 0, 0, width, height)], i + 1)
-            else:
+            gathered, used = [], 0
+            if pixels is None:
+                pixels, windows[i], turned[i] = (
+                    self._upright_pixels(start + i, data),
+                    self.head.values[start + i],
+                    False,
+                )
+            if pixels is None:
                 out[i] = 0
+            else:
+                resize(pixels.data, [(offset, stride, *area)], i + 1)
         resize(arena.data, gathered, len(items))

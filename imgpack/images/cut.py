@@ -12,10 +12,9 @@ from imgpack.images.entropy import (
     read_dc,
     skip_ac,
     stuff,
-    take,
     unstuff,
 )
-from imgpack.images.seek import OPENING_BITS, entry_count, read_entry
+from imgpack.images.seek import load_record, read_entry
 from imgpack.jit import S, inline, kernel
 
 _HEADER_ROOM = 4096
@@ -111,20 +110,12 @@ def cut(data: np.ndarray, record: np.ndarray, region: np.ndarray, exif: bool, wo
     refused = (0, 0, 0, 0, 0)
     header = h.parse_header(data)
     room = work.size // 5
-    if header[h.KIND] != h.SEQUENTIAL or 8 * record.size < OPENING_BITS or room < data.size + _HEADER_ROOM:
-        return refused
     out, source, joined, seek = work[: 2 * room], work[2 * room : 3 * room], work[3 * room : 4 * room], work[4 * room :]
-    if record.size + 8 > seek.size:
+    spacing, entry_bits = load_record(record, header, seek)
+    if spacing == 0 or room < data.size + _HEADER_ROOM:
         return refused
-    for i in range(record.size):
-        seek[i] = record[i]
-    spacing, entry_bits = take(seek, 0, 16), 0
-    for field in range(4):
-        if seek[2 + 3 * field] > 40:
-            return refused
-        entry_bits += S(seek[2 + 3 * field])
     sound, tables = huffman_tables(data, header)
-    if not sound or spacing == 0 or (OPENING_BITS + entry_count(header, spacing) * entry_bits + 7) // 8 != record.size:
+    if not sound:
         return refused
 
     columns, rows = h.mcu_grid(header)

@@ -4,7 +4,7 @@ import numpy as np
 
 from imgpack.images.jpeg_header import COMPONENTS, HUFFMAN, SCAN
 from imgpack.images.simd import copy_until_ff, load_big_endian, store_big_endian
-from imgpack.jit import S, U, inline, kernel
+from imgpack.jit import S, U, inline, kernel, leaf
 
 # Bytes that must follow any position a block is read from: more than 64 codes of 31 bits, and a word.
 SLACK = 320
@@ -49,7 +49,7 @@ def copy_bits(source: np.ndarray, start: int, end: int, target: np.ndarray, posi
     return position + end - start
 
 
-@kernel
+@leaf
 def unstuff(data: np.ndarray, at: int, bits: np.ndarray, wanted: int, restarts: np.ndarray) -> tuple:
     """Copy at least `wanted` bytes of a scan without stuffing and restart markers, noting where those were.
 
@@ -80,7 +80,7 @@ def unstuff(data: np.ndarray, at: int, bits: np.ndarray, wanted: int, restarts: 
     return size, seen, 0
 
 
-@kernel
+@leaf
 def stuff(bits: np.ndarray, size: int, out: np.ndarray, to: int) -> int:
     """Append `size` bytes with a zero after each 0xFF. Touches up to 32 bytes past both ends."""
     at = 0

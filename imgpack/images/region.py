@@ -1,6 +1,7 @@
 """Chooses the part of each image that a window needs, and decodes only that."""
 
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,9 @@ import simplejpeg
 
 from imgpack.images.cut import DECODER_TAIL, cut, work_size
 from imgpack.images.decode import Buffer
+from imgpack.images.direct import SPARE, decode_region, room_needed
 from imgpack.images.examine import as_array
+from imgpack.images.lanes import new_work
 
 _KEPT_WORK = 32 << 20
 _local = threading.local()
@@ -51,6 +54,18 @@ def stored_regions(
     return Regions(axes.reshape(-1, 8), turned, np.column_stack([boxes, scales]))
 
 
+def _scratch(name: str, size: int, make: Callable[[int], np.ndarray]) -> np.ndarray:
+    """This thread's work space of that name. One that an outsize image needed is not kept."""
+    kept = getattr(_local, name, None)
+    if kept is not None and kept[0] >= size:
+        return kept[1]
+    size = max(size, 4 << 20)
+    work = make(size)
+    if size <= _KEPT_WORK:
+        setattr(_local, name, (size, work))
+    return work
+
+
 def cut_out(data: Buffer, record: Buffer, box: np.ndarray, exif: bool = False) -> tuple[np.ndarray, list[int]] | None:
     """A JPEG of `box` with DECODER_TAIL spare bytes, and its left, top, width and height; None if there can be none.
 
@@ -58,23 +73,33 @@ def cut_out(data: Buffer, record: Buffer, box: np.ndarray, exif: bool = False) -
     """
     if not record:
         return None
-    work, needed = getattr(_local, "work", b""), work_size(len(data))
-    if len(work) < needed:
-        work = np.empty(max(needed, 4 << 20), np.uint8)
-        _local.work = work if needed <= _KEPT_WORK else b""
+    work = _scratch("cut", work_size(len(data)), lambda size: np.empty(size, np.uint8))
     size, *place = cut(as_array(data), as_array(record), box, exif, work)
-    return (work[: size + DECODER_TAIL], place) if size else None  # type: ignore[return-value]
+    return (work[: size + DECODER_TAIL], place) if size else None
 
 
-def decode_jpeg(
-    data: Buffer | np.ndarray, width: int, height: int, scale: int, buffer: np.ndarray | None
-) -> np.ndarray:
-    """RGB pixels at 1/scale, at the start of `buffer` if one is given. Raises ValueError on any flaw."""
+def decode_box(
+    data: Buffer, record: Buffer, box: np.ndarray, width: int, height: int, buffer: np.ndarray
+) -> tuple[np.ndarray, int, int, int, int]:
+    """Decode at least `box` of a JPEG that is stored at width x height, by the fastest way that takes it.
+
+    Returns where the RGB rows are (`buffer`, if they fit), then their left, top, width and height at the box's
+    scale. Raises ValueError on any flaw.
+    """
+    left, top, right, bottom, scale = box.tolist()
+    if record and scale == 1:
+        size = 3 * (right - left) * (bottom - top) + SPARE
+        out = buffer if size <= buffer.size else np.empty(size, np.uint8)
+        work = _scratch("direct", room_needed(len(data), right - left, bottom - top), new_work)
+        if decode_region(as_array(data), as_array(record), box, work, out):
+            return out, left, top, right - left, bottom - top
+    jpeg, (left, top, width, height) = cut_out(data, record, box) or (data, (0, 0, width, height))
     width, height = -(-width // scale), -(-height // scale)
+    out = buffer if 3 * width * height <= buffer.size else np.empty(3 * width * height, np.uint8)
     if scale == 1:
-        pixels = simplejpeg.decode_jpeg(data, buffer=buffer)
+        shape = simplejpeg.decode_jpeg(jpeg, buffer=out).shape
     else:
-        pixels = simplejpeg.decode_jpeg(data, min_height=height, min_width=width, buffer=buffer)
-    if pixels.shape != (height, width, 3):
+        shape = simplejpeg.decode_jpeg(jpeg, min_height=height, min_width=width, buffer=out).shape
+    if shape != (height, width, 3):
         raise ValueError("the JPEG's size is not the one in the index")
-    return pixels
+    return out, left // scale, top // scale, width, height

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from imgpack.images.simd import WEIGHT_BITS, filter_8_across, filter_32_down
+from imgpack.images.resize_simd import WEIGHT_BITS, filter_8_across, filter_32_down
 from imgpack.jit import inline, kernel
 
 

@@ -21,7 +21,7 @@ from imgpack.images.jpeg_header import (
     WIDTH,
     mcu_grid,
 )
-from imgpack.jit import S, inline, kernel
+from imgpack.jit import S, inline, kernel, leaf
 
 BUDGET = 0.057  # of the image's bytes; the spacing is the finest that fits
 LEAST_PIXELS = 96 * 96  # a smaller image decodes about as fast as it is cut
@@ -41,42 +41,46 @@ def entry_count(header: np.ndarray, spacing: int) -> int:
     return rows * -(-columns // spacing) + 1 + restart_count(header)
 
 
+@leaf
+def _walk_bits(
+    bits: np.ndarray, size: int, header: np.ndarray, tables: np.ndarray, restarts: np.ndarray, states: np.ndarray
+) -> bool:
+    luma_blocks, interval = header[ACROSS] * header[DOWN], header[RESTART]
+    position, next_restart = 0, interval if interval else -1
+    for mcu in range(len(states) - 1):
+        restarting = mcu == next_restart
+        for component in range(3):
+            states[mcu + 1, 1 + component] = 0 if restarting else states[mcu, 1 + component]
+        if restarting:
+            position, next_restart = (position + 7) & ~7, next_restart + interval
+            if position != 8 * restarts[mcu // interval - 1]:
+                return False
+        for block in range(luma_blocks + header[COMPONENTS] - 1):
+            component = max(0, block - luma_blocks + 1)
+            position, difference = read_dc(bits, position, tables, component)
+            states[mcu + 1, 1 + component] += difference
+            if position < 0 or not -_DC_LIMIT <= states[mcu + 1, 1 + component] < _DC_LIMIT:
+                return False
+            position = skip_ac(bits, position, tables, component)
+            if not 0 <= position <= 8 * size:
+                return False
+        states[mcu + 1, 0] = position
+    return (position + 7) >> 3 == size
+
+
 @kernel
 def _walk(data: np.ndarray, header: np.ndarray) -> np.ndarray:
     """The decoder's state before each MCU and after the last; no rows unless the scan is flawless."""
-    columns, rows = mcu_grid(header)
-    count, interval, flawed = columns * rows, header[RESTART], np.empty((0, 4), np.int64)
+    (columns, rows), flawed = mcu_grid(header), np.empty((0, 4), np.int64)
     sound, tables = huffman_tables(data, header)
-    if not sound or count > 4 * data.size:
+    if not sound or columns * rows > 4 * data.size:
         return flawed
     bits, restarts = np.zeros(data.size + SLACK, np.uint8), np.empty(restart_count(header), np.int64)
     size, seen, marker = unstuff(data, header[DATA], bits, data.size, restarts)
     if marker != 0xD9 or seen != restarts.size:
         return flawed
-    states, predictors = np.empty((count + 1, 4), np.int64), np.zeros(3, np.int64)
-    luma_blocks = header[ACROSS] * header[DOWN]
-    position, next_restart = 0, interval if interval else -1
-    for mcu in range(count + 1):
-        states[mcu, 0] = position
-        for component in range(3):
-            states[mcu, 1 + component] = predictors[component]
-        if mcu == count:
-            break
-        if mcu == next_restart:
-            position, next_restart = (position + 7) & ~7, next_restart + interval
-            predictors[0] = predictors[1] = predictors[2] = 0
-            if position != 8 * restarts[mcu // interval - 1]:
-                return flawed
-        for block in range(luma_blocks + header[COMPONENTS] - 1):
-            component = max(0, block - luma_blocks + 1)
-            position, difference = read_dc(bits, position, tables, component)
-            predictors[component] += difference
-            if position < 0 or not -_DC_LIMIT <= predictors[component] < _DC_LIMIT:
-                return flawed
-            position = skip_ac(bits, position, tables, component)
-            if not 0 <= position <= 8 * size:
-                return flawed
-    return states if (position + 7) >> 3 == size else flawed
+    states = np.zeros((columns * rows + 1, 4), np.int64)
+    return states if _walk_bits(bits, size, header, tables, restarts, states) else flawed
 
 
 @kernel
@@ -116,6 +120,24 @@ def walk_and_index(data: np.ndarray, header: np.ndarray) -> tuple:
         for field in range(4):
             position = put(record, position, states[mcu, field] - leasts[field], widths[field])
     return True, record[:size]
+
+
+@kernel
+def load_record(record: np.ndarray, header: np.ndarray, padded: np.ndarray) -> tuple:
+    """Copy a record to where it has 8 spare bytes. Returns its spacing (0 if it is not for this header) and the
+    bits of an entry."""
+    if header[KIND] != SEQUENTIAL or not OPENING_BITS <= 8 * record.size <= 8 * (padded.size - 8):
+        return 0, 0
+    for i in range(record.size):
+        padded[i] = record[i]
+    spacing, entry_bits = take(padded, 0, 16), 0
+    for field in range(4):
+        entry_bits += S(padded[2 + 3 * field])
+        if padded[2 + 3 * field] > 40:
+            return 0, 0
+    if spacing == 0 or (OPENING_BITS + entry_count(header, spacing) * entry_bits + 7) // 8 != record.size:
+        return 0, 0
+    return spacing, entry_bits
 
 
 @inline

@@ -1,0 +1,121 @@
+"""Each operation's mean error against torchvision. `python tests/parity.py FOLDER` prints the docs' table."""
+
+import sys
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.transforms import InterpolationMode as Mode
+from torchvision.transforms.v2 import functional as F
+
+import imgpack
+from imgpack import augment as A
+from imgpack import hashing
+from imgpack.augment.noise import draw, quantiles
+from imgpack.augment.plan import Step
+
+
+class Primitive(Step):
+    """An operation that only RandAugment and TrivialAugmentWide choose."""
+
+    def __init__(self, kind, *values):
+        self.kind, self.values = kind, values
+
+    def _plan(self, planner):
+        setting = (False, (0, 0, 0)) if self.kind == "affine" else None
+        planner.add(self.kind, planner.each(*self.values), None, setting)
+
+
+def _with_pillow(function):
+    return lambda image, values: F.pil_to_tensor(function(F.to_pil_image(image), values))
+
+
+def _resized_crop(image, window):
+    left, right, _, _, top, bottom, _, _ = map(round, window)
+    return F.resized_crop(image, top, left, bottom - top, right - left, [96, 96])
+
+
+def _padded_crop(mode):
+    return lambda image, at: F.crop(F.pad(image, 8, padding_mode=mode), int(at[1]) + 8, int(at[0]) + 8, 120, 120)
+
+
+def _erase(image, box):
+    left, top, width, height = map(int, box[:4])
+    return F.erase(image, top, left, height, width, torch.tensor([9, 99, 199])[:, None, None])
+
+
+def _noise(image, values):
+    noise = draw(values[0], quantiles(0, 25.5, np.float32), image.numel()).reshape(image.shape)
+    return (image + torch.from_numpy(noise)).clamp(0, 255).round()
+
+
+# The steps, and torchvision's result from the input and the values that the last operation drew.
+CASES = {
+    "random resized crop": ([A.RandomResizedCrop(96)], _with_pillow(_resized_crop)),
+    **{
+        f"resize {way}, {mode}": (
+            [A.Resize(side, mode)],
+            _with_pillow(lambda x, _, side=side, mode=mode: F.resize(x, side, Mode(mode))),
+        )
+        for way, side in (("down", 77), ("up", 301))
+        for mode in ("bilinear", "bicubic")
+    },
+    "centre crop": ([A.CenterCrop((101, 251))], lambda x, _: F.center_crop(x, (101, 251))),
+    **{
+        f"padded random crop, {mode}": ([A.RandomCrop(120, 8, padding_mode=mode)], _padded_crop(mode))
+        for mode in ("constant", "edge", "reflect", "symmetric")
+    },
+    "pad": ([A.Pad((1, 2, 3, 4), (9, 99, 199))], lambda x, _: F.pad(x, [1, 2, 3, 4], [9, 99, 199])),
+    "horizontal flip": ([A.RandomHorizontalFlip(1)], lambda x, _: F.hflip(x)),
+    "vertical flip": ([A.RandomVerticalFlip(1)], lambda x, _: F.vflip(x)),
+    "rotation, nearest": ([A.RandomRotation((25, 25), center=(30, 50))], lambda x, _: F.rotate(x, 25, center=[30, 50])),
+    "rotation, bilinear": ([A.RandomRotation((25, 25), "bilinear")], lambda x, _: F.rotate(x, 25, Mode.BILINEAR)),
+    "rotation, expanded": (
+        [A.RandomRotation((-40, -40), expand=True, fill=(9, 99, 199))],
+        lambda x, _: F.rotate(x, -40, expand=True, fill=[9, 99, 199]),
+    ),
+    "shear": (
+        [Primitive("affine", 1, 0.27, 0, 0, 1, 0)],
+        lambda x, _: F.affine(x, 0, [0, 0], 1, [np.degrees(np.arctan(0.27)), 0], center=[0, 0]),
+    ),
+    "brightness": ([A.ColorJitter(brightness=0.6)], lambda x, v: F.adjust_brightness(x, v[0])),
+    "contrast": ([A.ColorJitter(contrast=0.6)], lambda x, v: F.adjust_contrast(x, v[0])),
+    "saturation": ([A.ColorJitter(saturation=0.6)], lambda x, v: F.adjust_saturation(x, v[0])),
+    "hue": ([A.ColorJitter(hue=0.5)], lambda x, v: F.adjust_hue(x, v[0])),
+    "greyscale": ([A.Grayscale()], lambda x, _: F.rgb_to_grayscale(x, 3)),
+    "Gaussian blur": ([A.GaussianBlur((5, 9))], lambda x, v: F.gaussian_blur(x, [5, 9], [v[0], v[0]])),
+    "Gaussian noise": ([A.GaussianNoise()], _noise),
+    "random erasing": ([A.RandomErasing(1, value=(9, 99, 199))], _erase),
+    "cutout": ([A.Cutout(50, value=(9, 99, 199))], _erase),
+    "solarize": ([A.RandomSolarize(150, 1)], lambda x, _: F.solarize(x, 150)),
+    "posterize": ([Primitive("posterize", 3)], lambda x, _: F.posterize(x, 3)),
+    "sharpness": ([Primitive("sharpness", 1.8)], lambda x, _: F.adjust_sharpness(x, 1.8)),
+    "autocontrast": ([Primitive("autocontrast", 0)], lambda x, _: F.autocontrast(x)),
+    "equalize": ([Primitive("equalize", 0)], lambda x, _: F.equalize(x)),
+}
+_START = A.CenterCrop((160, 200))
+
+
+def photos(folder):
+    dataset = imgpack.open(folder)
+    return dataset.subset(range(0, len(dataset), max(len(dataset) // 12, 1)))
+
+
+def error(dataset, name, backend, device="cpu"):
+    steps, reference = CASES[name]
+    recipe = A.Recipe([_START, *steps], dtype="uint8")
+    images = next(iter(imgpack.Loader(dataset, len(dataset), recipe, backend=backend, device=device))).images.cpu()
+    sources = [F.pil_to_tensor(Image.fromarray(sample.decode())) for sample in dataset]
+    sizes = np.array([source.shape[:0:-1] for source in sources])
+    drawn = recipe._plan(hashing.derive(0, 0, 1), np.arange(len(dataset)), sizes).ops[-1].values
+    expected = [
+        reference(F.center_crop(x, _START.size), values.tolist()) for x, values in zip(sources, drawn, strict=True)
+    ]
+    assert torch.stack(expected).shape == images.shape
+    return (images.float() - torch.stack(expected).float()).abs().mean().item()
+
+
+if __name__ == "__main__":
+    chosen = photos(sys.argv[1])
+    for case in CASES:
+        print(f"| {case} | {error(chosen, case, 'cpu'):.2f} | {error(chosen, case, 'dali'):.2f} | |", flush=True)
