@@ -56,7 +56,10 @@ class PackOptions:
     seek_index: bool = True
     split: str | Sequence[float] | None = None
     on_error: str | None = None
+    append: bool = False
     overwrite: bool = False
+    part: str | Sequence[int] | None = None
+    ray: str | None = None
     dry_run: bool = False
     workers: int | None = None
     progress: bool | None = None
@@ -75,6 +78,11 @@ class PackOptions:
             object.__setattr__(self, "shard_size", parse_size("shard_size", self.shard_size))
         if self.split is not None:
             object.__setattr__(self, "split", _parse_split(self.split))
+        if self.part is not None:
+            object.__setattr__(self, "part", _parse_part(self.part))
+        for first, second in (("append", "overwrite"), ("part", "ray"), ("part", "dry_run"), ("ray", "dry_run")):
+            if getattr(self, first) and getattr(self, second):
+                raise OptionError(f"--{first} and --{second.replace('_', '-')} exclude each other. Give one of them.")
 
     def recorded(self) -> dict[str, Any]:
         """The options that shape a pack's bytes."""
@@ -99,6 +107,15 @@ def _parse_split(split: str | Sequence[float]) -> list[float]:
     if len(shares) not in (2, 3) or min(shares) <= 0 or not math.isclose(sum(shares), 1, abs_tol=1e-6):
         raise OptionError(f"split is {split!r}; expected two or three shares that sum to 1, such as 0.9,0.1.")
     return shares
+
+
+def _parse_part(part: str | Sequence[int]) -> tuple[int, int]:
+    match = re.fullmatch(
+        r"([0-9]+)/([0-9]+)", "/".join(map(str, part)) if isinstance(part, tuple | list) else str(part)
+    )
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise OptionError(f"part is {part!r}; expected K/N with K from 1 to N, such as 1/8.")
+    return int(match[1]), int(match[2])
 
 
 def sort_options(options: dict[str, Any]) -> tuple[OpenOptions, PackOptions]:

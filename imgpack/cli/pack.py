@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 @click.command("pack")
 @click.argument("sources", metavar="SRC...", nargs=-1, required=True)
 @click.argument("destination", metavar="DST")
-@click.option("--format", type=click.Choice(FORMATS), default=FORMATS[0], show_default=True)
+@click.option("--format", type=click.Choice(FORMATS), help=f"[default: {FORMATS[0]}]")
 @click.option(
-    "--shuffle/--no-shuffle", default=True, help="Shuffle the layout on disk. ds[i] keeps the source's order."
+    "--shuffle/--no-shuffle", default=None, help="Shuffle the layout on disk. ds[i] keeps the source's order."
 )
 @click.option("--seed", type=int, help="For the layout and --split.  [default: 0]")
 @click.option("--shard-size", metavar="SIZE", help="Such as 500MB.  [default: 1GB; one file for lmdb and beton]")
@@ -23,21 +23,29 @@ if TYPE_CHECKING:
 @click.option("--max-side", type=int, metavar="N", help="Shrink so that the long side is at most N.")
 @click.option("--encode", type=click.Choice(ENCODINGS), help="Keep the bytes (default), re-encode, or store pixels.")
 @click.option("--quality", type=int, metavar="Q", help="For JPEGs that are re-encoded or shrunk.  [default: 90]")
-@click.option("--rewrite-unusual", is_flag=True, help="Rewrite images that other readers would show differently.")
-@click.option("--seek-index/--no-seek-index", default=True, help="Write the index that lets crops be decoded alone.")
+@click.option(
+    "--rewrite-unusual", is_flag=True, default=None, help="Rewrite images that other readers would show differently."
+)
+@click.option("--seek-index/--no-seek-index", default=None, help="Write the index that lets crops be decoded alone.")
 @click.option("--split", metavar="0.9,0.1", help="Make a stratified DST/train, DST/val and maybe DST/test.")
 @click.option(
     "--on-error",
     type=click.Choice(["skip", "fail"]),
     help="Tolerate any number of bad files, or none.  [default: up to 10, or 1% if that is more]",
 )
-@click.option("--overwrite", is_flag=True, help="Replace the pack at DST.")
+@click.option("--append", is_flag=True, help="Add what SRC has gained to the pack at DST, under its own options.")
+@click.option("--overwrite", is_flag=True, help="Replace the pack at DST, once the new one is whole.")
+@click.option("--part", metavar="K/N", help="Do the Kth of N shares, from 1. The last to end completes the pack.")
+@click.option("--ray", metavar="ADDRESS", help="Make the shards on this Ray cluster.")
 @click.option("--dry-run", is_flag=True, help="Check every file and report; write nothing.")
-@click.option("--workers", type=int, metavar="N", help="Threads.  [default: all CPUs]")
+@click.option("--workers", type=int, metavar="N", help="Threads.  [default: all CPUs; on Ray, 1 for each shard]")
 @click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: on a terminal]")
 @open_options
 def command(sources: tuple[str, ...], destination: str, **options: Any) -> None:
-    """Pack image folders, archives or other packs into the directory DST."""
+    """Pack image folders, archives or other packs into DST, a directory or a URL.
+
+    If it is interrupted, the same command resumes.
+    """
     summary = imgpack.pack(sources[0] if len(sources) == 1 else list(sources), destination, **given(options))
     _report(summary, options["dry_run"])
 
@@ -50,6 +58,13 @@ def _report(summary: "PackSummary", dry_run: bool) -> None:
         say(f"Packed {what}: {summary.path}")
         rate = summary.count / max(summary.seconds, 1e-9)
         say(f"  {size_text(summary.size)} in {summary.seconds:.1f} s, {rate:,.0f} images/s")
+    if summary.earlier:
+        say(f"  With the {summary.earlier:,} already there, that makes {summary.earlier + summary.count:,}.")
+    if summary.resumed:
+        say(f"  Resumed: kept {counted(summary.resumed, 'finished shard')}")
+    if waiting := summary.waiting_for:
+        listed = ", ".join(map(str, waiting[:20])) + (", ..." if len(waiting) > 20 else "")
+        say(f"  Not complete yet: waiting for {counted(len(waiting), 'part')} ({listed})")
     for name, split in summary.splits.items():
         say(f"  {name}: {counted(split.count, 'image')}")
     if summary.skipped:

@@ -1,69 +1,116 @@
-"""`imgpack.pack`: opens the source, checks what can be checked at the start, and packs each split."""
+"""`imgpack.pack`: opens the source, checks what can be checked at the start, and makes a job of each split."""
 
 import dataclasses
 import os
+import time
 import warnings
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from imgpack.dataset import Dataset
-from imgpack.dataset.manifest import MANIFEST, REJECTED
+from imgpack.dataset.manifest import REJECTED, Manifest
 from imgpack.dataset.source import Rejection
 from imgpack.errors import ImgpackError, ImgpackWarning, MissingExtraError, OptionError
 from imgpack.images.decode import enable_heif
-from imgpack.options import PackOptions, PathLike, sort_options
-from imgpack.packers.destination import check_destination
-from imgpack.packers.driver import pack_dataset
+from imgpack.options import OpenOptions, PackOptions, PathLike, sort_options
+from imgpack.packers import append
+from imgpack.packers.destination import check_apart, check_vacant, check_writable, has_journal
+from imgpack.packers.driver import Run
 from imgpack.packers.dry_run import dry_run
-from imgpack.packers.split import SPLIT_NAMES, split_dataset
-from imgpack.packers.tally import PackSummary, check_rejections, name_some
+from imgpack.packers.job import Job
+from imgpack.packers.plan import plan_shards
+from imgpack.packers.split import split_dataset
+from imgpack.packers.store import Store
+from imgpack.packers.stored import open_store, read_index, read_manifests
+from imgpack.packers.tally import PackSummary, name_some
 from imgpack.readers.api import WHOLE, Openable, open_splits
 from imgpack.readers.folder import HEIF_SUFFIXES
-from imgpack.readers.pack import PackSource
 
 
-def pack(source: Openable, destination: PathLike, format: str = "webdataset", **options: Any) -> PackSummary:
-    """Pack anything that `imgpack.open` takes, or a Dataset, into the directory `destination`.
+def pack(source: Openable, destination: PathLike, format: str | None = None, **options: Any) -> PackSummary:
+    """Pack anything that `imgpack.open` takes, or a Dataset, into `destination`, a directory or an fsspec URL.
 
-    The options are those of `imgpack pack`, with underscores; docs/reference.md lists them.
+    `format` is "webdataset" by default; in an append, the pack's own. The options are those of `imgpack pack`,
+    with underscores; docs/reference.md lists them.
     """
-    opening, packing = sort_options({**options, "format": format})
-    folder = Path(os.path.abspath(os.path.expanduser(destination)))
-    if not packing.dry_run:
-        check_destination(folder, packing.overwrite)
+    started, given = time.perf_counter(), options | ({} if format is None else {"format": format})
+    opening, packing = sort_options(given)
+    store = open_store(destination, opening.storage_options)
+    try:
+        if packing.dry_run:
+            jobs = _jobs(source, store, given, read_manifests(store) if packing.append else {})
+            summaries = {job.split: dry_run(job, store.path(job.split)) for job in jobs}
+        else:
+            summaries = _write(source, store, given, opening, packing)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise ImgpackError(
+            f"{error.filename or store.root}: {cause}. Check its space and permissions, then run the same command "
+            "again; finished shards are kept."
+        ) from error
+    summary = summaries.get(WHOLE) or _total(store.root, summaries)
+    if summary.rejected and not packing.dry_run:
+        message = f"{len(summary.rejected)} left out of {store.root}, all listed in {REJECTED}: "
+        warnings.warn(message + name_some(summary.rejected), ImgpackWarning, stacklevel=2)
+    return dataclasses.replace(summary, seconds=time.perf_counter() - started)
+
+
+def _write(
+    source: Openable, store: Store, given: dict[str, Any], opening: OpenOptions, packing: PackOptions
+) -> dict[str, PackSummary]:
+    check_writable(store)
+    check_apart(store.root, _paths(source))
+    if not (packing.overwrite or has_journal(store) or (packing.append and read_manifests(store))):
+        check_vacant(store)  # before the lock, which would be the first thing written there
+    with Run(store, packing) as run:
+        present = read_manifests(store)
+        jobs = _jobs(source, store, given, present if packing.append else {})
+        if summaries := run.finished_as(jobs):
+            return summaries
+        if not (packing.overwrite or (packing.append and present)):
+            check_vacant(store)
+        for split in {*present, *(job.split for job in jobs)}:
+            check_apart(store.path(split), _paths(source))
+        return run.carry_out(jobs, {"numeric_classes": True} if opening.numeric_classes else {})
+
+
+def _paths(source: Openable) -> list[str]:
+    if isinstance(source, Dataset):
+        return [source._source.path]
+    if isinstance(source, str | os.PathLike):
+        return [os.fspath(source)]
+    return [path for each in source for path in _paths(each)]
+
+
+def _jobs(source: Openable, store: Store, given: dict[str, Any], earlier: dict[str, Manifest]) -> list[Job]:
+    """`earlier` has the packs to append to, by split."""
+    opening, options = sort_options(given)
+    if earlier:
+        options = append.own_options(store, earlier, options, given)
+        numeric = any(manifest.options.get("numeric_classes") for manifest in earlier.values())
+        opening = dataclasses.replace(opening, numeric_classes=numeric)
     splits = open_splits(source, opening)
     for dataset in splits.values():
-        _check_source(dataset, folder, packing)
-    if packing.split is not None:
-        splits = _divide(splits, folder, packing)
-    summaries = {}
-    for name, dataset in splits.items():
-        try:
-            if packing.dry_run:
-                summaries[name] = dry_run(dataset, str(folder / name), packing)
-            else:
-                summaries[name] = pack_dataset(dataset, folder / name, packing, name or "train")
-        except OSError as error:
-            raise ImgpackError(f"{folder}: {error.strerror or error}. Check its space and permissions.") from error
-    summary = summaries.get(WHOLE) or _total(str(folder), summaries)
-    if summary.rejected and not packing.dry_run:
-        message = f"{len(summary.rejected)} left out of {folder}, all listed in {REJECTED}: "
-        warnings.warn(message + name_some(summary.rejected), ImgpackWarning, stacklevel=2)
-    return summary
+        _check_source(dataset, options)
+    indexes = {split: read_index(store, split, manifest) for split, manifest in earlier.items()}
+    if options.split is not None:
+        splits = _divide(splits, options, append.sides_taken(indexes))
+    if earlier:
+        splits = append.additions(store, splits, earlier, indexes, opening.numeric_classes)
+    jobs = [Job(split, ds, options, plan_shards(ds, options), earlier.get(split)) for split, ds in splits.items()]
+    for job in jobs:
+        job.check_rejections(job.dataset._rejected)
+    return jobs
 
 
-def _check_source(dataset: Dataset, folder: Path, options: PackOptions) -> None:
+def _check_source(dataset: Dataset, options: PackOptions) -> None:
     path = dataset._source.path
     if len(dataset) == 0:
         cause = f" ({name_some(dataset._rejected)})" if dataset._rejected else ""
         raise ImgpackError(f"{path}: there is nothing to pack{cause}. Check the source and its labels.")
-    if folder.resolve().is_relative_to(Path(path).resolve()):
-        raise ImgpackError(f"{folder}: the destination is inside the source {path}. Choose a place outside it.")
-    check_rejections(path, dataset._rejected, len(dataset) + len(dataset._rejected), options)
     if options.on_error != "skip":
         pattern = rf"\.({'|'.join(HEIF_SUFFIXES)})$"
         heif = pc.match_substring_regex(dataset._column("key"), pattern, ignore_case=True).to_numpy()
@@ -75,20 +122,18 @@ def _check_source(dataset: Dataset, folder: Path, options: PackOptions) -> None:
             raise MissingExtraError(f"{key}: {error} Or leave such files out: --on-error skip.") from error
 
 
-def _divide(splits: dict[str, Dataset], folder: Path, options: PackOptions) -> dict[str, Dataset]:
+def _divide(splits: dict[str, Dataset], options: PackOptions, settled: dict[str, str]) -> dict[str, Dataset]:
     if WHOLE not in splits:
         raise OptionError(f"The source already has splits ({', '.join(splits)}). Use --split on one of its folders.")
-    earlier = {name: PackSource(folder / name) for name in SPLIT_NAMES if (folder / name / MANIFEST).is_file()}
-    settled = {key: name for name, source in earlier.items() for key in source.keys(np.arange(len(source.index)))}
     parts = split_dataset(splits[WHOLE], list(map(float, options.split or ())), options.seed, settled)
-    if empty := [name for name, part in parts.items() if len(part) == 0]:
+    if empty := [name for name, part in parts.items() if len(part) == 0 and not settled]:
         raise OptionError(f"--split leaves {empty[0]} empty with {len(splits[WHOLE])} samples. Give it a larger share.")
     return parts
 
 
 def _total(path: str, splits: dict[str, PackSummary]) -> PackSummary:
     parts = list(splits.values())
-    summed = ("count", "size", "rewritten", "unusual", "seconds")
+    summed = ("count", "size", "rewritten", "unusual", "earlier", "resumed")
     sums: dict[str, Any] = {name: sum(getattr(part, name) for part in parts) for name in summed}
     return dataclasses.replace(
         max(parts, key=lambda part: len(part.classes)),

@@ -11,6 +11,8 @@ import numpy as np
 
 from imgpack.images.decode import Facts
 
+_encode = json.JSONEncoder(separators=(",", ":")).encode  # json.dumps would make one for each sample
+
 
 class Record(NamedTuple):
     """One sample, ready to be written."""
@@ -50,7 +52,7 @@ class Format:
 
 
 def to_json(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+    return _encode(value).encode()
 
 
 def packer(name: str) -> Format:

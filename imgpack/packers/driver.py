@@ -1,86 +1,173 @@
-"""Packs one dataset into one directory: plan, write the shards, merge their indexes, publish."""
+"""Runs the jobs of one command: takes up earlier work, has the shards made, and publishes when all are in."""
 
+import contextlib
+import dataclasses
+import random
 import time
-from pathlib import Path
+import warnings
+from collections.abc import Iterator
 
-import numpy as np
-import pyarrow as pa
-
-from imgpack.dataset import Dataset
-from imgpack.dataset.index import NUMBER_COLUMNS, make_index, write_index
-from imgpack.dataset.manifest import MANIFEST, REJECTED, Manifest
+import imgpack
+from imgpack.dataset.manifest import SPLIT_NAMES, STAGING, from_checked_json, to_checked_json
 from imgpack.dataset.source import Rejection
-from imgpack.errors import ImgpackError
+from imgpack.errors import ImgpackError, ImgpackWarning
 from imgpack.options import PackOptions
-from imgpack.packers.base import packer
-from imgpack.packers.destination import publish, staging
-from imgpack.packers.plan import plan_shards
-from imgpack.packers.prepare import Prepared
-from imgpack.packers.shard import ShardResult, seal, write_shard
-from imgpack.packers.tally import PackSummary, check_rejections, name_some, progress_bar, rejected_csv
+from imgpack.packers import receipt
+from imgpack.packers.assemble import assemble
+from imgpack.packers.destination import discard_work, finish_publishing, has_journal, publish
+from imgpack.packers.job import Job
+from imgpack.packers.locks import ALONE, LOCKS, BusyError, locked
+from imgpack.packers.shard import Outcome
+from imgpack.packers.store import Store, join
+from imgpack.packers.tally import PackSummary
+from imgpack.packers.tasks import RUN, make_shards
 
-INDEX = "index-00000.arrow"
-
-
-def _merged_index(dataset: Dataset, results: list[ShardResult]) -> pa.Table:
-    rows = pa.concat_tables(result.rows for result in results)
-    rows = rows.append_column("shard", [np.repeat(np.arange(len(results)), [len(result.rows) for result in results])])
-    order = np.argsort(rows["position"].to_numpy())
-    kept = dataset.subset(rows["position"].to_numpy()[order])
-    numbers = {name: rows[name].to_numpy()[order] for name in NUMBER_COLUMNS}
-    return make_index(kept._column("key"), kept.labels, kept._extras_column(), **numbers)
+_PARTS = f"{STAGING}/parts"
 
 
-def pack_dataset(dataset: Dataset, folder: Path, options: PackOptions, split: str = "train") -> PackSummary:
-    started, source = time.perf_counter(), dataset._source
-    rejected, found = list(dataset._rejected), len(dataset) + len(dataset._rejected)
-    check_rejections(source.path, rejected, found, options)
-    with staging(folder) as stage, progress_bar("Packing", len(dataset), options.progress) as advance:
+class Run:
+    """One writer at a destination. Entering takes the lock, and finishes any publishing that was cut short."""
 
-        def observe(outcome: Prepared | Rejection) -> None:
-            advance(1)
-            if isinstance(outcome, Rejection):
-                rejected.append(outcome)
-                check_rejections(source.path, rejected, found, options)
+    def __init__(self, store: Store, options: PackOptions) -> None:
+        self.store = store
+        self._part, self._parts = map(int, options.part or (0, 0))
+        self._published = False
 
-        plan, results, staged = plan_shards(dataset, options), [], dict[str, Path]()
-        for number in range(len(plan.shards)):
-            result = write_shard(dataset, plan, number, options, stage / str(number), observe)
-            if len(result.rows):
-                results.append(result)
-                staged |= {name: stage / str(number) / name for name in result.files}
-        if not results:
-            raise ImgpackError(f"{source.path}: nothing could be packed ({name_some(rejected)}). Check the source.")
+    def __enter__(self) -> "Run":
+        store, created = self.store, self.store.size("") is None
+        if store.root.rpartition("/")[2] in SPLIT_NAMES and "work" in store.entries(STAGING) and not store.read(RUN):
+            raise ImgpackError(f"{store.root}: a run aimed at the folder above has not finished. Let it finish first.")
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._remove_empty_folders, created)
+            role = f"{self._part}-of-{self._parts}" if self._parts else ALONE
+            self._check_lock = stack.enter_context(locked(store, role))
+            stack.callback(self._tidy)
+            self.finished = None  # the journal of the interrupted run
+            if has_journal(store):
+                with self._turn_to_publish():
+                    self.finished = finish_publishing(store)
+            self._leave = stack.pop_all().close
+        return self
 
-        shards = [{"data": result.data, "seek": result.seek, "count": len(result.rows)} for result in results]
-        small = packer(options.format).describe(shards, split) | (
-            {REJECTED: rejected_csv(rejected)} if rejected else {}
-        )
-        for name, content in small.items():
-            (stage / name).write_bytes(content)
-        write_index(_merged_index(dataset, results), stage / INDEX)
-        files = {name: entry for result in results for name, entry in result.files.items()} | seal(
-            stage, [*small, INDEX]
-        )
-        counts = {
-            "rejected": len(rejected),
-            "skipped": dataset._skipped.total(),
-            "rewritten": sum(result.rewritten for result in results),
-            "unusual": sum(result.unusual for result in results),
+    def __exit__(self, *_: object) -> None:
+        self._leave()
+
+    def finished_as(self, jobs: list[Job]) -> dict[str, PackSummary] | None:
+        """If these very jobs were interrupted while publishing, their summaries."""
+        appended = all(job.earlier and not job.plan.shards for job in jobs)
+        if not self.finished or not (appended or self.finished["digest"] == _digest(jobs)):
+            return None
+        self._published = True
+        return {
+            job.split: PackSummary(**fields | {"rejected": [Rejection(*each) for each in fields["rejected"]]})
+            for job in jobs
+            for fields in [self.finished["summaries"][job.split] | {"resumed": len(job.plan.shards)}]
         }
-        manifest = Manifest(options.format, dataset.classes, options.recorded(), shards, [INDEX], files, counts)
-        (stage / MANIFEST).write_bytes(manifest.to_bytes())
-        seal(stage, [MANIFEST])
-        publish(folder, manifest, staged | {name: stage / name for name in (*small, INDEX, MANIFEST)})
-    return PackSummary(
-        path=str(folder),
-        format=options.format,
-        count=manifest.count,
-        classes=dataset.classes,
-        size=sum(entry["size"] for entry in files.values()),
-        rejected=sorted(rejected),
-        skipped=dict(dataset._skipped),
-        rewritten=counts["rewritten"],
-        unusual=counts["unusual"],
-        seconds=time.perf_counter() - started,
-    )
+
+    def carry_out(self, jobs: list[Job], more_options: dict[str, bool]) -> dict[str, PackSummary]:
+        store, options, digest = self.store, jobs[0].options, _digest(jobs)
+        self._take_up(jobs)
+        tasks = [(job, number) for job in jobs for number in range(len(job.plan.shards))]
+        if self._parts:
+            tasks = tasks[self._part - 1 :: self._parts]
+            store.remove([self._mark(self._part)])
+        outcomes = make_shards(store, jobs, tasks)
+        self._check_lock()
+        if self._parts:
+            store.write(self._mark(self._part), to_checked_json({"digest": digest}))
+            if (waiting := self._parts_missing()) and self._part not in waiting:
+                return {job.split: _part_summary(store, job, outcomes[job.split], waiting) for job in jobs}
+        with self._turn_to_publish():
+            if self._parts and self._parts_missing():  # another part that ended at the same moment has done it
+                self._published = True
+                return {job.split: _part_summary(store, job, outcomes[job.split], []) for job in jobs}
+            packs = {job.split: assemble(store, job, more_options) for job in jobs}
+            self._check_lock()
+            publish(store, packs, digest, options.append)
+            self._published = True
+        return {split: dataclasses.replace(x.summary, resumed=_kept(outcomes[split])) for split, x in packs.items()}
+
+    def _take_up(self, jobs: list[Job]) -> None:
+        """Keep what an interrupted run of the same jobs left; say so if it has to go."""
+        store, options = self.store, jobs[0].options
+        settings = {"imgpack": imgpack.__version__, "format": options.format, **options.recorded()}
+        for job in jobs:
+            if job.split and store.size(join(job.split, RUN)) is not None:
+                raise ImgpackError(
+                    f"{store.path(job.split)}: a run aimed at this folder alone has not finished. "
+                    f"Let it finish, or remove {store.path(join(job.split, STAGING))}."
+                )
+        before = None
+        with contextlib.suppress(ValueError):
+            before = from_checked_json(store.read(RUN) or b"", store.path(RUN))
+        if before and (before["digest"], before["settings"]) == (_digest(jobs), settings):
+            if not self._parts and not self._has_shards():
+                cause = "finished no shard" if len(jobs[0].plan.shards) > 1 else f"was in its one {options.format} file"
+                _warn(f"{store.root}: the interrupted run {cause}, so packing starts over. See --shard-size.")
+            return
+        if before:
+            old = before["settings"]
+            others = ", ".join(f"{name} was {old.get(name)}" for name in settings if old.get(name) != settings[name])
+            cause = f"other options ({others})" if others else "a source that has changed since"
+            if self._parts or (others and not options.overwrite and self._has_shards()):
+                raise ImgpackError(
+                    f"{store.root}: an unfinished run here had {cause}. Repeat it as it was, "
+                    f"or start over by removing {store.path(STAGING)}."
+                )
+            _warn(f"{store.root}: the unfinished run here had {cause}, so packing starts over.")
+        if not self._parts:
+            discard_work(store)
+        store.write(RUN, to_checked_json({"digest": _digest(jobs), "settings": settings}))
+
+    def _mark(self, part: int) -> str:
+        return f"{_PARTS}/{part}-of-{self._parts}"
+
+    def _parts_missing(self) -> list[int]:
+        marks = {join(_PARTS, name) for name in self.store.entries(_PARTS)}
+        return [part for part in range(1, self._parts + 1) if self._mark(part) not in marks]
+
+    @contextlib.contextmanager
+    def _turn_to_publish(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            while self._parts:
+                with contextlib.suppress(BusyError):
+                    stack.enter_context(locked(self.store, "publishing"))
+                    break
+                time.sleep(random.uniform(0.1, 1))  # two who backed off together must not keep meeting
+            yield
+
+    def _has_shards(self) -> bool:
+        stages = (join(split, STAGING, "work") for split in ("", *SPLIT_NAMES))
+        return any(name.endswith(receipt.SUFFIX) for stage in stages for name in self.store.entries(stage))
+
+    def _tidy(self) -> None:
+        """Leave no trace, unless there is work worth keeping or other parts may be at it."""
+        with contextlib.suppress(ImgpackError, OSError):  # the error that brought us here says more
+            if self._published or not (self._parts or has_journal(self.store) or self._has_shards()):
+                if not self._published:
+                    self._check_lock()
+                    discard_work(self.store)
+                self.store.remove_tree(LOCKS)
+
+    def _remove_empty_folders(self, created: bool) -> None:
+        for folder in (LOCKS, STAGING, *[""] * created):
+            self.store.remove_if_empty(folder)
+
+
+def _digest(jobs: list[Job]) -> str:
+    return "".join(job.digest for job in jobs)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ImgpackWarning, stacklevel=5)
+
+
+def _kept(outcomes: list[Outcome]) -> int:
+    return sum(outcome.state == "kept" for outcome in outcomes)
+
+
+def _part_summary(store: Store, job: Job, outcomes: list[Outcome], waiting_for: list[int]) -> PackSummary:
+    count, size = sum(outcome.count for outcome in outcomes), sum(outcome.size for outcome in outcomes)
+    rejected = sorted(each for outcome in outcomes for each in outcome.rejected)
+    facts = store.path(job.split), job.options.format, count, job.dataset.classes, size, rejected
+    return PackSummary(*facts, {}, 0, 0, 0, resumed=_kept(outcomes), waiting_for=waiting_for)

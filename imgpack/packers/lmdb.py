@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from array import array
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -46,7 +47,9 @@ def write(path: Path, records: Iterable[Record], shard: ShardInfo) -> Sequence[i
                     pending = 0
             _commit(env, items)
     except lmdb.Error as error:
-        raise OSError(errno.EIO, f"LMDB could not write ({error})", str(path)) from error
+        if shutil.disk_usage(path.parent).free == 0:  # LMDB takes a short write for an I/O error
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
+        raise OSError(f"LMDB could not write ({error})") from error
     with path.open("rb") as file:
         values = entries(lambda offset, size: os.pread(file.fileno(), size, offset), path.stat().st_size)
         return array("q", (offset + size - image for (_, offset, size), image in zip(values, sizes, strict=True)))

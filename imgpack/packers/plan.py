@@ -22,13 +22,15 @@ class Plan(NamedTuple):
 
 def plan_shards(dataset: Dataset, options: PackOptions) -> Plan:
     count = len(dataset)
+    if count == 0:
+        return Plan([], 1.0)
     shuffled = hashing.permutation(hashing.derive(options.seed, count), count)
     order, growth = shuffled if options.shuffle else np.arange(count), 1.0
     if options.encode != "keep" or options.short_side or options.max_side:
         probes = prepare_in_order(dataset, shuffled[:_PROBES], options)
         sizes = [(len(probe.record.data), probe.source_size) for probe in probes if isinstance(probe, Prepared)]
         growth = sum(stored for stored, _ in sizes) / sum(source for _, source in sizes) if sizes else 1.0
-    if options.shard_size is None and packer(options.format).one_file:
+    if options.shard_size is None and packer(options.format).one_file and not (options.part or options.ray):
         return Plan([order], growth)
     costs = np.rint(dataset._source.values("size", dataset._rows(order)) * growth).astype(np.int64) + _PER_SAMPLE_BYTES
     # Equal shards, none much over the limit: readers that deal out whole shards stay balanced.

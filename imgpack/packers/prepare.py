@@ -1,6 +1,7 @@
 """The workers' part of packing: read a sample, prove that it decodes, rewrite it if asked, and index it."""
 
 import io
+import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,6 +23,7 @@ from imgpack.options import PackOptions
 from imgpack.packers.base import Record, to_json
 
 _TASK_BYTES, _TASK_SAMPLES = 2 << 20, 64
+_TINY_BYTES, _QUICK_SECONDS, _SLACK_SECONDS = 8192, 250e-6, 0.5
 _REWRITE_QUALITY = 95
 
 
@@ -40,6 +42,8 @@ class Prepared(NamedTuple):
 
 def _target_size(width: int, height: int, options: PackOptions) -> tuple[int, int]:
     """Never larger. The long side is truncated, as torchvision's Resize does it."""
+    if not (options.short_side or options.max_side):
+        return width, height
     fractions = [(1, 1), (options.short_side, min(width, height)), (options.max_side, max(width, height))]
     wanted, side = min(((a, b) for a, b in fractions if a), key=lambda fraction: fraction[0] / fraction[1])
     return max(width * wanted // side, 1), max(height * wanted // side, 1)
@@ -94,15 +98,16 @@ def _prepare(dataset: Dataset, position: int, sample: Sample, options: PackOptio
     return Prepared(record, checksum, len(sample.data), source_crc, seek, found.ordinary)
 
 
-def prepare(dataset: Dataset, indices: np.ndarray, options: PackOptions) -> list[Prepared | Rejection]:
+def prepare(dataset: Dataset, indices: np.ndarray, options: PackOptions, first: int = 0) -> list[Prepared | Rejection]:
+    """Sample i gets the position `first + i`."""
     try:
         samples = dataset.read(indices)
     except DamagedError as error:
         if len(indices) == 1:
             return [Rejection(dataset._source.keys(dataset._rows(indices))[0], str(error).rstrip("."))]
-        return [outcome for one in indices.reshape(-1, 1) for outcome in prepare(dataset, one, options)]
+        return [outcome for one in indices.reshape(-1, 1) for outcome in prepare(dataset, one, options, first)]
     outcomes: list[Prepared | Rejection] = []
-    for position, sample in zip(indices.tolist(), samples, strict=True):
+    for position, sample in zip((indices + first).tolist(), samples, strict=True):
         try:
             outcomes.append(_prepare(dataset, position, sample, options))
         except (ImageError, MissingExtraError) as error:
@@ -112,18 +117,34 @@ def prepare(dataset: Dataset, indices: np.ndarray, options: PackOptions) -> list
     return outcomes
 
 
+def in_tasks(dataset: Dataset, indices: np.ndarray, growth: float = 1.0) -> list[np.ndarray]:
+    """Runs of `indices` that are worth handing to a thread, yet small enough to hold in memory."""
+    sizes = dataset._source.values("size", dataset._rows(indices)) * max(growth, 1.0)
+    tasks = np.maximum(sizes, _TASK_BYTES / _TASK_SAMPLES).cumsum() // _TASK_BYTES
+    return np.split(indices, np.flatnonzero(np.diff(tasks)) + 1)
+
+
 def prepare_in_order(
-    dataset: Dataset, indices: np.ndarray, options: PackOptions, growth: float = 1.0
+    dataset: Dataset, indices: np.ndarray, options: PackOptions, growth: float = 1.0, first: int = 0
 ) -> Iterator[Prepared | Rejection]:
     """Prepare on all cores, a bounded way ahead. `growth` is the expected ratio of stored to source bytes."""
     workers = options.workers or usable_cpus()
-    sizes = dataset._source.values("size", dataset._rows(indices)) * max(growth, 1.0)
-    tasks = np.maximum(sizes, _TASK_BYTES / _TASK_SAMPLES).cumsum() // _TASK_BYTES
+    tasks = deque(in_tasks(dataset, indices, growth))
+    # For tiny images, passing the interpreter lock between threads costs more than they gain. So do without
+    # them for as long as samples come quickly, which from slow storage they will not.
+    is_tiny = dataset._source.values("size", dataset._rows(indices)).sum() < _TINY_BYTES * len(indices)
+    slack = _SLACK_SECONDS if is_tiny and (options.workers or 1) == 1 and not dataset._source.is_remote else 0
+    if slack:
+        yield from prepare(dataset, tasks.popleft(), options, first)  # not timed: it may load the kernels
+    while tasks and slack > 0:
+        started, outcomes = time.perf_counter(), prepare(dataset, tasks.popleft(), options, first)
+        slack = min(slack + _QUICK_SECONDS * len(outcomes) - (time.perf_counter() - started), _SLACK_SECONDS)
+        yield from outcomes
     pool = ThreadPoolExecutor(workers, "imgpack-pack")
     pending: deque[Future[list[Prepared | Rejection]]] = deque()
     try:
-        for task in np.split(indices, np.flatnonzero(np.diff(tasks)) + 1):
-            pending.append(pool.submit(prepare, dataset, task, options))
+        for task in tasks:
+            pending.append(pool.submit(prepare, dataset, task, options, first))
             if len(pending) > 2 * workers + 4:
                 yield from pending.popleft().result()
         while pending:

@@ -8,8 +8,7 @@ import numpy as np
 
 from imgpack.dataset import Dataset
 from imgpack.dataset.index import encode_key
-
-SPLIT_NAMES = ("train", "val", "test")
+from imgpack.dataset.manifest import SPLIT_NAMES
 
 
 def split_dataset(

@@ -33,13 +33,19 @@ class PackSummary:
     unusual: int  # images that other tools' readers would show differently, or not at all
     seconds: float
     splits: dict[str, "PackSummary"] = dataclasses.field(default_factory=dict)
+    earlier: int = 0  # samples that the pack held before an append
+    resumed: int = 0  # finished shards that were kept from an interrupted run
+    waiting_for: list[int] = dataclasses.field(default_factory=list)  # with `part`: the parts that are not in yet
 
 
-def check_rejections(source: str, rejected: Sequence[Rejection], found: int, options: PackOptions) -> None:
-    """Stop the run once `rejected`, of `found` files in all, is more than the options tolerate."""
+def check_rejections(source: str, rejected: Sequence[Rejection], found: int, options: PackOptions, known: int) -> None:
+    """Stop the run once `rejected`, of `found` files in all, is more than the options tolerate.
+
+    `known` is how many an earlier run left out of the pack that is being appended to.
+    """
     if options.on_error == "skip" or options.dry_run:
         return
-    if len(rejected) > (0 if options.on_error == "fail" else max(_TOLERATED, _TOLERATED_SHARE * found)):
+    if len(rejected) > (0 if options.on_error == "fail" else known + max(_TOLERATED, _TOLERATED_SHARE * found)):
         raise ImgpackError(
             f"{source}: at least {len(rejected)} of {found} files cannot be packed ({name_some(rejected)}). "
             "List them all with --dry-run, then mend them, or leave them out with --on-error skip."

@@ -6,23 +6,22 @@ from typing import Any
 import pyarrow as pa
 
 from imgpack.dataset.index import map_index
-from imgpack.dataset.manifest import MANIFEST, Manifest
+from imgpack.dataset.manifest import MANIFEST, REPLACING, SPLIT_NAMES, Manifest
 from imgpack.dataset.source import RangeSource
-from imgpack.errors import DamagedError
+from imgpack.errors import DamagedError, ImgpackError
 from imgpack.storage import Files, file_checksum
 
 
 class PackSource(RangeSource):
     def __init__(self, folder: Path) -> None:
+        if folder.name in SPLIT_NAMES and (folder.parent / REPLACING).exists():  # its siblings may not be there yet
+            raise ImgpackError(
+                f"{folder.parent}: packing has not finished. Wait for it, or run the same command again."
+            )
         self.manifest = manifest = Manifest.parse((folder / MANIFEST).read_bytes(), str(folder / MANIFEST))
         data = [shard["data"] for shard in manifest.shards]
-        for name in (*manifest.indexes, *data):
+        for name in data:
             _check_size(folder / name, manifest.files[name]["size"])
-        for name in manifest.indexes:
-            if file_checksum(folder / name) != manifest.files[name]["crc32c"]:
-                raise DamagedError(
-                    f"{folder / name}: the index is damaged or belongs to another pack. Rebuild it: `imgpack index`."
-                )
         files = Files([str(folder / name) for name in data])
         super().__init__(str(folder), manifest.format, _map(folder, manifest), manifest.classes, files)
         seeks = [folder / (shard["seek"] or "") for shard in manifest.shards]
@@ -38,7 +37,15 @@ class PackSource(RangeSource):
 
 
 def _map(folder: Path, manifest: Manifest) -> pa.Table:
+    """Checked after unpickling too: the pack may have been overwritten since."""
+    for name in manifest.indexes:
+        if not (folder / name).is_file() or file_checksum(folder / name) != manifest.files[name]["crc32c"]:
+            raise damaged_index(str(folder / name))
     return pa.concat_tables(map_index(folder / name) for name in manifest.indexes)
+
+
+def damaged_index(path: str) -> DamagedError:
+    return DamagedError(f"{path}: the index is missing, damaged or another pack's. Rebuild it: `imgpack index`.")
 
 
 def _check_size(path: Path, expected: int) -> None:

@@ -1,0 +1,87 @@
+"""`--append`: works out what a source has gained, and refuses if it has lost or changed anything."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from imgpack.dataset import Dataset
+from imgpack.dataset.index import decode_key, label_array
+from imgpack.dataset.manifest import Manifest
+from imgpack.errors import ImgpackError, OptionError
+from imgpack.options import PackOptions
+from imgpack.packers.compare import compare
+from imgpack.packers.store import Store, join
+from imgpack.readers.api import WHOLE
+from imgpack.readers.classes import with_classes
+
+_LISTED = 20
+
+
+def own_options(store: Store, earlier: dict[str, Manifest], asked: PackOptions, given: dict[str, Any]) -> PackOptions:
+    """The pack's options in place of the defaults. One that was given must agree with them."""
+    manifest = next(iter(earlier.values()))
+    own = {name: manifest.options[name] for name in asked.recorded() if name in manifest.options}
+    own["format"] = manifest.format
+    for name in own.keys() & given.keys():
+        if getattr(asked, name) != own[name]:
+            raise OptionError(
+                f"{store.root} was packed with {name}={own[name]!r}, not {given[name]!r}. "
+                "--append uses the pack's own options, so leave it out."
+            )
+    if WHOLE in earlier and own.get("split"):
+        raise ImgpackError(f"{store.root}: this is one side of a --split. Append to the folder that holds all sides.")
+    return dataclasses.replace(asked, **own)
+
+
+def sides_taken(indexes: dict[str, pa.Table]) -> dict[str, str]:
+    return {decode_key(key): split for split, index in indexes.items() for key in index["key"].to_pylist()}
+
+
+def additions(
+    store: Store, splits: dict[str, Dataset], earlier: dict[str, Manifest], indexes: dict[str, pa.Table], numeric: bool
+) -> dict[str, Dataset]:
+    """Each split's new samples, labelled as the pack's are. New classes come after the pack's own."""
+    if (WHOLE in splits) != (WHOLE in earlier) or earlier.keys() - splits.keys():
+        held, offered = (", ".join(names) or "none" for names in (earlier, splits))
+        raise ImgpackError(
+            f"{store.root}: its splits ({held}) are not those of the source ({offered}). "
+            "Append from the whole source that it was packed from."
+        )
+    old = max((manifest.classes for manifest in earlier.values()), key=len)
+    named = [name for dataset in splits.values() for name in dataset.classes]
+    # With --numeric-classes a name's place is its value already, and a new folder may replace a stand-in.
+    by_value = max((dataset.classes for dataset in splits.values()), key=len)
+    classes = by_value + old[len(by_value) :] if numeric else list(dict.fromkeys(old + named))
+    new, faults = {}, []
+    for split, dataset in splits.items():
+        if dataset.classes:
+            dataset = with_classes(dataset, classes)
+        new[split] = dataset
+        if split in earlier:
+            _check_kind(dataset, label_array(indexes[split]["label"][:1]), store.path(split))
+            found = compare(dataset, indexes[split])
+            kinds = {"moved or deleted": found.gone, "changed": found.changed, "labelled anew": found.relabelled}
+            faults += [f"{join(split, key)} ({kind})" for kind, keys in kinds.items() for key in keys]
+            new[split] = dataset.subset(found.new)
+    if faults:
+        more = "; `imgpack verify --source` lists the rest" if len(faults) > _LISTED else ""
+        raise ImgpackError(
+            f"{store.root}: nothing was appended, since the source no longer agrees with {len(faults)} of its "
+            f"samples: {', '.join(faults[:_LISTED])}{more}. Restore them, or pack again with --overwrite."
+        )
+    return new
+
+
+def _check_kind(dataset: Dataset, packed: np.ndarray | None, path: str) -> None:
+    def kind(labels: np.ndarray | None) -> str:
+        if labels is None:
+            return "no labels"
+        return f"{labels.dtype} labels" + (f" with {labels.shape[1]} columns" if labels.ndim > 1 else "")
+
+    if (now := kind(dataset._labels_at(slice(0)))) != kind(packed):
+        raise ImgpackError(
+            f"{path}: the pack has {kind(packed)}, but the source has {now}. "
+            "Give the --labels that it was packed with, or pack again with --overwrite."
+        )

@@ -1,0 +1,114 @@
+"""Has shards made, on this machine or on a Ray cluster, and keeps count of progress and rejections."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from imgpack.dataset.manifest import STAGING
+from imgpack.dataset.source import Rejection
+from imgpack.errors import ImgpackError, ImgpackWarning, require
+from imgpack.packers.job import Job
+from imgpack.packers.prepare import Prepared
+from imgpack.packers.shard import Outcome, make_shard
+from imgpack.packers.store import Store
+from imgpack.packers.tally import progress_bar
+
+RUN = f"{STAGING}/run.json"  # says which jobs the staged work belongs to
+_RAY_RETRIES = 5
+
+Task = tuple[Job, int]  # a shard, by its number in the job
+
+
+class _Tally:
+    def __init__(self, jobs: list[Job], advance: Callable[[int], None]) -> None:
+        self.outcomes: dict[str, list[Outcome]] = {job.split: [] for job in jobs}
+        self._rejected = {job.split: list(job.dataset._rejected) for job in jobs}
+        self._advance = advance
+
+    def sample(self, job: Job, fate: Prepared | Rejection) -> None:
+        self._advance(1)
+        if isinstance(fate, Rejection):
+            self._rejected[job.split].append(fate)
+            job.check_rejections(self._rejected[job.split])
+
+    def shard(self, job: Job, outcome: Outcome, samples_seen: bool) -> None:
+        self.outcomes[job.split].append(outcome)
+        if not samples_seen:
+            self._advance(outcome.count)
+            for rejection in outcome.rejected:
+                self.sample(job, rejection)
+
+
+def make_shards(store: Store, jobs: list[Job], tasks: list[Task]) -> dict[str, list[Outcome]]:
+    """The outcomes by split, in no fixed order."""
+    options, total = jobs[0].options, sum(len(job.plan.shards[number]) for job, number in tasks)
+    with progress_bar("Packing", total, options.progress) as advance:
+        tally = _Tally(jobs, advance)
+        if options.ray and tasks:
+            _on_ray(store, jobs, tasks, tally)
+        else:
+            _here(store, tasks, tally)
+    if again := sum(outcome.state == "rewritten" for outcomes in tally.outcomes.values() for outcome in outcomes):
+        message = f"{store.root}: the source changed after {again} of the shards were finished; they were made again."
+        warnings.warn(message, ImgpackWarning, stacklevel=5)
+    return tally.outcomes
+
+
+def _here(store: Store, tasks: list[Task], tally: _Tally) -> None:
+    """One shard at a time, on all cores, while another thread seals the one before."""
+    sealing: list[tuple[Job, Future[Outcome]]] = []
+
+    def collect(leave: int) -> None:
+        while len(sealing) > leave:
+            job, sealed = sealing.pop(0)
+            tally.shard(job, sealed.result(), samples_seen=sealed.result().state != "kept")
+
+    with ThreadPoolExecutor(1, "imgpack-seal") as pool:
+        for job, number in tasks:
+            sealing.append((job, pool.submit(make_shard(store, job, number, functools.partial(tally.sample, job)))))
+            collect(leave=1)
+        collect(leave=0)
+
+
+def _on_ray(store: Store, jobs: list[Job], tasks: list[Task], tally: _Tally) -> None:
+    ray, address = require("ray", "ray", "--ray"), jobs[0].options.ray
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            try:
+                ray.init(address, log_to_driver=False, logging_level="ERROR")
+            except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+                raise ImgpackError(f"{address}: no Ray cluster answers ({error}). Check `ray status`.") from error
+            stack.callback(ray.shutdown)
+        # More than any node has would wait for ever. Processes scale better than threads, hence the default.
+        most = max((int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]), default=0)
+        threads = max(1, min(jobs[0].options.workers or 1, most))
+        task = ray.remote(num_cpus=threads, max_retries=_RAY_RETRIES)(_make_on_worker)
+        shared = {job.split: ray.put(job) for job in jobs}
+        paths = [path for job in jobs if os.path.exists(path := job.dataset._source.path)]
+        pending = {task.remote(store, shared[job.split], number, threads, paths): job for job, number in tasks}
+        try:
+            while pending:
+                (done,), _ = ray.wait(list(pending))
+                tally.shard(pending.pop(done), ray.get(done), samples_seen=False)
+        except ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), ImgpackError | OSError):
+                raise cause from None
+            raise ImgpackError(
+                f"{store.root}: Ray could not finish a shard ({cause or error}). Check that every node has this "
+                "version of imgpack and enough memory, then run the same command again."
+            ) from error
+        finally:
+            for waiting in pending:
+                ray.cancel(waiting, force=True)
+
+
+def _make_on_worker(store: Store, job: Job, number: int, threads: int, paths: list[str]) -> Outcome:
+    unseen = [path for path in paths if not os.path.exists(path)] + [store.root] * (store.size(RUN) is None)
+    if unseen:
+        raise ImgpackError(f"{unseen[0]}: node {os.uname().nodename} cannot see it. Use shared storage or a URL.")
+    job.options = dataclasses.replace(job.options, workers=threads)
+    return make_shard(store, job, number, lambda fate: None)()
