@@ -4,7 +4,7 @@ SeaweedFS runs in a network namespace that holds only loopback, and so does each
 
     @on_s3
     def test_something(s3, photos):          # `s3` comes from the decorator, the rest are fixtures
-        url = s3.upload(photos, "photos")    # s3://<a new bucket>/photos
+        url = s3.upload(photos, "photos")    # s3://test/<a new prefix>/photos
         with Proxy(s3.port, delay=0.03) as proxy:
             imgpack.open(url, storage_options=s3.options(proxy))
 """
@@ -74,13 +74,14 @@ def loopback_only(command):
 
 @dataclasses.dataclass(frozen=True)
 class S3:
-    """A bucket on a running server. Usable only inside the server's namespace."""
+    """A prefix in a running server's bucket. Usable only inside the server's namespace."""
 
     port: int
-    bucket: str
+    prefix: str
+    bucket: str = "test"  # only one, since a young server takes 15 s to make room for a second
 
     def url(self, name=""):
-        return f"s3://{self.bucket}/{name}".rstrip("/")
+        return f"s3://{self.bucket}/{self.prefix}/{name}".rstrip("/")
 
     def options(self, proxy=None):
         """The `storage_options` that reach the server, through `proxy` if one is given."""
@@ -93,9 +94,9 @@ class S3:
         return s3fs.S3FileSystem(**self.options(), use_listings_cache=False)
 
     def upload(self, path, name):
-        """Copy a file or a folder to `name` in the bucket, and return its URL."""
+        """Copy a file or a folder to `name` under the prefix, and return its URL."""
         files = [file for file in Path(path).rglob("*") if file.is_file()] if Path(path).is_dir() else [Path(path)]
-        targets = [(Path(self.bucket, name) / file.relative_to(path)).as_posix() for file in files]
+        targets = [(Path(self.bucket, self.prefix, name) / file.relative_to(path)).as_posix() for file in files]
         for start in range(0, len(files), 32):
             part = zip(targets[start : start + 32], files[start : start + 32], strict=True)
             self.fs.pipe({target: file.read_bytes() for target, file in part})
@@ -120,11 +121,11 @@ class SeaweedFS:
         return ["nsenter", f"--target={self._keeper.pid}", "--net", *user, *map(str, command)]
 
     def run(self, body, *arguments, timeout=300, **named):
-        """Return `body(s3, ...)`, called in a new interpreter in the namespace, with a new bucket.
+        """Return `body(s3, ...)`, called in a new interpreter in the namespace, with a new prefix.
 
         The environment there points at the server too, so commands need no `storage_options`.
         """
-        s3 = S3(self.port, f"test-{uuid.uuid4().hex[:12]}")
+        s3 = S3(self.port, uuid.uuid4().hex[:12])
         environment = self.environment | {"AWS_ENDPOINT_URL": s3.options()["endpoint_url"]}
         environment["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), *filter(None, sys.path)])
         with tempfile.TemporaryDirectory() as folder:
@@ -164,9 +165,7 @@ def _names_a_cloud(variable):
 
 def _call(path):
     body, s3, arguments, named = cloudpickle.loads(Path(path).read_bytes())
-    s3.fs.mkdir(s3.bucket)
-    s3.fs.pipe(f"{s3.bucket}/.ready", b"the first write to a bucket waits for a volume")
-    s3.fs.rm_file(f"{s3.bucket}/.ready")
+    s3.fs.makedirs(s3.bucket, exist_ok=True)
     Path(path).write_bytes(cloudpickle.dumps(body(s3, *arguments, **named)))
 
 
@@ -179,7 +178,7 @@ def _keep_seaweedfs():
         user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
         Path(folder, "s3.json").write_text(json.dumps({"identities": [user]}))
         flags = f"""-dir=. -ip={HOST} -ip.bind={HOST} -master.telemetry=false -master.port={master}
-            -master.peers=none -master.volumeSizeLimitMB=1024 -volume.port={volume} -volume.max=1000
+            -master.peers=none -master.volumeSizeLimitMB=30000 -volume.port={volume} -volume.max=1000
             -volume.minFreeSpace=0 -filer.port={filer} -filer.localSocket=filer.sock -s3 -s3.port={s3}
             -s3.config=s3.json -s3.localSocket=s3.sock -s3.port.iceberg=0 -s3.iam=false"""
         settings = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
