@@ -1,4 +1,4 @@
-"""Each operation's mean error against torchvision. `python tests/parity.py FOLDER` prints the docs' table."""
+"""Each operation's mean error against torchvision. `python tests/parity.py FOLDER [cuda]` prints the docs' table."""
 
 import sys
 
@@ -118,4 +118,5 @@ def error(dataset, name, backend, device="cpu"):
 if __name__ == "__main__":
     chosen = photos(sys.argv[1])
     for case in CASES:
-        print(f"| {case} | {error(chosen, case, 'cpu'):.2f} | {error(chosen, case, 'dali'):.2f} | |", flush=True)
+        errors = (f"{error(chosen, case, backend, *sys.argv[2:]):.2f}" for backend in ("cpu", "dali"))
+        print("", case, *errors, "", sep=" | ", flush=True)

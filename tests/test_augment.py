@@ -38,12 +38,22 @@ def real(data):
     return parity.photos(data / "imagenet")
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ["cpu", "dali"])
 @pytest.mark.parametrize("name", parity.CASES)
 def test_operation_matches_torchvision_as_the_docs_say(real, name, backend):
     row = re.search(rf"^\| {re.escape(name)} \| (\S+) \| (\S+) \|", (ROOT / "docs/augmentation.md").read_text(), re.M)
     stated = float(row[2 if backend.startswith("dali") else 1])
-    assert parity.error(real, name, *backend.split("@")) <= stated + (0.5 if backend == "dali@cuda" else 0.03)
+    assert parity.error(real, name, backend) <= stated + 0.03
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cut", [False, True])
+@pytest.mark.parametrize("name", parity.CASES)
+def test_dali_on_a_gpu_matches_the_cpu_back_end(dataset, name, cut):
+    recipe = A.Recipe([A.RandomResizedCrop((160, 200)), *parity.CASES[name][0]], dtype="uint8")
+    images = load(dataset, recipe, "dali@cuda", cut=cut).images
+    assert images.is_cuda
+    assert error_between(images.cpu(), load(dataset, recipe).images) < (5 if name == "equalize" else 1.5)
 
 
 @pytest.mark.parametrize(("backend", "limit"), [("cpu", 0.3), ("dali", 1.0)])
@@ -188,7 +198,7 @@ def test_own_function_gets_pixels_and_a_seeded_generator(dataset):
 def test_gpu_graphs_serialise():
     from imgpack.augment.dali_graph import build_pipeline
 
-    steps = [step for steps, _ in parity.CASES.values() for step in steps]
+    steps = [step for steps, _ in parity.CASES.values() for step in (A.Resize((160, 200)), *steps)]
     for recipe in (
         A.training(224),
         A.evaluation(224, dtype="uint8"),

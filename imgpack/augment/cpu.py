@@ -87,9 +87,8 @@ class _CpuRendering(Rendering):
                 run = slice(stop - len(places), stop)
                 resize_into(as_array(pixels), np.array(places), windows[run], turned[run], self.head.setting, out[run])
 
-        for i, (data, (width, height, orientation, decoder)) in enumerate(
-            zip(items, self.facts[part].tolist(), strict=True)
-        ):
+        for i, (width, height, orientation, decoder) in enumerate(self.facts[part].tolist()):
+            data = items[i]
             pixels, room, offset, stride, area = None, arena[used:], 0, 3 * width, [0, 0, width, height]
             if data is not None and decoder == _JPEG:
                 stored = (height, width) if orientation > 4 else (width, height)

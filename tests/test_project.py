@@ -1,0 +1,107 @@
+"""The package as it is installed, its layers, and its documentation's examples."""
+
+import ast
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from graphlib import TopologicalSorter
+
+import pytest
+
+import imgpack
+from imgpack.options import FORMATS
+from support import ROOT, lacking, peer, python
+
+LAYERS = ["cli", "bench", "loader", "augment", "tools", "packers", "readers", "layouts", "dataset", "images", "storage"]
+
+
+def _imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+
+
+def test_a_package_imports_only_from_those_below_it():
+    def depth(module):
+        package = [*module.split("."), ""][1]
+        return LAYERS.index(package) if package in LAYERS else len(LAYERS)
+
+    paths = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("imgpack/**/*.py")}
+    graph = {module: set(_imports(path)) for module, path in paths.items() if module.split(".")[1][0] != "_"}
+    for module, imported in graph.items():
+        assert all(depth(name) >= depth(module) for name in imported if name.startswith("imgpack.")), module
+        if {name.split(".")[0] for name in imported} & {"torch", "torchvision", "nvidia"}:
+            assert module.split(".")[1] in ("augment", "loader", "bench"), module
+    TopologicalSorter(graph).prepare()  # raises on a cycle
+
+
+CORE_ONLY = """
+import importlib.util, sys, imgpack
+assert not any(map(importlib.util.find_spec, ("torch", "nvidia", "tensorflow", "ffcv", "webdataset")))
+assert "site-packages" in imgpack.__file__ and importlib.util.find_spec("imgpack.bench")
+source = [sample.data for sample in imgpack.open(sys.argv[1])]
+for name in sys.argv[2:]:
+    imgpack.pack(sys.argv[1], name, name)
+    assert [sample.data for sample in imgpack.open(name)] == source
+try:
+    imgpack.Loader(imgpack.open(sys.argv[1]))
+except imgpack.ImgpackError as error:
+    print(error)
+"""
+
+
+def test_a_wheel_and_a_git_install_work_with_the_core_dependencies_alone(photos, tmp_path):
+    def run(*command):
+        result = subprocess.run(list(map(str, command)), cwd=tmp_path, capture_output=True, text=True, env=environment)
+        assert result.returncode == 0, result.stderr[-3000:]
+        return result.stdout
+
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    uv, inside = peer("uv").find_uv_bin(), tmp_path / "env/bin/python"
+    run(uv, "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT)
+    run(uv, "venv", "--quiet", "--python", sys.executable, tmp_path / "env")
+    run(uv, "pip", "install", "--quiet", "--python", inside, next(tmp_path.glob("*.whl")))
+    assert 'Install the "torch" extra' in run(inside, "-c", CORE_ONLY, photos, *FORMATS)
+    assert list(tmp_path.glob("env/lib/*/site-packages/imgpack/py.typed"))
+    run(uv, "pip", "uninstall", "--quiet", "--python", inside, "imgpack")
+    run(sys.executable, "-m", "pip", "--python", inside, "install", "--quiet", "--no-deps", f"git+{ROOT.as_uri()}")
+    assert "26," in run(tmp_path / "env/bin/imgpack", "info", "lmdb")
+
+
+def _examples(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+
+
+@pytest.fixture
+def workspace(photos, tmp_path):
+    """What the examples call `photos`, `packed` and `photos-FORMAT`."""
+    shutil.copytree(photos, tmp_path / "photos")
+    imgpack.pack(photos, tmp_path / "packed", split="0.8,0.2")
+    for name in FORMATS:
+        imgpack.pack(photos, tmp_path / f"photos-{name}", name)
+    return tmp_path
+
+
+def test_examples_of_use_run(workspace):
+    examples = [code for page in ("README.md", "docs/augmentation.md", "docs/training.md") for code in _examples(page)]
+    assert len(examples) >= 7
+    python("\n".join(examples), cwd=workspace)
+    rows = [line.split(",") for line in (workspace / "predictions.csv").read_text().splitlines()[1:]]
+    assert [row[0] for row in rows] == imgpack.open(workspace / "photos").table["key"].to_pylist()
+    assert {row[1] for row in rows} <= {"cat", "dog", "owl"}
+
+
+@pytest.mark.parametrize("apart", ["tensorflow", "ffcv", None])
+def test_examples_of_native_readers_run(workspace, apart):
+    def library(code):
+        return next((name for name in ("tensorflow", "ffcv") if name in code), None)
+
+    if apart and not importlib.util.find_spec(apart):
+        lacking(apart)
+    examples = [code for code in _examples("docs/packs.md") if library(code) == apart]
+    assert python("\n".join(examples), cwd=workspace).count("\n") == len(examples) > 0
