@@ -1,6 +1,13 @@
 """FFCV's .beton file: header, field descriptors, one row per sample, blobs, allocation table."""
 
+import json
+import math
+import re
+from typing import NamedTuple
+
 import numpy as np
+
+from imgpack.layouts import Read
 
 VERSION = 2
 FLOAT, INT, IMAGE, BYTES, ARRAY, JSON, TENSOR = range(7)
@@ -32,3 +39,59 @@ _ENTRIES = {
 def row_type(fields: dict[str, int]) -> np.dtype:
     """The type of one sample's row, for fields given as name and type number."""
     return np.dtype([(name, _ENTRIES[kind]) for name, kind in fields.items()], align=True)
+
+
+class Contents(NamedTuple):
+    kinds: dict[str, int]  # each field's type number
+    arguments: dict[str, bytes]
+    rows: np.ndarray
+    table: np.ndarray  # sorted by pointer
+
+    def sizes(self, pointers: np.ndarray) -> np.ndarray:
+        """The size of the blob that each row points to."""
+        at = np.searchsorted(self.table["pointer"], pointers, side="right") - 1
+        if (at < 0).any() or (self.table["pointer"][at] != pointers).any():
+            raise ValueError("it is truncated, or its allocation table lacks a sample")
+        if (self.table["sample"][at] != np.arange(len(pointers))).any():
+            raise ValueError("a row points to another sample's data")
+        return self.table["size"][at]
+
+
+def is_header(head: bytes) -> bool:
+    """There is no magic number, so this goes by what is plausible."""
+    if len(head) < HEADER.itemsize:
+        return False
+    version, fields, page_size, count, table = np.frombuffer(head, HEADER, 1)[0].tolist()
+    return version == VERSION and 0 < fields < 256 and page_size >= 4096 and count < table
+
+
+def parse(read: Read, file_size: int) -> Contents:
+    _, fields, _, count, table_at = np.frombuffer(read(0, HEADER.itemsize), HEADER)[0].tolist()
+    rows_at = HEADER.itemsize + fields * DESCRIPTOR.itemsize
+    if not rows_at <= table_at <= file_size or (file_size - table_at) % ALLOCATION.itemsize:
+        raise ValueError("it is truncated, or its header is damaged")
+    descriptors = np.frombuffer(read(HEADER.itemsize, rows_at - HEADER.itemsize), DESCRIPTOR)
+    names = [name.partition(b"\0")[0].decode("ascii") for name in descriptors["name"]]
+    kinds = dict(zip(names, descriptors["type"].tolist(), strict=True))
+    if not 0 < len(kinds) == fields or "" in kinds or not _ENTRIES.keys() >= set(kinds.values()):
+        raise ValueError("a field is damaged, or of a custom type whose size only its own class knows")
+    row = row_type(kinds)
+    if rows_at + count * row.itemsize > table_at:
+        raise ValueError(f"it has no room for the {count} samples that its header gives")
+    table = np.frombuffer(read(table_at, file_size - table_at), ALLOCATION)
+    if (table["size"] > table_at).any() or (table["pointer"] > table_at - table["size"]).any():
+        raise ValueError("its allocation table points past the data")
+    if len(table) and int(table["sample"].max()) + 1 != count:
+        raise ValueError(f"its allocation table does not hold the {count} samples that its header gives")
+    arguments = {name: values.tobytes() for name, values in zip(names, descriptors["arguments"], strict=True)}
+    rows = np.frombuffer(read(rows_at, count * row.itemsize), row)
+    return Contents(kinds, arguments, rows, table[np.lexsort((table["size"], table["pointer"]))])
+
+
+def array_type(arguments: bytes) -> tuple[np.dtype, int]:
+    """An array field's element type and number of elements."""
+    shape, size = np.frombuffer(arguments, ARRAY_ARGUMENTS, 1)[0].tolist()
+    match json.loads(arguments[ARRAY_ARGUMENTS.itemsize :][:size]):
+        case [["", str(element)]] if re.fullmatch("[<>|](b1|[iu][1248]|f[248])", element):
+            return np.dtype(element), math.prod(int(side) for side in shape if side)
+    raise ValueError("an array field does not hold plain numbers")

@@ -4,7 +4,9 @@ With those offsets a plain read serves a sample: no environment to share across 
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+
+from imgpack.layouts import Read
 
 _MAGIC, _FORMAT = 0xBEEFC0DE, 1
 _PAGE_HEADER = 16
@@ -19,7 +21,7 @@ def is_lmdb(head: bytes) -> bool:
     return struct.pack("<I", _MAGIC) in (head[16:20], head[24:28])
 
 
-def entries(read: Callable[[int, int], bytes], file_size: int) -> Iterator[tuple[bytes, int, int]]:
+def entries(read: Read, file_size: int) -> Iterator[tuple[bytes, int, int]]:
     """Key, offset and size of every value, in key order. `read(offset, size)` gives the file's bytes."""
     try:
         magic, version, page_size = _META.unpack(read(0, _META.size))[:3]
@@ -27,15 +29,18 @@ def entries(read: Callable[[int, int], bytes], file_size: int) -> Iterator[tuple
             raise ValueError("it is not a 64-bit LMDB file of format 1")
         metas = [_META.unpack(read(at, _META.size)) for at in (0, page_size)]
         expected, root = max(metas, key=lambda meta: meta[-1])[3:5]
-        pending, visits, found = [root] * (root != _NO_PAGE), 0, 0
+        pending, visited, found = [root] * (root != _NO_PAGE), set(), 0
         while pending:
-            start, visits = pending.pop() * page_size, visits + 1
-            if start + page_size > file_size or visits * page_size > file_size:
+            start = pending.pop() * page_size
+            if start + page_size > file_size or start in visited:
                 raise ValueError("it is truncated, or its tree is damaged")
+            visited.add(start)
             page = read(start, page_size)
             kind, used = struct.unpack_from("<HH", page, 10)
             starts = struct.unpack_from(f"<{max(used - _PAGE_HEADER, 0) // 2}H", page, _PAGE_HEADER)
             nodes = [(at + 8, *struct.unpack_from("<IHH", page, at)) for at in starts]
+            if len(set(starts)) < len(starts):
+                raise ValueError("a page lists an entry twice")
             if kind & _BRANCH:
                 pending += [low | high << 32 for _, low, high, _ in reversed(nodes)]
                 continue
@@ -43,6 +48,8 @@ def entries(read: Callable[[int, int], bytes], file_size: int) -> Iterator[tuple
                 offset, found = start + at + key_size, found + 1
                 if flags & _ON_OVERFLOW_PAGES:
                     offset = struct.unpack_from("<Q", page, at + key_size)[0] * page_size + _PAGE_HEADER
+                elif at + key_size + size > page_size:
+                    raise ValueError("an entry runs past its page")
                 if offset + size > file_size:
                     raise ValueError("it is truncated")
                 if flags & (_SUB_DATABASE | _DUPLICATES):

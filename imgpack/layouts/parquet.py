@@ -10,11 +10,11 @@ META_COLUMN = "imgpack"
 _DATA_PAGE, _DATA_PAGE_V2, _PLAIN = 0, 3, 0
 
 
-def _thrift_struct(data: bytes, at: int, depth: int = 0) -> tuple[dict[int, Any], int]:
+def _thrift_struct(data: Any, at: int, depth: int = 0) -> tuple[dict[int, Any], int]:
     """The integers and nested structs of a page header, in Thrift's compact protocol."""
     found: dict[int, Any] = {}
     number = 0
-    while tag := data[at]:
+    while tag := data[at : at + 1][0]:
         at, kind, number = at + 1, tag & 15, number + (tag >> 4)
         if tag < 16 or depth > 4 or kind not in (1, 2, 4, 5, 6, 8, 12):
             raise ValueError("a page header is malformed")
@@ -29,8 +29,8 @@ def _thrift_struct(data: bytes, at: int, depth: int = 0) -> tuple[dict[int, Any]
     return found, at + 1
 
 
-def binary_values(chunk: bytes, optional: bool = True) -> Iterator[tuple[int, int]]:
-    """Offset and size, within a column chunk, of each value that is not null."""
+def binary_values(chunk: Any, optional: bool = True) -> Iterator[tuple[int, int]]:
+    """Offset and size, within a column chunk, of each value that is not null. `chunk` need only be sliceable."""
     at = 0
     try:
         while at < len(chunk):
@@ -39,14 +39,14 @@ def binary_values(chunk: bytes, optional: bool = True) -> Iterator[tuple[int, in
             if header[1] == _DATA_PAGE_V2 and header[8][4] == _PLAIN:
                 levels = header[8][5] + header[8][6]
             elif header[1] == _DATA_PAGE and header[5][2] == _PLAIN:
-                levels = 4 + struct.unpack_from("<I", chunk, at)[0] if optional else 0
+                levels = 4 + struct.unpack("<I", chunk[at : at + 4])[0] if optional else 0
             else:
                 raise ValueError("a page is not plainly encoded")
             if not at <= at + levels <= end <= len(chunk):
                 raise ValueError("a page runs past its column chunk")
             at += levels
             while at < end:
-                (size,) = struct.unpack_from("<I", chunk, at)
+                (size,) = struct.unpack("<I", chunk[at : at + 4])
                 if at + 4 + size > end:
                     raise ValueError("a value runs past its page")
                 yield at + 4, size

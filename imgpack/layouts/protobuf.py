@@ -37,6 +37,10 @@ def read_varint(data: Any, at: int) -> tuple[int, int]:
     raise ValueError("a varint does not end")
 
 
+def signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
 def fields(data: Any, start: int, end: int) -> Iterator[tuple[int, int | slice]]:
     """Each field of the message at data[start:end]: its number, and a signed integer or the slice of its bytes."""
     at = start
@@ -45,7 +49,7 @@ def fields(data: Any, start: int, end: int) -> Iterator[tuple[int, int | slice]]
         value: int | slice
         if tag & 7 == 0:
             value, at = read_varint(data, at)
-            value = (value + 2**63) % 2**64 - 2**63
+            value = signed(value)
         elif tag & 7 in (1, 2, 5):
             size, at = read_varint(data, at) if tag & 7 == 2 else (8 if tag & 7 == 1 else 4, at)
             value, at = slice(at, at + size), at + size
@@ -54,3 +58,11 @@ def fields(data: Any, start: int, end: int) -> Iterator[tuple[int, int | slice]]
         if at > end:
             raise ValueError("a field runs past its message")
         yield tag >> 3, value
+
+
+def parts(data: Any, message: slice) -> list[tuple[int, slice]]:
+    """The fields of a message that holds no integers."""
+    found: list[Any] = list(fields(data, message.start, message.stop))
+    if not all(isinstance(value, slice) for _, value in found):
+        raise ValueError("a number stands where a message should")
+    return found

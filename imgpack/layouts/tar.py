@@ -1,4 +1,9 @@
-"""Ustar members with short names and no time or owner, so that equal input gives equal bytes."""
+"""Writes ustar members with no time or owner, so that equal input gives equal bytes. Reads ustar, GNU and pax."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from imgpack.layouts import Read
 
 BLOCK = 512
 END = bytes(2 * BLOCK)
@@ -17,3 +22,81 @@ def header(name: str, size: int) -> bytes:
 
 def padding(size: int) -> bytes:
     return bytes(-size % BLOCK)
+
+
+FILE, FOLDER, HARD_LINK, SYMBOLIC_LINK, SPARSE = b"0", b"5", b"1", b"2", b"S"
+_LONG_NAMES = {b"L": b"path", b"K": b"linkpath"}
+_MOST_EXTENDED = 1 << 20
+
+
+class Member(NamedTuple):
+    name: str
+    kind: bytes
+    offset: int
+    size: int
+    link: str
+
+
+def _number(field: bytes) -> int:
+    if field[0] == 0x80:  # GNU's form for 8 GiB and more
+        return int.from_bytes(field[1:], "big")
+    digits = field.partition(b"\0")[0].strip() or b"0"
+    return -1 if digits.strip(b"01234567") else int(digits, 8)
+
+
+def is_header(block: bytes) -> bool:
+    return len(block) >= BLOCK and _number(block[148:156]) == sum(block[:BLOCK]) - sum(block[148:156]) + 256
+
+
+def _pax_fields(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    at = 0
+    while at < len(data):
+        digits = data[at : at + 20].partition(b" ")[0]
+        if not digits.isdigit() or not len(digits) + 2 < int(digits) <= len(data) - at:
+            raise ValueError("a pax header is malformed")
+        name, _, value = data[at + len(digits) + 1 : at + int(digits) - 1].partition(b"=")
+        yield name, value
+        at += int(digits)
+
+
+def members(read: Read, file_size: int) -> Iterator[Member]:
+    """Every member. Unlike tarfile, this takes neither a cut nor a damaged header for the end."""
+    at, extended = 0, dict[bytes, bytes]()
+    while True:
+        if at + BLOCK > file_size:
+            raise ValueError("it is truncated")
+        block = read(at, BLOCK)
+        if block == END[:BLOCK]:
+            # More may follow: archives get joined with cat, and a zeroed header must not hide the rest.
+            rest = read(at, min(file_size - at, 64 * BLOCK))
+            at += (len(rest) - len(rest.lstrip(b"\0"))) // BLOCK * BLOCK
+            if at + BLOCK > file_size:
+                return
+            continue
+        kind, size = block[156:157], _number(block[124:136])
+        if not is_header(block) or size < 0 or not extended.get(b"size", b"0").isdigit():
+            raise ValueError(f"there is no valid header at byte {at}")
+        is_extension = kind in b"xgLK"
+        size = size if is_extension else 0 if kind in b"123456" else int(extended.get(b"size", size))
+        at += BLOCK
+        if at + size > file_size or (is_extension and size > _MOST_EXTENDED):
+            raise ValueError(f"it is truncated, or the header at byte {at - BLOCK} gives a false size")
+        if kind == b"x":
+            extended.update(_pax_fields(read(at, size)))
+        elif kind in _LONG_NAMES:
+            extended[_LONG_NAMES[kind]] = read(at, size).partition(b"\0")[0]
+        elif not is_extension:
+            yield _member(block, extended, at, size)
+            extended = {}
+        at += size + -size % BLOCK
+
+
+def _member(block: bytes, extended: dict[bytes, bytes], offset: int, size: int) -> Member:
+    name, link, prefix = (field.partition(b"\0")[0] for field in (block[:100], block[157:257], block[345:500]))
+    if prefix and block[257:263] == b"ustar\0":
+        name = prefix + b"/" + name
+    name, link = extended.get(b"GNU.sparse.name", extended.get(b"path", name)), extended.get(b"linkpath", link)
+    kind = SPARSE if any(field.startswith(b"GNU.sparse") for field in extended) else block[156:157]
+    if kind in b"\x0007":
+        kind = FOLDER if name.endswith(b"/") else FILE
+    return Member(name.decode("utf-8", "surrogateescape"), kind, offset, size, link.decode("utf-8", "surrogateescape"))

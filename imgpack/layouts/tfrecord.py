@@ -1,11 +1,13 @@
 """TFRecord framing and tf.train.Example."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from crc32c import crc32c
 
-from imgpack.layouts.protobuf import bytes_field, field_opening, varint
+from imgpack.layouts import Read
+from imgpack.layouts.protobuf import bytes_field, field_opening, fields, parts, read_varint, signed, varint
 
 HEADER_SIZE, FOOTER_SIZE = 12, 4
 IMAGE_KEY, LABEL_KEY, META_KEY = "image/encoded", "image/class/label", "imgpack/meta"
@@ -37,3 +39,51 @@ def frame(features: dict[str, Feature], image: bytes) -> tuple[bytes, bytes]:
     head = field_opening(1, len(head) + len(image)) + head
     length = struct.pack("<Q", len(head) + len(image))
     return length + masked(crc32c(length)) + head, masked(crc32c(image, crc32c(head)))
+
+
+def is_header(head: bytes) -> bool:
+    return head[8:HEADER_SIZE] == masked(crc32c(head[:8]))
+
+
+def records(read: Read, file_size: int) -> Iterator[tuple[int, bytes]]:
+    """Offset and bytes of each payload, with both checksums checked."""
+    at = 0
+    while at < file_size:
+        head = read(at, min(HEADER_SIZE, file_size - at))
+        start, size = at + HEADER_SIZE, int.from_bytes(head[:8], "little")
+        if start <= file_size and not is_header(head):
+            raise ValueError(f"the length of the record at byte {at} fails its checksum")
+        if start + size + FOOTER_SIZE > file_size:
+            raise ValueError(f"it is truncated in the record at byte {at}")
+        payload = read(start, size)
+        if masked(crc32c(payload)) != read(start + size, FOOTER_SIZE):
+            raise ValueError(f"the record at byte {at} fails its checksum")
+        yield start, payload
+        at = start + size + FOOTER_SIZE
+
+
+def example(payload: bytes) -> dict[str, list[Any]]:
+    """Each feature's values: integers, floats, or slices of the payload."""
+    found = {}
+    for number, features in parts(payload, slice(0, len(payload))):
+        for _, entry in parts(payload, features) if number == 1 else ():
+            pair = dict(parts(payload, entry))
+            lists = parts(payload, pair.get(2, slice(0, 0)))
+            name = payload[pair.get(1, slice(0, 0))].decode("utf-8", "replace")
+            found[name] = [value for kind, values in lists for value in _values(payload, kind, values)]
+    return found
+
+
+def _values(payload: bytes, kind: int, values: slice) -> Iterator[Any]:
+    for _, value in fields(payload, values.start, values.stop):
+        if isinstance(value, int) or kind == 1:
+            yield value
+        elif kind == 2 and (value.stop - value.start) % 4 == 0:
+            yield from struct.unpack(f"<{(value.stop - value.start) // 4}f", payload[value])
+        elif kind == 3:
+            packed, at = payload[value], 0
+            while at < len(packed):
+                number, at = read_varint(packed, at)
+                yield signed(number)
+        else:
+            raise ValueError("a feature is malformed")

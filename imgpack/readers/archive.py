@@ -1,7 +1,6 @@
-"""A .zip or .tar of an image folder, read without unpacking it."""
+"""A .zip or .tar of an image folder, read in place. A compressed tar is inflated to a temporary file first."""
 
 import os
-import tarfile
 import threading
 import zipfile
 import zlib
@@ -12,6 +11,9 @@ from typing import Any
 import numpy as np
 
 from imgpack.errors import DamagedError
+from imgpack.layouts import tar
+from imgpack.readers.datafile import DataFile, Spool
+from imgpack.readers.saved import Indexable
 from imgpack.readers.tree import Entry, Tree
 from imgpack.storage import Files
 
@@ -31,7 +33,7 @@ def _listed(members: dict[str, Entry], entry: Entry) -> Entry:
     return entry
 
 
-class ZipTree(Tree):
+class ZipTree(Tree, Indexable):
     format = "zip"
 
     def __init__(self, path: str) -> None:
@@ -91,30 +93,37 @@ def _zip_name(member: zipfile.ZipInfo) -> str:
     return name
 
 
-class TarTree(Tree):
+class TarTree(Tree, Indexable):
     format = "tar"
 
     def __init__(self, path: str) -> None:
-        self.path, self._files = path, Files([path])
+        self.path, self._spool = path, Spool()
+        file = DataFile.local(path).unpacked(self._spool)
+        self._files = file.files
         self._offsets: dict[str, int] = {}
         self._entries: dict[str, Entry] = {}
         try:
-            with tarfile.open(path, "r:") as archive:
-                members = archive.getmembers()
-                # tarfile takes a cut or damaged header for the end.
-                if any(self._files.read(*np.array([[0], [archive.offset], [tarfile.BLOCKSIZE]]))[0]):
-                    raise tarfile.ReadError(f"no header at byte {archive.offset}")
-        except tarfile.TarError as error:
+            members = list(tar.members(file.read, file.size))
+        except ValueError as error:
             raise DamagedError(f"{path}: the archive is damaged ({error}). Get a whole copy.") from error
         by_key = {_key(member.name): member for member in members}
         for member in members:
             key, target = _key(member.name), member
-            if member.islnk() or member.issym():
-                base = os.path.dirname(key) if member.issym() else ""
-                target = by_key.get(_key(os.path.normpath(os.path.join(base, member.linkname))), member)
-            readable = member.isdir() or (target.isfile() and not target.issparse())
-            self._offsets[key] = target.offset_data
-            _listed(self._entries, Entry(key, target.size, member.isdir(), "" if readable else "it is no regular file"))
+            if member.kind in (tar.HARD_LINK, tar.SYMBOLIC_LINK):
+                base = os.path.dirname(key) if member.kind == tar.SYMBOLIC_LINK else ""
+                target = by_key.get(_key(os.path.normpath(os.path.join(base, member.link))), member)
+            is_folder = member.kind == tar.FOLDER
+            problem = "" if is_folder or target.kind == tar.FILE else "it is no regular file"
+            self._offsets[key] = target.offset
+            _listed(self._entries, Entry(key, target.size, is_folder, problem))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if self._spool.is_lost:
+            self._spool = Spool()
+            DataFile.local(self.path).unpacked(self._spool)
+        if self._spool.size:
+            self._files = Files([self._spool.path])
 
     def walk(self) -> Iterator[Entry]:
         return (entry for entry in self._entries.values() if entry.key)

@@ -2,16 +2,19 @@
 
 import dataclasses
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
 from imgpack.dataset import Dataset
-from imgpack.dataset.index import make_index
+from imgpack.dataset.index import decode_key, make_index
 from imgpack.dataset.source import Rejection, Source
 from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning
 from imgpack.images.decode import Buffer, extension
-from imgpack.readers.tree import LOOP, Entry, Tree
+from imgpack.options import PathLike
+from imgpack.readers.saved import Indexable, Slot, stamp
+from imgpack.readers.tree import LOOP, Entry, LocalTree, Tree
 
 SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 HEIF_SUFFIXES = ("heic", "heif", "hif")
@@ -23,10 +26,29 @@ _SYSTEM_FILES = frozenset((".ds_store", "thumbs.db", "desktop.ini"))
 _SYSTEM_FOLDERS = frozenset(("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found"))
 
 
+class Folder(LocalTree, Indexable):
+    def files_behind(self, keys: Iterable[str]) -> Iterable[str]:
+        return (f"{self.path}/{key}" for key in keys)
+
+
 class TreeSource(Source):
     def __init__(self, tree: Tree, prefix: str, index: pa.Table, classes: list[str]) -> None:
         super().__init__(f"{tree.path}/{prefix}".rstrip("/"), tree.format, index, classes)
         self.tree, self.prefix, self.is_remote = tree, prefix, tree.is_remote
+        self.slot: Slot | None = None
+
+    def stamp(self) -> str:
+        """A digest of which files the rows are, and of their sizes and times."""
+        assert isinstance(self.tree, Indexable)
+        keys = [self.prefix + decode_key(key) for key in self.index["key"].to_pylist()]
+        return stamp(self.tree.files_behind(keys), len(keys))
+
+    def use_saved_index(self, index_dir: PathLike | None) -> None:
+        self.slot = Slot(self.path, index_dir)
+        if saved := self.slot.load(self.stamp):
+            for name in saved.index.column_names:
+                self.index = self.index.append_column(name, saved.index[name])
+            self.seek_files = saved.seek_files(1)
 
     def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
         return [*self.tree.read([self.prefix + key for key in self.keys(rows)])]
@@ -89,6 +111,15 @@ def _has_image_content(tree: Tree, entry: Entry) -> bool:
         return False
 
 
+def is_image_file(tree: Tree, entry: Entry) -> bool:
+    return suffix(entry.key) in IMAGE_SUFFIXES or _has_image_content(tree, entry)
+
+
+def is_hidden(key: str) -> bool:
+    *folders, name = key.split("/")
+    return any(map(_is_system_folder, folders)) or name.startswith("._") or name.lower() in _SYSTEM_FILES
+
+
 def list_tree(tree: Tree) -> Listing:
     listing, in_system_folder = Listing(tree), {"": False}
     for entry in tree.walk():
@@ -105,7 +136,7 @@ def list_tree(tree: Tree) -> Listing:
             listing.skipped.append((entry.key, "hidden or system files"))
         elif entry.problem == LOOP:
             listing.skipped.append((entry.key, "link loops"))
-        elif suffix(name) in IMAGE_SUFFIXES or _has_image_content(tree, entry) or (entry.problem and not suffix(name)):
+        elif is_image_file(tree, entry) or (entry.problem and not suffix(name)):
             listing.images.append(entry)
         else:
             listing.skipped.append((entry.key, f".{suffix(name)} files" if suffix(name) else "files with no extension"))
@@ -177,4 +208,6 @@ def to_dataset(listing: Listing, classes: list[str] | None) -> Dataset:
         labels = each.repeat([len(by_folder[folder]) for folder in folders])
     index = make_index([image.key for image in images], labels, size=[image.size for image in images])
     source = TreeSource(listing.tree, listing.prefix, index, classes or [])
+    if isinstance(listing.tree, Indexable):
+        source.use_saved_index(listing.tree.index_dir)
     return Dataset(source, rejected, (kind for _, kind in listing.skipped))

@@ -1,0 +1,182 @@
+"""One data file as the scanners see it: bytes by offset, with any compression around it taken off."""
+
+import bz2
+import dataclasses
+import gzip
+import io
+import itertools
+import lzma
+import os
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from imgpack.errors import DamagedError, ImgpackError
+from imgpack.layouts import beton, lmdb, tar, tfrecord
+from imgpack.storage import Files
+
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_HEAD, _PIECE = 4096, 1 << 20
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_CORRUPT = (OSError, EOFError, zlib.error, lzma.LZMAError)
+
+
+class Spool:
+    """Bytes that had to be unpacked, in a file with no name, so that nothing is left behind after a kill."""
+
+    def __init__(self) -> None:
+        self.file: IO[bytes] | None = None
+        self.size = 0
+
+    def append(self, pieces: Iterable[bytes]) -> int:
+        """Returns where the pieces start."""
+        start = self.size
+        for piece in pieces:
+            try:
+                self.file = self.file or tempfile.TemporaryFile(prefix="imgpack-")  # noqa: SIM115
+                self.size += self.file.write(piece)
+                self.file.flush()
+            except OSError as error:
+                raise ImgpackError(
+                    f"{tempfile.gettempdir()}: {error.strerror}, while unpacking compressed data. "
+                    "Set TMPDIR to a folder with room for it."
+                ) from error
+        return start
+
+    @property
+    def path(self) -> str:
+        """Good in this process and its forks."""
+        return f"/proc/self/fd/{self.file.fileno()}" if self.file else os.devnull
+
+    @property
+    def is_lost(self) -> bool:
+        """After unpickling, on another machine or once the process that held it has ended."""
+        return self.size > 0 and self.file is None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "size": self.size,
+            "held": self.file and (self.path.replace("self", str(os.getpid())), _identity(self.file)),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.file, self.size = None, state["size"]
+        if state["held"] and os.path.isfile(path := state["held"][0]) and os.access(path, os.R_OK):
+            file = open(path, "rb")  # noqa: SIM115
+            self.file = file if _identity(file) == state["held"][1] else None
+
+
+def _identity(file: IO[bytes]) -> tuple[int, ...]:
+    status = os.fstat(file.fileno())
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+@dataclasses.dataclass
+class DataFile:
+    """`size` bytes from `start` in the only file of `files`. Slicing reads, so parsers can skip over images."""
+
+    path: str  # the name to show
+    files: Files
+    size: int
+    start: int = 0
+
+    @classmethod
+    def local(cls, path: str) -> "DataFile":
+        try:
+            return cls(path, Files([path]), os.stat(path).st_size)
+        except OSError as error:
+            raise DamagedError(f"{path}: {error.strerror}. Check the path.") from error
+
+    def read(self, offset: int, size: int) -> bytes:
+        if offset < 0 or not 0 <= size <= self.size - offset:
+            raise ValueError("it is truncated, or a length in it is false")
+        return bytes(self.files.read(*np.array([[0], [self.start + offset], [size]]))[0])
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, part: slice) -> bytes:
+        start, stop, _ = part.indices(self.size)
+        return self.read(start, max(stop - start, 0))
+
+    def window(self, offset: int, size: int) -> "DataFile":
+        if offset < 0 or not 0 <= size <= self.size - offset:
+            raise ValueError("it is truncated, or a length in it is false")
+        return DataFile(self.path, self.files, size, self.start + offset)
+
+    def stream(self) -> IO[bytes]:
+        """For libraries that want a file object."""
+        return io.BufferedReader(_Stream(self))
+
+    def unpacked(self, spool: Spool, most: int | None = None) -> "DataFile":
+        """This file if it is not compressed; else its content, or about `most` bytes of it, at the end of `spool`."""
+        if _format_of(self[:_HEAD]) or not _is_compressed(self[:8]):
+            return self
+        start = spool.append(itertools.islice(self._inflated(_PIECE), most and most // _PIECE))
+        return DataFile(self.path, Files([spool.path]), spool.size - start, start)
+
+    def format(self) -> str | None:
+        """What the content is, of imgpack's six formats."""
+        head = self[:_HEAD]
+        if _format_of(head) or not _is_compressed(head):
+            return _format_of(head)
+        try:
+            return _format_of(next(self._inflated(_HEAD), b""))
+        except DamagedError:
+            return None
+
+    def _inflated(self, step: int) -> Iterator[bytes]:
+        stream, head = self.stream(), self[:8]
+        try:
+            if opener := next((opener for magic, opener in _OPENERS.items() if head.startswith(magic)), None):
+                with opener(stream) as file:
+                    yield from iter(lambda: file.read(step), b"")
+                return
+            inflater = zlib.decompressobj()  # TensorFlow's ZLIB option
+            while not inflater.eof:
+                data = inflater.unconsumed_tail or stream.read(step)
+                if not (piece := inflater.decompress(data, step)) and not data:
+                    raise EOFError("it ends too soon")
+                yield piece
+        except _CORRUPT as error:
+            raise DamagedError(f"{self.path}: it cannot be decompressed ({error}). Get a whole copy.") from error
+
+
+def _is_compressed(head: bytes) -> bool:
+    return head.startswith(tuple(_OPENERS)) or (head[:1] == b"\x78" and int.from_bytes(head[:2], "big") % 31 == 0)
+
+
+def _format_of(head: bytes) -> str | None:
+    if tfrecord.is_header(head):
+        return "tfrecord"
+    if tar.is_header(head):
+        return "webdataset"
+    if any(head.startswith(_HDF5, at) for at in (0, 512, 1024, 2048)):
+        return "hdf5"
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    return "lmdb" if lmdb.is_lmdb(head) else "beton" if beton.is_header(head) else None
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, file: DataFile) -> None:
+        self._file, self._at = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._file.size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file[self._at : self._at + len(buffer)]
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)

@@ -1,0 +1,132 @@
+"""What a format's scanner yields, and the rules that find the image and the label among a sample's fields."""
+
+import enum
+import json
+import re
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from imgpack.errors import ImgpackError
+from imgpack.images.decode import extension
+from imgpack.options import OpenOptions
+
+PLANAR, BGR = 8, 16  # added to the number of channels, they say how raw pixels are laid out
+KEY_FIELDS = ("image/filename", "file_name", "filename", "filenames", "image_path", "path", "paths", "names")
+_IMAGE_FIELDS = ("image/encoded", "image", "img", "images")
+_LABEL_FIELDS = ("image/class/label", "cls", "label", "labels", "class", "target", "targets", "y")
+_LIKE_LABEL = re.compile(r"label|class|target|categor|(^|[^a-z])(y|cls)($|[^a-z])", re.IGNORECASE)
+_SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
+
+
+class Span(NamedTuple):
+    """Bytes that lie verbatim in the scanned file."""
+
+    offset: int
+    size: int
+
+
+class Record(NamedTuple):
+    key: str | None
+    image: Span | bytes
+    label: Any = None
+    extras: dict[str, Any] | None = None
+    class_name: str | None = None
+    shape: tuple[int, int, int] | None = None  # width, height and layout; the layout of a plain JPEG is 0
+    meta: dict[str, Any] | None = None  # only in a pack's own files
+
+
+class Origin(enum.IntEnum):
+    """How a list of class names goes with the stored labels."""
+
+    ZERO = 0  # label 0 is the first name
+    BY_VALUE = 1  # so it is here, but the first may be a gap below labels that start from 1
+    UNKNOWN = 2  # the first name may be that of label 0 or of label 1
+
+
+class Classes(NamedTuple):
+    """A scanner yields this when the file lists its class names."""
+
+    names: list[str]
+    origin: int = Origin.ZERO
+
+
+def own_record(meta: bytes, image: Span | bytes, shape: tuple[int, int, int] | None = None) -> Record:
+    """A sample of a pack, from the JSON that its packer stored with it."""
+    match found := json.loads(meta):
+        case {"key": str(key), "position": int(position), "label": label} if 0 <= position < 2**62:
+            size, checksum = found.get("source", (0, 0))
+            extras, name = found.get("extras", {}), found.get("class", "")
+            if 0 <= size < 2**62 and 0 <= checksum < 2**32 and isinstance(extras, dict) and isinstance(name, str):
+                return Record(key, image, label, extras, name or None, shape, found)
+    raise ValueError("a sample's description is malformed")
+
+
+def own_classes(text: bytes) -> Classes:
+    match json.loads(text):
+        case {"classes": list(names)} if all(isinstance(name, str) for name in names):
+            return Classes(names)
+    raise ValueError("its class list is malformed")
+
+
+def is_image(head: bytes) -> bool:
+    """By signature. Those of BMP, TIFF and PPM are short enough to open a word, so they must not be in one."""
+    kind = extension(head)
+    if kind == "ppm":
+        return re.match(rb"P[1-6]\s", head) is not None
+    return kind != "bin" and (kind not in ("bmp", "tiff") or b"\0" in head[:10])
+
+
+def as_text(value: Any) -> Any:
+    """Bytes as text, also in lists."""
+    if isinstance(value, list):
+        return [as_text(item) for item in value]
+    return value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else value
+
+
+def split_in(name: str) -> str | None:
+    """The split that a file's or a field's name speaks of."""
+    words = _SPLIT_WORD.findall(name.lower())
+    return words[-1] if words else None
+
+
+def unsettled(path: str, problem: str, found: Iterable[str], remedy: str) -> ImgpackError:
+    keys = sorted(found)
+    listed = ", ".join(keys[:40]) + (", ..." if len(keys) > 40 else "")
+    return ImgpackError(f"{path}: {problem}. The keys found are: {listed or 'none'}. {remedy}")
+
+
+def image_field(path: str, options: OpenOptions, found: Collection[str], images: list[str]) -> str:
+    """The field to take images from. `images` are those of `found` whose content looks right."""
+    if options.image_key is not None:
+        if options.image_key not in found:
+            raise unsettled(path, f"there is no {options.image_key!r}", found, "Give one of them as --image-key.")
+        return options.image_key
+    usual = [name for name in images if name in _IMAGE_FIELDS] or images
+    if len(usual) != 1:
+        problem = f"the image could be any of {', '.join(usual[:8])}" if usual else "no field holds images"
+        raise unsettled(path, problem, found, "Name the image's with --image-key.")
+    return usual[0]
+
+
+def label_field(path: str, options: OpenOptions, found: Collection[str], usable: Collection[str]) -> str | None:
+    """The field to take labels from, of the `usable` ones; None if there are no labels."""
+    if options.label_key is not None:
+        if options.label_key and options.label_key not in usable:
+            problem = f"there are no labels under {options.label_key!r}"
+            raise unsettled(path, problem, found, "Give one of them as --label-key.")
+        return options.label_key or None
+    likely = [name for name in _LABEL_FIELDS if name in usable][:1] or [
+        name for name in usable if _LIKE_LABEL.search(name) and not re.search("objects?/|bbox|segment", name)
+    ]
+    if len(likely) > 1:
+        problem = f"the label could be any of {', '.join(sorted(likely)[:8])}"
+        raise unsettled(path, problem, found, "Name it with --label-key, or give --label-key '' for none.")
+    return likely[0] if likely else None
+
+
+def from_fields(image: Span | bytes, values: dict[str, Any], label: str | None, **known: Any) -> Record:
+    """A record with its key and label taken out of `values`, and the rest as extras."""
+    taken = values.pop(label, None) if label else None
+    named = next((name for name in KEY_FIELDS if isinstance(values.get(name), str)), None)
+    key = known.pop("key", None) or (values.pop(named) if named else None)
+    return Record(key, image, taken, values, **known)

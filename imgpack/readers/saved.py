@@ -1,0 +1,108 @@
+"""Indexes that `imgpack index` saves for data that is not a pack. They are never written among the data."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from imgpack.dataset.index import map_index, write_index
+from imgpack.errors import ImgpackWarning
+from imgpack.options import PathLike
+from imgpack.storage import Files, file_checksum
+
+VERSION = 1
+SEEK, UNPACKED = "index.seek", "unpacked.bin"
+_INDEX, _SEAL = "index.arrow", "saved.json"
+
+
+class Indexable:
+    """A local tree of files, for which an index may have been saved."""
+
+    path: str
+    index_dir: PathLike | None = None
+
+    def files_behind(self, keys: Iterable[str]) -> Iterable[str]:
+        """The files that change when these entries do."""
+        return [self.path]
+
+
+def stamp(paths: Iterable[str], count: int = 0) -> str:
+    """A digest of the files' names, sizes and modification times."""
+    digest = hashlib.sha256(b"%d" % count)
+    for path in paths:
+        with contextlib.suppress(OSError):  # then the digest differs, and reading will say why
+            status = os.stat(path)
+            digest.update(b"%s\0%d %d\0" % (os.fsencode(path), status.st_size, status.st_mtime_ns))
+    return digest.hexdigest()
+
+
+class Saved(NamedTuple):
+    folder: Path
+    index: pa.Table
+    notes: dict[str, Any]
+
+    def seek_files(self, shards: int) -> Files | None:
+        """One file serves every shard."""
+        return Files([str(self.folder / SEEK)] * shards) if (self.folder / SEEK).exists() else None
+
+
+class Slot:
+    """The folder for one source's index. `reading` is whatever else decides what the source's rows are."""
+
+    def __init__(self, path: str, index_dir: PathLike | None, *reading: Any) -> None:
+        cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        root = os.path.abspath(os.path.expanduser(index_dir or os.path.join(cache, "imgpack", "indexes")))
+        digest = hashlib.sha256(json.dumps([path, *reading]).encode()).hexdigest()[:16]
+        name = re.sub(r"[^A-Za-z0-9_-]+", "_", os.path.basename(path))[:40]
+        self.path, self.reading, self.folder = path, reading, Path(root, f"{name}-{digest}")
+
+    def within(self, index_dir: PathLike | None) -> "Slot":
+        return Slot(self.path, index_dir, *self.reading)
+
+    def load(self, current_stamp: Callable[[], str]) -> Saved | None:
+        """What was saved, if it still fits the data. If it does not, the data is read without it."""
+        if not os.path.exists(self.folder / _SEAL):
+            return None
+        try:
+            seal = json.loads((self.folder / _SEAL).read_bytes())
+            if seal["version"] != VERSION:
+                cause = "is of another version of imgpack"
+            elif seal["stamp"] != current_stamp():
+                cause = "is older than a change to the data"
+            elif seal["files"] != _sizes(self.folder) or seal["crc32c"] != file_checksum(self.folder / _INDEX):
+                cause = "is damaged"
+            else:
+                index = map_index(self.folder / _INDEX)
+                return Saved(self.folder, index.replace_schema_metadata(), json.loads(index.schema.metadata[b"notes"]))
+        except (OSError, ValueError, KeyError, TypeError):
+            cause = "is damaged"
+        message = f"{self.path}: its saved index {cause}, so it is not used. Run `imgpack index` on it again."
+        warnings.warn(message, ImgpackWarning, stacklevel=2)
+        return None
+
+    @contextlib.contextmanager
+    def staging(self) -> Iterator[Path]:
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{self.folder.name}-", dir=self.folder.parent) as holder:
+            (stage := Path(holder, "new")).mkdir()  # with the user's own permissions, so that it can be shared
+            yield stage
+
+    def publish(self, stage: Path, index: pa.Table, data_stamp: str, notes: dict[str, Any]) -> None:
+        write_index(index.replace_schema_metadata({"notes": json.dumps(notes)}), stage / _INDEX)
+        seal = {"version": VERSION, "path": self.path, "stamp": data_stamp, "files": _sizes(stage)}
+        (stage / _SEAL).write_text(json.dumps({**seal, "crc32c": file_checksum(stage / _INDEX)}, indent=1) + "\n")
+        shutil.rmtree(self.folder, ignore_errors=True)
+        stage.rename(self.folder)
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {name: (folder / name).stat().st_size for name in (_INDEX, SEEK, UNPACKED) if (folder / name).exists()}

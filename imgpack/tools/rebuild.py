@@ -1,0 +1,222 @@
+"""Rebuilds a pack's index, seek index and manifest from its data files, without ever blessing damage to those."""
+
+import csv
+import os
+import re
+import tempfile
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from imgpack.dataset.index import NUMBER_COLUMNS, label_array, make_index, map_index, write_index
+from imgpack.dataset.manifest import MANIFEST, REJECTED, STAGING, Manifest
+from imgpack.dataset.source import RangeSource
+from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning
+from imgpack.options import FORMATS, OpenOptions, PackOptions
+from imgpack.packers.base import packer
+from imgpack.packers.tally import progress_bar
+from imgpack.readers.classes import numbered_classes, read_classes
+from imgpack.readers.datafile import DataFile, Spool
+from imgpack.readers.fields import Record
+from imgpack.readers.locate import PACK_PART
+from imgpack.readers.scan import Scanned, records, scan
+from imgpack.storage import Files, file_checksum
+from imgpack.tools.survey import survey
+
+_SALVAGE = "Restore it; or, to keep what is left, give the sound data files to `imgpack pack` by name or pattern."
+
+
+class Rebuilt(NamedTuple):
+    path: str
+    count: int  # type: ignore[assignment]
+    written: list[str]  # none if all was sound
+
+
+def _number(name: str) -> int:
+    return int(match[0]) if (match := re.search("[0-9]{5,}", name)) else 0
+
+
+def _data_files(folder: Path) -> tuple[str, list[str]]:
+    """The format and the names, going by how packers name their files."""
+    names = [path.relative_to(folder).as_posix() for path in (*folder.glob("*"), *folder.glob("part-*/*"))]
+    for format in FORMATS:
+        if found := [name for name in names if name == packer(format).shard_name(_number(name))]:
+            return format, sorted(found, key=_number)
+    return "", []
+
+
+def is_pack(folder: Path) -> bool:
+    if not folder.is_dir():
+        return False
+    if any(name == MANIFEST or PACK_PART.fullmatch(name) for name in os.listdir(folder)):
+        return True
+    format, names = _data_files(folder)
+    try:
+        found = records(DataFile.local(str(folder / names[0])), format, OpenOptions()) if names else ()
+        return next((record.meta is not None for record in found if isinstance(record, Record)), False)
+    except ImgpackError:
+        return False
+
+
+def rebuild(folder: Path, options: OpenOptions, progress: bool | None) -> Rebuilt:
+    if (folder / STAGING).exists():
+        raise ImgpackError(f"{folder}: packing has not finished. Wait for it, or run the same command again.")
+    try:
+        old = Manifest.parse((folder / MANIFEST).read_bytes(), str(folder / MANIFEST))
+    except (FileNotFoundError, DamagedError):
+        old = None
+    format, names = (old.format, [shard["data"] for shard in old.shards]) if old else _data_files(folder)
+    if not names:
+        raise DamagedError(f"{folder}: the pack's data files are all missing. Restore them, or pack again.")
+    if old:
+        derived = [*old.indexes, *(shard["seek"] for shard in old.shards if shard["seek"])]
+        for name in names:
+            if _entry(folder / name) != old.files[name]:
+                raise DamagedError(f"{folder / name}: this data file is missing or damaged. {_SALVAGE}")
+        if all(_entry(folder / name) == old.files[name] for name in derived):
+            return Rebuilt(str(folder), old.count, [])
+    with tempfile.TemporaryDirectory(prefix=".imgpack-index-", dir=folder) as stage:
+        manifest = _build(folder, Path(stage), format, names, old, options, progress)
+        (Path(stage) / MANIFEST).write_bytes(manifest.to_bytes())
+        built = sorted(os.listdir(stage), key=lambda name: (name == MANIFEST, name))  # the manifest goes last
+        written = [name for name in built if _entry(Path(stage, name)) != _entry(folder / name)]
+        for name in written:
+            with Path(stage, name).open("rb") as file:
+                os.fsync(file.fileno())
+            os.replace(file.name, folder / name)
+    return Rebuilt(str(folder), manifest.count, written)
+
+
+def _entry(path: Path) -> dict[str, int] | None:
+    return {"size": path.stat().st_size, "crc32c": file_checksum(path)} if path.is_file() else None
+
+
+def _build(
+    folder: Path,
+    stage: Path,
+    format: str,
+    names: list[str],
+    old: Manifest | None,
+    options: OpenOptions,
+    progress: bool | None,
+) -> Manifest:
+    paths, spool = [str(folder / name) for name in names], Spool()
+    found = scan([DataFile.local(path) for path in paths], format, OpenOptions(), spool)
+    if not found.is_own or spool.size:
+        raise DamagedError(f"{folder}: not all of its data files are as imgpack wrote them. {_SALVAGE}")
+    source, shards, surveys = RangeSource(str(folder), format, found.index, [], Files(paths)), [], []
+    ends = np.searchsorted(found.index["shard"].to_numpy(), np.arange(len(names) + 1))
+    with progress_bar("Indexing", len(found.index), progress) as advance:
+        for name, start, end in zip(names, ends, ends[1:], strict=False):
+            seek = stage / f"shard-{_number(name):05d}.seek"
+            wanted = not old or old.options.get("seek_index", True)
+            surveys.append(
+                survey(
+                    source,
+                    np.arange(start, end),
+                    seek if wanted else None,
+                    2**60 if old else options.max_pixels,
+                    advance,
+                )
+            )
+            if bad := surveys[-1].undecodable:
+                raise DamagedError(f"{folder / name}: sample {bad[0].key!r} is damaged: {bad[0].cause}. {_SALVAGE}")
+            shards.append({"data": name, "seek": seek.name if seek.exists() else None, "count": int(end - start)})
+    index = _index(found, {name: np.concatenate([x.columns[name] for x in surveys]) for name in surveys[0].columns})
+    indexes = old.indexes if old else sorted({"index-00000.arrow", *filter(_is_index, os.listdir(folder))})
+    # Each append added an index file, which is named for its first shard.
+    numbers = np.array([_number(name) for name in names])[index["shard"].to_numpy()]
+    cuts = [0, *(int((numbers < _number(name)).sum()) for name in indexes[1:]), len(index)]
+    for name, start, end in zip(indexes, cuts, cuts[1:], strict=False):
+        write_index(index.take(np.arange(start, end)), stage / name)
+    files = {name: entry for name in os.listdir(stage) if (entry := _entry(stage / name))}
+    if old:
+        lost = {shard["seek"] for shard in old.shards} - files.keys()
+        files = {name: entry for name, entry in old.files.items() if name not in lost} | files
+        return Manifest(format, old.classes, old.options, shards, indexes, files, old.counts)
+    rejected = _rejected(folder)
+    _check_whole(folder, names, found, index, indexes, rejected)
+    beside = [*(str(Path(name).with_suffix(".idx")) for name in names), *packer(format).describe(shards, ""), REJECTED]
+    files |= {name: entry for name in (*names, *beside) if (entry := _entry(folder / name))}
+    rewritten, unusual = int(np.count_nonzero(found.index["source_size"])), sum(x.unusual for x in surveys)
+    counts = {"rejected": rejected, "skipped": 0, "rewritten": rewritten, "unusual": unusual}
+    _warn(folder, "the options that it was packed with are lost, so --append will use the defaults.")
+    return Manifest(format, _classes(folder, found, options), PackOptions().recorded(), shards, indexes, files, counts)
+
+
+def _is_index(name: str) -> bool:
+    return name.endswith(".arrow") and PACK_PART.fullmatch(name) is not None
+
+
+def _warn(folder: Path, text: str) -> None:
+    warnings.warn(f"{folder}: {text}", ImgpackWarning, stacklevel=2)
+
+
+def _index(found: Scanned, surveyed: dict[str, np.ndarray]) -> pa.Table:
+    numbers = {name: found.index[name].to_numpy() for name in NUMBER_COLUMNS if name not in surveyed} | surveyed
+    kept = numbers["source_size"] == 0
+    for name in ("size", "crc"):
+        numbers[f"source_{name}"] = np.where(kept, numbers[name], numbers[f"source_{name}"])
+    order = np.argsort(found.index["position"].to_numpy(), kind="stable")
+    rows = found.index.take(order)
+    numbers = {name: numbers[name][order] for name in NUMBER_COLUMNS}
+    return make_index(rows["key"], label_array(rows["label"]), rows["extras"], **numbers)
+
+
+def _rejected(folder: Path) -> int:
+    try:
+        with (folder / REJECTED).open(newline="", errors="replace") as file:
+            return max(sum(1 for _ in csv.reader(file)) - 1, 0)
+    except (OSError, csv.Error):
+        return 0
+
+
+def _check_whole(
+    folder: Path, names: list[str], found: Scanned, index: pa.Table, indexes: list[str], rejected: int
+) -> None:
+    """With no manifest, whatever else is left must show that no sample is missing or changed."""
+    numbers = set(map(_number, names))
+    for name in sorted(os.listdir(folder)):
+        if re.fullmatch(r"shard-[0-9]{5,}\.(seek|idx)", name) and _number(name) not in numbers:
+            raise DamagedError(f"{folder / name}: the data file that this belongs to is missing. {_SALVAGE}")
+    positions = found.index["position"].to_numpy()
+    if len(np.unique(positions)) < len(positions):
+        raise DamagedError(f"{folder}: its data files are of several packs, or one is a copy. Move the strays away.")
+    try:
+        earlier = pa.concat_tables(map_index(folder / name) for name in indexes)
+        earlier.validate(full=True)
+        earlier = earlier.select(compared := ["key", "extras", "size", "crc"])
+    except (OSError, KeyError, ValueError, pa.ArrowException):
+        if (missing := int(positions.max()) + 1 - len(positions) - rejected) > 0:
+            raise DamagedError(
+                f"{folder}: {missing} samples are missing, so a data file is lost or cut. {_SALVAGE}"
+            ) from None
+        _warn(folder, "its checksums were lost too. Prove that it is whole with `imgpack verify --source`.")
+        return
+    if not earlier.equals(index.select(compared)):
+        raise DamagedError(
+            f"{folder}: its index ({len(earlier)} samples) does not agree with its data files ({len(index)}), so one "
+            f"of them is damaged or lost. Restore it; or, to trust the data files, delete {', '.join(indexes)}."
+        )
+
+
+def _classes(folder: Path, found: Scanned, options: OpenOptions) -> list[str]:
+    """Tar, TFRecord and LMDB name only the classes that have samples."""
+    labels, names = label_array(found.index["label"]), found.classes
+    if labels is None or (labels.ndim == 1 and labels.dtype.kind == "f"):
+        return []
+    used = set(range(labels.shape[1]) if labels.ndim == 2 else labels[labels >= 0].tolist())
+    if options.classes is not None:
+        given = read_classes(options.classes)
+        if names and (wrong := [n for n in sorted(used) if given[n : n + 1] != names[n : n + 1]]):
+            raise ImgpackError(f"{folder}: its class {wrong[0]} is {names[wrong[0]]!r}. Give --classes in its order.")
+        if max(used, default=-1) >= len(given) or (labels.ndim == 2 and len(given) != len(used)):
+            raise ImgpackError(f"{folder}: its labels do not fit the {len(given)} names of --classes. Give them all.")
+        return given
+    names = names or (numbered_classes(len(used) - 1) if labels.ndim == 2 else [])
+    if lost := [name for n, name in enumerate(names) if name == str(n) and (labels.ndim == 2 or n not in used)]:
+        _warn(folder, f"{len(lost)} classes get numbers for names. To name them, delete {MANIFEST} and give --classes.")
+    return names
