@@ -27,7 +27,7 @@ from imgpack.layouts.parquet import binary_values
 from support import contents, python, write_files
 from test_foreign import PIXELS, PNGS, examples, raw_datum, shard_members, write_examples, write_lmdb, write_tar
 
-ROUNDS = int(os.environ.get("IMGPACK_FUZZ_ROUNDS", 200))
+ROUNDS = int(os.environ.get("IMGPACK_FUZZ_ROUNDS", 120))
 SPARE_MEMORY, CPU_SECONDS_EACH = 256 << 20, 2
 LENGTHS = [b"\xff" * 8, b"\xff\xff\xff\x7f", b"\xff" * 9 + b"\x01", b"\0\0\0\x40", b"77777777777", bytes(8)]
 

@@ -197,3 +197,30 @@ def test_a_rebuild_notices_a_lost_shard(packs, tmp_path, lost):
         path.unlink()
     cli("index", pack, status=1)
     assert not (pack / MANIFEST).exists()
+
+
+@pytest.mark.parametrize("lost", [["*.arrow"], [MANIFEST], [MANIFEST, "*.arrow"]])
+def test_an_appended_pack_is_rebuilt_in_its_order(tmp_path, format, lost):
+    root, pack = (
+        write_files(tmp_path / "photos", {"m/0.jpg": None, "z/1.jpg": None, "z/2.jpg": None}),
+        tmp_path / "pack",
+    )
+    imgpack.pack(root, pack, format)
+    imgpack.pack(write_photos(root, {"a": 2}), pack, format, append=True)
+    before = imgpack.open(pack)
+    expected = contents(before), before.classes, [bool(record) for record in seek_records(before)]
+    for path in [path for pattern in lost for path in pack.glob(pattern)]:
+        path.unlink()
+    cli("index", pack)
+    cli("verify", pack, "--source", root)
+    after = imgpack.open(pack)
+    assert (contents(after), after.classes, [bool(record) for record in seek_records(after)]) == expected
+
+
+def test_a_split_without_its_manifest_is_not_passed_over_silently(tmp_path):
+    imgpack.pack(write_files(tmp_path / "photos", dict.fromkeys(["train/a/0.jpg", "val/a/1.jpg"])), tmp_path / "pack")
+    (tmp_path / "pack/val" / MANIFEST).unlink()
+    with pytest.warns(ImgpackWarning, match="val: this is a pack without"):
+        imgpack.open(tmp_path / "pack")
+    cli("index", tmp_path / "pack")
+    assert quietly_open(tmp_path / "pack/val")[0].key == "a/1.jpg"

@@ -2,12 +2,13 @@
 
 import os
 import re
+import warnings
 import zipfile
 from pathlib import Path
 
-from imgpack.dataset.manifest import MANIFEST, STAGING
+from imgpack.dataset.manifest import MANIFEST, SPLIT_NAMES, STAGING
 from imgpack.dataset.source import Source
-from imgpack.errors import DamagedError, ImgpackError
+from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning
 from imgpack.options import OpenOptions
 from imgpack.readers import shards, webdataset
 from imgpack.readers.archive import TarTree, ZipTree
@@ -32,7 +33,7 @@ def locate(path: str, options: OpenOptions) -> Source | Tree:
     if not place.exists():
         return ForeignSource(str(place), *shards.one_format(path, shards.expand(str(place))), options)
     if (place / MANIFEST).is_file():
-        return PackSource(place)
+        return _in_pack(place)
     if (place / STAGING).exists():
         raise ImgpackError(f"{path}: packing has not finished. Wait for it, or run the same command again.")
     found = _in_folder(str(place), options) if place.is_dir() else _in_file(str(place), options)
@@ -41,8 +42,23 @@ def locate(path: str, options: OpenOptions) -> Source | Tree:
     return found
 
 
+def _has_pack_parts(folder: str | Path) -> bool:
+    return os.path.isdir(folder) and os.access(folder, os.R_OK) and any(map(PACK_PART.fullmatch, os.listdir(folder)))
+
+
+def _in_pack(place: Path) -> PackSource:
+    source = PackSource(place)
+    if len(source.index) != source.manifest.count:
+        raise DamagedError(f"{place / MANIFEST}: it does not fit the index. Delete it, and run `imgpack index`.")
+    # Whoever opened the folder that holds the splits would otherwise just not get that one.
+    for sibling in map(place.with_name, SPLIT_NAMES) if place.name in SPLIT_NAMES else ():
+        if not (sibling / MANIFEST).exists() and _has_pack_parts(sibling):
+            warnings.warn(str(_lost_manifest(str(sibling))), ImgpackWarning, stacklevel=2)
+    return source
+
+
 def _in_folder(path: str, options: OpenOptions) -> Source | Folder | TarTree:
-    if os.access(path, os.R_OK) and any(map(PACK_PART.fullmatch, os.listdir(path))):
+    if _has_pack_parts(path):
         raise _lost_manifest(path)
     tree = Folder(path)
     if not (paths := shards.data_files(tree)):

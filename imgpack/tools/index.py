@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from imgpack.dataset.manifest import SPLIT_NAMES
 from imgpack.dataset.source import Rejection, Source
 from imgpack.errors import ImgpackError
 from imgpack.options import OpenOptions
@@ -16,6 +17,7 @@ from imgpack.packers.tally import progress_bar
 from imgpack.readers.api import open_splits
 from imgpack.readers.folder import TreeSource
 from imgpack.readers.foreign import ForeignSource
+from imgpack.readers.remote import is_url
 from imgpack.readers.saved import SEEK, UNPACKED
 from imgpack.tools.rebuild import Rebuilt, is_pack, rebuild
 from imgpack.tools.survey import survey
@@ -31,8 +33,10 @@ class Indexed(NamedTuple):
 
 def index(path: str, options: OpenOptions, progress: bool | None = None) -> list[Indexed | Rebuilt]:
     """One result for the source, or for each of its splits."""
+    if is_url(path):
+        raise ImgpackError(f"{path}: only local data can be indexed. Copy it here first, or pack it.")
     place = Path(os.path.abspath(os.path.expanduser(path)))
-    splits = [place / name for name in ("train", "val", "test")]
+    splits = [place / name for name in SPLIT_NAMES]
     if packs := [place] if is_pack(place) else list(filter(is_pack, splits)):
         return [rebuild(pack, options, progress) for pack in packs]
     if options.index_dir and Path(options.index_dir).expanduser().resolve().is_relative_to(place.resolve()):
@@ -42,8 +46,7 @@ def index(path: str, options: OpenOptions, progress: bool | None = None) -> list
 
 
 def _save(source: Source, options: OpenOptions, progress: bool | None) -> Indexed:
-    if not isinstance(source, ForeignSource | TreeSource) or source.slot is None:
-        raise ImgpackError(f"{source.path}: only local data can be indexed. Copy it here first, or pack it.")
+    assert isinstance(source, ForeignSource | TreeSource) and source.slot
     slot, count = source.slot.within(options.index_dir), len(source.index)
     before = source.scanned_stamp if isinstance(source, ForeignSource) else source.stamp()
     rows = source.disk_order(np.arange(count))

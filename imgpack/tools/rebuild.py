@@ -17,6 +17,9 @@ from imgpack.dataset.source import RangeSource
 from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning
 from imgpack.options import FORMATS, OpenOptions, PackOptions
 from imgpack.packers.base import packer
+from imgpack.packers.driver import Run
+from imgpack.packers.job import _POSITIONS_PER_SHARD
+from imgpack.packers.store import LocalStore
 from imgpack.packers.tally import progress_bar
 from imgpack.readers.classes import numbered_classes, read_classes
 from imgpack.readers.datafile import DataFile, Spool
@@ -26,6 +29,7 @@ from imgpack.readers.scan import Scanned, records, scan
 from imgpack.storage import Files, file_checksum
 from imgpack.tools.survey import survey
 
+_STAGE = "index-"
 _SALVAGE = "Restore it; or, to keep what is left, give the sound data files to `imgpack pack` by name or pattern."
 
 
@@ -62,8 +66,9 @@ def is_pack(folder: Path) -> bool:
 
 
 def rebuild(folder: Path, options: OpenOptions, progress: bool | None) -> Rebuilt:
-    if (folder / STAGING).exists():
+    if any(not path.name.startswith(("locks", _STAGE)) for path in (folder / STAGING).glob("*")):
         raise ImgpackError(f"{folder}: packing has not finished. Wait for it, or run the same command again.")
+    seen = _entry(folder / MANIFEST)
     try:
         old = Manifest.parse((folder / MANIFEST).read_bytes(), str(folder / MANIFEST))
     except (FileNotFoundError, DamagedError):
@@ -78,7 +83,12 @@ def rebuild(folder: Path, options: OpenOptions, progress: bool | None) -> Rebuil
                 raise DamagedError(f"{folder / name}: this data file is missing or damaged. {_SALVAGE}")
         if all(_entry(folder / name) == old.files[name] for name in derived):
             return Rebuilt(str(folder), old.count, [])
-    with tempfile.TemporaryDirectory(prefix=".imgpack-index-", dir=folder) as stage:
+    with (
+        Run(LocalStore(str(folder)), PackOptions()),
+        tempfile.TemporaryDirectory("", _STAGE, folder / STAGING) as stage,
+    ):
+        if _entry(folder / MANIFEST) != seen:  # before the run took the writers' lock
+            raise ImgpackError(f"{folder}: the pack changed while it was checked. Run the command again.")
         manifest = _build(folder, Path(stage), format, names, old, options, progress)
         (Path(stage) / MANIFEST).write_bytes(manifest.to_bytes())
         built = sorted(os.listdir(stage), key=lambda name: (name == MANIFEST, name))  # the manifest goes last
@@ -190,9 +200,11 @@ def _check_whole(
         earlier.validate(full=True)
         earlier = earlier.select(compared := ["key", "extras", "size", "crc"])
     except (OSError, KeyError, ValueError, pa.ArrowException):
-        if (missing := int(positions.max()) + 1 - len(positions) - rejected) > 0:
+        runs, numbered = np.divmod(positions, _POSITIONS_PER_SHARD)  # each append numbers its samples afresh
+        gaps = [int(numbered[runs == run].max() + 1 - (runs == run).sum()) for run in np.unique(runs)]
+        if (missing := max(*gaps, max(numbers) + 1 - len(numbers)) - rejected) > 0:
             raise DamagedError(
-                f"{folder}: {missing} samples are missing, so a data file is lost or cut. {_SALVAGE}"
+                f"{folder}: {missing} or more samples are missing, so a data file is lost or cut. {_SALVAGE}"
             ) from None
         _warn(folder, "its checksums were lost too. Prove that it is whole with `imgpack verify --source`.")
         return
