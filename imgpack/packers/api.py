@@ -21,10 +21,10 @@ from imgpack.packers.destination import check_apart, check_vacant, check_writabl
 from imgpack.packers.driver import Run
 from imgpack.packers.dry_run import dry_run
 from imgpack.packers.job import Job
+from imgpack.packers.place import Place
 from imgpack.packers.plan import plan_shards
 from imgpack.packers.split import split_dataset
-from imgpack.packers.store import Store
-from imgpack.packers.stored import open_store, read_index, read_manifests
+from imgpack.packers.stored import open_place, read_index, read_manifests
 from imgpack.packers.tally import PackSummary, name_some
 from imgpack.readers.api import WHOLE, Openable, open_splits
 from imgpack.readers.folder import HEIF_SUFFIXES
@@ -38,42 +38,42 @@ def pack(source: Openable, destination: PathLike, format: str | None = None, **o
     """
     started, given = time.perf_counter(), options | ({} if format is None else {"format": format})
     opening, packing = sort_options(given)
-    store = open_store(destination, opening.storage_options)
+    place = open_place(destination, opening.storage_options)
     try:
         if packing.dry_run:
-            jobs = _jobs(source, store, given, read_manifests(store) if packing.append else {})
-            summaries = {job.split: dry_run(job, store.path(job.split)) for job in jobs}
+            jobs = _jobs(source, place, given, read_manifests(place) if packing.append else {})
+            summaries = {job.split: dry_run(job, place.path(job.split)) for job in jobs}
         else:
-            summaries = _write(source, store, given, opening, packing)
+            summaries = _write(source, place, given, opening, packing)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         raise ImgpackError(
-            f"{error.filename or store.root}: {cause}. Check its space and permissions, then run the same command "
+            f"{error.filename or place.root}: {cause}. Check its space and permissions, then run the same command "
             "again; finished shards are kept."
         ) from error
-    summary = summaries.get(WHOLE) or _total(store.root, summaries)
+    summary = summaries.get(WHOLE) or _total(place.root, summaries)
     if summary.rejected and not packing.dry_run:
-        message = f"{len(summary.rejected)} left out of {store.root}, all listed in {REJECTED}: "
+        message = f"{len(summary.rejected)} left out of {place.root}, all listed in {REJECTED}: "
         warnings.warn(message + name_some(summary.rejected), ImgpackWarning, stacklevel=2)
     return dataclasses.replace(summary, seconds=time.perf_counter() - started)
 
 
 def _write(
-    source: Openable, store: Store, given: dict[str, Any], opening: OpenOptions, packing: PackOptions
+    source: Openable, place: Place, given: dict[str, Any], opening: OpenOptions, packing: PackOptions
 ) -> dict[str, PackSummary]:
-    check_writable(store)
-    check_apart(store.root, _paths(source))
-    if not (packing.overwrite or has_journal(store) or (packing.append and read_manifests(store))):
-        check_vacant(store)  # before the lock, which would be the first thing written there
-    with Run(store, packing) as run:
-        present = read_manifests(store)
-        jobs = _jobs(source, store, given, present if packing.append else {})
+    check_writable(place)
+    check_apart(place.root, _paths(source))
+    if not (packing.overwrite or has_journal(place) or (packing.append and read_manifests(place))):
+        check_vacant(place)  # before the lock, which would be the first thing written there
+    with Run(place, packing) as run:
+        present = read_manifests(place)
+        jobs = _jobs(source, place, given, present if packing.append else {})
         if summaries := run.finished_as(jobs):
             return summaries
         if not (packing.overwrite or (packing.append and present)):
-            check_vacant(store)
+            check_vacant(place)
         for split in {*present, *(job.split for job in jobs)}:
-            check_apart(store.path(split), _paths(source))
+            check_apart(place.path(split), _paths(source))
         return run.carry_out(jobs, {"numeric_classes": True} if opening.numeric_classes else {})
 
 
@@ -85,21 +85,21 @@ def _paths(source: Openable) -> list[str]:
     return [path for each in source for path in _paths(each)]
 
 
-def _jobs(source: Openable, store: Store, given: dict[str, Any], earlier: dict[str, Manifest]) -> list[Job]:
+def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[str, Manifest]) -> list[Job]:
     """`earlier` has the packs to append to, by split."""
     opening, options = sort_options(given)
     if earlier:
-        options = append.own_options(store, earlier, options, given)
+        options = append.own_options(place, earlier, options, given)
         numeric = any(manifest.options.get("numeric_classes") for manifest in earlier.values())
         opening = dataclasses.replace(opening, numeric_classes=numeric)
     splits = open_splits(source, opening)
     for dataset in splits.values():
         _check_source(dataset, options)
-    indexes = {split: read_index(store, split, manifest) for split, manifest in earlier.items()}
+    indexes = {split: read_index(place, split, manifest) for split, manifest in earlier.items()}
     if options.split is not None:
         splits = _divide(splits, options, append.sides_taken(indexes))
     if earlier:
-        splits = append.additions(store, splits, earlier, indexes, opening.numeric_classes)
+        splits = append.additions(place, splits, earlier, indexes, opening.numeric_classes)
     jobs = [Job(split, ds, options, plan_shards(ds, options), earlier.get(split)) for split, ds in splits.items()]
     for job in jobs:
         job.check_rejections(job.dataset._rejected)

@@ -12,14 +12,14 @@ from imgpack.dataset.manifest import Manifest
 from imgpack.errors import ImgpackError, OptionError
 from imgpack.options import PackOptions
 from imgpack.packers.compare import compare
-from imgpack.packers.store import Store, join
+from imgpack.packers.place import Place, join
 from imgpack.readers.api import WHOLE
 from imgpack.readers.classes import with_classes
 
 _LISTED = 20
 
 
-def own_options(store: Store, earlier: dict[str, Manifest], asked: PackOptions, given: dict[str, Any]) -> PackOptions:
+def own_options(place: Place, earlier: dict[str, Manifest], asked: PackOptions, given: dict[str, Any]) -> PackOptions:
     """The pack's options in place of the defaults. One that was given must agree with them."""
     manifest = next(iter(earlier.values()))
     own = {name: manifest.options[name] for name in asked.recorded() if name in manifest.options}
@@ -27,11 +27,11 @@ def own_options(store: Store, earlier: dict[str, Manifest], asked: PackOptions, 
     for name in own.keys() & given.keys():
         if getattr(asked, name) != own[name]:
             raise OptionError(
-                f"{store.root} was packed with {name}={own[name]!r}, not {given[name]!r}. "
+                f"{place.root} was packed with {name}={own[name]!r}, not {given[name]!r}. "
                 "--append uses the pack's own options, so leave it out."
             )
     if WHOLE in earlier and own.get("split"):
-        raise ImgpackError(f"{store.root}: this is one side of a --split. Append to the folder that holds all sides.")
+        raise ImgpackError(f"{place.root}: this is one side of a --split. Append to the folder that holds all sides.")
     return dataclasses.replace(asked, **own)
 
 
@@ -40,13 +40,13 @@ def sides_taken(indexes: dict[str, pa.Table]) -> dict[str, str]:
 
 
 def additions(
-    store: Store, splits: dict[str, Dataset], earlier: dict[str, Manifest], indexes: dict[str, pa.Table], numeric: bool
+    place: Place, splits: dict[str, Dataset], earlier: dict[str, Manifest], indexes: dict[str, pa.Table], numeric: bool
 ) -> dict[str, Dataset]:
     """Each split's new samples, labelled as the pack's are. New classes come after the pack's own."""
     if (WHOLE in splits) != (WHOLE in earlier) or earlier.keys() - splits.keys():
         held, offered = (", ".join(names) or "none" for names in (earlier, splits))
         raise ImgpackError(
-            f"{store.root}: its splits ({held}) are not those of the source ({offered}). "
+            f"{place.root}: its splits ({held}) are not those of the source ({offered}). "
             "Append from the whole source that it was packed from."
         )
     old = max((manifest.classes for manifest in earlier.values()), key=len)
@@ -60,7 +60,7 @@ def additions(
             dataset = with_classes(dataset, classes)
         new[split] = dataset
         if split in earlier:
-            _check_kind(dataset, label_array(indexes[split]["label"][:1]), store.path(split))
+            _check_kind(dataset, label_array(indexes[split]["label"][:1]), place.path(split))
             found = compare(dataset, indexes[split])
             kinds = {"moved or deleted": found.gone, "changed": found.changed, "labelled anew": found.relabelled}
             faults += [f"{join(split, key)} ({kind})" for kind, keys in kinds.items() for key in keys]
@@ -68,7 +68,7 @@ def additions(
     if faults:
         more = "; `imgpack verify --source` lists the rest" if len(faults) > _LISTED else ""
         raise ImgpackError(
-            f"{store.root}: nothing was appended, since the source no longer agrees with {len(faults)} of its "
+            f"{place.root}: nothing was appended, since the source no longer agrees with {len(faults)} of its "
             f"samples: {', '.join(faults[:_LISTED])}{more}. Restore them, or pack again with --overwrite."
         )
     return new

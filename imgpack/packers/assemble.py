@@ -12,21 +12,21 @@ from imgpack.dataset.manifest import MANIFEST, REJECTED, Manifest
 from imgpack.errors import ImgpackError
 from imgpack.packers.base import packer
 from imgpack.packers.job import Job
+from imgpack.packers.place import Place, join
 from imgpack.packers.receipt import Receipt
 from imgpack.packers.shard import file_entries
-from imgpack.packers.store import Store, join
 from imgpack.packers.tally import PackSummary, name_some, rejected_csv
 
 
 class Staged(NamedTuple):
     manifest: Manifest
-    places: dict[str, str]  # where each new file of the pack, and its manifest, now is in the store
+    staged_at: dict[str, str]  # where each new file of the pack, and its manifest, now is in the place
     summary: PackSummary
 
 
-def assemble(store: Store, job: Job, more_options: dict[str, bool]) -> Staged:
+def assemble(place: Place, job: Job, more_options: dict[str, bool]) -> Staged:
     dataset, options = job.dataset, job.options
-    receipts = [_receipt(store, job, number) for number in range(len(job.plan.shards))]
+    receipts = [_receipt(place, job, number) for number in range(len(job.plan.shards))]
     rejected = sorted([*dataset._rejected, *(each for receipt in receipts for each in receipt.rejected)])
     job.check_rejections(rejected)
     receipts = [receipt for receipt in receipts if len(receipt.rows)]
@@ -44,10 +44,10 @@ def assemble(store: Store, job: Job, more_options: dict[str, bool]) -> Staged:
     counts |= {name: earlier.counts.get(name, 0) + count for name, count in added.items()}
     files = {name: entry for name, entry in earlier.files.items() if name != REJECTED}
     files |= {name: entry for receipt in receipts for name, entry in receipt.files.items()}
-    places = {name: join(job.stage, receipt.folder, name) for receipt in receipts for name in receipt.files}
+    staged_at = {name: join(job.stage, receipt.folder, name) for receipt in receipts for name in receipt.files}
 
-    store.remove_tree(last := join(job.stage, "last"))
-    with store.workspace(last) as folder:
+    place.remove_tree(last := join(job.stage, "last"))
+    with place.workspace(last) as folder:
         for name, content in (listings | ({REJECTED: rejected_csv(rejected)} if rejected else {})).items():
             (folder / name).write_bytes(content)
         for name in indexes:
@@ -57,7 +57,7 @@ def assemble(store: Store, job: Job, more_options: dict[str, bool]) -> Staged:
         manifest = Manifest(options.format, dataset.classes, earlier.options, shards, indexes, files, counts)
         (folder / MANIFEST).write_bytes(manifest.to_bytes())
     summary = PackSummary(
-        path=store.path(job.split),
+        path=place.path(job.split),
         format=options.format,
         count=manifest.count - earlier.count,
         classes=dataset.classes,
@@ -69,14 +69,14 @@ def assemble(store: Store, job: Job, more_options: dict[str, bool]) -> Staged:
         seconds=0,
         earlier=earlier.count,
     )
-    return Staged(manifest, places | {name: join(last, name) for name in (*entries, MANIFEST)}, summary)
+    return Staged(manifest, staged_at | {name: join(last, name) for name in (*entries, MANIFEST)}, summary)
 
 
-def _receipt(store: Store, job: Job, number: int) -> Receipt:
-    if receipt := Receipt.load(store, job, number):
+def _receipt(place: Place, job: Job, number: int) -> Receipt:
+    if receipt := Receipt.load(place, job, number):
         return receipt
     raise ImgpackError(
-        f"{store.path(job.stage)}: shard {number} is missing or incomplete. Check that every machine sees this "
+        f"{place.path(job.stage)}: shard {number} is missing or incomplete. Check that every machine sees this "
         "destination, then run the command again without --part; it keeps the finished shards."
     )
 

@@ -22,18 +22,18 @@ from imgpack.dataset.manifest import (
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.packers.assemble import Staged
 from imgpack.packers.locks import LOCKS
-from imgpack.packers.store import LocalStore, Store, join
+from imgpack.packers.place import LocalPlace, Place, join
 from imgpack.packers.stored import read_manifests
 
 _EXTENDING = f"{STAGING}/extending.json"  # an append's journal: unlike REPLACING, it keeps no reader out
 _JOURNALS = (REPLACING, _EXTENDING)
 
 
-def check_writable(store: Store) -> None:
-    if store.root.startswith(("http://", "https://")):
-        raise ImgpackError(f"{store.root}: HTTP is read-only. Pack to a folder or an object store.")
-    if isinstance(store, LocalStore) and os.path.isfile(store.root):
-        raise ImgpackError(f"{store.root}: a file is in the way. A pack is a directory; choose another name.")
+def check_writable(place: Place) -> None:
+    if place.root.startswith(("http://", "https://")):
+        raise ImgpackError(f"{place.root}: HTTP is read-only. Pack to a folder or an object store.")
+    if isinstance(place, LocalPlace) and os.path.isfile(place.root):
+        raise ImgpackError(f"{place.root}: a file is in the way. A pack is a directory; choose another name.")
 
 
 def check_apart(folder: str, sources: Iterable[str]) -> None:
@@ -47,28 +47,28 @@ def check_apart(folder: str, sources: Iterable[str]) -> None:
             raise ImgpackError(f"{folder}: the destination is inside the source {source}. Choose a place outside it.")
 
 
-def check_vacant(store: Store) -> None:
-    for name in set(store.entries("")) - {STAGING, "lost+found"}:
-        if name not in SPLIT_NAMES or set(store.entries(name)) - {STAGING}:
+def check_vacant(place: Place) -> None:
+    for name in set(place.entries("")) - {STAGING, "lost+found"}:
+        if name not in SPLIT_NAMES or set(place.entries(name)) - {STAGING}:
             raise ImgpackError(
-                f"{store.root}: the destination exists. Choose another, add to its pack with --append, "
+                f"{place.root}: the destination exists. Choose another, add to its pack with --append, "
                 "or replace its pack with --overwrite."
             )
 
 
-def has_journal(store: Store) -> bool:
-    return any(store.size(name) is not None for name in _JOURNALS)
+def has_journal(place: Place) -> bool:
+    return any(place.size(name) is not None for name in _JOURNALS)
 
 
-def publish(store: Store, packs: dict[str, Staged], digest: str, append: bool) -> None:
+def publish(place: Place, packs: dict[str, Staged], digest: str, append: bool) -> None:
     """Unless this is an append, `packs` replace all that were there, whatever their splits and formats."""
-    before = read_manifests(store)
+    before = read_manifests(place)
     owned = {join(split, name) for split, old in before.items() for name in (*old.files, MANIFEST)}
-    moves = {join(split, name): place for split, pack in packs.items() for name, place in pack.places.items()}
+    moves = {join(split, name): at for split, pack in packs.items() for name, at in pack.staged_at.items()}
     for name in moves.keys() - owned:
-        if store.size(name) is not None:
+        if place.size(name) is not None:
             raise ImgpackError(
-                f"{store.path(name)}: no pack owns this file, so it is not replaced. "
+                f"{place.path(name)}: no pack owns this file, so it is not replaced. "
                 "Move it away and run the same command again."
             )
     wanted = {join(split, name) for split, pack in packs.items() for name in (*pack.manifest.files, MANIFEST)}
@@ -81,46 +81,46 @@ def publish(store: Store, packs: dict[str, Staged], digest: str, append: bool) -
         "manifests": manifests,
         "summaries": {split: dataclasses.asdict(pack.summary) for split, pack in packs.items()},
     }
-    store.write(_EXTENDING if append else REPLACING, to_checked_json(journal))
-    _carry_out(store, journal)
+    place.write(_EXTENDING if append else REPLACING, to_checked_json(journal))
+    _carry_out(place, journal)
 
 
-def finish_publishing(store: Store) -> dict[str, Any] | None:
+def finish_publishing(place: Place) -> dict[str, Any] | None:
     """Carry out the journal of a run that was interrupted, if there is one, and return it."""
     for name in _JOURNALS:
-        if (data := store.read(name)) is not None:
+        if (data := place.read(name)) is not None:
             try:
-                journal = from_checked_json(data, store.path(name))
+                journal = from_checked_json(data, place.path(name))
                 moves = journal["moves"] | journal["manifests"]
                 if not all(map(is_inside, [*journal["withdrawn"], *journal["obsolete"], *moves, *moves.values()])):
                     raise ValueError("it names files elsewhere")
             except (ValueError, KeyError, TypeError) as error:
-                message = f"{store.path(name)}: the journal is damaged. Pack again, to an empty destination."
+                message = f"{place.path(name)}: the journal is damaged. Pack again, to an empty destination."
                 raise DamagedError(message) from error
-            _carry_out(store, journal)
+            _carry_out(place, journal)
             return journal
     return None
 
 
-def _carry_out(store: Store, journal: dict[str, Any]) -> None:
-    placed = {name for name, staged in journal["manifests"].items() if store.size(staged) is None}
-    store.remove(name for name in journal["withdrawn"] if name not in placed)
+def _carry_out(place: Place, journal: dict[str, Any]) -> None:
+    placed = {name for name, staged in journal["manifests"].items() if place.size(staged) is None}
+    place.remove(name for name in journal["withdrawn"] if name not in placed)
     for moves in (journal["moves"], journal["manifests"]):
-        store.move((staged, name) for name, staged in moves.items())
-    store.remove(journal["obsolete"])
+        place.move((staged, name) for name, staged in moves.items())
+    place.remove(journal["obsolete"])
     for folder in sorted({str(up) for name in journal["obsolete"] for up in PurePosixPath(name).parents})[::-1]:
-        store.remove_if_empty(folder)
-    discard_work(store)
-    store.remove(_JOURNALS)
+        place.remove_if_empty(folder)
+    discard_work(place)
+    place.remove(_JOURNALS)
 
 
-def discard_work(store: Store) -> None:
+def discard_work(place: Place) -> None:
     """Remove all that is staged, but for the locks and any journal."""
-    for name in sorted(store.entries(STAGING), reverse=True):  # the shards before the note of whose they are
+    for name in sorted(place.entries(STAGING), reverse=True):  # the shards before the note of whose they are
         if join(STAGING, name) not in (LOCKS, *_JOURNALS):
-            store.remove_tree(join(STAGING, name))
+            place.remove_tree(join(STAGING, name))
     for split in SPLIT_NAMES:
-        if STAGING in store.entries(split):  # not its locks, which would be those of a run aimed at that folder
-            store.remove_tree(join(split, STAGING, "work"))
-            store.remove_if_empty(join(split, STAGING))
-            store.remove_if_empty(split)
+        if STAGING in place.entries(split):  # not its locks, which would be those of a run aimed at that folder
+            place.remove_tree(join(split, STAGING, "work"))
+            place.remove_if_empty(join(split, STAGING))
+            place.remove_if_empty(split)

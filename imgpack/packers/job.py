@@ -15,8 +15,8 @@ from imgpack.dataset.manifest import STAGING, Manifest
 from imgpack.dataset.source import Rejection
 from imgpack.options import PackOptions
 from imgpack.packers.base import to_json
+from imgpack.packers.place import join
 from imgpack.packers.plan import Plan
-from imgpack.packers.store import join
 from imgpack.packers.tally import check_rejections
 
 _POSITIONS_PER_SHARD = 10**9

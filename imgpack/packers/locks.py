@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 from imgpack.dataset.manifest import STAGING
 from imgpack.errors import ImgpackError
-from imgpack.packers.store import LocalStore, Store
+from imgpack.packers.place import LocalPlace, Place
 
 LOCKS = f"{STAGING}/locks"
 ALONE = "alone"  # the role that excludes every other; any other role excludes only itself
@@ -24,23 +24,23 @@ class BusyError(ImgpackError):
 
 
 @contextlib.contextmanager
-def locked(store: Store, role: str) -> Iterator[Callable[[], None]]:
+def locked(place: Place, role: str) -> Iterator[Callable[[], None]]:
     """Yields a function that raises if the lock has been lost since."""
     with contextlib.ExitStack() as held:
-        if isinstance(store, LocalStore) and _flock(store, ALONE, role == ALONE, held):
+        if isinstance(place, LocalPlace) and _flock(place, ALONE, role == ALONE, held):
             if role != ALONE:
-                _flock(store, role, True, held)
+                _flock(place, role, True, held)
             yield lambda: None
         else:
-            yield held.enter_context(_lease(store, role))
+            yield held.enter_context(_lease(place, role))
 
 
-def _flock(store: Store, name: str, exclusive: bool, held: contextlib.ExitStack) -> bool:
+def _flock(place: Place, name: str, exclusive: bool, held: contextlib.ExitStack) -> bool:
     """False if the file system has no locks."""
-    path = store.path(f"{LOCKS}/{name}")
+    path = place.path(f"{LOCKS}/{name}")
     for retries_left in reversed(range(5)):  # a writer that is leaving may remove the file from under us
         try:
-            os.makedirs(store.path(LOCKS), exist_ok=True)
+            os.makedirs(place.path(LOCKS), exist_ok=True)
             file = held.enter_context(open(path, "a+b"))  # noqa: SIM115
             fcntl.flock(file, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
             if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
@@ -52,48 +52,48 @@ def _flock(store: Store, name: str, exclusive: bool, held: contextlib.ExitStack)
                 return False
             if error.errno != errno.ENOENT or not retries_left:
                 raise
-    raise BusyError(store.path())
+    raise BusyError(place.path())
 
 
 @contextlib.contextmanager
-def _lease(store: Store, role: str) -> Iterator[Callable[[], None]]:
+def _lease(place: Place, role: str) -> Iterator[Callable[[], None]]:
     """Each writer keeps rewriting a file of its own. One that falls silent is dead; no clocks need agree."""
     own, leaving = f"{LOCKS}/{role}.{uuid.uuid4().hex}", threading.Event()
 
     def beat() -> None:
         while not leaving.wait(_BEAT_SECONDS):
             with contextlib.suppress(ImgpackError, OSError):
-                if store.size(own) is None:
+                if place.size(own) is None:
                     return
-                store.write(own, uuid.uuid4().bytes)
+                place.write(own, uuid.uuid4().bytes)
 
     def check() -> None:
-        if store.size(own) is None:
-            raise BusyError(store.path())
+        if place.size(own) is None:
+            raise BusyError(place.path())
 
-    store.write(own, uuid.uuid4().bytes)  # before looking, so that of two who start together one sees the other
+    place.write(own, uuid.uuid4().bytes)  # before looking, so that of two who start together one sees the other
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
     try:
-        leases = {f"{LOCKS}/{name}": name.partition(".")[0] for name in store.entries(LOCKS) if name.find(".") > 0}
+        leases = {f"{LOCKS}/{name}": name.partition(".")[0] for name in place.entries(LOCKS) if name.find(".") > 0}
         rivals = [
             name for name, theirs in leases.items() if name != own and (ALONE in (role, theirs) or role == theirs)
         ]
-        _outlast(store, rivals)
+        _outlast(place, rivals)
         yield check
     finally:
         leaving.set()
         heart.join()
         with contextlib.suppress(ImgpackError, OSError):
-            store.remove([own])
+            place.remove([own])
 
 
-def _outlast(store: Store, rivals: list[str]) -> None:
-    first_seen, deadline = {name: store.read(name) for name in rivals}, time.monotonic() + _SILENCE_SECONDS
+def _outlast(place: Place, rivals: list[str]) -> None:
+    first_seen, deadline = {name: place.read(name) for name in rivals}, time.monotonic() + _SILENCE_SECONDS
     while rivals and time.monotonic() < deadline:
         time.sleep(_BEAT_SECONDS / 2)
-        seen = {name: content for name in rivals if (content := store.read(name)) is not None}
+        seen = {name: content for name in rivals if (content := place.read(name)) is not None}
         if any(content != first_seen[name] for name, content in seen.items()):
-            raise BusyError(store.path())
+            raise BusyError(place.path())
         rivals = list(seen)
-    store.remove(rivals)
+    place.remove(rivals)

@@ -9,7 +9,7 @@ from crc32c import crc32c
 from imgpack.dataset.manifest import from_checked_json, to_checked_json
 from imgpack.dataset.source import Rejection
 from imgpack.packers.job import Job
-from imgpack.packers.store import Store, join
+from imgpack.packers.place import Place, join
 
 SUFFIX = ".done"
 _HEADER = struct.Struct("<QI")  # the JSON's size, and the checksum of the Arrow table that follows it
@@ -27,20 +27,20 @@ class Receipt:
     rewritten: int = 0
     unusual: int = 0
 
-    def save(self, store: Store, job: Job, number: int) -> None:
+    def save(self, place: Place, job: Job, number: int) -> None:
         table = pa.BufferOutputStream()
         with pa.ipc.new_stream(table, self.rows.schema) as writer:
             writer.write_table(self.rows)
         facts, rows = to_checked_json({**vars(self), "rows": None}), table.getvalue()
-        store.write(_name(job, number), b"".join((_HEADER.pack(len(facts), crc32c(rows)), facts, rows)))
+        place.write(_name(job, number), b"".join((_HEADER.pack(len(facts), crc32c(rows)), facts, rows)))
 
     @classmethod
-    def load(cls, store: Store, job: Job, number: int) -> "Receipt | None":
+    def load(cls, place: Place, job: Job, number: int) -> "Receipt | None":
         """None unless this very job finished the shard and its files are all there."""
-        data = store.read(_name(job, number)) or b""
+        data = place.read(_name(job, number)) or b""
         try:
             size, checksum = _HEADER.unpack_from(data)
-            facts = from_checked_json(data[_HEADER.size : _HEADER.size + size], store.path(_name(job, number)))
+            facts = from_checked_json(data[_HEADER.size : _HEADER.size + size], place.path(_name(job, number)))
         except (ValueError, struct.error):
             return None
         rows = pa.py_buffer(data)[_HEADER.size + size :]
@@ -49,7 +49,7 @@ class Receipt:
         facts |= {"rows": pa.ipc.open_stream(rows).read_all(), "rejected": [Rejection(*x) for x in facts["rejected"]]}
         receipt = cls(**{field.name: facts[field.name] for field in dataclasses.fields(cls)})
         sizes = {join(job.stage, receipt.folder, name): entry["size"] for name, entry in receipt.files.items()}
-        return receipt if all(store.size(name) == size for name, size in sizes.items()) else None
+        return receipt if all(place.size(name) == size for name, size in sizes.items()) else None
 
 
 def _name(job: Job, number: int) -> str:

@@ -19,9 +19,9 @@ from imgpack.images.decode import Facts
 from imgpack.packers.base import Record, ShardInfo, packer
 from imgpack.packers.compare import checksums
 from imgpack.packers.job import Job
+from imgpack.packers.place import LocalPlace, Place, join, sync
 from imgpack.packers.prepare import Prepared, prepare_in_order
 from imgpack.packers.receipt import Receipt
-from imgpack.packers.store import LocalStore, Store, join, sync
 from imgpack.storage import file_checksum
 
 _NOTED = ("position", "size", "crc", *Facts._fields, "seek_size", "seek_crc", "source_size", "source_crc")
@@ -42,29 +42,29 @@ def file_entries(folder: Path) -> dict[str, dict[str, int]]:
 
 
 def make_shard(
-    store: Store, job: Job, number: int, observe: Callable[[Prepared | Rejection], None]
+    place: Place, job: Job, number: int, observe: Callable[[Prepared | Rejection], None]
 ) -> Callable[[], Outcome]:
     """Write shard `number` unless it is finished. `observe` sees every sample's fate, and may raise to stop.
 
     What is returned makes the shard safe: it checksums, flushes or uploads, and can overlap the next shard.
     """
-    before = Receipt.load(store, job, number)
+    before = Receipt.load(place, job, number)
     if before and _source_is_unchanged(job, number, before):
         return lambda: _outcome("kept", before)
     attempts = join(job.stage, str(number))
-    store.remove_tree(attempts)
+    place.remove_tree(attempts)
     name, seek = packer(job.options.format).shard_name(job.first_shard + number), f"{job.first_shard + number:05d}"
     receipt = Receipt(job.digest, f"{number}/{uuid.uuid4().hex}", name, f"shard-{seek}.seek")
     with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(store.workspace(join(job.stage, receipt.folder)))
-        with _flushing(folder / name) if isinstance(store, LocalStore) else contextlib.nullcontext():
+        folder = stack.enter_context(place.workspace(join(job.stage, receipt.folder)))
+        with _flushing(folder / name) if isinstance(place, LocalPlace) else contextlib.nullcontext():
             _write(job, number, folder, receipt, observe)
         workspace = stack.pop_all()
 
     def seal() -> Outcome:
         with workspace:
             receipt.files = file_entries(folder)
-        receipt.save(store, job, number)
+        receipt.save(place, job, number)
         return _outcome("rewritten" if before else "written", receipt)
 
     return seal

@@ -12,9 +12,9 @@ from imgpack.dataset.manifest import STAGING
 from imgpack.dataset.source import Rejection
 from imgpack.errors import ImgpackError, ImgpackWarning, require
 from imgpack.packers.job import Job
+from imgpack.packers.place import Place
 from imgpack.packers.prepare import Prepared
 from imgpack.packers.shard import Outcome, make_shard
-from imgpack.packers.store import Store
 from imgpack.packers.tally import progress_bar
 
 RUN = f"{STAGING}/run.json"  # says which jobs the staged work belongs to
@@ -43,22 +43,22 @@ class _Tally:
                 self.sample(job, rejection)
 
 
-def make_shards(store: Store, jobs: list[Job], tasks: list[Task]) -> dict[str, list[Outcome]]:
+def make_shards(place: Place, jobs: list[Job], tasks: list[Task]) -> dict[str, list[Outcome]]:
     """The outcomes by split, in no fixed order."""
     options, total = jobs[0].options, sum(len(job.plan.shards[number]) for job, number in tasks)
     with progress_bar("Packing", total, options.progress) as advance:
         tally = _Tally(jobs, advance)
         if options.ray and tasks:
-            _on_ray(store, jobs, tasks, tally)
+            _on_ray(place, jobs, tasks, tally)
         else:
-            _here(store, tasks, tally)
+            _here(place, tasks, tally)
     if again := sum(outcome.state == "rewritten" for outcomes in tally.outcomes.values() for outcome in outcomes):
-        message = f"{store.root}: the source changed after {again} of the shards were finished; they were made again."
+        message = f"{place.root}: the source changed after {again} of the shards were finished; they were made again."
         warnings.warn(message, ImgpackWarning, stacklevel=5)
     return tally.outcomes
 
 
-def _here(store: Store, tasks: list[Task], tally: _Tally) -> None:
+def _here(place: Place, tasks: list[Task], tally: _Tally) -> None:
     """One shard at a time, on all cores, while another thread seals the one before."""
     sealing: list[tuple[Job, Future[Outcome]]] = []
 
@@ -69,12 +69,12 @@ def _here(store: Store, tasks: list[Task], tally: _Tally) -> None:
 
     with ThreadPoolExecutor(1, "imgpack-seal") as pool:
         for job, number in tasks:
-            sealing.append((job, pool.submit(make_shard(store, job, number, functools.partial(tally.sample, job)))))
+            sealing.append((job, pool.submit(make_shard(place, job, number, functools.partial(tally.sample, job)))))
             collect(leave=1)
         collect(leave=0)
 
 
-def _on_ray(store: Store, jobs: list[Job], tasks: list[Task], tally: _Tally) -> None:
+def _on_ray(place: Place, jobs: list[Job], tasks: list[Task], tally: _Tally) -> None:
     ray, address = require("ray", "ray", "--ray"), jobs[0].options.ray
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
@@ -89,7 +89,7 @@ def _on_ray(store: Store, jobs: list[Job], tasks: list[Task], tally: _Tally) -> 
         task = ray.remote(num_cpus=threads, max_retries=_RAY_RETRIES)(_make_on_worker)
         shared = {job.split: ray.put(job) for job in jobs}
         paths = [path for job in jobs if os.path.exists(path := job.dataset._source.path)]
-        pending = {task.remote(store, shared[job.split], number, threads, paths): job for job, number in tasks}
+        pending = {task.remote(place, shared[job.split], number, threads, paths): job for job, number in tasks}
         try:
             while pending:
                 (done,), _ = ray.wait(list(pending))
@@ -98,7 +98,7 @@ def _on_ray(store: Store, jobs: list[Job], tasks: list[Task], tally: _Tally) -> 
             if isinstance(cause := getattr(error, "cause", None), ImgpackError | OSError):
                 raise cause from None
             raise ImgpackError(
-                f"{store.root}: Ray could not finish a shard ({cause or error}). Check that every node has this "
+                f"{place.root}: Ray could not finish a shard ({cause or error}). Check that every node has this "
                 "version of imgpack and enough memory, then run the same command again."
             ) from error
         finally:
@@ -106,9 +106,9 @@ def _on_ray(store: Store, jobs: list[Job], tasks: list[Task], tally: _Tally) -> 
                 ray.cancel(waiting, force=True)
 
 
-def _make_on_worker(store: Store, job: Job, number: int, threads: int, paths: list[str]) -> Outcome:
-    unseen = [path for path in paths if not os.path.exists(path)] + [store.root] * (store.size(RUN) is None)
+def _make_on_worker(place: Place, job: Job, number: int, threads: int, paths: list[str]) -> Outcome:
+    unseen = [path for path in paths if not os.path.exists(path)] + [place.root] * (place.size(RUN) is None)
     if unseen:
         raise ImgpackError(f"{unseen[0]}: node {os.uname().nodename} cannot see it. Use shared storage or a URL.")
     job.options = dataclasses.replace(job.options, workers=threads)
-    return make_shard(store, job, number, lambda fate: None)()
+    return make_shard(place, job, number, lambda fate: None)()

@@ -15,8 +15,8 @@ from imgpack.errors import DamagedError, ImgpackError
 from imgpack.images.decode import extension
 from imgpack.options import OpenOptions
 from imgpack.packers.destination import check_apart
+from imgpack.packers.place import join
 from imgpack.packers.prepare import in_tasks
-from imgpack.packers.store import join
 from imgpack.packers.tally import progress_bar
 from imgpack.readers.api import WHOLE, open_splits
 

@@ -1,9 +1,9 @@
 """Checks every checksum of a pack, and whether it holds all of a source."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +16,11 @@ from imgpack.dataset.manifest import MANIFEST, REPLACING, SPLIT_NAMES, STAGING, 
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.options import OpenOptions
 from imgpack.packers.compare import compare
-from imgpack.packers.store import Store, join
-from imgpack.packers.stored import open_store, read_index, read_manifests
+from imgpack.packers.place import Place, join
+from imgpack.packers.stored import open_place, read_index, read_manifests
 from imgpack.packers.tally import progress_bar
 from imgpack.readers.api import WHOLE, open_splits
 from imgpack.readers.classes import with_classes
-
-_PIECE = 4 << 20
 
 
 class Problem(NamedTuple):
@@ -41,9 +39,9 @@ class Verdict:
 
 def verify(path: str, source: str | None, options: OpenOptions) -> Verdict:
     """Reads each file once, from end to end, and goes on past any damage. `options` are for opening `source`."""
-    store, verdict = open_store(path, options.storage_options), Verdict()
-    manifests = read_manifests(store)
-    if store.size(REPLACING) is not None or (not manifests and STAGING in store.entries("")):
+    place, verdict = open_place(path, options.storage_options), Verdict()
+    manifests = read_manifests(place)
+    if place.size(REPLACING) is not None or (not manifests and STAGING in place.entries("")):
         raise ImgpackError(f"{path}: packing has not finished. Wait for it, or run the same command again.")
     if not manifests:
         raise ImgpackError(
@@ -51,42 +49,41 @@ def verify(path: str, source: str | None, options: OpenOptions) -> Verdict:
             "check other data with `imgpack pack --dry-run`."
         )
     unlisted = [split for split in SPLIT_NAMES if WHOLE not in manifests and split not in manifests]
-    verdict.damaged_files += [Problem(join(x, MANIFEST), "is missing") for x in unlisted if _has_index(store, x)]
+    verdict.damaged_files += [Problem(join(x, MANIFEST), "is missing") for x in unlisted if _has_index(place, x)]
     indexes = {}
     with progress_bar("Verifying", sum(manifest.count for manifest in manifests.values()), None) as advance:
         for split, manifest in manifests.items():
             try:
-                indexes[split] = read_index(store, split, manifest)
+                indexes[split] = read_index(place, split, manifest)
             except DamagedError:
                 if source is not None:
                     raise
-            _check_pack(store, split, manifest, indexes.get(split), verdict, advance)
+            _check_pack(place, split, manifest, indexes.get(split), verdict, advance)
     if source is not None:
         verdict.differences = _differences(open_splits(source, options), manifests, indexes, options.labels is not None)
     return verdict
 
 
-def _has_index(store: Store, split: str) -> bool:
-    return any(name.endswith(".arrow") for name in store.entries(split))
+def _has_index(place: Place, split: str) -> bool:
+    return place.size(join(split, "index-00000.arrow")) is not None
 
 
 def _check_pack(
-    store: Store, split: str, manifest: Manifest, index: pa.Table, verdict: Verdict, advance: Callable[[int], None]
+    place: Place, split: str, manifest: Manifest, index: pa.Table, verdict: Verdict, advance: Callable[[int], None]
 ) -> None:
     """Without an index, only whole files can be checked."""
-    rows_in, places = {}, np.zeros((0, 3), np.int64)
+    rows_in, ranges = {}, np.zeros((0, 3), np.int64)
     if index is not None:
-        places = np.stack([index[name].to_numpy() for name in ("offset", "size", "crc")], axis=1, dtype=np.int64)
+        ranges = np.stack([index[name].to_numpy() for name in ("offset", "size", "crc")], axis=1, dtype=np.int64)
         shards = index["shard"].to_numpy()
-        order = np.lexsort((places[:, 0], shards))
+        order = np.lexsort((ranges[:, 0], shards))
         by_shard = np.split(order, np.searchsorted(shards[order], np.arange(1, len(manifest.shards))))
         rows_in = {shard["data"]: rows for shard, rows in zip(manifest.shards, by_shard, strict=True)}
 
     def check(name: str) -> tuple[str, np.ndarray]:
         rows, expected = rows_in.get(name, np.zeros(0, np.int64)), manifest.files[name]
         try:
-            with store.open(join(split, name)) as file:
-                size, checksum, sound = _scan(file, places[rows])
+            size, checksum, sound = _scan(place.pieces(join(split, name)), ranges[rows])
         except OSError as error:
             return "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})", rows
         finally:
@@ -108,18 +105,18 @@ def _check_pack(
     verdict.files += len(manifest.files) + 1
 
 
-def _scan(file: IO[bytes], places: np.ndarray) -> tuple[int, int, np.ndarray]:
-    """The file's size and checksum, and which of `places` (offset, size, checksum; rising) are sound."""
-    starts, ends = places[:, 0], places[:, 0] + places[:, 1]
-    found, at, checksum = np.zeros(len(places), np.int64), 0, 0
-    while piece := memoryview(file.read(_PIECE)):
+def _scan(pieces: Iterable[bytes], ranges: np.ndarray) -> tuple[int, int, np.ndarray]:
+    """The file's size and checksum, and which of `ranges` (offset, size, checksum; rising) are sound."""
+    starts, ends = ranges[:, 0], ranges[:, 0] + ranges[:, 1]
+    found, at, checksum = np.zeros(len(ranges), np.int64), 0, 0
+    for piece in (memoryview(each) for each in pieces):
         touched = slice(np.searchsorted(ends, at, "right"), np.searchsorted(starts, at + len(piece)))
         spans = zip(
             (starts[touched] - at).tolist(), (ends[touched] - at).tolist(), found[touched].tolist(), strict=True
         )
         found[touched] = [crc32c(piece[max(start, 0) : end], so_far) for start, end, so_far in spans]
         at, checksum = at + len(piece), crc32c(piece, checksum)
-    return at, checksum, (found == places[:, 2]) & (ends <= at)
+    return at, checksum, (found == ranges[:, 2]) & (ends <= at)
 
 
 def _differences(

@@ -7,7 +7,8 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+
+PIECE = 4 << 20
 
 
 def join(*parts: str) -> str:
@@ -26,7 +27,7 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-class Store(ABC):
+class Place(ABC):
     """Picklable. Removing what is not there is no error."""
 
     root: str
@@ -36,13 +37,13 @@ class Store(ABC):
 
     def read(self, name: str) -> bytes | None:
         try:
-            with self.open(name) as file:
-                return file.read()
+            return b"".join(self.pieces(name))
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     @abstractmethod
-    def open(self, name: str) -> contextlib.AbstractContextManager[IO[bytes]]: ...
+    def pieces(self, name: str) -> Iterator[bytes]:
+        """A file from end to end. Raises FileNotFoundError if there is none."""
 
     @abstractmethod
     def size(self, name: str) -> int | None:
@@ -69,16 +70,18 @@ class Store(ABC):
     @abstractmethod
     def remove_tree(self, name: str) -> None: ...
 
-    def remove_if_empty(self, folder: str) -> None:  # noqa: B027
-        """Object stores have no empty folders."""
+    @abstractmethod
+    def remove_if_empty(self, folder: str) -> None: ...
 
 
-class LocalStore(Store):
+class LocalPlace(Place):
     def __init__(self, root: str) -> None:
         self.root = os.path.abspath(os.path.expanduser(root))
 
-    def open(self, name: str) -> IO[bytes]:
-        return open(self.path(name), "rb")
+    def pieces(self, name: str) -> Iterator[bytes]:
+        with open(self.path(name), "rb", buffering=0) as file:
+            while piece := file.read(PIECE):
+                yield piece
 
     def size(self, name: str) -> int | None:
         try:
