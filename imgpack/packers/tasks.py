@@ -81,7 +81,7 @@ def _on_ray(place: Place, jobs: list[Job], tasks: list[Task], tally: _Tally) -> 
             try:
                 ray.init(address, log_to_driver=False, logging_level="ERROR")
             except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-                raise ImgpackError(f"{address}: no Ray cluster answers ({error}). Check `ray status`.") from error
+                raise ImgpackError(f"{address}: Ray could not connect ({error}). Check `ray status`.") from error
             stack.callback(ray.shutdown)
         # More than any node has would wait for ever. Processes scale better than threads, hence the default.
         most = max((int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]), default=0)
