@@ -323,6 +323,14 @@ class HttpServer(_Server):
         self.ranges = ranges
 
 
+@contextlib.contextmanager
+def served(folder):
+    """A proxy in front of an HTTP server of the folder. `proxy.at(path)` is the URL of a path in it."""
+    with HttpServer(folder) as server, Proxy(server.port) as proxy:
+        proxy.at = lambda path: f"{proxy.url}/{path.relative_to(folder)}"
+        yield proxy
+
+
 class _Files(http.server.SimpleHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True

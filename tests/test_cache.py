@@ -12,15 +12,13 @@ import pytest
 import imgpack
 from imgpack import DamagedError, ImgpackError, ImgpackWarning
 from imgpack.storage.cache import Cache
-from servers import HttpServer, Proxy
+from servers import served
 from support import contents, encoded, files_of, picture, write_files, write_photos
 
 
 @pytest.fixture
 def web(tmp_path_factory):
-    root = tmp_path_factory.getbasetemp()
-    with HttpServer(root) as server, Proxy(server.port) as proxy:
-        proxy.at = lambda path: f"{proxy.url}/{path.relative_to(root)}"
+    with served(tmp_path_factory.getbasetemp()) as proxy:
         yield proxy
 
 

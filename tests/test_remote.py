@@ -6,8 +6,10 @@ import pickle
 import shutil
 import socket
 import sys
+import tarfile
 import threading
 import types
+from pathlib import Path
 
 import fsspec
 import pytest
@@ -15,7 +17,7 @@ import pytest
 import imgpack
 from imgpack import DamagedError, ImgpackError, augment
 from imgpack.dataset.manifest import MANIFEST, STAGING
-from servers import NO_CLOUD, HttpServer, Proxy, faults, on_s3
+from servers import NO_CLOUD, HttpServer, Proxy, faults, on_s3, served
 from support import cli, contents, files_of, write_files, write_photos
 
 
@@ -26,10 +28,7 @@ def own_cache_home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def web(tmp_path_factory):
-    """A proxy in front of a server of every test's files. `web.at(path)` is a path's URL."""
-    root = tmp_path_factory.getbasetemp()
-    with HttpServer(root) as server, Proxy(server.port) as proxy:
-        proxy.at = lambda path: f"{proxy.url}/{path.relative_to(root)}"
+    with served(tmp_path_factory.getbasetemp()) as proxy:
         yield proxy
 
 
@@ -60,10 +59,15 @@ def test_s3_gives_the_samples_of_every_kind_of_source(s3, photos, packs, tmp_pat
     for name, path in sources.items():
         assert contents(imgpack.open(s3.upload(path, name), storage_options=s3.options())) == expected, name
 
+    assert sorted(contents(imgpack.open(s3.url("tfrecord/*.tfrecord")))) == sorted(expected)
+
     imgpack.pack(photos, tmp_path / "split", split="0.7,0.3")
     cli("pack", s3.upload(tmp_path / "split", "split"), tmp_path / "again", "--format", "lmdb")
     for name in ("train", "val"):
         assert contents(imgpack.open(tmp_path / "again" / name)) == contents(imgpack.open(tmp_path / "split" / name))
+
+    s3.fs.call_s3("put_object", Bucket=s3.bucket, Key=f"{s3.prefix}/loose #1/cat/")  # as consoles mark a folder
+    assert contents(imgpack.open(s3.url("loose #1"))) == expected
 
     s3.fs.rm_file(s3.url("many/shard-00003.tar"))
     with pytest.raises(DamagedError, match=r"shard-00003\.tar: this file of the pack is missing"):
@@ -114,6 +118,24 @@ def test_loose_files_over_http_follow_the_rules_for_folders(web, tmp_path):
         file.write(b"more")
     with pytest.raises(DamagedError, match="changed since"):
         remote[0]
+
+
+def test_other_tools_files_are_found_by_folder_name_or_pattern_with_their_class_names(web, tmp_path):
+    folder = write_files(tmp_path / "shards", {"classes.txt": b"cat\ndog\n"})
+    for number in range(3):
+        members = write_files(tmp_path / str(number), {f"{number}.jpg": None, f"{number}.cls": b"%d" % (number % 2)})
+        with tarfile.open(folder / f"part-00{number}.tar", "w") as shard:
+            for member in sorted(members.iterdir()):
+                shard.add(member, member.name)
+    for name, count in {"": 3, "part-000.tar": 1, "part-{000..001}.tar": 2, "part-*": 3, "../sh*/*[02].tar": 2}.items():
+        path = Path(os.path.normpath(folder / name))
+        dataset = imgpack.open(web.at(path))
+        assert contents(dataset) == contents(imgpack.open(path, cache_dir=tmp_path / "cache"))
+        assert (len(dataset), dataset.classes) == (count, ["cat", "dog"])
+    with pytest.raises(ImgpackError, match=f"{web.at(folder)}/part-003.tar: no such file"):
+        imgpack.open(web.at(folder / "part-{000..003}.tar"))
+    with pytest.raises(ImgpackError, match=f"{web.at(folder)}/classes.txt: it is a text file"):
+        imgpack.open(web.at(folder / "classes.txt"))
 
 
 def test_label_tables_and_class_lists_may_be_urls(web, packs, tmp_path):
@@ -204,6 +226,8 @@ def test_a_swapped_index_and_an_unfinished_pack_are_refused(web, packs, tmp_path
     with pytest.raises(DamagedError, match="the index is damaged"):
         imgpack.open(web.at(pack))
     (pack / MANIFEST).unlink()
+    with pytest.raises(DamagedError, match="a pack without its"):
+        imgpack.open(web.at(pack))
     write_files(pack, {f"{STAGING}/work": b""})
     with pytest.raises(ImgpackError, match="packing has not finished"):
         imgpack.open(web.at(pack))

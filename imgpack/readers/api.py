@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from imgpack.dataset import Dataset
-from imgpack.dataset.manifest import MANIFEST
+from imgpack.dataset.manifest import MANIFEST, REPLACING, SPLIT_NAMES
 from imgpack.dataset.source import Source
 from imgpack.errors import ImgpackError, ImgpackWarning, OptionError
 from imgpack.options import OpenOptions, PathLike
@@ -17,7 +17,7 @@ from imgpack.readers.caching import check_cache_outside, read_through_cache
 from imgpack.readers.join import join_splits
 from imgpack.readers.labels import apply_labels
 from imgpack.readers.locate import locate
-from imgpack.readers.remote import REPLACING, SPLIT_NAMES, is_url, locate_url, with_local_tables
+from imgpack.readers.remote import is_url, locate_url, with_local_tables
 from imgpack.readers.tree import Tree
 
 Openable = PathLike | Dataset | Sequence[PathLike | Dataset]

@@ -12,6 +12,7 @@ import pyarrow as pa
 from imgpack.dataset import Dataset
 from imgpack.dataset.index import decode_key
 from imgpack.dataset.joined import JoinedSource, end_to_end
+from imgpack.dataset.manifest import SPLIT_NAMES
 from imgpack.errors import ImgpackError, ImgpackWarning
 from imgpack.readers.classes import is_number, numbered_classes
 
@@ -25,7 +26,7 @@ def join_splits(sources: list[dict[str, Dataset]]) -> dict[str, Dataset]:
             f"{_path(next(iter(splits.values())))}: this is one of the splits {', '.join(splits)}, but "
             f"{_path(whole[0][''])} has none. Join one split's folder at a time."
         )
-    names = [name for name in ("", "train", "val", "test") if any(name in splits for splits in sources)]
+    names = [name for name in ("", *SPLIT_NAMES) if any(name in splits for splits in sources)]
     groups = {name: [splits[name] for splits in sources if name in splits] for name in names}
     for parts in groups.values():
         _check_alike(parts)

@@ -2,30 +2,24 @@
 
 import contextlib
 import dataclasses
-import os
 import re
 import tempfile
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
-from imgpack.dataset.manifest import MANIFEST, STAGING, Manifest
+from imgpack.dataset.manifest import MANIFEST, REPLACING, SPLIT_NAMES, STAGING, Manifest
 from imgpack.dataset.source import Source
-from imgpack.errors import ImgpackError
-from imgpack.options import OpenOptions, parse_size
+from imgpack.errors import DamagedError, ImgpackError
+from imgpack.options import OpenOptions
 from imgpack.readers.caching import cache_of
-from imgpack.readers.folder import list_tree
-from imgpack.readers.locate import locate
+from imgpack.readers.folder import is_hidden, is_image_file
+from imgpack.readers.locate import PACK_PART
+from imgpack.readers.remote_copy import locate_copy, locate_file, locate_pattern
 from imgpack.readers.remote_pack import RemotePackSource
 from imgpack.readers.remote_tree import RemoteTree
 from imgpack.readers.tree import Tree
-from imgpack.storage.cache import Cache
-from imgpack.storage.copies import copy_to_cache
 from imgpack.storage.failures import DeniedError, MissingError
-from imgpack.storage.store import Info, Store
-
-SPLIT_NAMES = ("train", "val", "test")
-REPLACING = f"{STAGING}/replacing.json"
+from imgpack.storage.store import Store
 
 
 def locate_url(url: str, options: OpenOptions) -> dict[str, Source | Tree]:
@@ -38,21 +32,27 @@ def locate_url(url: str, options: OpenOptions) -> dict[str, Source | Tree]:
         if _read_if_there(store, REPLACING) is not None:
             raise _unfinished(store)
         return {name: RemotePackSource(store.under(name), splits[name], cache_of(options)) for name in splits}
-    info = store.find("")
-    if info is None:
-        raise ImgpackError(f"{store.url}: no such file or folder. Check the URL.")
-    if not info.is_folder:
-        return {"": _locate_copy(store, {"": info}, options)}
+    if (info := store.find("")) is None:
+        return {"": locate_pattern(store, options)}
+    return {"": _locate_in_folder(store, options) if info.is_folder else locate_file(store, info, options)}
+
+
+def _locate_in_folder(store: Store, options: OpenOptions) -> Source | Tree:
     listing = store.walk()
     for name in listing.keys() & {MANIFEST, *(f"{split}/{MANIFEST}" for split in SPLIT_NAMES)}:
-        store.read(name)  # which says why it could not be read before
+        store.read(name)  # which says why it could not be read before, unless it has only just appeared
         raise _unfinished(store)
     if STAGING in listing:
         raise _unfinished(store)
+    if any(map(PACK_PART.fullmatch, listing)):
+        raise DamagedError(f"{store.url}: this is a pack without its {MANIFEST}, so it may be incomplete. Upload it.")
     tree = RemoteTree(store, listing)
-    if list_tree(tree).images:
-        return {"": tree}
-    return {"": _locate_copy(store, {name: info for name, info in listing.items() if not info.is_folder}, options)}
+    files = {entry.key: entry for entry in tree.walk() if not entry.is_folder and not is_hidden(entry.key)}
+    if any(is_image_file(tree, entry) for entry in files.values()):
+        return tree
+    if packs := sorted(key.rpartition("/")[0] for key in listing if key.endswith((f"/{MANIFEST}", f"/{STAGING}"))):
+        raise ImgpackError(f"{store.url}: it holds packs ({', '.join(packs[:5])}). Open one, or a list of them.")
+    return locate_copy(store, {key: listing[key] for key in files}, "", options)
 
 
 def _read_if_there(store: Store, name: str) -> bytes | None:
@@ -69,23 +69,6 @@ def _manifest(store: Store) -> Manifest | None:
 
 def _unfinished(store: Store) -> ImgpackError:
     return ImgpackError(f"{store.url}: packing has not finished. Wait for it, or run the same command again.")
-
-
-def _locate_copy(store: Store, files: dict[str, Info], options: OpenOptions) -> Source | Tree:
-    if not files:
-        raise ImgpackError(f"{store.url}: there are no files here. Check the URL.")
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "imgpack")
-    cache = cache_of(options) or Cache(usual, parse_size("cache_size", options.cache_size))
-    copy, pin = copy_to_cache(store, files, cache)
-    try:
-        found = locate(str(copy), options)
-    except BaseException as error:
-        os.close(pin)
-        if isinstance(error, ImgpackError):
-            raise type(error)(str(error).replace(str(copy), store.url)) from error
-        raise
-    weakref.finalize(found, os.close, pin)
-    return found
 
 
 @contextlib.contextmanager

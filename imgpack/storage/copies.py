@@ -14,8 +14,8 @@ from imgpack.storage.store import Info, Store
 
 
 def copy_to_cache(store: Store, files: dict[str, Info], cache: Cache) -> tuple[Path, int]:
-    """The copy of the store's URL, and a descriptor that saves it from eviction until it is closed."""
-    if odd := [name for name in files if name and {"", ".", ".."} & set(name.split("/"))]:
+    """The folder that holds the copies, and a descriptor that saves it from eviction until it is closed."""
+    if odd := [name for name in files if {"", ".", ".."} & set(name.split("/"))]:
         raise ImgpackError(f"{store.where(odd[0])}: this name cannot be a file's. Rename it.")
     entry = Path(cache.folder, hashlib.sha256(repr((store.url, sorted(files.items()))).encode()).hexdigest()[:32])
     copy = entry / "copy" / (store.url.rpartition("/")[2].strip(".") or "data")

@@ -55,6 +55,12 @@ class Store:
         inner.url, inner._root = self.where(name), self._path(name).removesuffix(self._query)
         return inner
 
+    def parent(self) -> tuple["Store", str]:
+        """The folder above, and this one's name in it."""
+        outer = copy.copy(self)
+        outer.url, (outer._root, _, name) = self.url.rpartition("/")[0], self._root.rpartition("/")
+        return outer, _unquoted(name) if self.is_http else name
+
     def where(self, name: str) -> str:
         return f"{self.url}/{name}" if name else self.url
 
@@ -94,7 +100,10 @@ class Store:
             return {prefix + _unquoted(match[1]): Info(0, "", True) if match[2] else None for match in inside if match}
         entries = self.call(folder, lambda fs, path: fs.ls(path, detail=True))
         own = self._path(folder).strip("/")  # a store may list the empty object that stands for the folder itself
-        named = ((entry["name"].strip("/"), entry) for entry in entries)
+        # An empty object may also have a folder's name. The folder comes last, so that it wins.
+        named = [(entry["name"].strip("/"), entry) for entry in sorted(entries, key=lambda e: e["type"] != "file")]
+        if self._address.startswith(S3) and any(name == own and entry["type"] != "file" for name, entry in named):
+            raise StorageError(f"{self.where(folder)}//: a doubled slash hides what is under it. Rename those objects.")
         return {prefix + name.rpartition("/")[2]: _info(entry) for name, entry in named if name != own}
 
     def walk(self) -> dict[str, Info]:
