@@ -67,6 +67,7 @@ def test_s3_gives_the_samples_of_every_kind_of_source(s3, photos, packs, tmp_pat
         assert contents(imgpack.open(tmp_path / "again" / name)) == contents(imgpack.open(tmp_path / "split" / name))
 
     s3.fs.call_s3("put_object", Bucket=s3.bucket, Key=f"{s3.prefix}/loose #1/cat/")  # as consoles mark a folder
+    s3.fs.rm_file(s3.upload(photos / "cat/000.jpg", "loose #1/zebra/gone.jpg"))
     assert contents(imgpack.open(s3.url("loose #1"))) == expected
 
     s3.fs.rm_file(s3.url("many/shard-00003.tar"))

@@ -98,7 +98,10 @@ class Store:
             names = (urljoin(page, html.unescape(link)) for link in links)
             inside = (re.fullmatch(re.escape(page) + "([^/?#]+)(/?)", name) for name in names)
             return {prefix + _unquoted(match[1]): Info(0, "", True) if match[2] else None for match in inside if match}
-        entries = self.call(folder, lambda fs, path: fs.ls(path, detail=True))
+        try:
+            entries = self.call(folder, lambda fs, path: fs.ls(path, detail=True))
+        except MissingError:  # some stores go on naming a folder after its last object has gone
+            return {}
         own = self._path(folder).strip("/")  # a store may list the empty object that stands for the folder itself
         # An empty object may also have a folder's name. The folder comes last, so that it wins.
         named = [(entry["name"].strip("/"), entry) for entry in sorted(entries, key=lambda e: e["type"] != "file")]
