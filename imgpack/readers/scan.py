@@ -67,7 +67,7 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
                 )
     columns = dict(zip(_NOTED, np.frombuffer(noted, np.int64).reshape(-1, len(_NOTED)).T, strict=True))
     is_own = bool(keys) and bool((columns["position"] >= 0).all())
-    values, texts = _label_array(files[0].path, keys, labels, is_own)
+    values, texts = _label_array(os.path.commonpath([file.path for file in files]), keys, labels, is_own)
     if names and listed is None:
         classes = [names.get(number, name) for number, name in enumerate(numbered_classes(max(names)))]
         listed = Classes(classes, Origin.ZERO if is_own or 0 in names else Origin.BY_VALUE)
