@@ -240,6 +240,7 @@ def test_overwriting_splits_gives_the_sides_of_a_fresh_run(source, tmp_path):
     assert files_of(tmp_path / "out") == files_of(tmp_path / "fresh")
 
 
+@pytest.mark.filterwarnings("ignore:.*also in an earlier source")
 def test_nothing_is_written_in_a_source_or_cleared_from_it(source, tmp_path):
     imgpack.pack(source, tmp_path / "pack", split="0.5,0.5")
     shutil.copytree(source, tmp_path / "raw/train")
@@ -249,6 +250,7 @@ def test_nothing_is_written_in_a_source_or_cleared_from_it(source, tmp_path):
         (source, source / "cat/out", {}),
         (source, tmp_path / "link/out", {}),
         (imgpack.open(source), source, {}),
+        (imgpack.open([source, tmp_path / "raw/train"]), source / "out", {}),
         (tmp_path / "pack/train", tmp_path / "pack", {}),
         (tmp_path / "raw/train", tmp_path / "raw", {"split": "0.5,0.5"}),
     ]:

@@ -67,6 +67,7 @@ def on_a_cluster(work):
     source = write_files(work / "source", {f"{name}/{i}.jpg": None for name in ("cat", "dog") for i in range(8)})
     for format in ("webdataset", "lmdb"):
         imgpack.pack(source, work / f"local-{format}", format, shard_size="6kB")
+    assert "could not connect" in cli("pack", source, work / "none", "--ray", "127.0.0.1:6399", status=1)
     node = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
     cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
     try:

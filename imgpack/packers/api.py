@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from imgpack.dataset import Dataset
+from imgpack.dataset.joined import JoinedSource
 from imgpack.dataset.manifest import REJECTED, Manifest
 from imgpack.dataset.source import Rejection
 from imgpack.errors import ImgpackError, ImgpackWarning, MissingExtraError, OptionError
@@ -21,7 +22,7 @@ from imgpack.packers.destination import check_apart, check_vacant, check_writabl
 from imgpack.packers.driver import Run
 from imgpack.packers.dry_run import dry_run
 from imgpack.packers.job import Job
-from imgpack.packers.place import Place
+from imgpack.packers.place import Place, join
 from imgpack.packers.plan import plan_shards
 from imgpack.packers.split import split_dataset
 from imgpack.packers.stored import open_place, read_index, read_manifests
@@ -51,11 +52,13 @@ def pack(source: Openable, destination: PathLike, format: str | None = None, **o
             f"{error.filename or place.root}: {cause}. Check its space and permissions, then run the same command "
             "again; finished shards are kept."
         ) from error
+    seconds = time.perf_counter() - started
+    summaries = {split: dataclasses.replace(summary, seconds=seconds) for split, summary in summaries.items()}
     summary = summaries.get(WHOLE) or _total(place.root, summaries)
     if summary.rejected and not packing.dry_run:
         message = f"{len(summary.rejected)} left out of {place.root}, all listed in {REJECTED}: "
         warnings.warn(message + name_some(summary.rejected), ImgpackWarning, stacklevel=2)
-    return dataclasses.replace(summary, seconds=time.perf_counter() - started)
+    return summary
 
 
 def _write(
@@ -72,14 +75,15 @@ def _write(
             return summaries
         if not (packing.overwrite or (packing.append and present)):
             check_vacant(place)
-        for split in {*present, *(job.split for job in jobs)}:
-            check_apart(place.path(split), _paths(source))
+        owned = [join(split, name) for split, manifest in present.items() for name in manifest.files]
+        for name in (*(job.split for job in jobs), *owned):
+            check_apart(place.path(name), _paths(source))
         return run.carry_out(jobs, {"numeric_classes": True} if opening.numeric_classes else {})
 
 
 def _paths(source: Openable) -> list[str]:
     if isinstance(source, Dataset):
-        return [source._source.path]
+        return _paths(source._source.parts) if isinstance(source._source, JoinedSource) else [source._source.path]
     if isinstance(source, str | os.PathLike):
         return [os.fspath(source)]
     return [path for each in source for path in _paths(each)]

@@ -65,7 +65,7 @@ class Run:
         }
 
     def carry_out(self, jobs: list[Job], more_options: dict[str, bool]) -> dict[str, PackSummary]:
-        place, options, digest = self.place, jobs[0].options, _digest(jobs)
+        place, digest = self.place, _digest(jobs)
         self._take_up(jobs)
         tasks = [(job, number) for job in jobs for number in range(len(job.plan.shards))]
         if self._parts:
@@ -83,7 +83,7 @@ class Run:
                 return {job.split: _part_summary(place, job, outcomes[job.split], []) for job in jobs}
             packs = {job.split: assemble(place, job, more_options) for job in jobs}
             self._check_lock()
-            publish(place, packs, digest, options.append)
+            publish(place, packs, digest, append=any(job.earlier for job in jobs))
             self._published = True
         return {split: dataclasses.replace(x.summary, resumed=_kept(outcomes[split])) for split, x in packs.items()}
 

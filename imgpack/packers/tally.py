@@ -31,7 +31,7 @@ class PackSummary:
     skipped: dict[str, int]  # files that are no images, by kind
     rewritten: int
     unusual: int  # images that other tools' readers would show differently, or not at all
-    seconds: float
+    seconds: float  # of the whole call, also in each split's summary
     splits: dict[str, "PackSummary"] = dataclasses.field(default_factory=dict)
     earlier: int = 0  # samples that the pack held before an append
     resumed: int = 0  # finished shards that were kept from an interrupted run

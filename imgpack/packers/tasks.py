@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import os
+import re
+import socket
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -79,6 +81,7 @@ def _on_ray(place: Place, jobs: list[Job], tasks: list[Task], tally: _Tally) -> 
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             try:
+                _check_reachable(str(address))
                 ray.init(address, log_to_driver=False, logging_level="ERROR")
             except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
                 raise ImgpackError(f"{address}: Ray could not connect ({error}). Check `ray status`.") from error
@@ -104,6 +107,12 @@ def _on_ray(place: Place, jobs: list[Job], tasks: list[Task], tally: _Tally) -> 
         finally:
             for waiting in pending:
                 ray.cancel(waiting, force=True)
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    if match := re.fullmatch(r"(?:ray://)?\[?([^/]+?)\]?:([0-9]+)", address):
+        socket.create_connection((match[1], int(match[2])), timeout=30).close()
 
 
 def _make_on_worker(place: Place, job: Job, number: int, threads: int, paths: list[str]) -> Outcome:
