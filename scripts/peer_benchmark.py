@@ -65,7 +65,7 @@ GROUPS = {
     "large": ("large", [image_folders()[0], ours("webdataset", "webdataset")]),
     "cifar10": ("cifar10", [image_folders(size=32)[0], ours("webdataset", "webdataset", size=32)]),
     "cold": ("photos", [ours("warm", "webdataset"), ours("cold", "webdataset", cold=True)]),
-    "consumer": ("photos", [Case(f"process={p}", "busy_consumer", {"process": p}, "webdataset") for p in (False, True)]),
+    "consumer": ("photos", [Case(f"process={p}", "busy_consumer", {"process": p}, "lmdb") for p in (False, True)]),
     "packing": ("photos", [
         Case("FFCV's writer" if name == "ffcv" else f"imgpack, {name}", "packing", {"format": name})
         for name in ("ffcv", "webdataset", "beton")
@@ -175,7 +175,7 @@ def resources(args: argparse.Namespace) -> None:
         speed = statistics.median(map(float, run.stdout))
     share = sum(int(line.split()[-1]) for line in profile.read_text().splitlines()) / seconds / rate
     print(
-        f"interpreter lock: held {share:.1%} of the time at {speed:,.0f} images/s, {share / speed * 1e6:.1f} µs an image"
+        f"interpreter lock: held {share:.1%} of the time, {speed:,.0f} images/s, {share / speed * 1e6:.1f} µs an image"
     )
 
 

@@ -173,7 +173,7 @@ def packing(corpus: Path, format: str) -> Pass:
 
 def busy_consumer(corpus: Path, process: bool) -> Pass:
     """Yields, in place of a batch's size, the seconds that it waited for the batch."""
-    loader = imgpack_loader(corpus, "webdataset", process=process)
+    loader = imgpack_loader(corpus, "lmdb", process=process)
 
     def consume() -> Iterator[Any]:
         batches = iter(loader)

@@ -45,7 +45,7 @@ def test_epoch_rules(dataset, count, batch_size, world_size, threads, ending, sh
     part, full = dataset.subset(range(count)), batch_size * world_size
     steps = count // full if "drop_last" in ending else -(-count // full)
     if steps == 0 or (not ending and count < steps * world_size):
-        with pytest.raises(imgpack.ImgpackError, match="pad=True|drop_last"):
+        with pytest.raises(imgpack.ImgpackError, match=r"pad=True|drop_last"):
             ranks(part, batch_size, world_size, **ending)
         return
     loaders = ranks(part, batch_size, world_size, threads=threads, shuffle=shuffle, **ending)
@@ -182,3 +182,20 @@ def test_a_launcher_without_a_process_group_is_an_error(dataset, monkeypatch):
     with pytest.raises(imgpack.ImgpackError, match="no process group"):
         imgpack.Loader(dataset, 4, RECIPE)
     assert len(imgpack.Loader(dataset, 4, RECIPE, rank=0, world_size=1)) == 7
+
+
+def test_a_version_1_state_resumes_where_it_always_did(tmp_path):
+    """These literals are a promise: a state that a release has written must keep its meaning."""
+    dataset = imgpack.open(write_files(tmp_path, {f"{'ab'[i % 2]}/{i}.jpg": None for i in range(10)}))
+    (loader,) = ranks(dataset, 10, 1)
+    loader.load_state_dict(
+        {
+            "version": 1,
+            "dataset": "0c3ee94da4bb2432264a2d65174b16fa",
+            "seed": 7,
+            "epoch": 3,
+            "position": 4,
+            "order": 2304427981,
+        }
+    )
+    assert next(iter(loader)).indices.tolist() == [5, 9, 2, 8, 1, 7]

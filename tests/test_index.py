@@ -220,7 +220,7 @@ def test_an_appended_pack_is_rebuilt_in_its_order(tmp_path, format, lost):
 def test_a_split_without_its_manifest_is_not_passed_over_silently(tmp_path):
     imgpack.pack(write_files(tmp_path / "photos", dict.fromkeys(["train/a/0.jpg", "val/a/1.jpg"])), tmp_path / "pack")
     (tmp_path / "pack/val" / MANIFEST).unlink()
-    with pytest.warns(ImgpackWarning, match="val: this is a pack without"):
+    with pytest.raises(imgpack.DamagedError, match="val: this is a pack without"):
         imgpack.open(tmp_path / "pack")
     cli("index", tmp_path / "pack")
     assert quietly_open(tmp_path / "pack/val")[0].key == "a/1.jpg"

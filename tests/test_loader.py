@@ -75,7 +75,8 @@ def test_a_dropped_loader_leaves_no_thread_or_process(dataset, options):
 
 LOOP = """
 import sys, imgpack
-loader = imgpack.Loader(imgpack.open(sys.argv[1]), 4, imgpack.augment.training(64), output="numpy", process=bool(sys.argv[2]))
+options = {"output": "numpy", "process": bool(sys.argv[2])}
+loader = imgpack.Loader(imgpack.open(sys.argv[1]), 4, imgpack.augment.training(64), **options)
 next(iter(loader))
 print("torch" in sys.modules, flush=True)
 while True:

@@ -64,7 +64,7 @@ def test_train_script_learns_on_two_ranks_and_resumes_alone_with_dali(tmp_path):
     files = {
         f"{name}/{i}.jpg": encoded(np.uint8(colour + rng.integers(-50, 50, (40, 40, 3))))
         for name, colour in colours.items()
-        for i in range(46)
+        for i in range(26)
     }
     imgpack.pack(write_files(tmp_path / "src", files), tmp_path / "pack", "parquet", split="0.9,0.1")
     script = [ROOT / "scripts/train.py", tmp_path / "pack/train", "--val", tmp_path / "pack/val", "--size", "32"]
@@ -72,7 +72,7 @@ def test_train_script_learns_on_two_ranks_and_resumes_alone_with_dali(tmp_path):
     first = torchrun(2, *script, "--epochs", "2")
     assert first.returncode == 0, first.stderr
     assert first.stdout.endswith("validation accuracy 1.000\n")
-    more = ["--epochs", "3", "--backend", "dali", "--amp", "--batch-size", "82"]
+    more = ["--epochs", "3", "--backend", "dali", "--amp", "--batch-size", "24"]
     second = subprocess.run([sys.executable, *script, *more], capture_output=True, text=True, check=True)
     assert [line.split(":")[0] for line in second.stdout.splitlines()] == ["resuming in epoch 3 at sample 0", "epoch 3"]
 

@@ -45,7 +45,7 @@ def _turned(e: Emitter, rows: list[Any]) -> list[Any]:
     """From a vector per row to a vector per pair of columns."""
     packed = [e.builder.bitcast(e.pack(*rows[i : i + 2]), _DOUBLES) for i in range(0, 8, 2)]
     picks = (0, 2, 8, 10, 4, 6, 12, 14)
-    upper, lower = ([e.shuffle(*packed[i : i + 2], [pick + k for pick in picks]) for k in (0, 1)] for i in (0, 2))
+    upper, lower = ([e.shuffle(packed[i], packed[i + 1], [pick + k for pick in picks]) for k in (0, 1)] for i in (0, 2))
     halves = [[half + i + side for side in (0, 8) for i in range(4)] for half in (0, 4)]
     return [e.shuffle(upper[k], lower[k], half) for half in halves for k in (0, 1)]
 

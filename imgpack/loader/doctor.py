@@ -93,7 +93,7 @@ def _checks(dataset: imgpack.Dataset, has_dali: bool, has_gpu: bool) -> Iterator
         subject: str, against: str, reference: np.ndarray, limit: float, recipe: Any, **options: Any
     ) -> Finding:
         try:
-            error = np.abs(images(recipe, **options) - reference).mean()
+            error = float(np.abs(images(recipe, **options) - reference).mean())
         except Exception as problem:  # whatever it is, the user came here to see it
             return Finding(subject, f"FAILED: {problem}", True)
         verdict = "ok" if error <= limit else "FAILED"

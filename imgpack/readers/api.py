@@ -1,5 +1,6 @@
 """`imgpack.open`: works out what a path holds, then applies the label options."""
 
+import copy
 import os
 import warnings
 from collections.abc import Sequence
@@ -10,13 +11,13 @@ from imgpack.dataset import Dataset
 from imgpack.dataset.manifest import MANIFEST, REPLACING, SPLIT_NAMES
 from imgpack.dataset.source import Source
 from imgpack.errors import ImgpackError, ImgpackWarning, OptionError
-from imgpack.options import OpenOptions, PathLike
+from imgpack.options import MAX_PIXELS, OpenOptions, PathLike
 from imgpack.readers import classes as class_maps
 from imgpack.readers import folder
 from imgpack.readers.caching import check_cache_outside, read_through_cache
 from imgpack.readers.join import join_splits
 from imgpack.readers.labels import apply_labels
-from imgpack.readers.locate import locate
+from imgpack.readers.locate import has_pack_parts, locate
 from imgpack.readers.remote import is_url, locate_url, with_local_tables
 from imgpack.readers.tree import Tree
 
@@ -51,7 +52,8 @@ def open_splits(path: Openable, options: OpenOptions) -> dict[str, Dataset]:
     sources = [{name: parts[f"{number}/{name}"] for name in splits} for number, splits in enumerate(opened)]
     splits = sources[0] if len(sources) == 1 else join_splits(sources)
     for name, dataset in splits.items():
-        dataset._max_pixels = options.max_pixels
+        if options.max_pixels != MAX_PIXELS:  # a Dataset that was given keeps its own
+            dataset._max_pixels = options.max_pixels
         if name == "val" and dataset.labels is None and any(other.labels is not None for other in splits.values()):
             message = f"{dataset._source.path} has no class folders, so it gets no labels. Give them with --labels."
             warnings.warn(message, ImgpackWarning, stacklevel=3)
@@ -79,7 +81,7 @@ def _labelled(parts: dict[str, Dataset], options: OpenOptions, classes: list[str
 
 def _open_unlabelled(path: PathLike | Dataset, options: OpenOptions, classes: list[str] | None) -> dict[str, Dataset]:
     if isinstance(path, Dataset):
-        return {WHOLE: path}
+        return {WHOLE: copy.copy(path)}
     place, splits = os.fspath(path).removeprefix("file://"), dict[str, Dataset]()
     for name, found in (locate_url if is_url(place) else _locate_path)(place, options).items():
         if isinstance(found, Tree):
@@ -95,7 +97,7 @@ def _open_unlabelled(path: PathLike | Dataset, options: OpenOptions, classes: li
 def _locate_path(path: str, options: OpenOptions) -> dict[str, Source | Tree]:
     check_cache_outside(path, options)
     folder = Path(path).expanduser()
-    packs = [name for name in SPLIT_NAMES if (folder / name / MANIFEST).is_file()]
+    packs = [name for name in SPLIT_NAMES if (folder / name / MANIFEST).is_file() or has_pack_parts(folder / name)]
     if packs and not (folder / MANIFEST).exists() and not (folder / REPLACING).exists():
         return {name: locate(str(folder / name), options) for name in packs}
     return {WHOLE: locate(path, options)}

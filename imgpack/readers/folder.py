@@ -21,7 +21,7 @@ HEIF_SUFFIXES = ("heic", "heif", "hif")
 IMAGE_SUFFIXES = frozenset(
     (*HEIF_SUFFIXES, *"jpg jpeg jpe jfif mpo png apng webp bmp gif tif tiff ppm pgm pbm pnm jp2 j2k avif".split())  # noqa: SIM905
 )
-_NEVER_IMAGES = frozenset(("txt", "csv", "tsv", "json", "jsonl", "xml", "md", "yaml", "yml", "py", "cls", "mat", "npy"))
+NEVER_IMAGES = frozenset(("txt", "csv", "tsv", "json", "jsonl", "xml", "md", "yaml", "yml", "py", "cls", "mat", "npy"))
 _SYSTEM_FILES = frozenset((".ds_store", "thumbs.db", "desktop.ini"))
 _SYSTEM_FOLDERS = frozenset(("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found"))
 
@@ -103,7 +103,7 @@ def suffix(key: str) -> str:
 
 
 def _has_image_content(tree: Tree, entry: Entry) -> bool:
-    if entry.problem or entry.size == 0 or suffix(entry.key) in _NEVER_IMAGES:
+    if entry.problem or entry.size == 0 or suffix(entry.key) in NEVER_IMAGES:
         return False
     try:
         return extension(tree.head(entry.key)) in ("jpg", "png", "gif", "heic", "avif")  # the rest have weak signatures

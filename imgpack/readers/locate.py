@@ -2,13 +2,12 @@
 
 import os
 import re
-import warnings
 import zipfile
 from pathlib import Path
 
-from imgpack.dataset.manifest import MANIFEST, SPLIT_NAMES, STAGING
+from imgpack.dataset.manifest import MANIFEST, STAGING
 from imgpack.dataset.source import Source
-from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning
+from imgpack.errors import DamagedError, ImgpackError
 from imgpack.options import OpenOptions
 from imgpack.readers import shards, webdataset
 from imgpack.readers.archive import TarTree, ZipTree
@@ -42,7 +41,7 @@ def locate(path: str, options: OpenOptions) -> Source | Tree:
     return found
 
 
-def _has_pack_parts(folder: str | Path) -> bool:
+def has_pack_parts(folder: str | Path) -> bool:
     return os.path.isdir(folder) and os.access(folder, os.R_OK) and any(map(PACK_PART.fullmatch, os.listdir(folder)))
 
 
@@ -50,15 +49,11 @@ def _in_pack(place: Path) -> PackSource:
     source = PackSource(place)
     if len(source.index) != source.manifest.count:
         raise DamagedError(f"{place / MANIFEST}: it does not fit the index. Delete it, and run `imgpack index`.")
-    # Whoever opened the folder that holds the splits would otherwise just not get that one.
-    for sibling in map(place.with_name, SPLIT_NAMES) if place.name in SPLIT_NAMES else ():
-        if not (sibling / MANIFEST).exists() and _has_pack_parts(sibling):
-            warnings.warn(str(_lost_manifest(str(sibling))), ImgpackWarning, stacklevel=2)
     return source
 
 
 def _in_folder(path: str, options: OpenOptions) -> Source | Folder | TarTree:
-    if _has_pack_parts(path):
+    if has_pack_parts(path):
         raise _lost_manifest(path)
     tree = Folder(path)
     if not (paths := shards.data_files(tree)):

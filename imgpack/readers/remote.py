@@ -31,10 +31,17 @@ def locate_url(url: str, options: OpenOptions) -> dict[str, Source | Tree]:
     if splits := {name: manifest for name, manifest in zip(SPLIT_NAMES, found, strict=True) if manifest}:
         if _read_if_there(store, REPLACING) is not None:
             raise _unfinished(store)
+        for other in (store.under(name) for name in SPLIT_NAMES if name not in splits):
+            if other.find("index-00000.arrow"):
+                raise _lost_manifest(other)
         return {name: RemotePackSource(store.under(name), splits[name], cache_of(options)) for name in splits}
     if (info := store.find("")) is None:
         return {"": locate_pattern(store, options)}
     return {"": _locate_in_folder(store, options) if info.is_folder else locate_file(store, info, options)}
+
+
+def _lost_manifest(store: Store) -> DamagedError:
+    return DamagedError(f"{store.url}: this is a pack without its {MANIFEST}, so it may be incomplete. Upload it.")
 
 
 def _locate_in_folder(store: Store, options: OpenOptions) -> Source | Tree:
@@ -45,7 +52,7 @@ def _locate_in_folder(store: Store, options: OpenOptions) -> Source | Tree:
     if STAGING in listing:
         raise _unfinished(store)
     if any(map(PACK_PART.fullmatch, listing)):
-        raise DamagedError(f"{store.url}: this is a pack without its {MANIFEST}, so it may be incomplete. Upload it.")
+        raise _lost_manifest(store)
     tree = RemoteTree(store, listing)
     files = {entry.key: entry for entry in tree.walk() if not entry.is_folder and not is_hidden(entry.key)}
     if any(is_image_file(tree, entry) for entry in files.values()):

@@ -14,8 +14,8 @@ from imgpack.errors import ImgpackError
 from imgpack.options import OpenOptions, parse_size
 from imgpack.readers.caching import cache_of
 from imgpack.readers.locate import locate
-from imgpack.readers.shards import _spelled_out
-from imgpack.readers.sidecars import _LISTS
+from imgpack.readers.shards import spelled_out
+from imgpack.readers.sidecars import CLASS_FILES
 from imgpack.readers.tree import Tree
 from imgpack.storage.cache import Cache
 from imgpack.storage.copies import copy_to_cache
@@ -38,7 +38,7 @@ def locate_pattern(store: Store, options: OpenOptions) -> Source | Tree:
         pattern = f"{name}/{pattern}".rstrip("/")
     if not pattern:
         raise _nothing_at(store.url)
-    spelled, listing = list(_spelled_out(pattern)), dict[str, Info | None]()
+    spelled, listing = list(spelled_out(pattern)), dict[str, Info | None]()
     if _WILDCARD.search(pattern) and folder.find(""):
         listing |= folder.walk() if "/" in pattern else folder.list_folder()
     names: list[str] = []
@@ -79,7 +79,7 @@ def _sidecars(folder: Store, names: list[str], options: OpenOptions) -> dict[str
             return folder.find(name)
         return None
 
-    listed = (MANIFEST, "features.json", f"{(options.label_key or 'label').replace('/', '-')}.labels.txt", *_LISTS)
+    listed = (MANIFEST, "features.json", f"{(options.label_key or 'label').replace('/', '-')}.labels.txt", *CLASS_FILES)
     wanted = [posixpath.join(place, name) for place in set(map(posixpath.dirname, names)) for name in listed]
     found = zip(wanted, folder.map(find, wanted), strict=True)
     return {name: info for name, info in found if info and not info.is_folder}

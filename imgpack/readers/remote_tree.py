@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from imgpack.errors import DamagedError
-from imgpack.readers.folder import _NEVER_IMAGES, IMAGE_SUFFIXES, suffix
+from imgpack.readers.folder import IMAGE_SUFFIXES, NEVER_IMAGES, suffix
 from imgpack.readers.tree import Entry, Tree
 from imgpack.storage.store import Info, Store
 
@@ -15,7 +15,7 @@ class RemoteTree(Tree):
     def __init__(self, store: Store, listing: dict[str, Info]) -> None:
         self.store, self.listing, self.path = store, listing, store.url
         # Their first bytes tell whether these are images, and asking one at a time would take long.
-        telling = IMAGE_SUFFIXES | _NEVER_IMAGES
+        telling = IMAGE_SUFFIXES | NEVER_IMAGES
         unsure = [key for key, info in listing.items() if info.size and suffix(key) not in telling]
         self._heads = dict(zip(unsure, store.map(self._head, unsure), strict=True))
 

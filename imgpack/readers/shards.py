@@ -34,7 +34,7 @@ _SIGNATURES = {
 def expand(pattern: str) -> list[str]:
     """The files of `shard-{000..009}.tar`, `{a,b}.tar` or `train-*`. Braces name files, which must all exist."""
     paths = []
-    for spelled in _spelled_out(pattern):
+    for spelled in spelled_out(pattern):
         found = [spelled] if os.path.isfile(spelled) else sorted(glob.glob(spelled), key=_natural)
         found = [os.path.join(path, "data.mdb") if os.path.isdir(path) else path for path in found]
         if not (found := [path for path in found if path == spelled or _is_data(path)]):
@@ -45,14 +45,14 @@ def expand(pattern: str) -> list[str]:
     return paths
 
 
-def _spelled_out(pattern: str) -> Iterator[str]:
+def spelled_out(pattern: str) -> Iterator[str]:
     if not (match := _BRACES.search(pattern)):
         yield pattern
         return
     first, last, listed = match.groups()
     width = len(first) if first and first.startswith("0") else 0
     for choice in listed.split(",") if listed else (f"{n:0{width}d}" for n in range(int(first), int(last) + 1)):
-        yield from _spelled_out(pattern[: match.start()] + choice + pattern[match.end() :])
+        yield from spelled_out(pattern[: match.start()] + choice + pattern[match.end() :])
 
 
 def _natural(path: str) -> list[tuple[str, int]]:

@@ -15,7 +15,7 @@ from imgpack.readers.classes import MAX_NUMBERED_CLASSES, numbered_classes
 from imgpack.readers.fields import Classes, Origin
 from imgpack.readers.text import read_text
 
-_LISTS = ("labels.txt", "classes.txt", "classnames.txt", "class_names.txt", "synsets.txt")
+CLASS_FILES = ("labels.txt", "classes.txt", "classnames.txt", "class_names.txt", "synsets.txt")
 _NOT_A_CLASS = ("background", "__background__", "_background_", "dummy", "unused")
 
 
@@ -37,7 +37,7 @@ def sidecar_classes(data: Path, label_key: str | None) -> Classes | None:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         features = json.loads((folder / "features.json").read_bytes())["featuresDict"]["features"]
         return Classes(numbered_classes(int(features[field]["classLabel"]["numClasses"]) - 1))
-    for lines in (_lines(folder / name) for name in _LISTS if label_key is None and (folder / name).is_file()):
+    for lines in (_lines(folder / name) for name in CLASS_FILES if label_key is None and (folder / name).is_file()):
         pairs = [re.fullmatch(r"([0-9]{1,9})\s*[:,\t ]\s*(.+)", line) for line in lines]
         names = {int(pair[1]): pair[2] for pair in pairs if pair}
         if lines and len(names) == len(lines) and max(names) < min(2 * len(lines) + 1, MAX_NUMBERED_CLASSES):
