@@ -92,6 +92,25 @@ def test_a_change_to_a_folder_is_noticed(tmp_path, change):
     assert {sample.key: sample.data for sample in quietly_open(root)} == files_of(root)
 
 
+def test_a_large_indexed_folder_opens_without_being_listed(tmp_path, monkeypatch):
+    monkeypatch.setattr("imgpack.readers.snapshot.LEAST_IMAGES", 3)
+    root = write_photos(tmp_path / "photos", {"train/a": 2, "train/b/deep": 2, "val/b": 3})
+    train, val = contents(imgpack.open(root / "train")), contents(imgpack.open(root / "val", classes=["b"]))
+    cli("index", root)
+    with monkeypatch.context() as patch:
+        patch.delattr(os, "scandir")
+        dataset = quietly_open(root / "train")
+    assert (contents(dataset), dataset.classes, all(seek_records(dataset))) == (train, ["a", "b"], True)
+    with pytest.warns(ImgpackWarning, match="classes differ"):
+        assert contents(imgpack.open(root / "val")) == val
+    flip(root / "train/a/001.jpg", -50)
+    with pytest.raises(DamagedError, match="run `imgpack index`"):
+        quietly_open(root / "train")[1]
+    shutil.copy(root / "train/a/000.jpg", root / "train/b/deep/new.jpg")
+    with pytest.warns(ImgpackWarning, match="older than a change"):
+        assert len(contents(imgpack.open(root / "train"))) == 5
+
+
 def test_a_changed_file_or_a_spoilt_index_is_noticed(tmp_path, cache):
     path = write_examples(tmp_path / "a.tfrecord", examples())
     for cause, spoil in [

@@ -81,6 +81,8 @@ def test_json_lines_and_parquet(labelled):
 def test_integer_labels_keep_their_values(labelled):
     dataset = labelled(with_values("file,label", 10, 2, 7))
     assert (dataset.labels.tolist(), dataset.classes[10]) == ([10, 2, 7], "10")
+    assert labelled(with_values("file,label", "10.0", "2.0", "7.0")).classes == dataset.classes
+    assert labelled(with_values("file,age", "10.0", "2.0", "7.0")).labels.dtype == float
     named = labelled(with_values("file,label", 2, 0, 2), classes=["x", "y", "z"])
     assert (named.labels.tolist(), named.classes) == ([2, 0, 2], ["x", "y", "z"])
 
@@ -159,6 +161,12 @@ def test_each_split_may_have_its_own_table(tmp_path):
 def test_ambiguity_is_named(labelled, content, message):
     with pytest.raises(imgpack.ImgpackError, match=message):
         labelled(content)
+
+
+def test_names_that_look_alike(labelled):
+    assert labelled(with_values("file,label", "\xe9", "e\u0301", "b")).labels.tolist() == [1, 1, 0]
+    with pytest.warns(imgpack.ImgpackWarning, match=r"'Cat\.' and 'cat' look alike"):
+        labelled(with_values("file,label", "cat", "Cat.", "dog"))
 
 
 def test_column_options_settle_ambiguity(labelled):

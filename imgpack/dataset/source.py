@@ -28,6 +28,7 @@ class Source(ABC):
     A source is picklable, and safe across threads and forks.
     """
 
+    remedy = "Restore the file or pack again; `imgpack verify` lists all damage."  # for a failed checksum
     is_remote = False  # reads are slow to start, so the loader makes them early and many at a time
     _cache: Cache | None = None
 
@@ -107,8 +108,7 @@ class Source(ABC):
             for row, data, checksum in zip(rows.tolist(), items, expected[rows].tolist(), strict=True):
                 if crc32c(data) != checksum:
                     raise DamagedError(
-                        f"{self.where(row)}: sample {self.keys(np.array([row]))[0]!r} fails its checksum. "
-                        "Restore the file or pack again; `imgpack verify` lists all damage."
+                        f"{self.where(row)}: sample {self.keys(np.array([row]))[0]!r} fails its checksum. {self.remedy}"
                     )
         return items
 

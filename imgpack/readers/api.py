@@ -19,6 +19,7 @@ from imgpack.readers.join import join_splits
 from imgpack.readers.labels import apply_labels
 from imgpack.readers.locate import has_pack_parts, locate
 from imgpack.readers.remote import is_url, locate_url, with_local_tables
+from imgpack.readers.snapshot import open_snapshot
 from imgpack.readers.tree import Tree
 
 Openable = PathLike | Dataset | Sequence[PathLike | Dataset]
@@ -30,7 +31,9 @@ def open(path: Openable, **options: Any) -> Dataset:
 
     The options are listed in docs/reference.md; `labels` and `classes` are the common ones.
     """
-    splits = open_splits(path, OpenOptions(**options))
+    settings = OpenOptions(**options)
+    saved = open_snapshot(path, settings)
+    splits = open_splits(path, settings) if saved is None else {WHOLE: saved}
     if len(splits) > 1:
         raise ImgpackError(f"{path}: this holds the splits {', '.join(splits)}. Open one of its folders.")
     (dataset,) = splits.values()

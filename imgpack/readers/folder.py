@@ -32,6 +32,8 @@ class Folder(LocalTree, Indexable):
 
 
 class TreeSource(Source):
+    remedy = "If the file was edited, run `imgpack index` on its folder again."
+
     def __init__(self, tree: Tree, prefix: str, index: pa.Table, classes: list[str]) -> None:
         super().__init__(f"{tree.path}/{prefix}".rstrip("/"), tree.format, index, classes)
         self.tree, self.prefix, self.is_remote = tree, prefix, tree.is_remote
@@ -47,7 +49,8 @@ class TreeSource(Source):
         self.slot = Slot(self.path, index_dir)
         if saved := self.slot.load(self.stamp):
             for name in saved.index.column_names:
-                self.index = self.index.append_column(name, saved.index[name])
+                if name not in self.index.column_names:
+                    self.index = self.index.append_column(name, saved.index[name])
             self.seek_files = saved.seek_files(1)
 
     def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:

@@ -13,11 +13,9 @@ from imgpack.errors import ImgpackError, ImgpackWarning
 from imgpack.options import OpenOptions
 from imgpack.readers.matching import Match, Matcher
 from imgpack.readers.tables import ID_NAMES, Table, plain, read_table
-from imgpack.readers.targets import Targets, extra_values, is_flag, to_targets
+from imgpack.readers.targets import CLASS_NAMES, Targets, extra_values, is_flag, to_targets
 
-_LABEL_NAMES = frozenset(
-    ("label", "labels", "class", "classes", "classname", "classid", "labelid", "category", "target", "targets")
-)
+_LABEL_NAMES = CLASS_NAMES | {"target", "targets"}
 _CAPTION_NAMES = frozenset(("text", "caption", "prompt", "description"))
 
 

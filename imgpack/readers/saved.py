@@ -72,22 +72,30 @@ class Slot:
         """What was saved, if it still fits the data. If it does not, the data is read without it."""
         if not os.path.exists(self.folder / _SEAL):
             return None
+        if isinstance(found := self._read(current_stamp), Saved):
+            return found
+        message = f"{self.path}: its saved index {found}, so it is not used. Run `imgpack index` on it again."
+        warnings.warn(message, ImgpackWarning, stacklevel=2)
+        return None
+
+    def peek(self) -> Saved | None:
+        """What was saved, if it is sound. The caller checks that it fits the data."""
+        return found if isinstance(found := self._read(None), Saved) else None
+
+    def _read(self, current_stamp: Callable[[], str] | None) -> Saved | str:
+        """The saved index, or what is wrong with it."""
         try:
             seal = json.loads((self.folder / _SEAL).read_bytes())
             if seal["version"] != VERSION:
-                cause = "is of another version of imgpack"
-            elif seal["stamp"] != current_stamp():
-                cause = "is older than a change to the data"
-            elif seal["files"] != _sizes(self.folder) or seal["crc32c"] != file_checksum(self.folder / _INDEX):
-                cause = "is damaged"
-            else:
-                index = map_index(self.folder / _INDEX)
-                return Saved(self.folder, index.replace_schema_metadata(), json.loads(index.schema.metadata[b"notes"]))
+                return "is of another version of imgpack"
+            if current_stamp and seal["stamp"] != current_stamp():
+                return "is older than a change to the data"
+            if seal["files"] != _sizes(self.folder) or seal["crc32c"] != file_checksum(self.folder / _INDEX):
+                return "is damaged"
+            index = map_index(self.folder / _INDEX)
+            return Saved(self.folder, index.replace_schema_metadata(), json.loads(index.schema.metadata[b"notes"]))
         except (OSError, ValueError, KeyError, TypeError):
-            cause = "is damaged"
-        message = f"{self.path}: its saved index {cause}, so it is not used. Run `imgpack index` on it again."
-        warnings.warn(message, ImgpackWarning, stacklevel=2)
-        return None
+            return "is damaged"
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[Path]:

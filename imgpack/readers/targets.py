@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 import warnings
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from imgpack.errors import ImgpackError, ImgpackWarning
 from imgpack.readers.classes import numbered_classes
-from imgpack.readers.tables import Table
+from imgpack.readers.tables import Table, plain
 
+CLASS_NAMES = frozenset(("label", "labels", "class", "classes", "classname", "classid", "labelid", "category"))
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _FLOAT = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _WITH_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
@@ -76,7 +78,7 @@ def to_targets(table: Table, names: list[str], separator: str | None, classes: l
     if any(isinstance(cell, list | dict) for cell in cells):
         return _from_lists(table, cells)
     present = np.array([not _is_blank(cell) for cell in cells])
-    texts = [str(cell).strip() for cell in cells]
+    texts = [unicodedata.normalize("NFC", str(cell).strip()) for cell in cells]
     found = sorted({text for text, there in zip(texts, present, strict=True) if there})
     numbers = None if classes and set(found) <= set(classes) else numbers_in(table, names[0])
     if numbers is None:
@@ -84,7 +86,9 @@ def to_targets(table: Table, names: list[str], separator: str | None, classes: l
         positions = {name: number for number, name in enumerate(found)}
         return Targets(np.array([positions.get(text, 0) for text in texts], np.int64), present, found)
     present = np.array([number is not None for number in numbers])
-    if any(isinstance(number, float) for number in numbers):
+    # pandas writes class 3 as 3.0 once a cell is empty; under any other heading, 3.0 is a measurement.
+    are_classes = plain(names[0]) in CLASS_NAMES and all(number % 1 == 0 for number in numbers if number)
+    if any(isinstance(number, float) for number in numbers) and not are_classes:
         return Targets(np.array([number or 0 for number in numbers], np.float64), present, [])
     labels = np.array([number or 0 for number in numbers], np.int64)
     return Targets(labels, present, numbered_classes(int(labels.max())))
@@ -127,12 +131,16 @@ def _from_lists(table: Table, cells: list[Any]) -> Targets:
     return Targets(labels, present, list(positions))
 
 
+def _bare(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().strip(" .,")
+
+
 def _warn_if_confusable(path: str, names: list[str]) -> None:
-    known, first_spelling = set(names), {name.casefold(): name for name in reversed(names)}
+    known, first_spelling = set(names), {_bare(name): name for name in reversed(names)}
     for name in names:
         parts = re.split(r"[ ,;|]+", name)
-        if (twin := first_spelling[name.casefold()]) != name:
-            message = f"{twin!r} and {name!r} differ only in case, and become two classes."
+        if (twin := first_spelling[_bare(name)]) != name:
+            message = f"{twin!r} and {name!r} look alike, but become two classes."
         elif len(parts) > 1 and known.issuperset(parts):
             message = f"{name!r} becomes one class. If it lists several, give --label-separator."
         else:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from imgpack.dataset import Dataset
 from imgpack.dataset.manifest import SPLIT_NAMES
-from imgpack.dataset.source import Rejection, Source
+from imgpack.dataset.source import Rejection
 from imgpack.errors import ImgpackError
 from imgpack.options import OpenOptions
 from imgpack.packers.tally import progress_bar
@@ -19,6 +20,7 @@ from imgpack.readers.folder import TreeSource
 from imgpack.readers.foreign import ForeignSource
 from imgpack.readers.remote import is_url
 from imgpack.readers.saved import SEEK, UNPACKED
+from imgpack.readers.snapshot import folder_times, snapshot_notes
 from imgpack.tools.rebuild import Rebuilt, is_pack, rebuild
 from imgpack.tools.survey import survey
 
@@ -42,10 +44,12 @@ def index(path: str, options: OpenOptions, progress: bool | None = None) -> list
     if options.index_dir and Path(options.index_dir).expanduser().resolve().is_relative_to(place.resolve()):
         raise ImgpackError(f"{options.index_dir}: this is inside the data, which is never written to. Choose another.")
     afresh = dataclasses.replace(options, index_dir=os.devnull, cache_dir=None)  # no index is found in there
-    return [_save(dataset._source, options, progress) for dataset in open_splits(path, afresh).values()]
+    times = folder_times(str(place)) if place.is_dir() else {}
+    return [_save(dataset, times, options, progress) for dataset in open_splits(path, afresh).values()]
 
 
-def _save(source: Source, options: OpenOptions, progress: bool | None) -> Indexed:
+def _save(dataset: Dataset, times: dict[str, int], options: OpenOptions, progress: bool | None) -> Indexed:
+    source = dataset._source
     assert isinstance(source, ForeignSource | TreeSource) and source.slot
     slot, count = source.slot.within(options.index_dir), len(source.index)
     before = source.scanned_stamp if isinstance(source, ForeignSource) else source.stamp()
@@ -57,12 +61,13 @@ def _save(source: Source, options: OpenOptions, progress: bool | None) -> Indexe
             if source.stamp() != before:
                 raise ImgpackError(f"{source.path}: it changed while it was indexed. Run the command again.")
             columns = {name: values[np.argsort(rows)] for name, values in found.columns.items()}
-            notes = {}
             if isinstance(source, ForeignSource):
                 places = dict(zip(source.index.column_names, source.index.columns, strict=True))
                 columns, notes = places | {"label": source.stored_labels} | columns, source.notes
                 if source.spool.size:
                     shutil.copyfile(source.spool.path, stage / UNPACKED)
+            elif notes := snapshot_notes(dataset, times, options):
+                columns = dict(zip(source.index.column_names, source.index.columns, strict=True)) | columns
             slot.publish(stage, pa.table(columns), before, notes)
     except OSError as error:
         raise ImgpackError(f"{slot.folder.parent}: {error.strerror}. Name another place with --index-dir.") from error

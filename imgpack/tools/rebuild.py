@@ -19,7 +19,7 @@ from imgpack.options import FORMATS, OpenOptions, PackOptions
 from imgpack.packers.base import packer
 from imgpack.packers.driver import Run
 from imgpack.packers.job import _POSITIONS_PER_SHARD
-from imgpack.packers.store import LocalStore
+from imgpack.packers.place import LocalPlace
 from imgpack.packers.tally import progress_bar
 from imgpack.readers.classes import numbered_classes, read_classes
 from imgpack.readers.datafile import DataFile, Spool
@@ -84,7 +84,7 @@ def rebuild(folder: Path, options: OpenOptions, progress: bool | None) -> Rebuil
         if all(_entry(folder / name) == old.files[name] for name in derived):
             return Rebuilt(str(folder), old.count, [])
     with (
-        Run(LocalStore(str(folder)), PackOptions()),
+        Run(LocalPlace(str(folder)), PackOptions()),
         tempfile.TemporaryDirectory("", _STAGE, folder / STAGING) as stage,
     ):
         if _entry(folder / MANIFEST) != seen:  # before the run took the writers' lock
