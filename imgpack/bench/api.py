@@ -1,0 +1,88 @@
+"""`imgpack.bench.run` and `imgpack.bench.report`."""
+
+import dataclasses
+import importlib.util
+import json
+import os
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from imgpack.bench import document, formats, page
+from imgpack.bench.options import BenchOptions
+from imgpack.bench.results import Results, not_results
+from imgpack.bench.verdict import judge
+from imgpack.dataset import Dataset
+from imgpack.errors import ImgpackError, OptionError, missing_extra
+from imgpack.options import OpenOptions, PathLike
+from imgpack.readers.api import open_splits
+
+
+def _require(*modules: str) -> None:
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise missing_extra("bench", f"The comparison needs {module}")
+
+
+def run(source: PathLike | Dataset, output: PathLike, **options: Any) -> dict[str, Any]:
+    """Compare formats and loaders on a sample of `source`, write the report into `output`, and return results.json.
+
+    The options are those of `imgpack bench`, with underscores; docs/comparison.md lists them.
+    """
+    started, names = time.monotonic(), {field.name for field in dataclasses.fields(OpenOptions)}
+    opening = {name: options.pop(name) for name in list(options) if name in names}
+    settled, folder = BenchOptions(**options), Path(output).expanduser()
+    _require("torch", "torchvision", "psutil", "matplotlib")
+    from imgpack.bench.session import measure
+
+    splits = open_splits(source, OpenOptions(**opening))
+    split, dataset = next(iter(splits.items()))  # train, if there are several
+    if len(dataset) == 0:
+        raise ImgpackError(f"{dataset._source.path}: there are no images to measure. Check the source and its labels.")
+    name = dataset._source.path if isinstance(source, Dataset) else os.fspath(source)
+    described = {
+        "name": re.sub(r"(?<=://)[^/]*@|\?.*", "", name) if "://" in name else name,  # a URL may hold credentials
+        "split": f"/{split}" if split else "",
+        "format": dataset._source.format,
+        "options": {key: os.fspath(value) for key, value in opening.items() if isinstance(value, str | os.PathLike)},
+        "count": len(dataset),
+        "bytes": int(dataset._column("size").to_numpy().sum()),
+        "classes": len(dataset.classes),
+        "first_classes": dataset.classes[:5],
+        "fingerprint": dataset._fingerprint(),
+    }
+    results = measure(dataset, described, folder, settled, started)
+    results.save(folder / "results.json", dataclasses.asdict(judge(results)))
+    report([folder / "results.json"], folder)
+    return json.loads((folder / "results.json").read_bytes())
+
+
+def read_documents(paths: Sequence[PathLike]) -> tuple[dict[str, Results], document.Document]:
+    """The runs, by the letter that the report gives each, and the report."""
+    if not 0 < len(paths) <= 26:
+        raise OptionError(f"Got {len(paths)} results; expected 1 to 26.")
+    files = [Path(path, "results.json") if Path(path).is_dir() else Path(path) for path in paths]
+    runs, documents = {}, []
+    for number, file in enumerate(files):
+        runs[chr(ord("A") + number)] = results = Results.load(file)
+        try:
+            documents.append(document.of_run(results))
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+            raise not_results(file) from error
+    return runs, documents[0] if len(runs) == 1 else document.side_by_side(runs)
+
+
+def report(results: PathLike | Sequence[PathLike], output: PathLike) -> None:
+    """Draw report.html, report.md and results.csv from one results.json, or from several side by side."""
+    _require("matplotlib")
+    runs, drawn = read_documents([results] if isinstance(results, str | os.PathLike) else results)
+    files = {"report.html": page.html(drawn), "report.md": formats.markdown(drawn), "results.csv": formats.csv(runs)}
+    folder = Path(output).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise ImgpackError(f"{folder}: {error.strerror}. Give -o a folder that you can write to.") from error

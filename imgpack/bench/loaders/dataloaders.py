@@ -1,0 +1,126 @@
+"""The readers that people put in a torch DataLoader: ImageFolder, py-lmdb, h5py, pyarrow and webdataset."""
+
+import functools
+import http.client
+import io
+import random
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import h5py
+import lmdb
+import pyarrow.parquet as pq
+from PIL import Image
+from torch.utils import data
+from torchvision.datasets import ImageFolder
+
+from imgpack.bench.job import Job
+from imgpack.layouts import datum, protobuf
+
+
+def _preparer(job: Job) -> Callable[[Any], Any]:
+    """From an image's bytes to what the stage wants."""
+    if job._stage == "read":
+        return len
+    transform = (lambda image: image.width) if job._stage == "decode" else job.transform
+    return lambda encoded: transform(Image.open(io.BytesIO(encoded)).convert("RGB"))
+
+
+def _batches(job: Job, dataset: Any) -> data.DataLoader:
+    return data.DataLoader(
+        dataset,
+        job.batch_size,
+        shuffle=not isinstance(dataset, data.IterableDataset),
+        num_workers=job.workers,
+        pin_memory=job.device == "cuda",
+        persistent_workers=job.workers > 0,
+        multiprocessing_context="fork" if job.workers else None,
+    )
+
+
+class _ByKey(data.Dataset):
+    def __init__(self, job: Job, keys: Sequence[Any], read: Callable[[Any], tuple[Any, int]]) -> None:
+        self.keys, self.read, self.prepare = keys, read, _preparer(job)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        encoded, label = self.read(self.keys[index])
+        return self.prepare(encoded), label
+
+
+def image_folder(job: Job) -> data.DataLoader:
+    folder = ImageFolder(job.folder, job.transform, is_valid_file=lambda path: True)
+    share = job._share(folder.targets).tolist()
+    if job._stage in ("load", "train") and not job._url:
+        return _batches(job, data.Subset(folder, share))
+    url = urlsplit(job._url)
+    connection = functools.cache(lambda: http.client.HTTPConnection(url.netloc))  # one per worker
+
+    def read(index: int) -> tuple[bytes, int]:
+        path, label = folder.samples[index]
+        if not job._url:
+            return Path(path).read_bytes(), label
+        connection().request("GET", f"{url.path}/{Path(path).relative_to(Path(job.folder).parent)}")
+        return connection().getresponse().read(), label
+
+    return _batches(job, _ByKey(job, share, read))
+
+
+def lmdb_loader(job: Job) -> data.DataLoader:
+    transaction = lmdb.open(job._path, readonly=True, lock=False, readahead=False).begin()
+
+    def read(key: bytes) -> tuple[bytes, int]:
+        value = transaction.get(key)
+        fields: dict[int, Any] = dict(protobuf.fields(value, 0, len(value)))
+        return value[fields[datum.DATA]], fields[datum.LABEL]
+
+    return _batches(job, _ByKey(job, list(transaction.cursor().iternext(values=False)), read))
+
+
+def hdf5_loader(job: Job) -> data.DataLoader:
+    places = []
+    for path in sorted(Path(job._path).glob("*.h5")):
+        with h5py.File(path, locking=False) as file:
+            offsets, labels = file["offsets"][:].tolist(), file["labels"][:].tolist()
+        places += [(path, *place) for place in zip(offsets, offsets[1:], labels, strict=False)]
+    images = functools.cache(lambda path: h5py.File(path, locking=False)["images"])  # opened in each worker
+    return _batches(job, _ByKey(job, places, lambda place: (images(place[0])[place[1] : place[2]], place[3])))
+
+
+class _RowGroups(data.IterableDataset):
+    def __init__(self, job: Job) -> None:
+        self.paths, self.prepare = sorted(Path(job._path).glob("*.parquet")), _preparer(job)
+
+    def __iter__(self) -> Iterator[tuple[Any, int]]:
+        worker = data.get_worker_info()
+        files = map(pq.ParquetFile, self.paths[worker.id :: worker.num_workers] if worker else self.paths)
+        groups = [(file, number) for file in files for number in range(file.num_row_groups)]
+        for file, number in random.sample(groups, len(groups)):
+            rows = file.read_row_group(number, ["image", "label"], use_threads=False).to_pylist()
+            for row in random.sample(rows, len(rows)):
+                yield self.prepare(row["image"]["bytes"]), row["label"]
+
+
+def parquet_loader(job: Job) -> data.DataLoader:
+    return _batches(job, _RowGroups(job))
+
+
+def webdataset_loader(job: Job) -> data.DataLoader:
+    import webdataset
+
+    base = f"{job._url}/webdataset" if job._url else job._path
+    shards = [f"{base}/{path.name}" for path in sorted(Path(job._path).glob("*.tar"))][job._rank :: job._ranks]
+    prepare = _preparer(job)
+
+    def item(sample: dict[str, Any]) -> tuple[Any, int]:
+        (encoded,) = (value for key, value in sample.items() if key not in ("cls", "json") and key[0] != "_")
+        return prepare(encoded), int(sample["cls"])
+
+    stream = webdataset.WebDataset(shards, shardshuffle=len(shards), empty_check=False)
+    if job._classes:
+        stream = stream.select(lambda sample: int(sample["cls"]) < job._classes)
+    return _batches(job, stream.shuffle(job._buffer, initial=job._buffer).map(item))

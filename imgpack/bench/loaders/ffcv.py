@@ -1,0 +1,57 @@
+"""FFCV's Loader, set up as in its ImageNet example."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from ffcv import transforms
+from ffcv.fields import decoders
+from ffcv.loader import Loader, OrderOption
+from ffcv.reader import Reader
+
+from imgpack import augment
+from imgpack.bench.job import Job
+from imgpack.bench.unsupported import Unsupported
+
+
+def _operations(recipe: augment.Recipe) -> list[Any]:
+    match recipe.steps:
+        case [augment.RandomResizedCrop(int(size), scale, ratio), *rest]:
+            operations = [decoders.RandomResizedCropRGBImageDecoder((size, size), scale, ratio)]
+        case [augment.Resize(int(resize)), augment.CenterCrop(int(size)), *rest]:
+            operations = [decoders.CenterCropRGBImageDecoder((size, size), size / resize)]
+        case _:
+            raise Unsupported("FFCV's decoders need a square random resized crop or centre crop first.")
+    for step in rest:
+        match step:
+            case augment.RandomHorizontalFlip(chance):
+                operations.append(transforms.RandomHorizontalFlip(chance))
+            case augment.ColorJitter(float(brightness), float(contrast), float(saturation), None):
+                operations.append(transforms.RandomBrightness(brightness, p=1))
+                operations.append(transforms.RandomContrast(contrast, p=1))
+                operations.append(transforms.RandomSaturation(saturation, p=1))
+            case augment.Normalize():
+                pass
+            case _:
+                raise Unsupported(f"FFCV has no counterpart of this {type(step).__name__}.")
+    return operations
+
+
+def loader(job: Job) -> Loader:
+    path, (mean, std) = f"{job._path}/data.beton", job.recipe._statistics()
+    normalise = transforms.NormalizeImage(255 * mean, 255 * std, np.float32)
+    ending = [normalise, transforms.ToTensor(), transforms.ToTorchImage()]
+    if job.device == "cuda":
+        ending = [
+            transforms.ToTensor(),
+            transforms.ToDevice(torch.device("cuda")),
+            transforms.ToTorchImage(),
+            normalise,
+        ]
+    pipelines = {"image": [*_operations(job.recipe), *ending], "label": [decoders.IntDecoder(), transforms.ToTensor()]}
+    indices = job._share(Reader(path).metadata["f1"])
+    threads = min(job.workers, numba.config.NUMBA_NUM_THREADS)
+    return Loader(
+        path, job.batch_size, threads, order=OrderOption.RANDOM, indices=indices, pipelines=pipelines, drop_last=False
+    )

@@ -1,0 +1,83 @@
+"""The options of `imgpack.bench.run`, checked on construction. The command line has the same."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from imgpack.augment import Recipe
+from imgpack.augment.presets import NAMED
+from imgpack.bench.job import Job
+from imgpack.bench.loaders import LOADERS
+from imgpack.errors import OptionError, check_at_least, check_choice
+from imgpack.options import FORMATS, PathLike
+
+STUDIES = ("packing", "sweeps", "remote")
+DEFAULT_MINUTES = 4.5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BenchOptions:
+    recipe: str | Recipe = "few"
+    size: int | None = None
+    batch_size: int = 32
+    model: str | None = None
+    step_ms: float | None = None
+    device: str | None = None
+    cache: str | None = None
+    delay_ms: float = 30.0
+    formats: Sequence[str] = FORMATS
+    only: Sequence[str] = ()
+    loaders: Mapping[str, Callable[[Job], Iterable[Any]]] = dataclasses.field(default_factory=dict)
+    studies: Sequence[str] = ()
+    full: bool = False
+    samples: int | None = None
+    repeats: int = 3
+    seconds: float = 0.5
+    minutes: float | None = None
+    case_timeout: float = 120.0
+    scratch: PathLike | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.recipe, Recipe):
+            check_choice("recipe", self.recipe, NAMED)
+        elif self.recipe.dtype != "float32":
+            raise OptionError("Every loader is compared on float32 batches. Give the recipe that dtype.")
+        check_choice("cache", self.cache, (None, "warm", "cold", "remote"))
+        check_choice("device", self.device, (None, "cpu", "cuda"))
+        if taken := self.loaders.keys() & LOADERS.keys():
+            raise OptionError(f"A loader called {min(taken)!r} is built in. Give yours another name.")
+        for name, choices in {"formats": FORMATS, "studies": STUDIES, "only": (*LOADERS, *self.loaders)}.items():
+            given = getattr(self, name)
+            object.__setattr__(self, name, tuple(dict.fromkeys([given] if isinstance(given, str) else given)))
+            for value in getattr(self, name):
+                check_choice(f"one of {name}", value, choices)
+        if not self.formats:
+            raise OptionError("formats is empty. Name at least one.")
+        for name in ("size", "batch_size", "samples", "repeats"):
+            if getattr(self, name) is not None:
+                check_at_least(name, getattr(self, name), 1)
+        for name in ("step_ms", "delay_ms", "seconds", "minutes", "case_timeout"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise OptionError(f"{name} is {value!r}; expected a number above 0.")
+        if self.model and self.step_ms:
+            raise OptionError("--model is a real step and --step-ms a simulated one. Give one of them.")
+        if self.full:
+            object.__setattr__(self, "studies", STUDIES)
+
+    @property
+    def recipe_name(self) -> str:
+        return self.recipe if isinstance(self.recipe, str) else "own"
+
+    @property
+    def budget(self) -> float:
+        """Seconds for the whole run. Studies take as long as they take, unless `minutes` is given."""
+        return 60 * (self.minutes or (math.inf if self.studies else DEFAULT_MINUTES))
+
+    def recorded(self) -> dict[str, Any]:
+        """What shapes the measurements. An interrupted run continues only if these are unchanged."""
+        names = "size batch_size model step_ms device cache delay_ms formats only studies full samples repeats seconds"
+        steps = [type(step).__name__ for step in self.recipe.steps] if isinstance(self.recipe, Recipe) else []
+        named = {"recipe": self.recipe_name, "own_steps": steps, "loaders": list(self.loaders)}
+        return named | {name: getattr(self, name) for name in names.split()}

@@ -1,0 +1,41 @@
+"""A Recipe as torchvision transforms. Steps have torchvision's names and parameters, so most translate directly."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torchvision import transforms
+from torchvision.transforms import v2
+
+from imgpack import augment
+from imgpack.augment.colour import as_step
+from imgpack.bench.unsupported import Unsupported
+
+_ON_TENSORS = (augment.Normalize, augment.GaussianNoise, augment.RandomErasing)
+_ON_BATCHES = (augment.MixUp, augment.CutMix, augment.RandomChoice)
+
+
+def to_torchvision(recipe: augment.Recipe) -> Callable[[Any], Any]:
+    steps = [_translate(step) for step in recipe.steps]
+    first = next((at for at, step in enumerate(recipe.steps) if isinstance(step, _ON_TENSORS)), len(steps))
+    return transforms.Compose([*steps[:first], transforms.ToTensor(), *steps[first:]])
+
+
+def _translate(step: Any) -> Callable[[Any], Any]:
+    name = type(step).__name__
+    values = {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
+    if isinstance(step, augment.Lambda):
+        generator = [np.random.default_rng()] if step.random else []
+        return lambda image: Image.fromarray(step.function(np.array(image), *generator))
+    kind = getattr(transforms, name, None) or getattr(v2, name, None)
+    if kind is None or isinstance(step, _ON_BATCHES):
+        raise Unsupported(f"torchvision has no {name} for single images.")
+    if "transforms" in values:
+        values["transforms"] = [_translate(as_step(inner)) for inner in values["transforms"]]
+    if isinstance(values.get("interpolation"), str):
+        values["interpolation"] = transforms.InterpolationMode(values["interpolation"])
+    if isinstance(step, augment.Normalize):
+        values["inplace"] = True
+    return kind(**{key: value for key, value in values.items() if value is not None})

@@ -1,0 +1,54 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from imgpack.cli.common import given, open_options, say
+from imgpack.cli.report import show
+
+
+def _names(context: click.Context, parameter: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",")]
+
+
+@click.command("bench")
+@click.argument("source", metavar="SRC")
+@click.option("-o", "--output", metavar="DIR", default="imgpack-report", show_default=True, help="For the report.")
+@click.option("--scratch", metavar="DIR", help="The storage to try packs on.  [default: the output folder]")
+@click.option("--model", metavar="NAME", help="A torchvision classifier.  [default: resnet18 on a GPU, else small]")
+@click.option("--step-ms", type=float, metavar="MS", help="Simulate an accelerator that takes this long a batch.")
+@click.option("--device", type=click.Choice(["cpu", "cuda"]), help="[default: cuda if there is a GPU]")
+@click.option("--recipe", metavar="NAME", help="few, extensive, heavy or evaluation.  [default: few]")
+@click.option("--size", type=int, metavar="N", help="The batches' side.  [default: 224, or that of smaller images]")
+@click.option("--batch-size", type=int, metavar="N", help="[default: 32]")
+@click.option(
+    "--cache",
+    type=click.Choice(["warm", "cold", "remote"]),
+    help="What the verdict assumes.  [default: warm if the data fits in memory, else cold]",
+)
+@click.option("--full", is_flag=True, help="Every study and case, on a larger sample. Takes hours.")
+@click.option("--studies", callback=_names, metavar="NAME,...", help="Some of: packing, sweeps, remote.")
+@click.option("--delay-ms", type=float, metavar="MS", help="Remote storage's delay per request.  [default: 30]")
+@click.option("--formats", callback=_names, metavar="NAME,...", help="[default: all six]")
+@click.option("--only", callback=_names, metavar="LOADER,...", help="Compare just these with ImageFolder.")
+@click.option("--samples", type=int, metavar="N", help="Images in the sample.  [default: by their size and the cores]")
+@click.option("--repeats", type=int, metavar="N", help="Rounds, as far as time allows.  [default: 3]")
+@click.option("--seconds", type=float, metavar="S", help="The least time for which a case runs.  [default: 0.5]")
+@click.option("--minutes", type=float, metavar="M", help="Start no case after this.  [default: 4.5; none for studies]")
+@click.option("--case-timeout", type=float, metavar="S", help="Seconds after which a case has failed.  [default: 120]")
+@click.option("--progress/--no-progress", default=True, help="Show progress.")
+@open_options
+def command(source: str, output: str, **options: Any) -> None:
+    """Find out which format and loader pay on your data and this machine.
+
+    Packs a sample of SRC in each format, times every loader alone and while training, and writes report.html,
+    report.md, results.json and results.csv. If it is interrupted, the same command continues.
+    """
+    from imgpack import bench
+
+    try:
+        bench.run(source, output, **given(options))
+    except KeyboardInterrupt:
+        say("\nInterrupted. The same command continues from here.", err=True)
+        raise
+    show([Path(output).expanduser() / "results.json"], output)
