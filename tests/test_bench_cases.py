@@ -158,7 +158,7 @@ def test_files_that_stay_in_memory_are_not_called_cold():
     if not Path("/dev/shm").is_dir():
         lacking("a tmpfs")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        assert "Not cold: 100%" in cache.evict(written(folder))
+        assert "100% of the data stayed" in cache.evict(written(folder))
         assert cache._share_not_fetched(written(folder)) == 1
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from imgpack.storage import file_checksum
 
 _MOST_LEFT = 0.02
 _PROBES = 16
+_ATTEMPTS = 3  # pages that are still being read cannot be evicted
 
 
 def warm(paths: Sequence[Path]) -> None:
@@ -24,12 +26,16 @@ def evict(paths: Sequence[Path]) -> str:
     """Empty if the files are now cold; otherwise, why a run on them may not be called so."""
     if not hasattr(os, "posix_fadvise"):
         return "This system cannot evict files from its cache."
-    for path in paths:
-        _drop(path)
     # Linux tells only those who may write to a file which of its pages are cached.
     visible = os.geteuid() == 0 or all(os.access(path, os.W_OK) for path in paths)
-    left = cached_share(paths) if visible else _share_not_fetched(paths[:: -(-len(paths) // _PROBES)])
-    return f"Not cold: {left:.0%} of the data stayed in memory after eviction." if left > _MOST_LEFT else ""
+    for _ in range(_ATTEMPTS):
+        for path in paths:
+            _drop(path)
+        left = cached_share(paths) if visible else _share_not_fetched(paths[:: -(-len(paths) // _PROBES)])
+        if left <= _MOST_LEFT:
+            return ""
+        time.sleep(0.05)
+    return f"{left:.0%} of the data stayed in memory after eviction."
 
 
 def _drop(path: Path) -> None:

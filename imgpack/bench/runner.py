@@ -57,7 +57,7 @@ class Runner:
     def _note(self, case: Case) -> str:
         notes = [LOADERS[case.loader].differs if case.loader in LOADERS else "Your own loader."]
         if case.cache == "remote" and case.loader.startswith("imgpack"):
-            notes.append("Shuffles by blocks.")
+            notes.append("From remote storage, shuffles by blocks.")
         if rewritten := self.results.packs.get(case.storage, {}).get("rewritten"):
             notes.append(f"Packing rewrote {rewritten:,} of its images.")
         return " ".join(filter(None, notes))
