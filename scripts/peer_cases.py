@@ -4,6 +4,7 @@ A case takes the corpus's folder and returns a function that does one pass and y
 """
 
 import json
+import multiprocessing
 import os
 import shutil
 import sys
@@ -140,6 +141,7 @@ def litdata(corpus: Path) -> Pass:
 
     if not (path := corpus / "litdata").exists():
         litdata.optimize(_read_file, listing(corpus), str(path), chunk_bytes="64MB", num_workers=CPUS)
+        multiprocessing.set_start_method("fork", force=True)  # optimize leaves it at spawn
     transform = _transform(224, 0, True)
 
     def load(item: tuple[bytes, int]) -> Any:

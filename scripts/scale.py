@@ -1,7 +1,7 @@
 """Checks packing and loading at ImageNet's count and beyond. Exits 1 if a limit is missed.
 
-    timing   pack 130,000 and 1.3 million small samples; open the larger; take a first batch (wants a quiet machine)
-    memory   peak memory of packing 1.3 million in each format; growth of DataLoader workers over an epoch
+    timing   pack 130,000 and 1.3 million small samples; on the larger: opening, a first batch, DataLoader workers' growth
+    memory   peak memory of packing 1.3 million in each format
     shards   a pack of 2,000 shards under `ulimit -n 256`
     big      a data file over 4 GB in every format
 
@@ -104,6 +104,8 @@ def timing(work: Path, formats: list[str]) -> None:
         opens, batches = zip(*(fresh(open_and_first_batch, pack) for _ in range(3)), strict=True)
         report("seconds to open, median of 3 new processes", statistics.median(opens), 0.2)
         report("seconds to open and take a first shuffled batch", statistics.median(batches), 2)
+        total, growth = fresh(worker_growth, pack)
+        report("most MB that a DataLoader worker grew in an epoch", growth, 20, total == CLASSES * PER_CLASS)
 
 
 class WorkerMemory:
@@ -138,9 +140,6 @@ def memory(work: Path, formats: list[str]) -> None:
         with packed(work / "large", format) as (pack, _, peak):
             report(f"{format}: peak MB to pack 1,300,000", peak, 1000)
             report("  index bytes per sample", (pack / "index-00000.arrow").stat().st_size / (CLASSES * PER_CLASS))
-            if format == formats[0]:  # one reader serves all formats
-                total, growth = fresh(worker_growth, pack)
-                report("  most MB that a DataLoader worker grew in an epoch", growth, 20, total == CLASSES * PER_CLASS)
 
 
 def load_with_few_files(pack: Path) -> int:

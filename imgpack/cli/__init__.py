@@ -1,6 +1,6 @@
 """The command line: parse, call the library, print. Each command imports what it needs when it runs."""
 
-import importlib.util
+import importlib
 import warnings
 from typing import Any
 
@@ -11,8 +11,7 @@ from imgpack.cli.common import say
 from imgpack.errors import ImgpackError, ImgpackWarning, OptionError, printable
 
 # Each is the `command` of the module with its name.
-_NAMES = ("pack", "info", "verify", "unpack", "index", "preview", "doctor", "bench", "report")
-COMMANDS = tuple(name for name in _NAMES if importlib.util.find_spec(f"imgpack.cli.{name}"))
+COMMANDS = ("pack", "info", "verify", "unpack", "index", "preview", "doctor", "bench", "report")
 
 
 class _Commands(click.Group):

@@ -2,9 +2,11 @@
 
 import copy
 import dataclasses
+import gc
 import hashlib
 import json
 import operator
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -226,6 +228,7 @@ class MapDataset:
     def __init__(self, dataset: Dataset, transform: Callable[[Any], Any] | None) -> None:
         self.dataset, self.transform = dataset, transform
         self.classes, self.targets = dataset.classes, dataset.labels
+        self._pid = os.getpid()
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -237,6 +240,9 @@ class MapDataset:
         return [self._item(sample) for sample in self.dataset.read(indices)]
 
     def _item(self, sample: Sample) -> Any:
+        if self._pid != os.getpid():  # a worker's first collection would copy every object of its parent
+            self._pid = os.getpid()
+            gc.freeze()
         image = sample._image() if self.transform is None else self.transform(sample._image())
         if sample.label is None:
             return image

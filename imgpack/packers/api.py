@@ -8,13 +8,13 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from imgpack.dataset import Dataset
-from imgpack.dataset.joined import JoinedSource
 from imgpack.dataset.manifest import REJECTED, Manifest
 from imgpack.dataset.source import Rejection
-from imgpack.errors import ImgpackError, ImgpackWarning, MissingExtraError, OptionError
+from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning, MissingExtraError, OptionError
 from imgpack.images.decode import enable_heif
 from imgpack.options import OpenOptions, PackOptions, PathLike, sort_options
 from imgpack.packers import append
@@ -83,7 +83,7 @@ def _write(
 
 def _paths(source: Openable) -> list[str]:
     if isinstance(source, Dataset):
-        return _paths(source._source.parts) if isinstance(source._source, JoinedSource) else [source._source.path]
+        return source._source.roots
     if isinstance(source, str | os.PathLike):
         return [os.fspath(source)]
     return [path for each in source for path in _paths(each)]
@@ -101,13 +101,27 @@ def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[s
         _check_source(dataset, options)
     indexes = {split: read_index(place, split, manifest) for split, manifest in earlier.items()}
     if options.split is not None:
-        splits = _divide(splits, options, append.sides_taken(indexes))
+        splits = _divide(splits, options, append.sides_taken(indexes or _replaced_split(place, options)))
     if earlier:
         splits = append.additions(place, splits, earlier, indexes, opening.numeric_classes)
     jobs = [Job(split, ds, options, plan_shards(ds, options), earlier.get(split)) for split, ds in splits.items()]
     for job in jobs:
         job.check_rejections(job.dataset._rejected)
     return jobs
+
+
+def _replaced_split(place: Place, options: PackOptions) -> dict[str, pa.Table]:
+    """The indexes of the packs being overwritten, if they were divided by the same shares and seed."""
+    same = {
+        split: manifest
+        for split, manifest in (read_manifests(place) if options.overwrite else {}).items()
+        if all(manifest.options.get(name) == getattr(options, name) for name in ("split", "seed"))
+    }
+    try:
+        return {split: read_index(place, split, manifest) for split, manifest in same.items()}
+    except DamagedError as error:
+        warnings.warn(f"Samples may change side. {error}", ImgpackWarning, stacklevel=5)
+        return {}
 
 
 def _check_source(dataset: Dataset, options: PackOptions) -> None:
@@ -130,7 +144,7 @@ def _divide(splits: dict[str, Dataset], options: PackOptions, settled: dict[str,
     if WHOLE not in splits:
         raise OptionError(f"The source already has splits ({', '.join(splits)}). Use --split on one of its folders.")
     parts = split_dataset(splits[WHOLE], list(map(float, options.split or ())), options.seed, settled)
-    if empty := [name for name, part in parts.items() if len(part) == 0 and not settled]:
+    if empty := [name for name, part in parts.items() if len(part) == 0 and not options.append]:
         raise OptionError(f"--split leaves {empty[0]} empty with {len(splits[WHOLE])} samples. Give it a larger share.")
     return parts
 

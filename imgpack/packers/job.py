@@ -19,7 +19,7 @@ from imgpack.packers.place import join
 from imgpack.packers.plan import Plan
 from imgpack.packers.tally import check_rejections
 
-_POSITIONS_PER_SHARD = 10**9
+POSITIONS_PER_SHARD = 10**9
 
 
 @dataclasses.dataclass
@@ -43,7 +43,7 @@ class Job:
     @property
     def first_position(self) -> int:
         """Above every position in the earlier shards. Rejections leave gaps, so their count would not do."""
-        return self.first_shard * _POSITIONS_PER_SHARD
+        return self.first_shard * POSITIONS_PER_SHARD
 
     @functools.cached_property
     def starts(self) -> list[int]:

@@ -18,7 +18,7 @@ from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning
 from imgpack.options import FORMATS, OpenOptions, PackOptions
 from imgpack.packers.base import packer
 from imgpack.packers.driver import Run
-from imgpack.packers.job import _POSITIONS_PER_SHARD
+from imgpack.packers.job import POSITIONS_PER_SHARD
 from imgpack.packers.place import LocalPlace
 from imgpack.packers.tally import progress_bar
 from imgpack.readers.classes import numbered_classes, read_classes
@@ -200,7 +200,7 @@ def _check_whole(
         earlier.validate(full=True)
         earlier = earlier.select(compared := ["key", "extras", "size", "crc"])
     except (OSError, KeyError, ValueError, pa.ArrowException):
-        runs, numbered = np.divmod(positions, _POSITIONS_PER_SHARD)  # each append numbers its samples afresh
+        runs, numbered = np.divmod(positions, POSITIONS_PER_SHARD)  # each append numbers its samples afresh
         gaps = [int(numbered[runs == run].max() + 1 - (runs == run).sum()) for run in np.unique(runs)]
         if (missing := max(*gaps, max(numbers) + 1 - len(numbers)) - rejected) > 0:
             raise DamagedError(
