@@ -117,11 +117,12 @@ def start(case: Case, corpus: Path, args: argparse.Namespace) -> subprocess.Pope
     with (args.work / "log").open("a") as log:
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         process = subprocess.Popen([*command, json.dumps(case.options)], env=environment, text=True, **pipes)
-    answer(process, case, args)
+    ask(process, "warm-up", case, args)
     return process
 
 
-def answer(process: Any, case: Case, args: argparse.Namespace) -> float:
+def ask(process: Any, order: str, case: Case, args: argparse.Namespace) -> float:
+    print(order, file=process.stdin, flush=True)
     if not (line := process.stdout.readline()):
         raise SystemExit(f"{case.title} failed:\n{(args.work / 'log').read_text()[-3000:]}")
     return float(line)
@@ -133,11 +134,12 @@ def measure(group: str, args: argparse.Namespace) -> dict[str, list[float]]:
     processes, rates = [start(case, corpus, args) for case in cases], {case.title: [] for case in cases}
     for _ in range(args.rounds):
         for case, process in zip(cases, processes, strict=True):
+            if group != "packing":  # an idle process may have had its code paged out
+                ask(process, "warm-up", case, args)
             os.sync()
-            time.sleep(0.4)  # the previous contender may still be filling its queue
+            time.sleep(0.4)  # it may still be filling its queue
             set_cache(corpus / case.reads, case.cold)
-            print(file=process.stdin, flush=True)
-            rates[case.title].append(answer(process, case, args))
+            rates[case.title].append(ask(process, "pass", case, args))
     for process in processes:
         process.communicate()
     return rates

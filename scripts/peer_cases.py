@@ -192,20 +192,19 @@ def busy_consumer(corpus: Path, process: bool) -> Pass:
 
 
 def serve(name: str, corpus: str, options: str) -> None:
-    """After a warm-up, time one pass for each line of input."""
+    """For each line of input, time a whole "pass", or a few batches as a warm-up."""
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # peers print
     one_pass = globals()[name](Path(corpus), **json.loads(options))
-    total, seconds = sum(islice(one_pass(), 4)), 1.0
-    while True:
+    for line in sys.stdin:
+        started = time.perf_counter()
+        total = sum(one_pass() if line == "pass\n" else islice(one_pass(), 3))
+        seconds = time.perf_counter() - started
         for scratch in Path(corpus).glob("scratch-*"):
             shutil.rmtree(scratch)
             scratch.mkdir()
         print(total / seconds, file=answers)
-        if not sys.stdin.readline():
-            os._exit(0)
-        started = time.perf_counter()
-        total, seconds = sum(one_pass()), time.perf_counter() - started
+    os._exit(0)
 
 
 if __name__ == "__main__":

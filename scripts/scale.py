@@ -1,6 +1,6 @@
 """Checks packing and loading at ImageNet's count and beyond. Exits 1 if a limit is missed.
 
-    timing   pack 130,000 and 1.3 million small samples; on the larger: opening, a first batch, DataLoader workers' growth
+    timing   pack 130,000 and 1.3 million small samples; time opening and a first batch; watch DataLoader workers
     memory   peak memory of packing 1.3 million in each format
     shards   a pack of 2,000 shards under `ulimit -n 256`
     big      a data file over 4 GB in every format

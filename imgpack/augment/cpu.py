@@ -13,8 +13,9 @@ from imgpack.augment.recipe import Recipe
 from imgpack.images import stored_png
 from imgpack.images.decode import Buffer, Decoder
 from imgpack.images.examine import as_array
-from imgpack.images.region import decode_box, stored_regions
+from imgpack.images.region import decode_box, decode_small_boxes, stored_regions
 from imgpack.images.resize import resize_into
+from imgpack.images.seek import LEAST_PIXELS
 
 _ARENA = 4 << 20
 _GATHERED = 192 << 10  # small images are resized together, until they fill this much of the CPU's cache
@@ -50,6 +51,8 @@ class _CpuRendering(Rendering):
         self.head, self.channels_last = plan.ops[0], backend.recipe.channels_last
         scalable = (facts[:, 3] == _JPEG) & self.settings.dct_scaling
         self.regions = stored_regions(self.head.values, self.head.sizes, facts, self.head.setting, scalable)
+        is_small = (facts[:, 3] == _JPEG) & (facts[:, 0] * facts[:, 1] < LEAST_PIXELS) & (self.regions.boxes[:, 4] == 1)
+        self.are_small = self.settings.cut and is_small.all()
         self.is_uniform = all((op.sizes == op.sizes[0]).all() for op in plan.ops[:-1])
         self.images, memory = batch_array(allocate, plan, backend.table.dtype, self.channels_last)
         self.is_direct = memory.dtype == np.uint8 and not self.channels_last
@@ -79,6 +82,11 @@ class _CpuRendering(Rendering):
             _local.arena = np.empty(_ARENA, np.uint8)
         arena, part = _local.arena, slice(start, start + len(items))
         windows, turned, boxes = (values[part] for values in self.regions)
+        if self.are_small and not any(data is None for data in items):
+            places = decode_small_boxes(items, boxes, arena)
+            if places is not None:
+                resize_into(as_array(arena.data), places, windows, turned, self.head.setting, out)
+                return
         gathered: list[tuple[int, ...]] = []  # the places of decoded images that wait in the arena
         used = 0
 

@@ -133,7 +133,9 @@ class Source(ABC):
         shards, offsets, sizes = self._seek_places(rows)
         wanted = np.flatnonzero(sizes)
         try:
-            records = self.seek_files.view(shards[wanted], offsets[wanted], sizes[wanted]) if len(wanted) else []
+            records = (
+                self.seek_files.read_together(shards[wanted], offsets[wanted], sizes[wanted]) if len(wanted) else []
+            )
         except DamagedError:
             records = [b""] * len(wanted)
         checksums = self.values("seek_crc", rows[wanted]).tolist()

@@ -51,7 +51,7 @@ def examine(data: Buffer, max_pixels: int = MAX_PIXELS) -> Examined:
     header = h.parse_header(array)
     if header[h.KIND] != h.UNUSUAL:
         facts = _jpeg_facts(header, max_pixels)
-        whole, record = walk_and_index(array, header)
+        whole, record = walk_and_index(array, header, True)
         try:
             if whole:
                 simplejpeg.decode_jpeg_header(data)

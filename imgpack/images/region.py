@@ -9,7 +9,7 @@ import simplejpeg
 
 from imgpack.images.cut import DECODER_TAIL, cut, work_size
 from imgpack.images.decode import Buffer
-from imgpack.images.direct import SPARE, decode_region, room_needed
+from imgpack.images.direct import SPARE, decode_region, decode_small, room_needed
 from imgpack.images.examine import as_array
 from imgpack.images.lanes import new_work
 
@@ -103,3 +103,12 @@ def decode_box(
     if shape != (height, width, 3):
         raise ValueError("the JPEG's size is not the one in the index")
     return out, left // scale, top // scale, width, height
+
+
+def decode_small_boxes(items: list[Buffer], boxes: np.ndarray, buffer: np.ndarray) -> np.ndarray | None:
+    """Decode boxes of small JPEGs into `buffer` in one call, since passing the interpreter lock around for each
+    would take longer than decoding it. Returns their places, or None if they must go one by one."""
+    ends, places = np.cumsum(list(map(len, items))), np.empty((len(items), 6), np.int64)
+    width, height = (boxes[:, 2:4] - boxes[:, :2]).max(axis=0).tolist()
+    work = _scratch("direct", room_needed(int(ends[-1]), width, height), new_work)
+    return places if decode_small(as_array(b"".join(items)), ends, boxes, work, buffer, places) else None

@@ -24,7 +24,7 @@ from imgpack.images.jpeg_header import (
 from imgpack.jit import S, inline, kernel, leaf
 
 BUDGET = 0.057  # of the image's bytes; the spacing is the finest that fits
-LEAST_PIXELS = 96 * 96  # a smaller image decodes about as fast as it is cut
+LEAST_PIXELS = 96 * 96  # a smaller image is walked when it is loaded
 OPENING_BITS = 16 + 4 * 24
 _DC_LIMIT = 1024
 
@@ -84,13 +84,16 @@ def _walk(data: np.ndarray, header: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def walk_and_index(data: np.ndarray, header: np.ndarray) -> tuple:
-    """Whether a walk proved the scan whole, and the seek record (empty if one would not pay)."""
+def walk_and_index(data: np.ndarray, header: np.ndarray, to_keep: bool) -> tuple:
+    """Whether a walk proved the scan whole, and the seek record.
+
+    One that is `to_keep` is empty if it would not pay. Otherwise it has just the start of each row.
+    """
     none = np.empty(0, np.uint8)
     if header[KIND] != SEQUENTIAL:
         return False, none
     states = _walk(data, header)
-    if len(states) == 0 or header[WIDTH] * header[HEIGHT] < LEAST_PIXELS:
+    if len(states) == 0 or (to_keep and header[WIDTH] * header[HEIGHT] < LEAST_PIXELS):
         return len(states) > 0, none
     leasts, widths = np.empty(4, np.int64), np.zeros(4, np.int64)
     for field in range(4):
@@ -101,10 +104,10 @@ def walk_and_index(data: np.ndarray, header: np.ndarray) -> tuple:
         while (most - least) >> widths[field]:
             widths[field] += 1
     columns, rows = mcu_grid(header)
-    spacing = 1
+    spacing = 1 if to_keep else columns
     while True:
         size = (OPENING_BITS + entry_count(header, spacing) * widths.sum() + 7) // 8
-        if size <= BUDGET * data.size:
+        if size <= BUDGET * data.size or not to_keep:
             break
         if spacing >= columns:
             return True, none

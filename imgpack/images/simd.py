@@ -150,3 +150,14 @@ def store_i16(_: Any, data: Any, at: Any, value: Any) -> Any:
         e.builder.store(e.builder.trunc(number, I16), e.pointer(array, index, I16, 2), align=1)
 
     return types.void(data, at, value), emit
+
+
+@intrinsic
+def read_only(_: Any, array: Any) -> Any:
+    """The array with the type that Python's callers pass, so that a kernel is not compiled a second time."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        context.nrt.incref(builder, array, values[0])
+        return values[0]
+
+    return array.copy(readonly=True)(array), emit
