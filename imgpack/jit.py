@@ -5,6 +5,8 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 # Casts for kernels, where they make plain machine numbers. An unsigned index skips the test for a negative one.
 S: Any = np.int64
@@ -12,12 +14,26 @@ U: Any = np.uint64
 F: Any = np.float32
 
 
+class _QuickCache(FunctionCache):
+    """Loads machine code without first importing all of Numba's compiler, which takes half a second and 40 MB."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
+        except Exception:  # Numba's own way is the judge of a cache that this cannot load
+            return super().load_overload(signature, context)
+
+
 def kernel(function: Callable[..., Any], **options: bool) -> Any:
     """Compile on first use, run without the interpreter lock, and keep the machine code on disk."""
     try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
+        compiled = numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
     except RuntimeError:  # no writable place for the cache
         return numba.njit(function, nogil=True, error_model="numpy", **options)
+    if hasattr(compiled, "_cache") and hasattr(FunctionCache, "_load_overload"):
+        compiled._cache = _QuickCache(function)
+    return compiled
 
 
 def leaf(function: Callable[..., Any]) -> Any:

@@ -13,10 +13,10 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from imgpack.bench.cache import evict
 from PIL import Image
 
 import imgpack
+from imgpack.bench.cache import evict
 from imgpack.options import FORMATS
 
 

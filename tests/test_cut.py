@@ -22,7 +22,7 @@ from imgpack.images.decode import Decoder
 from imgpack.images.direct import SPARE, decode_region, room_needed
 from imgpack.images.examine import as_array, examine
 from imgpack.images.lanes import new_work
-from imgpack.images.region import cut_out, decode_small_boxes
+from imgpack.images.region import cut_out, render_directly, stored_regions
 from support import encoded, error_between, picture, write_files
 
 WORK = new_work(room_needed(2 << 20, 2000, 2000))
@@ -184,14 +184,26 @@ def test_kernels_survive_damage_with_bounds_checks_on(tmp_path, processor):
     assert min(json.loads(result.stdout).values()) > 5
 
 
-def test_small_jpegs_are_decoded_together_to_the_same_pixels(data):
-    rng, buffer = np.random.default_rng(0), np.empty(8 << 20, np.uint8)
-    jpegs = [path.read_bytes() for path in sorted(data.glob("cifar10/*/*"))]
+def test_small_jpegs_are_decoded_directly_to_the_same_pixels(data):
+    def refused(jpegs):
+        expected = np.array([Image.open(io.BytesIO(jpeg)) for jpeg in jpegs]).transpose(0, 3, 1, 2)
+        count, _, height, width = expected.shape
+        facts, windows = (
+            np.tile((width, height, 1, 1), (count, 1)),
+            np.tile([0.0, width] * 2 + [0, height] * 2, (count, 1)),
+        )
+        regions, out = (
+            stored_regions(windows, facts[:, :2], facts, False, np.zeros(count)),
+            np.empty(expected.shape, np.uint8),
+        )
+        left_over = render_directly([*jpegs[:-1], jpegs[-1][:-9]], [b""] * count, regions, False, out)
+        assert np.array_equal(out[:-1], expected[:-1])
+        return left_over
+
+    assert refused([path.read_bytes() for path in sorted(data.glob("cifar10/*/*"))]) == [1999]
+    rng = np.random.default_rng(0)
     for width, height in rng.integers((5, 1), 40, (150, 2)).tolist():
         style = {"subsampling": int(rng.integers(3)), "restart_marker_blocks": int(rng.integers(3))}
-        jpegs.append(encoded(picture(width, width, height, 60), quality=int(rng.integers(1, 101)), **style))
-    expected = [np.asarray(Image.open(io.BytesIO(jpeg))) for jpeg in jpegs]
-    boxes = np.array([(0, 0, *pixels.shape[1::-1], 1) for pixels in expected])
-    assert decode_small_boxes(jpegs, boxes, buffer) is not None
-    assert buffer.tobytes().startswith(b"".join(pixels.tobytes() for pixels in expected))
-    assert decode_small_boxes([jpegs[0], jpegs[1][:-9]], boxes[:2], buffer) is None
+        assert refused(
+            [encoded(picture(width, width, height, 60), quality=int(rng.integers(1, 101)), **style)] * 2
+        ) == [1]

@@ -1,6 +1,7 @@
 """The `cpu` back end: cut, libjpeg-turbo and our kernels, writing straight into the batch."""
 
-import threading
+import contextlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,11 @@ from imgpack.augment.recipe import Recipe
 from imgpack.images import stored_png
 from imgpack.images.decode import Buffer, Decoder
 from imgpack.images.examine import as_array
-from imgpack.images.region import decode_box, decode_small_boxes, stored_regions
+from imgpack.images.region import Regions, decode_box, render_directly, stored_regions
 from imgpack.images.resize import resize_into
 from imgpack.images.seek import LEAST_PIXELS
 
-_ARENA = 4 << 20
-_GATHERED = 192 << 10  # small images are resized together, until they fill this much of the CPU's cache
 _JPEG, _PILLOW, _RAW = int(Decoder.JPEG), int(Decoder.PILLOW), int(Decoder.RAW)
-_local = threading.local()
 
 
 def _value_table(recipe: Recipe, dtype: str) -> np.ndarray:
@@ -51,8 +49,8 @@ class _CpuRendering(Rendering):
         self.head, self.channels_last = plan.ops[0], backend.recipe.channels_last
         scalable = (facts[:, 3] == _JPEG) & self.settings.dct_scaling
         self.regions = stored_regions(self.head.values, self.head.sizes, facts, self.head.setting, scalable)
-        is_small = (facts[:, 3] == _JPEG) & (facts[:, 0] * facts[:, 1] < LEAST_PIXELS) & (self.regions.boxes[:, 4] == 1)
-        self.are_small = self.settings.cut and is_small.all()
+        is_small = (facts[:, 3] == _JPEG) & (facts[:, 0] * facts[:, 1] < LEAST_PIXELS)
+        self.is_small_jpeg = (is_small & self.settings.cut).tolist()
         self.is_uniform = all((op.sizes == op.sizes[0]).all() for op in plan.ops[:-1])
         self.images, memory = batch_array(allocate, plan, backend.table.dtype, self.channels_last)
         self.is_direct = memory.dtype == np.uint8 and not self.channels_last
@@ -67,7 +65,7 @@ class _CpuRendering(Rendering):
             target = self.images[part]
             in_place = self.is_direct and target.shape[2:] == (height, width)
             images = target if in_place else np.empty((step, 3, height, width), np.uint8)
-            self._decode(part.start, items[at : at + step], records[at : at + step], images)
+            self._decode(part.start, items if self.is_uniform else [items[at]], records[at : at + step], images)
             for op in self.plan.ops[1:]:
                 images = run_op(op, images, part)
             if images is not target:
@@ -78,54 +76,34 @@ class _CpuRendering(Rendering):
 
     def _decode(self, start: int, items: list[Any], records: list[Buffer], out: np.ndarray) -> None:
         """Fill `out` with each sample's first window."""
-        if not hasattr(_local, "arena"):
-            _local.arena = np.empty(_ARENA, np.uint8)
-        arena, part = _local.arena, slice(start, start + len(items))
-        windows, turned, boxes = (values[part] for values in self.regions)
-        if self.are_small and not any(data is None for data in items):
-            places = decode_small_boxes(items, boxes, arena)
-            if places is not None:
-                resize_into(as_array(arena.data), places, windows, turned, self.head.setting, out)
-                return
-        gathered: list[tuple[int, ...]] = []  # the places of decoded images that wait in the arena
-        used = 0
-
-        def resize(pixels: Buffer, places: list[tuple[int, ...]], stop: int) -> None:
-            if places:
-                run = slice(stop - len(places), stop)
-                resize_into(as_array(pixels), np.array(places), windows[run], turned[run], self.head.setting, out[run])
-
-        for i, (width, height, orientation, decoder) in enumerate(self.facts[part].tolist()):
-            data = items[i]
-            pixels, room, offset, stride, area = None, arena[used:], 0, 3 * width, [0, 0, width, height]
+        part, cubic = slice(start, start + len(items)), self.head.setting
+        left_over: Iterable[int] = range(len(items))
+        regions = Regions(*(values[part] for values in self.regions))
+        if any(self.is_small_jpeg[part]) or any(records):
+            is_jpeg = (self.facts[part, 3] == _JPEG).tolist()
+            jpegs = (
+                items
+                if all(items) and all(is_jpeg)
+                else [(ok and x) or b"" for ok, x in zip(is_jpeg, items, strict=True)]
+            )
+            left_over = render_directly(jpegs, records, regions, cubic, out)
+        for i in left_over:
+            data, window, turned = items[i], regions.windows[i : i + 1], regions.turned[i : i + 1]
+            width, height, orientation, decoder = self.facts[start + i].tolist()
+            pixels, place = None, (0, 3 * width, 0, 0, width, height)
             if data is not None and decoder == _JPEG:
                 stored = (height, width) if orientation > 4 else (width, height)
-                try:
-                    pixels, *area = decode_box(data, records[i], boxes[i], *stored, room)
-                    stride = 3 * area[2]
-                except ValueError:
-                    pass  # Pillow may take it, or will say what is wrong
+                with contextlib.suppress(ValueError):  # Pillow may take it, or will say what is wrong
+                    pixels, left, top = decode_box(data, records[i], regions.boxes[i], *stored)
+                    place = (0, 3 * pixels.shape[1], left, top, pixels.shape[1], len(pixels))
             elif data is not None and decoder != _PILLOW:
                 pixels = as_array(data)
                 if decoder != _RAW:
-                    offset, stride = stored_png.FIRST_PIXEL, stored_png.stride(width)
-            if pixels is room:
-                gathered.append((used, stride, *area))
-                used += stride * area[3]
-                if used > _GATHERED:
-                    resize(arena.data, gathered, i + 1)
-                    gathered, used = [], 0
-                continue
-            resize(arena.data, gathered, i)
-            gathered, used = [], 0
+                    place = (stored_png.FIRST_PIXEL, stored_png.stride(width), *place[2:])
             if pixels is None:
-                pixels, windows[i], turned[i] = (
-                    self._upright_pixels(start + i, data),
-                    self.head.values[start + i],
-                    False,
-                )
+                pixels = self._upright_pixels(start + i, data)
+                window, turned = self.head.values[start + i : start + i + 1], np.zeros(1, bool)
             if pixels is None:
                 out[i] = 0
             else:
-                resize(pixels.data, [(offset, stride, *area)], i + 1)
-        resize(arena.data, gathered, len(items))
+                resize_into(as_array(pixels.data), np.array([place]), window, turned, cubic, out[i : i + 1])

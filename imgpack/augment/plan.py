@@ -44,6 +44,7 @@ class Planner:
         self.active: np.ndarray | None = None  # narrowed inside RandomApply
         self.is_finishing = False
         self._keys, self._drawn = hashing.hashes(key, positions)[:, None], 0
+        self._numbers = np.empty((self.count, 0))
         self._plan = Plan([], [])
         self._axes: np.ndarray | None = None  # the open window: sample x axis x (edge, edge, low, high)
         self._filter: str | None = None
@@ -52,7 +53,9 @@ class Planner:
     def uniform(self, count: int) -> np.ndarray:
         """`count` numbers in [0, 1) per sample, which depend on nothing but its position and the draws before."""
         self._drawn += count
-        return hashing.uniform(self._keys, np.arange(self._drawn - count, self._drawn))
+        if self._drawn > self._numbers.shape[1]:  # one call for all of a short recipe's draws
+            self._numbers = hashing.uniform(self._keys, np.arange(2 * self._drawn))
+        return self._numbers[:, self._drawn - count : self._drawn]
 
     def between(self, low: float, high: float) -> np.ndarray:
         return low + (high - low) * self.uniform(1)[:, 0]

@@ -53,7 +53,16 @@ def label_array(column: pa.ChunkedArray) -> np.ndarray | None:
         return None
     if pa.types.is_fixed_size_list(column.type):
         return column.combine_chunks().flatten().to_numpy().reshape(len(column), column.type.list_size)
-    return column.to_numpy()
+    return numbers_of(column)
+
+
+def numbers_of(column: pa.ChunkedArray) -> np.ndarray:
+    """A view, where the column is in one piece. Arrow's own `to_numpy` would spend 0.2 s importing pandas."""
+    if len(column) == 0 or column.null_count:
+        return column.to_numpy()
+    dtype = np.dtype(str(column.type).replace("double", "float64") if column.type != pa.float32() else "float32")
+    parts = [np.frombuffer(c.buffers()[1], dtype, len(c), c.offset * dtype.itemsize) for c in column.chunks if len(c)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def extras_column(extras: Iterable[dict[str, Any] | None]) -> pa.Array:

@@ -1,5 +1,6 @@
 """What a reader provides: an index, and the bytes of its rows."""
 
+import functools
 import warnings
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
-from imgpack.dataset.index import decode_key, label_array
+from imgpack.dataset.index import decode_key, label_array, numbers_of
 from imgpack.errors import DamagedError, ImgpackWarning
 from imgpack.images.decode import Buffer, Decoder, Facts
 from imgpack.storage import Files
@@ -71,7 +72,7 @@ class Source(ABC):
 
     def column(self, name: str) -> np.ndarray | None:
         if name not in self._columns:
-            self._columns[name] = self.index[name].to_numpy() if name in self.index.column_names else None
+            self._columns[name] = numbers_of(self.index[name]) if name in self.index.column_names else None
         return self._columns[name]
 
     def values(self, name: str, rows: np.ndarray) -> np.ndarray:
@@ -163,9 +164,14 @@ class RangeSource(Source):
     def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
         if not bulk:
             return self.files.read(*self._places(rows))
-        if (self.values("decoder", rows) >= Decoder.STORED_PNG).all():
+        if self._stores_pixels:
             return self.files.view(*self._places(rows))
         return self.files.read_together(*self._places(rows))
+
+    @functools.cached_property
+    def _stores_pixels(self) -> bool:
+        decoders = self.column("decoder")
+        return decoders is not None and bool((decoders >= Decoder.STORED_PNG).all())
 
     def read_ahead(self, rows: np.ndarray) -> None:
         self.files.read_ahead(*self._places(rows))

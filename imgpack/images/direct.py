@@ -9,8 +9,8 @@ from imgpack.images import jpeg_header as h
 from imgpack.images.entropy import unstuff
 from imgpack.images.jpeg_simd import PLACES, convert_16, inverse_dct
 from imgpack.images.lanes import BITS, CHOICES, COEFFICIENTS, LANES, MOST_BLOCKS, OVERRUN, advance, fill_table
-from imgpack.images.seek import load_record, read_entry, walk_and_index
-from imgpack.images.simd import load_i16, read_only
+from imgpack.images.seek import load_record, read_entry
+from imgpack.images.simd import load_i16
 from imgpack.jit import S, U, kernel, leaf
 
 SPARE = 48  # bytes that the output needs after its pixels
@@ -195,23 +195,3 @@ def decode_region(data: np.ndarray, record: np.ndarray, box: np.ndarray, work: n
     if sound:
         _to_rgb(planes, header, area, box, np.empty(pitch, np.uint16), out)
     return sound
-
-
-@kernel
-def decode_small(
-    data: np.ndarray, ends: np.ndarray, boxes: np.ndarray, work: np.ndarray, out: np.ndarray, places: np.ndarray
-) -> bool:
-    """Decode a box of each of the JPEGs that lie end to end in `data`, and note its place in `out` for the resize.
-
-    They need no seek records. False if any of them is not taken.
-    """
-    start = used = 0
-    for i in range(len(ends)):
-        jpeg, box = data[start : ends[i]], boxes[i]
-        record = walk_and_index(jpeg, h.parse_header(jpeg), np.bool_(False))[1]
-        if not decode_region(jpeg, read_only(record), box, work, out[used:]):
-            return False
-        width, height = box[2] - box[0], box[3] - box[1]
-        places[i] = used, 3 * width, box[0], box[1], width, height
-        start, used = ends[i], used + 3 * width * height
-    return True

@@ -9,9 +9,11 @@ import simplejpeg
 
 from imgpack.images.cut import DECODER_TAIL, cut, work_size
 from imgpack.images.decode import Buffer
-from imgpack.images.direct import SPARE, decode_region, decode_small, room_needed
+from imgpack.images.direct import SPARE, room_needed
 from imgpack.images.examine import as_array
+from imgpack.images.fused import decode_and_resize
 from imgpack.images.lanes import new_work
+from imgpack.storage.files import Adjoining
 
 _KEPT_WORK = 32 << 20
 _local = threading.local()
@@ -54,6 +56,10 @@ def stored_regions(
     return Regions(axes.reshape(-1, 8), turned, np.column_stack([boxes, scales]))
 
 
+def _empty(size: int) -> np.ndarray:
+    return np.empty(size, np.uint8)
+
+
 def _scratch(name: str, size: int, make: Callable[[int], np.ndarray]) -> np.ndarray:
     """This thread's work space of that name. One that an outsize image needed is not kept."""
     kept = getattr(_local, name, None)
@@ -73,42 +79,37 @@ def cut_out(data: Buffer, record: Buffer, box: np.ndarray, exif: bool = False) -
     """
     if not record:
         return None
-    work = _scratch("cut", work_size(len(data)), lambda size: np.empty(size, np.uint8))
+    work = _scratch("cut", work_size(len(data)), _empty)
     size, *place = cut(as_array(data), as_array(record), box, exif, work)
     return (work[: size + DECODER_TAIL], place) if size else None
 
 
-def decode_box(
-    data: Buffer, record: Buffer, box: np.ndarray, width: int, height: int, buffer: np.ndarray
-) -> tuple[np.ndarray, int, int, int, int]:
-    """Decode at least `box` of a JPEG that is stored at width x height, by the fastest way that takes it.
+def render_directly(
+    items: list[Buffer], records: list[Buffer], regions: Regions, cubic: bool, out: np.ndarray
+) -> list[int]:
+    """Fill `out` with the windows that the direct decoder can give, and return the places of the others."""
+    full_size = [box for box in regions.boxes.tolist() if box[4] == 1]
+    if not full_size:
+        return list(range(len(items)))
+    width, height = (max(box[axis + 2] - box[axis] for box in full_size) for axis in (0, 1))
+    sizes = [list(map(len, items)), list(map(len, records))]
+    work = _scratch("direct", room_needed(max(sizes[0]), width, height), new_work)
+    pixels = _scratch("pixels", 3 * width * height + SPARE, _empty)
+    data = as_array(items.buffer if isinstance(items, Adjoining) else b"".join(items))
+    return decode_and_resize(data, as_array(b"".join(records)), np.array(sizes), (*regions,), cubic, work, pixels, out)
 
-    Returns where the RGB rows are (`buffer`, if they fit), then their left, top, width and height at the box's
-    scale. Raises ValueError on any flaw.
+
+def decode_box(data: Buffer, record: Buffer, box: np.ndarray, width: int, height: int) -> tuple[np.ndarray, int, int]:
+    """Have libjpeg-turbo decode at least `box` of a JPEG that is stored at width x height.
+
+    Returns the pixels, which last until this thread's next call, and their left and top at the box's scale.
+    Raises ValueError on any flaw.
     """
-    left, top, right, bottom, scale = box.tolist()
-    if record and scale == 1:
-        size = 3 * (right - left) * (bottom - top) + SPARE
-        out = buffer if size <= buffer.size else np.empty(size, np.uint8)
-        work = _scratch("direct", room_needed(len(data), right - left, bottom - top), new_work)
-        if decode_region(as_array(data), as_array(record), box, work, out):
-            return out, left, top, right - left, bottom - top
     jpeg, (left, top, width, height) = cut_out(data, record, box) or (data, (0, 0, width, height))
+    scale = int(box[4])
     width, height = -(-width // scale), -(-height // scale)
-    out = buffer if 3 * width * height <= buffer.size else np.empty(3 * width * height, np.uint8)
-    if scale == 1:
-        shape = simplejpeg.decode_jpeg(jpeg, buffer=out).shape
-    else:
-        shape = simplejpeg.decode_jpeg(jpeg, min_height=height, min_width=width, buffer=out).shape
-    if shape != (height, width, 3):
+    least = {"min_height": height, "min_width": width} if scale > 1 else {}
+    pixels = simplejpeg.decode_jpeg(jpeg, buffer=_scratch("pixels", 3 * width * height, _empty), **least)
+    if pixels.shape != (height, width, 3):
         raise ValueError("the JPEG's size is not the one in the index")
-    return out, left // scale, top // scale, width, height
-
-
-def decode_small_boxes(items: list[Buffer], boxes: np.ndarray, buffer: np.ndarray) -> np.ndarray | None:
-    """Decode boxes of small JPEGs into `buffer` in one call, since passing the interpreter lock around for each
-    would take longer than decoding it. Returns their places, or None if they must go one by one."""
-    ends, places = np.cumsum(list(map(len, items))), np.empty((len(items), 6), np.int64)
-    width, height = (boxes[:, 2:4] - boxes[:, :2]).max(axis=0).tolist()
-    work = _scratch("direct", room_needed(int(ends[-1]), width, height), new_work)
-    return places if decode_small(as_array(b"".join(items)), ends, boxes, work, buffer, places) else None
+    return pixels, left // scale, top // scale

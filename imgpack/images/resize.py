@@ -22,6 +22,14 @@ def _filter(distance: float, cubic: bool) -> float:
     return ((-0.5 * x + 2.5) * x - 4.0) * x + 2.0 if x < 2.0 else 0.0
 
 
+@inline
+def _largest(values: np.ndarray) -> int:
+    largest = 0  # not values.max(), whose cached code imports SciPy when it is loaded
+    for value in values:
+        largest = max(largest, value)
+    return largest
+
+
 @kernel
 def _taps(axis: np.ndarray, origin: int, length: int, size: int, cubic: bool) -> tuple:
     """For each output pixel: its first source pixel, how many it takes, and their fixed-point weights."""
@@ -60,7 +68,7 @@ def _resize(pixels: np.ndarray, place: np.ndarray, window: np.ndarray, cubic: bo
     x_firsts, x_counts, x_weights = _taps(window[:4], left, columns, width, cubic)
     y_firsts, y_counts, y_weights = _taps(window[4:], top, rows, height, cubic)
 
-    groups, pitch = (x_counts.max() + 3) // 4, (width + 31) // 32 * 32
+    groups, pitch = (_largest(x_counts) + 3) // 4, (width + 31) // 32 * 32
     starts, spread = np.zeros(pitch, np.int64), np.zeros(pitch * groups * 16, np.int16)
     tap_pairs, spread_pairs = x_weights.view(np.int32), spread.view(np.int32)
     for x in range(width):
@@ -68,7 +76,7 @@ def _resize(pixels: np.ndarray, place: np.ndarray, window: np.ndarray, cubic: bo
         for pair in range(2 * groups):
             at = ((x >> 3) * groups + (pair >> 1)) * 64 + (x & 3) * 16 + (pair & 1) * 8 + (x & 4)
             spread_pairs[at] = spread_pairs[at + 1] = spread_pairs[at + 2] = tap_pairs[x, pair]
-    reach = starts.max() + 12 * groups + 4
+    reach = _largest(starts) + 12 * groups + 4
     padded = np.zeros(reach + 3 * columns, np.uint8)
 
     # Rows filtered across wait in a ring that stays in the CPU's first cache until they are filtered down.

@@ -106,7 +106,7 @@ def walk_and_index(data: np.ndarray, header: np.ndarray, to_keep: bool) -> tuple
     columns, rows = mcu_grid(header)
     spacing = 1 if to_keep else columns
     while True:
-        size = (OPENING_BITS + entry_count(header, spacing) * widths.sum() + 7) // 8
+        size = (OPENING_BITS + entry_count(header, spacing) * (widths[0] + widths[1] + widths[2] + widths[3]) + 7) // 8
         if size <= BUDGET * data.size or not to_keep:
             break
         if spacing >= columns:

@@ -89,7 +89,7 @@ class Loader:
         gpu, threads = self._delivery.gpu, threads or cpus_per_rank()
         cut = backend == "cpu" or gpu is None if cut is None else cut
         settings = Settings(threads, cut, dct_scaling, dataset._max_pixels, gpu)
-        prefetch = prefetch or max(8 if dataset._source.is_remote else 3, -(-8 * threads // batch_size))
+        prefetch = prefetch or max(8 if dataset._source.is_remote else 3, -(-48 * threads // max(batch_size, 16)))
         self._setup = Setup(dataset._source, recipes, backend, settings, batch_size, prefetch)
         self._pool_type = ProcessPool if process else Pool
         self._pool: Pool | ProcessPool | None = None

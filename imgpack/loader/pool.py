@@ -1,6 +1,7 @@
 """Turns jobs into images on threads, in three stages: plan and read ahead; read and render in chunks; finish."""
 
 import dataclasses
+import math
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from imgpack.errors import DamagedError, ImageError, ImgpackError
 from imgpack.images.decode import Decoder
 from imgpack.loader.buffers import Buffers
 
-_CHUNK_COST = 1 << 20  # JPEG bytes, or their like in other work: about ten photos
+_CHUNK_COST = 8 << 20  # JPEG bytes, or their like in other work: about sixty photos
 _MOST_HELD = 24 << 20  # of a batch's bytes that were read for their headers; more are read again when needed
 
 
@@ -56,7 +57,7 @@ class Pool:
 
     def __init__(self, setup: Setup, buffers: Buffers | None = None) -> None:
         self.setup, self.pid, self.backends = setup, os.getpid(), setup.backends()
-        self.buffers = buffers or Buffers(2 * len(setup.recipes) + 1)
+        self.buffers = buffers or Buffers(spare=len(setup.recipes))
         waits = setup.source.is_remote or setup.source.column("decoder") is None
         self.planners = ThreadPoolExecutor(setup.prefetch if waits else 1, "imgpack-plan")
         self.seekers = ThreadPoolExecutor(setup.prefetch, "imgpack-seek")  # a remote batch waits once, not twice
@@ -119,7 +120,9 @@ class _Work:
             self.renderings.append(backend.start(plan, facts, self.pool.buffers.allocate))
         stored = source.values("size", rows).mean() / (8 if facts[0, 3] >= Decoder.STORED_PNG else 1)
         cost = (stored + plan.sizes[0].prod() / 4) * len(self.renderings)
-        chunk = int(max(min(_CHUNK_COST / cost, 2 * len(rows) / self.settings.threads, 64), 1))
+        # Each chunk costs time under the interpreter lock, but every thread needs a couple to work on.
+        most = min(_CHUNK_COST / cost, (self.pool.setup.prefetch + 1) * len(rows) / (2 * self.settings.threads), 64)
+        chunk = math.ceil(len(rows) / math.ceil(len(rows) / max(most, 1)))
         parts = [slice(start, start + chunk) for start in range(0, len(rows), chunk)]
         submit = self.pool.workers.submit
         return [submit(self._render, part, items and items[part], records and records[part]) for part in parts]

@@ -1,6 +1,7 @@
 """Reads byte ranges of local files, from any thread or forked process, with few descriptors open."""
 
 import functools
+import itertools
 import mmap
 import os
 import resource
@@ -12,6 +13,14 @@ import numpy as np
 from crc32c import crc32c
 
 from imgpack.errors import DamagedError
+
+
+class Adjoining(list[Any]):
+    """Views that lie end to end in `buffer`, so that a kernel can take them all with no copy."""
+
+    def __init__(self, buffer: memoryview, ends: list[int]) -> None:
+        super().__init__([buffer[start:end] for start, end in zip([0, *ends], ends, strict=False)])
+        self.buffer = buffer
 
 
 class _OpenFile:
@@ -57,11 +66,11 @@ class Files:
 
         if len(self.paths) > self._most_open:
             return self.read(numbers, offsets, sizes)
-        buffer, ends = np.empty(sizes.sum(), np.uint8), sizes.cumsum(dtype=np.int64).tolist()
+        ends = list(itertools.accumulate(sizes.tolist()))
+        buffer = np.empty(ends[-1] if ends else 0, np.uint8)
         if not self._call(read_ranges, numbers, offsets, sizes, buffer):
             return self.read(numbers, offsets, sizes)  # which finds the cause
-        view = buffer.data.toreadonly()
-        return [view[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        return Adjoining(buffer.data.toreadonly(), ends)
 
     def view(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
         """Each range as a view of the mapped file, with no copy."""
@@ -87,8 +96,9 @@ class Files:
             os.posix_fadvise(file.descriptor, offset, max(size, 1), os.POSIX_FADV_WILLNEED)
 
     def _call(self, kernel: Any, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, *more: Any) -> Any:
-        files = [self._open(number) for number in numbers.tolist()]  # held open until the kernel returns
-        return kernel(np.array([[file.descriptor for file in files], offsets, sizes], np.int64), *more)
+        listed = numbers.tolist()
+        files = {number: self._open(number) for number in set(listed)}  # held open until the kernel returns
+        return kernel(np.array([[files[number].descriptor for number in listed], offsets, sizes], np.int64), *more)
 
     def _read(self, number: int, offset: int, size: int) -> bytes:
         file = self._open(number)
