@@ -11,12 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import simplejpeg
 from PIL import Image
 
 import imgpack
 from imgpack.images import stored_png
 from imgpack.options import FORMATS
-from support import encoded, error_between, lacking, picture, write_files
+from support import encoded, lacking, picture, write_files
 
 FFCV_MODES = [f"ffcv:{order}:{cache}" for order in ("SEQUENTIAL", "RANDOM") for cache in ("cached", "uncached")]
 GROUPS = {
@@ -40,10 +41,12 @@ def written(tmp_path_factory):
     for name in FORMATS:
         imgpack.pack(root / "source", root / name, name, shard_size=None if name in ("lmdb", "beton") else "8MB")
     assert (root / "beton/data.beton").stat().st_size > 2 * 2**23
-    return root, [(_pixels(data), ("cat", "dog", "owl").index(key[:3])) for key, data in files.items()]
+    return root, [(data, ("cat", "dog", "owl").index(key[:3])) for key, data in files.items()]
 
 
-def _pixels(image):
+def _pixels(image, fast=False):
+    if fast and image.startswith(b"\xff\xd8"):  # FFCV decodes with libjpeg's fast, inexact transform
+        image = simplejpeg.decode_jpeg(image, fastdct=True)
     return np.asarray(Image.open(io.BytesIO(image)) if isinstance(image, bytes) else image)[::7, ::7]
 
 
@@ -51,18 +54,18 @@ def _pixels(image):
 def test_native_readers(written, library, tmp_path):
     if importlib.util.find_spec(library) is None:
         lacking(f"{library}; FFCV builds once libopencv-dev and libturbojpeg0-dev are installed")
-    root, expected = written
+    root, files = written
+    expected = [(_pixels(data, fast=library == "ffcv"), label) for data, label in files]
     script = Path(__file__).with_name("native_readers.py")
     subprocess.run([sys.executable, script, root, tmp_path / "out", *GROUPS[library]], check=True, timeout=300)
     results = pickle.loads((tmp_path / "out").read_bytes())
     assert list(results) == GROUPS[library]
     for reader, found in results.items():
-        tolerance = 3 if library == "ffcv" else 0  # it decodes with the fast, inexact transform
         matched = [
             number
             for pixels, label in ((_pixels(image), label) for image, label in found)
             for number, (source, source_label) in enumerate(expected)
-            if label == source_label and error_between(pixels, source) <= tolerance
+            if label == source_label and np.array_equal(pixels, source)
         ]
         assert (len(found), sorted(matched)) == (len(expected), list(range(len(expected)))), reader
 
