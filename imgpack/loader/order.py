@@ -12,7 +12,7 @@ from imgpack import hashing
 from imgpack.dataset import Dataset
 from imgpack.errors import OptionError
 
-BLOCK = 16  # neighbours on disk that a block shuffle keeps together
+BLOCK = 32  # neighbours on disk that a block shuffle keeps together
 _LANES = 768
 
 
