@@ -1,0 +1,69 @@
+"""Every name, parameter and flag that commit 092b0a6 offered is still there. More may be added."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import imgpack
+from imgpack import augment, bench
+from tests.golden import observe
+
+GOLDEN = Path(__file__).with_name("v1")
+NAMES, FLAGS = (json.loads((GOLDEN / f"{name}.json").read_bytes()) for name in ("names", "flags"))
+
+# That release took these through **options, so its signatures do not list them. The values are its defaults.
+OPEN = dict.fromkeys(["labels", "id_column", "label_column", "label_separator", "classes", "image_key", "label_key"])
+OPEN |= dict.fromkeys(["label_base", "index_dir", "cache_dir", "storage_options"])
+OPEN |= {"numeric_classes": False, "cache_size": "50GB", "max_pixels": 178_956_970, "verify": True}
+PACK = dict.fromkeys(["shard_size", "short_side", "max_side", "split", "on_error", "part", "ray", "workers"])
+PACK |= dict.fromkeys(["rewrite_unusual", "append", "overwrite", "dry_run"], False)
+PACK |= {"shuffle": True, "seed": 0, "encode": "keep", "quality": 90, "seek_index": True, "progress": None}
+BENCH = dict.fromkeys(["size", "model", "step_ms", "device", "cache", "samples", "minutes", "scratch"])
+BENCH |= {"recipe": "few", "batch_size": 32, "delay_ms": 30.0, "formats": ["lmdb"], "only": (), "loaders": {}}
+BENCH |= {"studies": (), "full": False, "repeats": 3, "seconds": 0.5, "case_timeout": 120.0, "progress": False}
+PRESET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "dtype": "float32", "channels_last": False}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_name_keeps_its_parameters_with_their_places_and_defaults(name):
+    now = observe.parameters(observe.public_objects()[name])
+    assert {parameter: now.get(parameter) for parameter in NAMES[name]} == NAMES[name]
+    assert [new for new in now.keys() - NAMES[name].keys() if "_empty" in now[new][1]] == []
+
+
+@pytest.mark.parametrize("name", FLAGS)
+def test_a_command_keeps_its_flags(name):
+    assert set(FLAGS[name]) - set(observe.command_line()[name]) == set()
+
+
+def test_keywords_are_taken_and_keep_their_defaults(tmp_path):
+    photos = GOLDEN / "photos"
+    assert observe.samples(imgpack.open(photos, **OPEN)) == observe.samples(imgpack.open(photos))
+    imgpack.pack(photos, tmp_path / "given", **OPEN, **PACK)
+    imgpack.pack(photos, tmp_path / "default")
+    assert (tmp_path / "given/imgpack.json").read_bytes() == (tmp_path / "default/imgpack.json").read_bytes()
+    for preset in (augment.training, augment.evaluation, augment.heavy):
+        assert preset(32, **PRESET) == preset(32)
+    with pytest.raises(imgpack.ImgpackError, match="no such file"):  # and so past the keywords
+        bench.run(tmp_path / "absent", tmp_path / "report", **OPEN, **BENCH)
+
+
+def test_results_keep_their_attributes(tmp_path):
+    summary = imgpack.pack(GOLDEN / "photos", tmp_path)
+    dataset = imgpack.open(tmp_path)
+    loader = observe.loader(dataset)
+    attributes = [
+        (summary, "path format count classes size rejected skipped rewritten unusual seconds splits earlier"),
+        (summary, "resumed waiting_for"),
+        (dataset[0], "key data label extras"),
+        (dataset.to_torch(), "classes targets transform dataset"),
+        (loader, "dataset batch_size skipped"),
+        (next(iter(loader)), "images labels indices valid keys extras"),
+        (augment.training(8), "steps dtype channels_last"),
+        (bench.Job, "transform"),
+    ]
+    assert [name for thing, names in attributes for name in names.split() if not hasattr(thing, name)] == []
+    assert {"folder", "packs", "recipe", "batch_size", "workers", "device"} <= bench.Job.__annotations__.keys()
+    assert dataset.table.column_names[:4] == ["key", "label", "size", "extras"]
+    assert all(issubclass(error, imgpack.ImgpackError) for error in (imgpack.DamagedError, imgpack.ImageError))
