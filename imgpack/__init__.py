@@ -4,9 +4,13 @@ The names in `__all__`, `imgpack.augment` and `imgpack.bench` are the public sur
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from imgpack.errors import DamagedError, ImageError, ImgpackError, ImgpackWarning
+from imgpack.former_homes import FormerHomes
+
+sys.meta_path.append(FormerHomes())
 
 __version__ = "0.1.0"
 __all__ = [

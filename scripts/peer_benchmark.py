@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 import imgpack
-from imgpack.bench.cache import evict
+from imgpack.bench.measuring.page_cache import evict
 from imgpack.options import FORMATS
 
 

@@ -23,7 +23,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import imgpack
-from servers import S3, Proxy, seaweedfs
+from tests.support.servers import S3, Proxy, seaweedfs
 
 BATCH, SIZE = 64, 224
 LOOSE_OBJECTS, LOOSE_PER_WORKER, MANY_WORKERS = 512, 64, 8

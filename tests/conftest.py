@@ -5,8 +5,9 @@ import pytest
 
 import imgpack
 from imgpack.options import FORMATS
-from support import lacking, write_photos
+from tests.support import ROOT, lacking, write_photos
 
+os.environ["PYTHONPATH"] = str(ROOT)  # so that a test's own processes find `tests.support`
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")

@@ -13,7 +13,7 @@ import pytest
 
 import imgpack
 from imgpack.options import FORMATS
-from support import ROOT, lacking, peer, python
+from tests.support import ROOT, lacking, peer, python
 
 LAYERS = ["cli", "bench", "loader", "augment", "tools", "packers", "readers", "layouts", "dataset", "images", "storage"]
 

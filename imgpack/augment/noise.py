@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from imgpack.jit import U, kernel
+from imgpack.kernels.jit import U, kernel
 
 _BITS = 12
 

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from imgpack.bench import document, formats, page
 from imgpack.bench.options import BenchOptions
+from imgpack.bench.reporting import document, page
+from imgpack.bench.reporting import text as formats
+from imgpack.bench.reporting.verdict import judge
 from imgpack.bench.results import Results, not_results
-from imgpack.bench.verdict import judge
 from imgpack.dataset import Dataset
 from imgpack.errors import ImgpackError, OptionError, missing_extra
 from imgpack.options import OpenOptions, PathLike
@@ -35,7 +36,7 @@ def run(source: PathLike | Dataset, output: PathLike, **options: Any) -> dict[st
     opening = {name: options.pop(name) for name in list(options) if name in names}
     settled, folder = BenchOptions(**options), Path(output).expanduser()
     _require("torch", "torchvision", "psutil", "matplotlib")
-    from imgpack.bench.session import measure
+    from imgpack.bench.measuring.session import measure
 
     splits = open_splits(source, OpenOptions(**opening))
     split, dataset = next(iter(splits.items()))  # train, if there are several

@@ -35,7 +35,7 @@ class Job:
 
     @property
     def transform(self) -> Callable[[Any], Any]:
-        from imgpack.bench.transforms import to_torchvision
+        from imgpack.bench.loaders.transforms import to_torchvision
 
         return to_torchvision(self.recipe)
 

@@ -6,7 +6,7 @@ from imgpack.cli.common import say
 @click.command("doctor")
 def command() -> None:
     """Show the decoders, back ends and devices in use, and check each."""
-    from imgpack.loader.doctor import findings
+    from imgpack.tools.doctor import findings
 
     failed = []
     for finding in findings():

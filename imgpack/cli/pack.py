@@ -7,7 +7,7 @@ from imgpack.cli.common import counted, given, open_options, say, size_text
 from imgpack.options import ENCODINGS, FORMATS
 
 if TYPE_CHECKING:
-    from imgpack.packers.tally import PackSummary
+    from imgpack.packers.summary import PackSummary
 
 
 @click.command("pack")

@@ -23,7 +23,7 @@ def command(
 ) -> None:
     """Draw a labelled grid of what the model will get."""
     from imgpack.augment.presets import named
-    from imgpack.loader.preview import preview
+    from imgpack.tools.preview import preview
 
     if output.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise click.UsageError("The output's name must end in .png, .jpg or .webp.")

@@ -22,7 +22,7 @@ def command(results: tuple[str, ...], output: str | None) -> None:
 
 def show(results: Sequence[PathLike], output: str) -> None:
     from imgpack.bench.api import read_documents
-    from imgpack.bench.formats import print_summary
+    from imgpack.bench.reporting.text import print_summary
 
     print_summary(read_documents(results)[1])
     say()

@@ -6,10 +6,10 @@ import numpy as np
 import simplejpeg
 
 from imgpack.errors import ImageError
-from imgpack.images import jpeg_header as h
 from imgpack.images import stored_png
 from imgpack.images.decode import Buffer, Decoder, Facts, check_pixels, decode_image, opened, orientation
-from imgpack.images.seek import walk_and_index
+from imgpack.images.jpeg import header as h
+from imgpack.images.jpeg.seek import walk_and_index
 from imgpack.options import MAX_PIXELS
 
 

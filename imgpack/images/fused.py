@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from imgpack.images.direct import decode_region
-from imgpack.images.jpeg_header import HEIGHT, WIDTH, parse_header
-from imgpack.images.resize import resize_into
-from imgpack.images.seek import LEAST_PIXELS, walk_and_index
-from imgpack.images.simd import read_only
-from imgpack.jit import kernel
+from imgpack.images.jpeg.direct import decode_region
+from imgpack.images.jpeg.header import HEIGHT, WIDTH, parse_header
+from imgpack.images.jpeg.seek import LEAST_PIXELS, walk_and_index
+from imgpack.images.resize.filters import resize_into
+from imgpack.kernels.jit import kernel
+from imgpack.kernels.simd import read_only
 
 
 @kernel

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import simplejpeg
 
-from imgpack.images.cut import DECODER_TAIL, cut, work_size
 from imgpack.images.decode import Buffer
-from imgpack.images.direct import SPARE, room_needed
 from imgpack.images.examine import as_array
 from imgpack.images.fused import decode_and_resize
-from imgpack.images.lanes import new_work
+from imgpack.images.jpeg.cut import DECODER_TAIL, cut, work_size
+from imgpack.images.jpeg.direct import SPARE, room_needed
+from imgpack.images.jpeg.lanes import new_work
 from imgpack.storage.files import Adjoining
 
 _KEPT_WORK = 32 << 20

@@ -44,10 +44,10 @@ class Setup:
 
     def backends(self) -> list[Backend]:
         if self.backend == "dali":
-            from imgpack.augment.dali import DaliBackend
+            from imgpack.augment.dali.backend import DaliBackend
 
             return [DaliBackend(recipe, self.settings, self.batch_size) for recipe in self.recipes]
-        from imgpack.augment.cpu import CpuBackend
+        from imgpack.augment.cpu.backend import CpuBackend
 
         return [CpuBackend(recipe, self.settings) for recipe in self.recipes]
 

@@ -18,17 +18,17 @@ from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning, MissingEx
 from imgpack.images.decode import enable_heif
 from imgpack.options import OpenOptions, PackOptions, PathLike, sort_options
 from imgpack.packers import append
-from imgpack.packers.destination import check_apart, check_vacant, check_writable, has_journal
-from imgpack.packers.driver import Run
 from imgpack.packers.dry_run import dry_run
 from imgpack.packers.job import Job
-from imgpack.packers.place import Place, join
 from imgpack.packers.plan import plan_shards
+from imgpack.packers.publish import check_apart, check_vacant, check_writable, has_journal
+from imgpack.packers.run import Run
 from imgpack.packers.split import split_dataset
 from imgpack.packers.stored import open_place, read_index, read_manifests
-from imgpack.packers.tally import PackSummary, name_some
+from imgpack.packers.summary import PackSummary, name_some
 from imgpack.readers.api import WHOLE, Openable, open_splits
-from imgpack.readers.folder import HEIF_SUFFIXES
+from imgpack.readers.folders.listing import HEIF_SUFFIXES
+from imgpack.storage.place import Place, join
 
 
 def pack(source: Openable, destination: PathLike, format: str | None = None, **options: Any) -> PackSummary:

@@ -12,9 +12,9 @@ from imgpack.dataset.manifest import Manifest
 from imgpack.errors import ImgpackError, OptionError
 from imgpack.options import PackOptions
 from imgpack.packers.compare import compare
-from imgpack.packers.place import Place, join
 from imgpack.readers.api import WHOLE
-from imgpack.readers.classes import with_classes
+from imgpack.readers.labels.classes import with_classes
+from imgpack.storage.place import Place, join
 
 _LISTED = 20
 

@@ -10,12 +10,12 @@ from imgpack.dataset import Dataset
 from imgpack.dataset.index import NUMBER_COLUMNS, make_index, write_index
 from imgpack.dataset.manifest import MANIFEST, REJECTED, Manifest
 from imgpack.errors import ImgpackError
-from imgpack.packers.base import packer
+from imgpack.packers.formats.base import packer
 from imgpack.packers.job import Job
-from imgpack.packers.place import Place, join
 from imgpack.packers.receipt import Receipt
 from imgpack.packers.shard import file_entries
-from imgpack.packers.tally import PackSummary, name_some, rejected_csv
+from imgpack.packers.summary import PackSummary, name_some, rejected_csv
+from imgpack.storage.place import Place, join
 
 
 class Staged(NamedTuple):

@@ -5,7 +5,7 @@ import numpy as np
 from imgpack.dataset.source import Rejection
 from imgpack.packers.job import Job
 from imgpack.packers.prepare import prepare_in_order
-from imgpack.packers.tally import PackSummary, progress_bar
+from imgpack.packers.summary import PackSummary, progress_bar
 
 # Bytes that a sample takes beyond its image, seek record and JSON: framing and our index's row.
 _OVERHEAD = {"webdataset": 2700, "lmdb": 2200, "tfrecord": 350}

@@ -14,10 +14,10 @@ from imgpack.dataset import Dataset
 from imgpack.dataset.manifest import STAGING, Manifest
 from imgpack.dataset.source import Rejection
 from imgpack.options import PackOptions
-from imgpack.packers.base import to_json
-from imgpack.packers.place import join
+from imgpack.packers.formats.base import to_json
 from imgpack.packers.plan import Plan
-from imgpack.packers.tally import check_rejections
+from imgpack.packers.summary import check_rejections
+from imgpack.storage.place import join
 
 POSITIONS_PER_SHARD = 10**9
 

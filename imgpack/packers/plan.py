@@ -7,7 +7,7 @@ import numpy as np
 from imgpack import hashing
 from imgpack.dataset import Dataset
 from imgpack.options import PackOptions
-from imgpack.packers.base import packer
+from imgpack.packers.formats.base import packer
 from imgpack.packers.prepare import Prepared, prepare_in_order
 
 DEFAULT_SHARD_SIZE = 10**9

@@ -20,7 +20,7 @@ from imgpack.images.decode import Decoder, Facts, decode_image, extension
 from imgpack.images.examine import Examined, examine
 from imgpack.layouts import beton
 from imgpack.options import PackOptions
-from imgpack.packers.base import Record, to_json
+from imgpack.packers.formats.base import Record, to_json
 
 _TASK_BYTES, _TASK_SAMPLES = 2 << 20, 64
 _TINY_BYTES, _QUICK_SECONDS, _SLACK_SECONDS = 8192, 250e-6, 0.5

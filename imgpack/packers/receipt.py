@@ -9,7 +9,7 @@ from crc32c import crc32c
 from imgpack.dataset.manifest import from_checked_json, to_checked_json
 from imgpack.dataset.source import Rejection
 from imgpack.packers.job import Job
-from imgpack.packers.place import Place, join
+from imgpack.storage.place import Place, join
 
 SUFFIX = ".done"
 _HEADER = struct.Struct("<QI")  # the JSON's size, and the checksum of the Arrow table that follows it

@@ -16,13 +16,13 @@ from crc32c import crc32c
 from imgpack.dataset.index import NUMBER_COLUMNS
 from imgpack.dataset.source import Rejection
 from imgpack.images.decode import Facts
-from imgpack.packers.base import Record, ShardInfo, packer
 from imgpack.packers.compare import checksums
+from imgpack.packers.formats.base import Record, ShardInfo, packer
 from imgpack.packers.job import Job
-from imgpack.packers.place import LocalPlace, Place, join, sync
 from imgpack.packers.prepare import Prepared, prepare_in_order
 from imgpack.packers.receipt import Receipt
 from imgpack.storage import file_checksum
+from imgpack.storage.place import LocalPlace, Place, join, sync
 
 _NOTED = ("position", "size", "crc", *Facts._fields, "seek_size", "seek_crc", "source_size", "source_crc")
 _FLUSH_SECONDS = 0.5

@@ -8,11 +8,11 @@ from crc32c import crc32c
 
 from imgpack.dataset.manifest import MANIFEST, SPLIT_NAMES, Manifest
 from imgpack.options import PathLike
-from imgpack.packers.place import LocalPlace, Place, join
-from imgpack.packers.remote_place import RemotePlace
 from imgpack.readers.api import WHOLE
 from imgpack.readers.pack import damaged_index
 from imgpack.readers.remote import is_url
+from imgpack.storage.place import LocalPlace, Place, join
+from imgpack.storage.remote.place import RemotePlace
 
 
 def open_place(where: PathLike, storage_options: dict[str, Any] | None = None) -> Place:

@@ -14,10 +14,10 @@ from imgpack.dataset.manifest import STAGING
 from imgpack.dataset.source import Rejection
 from imgpack.errors import ImgpackError, ImgpackWarning, require
 from imgpack.packers.job import Job
-from imgpack.packers.place import Place
 from imgpack.packers.prepare import Prepared
 from imgpack.packers.shard import Outcome, make_shard
-from imgpack.packers.tally import progress_bar
+from imgpack.packers.summary import progress_bar
+from imgpack.storage.place import Place
 
 RUN = f"{STAGING}/run.json"  # says which jobs the staged work belongs to
 _RAY_RETRIES = 5

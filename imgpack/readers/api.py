@@ -12,15 +12,15 @@ from imgpack.dataset.manifest import MANIFEST, REPLACING, SPLIT_NAMES
 from imgpack.dataset.source import Source
 from imgpack.errors import ImgpackError, ImgpackWarning, OptionError
 from imgpack.options import MAX_PIXELS, OpenOptions, PathLike
-from imgpack.readers import classes as class_maps
-from imgpack.readers import folder
 from imgpack.readers.caching import check_cache_outside, read_through_cache
+from imgpack.readers.folders import listing as folder
+from imgpack.readers.folders.saved_listing import open_snapshot
+from imgpack.readers.folders.tree import Tree
 from imgpack.readers.join import join_splits
-from imgpack.readers.labels import apply_labels
+from imgpack.readers.labels import classes as class_maps
+from imgpack.readers.labels.apply import apply_labels
 from imgpack.readers.locate import has_pack_parts, locate
 from imgpack.readers.remote import is_url, locate_url, with_local_tables
-from imgpack.readers.snapshot import open_snapshot
-from imgpack.readers.tree import Tree
 
 Openable = PathLike | Dataset | Sequence[PathLike | Dataset]
 WHOLE = ""  # the name of the only part of a source that has no splits

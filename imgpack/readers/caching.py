@@ -10,9 +10,9 @@ from imgpack import hashing
 from imgpack.dataset.source import Source
 from imgpack.errors import OptionError
 from imgpack.options import OpenOptions, parse_size
-from imgpack.readers.folder import TreeSource
-from imgpack.readers.remote_tree import RemoteTree
-from imgpack.readers.tree import LocalTree
+from imgpack.readers.folders.listing import TreeSource
+from imgpack.readers.folders.remote import RemoteTree
+from imgpack.readers.folders.tree import LocalTree
 from imgpack.storage.cache import Cache
 
 

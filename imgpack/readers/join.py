@@ -14,7 +14,7 @@ from imgpack.dataset.index import decode_key
 from imgpack.dataset.joined import JoinedSource, end_to_end
 from imgpack.dataset.manifest import SPLIT_NAMES
 from imgpack.errors import ImgpackError, ImgpackWarning
-from imgpack.readers.classes import is_number, numbered_classes
+from imgpack.readers.labels.classes import is_number, numbered_classes
 
 
 def join_splits(sources: list[dict[str, Dataset]]) -> dict[str, Dataset]:

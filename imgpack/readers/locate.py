@@ -9,13 +9,14 @@ from imgpack.dataset.manifest import MANIFEST, STAGING
 from imgpack.dataset.source import Source
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.options import OpenOptions
-from imgpack.readers import shards, webdataset
-from imgpack.readers.archive import TarTree, ZipTree
-from imgpack.readers.datafile import DataFile
-from imgpack.readers.folder import Folder
-from imgpack.readers.foreign import ForeignSource
+from imgpack.readers.folders.archive import TarTree, ZipTree
+from imgpack.readers.folders.listing import Folder
+from imgpack.readers.folders.tree import Tree
+from imgpack.readers.formats import find as shards
+from imgpack.readers.formats import webdataset
+from imgpack.readers.formats.datafile import DataFile
+from imgpack.readers.formats.source import ForeignSource
 from imgpack.readers.pack import PackSource
-from imgpack.readers.tree import Tree
 
 PACK_PART = re.compile(r"index-[0-9]{5,}\.arrow|shard-[0-9]{5,}\.seek")
 

@@ -12,14 +12,14 @@ from imgpack.dataset.source import Source
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.options import OpenOptions
 from imgpack.readers.caching import cache_of
-from imgpack.readers.folder import is_hidden, is_image_file
+from imgpack.readers.folders.listing import is_hidden, is_image_file
+from imgpack.readers.folders.remote import RemoteTree
+from imgpack.readers.folders.tree import Tree
 from imgpack.readers.locate import PACK_PART
 from imgpack.readers.remote_copy import locate_copy, locate_file, locate_pattern
 from imgpack.readers.remote_pack import RemotePackSource
-from imgpack.readers.remote_tree import RemoteTree
-from imgpack.readers.tree import Tree
-from imgpack.storage.failures import DeniedError, MissingError
-from imgpack.storage.store import Store
+from imgpack.storage.remote.failures import DeniedError, MissingError
+from imgpack.storage.remote.store import Store
 
 
 def locate_url(url: str, options: OpenOptions) -> dict[str, Source | Tree]:

@@ -13,14 +13,14 @@ from imgpack.dataset.source import Source
 from imgpack.errors import ImgpackError
 from imgpack.options import OpenOptions, parse_size
 from imgpack.readers.caching import cache_of
+from imgpack.readers.folders.tree import Tree
+from imgpack.readers.formats.find import spelled_out
+from imgpack.readers.formats.sidecars import CLASS_FILES
 from imgpack.readers.locate import locate
-from imgpack.readers.shards import spelled_out
-from imgpack.readers.sidecars import CLASS_FILES
-from imgpack.readers.tree import Tree
 from imgpack.storage.cache import Cache
-from imgpack.storage.copies import copy_to_cache
-from imgpack.storage.failures import DeniedError
-from imgpack.storage.store import Info, Store
+from imgpack.storage.remote.copies import copy_to_cache
+from imgpack.storage.remote.failures import DeniedError
+from imgpack.storage.remote.store import Info, Store
 
 _WILDCARD, _PATTERN = re.compile(r"[*?[]"), re.compile(r"[*?[{]")
 

@@ -9,9 +9,9 @@ from imgpack.dataset.manifest import Manifest
 from imgpack.dataset.source import RangeSource
 from imgpack.errors import DamagedError
 from imgpack.storage.cache import Cache
-from imgpack.storage.failures import DeniedError
-from imgpack.storage.remote_files import RemoteFiles, pieces
-from imgpack.storage.store import Info, Store
+from imgpack.storage.remote.failures import DeniedError
+from imgpack.storage.remote.files import RemoteFiles, pieces
+from imgpack.storage.remote.store import Info, Store
 
 _LIST_FROM = 32  # files; fewer are quicker to ask about one by one
 

@@ -62,7 +62,7 @@ class Files:
 
     def read_together(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
         """Each range as a view of one buffer, letting go of the interpreter lock once instead of once a range."""
-        from imgpack.storage.syscalls import read_ranges
+        from imgpack.kernels.syscalls import read_ranges
 
         if len(self.paths) > self._most_open:
             return self.read(numbers, offsets, sizes)
@@ -86,7 +86,7 @@ class Files:
         """Have the system start fetching these ranges into its page cache."""
         if not hasattr(os, "posix_fadvise"):
             return
-        from imgpack.storage.syscalls import advise_ranges
+        from imgpack.kernels.syscalls import advise_ranges
 
         if len(self.paths) <= self._most_open:
             self._call(advise_ranges, numbers, offsets, sizes)

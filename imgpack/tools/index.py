@@ -14,13 +14,13 @@ from imgpack.dataset.manifest import SPLIT_NAMES
 from imgpack.dataset.source import Rejection
 from imgpack.errors import ImgpackError
 from imgpack.options import OpenOptions
-from imgpack.packers.tally import progress_bar
+from imgpack.packers.summary import progress_bar
 from imgpack.readers.api import open_splits
-from imgpack.readers.folder import TreeSource
-from imgpack.readers.foreign import ForeignSource
+from imgpack.readers.folders.listing import TreeSource
+from imgpack.readers.folders.saved_listing import folder_times, snapshot_notes
+from imgpack.readers.formats.source import ForeignSource
 from imgpack.readers.remote import is_url
 from imgpack.readers.saved import SEEK, UNPACKED
-from imgpack.readers.snapshot import folder_times, snapshot_notes
 from imgpack.tools.rebuild import Rebuilt, is_pack, rebuild
 from imgpack.tools.survey import survey
 

@@ -16,17 +16,17 @@ from imgpack.dataset.manifest import MANIFEST, REJECTED, STAGING, Manifest
 from imgpack.dataset.source import RangeSource
 from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning
 from imgpack.options import FORMATS, OpenOptions, PackOptions
-from imgpack.packers.base import packer
-from imgpack.packers.driver import Run
+from imgpack.packers.formats.base import packer
 from imgpack.packers.job import POSITIONS_PER_SHARD
-from imgpack.packers.place import LocalPlace
-from imgpack.packers.tally import progress_bar
-from imgpack.readers.classes import numbered_classes, read_classes
-from imgpack.readers.datafile import DataFile, Spool
-from imgpack.readers.fields import Record
+from imgpack.packers.run import Run
+from imgpack.packers.summary import progress_bar
+from imgpack.readers.formats.datafile import DataFile, Spool
+from imgpack.readers.formats.records import Record
+from imgpack.readers.formats.scan import Scanned, records, scan
+from imgpack.readers.labels.classes import numbered_classes, read_classes
 from imgpack.readers.locate import PACK_PART
-from imgpack.readers.scan import Scanned, records, scan
 from imgpack.storage import Files, file_checksum
+from imgpack.storage.place import LocalPlace
 from imgpack.tools.survey import survey
 
 _STAGE = "index-"

@@ -17,7 +17,7 @@ from imgpack.dataset.source import Rejection, Source
 from imgpack.errors import ImageError
 from imgpack.images.decode import Buffer, Decoder, Facts, opened, orientation
 from imgpack.images.examine import Examined, examine
-from imgpack.readers.scan import UNKNOWN_FACTS
+from imgpack.readers.formats.scan import UNKNOWN_FACTS
 
 _NOTED = ("crc", *Facts._fields, "seek_size", "seek_crc")
 _TASK_BYTES, _TASK_SAMPLES = 2 << 20, 64

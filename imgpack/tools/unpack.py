@@ -14,11 +14,11 @@ from imgpack.dataset.source import Rejection
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.images.decode import extension
 from imgpack.options import OpenOptions
-from imgpack.packers.destination import check_apart
-from imgpack.packers.place import join
 from imgpack.packers.prepare import in_tasks
-from imgpack.packers.tally import progress_bar
+from imgpack.packers.publish import check_apart
+from imgpack.packers.summary import progress_bar
 from imgpack.readers.api import WHOLE, open_splits
+from imgpack.storage.place import join
 
 RENAMED = "imgpack-renamed"
 _BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)

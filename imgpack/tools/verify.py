@@ -16,11 +16,11 @@ from imgpack.dataset.manifest import MANIFEST, REPLACING, SPLIT_NAMES, STAGING, 
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.options import OpenOptions
 from imgpack.packers.compare import compare
-from imgpack.packers.place import Place, join
 from imgpack.packers.stored import open_place, read_index, read_manifests
-from imgpack.packers.tally import progress_bar
+from imgpack.packers.summary import progress_bar
 from imgpack.readers.api import WHOLE, open_splits
-from imgpack.readers.classes import with_classes
+from imgpack.readers.labels.classes import with_classes
+from imgpack.storage.place import Place, join
 
 
 class Problem(NamedTuple):

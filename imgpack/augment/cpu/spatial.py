@@ -1,0 +1,125 @@
+"""Kernels that move or blend the pixels of uint8 images, N x 3 x H x W."""
+
+import numpy as np
+
+from imgpack.kernels.jit import F, U, inline, kernel
+
+CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)
+
+
+@inline
+def _source(at: int, size: int, mode: int) -> int:
+    """The pixel that padding shows at `at`, or -1 for the fill."""
+    if 0 <= at < size:
+        return at
+    if mode == CONSTANT:
+        return -1
+    if mode != EDGE:
+        repeated = int(mode == SYMMETRIC)
+        at = -at - repeated if at < 0 else 2 * (size - 1) + repeated - at
+    return min(max(at, 0), size - 1)
+
+
+@kernel
+def canvas(images: np.ndarray, corners: np.ndarray, mode: int, fill: np.ndarray, out: np.ndarray) -> None:
+    _, _, rows, columns = images.shape
+    _, _, height, width = out.shape
+    for i in range(len(images)):
+        left, top = int(corners[i, 0]), int(corners[i, 1])
+        start = min(max(-left, 0), width)
+        stop = max(min(columns - left, width), start)
+        for channel in range(3):
+            for y in range(height):
+                row, target = _source(top + y, rows, mode), out[i, channel, y]
+                if row < 0:
+                    target[:] = fill[channel]
+                    continue
+                source = images[i, channel, row]
+                for x in range(start, stop):
+                    target[U(x)] = source[U(left + x)]
+                for k in range(width - (stop - start)):
+                    x = k if k < start else k + stop - start
+                    column = _source(left + x, columns, mode)
+                    target[x] = fill[channel] if column < 0 else source[column]
+
+
+@kernel
+def affine(image: np.ndarray, matrix: np.ndarray, bilinear: bool, fill: np.ndarray, out: np.ndarray) -> None:
+    """One image. `matrix` takes an output position to its source; a pixel's centre is at +0.5."""
+    _, rows, columns = image.shape
+    _, height, width = out.shape
+    # A frame of fill lets every position be clamped instead of tested. Three channels share a word.
+    pitch, colour = columns + 3, U(fill[0]) | U(fill[1]) << U(20) | U(fill[2]) << U(40)
+    framed = np.full((rows + 3) * pitch, colour, U)
+    for y in range(rows):
+        line = framed[(y + 1) * pitch + 1 :]
+        for x in range(columns):
+            line[x] = U(image[0, y, x]) | U(image[1, y, x]) << U(20) | U(image[2, y, x]) << U(40)
+    words, origin, lanes = np.empty(width, U), 0.5 if bilinear else 1.0, U(1 | 1 << 20 | 1 << 40)
+    for y in range(height):
+        u0 = matrix[0] * 0.5 + matrix[1] * (y + 0.5) + matrix[2] + origin
+        v0 = matrix[3] * 0.5 + matrix[4] * (y + 0.5) + matrix[5] + origin
+        for x in range(width):
+            u = U(int(min(max(u0 + matrix[0] * x, 0.0), columns + 1.0) * 1024))
+            v = U(int(min(max(v0 + matrix[3] * x, 0.0), rows + 1.0) * 1024))
+            at = (v >> U(10)) * U(pitch) + (u >> U(10))
+            if bilinear:
+                right, down = u & U(1023), v & U(1023)
+                both = right * down >> U(10)
+                total = framed[at] * (U(1024) - right - down + both) + framed[at + U(1)] * (right - both)
+                total += framed[at + U(pitch)] * (down - both) + framed[at + U(pitch + 1)] * both
+                words[x] = (total + lanes * U(512)) >> U(10)
+            else:
+                words[x] = framed[at]
+        for channel in range(3):
+            for x in range(width):
+                out[channel, y, x] = np.uint8(words[x] >> U(20 * channel) & U(255))
+
+
+@kernel
+def _gaussian(size: int, sigma: float) -> np.ndarray:
+    weights, total = np.empty(size, F), 0.0
+    for k in range(size):
+        weights[k] = np.exp(-0.5 * ((k - size // 2) / sigma) ** 2)
+        total += weights[k]
+    for k in range(size):
+        weights[k] /= total
+    return weights
+
+
+@kernel
+def blur(images: np.ndarray, sigmas: np.ndarray, active: np.ndarray, across: int, down: int) -> None:
+    _, _, height, width = images.shape
+    line, sums, half = np.empty(width + across, F), np.empty(width, F), across // 2
+    for i in np.flatnonzero(active):
+        x_weights, y_weights = _gaussian(across, sigmas[i, 0]), _gaussian(down, sigmas[i, 0])
+        for channel in range(3):
+            source = images[i, channel].copy()
+            for y in range(height):
+                middle = line[half : half + width]
+                middle[:] = 0
+                for k in range(down):
+                    row, weight = source[_source(y + k - down // 2, height, REFLECT)], y_weights[k]
+                    for x in range(width if weight > 1e-6 else 0):
+                        middle[x] += weight * F(row[x])
+                for k in range(half):
+                    line[k] = middle[_source(k - half, width, REFLECT)]
+                    line[half + width + k] = middle[_source(width + k, width, REFLECT)]
+                sums[:] = 0.5
+                for k in range(across):
+                    shifted, weight = line[k:], x_weights[k]
+                    for x in range(width if weight > 1e-6 else 0):
+                        sums[x] += weight * shifted[x]
+                for x in range(width):
+                    images[i, channel, y, x] = np.uint8(np.int32(sums[x]))
+
+
+@kernel
+def interleave(images: np.ndarray) -> np.ndarray:
+    """RGB rows, end to end, as the resize takes them."""
+    planes, out = images.reshape(len(images), 3, -1), np.empty(images.size, np.uint8)
+    for i in range(len(planes)):
+        target = out[i * planes[0].size :]
+        for k in range(planes.shape[2]):
+            target[3 * k], target[3 * k + 1], target[3 * k + 2] = planes[i, 0, k], planes[i, 1, k], planes[i, 2, k]
+    return out

@@ -1,0 +1,1 @@
+"""Plans the cases and times them, each in a process of its own."""

@@ -1,0 +1,94 @@
+"""The hardware, versions and file systems that a result depends on. Nothing here names a host or a path."""
+
+import contextlib
+import importlib
+import importlib.metadata
+import platform
+from pathlib import Path
+from typing import Any
+
+import PIL
+import psutil
+
+import imgpack
+from imgpack.cpus import usable_cpus
+
+_PACKAGES = "torch torchvision nvidia-dali-cuda120 ffcv webdataset lmdb h5py pyarrow simplejpeg numba numpy"
+_NETWORKED = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "gluster", "weka", "fuse.", "9p", "virtiofs")
+
+
+def _lines(path: str | Path) -> list[str]:
+    try:
+        return Path(path).read_text().splitlines()
+    except OSError:
+        return []
+
+
+def _memory() -> int:
+    """The machine's, or a container's limit if that is less."""
+    root = Path("/sys/fs/cgroup")
+    own = Path(next((line[4:] for line in _lines("/proc/self/cgroup") if line.startswith("0::/")), ""))
+    files = [root / "memory/memory.limit_in_bytes", *(root / folder / "memory.max" for folder in (own, *own.parents))]
+    limits = [int(line) for file in files for line in _lines(file) if line.isdigit()]
+    return min([psutil.virtual_memory().total, *limits])
+
+
+def describe(wait_for_ranks: Any = None) -> dict[str, Any]:
+    """Run in a fork, since asking about GPUs starts CUDA."""
+    import torch
+    import torchvision
+
+    # Pillow-SIMD has Pillow's import name, and marks its versions with ".post".
+    pillow = {"Pillow-SIMD" if ".post" in PIL.__version__ else "Pillow": PIL.__version__}
+    versions = {"imgpack": imgpack.__version__, "Python": platform.python_version(), **pillow}
+    for name in _PACKAGES.split():
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    names = [line.partition(":")[2].strip() for line in _lines("/proc/cpuinfo") if line.startswith("model name")]
+    return {
+        "cpu": names[0] if names else platform.machine(),
+        "cores": usable_cpus(),
+        "memory": _memory(),
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "system": f"{platform.system()} {platform.machine()}",
+        "versions": versions,
+        "models": torchvision.models.list_models(torchvision.models),
+    }
+
+
+def file_system(path: Path) -> dict[str, Any]:
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if path.resolve().is_relative_to(mount.mountpoint)]
+    kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else "unknown"
+    return {"type": kind, "networked": kind.startswith(_NETWORKED)}
+
+
+def preload() -> None:
+    """Import what cases need. FFCV is left to its own cases: importing it starts threads, which no fork survives."""
+    modules = (
+        "torch._dynamo imgpack.bench.measuring.steps imgpack.bench.loaders.dataloaders imgpack.bench.loaders.transforms"
+    )
+    for (
+        name
+    ) in f"{modules} imgpack.bench.measuring.trial imgpack.augment.cpu.backend imgpack.loader imgpack.readers".split():
+        importlib.import_module(name)
+    for name in (
+        "webdataset",
+        "imgpack.bench.loaders.dali",
+        "imgpack.augment.dali.backend",
+        "fsspec.implementations.http",
+    ):
+        with contextlib.suppress(Exception):  # the rows that need it will say what is wrong
+            importlib.import_module(name)
+
+
+def compile_kernels(paths: list[str], recipes: list[Any]) -> None:
+    """Use every kernel once, so that no case pays for compiling or loading it."""
+    for path in paths:
+        for recipe in recipes:
+            with contextlib.suppress(Exception):  # as above
+                dataset = imgpack.open(path)
+                loader = imgpack.Loader(
+                    dataset.subset(range(min(len(dataset), 8))), 8, recipe, output="numpy", rank=0, world_size=1
+                )
+                with contextlib.closing(loader):
+                    list(loader)

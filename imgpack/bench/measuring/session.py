@@ -1,0 +1,164 @@
+"""One run from start to end: scratch space, sample, packs, cases."""
+
+import contextlib
+import dataclasses
+import fcntl
+import functools
+import hashlib
+import json
+import os
+import shutil
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from rich import progress
+from rich.console import Console
+
+from imgpack.augment import Recipe, presets
+from imgpack.bench.loaders import FOLDER
+from imgpack.bench.measuring import machine
+from imgpack.bench.measuring import page_cache as cache
+from imgpack.bench.measuring import server as remote
+from imgpack.bench.measuring.cases import Planner
+from imgpack.bench.measuring.corpus import Sample, draw, pack_all
+from imgpack.bench.measuring.forks import Forks
+from imgpack.bench.measuring.runner import Runner
+from imgpack.bench.options import BenchOptions
+from imgpack.bench.results import Results
+from imgpack.dataset import Dataset
+from imgpack.errors import ImgpackError, ImgpackWarning, OptionError, printable
+
+_CACHE_SHARE = 0.7  # of memory; training needs the rest
+
+
+def measure(dataset: Dataset, source: dict[str, Any], output: Path, options: BenchOptions, started: float) -> Results:
+    path = output / "results.json"
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(_scratch(dataset, output, options))
+        earlier = Results.load(path) if path.exists() else None
+        announce = stack.enter_context(_progress(options, started))
+        forks = stack.enter_context(contextlib.closing(Forks(scratch / "log")))
+        forks.prepare(machine.preload)
+        announce("Drawing a sample", None)
+        sample = draw(dataset, scratch, options)
+        announce("Importing torch and the other loaders", None)
+        (described,), _ = forks.run([machine.describe], 300)
+        setup = _settle(options, described, source, sample)
+        packs = pack_all(sample, list(options.formats), lambda what: announce(what, None))
+        results = Results(json.loads(json.dumps(options.recorded())), source, described, sample.facts, setup, packs)
+        if earlier and not earlier.complete:
+            _continue(results, earlier, path)
+
+        announce("Compiling kernels", None)
+        names = {options.recipe_name, *(("few", "extensive", "heavy") if "packing" in options.studies else ())}
+        recipes: dict[str, Any] = {
+            name: options.recipe if name == "own" else presets.named(name, setup["size"]) for name in names
+        }
+        paths = [str(scratch / name) for name in (FOLDER, *packs)]
+        forks.prepare(functools.partial(machine.compile_kernels, paths, list(recipes.values())))
+        is_remote = "remote" in options.studies or setup["cache"] == "remote"
+        url = stack.enter_context(remote.serve(scratch, options.delay_ms)) if is_remote else ""
+        forks.run([], 0)  # wait, so that no case's time includes that
+
+        # Listing a huge folder on slow storage must not leave the verdict's cases no time at all.
+        deadline = max(started + options.budget, time.monotonic() + options.budget / 4)
+        runner = Runner(options, results, path, sample, recipes, forks, url, deadline, announce)
+        planner = Planner(options, described["cores"], setup["cache"], sample.facts["classes"], described["cores"])
+        setup["workers"] = setup.get("workers") or runner.best_workers(planner.tuning())
+        planner = dataclasses.replace(planner, best_workers=setup["workers"])
+        runner.run(runner.add(planner.plan()), rounds=1)
+        if fastest := results.best(stage="load", cache="warm"):
+            planner = dataclasses.replace(planner, fastest=fastest.case[1:3])
+        runner.run(runner.add(planner.plan()), options.repeats)
+    results.complete = True
+    return results
+
+
+def _settle(options: BenchOptions, described: dict[str, Any], source: dict[str, Any], sample: Sample) -> dict[str, Any]:
+    """Decide what the options left open."""
+    if "status" in described:
+        raise ImgpackError(f"torch cannot describe this machine ({described['reason']}). Check its installation.")
+    if options.model not in (None, "small", *described.pop("models")):
+        raise OptionError(f"model is {options.model!r}; expected 'small' or a torchvision classifier, like 'resnet18'.")
+    if options.device == "cuda" and not described["gpu"]:
+        raise OptionError("device is 'cuda', but torch finds no GPU. Leave it out, or simulate one with --step-ms.")
+    device = options.device or ("cuda" if described["gpu"] else "cpu")
+    fits = source["bytes"] < _CACHE_SHARE * described["memory"]
+    wanted = options.cache or ("warm" if fits else "cold")
+    refusal = cache.evict(sample.files(FOLDER)) if wanted == "cold" else ""
+    side = sample.facts["short_side"]
+    size = options.size or (224 if side > 128 else side)
+    return {
+        "size": int(options.recipe._outline().sizes[0].max()) if isinstance(options.recipe, Recipe) else size,
+        "device": device,
+        "model": None if options.step_ms else options.model or ("resnet18" if device == "cuda" else "small"),
+        "fits_in_memory": fits,
+        "cache": "warm" if refusal else wanted,
+        "cold_refused": refusal,
+    }
+
+
+def _continue(results: Results, earlier: Results, path: Path) -> None:
+    if all(getattr(results, part) == getattr(earlier, part) for part in ("options", "source", "machine", "sample")):
+        results.rows, results.setup["workers"] = earlier.rows, earlier.setup.get("workers")
+    else:
+        message = f"{path}: the interrupted run had other data, options or versions, so this one starts over."
+        warnings.warn(message, ImgpackWarning, stacklevel=1)
+
+
+@contextlib.contextmanager
+def _scratch(dataset: Dataset, output: Path, options: BenchOptions) -> Iterator[Path]:
+    """Named after the output folder, which is locked: so the next run finds and removes what a killed one left."""
+    parent = Path(options.scratch or output).expanduser().resolve()
+    for place, option in ((output, "-o"), (parent, "--scratch")):
+        for root in dataset._source.roots:
+            if place.resolve().is_relative_to(Path(root).resolve()):
+                raise ImgpackError(f"{place}: this is inside the source {root}. Give {option} a place outside it.")
+    scratch = parent / f"imgpack-scratch-{hashlib.sha256(os.fsencode(output.resolve())).hexdigest()[:12]}"
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        lock = os.open(output, os.O_RDONLY)
+    except OSError as error:
+        raise ImgpackError(f"{output}: {error.strerror}. Give -o a folder that you can write to.") from error
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ImgpackError(f"{output}: another run is writing here. Wait for it, or give another -o.") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        shutil.rmtree(scratch, ignore_errors=True)
+        try:
+            scratch.mkdir(0o700, parents=True)
+        except OSError as error:
+            raise ImgpackError(f"{parent}: {error.strerror}. Give --scratch a folder you can write to.") from error
+        try:
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    finally:
+        os.close(lock)
+
+
+@contextlib.contextmanager
+def _progress(options: BenchOptions, started: float) -> Iterator[Callable[[str, float | None], None]]:
+    """A bar on a terminal; elsewhere, a line for each step of the set-up and each tenth of the cases."""
+    console, tenths = Console(stderr=True, quiet=not options.progress), set[int]()
+    text = progress.TextColumn("{task.description}", markup=False)
+    columns = (progress.BarColumn(20), progress.TaskProgressColumn(), progress.TimeElapsedColumn(), text)
+    with progress.Progress(
+        *columns, console=console, transient=True, refresh_per_second=1, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=1)
+
+        def announce(what: str, share: float | None) -> None:
+            done = max(share or 0, min((time.monotonic() - started) / options.budget, 1))
+            bar.update(task, description=printable(what), completed=done)
+            if not console.is_terminal and (share is None or int(10 * done) not in tenths):
+                tenths.add(int(10 * done))
+                console.out(f"{done:4.0%} {printable(what)}", highlight=False)
+
+        yield announce

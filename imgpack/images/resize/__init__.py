@@ -1,0 +1,1 @@
+"""Antialiased resizing, as Pillow does it."""

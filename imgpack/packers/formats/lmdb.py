@@ -1,0 +1,58 @@
+"""LMDB: encoded Caffe Datums under `%010d_key`, and no other entries."""
+
+import errno
+import os
+import shutil
+from array import array
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import lmdb
+
+from imgpack.dataset.index import encode_key
+from imgpack.errors import ImgpackError
+from imgpack.layouts import datum
+from imgpack.layouts.lmdb import entries
+from imgpack.packers.formats.base import Format, Record, ShardInfo
+
+_TRANSACTION_BYTES = 16 << 20
+_KEY_BYTES = 200
+
+
+def _commit(env: lmdb.Environment, items: list[tuple[bytes, bytes]]) -> None:
+    info, page = env.info(), env.stat()["psize"]
+    # The map follows the data by a rule that depends on nothing else, since its size is stored in the file.
+    env.set_mapsize((info["last_pgno"] + 256 + sum(len(value) // page + 3 for _, value in items)) * page)
+    with env.begin(write=True) as transaction:
+        if transaction.cursor().putmulti(items, append=True)[1] != len(items):
+            raise AssertionError("LMDB keys must rise")
+    items.clear()
+
+
+def write(path: Path, records: Iterable[Record], shard: ShardInfo) -> Sequence[int]:
+    sizes, items, pending = array("q"), [], 0
+    try:
+        with lmdb.open(str(path), subdir=False, lock=False, sync=False, mode=0o666, lib_version=0) as env:
+            for number, record in enumerate(records, shard.first):
+                if not -(2**31) <= (record.class_number or 0) < 2**31:
+                    raise ImgpackError(
+                        f"{record.key}: label {record.label} exceeds a Datum's int32. Use another format."
+                    )
+                key = b"%010d_%s" % (number, encode_key(record.key)[-_KEY_BYTES:])
+                items.append((key, datum.encode(record.data, record.class_number, record.meta)))
+                sizes.append(len(record.data))
+                pending += len(items[-1][1])
+                if pending >= _TRANSACTION_BYTES:
+                    _commit(env, items)
+                    pending = 0
+            _commit(env, items)
+    except lmdb.Error as error:
+        if shutil.disk_usage(path.parent).free == 0:  # LMDB takes a short write for an I/O error
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
+        raise OSError(f"LMDB could not write ({error})") from error
+    with path.open("rb") as file:
+        values = entries(lambda offset, size: os.pread(file.fileno(), size, offset), path.stat().st_size)
+        return array("q", (offset + size - image for (_, offset, size), image in zip(values, sizes, strict=True)))
+
+
+FORMAT = Format(write, lambda number: f"part-{number:05d}/data.mdb" if number else "data.mdb", one_file=True)

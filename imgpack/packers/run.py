@@ -1,0 +1,173 @@
+"""Runs the jobs of one command: takes up earlier work, has the shards made, and publishes when all are in."""
+
+import contextlib
+import dataclasses
+import random
+import time
+import warnings
+from collections.abc import Iterator
+
+import imgpack
+from imgpack.dataset.manifest import SPLIT_NAMES, STAGING, from_checked_json, to_checked_json
+from imgpack.dataset.source import Rejection
+from imgpack.errors import ImgpackError, ImgpackWarning
+from imgpack.options import PackOptions
+from imgpack.packers import receipt
+from imgpack.packers.assemble import assemble
+from imgpack.packers.job import Job
+from imgpack.packers.publish import discard_work, finish_publishing, has_journal, publish
+from imgpack.packers.shard import Outcome
+from imgpack.packers.summary import PackSummary
+from imgpack.packers.tasks import RUN, make_shards
+from imgpack.storage.locks import ALONE, LOCKS, BusyError, locked
+from imgpack.storage.place import Place, join
+
+_PARTS = f"{STAGING}/parts"
+
+
+class Run:
+    """One writer at a destination. Entering takes the lock, and finishes any publishing that was cut short."""
+
+    def __init__(self, place: Place, options: PackOptions) -> None:
+        self.place = place
+        self._part, self._parts = map(int, options.part or (0, 0))
+        self._published = False
+
+    def __enter__(self) -> "Run":
+        place, created = self.place, self.place.size("") is None
+        if place.root.rpartition("/")[2] in SPLIT_NAMES and "work" in place.entries(STAGING) and not place.read(RUN):
+            raise ImgpackError(f"{place.root}: a run aimed at the folder above has not finished. Let it finish first.")
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._remove_empty_folders, created)
+            role = f"{self._part}-of-{self._parts}" if self._parts else ALONE
+            self._check_lock = stack.enter_context(locked(place, role))
+            stack.callback(self._tidy)
+            self.finished = None  # the journal of the interrupted run
+            if has_journal(place):
+                with self._turn_to_publish():
+                    self.finished = finish_publishing(place)
+            self._leave = stack.pop_all().close
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leave()
+
+    def finished_as(self, jobs: list[Job]) -> dict[str, PackSummary] | None:
+        """If these very jobs were interrupted while publishing, their summaries."""
+        appended = all(job.earlier and not job.plan.shards for job in jobs)
+        if not self.finished or not (appended or self.finished["digest"] == _digest(jobs)):
+            return None
+        self._published = True
+        return {
+            job.split: PackSummary(**fields | {"rejected": [Rejection(*each) for each in fields["rejected"]]})
+            for job in jobs
+            for fields in [self.finished["summaries"][job.split] | {"resumed": len(job.plan.shards)}]
+        }
+
+    def carry_out(self, jobs: list[Job], more_options: dict[str, bool]) -> dict[str, PackSummary]:
+        place, digest = self.place, _digest(jobs)
+        self._take_up(jobs)
+        tasks = [(job, number) for job in jobs for number in range(len(job.plan.shards))]
+        if self._parts:
+            tasks = tasks[self._part - 1 :: self._parts]
+            place.remove([self._mark(self._part)])
+        outcomes = make_shards(place, jobs, tasks)
+        self._check_lock()
+        if self._parts:
+            place.write(self._mark(self._part), to_checked_json({"digest": digest}))
+            if (waiting := self._parts_missing()) and self._part not in waiting:
+                return {job.split: _part_summary(place, job, outcomes[job.split], waiting) for job in jobs}
+        with self._turn_to_publish():
+            if self._parts and self._parts_missing():  # another part that ended at the same moment has done it
+                self._published = True
+                return {job.split: _part_summary(place, job, outcomes[job.split], []) for job in jobs}
+            packs = {job.split: assemble(place, job, more_options) for job in jobs}
+            self._check_lock()
+            publish(place, packs, digest, append=any(job.earlier for job in jobs))
+            self._published = True
+        return {split: dataclasses.replace(x.summary, resumed=_kept(outcomes[split])) for split, x in packs.items()}
+
+    def _take_up(self, jobs: list[Job]) -> None:
+        """Keep what an interrupted run of the same jobs left; say so if it has to go."""
+        place, options = self.place, jobs[0].options
+        settings = {"imgpack": imgpack.__version__, "format": options.format, **options.recorded()}
+        for job in jobs:
+            if job.split and place.size(join(job.split, RUN)) is not None:
+                raise ImgpackError(
+                    f"{place.path(job.split)}: a run aimed at this folder alone has not finished. "
+                    f"Let it finish, or remove {place.path(join(job.split, STAGING))}."
+                )
+        before = None
+        with contextlib.suppress(ValueError):
+            before = from_checked_json(place.read(RUN) or b"", place.path(RUN))
+        if before and (before["digest"], before["settings"]) == (_digest(jobs), settings):
+            if not self._parts and not self._has_shards():
+                cause = "finished no shard" if len(jobs[0].plan.shards) > 1 else f"was in its one {options.format} file"
+                _warn(f"{place.root}: the interrupted run {cause}, so packing starts over. See --shard-size.")
+            return
+        if before:
+            old = before["settings"]
+            others = ", ".join(f"{name} was {old.get(name)}" for name in settings if old.get(name) != settings[name])
+            cause = f"other options ({others})" if others else "a source that has changed since"
+            if self._parts or (others and not options.overwrite and self._has_shards()):
+                raise ImgpackError(
+                    f"{place.root}: an unfinished run here had {cause}. Repeat it as it was, "
+                    f"or start over by removing {place.path(STAGING)}."
+                )
+            _warn(f"{place.root}: the unfinished run here had {cause}, so packing starts over.")
+        if not self._parts:
+            discard_work(place)
+        place.write(RUN, to_checked_json({"digest": _digest(jobs), "settings": settings}))
+
+    def _mark(self, part: int) -> str:
+        return f"{_PARTS}/{part}-of-{self._parts}"
+
+    def _parts_missing(self) -> list[int]:
+        marks = {join(_PARTS, name) for name in self.place.entries(_PARTS)}
+        return [part for part in range(1, self._parts + 1) if self._mark(part) not in marks]
+
+    @contextlib.contextmanager
+    def _turn_to_publish(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            while self._parts:
+                with contextlib.suppress(BusyError):
+                    stack.enter_context(locked(self.place, "publishing"))
+                    break
+                time.sleep(random.uniform(0.1, 1))  # two who backed off together must not keep meeting
+            yield
+
+    def _has_shards(self) -> bool:
+        stages = (join(split, STAGING, "work") for split in ("", *SPLIT_NAMES))
+        return any(name.endswith(receipt.SUFFIX) for stage in stages for name in self.place.entries(stage))
+
+    def _tidy(self) -> None:
+        """Leave no trace, unless there is work worth keeping or other parts may be at it."""
+        with contextlib.suppress(ImgpackError, OSError):  # the error that brought us here says more
+            if self._published or not (self._parts or has_journal(self.place) or self._has_shards()):
+                if not self._published:
+                    self._check_lock()
+                    discard_work(self.place)
+                self.place.remove_tree(LOCKS)
+
+    def _remove_empty_folders(self, created: bool) -> None:
+        for folder in (LOCKS, STAGING, *[""] * created):
+            self.place.remove_if_empty(folder)
+
+
+def _digest(jobs: list[Job]) -> str:
+    return "".join(job.digest for job in jobs)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ImgpackWarning, stacklevel=5)
+
+
+def _kept(outcomes: list[Outcome]) -> int:
+    return sum(outcome.state == "kept" for outcome in outcomes)
+
+
+def _part_summary(place: Place, job: Job, outcomes: list[Outcome], waiting_for: list[int]) -> PackSummary:
+    count, size = sum(outcome.count for outcome in outcomes), sum(outcome.size for outcome in outcomes)
+    rejected = sorted(each for outcome in outcomes for each in outcome.rejected)
+    facts = place.path(job.split), job.options.format, count, job.dataset.classes, size, rejected
+    return PackSummary(*facts, {}, 0, 0, 0, resumed=_kept(outcomes), waiting_for=waiting_for)

@@ -1,0 +1,42 @@
+"""Loose files behind a URL: one request for each, many at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from imgpack.errors import DamagedError
+from imgpack.readers.folders.listing import IMAGE_SUFFIXES, NEVER_IMAGES, suffix
+from imgpack.readers.folders.tree import Entry, Tree
+from imgpack.storage.remote.store import Info, Store
+
+
+class RemoteTree(Tree):
+    is_remote = True
+
+    def __init__(self, store: Store, listing: dict[str, Info]) -> None:
+        self.store, self.listing, self.path = store, listing, store.url
+        # Their first bytes tell whether these are images, and asking one at a time would take long.
+        telling = IMAGE_SUFFIXES | NEVER_IMAGES
+        unsure = [key for key, info in listing.items() if info.size and suffix(key) not in telling]
+        self._heads = dict(zip(unsure, store.map(self._head, unsure), strict=True))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_heads": {}}
+
+    def walk(self) -> Iterator[Entry]:
+        return (Entry(key, info.size, info.is_folder) for key, info in self.listing.items())
+
+    def read(self, keys: list[str]) -> list[bytes]:
+        return self.store.map(self._read, keys)
+
+    def head(self, key: str) -> bytes:
+        return self._heads.get(key) or self._head(key)
+
+    def _head(self, key: str) -> bytes:
+        return self.store.read(key, 0, 32)
+
+    def _read(self, key: str) -> bytes:
+        size = self.listing[key].size
+        data = self.store.read(key, 0, size + 1)
+        if len(data) != size:
+            raise DamagedError(f"{self.store.where(key)}: it has changed since the folder was opened. Open it again.")
+        return data

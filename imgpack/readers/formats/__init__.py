@@ -1,0 +1,1 @@
+"""Data files without a manifest: a scanner for each format, and what the scanners share."""

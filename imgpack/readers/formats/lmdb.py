@@ -1,0 +1,114 @@
+"""LMDB: Caffe Datums, `image-%09d` and `label-%09d` pairs, pickled (bytes, label) pairs, or bare images."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from imgpack.errors import ImgpackError
+from imgpack.layouts import datum, lmdb, pickled
+from imgpack.options import OpenOptions
+from imgpack.readers.formats.datafile import DataFile
+from imgpack.readers.formats.records import (
+    BGR,
+    PLANAR,
+    Record,
+    Span,
+    as_text,
+    image_field,
+    is_image,
+    label_field,
+    own_record,
+)
+
+_COUNTS = (b"num-samples", b"__len__", b"length")
+_NUMBERED = re.compile(r"([A-Za-z][A-Za-z_]*)-([0-9]+)")
+
+
+def scan(file: DataFile, options: OpenOptions) -> Iterator[Record]:
+    entries = {as_text(key): Span(offset, size) for key, offset, size in lmdb.entries(file.read, file.size)}
+    counts = [file.read(*entries.pop(as_text(key))) for key in _COUNTS if as_text(key) in entries]
+    for listing in ("__keys__", "keys"):
+        entries.pop(listing, None)
+    is_paired = bool(entries) and all(map(_NUMBERED.fullmatch, entries))
+    count = 0
+    for record in _pairs(file, entries, options) if is_paired else _singles(file, entries, options):
+        count += 1
+        yield record
+    for stated in counts:
+        if (number := int(stated) if stated.isdigit() else pickled.loads(stated)) != count:
+            raise ValueError(f"it holds {count} samples but says {number if isinstance(number, int) else 'otherwise'}")
+
+
+def _pairs(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> Iterator[Record]:
+    firsts = {key.partition("-")[0]: span for key, span in reversed(entries.items())}
+    images = [name for name, span in firsts.items() if name == "image" or is_image(file.window(*span)[:32])]
+    if len(firsts) == 1 and not images:
+        yield from _singles(file, entries, options)
+        return
+    image = image_field(file.path, options, firsts, images)
+    label = label_field(file.path, options, firsts, firsts.keys() - {image, *images})
+    for number in sorted({key.partition("-")[2] for key in entries}, key=lambda digits: (len(digits), digits)):
+        spans = {name: entries[key] for name in firsts if (key := f"{name}-{number}") in entries}
+        values = {name: as_text(file.read(*span)) for name, span in spans.items() if name not in (image, *images)}
+        yield Record(f"{image}-{number}", spans.get(image, Span(0, 0)), values.pop(label or "", None), values)
+
+
+def _singles(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> Iterator[Record]:
+    # Unpadded numbers are stored as 1, 10, 2.
+    keys = sorted(entries, key=lambda key: (len(key), key)) if all(map(str.isdigit, entries)) else entries
+    for key in keys:
+        span, head = entries[key], file.window(*entries[key])[:32]
+        try:
+            if head.startswith(b"\x80"):
+                record = _from_pickle(file, key, span, options)
+            else:
+                record = Record(key, span) if is_image(head) else _from_datum(file, key, span)
+        except ImgpackError:
+            raise
+        except ValueError as error:
+            raise ImgpackError(
+                f"{file.path}: entry {key!r} is no image, Caffe Datum or pickled (bytes, label): {error}. "
+                "If the file is sound, export its images with the tool that wrote it."
+            ) from error
+        yield record._replace(label=None) if options.label_key == "" else record
+
+
+def _from_datum(file: DataFile, key: str, span: Span) -> Record:
+    value = file.window(*span)
+    found = datum.decode(value)
+    image = Span(span.offset + found[datum.DATA].start, found[datum.DATA].stop - found[datum.DATA].start)
+    if datum.META in found:
+        record = own_record(value[found[datum.META]], image)
+        if datum.LABEL in found and found[datum.LABEL] != record.label:
+            raise ValueError("its two labels differ")
+        return record
+    channels, height, width = (found.get(field, 0) for field in (datum.CHANNELS, datum.HEIGHT, datum.WIDTH))
+    shape = None
+    if not found.get(datum.ENCODED) and (
+        image.size == channels * height * width or not is_image(file.window(*image)[:32])
+    ):
+        if channels not in (1, 3, 4) or min(height, width) < 1 or image.size != channels * height * width:
+            raise ValueError(f"its {image.size} bytes are no picture of {channels} x {height} x {width}")
+        shape = (width, height, channels + PLANAR + BGR)
+    return Record(re.sub(r"^[0-9]{8}_(?=.)", "", key), image, found.get(datum.LABEL), shape=shape)
+
+
+def _from_pickle(file: DataFile, key: str, span: Span, options: OpenOptions) -> Record:
+    data = file.read(*span)
+    value: Any = pickled.loads(data)
+    if isinstance(value, dict):
+        images = [name for name, item in value.items() if isinstance(item, bytes) and is_image(item[:32])]
+        image = image_field(file.path, options, value, images)
+        value = value[image], value.get(label_field(file.path, options, value, value.keys() - {image}))
+    match value:
+        case bytes(content):
+            label = None
+        case [bytes(content), label]:
+            pass
+        case _:
+            raise ValueError("the pickle holds something else")
+    label = list(label) if isinstance(label, tuple) else label
+    if isinstance(label, dict) or (isinstance(label, list) and not all(isinstance(x, int | float) for x in label)):
+        raise ValueError("its label is no number, name or list of numbers")
+    at = data.find(content)  # protocol 2 stores bytes as text
+    return Record(key, content if at < 0 else Span(span.offset + at, len(content)), as_text(label))

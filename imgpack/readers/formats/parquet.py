@@ -1,0 +1,107 @@
+"""Parquet files with a column of encoded images: Hugging Face's struct of `bytes` and `path`, or plain binary."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from imgpack.layouts.parquet import META_COLUMN, binary_values
+from imgpack.options import OpenOptions
+from imgpack.readers.formats.datafile import DataFile
+from imgpack.readers.formats.records import (
+    Classes,
+    Record,
+    Span,
+    from_fields,
+    image_field,
+    label_field,
+    own_classes,
+    own_record,
+    unsettled,
+)
+
+
+def _binary_leaves(table: pq.ParquetFile) -> dict[str, int]:
+    columns = enumerate(table.schema.column(number) for number in range(len(table.schema)))
+    return {c.path: n for n, c in columns if c.physical_type == "BYTE_ARRAY" and c.logical_type.type == "NONE"}
+
+
+def _image_columns(table: pq.ParquetFile) -> dict[str, str]:
+    """The path of the bytes in each column that has one string of them per row."""
+    leaves = _binary_leaves(table)
+    return {name: leaf for name in table.schema_arrow.names for leaf in (name, f"{name}.bytes") if leaf in leaves}
+
+
+def is_table_only(file: DataFile) -> bool:
+    """Whether it is a sound Parquet file without images, such as a label table."""
+    try:
+        return not _image_columns(pq.ParquetFile(file.stream()))
+    except (pa.ArrowException, OSError, ValueError):
+        return False
+
+
+def scan(file: DataFile, options: OpenOptions) -> Iterator[Record | Classes]:
+    try:
+        yield from _scan(file, pq.ParquetFile(file.stream(), page_checksum_verification=True), options)
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(" ".join(str(error).split()).rstrip(".")) from error
+
+
+def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions) -> Iterator[Record | Classes]:
+    names, metadata = table.schema_arrow.names, table.schema_arrow.metadata or {}
+    images, leaves = _image_columns(table), _binary_leaves(table)
+    if not images or (options.image_key in names and options.image_key not in images):
+        remedy = "Name a column of bytes with --image-key. A table of labels goes with its images, as --labels."
+        raise unsettled(file.path, "there are no images in the column" if images else "it has no images", names, remedy)
+    image = image_field(file.path, options, names, list(images))
+    columns = [name for name in names if not any(f"{leaf}.".startswith(f"{name}.") for leaf in leaves)]
+    is_own = b"imgpack" in metadata and META_COLUMN in columns and options.label_key is None
+    label = label_field(file.path, options, names, columns)
+    if is_own:
+        yield own_classes(metadata[b"imgpack"])
+    elif listed := _class_names(metadata, label):
+        yield Classes(listed)
+    has_paths = images[image] != image and table.schema_arrow.field(image).type.get_field_index("path") >= 0
+    for group in range(table.num_row_groups):
+        # pyarrow's threads would call back into Python for the bytes, which can hang the interpreter's exit.
+        wanted = columns + [f"{image}.path"] * has_paths
+        rows = table.read_row_group(group, wanted, use_threads=False).to_pylist() if wanted else None
+        count = 0
+        for count, stored in enumerate(_images(file, table, group, images[image], leaves[images[image]]), 1):
+            values = {} if rows is None else rows[count - 1]
+            key = (values.pop(image, None) or {}).get("path")
+            if not is_own:
+                yield from_fields(stored, values, label, key=key)
+                continue
+            record = own_record(values[META_COLUMN], stored)
+            if isinstance(record.label, int) and values.get("label") != record.label:
+                raise ValueError(f"the two labels of {record.key} differ")
+            yield record
+        if count != table.metadata.row_group(group).num_rows or (rows is not None and count != len(rows)):
+            raise ValueError(f"the columns of row group {group} differ in length")
+
+
+def _class_names(metadata: dict[bytes, bytes], label: str | None) -> list[str]:
+    with contextlib.suppress(LookupError, TypeError):
+        return [str(name) for name in json.loads(metadata[b"huggingface"])["info"]["features"][label]["names"]]
+    return []
+
+
+def _images(file: DataFile, table: pq.ParquetFile, group: int, leaf: str, number: int) -> Iterator[Span | bytes]:
+    rows = table.metadata.row_group(group)
+    chunk, spans = rows.column(number), None
+    if chunk.compression == "UNCOMPRESSED" and not chunk.has_dictionary_page:
+        start, is_optional = chunk.data_page_offset, table.schema.column(number).max_definition_level > 0
+        with contextlib.suppress(ValueError):  # another encoding, which pyarrow decodes or refuses
+            values = binary_values(file.window(start, chunk.total_compressed_size), is_optional)
+            spans = [Span(start + offset, size) for offset, size in values]
+    if spans is not None and len(spans) == rows.num_rows:  # with nulls there are fewer
+        yield from spans
+        return
+    for batch in table.iter_batches(64, [group], [leaf], use_threads=False):
+        value: Any
+        for value in batch.column(0).to_pylist():
+            yield (value["bytes"] if isinstance(value, dict) else value) or b""

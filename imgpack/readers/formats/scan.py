@@ -1,0 +1,168 @@
+"""Goes through data files with their format's scanner, and gathers an index."""
+
+import dataclasses
+import importlib
+import json
+import os
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from imgpack.dataset.index import make_index
+from imgpack.errors import DamagedError, ImageError, ImgpackError
+from imgpack.images.decode import Decoder, Facts
+from imgpack.options import OpenOptions
+from imgpack.readers.formats.datafile import DataFile, Spool
+from imgpack.readers.formats.records import Classes, Origin, Record, Span
+from imgpack.readers.labels.classes import numbered_classes
+
+NO_LABEL = -1
+UNKNOWN_FACTS = Facts(512, 512, 1, Decoder.PILLOW)  # of an image that will fail to decode, and be named then
+_NOTED = ("shard", "offset", "size", *Facts._fields, "layout", "position", "source_size", "source_crc")
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+@dataclasses.dataclass
+class Scanned:
+    """Rows are in the files' order. Those of the shard after the last file lie in the spool."""
+
+    index: pa.Table
+    classes: list[str]  # as the files give them, if they do
+    origin: int
+    is_own: bool  # all from a pack; the index then has `position`, and `source_size` of rewritten images
+    unlabelled: int
+
+
+def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Spool) -> Scanned:
+    keys, labels, extras, noted, names = list[str](), [], [], array("q"), dict[int, str]()
+    listed: Classes | None = None
+    for number, given in enumerate(files):
+        file, first = given.unpacked(spool), len(keys)
+        for record in records(file, format, options):
+            if isinstance(record, Classes):
+                listed = _longer(file.path, listed or record, record)
+                continue
+            if isinstance(record.image, Span):
+                shard, offset, size = number if file is given else len(files), *record.image
+                offset += file.start
+            else:
+                shard, offset, size = len(files), spool.append([record.image]), len(record.image)
+            width, height, layout = record.shape or (0, 0, 0)
+            meta = record.meta or {}
+            noted.extend((shard, offset, size, width, height, 1, Decoder.RAW if layout else Decoder.JPEG, layout))
+            noted.extend((meta.get("position", -1), *map(int, meta.get("source", (0, 0)))))
+            keys.append(record.key or f"{_name(file.path)}/{len(keys) - first:06d}")
+            labels.append(record.label)
+            extras.append(json.dumps(record.extras, default=str) if record.extras else None)
+            name = record.class_name if isinstance(record.label, int) else None
+            if name and names.setdefault(record.label, name) != name:
+                raise ImgpackError(
+                    f"{file.path}: label {record.label} is called both {names[record.label]!r} and {name!r}. "
+                    "Open files with different class maps one by one."
+                )
+    columns = dict(zip(_NOTED, np.frombuffer(noted, np.int64).reshape(-1, len(_NOTED)).T, strict=True))
+    is_own = bool(keys) and bool((columns["position"] >= 0).all())
+    values, texts = _label_array(os.path.commonpath([file.path for file in files]), keys, labels, is_own)
+    if names and listed is None:
+        classes = [names.get(number, name) for number, name in enumerate(numbered_classes(max(names)))]
+        listed = Classes(classes, Origin.ZERO if is_own or 0 in names else Origin.BY_VALUE)
+    listed = Classes(texts) if texts else listed or Classes([], Origin.ZERO if is_own else Origin.UNKNOWN)
+    extra = {name: columns.pop(name) for name in ("layout", "position")}
+    facts = {name: columns.pop(name) for name in Facts._fields}
+    if facts["width"].any():
+        _complete_facts(facts, columns, [*files, DataFile.local(spool.path)], options)
+        columns |= facts
+    if not is_own:
+        del columns["source_size"], columns["source_crc"], extra["position"]
+    index = make_index(keys if is_own else _distinct(keys), values, pa.array(extras, pa.large_string()), **columns)
+    for name, column in extra.items():
+        index = index.append_column(name, [column])
+    return Scanned(index, listed.names, listed.origin, is_own, 0 if values is None else labels.count(None))
+
+
+def _name(path: str) -> str:
+    name = os.path.basename(path)
+    return os.path.basename(os.path.dirname(path)) if name == "data.mdb" else name
+
+
+def records(file: DataFile, format: str, options: OpenOptions) -> Iterator[Record | Classes]:
+    try:
+        for record in importlib.import_module(f"imgpack.readers.formats.{format}").scan(file, options):
+            if isinstance(record, Record):
+                if isinstance(record.image, Span):
+                    file.window(*record.image)
+                for text in (record.key, record.class_name):
+                    os.fsencode(text or "")  # JSON can spell text that no file name has
+            yield record
+    except ImgpackError:
+        raise
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:  # all that malformed values can cause
+        raise DamagedError(f"{file.path}: it cannot be read as {format}: {error}. Get a whole copy.") from error
+
+
+def _longer(path: str, first: Classes, second: Classes) -> Classes:
+    """Shards that were appended to a pack know more classes."""
+    short, long = sorted((first, second), key=lambda classes: len(classes.names))
+    if long.names[: len(short.names)] != short.names:
+        raise ImgpackError(f"{path}: its classes differ from those of the files before it. Open them one by one.")
+    return long
+
+
+def _distinct(keys: list[str]) -> list[str]:
+    """Other tools often keep only a file's last name, which many may share."""
+    counts = Counter(keys)
+    return [key if counts[key] == 1 else f"{row:06d}/{key}" for row, key in enumerate(keys)]
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, int) and abs(value) < 2**63
+
+
+def _label_array(path: str, keys: list[str], labels: list[Any], is_own: bool) -> tuple[np.ndarray | None, list[str]]:
+    """The labels as numbers, and the class names if they were names."""
+    if not is_own:
+        labels = [label[0] if isinstance(label, list) and len(label) == 1 else label for label in labels]
+    present = [label for label in labels if label is not None]
+    if not present:
+        return None, []
+    names: list[str] = []
+    if all(isinstance(label, str) for label in present):
+        distinct = sorted(set(present))
+        names = [] if all(map(_WHOLE_NUMBER.fullmatch, distinct)) else distinct
+        numbers = {text: number if names else int(text) for number, text in enumerate(distinct)}
+        labels = [numbers.get(label) for label in labels]
+        present = list(numbers.values())
+    if all(map(_is_integer, present)):
+        return np.array([NO_LABEL if label is None else label for label in labels], np.int64), names
+    width = len(present[0]) if isinstance(present[0], list) else None
+    for key, label in zip(keys, labels, strict=True):
+        cells = label if isinstance(label, list) else [label]
+        fits = width == (len(label) if isinstance(label, list) else None) and width != 0
+        if not fits or not all(isinstance(cell, float) or _is_integer(cell) for cell in cells):
+            raise ImgpackError(
+                f"{path}: the label of {key!r} is not a number, a name or a vector like the other samples'. "
+                "Name another field with --label-key, or give --label-key '' for none."
+            )
+    values = np.array(labels, np.float64)
+    return values.astype(np.float32) if width and np.isin(values, (0, 1)).all() else values, []
+
+
+def _complete_facts(
+    facts: dict[str, np.ndarray], places: dict[str, np.ndarray], files: list[DataFile], options: OpenOptions
+) -> None:
+    """An index has facts for all rows or none, so encoded images among raw ones need their headers read."""
+    for row in np.flatnonzero(facts["width"] == 0):
+        from imgpack.images.examine import probe
+
+        try:
+            data = files[places["shard"][row]].read(places["offset"][row], places["size"][row])
+            found = probe(data, options.max_pixels)
+        except ImageError:
+            found = UNKNOWN_FACTS
+        for column, value in zip(facts.values(), found, strict=True):
+            column[row] = value

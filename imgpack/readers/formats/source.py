@@ -1,0 +1,114 @@
+"""Data files without a manifest, read in place: another tool's, or some of a pack's."""
+
+import dataclasses
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from imgpack.dataset.index import label_array
+from imgpack.dataset.source import RangeSource
+from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning
+from imgpack.images.decode import Buffer
+from imgpack.options import OpenOptions
+from imgpack.readers.formats.datafile import DataFile, Spool
+from imgpack.readers.formats.records import BGR, PLANAR, Classes
+from imgpack.readers.formats.scan import NO_LABEL, Scanned, scan
+from imgpack.readers.formats.sidecars import pack_classes, rebased, sidecar_classes
+from imgpack.readers.labels.classes import numbered_classes
+from imgpack.readers.saved import UNPACKED, Slot, stamp
+from imgpack.storage import Files
+
+_LARGE_SPOOL = 1 << 30
+
+
+class ForeignSource(RangeSource):
+    def __init__(self, path: str, format: str, paths: list[str], options: OpenOptions) -> None:
+        self.paths, self.options, self.spool = paths, options, Spool()
+        name = paths[0] if len(paths) == 1 else path  # a folder, a pattern and a file's name may all mean one file
+        self.slot = Slot(name, options.index_dir, options.image_key, options.label_key)
+        self.scanned_stamp = self.stamp()
+        if saved := self.slot.load(lambda: self.scanned_stamp):
+            found, unpacked = Scanned(saved.index, **saved.notes), saved.folder / UNPACKED
+            files = [*paths, str(unpacked)] if unpacked.exists() else paths
+        else:
+            found = _in_source_order(scan([DataFile.local(path) for path in paths], format, options, self.spool))
+            files = [*paths, self.spool.path] if self.spool.size else paths
+        if len(found.index) == 0:
+            raise ImgpackError(f"{path}: it holds no samples. Check the path, and that the files are whole.")
+        # What a saved index keeps: nothing in these depends on sidecars or on --label-base.
+        self.stored_labels = found.index["label"]
+        self.notes = {name: value for name, value in vars(found).items() if name != "index"}
+        super().__init__(path, format, *self._labelled(path, found), Files(files))
+        self.seek_files = saved.seek_files(len(files)) if saved else None
+        self._warn_of_gaps(found)
+
+    def stamp(self) -> str:
+        return stamp(self.paths)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if self.spool.is_lost:
+            if self.stamp() != self.scanned_stamp:
+                raise DamagedError(f"{self.path}: it has changed since it was opened. Open it again.")
+            self.spool = Spool()
+            scan([DataFile.local(path) for path in self.paths], self.format, self.options, self.spool)
+        if self.spool.size:
+            self.files = Files([*self.paths, self.spool.path])
+
+    def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
+        items, layouts = super().fetch(rows, bulk), self.values("layout", rows)
+        for at in np.flatnonzero((layouts != 0) & (layouts != 3)).tolist():
+            items[at] = _as_rgb(items[at], int(layouts[at]))
+        return items
+
+    def where(self, row: int) -> str:
+        shard = self.values("shard", np.array([row]))[0]
+        return self.paths[shard] if shard < len(self.paths) else self.path
+
+    def _labelled(self, path: str, found: Scanned) -> tuple[pa.Table, list[str]]:
+        labels, classes, first = label_array(found.index["label"]), Classes(found.classes, found.origin), self.paths[0]
+        if labels is None:
+            return found.index, []
+        if found.is_own:
+            classes = pack_classes(Path(first)) or classes
+        if labels.dtype.kind == "f":
+            width = labels.shape[1] if labels.ndim == 2 else 0
+            return found.index, classes.names if len(classes.names) == width else numbered_classes(width - 1)
+        if not classes.names and not found.is_own:
+            classes = sidecar_classes(Path(first), self.options.label_key) or classes
+        labels, names = rebased(path, labels, classes, self.options)
+        return found.index.set_column(found.index.column_names.index("label"), "label", [labels]), names
+
+    def _warn_of_gaps(self, found: Scanned) -> None:
+        empty, notes = np.flatnonzero(found.index["size"].to_numpy() == 0), []
+        if len(empty) == len(found.index):
+            raise ImgpackError(f"{self.path}: its samples hold no image bytes. Check --image-key, or pack the images.")
+        if len(empty):
+            notes.append(
+                f"{len(empty)} of its samples have no image, such as {self.keys(empty[:1])[0]!r}. "
+                "They keep their places and fail to decode; `imgpack pack` leaves them out."
+            )
+        if found.unlabelled:
+            notes.append(f"{found.unlabelled} of its samples have no label, and get {NO_LABEL}. Check --label-key.")
+        if self.spool.size > _LARGE_SPOOL:
+            notes.append("its images are compressed, so each open unpacks them. `imgpack index` does that once.")
+        for note in notes:
+            warnings.warn(f"{self.path}: {note}", ImgpackWarning, stacklevel=2)
+
+
+def _in_source_order(found: Scanned) -> Scanned:
+    """A pack's files are shuffled."""
+    if not found.is_own:
+        return found
+    order = np.argsort(found.index["position"].to_numpy(), kind="stable")
+    return dataclasses.replace(found, index=found.index.take(order).drop_columns(["source_size", "source_crc"]))
+
+
+def _as_rgb(data: Buffer, layout: int) -> bytes:
+    values, channels = np.frombuffer(data, np.uint8), layout % PLANAR
+    planes = values.reshape(channels, -1) if layout & PLANAR else values.reshape(-1, channels).T
+    order = (0, 0, 0) if channels == 1 else (2, 1, 0) if layout & BGR else (0, 1, 2)
+    return np.stack([planes[channel] for channel in order], axis=1).tobytes()

@@ -1,0 +1,103 @@
+"""WebDataset shards: tars in which the members that share a name up to its first dot are one sample."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from imgpack.layouts import tar
+from imgpack.options import OpenOptions
+from imgpack.readers.folders.listing import IMAGE_SUFFIXES
+from imgpack.readers.formats.datafile import DataFile, Spool
+from imgpack.readers.formats.records import Record, Span, as_text, from_fields, image_field, label_field, own_record
+
+Group = dict[str, tar.Member]  # by what follows the first dot, in lower case
+_TEXT_FIELDS = ("cls", "cls2", "class", "label", "index", "id", "txt", "text", "caption", "json")
+_MOST_TEXT = 16 << 20
+_MEMBERS_SAMPLED, _BYTES_SAMPLED = 1000, 16 << 20
+
+
+def _groups(members: Iterable[tar.Member]) -> list[Group]:
+    """Members need not be neighbours, since `tar` does not sort. A name that comes again starts a new sample."""
+    groups, latest, files = [], dict[str, Group](), dict[str, tar.Member]()
+    for member in members:
+        folder, _, name = member.name.rpartition("/")
+        stem, _, field = name.partition(".")
+        if member.kind == tar.HARD_LINK and member.link in files:
+            member = files[member.link]._replace(name=member.name)
+        if member.kind == tar.FOLDER or not stem or stem[:2] == stem[-2:] == "__":
+            continue
+        files[member.name] = member = member if member.kind == tar.FILE else member._replace(size=0)
+        key, field = f"{folder}/{stem}", field.lower()
+        if key not in latest or field in latest[key]:
+            latest[key] = {}
+            groups.append(latest[key])
+        latest[key][field] = member
+    return groups
+
+
+def _images(group: Group) -> list[str]:
+    return [field for field in group if field.rpartition(".")[2] in IMAGE_SUFFIXES]
+
+
+def is_shard(file: DataFile) -> bool:
+    """Whether this tar is a shard rather than an archive of an image folder, which its folders would label."""
+    spool, members = Spool(), []
+    file = file.unpacked(spool, _BYTES_SAMPLED)
+    with contextlib.suppress(ValueError):  # a cut or damage is for the reader to report
+        for member in itertools.islice(tar.members(file.read, file.size), _MEMBERS_SAMPLED):
+            members.append(member)
+    groups = _groups(members)
+    samples = [group for group in groups if _images(group)]
+    if any("cls" in group for group in groups) or not samples:
+        return any("cls" in group for group in groups)
+    with contextlib.suppress(ValueError):
+        if {"label", "cls", "class"} & _values(file, samples[0], None).keys():
+            return True
+    folders = {member.name.removeprefix("./").rpartition("/")[0] for group in samples for member in group.values()}
+    if len(folders) > 1:
+        return False
+    if all(len(_images(group)) == 1 and _images(group)[0] in IMAGE_SUFFIXES for group in samples):
+        return any(len(group) > 1 for group in samples) or (folders == {""} and len(samples) == len(groups))
+    return len(samples) > 2 and all(group.keys() == samples[0].keys() for group in samples[:-1])
+
+
+def _values(file: DataFile, group: Group, label: str | None) -> dict[str, Any]:
+    """The sample's text members, with the fields of a JSON object taken as its own."""
+    values: dict[str, Any] = {}
+    for field, member in group.items():
+        if (field.rpartition(".")[2] in _TEXT_FIELDS or field == label) and 0 < member.size <= _MOST_TEXT:
+            data = file.read(member.offset, member.size)
+            try:
+                values[field] = json.loads(data) if field.endswith("json") else as_text(data).strip()
+            except ValueError as error:
+                raise ValueError(f"{member.name} is not valid JSON") from error
+    return values.pop("json") | values if isinstance(values.get("json"), dict) else values
+
+
+def scan(file: DataFile, options: OpenOptions) -> Iterator[Record]:
+    groups = _groups(tar.members(file.read, file.size))
+    wanted = options.image_key and options.image_key.lower()
+    found = {field for group in groups if wanted in group or _images(group) for field in group}
+    if groups and (not found or (wanted and wanted not in found)):
+        image_field(file.path, options, {field for group in groups for field in group}, [])
+    label, looked_for = None, False
+    for group in groups:
+        images = [wanted] * (wanted in group) if wanted else _images(group)
+        if not images and not group.keys() & found:
+            continue  # a stray file, such as a README
+        if len(images) > 1:
+            image_field(file.path, options, group, images)
+        member = group[images[0]] if images else next(iter(group.values()))._replace(size=0)
+        span, values = Span(member.offset, member.size), _values(file, group, options.label_key)
+        stem = member.name.partition(".")[0]
+        if options.label_key is None and stem.isdigit() and values.get("position") == int(stem) and "key" in values:
+            record = own_record(file.read(group["json"].offset, group["json"].size), span)
+            if "cls" in group and values.get("cls") != str(record.label):
+                raise ValueError(f"the two labels of {member.name} differ")
+            yield record
+            continue
+        if label is None and not (looked_for and options.label_key):
+            label, looked_for = label_field(file.path, options, {*group, *values}, values), True
+        yield from_fields(span, values, label, key=member.name.removeprefix("./"))

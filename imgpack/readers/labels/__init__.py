@@ -1,0 +1,1 @@
+"""Label tables and class lists."""

@@ -1,0 +1,198 @@
+"""The loaders under test, and the parts that keep a measurement honest."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import imgpack
+from imgpack import augment
+from imgpack.augment import presets
+from imgpack.bench import Job
+from imgpack.bench.loaders import CEILING, LOADERS, built_in
+from imgpack.bench.measuring import page_cache as cache
+from imgpack.bench.measuring.cases import Planner
+from imgpack.bench.measuring.corpus import draw
+from imgpack.bench.measuring.forks import Forks
+from imgpack.bench.measuring.trial import Trial, check_epochs
+from imgpack.bench.options import BenchOptions
+from tests.support import ROOT, error_between, lacking, peer, python
+
+PAIRS = [(name, storage) for name, entry in LOADERS.items() for storage in entry.storages[:4] if name != CEILING]
+EVALUATION = augment.evaluation(64)
+
+
+@pytest.fixture
+def job(photos, packs):
+    def make(storage, recipe=EVALUATION, stage="load", workers=1, device="cpu", **more):
+        paths, labels = {name: str(path) for name, path in packs.items()}, imgpack.open(photos).labels
+        place = {"folder": str(photos), "packs": paths, "_storage": storage, "_labels": labels, "_stage": stage}
+        return Job(recipe=recipe, batch_size=4, workers=workers, device=device, **place, **more)
+
+    return make
+
+
+def build(name, job):
+    if LOADERS[name].needs:
+        peer(LOADERS[name].needs)
+    # A worker forked from pytest, whose other tests have started threads, could hang.
+    return built_in(name)(dataclasses.replace(job, workers=0) if LOADERS[name].in_workers else job)
+
+
+def epoch(loader):
+    batches = [(np.array(images.numpy()), np.array(labels.numpy()).ravel()) for images, labels in loader]
+    return [np.concatenate(part) for part in zip(*batches, strict=True)]
+
+
+def two_epochs(name, job, log):
+    def run(wait_for_ranks=None):
+        loader = build(name, job)
+        return {"epochs": [epoch(loader), epoch(loader)]}
+
+    if name != "ffcv":
+        return run()["epochs"]
+    importlib.util.find_spec("ffcv") or lacking("ffcv")
+    with contextlib.closing(Forks(log)) as forks:  # its threads would stay in this process
+        (outcome,), _ = forks.run([run], 600)
+    assert "reason" not in outcome
+    return outcome["epochs"]
+
+
+@pytest.mark.parametrize(("name", "storage"), PAIRS)
+def test_every_loader_gives_the_same_pictures_under_the_same_labels(job, photos, tmp_path, name, storage):
+    expected, labels = epoch(imgpack.Loader(imgpack.open(photos), 26, EVALUATION))
+    for images, received in two_epochs(name, job(storage), tmp_path / "log"):
+        errors = np.array([[error_between(image, other) for other in expected] for image in images])
+        assert sorted(errors.argmin(axis=1)) == list(range(26))
+        assert errors.argmin(axis=1).tolist() != list(range(26))  # shuffled
+        assert errors.min(axis=1).mean() < 0.2  # other pictures differ by about 1
+        assert received.tolist() == labels[errors.argmin(axis=1)].tolist()
+
+
+@pytest.mark.parametrize("recipe", ["few", "extensive", "heavy"])
+@pytest.mark.parametrize("name", ["torchvision", "dali"])
+def test_peers_run_the_named_recipes(job, photos, name, recipe):
+    ours, _ = epoch(imgpack.Loader(imgpack.open(photos), 26, presets.named(recipe, 56)))
+    theirs, _ = epoch(build(name, job("folder", presets.named(recipe, 56))))
+    assert theirs.shape == ours.shape
+    assert theirs.std() == pytest.approx(ours.std(), rel=0.35)  # the random choices differ
+    assert (theirs[:, :, 0, 0].mean() < -1.2) == (recipe == "heavy")  # padding and rotation blacken the corners
+
+
+def test_dalis_gpu_graph_serialises(job):
+    peer("nvidia.dali")
+    from imgpack.bench.loaders.dali import pipeline
+
+    assert b"mixed" in pipeline(job("tfrecord", augment.heavy(56), device="cuda"), None).serialize()
+
+
+@pytest.mark.parametrize(
+    "pair", [("torchvision", "folder"), ("webdataset",) * 2, ("dali", "folder"), ("imgpack-cpu", "hdf5")]
+)
+def test_ranks_share_out_the_wanted_classes(job, pair):
+    parts = [epoch(build(pair[0], job(pair[1], _rank=rank, _ranks=2, _classes=2)))[1] for rank in range(2)]
+    assert np.bincount(np.concatenate(parts)).tolist() == [9, 10]
+
+
+def test_labels_are_checked_across_ranks_and_in_a_cut_epoch():
+    expected = np.array([0, 0, 1, 1])
+    assert check_epochs([[(np.array([0, 1]), False)], [(np.array([1, 0]), False)]], expected) == ""
+    assert check_epochs([[(np.array([0, 1]), True)]], expected) == ""
+    assert "labels" in check_epochs([[(np.array([0, 0, 0]), True)]], expected)
+    assert "labels" in check_epochs([[(np.array([0, 0, 1, -1]), False)]], expected)
+    assert "2 samples" in check_epochs([[(np.array([0, 1]), False)]], expected)
+
+
+@pytest.mark.parametrize(
+    ("pauses", "timed"),
+    [([0] * 2 + [0.01] * 10 + [0] * 2, 10), ([0.04, 0, 0, 0], 4)],
+    ids=["ends were prefetched", "the whole epoch fits in the queue"],
+)
+def test_a_filled_queue_does_not_raise_the_rate(job, pauses, timed):
+    def batches(job):
+        return ((time.sleep(pause), np.zeros(4)) for pause in pauses)
+
+    outcome = Trial(job("folder", stage="read"), batches, None, None, seconds=9, once=True, threads=1)(lambda: None)
+    assert outcome["batches"] == timed
+    assert outcome["rate"] <= 4 / 0.01
+
+
+def test_each_case_has_its_own_process_and_a_time_limit(tmp_path):
+    def pid(wait_for_ranks):
+        wait_for_ranks()
+        return {"pid": os.getpid()}
+
+    with contextlib.closing(Forks(tmp_path / "log")) as forks:
+        (stopped,), _ = forks.run([lambda wait: time.sleep(600)], 0.2)
+        pids = [outcome["pid"] for _ in range(2) for outcome in forks.run([pid, pid], 60)[0]]
+        _, memory = forks.run([lambda wait: {"keep_alive": b"x" * 100_000_000}], 60)
+    assert "time limit" in stopped["reason"]
+    assert len({*pids, os.getpid()}) == 5
+    assert 90e6 < memory < 150e6
+
+
+def written(folder):
+    with (path := Path(folder, "data")).open("wb") as file:
+        file.write(os.urandom(1 << 20))
+        file.flush()
+        os.fsync(file.fileno())
+    return [path]
+
+
+def test_eviction_empties_the_cache_and_warming_fills_it():
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # /tmp is often in memory
+        paths = written(folder)
+        assert cache.evict(paths) == ""
+        assert cache.cached_share(paths) == 0
+        assert cache._share_not_fetched(paths) == 0
+        cache.warm(paths)
+        assert cache.cached_share(paths) == 1
+
+
+def test_files_that_stay_in_memory_are_not_called_cold():
+    if not Path("/dev/shm").is_dir():
+        lacking("a tmpfs")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        assert "100% of the data stayed" in cache.evict(written(folder))
+        assert cache._share_not_fetched(written(folder)) == 1
+
+
+@pytest.mark.parametrize(("samples", "linked"), [(12, True), (40, False)])
+def test_the_sample_is_read_in_place_unless_it_must_be_repeated(photos, tmp_path, samples, linked):
+    sample = draw(imgpack.open(photos), tmp_path, BenchOptions(samples=samples))
+    source, drawn = {item.data: item.label for item in imgpack.open(photos)}, imgpack.open(tmp_path / "folder")
+    assert [source[item.data] for item in drawn] == sample.labels.tolist() == drawn.labels.tolist()
+    assert len(drawn) == samples
+    assert {path.is_symlink() for path in sample.files("folder")} == {linked}
+
+
+def test_the_full_plan_has_both_studies_and_the_remote_scenario():
+    plan = Planner(BenchOptions(full=True), cores=4, cache="warm", classes=20, best_workers=8).plan()
+
+    def values(group, field):
+        return {getattr(case, field) for case, groups in plan.items() if group in groups}
+
+    assert values("packing", "recipe") == {"few", "extensive", "heavy"}
+    assert values("workers", "workers") == {0, 1, 2, 4, 8}
+    assert values("batch_size", "stage") == {"load", "train"}
+    assert values("classes", "classes") == {0, 4}
+    assert values("ranks", "ranks") == {1, 2, 4}
+    assert values("remote", "loader") == {"torchvision", "webdataset", "imgpack-cpu"}
+    assert values("main", "loader") == set(LOADERS)
+
+
+@pytest.mark.parametrize(
+    ("script", "flag", "count", "classes"), [("noise", "--count=40", 40, 20), ("demo", "--per-class=2", 8, 4)]
+)
+def test_the_scripts_make_image_folders(tmp_path, script, flag, count, classes):
+    code = f"import runpy; runpy.run_path({str(ROOT / f'scripts/make_{script}_images.py')!r}, run_name='__main__')"
+    python(code, tmp_path / "made", flag)
+    dataset = imgpack.open(tmp_path / "made")
+    assert (len({sample.data for sample in dataset}), len(dataset.classes)) == (count, classes)
+    assert min(dataset[0].decode().shape[:2]) >= 256

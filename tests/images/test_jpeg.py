@@ -1,0 +1,209 @@
+"""Cutting a region out, and decoding it directly, equal that region of a full decode, bit for bit."""
+
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import simplejpeg
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+import imgpack
+from imgpack import augment as A
+from imgpack.errors import ImageError
+from imgpack.images.decode import Decoder
+from imgpack.images.examine import as_array, examine
+from imgpack.images.jpeg.direct import SPARE, decode_region, room_needed
+from imgpack.images.jpeg.lanes import new_work
+from imgpack.images.region import cut_out, render_directly, stored_regions
+from tests.support import encoded, error_between, picture, write_files
+
+WORK = new_work(room_needed(2 << 20, 2000, 2000))
+
+
+def check_box(data, record, whole, left, top, right, bottom, scale=1):
+    """Returns whether the direct decoder took the image. `whole` is the full decode at this scale."""
+    box, expected = np.array([left, top, right, bottom, scale]), whole[top // scale :, left // scale :]
+    expected = expected[: -(-bottom // scale) - top // scale, : -(-right // scale) - left // scale]
+    jpeg, (x, y, width, height) = cut_out(data, record, box)
+    part = simplejpeg.decode_jpeg(
+        jpeg, min_width=-(-width // scale), min_height=-(-height // scale) if scale > 1 else height
+    )
+    assert np.array_equal(
+        part[(top - y) // scale :, (left - x) // scale :][: len(expected), : expected.shape[1]], expected
+    )
+    out = np.empty(expected.size + SPARE, np.uint8)
+    taken = scale == 1 and decode_region(as_array(data), as_array(record), box, WORK, out)
+    assert not taken or np.array_equal(out[:-SPARE].reshape(expected.shape), expected)
+    return taken
+
+
+def spans(size):
+    edges = st.sampled_from([0, 1, 2, 7, 8, 9, 15, 16, 17, size - 9, size - 2, size - 1, size]) | st.integers(0, size)
+    return st.lists(edges, min_size=2, max_size=2, unique=True).map(sorted)
+
+
+@settings(max_examples=250, derandomize=True, deadline=None, database=None)
+@given(
+    size=st.tuples(st.integers(97, 260), st.integers(97, 260)),
+    sampling=st.sampled_from(["444", "422", "420", "440", "411", "grey", "rgb"]),
+    quality=st.integers(3, 100),
+    grain=st.sampled_from([0, 10, 200]),
+    optimise=st.booleans(),
+    restart=st.sampled_from([0, 0, 1, 7, 16, 50]),
+    choices=st.data(),
+)
+def test_any_region_of_any_baseline_jpeg(size, sampling, quality, grain, optimise, restart, choices):
+    pixels, options = picture(quality, *size, grain), {"optimize": optimise, "restart_marker_blocks": restart}
+    if sampling in ("440", "411"):
+        data = simplejpeg.encode_jpeg(pixels, quality, colorsubsampling=sampling)
+    elif sampling in ("grey", "rgb"):
+        data = encoded(pixels[..., 0] if sampling == "grey" else pixels, quality=quality, keep_rgb=True, **options)
+    else:
+        data = encoded(pixels, quality=quality, subsampling=":".join(sampling), **options)
+    data += bytes(20 * len(data) + 50_000)  # the index's budget follows the file's size; this makes sure of one
+    record, whole = (
+        examine(data[: len(data) if restart or choices.draw(st.booleans()) else -50_000]).seek,
+        Image.open(io.BytesIO(data)),
+    )
+    assert record
+    for _ in range(4):
+        (left, right), (top, bottom) = (choices.draw(spans(side)) for side in size)
+        taken = check_box(data, record, np.asarray(whole.convert("RGB")), left, top, right, bottom)
+        assert taken == (sampling not in ("440", "411", "rgb"))
+
+
+@pytest.mark.parametrize("scale", [2, 4, 8])
+@pytest.mark.parametrize("sampling", ["444", "422", "420", "440", "411"])
+def test_scaled_cuts(scale, sampling):
+    data = simplejpeg.encode_jpeg(picture(scale, 603, 517, 30), 90, colorsubsampling=sampling)
+    whole, rng = (
+        simplejpeg.decode_jpeg(data, min_width=-(-603 // scale), min_height=-(-517 // scale)),
+        np.random.default_rng(0),
+    )
+    for _ in range(20):
+        left, top, across, down = (scale * rng.integers((0, 0, 16, 16), 300 // scale)).tolist()
+        check_box(
+            data, examine(data).seek, whole, left, top, min(left + 2 * across, 603), min(top + 2 * down, 517), scale
+        )
+
+
+def test_every_real_jpeg(data):
+    rng, indexed, direct = np.random.default_rng(0), 0, 0
+    for path in sorted(data.rglob("*")):
+        if not path.is_file() or (content := path.read_bytes())[:2] != b"\xff\xd8":
+            continue
+        try:
+            facts, record, _ = examine(content)
+        except ImageError:
+            assert path.name == "turbo_monkey12.jpg"
+            continue
+        whole = np.asarray(Image.open(path).convert("RGB"))
+        if not record:
+            assert facts.decoder != Decoder.JPEG or np.array_equal(simplejpeg.decode_jpeg(content), whole), path
+            continue
+        height, width, _ = whole.shape
+        indexed += 1
+        direct += check_box(content, record, whole, 0, 0, width, height)
+        for _ in range(3):
+            (left, right), (top, bottom) = (np.sort(rng.choice(side + 1, 2, replace=False)) for side in (width, height))
+            check_box(content, record, whole, left, top, right, bottom)
+    assert direct > 0.95 * indexed > 480
+
+
+def test_the_index_is_small(data, tmp_path):
+    imgpack.pack(data / "imagenet", tmp_path / "pack")
+    seek = sum(path.stat().st_size for path in (tmp_path / "pack").glob("*.seek"))
+    assert 0 < seek <= 0.06 * sum(imgpack.open(tmp_path / "pack").table["size"].to_pylist())
+
+
+def _images(path, recipe, **options):
+    dataset = imgpack.open(path)
+    return next(iter(imgpack.Loader(dataset, len(dataset), recipe, output="numpy", **options))).images
+
+
+@pytest.mark.parametrize("backend", ["cpu", "dali"])
+def test_crops_follow_every_rotation(tmp_path, backend):
+    files = {
+        f"a/{turn}.jpg": encoded(picture(turn, 331, 250, 30), orientation=turn, quality=95) for turn in range(1, 9)
+    }
+    imgpack.pack(write_files(tmp_path / "turned", files), tmp_path / "pack")
+    upright = {
+        key + ".png": encoded(ImageOps.exif_transpose(Image.open(io.BytesIO(data))), "PNG")
+        for key, data in files.items()
+    }
+    write_files(tmp_path / "upright", upright)
+    for seed in range(3):
+        for recipe in (
+            A.Recipe([A.RandomCrop((70, 90)), A.RandomHorizontalFlip()], dtype="uint8"),
+            A.training(96, dtype="uint8"),
+        ):
+            packed, loose, expected = (
+                _images(tmp_path / name, recipe, backend=backend, seed=seed) for name in ("pack", "turned", "upright")
+            )
+            assert np.array_equal(packed, loose)
+            assert max(map(error_between, packed, expected)) <= (0 if packed.shape[-1] == 90 else 0.3)
+
+
+def test_large_photos_use_the_decoders_scaling_unless_told_not_to(tmp_path):
+    files = {f"a/{turn}.jpg": encoded(picture(turn, 1203, 905), orientation=turn, quality=90) for turn in (1, 3, 6)}
+    imgpack.pack(write_files(tmp_path / "source", files), tmp_path / "pack")
+    for size in (48, 100, 160):
+        recipe = A.training(size, dtype="uint8")
+        scaled, exact = _images(tmp_path / "pack", recipe), _images(tmp_path / "pack", recipe, dct_scaling=False)
+        assert 0 < error_between(scaled, exact) < 0.8
+        assert np.array_equal(scaled, _images(tmp_path / "source", recipe))
+
+
+def test_a_damaged_or_missing_seek_index_only_slows_loading(packs, tmp_path):
+    pack, recipe = shutil.copytree(packs["lmdb"], tmp_path / "pack"), A.training(48)
+    expected, (seek,) = _images(pack, recipe), pack.glob("*.seek")
+    seek.write_bytes(seek.read_bytes()[::-1])
+    with pytest.warns(imgpack.ImgpackWarning, match="seek index is damaged"):
+        assert np.array_equal(_images(pack, recipe), expected)
+    seek.unlink()
+    assert np.array_equal(_images(pack, recipe), expected)
+
+
+@pytest.mark.parametrize("processor", ["this", "generic"])
+def test_kernels_survive_damage_with_bounds_checks_on(tmp_path, processor):
+    """The generic processor has no AVX2, so this also proves the portable code."""
+    environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    if processor == "generic":
+        environment["NUMBA_CPU_NAME"] = "generic"
+    command = [sys.executable, Path(__file__).with_name("fuzz_kernels.py"), "6000" if processor == "this" else "300"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert min(json.loads(result.stdout).values()) > 5
+
+
+def test_small_jpegs_are_decoded_directly_to_the_same_pixels(data):
+    def refused(jpegs):
+        expected = np.array([Image.open(io.BytesIO(jpeg)) for jpeg in jpegs]).transpose(0, 3, 1, 2)
+        count, _, height, width = expected.shape
+        facts, windows = (
+            np.tile((width, height, 1, 1), (count, 1)),
+            np.tile([0.0, width] * 2 + [0, height] * 2, (count, 1)),
+        )
+        regions, out = (
+            stored_regions(windows, facts[:, :2], facts, False, np.zeros(count)),
+            np.empty(expected.shape, np.uint8),
+        )
+        left_over = render_directly([*jpegs[:-1], jpegs[-1][:-9]], [b""] * count, regions, False, out)
+        assert np.array_equal(out[:-1], expected[:-1])
+        return left_over
+
+    assert refused([path.read_bytes() for path in sorted(data.glob("cifar10/*/*"))]) == [1999]
+    rng = np.random.default_rng(0)
+    for width, height in rng.integers((5, 1), 40, (150, 2)).tolist():
+        style = {"subsampling": int(rng.integers(3)), "restart_marker_blocks": int(rng.integers(3))}
+        assert refused(
+            [encoded(picture(width, width, height, 60), quality=int(rng.integers(1, 101)), **style)] * 2
+        ) == [1]

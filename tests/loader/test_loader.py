@@ -1,0 +1,185 @@
+"""The loader's threads, process, memory and errors."""
+
+import gc
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+import imgpack
+from imgpack import augment as A
+from imgpack import cpus
+from tests.support import encoded, picture, python, write_files
+
+MODES = [{}, {"backend": "dali"}, {"process": True}]
+
+
+@pytest.fixture(scope="module")
+def dataset(packs):
+    return imgpack.open(packs["tfrecord"])
+
+
+@pytest.mark.parametrize("options", MODES, ids=str)
+def test_kept_batches_are_never_overwritten(dataset, options):
+    loader = imgpack.Loader(dataset, 2, A.training(32), shuffle=True, **options)
+    kept = [(batch.images[1:, 0], batch.images[1:, 0].clone()) for _ in range(3) for batch in loader]
+    assert all(view.equal(copy) for view, copy in kept)
+
+
+def test_the_process_gives_the_same_batches(dataset):
+    def epoch(**options):
+        recipes = [A.training(32, 0.4, channels_last=True), A.Recipe([A.CenterCrop(20), lambda image: 255 - image])]
+        return [
+            (*(view.numpy().tobytes() for view in b.images), b.keys)
+            for b in imgpack.Loader(dataset, 5, recipes, **options)
+        ]
+
+    assert epoch(process=True) == epoch()
+
+
+@pytest.mark.parametrize("options", MODES, ids=str)
+def test_abandoned_iterators_leak_nothing(dataset, options):
+    def abandon(times):
+        for _ in range(times):
+            next(iter(loader))
+        list(loader)
+        family = [psutil.Process(), *(set(psutil.Process().children()) - others)]
+        return threading.active_count(), sum(process.memory_info().rss for process in family)
+
+    others = set(psutil.Process().children())
+    loader = imgpack.Loader(dataset, 4, A.training(160), **options)
+    (threads, memory), (threads_after, memory_after) = abandon(20), abandon(200)
+    assert threads_after <= threads
+    assert memory_after - memory < 40e6  # each iterator starts 5 MB of batches
+
+
+@pytest.mark.parametrize("options", MODES, ids=str)
+def test_a_dropped_loader_leaves_no_thread_or_process(dataset, options):
+    def running():
+        return {thread for thread in threading.enumerate() if "imgpack" in thread.name} | {*psutil.Process().children()}
+
+    before = running()
+    next(iter(imgpack.Loader(dataset, 4, A.training(32), **options)))
+    deadline = time.monotonic() + 20
+    while running() - before and time.monotonic() < deadline:
+        gc.collect()
+    assert not running() - before
+
+
+LOOP = """
+import sys, imgpack
+options = {"output": "numpy", "process": bool(sys.argv[2])}
+loader = imgpack.Loader(imgpack.open(sys.argv[1]), 4, imgpack.augment.training(64), **options)
+next(iter(loader))
+print("torch" in sys.modules, flush=True)
+while True:
+    list(loader)
+"""
+
+
+@pytest.mark.parametrize(("process", "number"), [("", signal.SIGINT), ("yes", signal.SIGINT), ("yes", signal.SIGKILL)])
+def test_a_signal_stops_everything(packs, process, number):
+    command, shared = [sys.executable, "-c", LOOP, packs["hdf5"], process], set(os.listdir("/dev/shm"))
+    interruptible = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, **interruptible) as trainer:
+        try:
+            assert trainer.stdout.readline() == b"False\n"  # NumPy output needs no torch
+            children = psutil.Process(trainer.pid).children()
+            trainer.send_signal(number)
+            assert trainer.wait(20) == -number
+        finally:
+            trainer.kill()
+    assert len(children) == bool(process)
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, 5)[1])
+    assert not [name for name in set(os.listdir("/dev/shm")) - shared if "imgpack" in name or "psm" in name]
+
+
+def test_a_killed_pool_process_is_an_error_and_then_replaced(dataset):
+    loader = imgpack.Loader(dataset, 1, A.training(16), process=True)
+    with pytest.raises(imgpack.ImgpackError, match="process ended"):
+        for _ in loader:
+            loader._pool._child.kill()
+    assert len(list(loader)) == 26
+
+
+@pytest.mark.parametrize("options", MODES, ids=str)
+@pytest.mark.parametrize("content", [b"<html>", encoded(picture(0))[:3000]], ids=["html", "truncated"])
+def test_a_bad_image_surfaces_with_its_key_or_is_skipped_and_counted(tmp_path, content, options):
+    dataset = imgpack.open(write_files(tmp_path, {"a/0.jpg": None, "a/1.jpg": content, "b/2.jpg": None}))
+    with pytest.raises(imgpack.ImageError, match=r"a/1\.jpg"):
+        list(imgpack.Loader(dataset, 3, A.evaluation(16), **options))
+    loader = imgpack.Loader(dataset.subset([0, 1, 2, 1]), 3, A.evaluation(16), on_error="skip", **options)
+    with pytest.warns(imgpack.ImgpackWarning, match=r"a/1\.jpg"):
+        first, last = loader
+    assert (first.keys, first.labels.tolist(), last.valid.tolist()) == (["a/0.jpg", "b/2.jpg"], [0, 1], [False])
+    assert first.images.equal(next(iter(imgpack.Loader(dataset.subset([0, 2]), 2, A.evaluation(16), **options))).images)
+    assert loader.skipped == ["a/1.jpg"] * 2
+
+
+def test_a_flipped_bit_in_a_pack_is_an_error_not_a_picture(photos, packs, tmp_path):
+    pack = shutil.copytree(packs["beton"], tmp_path / "pack")
+    content = bytearray((pack / "data.beton").read_bytes())
+    content[content.index((photos / "dog/003.jpg").read_bytes()) + 3000] ^= 1
+    (pack / "data.beton").write_bytes(content)
+    with pytest.raises(imgpack.DamagedError, match=r"dog/003\.jpg"):
+        list(imgpack.Loader(imgpack.open(pack), 8, A.training(16)))
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ([A.CenterCrop(9), lambda image: 1 / 0], "cat/000.jpg: the recipe's function raised ZeroDivisionError"),
+        ([A.CenterCrop(9), lambda image: image[1:]], "cat/000.jpg: .* must return uint8"),
+        ([A.RandomCrop(160)], "cat/000.jpg: at 150 x 190 it is smaller"),
+        ([A.Resize(32)], "cat/001.jpg: it comes out as 32 x 35, but cat/000.jpg"),
+    ],
+)
+def test_an_image_that_does_not_fit_the_recipe_is_named(dataset, steps, message):
+    with pytest.raises(imgpack.ImgpackError, match=message):
+        list(imgpack.Loader(dataset, 4, A.Recipe(steps)))
+
+
+def test_prefetch_is_bounded(dataset):
+    calls = []
+    recipe = A.Recipe([A.CenterCrop(8), lambda image: calls.append(1) or image])
+    loader = imgpack.Loader(dataset, 2, recipe, prefetch=2)
+    batches = iter(loader)
+    next(batches)
+    time.sleep(0.3)
+    assert 2 <= len(calls) <= 6
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_used_loader_works_in_a_fork(packs):
+    code = """
+import os, sys, imgpack
+loader = imgpack.Loader(imgpack.open(sys.argv[1]), 8, imgpack.augment.training(16), output="numpy")
+list(loader)
+if os.fork() == 0:
+    os._exit(len(list(loader)))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert python(code, packs["lmdb"]) == "4\n"
+
+
+def test_batches_carry_indices_into_the_dataset_as_given(dataset):
+    batch = next(iter(imgpack.Loader(dataset.subset([20, 3]), 2, A.evaluation(16))))
+    images, labels = batch
+    assert (images.shape, labels.tolist(), batch.indices.tolist()) == ((2, 3, 16, 16), [2, 0], [0, 1])
+    assert (batch.keys, batch.extras) == (["owl/001.jpg", "cat/003.jpg"], {})
+    assert np.asarray(batch.valid).all()
+
+
+def test_cpus_follow_the_cgroup_and_are_shared_among_local_ranks(tmp_path, monkeypatch):
+    (tmp_path / "cpu.max").write_text("250000 100000\n")
+    assert cpus._cgroup_quotas(tmp_path) == [3]
+    monkeypatch.setattr(cpus, "usable_cpus", lambda: 24)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert cpus.cpus_per_rank() == 6
