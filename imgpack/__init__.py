@@ -13,36 +13,20 @@ from imgpack.former_homes import FormerHomes
 sys.meta_path.append(FormerHomes())
 
 __version__ = "0.1.0"
-__all__ = [
-    "Batch",
-    "DamagedError",
-    "Dataset",
-    "ImageError",
-    "ImgpackError",
-    "ImgpackWarning",
-    "Loader",
-    "Sample",
-    "augment",
-    "open",
-    "pack",
-]
+__all__ = ["Batch", "Dataset", "Loader", "Sample", "augment", "open", "pack"]
+__all__ += ["DamagedError", "ImageError", "ImgpackError", "ImgpackWarning"]
 
 if TYPE_CHECKING:
     from imgpack import augment
     from imgpack.dataset import Dataset, Sample
-    from imgpack.loader import Batch, Loader
-    from imgpack.packers import pack
-    from imgpack.readers import open
+    from imgpack.loader.batch import Batch
+    from imgpack.loader.loader import Loader
+    from imgpack.packers.api import pack
+    from imgpack.readers.api import open
 
 # Imported on first use, so that `imgpack --help` and programs that only read start quickly.
-_HOMES = {
-    "Batch": "loader",
-    "Loader": "loader",
-    "Dataset": "dataset",
-    "Sample": "dataset",
-    "open": "readers",
-    "pack": "packers",
-}
+_HOMES = {"Dataset": "dataset", "Sample": "dataset", "Batch": "loader.batch", "Loader": "loader.loader"}
+_HOMES |= {"open": "readers.api", "pack": "packers.api"}
 
 
 def __getattr__(name: str) -> Any:

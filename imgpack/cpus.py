@@ -4,11 +4,15 @@ import math
 import os
 from pathlib import Path
 
+_LOCAL_SIZES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+_CGROUPS = Path("/sys/fs/cgroup")
+
 
 def usable_cpus() -> int:
     """The affinity mask, capped by any cgroup quota."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min([allowed, *_cgroup_quotas()]))
+    quotas = cgroup_settings("cpu.max", ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+    return max(1, min([allowed, *(math.ceil(quota / period) for quota, period in quotas)]))
 
 
 def cpus_per_rank() -> int:
@@ -20,9 +24,6 @@ def cpus_per_rank() -> int:
     return max(1, usable // max(ranks, 1))
 
 
-_LOCAL_SIZES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
-
-
 def _bound_apart_from_launcher() -> bool:
     try:
         return os.sched_getaffinity(0) < os.sched_getaffinity(os.getppid())
@@ -30,14 +31,16 @@ def _bound_apart_from_launcher() -> bool:
         return False
 
 
-def _cgroup_quotas(root: Path = Path("/sys/fs/cgroup")) -> list[int]:
-    def words(*paths: Path) -> list[str]:
-        try:
-            return " ".join(path.read_text() for path in paths).split()
-        except OSError:
-            return []
+def system_file(path: str | Path) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""
 
-    own = next((word[4:] for word in words(Path("/proc/self/cgroup")) if word.startswith("0::/")), "")
-    limits = [words(root / folder / "cpu.max") for folder in (Path(own), *Path(own).parents)]
-    limits.append(words(root / "cpu/cpu.cfs_quota_us", root / "cpu/cpu.cfs_period_us"))
-    return [math.ceil(int(limit[0]) / int(limit[1])) for limit in limits if len(limit) == 2 and limit[0].isdigit()]
+
+def cgroup_settings(name: str, version_1_names: list[str]) -> list[list[int]]:
+    """The numbers of a limit, for each group that sets it, from this process's own group up."""
+    own = Path(next((line[4:] for line in system_file("/proc/self/cgroup").split() if line.startswith("0::/")), ""))
+    texts = [system_file(_CGROUPS / group / name) for group in (own, *own.parents)]
+    texts.append(" ".join(system_file(_CGROUPS / each) for each in version_1_names))
+    return [list(map(int, words)) for words in map(str.split, texts) if words and words[0].isdigit()]

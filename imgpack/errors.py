@@ -1,6 +1,12 @@
 """Errors that a user can cause. Each message names the file, the cause and the remedy."""
 
+import contextlib
 import importlib
+import inspect
+import itertools
+import traceback
+import warnings
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 
@@ -24,8 +30,28 @@ class MissingExtraError(ImgpackError, ImportError):
     """An optional dependency is not installed."""
 
 
+class Unsupported(Exception):
+    """A loader in the comparison cannot do what a case asks, which its row then says."""
+
+
 class ImgpackWarning(UserWarning):
     """Something that deserves a look but loses no data silently."""
+
+
+def warn(message: str) -> None:
+    """As from the user's own line, however deep in the package the cause is."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    ours = itertools.takewhile(lambda module: module.startswith("imgpack."), modules)
+    warnings.warn(message, ImgpackWarning, stacklevel=len(list(ours)) + 1)
+
+
+@contextlib.contextmanager
+def explained(path: object, remedy: str, kind: type[ImgpackError] = ImgpackError) -> Iterator[None]:
+    """Turn the system's error into one of ours."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"{path}: {error.strerror}. {remedy}") from error
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:
@@ -53,3 +79,14 @@ def check_at_least(name: str, value: object, least: int) -> None:
 def printable(text: object) -> str:
     """Users' text with control characters and undecodable bytes spelled out, safe for a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def listed(names: Iterable[object], most: int, between: str = ", ") -> str:
+    """The first few, for a message."""
+    texts = list(map(str, itertools.islice(names, most + 1)))
+    return between.join(texts if len(texts) <= most else [*texts[:most], "..."])
+
+
+def inert_cell(text: str) -> str:
+    """For CSV: a spreadsheet would run a cell that opens like a formula."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,30 +1,33 @@
 """Pickles name the modules of their classes. This lets those of earlier releases find classes that have moved."""
 
-import importlib
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
+from pkgutil import resolve_name
 from types import ModuleType
 
 _MOVED = {
-    "imgpack.packers.tally": "imgpack.packers.summary",
-    "imgpack.readers.archive": "imgpack.readers.folders.archive",
-    "imgpack.readers.datafile": "imgpack.readers.formats.datafile",
-    "imgpack.readers.folder": "imgpack.readers.folders.listing",
-    "imgpack.readers.foreign": "imgpack.readers.formats.source",
-    "imgpack.readers.remote_tree": "imgpack.readers.folders.remote",
-    "imgpack.readers.tree": "imgpack.readers.folders.tree",
-    "imgpack.storage.remote_files": "imgpack.storage.remote.files",
-    "imgpack.storage.store": "imgpack.storage.remote.store",
+    "packers.tally": "packers.summary",
+    "readers.archive": "readers.folders.archive",
+    "readers.datafile": "readers.formats.datafile",
+    "readers.fields": "readers.formats.records",
+    "readers.folder": "readers.folders.listing",
+    "readers.foreign": "readers.formats.source",
+    "readers.remote_pack": "readers.pack",
+    "readers.remote_tree": "readers.folders.remote",
+    "readers.tree": "readers.folders.tree",
+    "storage.remote_files": "storage.remote.place",
+    "storage.store": "storage.remote.store",
 }
+_RENAMED = {"RemotePackSource": "readers.pack:PackSource", "Folder": "readers.folders.tree:LocalTree"}
 
 
-class FormerHomes:
+class FormerHomes(Loader):
     """An entry of `sys.meta_path`."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name in _MOVED else None  # type: ignore[arg-type]
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        """None asks for an ordinary empty module."""
+        is_ours = name.startswith("imgpack.") and name.removeprefix("imgpack.") in _MOVED
+        return ModuleSpec(name, self) if is_ours else None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__getattr__"] = importlib.import_module(_MOVED[module.__name__]).__getattribute__
+        home = _MOVED[module.__name__.removeprefix("imgpack.")]
+        vars(module)["__getattr__"] = lambda name: resolve_name("imgpack." + _RENAMED.get(name, f"{home}:{name}"))

@@ -5,14 +5,16 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from imgpack.errors import OptionError, check_at_least, check_choice
 
 FORMATS = ("webdataset", "lmdb", "hdf5", "tfrecord", "beton", "parquet")
+RECIPES = ("few", "extensive", "heavy", "evaluation")  # the presets, as commands and reports name them
 ENCODINGS = ("keep", "jpeg", "pixels")
 MAX_PIXELS = 178_956_970  # where Pillow, too, suspects a decompression bomb
 
+T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 
@@ -110,18 +112,14 @@ def _parse_split(split: str | Sequence[float]) -> list[float]:
 
 
 def _parse_part(part: str | Sequence[int]) -> tuple[int, int]:
-    match = re.fullmatch(
-        r"([0-9]+)/([0-9]+)", "/".join(map(str, part)) if isinstance(part, tuple | list) else str(part)
-    )
+    text = "/".join(map(str, part)) if isinstance(part, tuple | list) else str(part)
+    match = re.fullmatch(r"([0-9]+)/([0-9]+)", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise OptionError(f"part is {part!r}; expected K/N with K from 1 to N, such as 1/8.")
     return int(match[1]), int(match[2])
 
 
-def sort_options(options: dict[str, Any]) -> tuple[OpenOptions, PackOptions]:
-    """`pack` takes the options of both."""
-    opening = {field.name for field in dataclasses.fields(OpenOptions)}
-    return (
-        OpenOptions(**{name: value for name, value in options.items() if name in opening}),
-        PackOptions(**{name: value for name, value in options.items() if name not in opening}),
-    )
+def options_from(kind: type[T], arguments: dict[str, Any]) -> T:
+    """`kind` from the arguments that are its fields."""
+    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: arguments[name] for name in names if name in arguments})

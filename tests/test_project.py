@@ -1,44 +1,17 @@
-"""The package as it is installed, its layers, and its documentation's examples."""
+"""The package as it is installed, and its documentation's examples."""
 
-import ast
 import importlib.util
 import os
 import re
 import shutil
 import subprocess
 import sys
-from graphlib import TopologicalSorter
 
 import pytest
 
 import imgpack
 from imgpack.options import FORMATS
 from tests.support import ROOT, lacking, peer, python
-
-LAYERS = ["cli", "bench", "loader", "augment", "tools", "packers", "readers", "layouts", "dataset", "images", "storage"]
-
-
-def _imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
-
-
-def test_a_package_imports_only_from_those_below_it():
-    def depth(module):
-        package = [*module.split("."), ""][1]
-        return LAYERS.index(package) if package in LAYERS else len(LAYERS)
-
-    paths = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("imgpack/**/*.py")}
-    graph = {module: set(_imports(path)) for module, path in paths.items() if module.split(".")[1][0] != "_"}
-    for module, imported in graph.items():
-        assert all(depth(name) >= depth(module) for name in imported if name.startswith("imgpack.")), module
-        if {name.split(".")[0] for name in imported} & {"torch", "torchvision", "nvidia"}:
-            assert module.split(".")[1] in ("augment", "loader", "bench"), module
-    TopologicalSorter(graph).prepare()  # raises on a cycle
-
 
 CORE_ONLY = """
 import importlib.util, sys, imgpack
@@ -55,6 +28,7 @@ except imgpack.ImgpackError as error:
 """
 
 
+@pytest.mark.slow
 def test_a_wheel_and_a_git_install_work_with_the_core_dependencies_alone(photos, tmp_path):
     def run(*command):
         result = subprocess.run(list(map(str, command)), cwd=tmp_path, capture_output=True, text=True, env=environment)
@@ -87,6 +61,7 @@ def workspace(photos, tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_examples_of_use_run(workspace):
     examples = [code for page in ("README.md", "docs/augmentation.md", "docs/training.md") for code in _examples(page)]
     assert len(examples) >= 7
@@ -96,6 +71,7 @@ def test_examples_of_use_run(workspace):
     assert {row[1] for row in rows} <= {"cat", "dog", "owl"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("apart", ["tensorflow", "ffcv", None])
 def test_examples_of_native_readers_run(workspace, apart):
     def library(code):

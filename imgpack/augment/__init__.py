@@ -25,33 +25,9 @@ from imgpack.augment.policies import RandAugment, TrivialAugmentWide
 from imgpack.augment.presets import evaluation, heavy, training
 from imgpack.augment.recipe import Recipe
 
-__all__ = [
-    "CenterCrop",
-    "ColorJitter",
-    "CutMix",
-    "Cutout",
-    "GaussianBlur",
-    "GaussianNoise",
-    "Grayscale",
-    "Lambda",
-    "MixUp",
-    "Normalize",
-    "Pad",
-    "RandAugment",
-    "RandomApply",
-    "RandomChoice",
-    "RandomCrop",
-    "RandomErasing",
-    "RandomGrayscale",
-    "RandomHorizontalFlip",
-    "RandomResizedCrop",
-    "RandomRotation",
-    "RandomSolarize",
-    "RandomVerticalFlip",
-    "Recipe",
-    "Resize",
-    "TrivialAugmentWide",
-    "evaluation",
-    "heavy",
-    "training",
-]
+__all__ = ["Recipe", "evaluation", "heavy", "training"]
+__all__ += ["CenterCrop", "Pad", "RandomCrop", "RandomResizedCrop", "Resize"]
+__all__ += ["RandomHorizontalFlip", "RandomRotation", "RandomVerticalFlip"]
+__all__ += ["ColorJitter", "GaussianBlur", "GaussianNoise", "Grayscale", "RandomGrayscale", "RandomSolarize"]
+__all__ += ["Lambda", "RandAugment", "RandomApply", "TrivialAugmentWide"]
+__all__ += ["CutMix", "Cutout", "MixUp", "Normalize", "RandomChoice", "RandomErasing"]

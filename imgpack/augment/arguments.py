@@ -35,24 +35,20 @@ def margins(padding: Size) -> list[int]:
 def bounds(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> tuple[float, float]:
     """From (min, max), or from one number that is both."""
     ends = _listed(value)
-    if (
-        len(ends) not in (1, 2)
-        or not all(isinstance(x, Real) for x in ends)
-        or not least <= ends[0] <= ends[-1] <= most
-    ):
+    if not (len(ends) in (1, 2) and all(isinstance(x, Real) for x in ends) and least <= ends[0] <= ends[-1] <= most):
         raise OptionError(f"{name} is {value!r}; expected a number, or (min, max), from {least:g} to {most:g}.")
     return float(ends[0]), float(ends[-1])
 
 
-def probability(p: float) -> float:
-    return bounds("p", [p], 0, 1)[0]
+def number(name: str, value: float, least: float, most: float = math.inf) -> float:
+    return bounds(name, [value], least, most)[0]
 
 
 def channels(name: str, value: Colour, least: float = 0, most: float = 255) -> tuple[float, ...]:
     values = _listed(value)
     if len(values) not in (1, 3):
         raise OptionError(f"{name} is {value!r}; expected one number, or one for each of red, green and blue.")
-    return tuple(bounds(name, [each], least, most)[0] for each in values * (3 // len(values)))
+    return tuple(number(name, each, least, most) for each in values * (3 // len(values)))
 
 
 def filter_name(interpolation: Any, *choices: str) -> str:

@@ -2,14 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from imgpack.augment.plan import Plan
-from imgpack.augment.recipe import Recipe
 from imgpack.errors import ImageError
-from imgpack.images.decode import Buffer, Decoder, decode
+from imgpack.images import Buffer, Decoder, Facts, decode_image
 from imgpack.images.examine import examine
 
 Allocate = Callable[[int], np.ndarray]  # bytes that nobody else holds
@@ -17,6 +16,7 @@ Allocate = Callable[[int], np.ndarray]  # bytes that nobody else holds
 
 class Settings(NamedTuple):
     threads: int
+    batch_size: int
     cut: bool
     dct_scaling: bool
     max_pixels: int
@@ -38,15 +38,19 @@ class Rendering(ABC):
     def finish(self) -> Any:
         """The images, N x 3 x H x W, once all samples are added. Calls come one at a time."""
 
-    def _upright_pixels(self, sample: int, data: Buffer | None) -> np.ndarray | None:
+    def facts_of(self, sample: int) -> Facts:
+        return Facts(*self.facts[sample].tolist())
+
+    def upright_pixels(self, sample: int, data: Buffer | None) -> np.ndarray | None:
         """The whole picture by the slow and tolerant way, for what the fast ways cannot take."""
         if data is None:
             return None
+        facts = self.facts_of(sample)
         try:
-            if self.facts[sample, 3] == Decoder.JPEG:
+            if facts.decoder == Decoder.JPEG:
                 examine(data, self.settings.max_pixels)  # it knows damage that Pillow would paint over
-            pixels = decode(data, self.settings.max_pixels)
-            if pixels.shape[1::-1] != tuple(self.facts[sample, :2]):
+            pixels = np.array(decode_image(data, self.settings.max_pixels))
+            if pixels.shape[:2] != (facts.height, facts.width):
                 raise ImageError("its size is not the one that its header or the index gives")
         except ImageError as error:
             self.failures[sample] = error
@@ -54,13 +58,9 @@ class Rendering(ABC):
         return pixels
 
 
-class Backend(ABC):
+class Backend(Protocol):
     """Runs one recipe."""
 
-    def __init__(self, recipe: Recipe, settings: Settings) -> None:
-        self.recipe, self.settings = recipe, settings
-
-    @abstractmethod
     def start(self, plan: Plan, facts: np.ndarray, allocate: Allocate) -> Rendering: ...
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from imgpack.augment import arguments
+from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Range, Size
 from imgpack.augment.plan import Planner, Step
 from imgpack.errors import OptionError, check_choice
@@ -22,16 +22,17 @@ class ColorJitter(Step):
     hue: Range | None = None
 
     def _plan(self, planner: Planner) -> None:
-        factors = {}
-        for name in ("brightness", "contrast", "saturation", "hue"):
+        kinds = {"brightness": ops.Brightness, "contrast": ops.Contrast, "saturation": ops.Saturation, "hue": ops.Hue}
+        amounts = {}
+        for name, kind in kinds.items():
             if span := getattr(self, name):
                 if not np.ndim(span):
                     span = (-span, span) if name == "hue" else (max(1 - span, 0), 1 + span)
                 limits = (-0.5, 0.5) if name == "hue" else (0, np.inf)
-                factors[name] = planner.between(*arguments.bounds(name, span, *limits))
-        for turn in planner.uniform(len(factors)).argsort(axis=1).T:
-            for number, (name, values) in enumerate(factors.items()):
-                planner.add(name, values, turn == number)
+                amounts[kind] = planner.between(*arguments.bounds(name, span, *limits))
+        for turn in planner.uniform(len(amounts)).argsort(axis=1).T:
+            for number, kind in enumerate(amounts):
+                planner.add(kind(amounts[kind]), turn == number)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Grayscale(Step):
 
     def _plan(self, planner: Planner) -> None:
         check_choice("num_output_channels", self.num_output_channels, (3,))
-        planner.add("saturation", planner.each(0))
+        planner.add(ops.Saturation(planner.always(0)))
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class RandomGrayscale(Step):
     p: float = 0.1
 
     def _plan(self, planner: Planner) -> None:
-        planner.add("saturation", planner.each(0), planner.chance(arguments.probability(self.p)))
+        planner.add(ops.Saturation(planner.always(0)), planner.chance(self.p))
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ class RandomSolarize(Step):
     p: float = 0.5
 
     def _plan(self, planner: Planner) -> None:
-        threshold = arguments.bounds("threshold", [self.threshold], 0, 255)[0]
-        planner.add("solarize", planner.each(threshold), planner.chance(arguments.probability(self.p)))
+        threshold = arguments.number("threshold", self.threshold, 0, 255)
+        planner.add(ops.Solarize(planner.always(threshold)), planner.chance(self.p))
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class GaussianBlur(Step):
         down, across = arguments.width_and_height(self.kernel_size)  # here torchvision's order is x, y
         if across % 2 == 0 or down % 2 == 0:
             raise OptionError(f"kernel_size is {self.kernel_size!r}; expected odd numbers.")
-        planner.add("blur", planner.between(*arguments.bounds("sigma", self.sigma, 1e-6)), None, (across, down))
+        planner.add(ops.Blur(planner.between(*arguments.bounds("sigma", self.sigma, 1e-6)), across, down))
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,8 @@ class GaussianNoise(Step):
 
     def _plan(self, planner: Planner) -> None:
         check_choice("clip", self.clip, (True,))
-        mean, sigma = arguments.bounds("mean", [self.mean], -1, 1)[0], arguments.bounds("sigma", [self.sigma], 0, 10)[0]
-        planner.add("noise", planner.seeds(), None, (255 * mean, 255 * sigma))
+        mean, sigma = arguments.number("mean", self.mean, -1, 1), arguments.number("sigma", self.sigma, 0, 10)
+        planner.add(ops.Noise(planner.seeds(), 255 * mean, 255 * sigma))
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class Lambda(Step):
     random: bool = False
 
     def _plan(self, planner: Planner) -> None:
-        planner.add("function", planner.seeds(), None, self)
+        planner.add(ops.Call(planner.seeds(), self.function, self.random))
 
 
 def as_step(step: Any) -> Step:
@@ -121,7 +122,8 @@ class RandomApply(Step):
     p: float = 0.5
 
     def _plan(self, planner: Planner) -> None:
-        outer, planner.active = planner.active, planner.chance(arguments.probability(self.p))
+        outer = planner.active
+        planner.active = planner.chance(self.p)
         for step in map(as_step, self.transforms):
             if step.changes_size:
                 raise OptionError(f"{step!r} cannot be applied to only some images. Move it out of RandomApply.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from imgpack.augment import arguments
+from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Range, Size
 from imgpack.augment.geometry import random_boxes, random_corners
 from imgpack.augment.plan import Planner, Step
@@ -27,7 +27,7 @@ class Normalize(Step):
     def _plan(self, planner: Planner) -> None:
         if planner.is_finishing:
             raise OptionError("Normalize comes once, before MixUp and CutMix. Reorder the recipe.")
-        planner.is_finishing = True
+        planner.start_finishing()
 
 
 def _erase(planner: Planner, corners: np.ndarray, boxes: np.ndarray, active: np.ndarray, value: Colour | str) -> None:
@@ -35,7 +35,7 @@ def _erase(planner: Planner, corners: np.ndarray, boxes: np.ndarray, active: np.
         raise OptionError('value="random" draws normalised values. Put this step after Normalize.')
     limits = (-math.inf, math.inf) if planner.is_finishing else (0, 255)
     colour = None if value == "random" else arguments.channels("value", value, *limits)  # type: ignore[arg-type]
-    planner.add("erase", np.column_stack([corners, boxes, planner.seeds()]), active, colour)
+    planner.add(ops.Erase(corners, boxes, planner.seeds(), colour), active)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class RandomErasing(Step):
         tall, flat = arguments.bounds("ratio", self.ratio, 1e-9)[::-1]  # here torchvision's ratio is height to width
         boxes, found = random_boxes(planner, self.scale, (1 / tall, 1 / flat), 1)
         corners = random_corners(planner, planner.sizes - boxes)
-        _erase(planner, corners, boxes, found & planner.chance(arguments.probability(self.p)), self.value)
+        _erase(planner, corners, boxes, found & planner.chance(self.p), self.value)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Cutout(Step):
         size = planner.each(*arguments.width_and_height(self.size))
         corners = random_corners(planner, planner.sizes - 1) - size // 2
         low, high = np.maximum(corners, 0), np.minimum(corners + size, planner.sizes)
-        _erase(planner, low, high - low, planner.chance(arguments.probability(self.p)), self.value)
+        _erase(planner, low, high - low, planner.chance(self.p), self.value)
 
 
 @dataclass(frozen=True)
@@ -82,14 +82,15 @@ class Mix(Step):
     def _share(self, planner: Planner) -> float:
         if self.num_classes is not None:
             check_at_least("num_classes", self.num_classes, 1)
-        alpha, planner.is_finishing = arguments.bounds("alpha", [self.alpha], 1e-9)[0], True
+        alpha = arguments.number("alpha", self.alpha, 1e-9)
+        planner.start_finishing()
         return random.Random(int(planner.seeds()[0])).betavariate(alpha, alpha)
 
 
 @dataclass(frozen=True)
 class MixUp(Mix):
     def _plan(self, planner: Planner) -> None:
-        planner.add("mixup", planner.each(self._share(planner)), None, self.num_classes)
+        planner.add(ops.Blend(np.float64(self._share(planner)), self.num_classes))
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,9 @@ class CutMix(Mix):
         half = (0.5 * math.sqrt(1 - self._share(planner)) * size).astype(np.int64)
         centre = random_corners(planner, planner.sizes - 1)[0]
         low, high = np.maximum(centre - half, 0), np.minimum(centre + half, size)
+        columns, rows = map(slice, low.tolist(), high.tolist())
         share = 1 - (high - low).prod() / size.prod()
-        planner.add("cutmix", planner.each(share, *low, *high), None, self.num_classes)
+        planner.add(ops.Paste(share, self.num_classes, rows, columns))
 
 
 @dataclass(frozen=True)

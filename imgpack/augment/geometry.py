@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from imgpack.augment import arguments
+from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Range, Size
 from imgpack.augment.plan import Planner, Step, UnfitImage
 from imgpack.errors import OptionError, check_at_least, check_choice
 
-PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 _RESIZE_FILTERS = ("bilinear", "bicubic")
-_ATTEMPTS = 10
+_ATTEMPTS = 10  # as in torchvision
 
 
 def random_boxes(planner: Planner, scale: Range, ratio: Range, slack: int) -> tuple[np.ndarray, np.ndarray]:
@@ -33,14 +32,9 @@ def random_corners(planner: Planner, spare: np.ndarray) -> np.ndarray:
     return (planner.uniform(2) * (spare + 1)).astype(np.int64)
 
 
-def _place(planner: Planner, corners: np.ndarray, sizes: np.ndarray, setting: Any, active: Any = None) -> None:
-    """A crop that may reach outside the image."""
-    planner.add("canvas", corners, active, setting, sizes)
-
-
-def _padding_setting(mode: str, fill: Colour) -> tuple[str, tuple[float, ...]]:
-    check_choice("padding_mode", mode, PADDING_MODES)
-    return mode, arguments.channels("fill", fill)
+def _canvas(corners: np.ndarray, mode: str = "constant", fill: Colour = 0) -> ops.Canvas:
+    check_choice("padding_mode", mode, ops.PADDING_MODES)
+    return ops.Canvas(np.ascontiguousarray(corners), mode, arguments.channels("fill", fill))
 
 
 def _refuse(planner: Planner, unfit: np.ndarray, remedy: str) -> None:
@@ -88,13 +82,15 @@ class Resize(Step):
 
     def _plan(self, planner: Planner) -> None:
         size = arguments.width_and_height(self.size)
-        sizes, planner.least_side = planner.each(*size), min(size)
+        sizes = planner.each(*size)
+        planner.least_side = min(size)
         if np.size(self.size) == 1:
             sizes = planner.sizes * size[0] // planner.sizes.min(axis=1, keepdims=True)
             if self.max_size is not None:
                 check_at_least("max_size", self.max_size, size[0] + 1)
                 longest = np.maximum(sizes.max(axis=1, keepdims=True), self.max_size)
-                sizes, planner.least_side = np.maximum(sizes * self.max_size // longest, 1), 1
+                sizes = np.maximum(sizes * self.max_size // longest, 1)
+                planner.least_side = 1
         elif self.max_size is not None:
             raise OptionError("max_size goes with a size that is one number. Leave it out.")
         planner.resize(sizes, arguments.filter_name(self.interpolation, *_RESIZE_FILTERS))
@@ -113,7 +109,7 @@ class CenterCrop(Step):
         kept = np.minimum(wanted, planner.sizes)
         planner.crop(np.rint((planner.sizes - kept) / 2), kept)
         if planner.least_side < max(size):
-            _place(planner, -((wanted - kept) // 2), wanted, ("constant", (0, 0, 0)), (kept < wanted).any(axis=1))
+            planner.add(_canvas(-((wanted - kept) // 2)), (kept < wanted).any(axis=1), wanted)
         planner.least_side = min(size)
 
 
@@ -127,18 +123,20 @@ class RandomCrop(Step):
     changes_size = True
 
     def _plan(self, planner: Planner) -> None:
-        size, setting = arguments.width_and_height(self.size), _padding_setting(self.padding_mode, self.fill)
-        wanted, margins = planner.each(*size), planner.each(*arguments.margins(self.padding or 0))
+        size = arguments.width_and_height(self.size)
+        wanted = planner.each(*size)
+        before, after = np.hsplit(planner.each(*arguments.margins(self.padding or 0)), 2)
         if self.pad_if_needed:
-            margins += np.tile(np.maximum(wanted - planner.sizes - margins[:, :2] - margins[:, 2:], 0), 2)
-        spare = planner.sizes + margins[:, :2] + margins[:, 2:] - wanted
+            lacking = np.maximum(wanted - planner.sizes - before - after, 0)
+            before, after = before + lacking, after + lacking
+        spare = planner.sizes + before + after - wanted
         _refuse(planner, spare < 0, "smaller than RandomCrop's size. Resize first, or give pad_if_needed=True")
-        _check_mirror(planner, self.padding_mode, np.maximum(margins[:, :2], margins[:, 2:]))
-        corners = random_corners(planner, spare) - margins[:, :2]
+        _check_mirror(planner, self.padding_mode, np.maximum(before, after))
+        canvas = _canvas(random_corners(planner, spare) - before, self.padding_mode, self.fill)
         if self.padding or self.pad_if_needed:
-            _place(planner, corners, wanted, setting)
+            planner.add(canvas, sizes=wanted)
         else:
-            planner.crop(corners, wanted)
+            planner.crop(canvas.corners, wanted)
         planner.least_side = min(size)
 
 
@@ -152,7 +150,7 @@ class Pad(Step):
     def _plan(self, planner: Planner) -> None:
         before, after = np.hsplit(planner.each(*arguments.margins(self.padding)), 2)
         _check_mirror(planner, self.padding_mode, np.maximum(before, after))
-        _place(planner, -before, planner.sizes + before + after, _padding_setting(self.padding_mode, self.fill))
+        planner.add(_canvas(-before, self.padding_mode, self.fill), sizes=planner.sizes + before + after)
 
 
 @dataclass(frozen=True)
@@ -160,7 +158,7 @@ class RandomHorizontalFlip(Step):
     p: float = 0.5
 
     def _plan(self, planner: Planner) -> None:
-        planner.flip(0, planner.chance(arguments.probability(self.p)))
+        planner.flip(0, planner.chance(self.p))
 
 
 @dataclass(frozen=True)
@@ -168,12 +166,12 @@ class RandomVerticalFlip(Step):
     p: float = 0.5
 
     def _plan(self, planner: Planner) -> None:
-        planner.flip(1, planner.chance(arguments.probability(self.p)))
+        planner.flip(1, planner.chance(self.p))
 
 
-def affine_setting(interpolation: Any, fill: Colour | None) -> tuple[bool, tuple[float, ...]]:
+def affine(matrices: np.ndarray, interpolation: Any, fill: Colour | None) -> ops.Affine:
     bilinear = arguments.filter_name(interpolation, "nearest", "bilinear") == "bilinear"
-    return bilinear, arguments.channels("fill", fill or 0)
+    return ops.Affine(matrices, bilinear, arguments.channels("fill", fill or 0))
 
 
 def rotations(degrees: np.ndarray) -> np.ndarray:
@@ -207,7 +205,6 @@ class RandomRotation(Step):
         if self.expand:
             reach = np.round((np.abs(matrices) @ source[..., None])[..., 0], 4)
             sizes = (np.ceil(source + reach) - np.floor(source - reach)).astype(np.int64)
-            target, planner.least_side = sizes / 2, 1
-        planner.add(
-            "affine", about(matrices, source, target), None, affine_setting(self.interpolation, self.fill), sizes
-        )
+            target = sizes / 2
+            planner.least_side = 1
+        planner.add(affine(about(matrices, source, target), self.interpolation, self.fill), sizes=sizes)

@@ -7,7 +7,7 @@ import numpy as np
 
 from imgpack.kernels.jit import U, kernel
 
-_BITS = 12
+_BITS = 12  # of a draw, so that a 64-bit word gives five
 
 
 @functools.lru_cache(16)
@@ -34,6 +34,6 @@ def draw(seed: float, table: np.ndarray, count: int) -> np.ndarray:
 def add_noise(images: np.ndarray, seeds: np.ndarray, active: np.ndarray, table: np.ndarray) -> None:
     for i in np.flatnonzero(active):
         pixels = images[i].reshape(-1)
-        noise = draw(seeds[i, 0], table, pixels.size)
+        noise = draw(seeds[i], table, pixels.size)
         for k in range(pixels.size):
             pixels[k] = min(max(np.int16(pixels[k]) + noise[k], 0), 255)

@@ -5,25 +5,25 @@ A recipe always gives the same kinds of operation in the same order, so DALI's g
 
 import dataclasses
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import cast
 
 import numpy as np
 
 from imgpack import hashing
-
-
-class Op(NamedTuple):
-    kind: str
-    values: np.ndarray  # a row of floats per sample
-    active: np.ndarray | None  # the samples that it applies to; None for all
-    sizes: np.ndarray  # each sample's width and height afterwards
-    setting: Any = None  # what is the same for every batch
+from imgpack.augment import arguments
+from imgpack.augment.ops import Blend, Erase, Op, Window
+from imgpack.errors import OptionError
+from imgpack.images.resize.windows import make_windows
 
 
 @dataclasses.dataclass
 class Plan:
     ops: list[Op]  # on uint8 images; the first is always a window, which says what to decode
     finishing: list[Op]  # on the batch, once it has its final type
+
+    @property
+    def first_window(self) -> Window:
+        return cast(Window, self.ops[0])
 
     @property
     def sizes(self) -> np.ndarray:
@@ -40,15 +40,16 @@ class Planner:
 
     def __init__(self, key: int, positions: np.ndarray, sizes: np.ndarray) -> None:
         self.count, self.sizes = len(positions), sizes
+        self.step: Step | None = None  # the one being planned
         self.least_side = 1  # a bound that holds for any image, not just this batch's
         self.active: np.ndarray | None = None  # narrowed inside RandomApply
         self.is_finishing = False
-        self._keys, self._drawn = hashing.hashes(key, positions)[:, None], 0
-        self._numbers = np.empty((self.count, 0))
+        self._keys = hashing.hashes(key, positions)[:, None]
+        self._numbers, self._drawn = np.empty((self.count, 0)), 0
         self._plan = Plan([], [])
-        self._axes: np.ndarray | None = None  # the open window: sample x axis x (edge, edge, low, high)
-        self._filter: str | None = None
-        self._window()
+        self._windows: np.ndarray | None = None  # still open, so that more can fold into them
+        self._filter: str | None = None  # of the resize that they hold
+        self._open_windows()
 
     def uniform(self, count: int) -> np.ndarray:
         """`count` numbers in [0, 1) per sample, which depend on nothing but its position and the draws before."""
@@ -61,65 +62,82 @@ class Planner:
         return low + (high - low) * self.uniform(1)[:, 0]
 
     def chance(self, p: float) -> np.ndarray:
-        return self.narrowed(self.uniform(1)[:, 0] < p)
+        return self.narrowed(self.uniform(1)[:, 0] < arguments.number("p", p, 0, 1))
 
     def seeds(self) -> np.ndarray:
         """A whole number per sample that a float holds exactly."""
         return self.uniform(1)[:, 0] * 2.0**53
 
-    def narrowed(self, active: Any) -> Any:
-        return active if self.active is None else self.active if active is None else active & self.active
+    def each(self, *numbers: float) -> np.ndarray:
+        """The same row of numbers for every sample."""
+        return np.full((self.count, len(numbers)), numbers)
+
+    def always(self, amount: float) -> np.ndarray:
+        return np.full(self.count, float(amount))
+
+    def narrowed(self, active: np.ndarray) -> np.ndarray:
+        return active if self.active is None else active & self.active
 
     def crop(self, corners: np.ndarray, sizes: np.ndarray) -> None:
-        axes = self._window()
-        step = (axes[..., 1] - axes[..., 0]) / self.sizes
-        axes[..., 0] += corners * step
-        axes[..., 1] = axes[..., 0] + sizes * step
+        windows = self._open_windows()
+        pixel = (windows["end"] - windows["start"]) / self.sizes
+        windows["start"] += corners * pixel
+        windows["end"] = windows["start"] + sizes * pixel
         if self._filter is None:  # a later resize must not see past this crop
-            axes[..., 2:] = np.sort(axes[..., :2])
+            windows["low"] = np.minimum(windows["start"], windows["end"])
+            windows["high"] = np.maximum(windows["start"], windows["end"])
         self.sizes = sizes
 
     def resize(self, sizes: np.ndarray, interpolation: str) -> None:
         if self._filter is not None:
-            self._close()
-        self._window()
+            self._close_windows()
+        self._open_windows()
         self.sizes, self._filter = sizes, interpolation
 
     def flip(self, axis: int, which: np.ndarray) -> None:
-        axes = self._window()
-        axes[which, axis, :2] = axes[which, axis, 1::-1]
+        axes = self._open_windows()[:, axis]
+        axes["start"][which], axes["end"][which] = axes["end"][which], axes["start"][which]
 
-    def add(self, kind: str, values: Any, active: Any = None, setting: Any = None, sizes: Any = None) -> None:
-        self._close()
-        self.sizes = self.sizes if sizes is None else sizes
-        values = np.ascontiguousarray(values, np.float64).reshape(self.count, -1)
-        ops = self._plan.finishing if self.is_finishing else self._plan.ops
-        ops.append(Op(kind, values, self.narrowed(active), self.sizes, setting))
+    def add(self, op: Op, active: np.ndarray | None = None, sizes: np.ndarray | None = None) -> None:
+        """`active` narrows the samples that it applies to. `sizes` are theirs afterwards, if it changes them."""
+        self._close_windows()
+        if not isinstance(op, Erase | Blend):
+            self._check_has_pixels()
+        op.sizes = self.sizes = self.sizes if sizes is None else sizes
+        op.active = self.active if active is None else self.narrowed(active)
+        (self._plan.finishing if self.is_finishing else self._plan.ops).append(op)
 
-    def each(self, *numbers: float) -> np.ndarray:
-        """The same numbers for every sample."""
-        return np.full((self.count, len(numbers)), numbers)
+    def start_finishing(self) -> None:
+        self._close_windows()
+        self.is_finishing = True
 
     def finish(self) -> Plan:
-        self._close()
+        self._close_windows()
         return self._plan
 
-    def _window(self) -> np.ndarray:
-        if self._axes is None:
-            self._axes = np.zeros((self.count, 2, 4))
-            self._axes[..., 1] = self._axes[..., 3] = self.sizes
-        return self._axes
+    def _check_has_pixels(self) -> None:
+        if self.is_finishing:
+            raise OptionError(f"{self.step!r} works on pixels. Put it before Normalize, MixUp and CutMix.")
 
-    def _close(self) -> None:
-        if self._axes is not None:
-            self._plan.ops.append(Op("window", self._axes.reshape(-1, 8), None, self.sizes, self._filter == "bicubic"))
-        self._axes = self._filter = None
+    def _open_windows(self) -> np.ndarray:
+        if self._windows is None:
+            self._check_has_pixels()
+            self._windows = make_windows(0, self.sizes, 0, self.sizes)
+        return self._windows
+
+    def _close_windows(self) -> None:
+        if self._windows is not None:
+            op = Window(self._windows, cubic=self._filter == "bicubic")
+            op.sizes, op.active = self.sizes, None
+            self._plan.ops.append(op)
+        self._windows = self._filter = None
 
 
 class Step(ABC):
-    """One entry of a recipe. Steps are frozen dataclasses, checked on construction."""
+    """One entry of a recipe. Steps are frozen dataclasses, checked when the recipe is made."""
 
-    changes_size = False
+    changes_size = False  # such a step cannot go in RandomApply
 
     @abstractmethod
-    def _plan(self, planner: Planner) -> None: ...
+    def _plan(self, planner: Planner) -> None:
+        """Draw the parameters and add the operations. Saved states depend on the order of the draws."""

@@ -5,16 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpack.augment import arguments
+from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour
-from imgpack.augment.geometry import about, affine_setting, rotations
+from imgpack.augment.geometry import about, affine, rotations
 from imgpack.augment.plan import Planner, Step
 from imgpack.errors import check_at_least
 
-OPERATIONS = (
-    *("identity", "shear_x", "shear_y", "translate_x", "translate_y", "rotate"),
-    *("brightness", "saturation", "contrast", "sharpness", "posterize", "solarize", "autocontrast", "equalize"),
-)
+_MOVES = ("shear_x", "shear_y", "translate_x", "translate_y", "rotate")
+_COLOURS = ("brightness", "saturation", "contrast", "sharpness", "posterize", "solarize", "autocontrast", "equalize")
+OPERATIONS = ("identity", *_MOVES, *_COLOURS)
 
 
 class Extremes(NamedTuple):
@@ -27,7 +26,7 @@ class Extremes(NamedTuple):
     bits_dropped: int
 
 
-def _apply_one(planner: Planner, strength: np.ndarray, extremes: Extremes, setting: Any) -> None:
+def _apply_one(planner: Planner, strength: np.ndarray, extremes: Extremes, step: Any) -> None:
     """One random operation for each sample, at `strength` from 0 to 1 and with a random sign."""
     picks, signs = planner.uniform(2).T
     chosen = {name: (picks * len(OPERATIONS)).astype(int) == number for number, name in enumerate(OPERATIONS)}
@@ -38,13 +37,19 @@ def _apply_one(planner: Planner, strength: np.ndarray, extremes: Extremes, setti
     matrices[:, 1, 0] += extremes.shear * signed * chosen["shear_y"]
     shifted = np.column_stack([chosen["translate_x"], chosen["translate_y"]])
     pivots = planner.sizes / 2 * chosen["rotate"][:, None]
-    moved = np.any([chosen[name] for name in OPERATIONS[1:6]], axis=0)
+    moved = np.any([chosen[name] for name in _MOVES], axis=0)
     targets = pivots + np.trunc(np.round(extremes.shift * signed[:, None], 6)) * shifted
-    planner.add("affine", about(matrices, pivots, targets), moved, setting)
+    planner.add(affine(about(matrices, pivots, targets), step.interpolation, step.fill), moved)
 
-    values = {"posterize": 8 - np.rint(strength * extremes.bits_dropped), "solarize": 255 * (1 - strength)}
-    for name in OPERATIONS[6:]:
-        planner.add(name, values.get(name, 1 + extremes.factor * signed), chosen[name])
+    factors = 1 + extremes.factor * signed
+    planner.add(ops.Brightness(factors), chosen["brightness"])
+    planner.add(ops.Saturation(factors), chosen["saturation"])
+    planner.add(ops.Contrast(factors), chosen["contrast"])
+    planner.add(ops.Sharpness(factors), chosen["sharpness"])
+    planner.add(ops.Posterize(8 - np.rint(strength * extremes.bits_dropped)), chosen["posterize"])
+    planner.add(ops.Solarize(255 * (1 - strength)), chosen["solarize"])
+    planner.add(ops.Autocontrast(), chosen["autocontrast"])
+    planner.add(ops.Equalize(), chosen["equalize"])
 
 
 @dataclass(frozen=True)
@@ -59,10 +64,10 @@ class RandAugment(Step):
         check_at_least("num_ops", self.num_ops, 0)
         check_at_least("num_magnitude_bins", self.num_magnitude_bins, 2)
         top = self.num_magnitude_bins - 1
-        strength = np.full(planner.count, arguments.bounds("magnitude", [self.magnitude], 0, top)[0] / top)
-        extremes = Extremes(0.3, planner.sizes * 150 / 331, 30, 0.9, 4)
+        strength = planner.always(arguments.number("magnitude", self.magnitude, 0, top) / top)
+        extremes = Extremes(shear=0.3, shift=planner.sizes * 150 / 331, degrees=30, factor=0.9, bits_dropped=4)
         for _ in range(self.num_ops):
-            _apply_one(planner, strength, extremes, affine_setting(self.interpolation, self.fill))
+            _apply_one(planner, strength, extremes, self)
 
 
 @dataclass(frozen=True)
@@ -74,5 +79,5 @@ class TrivialAugmentWide(Step):
     def _plan(self, planner: Planner) -> None:
         check_at_least("num_magnitude_bins", self.num_magnitude_bins, 2)
         strength = np.floor(planner.between(0, self.num_magnitude_bins)) / (self.num_magnitude_bins - 1)
-        extremes = Extremes(0.99, planner.each(32, 32), 135, 0.99, 6)
-        _apply_one(planner, strength, extremes, affine_setting(self.interpolation, self.fill))
+        extremes = Extremes(shear=0.99, shift=planner.each(32, 32), degrees=135, factor=0.99, bits_dropped=6)
+        _apply_one(planner, strength, extremes, self)

@@ -10,20 +10,12 @@ from imgpack.augment.geometry import CenterCrop, Pad, RandomHorizontalFlip, Rand
 from imgpack.augment.plan import Step
 from imgpack.augment.recipe import Recipe, dtype_name
 from imgpack.errors import check_choice
+from imgpack.options import RECIPES
 
-NAMED = ("few", "extensive", "heavy", "evaluation")
 
-
-def _recipe(
-    steps: list[Step],
-    *,
-    mean: Colour = IMAGENET_MEAN,
-    std: Colour = IMAGENET_STD,
-    dtype: Any = "float32",
-    channels_last: bool = False,
-) -> Recipe:
-    normalising = [] if dtype_name(dtype) == "uint8" else [Normalize(mean, std)]
-    return Recipe([*steps, *normalising], dtype=dtype, channels_last=channels_last)
+def _recipe(steps: list[Step], mean: Colour = IMAGENET_MEAN, std: Colour = IMAGENET_STD, **output: Any) -> Recipe:
+    normalising = [] if dtype_name(output.get("dtype", "float32")) == "uint8" else [Normalize(mean, std)]
+    return Recipe([*steps, *normalising], **output)
 
 
 def training(size: Size, jitter: float = 0.0, *, interpolation: Any = "bilinear", **output: Any) -> Recipe:
@@ -57,7 +49,7 @@ def heavy(size: int, *, interpolation: Any = "bilinear", **output: Any) -> Recip
 
 def named(name: str, size: int, **options: Any) -> Recipe:
     """A recipe by the name that the command line and reports use."""
-    check_choice("recipe", name, NAMED)
+    check_choice("recipe", name, RECIPES)
     if name in ("few", "extensive"):
         return training(size, 0.4 if name == "extensive" else 0.0, **options)
     return (heavy if name == "heavy" else evaluation)(size, **options)

@@ -13,7 +13,7 @@ from imgpack.augment.plan import Plan, Planner, Step, UnfitImage
 from imgpack.errors import OptionError, check_choice
 
 DTYPES = ("float32", "float16", "bfloat16", "uint8")
-_FINISHING = ("erase", "mixup", "cutmix")
+_LARGE_SIDE = 1 << 15  # of an image that every crop fits
 
 
 def dtype_name(dtype: Any) -> str:
@@ -38,29 +38,31 @@ class Recipe:
         object.__setattr__(self, "steps", tuple(map(as_step, steps)))
         object.__setattr__(self, "dtype", dtype_name(dtype))
         object.__setattr__(self, "channels_last", channels_last)
-        self._statistics()
+        statistics(self)
         try:
-            needs_floats = self._outline().finishing or any(isinstance(step, Normalize) for step in self.steps)
+            needs_floats = outline(self).finishing or any(isinstance(step, Normalize) for step in self.steps)
         except UnfitImage as error:
             raise OptionError(f"No image can pass this recipe: {error.cause}.") from None
         if needs_floats and self.dtype == "uint8":
             raise OptionError("uint8 batches are neither normalised nor mixed. Choose a float dtype.")
 
-    def _plan(self, key: int, positions: np.ndarray, sizes: np.ndarray) -> Plan:
-        planner = Planner(key, positions, sizes)
-        for step in self.steps:
-            before = planner.is_finishing and len(planner.finish().ops)
-            step._plan(planner)
-            plan = planner.finish() if before else None
-            if plan and (len(plan.ops) > before or any(op.kind not in _FINISHING for op in plan.finishing)):
-                raise OptionError(f"{step!r} works on pixels. Put it before Normalize, MixUp and CutMix.")
-        return planner.finish()
 
-    def _outline(self) -> Plan:
-        """The plan for one large image: it checks every argument, and has the shape that all plans have."""
-        return self._plan(0, np.zeros(1, np.int64), np.full((1, 2), 1 << 15))
+def draw_plan(recipe: Recipe, key: int, positions: np.ndarray, sizes: np.ndarray) -> Plan:
+    """For images of these sizes, at these positions of the epoch that `key` stands for."""
+    planner = Planner(key, positions, sizes)
+    for step in recipe.steps:
+        planner.step = step
+        step._plan(planner)
+    return planner.finish()
 
-    def _statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        step = next((step for step in self.steps if isinstance(step, Normalize)), Normalize(0, 1))
-        mean, std = arguments.channels("mean", step.mean, -np.inf), arguments.channels("std", step.std, 1e-9)
-        return np.array(mean, np.float32), np.array(std, np.float32)
+
+def outline(recipe: Recipe) -> Plan:
+    """The plan for one large image: it checks every argument, and has the shape that all plans have."""
+    return draw_plan(recipe, 0, np.zeros(1, np.int64), np.full((1, 2), _LARGE_SIDE))
+
+
+def statistics(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the deviation that it normalises by."""
+    step = next((step for step in recipe.steps if isinstance(step, Normalize)), Normalize(0, 1))
+    mean, std = arguments.channels("mean", step.mean, -np.inf), arguments.channels("std", step.std, 1e-9)
+    return np.array(mean, np.float32), np.array(std, np.float32)

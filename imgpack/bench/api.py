@@ -6,25 +6,24 @@ import json
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from imgpack.bench.options import BenchOptions
-from imgpack.bench.reporting import document, page
-from imgpack.bench.reporting import text as formats
+from imgpack.bench.reporting import document, page, text
 from imgpack.bench.reporting.verdict import judge
-from imgpack.bench.results import Results, not_results
+from imgpack.bench.results import Case, Results, not_results
 from imgpack.dataset import Dataset
-from imgpack.errors import ImgpackError, OptionError, missing_extra
+from imgpack.errors import ImgpackError, OptionError, explained, missing_extra
 from imgpack.options import OpenOptions, PathLike
 from imgpack.readers.api import open_splits
 
 
 def _require(*modules: str) -> None:
-    for module in modules:
-        if importlib.util.find_spec(module) is None:
-            raise missing_extra("bench", f"The comparison needs {module}")
+    """Without importing them, which is left to the measuring process."""
+    if absent := [module for module in modules if importlib.util.find_spec(module) is None]:
+        raise missing_extra("bench", f"The comparison needs {absent[0]}")
 
 
 def run(source: PathLike | Dataset, output: PathLike, **options: Any) -> dict[str, Any]:
@@ -32,6 +31,12 @@ def run(source: PathLike | Dataset, output: PathLike, **options: Any) -> dict[st
 
     The options are those of `imgpack bench`, with underscores; docs/comparison.md lists them.
     """
+    run_cases(source, output, lambda case: True, **options)
+    return json.loads(Path(output, "results.json").expanduser().read_bytes())
+
+
+def run_cases(source: PathLike | Dataset, output: PathLike, wanted: Callable[[Case], bool], **options: Any) -> Results:
+    """`run`, with only some of its cases. The project's published figures are made with this."""
     started, names = time.monotonic(), {field.name for field in dataclasses.fields(OpenOptions)}
     opening = {name: options.pop(name) for name in list(options) if name in names}
     settled, folder = BenchOptions(**options), Path(output).expanduser()
@@ -39,25 +44,25 @@ def run(source: PathLike | Dataset, output: PathLike, **options: Any) -> dict[st
     from imgpack.bench.measuring.session import measure
 
     splits = open_splits(source, OpenOptions(**opening))
-    split, dataset = next(iter(splits.items()))  # train, if there are several
-    if len(dataset) == 0:
-        raise ImgpackError(f"{dataset._source.path}: there are no images to measure. Check the source and its labels.")
-    name = dataset._source.path if isinstance(source, Dataset) else os.fspath(source)
+    split, view = next(iter(splits.items()))  # train, if there are several
+    if len(view) == 0:
+        raise ImgpackError(f"{view.path}: there are no images to measure. Check the source and its labels.")
+    name = view.path if isinstance(source, Dataset) else os.fspath(source)
     described = {
         "name": re.sub(r"(?<=://)[^/]*@|\?.*", "", name) if "://" in name else name,  # a URL may hold credentials
         "split": f"/{split}" if split else "",
-        "format": dataset._source.format,
+        "format": view.source.format,
         "options": {key: os.fspath(value) for key, value in opening.items() if isinstance(value, str | os.PathLike)},
-        "count": len(dataset),
-        "bytes": int(dataset._column("size").to_numpy().sum()),
-        "classes": len(dataset.classes),
-        "first_classes": dataset.classes[:5],
-        "fingerprint": dataset._fingerprint(),
+        "count": len(view),
+        "bytes": int(view.values("size").sum()),
+        "classes": len(view.classes),
+        "first_classes": view.classes[:5],
+        "fingerprint": view.fingerprint(),
     }
-    results = measure(dataset, described, folder, settled, started)
+    results = measure(view, described, folder, settled, wanted, started)
     results.save(folder / "results.json", dataclasses.asdict(judge(results)))
     report([folder / "results.json"], folder)
-    return json.loads((folder / "results.json").read_bytes())
+    return results
 
 
 def read_documents(paths: Sequence[PathLike]) -> tuple[dict[str, Results], document.Document]:
@@ -79,11 +84,9 @@ def report(results: PathLike | Sequence[PathLike], output: PathLike) -> None:
     """Draw report.html, report.md and results.csv from one results.json, or from several side by side."""
     _require("matplotlib")
     runs, drawn = read_documents([results] if isinstance(results, str | os.PathLike) else results)
-    files = {"report.html": page.html(drawn), "report.md": formats.markdown(drawn), "results.csv": formats.csv(runs)}
+    files = {"report.html": page.html(drawn), "report.md": text.markdown(drawn), "results.csv": text.csv(runs)}
     folder = Path(output).expanduser()
-    try:
+    with explained(folder, "Give -o a folder that you can write to."):
         folder.mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            (folder / name).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise ImgpackError(f"{folder}: {error.strerror}. Give -o a folder that you can write to.") from error
+        for name, content in files.items():
+            (folder / name).write_text(content, encoding="utf-8")

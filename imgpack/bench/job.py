@@ -24,14 +24,6 @@ class Job:
     batch_size: int
     workers: int
     device: str
-    # The rest serves the built-in loaders.
-    _stage: str
-    _storage: str
-    _labels: np.ndarray
-    _url: str = ""  # where the scratch folder is served, in the remote scenario
-    _rank: int = 0
-    _ranks: int = 1
-    _classes: int = 0  # if not 0, only labels below it are wanted
 
     @property
     def transform(self) -> Callable[[Any], Any]:
@@ -39,15 +31,28 @@ class Job:
 
         return to_torchvision(self.recipe)
 
-    @property
-    def _path(self) -> str:
-        return self.packs.get(self._storage, self.folder)
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Assignment(Job):
+    """With what only the built-in loaders heed."""
+
+    stage: str
+    storage: str
+    labels: np.ndarray
+    url: str = ""  # where the scratch folder is served, in the remote scenario
+    rank: int = 0
+    ranks: int = 1
+    classes: int = 0  # if not 0, only labels below it are wanted
 
     @property
-    def _buffer(self) -> int:
+    def path(self) -> str:
+        return self.packs.get(self.storage, self.folder)
+
+    @property
+    def buffer(self) -> int:
         """A streaming reader's shuffle buffer. One that held the sample would do its reading before the clock ran."""
-        return max(len(self._labels) // 16, 2)
+        return max(len(self.labels) // 16, 2)
 
-    def _share(self, labels: Any) -> np.ndarray:
+    def share(self, labels: Any) -> np.ndarray:
         """This rank's samples among the wanted classes, given a reader's labels in its own order."""
-        return np.flatnonzero(np.ravel(labels) < (self._classes or np.inf))[self._rank :: self._ranks]
+        return np.flatnonzero(np.ravel(labels) < (self.classes or np.inf))[self.rank :: self.ranks]

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from imgpack.augment import Recipe
-from imgpack.augment.presets import NAMED
 from imgpack.bench.job import Job
 from imgpack.bench.loaders import LOADERS
 from imgpack.errors import OptionError, check_at_least, check_choice
-from imgpack.options import FORMATS, PathLike
+from imgpack.options import FORMATS, RECIPES, PathLike
 
 STUDIES = ("packing", "sweeps", "remote")
 DEFAULT_MINUTES = 4.5
@@ -41,7 +40,7 @@ class BenchOptions:
 
     def __post_init__(self) -> None:
         if not isinstance(self.recipe, Recipe):
-            check_choice("recipe", self.recipe, NAMED)
+            check_choice("recipe", self.recipe, RECIPES)
         elif self.recipe.dtype != "float32":
             raise OptionError("Every loader is compared on float32 batches. Give the recipe that dtype.")
         check_choice("cache", self.cache, (None, "warm", "cold", "remote"))

@@ -2,12 +2,12 @@
 
 import dataclasses
 import json
-import os
 import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from imgpack.errors import ImgpackError
+from imgpack.storage import LocalPlace
 
 VERSION = 1
 METRICS = (
@@ -83,19 +83,15 @@ class Results:
     def save(self, path: Path, verdict: dict[str, Any] | None = None) -> None:
         rows = [{**vars(row), "case": row.case._asdict(), "rate": row.median("rate")} for row in self.rows]
         content = {"kind": "imgpack bench", "version": VERSION, "verdict": verdict, **vars(self), "rows": rows}
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_text(json.dumps(content, indent=1) + "\n")
-        os.replace(partial, path)
+        LocalPlace(str(path.parent)).write(path.name, json.dumps(content, indent=1).encode() + b"\n")
 
     @classmethod
     def load(cls, path: Path) -> "Results":
         try:
             content = json.loads(path.read_bytes())
             if content["kind"] == "imgpack bench" and content["version"] > VERSION:
-                raise ImgpackError(
-                    f"{path}: these results have version {content['version']}, but this imgpack reads up to "
-                    f"{VERSION}. Upgrade imgpack."
-                )
+                cause = f"these results have version {content['version']}, but this imgpack reads up to {VERSION}"
+                raise ImgpackError(f"{path}: {cause}. Upgrade imgpack.")
             rows = [_build(Row, {**row, "case": Case(**row["case"])}) for row in content["rows"]]
             return _build(cls, {**content, "rows": rows})
         except OSError as error:

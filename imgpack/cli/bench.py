@@ -1,10 +1,13 @@
+"""`imgpack bench` and `imgpack report`."""
+
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from imgpack.cli.common import given, open_options, say
-from imgpack.cli.report import show
+from imgpack.options import PathLike
 
 
 def _names(context: click.Context, parameter: click.Parameter, text: str | None) -> list[str] | None:
@@ -38,7 +41,7 @@ def _names(context: click.Context, parameter: click.Parameter, text: str | None)
 @click.option("--case-timeout", type=float, metavar="S", help="Seconds after which a case has failed.  [default: 120]")
 @click.option("--progress/--no-progress", default=True, help="Show progress.")
 @open_options
-def command(source: str, output: str, **options: Any) -> None:
+def bench_command(source: str, output: str, **options: Any) -> None:
     """Find out which format and loader pay on your data and this machine.
 
     Packs a sample of SRC in each format, times every loader alone and while training, and writes report.html,
@@ -51,4 +54,26 @@ def command(source: str, output: str, **options: Any) -> None:
     except KeyboardInterrupt:
         say("\nInterrupted. The same command continues from here.", err=True)
         raise
-    show([Path(output).expanduser() / "results.json"], output)
+    _show([Path(output).expanduser() / "results.json"], output)
+
+
+@click.command("report")
+@click.argument("results", metavar="RESULTS.json...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="DIR", help="[default: beside the results; for several, imgpack-comparison]")
+def report_command(results: tuple[str, ...], output: str | None) -> None:
+    """Draw the report of `imgpack bench` again, or set several runs side by side."""
+    from imgpack import bench
+
+    first = Path(results[0])
+    output = output or ("imgpack-comparison" if len(results) > 1 else str(first if first.is_dir() else first.parent))
+    bench.report(results, output)
+    _show(results, output)
+
+
+def _show(results: Sequence[PathLike], output: str) -> None:
+    from imgpack.bench.api import read_documents
+    from imgpack.bench.reporting.text import print_summary
+
+    print_summary(read_documents(results)[1])
+    say()
+    say(f"Report: {Path(output, 'report.html')}")

@@ -18,9 +18,7 @@ _OPEN_OPTIONS = (
     click.option("--image-key", metavar="NAME", help="In another tool's file, the field with the image."),
     click.option("--label-key", metavar="NAME", help="In another tool's file, the field with the label."),
     click.option("--label-base", type=click.IntRange(0, 1), help="The number that such a file's labels start from."),
-    click.option(
-        "--index-dir", metavar="DIR", help="Where `imgpack index` keeps this data's index.  [default: a cache]"
-    ),
+    click.option("--index-dir", metavar="DIR", help="Where `imgpack index` keeps the index.  [default: a cache]"),
     click.option("--cache-dir", metavar="DIR", help="Keep what is read from a URL or a slow path here."),
     click.option("--cache-size", metavar="SIZE", help="The cache's limit.  [default: 50GB]"),
     click.option("--max-pixels", type=int, metavar="N", help=f"Refuse larger images.  [default: {MAX_PIXELS}]"),
@@ -42,14 +40,6 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 def say(line: str = "", err: bool = False) -> None:
     """Print one line, in which users' text stays text."""
     click.echo(printable(line), err=err)
-
-
-def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 1000:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.1f} TB"
 
 
 def counted(count: int, noun: str) -> str:

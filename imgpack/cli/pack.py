@@ -1,9 +1,13 @@
+"""`imgpack pack`."""
+
 from typing import TYPE_CHECKING, Any
 
 import click
+from rich.filesize import decimal
 
 import imgpack
-from imgpack.cli.common import counted, given, open_options, say, size_text
+from imgpack.cli.common import counted, given, open_options, say
+from imgpack.errors import listed
 from imgpack.options import ENCODINGS, FORMATS
 
 if TYPE_CHECKING:
@@ -14,18 +18,14 @@ if TYPE_CHECKING:
 @click.argument("sources", metavar="SRC...", nargs=-1, required=True)
 @click.argument("destination", metavar="DST")
 @click.option("--format", type=click.Choice(FORMATS), help=f"[default: {FORMATS[0]}]")
-@click.option(
-    "--shuffle/--no-shuffle", default=None, help="Shuffle the layout on disk. ds[i] keeps the source's order."
-)
+@click.option("--shuffle/--no-shuffle", default=None, help="Shuffle the layout on disk, but not the order of ds[i].")
 @click.option("--seed", type=int, help="For the layout and --split.  [default: 0]")
 @click.option("--shard-size", metavar="SIZE", help="Such as 500MB.  [default: 1GB; one file for lmdb and beton]")
 @click.option("--short-side", type=int, metavar="N", help="Shrink so that the short side is at most N.")
 @click.option("--max-side", type=int, metavar="N", help="Shrink so that the long side is at most N.")
 @click.option("--encode", type=click.Choice(ENCODINGS), help="Keep the bytes (default), re-encode, or store pixels.")
 @click.option("--quality", type=int, metavar="Q", help="For JPEGs that are re-encoded or shrunk.  [default: 90]")
-@click.option(
-    "--rewrite-unusual", is_flag=True, default=None, help="Rewrite images that other readers would show differently."
-)
+@click.option("--rewrite-unusual", is_flag=True, default=None, help="Rewrite what other readers would show wrongly.")
 @click.option("--seek-index/--no-seek-index", default=None, help="Write the index that lets crops be decoded alone.")
 @click.option("--split", metavar="0.9,0.1", help="Make a stratified DST/train, DST/val and maybe DST/test.")
 @click.option(
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 @click.option("--workers", type=int, metavar="N", help="Threads.  [default: all CPUs; on Ray, 1 for each shard]")
 @click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: on a terminal]")
 @open_options
-def command(sources: tuple[str, ...], destination: str, **options: Any) -> None:
+def pack_command(sources: tuple[str, ...], destination: str, **options: Any) -> None:
     """Pack image folders, archives or other packs into DST, a directory or a URL.
 
     If it is interrupted, the same command resumes.
@@ -53,18 +53,17 @@ def command(sources: tuple[str, ...], destination: str, **options: Any) -> None:
 def _report(summary: "PackSummary", dry_run: bool) -> None:
     what = f"{counted(summary.count, 'image')} in {counted(len(summary.classes), 'class')} as {summary.format}"
     if dry_run:
-        say(f"Would pack {what}, about {size_text(summary.size)}. Nothing was written.")
+        say(f"Would pack {what}, about {decimal(summary.size)}. Nothing was written.")
     else:
         say(f"Packed {what}: {summary.path}")
         rate = summary.count / max(summary.seconds, 1e-9)
-        say(f"  {size_text(summary.size)} in {summary.seconds:.1f} s, {rate:,.0f} images/s")
+        say(f"  {decimal(summary.size)} in {summary.seconds:.1f} s, {rate:,.0f} images/s")
     if summary.earlier:
         say(f"  With the {summary.earlier:,} already there, that makes {summary.earlier + summary.count:,}.")
     if summary.resumed:
         say(f"  Resumed: kept {counted(summary.resumed, 'finished shard')}")
     if waiting := summary.waiting_for:
-        listed = ", ".join(map(str, waiting[:20])) + (", ..." if len(waiting) > 20 else "")
-        say(f"  Not complete yet: waiting for {counted(len(waiting), 'part')} ({listed})")
+        say(f"  Not complete yet: waiting for {counted(len(waiting), 'part')} ({listed(waiting, 20)})")
     for name, split in summary.splits.items():
         say(f"  {name}: {counted(split.count, 'image')}")
     if summary.skipped:

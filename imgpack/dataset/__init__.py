@@ -1,5 +1,5 @@
-"""Dataset, Sample, and the index and manifest behind them."""
+"""A Source is an index and its rows' bytes. A View is some of those rows, and a Dataset is what users see of one."""
 
-from imgpack.dataset.dataset import Dataset, Sample
-
-__all__ = ["Dataset", "Sample"]
+from imgpack.dataset.dataset import Dataset, view_of
+from imgpack.dataset.source import RangeSource, Rejection, Source, around_damage, name_some
+from imgpack.dataset.view import Sample, View, unreadable

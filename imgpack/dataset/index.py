@@ -1,12 +1,15 @@
 """The index: one Arrow row per sample, in the source's order."""
 
 import json
+from array import array
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+
+from imgpack.fields import Labels, NoLabels, labels_of
 
 # Every source has `key`, `label`, `extras` and `size`. A pack has all of these too.
 NUMBER_COLUMNS = {
@@ -40,20 +43,19 @@ def key_text(key: str) -> str:
     return encode_key(key).decode("utf-8", "backslashreplace")
 
 
-def label_column(labels: np.ndarray | None, count: int) -> pa.Array:
-    if labels is None:
-        return pa.nulls(count)
-    if labels.ndim == 1:
-        return pa.array(labels)
-    return pa.FixedSizeListArray.from_arrays(pa.array(labels.reshape(-1)), labels.shape[1])
+def first_uses(keys: pa.Array) -> np.ndarray:
+    """For each row, the first row that has its key. Those who need distinct keys rename the others."""
+    numbers = keys.dictionary_encode().indices.to_numpy()
+    return np.unique(numbers, return_index=True)[1][numbers]
 
 
-def label_array(column: pa.ChunkedArray) -> np.ndarray | None:
+def labels_in(column: pa.ChunkedArray, classes: list[str]) -> Labels:
     if pa.types.is_null(column.type):
-        return None
+        return NoLabels.of(len(column))
     if pa.types.is_fixed_size_list(column.type):
-        return column.combine_chunks().flatten().to_numpy().reshape(len(column), column.type.list_size)
-    return numbers_of(column)
+        values = column.combine_chunks().flatten().to_numpy().reshape(len(column), column.type.list_size)
+        return labels_of(values, classes)
+    return labels_of(numbers_of(column), classes)
 
 
 def numbers_of(column: pa.ChunkedArray) -> np.ndarray:
@@ -70,19 +72,22 @@ def extras_column(extras: Iterable[dict[str, Any] | None]) -> pa.Array:
     return pa.array((json.dumps(row, default=str) if row else None for row in extras), pa.large_string())
 
 
-def make_index(
-    keys: Sequence[str] | pa.Array, labels: np.ndarray | None, extras: pa.Array | None = None, **numbers: Any
-) -> pa.Table:
-    if not isinstance(keys, pa.Array | pa.ChunkedArray):
-        keys = pa.array(map(encode_key, keys), pa.large_binary())
-    return pa.table(
-        {
-            "key": keys,
-            "label": label_column(labels, len(keys)),
-            "extras": pa.nulls(len(keys), pa.large_string()) if extras is None else extras,
-            **{name: np.asarray(values, NUMBER_COLUMNS[name]) for name, values in numbers.items()},
-        }
-    )
+def key_column(keys: Iterable[str]) -> pa.Array:
+    return pa.array(map(encode_key, keys), pa.large_binary())
+
+
+def as_columns(noted: array, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """From int64s noted row by row. Seek records lie end to end, so their sizes give their offsets."""
+    columns = dict(zip(names, np.frombuffer(noted, np.int64).reshape(-1, len(names)).T, strict=True))
+    if "seek_size" in columns:
+        columns["seek_offset"] = columns["seek_size"].cumsum() - columns["seek_size"]
+    return {name: values.astype(NUMBER_COLUMNS.get(name, np.int64)) for name, values in columns.items()}
+
+
+def make_index(keys: pa.Array, labels: Labels, extras: pa.Array | None = None, **numbers: Any) -> pa.Table:
+    extras = pa.nulls(len(keys), pa.large_string()) if extras is None else extras
+    columns = {name: np.asarray(values, NUMBER_COLUMNS.get(name)) for name, values in numbers.items()}
+    return pa.table({"key": keys, "label": labels.to_arrow(), "extras": extras, **columns})
 
 
 def write_index(table: pa.Table, path: str | Path) -> None:

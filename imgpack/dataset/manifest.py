@@ -2,18 +2,21 @@
 
 import dataclasses
 import json
-from pathlib import PurePosixPath
+import re
 from typing import Any
 
 from crc32c import crc32c
 
 from imgpack.errors import DamagedError, ImgpackError
+from imgpack.storage import STAGING, is_relative_name
 
 MANIFEST = "imgpack.json"
 REJECTED = "rejected.csv"
-STAGING = ".imgpack-partial"  # inside the destination, until the pack is whole
 REPLACING = f"{STAGING}/replacing.json"  # there while finished packs take their places, so that none opens early
 SPLIT_NAMES = ("train", "val", "test")
+WHOLE = ""  # the name of the only part of a source that has no splits
+INDEX_NAME, SEEK_NAME = "index-{:05d}.arrow", "shard-{:05d}.seek"
+PACK_PART = re.compile(r"index-[0-9]{5,}\.arrow|shard-[0-9]{5,}\.seek")  # files that only a pack has
 VERSION = 1
 
 
@@ -31,6 +34,14 @@ class Manifest:
     def count(self) -> int:
         return sum(shard["count"] for shard in self.shards)
 
+    @property
+    def data_files(self) -> list[str]:
+        return [shard["data"] for shard in self.shards]
+
+    @property
+    def seek_files(self) -> list[str]:
+        return [shard["seek"] for shard in self.shards if shard["seek"]]
+
     def to_bytes(self) -> bytes:
         return to_checked_json(dataclasses.asdict(self))
 
@@ -46,19 +57,23 @@ class Manifest:
         return manifest
 
     def _check(self) -> None:
-        named = [shard["data"] for shard in self.shards] + [shard["seek"] for shard in self.shards if shard["seek"]]
         numbers = [entry[name] for entry in self.files.values() for name in ("size", "crc32c")]
         numbers += [*(shard["count"] for shard in self.shards), *self.counts.values()]
         if not (
             self.indexes
-            and {*named, *self.indexes} <= self.files.keys()
-            and all(map(is_inside, self.files))
+            and {*self.data_files, *self.seek_files, *self.indexes} <= self.files.keys()
+            and all(map(is_relative_name, self.files))
             and all(isinstance(number, int) for number in numbers)
             and all(isinstance(name, str) for name in [self.format, *self.classes])
             and isinstance(self.classes, list)
             and isinstance(self.options, dict)
         ):
             raise ValueError("its parts do not fit together")
+
+
+def shard_number(name: str) -> int:
+    """The number in the name of one of a pack's files. The first LMDB or beton file has none."""
+    return int(match[0]) if (match := re.search("[0-9]{5,}", name)) else 0
 
 
 def to_checked_json(content: dict[str, Any]) -> bytes:
@@ -72,10 +87,8 @@ def from_checked_json(data: bytes, path: str) -> dict[str, Any]:
     try:
         content = json.loads(data)
         if content["version"] > VERSION:
-            raise ImgpackError(
-                f"{path}: the pack has format version {content['version']}, but this imgpack reads up to "
-                f"{VERSION}. Upgrade imgpack."
-            )
+            cause = f"the pack has format version {content['version']}, but this imgpack reads up to {VERSION}"
+            raise ImgpackError(f"{path}: {cause}. Upgrade imgpack.")
         if content.pop("crc32c") != _checksum(content):
             raise ValueError("it fails its checksum")
     except (KeyError, TypeError, RecursionError) as error:
@@ -85,8 +98,3 @@ def from_checked_json(data: bytes, path: str) -> dict[str, Any]:
 
 def _checksum(content: dict[str, Any]) -> int:
     return crc32c(json.dumps(content, sort_keys=True).encode())
-
-
-def is_inside(name: str) -> bool:
-    path = PurePosixPath(name)
-    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name

@@ -1,19 +1,20 @@
 """What a reader provides: an index, and the bytes of its rows."""
 
 import functools
-import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
-from imgpack.dataset.index import decode_key, label_array, numbers_of
-from imgpack.errors import DamagedError, ImgpackWarning
-from imgpack.images.decode import Buffer, Decoder, Facts
-from imgpack.storage import Files
-from imgpack.storage.cache import Cache
+from imgpack.dataset.index import decode_key, labels_in, numbers_of
+from imgpack.dataset.manifest import Manifest
+from imgpack.errors import DamagedError, listed, warn
+from imgpack.fields import Labels
+from imgpack.images import FACTS, Buffer, Facts, holds_pixels
+from imgpack.storage import Cache, Files
 
 
 class Rejection(NamedTuple):
@@ -21,6 +22,19 @@ class Rejection(NamedTuple):
 
     key: str
     cause: str
+
+
+def name_some(rejected: Sequence[Rejection]) -> str:
+    return listed((f"{key}: {cause}" for key, cause in rejected), 3, "; ")
+
+
+def around_damage(read: Callable[[np.ndarray], list[Any]], samples: np.ndarray) -> list[Any]:
+    """`read(samples)`, with a DamagedError in the place of each sample that causes one."""
+    try:
+        return read(samples)
+    except DamagedError as error:
+        half = len(samples) // 2  # by halves, since each read may be a round trip
+        return around_damage(read, samples[:half]) + around_damage(read, samples[half:]) if half else [error]
 
 
 class Source(ABC):
@@ -31,16 +45,21 @@ class Source(ABC):
 
     remedy = "Restore the file or pack again; `imgpack verify` lists all damage."  # for a failed checksum
     is_remote = False  # reads are slow to start, so the loader makes them early and many at a time
-    _cache: Cache | None = None
+    manifest: Manifest | None = None  # if it is a pack
+    cache: Cache | None = None
 
     def __init__(self, path: str, format: str, index: pa.Table, classes: list[str]) -> None:
         self.path, self.format, self.index, self.classes = path, format, index, classes
         self.seek_files: Files | None = None  # numbered as the index's shards are
         self.verify = True
-        self._columns: dict[str, np.ndarray | None] = {}
+        self._columns: dict[str, Any] = {}  # as NumPy has them
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_columns": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.cache = state.get("cache", state.get("_cache"))  # its name in an earlier release's pickles
 
     @property
     def roots(self) -> list[str]:
@@ -49,7 +68,7 @@ class Source(ABC):
 
     def use_cache(self, cache: Cache, identities: np.ndarray) -> None:
         """Keep what is read in `cache`. `identities` has a row of numbers per sample that changes if its bytes do."""
-        self._cache, self._identities, self.is_remote = cache, identities, True
+        self.cache, self._identities, self.is_remote = cache, identities, True
 
     @abstractmethod
     def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
@@ -65,9 +84,9 @@ class Source(ABC):
         return np.argsort(rows, kind="stable")
 
     @property
-    def labels(self) -> np.ndarray | None:
+    def labels(self) -> Labels:
         if "label" not in self._columns:
-            self._columns["label"] = label_array(self.index["label"])
+            self._columns["label"] = labels_in(self.index["label"], self.classes)
         return self._columns["label"]
 
     def column(self, name: str) -> np.ndarray | None:
@@ -90,7 +109,7 @@ class Source(ABC):
 
     def read(self, rows: np.ndarray, bulk: bool = False) -> list[Buffer]:
         """The stored bytes, checked against the index's checksums."""
-        if self._cache is None:
+        if self.cache is None:
             return self._fetch_checked(rows, bulk)
 
         def fetch_missing(missing: list[int]) -> list[Buffer]:
@@ -98,45 +117,43 @@ class Source(ABC):
                 self.read_ahead(rows[missing])  # so that a mounted path fetches them side by side
             return self._fetch_checked(rows[missing], bulk)
 
-        return self._cache.through(self._cache_names(rows), fetch_missing)
+        return self.cache.through(self._cache_names(rows), fetch_missing)
 
     def _cache_names(self, rows: np.ndarray) -> list[str]:
         return [identity.tobytes().hex() for identity in self._identities[rows]]
 
     def _fetch_checked(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
         items = self.fetch(rows, bulk)
-        if (self.verify or self._cache) and (expected := self.column("crc")) is not None:
+        if (self.verify or self.cache) and (expected := self.column("crc")) is not None:
             for row, data, checksum in zip(rows.tolist(), items, expected[rows].tolist(), strict=True):
                 if crc32c(data) != checksum:
-                    raise DamagedError(
-                        f"{self.where(row)}: sample {self.keys(np.array([row]))[0]!r} fails its checksum. {self.remedy}"
-                    )
+                    (key,) = self.keys(np.array([row]))
+                    raise DamagedError(f"{self.where(row)}: sample {key!r} fails its checksum. {self.remedy}")
         return items
 
     def facts(self, rows: np.ndarray) -> np.ndarray | None:
-        """One row of `Facts` per sample, or None if only the images' headers can tell."""
+        """An array of FACTS, or None if only the images' headers can tell."""
         if self.column("decoder") is None:
             return None
-        return np.stack([self.values(name, rows) for name in Facts._fields], axis=1, dtype=np.int64)
+        columns = [self.values(name, rows) for name in Facts._fields]
+        return np.stack(columns, axis=1, dtype=np.int64).view(FACTS)[:, 0]
 
     def seek_records(self, rows: np.ndarray) -> list[Buffer]:
         """Each row's seek record. It is empty if there is none or it is damaged, since decoding can do without."""
-        if self._cache is None or self.seek_files is None:
+        if self.cache is None or self.seek_files is None:
             return self._sound_records(rows)
         checksums = self.values("seek_crc", rows).tolist()
         names = [f"{name}-{checksum:08x}" for name, checksum in zip(self._cache_names(rows), checksums, strict=True)]
-        return self._cache.through(names, lambda missing: self._sound_records(rows[missing]))
+        return self.cache.through(names, lambda missing: self._sound_records(rows[missing]))
 
     def _sound_records(self, rows: np.ndarray) -> list[Buffer]:
         sound: list[Buffer] = [b""] * len(rows)
-        if self.seek_files is None:
-            return sound
         shards, offsets, sizes = self._seek_places(rows)
         wanted = np.flatnonzero(sizes)
+        if self.seek_files is None or len(wanted) == 0:
+            return sound
         try:
-            records = (
-                self.seek_files.read_together(shards[wanted], offsets[wanted], sizes[wanted]) if len(wanted) else []
-            )
+            records = self.seek_files.read_together(shards[wanted], offsets[wanted], sizes[wanted])
         except DamagedError:
             records = [b""] * len(wanted)
         checksums = self.values("seek_crc", rows[wanted]).tolist()
@@ -145,8 +162,7 @@ class Source(ABC):
                 sound[at] = record
             else:
                 path = self.seek_files.paths[shards[at]]
-                message = f"{path}: the seek index is damaged, which slows loading. Run `imgpack index` on its data."
-                warnings.warn(message, ImgpackWarning, stacklevel=1)
+                warn(f"{path}: the seek index is damaged, which slows loading. Run `imgpack index` on its data.")
         return sound
 
     def _seek_places(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -171,7 +187,7 @@ class RangeSource(Source):
     @functools.cached_property
     def _stores_pixels(self) -> bool:
         decoders = self.column("decoder")
-        return decoders is not None and bool((decoders >= Decoder.STORED_PNG).all())
+        return decoders is not None and bool(holds_pixels(decoders).all())
 
     def read_ahead(self, rows: np.ndarray) -> None:
         self.files.read_ahead(*self._places(rows))

@@ -1,16 +1,15 @@
 """The picture that every imgpack path gives: type by content, upright, RGB, 8 bits, no alpha, first frame."""
 
 import contextlib
-import enum
 import io
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from imgpack.errors import ImageError, ImgpackError, require
+from imgpack.images.orientation import TRANSPOSES, orientation_of
 from imgpack.options import MAX_PIXELS
 
 Buffer = bytes | memoryview
@@ -30,33 +29,11 @@ _SIGNATURES = {
     b"\0\0\0\x0cjP": "jp2",
     b"\xff\x4f": "jp2",
 }
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
-class Decoder(enum.IntEnum):
-    """What turns a sample's bytes into pixels. Indexes store these numbers."""
-
-    PILLOW = 0
-    JPEG = 1  # any libjpeg-turbo, DALI's and FFCV's included
-    STORED_PNG = 2
-    RAW = 3  # height x width x 3 bytes, with no header
-
-
-class Facts(NamedTuple):
-    """What the loader must know of an image before it reads it. The size is the upright picture's."""
-
-    width: int
-    height: int
-    orientation: int
-    decoder: int
+def as_array(data: Buffer) -> np.ndarray:
+    """Always read-only, so that each kernel is compiled once."""
+    return np.frombuffer(data if isinstance(data, bytes) else data.toreadonly(), np.uint8)
 
 
 def extension(data: Buffer) -> str:
@@ -114,34 +91,18 @@ def opened(data: Buffer, max_pixels: int = MAX_PIXELS) -> Iterator[Image.Image]:
         raise ImageError(f"it cannot be decoded: {error}") from error
 
 
-def orientation(image: Image.Image) -> int:
-    """The EXIF rotation still to apply. XMP's copy is ignored, as DALI and browsers ignore it."""
-    exif = Image.Exif()
-    try:
-        exif.load(image.info.get("exif") or b"")
-        value = exif.get(0x0112, 1)
-    except (SyntaxError, ValueError, struct.error):
-        return 1
-    return value if value in _TURNS else 1
-
-
 def decode_image(data: Buffer, max_pixels: int = MAX_PIXELS) -> Image.Image:
     if data[:2] == b"\xff\xd8" and data[-2:] != b"\xff\xd9":
         data = _with_end_marker(data, max_pixels)
     with opened(data, max_pixels) as image:
         image.load()
-        turn = _TURNS.get(orientation(image))
+        turn = TRANSPOSES.get(orientation_of(image))
         if image.mode.startswith("I") or image.mode == "F":
             image = _to_8_bits(np.asarray(image))
         elif image.mode == "P" and "transparency" in image.info:
             image = image.convert("RGBA")
         image = image if image.mode == "RGB" else image.convert("RGB")
         return image if turn is None else image.transpose(turn)
-
-
-def decode(data: Buffer, max_pixels: int = MAX_PIXELS) -> np.ndarray:
-    """Upright RGB pixels: uint8, height x width x 3."""
-    return np.array(decode_image(data, max_pixels))
 
 
 def _to_8_bits(values: np.ndarray) -> Image.Image:

@@ -1,12 +1,25 @@
-"""How kernels are compiled. Importing this loads Numba, so only code that runs kernels does."""
+"""Compiles kernels and keeps their machine code on disk. Importing this loads Numba, so only kernels' modules do.
 
+This file and `simd.py` rest on Numba's internals, which is why pyproject.toml caps its version.
+"""
+
+import ast
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import sys
+import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
 
 # Casts for kernels, where they make plain machine numbers. An unsigned index skips the test for a negative one.
 S: Any = np.int64
@@ -14,25 +27,11 @@ U: Any = np.uint64
 F: Any = np.float32
 
 
-class _QuickCache(FunctionCache):
-    """Loads machine code without first importing all of Numba's compiler, which takes half a second and 40 MB."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            rtsys.initialize(context)
-            return self._load_overload(signature, context)
-        except Exception:  # Numba's own way is the judge of a cache that this cannot load
-            return super().load_overload(signature, context)
-
-
 def kernel(function: Callable[..., Any], **options: bool) -> Any:
     """Compile on first use, run without the interpreter lock, and keep the machine code on disk."""
-    try:
-        compiled = numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
-    except RuntimeError:  # no writable place for the cache
-        return numba.njit(function, nogil=True, error_model="numpy", **options)
-    if hasattr(compiled, "_cache") and hasattr(FunctionCache, "_load_overload"):
-        compiled._cache = _QuickCache(function)
+    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
+    with contextlib.suppress(RuntimeError, OSError):  # no writable place for the cache, or no sources to key it on
+        compiled._cache = _KernelCache(function)
     return compiled
 
 
@@ -44,3 +43,66 @@ def leaf(function: Callable[..., Any]) -> Any:
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that is pasted into the kernels that call it."""
     return numba.njit(function, inline="always", error_model="numpy")
+
+
+def processor() -> tuple[str, list[str]]:
+    """The name and the features of the CPU that kernels are compiled for."""
+    _, name, flags = numba.core.registry.cpu_target.target_context.codegen().magic_tuple()
+    return name, [flag[1:] for flag in flags.split(",") if flag.startswith("+")]
+
+
+class _KernelCache(FunctionCache):
+    """One kernel's machine code. A file's name says all that it was made from, so it cannot stand in for other code.
+
+    Numba's own files heed only the kernel's own source file, and share a numbering that unlike nodes race for.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self.folder, self.name = Path(self.cache_path), f"{function.__module__}.{function.__qualname__}"
+        self.sources = _sources_digest(function.__module__)
+        self._cache_file = self  # so Numba calls `load` and `save` below
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Without first importing all of Numba's compiler, which takes half a second and 40 MB."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+    def load(self, key: Any) -> Any:
+        try:
+            return pickle.loads(self._path(key).read_bytes())
+        except (OSError, EOFError, pickle.UnpicklingError):  # absent or cut short, so it is compiled again
+            return None
+
+    def save(self, key: Any, code: Any) -> None:
+        draft = self.folder / f"{self.name}-{self.sources}-{uuid.uuid4().hex}.partial"
+        with contextlib.suppress(OSError):  # the kernel runs all the same
+            for earlier in self.folder.glob(f"{self.name}-*"):
+                if self.sources not in earlier.name:
+                    earlier.unlink(missing_ok=True)
+            draft.write_bytes(dumps(code))
+            os.replace(draft, self._path(key))
+
+    def _path(self, key: Any) -> Path:
+        """Numba's `key` holds the argument types, and the CPU's name and features."""
+        target = (key, numba.__version__, np.__version__, sys.implementation.cache_tag, numba.config.BOUNDSCHECK)
+        return self.folder / f"{self.name}-{self.sources}-{_digest(repr(target).encode())}.nbc"
+
+
+@functools.cache
+def _sources_digest(module: str) -> str:
+    """Of the module and all that it imports from its own project or from imgpack, at any depth."""
+    source = Path(sys.modules[module].__file__ or "").read_bytes()
+    names = []
+    for statement in ast.parse(source).body:  # a kernel can use only globals
+        if isinstance(statement, ast.Import):
+            names += [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom):
+            names += [str(statement.module), *(f"{statement.module}.{alias.name}" for alias in statement.names)]
+    projects = ("imgpack.", module.partition(".")[0] + ".")
+    used = [name for name in names if name.startswith(projects) and name in sys.modules]
+    return _digest(source + "".join(map(_sources_digest, used)).encode())
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -12,12 +12,13 @@ from imgpack.layouts import Read
 VERSION = 2
 FLOAT, INT, IMAGE, BYTES, ARRAY, JSON, TENSOR = range(7)
 JPEG_MODE, RAW_MODE = 0, 1
-MAX_SIDE = 65535
+MAX_SIDE, MAX_BYTES = 65535, 2**31 - 2**20  # of an image: sides are uint16s, and it must fit in a page of 2 GiB
+ARGUMENTS_SIZE, MOST_AXES = 1024, 32
 
 HEADER = np.dtype([("version", "<u2"), ("fields", "<u2"), ("page_size", "<u4"), ("count", "<u8"), ("table", "<u8")])
-DESCRIPTOR = np.dtype([("type", "u1"), ("name", "S16"), ("arguments", "u1", 1024)])
+DESCRIPTOR = np.dtype([("type", "u1"), ("name", "S16"), ("arguments", "u1", ARGUMENTS_SIZE)])
 ALLOCATION = np.dtype([("sample", "<u8"), ("pointer", "<u8"), ("size", "<u8")])
-ARRAY_ARGUMENTS = np.dtype([("shape", "<u8", 32), ("type_size", "<u8")])  # the element type follows, as JSON
+ARRAY_ARGUMENTS = np.dtype([("shape", "<u8", MOST_AXES), ("type_size", "<u8")])  # the element type follows, as JSON
 
 # In the image field's arguments, which FFCV ignores: where our JSON lines lie, between the blobs and the table.
 # The first line holds the classes, and each later one a sample's key, label and extras.

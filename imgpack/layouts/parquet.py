@@ -8,6 +8,9 @@ from imgpack.layouts.protobuf import read_varint
 
 META_COLUMN = "imgpack"
 _DATA_PAGE, _DATA_PAGE_V2, _PLAIN = 0, 3, 0
+_TRUE, _FALSE, _I16, _I32, _I64, _BINARY, _STRUCT = 1, 2, 4, 5, 6, 8, 12  # Thrift's types
+_TYPE, _STORED_SIZE, _V1, _V2 = 1, 3, 5, 8  # fields of a page header; the last two are structs
+_V1_ENCODING, _V2_ENCODING, _V2_DEFINITION_BYTES, _V2_REPETITION_BYTES = 2, 4, 5, 6
 
 
 def _thrift_struct(data: Any, at: int, depth: int = 0) -> tuple[dict[int, Any], int]:
@@ -16,13 +19,13 @@ def _thrift_struct(data: Any, at: int, depth: int = 0) -> tuple[dict[int, Any], 
     number = 0
     while tag := data[at : at + 1][0]:
         at, kind, number = at + 1, tag & 15, number + (tag >> 4)
-        if tag < 16 or depth > 4 or kind not in (1, 2, 4, 5, 6, 8, 12):
+        if tag < 16 or depth > 4 or kind not in (_TRUE, _FALSE, _I16, _I32, _I64, _BINARY, _STRUCT):
             raise ValueError("a page header is malformed")
-        if kind == 12:
+        if kind == _STRUCT:
             found[number], at = _thrift_struct(data, at, depth + 1)
-        elif kind > 2:
+        elif kind not in (_TRUE, _FALSE):
             value, at = read_varint(data, at)
-            if kind == 8:
+            if kind == _BINARY:
                 at += value
             else:
                 found[number] = value >> 1 ^ -(value & 1)
@@ -35,10 +38,10 @@ def binary_values(chunk: Any, optional: bool = True) -> Iterator[tuple[int, int]
     try:
         while at < len(chunk):
             header, at = _thrift_struct(chunk, at)
-            end = at + header[3]
-            if header[1] == _DATA_PAGE_V2 and header[8][4] == _PLAIN:
-                levels = header[8][5] + header[8][6]
-            elif header[1] == _DATA_PAGE and header[5][2] == _PLAIN:
+            end = at + header[_STORED_SIZE]
+            if header[_TYPE] == _DATA_PAGE_V2 and header[_V2][_V2_ENCODING] == _PLAIN:
+                levels = header[_V2][_V2_DEFINITION_BYTES] + header[_V2][_V2_REPETITION_BYTES]
+            elif header[_TYPE] == _DATA_PAGE and header[_V1][_V1_ENCODING] == _PLAIN:
                 levels = 4 + struct.unpack("<I", chunk[at : at + 4])[0] if optional else 0
             else:
                 raise ValueError("a page is not plainly encoded")

@@ -12,6 +12,7 @@ from imgpack.layouts.protobuf import bytes_field, field_opening, fields, parts, 
 HEADER_SIZE, FOOTER_SIZE = 12, 4
 IMAGE_KEY, LABEL_KEY, META_KEY = "image/encoded", "image/class/label", "imgpack/meta"
 
+_BYTES, _FLOATS, _INTEGERS = 1, 2, 3  # a Feature's fields, of which it has one
 Feature = bytes | int | Sequence[float]
 
 
@@ -21,11 +22,11 @@ def masked(checksum: int) -> bytes:
 
 def _entry(name: str, value: Feature) -> bytes:
     if isinstance(value, bytes):
-        feature = bytes_field(1, bytes_field(1, value))
+        feature = bytes_field(_BYTES, bytes_field(1, value))
     elif isinstance(value, int):
-        feature = bytes_field(3, bytes_field(1, varint(value)))
+        feature = bytes_field(_INTEGERS, bytes_field(1, varint(value)))
     else:
-        feature = bytes_field(2, bytes_field(1, struct.pack(f"<{len(value)}f", *value)))
+        feature = bytes_field(_FLOATS, bytes_field(1, struct.pack(f"<{len(value)}f", *value)))
     return bytes_field(1, bytes_field(1, name.encode()) + bytes_field(2, feature))
 
 
@@ -76,11 +77,11 @@ def example(payload: bytes) -> dict[str, list[Any]]:
 
 def _values(payload: bytes, kind: int, values: slice) -> Iterator[Any]:
     for _, value in fields(payload, values.start, values.stop):
-        if isinstance(value, int) or kind == 1:
+        if isinstance(value, int) or kind == _BYTES:
             yield value
-        elif kind == 2 and (value.stop - value.start) % 4 == 0:
+        elif kind == _FLOATS and (value.stop - value.start) % 4 == 0:
             yield from struct.unpack(f"<{(value.stop - value.start) // 4}f", payload[value])
-        elif kind == 3:
+        elif kind == _INTEGERS:
             packed, at = payload[value], 0
             while at < len(packed):
                 number, at = read_varint(packed, at)

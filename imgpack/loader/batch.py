@@ -3,35 +3,41 @@
 import copy
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from imgpack.dataset import Dataset
+from imgpack.dataset import View
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Batch:
-    """Unpacks as `images, labels`.
+    """What a Loader yields. It unpacks as `images, labels`. With `output="numpy"` its tensors are arrays."""
 
-    `images` is N x 3 x H x W, or a list of those if the loader has several recipes. `labels` is None if there are
-    none. `indices` point into the dataset as it was given. `valid` is false for padding.
-    """
+    images: "torch.Tensor | list[torch.Tensor]"  # N x 3 x H x W; a list of those if the loader has several recipes
+    labels: "torch.Tensor | None"  # int64 classes (N), or float32 targets (N or N x K)
+    indices: "torch.Tensor"  # into the dataset as it was given; always on the CPU
+    valid: "torch.Tensor"  # false for padding
 
-    def __init__(self, images: Any, labels: Any, indices: Any, valid: Any, dataset: Dataset) -> None:
+    def __init__(self, images: Any, labels: Any, indices: Any, valid: Any, view: View) -> None:
         self.images, self.labels, self.indices, self.valid = images, labels, indices, valid
-        self._dataset = dataset
+        self._view = view
 
     @cached_property
     def keys(self) -> list[str]:
-        return self._dataset._source.keys(self._dataset._rows(np.asarray(self.indices)))
+        """Each sample's path in the source."""
+        return self._view.keys(self.indices)
 
     @cached_property
     def extras(self) -> dict[str, list[Any]]:
         """Each extra column's values, with None where a sample lacks one."""
-        rows = self._dataset._extras_at(np.asarray(self.indices))
-        return {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
+        rows = self._view.extras(np.asarray(self.indices))
+        names = dict.fromkeys(name for row in rows for name in row)
+        return {name: [row.get(name) for row in rows] for name in names}
 
-    def to(self, device: Any, non_blocking: bool = False) -> "Batch":
+    def to(self, device: "str | int | torch.device", non_blocking: bool = False) -> "Batch":
         """The batch with images, labels and `valid` on `device`. Lightning calls this."""
 
         def move(tensor: Any) -> Any:

@@ -1,51 +1,56 @@
-"""Which sample stands at each position of an epoch: a function of the seed and the epoch alone."""
+"""Which sample stands at each position of an epoch, and which step and rank take it. All follows from the seed."""
 
 import contextlib
+import os
 import random
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from imgpack import hashing
-from imgpack.dataset import Dataset
-from imgpack.errors import OptionError
+from imgpack.dataset import View
+from imgpack.errors import OptionError, check_at_least
+from imgpack.fields import Labels
 
 BLOCK = 32  # neighbours on disk that a block shuffle keeps together
-_LANES = 768
+_SIDE_BY_SIDE = 768  # blocks read side by side, which is enough to mix the classes of a sorted dataset
 
 
-def block_order(dataset: Dataset, key: int) -> np.ndarray:
+def block_order(view: View, key: int) -> np.ndarray:
     """Runs of neighbours on disk, in random order and with new boundaries each epoch."""
-    count = len(dataset)
-    stored = dataset._source.disk_order(dataset._rows(np.arange(count)))
+    count = len(view)
+    stored = view.disk_order()
     # Where neighbours tend to share a class, many blocks are read side by side, a sample from each in turn.
-    lanes = 1 if _is_mixed(dataset.labels, stored) else _LANES
+    lanes = 1 if _is_mixed(view.labels, stored) else _SIDE_BY_SIDE
     block = BLOCK if lanes == 1 else min(max(count // (8 * lanes), 1), BLOCK)
     blocks, within = np.divmod(np.arange(count) + key % block, block)
     turn = hashing.permutation(key, int(blocks[-1]) + 1)[blocks]
     return stored[np.lexsort((turn, within, turn // lanes))]
 
 
-def _is_mixed(labels: np.ndarray | None, stored: np.ndarray) -> bool:
-    if labels is None or labels.ndim > 1 or len(labels) < 2:
+def _is_mixed(labels: Labels, stored: np.ndarray) -> bool:
+    """Whether neighbours on disk share a label hardly more often than by chance."""
+    if not labels.is_single_value or len(stored) < 2:
         return True
-    counts = np.unique(labels, return_counts=True)[1]
-    by_chance = (counts * (counts - 1)).sum() / len(labels) / (len(labels) - 1)
-    return bool(np.mean(labels[stored[1:]] == labels[stored[:-1]]) < by_chance + 0.02)
+    values = labels.values[stored]
+    counts = np.unique(values, return_counts=True)[1]
+    by_chance = (counts * (counts - 1)).sum() / len(values) / (len(values) - 1)
+    return bool(np.mean(values[1:] == values[:-1]) < by_chance + 0.02)  # under one more pair in a block
 
 
-def sample_weights(dataset: Dataset, weights: Any) -> np.ndarray:
+def sample_weights(view: View, weights: Any) -> np.ndarray:
     if isinstance(weights, str):
-        labels = dataset.labels
-        if weights != "balanced" or labels is None or labels.dtype.kind != "i":
+        labels = view.labels.class_numbers
+        if weights != "balanced" or labels is None:
             raise OptionError(f'weights is {weights!r}; expected one number per sample, or "balanced" with classes.')
         _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
         return 1 / counts[classes]
     values = np.array(weights, np.float64)
-    if values.shape != (len(dataset),) or not np.isfinite(values).all() or values.min() < 0 or values.sum() == 0:
-        raise OptionError(f"weights must be {len(dataset)} numbers, one per sample, none negative and not all zero.")
+    if values.shape != (len(view),) or not np.isfinite(values).all() or values.min() < 0 or values.sum() == 0:
+        raise OptionError(f"weights must be {len(view)} numbers, one per sample, none negative and not all zero.")
     return values
 
 
@@ -55,14 +60,14 @@ def weighted_order(weights: np.ndarray, key: int) -> np.ndarray:
     return np.searchsorted(running / running[-1], hashing.uniform(key, np.arange(len(weights))), side="right")
 
 
-def sampler_order(dataset: Dataset, sampler: Any, key: int, epoch: int) -> np.ndarray:
+def sampler_order(view: View, sampler: Any, key: int, epoch: int) -> np.ndarray:
     if hasattr(sampler, "set_epoch"):
         sampler.set_epoch(epoch)
     with _seeded(sampler, key):
         drawn = list(sampler)
     if len(drawn) != len(sampler) or np.ndim(drawn[0]):
         raise OptionError(f"The sampler must give len(sampler) = {len(sampler)} sample numbers, one at a time.")
-    return dataset._checked(np.array(drawn))
+    return view.checked(np.array(drawn))
 
 
 @contextlib.contextmanager
@@ -79,3 +84,60 @@ def _seeded(sampler: Any, key: int) -> Iterator[None]:
                 restore.callback(generator.set_state, generator.get_state())
                 generator.manual_seed(key)
         yield
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Positions `start` to `count`. Each step takes the next run of them and divides it among the ranks."""
+
+    count: int
+    batch_size: int
+    world_size: int
+    drop_last: bool = False
+    pad: bool = False
+    start: int = 0
+
+    def __post_init__(self) -> None:
+        if self.total < self.steps * self.world_size:
+            cause = f"{self.count - self.start} samples cannot give {self.world_size} ranks the same number of batches"
+            remedy = "Give pad=True, which marks the repeats in batch.valid, or drop_last=True."
+            raise OptionError(f"{cause} of 1 to {self.batch_size}. {remedy}")
+
+    @property
+    def total(self) -> int:
+        """How many positions are dealt out."""
+        left = self.count - self.start
+        if self.drop_last:
+            return left - left % (self.batch_size * self.world_size)
+        return left + -left % self.world_size if self.pad else left
+
+    @property
+    def steps(self) -> int:
+        return -(-self.total // (self.batch_size * self.world_size))
+
+    def boundary(self, step: int) -> int:
+        """The first position of `step`. Steps are full, except to leave each later one a sample for every rank."""
+        full = step * self.batch_size * self.world_size
+        return self.start + min(full, self.total - (self.steps - step) * self.world_size)
+
+    def positions(self, step: int, rank: int) -> np.ndarray:
+        """Those from `count` on are padding."""
+        low, size = self.boundary(step), self.boundary(step + 1) - self.boundary(step)
+        return np.arange(low + size * rank // self.world_size, low + size * (rank + 1) // self.world_size)
+
+
+def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """This process's place among the ranks."""
+    if rank is None and world_size is None:
+        distributed = sys.modules.get("torch.distributed")
+        if distributed and distributed.is_available() and distributed.is_initialized():
+            return distributed.get_rank(), distributed.get_world_size()
+        if (launched := os.environ.get("WORLD_SIZE", "")).isdigit() and int(launched) > 1:
+            cause = f"WORLD_SIZE is {launched}, but there is no process group, so every rank would read everything"
+            raise OptionError(f"{cause}. Call torch.distributed.init_process_group first, or give rank and world_size.")
+        return 0, 1
+    if rank is None or world_size is None:
+        raise OptionError("Give both rank and world_size, or neither.")
+    check_at_least("rank", rank, 0)
+    check_at_least("world_size", world_size, rank + 1)
+    return rank, world_size

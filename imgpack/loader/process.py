@@ -16,31 +16,41 @@ import threading
 import traceback
 import weakref
 from collections import deque
+from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
 from imgpack.errors import ImgpackError
 from imgpack.loader.buffers import Buffers, lend
-from imgpack.loader.pool import Job, Pool, Rendered, Setup
+from imgpack.loader.pool import Pool, Rendered, Request, Setup
 
 _MOST_LENT = 8  # batches that the user may hold in shared memory; further ones are copied out
+
+
+class _Shared(NamedTuple):
+    """Where an array lies in the shared file."""
+
+    offset: int
+    size: int
+    shape: tuple[int, ...]
+    dtype: str
+    strides: tuple[int, ...]
 
 
 class ProcessPool:
     def __init__(self, setup: Setup) -> None:
         self._pid, self._numbers = os.getpid(), itertools.count()
-        self._file = _nameless_file()
+        has_memfd = hasattr(os, "memfd_create")
+        self._file = open(os.memfd_create("imgpack"), "r+b") if has_memfd else tempfile.TemporaryFile()  # noqa: SIM115
         ours, theirs = socket.socketpair()
         with theirs:
             shared = (theirs.fileno(), self._file.fileno())
             start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve{(*shared, self._pid)}"
-            # A session of its own keeps Ctrl-C for the trainer.
-            self._child = subprocess.Popen(
-                [sys.executable, "-c", start], pass_fds=shared, stdin=subprocess.DEVNULL, start_new_session=True
-            )
+            command = [sys.executable, "-c", start]  # in a session of its own, which keeps Ctrl-C for the trainer
+            self._child = subprocess.Popen(command, pass_fds=shared, stdin=subprocess.DEVNULL, start_new_session=True)
         self._connection = Connection(ours.detach())
         self.close = weakref.finalize(self, _stop, self._pid, self._child, self._connection, self._file)
         self._replies: dict[int, Any] = {}
@@ -55,14 +65,14 @@ class ProcessPool:
     def is_usable(self) -> bool:
         return self._pid == os.getpid() and self._child.poll() is None
 
-    def submit(self, job: Job) -> "_Ticket":
+    def submit(self, request: Request) -> "_Ticket":
         number = next(self._numbers)
         self._wanted.add(number)
         released = [self._released.popleft() for _ in range(len(self._released))]
         self._lent -= len(released)
         with self._talking():
-            self._connection.send((number, job, released))
-        return _Ticket(self, number)
+            self._connection.send((number, request, released))
+        return _Ticket(lambda: self._result(number), lambda: self._cancel(number))
 
     def _cancel(self, number: int) -> None:
         self._wanted.discard(number)
@@ -86,14 +96,15 @@ class ProcessPool:
         if not isinstance(reply, Rendered):
             raise reply[0] from RuntimeError(f"in the loader's process:\n{reply[1]}")
         crowded = self._lent - len(self._released) > _MOST_LENT * len(reply.views)
-        views = [self._view(*place) for place in reply.views]
+        views = [self._view(place) for place in reply.views]
         return reply._replace(views=[view.copy("K") for view in views] if crowded else views)
 
     def _discard(self, reply: Any) -> None:
         if isinstance(reply, Rendered):
-            self._released.extend(place[0] for place in reply.views)
+            self._released.extend(place.offset for place in reply.views)
 
-    def _view(self, offset: int, size: int, shape: Any, dtype: str, strides: Any) -> np.ndarray:
+    def _view(self, place: _Shared) -> np.ndarray:
+        offset, size, shape, dtype, strides = place
         if offset not in self._maps:
             self._maps[offset] = memoryview(mmap.mmap(self._file.fileno(), size, offset=offset))
         return np.ndarray(shape, dtype, lend(self._maps[offset], self._released, offset), strides=strides)
@@ -111,19 +122,11 @@ class ProcessPool:
             raise
 
 
-class _Ticket:
-    def __init__(self, pool: ProcessPool, number: int) -> None:
-        self._pool, self._number = pool, number
+class _Ticket(NamedTuple):
+    """Stands in for a Task."""
 
-    def result(self) -> Rendered:
-        return self._pool._result(self._number)
-
-    def cancel(self) -> None:
-        self._pool._cancel(self._number)
-
-
-def _nameless_file() -> Any:
-    return open(os.memfd_create("imgpack"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+    result: Callable[[], Rendered]
+    cancel: Callable[[], None]
 
 
 def _stop(owner: int, child: subprocess.Popen[bytes], *opened: Any) -> None:
@@ -164,10 +167,8 @@ def serve(socket_descriptor: int, file_descriptor: int, parent: int) -> None:
             return error if isinstance(error, ImgpackError) else RuntimeError(repr(error)), traceback.format_exc()
         finally:
             del tasks[number]
-        places = [
-            (*buffers.places[view.ctypes.data], view.shape, view.dtype.str, view.strides) for view in rendered.views
-        ]
-        lent.update((place[0], view) for place, view in zip(places, rendered.views, strict=True))
+        places = [_Shared(*buffers.places[x.ctypes.data], x.shape, x.dtype.str, x.strides) for x in rendered.views]
+        lent.update((place.offset, view) for place, view in zip(places, rendered.views, strict=True))
         return rendered._replace(views=places)
 
     def answer_in_order() -> None:
@@ -182,11 +183,11 @@ def serve(socket_descriptor: int, file_descriptor: int, parent: int) -> None:
     with contextlib.suppress(EOFError, OSError):
         while os.getppid() == parent:  # the parent's forks may hold the socket open after it is gone
             if connection.poll(0.5):
-                number, job, released = connection.recv()
+                number, request, released = connection.recv()
                 for offset in released:
                     del lent[offset]
-                if job is not None:
-                    tasks[number] = pool.submit(job)
+                if request is not None:
+                    tasks[number] = pool.submit(request)
                     order.put(number)
                 elif task := tasks.get(number):
                     task.cancel()

@@ -1,5 +1,1 @@
 """The pack driver, then one file per format."""
-
-from imgpack.packers.api import pack
-
-__all__ = ["pack"]

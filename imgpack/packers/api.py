@@ -3,67 +3,118 @@
 import dataclasses
 import os
 import time
-import warnings
-from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from imgpack.dataset import Dataset
-from imgpack.dataset.manifest import REJECTED, Manifest
-from imgpack.dataset.source import Rejection
-from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning, MissingExtraError, OptionError
-from imgpack.images.decode import enable_heif
-from imgpack.options import OpenOptions, PackOptions, PathLike, sort_options
-from imgpack.packers import append
-from imgpack.packers.dry_run import dry_run
-from imgpack.packers.job import Job
-from imgpack.packers.plan import plan_shards
+from imgpack.dataset import Dataset, View, name_some, view_of
+from imgpack.dataset.manifest import REJECTED, WHOLE, Manifest
+from imgpack.errors import DamagedError, ImgpackError, MissingExtraError, OptionError, warn
+from imgpack.images import enable_heif
+from imgpack.options import MAX_PIXELS, OpenOptions, PackOptions, PathLike, options_from
+from imgpack.packers.append import additions, own_options, sides_taken
+from imgpack.packers.job import PackJob
+from imgpack.packers.prepare import needs_extra
 from imgpack.packers.publish import check_apart, check_vacant, check_writable, has_journal
 from imgpack.packers.run import Run
-from imgpack.packers.split import split_dataset
-from imgpack.packers.stored import open_place, read_index, read_manifests
-from imgpack.packers.summary import PackSummary, name_some
-from imgpack.readers.api import WHOLE, Openable, open_splits
+from imgpack.packers.split import split_view
+from imgpack.packers.summary import PackSummary, dry_run_of, total
+from imgpack.readers.api import Openable, each_source, open_splits
 from imgpack.readers.folders.listing import HEIF_SUFFIXES
-from imgpack.storage.place import Place, join
+from imgpack.readers.pack import read_index, read_manifests
+from imgpack.storage import Place, join
+from imgpack.storage.remote.place import open_place
+
+DEFAULT: Any = ...  # told apart from a value that was given, which an append would have to check
 
 
-def pack(source: Openable, destination: PathLike, format: str | None = None, **options: Any) -> PackSummary:
-    """Pack anything that `imgpack.open` takes, or a Dataset, into `destination`, a directory or an fsspec URL.
+def pack(
+    source: Openable,
+    destination: PathLike,
+    format: str | None = None,
+    *,
+    shuffle: bool = DEFAULT,
+    seed: int = DEFAULT,
+    shard_size: int | str | None = DEFAULT,
+    short_side: int | None = DEFAULT,
+    max_side: int | None = DEFAULT,
+    encode: Literal["keep", "jpeg", "pixels"] = DEFAULT,
+    quality: int = DEFAULT,
+    rewrite_unusual: bool = DEFAULT,
+    seek_index: bool = DEFAULT,
+    split: str | Sequence[float] | None = DEFAULT,
+    on_error: Literal["skip", "fail"] | None = None,
+    append: bool = False,
+    overwrite: bool = False,
+    part: str | Sequence[int] | None = None,
+    ray: str | None = None,
+    dry_run: bool = False,
+    workers: int | None = None,
+    progress: bool | None = None,
+    labels: PathLike | None = None,
+    id_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    label_separator: str | None = None,
+    classes: PathLike | Sequence[str] | None = None,
+    numeric_classes: bool = False,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    label_base: int | None = None,
+    index_dir: PathLike | None = None,
+    cache_dir: PathLike | None = None,
+    cache_size: int | str = "50GB",
+    storage_options: dict[str, Any] | None = None,
+    max_pixels: int = MAX_PIXELS,
+    verify: bool = True,
+) -> PackSummary:
+    """Pack anything that `imgpack.open` takes into `destination`, a directory or an fsspec URL.
 
-    `format` is "webdataset" by default; in an append, the pack's own. The options are those of `imgpack pack`,
-    with underscores; docs/reference.md lists them.
+    The options from `format` to `split` shape the pack. In an append, their defaults are the pack's own.
+
+    format: "webdataset" (the default), "lmdb", "hdf5", "tfrecord", "beton" or "parquet".
+    shuffle, seed: Shuffle the layout on disk, by default with seed 0. `dataset[i]` keeps the source's order.
+    shard_size: Such as "500MB". By default 1GB, and one file for lmdb and beton.
+    short_side, max_side: Shrink images until that side is no longer.
+    encode, quality: "keep" the bytes (the default), re-encode as "jpeg" (at 90), or store "pixels".
+    rewrite_unusual: Rewrite the images that other tools' readers would show differently.
+    seek_index: False leaves out the index that lets a crop be decoded alone.
+    split: Shares such as (0.9, 0.1), for a stratified train, val and maybe test.
+    on_error: Tolerate any number of bad files, or none. By default up to 10, or 1% if that is more.
+    append, overwrite: Add what the source has gained to the pack that is there, or replace it.
+    part, ray: Do one share of the work, such as "1/8"; or do it on the Ray cluster at this address.
+    dry_run: Check every file, and write nothing.
+    workers, progress: Threads, by default on all CPUs; a progress bar, by default on a terminal.
+
+    The other options are those of `imgpack.open`.
     """
-    started, given = time.perf_counter(), options | ({} if format is None else {"format": format})
-    opening, packing = sort_options(given)
-    place = open_place(destination, opening.storage_options)
+    given = {name: value for name, value in locals().items() if value is not DEFAULT}
+    if format is None:
+        del given["format"]
+    started = time.perf_counter()
+    options_from(OpenOptions, given)  # which checks them before anything is made
+    packing, place = options_from(PackOptions, given), open_place(destination, storage_options)
     try:
         if packing.dry_run:
             jobs = _jobs(source, place, given, read_manifests(place) if packing.append else {})
-            summaries = {job.split: dry_run(job, place.path(job.split)) for job in jobs}
+            summaries = {job.split: dry_run_of(job, place.path(job.split)) for job in jobs}
         else:
-            summaries = _write(source, place, given, opening, packing)
+            summaries = _write(source, place, given, packing)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
-        raise ImgpackError(
-            f"{error.filename or place.root}: {cause}. Check its space and permissions, then run the same command "
-            "again; finished shards are kept."
-        ) from error
+        remedy = "Check its space and permissions, then run the same command again; finished shards are kept."
+        raise ImgpackError(f"{error.filename or place.root}: {cause}. {remedy}") from error
     seconds = time.perf_counter() - started
     summaries = {split: dataclasses.replace(summary, seconds=seconds) for split, summary in summaries.items()}
-    summary = summaries.get(WHOLE) or _total(place.root, summaries)
+    summary = summaries.get(WHOLE) or total(place.root, summaries)
     if summary.rejected and not packing.dry_run:
         message = f"{len(summary.rejected)} left out of {place.root}, all listed in {REJECTED}: "
-        warnings.warn(message + name_some(summary.rejected), ImgpackWarning, stacklevel=2)
+        warn(message + name_some(summary.rejected))
     return summary
 
 
-def _write(
-    source: Openable, place: Place, given: dict[str, Any], opening: OpenOptions, packing: PackOptions
-) -> dict[str, PackSummary]:
+def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackOptions) -> dict[str, PackSummary]:
     check_writable(place)
     check_apart(place.root, _paths(source))
     if not (packing.overwrite or has_journal(place) or (packing.append and read_manifests(place))):
@@ -78,35 +129,32 @@ def _write(
         owned = [join(split, name) for split, manifest in present.items() for name in manifest.files]
         for name in (*(job.split for job in jobs), *owned):
             check_apart(place.path(name), _paths(source))
-        return run.carry_out(jobs, {"numeric_classes": True} if opening.numeric_classes else {})
+        return run.carry_out(jobs, {"numeric_classes": True} if given.get("numeric_classes") else {})
 
 
 def _paths(source: Openable) -> list[str]:
-    if isinstance(source, Dataset):
-        return source._source.roots
-    if isinstance(source, str | os.PathLike):
-        return [os.fspath(source)]
-    return [path for each in source for path in _paths(each)]
+    roots = (view_of(one).source.roots if isinstance(one, Dataset) else [os.fspath(one)] for one in each_source(source))
+    return [path for paths in roots for path in paths]
 
 
-def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[str, Manifest]) -> list[Job]:
+def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[str, Manifest]) -> list[PackJob]:
     """`earlier` has the packs to append to, by split."""
-    opening, options = sort_options(given)
+    opening, options = options_from(OpenOptions, given), options_from(PackOptions, given)
     if earlier:
-        options = append.own_options(place, earlier, options, given)
+        options = own_options(place, earlier, options, given)
         numeric = any(manifest.options.get("numeric_classes") for manifest in earlier.values())
         opening = dataclasses.replace(opening, numeric_classes=numeric)
     splits = open_splits(source, opening)
-    for dataset in splits.values():
-        _check_source(dataset, options)
-    indexes = {split: read_index(place, split, manifest) for split, manifest in earlier.items()}
+    for view in splits.values():
+        _check_source(view, options)
+    indexes = {split: read_index(place.under(split), manifest) for split, manifest in earlier.items()}
     if options.split is not None:
-        splits = _divide(splits, options, append.sides_taken(indexes or _replaced_split(place, options)))
+        splits = _divide(splits, options, sides_taken(indexes or _replaced_split(place, options)))
     if earlier:
-        splits = append.additions(place, splits, earlier, indexes, opening.numeric_classes)
-    jobs = [Job(split, ds, options, plan_shards(ds, options), earlier.get(split)) for split, ds in splits.items()]
+        splits = additions(place, splits, earlier, indexes, opening.numeric_classes)
+    jobs = [PackJob(split, view, options, earlier.get(split)) for split, view in splits.items()]
     for job in jobs:
-        job.check_rejections(job.dataset._rejected)
+        job.check_rejections(job.view.rejected)
     return jobs
 
 
@@ -118,46 +166,31 @@ def _replaced_split(place: Place, options: PackOptions) -> dict[str, pa.Table]:
         if all(manifest.options.get(name) == getattr(options, name) for name in ("split", "seed"))
     }
     try:
-        return {split: read_index(place, split, manifest) for split, manifest in same.items()}
+        return {split: read_index(place.under(split), manifest) for split, manifest in same.items()}
     except DamagedError as error:
-        warnings.warn(f"Samples may change side. {error}", ImgpackWarning, stacklevel=5)
+        warn(f"Samples may change side. {error}")
         return {}
 
 
-def _check_source(dataset: Dataset, options: PackOptions) -> None:
-    path = dataset._source.path
-    if len(dataset) == 0:
-        cause = f" ({name_some(dataset._rejected)})" if dataset._rejected else ""
+def _check_source(view: View, options: PackOptions) -> None:
+    path = view.path
+    if len(view) == 0:
+        cause = f" ({name_some(view.rejected)})" if view.rejected else ""
         raise ImgpackError(f"{path}: there is nothing to pack{cause}. Check the source and its labels.")
     if options.on_error != "skip":
         pattern = rf"\.({'|'.join(HEIF_SUFFIXES)})$"
-        heif = pc.match_substring_regex(dataset._column("key"), pattern, ignore_case=True).to_numpy()
+        heif = pc.match_substring_regex(view.column("key"), pattern, ignore_case=True).to_numpy()
         try:
-            if heif.any() and dataset._source.column("decoder") is None:
+            if heif.any() and view.source.column("decoder") is None:
                 enable_heif()
         except MissingExtraError as error:
-            (key,) = dataset._source.keys(dataset._rows(np.flatnonzero(heif)[:1]))
-            raise MissingExtraError(f"{key}: {error} Or leave such files out: --on-error skip.") from error
+            raise needs_extra(view.keys([heif.argmax()])[0], error) from error
 
 
-def _divide(splits: dict[str, Dataset], options: PackOptions, settled: dict[str, str]) -> dict[str, Dataset]:
+def _divide(splits: dict[str, View], options: PackOptions, settled: dict[str, str]) -> dict[str, View]:
     if WHOLE not in splits:
         raise OptionError(f"The source already has splits ({', '.join(splits)}). Use --split on one of its folders.")
-    parts = split_dataset(splits[WHOLE], list(map(float, options.split or ())), options.seed, settled)
+    parts = split_view(splits[WHOLE], list(map(float, options.split or ())), options.seed, settled)
     if empty := [name for name, part in parts.items() if len(part) == 0 and not options.append]:
         raise OptionError(f"--split leaves {empty[0]} empty with {len(splits[WHOLE])} samples. Give it a larger share.")
     return parts
-
-
-def _total(path: str, splits: dict[str, PackSummary]) -> PackSummary:
-    parts = list(splits.values())
-    summed = ("count", "size", "rewritten", "unusual", "earlier", "resumed")
-    sums: dict[str, Any] = {name: sum(getattr(part, name) for part in parts) for name in summed}
-    return dataclasses.replace(
-        max(parts, key=lambda part: len(part.classes)),
-        path=path,
-        rejected=[Rejection(f"{name}/{key}", cause) for name, part in splits.items() for key, cause in part.rejected],
-        skipped=dict(sum((Counter(part.skipped) for part in parts), Counter())),
-        splits=splits,
-        **sums,
-    )

@@ -3,20 +3,18 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset import Dataset
-from imgpack.dataset.index import decode_key, label_array
-from imgpack.dataset.manifest import Manifest
+from imgpack.dataset import View
+from imgpack.dataset.index import decode_key, labels_in
+from imgpack.dataset.manifest import WHOLE, Manifest
 from imgpack.errors import ImgpackError, OptionError
+from imgpack.fields import Labels
 from imgpack.options import PackOptions
 from imgpack.packers.compare import compare
-from imgpack.readers.api import WHOLE
-from imgpack.readers.labels.classes import with_classes
-from imgpack.storage.place import Place, join
+from imgpack.storage import Place, join
 
-_LISTED = 20
+_LISTED = 20  # faults, in a message
 
 
 def own_options(place: Place, earlier: dict[str, Manifest], asked: PackOptions, given: dict[str, Any]) -> PackOptions:
@@ -26,10 +24,8 @@ def own_options(place: Place, earlier: dict[str, Manifest], asked: PackOptions, 
     own["format"] = manifest.format
     for name in own.keys() & given.keys():
         if getattr(asked, name) != own[name]:
-            raise OptionError(
-                f"{place.root} was packed with {name}={own[name]!r}, not {given[name]!r}. "
-                "--append uses the pack's own options, so leave it out."
-            )
+            remedy = "--append uses the pack's own options, so leave it out."
+            raise OptionError(f"{place.root} was packed with {name}={own[name]!r}, not {given[name]!r}. {remedy}")
     if WHOLE in earlier and own.get("split"):
         raise ImgpackError(f"{place.root}: this is one side of a --split. Append to the folder that holds all sides.")
     return dataclasses.replace(asked, **own)
@@ -40,31 +36,29 @@ def sides_taken(indexes: dict[str, pa.Table]) -> dict[str, str]:
 
 
 def additions(
-    place: Place, splits: dict[str, Dataset], earlier: dict[str, Manifest], indexes: dict[str, pa.Table], numeric: bool
-) -> dict[str, Dataset]:
+    place: Place, splits: dict[str, View], earlier: dict[str, Manifest], indexes: dict[str, pa.Table], numeric: bool
+) -> dict[str, View]:
     """Each split's new samples, labelled as the pack's are. New classes come after the pack's own."""
     if (WHOLE in splits) != (WHOLE in earlier) or earlier.keys() - splits.keys():
         held, offered = (", ".join(names) or "none" for names in (earlier, splits))
-        raise ImgpackError(
-            f"{place.root}: its splits ({held}) are not those of the source ({offered}). "
-            "Append from the whole source that it was packed from."
-        )
+        cause = f"its splits ({held}) are not those of the source ({offered})"
+        raise ImgpackError(f"{place.root}: {cause}. Append from the whole source that it was packed from.")
     old = max((manifest.classes for manifest in earlier.values()), key=len)
-    named = [name for dataset in splits.values() for name in dataset.classes]
+    named = [name for view in splits.values() for name in view.classes]
     # With --numeric-classes a name's place is its value already, and a new folder may replace a stand-in.
-    by_value = max((dataset.classes for dataset in splits.values()), key=len)
+    by_value = max((view.classes for view in splits.values()), key=len)
     classes = by_value + old[len(by_value) :] if numeric else list(dict.fromkeys(old + named))
     new, faults = {}, []
-    for split, dataset in splits.items():
-        if dataset.classes:
-            dataset = with_classes(dataset, classes)
-        new[split] = dataset
+    for split, view in splits.items():
+        if view.classes:
+            view = view.with_classes(classes)
+        new[split] = view
         if split in earlier:
-            _check_kind(dataset, label_array(indexes[split]["label"][:1]), place.path(split))
-            found = compare(dataset, indexes[split])
+            _check_kind(view.labels_at(slice(0)), labels_in(indexes[split]["label"][:1], []), place.path(split))
+            found = compare(view, indexes[split])
             kinds = {"moved or deleted": found.gone, "changed": found.changed, "labelled anew": found.relabelled}
             faults += [f"{join(split, key)} ({kind})" for kind, keys in kinds.items() for key in keys]
-            new[split] = dataset.subset(found.new)
+            new[split] = view.subset(found.new)
     if faults:
         more = "; `imgpack verify --source` lists the rest" if len(faults) > _LISTED else ""
         raise ImgpackError(
@@ -74,14 +68,8 @@ def additions(
     return new
 
 
-def _check_kind(dataset: Dataset, packed: np.ndarray | None, path: str) -> None:
-    def kind(labels: np.ndarray | None) -> str:
-        if labels is None:
-            return "no labels"
-        return f"{labels.dtype} labels" + (f" with {labels.shape[1]} columns" if labels.ndim > 1 else "")
-
-    if (now := kind(dataset._labels_at(slice(0)))) != kind(packed):
-        raise ImgpackError(
-            f"{path}: the pack has {kind(packed)}, but the source has {now}. "
-            "Give the --labels that it was packed with, or pack again with --overwrite."
-        )
+def _check_kind(given: Labels, packed: Labels, path: str) -> None:
+    now, then = (f"{x.width} columns of {x.values.dtype}" if x.width else x.description for x in (given, packed))
+    if now != then:
+        remedy = "Give the --labels that it was packed with, or pack again with --overwrite."
+        raise ImgpackError(f"{path}: the pack has {then}, but the source has {now}. {remedy}")

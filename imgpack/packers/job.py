@@ -4,31 +4,60 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 import imgpack
-from imgpack.dataset import Dataset
-from imgpack.dataset.manifest import STAGING, Manifest
-from imgpack.dataset.source import Rejection
+from imgpack import hashing
+from imgpack.dataset import Rejection, View, name_some
+from imgpack.dataset.manifest import STAGING, Manifest, shard_number
+from imgpack.errors import ImgpackError
+from imgpack.layouts.meta import to_json
 from imgpack.options import PackOptions
-from imgpack.packers.formats.base import to_json
-from imgpack.packers.plan import Plan
-from imgpack.packers.summary import check_rejections
-from imgpack.storage.place import join
+from imgpack.packers.formats import packer
+from imgpack.packers.prepare import Prepared, prepare_in_order
+from imgpack.storage import join
 
-POSITIONS_PER_SHARD = 10**9
+POSITIONS_PER_SHARD = 10**9  # more than one run packs, so that each append's positions follow the last's
+PER_SAMPLE_BYTES = 2048  # framing; it also bounds the samples in a shard, and so a writer's memory
+_DEFAULT_SHARD_SIZE = 10**9
+_PROBES = 24  # samples that are rewritten early, to learn how large the shards will be
+_TOLERATED, _TOLERATED_SHARE = 10, 0.01  # more rejections than both suggest a wrong source, not a few bad files
 
 
 @dataclasses.dataclass
-class Job:
+class PackJob:
     split: str  # the pack's folder in the destination
-    dataset: Dataset  # in an append, only the new samples
+    view: View  # in an append, only the new samples
     options: PackOptions
-    plan: Plan
     earlier: Manifest | None = None  # of the pack that is appended to
+
+    def __post_init__(self) -> None:
+        """Decide, before anything is written, which samples go to which shard and in what order."""
+        count = len(self.view)
+        shuffled = hashing.permutation(hashing.derive(self.options.seed, count), count)
+        self.growth = self._growth(shuffled[:_PROBES])
+        self.shards = self._divided(shuffled if self.options.shuffle else np.arange(count)) if count else []
+
+    def _growth(self, probes: np.ndarray) -> float:
+        """Stored bytes for each byte of the source."""
+        options = self.options
+        if options.encode == "keep" and not options.short_side and not options.max_side:
+            return 1.0
+        sound = [each for each in prepare_in_order(self.view, probes, options) if isinstance(each, Prepared)]
+        return sum(len(each.sample.data) for each in sound) / sum(each.source_size for each in sound) if sound else 1.0
+
+    def _divided(self, order: np.ndarray) -> list[np.ndarray]:
+        """Equal shards, none much over the limit, so that readers that deal out whole shards stay balanced."""
+        options = self.options
+        if options.shard_size is None and packer(options.format).one_file and not (options.part or options.ray):
+            return [order]
+        costs = np.rint(self.view.values("size", order) * self.growth).astype(np.int64) + PER_SAMPLE_BYTES
+        total = int(costs.sum())
+        shard_count = -(-total // int(options.shard_size or _DEFAULT_SHARD_SIZE))
+        numbers = (costs.cumsum() - costs) // -(-total // shard_count)
+        return np.split(order, np.flatnonzero(np.diff(numbers)) + 1)
 
     @property
     def stage(self) -> str:
@@ -37,8 +66,7 @@ class Job:
     @functools.cached_property
     def first_shard(self) -> int:
         """The number in the name of this job's first data file."""
-        names = [shard["data"] for shard in self.earlier.shards] if self.earlier else []
-        return max((int(re.findall(r"[0-9]{5,}", "00000 " + name)[-1]) + 1 for name in names), default=0)
+        return max(map(shard_number, self.earlier.data_files), default=-1) + 1 if self.earlier else 0
 
     @property
     def first_position(self) -> int:
@@ -48,21 +76,26 @@ class Job:
     @functools.cached_property
     def starts(self) -> list[int]:
         """For each shard, the samples planned before it."""
-        return list(itertools.accumulate(map(len, self.plan.shards), initial=self.earlier.count if self.earlier else 0))
+        return list(itertools.accumulate(map(len, self.shards), initial=self.earlier.count if self.earlier else 0))
 
     @functools.cached_property
     def digest(self) -> str:
         """Of all that decides the shards' bytes, except the images' own."""
-        dataset, extras = self.dataset, self.dataset._extras_column()
-        recipe = [imgpack.__version__, self.options.format, self.options.recorded(), dataset._max_pixels]
-        digest = hashlib.sha256(to_json([recipe, self.split, dataset.classes, self.starts, dataset._fingerprint()]))
-        digest.update(dataset._source.values("size", dataset._rows(np.arange(len(dataset)))).astype("<i8").data)
+        view, extras = self.view, self.view.column("extras")
+        recipe = [imgpack.__version__, self.options.format, self.options.recorded(), view.max_pixels]
+        digest = hashlib.sha256(to_json([recipe, self.split, view.classes, self.starts, view.fingerprint()]))
+        digest.update(view.values("size").astype("<i8").data)
         for start in range(0, len(extras) if extras.null_count < len(extras) else 0, 10_000):
             digest.update(to_json(extras.slice(start, 10_000).to_pylist()))
         digest.update(self.earlier.to_bytes() if self.earlier else b"")
         return digest.hexdigest()[:32]
 
     def check_rejections(self, rejected: Sequence[Rejection]) -> None:
-        found = self.starts[-1] + len(self.dataset._rejected)
+        """Stop the run once these are more than the options tolerate."""
+        found, on_error = self.starts[-1] + len(self.view.rejected), self.options.on_error
         known = self.earlier.counts.get("rejected", 0) if self.earlier else 0
-        check_rejections(self.dataset._source.path, rejected, found, self.options, known)
+        tolerated = 0 if on_error == "fail" else known + max(_TOLERATED, _TOLERATED_SHARE * found)
+        if len(rejected) > tolerated and on_error != "skip" and not self.options.dry_run:
+            cause = f"at least {len(rejected)} of {found} files cannot be packed ({name_some(rejected)})"
+            remedy = "List them all with --dry-run, then mend them, or leave them out with --on-error skip."
+            raise ImgpackError(f"{self.view.path}: {cause}. {remedy}")

@@ -1,4 +1,4 @@
-"""What may be written where, and how staged packs take their places.
+"""Turns finished shards into whole packs, and has those take their places.
 
 Nothing outside the staging folders changes until a journal lists every step. The steps can be repeated, so
 whoever finds a journal finishes it.
@@ -6,27 +6,90 @@ whoever finds a journal finishes it.
 
 import dataclasses
 import os
+from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
 
-from imgpack.dataset.manifest import (
-    MANIFEST,
-    REPLACING,
-    SPLIT_NAMES,
-    STAGING,
-    from_checked_json,
-    is_inside,
-    to_checked_json,
-)
+import numpy as np
+import pyarrow as pa
+
+from imgpack.dataset import View, name_some
+from imgpack.dataset import manifest as manifests
+from imgpack.dataset.index import NUMBER_COLUMNS, make_index, write_index
+from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REJECTED, REPLACING, SPLIT_NAMES, Manifest
 from imgpack.errors import DamagedError, ImgpackError
-from imgpack.packers.assemble import Staged
-from imgpack.packers.stored import read_manifests
+from imgpack.packers.formats import packer
+from imgpack.packers.job import PackJob
+from imgpack.packers.shard import Receipt, file_entries
+from imgpack.packers.summary import PackSummary, rejected_csv, summarise
+from imgpack.readers.pack import read_manifests
+from imgpack.storage import STAGING, LocalPlace, Place, is_inside, is_relative_name, join
 from imgpack.storage.locks import LOCKS
-from imgpack.storage.place import LocalPlace, Place, join
 
 _EXTENDING = f"{STAGING}/extending.json"  # an append's journal: unlike REPLACING, it keeps no reader out
 _JOURNALS = (REPLACING, _EXTENDING)
+
+
+class Staged(NamedTuple):
+    manifest: Manifest
+    staged_at: dict[str, str]  # where each new file of the pack, and its manifest, now is in the place
+    summary: PackSummary
+
+
+def assemble(place: Place, job: PackJob, more_options: dict[str, bool]) -> Staged:
+    """Add the index, the manifest and the format's own listings to a job's shards, still staged."""
+    view, options = job.view, job.options
+    receipts = [_receipt(place, job, number) for number in range(len(job.shards))]
+    rejected = sorted([*view.rejected, *(each for receipt in receipts for each in receipt.rejected)])
+    job.check_rejections(rejected)
+    receipts = [receipt for receipt in receipts if len(receipt.rows)]
+    if not receipts and not job.earlier:
+        raise ImgpackError(f"{view.path}: nothing could be packed ({name_some(rejected)}). Check the source.")
+
+    earlier = job.earlier or Manifest(options.format, [], options.recorded() | more_options, [], [], {}, {})
+    shards = earlier.shards + [{"data": x.data, "seek": x.seek, "count": len(x.rows)} for x in receipts]
+    indexes = [INDEX_NAME.format(job.first_shard)] if receipts else []
+    listings = packer(options.format).describe(shards, job.split or "train")
+    added = Counter(rewritten=sum(x.rewritten for x in receipts), unusual=sum(x.unusual for x in receipts))
+    counts = {"rejected": len(rejected), "skipped": view.skipped.total()}
+    counts |= {name: earlier.counts.get(name, 0) + count for name, count in added.items()}
+    files = {name: entry for name, entry in earlier.files.items() if name != REJECTED}
+    files |= {name: entry for receipt in receipts for name, entry in receipt.files.items()}
+    staged_at = {name: join(job.stage, receipt.folder, name) for receipt in receipts for name in receipt.files}
+
+    place.remove_tree(last := join(job.stage, "last"))
+    with place.workspace(last) as folder:
+        for name, content in (listings | ({REJECTED: rejected_csv(rejected)} if rejected else {})).items():
+            (folder / name).write_bytes(content)
+        for name in indexes:
+            write_index(_merged_index(view, receipts, len(earlier.shards)), folder / name)
+        files |= (entries := file_entries(folder))
+        indexes = earlier.indexes + indexes
+        manifest = Manifest(options.format, view.classes, earlier.options, shards, indexes, files, counts)
+        (folder / MANIFEST).write_bytes(manifest.to_bytes())
+    count, size = manifest.count - earlier.count, sum(entry["size"] for entry in files.values())
+    others = {"skipped": dict(view.skipped), "earlier": earlier.count, **added}
+    summary = summarise(job, place.path(job.split), count, size, rejected, **others)
+    return Staged(manifest, staged_at | {name: join(last, name) for name in (*entries, MANIFEST)}, summary)
+
+
+def _receipt(place: Place, job: PackJob, number: int) -> Receipt:
+    if receipt := Receipt.load(place, job, number):
+        return receipt
+    remedy = "Check that every machine sees this destination, then run the command again without --part"
+    cause = f"shard {number} is missing or incomplete"
+    raise ImgpackError(f"{place.path(job.stage)}: {cause}. {remedy}; it keeps the finished shards.")
+
+
+def _merged_index(view: View, receipts: list[Receipt], first_shard: int) -> pa.Table:
+    rows = pa.concat_tables(receipt.rows for receipt in receipts)
+    shards = np.arange(first_shard, first_shard + len(receipts), dtype=np.int32)
+    rows = rows.append_column("shard", [shards.repeat([len(receipt.rows) for receipt in receipts])])
+    order = np.argsort(rows["position"].to_numpy())
+    kept = view.subset(rows["position"].to_numpy()[order])
+    numbers = {name: rows[name].to_numpy()[order] for name in NUMBER_COLUMNS}
+    return make_index(kept.column("key"), kept.labels, kept.column("extras"), **numbers)
 
 
 def check_writable(place: Place) -> None:
@@ -38,22 +101,16 @@ def check_writable(place: Place) -> None:
 
 def check_apart(folder: str, sources: Iterable[str]) -> None:
     """Refuse to write to, or clear, a folder that is part of a source."""
-
-    def resolved(path: str) -> Path:
-        return Path(path) if "://" in path else Path(path).expanduser().resolve()
-
     for source in sources:
-        if resolved(folder).is_relative_to(resolved(source.removeprefix("file://"))):
+        if is_inside(folder, source):
             raise ImgpackError(f"{folder}: the destination is inside the source {source}. Choose a place outside it.")
 
 
 def check_vacant(place: Place) -> None:
     for name in set(place.entries("")) - {STAGING, "lost+found"}:
         if name not in SPLIT_NAMES or set(place.entries(name)) - {STAGING}:
-            raise ImgpackError(
-                f"{place.root}: the destination exists. Choose another, add to its pack with --append, "
-                "or replace its pack with --overwrite."
-            )
+            remedy = "Choose another, add to its pack with --append, or replace its pack with --overwrite."
+            raise ImgpackError(f"{place.root}: the destination exists. {remedy}")
 
 
 def has_journal(place: Place) -> bool:
@@ -67,21 +124,19 @@ def publish(place: Place, packs: dict[str, Staged], digest: str, append: bool) -
     moves = {join(split, name): at for split, pack in packs.items() for name, at in pack.staged_at.items()}
     for name in moves.keys() - owned:
         if place.size(name) is not None:
-            raise ImgpackError(
-                f"{place.path(name)}: no pack owns this file, so it is not replaced. "
-                "Move it away and run the same command again."
-            )
+            cause = "no pack owns this file, so it is not replaced"
+            raise ImgpackError(f"{place.path(name)}: {cause}. Move it away and run the same command again.")
     wanted = {join(split, name) for split, pack in packs.items() for name in (*pack.manifest.files, MANIFEST)}
-    manifests = {join(split, MANIFEST): moves.pop(join(split, MANIFEST)) for split in packs}
+    last = {join(split, MANIFEST): moves.pop(join(split, MANIFEST)) for split in packs}
     journal = {
         "digest": digest,
         "withdrawn": [] if append else [join(split, MANIFEST) for split in before],
         "obsolete": sorted(owned - wanted),
         "moves": moves,
-        "manifests": manifests,
+        "manifests": last,
         "summaries": {split: dataclasses.asdict(pack.summary) for split, pack in packs.items()},
     }
-    place.write(_EXTENDING if append else REPLACING, to_checked_json(journal))
+    place.write(_EXTENDING if append else REPLACING, manifests.to_checked_json(journal))
     _carry_out(place, journal)
 
 
@@ -90,9 +145,10 @@ def finish_publishing(place: Place) -> dict[str, Any] | None:
     for name in _JOURNALS:
         if (data := place.read(name)) is not None:
             try:
-                journal = from_checked_json(data, place.path(name))
+                journal = manifests.from_checked_json(data, place.path(name))
                 moves = journal["moves"] | journal["manifests"]
-                if not all(map(is_inside, [*journal["withdrawn"], *journal["obsolete"], *moves, *moves.values()])):
+                names = [*journal["withdrawn"], *journal["obsolete"], *moves, *moves.values()]
+                if not all(map(is_relative_name, names)):
                     raise ValueError("it names files elsewhere")
             except (ValueError, KeyError, TypeError) as error:
                 message = f"{place.path(name)}: the journal is damaged. Pack again, to an empty destination."

@@ -4,23 +4,20 @@ import contextlib
 import dataclasses
 import random
 import time
-import warnings
 from collections.abc import Iterator
 
 import imgpack
+from imgpack.dataset import Rejection
 from imgpack.dataset.manifest import SPLIT_NAMES, STAGING, from_checked_json, to_checked_json
-from imgpack.dataset.source import Rejection
-from imgpack.errors import ImgpackError, ImgpackWarning
+from imgpack.errors import ImgpackError, warn
 from imgpack.options import PackOptions
-from imgpack.packers import receipt
-from imgpack.packers.assemble import assemble
-from imgpack.packers.job import Job
-from imgpack.packers.publish import discard_work, finish_publishing, has_journal, publish
-from imgpack.packers.shard import Outcome
-from imgpack.packers.summary import PackSummary
+from imgpack.packers.job import PackJob
+from imgpack.packers.publish import assemble, discard_work, finish_publishing, has_journal, publish
+from imgpack.packers.shard import RECEIPT_SUFFIX, Outcome
+from imgpack.packers.summary import PackSummary, summarise
 from imgpack.packers.tasks import RUN, make_shards
+from imgpack.storage import Place, join
 from imgpack.storage.locks import ALONE, LOCKS, BusyError, locked
-from imgpack.storage.place import Place, join
 
 _PARTS = f"{STAGING}/parts"
 
@@ -52,22 +49,23 @@ class Run:
     def __exit__(self, *_: object) -> None:
         self._leave()
 
-    def finished_as(self, jobs: list[Job]) -> dict[str, PackSummary] | None:
+    def finished_as(self, jobs: list[PackJob]) -> dict[str, PackSummary] | None:
         """If these very jobs were interrupted while publishing, their summaries."""
-        appended = all(job.earlier and not job.plan.shards for job in jobs)
+        appended = all(job.earlier and not job.shards for job in jobs)
         if not self.finished or not (appended or self.finished["digest"] == _digest(jobs)):
             return None
         self._published = True
-        return {
-            job.split: PackSummary(**fields | {"rejected": [Rejection(*each) for each in fields["rejected"]]})
-            for job in jobs
-            for fields in [self.finished["summaries"][job.split] | {"resumed": len(job.plan.shards)}]
-        }
+        summaries = {}
+        for job in jobs:
+            fields = self.finished["summaries"][job.split]
+            rejected = [Rejection(*each) for each in fields["rejected"]]
+            summaries[job.split] = PackSummary(**fields | {"rejected": rejected, "resumed": len(job.shards)})
+        return summaries
 
-    def carry_out(self, jobs: list[Job], more_options: dict[str, bool]) -> dict[str, PackSummary]:
+    def carry_out(self, jobs: list[PackJob], more_options: dict[str, bool]) -> dict[str, PackSummary]:
         place, digest = self.place, _digest(jobs)
         self._take_up(jobs)
-        tasks = [(job, number) for job in jobs for number in range(len(job.plan.shards))]
+        tasks = [(job, number) for job in jobs for number in range(len(job.shards))]
         if self._parts:
             tasks = tasks[self._part - 1 :: self._parts]
             place.remove([self._mark(self._part)])
@@ -87,34 +85,31 @@ class Run:
             self._published = True
         return {split: dataclasses.replace(x.summary, resumed=_kept(outcomes[split])) for split, x in packs.items()}
 
-    def _take_up(self, jobs: list[Job]) -> None:
+    def _take_up(self, jobs: list[PackJob]) -> None:
         """Keep what an interrupted run of the same jobs left; say so if it has to go."""
         place, options = self.place, jobs[0].options
         settings = {"imgpack": imgpack.__version__, "format": options.format, **options.recorded()}
         for job in jobs:
             if job.split and place.size(join(job.split, RUN)) is not None:
-                raise ImgpackError(
-                    f"{place.path(job.split)}: a run aimed at this folder alone has not finished. "
-                    f"Let it finish, or remove {place.path(join(job.split, STAGING))}."
-                )
+                remedy = f"Let it finish, or remove {place.path(join(job.split, STAGING))}."
+                cause = "a run aimed at this folder alone has not finished"
+                raise ImgpackError(f"{place.path(job.split)}: {cause}. {remedy}")
         before = None
         with contextlib.suppress(ValueError):
             before = from_checked_json(place.read(RUN) or b"", place.path(RUN))
         if before and (before["digest"], before["settings"]) == (_digest(jobs), settings):
             if not self._parts and not self._has_shards():
-                cause = "finished no shard" if len(jobs[0].plan.shards) > 1 else f"was in its one {options.format} file"
-                _warn(f"{place.root}: the interrupted run {cause}, so packing starts over. See --shard-size.")
+                cause = "finished no shard" if len(jobs[0].shards) > 1 else f"was in its one {options.format} file"
+                warn(f"{place.root}: the interrupted run {cause}, so packing starts over. See --shard-size.")
             return
         if before:
             old = before["settings"]
             others = ", ".join(f"{name} was {old.get(name)}" for name in settings if old.get(name) != settings[name])
             cause = f"other options ({others})" if others else "a source that has changed since"
             if self._parts or (others and not options.overwrite and self._has_shards()):
-                raise ImgpackError(
-                    f"{place.root}: an unfinished run here had {cause}. Repeat it as it was, "
-                    f"or start over by removing {place.path(STAGING)}."
-                )
-            _warn(f"{place.root}: the unfinished run here had {cause}, so packing starts over.")
+                remedy = f"Repeat it as it was, or start over by removing {place.path(STAGING)}."
+                raise ImgpackError(f"{place.root}: an unfinished run here had {cause}. {remedy}")
+            warn(f"{place.root}: the unfinished run here had {cause}, so packing starts over.")
         if not self._parts:
             discard_work(place)
         place.write(RUN, to_checked_json({"digest": _digest(jobs), "settings": settings}))
@@ -138,7 +133,7 @@ class Run:
 
     def _has_shards(self) -> bool:
         stages = (join(split, STAGING, "work") for split in ("", *SPLIT_NAMES))
-        return any(name.endswith(receipt.SUFFIX) for stage in stages for name in self.place.entries(stage))
+        return any(name.endswith(RECEIPT_SUFFIX) for stage in stages for name in self.place.entries(stage))
 
     def _tidy(self) -> None:
         """Leave no trace, unless there is work worth keeping or other parts may be at it."""
@@ -150,24 +145,19 @@ class Run:
                 self.place.remove_tree(LOCKS)
 
     def _remove_empty_folders(self, created: bool) -> None:
-        for folder in (LOCKS, STAGING, *[""] * created):
+        for folder in (LOCKS, STAGING, "") if created else (LOCKS, STAGING):
             self.place.remove_if_empty(folder)
 
 
-def _digest(jobs: list[Job]) -> str:
+def _digest(jobs: list[PackJob]) -> str:
     return "".join(job.digest for job in jobs)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, ImgpackWarning, stacklevel=5)
 
 
 def _kept(outcomes: list[Outcome]) -> int:
     return sum(outcome.state == "kept" for outcome in outcomes)
 
 
-def _part_summary(place: Place, job: Job, outcomes: list[Outcome], waiting_for: list[int]) -> PackSummary:
+def _part_summary(place: Place, job: PackJob, outcomes: list[Outcome], waiting: list[int]) -> PackSummary:
     count, size = sum(outcome.count for outcome in outcomes), sum(outcome.size for outcome in outcomes)
-    rejected = sorted(each for outcome in outcomes for each in outcome.rejected)
-    facts = place.path(job.split), job.options.format, count, job.dataset.classes, size, rejected
-    return PackSummary(*facts, {}, 0, 0, 0, resumed=_kept(outcomes), waiting_for=waiting_for)
+    rejected = [each for outcome in outcomes for each in outcome.rejected]
+    return summarise(job, place.path(job.split), count, size, rejected, resumed=_kept(outcomes), waiting_for=waiting)

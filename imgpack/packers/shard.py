@@ -1,6 +1,8 @@
-"""One shard task: prepare its samples, have the format write them, and note where each went."""
+"""One shard task: prepare its samples, have the format write them, and leave a receipt that says where each went."""
 
 import contextlib
+import dataclasses
+import struct
 import threading
 import uuid
 from array import array
@@ -13,19 +15,64 @@ import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
-from imgpack.dataset.index import NUMBER_COLUMNS
-from imgpack.dataset.source import Rejection
-from imgpack.images.decode import Facts
+from imgpack.dataset import Rejection
+from imgpack.dataset.index import as_columns
+from imgpack.dataset.manifest import SEEK_NAME, from_checked_json, to_checked_json
+from imgpack.images import Facts
 from imgpack.packers.compare import checksums
-from imgpack.packers.formats.base import Record, ShardInfo, packer
-from imgpack.packers.job import Job
+from imgpack.packers.formats import PackedSample, ShardInfo, packer
+from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import Prepared, prepare_in_order
-from imgpack.packers.receipt import Receipt
-from imgpack.storage import file_checksum
-from imgpack.storage.place import LocalPlace, Place, join, sync
+from imgpack.storage import LocalPlace, Place, file_checksum, join, sync
 
 _NOTED = ("position", "size", "crc", *Facts._fields, "seek_size", "seek_crc", "source_size", "source_crc")
-_FLUSH_SECONDS = 0.5
+Observer = Callable[[Prepared | Rejection], None]  # sees every sample's fate, and may raise to stop
+_FLUSH_SECONDS = 0.5  # often enough that the last flush is short
+RECEIPT_SUFFIX = ".done"
+_HEADER = struct.Struct("<QI")  # the JSON's size, and the checksum of the Arrow table that follows it
+
+
+@dataclasses.dataclass
+class Receipt:
+    """Written once the shard is safe."""
+
+    digest: str  # the job's
+    folder: str  # in the job's stage. Each attempt has its own, so one that was given up for dead harms nothing
+    data: str  # file names, relative to the pack
+    seek: str | None
+    files: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+    rows: pa.Table = None  # `position` in the job's view, and the index's number columns but `shard`
+    rejected: list[Rejection] = dataclasses.field(default_factory=list)
+    rewritten: int = 0
+    unusual: int = 0
+
+    def save(self, place: Place, job: PackJob, number: int) -> None:
+        table = pa.BufferOutputStream()
+        with pa.ipc.new_stream(table, self.rows.schema) as writer:
+            writer.write_table(self.rows)
+        facts, rows = to_checked_json({**vars(self), "rows": None}), table.getvalue()
+        place.write(_name(job, number), b"".join((_HEADER.pack(len(facts), crc32c(rows)), facts, rows)))
+
+    @classmethod
+    def load(cls, place: Place, job: PackJob, number: int) -> "Receipt | None":
+        """None unless this very job finished the shard and its files are all there."""
+        data = place.read(_name(job, number)) or b""
+        try:
+            size, checksum = _HEADER.unpack_from(data)
+            facts = from_checked_json(data[_HEADER.size : _HEADER.size + size], place.path(_name(job, number)))
+        except (ValueError, struct.error):
+            return None
+        rows = pa.py_buffer(data)[_HEADER.size + size :]
+        if facts["digest"] != job.digest or crc32c(rows) != checksum:
+            return None
+        facts |= {"rows": pa.ipc.open_stream(rows).read_all(), "rejected": [Rejection(*x) for x in facts["rejected"]]}
+        receipt = cls(**{field.name: facts[field.name] for field in dataclasses.fields(cls)})
+        sizes = {join(job.stage, receipt.folder, name): entry["size"] for name, entry in receipt.files.items()}
+        return receipt if all(place.size(name) == size for name, size in sizes.items()) else None
+
+
+def _name(job: PackJob, number: int) -> str:
+    return join(job.stage, f"{number}{RECEIPT_SUFFIX}")
 
 
 class Outcome(NamedTuple):
@@ -35,16 +82,18 @@ class Outcome(NamedTuple):
     rejected: list[Rejection]
 
 
+def file_entry(path: Path) -> dict[str, int]:
+    """As the manifest has it."""
+    return {"size": path.stat().st_size, "crc32c": file_checksum(path)}
+
+
 def file_entries(folder: Path) -> dict[str, dict[str, int]]:
-    """The manifest's entries for all files in a folder."""
     files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-    return {name: {"size": path.stat().st_size, "crc32c": file_checksum(path)} for name, path in sorted(files.items())}
+    return {name: file_entry(files[name]) for name in sorted(files)}
 
 
-def make_shard(
-    place: Place, job: Job, number: int, observe: Callable[[Prepared | Rejection], None]
-) -> Callable[[], Outcome]:
-    """Write shard `number` unless it is finished. `observe` sees every sample's fate, and may raise to stop.
+def make_shard(place: Place, job: PackJob, number: int, observe: Observer) -> Callable[[], Outcome]:
+    """Write shard `number` unless it is finished.
 
     What is returned makes the shard safe: it checksums, flushes or uploads, and can overlap the next shard.
     """
@@ -53,8 +102,8 @@ def make_shard(
         return lambda: _outcome("kept", before)
     attempts = join(job.stage, str(number))
     place.remove_tree(attempts)
-    name, seek = packer(job.options.format).shard_name(job.first_shard + number), f"{job.first_shard + number:05d}"
-    receipt = Receipt(job.digest, f"{number}/{uuid.uuid4().hex}", name, f"shard-{seek}.seek")
+    name = packer(job.options.format).shard_name(job.first_shard + number)
+    receipt = Receipt(job.digest, f"{number}/{uuid.uuid4().hex}", name, SEEK_NAME.format(job.first_shard + number))
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(place.workspace(join(job.stage, receipt.folder)))
         with _flushing(folder / name) if isinstance(place, LocalPlace) else contextlib.nullcontext():
@@ -74,12 +123,12 @@ def _outcome(state: Literal["written", "kept", "rewritten"], receipt: Receipt) -
     return Outcome(state, len(receipt.rows), sum(entry["size"] for entry in receipt.files.values()), receipt.rejected)
 
 
-def _source_is_unchanged(job: Job, number: int, receipt: Receipt) -> bool:
+def _source_is_unchanged(job: PackJob, number: int, receipt: Receipt) -> bool:
     packed = receipt.rows["position"].to_numpy()
-    if not np.array_equal(checksums(job.dataset, packed), receipt.rows["source_crc"].to_numpy()):
+    if not np.array_equal(checksums(job.view, packed), receipt.rows["source_crc"].to_numpy()):
         return False
-    planned = job.plan.shards[number]
-    return list(prepare_in_order(job.dataset, planned[~np.isin(planned, packed)], job.options)) == receipt.rejected
+    planned = job.shards[number]
+    return list(prepare_in_order(job.view, planned[~np.isin(planned, packed)], job.options)) == receipt.rejected
 
 
 @contextlib.contextmanager
@@ -101,35 +150,28 @@ def _flushing(path: Path) -> Iterator[None]:
     flusher.result()  # the system reports a failed write only once
 
 
-def _write(
-    job: Job, number: int, folder: Path, receipt: Receipt, observe: Callable[[Prepared | Rejection], None]
-) -> None:
-    dataset, indices, first = job.dataset, job.plan.shards[number], job.first_position
+def _write(job: PackJob, number: int, folder: Path, receipt: Receipt, observe: Observer) -> None:
+    view, indices, first = job.view, job.shards[number], job.first_position
     path, seek_path, noted = folder / receipt.data, folder / str(receipt.seek), array("q")
 
-    def records() -> Iterator[Record]:
+    def samples() -> Iterator[PackedSample]:
         with seek_path.open("wb") as seek_file:
-            for outcome in prepare_in_order(dataset, indices, job.options, job.plan.growth, first):
+            for outcome in prepare_in_order(view, indices, job.options, job.growth, first):
                 observe(outcome)
                 if isinstance(outcome, Rejection):
                     receipt.rejected.append(outcome)
                     continue
-                record, checksum, source_size, source_crc, seek, ordinary = outcome
-                noted.extend((record.position - first, len(record.data), checksum, *record.facts))
+                sample, checksum, source_size, source_crc, seek, ordinary = outcome
+                noted.extend((sample.meta.position - first, len(sample.data), checksum, *sample.facts))
                 noted.extend((seek_file.write(seek), crc32c(seek), source_size, source_crc))
                 receipt.rewritten += outcome.rewritten
                 receipt.unusual += not ordinary
-                yield record
+                yield sample
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    info = ShardInfo(dataset.classes, dataset._labels_at(slice(0)), len(indices), job.starts[number])
-    offsets = packer(job.options.format).write(path, records(), info)
-    columns = dict(zip(_NOTED, np.frombuffer(noted, np.int64).reshape(-1, len(_NOTED)).T, strict=True))
-    columns["offset"] = np.array(offsets, np.int64)
-    columns["seek_offset"] = columns["seek_size"].cumsum() - columns["seek_size"]
-    receipt.rows = pa.table(
-        {name: values.astype(NUMBER_COLUMNS.get(name, np.int64)) for name, values in columns.items()}
-    )
+    info = ShardInfo(view.labels_at(slice(0)), len(indices), job.starts[number])
+    offsets = packer(job.options.format).write(path, samples(), info)
+    receipt.rows = pa.table({**as_columns(noted, _NOTED), "offset": np.array(offsets, np.int64)})
     if seek_path.stat().st_size == 0:
         seek_path.unlink()
         receipt.seek = None

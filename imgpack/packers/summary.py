@@ -1,21 +1,24 @@
-"""Accounts for every file of a run: progress, the limit on rejections, and the summary."""
+"""Accounts for every file of a run, or of one that writes nothing."""
 
-import contextlib
 import csv
 import dataclasses
 import io
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
-from rich import progress
-from rich.console import Console
+import numpy as np
 
+from imgpack.dataset import Rejection
 from imgpack.dataset.index import key_text
-from imgpack.dataset.source import Rejection
-from imgpack.errors import ImgpackError
-from imgpack.options import PackOptions
+from imgpack.errors import inert_cell
+from imgpack.packers.job import PackJob
+from imgpack.packers.prepare import prepare_in_order
+from imgpack.progress import progress_bar
 
-_TOLERATED, _TOLERATED_SHARE = 10, 0.01
+# Bytes that a sample takes beyond its image, seek record and JSON: framing and our index's row.
+_OVERHEAD = {"webdataset": 2700, "lmdb": 2200, "tfrecord": 350}
+_USUAL_OVERHEAD = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,54 +31,54 @@ class PackSummary:
     classes: list[str]
     size: int  # bytes on disk; in a dry run, the bytes of images and seek index to expect
     rejected: list[Rejection]  # (key, cause)
-    skipped: dict[str, int]  # files that are no images, by kind
-    rewritten: int
-    unusual: int  # images that other tools' readers would show differently, or not at all
-    seconds: float  # of the whole call, also in each split's summary
+    skipped: dict[str, int] = dataclasses.field(default_factory=dict)  # files that are no images, by kind
+    rewritten: int = 0
+    unusual: int = 0  # images that other tools' readers would show differently, or not at all
+    seconds: float = 0  # of the whole call, also in each split's summary
     splits: dict[str, "PackSummary"] = dataclasses.field(default_factory=dict)
     earlier: int = 0  # samples that the pack held before an append
     resumed: int = 0  # finished shards that were kept from an interrupted run
     waiting_for: list[int] = dataclasses.field(default_factory=list)  # with `part`: the parts that are not in yet
 
 
-def check_rejections(source: str, rejected: Sequence[Rejection], found: int, options: PackOptions, known: int) -> None:
-    """Stop the run once `rejected`, of `found` files in all, is more than the options tolerate.
-
-    `known` is how many an earlier run left out of the pack that is being appended to.
-    """
-    if options.on_error == "skip" or options.dry_run:
-        return
-    if len(rejected) > (0 if options.on_error == "fail" else known + max(_TOLERATED, _TOLERATED_SHARE * found)):
-        raise ImgpackError(
-            f"{source}: at least {len(rejected)} of {found} files cannot be packed ({name_some(rejected)}). "
-            "List them all with --dry-run, then mend them, or leave them out with --on-error skip."
-        )
-
-
-def name_some(rejected: Sequence[Rejection]) -> str:
-    return "; ".join(f"{key}: {cause}" for key, cause in rejected[:3]) + ("; ..." if len(rejected) > 3 else "")
-
-
 def rejected_csv(rejected: Sequence[Rejection]) -> bytes:
-    def as_text(cell: str) -> str:  # a spreadsheet would run a cell that opens like a formula
-        return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
     out = io.StringIO()
-    rows = ([as_text(key_text(cell)) for cell in rejection] for rejection in sorted(rejected))
+    rows = ([inert_cell(key_text(cell)) for cell in rejection] for rejection in sorted(rejected))
     csv.writer(out, lineterminator="\n").writerows([("key", "cause"), *rows])
     return out.getvalue().encode()
 
 
-class _Rate(progress.ProgressColumn):
-    def render(self, task: progress.Task) -> str:
-        return f"{task.speed or 0:,.0f} images/s"
+def summarise(job: PackJob, path: str, count: int, size: int, rejected: list[Rejection], **more: Any) -> PackSummary:
+    return PackSummary(path, job.options.format, count, list(job.view.classes), size, sorted(rejected), **more)
 
 
-@contextlib.contextmanager
-def progress_bar(action: str, total: int, shown: bool | None) -> Iterator[Callable[[int], None]]:
-    """Yields a function that advances the bar. By default it is shown on a terminal only."""
-    columns = (action, progress.BarColumn(), progress.MofNCompleteColumn(), _Rate(), progress.TimeRemainingColumn())
-    hidden = not (sys.stderr.isatty() if shown is None else shown)
-    with progress.Progress(*columns, console=Console(stderr=True), disable=hidden, refresh_per_second=4) as bar:
-        task = bar.add_task(action, total=total)
-        yield (lambda count: None) if hidden else lambda count: bar.advance(task, count)
+def dry_run_of(job: PackJob, path: str) -> PackSummary:
+    view, options, rejected = job.view, job.options, list(job.view.rejected)
+    count = size = rewritten = unusual = 0
+    with progress_bar("Checking", len(view), options.progress) as advance:
+        for outcome in prepare_in_order(view, np.arange(len(view)), options, job.growth):
+            advance(1)
+            if isinstance(outcome, Rejection):
+                rejected.append(outcome)
+                continue
+            count += 1
+            rewritten += outcome.rewritten
+            unusual += not outcome.ordinary
+            size += len(outcome.sample.data) + len(outcome.sample.meta_json) + len(outcome.seek)
+    size += count * _OVERHEAD.get(options.format, _USUAL_OVERHEAD)
+    counts = {"skipped": dict(view.skipped), "rewritten": rewritten, "unusual": unusual, "earlier": job.starts[0]}
+    return summarise(job, path, count, size, rejected, **counts)
+
+
+def total(path: str, splits: dict[str, PackSummary]) -> PackSummary:
+    parts = list(splits.values())
+    summed = ("count", "size", "rewritten", "unusual", "earlier", "resumed")
+    sums: dict[str, Any] = {name: sum(getattr(part, name) for part in parts) for name in summed}
+    return dataclasses.replace(
+        max(parts, key=lambda part: len(part.classes)),
+        path=path,
+        rejected=[Rejection(f"{name}/{key}", cause) for name, part in splits.items() for key, cause in part.rejected],
+        skipped=dict(sum((Counter(part.skipped) for part in parts), Counter())),
+        splits=splits,
+        **sums,
+    )

@@ -6,38 +6,37 @@ import functools
 import os
 import re
 import socket
-import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from imgpack.dataset import Rejection
 from imgpack.dataset.manifest import STAGING
-from imgpack.dataset.source import Rejection
-from imgpack.errors import ImgpackError, ImgpackWarning, require
-from imgpack.packers.job import Job
+from imgpack.errors import ImgpackError, require, warn
+from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import Prepared
 from imgpack.packers.shard import Outcome, make_shard
-from imgpack.packers.summary import progress_bar
-from imgpack.storage.place import Place
+from imgpack.progress import progress_bar
+from imgpack.storage import Place
 
 RUN = f"{STAGING}/run.json"  # says which jobs the staged work belongs to
-_RAY_RETRIES = 5
+_RAY_RETRIES = 5  # for a task whose worker dies, as those on spot instances do
 
-Task = tuple[Job, int]  # a shard, by its number in the job
+Task = tuple[PackJob, int]  # a shard, by its number in the job
 
 
 class _Tally:
-    def __init__(self, jobs: list[Job], advance: Callable[[int], None]) -> None:
+    def __init__(self, jobs: list[PackJob], advance: Callable[[int], None]) -> None:
         self.outcomes: dict[str, list[Outcome]] = {job.split: [] for job in jobs}
-        self._rejected = {job.split: list(job.dataset._rejected) for job in jobs}
+        self._rejected = {job.split: list(job.view.rejected) for job in jobs}
         self._advance = advance
 
-    def sample(self, job: Job, fate: Prepared | Rejection) -> None:
+    def sample(self, job: PackJob, fate: Prepared | Rejection) -> None:
         self._advance(1)
         if isinstance(fate, Rejection):
             self._rejected[job.split].append(fate)
             job.check_rejections(self._rejected[job.split])
 
-    def shard(self, job: Job, outcome: Outcome, samples_seen: bool) -> None:
+    def shard(self, job: PackJob, outcome: Outcome, samples_seen: bool) -> None:
         self.outcomes[job.split].append(outcome)
         if not samples_seen:
             self._advance(outcome.count)
@@ -45,9 +44,9 @@ class _Tally:
                 self.sample(job, rejection)
 
 
-def make_shards(place: Place, jobs: list[Job], tasks: list[Task]) -> dict[str, list[Outcome]]:
+def make_shards(place: Place, jobs: list[PackJob], tasks: list[Task]) -> dict[str, list[Outcome]]:
     """The outcomes by split, in no fixed order."""
-    options, total = jobs[0].options, sum(len(job.plan.shards[number]) for job, number in tasks)
+    options, total = jobs[0].options, sum(len(job.shards[number]) for job, number in tasks)
     with progress_bar("Packing", total, options.progress) as advance:
         tally = _Tally(jobs, advance)
         if options.ray and tasks:
@@ -55,14 +54,13 @@ def make_shards(place: Place, jobs: list[Job], tasks: list[Task]) -> dict[str, l
         else:
             _here(place, tasks, tally)
     if again := sum(outcome.state == "rewritten" for outcomes in tally.outcomes.values() for outcome in outcomes):
-        message = f"{place.root}: the source changed after {again} of the shards were finished; they were made again."
-        warnings.warn(message, ImgpackWarning, stacklevel=5)
+        warn(f"{place.root}: the source changed after {again} of the shards were finished; they were made again.")
     return tally.outcomes
 
 
 def _here(place: Place, tasks: list[Task], tally: _Tally) -> None:
     """One shard at a time, on all cores, while another thread seals the one before."""
-    sealing: list[tuple[Job, Future[Outcome]]] = []
+    sealing: list[tuple[PackJob, Future[Outcome]]] = []
 
     def collect(leave: int) -> None:
         while len(sealing) > leave:
@@ -76,7 +74,7 @@ def _here(place: Place, tasks: list[Task], tally: _Tally) -> None:
         collect(leave=0)
 
 
-def _on_ray(place: Place, jobs: list[Job], tasks: list[Task], tally: _Tally) -> None:
+def _on_ray(place: Place, jobs: list[PackJob], tasks: list[Task], tally: _Tally) -> None:
     ray, address = require("ray", "ray", "--ray"), jobs[0].options.ray
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
@@ -91,7 +89,7 @@ def _on_ray(place: Place, jobs: list[Job], tasks: list[Task], tally: _Tally) -> 
         threads = max(1, min(jobs[0].options.workers or 1, most))
         task = ray.remote(num_cpus=threads, max_retries=_RAY_RETRIES)(_make_on_worker)
         shared = {job.split: ray.put(job) for job in jobs}
-        paths = [path for job in jobs if os.path.exists(path := job.dataset._source.path)]
+        paths = [path for job in jobs if os.path.exists(path := job.view.path)]
         pending = {task.remote(place, shared[job.split], number, threads, paths): job for job, number in tasks}
         try:
             while pending:
@@ -100,10 +98,8 @@ def _on_ray(place: Place, jobs: list[Job], tasks: list[Task], tally: _Tally) -> 
         except ray.exceptions.RayError as error:
             if isinstance(cause := getattr(error, "cause", None), ImgpackError | OSError):
                 raise cause from None
-            raise ImgpackError(
-                f"{place.root}: Ray could not finish a shard ({cause or error}). Check that every node has this "
-                "version of imgpack and enough memory, then run the same command again."
-            ) from error
+            remedy = "Check that every node has this version of imgpack and enough memory, then run the command again."
+            raise ImgpackError(f"{place.root}: Ray could not finish a shard ({cause or error}). {remedy}") from error
         finally:
             for waiting in pending:
                 ray.cancel(waiting, force=True)
@@ -115,8 +111,10 @@ def _check_reachable(address: str) -> None:
         socket.create_connection((match[1], int(match[2])), timeout=30).close()
 
 
-def _make_on_worker(place: Place, job: Job, number: int, threads: int, paths: list[str]) -> Outcome:
-    unseen = [path for path in paths if not os.path.exists(path)] + [place.root] * (place.size(RUN) is None)
+def _make_on_worker(place: Place, job: PackJob, number: int, threads: int, paths: list[str]) -> Outcome:
+    unseen = [path for path in paths if not os.path.exists(path)]
+    if place.size(RUN) is None:
+        unseen.append(place.root)
     if unseen:
         raise ImgpackError(f"{unseen[0]}: node {os.uname().nodename} cannot see it. Use shared storage or a URL.")
     job.options = dataclasses.replace(job.options, workers=threads)

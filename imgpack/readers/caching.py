@@ -2,28 +2,20 @@
 
 import hashlib
 import os
-from pathlib import Path
 
 import numpy as np
 
 from imgpack import hashing
-from imgpack.dataset.source import Source
-from imgpack.errors import OptionError
+from imgpack.dataset import Source
 from imgpack.options import OpenOptions, parse_size
 from imgpack.readers.folders.listing import TreeSource
 from imgpack.readers.folders.remote import RemoteTree
 from imgpack.readers.folders.tree import LocalTree
-from imgpack.storage.cache import Cache
+from imgpack.storage import Cache, file_stamp
 
 
 def cache_of(options: OpenOptions) -> Cache | None:
     return Cache(options.cache_dir, parse_size("cache_size", options.cache_size)) if options.cache_dir else None
-
-
-def check_cache_outside(path: str, options: OpenOptions) -> None:
-    source = Path(path).expanduser().resolve()
-    if options.cache_dir and Path(options.cache_dir).expanduser().resolve().is_relative_to(source):
-        raise OptionError(f"{options.cache_dir}: the cache is inside the source {path}. Choose a place outside it.")
 
 
 def read_through_cache(source: Source, options: OpenOptions) -> None:
@@ -34,9 +26,9 @@ def read_through_cache(source: Source, options: OpenOptions) -> None:
 
 def _identities(source: Source, options: OpenOptions) -> np.ndarray:
     rows = np.arange(len(source.index))
-    if manifest := getattr(source, "manifest", None):
+    if manifest := source.manifest:
         # By checksums alone, so copies of a pack share their entries, and so does a pack that has grown.
-        shards = [manifest.files[shard["data"]] for shard in manifest.shards]
+        shards = [manifest.files[name] for name in manifest.data_files]
         files = np.array([hashing.derive(file["size"], file["crc32c"]) for file in shards], np.uint64)
         places = hashing.mix(source.values("offset", rows).astype(np.uint64)) ^ source.values("crc", rows)
         return np.stack([files[source.values("shard", rows)], places], axis=1)
@@ -54,11 +46,9 @@ def _identities(source: Source, options: OpenOptions) -> np.ndarray:
 
 
 def _stamp(path: str) -> str:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return os.urandom(16).hex()  # nothing vouches for it, so it matches no earlier entry
-    return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    if stamp := file_stamp(path):
+        return f"{path} {stamp.size} {stamp.modified} {stamp.changed}"
+    return os.urandom(16).hex()  # nothing vouches for it, so it matches no earlier entry
 
 
 def _digest(*parts: object) -> bytes:

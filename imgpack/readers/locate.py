@@ -1,67 +1,87 @@
-"""Tells what is at a path: a pack, a tree of image files, or data files without a manifest."""
+"""Tells what is at a path or a URL: packs, a tree of image files, or data files without a manifest."""
 
+import contextlib
+import dataclasses
+import fnmatch
 import os
+import posixpath
 import re
+import tempfile
+import weakref
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from imgpack.dataset.manifest import MANIFEST, STAGING
-from imgpack.dataset.source import Source
-from imgpack.errors import DamagedError, ImgpackError
-from imgpack.options import OpenOptions
+from imgpack.dataset import Source
+from imgpack.dataset.manifest import MANIFEST, SPLIT_NAMES, WHOLE
+from imgpack.errors import ImgpackError, OptionError
+from imgpack.options import OpenOptions, PathLike, parse_size
+from imgpack.readers import pack
+from imgpack.readers.caching import cache_of
 from imgpack.readers.folders.archive import TarTree, ZipTree
-from imgpack.readers.folders.listing import Folder
-from imgpack.readers.folders.tree import Tree
-from imgpack.readers.formats import find as shards
+from imgpack.readers.folders.listing import is_hidden, is_image_file
+from imgpack.readers.folders.remote import RemoteTree
+from imgpack.readers.folders.tree import LocalTree, Tree
 from imgpack.readers.formats import webdataset
 from imgpack.readers.formats.datafile import DataFile
+from imgpack.readers.formats.find import data_files, expand, one_format, spelled_out
+from imgpack.readers.formats.sidecars import CLASS_FILES
 from imgpack.readers.formats.source import ForeignSource
-from imgpack.readers.pack import PackSource
+from imgpack.storage import Cache, is_inside, is_url, user_cache
+from imgpack.storage.remote.copies import copy_to_cache
+from imgpack.storage.remote.failures import DeniedError
+from imgpack.storage.remote.place import RemotePlace, open_place
+from imgpack.storage.remote.store import Info, Store
 
-PACK_PART = re.compile(r"index-[0-9]{5,}\.arrow|shard-[0-9]{5,}\.seek")
-
-
-def _lost_manifest(path: str) -> DamagedError:
-    return DamagedError(
-        f"{path}: this is a pack without its {MANIFEST}, so it may be incomplete. "
-        "Restore that file, or rebuild it with `imgpack index`."
-    )
+_WILDCARD, _PATTERN = re.compile(r"[*?[]"), re.compile(r"[*?[{]")
 
 
-def locate(path: str, options: OpenOptions) -> Source | Tree:
-    place = Path(os.path.abspath(os.path.expanduser(path)))
-    if not place.exists():
-        return ForeignSource(str(place), *shards.one_format(path, shards.expand(str(place))), options)
-    if (place / MANIFEST).is_file():
-        return _in_pack(place)
-    if (place / STAGING).exists():
-        raise ImgpackError(f"{path}: packing has not finished. Wait for it, or run the same command again.")
-    found = _in_folder(str(place), options) if place.is_dir() else _in_file(str(place), options)
+def locate(path: PathLike, options: OpenOptions) -> dict[str, Source | Tree]:
+    """Packs under their splits' names, or whatever else is there under WHOLE."""
+    if options.cache_dir and is_inside(options.cache_dir, path):
+        raise OptionError(f"{options.cache_dir}: the cache is inside the source {path}. Choose a place outside it.")
+    place = open_place(path, options.storage_options)
+    if packs := pack.finished_packs(place):
+        return {split: pack.PackSource(place.under(split), packs[split], cache_of(options)) for split in packs}
+    if isinstance(place, RemotePlace):
+        return {WHOLE: _locate_url(place.store, options)}
+    return {WHOLE: _locate_path(place.root, options)}
+
+
+@contextlib.contextmanager
+def with_local_tables(options: OpenOptions) -> Iterator[OpenOptions]:
+    """The options, with `labels` and `classes` fetched if they are URLs."""
+    with contextlib.ExitStack() as stack:
+        for name in ("labels", "classes"):
+            if isinstance(url := getattr(options, name), str) and is_url(url):
+                store = Store(url, options.storage_options)
+                if name == "classes" and (manifest := pack.visible_manifest(RemotePlace(store))):
+                    options = dataclasses.replace(options, classes=manifest.classes)
+                    continue
+                local = Path(stack.enter_context(tempfile.TemporaryDirectory()), store.url.rpartition("/")[2])
+                local.write_bytes(store.read("", 0, store.info("").size))
+                options = dataclasses.replace(options, **{name: local})  # type: ignore[arg-type]
+        yield options
+
+
+def _locate_path(path: str, options: OpenOptions) -> Source | Tree:
+    place = os.path.abspath(os.path.expanduser(path))
+    if not os.path.exists(place):
+        return ForeignSource(place, *one_format(path, expand(place)), options)
+    found = _in_folder(place, options) if os.path.isdir(place) else _in_file(place, options)
     if not isinstance(found, Source):
         found.index_dir = options.index_dir
     return found
 
 
-def has_pack_parts(folder: str | Path) -> bool:
-    return os.path.isdir(folder) and os.access(folder, os.R_OK) and any(map(PACK_PART.fullmatch, os.listdir(folder)))
-
-
-def _in_pack(place: Path) -> PackSource:
-    source = PackSource(place)
-    if len(source.index) != source.manifest.count:
-        raise DamagedError(f"{place / MANIFEST}: it does not fit the index. Delete it, and run `imgpack index`.")
-    return source
-
-
-def _in_folder(path: str, options: OpenOptions) -> Source | Folder | TarTree:
-    if has_pack_parts(path):
-        raise _lost_manifest(path)
-    tree = Folder(path)
-    if not (paths := shards.data_files(tree)):
+def _in_folder(path: str, options: OpenOptions) -> Source | LocalTree | TarTree:
+    pack.check_is_no_pack(path, os.listdir(path) if os.access(path, os.R_OK) else [])
+    tree = LocalTree(path)
+    if not (paths := data_files(tree)):
         return tree
     found = _in_data_files(path, paths, options)
     if isinstance(found, ForeignSource) and found.notes["is_own"]:
-        raise _lost_manifest(path)
+        raise pack.lost_manifest(path)
     return found
 
 
@@ -76,14 +96,95 @@ def _in_file(path: str, options: OpenOptions) -> Source | TarTree | ZipTree:
 
 
 def _in_data_files(path: str, paths: list[str], options: OpenOptions) -> Source | TarTree:
-    format, paths = shards.one_format(path, paths)
+    format, paths = one_format(path, paths)
     if format == "webdataset" and not options.image_key and not options.label_key:
         archives = [name for name in paths[:1] if not webdataset.is_shard(DataFile.local(name))]
         if archives and len(paths) == 1:
             return TarTree(paths[0])
         if archives:
-            raise ImgpackError(
-                f"{archives[0]}: this is an archive of an image folder, not a WebDataset shard. "
-                "Open such archives one by one, or as a list; or name the shards' image with --image-key."
-            )
+            cause = "this is an archive of an image folder, not a WebDataset shard"
+            remedy = "Open such archives one by one, or as a list; or name the shards' image with --image-key."
+            raise ImgpackError(f"{archives[0]}: {cause}. {remedy}")
     return ForeignSource(path, format, paths, options)
+
+
+def _locate_url(store: Store, options: OpenOptions) -> Source | Tree:
+    """Loose images are read there. All else is copied to the cache, and read as it would be on a disk."""
+    if (info := store.find("")) is None:
+        return _locate_pattern(store, options)
+    if info.is_folder:
+        return _locate_in_folder(store, options)
+    folder, name = store.parent()
+    return _locate_copy(folder, {name: info} | _sidecars(folder, [name], options), name, options)
+
+
+def _locate_in_folder(store: Store, options: OpenOptions) -> Source | Tree:
+    listing = store.walk()
+    for name in listing.keys() & {MANIFEST, *(f"{split}/{MANIFEST}" for split in SPLIT_NAMES)}:
+        store.read(name)  # which says why it could not be read before, unless it has only just appeared
+        raise pack.unfinished(store.url)
+    pack.check_is_no_pack(store.url, listing)
+    tree = RemoteTree(store, listing)
+    files = {entry.key: entry for entry in tree.walk() if not entry.is_folder and not is_hidden(entry.key)}
+    if any(is_image_file(tree, entry) for entry in files.values()):
+        return tree
+    pack.check_holds_no_packs(store.url, listing)
+    return _locate_copy(store, {key: listing[key] for key in files}, "", options)
+
+
+def _locate_pattern(store: Store, options: OpenOptions) -> Source | Tree:
+    """For a URL such as `.../shard-{000..009}.tar` or `.../train-*`."""
+    folder, pattern = store, ""
+    while _PATTERN.search(folder.url.partition("://")[2].partition("/")[2]):
+        folder, name = folder.parent()
+        pattern = f"{name}/{pattern}".rstrip("/")
+    if not pattern:
+        raise _nothing_at(store.url)
+    spelled, listing = list(spelled_out(pattern)), dict[str, Info | None]()
+    if _WILDCARD.search(pattern) and folder.find(""):
+        listing |= folder.walk() if "/" in pattern else folder.list_folder()
+    names: list[str] = []
+    for one in spelled:
+        matches = [name for name in fnmatch.filter(listing, one) if name.count("/") == one.count("/")]
+        names += matches or [one]
+    unknown = [name for name in names if not listing.get(name)]
+    listing |= zip(unknown, folder.map(folder.find, unknown), strict=True)
+    if missing := [name for name in names if listing[name] is None]:
+        raise _nothing_at(folder.where(missing[0]))
+    files = {name: info for name in names if (info := listing[name]) and not info.is_folder}
+    return _locate_copy(folder, files | _sidecars(folder, list(files), options), pattern, options)
+
+
+def _locate_copy(folder: Store, files: dict[str, Info], inside: str, options: OpenOptions) -> Source | Tree:
+    """Copy these files of the folder, and open the path or pattern `inside` the copy."""
+    if not files:
+        raise ImgpackError(f"{folder.where(inside)}: there are no files here. Check the URL.")
+    cache = cache_of(options) or Cache(user_cache(), parse_size("cache_size", options.cache_size))
+    copy, pin = copy_to_cache(folder, files, cache)
+    try:
+        found = _locate_path(str(copy / inside), options)
+    except BaseException as error:
+        os.close(pin)
+        if isinstance(error, ImgpackError):
+            raise type(error)(str(error).replace(str(copy), folder.url)) from error
+        raise
+    weakref.finalize(found, os.close, pin)
+    return found
+
+
+def _sidecars(folder: Store, names: list[str], options: OpenOptions) -> dict[str, Info]:
+    """The files that may name the classes, so that the labels mean what they would on a disk."""
+
+    def find(name: str) -> Info | None:
+        with contextlib.suppress(DeniedError):
+            return folder.find(name)
+        return None
+
+    listed = (MANIFEST, "features.json", f"{(options.label_key or 'label').replace('/', '-')}.labels.txt", *CLASS_FILES)
+    wanted = [posixpath.join(place, name) for place in set(map(posixpath.dirname, names)) for name in listed]
+    found = zip(wanted, folder.map(find, wanted), strict=True)
+    return {name: info for name, info in found if info and not info.is_folder}
+
+
+def _nothing_at(url: str) -> ImgpackError:
+    return ImgpackError(f"{url}: no such file or folder. Check the URL.")

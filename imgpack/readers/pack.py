@@ -1,56 +1,151 @@
-"""Opens a pack through its manifest and index. The same few lines serve every format."""
+"""Finds and opens packs, on a disk or behind a URL. The same few lines serve every format."""
 
-from pathlib import Path
+import contextlib
+import os
+from collections.abc import Collection
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from crc32c import crc32c
 
+from imgpack.dataset import RangeSource
 from imgpack.dataset.index import map_index
-from imgpack.dataset.manifest import MANIFEST, REPLACING, SPLIT_NAMES, Manifest
-from imgpack.dataset.source import RangeSource
-from imgpack.errors import DamagedError, ImgpackError
-from imgpack.storage import Files, file_checksum
+from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, PACK_PART, REPLACING, SPLIT_NAMES, STAGING, WHOLE, Manifest
+from imgpack.errors import DamagedError, ImgpackError, listed
+from imgpack.parallel import ordered_map
+from imgpack.storage import PIECE, Cache, LocalPlace, Place, file_checksum
+from imgpack.storage.remote.failures import DeniedError
+from imgpack.storage.remote.place import RemotePlace
 
 
 class PackSource(RangeSource):
-    def __init__(self, folder: Path) -> None:
-        if folder.name in SPLIT_NAMES and (folder.parent / REPLACING).exists():  # its siblings may not be there yet
-            raise ImgpackError(
-                f"{folder.parent}: packing has not finished. Wait for it, or run the same command again."
-            )
-        self.manifest = manifest = Manifest.parse((folder / MANIFEST).read_bytes(), str(folder / MANIFEST))
-        data = [shard["data"] for shard in manifest.shards]
-        for name in data:
-            _check_size(folder / name, manifest.files[name]["size"])
-        files = Files([str(folder / name) for name in data])
-        super().__init__(str(folder), manifest.format, _map(folder, manifest), manifest.classes, files)
-        seeks = [folder / (shard["seek"] or "") for shard in manifest.shards]
-        if any(shard["seek"] for shard in manifest.shards) and all(path.exists() for path in seeks):
-            self.seek_files = Files([str(path) for path in seeks])
+    manifest: Manifest
+
+    def __init__(self, place: Place, manifest: Manifest, cache: Cache | None) -> None:
+        self.place, self.manifest = place, manifest
+        # An index on a disk is checked as it is mapped. A remote one may come from the cache instead.
+        needed = manifest.data_files if isinstance(place, LocalPlace) else [*manifest.indexes, *manifest.data_files]
+        sizes = place.sizes([*needed, *manifest.seek_files])
+        for name in needed:
+            _check_size(place.path(name), sizes[name], manifest.files[name]["size"])
+        index = read_index(place, manifest, cache)
+        if len(index) != manifest.count:
+            raise DamagedError(f"{place.path(MANIFEST)}: it does not fit the index. Delete it; run `imgpack index`.")
+        super().__init__(place.root, manifest.format, index, manifest.classes, place.files(manifest.data_files))
+        if manifest.seek_files and all(sizes[name] is not None for name in manifest.seek_files):
+            self.seek_files = place.files([shard["seek"] or "" for shard in manifest.shards])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "index": None}  # mapped again, so that processes share its pages
+        """An index on a disk is mapped again, so that processes share its pages."""
+        is_on_disk = isinstance(self.place, LocalPlace) or self.cache is not None
+        return {**super().__getstate__(), "index": None if is_on_disk else self.index}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self.index = _map(Path(self.path), self.manifest)
+        super().__setstate__(state)
+        if "place" not in state:  # an earlier release's pickle
+            self.place = RemotePlace(state["store"]) if "store" in state else LocalPlace(self.path)
+        if self.index is None:  # and checked again, since the pack may have been overwritten
+            self.index = read_index(self.place, self.manifest, self.cache)
 
 
-def _map(folder: Path, manifest: Manifest) -> pa.Table:
-    """Checked after unpickling too: the pack may have been overwritten since."""
-    for name in manifest.indexes:
-        if not (folder / name).is_file() or file_checksum(folder / name) != manifest.files[name]["crc32c"]:
-            raise damaged_index(str(folder / name))
-    return pa.concat_tables(map_index(folder / name) for name in manifest.indexes)
+def read_index(place: Place, manifest: Manifest, cache: Cache | None = None) -> pa.Table:
+    return pa.concat_tables(_index_file(place, manifest, name, cache) for name in manifest.indexes)
 
 
-def damaged_index(path: str) -> DamagedError:
-    return DamagedError(f"{path}: the index is missing, damaged or another pack's. Rebuild it: `imgpack index`.")
+def _index_file(place: Place, manifest: Manifest, name: str, cache: Cache | None) -> pa.Table:
+    size, checksum = manifest.files[name]["size"], manifest.files[name]["crc32c"]
+    if isinstance(place, LocalPlace):
+        if not os.path.isfile(place.path(name)) or file_checksum(place.path(name)) != checksum:
+            cause = "the index is missing, damaged or another pack's"
+            raise DamagedError(f"{place.path(name)}: {cause}. Rebuild it: `imgpack index`.")
+        return map_index(place.path(name))
+    entry = f"index-{size}-{checksum:08x}-{manifest.files[manifest.data_files[0]]['crc32c']:08x}"
+    data: Any = cache and cache.get(entry)
+    if data is None:
+        starts = np.arange(0, size, PIECE)
+        data = b"".join(place.files([name]).view(np.zeros_like(starts), starts, np.minimum(size - starts, PIECE)))
+        if crc32c(data) != checksum:
+            raise DamagedError(f"{place.path(name)}: the index is damaged or another pack's. Upload it again.")
+        if cache:
+            cache.put({entry: data})
+            data = cache.get(entry) or data
+    return pa.ipc.open_file(pa.py_buffer(data)).read_all()
 
 
-def _check_size(path: Path, expected: int) -> None:
-    if not path.is_file():
+def read_manifest(place: Place) -> Manifest | None:
+    data = place.read(MANIFEST)
+    return None if data is None else Manifest.parse(data, place.path(MANIFEST))
+
+
+def read_manifests(place: Place) -> dict[str, Manifest]:
+    """By split, finished or not; under WHOLE, that of the place itself."""
+    return {split: found for split in (WHOLE, *SPLIT_NAMES) if (found := read_manifest(place.under(split)))}
+
+
+def finished_packs(place: Place) -> dict[str, Manifest]:
+    """The pack here, under WHOLE; or those of its splits; or none. Raises if there is only part of one."""
+    is_local = isinstance(place, LocalPlace)  # elsewhere each question is a request, which a server may refuse
+    if manifest := visible_manifest(place):
+        outer, name = place.parent()
+        if is_local and name in SPLIT_NAMES and _has(outer, REPLACING):  # its siblings may not be there yet
+            raise unfinished(outer.root)
+        return {WHOLE: manifest}
+    places = [place.under(split) for split in SPLIT_NAMES]
+    found = map(visible_manifest, places) if is_local else ordered_map(visible_manifest, places, len(places))
+    manifests = {split: manifest for split, manifest in zip(SPLIT_NAMES, found, strict=True) if manifest}
+    if manifests or is_local:
+        if _has(place, REPLACING):
+            raise unfinished(place.root)
+        for split in sorted(set(SPLIT_NAMES) - manifests.keys()):
+            _check_has_no_remains(place.under(split))
+    return manifests
+
+
+def visible_manifest(place: Place) -> Manifest | None:
+    with contextlib.suppress(DeniedError):  # without the right to list, a missing file is "denied"
+        return read_manifest(place)
+    return None
+
+
+def _check_has_no_remains(place: Place) -> None:
+    with contextlib.suppress(PermissionError):  # listing the images will say so
+        names = place.entries("") if isinstance(place, LocalPlace) else []
+        if any(map(PACK_PART.fullmatch, names)) or _has(place, INDEX_NAME.format(0)):
+            raise unfinished(place.root) if STAGING in names else lost_manifest(place.root)
+
+
+def _has(place: Place, name: str) -> bool:
+    with contextlib.suppress(DeniedError):
+        return place.size(name) is not None
+    return False
+
+
+def check_is_no_pack(path: str, names: Collection[str]) -> None:
+    """For a folder with these entries and no manifest."""
+    if STAGING in names:
+        raise unfinished(path)
+    if any(map(PACK_PART.fullmatch, names)):
+        raise lost_manifest(path)
+
+
+def check_holds_no_packs(path: str, keys: Collection[str]) -> None:
+    if packs := sorted(key.rpartition("/")[0] for key in keys if key.endswith((f"/{MANIFEST}", f"/{STAGING}"))):
+        raise ImgpackError(f"{path}: it holds packs ({listed(packs, 5)}). Open one, or a list of them.")
+
+
+def unfinished(path: object) -> ImgpackError:
+    return ImgpackError(f"{path}: packing has not finished. Wait for it, or run the same command again.")
+
+
+def lost_manifest(path: str) -> DamagedError:
+    cause = f"this is a pack without its {MANIFEST}, so it may be incomplete"
+    return DamagedError(f"{path}: {cause}. Restore that file, or rebuild it with `imgpack index`.")
+
+
+def _check_size(path: str, size: int | None, expected: int) -> None:
+    if size is None:
         raise DamagedError(f"{path}: this file of the pack is missing. Restore it, or pack again.")
-    if (size := path.stat().st_size) != expected:
+    if size != expected:
         cause = "truncated" if size < expected else "not the pack's own"
         raise DamagedError(f"{path}: the file is {cause}: {size} bytes, not {expected}. Restore it, or pack again.")

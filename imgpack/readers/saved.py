@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import tempfile
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,33 +14,21 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from imgpack.dataset.index import map_index, write_index
-from imgpack.errors import ImgpackWarning
+from imgpack.errors import warn
 from imgpack.options import PathLike
-from imgpack.storage import Files, file_checksum
+from imgpack.storage import Files, file_checksum, file_stamp, user_cache
 
 VERSION = 1
 SEEK, UNPACKED = "index.seek", "unpacked.bin"
 _INDEX, _SEAL = "index.arrow", "saved.json"
 
 
-class Indexable:
-    """A local tree of files, for which an index may have been saved."""
-
-    path: str
-    index_dir: PathLike | None = None
-
-    def files_behind(self, keys: Iterable[str]) -> Iterable[str]:
-        """The files that change when these entries do."""
-        return [self.path]
-
-
 def stamp(paths: Iterable[str], count: int = 0) -> str:
     """A digest of the files' names, sizes and modification times."""
     digest = hashlib.sha256(b"%d" % count)
     for path in paths:
-        with contextlib.suppress(OSError):  # then the digest differs, and reading will say why
-            status = os.stat(path)
-            digest.update(b"%s\0%d %d\0" % (os.fsencode(path), status.st_size, status.st_mtime_ns))
+        if found := file_stamp(path):
+            digest.update(b"%s\0%d %d\0" % (os.fsencode(path), found.size, found.modified))
     return digest.hexdigest()
 
 
@@ -59,8 +46,7 @@ class Slot:
     """The folder for one source's index. `reading` is whatever else decides what the source's rows are."""
 
     def __init__(self, path: str, index_dir: PathLike | None, *reading: Any) -> None:
-        cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-        root = os.path.abspath(os.path.expanduser(index_dir or os.path.join(cache, "imgpack", "indexes")))
+        root = os.path.abspath(os.path.expanduser(index_dir or os.path.join(user_cache(), "indexes")))
         digest = hashlib.sha256(json.dumps([path, *reading]).encode()).hexdigest()[:16]
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", os.path.basename(path))[:40]
         self.path, self.reading, self.folder = path, reading, Path(root, f"{name}-{digest}")
@@ -68,19 +54,12 @@ class Slot:
     def within(self, index_dir: PathLike | None) -> "Slot":
         return Slot(self.path, index_dir, *self.reading)
 
-    def load(self, current_stamp: Callable[[], str]) -> Saved | None:
-        """What was saved, if it still fits the data. If it does not, the data is read without it."""
-        if not os.path.exists(self.folder / _SEAL):
-            return None
-        if isinstance(found := self._read(current_stamp), Saved):
-            return found
-        message = f"{self.path}: its saved index {found}, so it is not used. Run `imgpack index` on it again."
-        warnings.warn(message, ImgpackWarning, stacklevel=2)
-        return None
-
-    def peek(self) -> Saved | None:
-        """What was saved, if it is sound. The caller checks that it fits the data."""
-        return found if isinstance(found := self._read(None), Saved) else None
+    def load(self, current_stamp: Callable[[], str] | None) -> Saved | None:
+        """What was saved, if it is sound and fits the data. With no stamp, the caller checks that it fits."""
+        found = self._read(current_stamp) if os.path.exists(self.folder / _SEAL) else None
+        if isinstance(found, str) and current_stamp:
+            warn(f"{self.path}: its saved index {found}, so it is not used. Run `imgpack index` on it again.")
+        return found if isinstance(found, Saved) else None
 
     def _read(self, current_stamp: Callable[[], str] | None) -> Saved | str:
         """The saved index, or what is wrong with it."""

@@ -1,5 +1,5 @@
-"""Byte ranges of files."""
+"""Files on a disk or behind a URL: reading byte ranges, writing safely, locking and caching."""
 
-from imgpack.storage.files import Files, file_checksum
-
-__all__ = ["Files", "file_checksum"]
+from imgpack.storage.cache import Cache, user_cache
+from imgpack.storage.files import Adjoining, Files, file_checksum, file_stamp
+from imgpack.storage.place import PIECE, STAGING, LocalPlace, Place, is_inside, is_relative_name, is_url, join, sync

@@ -6,18 +6,18 @@ import mmap
 import os
 import shutil
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from crc32c import crc32c
 
-from imgpack.errors import ImgpackError, ImgpackWarning
+from imgpack.errors import explained, warn
+from imgpack.storage.locks import file_lock
 
 _OWN_FOLDER = "imgpack-cache"  # nothing outside it is ever removed
 _LEDGER, _INCOMING = ".ledger", ".incoming"
-_BLOCK = 4096
+_BLOCK = 4096  # what a file takes on a disk is a multiple of this
 _MAP_FROM = 16 << 20  # large entries, such as indexes, share their pages between processes
 
 
@@ -30,11 +30,8 @@ class Cache:
     def __init__(self, folder: str | os.PathLike[str], limit: int) -> None:
         self.folder = os.path.join(os.path.abspath(os.path.expanduser(folder)), _OWN_FOLDER)
         self.limit, self._opened, self._is_full = limit, time.time(), False
-        try:
-            with self.room(0):  # the limit may be lower than last time
-                pass
-        except OSError as error:
-            raise ImgpackError(f"{folder}: {error.strerror}. Give a cache_dir that you may write to.") from error
+        with explained(folder, "Give a cache_dir that you may write to."), self.room(0):
+            pass  # which evicts if the limit is lower than last time
 
     def through(self, names: Sequence[str], fetch: Callable[[list[int]], list[Any]]) -> list[Any]:
         """The named entries. `fetch` gets the places of those that are absent or damaged, and returns their bytes."""
@@ -86,14 +83,13 @@ class Cache:
                     os.replace(file.name, f"{self.folder}/{name}")
         except OSError as error:
             self._is_full = True
-            message = f"{self.folder}: {error.strerror}, so no more is cached. Free some space, or lower cache_size."
-            warnings.warn(message, ImgpackWarning, stacklevel=1)
+            warn(f"{self.folder}: {error.strerror}, so no more is cached. Free some space, or lower cache_size.")
 
     @contextlib.contextmanager
     def room(self, wanted: int) -> Iterator[int]:
         """Hold the cache's lock, and give how many of the wanted bytes may be added meanwhile."""
         os.makedirs(self.folder, exist_ok=True)
-        with locked(f"{self.folder}/{_LEDGER}") as ledger:
+        with file_lock(f"{self.folder}/{_LEDGER}") as ledger:
             # The ledger is charged before anything is written, so after a crash it errs on the high side.
             noted = os.pread(ledger, 20, 0)
             used = int(noted) if noted.isdigit() else None
@@ -117,20 +113,12 @@ class Cache:
         return used
 
 
+def user_cache() -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "imgpack")
+
+
 def on_disk(size: int) -> int:
     return -(-size // _BLOCK) * _BLOCK
-
-
-@contextlib.contextmanager
-def locked(path: str | Path) -> Iterator[int]:
-    """The file's descriptor, while no other thread or process holds it."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield descriptor
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not do if a fork has copied the descriptor
-        os.close(descriptor)
 
 
 def _seal(name: str, data: Any) -> bytes:

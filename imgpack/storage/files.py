@@ -7,12 +7,12 @@ import os
 import resource
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from crc32c import crc32c
 
-from imgpack.errors import DamagedError
+from imgpack.errors import DamagedError, explained
 
 
 class Adjoining(list[Any]):
@@ -29,10 +29,8 @@ class _OpenFile:
     descriptor = -1
 
     def __init__(self, path: str) -> None:
-        try:
+        with explained(path, "Restore the file, or check its permissions.", DamagedError):
             self.descriptor = os.open(path, os.O_RDONLY)
-        except OSError as error:
-            raise DamagedError(f"{path}: {error.strerror}. Restore the file, or check its permissions.") from error
 
     @functools.cached_property
     def mapping(self) -> memoryview:
@@ -50,7 +48,8 @@ class Files:
 
     def __init__(self, paths: Sequence[str]) -> None:
         self.paths = paths = list(paths)
-        self._most_open = min(max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 16, 4), 1024)
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._most_open = min(max(limit // 16, 4), 1024)  # a small share, since a program may have many datasets open
         self._open = functools.lru_cache(self._most_open)(lambda number: _OpenFile(paths[number]))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -98,7 +97,7 @@ class Files:
     def _call(self, kernel: Any, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, *more: Any) -> Any:
         listed = numbers.tolist()
         files = {number: self._open(number) for number in set(listed)}  # held open until the kernel returns
-        return kernel(np.array([[files[number].descriptor for number in listed], offsets, sizes], np.int64), *more)
+        return kernel(*np.array([[files[number].descriptor for number in listed], offsets, sizes], np.int64), *more)
 
     def _read(self, number: int, offset: int, size: int) -> bytes:
         file = self._open(number)
@@ -111,6 +110,24 @@ class Files:
         if len(data) < size:
             raise DamagedError(f"{self.paths[number]}: truncated before byte {offset + size}. Restore the file.")
         return data
+
+
+class Stamp(NamedTuple):
+    """What changes when a file does. Times are in nanoseconds."""
+
+    size: int
+    modified: int
+    changed: int
+    identity: tuple[int, int]  # device and inode
+
+
+def file_stamp(file: str | int) -> Stamp | None:
+    """From a path or a descriptor. None if there is no such file; reading it will say why."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, (status.st_dev, status.st_ino))
 
 
 def file_checksum(path: str | Path) -> int:

@@ -9,18 +9,29 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 
-from imgpack.dataset.manifest import STAGING
 from imgpack.errors import ImgpackError
-from imgpack.storage.place import LocalPlace, Place
+from imgpack.storage.place import STAGING, LocalPlace, Place
 
 LOCKS = f"{STAGING}/locks"
 ALONE = "alone"  # the role that excludes every other; any other role excludes only itself
-_BEAT_SECONDS, _SILENCE_SECONDS = 1.0, 10.0
+_BEAT_SECONDS, _SILENCE_SECONDS = 1.0, 10.0  # a lease is dead after missing ten beats
 
 
 class BusyError(ImgpackError):
     def __init__(self, path: str) -> None:
         super().__init__(f"{path}: another imgpack is writing here. Wait for it, or choose another destination.")
+
+
+@contextlib.contextmanager
+def file_lock(path: str | os.PathLike[str]) -> Iterator[int]:
+    """The file's descriptor, while no other thread or process holds it."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not do if a fork has copied the descriptor
+        os.close(descriptor)
 
 
 @contextlib.contextmanager
@@ -76,10 +87,8 @@ def _lease(place: Place, role: str) -> Iterator[Callable[[], None]]:
     heart.start()
     try:
         leases = {f"{LOCKS}/{name}": name.partition(".")[0] for name in place.entries(LOCKS) if name.find(".") > 0}
-        rivals = [
-            name for name, theirs in leases.items() if name != own and (ALONE in (role, theirs) or role == theirs)
-        ]
-        _outlast(place, rivals)
+        leases.pop(own, None)
+        _outlast(place, [name for name, theirs in leases.items() if ALONE in (role, theirs) or role == theirs])
         yield check
     finally:
         leaving.set()

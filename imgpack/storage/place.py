@@ -1,18 +1,38 @@
-"""The files of a destination, and those on a local disk. Names are relative, with "/" between their parts."""
+"""A folder that packs are read from and written to, and one on a local disk."""
 
 import contextlib
 import os
+import re
 import shutil
 import uuid
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Protocol
 
-PIECE = 4 << 20
+from imgpack.storage.files import Files
+
+STAGING = ".imgpack-partial"  # inside a destination, until its pack is whole
+PIECE = 4 << 20  # the most that is worth reading at once: from a URL, more arrives sooner over several connections
 
 
 def join(*parts: str) -> str:
     return "/".join(filter(None, parts))
+
+
+def is_url(path: str) -> bool:
+    return re.match(r"([a-z][a-z0-9+]*::)*[a-z][a-z0-9+.-]*://", path) is not None
+
+
+def is_inside(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> bool:
+    """Whether writing to `path` would write to or into `folder`, also through links. Either may be a URL."""
+    texts = (os.fspath(each).removeprefix("file://") for each in (path, folder))
+    inner, outer = (Path(text) if is_url(text) else Path(text).expanduser().resolve() for text in texts)
+    return inner.is_relative_to(outer)
+
+
+def is_relative_name(name: str) -> bool:
+    path = PurePosixPath(name)
+    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
 
 
 def sync(path: Path) -> None:
@@ -27,8 +47,8 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-class Place(ABC):
-    """Picklable. Removing what is not there is no error."""
+class Place(Protocol):
+    """Picklable. Names are relative, with "/" between their parts. Removing what is not there is no error."""
 
     root: str
 
@@ -36,41 +56,41 @@ class Place(ABC):
         return join(self.root, name)
 
     def read(self, name: str) -> bytes | None:
-        try:
+        with contextlib.suppress(FileNotFoundError):
             return b"".join(self.pieces(name))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        return None
 
-    @abstractmethod
+    def sizes(self, names: list[str]) -> dict[str, int | None]:
+        return {name: self.size(name) for name in names}
+
+    def under(self, folder: str) -> "Place": ...
+
+    def parent(self) -> tuple["Place", str]:
+        """The folder above, and this one's name in it."""
+
+    def files(self, names: list[str]) -> Files: ...
+
     def pieces(self, name: str) -> Iterator[bytes]:
         """A file from end to end. Raises FileNotFoundError if there is none."""
 
-    @abstractmethod
     def size(self, name: str) -> int | None:
         """None if there is no such file."""
 
-    @abstractmethod
     def entries(self, folder: str) -> list[str]: ...
 
-    @abstractmethod
     def write(self, name: str, data: bytes) -> None:
         """All or nothing, and durable on return."""
 
-    @abstractmethod
     def workspace(self, folder: str) -> contextlib.AbstractContextManager[Path]:
         """A local folder whose files, if all goes well, end up in `folder`."""
 
-    @abstractmethod
     def move(self, pairs: Iterable[tuple[str, str]]) -> None:
         """Each takes its new name at a stroke, replacing what had it. Those already moved are passed over."""
 
-    @abstractmethod
     def remove(self, names: Iterable[str]) -> None: ...
 
-    @abstractmethod
     def remove_tree(self, name: str) -> None: ...
 
-    @abstractmethod
     def remove_if_empty(self, folder: str) -> None: ...
 
 
@@ -78,22 +98,31 @@ class LocalPlace(Place):
     def __init__(self, root: str) -> None:
         self.root = os.path.abspath(os.path.expanduser(root))
 
+    def under(self, folder: str) -> Place:
+        return LocalPlace(self.path(folder))
+
+    def parent(self) -> tuple[Place, str]:
+        return LocalPlace(os.path.dirname(self.root)), os.path.basename(self.root)
+
+    def files(self, names: list[str]) -> Files:
+        return Files([self.path(name) for name in names])
+
     def pieces(self, name: str) -> Iterator[bytes]:
+        if not Path(self.path(name)).is_file():  # also a folder, or a link that loops
+            raise FileNotFoundError(self.path(name))
         with open(self.path(name), "rb", buffering=0) as file:
             while piece := file.read(PIECE):
                 yield piece
 
     def size(self, name: str) -> int | None:
-        try:
-            return os.path.getsize(self.path(name))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        with contextlib.suppress(FileNotFoundError):  # another part may remove it meanwhile
+            return os.path.getsize(self.path(name)) if Path(self.path(name)).exists() else None
+        return None
 
     def entries(self, folder: str) -> list[str]:
-        try:
-            return os.listdir(self.path(folder))
-        except (FileNotFoundError, NotADirectoryError):
-            return []
+        with contextlib.suppress(FileNotFoundError):
+            return os.listdir(self.path(folder)) if Path(self.path(folder)).is_dir() else []
+        return []
 
     def write(self, name: str, data: bytes) -> None:
         path = Path(self.path(name))

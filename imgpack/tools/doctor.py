@@ -1,5 +1,6 @@
 """Says what is in use on this machine, and checks each back end by running it."""
 
+import contextlib
 import importlib.metadata
 import platform
 import tempfile
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import crc32c
 import numpy as np
 from PIL import Image, features
 
@@ -14,9 +16,10 @@ import imgpack
 from imgpack.augment import presets
 from imgpack.cpus import usable_cpus
 from imgpack.errors import missing_extra
+from imgpack.kernels.jit import processor
 from imgpack.loader.loader import Loader
 
-_SIZE = 96
+_SIZE = 96  # small, yet not so small that the decoder would scale
 
 
 class Finding(NamedTuple):
@@ -27,23 +30,13 @@ class Finding(NamedTuple):
 
 def _version(*packages: str) -> str | None:
     for package in packages:
-        try:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             return f"{package} {importlib.metadata.version(package)}"
-        except importlib.metadata.PackageNotFoundError:
-            continue
     return None
 
 
 def _installed(extra: str, *packages: str) -> str:
     return _version(*packages) or str(missing_extra(extra, "not installed"))
-
-
-def _vector_instructions() -> str:
-    from numba.core.registry import cpu_target
-
-    _, processor, flags = cpu_target.target_context.codegen().magic_tuple()
-    used = [name for name in ("avx2", "bmi2", "neon") if f"+{name}" in flags.split(",")]
-    return f"{processor}: {', '.join(used) or 'portable code only'}"
 
 
 def _gpus() -> list[str]:
@@ -55,13 +48,13 @@ def _gpus() -> list[str]:
 
 
 def findings() -> Iterator[Finding]:
-    import crc32c
-
     gpus, has_dali = _gpus(), _version("nvidia-dali-cuda120", "nvidia-dali-cuda130") is not None
     codecs = [name for name in ("webp", "avif", "jpg_2000", "libtiff") if name in features.get_supported()]
+    cpu, flags = processor()
+    vectors = ", ".join(name for name in ("avx2", "bmi2", "neon") if name in flags)
     yield Finding("imgpack", f"{imgpack.__version__} on Python {platform.python_version()}, {platform.machine()}")
     yield Finding("CPUs", str(usable_cpus()))
-    yield Finding("Kernels", f"{_version('numba')} for {_vector_instructions()}")
+    yield Finding("Kernels", f"{_version('numba')} for {cpu}: {vectors or 'portable code only'}")
     yield Finding("JPEG", f"our kernels with a seek index; otherwise libjpeg-turbo in {_version('simplejpeg')}")
     yield Finding("Other images", f"{_version('pillow-simd', 'pillow')} with {', '.join(codecs)}")
     yield Finding("HEIF", _installed("heif", "pillow-heif"))
@@ -85,15 +78,13 @@ def _sample_pack(folder: Path) -> imgpack.Dataset:
 
 def _checks(dataset: imgpack.Dataset, has_dali: bool, has_gpu: bool) -> Iterator[Finding]:
     def images(recipe: Any, **options: Any) -> np.ndarray:
-        output = "torch" if "device" in options else "numpy"
-        batch = next(iter(Loader(dataset, len(dataset), recipe, output=output, rank=0, world_size=1, **options)))
+        output: Any = "torch" if "device" in options else "numpy"
+        batch: Any = next(iter(Loader(dataset, len(dataset), recipe, output=output, rank=0, world_size=1, **options)))
         return np.asarray(batch.images.cpu() if output == "torch" else batch.images, np.float32)
 
-    def compare(
-        subject: str, against: str, reference: np.ndarray, limit: float, recipe: Any, **options: Any
-    ) -> Finding:
+    def compare(subject: str, against: str, truth: np.ndarray, limit: float, recipe: Any, **options: Any) -> Finding:
         try:
-            error = float(np.abs(images(recipe, **options) - reference).mean())
+            error = float(np.abs(images(recipe, **options) - truth).mean())
         except Exception as problem:  # whatever it is, the user came here to see it
             return Finding(subject, f"FAILED: {problem}", True)
         verdict = "ok" if error <= limit else "FAILED"

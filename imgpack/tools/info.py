@@ -1,24 +1,25 @@
 """Describes a dataset: counts, sizes, class balance and exact duplicates."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from imgpack.dataset import Dataset
+from imgpack.dataset import View
+from imgpack.dataset.manifest import WHOLE
 from imgpack.errors import ImgpackError
-from imgpack.images.decode import opened, orientation
-from imgpack.readers.api import WHOLE
+from imgpack.images import opened, sizes_of, upright_size
 
 INFO_VERSION = 1
-_HEADERS_READ = 500
-_DUPLICATES_LISTED = 100
+_HEADERS_READ = 500  # where no index has the sizes
+_DUPLICATES_LISTED = 100  # groups; all are counted
 
 
-def describe(path: str, splits: dict[str, Dataset]) -> dict[str, Any]:
+def describe(path: str, splits: dict[str, View]) -> dict[str, Any]:
     """What `imgpack info --json` prints."""
-    parts = {name: _describe_one(dataset) for name, dataset in splits.items()}
+    parts = {name: _describe_one(view) for name, view in splits.items()}
     first = next(iter(parts.values()))
     whole = parts.get(WHOLE) or {
         "format": first["format"],
@@ -30,76 +31,57 @@ def describe(path: str, splits: dict[str, Dataset]) -> dict[str, Any]:
     return {"version": INFO_VERSION, "path": path, **whole, "duplicates": _duplicates(splits)}
 
 
-def _describe_one(dataset: Dataset) -> dict[str, Any]:
-    source, labels, rows = dataset._source, dataset.labels, dataset._rows(np.arange(len(dataset)))
-    counts = None
-    if labels is not None and labels.dtype.kind == "i" and dataset.classes:
-        counts = np.bincount(labels[labels >= 0], minlength=len(dataset.classes)).tolist()
-    elif labels is not None and labels.ndim == 2 and np.isin(labels, (0, 1)).all():
-        counts = labels.sum(axis=0, dtype=np.int64).tolist()
-    described = {
+def _describe_one(view: View) -> dict[str, Any]:
+    source, (kind, counts) = view.source, view.labels.summary()
+    described: dict[str, Any] = {
         "format": source.format,
-        "count": len(dataset),
-        "bytes": int(source.values("size", rows).sum()),
-        "labels": "none"
-        if labels is None
-        else "targets"
-        if counts is None
-        else ("class", "multi-label")[labels.ndim - 1],
-        "classes": dataset.classes,
+        "count": len(view),
+        "bytes": int(view.values("size").sum()),
+        "labels": kind,
+        "classes": view.classes,
         "class_counts": counts,
-        "image_sizes": _image_sizes(dataset, rows),
-        "seek_index_bytes": int(source.values("seek_size", rows).sum()) if source.seek_files else 0,
-        "rejected": [{"key": key, "cause": cause} for key, cause in dataset._rejected],
-        "skipped": dict(dataset._skipped),
+        "image_sizes": _image_sizes(view),
+        "seek_index_bytes": int(view.values("seek_size").sum()) if source.seek_files else 0,
+        "rejected": [{"key": key, "cause": cause} for key, cause in view.rejected],
+        "skipped": dict(view.skipped),
     }
-    if manifest := getattr(source, "manifest", None):
+    if manifest := source.manifest:
         size = sum(entry["size"] for entry in manifest.files.values())
-        described["pack"] = {
-            "shards": len(manifest.shards),
-            "bytes": size,
-            "options": manifest.options,
-            **manifest.counts,
-        }
+        described["pack"] = {"shards": len(manifest.shards), "bytes": size, "options": manifest.options}
+        described["pack"] |= manifest.counts
     return described
 
 
-def _image_sizes(dataset: Dataset, rows: np.ndarray) -> dict[str, Any] | None:
-    facts = dataset._source.facts(rows)
-    if facts is None:
-        facts = np.array(list(_header_sizes(dataset)))
-    if len(facts) == 0:
+def _image_sizes(view: View) -> dict[str, Any] | None:
+    facts = view.source.facts(view.rows())
+    sizes = np.array(list(_header_sizes(view))) if facts is None else sizes_of(facts)
+    if len(sizes) == 0:
         return None
-    spread = np.percentile(facts[:, :2], (0, 50, 100), axis=0, method="nearest").T.tolist()
+    spread = np.percentile(sizes, (0, 50, 100), axis=0, method="nearest").T.tolist()
     width, height = (dict(zip(("min", "median", "max"), side, strict=True)) for side in spread)
-    return {"width": width, "height": height, "measured": len(facts)}
+    return {"width": width, "height": height, "measured": len(sizes)}
 
 
-def _header_sizes(dataset: Dataset) -> Iterator[tuple[int, int]]:
-    for index in np.linspace(0, len(dataset) - 1, min(len(dataset), _HEADERS_READ)).round().astype(int):
-        try:
-            with opened(dataset[index].data, dataset._max_pixels) as image:
-                yield (image.height, image.width) if orientation(image) > 4 else image.size
-        except ImgpackError:
-            continue  # `imgpack pack --dry-run` is what names unreadable files
+def _header_sizes(view: View) -> Iterator[tuple[int, int]]:
+    for index in np.linspace(0, len(view) - 1, min(len(view), _HEADERS_READ)).round().astype(int):
+        with contextlib.suppress(ImgpackError), opened(view.encoded([index])[0], view.max_pixels) as image:
+            yield upright_size(image)  # `imgpack pack --dry-run` is what names unreadable files
 
 
-def _duplicates(splits: dict[str, Dataset]) -> dict[str, Any]:
+def _duplicates(splits: dict[str, View]) -> dict[str, Any]:
     """Only samples that agree in size, and in checksum where the index has one, are read and compared."""
-    datasets = list(splits.items())
-    owners = np.repeat(np.arange(len(datasets)), [len(dataset) for _, dataset in datasets])
-    indices = np.concatenate([np.arange(len(dataset)) for _, dataset in datasets])
-    has_checksums = all(dataset._source.column("crc") is not None for _, dataset in datasets)
-    sizes, checksums = (
-        np.concatenate([ds._source.values(name, ds._rows(np.arange(len(ds)))) for _, ds in datasets]).astype(np.int64)
-        for name in ("size", "crc")
-    )
-    _, groups, counts = np.unique(sizes << 32 | checksums * has_checksums, return_inverse=True, return_counts=True)
+    views = list(splits.items())
+    owners = np.repeat(np.arange(len(views)), [len(view) for _, view in views])
+    indices = np.concatenate([np.arange(len(view)) for _, view in views])
+    has_checksums = all(view.source.column("crc") is not None for _, view in views)
+    sizes, checksums = (np.concatenate([view.values(name) for _, view in views]) for name in ("size", "crc"))
+    signatures = sizes << 32 | checksums if has_checksums else sizes
+    _, groups, counts = np.unique(signatures, return_inverse=True, return_counts=True)
     by_content: dict[bytes, list[tuple[str, str, Any]]] = {}
     for at in np.flatnonzero(counts[groups] > 1):
-        name, dataset = datasets[owners[at]]
+        name, view = views[owners[at]]
         try:
-            sample = dataset[indices[at]]
+            (sample,) = view.read(indices[at : at + 1])
         except ImgpackError:
             continue
         key = f"{name}/{sample.key}".lstrip("/")

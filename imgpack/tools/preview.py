@@ -1,34 +1,23 @@
 """Draws a labelled grid of what the model will get."""
 
 import math
+from typing import Any
 
-import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from imgpack.augment.recipe import Recipe
-from imgpack.dataset import Dataset
+from imgpack.dataset import Dataset, view_of
 from imgpack.errors import printable
 from imgpack.loader.loader import Loader
 
-_GAP, _LINE, _LEAST_SIDE = 8, 15, 128
-
-
-def _label_text(label: np.ndarray | None, classes: list[str]) -> str:
-    if label is None:
-        return "no label"
-    if label.dtype.kind == "i":
-        return (
-            f"{label}: {classes[label]}" if 0 <= label < len(classes) and classes[label] != str(label) else str(label)
-        )
-    if label.ndim and np.isin(label, (0, 1)).all():
-        return ", ".join(classes[at] for at in np.flatnonzero(label)) or "none"
-    return ", ".join(f"{value:.4g}" for value in np.atleast_1d(label))
+_GAP, _LINE, _LEAST_SIDE = 8, 15, 128  # pixels; smaller pictures are enlarged, to leave room for their captions
 
 
 def preview(dataset: Dataset, recipe: Recipe, count: int, seed: int, backend: str) -> Image.Image:
     """The first batch of a shuffled epoch. `recipe` must give uint8."""
     options = {"shuffle": True, "seed": seed, "backend": backend, "output": "numpy", "rank": 0, "world_size": 1}
-    batch = next(iter(Loader(dataset, count, recipe, **options)))  # type: ignore[arg-type]
+    batch: Any = next(iter(Loader(dataset, count, recipe, **options)))  # type: ignore[arg-type]
+    labels = view_of(dataset).labels_at(batch.indices)
     count, _, height, width = batch.images.shape
     zoom, columns = -(-_LEAST_SIDE // width), math.ceil(math.sqrt(1.5 * count))
     width, height, font = width * zoom, height * zoom, ImageFont.load_default()
@@ -39,7 +28,7 @@ def preview(dataset: Dataset, recipe: Recipe, count: int, seed: int, backend: st
         left, top = _GAP + at % columns * across, _GAP + at // columns * down
         image = Image.fromarray(pixels.transpose(1, 2, 0)).resize((width, height), Image.Resampling.NEAREST)
         grid.paste(image, (left, top))
-        label = _label_text(None if batch.labels is None else batch.labels[at], dataset.classes)
+        label = labels.text(at)
         for line, (text, colour) in enumerate(((label, "black"), (key, "dimgray"))):
             # The built-in font has few letters beyond ASCII, and boxes would hide which name it is.
             text = printable(text).encode("ascii", "backslashreplace").decode()

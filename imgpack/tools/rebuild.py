@@ -1,33 +1,34 @@
 """Rebuilds a pack's index, seek index and manifest from its data files, without ever blessing damage to those."""
 
+import contextlib
 import csv
 import os
 import re
 import tempfile
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset.index import NUMBER_COLUMNS, label_array, make_index, map_index, write_index
-from imgpack.dataset.manifest import MANIFEST, REJECTED, STAGING, Manifest
-from imgpack.dataset.source import RangeSource
-from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning
+from imgpack.dataset import RangeSource, View
+from imgpack.dataset.index import NUMBER_COLUMNS, labels_in, make_index, map_index, write_index
+from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, PACK_PART, REJECTED, SEEK_NAME, Manifest, shard_number
+from imgpack.errors import DamagedError, ImgpackError, warn
+from imgpack.fields import numbered_classes
 from imgpack.options import FORMATS, OpenOptions, PackOptions
-from imgpack.packers.formats.base import packer
+from imgpack.packers.formats import packer
 from imgpack.packers.job import POSITIONS_PER_SHARD
 from imgpack.packers.run import Run
-from imgpack.packers.summary import progress_bar
+from imgpack.packers.shard import file_entry
+from imgpack.progress import progress_bar
 from imgpack.readers.formats.datafile import DataFile, Spool
 from imgpack.readers.formats.records import Record
 from imgpack.readers.formats.scan import Scanned, records, scan
-from imgpack.readers.labels.classes import numbered_classes, read_classes
-from imgpack.readers.locate import PACK_PART
-from imgpack.storage import Files, file_checksum
-from imgpack.storage.place import LocalPlace
-from imgpack.tools.survey import survey
+from imgpack.readers.labels.classes import read_classes
+from imgpack.readers.pack import read_manifest, unfinished
+from imgpack.storage import STAGING, Files, LocalPlace, sync
+from imgpack.tools.survey import ANY_SIZE, survey
 
 _STAGE = "index-"
 _SALVAGE = "Restore it; or, to keep what is left, give the sound data files to `imgpack pack` by name or pattern."
@@ -39,16 +40,14 @@ class Rebuilt(NamedTuple):
     written: list[str]  # none if all was sound
 
 
-def _number(name: str) -> int:
-    return int(match[0]) if (match := re.search("[0-9]{5,}", name)) else 0
-
-
-def _data_files(folder: Path) -> tuple[str, list[str]]:
-    """The format and the names, going by how packers name their files."""
+def _data_files(folder: Path, old: Manifest | None = None) -> tuple[str, list[str]]:
+    """The format and the names: the manifest's, or going by how packers name their files."""
+    if old:
+        return old.format, old.data_files
     names = [path.relative_to(folder).as_posix() for path in (*folder.glob("*"), *folder.glob("part-*/*"))]
     for format in FORMATS:
-        if found := [name for name in names if name == packer(format).shard_name(_number(name))]:
-            return format, sorted(found, key=_number)
+        if found := [name for name in names if name == packer(format).shard_name(shard_number(name))]:
+            return format, sorted(found, key=shard_number)
     return "", []
 
 
@@ -58,111 +57,83 @@ def is_pack(folder: Path) -> bool:
     if any(name == MANIFEST or PACK_PART.fullmatch(name) for name in os.listdir(folder)):
         return True
     format, names = _data_files(folder)
-    try:
+    with contextlib.suppress(ImgpackError):
         found = records(DataFile.local(str(folder / names[0])), format, OpenOptions()) if names else ()
         return next((record.meta is not None for record in found if isinstance(record, Record)), False)
-    except ImgpackError:
-        return False
+    return False
 
 
 def rebuild(folder: Path, options: OpenOptions, progress: bool | None) -> Rebuilt:
     if any(not path.name.startswith(("locks", _STAGE)) for path in (folder / STAGING).glob("*")):
-        raise ImgpackError(f"{folder}: packing has not finished. Wait for it, or run the same command again.")
+        raise unfinished(folder)
     seen = _entry(folder / MANIFEST)
-    try:
-        old = Manifest.parse((folder / MANIFEST).read_bytes(), str(folder / MANIFEST))
-    except (FileNotFoundError, DamagedError):
-        old = None
-    format, names = (old.format, [shard["data"] for shard in old.shards]) if old else _data_files(folder)
+    old = None
+    with contextlib.suppress(DamagedError):
+        old = read_manifest(LocalPlace(str(folder)))
+    _, names = _data_files(folder, old)
     if not names:
         raise DamagedError(f"{folder}: the pack's data files are all missing. Restore them, or pack again.")
     if old:
-        derived = [*old.indexes, *(shard["seek"] for shard in old.shards if shard["seek"])]
         for name in names:
             if _entry(folder / name) != old.files[name]:
                 raise DamagedError(f"{folder / name}: this data file is missing or damaged. {_SALVAGE}")
-        if all(_entry(folder / name) == old.files[name] for name in derived):
+        if all(_entry(folder / name) == old.files[name] for name in (*old.indexes, *old.seek_files)):
             return Rebuilt(str(folder), old.count, [])
-    with (
-        Run(LocalPlace(str(folder)), PackOptions()),
-        tempfile.TemporaryDirectory("", _STAGE, folder / STAGING) as stage,
-    ):
+    lock = Run(LocalPlace(str(folder)), PackOptions())
+    with lock, tempfile.TemporaryDirectory(prefix=_STAGE, dir=folder / STAGING) as stage:
         if _entry(folder / MANIFEST) != seen:  # before the run took the writers' lock
             raise ImgpackError(f"{folder}: the pack changed while it was checked. Run the command again.")
-        manifest = _build(folder, Path(stage), format, names, old, options, progress)
+        manifest = _build(folder, Path(stage), old, options, progress)
         (Path(stage) / MANIFEST).write_bytes(manifest.to_bytes())
         built = sorted(os.listdir(stage), key=lambda name: (name == MANIFEST, name))  # the manifest goes last
         written = [name for name in built if _entry(Path(stage, name)) != _entry(folder / name)]
         for name in written:
-            with Path(stage, name).open("rb") as file:
-                os.fsync(file.fileno())
-            os.replace(file.name, folder / name)
+            sync(Path(stage, name))
+            os.replace(Path(stage, name), folder / name)
     return Rebuilt(str(folder), manifest.count, written)
 
 
 def _entry(path: Path) -> dict[str, int] | None:
-    return {"size": path.stat().st_size, "crc32c": file_checksum(path)} if path.is_file() else None
+    return file_entry(path) if path.is_file() else None
 
 
-def _build(
-    folder: Path,
-    stage: Path,
-    format: str,
-    names: list[str],
-    old: Manifest | None,
-    options: OpenOptions,
-    progress: bool | None,
-) -> Manifest:
+def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions, progress: bool | None) -> Manifest:
+    format, names = _data_files(folder, old)
     paths, spool = [str(folder / name) for name in names], Spool()
     found = scan([DataFile.local(path) for path in paths], format, OpenOptions(), spool)
     if not found.is_own or spool.size:
         raise DamagedError(f"{folder}: not all of its data files are as imgpack wrote them. {_SALVAGE}")
-    source, shards, surveys = RangeSource(str(folder), format, found.index, [], Files(paths)), [], []
+    source = RangeSource(str(folder), format, found.index, [], Files(paths))
+    view, shards, surveys = View(source, max_pixels=ANY_SIZE if old else options.max_pixels), [], []
     ends = np.searchsorted(found.index["shard"].to_numpy(), np.arange(len(names) + 1))
     with progress_bar("Indexing", len(found.index), progress) as advance:
         for name, start, end in zip(names, ends, ends[1:], strict=False):
-            seek = stage / f"shard-{_number(name):05d}.seek"
+            seek = stage / SEEK_NAME.format(shard_number(name))
             wanted = not old or old.options.get("seek_index", True)
-            surveys.append(
-                survey(
-                    source,
-                    np.arange(start, end),
-                    seek if wanted else None,
-                    2**60 if old else options.max_pixels,
-                    advance,
-                )
-            )
+            surveys.append(survey(view, np.arange(start, end), seek if wanted else None, advance))
             if bad := surveys[-1].undecodable:
                 raise DamagedError(f"{folder / name}: sample {bad[0].key!r} is damaged: {bad[0].cause}. {_SALVAGE}")
             shards.append({"data": name, "seek": seek.name if seek.exists() else None, "count": int(end - start)})
     index = _index(found, {name: np.concatenate([x.columns[name] for x in surveys]) for name in surveys[0].columns})
-    indexes = old.indexes if old else sorted({"index-00000.arrow", *filter(_is_index, os.listdir(folder))})
+    left = [path.name for path in folder.glob("*.arrow") if PACK_PART.fullmatch(path.name)]
+    indexes = old.indexes if old else sorted({INDEX_NAME.format(0), *left})
     # Each append added an index file, which is named for its first shard.
-    numbers = np.array([_number(name) for name in names])[index["shard"].to_numpy()]
-    cuts = [0, *(int((numbers < _number(name)).sum()) for name in indexes[1:]), len(index)]
+    numbers = np.array([shard_number(name) for name in names])[index["shard"].to_numpy()]
+    cuts = [0, *(int((numbers < shard_number(name)).sum()) for name in indexes[1:]), len(index)]
     for name, start, end in zip(indexes, cuts, cuts[1:], strict=False):
         write_index(index.take(np.arange(start, end)), stage / name)
     files = {name: entry for name in os.listdir(stage) if (entry := _entry(stage / name))}
     if old:
-        lost = {shard["seek"] for shard in old.shards} - files.keys()
+        lost = set(old.seek_files) - files.keys()
         files = {name: entry for name, entry in old.files.items() if name not in lost} | files
         return Manifest(format, old.classes, old.options, shards, indexes, files, old.counts)
-    rejected = _rejected(folder)
-    _check_whole(folder, names, found, index, indexes, rejected)
+    _check_whole(folder, names, found, index, indexes)
     beside = [*(str(Path(name).with_suffix(".idx")) for name in names), *packer(format).describe(shards, ""), REJECTED]
     files |= {name: entry for name in (*names, *beside) if (entry := _entry(folder / name))}
     rewritten, unusual = int(np.count_nonzero(found.index["source_size"])), sum(x.unusual for x in surveys)
-    counts = {"rejected": rejected, "skipped": 0, "rewritten": rewritten, "unusual": unusual}
-    _warn(folder, "the options that it was packed with are lost, so --append will use the defaults.")
+    counts = {"rejected": _rejected(folder), "skipped": 0, "rewritten": rewritten, "unusual": unusual}
+    warn(f"{folder}: the options that it was packed with are lost, so --append will use the defaults.")
     return Manifest(format, _classes(folder, found, options), PackOptions().recorded(), shards, indexes, files, counts)
-
-
-def _is_index(name: str) -> bool:
-    return name.endswith(".arrow") and PACK_PART.fullmatch(name) is not None
-
-
-def _warn(folder: Path, text: str) -> None:
-    warnings.warn(f"{folder}: {text}", ImgpackWarning, stacklevel=2)
 
 
 def _index(found: Scanned, surveyed: dict[str, np.ndarray]) -> pa.Table:
@@ -173,24 +144,20 @@ def _index(found: Scanned, surveyed: dict[str, np.ndarray]) -> pa.Table:
     order = np.argsort(found.index["position"].to_numpy(), kind="stable")
     rows = found.index.take(order)
     numbers = {name: numbers[name][order] for name in NUMBER_COLUMNS}
-    return make_index(rows["key"], label_array(rows["label"]), rows["extras"], **numbers)
+    return make_index(rows["key"], labels_in(rows["label"], []), rows["extras"], **numbers)
 
 
 def _rejected(folder: Path) -> int:
-    try:
-        with (folder / REJECTED).open(newline="", errors="replace") as file:
-            return max(sum(1 for _ in csv.reader(file)) - 1, 0)
-    except (OSError, csv.Error):
-        return 0
+    with contextlib.suppress(OSError, csv.Error), (folder / REJECTED).open(newline="", errors="replace") as file:
+        return max(sum(1 for _ in csv.reader(file)) - 1, 0)
+    return 0
 
 
-def _check_whole(
-    folder: Path, names: list[str], found: Scanned, index: pa.Table, indexes: list[str], rejected: int
-) -> None:
+def _check_whole(folder: Path, names: list[str], found: Scanned, index: pa.Table, indexes: list[str]) -> None:
     """With no manifest, whatever else is left must show that no sample is missing or changed."""
-    numbers = set(map(_number, names))
+    numbers = set(map(shard_number, names))
     for name in sorted(os.listdir(folder)):
-        if re.fullmatch(r"shard-[0-9]{5,}\.(seek|idx)", name) and _number(name) not in numbers:
+        if re.fullmatch(r"shard-[0-9]{5,}\.(seek|idx)", name) and shard_number(name) not in numbers:
             raise DamagedError(f"{folder / name}: the data file that this belongs to is missing. {_SALVAGE}")
     positions = found.index["position"].to_numpy()
     if len(np.unique(positions)) < len(positions):
@@ -202,33 +169,32 @@ def _check_whole(
     except (OSError, KeyError, ValueError, pa.ArrowException):
         runs, numbered = np.divmod(positions, POSITIONS_PER_SHARD)  # each append numbers its samples afresh
         gaps = [int(numbered[runs == run].max() + 1 - (runs == run).sum()) for run in np.unique(runs)]
-        if (missing := max(*gaps, max(numbers) + 1 - len(numbers)) - rejected) > 0:
-            raise DamagedError(
-                f"{folder}: {missing} or more samples are missing, so a data file is lost or cut. {_SALVAGE}"
-            ) from None
-        _warn(folder, "its checksums were lost too. Prove that it is whole with `imgpack verify --source`.")
+        if (missing := max(*gaps, max(numbers) + 1 - len(numbers)) - _rejected(folder)) > 0:
+            cause = f"{missing} or more samples are missing, so a data file is lost or cut"
+            raise DamagedError(f"{folder}: {cause}. {_SALVAGE}") from None
+        warn(f"{folder}: its checksums were lost too. Prove that it is whole with `imgpack verify --source`.")
         return
     if not earlier.equals(index.select(compared)):
-        raise DamagedError(
-            f"{folder}: its index ({len(earlier)} samples) does not agree with its data files ({len(index)}), so one "
-            f"of them is damaged or lost. Restore it; or, to trust the data files, delete {', '.join(indexes)}."
-        )
+        cause = f"its index ({len(earlier)} samples) does not agree with its data files ({len(index)})"
+        remedy = f"Restore it; or, to trust the data files, delete {', '.join(indexes)}."
+        raise DamagedError(f"{folder}: {cause}, so one of them is damaged or lost. {remedy}")
 
 
 def _classes(folder: Path, found: Scanned, options: OpenOptions) -> list[str]:
     """Tar, TFRecord and LMDB name only the classes that have samples."""
-    labels, names = label_array(found.index["label"]), found.classes
-    if labels is None or (labels.ndim == 1 and labels.dtype.kind == "f"):
+    labels, names = labels_in(found.index["label"], []), found.classes
+    if not labels.has_classes:
         return []
-    used = set(range(labels.shape[1]) if labels.ndim == 2 else labels[labels >= 0].tolist())
+    used = set(labels.used_classes())
     if options.classes is not None:
         given = read_classes(options.classes)
         if names and (wrong := [n for n in sorted(used) if given[n : n + 1] != names[n : n + 1]]):
             raise ImgpackError(f"{folder}: its class {wrong[0]} is {names[wrong[0]]!r}. Give --classes in its order.")
-        if max(used, default=-1) >= len(given) or (labels.ndim == 2 and len(given) != len(used)):
+        if max(used, default=-1) >= len(given) or labels.width not in (0, len(given)):
             raise ImgpackError(f"{folder}: its labels do not fit the {len(given)} names of --classes. Give them all.")
         return given
-    names = names or (numbered_classes(len(used) - 1) if labels.ndim == 2 else [])
-    if lost := [name for n, name in enumerate(names) if name == str(n) and (labels.ndim == 2 or n not in used)]:
-        _warn(folder, f"{len(lost)} classes get numbers for names. To name them, delete {MANIFEST} and give --classes.")
+    names = names or numbered_classes(labels.width - 1)
+    if lost := [name for n, name in enumerate(names) if name == str(n) and (labels.width or n not in used)]:
+        cause = f"{len(lost)} classes get numbers for names"
+        warn(f"{folder}: {cause}. To name them, delete {MANIFEST} and give --classes.")
     return names

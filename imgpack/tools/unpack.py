@@ -7,18 +7,15 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
-from imgpack.dataset import Dataset, Sample
-from imgpack.dataset.source import Rejection
+from imgpack.dataset import Rejection, Sample, View, around_damage
+from imgpack.dataset.manifest import WHOLE
 from imgpack.errors import DamagedError, ImgpackError
-from imgpack.images.decode import extension
+from imgpack.images import extension
 from imgpack.options import OpenOptions
-from imgpack.packers.prepare import in_tasks
 from imgpack.packers.publish import check_apart
-from imgpack.packers.summary import progress_bar
-from imgpack.readers.api import WHOLE, open_splits
-from imgpack.storage.place import join
+from imgpack.progress import progress_bar
+from imgpack.readers.api import open_splits
+from imgpack.storage import join
 
 RENAMED = "imgpack-renamed"
 _BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
@@ -42,36 +39,31 @@ def unpack(path: str, target: str, options: OpenOptions) -> Unpacked:
         raise ImgpackError(f"{target}: the target is not an empty folder. Choose a new one.")
     root.mkdir(parents=True, exist_ok=True)
     with progress_bar("Unpacking", sum(map(len, splits.values())), None) as advance:
-        for split, dataset in splits.items():
-            folder = _folder_of(split, dataset)
-            for number, sample in _samples(dataset, folder, result):
+        for split, view in splits.items():
+            folder, labels = _folder_of(split, view), view.labels
+            for number, sample in _samples(view, folder, result):
                 _place(root, folder, sample, f"{split or 'sample'}-{number:09d}", result)
-                result.labels_in_folders &= _label_is_folder(sample, dataset._classes)
+                result.labels_in_folders &= _label_is_folder(sample, labels.class_name(sample.label))
                 advance(1)
-            result.rewritten += _rewritten(dataset)
+            result.rewritten += _rewritten(view)
     if result.labels_in_folders:
         _restore_empty_classes(root, splits)
     return result
 
 
-def _folder_of(split: str, dataset: Dataset) -> str:
-    manifest = getattr(dataset._source, "manifest", None)
+def _folder_of(split: str, view: View) -> str:
+    manifest = view.source.manifest
     return WHOLE if manifest and manifest.options.get("split") else split  # --split divided what was one tree
 
 
-def _samples(dataset: Dataset, folder: str, result: Unpacked) -> Iterator[tuple[int, Sample]]:
+def _samples(view: View, folder: str, result: Unpacked) -> Iterator[tuple[int, Sample]]:
     """All that are sound, in the order in which they are stored."""
-    pending = in_tasks(dataset, dataset._source.disk_order(dataset._rows(np.arange(len(dataset)))))[::-1]
-    while pending:
-        indices = pending.pop()
-        try:
-            yield from zip(indices.tolist(), dataset.read(indices), strict=True)
-        except DamagedError as error:
-            if len(indices) > 1:
-                pending += list(indices.reshape(-1, 1))[::-1]
+    for task in view.in_tasks(view.disk_order()):
+        for index, sample in zip(task.tolist(), around_damage(view.read, task), strict=True):
+            if isinstance(sample, DamagedError):
+                result.damaged.append(Rejection(join(folder, view.keys([index])[0]), str(sample)))
             else:
-                (key,) = dataset._source.keys(dataset._rows(indices))
-                result.damaged.append(Rejection(join(folder, key), str(error)))
+                yield index, sample
 
 
 def _is_plain(key: str) -> bool:
@@ -92,8 +84,7 @@ def _place(root: Path, folder: str, sample: Sample, stand_in: str, result: Unpac
 
 
 def _create(path: str, data: bytes) -> None:
-    if not os.path.isdir(folder := os.path.dirname(path)):
-        os.makedirs(folder)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "xb", buffering=1 << 20) as file:
         try:
             file.write(data)
@@ -103,26 +94,24 @@ def _create(path: str, data: bytes) -> None:
             raise
 
 
-def _label_is_folder(sample: Sample, classes: list[str]) -> bool:
-    if sample.extras or not isinstance(sample.label, int):
-        return not sample.extras and sample.label is None
-    return 0 <= sample.label < len(classes) and sample.key.startswith(classes[sample.label] + "/")
+def _label_is_folder(sample: Sample, class_name: str | None) -> bool:
+    is_in_its_folder = class_name is not None and sample.key.startswith(class_name + "/")
+    return not sample.extras and (sample.label is None or is_in_its_folder)
 
 
-def _rewritten(dataset: Dataset) -> int:
-    source, rows = dataset._source, dataset._rows(np.arange(len(dataset)))
-    if source.column("source_crc") is None:
+def _rewritten(view: View) -> int:
+    if view.source.column("source_crc") is None:
         return 0
-    differs = [source.values(name, rows) != source.values(f"source_{name}", rows) for name in ("size", "crc")]
-    return int((differs[0] | differs[1]).sum())
+    resized, changed = (view.values(name) != view.values(f"source_{name}") for name in ("size", "crc"))
+    return int((resized | changed).sum())
 
 
-def _restore_empty_classes(root: Path, splits: dict[str, Dataset]) -> None:
+def _restore_empty_classes(root: Path, splits: dict[str, View]) -> None:
     """An empty class folder holds a class number, so without it the tree would get other labels."""
-    labelled = {split: dataset for split, dataset in splits.items() if dataset.labels is not None}
-    used = {label for dataset in labelled.values() for label in np.unique(np.asarray(dataset.labels)).tolist()}
-    for split, dataset in list(labelled.items())[:1]:
-        for label, name in enumerate(dataset.classes):
+    labelled = {split: view for split, view in splits.items() if view.labels.exist}
+    used = {label for view in labelled.values() for label in view.labels.used_classes()}
+    for split, view in list(labelled.items())[:1]:
+        for label, name in enumerate(view.classes):
             if label not in used and _is_plain(name) and "/" not in name:
                 with contextlib.suppress(OSError):
-                    (root / _folder_of(split, dataset) / name).mkdir()
+                    (root / _folder_of(split, view) / name).mkdir()

@@ -12,7 +12,8 @@ from torchvision.transforms import v2
 import imgpack
 from imgpack import augment as A
 from imgpack.augment.policies import OPERATIONS
-from tests.support import ROOT, error_between, parity
+from imgpack.augment.recipe import draw_plan
+from tests.support import ROOT, dali_devices, error_between, parity
 
 BACKENDS = [
     "cpu",
@@ -37,6 +38,7 @@ def real(data):
     return parity.photos(data / "imagenet")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "dali"])
 @pytest.mark.parametrize("name", parity.CASES)
 def test_operation_matches_torchvision_as_the_docs_say(real, name, backend):
@@ -55,6 +57,7 @@ def test_dali_on_a_gpu_matches_the_cpu_back_end(dataset, name, cut):
     assert error_between(images.cpu(), load(dataset, recipe).images) < (5 if name == "equalize" else 1.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "limit"), [("cpu", 0.3), ("dali", 1.0)])
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 def test_evaluation_is_resize_and_center_crop(data, backend, limit, interpolation):
@@ -77,12 +80,13 @@ def test_random_resized_crop_draws_as_torchvision_does():
         theirs = np.array(
             [transforms.RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(count)]
         )
-        plan = A.Recipe([A.RandomResizedCrop(8)])._plan(1, np.arange(count), np.full((count, 2), (width, height)))
-        left, right, _, _, top, bottom, _, _ = plan.ops[0].values.T
+        plan = draw_plan(A.Recipe([A.RandomResizedCrop(8)]), 1, np.arange(count), np.full((count, 2), (width, height)))
+        (left, top), (right, bottom) = plan.first_window.windows["start"].T, plan.first_window.windows["end"].T
         for ours, reference in zip((top, left, bottom - top, right - left), theirs.T, strict=True):
             assert ks_2samp(ours, reference).pvalue > 0.001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "dali"])
 @pytest.mark.parametrize("name", ["RandAugment", "TrivialAugmentWide"])
 def test_policies_give_one_of_torchvisions_results(dataset, name, backend):
@@ -194,7 +198,10 @@ def test_own_function_gets_pixels_and_a_seeded_generator(dataset):
     assert any(torch.equal(images[0], crop.roll(by, 2)) for by in range(1, 20))
 
 
-def test_gpu_graphs_serialise():
+ON_THE_HOST = {"ExternalSource", "Constant", "Split", "_ArithmeticGenericOp"}
+
+
+def test_gpu_graphs_keep_the_pixels_on_the_gpu():
     from imgpack.augment.dali.graph import build_pipeline
 
     steps = [step for steps, _ in parity.CASES.values() for step in (A.Resize((160, 200)), *steps)]
@@ -203,8 +210,11 @@ def test_gpu_graphs_serialise():
         A.evaluation(224, dtype="uint8"),
         A.Recipe([*steps, A.RandAugment()], dtype="float16"),
     ):
-        graph = build_pipeline(recipe, 8, 2, on_gpu=True, device_id=None).serialize()
-        assert b"mixed" in graph and b"gpu" in graph
+        devices = dali_devices(build_pipeline(recipe, 8, 2, on_gpu=True, device_id=None))
+        assert devices.pop("ImageSlice") == {"mixed"}
+        # Parameters come from the host and are divided there; whatever touches pixels stays on the GPU.
+        assert {name for name, where in devices.items() if "cpu" in where} <= ON_THE_HOST
+        assert devices["Resize"] == devices["CropMirrorNormalize"] == {"gpu"}
 
 
 @pytest.mark.parametrize(

@@ -14,15 +14,16 @@ import pytest
 import imgpack
 from imgpack import augment
 from imgpack.augment import presets
-from imgpack.bench import Job
+from imgpack.bench.job import Assignment
 from imgpack.bench.loaders import CEILING, LOADERS, built_in
 from imgpack.bench.measuring import page_cache as cache
-from imgpack.bench.measuring.cases import Planner
+from imgpack.bench.measuring.cases import CasePlanner
 from imgpack.bench.measuring.corpus import draw
 from imgpack.bench.measuring.forks import Forks
 from imgpack.bench.measuring.trial import Trial, check_epochs
 from imgpack.bench.options import BenchOptions
-from tests.support import ROOT, error_between, lacking, peer, python
+from imgpack.dataset import view_of
+from tests.support import ROOT, dali_devices, error_between, lacking, peer, python
 
 PAIRS = [(name, storage) for name, entry in LOADERS.items() for storage in entry.storages[:4] if name != CEILING]
 EVALUATION = augment.evaluation(64)
@@ -32,8 +33,8 @@ EVALUATION = augment.evaluation(64)
 def job(photos, packs):
     def make(storage, recipe=EVALUATION, stage="load", workers=1, device="cpu", **more):
         paths, labels = {name: str(path) for name, path in packs.items()}, imgpack.open(photos).labels
-        place = {"folder": str(photos), "packs": paths, "_storage": storage, "_labels": labels, "_stage": stage}
-        return Job(recipe=recipe, batch_size=4, workers=workers, device=device, **place, **more)
+        place = {"folder": str(photos), "packs": paths, "storage": storage, "labels": labels, "stage": stage}
+        return Assignment(recipe=recipe, batch_size=4, workers=workers, device=device, **place, **more)
 
     return make
 
@@ -64,6 +65,7 @@ def two_epochs(name, job, log):
     return outcome["epochs"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "storage"), PAIRS)
 def test_every_loader_gives_the_same_pictures_under_the_same_labels(job, photos, tmp_path, name, storage):
     expected, labels = epoch(imgpack.Loader(imgpack.open(photos), 26, EVALUATION))
@@ -85,18 +87,22 @@ def test_peers_run_the_named_recipes(job, photos, name, recipe):
     assert (theirs[:, :, 0, 0].mean() < -1.2) == (recipe == "heavy")  # padding and rotation blacken the corners
 
 
-def test_dalis_gpu_graph_serialises(job):
+def test_dalis_own_graph_follows_the_device(job):
     peer("nvidia.dali")
     from imgpack.bench.loaders.dali import pipeline
 
-    assert b"mixed" in pipeline(job("tfrecord", augment.heavy(56), device="cuda"), None).serialize()
+    jobs = {name: job("tfrecord", augment.heavy(56), device=name) for name in ("cpu", "cuda")}
+    devices = {name: dali_devices(pipeline(each, None)) for name, each in jobs.items()}
+    assert devices["cuda"]["ImageRandomCrop"] == {"mixed"}
+    assert devices["cuda"]["Resize"] == devices["cuda"]["CropMirrorNormalize"] == {"gpu"}
+    assert set().union(*devices["cpu"].values()) == {"cpu"}
 
 
 @pytest.mark.parametrize(
     "pair", [("torchvision", "folder"), ("webdataset",) * 2, ("dali", "folder"), ("imgpack-cpu", "hdf5")]
 )
 def test_ranks_share_out_the_wanted_classes(job, pair):
-    parts = [epoch(build(pair[0], job(pair[1], _rank=rank, _ranks=2, _classes=2)))[1] for rank in range(2)]
+    parts = [epoch(build(pair[0], job(pair[1], rank=rank, ranks=2, classes=2)))[1] for rank in range(2)]
     assert np.bincount(np.concatenate(parts)).tolist() == [9, 10]
 
 
@@ -123,6 +129,7 @@ def test_a_filled_queue_does_not_raise_the_rate(job, pauses, timed):
     assert outcome["rate"] <= 4 / 0.01
 
 
+@pytest.mark.slow
 def test_each_case_has_its_own_process_and_a_time_limit(tmp_path):
     def pid(wait_for_ranks):
         wait_for_ranks()
@@ -165,7 +172,7 @@ def test_files_that_stay_in_memory_are_not_called_cold():
 
 @pytest.mark.parametrize(("samples", "linked"), [(12, True), (40, False)])
 def test_the_sample_is_read_in_place_unless_it_must_be_repeated(photos, tmp_path, samples, linked):
-    sample = draw(imgpack.open(photos), tmp_path, BenchOptions(samples=samples))
+    sample = draw(view_of(imgpack.open(photos)), tmp_path, BenchOptions(samples=samples))
     source, drawn = {item.data: item.label for item in imgpack.open(photos)}, imgpack.open(tmp_path / "folder")
     assert [source[item.data] for item in drawn] == sample.labels.tolist() == drawn.labels.tolist()
     assert len(drawn) == samples
@@ -173,7 +180,7 @@ def test_the_sample_is_read_in_place_unless_it_must_be_repeated(photos, tmp_path
 
 
 def test_the_full_plan_has_both_studies_and_the_remote_scenario():
-    plan = Planner(BenchOptions(full=True), cores=4, cache="warm", classes=20, best_workers=8).plan()
+    plan = CasePlanner(BenchOptions(full=True), cores=4, cache="warm", classes=20, wanted=bool, best_workers=8).plan()
 
     def values(group, field):
         return {getattr(case, field) for case, groups in plan.items() if group in groups}

@@ -111,6 +111,7 @@ def test_the_report_states_where_it_was_measured(drawn):
     assert "only this client is cold" in drawn[1]
 
 
+@pytest.mark.slow
 def test_the_page_in_chromium(drawn, tmp_path):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or lacking("chromium")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"

@@ -14,6 +14,8 @@ import pytest
 from imgpack import augment, bench
 from tests.support import cli, files_of, peer, write_files, write_photos
 
+pytestmark = pytest.mark.slow
+
 ODD = ['=1+1 "<b>cat', "<img src=x>"]
 QUICK = {"size": 32, "batch_size": 4, "samples": 32, "seconds": 0.02, "repeats": 1}
 

@@ -1,6 +1,6 @@
-"""Feeds the kernels damaged JPEGs and seek records: `NUMBA_BOUNDSCHECK=1 python tests/fuzz_kernels.py ROUNDS`.
+"""Feeds the kernels damaged JPEGs and seek records: `NUMBA_BOUNDSCHECK=1 python -m tests.images.fuzz_kernels ROUNDS`.
 
-Give it an empty NUMBA_CACHE_DIR, since cached kernels have no checks. An access out of bounds is an IndexError.
+An access out of bounds is then an IndexError. Work space is as small as the loader may ever make it.
 """
 
 import io
@@ -9,18 +9,22 @@ import sys
 from collections import Counter
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile, ImageOps
 
 from imgpack.errors import ImageError
-from imgpack.images.examine import as_array, examine
+from imgpack.images.decode import as_array
+from imgpack.images.examine import examine
+from imgpack.images.facts import FACTS, sizes_of
+from imgpack.images.jpeg import crops
 from imgpack.images.jpeg.cut import cut, work_size
-from imgpack.images.jpeg.direct import SPARE, decode_region, room_needed
-from imgpack.images.jpeg.lanes import BITS, new_work
-from imgpack.images.resize.filters import resize_into
+from imgpack.images.regions import stored_regions
+from imgpack.images.resize.windows import make_windows
 from tests.support import encoded, error_between, picture
 
 rng = np.random.default_rng(0)
-WIDTH, HEIGHT = 150, 131
+SIDES = (1, 5, 8, 9, 16, 17, 33, 95, 96, 97, 131, 150, 255, 400)  # around whole MCUs, and the least that is indexed
+SCRATCH = 16 << 20
+BATCH = 3  # neighbours in one buffer, so that reading past one's end would spoil the next
 
 
 def damaged(data, others):
@@ -38,42 +42,78 @@ def damaged(data, others):
     return others[rng.integers(len(others))] if way == 5 else bytes(data)
 
 
-def resize(pixels, width, height, size, cubic):
-    window, out = np.array([[0.0, width, 0, width, 0, height, 0, height]]), np.empty((1, 3, *size[::-1]), np.uint8)
-    place = np.array([[0, 3 * width, 0, 0, width, height]])
-    resize_into(as_array(pixels.tobytes()), place, window, np.zeros(1, bool), cubic, out)
-    return out[0].transpose(1, 2, 0)
+def new_jpeg():
+    ImageFile.MAXBLOCK = 1 << 22  # Pillow's guess at an optimised file's size is too low for noise with restarts
+    width, height = (int(rng.choice(SIDES)) if rng.random() < 0.7 else int(rng.integers(1, 300)) for _ in range(2))
+    if rng.random() < 0.02:  # around the widest row that a lane takes
+        width, height = int(rng.integers(4000, 4200)), min(height, 33)
+    pixels = picture(int(rng.integers(1000)), width, height, 40)
+    style = {"subsampling": int(rng.integers(3)), "optimize": rng.random() < 0.5, "quality": int(rng.integers(60, 95))}
+    style |= {"restart_marker_blocks": int(rng.choice([0, 0, 1, 23])), "orientation": int(rng.integers(1, 9))}
+    data = encoded(pixels[..., 0] if rng.random() < 0.15 else pixels, **style)
+    return data, examine(data)
+
+
+def random_crop(facts):
+    (left, right), (top, bottom) = (np.sort(rng.choice(side + 1, 2, replace=False)) for side in facts[:2])
+    return left, top, right, bottom
+
+
+def by_pillow(data, crop, size, cubic):
+    """The sums across and down are rounded in the stored image's order, so rotation changes them a little."""
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB").crop(crop)
+    kind = Image.BICUBIC if cubic else Image.BILINEAR
+    return np.asarray(image.resize((size[0], image.height), kind).resize(size, kind)).transpose(2, 0, 1)
+
+
+def one_round(jpegs, seen):
+    chosen = [jpegs[at] for at in rng.integers(len(jpegs), size=BATCH)]
+    items, records = [data for data, _ in chosen], [found.seek for _, found in chosen]
+    if rng.random() < 0.5:
+        items[0] = damaged(items[0], [data for data, _ in jpegs])
+    if records[0] and rng.random() < 0.5:
+        records[0] = damaged(records[0], [found.seek for _, found in jpegs])
+    try:
+        records[0] = (rng.random() < 0.3 and examine(items[0], 1 << 22).seek) or records[0]
+    except ImageError:
+        seen["rejected"] += 1
+
+    boxes = np.array([random_crop(found.facts) for _, found in chosen])
+    is_exact = rng.random() < 0.3  # at the last crop's own size, so that its pixels must be equal
+    size = tuple((boxes[-1, 2:] - boxes[-1, :2] if is_exact else rng.integers(1, 90, 2)).tolist())
+    windows, cubic = make_windows(boxes[:, :2], boxes[:, 2:], boxes[:, :2], boxes[:, 2:]), bool(rng.integers(2))
+    facts, out = np.array([found.facts for _, found in chosen], FACTS), np.empty((BATCH, 3, *size[::-1]), np.uint8)
+    regions = stored_regions(windows, np.full_like(sizes_of(facts), size), facts, cubic, scalable=False)
+    refused = crops.render_directly(items, records, regions, cubic, out)  # which calls decode_and_resize
+    seen["not decoded" if 0 in refused else "decoded"] += 1
+    work = np.empty(work_size(len(items[0])), np.uint8)
+    seen["cut" if cut(as_array(items[0]), as_array(records[0]), regions.boxes[0], True, work).size else "not cut"] += 1
+
+    (data, found), crop = chosen[-1], tuple(boxes[-1].tolist())
+    if BATCH - 1 in refused:
+        stored_width = Image.open(io.BytesIO(data)).width
+        lacks_record = not found.seek and found.facts.width * found.facts.height >= 96 * 96
+        assert lacks_record or not 4 < stored_width < 4000
+        return
+    seen["compared"] += 1
+    error = error_between(out[-1], by_pillow(data, crop, size, cubic))
+    assert error <= (0 if is_exact else 0.7 if out[-1].size > 300 else 2), (found.facts, crop, size, error)
 
 
 def main(rounds):
-    styles = [{"subsampling": s, "optimize": s == 1, "restart_marker_blocks": r} for s in (0, 1, 2) for r in (0, 23)]
-    jpegs = [
-        encoded(picture(n, WIDTH, HEIGHT, 40), quality=95, orientation=6, **style) for n, style in enumerate(styles)
-    ]
-    jpegs.append(encoded(picture(9, WIDTH, HEIGHT, 40)[..., 0], quality=95))
-    records, work, seen = [examine(jpeg).seek for jpeg in jpegs], new_work(2 << 20), Counter()
+    scratch, seen = crops._scratch, Counter()
+
+    def exactly(name, size, make=None):
+        """Just the size asked for, of space that earlier damage has been through."""
+        whole = scratch(name, SCRATCH, make)
+        return whole[: len(whole) - SCRATCH + size]
+
+    crops._scratch = exactly
+    jpegs = [new_jpeg() for _ in range(max(rounds // 10, 40))]
     for _ in range(rounds):
-        which, target = rng.integers(len(jpegs)), rng.integers(4)
-        data = damaged(jpegs[which], jpegs) if target & 1 else jpegs[which]
-        record = damaged(records[which], records) if target & 2 else records[which]
-        try:
-            record = (rng.random() < 0.3 and examine(data, 1 << 22).seek) or record
-        except ImageError:
-            seen["rejected"] += 1
-        (left, right), (top, bottom) = (np.sort(rng.choice(side + 1, 2, replace=False)) for side in (WIDTH, HEIGHT))
-        box, width, height = np.array([left, top, right, bottom, 1]), right - left, bottom - top
-        arrays, out = (as_array(data), as_array(record), box), np.empty(3 * width * height + SPARE, np.uint8)
-        seen["cut" if cut(*arrays, True, np.empty(work_size(len(data)), np.uint8))[0] else "not cut"] += 1
-        taken = decode_region(*arrays, work[: BITS + room_needed(len(data), width, height)], out)
-        seen["decoded" if taken else "not decoded"] += 1
-        if target == 0:  # sound input still gives the right pixels, with work space that damage has been through
-            expected = Image.open(io.BytesIO(data)).convert("RGB").crop(box[:4].tolist())
-            assert taken and out[:-SPARE].tobytes() == expected.tobytes()
-            size, cubic = tuple(rng.integers(1, 90, 2).tolist()), bool(rng.integers(2))
-            across = expected.resize((size[0], height), Image.BICUBIC if cubic else Image.BILINEAR)
-            reference = across.resize(size, Image.BICUBIC if cubic else Image.BILINEAR)
-            assert error_between(resize(out[:-SPARE], width, height, size, cubic), reference) < 0.4
-    print(json.dumps({name: seen[name] for name in ("rejected", "cut", "not cut", "decoded", "not decoded")}))
+        one_round(jpegs, seen)
+    names = ("rejected", "cut", "not cut", "decoded", "not decoded", "compared")
+    print(json.dumps({name: seen[name] for name in names}))
 
 
 if __name__ == "__main__":

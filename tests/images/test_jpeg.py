@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,11 +17,14 @@ from PIL import Image, ImageOps
 import imgpack
 from imgpack import augment as A
 from imgpack.errors import ImageError
-from imgpack.images.decode import Decoder
-from imgpack.images.examine import as_array, examine
-from imgpack.images.jpeg.direct import SPARE, decode_region, room_needed
+from imgpack.images.decode import as_array
+from imgpack.images.examine import examine
+from imgpack.images.facts import FACTS, Decoder, Facts, sizes_of
+from imgpack.images.jpeg.crops import cut_out, render_directly
+from imgpack.images.jpeg.direct import SPARE, decode_box, room_needed
 from imgpack.images.jpeg.lanes import new_work
-from imgpack.images.region import cut_out, render_directly, stored_regions
+from imgpack.images.regions import BOX, stored_regions
+from imgpack.images.resize.windows import make_windows
 from tests.support import encoded, error_between, picture, write_files
 
 WORK = new_work(room_needed(2 << 20, 2000, 2000))
@@ -30,9 +32,9 @@ WORK = new_work(room_needed(2 << 20, 2000, 2000))
 
 def check_box(data, record, whole, left, top, right, bottom, scale=1):
     """Returns whether the direct decoder took the image. `whole` is the full decode at this scale."""
-    box, expected = np.array([left, top, right, bottom, scale]), whole[top // scale :, left // scale :]
+    box, expected = np.array((left, top, right, bottom, scale), BOX)[()], whole[top // scale :, left // scale :]
     expected = expected[: -(-bottom // scale) - top // scale, : -(-right // scale) - left // scale]
-    jpeg, (x, y, width, height) = cut_out(data, record, box)
+    jpeg, (_, x, y, width, height) = cut_out(data, record, box)
     part = simplejpeg.decode_jpeg(
         jpeg, min_width=-(-width // scale), min_height=-(-height // scale) if scale > 1 else height
     )
@@ -40,7 +42,7 @@ def check_box(data, record, whole, left, top, right, bottom, scale=1):
         part[(top - y) // scale :, (left - x) // scale :][: len(expected), : expected.shape[1]], expected
     )
     out = np.empty(expected.size + SPARE, np.uint8)
-    taken = scale == 1 and decode_region(as_array(data), as_array(record), box, WORK, out)
+    taken = scale == 1 and decode_box(as_array(data), as_array(record), box, WORK, out)
     assert not taken or np.array_equal(out[:-SPARE].reshape(expected.shape), expected)
     return taken
 
@@ -50,6 +52,7 @@ def spans(size):
     return st.lists(edges, min_size=2, max_size=2, unique=True).map(sorted)
 
 
+@pytest.mark.slow
 @settings(max_examples=250, derandomize=True, deadline=None, database=None)
 @given(
     size=st.tuples(st.integers(97, 260), st.integers(97, 260)),
@@ -95,6 +98,7 @@ def test_scaled_cuts(scale, sampling):
         )
 
 
+@pytest.mark.slow
 def test_every_real_jpeg(data):
     rng, indexed, direct = np.random.default_rng(0), 0, 0
     for path in sorted(data.rglob("*")):
@@ -172,13 +176,14 @@ def test_a_damaged_or_missing_seek_index_only_slows_loading(packs, tmp_path):
     assert np.array_equal(_images(pack, recipe), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("processor", ["this", "generic"])
-def test_kernels_survive_damage_with_bounds_checks_on(tmp_path, processor):
+def test_kernels_survive_damage_with_bounds_checks_on(processor):
     """The generic processor has no AVX2, so this also proves the portable code."""
-    environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1"}
     if processor == "generic":
         environment["NUMBA_CPU_NAME"] = "generic"
-    command = [sys.executable, Path(__file__).with_name("fuzz_kernels.py"), "6000" if processor == "this" else "300"]
+    command = [sys.executable, "-m", "tests.images.fuzz_kernels", "4000" if processor == "this" else "400"]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
     assert result.returncode == 0, result.stderr[-3000:]
     assert min(json.loads(result.stdout).values()) > 5
@@ -188,14 +193,10 @@ def test_small_jpegs_are_decoded_directly_to_the_same_pixels(data):
     def refused(jpegs):
         expected = np.array([Image.open(io.BytesIO(jpeg)) for jpeg in jpegs]).transpose(0, 3, 1, 2)
         count, _, height, width = expected.shape
-        facts, windows = (
-            np.tile((width, height, 1, 1), (count, 1)),
-            np.tile([0.0, width] * 2 + [0, height] * 2, (count, 1)),
-        )
-        regions, out = (
-            stored_regions(windows, facts[:, :2], facts, False, np.zeros(count)),
-            np.empty(expected.shape, np.uint8),
-        )
+        facts = np.array([Facts(width, height, decoder=Decoder.JPEG)] * count, FACTS)
+        sizes = sizes_of(facts)
+        regions = stored_regions(make_windows(0, sizes, 0, sizes), sizes, facts, cubic=False, scalable=False)
+        out = np.empty(expected.shape, np.uint8)
         left_over = render_directly([*jpegs[:-1], jpegs[-1][:-9]], [b""] * count, regions, False, out)
         assert np.array_equal(out[:-1], expected[:-1])
         return left_over

@@ -26,6 +26,7 @@ def expected(data):
     return pictures
 
 
+@pytest.mark.slow
 def test_every_format_and_back_end_gives_the_picture(data, expected, format, tmp_path):
     summary = imgpack.pack(data / "odd-images", tmp_path / "pack", format)
     assert [(key, "12-bit" in cause) for key, cause in summary.rejected] == [("turbo_monkey12.jpg", True)]

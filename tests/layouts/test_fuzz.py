@@ -19,13 +19,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from crc32c import crc32c
-from test_foreign import PIXELS, PNGS, examples, raw_datum, shard_members, write_examples, write_lmdb, write_tar
 
 import imgpack
 from imgpack.dataset import manifest
 from imgpack.layouts import pickled, tar, tfrecord
 from imgpack.layouts.parquet import binary_values
 from tests.support import contents, python, write_files
+from tests.support.foreign import (
+    PIXELS,
+    PNGS,
+    examples,
+    raw_datum,
+    shard_members,
+    write_examples,
+    write_lmdb,
+    write_tar,
+)
 
 ROUNDS = int(os.environ.get("IMGPACK_FUZZ_ROUNDS", 120))
 SPARE_MEMORY, CPU_SECONDS_EACH = 256 << 20, 2
@@ -152,6 +161,7 @@ def fuzz(root):
     print(json.dumps(outcomes))
 
 
+@pytest.mark.slow
 def test_damage_is_refused_or_harmless(tmp_path):
     code = "import sys; from tests.layouts.test_fuzz import fuzz; fuzz(sys.argv[1])"
     outcomes = json.loads(python(code, tmp_path, timeout=300 + ROUNDS))

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import imgpack
 from imgpack import augment as A
+from imgpack.dataset import view_of
+from imgpack.fields import ClassLabels
 from imgpack.loader.order import block_order
 from tests.support import write_files
 
@@ -167,7 +169,7 @@ def test_block_shuffle_keeps_neighbours_together_and_mixes_classes(dataset, clas
     count, rng = 128_000, np.random.default_rng(0)
     labels = np.arange(count) * classes // count
     labels = rng.permutation(labels) if layout == "shuffled" else labels
-    order = block_order(dataset.subset([0] * count)._relabelled(labels, []), key=7)
+    order = block_order(view_of(dataset.subset([0] * count)).changed(new_labels=ClassLabels(labels, [])), key=7)
 
     def variety(indices):
         return np.mean([len(set(batch)) for batch in labels[indices].reshape(-1, 64).tolist()])

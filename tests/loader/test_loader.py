@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -44,6 +45,7 @@ def test_the_process_gives_the_same_batches(dataset):
     assert epoch(process=True) == epoch()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", MODES, ids=str)
 def test_abandoned_iterators_leak_nothing(dataset, options):
     def abandon(times):
@@ -60,6 +62,7 @@ def test_abandoned_iterators_leak_nothing(dataset, options):
     assert memory_after - memory < 40e6  # each iterator starts 5 MB of batches
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", MODES, ids=str)
 def test_a_dropped_loader_leaves_no_thread_or_process(dataset, options):
     def running():
@@ -84,23 +87,29 @@ while True:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("process", "number"), [("", signal.SIGINT), ("yes", signal.SIGINT), ("yes", signal.SIGKILL)])
 def test_a_signal_stops_everything(packs, process, number):
-    command, shared = [sys.executable, "-c", LOOP, packs["hdf5"], process], set(os.listdir("/dev/shm"))
+    command = [sys.executable, "-c", LOOP, packs["hdf5"], process]
     interruptible = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, **interruptible) as trainer:
         try:
             assert trainer.stdout.readline() == b"False\n"  # NumPy output needs no torch
             children = psutil.Process(trainer.pid).children()
+            maps = (line.split(None, 5) for line in Path(f"/proc/{trainer.pid}/maps").read_text().splitlines())
+            shared = [fields[-1] for fields in maps if fields[1] == "rw-s"]
             trainer.send_signal(number)
             assert trainer.wait(20) == -number
         finally:
             trainer.kill()
     assert len(children) == bool(process)
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, 5)[1])
-    assert not [name for name in set(os.listdir("/dev/shm")) - shared if "imgpack" in name or "psm" in name]
+    # Batches came through shared memory that has no name, and so cannot be left behind.
+    assert bool(shared) == bool(process)
+    assert all(name.endswith("(deleted)") for name in shared)
 
 
+@pytest.mark.slow
 def test_a_killed_pool_process_is_an_error_and_then_replaced(dataset):
     loader = imgpack.Loader(dataset, 1, A.training(16), process=True)
     with pytest.raises(imgpack.ImgpackError, match="process ended"):
@@ -109,6 +118,7 @@ def test_a_killed_pool_process_is_an_error_and_then_replaced(dataset):
     assert len(list(loader)) == 26
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", MODES, ids=str)
 @pytest.mark.parametrize("content", [b"<html>", encoded(picture(0))[:3000]], ids=["html", "truncated"])
 def test_a_bad_image_surfaces_with_its_key_or_is_skipped_and_counted(tmp_path, content, options):
@@ -179,7 +189,9 @@ def test_batches_carry_indices_into_the_dataset_as_given(dataset):
 
 def test_cpus_follow_the_cgroup_and_are_shared_among_local_ranks(tmp_path, monkeypatch):
     (tmp_path / "cpu.max").write_text("250000 100000\n")
-    assert cpus._cgroup_quotas(tmp_path) == [3]
+    monkeypatch.setattr(cpus, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)))
+    assert cpus.usable_cpus() == 3
     monkeypatch.setattr(cpus, "usable_cpus", lambda: 24)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert cpus.cpus_per_rank() == 6

@@ -11,8 +11,11 @@ import torch
 from PIL import Image
 
 import imgpack
-from tests.support import ROOT, cli, encoded, write_files
+from imgpack.augment.finishing import IMAGENET_MEAN, IMAGENET_STD
+from tests.support import ROOT, encoded, write_files
 from tests.support.servers import loopback_only
+
+pytestmark = pytest.mark.slow
 
 JOB = """
 import json, os, signal, sys
@@ -79,28 +82,21 @@ def test_train_script_learns_on_two_ranks_and_resumes_alone_with_dali(tmp_path):
 
 def test_a_pretrained_model_scores_as_with_torchvision(data):
     import timm
+    from torchvision import transforms as T
+
+    def predictions(batches):
+        with torch.inference_mode():
+            return torch.cat([model(images).argmax(1) for images, _ in batches]).numpy()
 
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     dataset = imgpack.open(data / "imagenet", labels=data / "imagenet-labels.csv")
+    transform = T.Compose([T.Resize(256), T.CenterCrop(224), T.ToTensor(), T.Normalize(IMAGENET_MEAN, IMAGENET_STD)])
+    files = [data / "imagenet" / key for key in dataset.table["key"].to_pylist()]
+    theirs = predictions(torch.utils.data.DataLoader([(transform(Image.open(x).convert("RGB")), 0) for x in files], 25))
+    assert np.mean(theirs == dataset.labels) > 0.7  # or agreeing with it would prove little
     for backend in ("cpu", "dali"):
-        loader = imgpack.Loader(dataset, 25, imgpack.augment.evaluation(224, channels_last=True), backend=backend)
-        with torch.inference_mode():
-            right = sum(int((model(images).argmax(1) == labels).sum()) for images, labels in loader)
-        print(backend, right)
-        assert abs(right - 207) <= 2
-
-
-@pytest.mark.parametrize("recipe", ["few", "heavy"])
-def test_preview_draws_the_first_batch(packs, tmp_path, recipe):
-    cli("preview", packs["beton"], "-o", tmp_path / "grid.png", "--recipe", recipe, "--size", 128, "--count", 6)
-    steps = imgpack.augment.presets.named(recipe, 128, dtype="uint8")
-    batch = next(iter(imgpack.Loader(imgpack.open(packs["beton"]), 6, steps, shuffle=True)))
-    grid = np.asarray(Image.open(tmp_path / "grid.png"))
-    assert np.array_equal(grid[8:136, 144:272], batch.images[1].permute(1, 2, 0))
-    assert grid[138:166, 144:272].min() < 100  # its caption
-
-
-def test_doctor_runs_each_back_end():
-    lines = {line[:16].strip(): line[16:] for line in cli("doctor").splitlines()}
-    assert lines["cpu"].startswith("ok") and lines["dali on CPU"].startswith("ok")
-    assert ("dali on GPU" in lines) == torch.cuda.is_available()
+        recipe = imgpack.augment.evaluation(224, channels_last=True)
+        ours = predictions(imgpack.Loader(dataset, 25, recipe, backend=backend))
+        print(backend, sum(ours == dataset.labels), "torchvision", sum(theirs == dataset.labels))
+        assert np.mean(ours == theirs) >= 0.98
+        assert abs(sum(ours == dataset.labels) - sum(theirs == dataset.labels)) <= 2

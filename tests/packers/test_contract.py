@@ -13,6 +13,7 @@ from PIL import Image
 
 import imgpack
 from imgpack import augment
+from imgpack.dataset import view_of
 from tests.support import cli, contents, encoded, error_between, files_of, picture, python, write_files
 
 
@@ -36,7 +37,7 @@ def test_random_access_and_batched_reads(photos, packs, format):
 
 def test_labels_and_table_need_no_image(photos, packs, format, tmp_path):
     dataset, source = imgpack.open(shutil.copytree(packs[format], tmp_path / "moved")), imgpack.open(photos)
-    for shard in dataset._source.manifest.shards:
+    for shard in view_of(dataset).source.manifest.shards:
         (tmp_path / "moved" / shard["data"]).unlink()
     assert dataset.labels.tolist() == [0] * 9 + [1] * 10 + [2] * 7
     assert dataset.table.equals(source.table)
@@ -109,7 +110,7 @@ def test_bytes_do_not_depend_on_the_worker_count(photos, format, tmp_path):
 def test_layout_is_shuffled_by_the_seed(photos, format, tmp_path):
     def layout(name, **options):
         imgpack.pack(photos, tmp_path / name, format, **options)
-        return imgpack.open(tmp_path / name)._source.disk_order(np.arange(26)).tolist()
+        return view_of(imgpack.open(tmp_path / name)).source.disk_order(np.arange(26)).tolist()
 
     assert layout("plain", shuffle=False) == list(range(26))
     assert list(range(26)) != layout("one") != layout("other", seed=1)
@@ -124,6 +125,7 @@ def extremes(tmp_path_factory):
     return write_files(tmp_path_factory.mktemp("extremes"), {**tiny, "huge/0.jpg": huge})
 
 
+@pytest.mark.slow
 def test_many_tiny_images_and_a_huge_one_need_no_tuning(extremes, format, tmp_path):
     assert imgpack.pack(extremes, tmp_path / "pack", format).size < 35e6
     assert contents(imgpack.open(tmp_path / "pack")) == contents(imgpack.open(extremes))

@@ -11,6 +11,7 @@ import pytest
 
 import imgpack
 from imgpack import ImgpackError, ImgpackWarning
+from imgpack.dataset import view_of
 from imgpack.dataset.manifest import STAGING
 from tests.support import ROOT, cli, contents, encoded, files_of, lacking, picture, python, write_files
 
@@ -47,6 +48,7 @@ def interrupt(source, target, before="2.done", **options):
     assert faults.in_child(work) == "killed"
 
 
+@pytest.mark.slow
 def test_random_kills_and_damage_give_no_wrong_sample(format, tmp_path):
     source, chance = faults.write_source(tmp_path / "source", 18), random.Random(format)
     with warnings.catch_warnings():
@@ -60,9 +62,10 @@ def opened(target):
     from imgpack.options import OpenOptions
     from imgpack.readers.api import open_splits
 
-    return {split: contents(dataset) for split, dataset in open_splits(target, OpenOptions()).items()}
+    return {split: contents(imgpack.Dataset(view)) for split, view in open_splits(target, OpenOptions()).items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -193,6 +196,7 @@ def test_a_second_writer_is_refused_and_disturbs_nothing(source, tmp_path):
     cli("verify", target, "--source", source)
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_one_line_keeps_the_old_pack_and_resumes(photos, tmp_path):
     unshare = ["unshare", "--mount", "--map-root-user"]
     (disk := tmp_path / "disk").mkdir()
@@ -230,7 +234,7 @@ def test_overwrite_replaces_no_file_that_a_pack_does_not_own(source, tmp_path):
     with pytest.raises(ImgpackError, match="no pack owns this file"):
         imgpack.pack(source, tmp_path / "out", overwrite=True)
     assert (tmp_path / "out/shard-00000.tar").read_bytes() == b"mine"
-    assert imgpack.open(tmp_path / "out")._source.format == "lmdb"
+    assert view_of(imgpack.open(tmp_path / "out")).source.format == "lmdb"
 
 
 def test_overwriting_splits_gives_the_sides_of_a_fresh_run(source, tmp_path):
@@ -278,6 +282,7 @@ def test_readers_of_an_overwritten_pack_get_errors_not_other_samples(source, tmp
             read()
 
 
+@pytest.mark.slow
 def test_more_shards_than_open_files(tmp_path):
     source = write_files(tmp_path / "source", {f"c{i % 3}/{i}.jpg": None for i in range(100)})
     code = """

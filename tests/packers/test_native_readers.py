@@ -49,6 +49,7 @@ def _pixels(image, fast=False):
     return np.asarray(Image.open(io.BytesIO(image)) if isinstance(image, bytes) else image)[::7, ::7]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", GROUPS)
 def test_native_readers(written, library, tmp_path):
     if importlib.util.find_spec(library) is None:

@@ -13,12 +13,14 @@ from pathlib import Path
 import pytest
 
 import imgpack
+from imgpack.dataset import view_of
 from tests.support import cli, files_of, lacking, write_files
 from tests.support.servers import loopback_only
 
 QUIET = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
+@pytest.mark.slow
 def test_two_nodes_with_a_worker_killed_give_the_bytes_of_a_local_run(tmp_path):
     if not importlib.util.find_spec("ray"):
         lacking("ray")
@@ -40,7 +42,7 @@ def gated(source, notes):
 
     dataset = imgpack.open(source)
 
-    class Noting(type(dataset._source)):
+    class Noting(type(view_of(dataset).source)):
         def fetch(self, rows, bulk):
             (notes / f"node-{ray.get_runtime_context().get_node_id()}").touch()
             wait_for(lambda: len(list(notes.glob("node-*"))) == 2)
@@ -49,7 +51,7 @@ def gated(source, notes):
                 os.kill(os.getpid(), signal.SIGKILL)
             return super().fetch(rows, bulk)
 
-    dataset._source.__class__ = Noting
+    view_of(dataset).source.__class__ = Noting
     return dataset
 
 

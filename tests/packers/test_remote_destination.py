@@ -21,6 +21,7 @@ def source(tmp_path):
     return write_files(tmp_path / "source", {f"{name}/{i}.jpg": None for name in ("cat", "dog") for i in range(4)})
 
 
+@pytest.mark.slow
 def test_s3(source, tmp_path):
     """One test, since each costs a new interpreter in the server's namespace."""
     seaweedfs().run(all_on_s3, source, tmp_path)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import imgpack
-from tests.support import cli, contents, encoded, files_of, picture, write_files
+from tests.support import cli, contents, encoded, files_of, picture, python, write_files
 
 
 def named(path, **options):
@@ -231,3 +231,22 @@ def test_exit_statuses(tmp_path):
     assert "no such file" in cli("pack", tmp_path / "none", tmp_path / "dst", status=1)
     assert "no images" in cli("pack", write_files(tmp_path / "src", {"a.txt": b"x"}), tmp_path / "dst", status=1)
     assert "500MB" in cli("pack", tmp_path / "src", tmp_path / "dst", "--shard-size", "big", status=2)
+
+
+def test_a_folder_opens_while_the_interpreter_shuts_down(photos):
+    code = f"import atexit, imgpack; opening = imgpack.open; atexit.register(lambda: print(len(opening('{photos}'))))"
+    assert python(code) == "26\n"
+
+
+def test_a_looping_link_with_the_name_of_a_split_is_only_a_broken_link(photos, tmp_path):
+    folder = shutil.copytree(photos, tmp_path / "photos")
+    (folder / "test").symlink_to("test")
+    with pytest.warns(imgpack.ImgpackWarning, match="broken link"):
+        assert len(imgpack.open(folder)) == 26
+
+
+def test_none_switches_an_option_off(photos, tmp_path):
+    imgpack.pack(photos, tmp_path / "pack", seek_index=None)
+    assert not list(tmp_path.glob("pack/*.seek"))
+    with pytest.raises(imgpack.ImgpackError, match="seed is None"):
+        imgpack.pack(photos, tmp_path / "other", seed=None)

@@ -7,79 +7,35 @@ import multiprocessing
 import os
 import pickle
 import shutil
-import struct
 import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import h5py
-import lmdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from crc32c import crc32c
 
 import imgpack
 from imgpack import DamagedError, ImgpackError, ImgpackWarning
-from imgpack.layouts import tfrecord
+from imgpack.dataset import view_of
 from imgpack.layouts.protobuf import bytes_field, number_field
-from tests.support import cli, contents, encoded, picture, python, write_files
+from tests.support import cli, contents, python, write_files
+from tests.support.foreign import (
+    LABELS,
+    PIXELS,
+    PNGS,
+    check,
+    examples,
+    raw_datum,
+    shard_members,
+    write_examples,
+    write_lmdb,
+    write_tar,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::imgpack.ImgpackWarning")
-
-PIXELS = np.stack([picture(seed, 24, 20) for seed in range(12)])
-PNGS = [encoded(pixels, "PNG") for pixels in PIXELS]
-LABELS = [2, 0, 1, 1, 0, 2, 2, 1, 0, 0, 1, 2]
-
-
-def check(dataset, pixels=PIXELS, labels=LABELS):
-    assert np.array_equal([sample.decode() for sample in dataset], pixels)
-    assert (None if dataset.labels is None else dataset.labels.tolist()) == labels
-    return dataset
-
-
-def write_tar(path, members, mode="w", **settings):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tarfile.open(path, mode, **settings) as archive:
-        for name, data in members:
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-    return path
-
-
-def shard_members(rows=range(12), prefix=""):
-    return [m for i in rows for m in ((f"{prefix}{i}.png", PNGS[i]), (f"{prefix}{i}.cls", b"%d\n" % LABELS[i]))]
-
-
-def write_examples(path, examples):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        for features in examples:
-            payload = bytes_field(1, b"".join(tfrecord._entry(*item) for item in features.items()))
-            for part in (struct.pack("<Q", len(payload)), payload):
-                file.write(part + tfrecord.masked(crc32c(part)))
-    return path
-
-
-def examples(labels=LABELS, **more):
-    return [
-        {"image/encoded": png, "image/class/label": label, **more} for png, label in zip(PNGS, labels, strict=False)
-    ]
-
-
-def write_lmdb(path, entries, subdir=True):
-    with lmdb.open(str(path), subdir=subdir) as env, env.begin(write=True) as transaction:
-        for key, value in entries.items():
-            transaction.put(key.encode(), value)
-    return path
-
-
-def raw_datum(pixels, label):
-    planes = pixels.transpose(2, 0, 1)[::-1]
-    numbers = b"".join(number_field(number, side) for number, side in enumerate(planes.shape, 1))
-    return numbers + bytes_field(4, planes.tobytes()) + number_field(5, label)
 
 
 def write_h5(path, datasets, **settings):
@@ -303,7 +259,7 @@ def test_hdf5_variable_length_bytes(tmp_path, settings):
         for row, png in enumerate(PNGS):
             images[row] = np.frombuffer(png, np.uint8)
     dataset = check(imgpack.open(tmp_path / "a.h5"))
-    assert dataset[2].key == "c" and bool(dataset._source.spool.size) == ("compression" in settings)
+    assert dataset[2].key == "c" and bool(view_of(dataset).source.spool.size) == ("compression" in settings)
 
 
 def test_hdf5_takes_the_labels_of_the_split_asked_for(tmp_path):
@@ -333,7 +289,7 @@ def test_parquet_is_read_in_place_where_it_can_be(tmp_path, settings):
     dataset = check(imgpack.open(tmp_path / "a.parquet"))
     assert (dataset.classes, dataset[3].key, dataset[3].extras) == (["a", "b", "c"], "3.png", {"score": 1.5})
     assert len(set(dataset.table["key"].to_pylist())) == 12
-    assert bool(dataset._source.spool.size) == (not settings)
+    assert bool(view_of(dataset).source.spool.size) == (not settings)
 
 
 def test_a_null_image_in_parquet_shifts_no_label(tmp_path):

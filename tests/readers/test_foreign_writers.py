@@ -5,10 +5,11 @@ import importlib.util
 import numpy as np
 import pytest
 from PIL import Image
-from test_foreign import LABELS, PIXELS, PNGS, check
 
 import imgpack
+from imgpack.dataset import view_of
 from tests.support import error_between, lacking, peer, python
+from tests.support.foreign import LABELS, PIXELS, PNGS, check
 
 pytestmark = pytest.mark.filterwarnings("error::imgpack.ImgpackWarning")
 
@@ -46,6 +47,7 @@ def run_writer(module, code, folder):
     python(LOAD + code, folder)
 
 
+@pytest.mark.slow
 def test_tensorflow(tmp_path):
     run_writer("tensorflow", TENSORFLOW, tmp_path)
     for kind in ("", "GZIP", "ZLIB"):
@@ -54,6 +56,7 @@ def test_tensorflow(tmp_path):
         assert sample.extras == {"image/object/bbox/label": [-3, 300], "image/object/bbox/xmin": [0.5, 0.25]}
 
 
+@pytest.mark.slow
 def test_ffcv(tmp_path):
     run_writer("ffcv", FFCV, tmp_path)
     assert check(imgpack.open(tmp_path / "raw.beton"))[3].extras == {"weight": 1.5, "note": {"n": 3}}
@@ -78,4 +81,4 @@ def test_datasets(tmp_path):
     table = datasets.Dataset.from_dict({"image": images, "label": LABELS}, features)
     table.to_parquet(tmp_path / "data/train-00000-of-00001.parquet", batch_size=5)
     dataset = check(imgpack.open(tmp_path))
-    assert (dataset.classes, dataset[0].key, dataset._source.spool.size) == (list("wxyz"), "first.png", 0)
+    assert (dataset.classes, dataset[0].key, view_of(dataset).source.spool.size) == (list("wxyz"), "first.png", 0)

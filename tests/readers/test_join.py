@@ -8,6 +8,7 @@ import pytest
 
 import imgpack
 from imgpack import DamagedError, ImgpackError, ImgpackWarning, augment
+from imgpack.dataset import view_of
 from imgpack.loader.order import block_order
 from tests.support import cli, contents, write_files, write_photos
 from tests.support.servers import HttpServer
@@ -64,13 +65,13 @@ def test_a_join_of_packs_keeps_facts_seek_records_and_disk_order(packs, more, tm
     parts = [imgpack.open(packs["webdataset"]), imgpack.open(tmp_path / "more")]
     joined, rows = imgpack.open(parts), np.arange(35)
     assert loaded(joined) == loaded(parts[0]) + loaded(parts[1])
-    own = [(part._source, np.arange(len(part))) for part in parts]
-    assert (joined._source.facts(rows) == np.concatenate([source.facts(at) for source, at in own])).all()
-    records = joined._source.seek_records(rows)
+    own = [(view_of(part).source, np.arange(len(part))) for part in parts]
+    assert (view_of(joined).source.facts(rows) == np.concatenate([source.facts(at) for source, at in own])).all()
+    records = view_of(joined).source.seek_records(rows)
     assert all(records) and records == [record for source, at in own for record in source.seek_records(at)]
     first, second = (source.disk_order(at) for source, at in own)
-    assert rows[::-1][joined._source.disk_order(rows[::-1])].tolist() == [*first, *(second + 26)]
-    assert sorted(block_order(joined, 1)) == rows.tolist()
+    assert rows[::-1][view_of(joined).source.disk_order(rows[::-1])].tolist() == [*first, *(second + 26)]
+    assert sorted(block_order(view_of(joined), 1)) == rows.tolist()
 
 
 def test_raw_pixels_join_a_folder(photos, more, tmp_path):

@@ -48,6 +48,7 @@ def in_fork(function):
     assert child.exitcode == 0
 
 
+@pytest.mark.slow
 @on_s3
 def test_s3_gives_the_samples_of_every_kind_of_source(s3, photos, packs, tmp_path):
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
@@ -80,6 +81,7 @@ def test_s3_gives_the_samples_of_every_kind_of_source(s3, photos, packs, tmp_pat
     assert not isinstance(caught.value, DamagedError)
 
 
+@pytest.mark.slow
 @on_s3
 def test_s3_loads_through_faults_forks_and_pickles_and_then_from_the_cache(s3, packs, tmp_path):
     local, url = imgpack.open(packs["webdataset"]), s3.upload(packs["webdataset"], "pack")
@@ -174,6 +176,7 @@ def test_requests_run_side_by_side(web, photos):
     assert len(dataset.read(range(20))) == 20 and not together.broken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"allow_redirects": True}], ids=["direct", "through fsspec"])
 def test_passing_faults_lose_nothing(web, photos, packs, options):
     web.fault = faults(503, 429, "drop", "cut", "stall", share=0.2)
@@ -182,6 +185,7 @@ def test_passing_faults_lose_nothing(web, photos, packs, options):
         assert contents(dataset) == contents(imgpack.open(photos))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [503, 403, "drop", "cut", "stall"])
 def test_an_outage_is_never_taken_for_damaged_samples(web, photos, packs, fault, tmp_path):
     for path in (packs["hdf5"], photos):
@@ -218,6 +222,12 @@ def test_damage_on_the_server_is_named_and_can_be_skipped(web, packs, tmp_path):
         dataset[11]
     with pytest.raises(DamagedError, match="truncated"):
         imgpack.open(web.at(pack))
+
+
+def test_a_server_that_refuses_hidden_names_is_not_asked_for_them(web, photos, packs, tmp_path):
+    web.fault = lambda request: 400 if "/." in request.path else None
+    for source in (photos, shutil.copytree(packs["webdataset"], tmp_path / "train")):
+        assert len(imgpack.open(web.at(source))) == 26
 
 
 def test_a_swapped_index_and_an_unfinished_pack_are_refused(web, packs, tmp_path):

@@ -4,6 +4,7 @@ import importlib
 import io
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,15 @@ def files_of(folder):
 
 def error_between(first, second):
     return float(np.abs(np.asarray(first, np.float64) - np.asarray(second, np.float64)).mean())
+
+
+def dali_devices(pipeline):
+    """Where each kind of operator in a DALI graph runs. Serialising checks the graph, and needs no GPU."""
+    pipeline.serialize()
+    devices = defaultdict(set)
+    for operator in pipeline._ops:
+        devices[type(operator._op).__name__].add(operator._op.device)
+    return dict(devices)
 
 
 def cli(*arguments, status=0):

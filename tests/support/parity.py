@@ -1,6 +1,7 @@
-"""Each operation's mean error against torchvision. `python tests/parity.py FOLDER [cuda]` prints the docs' table."""
+"""Each operation's mean error against torchvision. `python -m tests.support.parity FOLDER [cuda]` prints them."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -11,45 +12,46 @@ from torchvision.transforms.v2 import functional as F
 import imgpack
 from imgpack import augment as A
 from imgpack import hashing
+from imgpack.augment import ops
 from imgpack.augment.noise import draw, quantiles
 from imgpack.augment.plan import Step
+from imgpack.augment.recipe import draw_plan
 
 
 class Primitive(Step):
     """An operation that only RandAugment and TrivialAugmentWide choose."""
 
-    def __init__(self, kind, *values):
-        self.kind, self.values = kind, values
+    def __init__(self, make):
+        self.make = make
 
     def _plan(self, planner):
-        setting = (False, (0, 0, 0)) if self.kind == "affine" else None
-        planner.add(self.kind, planner.each(*self.values), None, setting)
+        planner.add(self.make(planner))
 
 
 def _with_pillow(function):
-    return lambda image, values: F.pil_to_tensor(function(F.to_pil_image(image), values))
+    return lambda image, op: F.pil_to_tensor(function(F.to_pil_image(image), op))
 
 
-def _resized_crop(image, window):
-    left, right, _, _, top, bottom, _, _ = map(round, window)
+def _resized_crop(image, op):
+    (left, top), (right, bottom) = (map(round, op.windows[edge]) for edge in ("start", "end"))
     return F.resized_crop(image, top, left, bottom - top, right - left, [96, 96])
 
 
 def _padded_crop(mode):
-    return lambda image, at: F.crop(F.pad(image, 8, padding_mode=mode), int(at[1]) + 8, int(at[0]) + 8, 120, 120)
+    return lambda image, op: F.crop(F.pad(image, 8, padding_mode=mode), *(op.corners[::-1] + 8).tolist(), 120, 120)
 
 
-def _erase(image, box):
-    left, top, width, height = map(int, box[:4])
+def _erase(image, op):
+    (left, top), (width, height) = op.corners.tolist(), op.extents.tolist()
     return F.erase(image, top, left, height, width, torch.tensor([9, 99, 199])[:, None, None])
 
 
-def _noise(image, values):
-    noise = draw(values[0], quantiles(0, 25.5, np.float32), image.numel()).reshape(image.shape)
+def _noise(image, op):
+    noise = draw(op.seeds, quantiles(0, 25.5, np.float32), image.numel()).reshape(image.shape)
     return (image + torch.from_numpy(noise)).clamp(0, 255).round()
 
 
-# The steps, and torchvision's result from the input and the values that the last operation drew.
+# The steps, and torchvision's result from the input and what the last operation drew for it.
 CASES = {
     "random resized crop": ([A.RandomResizedCrop(96)], _with_pillow(_resized_crop)),
     **{
@@ -75,23 +77,23 @@ CASES = {
         lambda x, _: F.rotate(x, -40, expand=True, fill=[9, 99, 199]),
     ),
     "shear": (
-        [Primitive("affine", 1, 0.27, 0, 0, 1, 0)],
+        [Primitive(lambda p: ops.Affine(p.each(1, 0.27, 0, 0, 1, 0).reshape(-1, 2, 3), False, (0, 0, 0)))],
         lambda x, _: F.affine(x, 0, [0, 0], 1, [np.degrees(np.arctan(0.27)), 0], center=[0, 0]),
     ),
-    "brightness": ([A.ColorJitter(brightness=0.6)], lambda x, v: F.adjust_brightness(x, v[0])),
-    "contrast": ([A.ColorJitter(contrast=0.6)], lambda x, v: F.adjust_contrast(x, v[0])),
-    "saturation": ([A.ColorJitter(saturation=0.6)], lambda x, v: F.adjust_saturation(x, v[0])),
-    "hue": ([A.ColorJitter(hue=0.5)], lambda x, v: F.adjust_hue(x, v[0])),
+    "brightness": ([A.ColorJitter(brightness=0.6)], lambda x, op: F.adjust_brightness(x, op.amounts)),
+    "contrast": ([A.ColorJitter(contrast=0.6)], lambda x, op: F.adjust_contrast(x, op.amounts)),
+    "saturation": ([A.ColorJitter(saturation=0.6)], lambda x, op: F.adjust_saturation(x, op.amounts)),
+    "hue": ([A.ColorJitter(hue=0.5)], lambda x, op: F.adjust_hue(x, op.amounts)),
     "greyscale": ([A.Grayscale()], lambda x, _: F.rgb_to_grayscale(x, 3)),
-    "Gaussian blur": ([A.GaussianBlur((5, 9))], lambda x, v: F.gaussian_blur(x, [5, 9], [v[0], v[0]])),
+    "Gaussian blur": ([A.GaussianBlur((5, 9))], lambda x, op: F.gaussian_blur(x, [5, 9], [op.sigmas] * 2)),
     "Gaussian noise": ([A.GaussianNoise()], _noise),
     "random erasing": ([A.RandomErasing(1, value=(9, 99, 199))], _erase),
     "cutout": ([A.Cutout(50, value=(9, 99, 199))], _erase),
     "solarize": ([A.RandomSolarize(150, 1)], lambda x, _: F.solarize(x, 150)),
-    "posterize": ([Primitive("posterize", 3)], lambda x, _: F.posterize(x, 3)),
-    "sharpness": ([Primitive("sharpness", 1.8)], lambda x, _: F.adjust_sharpness(x, 1.8)),
-    "autocontrast": ([Primitive("autocontrast", 0)], lambda x, _: F.autocontrast(x)),
-    "equalize": ([Primitive("equalize", 0)], lambda x, _: F.equalize(x)),
+    "posterize": ([Primitive(lambda p: ops.Posterize(p.always(3)))], lambda x, _: F.posterize(x, 3)),
+    "sharpness": ([Primitive(lambda p: ops.Sharpness(p.always(1.8)))], lambda x, _: F.adjust_sharpness(x, 1.8)),
+    "autocontrast": ([Primitive(lambda p: ops.Autocontrast())], lambda x, _: F.autocontrast(x)),
+    "equalize": ([Primitive(lambda p: ops.Equalize())], lambda x, _: F.equalize(x)),
 }
 _START = A.CenterCrop((160, 200))
 
@@ -107,10 +109,10 @@ def error(dataset, name, backend, device="cpu"):
     images = next(iter(imgpack.Loader(dataset, len(dataset), recipe, backend=backend, device=device))).images.cpu()
     sources = [F.pil_to_tensor(Image.fromarray(sample.decode())) for sample in dataset]
     sizes = np.array([source.shape[:0:-1] for source in sources])
-    drawn = recipe._plan(hashing.derive(0, 0, 1), np.arange(len(dataset)), sizes).ops[-1].values
-    expected = [
-        reference(F.center_crop(x, _START.size), values.tolist()) for x, values in zip(sources, drawn, strict=True)
-    ]
+    last = draw_plan(recipe, hashing.derive(0, 0, 1), np.arange(len(dataset)), sizes).ops[-1]
+    arrays = {name: values for name, values in vars(last).items() if isinstance(values, np.ndarray)}
+    drawn = [SimpleNamespace(**{name: arrays[name][at] for name in arrays}) for at in range(len(dataset))]
+    expected = [reference(F.center_crop(x, _START.size), op) for x, op in zip(sources, drawn, strict=True)]
     assert torch.stack(expected).shape == images.shape
     return (images.float() - torch.stack(expected).float()).abs().mean().item()
 

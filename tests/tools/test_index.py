@@ -8,13 +8,14 @@ import warnings
 
 import numpy as np
 import pytest
-from test_convert import labelled
-from test_foreign import LABELS, PIXELS, check, examples, raw_datum, write_examples, write_lmdb, write_tar
 
 import imgpack
 from imgpack import DamagedError, ImgpackWarning
+from imgpack.dataset import view_of
 from imgpack.dataset.manifest import MANIFEST
+from tests.packers.test_convert import labelled
 from tests.support import cli, contents, encoded, files_of, picture, write_files, write_photos
+from tests.support.foreign import LABELS, PIXELS, check, examples, raw_datum, write_examples, write_lmdb, write_tar
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +31,7 @@ def quietly_open(path, **options):
 
 
 def seek_records(dataset):
-    return [bytes(record) for record in dataset._source.seek_records(np.arange(len(dataset)))]
+    return [bytes(record) for record in view_of(dataset).source.seek_records(np.arange(len(dataset)))]
 
 
 def flip(path, at):
@@ -63,6 +64,7 @@ def test_a_saved_index_gives_what_a_pack_has(loose, packs, tmp_path):
     assert ours.images.equal(theirs.images) and ours.labels.equal(theirs.labels)
 
 
+@pytest.mark.slow
 def test_an_indexed_file_is_not_scanned_again_but_its_samples_are_checked(tmp_path):
     path = write_examples(tmp_path / "data/a.tfrecord", examples())
     cli("index", path.parent)
@@ -130,7 +132,11 @@ def test_options_and_sidecars_still_apply_to_an_indexed_file(tmp_path, cache):
     cli("index", path, "--label-base", 1, "--index-dir", tmp_path / "here")
     (tmp_path / "data/labels.txt").write_text("a\nb\nc")
     dataset = check(quietly_open(path, index_dir=tmp_path / "here", label_base=1))
-    assert dataset.classes == ["a", "b", "c"] and "crc" in dataset._source.index.column_names and not cache.exists()
+    assert (
+        dataset.classes == ["a", "b", "c"]
+        and "crc" in view_of(dataset).source.index.column_names
+        and not cache.exists()
+    )
     check(quietly_open(path, index_dir=tmp_path / "here", label_key="other"), labels=[0] * 12)
     assert "inside the data" in cli("index", path.parent, "--index-dir", path.parent / "x", status=1)
 
@@ -138,7 +144,7 @@ def test_options_and_sidecars_still_apply_to_an_indexed_file(tmp_path, cache):
 def test_raw_pixels_and_splits_are_indexed(tmp_path):
     path = write_lmdb(tmp_path / "db", {f"{i:02d}": raw_datum(PIXELS[i], LABELS[i]) for i in range(12)})
     cli("index", path)
-    assert "crc" in check(quietly_open(path))._source.index.column_names
+    assert "crc" in view_of(check(quietly_open(path))).source.index.column_names
     root = write_photos(tmp_path / "photos", {"train/a": 2, "val/a": 1})
     cli("index", root)
     assert all(seek_records(quietly_open(root / "val")))
@@ -182,11 +188,11 @@ def test_a_pack_without_its_manifest_opens_only_once_rebuilt(pack, lost):
 def test_a_rebuild_keeps_targets_extras_and_the_marks_of_rewriting(tmp_path, format, kind):
     source = labelled(tmp_path, kind)
     imgpack.pack(source, tmp_path / "pack", format, encode="pixels")
-    before = imgpack.open(tmp_path / "pack")._source
+    before = view_of(imgpack.open(tmp_path / "pack")).source
     (tmp_path / "pack/index-00000.arrow").unlink()
     flip(tmp_path / "pack" / MANIFEST, 60)
     cli("index", tmp_path / "pack", *(["--classes", "a,b,c"] if kind == "several" else []))
-    after = imgpack.open(tmp_path / "pack")._source
+    after = view_of(imgpack.open(tmp_path / "pack")).source
     assert after.index.equals(before.index) and after.classes == source.classes
 
 
@@ -201,7 +207,7 @@ def test_rejected_files_are_not_taken_for_lost_samples(tmp_path):
 
 @pytest.mark.parametrize("lost", [MANIFEST, "index-00000.arrow"])
 def test_a_rebuild_never_blesses_damaged_data(pack, lost):
-    source = imgpack.open(pack)._source
+    source = view_of(imgpack.open(pack)).source
     flip(pack / source.where(0), source.index["offset"][0].as_py() + 15)  # in the JFIF header: it still decodes
     (pack / lost).unlink()
     left = files_of(pack)

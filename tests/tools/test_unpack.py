@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 import imgpack
+from imgpack.dataset import View
 from imgpack.dataset.index import encode_key
 from imgpack.dataset.source import Source
 from tests.support import cli, encoded, files_of, picture, write_files
@@ -52,7 +53,7 @@ def test_no_key_leads_outside_and_no_sample_is_lost(tmp_path):
     keys = ["../up.jpg", f"{tmp_path}/absolute.jpg", "a/../../up.jpg", "", ".", "nul\0.jpg", "x" * 300, "\x1b[2J/"]
     keys += ["imgpack-renamed/sample-000000000.jpg", "twice.jpg", "twice.jpg", "twice.jpg/under.jpg", "d/e.jpg", "d"]
     source = Keyed(keys)
-    imgpack.pack(imgpack.Dataset(source), tmp_path / "pack", shuffle=False)
+    imgpack.pack(imgpack.Dataset(View(source)), tmp_path / "pack", shuffle=False)
     output = cli("unpack", tmp_path / "pack", tmp_path / "out")
     assert "no safe file name: 12" in output and "\x1b" not in output
     assert sorted(os.listdir(tmp_path)) == ["out", "pack"]

@@ -1,6 +1,6 @@
 """In-place changes to uint8 images, N x 3 x H x W, with torchvision's arithmetic for uint8 tensors.
 
-Each takes a row of values per image, and a flag that says whether to touch it.
+`amounts` has a number for each image, and `active` a flag that says whether to touch it.
 """
 
 import numpy as np
@@ -31,27 +31,27 @@ def _scale(pixels: np.ndarray, factor: np.float32, offset: np.float32) -> None:
 
 
 @kernel
-def brightness(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> None:
+def brightness(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
     for i in np.flatnonzero(active):
-        _scale(images[i].reshape(-1), F(min(values[i, 0], 256.0)), F(0))
+        _scale(images[i].reshape(-1), F(min(amounts[i], 256.0)), F(0))
 
 
 @kernel
-def contrast(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> None:
+def contrast(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
     for i in np.flatnonzero(active):
         red, green, blue = _planes(images[i])
         total = 0
         for k in range(red.size):
             total += _grey(red[k], green[k], blue[k])
-        _scale(images[i].reshape(-1), F(values[i, 0]), F(total / red.size * (1 - values[i, 0])))
+        _scale(images[i].reshape(-1), F(amounts[i]), F(total / red.size * (1 - amounts[i])))
 
 
 @kernel
-def saturation(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> None:
+def saturation(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
     greys = np.empty(images.shape[2] * images.shape[3], np.uint8)
     for i in np.flatnonzero(active):
         red, green, blue = _planes(images[i])
-        factor, rest = F(values[i, 0]), F(1 - values[i, 0])
+        factor, rest = F(amounts[i]), F(1 - amounts[i])
         for k in range(greys.size):
             greys[k] = _grey(red[k], green[k], blue[k])
         for plane in (red, green, blue):
@@ -60,7 +60,7 @@ def saturation(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> No
 
 
 @kernel
-def hue(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> None:
+def hue(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
     count = images.shape[2] * images.shape[3]
     hues, tops, spans = np.empty(count, F), np.empty(count, np.uint8), np.empty(count, np.uint8)
     for i in np.flatnonzero(active):
@@ -72,7 +72,7 @@ def hue(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> None:
             sixths = g - b if top == r else b - r + F(2) * span if top == g else r - g + F(4) * span
             hues[k], tops[k], spans[k] = sixths / max(span, F(1)), _byte(top), _byte(span)
         for channel, plane in enumerate((red, green, blue)):
-            shift = F(6 * values[i, 0] + 5 - 2 * channel)
+            shift = F(6 * amounts[i] + 5 - 2 * channel)
             for k in range(count):
                 turn = hues[k] + shift
                 turn -= F(6) * np.floor(turn * F(1 / 6))
@@ -81,23 +81,23 @@ def hue(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> None:
 
 
 @kernel
-def posterize(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> None:
+def posterize(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
     for i in np.flatnonzero(active):
-        pixels, mask = images[i].reshape(-1), np.uint8(0xFF00 >> int(values[i, 0]) & 0xFF)
+        pixels, mask = images[i].reshape(-1), np.uint8(0xFF00 >> int(amounts[i]) & 0xFF)
         for k in range(pixels.size):
             pixels[k] &= mask
 
 
 @kernel
-def solarize(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> None:
+def solarize(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
     for i in np.flatnonzero(active):
-        pixels, threshold = images[i].reshape(-1), F(values[i, 0])
+        pixels, threshold = images[i].reshape(-1), F(amounts[i])
         for k in range(pixels.size):
             pixels[k] = 255 - pixels[k] if F(pixels[k]) >= threshold else pixels[k]
 
 
 @kernel
-def autocontrast(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> None:
+def autocontrast(images: np.ndarray, active: np.ndarray) -> None:
     for i in np.flatnonzero(active):
         for plane in _planes(images[i]):
             low, high = F(plane.min()), F(plane.max())
@@ -107,7 +107,7 @@ def autocontrast(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> 
 
 
 @kernel
-def equalize(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> None:
+def equalize(images: np.ndarray, active: np.ndarray) -> None:
     for i in np.flatnonzero(active):
         for plane in _planes(images[i]):
             table = np.zeros(256, np.int64)
@@ -116,17 +116,19 @@ def equalize(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> None
             step = (plane.size - table[plane.max()]) // 255
             below = step // 2
             for value in range(256):
-                table[value], below = min(below // step, 255) if step else value, below + table[value]
+                count = table[value]
+                table[value] = min(below // step, 255) if step else value
+                below += count
             for k in range(plane.size):
                 plane[k] = table[plane[k]]
 
 
 @kernel
-def sharpness(images: np.ndarray, values: np.ndarray, active: np.ndarray) -> None:
+def sharpness(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
     _, _, height, width = images.shape
     sums = np.empty(width, F)
     for i in np.flatnonzero(active):
-        rest = F(1 - values[i, 0])
+        rest = F(1 - amounts[i])
         for channel in range(3):
             source = images[i, channel].copy()
             for y in range(1, height - 1):

@@ -1,59 +1,90 @@
-"""Runs a plan's operations on uint8 images, N x 3 x H x W."""
+"""Runs a plan's operations on uint8 images, N x 3 x H x W, which are a part of their batch and share a size."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from imgpack.augment import noise
-from imgpack.augment.cpu import colour as colour_kernels
-from imgpack.augment.cpu import spatial as spatial_kernels
-from imgpack.augment.geometry import PADDING_MODES
-from imgpack.augment.plan import Op, UnfitImage
-from imgpack.images.examine import as_array
-from imgpack.images.resize.filters import resize_into
+from imgpack.augment import noise, ops
+from imgpack.augment.cpu import colour, spatial
+from imgpack.augment.plan import UnfitImage
+from imgpack.images import as_array
+from imgpack.images.resize.filters import Patch, resize_into
 
 
-def run_op(op: Op, images: np.ndarray, part: slice) -> np.ndarray:
-    """Apply `op` to `images`, which are that part of its batch and share a size. May work in place."""
-    values, active = op.values[part], np.ones(len(images), bool) if op.active is None else op.active[part]
+def _output(op: ops.Op, images: np.ndarray, part: slice) -> np.ndarray:
     width, height = op.sizes[part.start].tolist()
-    if op.kind == "window":
-        count, _, rows, columns = images.shape
-        places = np.array([(i * 3 * rows * columns, 3 * columns, 0, 0, columns, rows) for i in range(count)])
-        out = np.empty((count, 3, height, width), np.uint8)
-        resize_into(as_array(spatial_kernels.interleave(images).data), places, values, ~active, op.setting, out)
-        return out
-    if op.kind == "canvas" and active.any():
-        out = np.empty((len(images), 3, height, width), np.uint8)
-        spatial_kernels.canvas(images, values, PADDING_MODES.index(op.setting[0]), np.uint8(op.setting[1]), out)
-        return out
-    if op.kind == "affine":
-        out = images if images.shape[2:] == (height, width) else np.empty((len(images), 3, height, width), np.uint8)
-        for i in np.flatnonzero(active):
-            spatial_kernels.affine(images[i], values[i], op.setting[0], np.uint8(op.setting[1]), out[i])
-        return out
-    if op.kind == "blur":
-        spatial_kernels.blur(images, values, active, *op.setting)
-    elif op.kind == "noise":
-        noise.add_noise(images, values, active, noise.quantiles(*op.setting, np.int16))
-    elif op.kind == "erase":
-        for i in np.flatnonzero(active):
-            left, top, across, down = values[i, :4].astype(int)
-            images[i, :, top : top + down, left : left + across] = np.reshape(op.setting, (3, 1, 1))
-    elif op.kind == "function":
-        for i in np.flatnonzero(active):
-            images[i] = _call(op, images[i], part.start + int(i))
-    elif op.kind != "canvas":
-        getattr(colour_kernels, op.kind)(images, values, active)
-    return images
+    return np.empty((len(images), 3, height, width), np.uint8)
 
 
-def _call(op: Op, image: np.ndarray, sample: int) -> np.ndarray:
-    given = spatial_kernels.interleave(image[None]).reshape(*image.shape[1:], 3)
-    generator = [np.random.default_rng(int(op.values[sample, 0]))] if op.setting.random else []
-    try:
-        result = np.asarray(op.setting.function(given, *generator))
-    except Exception as error:
-        raise UnfitImage(sample, f"the recipe's function raised {error!r}") from error
-    if result.shape != given.shape or result.dtype != np.uint8:
-        cause = f"the recipe's function returned {result.dtype} {result.shape}; it must return uint8 {given.shape}"
-        raise UnfitImage(sample, cause)
-    return result.transpose(2, 0, 1)
+def _window(op: ops.Window, images: np.ndarray, part: slice) -> np.ndarray:
+    _, _, height, width = images.shape
+    out, patch = _output(op, images, part), Patch(0, 0, width, height, 3 * width, 0)
+    for pixels, window, target in zip(spatial.interleave(images), op.windows[part], out, strict=True):
+        resize_into(as_array(pixels.data), patch, window, False, op.cubic, target)
+    return out
+
+
+def _canvas(op: ops.Canvas, images: np.ndarray, part: slice) -> np.ndarray:
+    if not op.applies(part).any():
+        return images
+    out = _output(op, images, part)
+    spatial.canvas(images, op.corners[part], ops.PADDING_MODES.index(op.mode), np.array(op.fill).astype(np.uint8), out)
+    return out
+
+
+def _affine(op: ops.Affine, images: np.ndarray, part: slice) -> np.ndarray:
+    width, height = op.sizes[part.start]
+    out = images if images.shape[2:] == (height, width) else _output(op, images, part)
+    for i in np.flatnonzero(op.applies(part)):
+        spatial.affine(images[i], op.matrices[part.start + i], op.bilinear, np.array(op.fill).astype(np.uint8), out[i])
+    return out
+
+
+def _adjusting(kernel: Callable[..., None]) -> Callable[[ops.Adjustment, np.ndarray, slice], None]:
+    return lambda op, images, part: kernel(images, op.amounts[part], op.applies(part))
+
+
+def _noise(op: ops.Noise, images: np.ndarray, part: slice) -> None:
+    noise.add_noise(images, op.seeds[part], op.applies(part), noise.quantiles(op.mean, op.sigma, np.int16))
+
+
+def _erase(op: ops.Erase, images: np.ndarray, part: slice) -> None:
+    for i in np.flatnonzero(op.applies(part)):
+        (left, top), (width, height) = op.corners[part.start + i], op.extents[part.start + i]
+        images[i, :, top : top + height, left : left + width] = np.array(op.fill).reshape(3, 1, 1)
+
+
+def _call(op: ops.Call, images: np.ndarray, part: slice) -> None:
+    for i in np.flatnonzero(op.applies(part)).tolist():
+        sample, given = part.start + i, spatial.interleave(images[i : i + 1]).reshape(*images.shape[2:], 3)
+        generator = [np.random.default_rng(int(op.seeds[sample]))] if op.takes_generator else []
+        try:
+            result = np.asarray(op.function(given, *generator))
+        except Exception as error:
+            raise UnfitImage(sample, f"the recipe's function raised {error!r}") from error
+        if result.shape != given.shape or result.dtype != np.uint8:
+            cause = f"the recipe's function returned {result.dtype} {result.shape}; it must return uint8 {given.shape}"
+            raise UnfitImage(sample, cause)
+        images[i] = result.transpose(2, 0, 1)
+
+
+# Each gives the new images, or None if it changed them in place.
+RUNNERS: dict[type[ops.Op], Callable[[Any, np.ndarray, slice], np.ndarray | None]] = {
+    ops.Window: _window,
+    ops.Canvas: _canvas,
+    ops.Affine: _affine,
+    ops.Brightness: _adjusting(colour.brightness),
+    ops.Contrast: _adjusting(colour.contrast),
+    ops.Saturation: _adjusting(colour.saturation),
+    ops.Hue: _adjusting(colour.hue),
+    ops.Sharpness: _adjusting(colour.sharpness),
+    ops.Posterize: _adjusting(colour.posterize),
+    ops.Solarize: _adjusting(colour.solarize),
+    ops.Autocontrast: lambda op, images, part: colour.autocontrast(images, op.applies(part)),
+    ops.Equalize: lambda op, images, part: colour.equalize(images, op.applies(part)),
+    ops.Blur: lambda op, images, part: spatial.blur(images, op.sigmas[part], op.applies(part), op.across, op.down),
+    ops.Noise: _noise,
+    ops.Erase: _erase,
+    ops.Call: _call,
+}

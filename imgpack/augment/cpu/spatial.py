@@ -4,7 +4,7 @@ import numpy as np
 
 from imgpack.kernels.jit import F, U, inline, kernel
 
-CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)
+CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)  # places in ops.PADDING_MODES
 
 
 @inline
@@ -25,7 +25,7 @@ def canvas(images: np.ndarray, corners: np.ndarray, mode: int, fill: np.ndarray,
     _, _, rows, columns = images.shape
     _, _, height, width = out.shape
     for i in range(len(images)):
-        left, top = int(corners[i, 0]), int(corners[i, 1])
+        left, top = corners[i]
         start = min(max(-left, 0), width)
         stop = max(min(columns - left, width), start)
         for channel in range(3):
@@ -48,7 +48,8 @@ def affine(image: np.ndarray, matrix: np.ndarray, bilinear: bool, fill: np.ndarr
     """One image. `matrix` takes an output position to its source; a pixel's centre is at +0.5."""
     _, rows, columns = image.shape
     _, height, width = out.shape
-    # A frame of fill lets every position be clamped instead of tested. Three channels share a word.
+    # A frame of fill lets every position be clamped instead of tested. Three channels share a word, in
+    # 20 bits each: 8 for the value, and 10 for a position's fraction that weighs it.
     pitch, colour = columns + 3, U(fill[0]) | U(fill[1]) << U(20) | U(fill[2]) << U(40)
     framed = np.full((rows + 3) * pitch, colour, U)
     for y in range(rows):
@@ -57,11 +58,11 @@ def affine(image: np.ndarray, matrix: np.ndarray, bilinear: bool, fill: np.ndarr
             line[x] = U(image[0, y, x]) | U(image[1, y, x]) << U(20) | U(image[2, y, x]) << U(40)
     words, origin, lanes = np.empty(width, U), 0.5 if bilinear else 1.0, U(1 | 1 << 20 | 1 << 40)
     for y in range(height):
-        u0 = matrix[0] * 0.5 + matrix[1] * (y + 0.5) + matrix[2] + origin
-        v0 = matrix[3] * 0.5 + matrix[4] * (y + 0.5) + matrix[5] + origin
+        u0 = matrix[0, 0] * 0.5 + matrix[0, 1] * (y + 0.5) + matrix[0, 2] + origin
+        v0 = matrix[1, 0] * 0.5 + matrix[1, 1] * (y + 0.5) + matrix[1, 2] + origin
         for x in range(width):
-            u = U(int(min(max(u0 + matrix[0] * x, 0.0), columns + 1.0) * 1024))
-            v = U(int(min(max(v0 + matrix[3] * x, 0.0), rows + 1.0) * 1024))
+            u = U(int(min(max(u0 + matrix[0, 0] * x, 0.0), columns + 1.0) * 1024))
+            v = U(int(min(max(v0 + matrix[1, 0] * x, 0.0), rows + 1.0) * 1024))
             at = (v >> U(10)) * U(pitch) + (u >> U(10))
             if bilinear:
                 right, down = u & U(1023), v & U(1023)
@@ -92,7 +93,7 @@ def blur(images: np.ndarray, sigmas: np.ndarray, active: np.ndarray, across: int
     _, _, height, width = images.shape
     line, sums, half = np.empty(width + across, F), np.empty(width, F), across // 2
     for i in np.flatnonzero(active):
-        x_weights, y_weights = _gaussian(across, sigmas[i, 0]), _gaussian(down, sigmas[i, 0])
+        x_weights, y_weights = _gaussian(across, sigmas[i]), _gaussian(down, sigmas[i])
         for channel in range(3):
             source = images[i, channel].copy()
             for y in range(height):
@@ -116,10 +117,10 @@ def blur(images: np.ndarray, sigmas: np.ndarray, active: np.ndarray, across: int
 
 @kernel
 def interleave(images: np.ndarray) -> np.ndarray:
-    """RGB rows, end to end, as the resize takes them."""
-    planes, out = images.reshape(len(images), 3, -1), np.empty(images.size, np.uint8)
-    for i in range(len(planes)):
-        target = out[i * planes[0].size :]
+    """Each image's RGB rows, end to end, as the resize takes them."""
+    planes = images.reshape(len(images), 3, -1)
+    out = np.empty((len(images), images[0].size), np.uint8)
+    for i, target in enumerate(out):
         for k in range(planes.shape[2]):
             target[3 * k], target[3 * k + 1], target[3 * k + 2] = planes[i, 0, k], planes[i, 1, k], planes[i, 2, k]
     return out

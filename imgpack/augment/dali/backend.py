@@ -1,27 +1,27 @@
 """The `dali` back end: our threads read and cut, and DALI decodes and augments, on the CPU or a GPU."""
 
+import copy
 from typing import Any
 
 import numpy as np
 
-from imgpack.augment import noise
-from imgpack.augment.backend import Allocate, Backend, Rendering, Settings, batch_array
+from imgpack.augment import noise, ops
+from imgpack.augment.backend import Allocate, Rendering, Settings, batch_array
 from imgpack.augment.dali.graph import build_pipeline, op_inputs
 from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe
 from imgpack.errors import ImgpackError
-from imgpack.images import stored_png
-from imgpack.images.decode import Buffer, Decoder
-from imgpack.images.examine import as_array
+from imgpack.images import MIRRORED, Buffer, Decoder, as_array, stored_png, turn
+from imgpack.images.jpeg.crops import cut_out
 from imgpack.images.jpeg.cut import DECODER_TAIL
-from imgpack.images.region import cut_out, needed_pixels, stored_regions
+from imgpack.images.regions import stored_regions
+from imgpack.images.resize.windows import make_windows, needed_pixels
 
 
-class DaliBackend(Backend):
-    def __init__(self, recipe: Recipe, settings: Settings, batch_size: int) -> None:
-        super().__init__(recipe, settings)
+class DaliBackend:
+    def __init__(self, recipe: Recipe, settings: Settings) -> None:
+        self.recipe, self.settings = recipe, settings
         self.dtype = "float32" if recipe.dtype == "bfloat16" else recipe.dtype  # what the graph gives
-        self._batch_size = batch_size
         self._pipeline: Any = None
         self._stream: Any = None
 
@@ -30,10 +30,9 @@ class DaliBackend(Backend):
 
     def run(self, inputs: dict[str, Any]) -> Any:
         """One batch through the graph. The pipeline keeps nothing between batches."""
-        pipeline, self._pipeline, gpu = self._pipeline, None, self.settings.gpu  # an error leaves it unusable
-        pipeline = pipeline or build_pipeline(
-            self.recipe, self._batch_size, self.settings.threads, gpu is not None, gpu
-        )
+        threads, batch_size, gpu = self.settings.threads, self.settings.batch_size, self.settings.gpu
+        pipeline = self._pipeline or build_pipeline(self.recipe, batch_size, threads, gpu is not None, gpu)
+        self._pipeline = None  # an error leaves it unusable
         pipeline.build()
         for name, values in inputs.items():
             pipeline.feed_input(name, values)
@@ -57,71 +56,66 @@ class DaliBackend(Backend):
 class _DaliRendering(Rendering):
     def __init__(self, backend: DaliBackend, plan: Plan, facts: np.ndarray, allocate: Allocate) -> None:
         super().__init__(plan, facts, backend.settings)
-        self.backend, self.allocate, head = backend, allocate, plan.ops[0]
-        self.stored = stored_regions(head.values, head.sizes, facts, head.setting, np.zeros(len(facts))).boxes
-        self.boxes = needed_pixels(head.values, head.sizes, head.setting)
+        self.backend, self.allocate = backend, allocate
+        first = plan.first_window
+        self.boxes = stored_regions(first.windows, first.sizes, facts, first.cubic, scalable=False).boxes
+        self.lows, self.highs = needed_pixels(first.windows, first.sizes, first.cubic)
         self.origins = np.zeros((len(facts), 2), np.int64)  # of what DALI is given, in the upright picture
         self.items: list[Any] = [None] * len(facts)
-        self.encoded: list[Any] = [None] * len(facts)
-        self.noises: dict[int, list[Any]] = {
-            n: [None] * len(facts) for n, op in enumerate(plan.ops) if op.kind == "noise"
-        }
+        self.inputs: dict[str, Any] = {"encoded": [None] * len(facts)}
+        self.noises = {f"{number}.noise": op for number, op in enumerate(plan.ops) if isinstance(op, ops.Noise)}
+        self.inputs |= {name: [None] * len(facts) for name in self.noises}
 
     def add(self, start: int, items: list[Any], records: list[Buffer]) -> None:
         for sample, (data, record) in enumerate(zip(items, records, strict=True), start):
             self.items[sample] = data
-            if data is not None and self.facts[sample, 3] == Decoder.JPEG:
-                self._give_jpeg(sample, data, record)
-            else:
-                self._give_pixels(sample, data)
-            for number, fields in self.noises.items():
-                op = self.plan.ops[number]
-                (width, height), table = op.sizes[sample].tolist(), noise.quantiles(*op.setting, np.int16)
-                fields[sample] = noise.draw(op.values[sample, 0], table, 3 * height * width).reshape(3, height, width)
+            is_jpeg = data is not None and self.facts_of(sample).decoder == Decoder.JPEG
+            self.inputs["encoded"][sample] = self._cut(sample, data, record) if is_jpeg else self._ppm(sample, data)
+            for name, op in self.noises.items():
+                width, height = op.sizes[sample].tolist()
+                values = noise.draw(op.seeds[sample], noise.quantiles(op.mean, op.sigma, np.int16), 3 * height * width)
+                self.inputs[name][sample] = values.reshape(3, height, width)
 
-    def _give_jpeg(self, sample: int, data: Buffer, record: Buffer) -> None:
-        piece = cut_out(data, record, self.stored[sample], exif=True)
-        if piece is None:
-            self.encoded[sample] = as_array(data)
-            return
-        jpeg, (x, y, across, down) = piece
-        width, height, orientation, _ = self.facts[sample].tolist()
-        if orientation > 4:
-            x, y, across, down = y, x, down, across
-        self.encoded[sample] = jpeg[:-DECODER_TAIL].copy()
-        self.origins[sample, 0] = width - x - across if orientation in (2, 3, 6, 7) else x
-        self.origins[sample, 1] = height - y - down if orientation in (3, 4, 7, 8) else y
+    def _cut(self, sample: int, data: Buffer, record: Buffer) -> np.ndarray:
+        if (found := cut_out(data, record, self.boxes[sample], keep_orientation=True)) is None:
+            return as_array(data)
+        jpeg, piece = found
+        width, height, orientation, _ = self.facts_of(sample)
+        corner, size = turn(piece.left, piece.top, orientation), turn(piece.width, piece.height, orientation)
+        self.origins[sample] = np.where(MIRRORED[orientation], np.subtract((width, height), corner) - size, corner)
+        return jpeg[:-DECODER_TAIL].copy()
 
-    def _give_pixels(self, sample: int, data: Buffer | None) -> None:
+    def _ppm(self, sample: int, data: Buffer | None) -> np.ndarray:
         """What DALI cannot decode, or would decode differently, goes in as a PPM of the pixels it needs."""
-        (width, height, _, decoder), (left, top, right, bottom) = self.facts[sample].tolist(), self.boxes[sample]
-        pixels: np.ndarray | None
+        width, height, _, decoder = self.facts_of(sample)
+        pixels = None
         if data is not None and decoder == Decoder.RAW:
             pixels = as_array(data).reshape(height, width, 3)
-        elif data is None or decoder != Decoder.STORED_PNG or (pixels := stored_png.view(data)) is None:
-            pixels = self._upright_pixels(sample, data)
-        region = (
-            np.zeros((bottom - top, right - left, 3), np.uint8) if pixels is None else pixels[top:bottom, left:right]
-        )
-        self.encoded[sample] = as_array(b"P6\n%d %d\n255\n" % (right - left, bottom - top) + region.tobytes())
+        elif data is not None and decoder == Decoder.STORED_PNG:
+            pixels = stored_png.view(data)
+        if pixels is None:
+            pixels = self.upright_pixels(sample, data)
+        (left, top), (right, bottom) = self.lows[sample], self.highs[sample]
+        shape = bottom - top, right - left, 3
+        part = np.zeros(shape, np.uint8) if pixels is None else pixels[top:bottom, left:right]
         self.origins[sample] = left, top
+        return as_array(b"P6\n%d %d\n255\n" % (right - left, bottom - top) + part.tobytes())
 
     def _inputs(self) -> dict[str, Any]:
-        head, *rest = self.plan.ops
-        axes = head.values.reshape(-1, 2, 4).copy()
-        axes[..., 2], axes[..., 3] = self.boxes[:, :2], self.boxes[:, 2:]
-        ops = [head._replace(values=axes - self.origins[..., None]), *rest]
-        inputs: dict[str, Any] = {"encoded": self.encoded, **{f"{n}.noise": each for n, each in self.noises.items()}}
-        for number, op in enumerate(ops):
-            inputs |= {f"{number}.{name}": values for name, values in op_inputs(op, ops[number - 1].sizes).items()}
-        return inputs
+        first = copy.copy(self.plan.first_window)
+        edges = first.windows["start"], first.windows["end"], self.lows, self.highs
+        first.windows = make_windows(*(edge - self.origins for edge in edges))
+        sizes = first.sizes
+        for number, op in enumerate([first, *self.plan.ops[1:]]):
+            self.inputs |= {f"{number}.{name}": values for name, values in op_inputs(op, sizes).items()}
+            sizes = op.sizes
+        return self.inputs
 
     def finish(self) -> Any:
         try:
             images = self.backend.run(self._inputs())
         except RuntimeError:  # DALI does not say which image it was; ours will, or will decode it after all
-            for sample, data in enumerate(self.items):
-                self._give_pixels(sample, data)
+            self.inputs["encoded"] = [self._ppm(sample, data) for sample, data in enumerate(self.items)]
             try:
                 images = self.backend.run(self._inputs())
             except RuntimeError as error:

@@ -10,25 +10,26 @@ from nvidia.dali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
 from imgpack import augment
 from imgpack.augment import arguments
-from imgpack.bench.job import Job
-from imgpack.bench.unsupported import Unsupported
+from imgpack.augment.recipe import statistics
+from imgpack.bench.job import Assignment
+from imgpack.errors import Unsupported
 
 _FILTERS = {"bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
 
 
-def _read(job: Job) -> tuple[Any, Any]:
-    root = Path(job._path)
+def _read(job: Assignment) -> tuple[Any, Any]:
+    root = Path(job.path)
     # A mapped file that nothing decodes would never be read.
-    common = {"name": "reader", "pad_last_batch": True, "dont_use_mmap": job._stage == "read"}
-    if job._storage == "folder":
-        files, share = sorted(map(str, root.glob("*/*"))), job._share(job._labels)
-        labels = job._labels[share].tolist()
+    common = {"name": "reader", "pad_last_batch": True, "dont_use_mmap": job.stage == "read"}
+    if job.storage == "folder":
+        files, share = sorted(map(str, root.glob("*/*"))), job.share(job.labels)
+        labels = job.labels[share].tolist()
         return fn.readers.file(files=[files[at] for at in share], labels=labels, shuffle_after_epoch=True, **common)
-    common |= {"random_shuffle": True, "initial_fill": job._buffer}
+    common |= {"random_shuffle": True, "initial_fill": job.buffer}
     indexes = sorted(map(str, root.glob("*.idx")))
-    if job._storage == "lmdb":
+    if job.storage == "lmdb":
         return fn.readers.caffe(path=str(root), **common)
-    if job._storage == "webdataset":
+    if job.storage == "webdataset":
         paths = sorted(map(str, root.glob("*.tar")))
         suffixes = ";".join({path.suffix[1:] for path in Path(job.folder).glob("*/*")})
         encoded, text = fn.readers.webdataset(paths=paths, index_paths=indexes, ext=[suffixes, "cls"], **common)
@@ -71,7 +72,7 @@ def _apply(images: Any, step: Any) -> Any:
     raise Unsupported(f"The harness has no DALI counterpart of this {type(step).__name__}.")
 
 
-def _augment(encoded: Any, job: Job) -> Any:
+def _augment(encoded: Any, job: Assignment) -> Any:
     steps, mirror, device = list(job.recipe.steps), 0, "mixed" if job.device == "cuda" else "cpu"
     if steps and isinstance(crop := steps[0], augment.RandomResizedCrop):
         ranges = {"random_area": crop.scale, "random_aspect_ratio": crop.ratio}
@@ -83,19 +84,19 @@ def _augment(encoded: Any, job: Job) -> Any:
             mirror = fn.random.coin_flip(probability=step.p)
         elif not isinstance(step, augment.Normalize):
             images = _apply(images, step)
-    mean, std = ((255 * values).tolist() for values in job.recipe._statistics())
+    mean, std = ((255 * values).tolist() for values in statistics(job.recipe))
     return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=mirror, dtype=types.FLOAT)
 
 
-def pipeline(job: Job, device_id: int | None) -> Pipeline:
+def pipeline(job: Assignment, device_id: int | None) -> Pipeline:
     with Pipeline(job.batch_size, job.workers, device_id) as graph:
         encoded, labels = _read(job)
-        graph.set_outputs(encoded.shape() if job._stage == "read" else _augment(encoded, job), labels)
+        graph.set_outputs(encoded.shape() if job.stage == "read" else _augment(encoded, job), labels)
     return graph
 
 
 class Epochs:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Assignment) -> None:
         graph = pipeline(job, torch.cuda.current_device() if job.device == "cuda" else None)
         exact = {"reader_name": "reader", "last_batch_policy": LastBatchPolicy.PARTIAL, "auto_reset": True}
         self.batches = DALIGenericIterator(graph, ["images", "labels"], **exact)

@@ -16,19 +16,19 @@ from PIL import Image
 from torch.utils import data
 from torchvision.datasets import ImageFolder
 
-from imgpack.bench.job import Job
+from imgpack.bench.job import Assignment
 from imgpack.layouts import datum, protobuf
 
 
-def _preparer(job: Job) -> Callable[[Any], Any]:
+def _preparer(job: Assignment) -> Callable[[Any], Any]:
     """From an image's bytes to what the stage wants."""
-    if job._stage == "read":
+    if job.stage == "read":
         return len
-    transform = (lambda image: image.width) if job._stage == "decode" else job.transform
+    transform = (lambda image: image.width) if job.stage == "decode" else job.transform
     return lambda encoded: transform(Image.open(io.BytesIO(encoded)).convert("RGB"))
 
 
-def _batches(job: Job, dataset: Any) -> data.DataLoader:
+def _batches(job: Assignment, dataset: Any) -> data.DataLoader:
     return data.DataLoader(
         dataset,
         job.batch_size,
@@ -41,7 +41,7 @@ def _batches(job: Job, dataset: Any) -> data.DataLoader:
 
 
 class _ByKey(data.Dataset):
-    def __init__(self, job: Job, keys: Sequence[Any], read: Callable[[Any], tuple[Any, int]]) -> None:
+    def __init__(self, job: Assignment, keys: Sequence[Any], read: Callable[[Any], tuple[Any, int]]) -> None:
         self.keys, self.read, self.prepare = keys, read, _preparer(job)
 
     def __len__(self) -> int:
@@ -52,17 +52,17 @@ class _ByKey(data.Dataset):
         return self.prepare(encoded), label
 
 
-def image_folder(job: Job) -> data.DataLoader:
+def image_folder(job: Assignment) -> data.DataLoader:
     folder = ImageFolder(job.folder, job.transform, is_valid_file=lambda path: True)
-    share = job._share(folder.targets).tolist()
-    if job._stage in ("load", "train") and not job._url:
+    share = job.share(folder.targets).tolist()
+    if job.stage in ("load", "train") and not job.url:
         return _batches(job, data.Subset(folder, share))
-    url = urlsplit(job._url)
+    url = urlsplit(job.url)
     connection = functools.cache(lambda: http.client.HTTPConnection(url.netloc))  # one per worker
 
     def read(index: int) -> tuple[bytes, int]:
         path, label = folder.samples[index]
-        if not job._url:
+        if not job.url:
             return Path(path).read_bytes(), label
         connection().request("GET", f"{url.path}/{Path(path).relative_to(Path(job.folder).parent)}")
         return connection().getresponse().read(), label
@@ -70,8 +70,8 @@ def image_folder(job: Job) -> data.DataLoader:
     return _batches(job, _ByKey(job, share, read))
 
 
-def lmdb_loader(job: Job) -> data.DataLoader:
-    transaction = lmdb.open(job._path, readonly=True, lock=False, readahead=False).begin()
+def lmdb_loader(job: Assignment) -> data.DataLoader:
+    transaction = lmdb.open(job.path, readonly=True, lock=False, readahead=False).begin()
 
     def read(key: bytes) -> tuple[bytes, int]:
         value = transaction.get(key)
@@ -81,9 +81,9 @@ def lmdb_loader(job: Job) -> data.DataLoader:
     return _batches(job, _ByKey(job, list(transaction.cursor().iternext(values=False)), read))
 
 
-def hdf5_loader(job: Job) -> data.DataLoader:
+def hdf5_loader(job: Assignment) -> data.DataLoader:
     places = []
-    for path in sorted(Path(job._path).glob("*.h5")):
+    for path in sorted(Path(job.path).glob("*.h5")):
         with h5py.File(path, locking=False) as file:
             offsets, labels = file["offsets"][:].tolist(), file["labels"][:].tolist()
         places += [(path, *place) for place in zip(offsets, offsets[1:], labels, strict=False)]
@@ -92,8 +92,8 @@ def hdf5_loader(job: Job) -> data.DataLoader:
 
 
 class _RowGroups(data.IterableDataset):
-    def __init__(self, job: Job) -> None:
-        self.paths, self.prepare = sorted(Path(job._path).glob("*.parquet")), _preparer(job)
+    def __init__(self, job: Assignment) -> None:
+        self.paths, self.prepare = sorted(Path(job.path).glob("*.parquet")), _preparer(job)
 
     def __iter__(self) -> Iterator[tuple[Any, int]]:
         worker = data.get_worker_info()
@@ -105,15 +105,15 @@ class _RowGroups(data.IterableDataset):
                 yield self.prepare(row["image"]["bytes"]), row["label"]
 
 
-def parquet_loader(job: Job) -> data.DataLoader:
+def parquet_loader(job: Assignment) -> data.DataLoader:
     return _batches(job, _RowGroups(job))
 
 
-def webdataset_loader(job: Job) -> data.DataLoader:
+def webdataset_loader(job: Assignment) -> data.DataLoader:
     import webdataset
 
-    base = f"{job._url}/webdataset" if job._url else job._path
-    shards = [f"{base}/{path.name}" for path in sorted(Path(job._path).glob("*.tar"))][job._rank :: job._ranks]
+    base = f"{job.url}/webdataset" if job.url else job.path
+    shards = [f"{base}/{path.name}" for path in sorted(Path(job.path).glob("*.tar"))][job.rank :: job.ranks]
     prepare = _preparer(job)
 
     def item(sample: dict[str, Any]) -> tuple[Any, int]:
@@ -121,6 +121,6 @@ def webdataset_loader(job: Job) -> data.DataLoader:
         return prepare(encoded), int(sample["cls"])
 
     stream = webdataset.WebDataset(shards, shardshuffle=len(shards), empty_check=False)
-    if job._classes:
-        stream = stream.select(lambda sample: int(sample["cls"]) < job._classes)
-    return _batches(job, stream.shuffle(job._buffer, initial=job._buffer).map(item))
+    if job.classes:
+        stream = stream.select(lambda sample: int(sample["cls"]) < job.classes)
+    return _batches(job, stream.shuffle(job.buffer, initial=job.buffer).map(item))

@@ -11,8 +11,9 @@ from ffcv.loader import Loader, OrderOption
 from ffcv.reader import Reader
 
 from imgpack import augment
-from imgpack.bench.job import Job
-from imgpack.bench.unsupported import Unsupported
+from imgpack.augment.recipe import statistics
+from imgpack.bench.job import Assignment
+from imgpack.errors import Unsupported
 
 
 def _operations(recipe: augment.Recipe) -> list[Any]:
@@ -38,20 +39,15 @@ def _operations(recipe: augment.Recipe) -> list[Any]:
     return operations
 
 
-def loader(job: Job) -> Loader:
-    path, (mean, std) = f"{job._path}/data.beton", job.recipe._statistics()
+def loader(job: Assignment) -> Loader:
+    path, (mean, std) = f"{job.path}/data.beton", statistics(job.recipe)
     normalise = transforms.NormalizeImage(255 * mean, 255 * std, np.float32)
     ending = [normalise, transforms.ToTensor(), transforms.ToTorchImage()]
     if job.device == "cuda":
-        ending = [
-            transforms.ToTensor(),
-            transforms.ToDevice(torch.device("cuda")),
-            transforms.ToTorchImage(),
-            normalise,
-        ]
+        upload = transforms.ToDevice(torch.device("cuda"))
+        ending = [transforms.ToTensor(), upload, transforms.ToTorchImage(), normalise]
     pipelines = {"image": [*_operations(job.recipe), *ending], "label": [decoders.IntDecoder(), transforms.ToTensor()]}
-    indices = job._share(Reader(path).metadata["f1"])
+    indices = job.share(Reader(path).metadata["f1"])
     threads = min(job.workers, numba.config.NUMBA_NUM_THREADS)
-    return Loader(
-        path, job.batch_size, threads, order=OrderOption.RANDOM, indices=indices, pipelines=pipelines, drop_last=False
-    )
+    epoch = {"order": OrderOption.RANDOM, "indices": indices, "drop_last": False}
+    return Loader(path, job.batch_size, threads, pipelines=pipelines, **epoch)

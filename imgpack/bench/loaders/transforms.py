@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 
 from imgpack import augment
 from imgpack.augment.colour import as_step
-from imgpack.bench.unsupported import Unsupported
+from imgpack.errors import Unsupported
 
 _ON_TENSORS = (augment.Normalize, augment.GaussianNoise, augment.RandomErasing)
 _ON_BATCHES = (augment.MixUp, augment.CutMix, augment.RandomChoice)

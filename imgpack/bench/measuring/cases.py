@@ -1,7 +1,7 @@
 """Which cases a run has, most important first, and which of the report's tables each belongs to."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from imgpack.bench.loaders import BASELINE, CEILING, FOLDER, LOADERS, OURS, UNINDEXED
@@ -14,12 +14,13 @@ _PAIRS_OF_SWEEPS = ((BASELINE, FOLDER), ("webdataset", "webdataset"), ("ffcv", "
 
 
 @dataclasses.dataclass(frozen=True)
-class Planner:
+class CasePlanner:
     options: BenchOptions
     cores: int
     cache: str  # the state that real training will have
     classes: int
-    best_workers: int  # the baseline's, which every DataLoader then gets
+    wanted: Callable[[Case], bool]
+    best_workers: int = 0  # the baseline's, which every DataLoader then gets
     fastest: tuple[str, str] = (BASELINE, FOLDER)  # at loading; whatever it is, it gets to train too
 
     def case(self, stage: str, loader: str, storage: str, **changes: Any) -> Case:
@@ -36,9 +37,8 @@ class Planner:
 
     def plan(self) -> dict[Case, list[str]]:
         """Each case once, with its groups. The verdict rests on those in "key"."""
-        groups = {"key": self._key(), "main": self._main()}
-        if "packing" in self.options.studies:
-            groups = {"key": self._key(), "packing": self._packing(), "main": self._main()}
+        study = self._packing() if "packing" in self.options.studies else iter(())
+        groups = {"key": self._key(), "packing": study, "main": self._main()}
         if "remote" in self.options.studies or self.cache == "remote":
             groups["remote"] = self._remote()
         if "sweeps" in self.options.studies:
@@ -57,7 +57,8 @@ class Planner:
     def _is_wanted(self, case: Case) -> bool:
         only, formats = self.options.only, self.options.formats
         is_chosen = not only or case.loader in (*only, *self.options.loaders, BASELINE, CEILING)
-        return is_chosen and case.storage in (FOLDER, "memory", "own", *formats) and _is_possible(case)
+        is_stored = case.storage in (FOLDER, "memory", "own", *formats)
+        return is_chosen and is_stored and _is_possible(case) and self.wanted(case)
 
     def _pairs(self) -> list[tuple[str, str]]:
         built_in = [name for name in LOADERS if name not in (CEILING, UNINDEXED)]

@@ -21,9 +21,7 @@ from imgpack.errors import ImgpackError
 
 Outcome = dict[str, Any]
 Task = Callable[[Callable[[], Any]], Outcome]  # it is given a function that waits for the other tasks
-_START = (
-    "import sys; sys.path[:] = sys.argv[2:]; from imgpack.bench.measuring.forks import serve; serve(int(sys.argv[1]))"
-)
+_START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
 class Forks:

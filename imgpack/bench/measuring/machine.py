@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import importlib.metadata
 import platform
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,26 +12,22 @@ import PIL
 import psutil
 
 import imgpack
-from imgpack.cpus import usable_cpus
+from imgpack.cpus import cgroup_settings, system_file, usable_cpus
 
 _PACKAGES = "torch torchvision nvidia-dali-cuda120 ffcv webdataset lmdb h5py pyarrow simplejpeg numba numpy"
 _NETWORKED = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "gluster", "weka", "fuse.", "9p", "virtiofs")
-
-
-def _lines(path: str | Path) -> list[str]:
-    try:
-        return Path(path).read_text().splitlines()
-    except OSError:
-        return []
+_PRELOADED = """
+    torch._dynamo webdataset fsspec.implementations.http imgpack.readers.api imgpack.loader.loader
+    imgpack.augment.cpu.backend imgpack.augment.dali.backend imgpack.bench.measuring.steps
+    imgpack.bench.measuring.trial imgpack.bench.loaders.dataloaders imgpack.bench.loaders.transforms
+    imgpack.bench.loaders.dali
+"""
 
 
 def _memory() -> int:
     """The machine's, or a container's limit if that is less."""
-    root = Path("/sys/fs/cgroup")
-    own = Path(next((line[4:] for line in _lines("/proc/self/cgroup") if line.startswith("0::/")), ""))
-    files = [root / "memory/memory.limit_in_bytes", *(root / folder / "memory.max" for folder in (own, *own.parents))]
-    limits = [int(line) for file in files for line in _lines(file) if line.isdigit()]
-    return min([psutil.virtual_memory().total, *limits])
+    limits = cgroup_settings("memory.max", ["memory/memory.limit_in_bytes"])
+    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
 
 
 def describe(wait_for_ranks: Any = None) -> dict[str, Any]:
@@ -44,7 +41,7 @@ def describe(wait_for_ranks: Any = None) -> dict[str, Any]:
     for name in _PACKAGES.split():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
-    names = [line.partition(":")[2].strip() for line in _lines("/proc/cpuinfo") if line.startswith("model name")]
+    names = re.findall(r"^model name\s*: (.*\S)", system_file("/proc/cpuinfo"), re.MULTILINE)
     return {
         "cpu": names[0] if names else platform.machine(),
         "cores": usable_cpus(),
@@ -64,19 +61,7 @@ def file_system(path: Path) -> dict[str, Any]:
 
 def preload() -> None:
     """Import what cases need. FFCV is left to its own cases: importing it starts threads, which no fork survives."""
-    modules = (
-        "torch._dynamo imgpack.bench.measuring.steps imgpack.bench.loaders.dataloaders imgpack.bench.loaders.transforms"
-    )
-    for (
-        name
-    ) in f"{modules} imgpack.bench.measuring.trial imgpack.augment.cpu.backend imgpack.loader imgpack.readers".split():
-        importlib.import_module(name)
-    for name in (
-        "webdataset",
-        "imgpack.bench.loaders.dali",
-        "imgpack.augment.dali.backend",
-        "fsspec.implementations.http",
-    ):
+    for name in _PRELOADED.split():
         with contextlib.suppress(Exception):  # the rows that need it will say what is wrong
             importlib.import_module(name)
 
@@ -87,8 +72,7 @@ def compile_kernels(paths: list[str], recipes: list[Any]) -> None:
         for recipe in recipes:
             with contextlib.suppress(Exception):  # as above
                 dataset = imgpack.open(path)
-                loader = imgpack.Loader(
-                    dataset.subset(range(min(len(dataset), 8))), 8, recipe, output="numpy", rank=0, world_size=1
-                )
+                few = dataset.subset(range(min(len(dataset), 8)))
+                loader = imgpack.Loader(few, 8, recipe, output="numpy", rank=0, world_size=1)
                 with contextlib.closing(loader):
                     list(loader)

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from imgpack.augment import Recipe
-from imgpack.bench.job import Job
-from imgpack.bench.loaders import FOLDER, LOADERS
-from imgpack.bench.measuring import page_cache as cache
-from imgpack.bench.measuring.corpus import Sample
+from imgpack.bench.job import Assignment
+from imgpack.bench.loaders import DIFFERENCES, FOLDER, LOADERS
+from imgpack.bench.measuring import page_cache
+from imgpack.bench.measuring.corpus import Corpus
 from imgpack.bench.measuring.forks import Forks, Outcome
 from imgpack.bench.measuring.trial import Trial, check_epochs
 from imgpack.bench.options import BenchOptions
@@ -26,7 +26,7 @@ class Runner:
     options: BenchOptions
     results: Results
     path: Path  # of results.json
-    sample: Sample
+    corpus: Corpus
     recipes: dict[str, Recipe]
     forks: Forks
     url: str
@@ -36,7 +36,7 @@ class Runner:
     def add(self, planned: dict[Case, list[str]]) -> list[Row]:
         """The plan's rows, with whatever an interrupted run had measured."""
         known = {row.case: row for row in self.results.rows}
-        rows = [known.pop(case, Row(case, groups, self._note(case))) for case, groups in planned.items()]
+        rows = [known.pop(case, Row(case, [], self._note(case))) for case in planned]
         for row in rows:
             row.groups = planned[row.case]
         self.results.rows = [*rows, *known.values()]
@@ -55,7 +55,7 @@ class Runner:
                 self.results.save(self.path)
 
     def _note(self, case: Case) -> str:
-        notes = [LOADERS[case.loader].differs if case.loader in LOADERS else "Your own loader."]
+        notes = [DIFFERENCES.get(case.loader, "") if case.loader in LOADERS else "Your own loader."]
         if case.cache == "remote" and case.loader.startswith("imgpack"):
             notes.append("From remote storage, shuffles by blocks.")
         if rewritten := self.results.packs.get(case.storage, {}).get("rewritten"):
@@ -69,7 +69,7 @@ class Runner:
             row.status, row.reason = "ok", ""
             row.runs.append({**outcome, "wall_s": round(time.monotonic() - started, 2)})
         elif not (outcome.get("timed_out") and time.monotonic() > self.deadline):  # that is not the case's fault
-            reason = outcome["reason"].replace(str(self.sample.scratch), "SCRATCH")
+            reason = outcome["reason"].replace(str(self.corpus.scratch), "SCRATCH")
             row.status, row.reason = outcome["status"], reason
 
     def _prepare(self, case: Case) -> Outcome | None:
@@ -77,10 +77,10 @@ class Runner:
         if error := self.results.packs.get(case.storage, {}).get("error"):
             return {"status": "failed", "reason": f"Packing failed: {error}"}
         storages = [FOLDER, *self.results.packs] if case.storage == "own" else [case.storage]
-        files = [path for storage in storages for path in self.sample.files(storage)]
+        files = [path for storage in storages for path in self.corpus.files(storage)]
         if case.cache != "cold":
-            cache.warm(files)
-        elif reason := cache.evict(files):
+            page_cache.warm(files)
+        elif reason := page_cache.evict(files):
             return {"status": "not cold", "reason": reason}
         return None
 
@@ -89,7 +89,7 @@ class Runner:
         outcomes, memory = self.forks.run([self._trial(case, rank) for rank in range(case.ranks)], limit)
         if "status" in outcomes[0]:
             return outcomes[0]
-        labels = self.sample.labels
+        labels = self.corpus.labels
         expected = labels[labels < case.classes] if case.classes else labels
         if problem := check_epochs([outcome["epochs"] for outcome in outcomes], expected):
             return {"status": "failed", "reason": problem}
@@ -100,34 +100,24 @@ class Runner:
         return run
 
     def _trial(self, case: Case, rank: int) -> Trial:
-        setup, scratch = self.results.setup, self.sample.scratch
-        job = Job(
+        setup, scratch = self.results.setup, self.corpus.scratch
+        job = Assignment(
             folder=str(scratch / FOLDER),
             packs={format: str(scratch / format) for format in self.results.packs},
             recipe=self.recipes[case.recipe],
-            batch_size=case.batch_size,
-            workers=case.workers,
             device=setup["device"],
-            _stage=case.stage,
-            _storage=case.storage,
-            _labels=self.sample.labels,
-            _url=self.url if case.cache == "remote" else "",
-            _rank=rank,
-            _ranks=case.ranks,
-            _classes=case.classes,
+            labels=self.corpus.labels,
+            url=self.url if case.cache == "remote" else "",
+            rank=rank,
+            **{name: getattr(case, name) for name in ("batch_size", "workers", "stage", "storage", "ranks", "classes")},
         )
         seconds = self.options.seconds * (3 if self.options.full else 1) / (2 if case.stage == "read" else 1)
         # Split over threads, the small model would mostly measure their waiting for one another.
         is_small = case.stage == "train" and setup["model"] == "small"
-        return Trial(
-            job,
-            self.options.loaders.get(case.loader, case.loader),
-            setup["model"],
-            self.options.step_ms,
-            seconds,
-            once=case.cache == "cold",
-            threads=1 if is_small else max(self.results.machine["cores"] // case.ranks, 1),
-        )
+        threads = 1 if is_small else max(self.results.machine["cores"] // case.ranks, 1)
+        loader = self.options.loaders.get(case.loader, case.loader)
+        once = case.cache == "cold"
+        return Trial(job, loader, setup["model"], self.options.step_ms, seconds, once, threads)
 
     def best_workers(self, tuning: list[Case]) -> int:
         """The baseline's best worker count, from one run at each."""

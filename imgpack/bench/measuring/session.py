@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,55 +17,61 @@ from rich import progress
 from rich.console import Console
 
 from imgpack.augment import Recipe, presets
+from imgpack.augment.recipe import outline
 from imgpack.bench.loaders import FOLDER
-from imgpack.bench.measuring import machine
-from imgpack.bench.measuring import page_cache as cache
-from imgpack.bench.measuring import server as remote
-from imgpack.bench.measuring.cases import Planner
-from imgpack.bench.measuring.corpus import Sample, draw, pack_all
+from imgpack.bench.measuring import machine, page_cache, server
+from imgpack.bench.measuring.cases import CasePlanner
+from imgpack.bench.measuring.corpus import Corpus, draw, pack_all
 from imgpack.bench.measuring.forks import Forks
 from imgpack.bench.measuring.runner import Runner
 from imgpack.bench.options import BenchOptions
-from imgpack.bench.results import Results
-from imgpack.dataset import Dataset
-from imgpack.errors import ImgpackError, ImgpackWarning, OptionError, printable
+from imgpack.bench.results import Case, Results
+from imgpack.dataset import View
+from imgpack.errors import ImgpackError, OptionError, explained, printable, warn
+from imgpack.storage import is_inside
 
 _CACHE_SHARE = 0.7  # of memory; training needs the rest
 
 
-def measure(dataset: Dataset, source: dict[str, Any], output: Path, options: BenchOptions, started: float) -> Results:
+def measure(
+    view: View,
+    source: dict[str, Any],
+    output: Path,
+    options: BenchOptions,
+    wanted: Callable[[Case], bool],
+    started: float,
+) -> Results:
     path = output / "results.json"
     with contextlib.ExitStack() as stack:
-        scratch = stack.enter_context(_scratch(dataset, output, options))
+        scratch = stack.enter_context(_scratch(view, output, options))
         earlier = Results.load(path) if path.exists() else None
         announce = stack.enter_context(_progress(options, started))
         forks = stack.enter_context(contextlib.closing(Forks(scratch / "log")))
         forks.prepare(machine.preload)
         announce("Drawing a sample", None)
-        sample = draw(dataset, scratch, options)
+        corpus = draw(view, scratch, options)
         announce("Importing torch and the other loaders", None)
         (described,), _ = forks.run([machine.describe], 300)
-        setup = _settle(options, described, source, sample)
-        packs = pack_all(sample, list(options.formats), lambda what: announce(what, None))
-        results = Results(json.loads(json.dumps(options.recorded())), source, described, sample.facts, setup, packs)
+        setup = _settle(options, described, source, corpus)
+        packs = pack_all(corpus, list(options.formats), lambda what: announce(what, None))
+        results = Results(json.loads(json.dumps(options.recorded())), source, described, corpus.facts, setup, packs)
         if earlier and not earlier.complete:
             _continue(results, earlier, path)
 
         announce("Compiling kernels", None)
         names = {options.recipe_name, *(("few", "extensive", "heavy") if "packing" in options.studies else ())}
-        recipes: dict[str, Any] = {
-            name: options.recipe if name == "own" else presets.named(name, setup["size"]) for name in names
-        }
+        recipes: dict[str, Any] = {name: presets.named(name, setup["size"]) for name in names - {"own"}}
+        recipes |= {"own": options.recipe} if "own" in names else {}
         paths = [str(scratch / name) for name in (FOLDER, *packs)]
         forks.prepare(functools.partial(machine.compile_kernels, paths, list(recipes.values())))
         is_remote = "remote" in options.studies or setup["cache"] == "remote"
-        url = stack.enter_context(remote.serve(scratch, options.delay_ms)) if is_remote else ""
+        url = stack.enter_context(server.serve(scratch, options.delay_ms)) if is_remote else ""
         forks.run([], 0)  # wait, so that no case's time includes that
 
         # Listing a huge folder on slow storage must not leave the verdict's cases no time at all.
         deadline = max(started + options.budget, time.monotonic() + options.budget / 4)
-        runner = Runner(options, results, path, sample, recipes, forks, url, deadline, announce)
-        planner = Planner(options, described["cores"], setup["cache"], sample.facts["classes"], described["cores"])
+        runner = Runner(options, results, path, corpus, recipes, forks, url, deadline, announce)
+        planner = CasePlanner(options, described["cores"], setup["cache"], corpus.facts["classes"], wanted)
         setup["workers"] = setup.get("workers") or runner.best_workers(planner.tuning())
         planner = dataclasses.replace(planner, best_workers=setup["workers"])
         runner.run(runner.add(planner.plan()), rounds=1)
@@ -77,7 +82,7 @@ def measure(dataset: Dataset, source: dict[str, Any], output: Path, options: Ben
     return results
 
 
-def _settle(options: BenchOptions, described: dict[str, Any], source: dict[str, Any], sample: Sample) -> dict[str, Any]:
+def _settle(options: BenchOptions, described: dict[str, Any], source: dict[str, Any], corpus: Corpus) -> dict[str, Any]:
     """Decide what the options left open."""
     if "status" in described:
         raise ImgpackError(f"torch cannot describe this machine ({described['reason']}). Check its installation.")
@@ -88,11 +93,11 @@ def _settle(options: BenchOptions, described: dict[str, Any], source: dict[str, 
     device = options.device or ("cuda" if described["gpu"] else "cpu")
     fits = source["bytes"] < _CACHE_SHARE * described["memory"]
     wanted = options.cache or ("warm" if fits else "cold")
-    refusal = cache.evict(sample.files(FOLDER)) if wanted == "cold" else ""
-    side = sample.facts["short_side"]
+    refusal = page_cache.evict(corpus.files(FOLDER)) if wanted == "cold" else ""
+    side = corpus.facts["short_side"]
     size = options.size or (224 if side > 128 else side)
     return {
-        "size": int(options.recipe._outline().sizes[0].max()) if isinstance(options.recipe, Recipe) else size,
+        "size": int(outline(options.recipe).sizes[0].max()) if isinstance(options.recipe, Recipe) else size,
         "device": device,
         "model": None if options.step_ms else options.model or ("resnet18" if device == "cuda" else "small"),
         "fits_in_memory": fits,
@@ -105,25 +110,22 @@ def _continue(results: Results, earlier: Results, path: Path) -> None:
     if all(getattr(results, part) == getattr(earlier, part) for part in ("options", "source", "machine", "sample")):
         results.rows, results.setup["workers"] = earlier.rows, earlier.setup.get("workers")
     else:
-        message = f"{path}: the interrupted run had other data, options or versions, so this one starts over."
-        warnings.warn(message, ImgpackWarning, stacklevel=1)
+        warn(f"{path}: the interrupted run had other data, options or versions, so this one starts over.")
 
 
 @contextlib.contextmanager
-def _scratch(dataset: Dataset, output: Path, options: BenchOptions) -> Iterator[Path]:
+def _scratch(view: View, output: Path, options: BenchOptions) -> Iterator[Path]:
     """Named after the output folder, which is locked: so the next run finds and removes what a killed one left."""
     parent = Path(options.scratch or output).expanduser().resolve()
     for place, option in ((output, "-o"), (parent, "--scratch")):
-        for root in dataset._source.roots:
-            if place.resolve().is_relative_to(Path(root).resolve()):
+        for root in view.source.roots:
+            if is_inside(place, root):
                 raise ImgpackError(f"{place}: this is inside the source {root}. Give {option} a place outside it.")
     scratch = parent / f"imgpack-scratch-{hashlib.sha256(os.fsencode(output.resolve())).hexdigest()[:12]}"
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-        lock = os.open(output, os.O_RDONLY)
-    except OSError as error:
-        raise ImgpackError(f"{output}: {error.strerror}. Give -o a folder that you can write to.") from error
-    try:
+    with contextlib.ExitStack() as stack:
+        with explained(output, "Give -o a folder that you can write to."):
+            output.mkdir(parents=True, exist_ok=True)
+            stack.callback(os.close, lock := os.open(output, os.O_RDONLY))
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -131,16 +133,10 @@ def _scratch(dataset: Dataset, output: Path, options: BenchOptions) -> Iterator[
         except OSError:
             pass  # some network file systems have no locks
         shutil.rmtree(scratch, ignore_errors=True)
-        try:
+        with explained(parent, "Give --scratch a folder you can write to."):
             scratch.mkdir(0o700, parents=True)
-        except OSError as error:
-            raise ImgpackError(f"{parent}: {error.strerror}. Give --scratch a folder you can write to.") from error
-        try:
-            yield scratch
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-    finally:
-        os.close(lock)
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        yield scratch
 
 
 @contextlib.contextmanager
@@ -149,9 +145,8 @@ def _progress(options: BenchOptions, started: float) -> Iterator[Callable[[str, 
     console, tenths = Console(stderr=True, quiet=not options.progress), set[int]()
     text = progress.TextColumn("{task.description}", markup=False)
     columns = (progress.BarColumn(20), progress.TaskProgressColumn(), progress.TimeElapsedColumn(), text)
-    with progress.Progress(
-        *columns, console=console, transient=True, refresh_per_second=1, disable=not console.is_terminal
-    ) as bar:
+    is_hidden = not console.is_terminal
+    with progress.Progress(*columns, console=console, transient=True, refresh_per_second=1, disable=is_hidden) as bar:
         task = bar.add_task("", total=1)
 
         def announce(what: str, share: float | None) -> None:

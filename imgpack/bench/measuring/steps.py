@@ -8,7 +8,7 @@ import torch
 import torchvision
 from torch import nn
 
-from imgpack.bench.job import Job
+from imgpack.bench.job import Assignment
 from imgpack.bench.loaders.ours import blank_batch
 
 Step = Callable[[Any, Any], None]
@@ -20,11 +20,11 @@ def _small(classes: int) -> nn.Module:
     return nn.Sequential(*layers, nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes))
 
 
-def make_step(job: Job, model: str | None, step_ms: float | None) -> Step:
+def make_step(job: Assignment, model: str | None, step_ms: float | None) -> Step:
     """Already run once, so that a slow first step cannot let a loader fill its queue."""
     if step_ms:
         return lambda images, labels: time.sleep(step_ms / 1000)
-    classes = max(int(job._labels.max()) + 1, 2)
+    classes = max(int(job.labels.max()) + 1, 2)
     network = _small(classes) if model == "small" else torchvision.models.get_model(model, num_classes=classes)
     # One memory layout for every loader, so that none is credited with faster convolutions.
     network = network.to(job.device, memory_format=torch.channels_last)

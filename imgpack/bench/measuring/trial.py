@@ -6,17 +6,18 @@ import importlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import psutil
 
-from imgpack.bench.job import Job
-from imgpack.bench.loaders import LOADERS, built_in
-from imgpack.bench.unsupported import Unsupported
+from imgpack.augment.recipe import outline
+from imgpack.bench.job import Assignment
+from imgpack.bench.loaders import INSTALLING, LOADERS, Build, built_in
+from imgpack.errors import Unsupported
 
-TIMELINE = 12  # batches
+TIMELINE = 12  # batches whose arrival the report draws
 _PATIENCE = 8  # an epoch is cut short after this many times the seconds asked for
 
 
@@ -24,8 +25,8 @@ _PATIENCE = 8  # an epoch is cut short after this many times the seconds asked f
 class Trial:
     """One rank of one repeat of a case. Calling it gives the measurements, or a `status` and `reason`."""
 
-    job: Job
-    loader: str | Callable[[Job], Iterable[Any]]
+    job: Assignment
+    loader: str | Build
     model: str | None
     step_ms: float | None
     seconds: float
@@ -37,13 +38,13 @@ class Trial:
             try:
                 importlib.import_module(entry.needs)
             except ImportError as error:
-                return {"status": "absent", "reason": f"Not installed ({error}): {entry.install}"}
+                return {"status": "absent", "reason": f"Not installed ({error}): {INSTALLING[entry.needs]}"}
         try:
             return self._measure(built_in(self.loader) if isinstance(self.loader, str) else self.loader, wait_for_ranks)
         except Unsupported as error:
             return {"status": "unsupported", "reason": str(error)}
 
-    def _measure(self, build: Callable[[Job], Iterable[Any]], wait_for_ranks: Callable[[], Any]) -> dict[str, Any]:
+    def _measure(self, build: Build, wait_for_ranks: Callable[[], Any]) -> dict[str, Any]:
         import torch
 
         from imgpack.bench.measuring.steps import make_step
@@ -51,15 +52,15 @@ class Trial:
         job = self.job
         os.environ["no_proxy"] = "127.0.0.1"  # the remote scenario's server
         if job.device == "cuda":
-            torch.cuda.set_device(job._rank % torch.cuda.device_count())
+            torch.cuda.set_device(job.rank % torch.cuda.device_count())
         torch.set_num_threads(self.threads)
-        step = make_step(job, self.model, self.step_ms) if job._stage == "train" else None
+        step = make_step(job, self.model, self.step_ms) if job.stage == "train" else None
         gpu_use = _watch_gpu() if job.device == "cuda" else []
         wait_for_ranks()
         started, read_before = time.perf_counter(), _usage()[1]
         loader = build(job)
         torch.set_num_threads(self.threads)  # FFCV sets its own
-        shape = (3, *job.recipe._outline().sizes[0, ::-1].tolist()) if job._stage in ("load", "train") else None
+        shape = (3, *outline(job.recipe).sizes[0, ::-1].tolist()) if job.stage in ("load", "train") else None
         epochs: list[_Epoch] = []
         while not epochs or not self._is_enough(epochs):
             epochs.append(_Epoch(loader, step, shape, job, _PATIENCE * self.seconds, not epochs))
@@ -90,7 +91,7 @@ class Trial:
 class _Epoch:
     """One pass over a loader, with the time at which each batch was asked for, received, and done with."""
 
-    def __init__(self, loader: Any, step: Any, shape: Any, job: Job, patience: float, is_first: bool) -> None:
+    def __init__(self, loader: Any, step: Any, shape: Any, job: Assignment, patience: float, is_first: bool) -> None:
         self.times: list[tuple[float, float, float]] = []
         self.labels: list[np.ndarray] = []
         self.round, self.is_cut = max(job.workers, 1), False  # workers deliver in bursts of this many batches

@@ -35,9 +35,8 @@ def side_by_side(runs: dict[str, Results]) -> Document:
         table = Table(["Loader", *(f"{letter}, images/s" for letter in runs)], [])
         for name in dict.fromkeys(name for rows in named for name in reversed(rows)):
             cells = (rows.get(name) for rows in named)
-            table.rows.append(
-                [name, *(tables.bar(row) if row and row.rate else tables.rate_text(row) for row in cells)]
-            )
+            drawn = (tables.bar(row) if row and row.rate else tables.rate_text(row) for row in cells)
+            table.rows.append([name, *drawn])
         sections.append(Section(column, [table], in_terminal=not column.startswith("Read")))
     facts = [_setup(results) for results in runs.values()]
     lines: list[list[str | Bar]] = [[name, *(each[name] for each in facts)] for name in facts[0]]
@@ -88,9 +87,8 @@ def _storage_notes(results: Results) -> Iterator[str]:
 
 def _evidence(results: Results) -> Iterator[Section]:
     if parts := costs(results):
-        lines: list[list[str | Bar]] = [
-            [part, Bar(f"{1e6 * cost:,.0f}", cost, cost, cost, "baseline")] for part, cost in parts.items()
-        ]
+        bars = {part: Bar(f"{1e6 * cost:,.0f}", cost, cost, cost, "baseline") for part, cost in parts.items()}
+        lines: list[list[str | Bar]] = [[part, bar] for part, bar in bars.items()]
         about = "Wall time per image with ImageFolder, from the differences between its stages."
         yield Section("Where the time goes", [about, Table(["Part", "Microseconds per image"], lines)])
     if steps := gains(results):
@@ -180,14 +178,13 @@ def _hardware(results: Results) -> str:
 def _setup(results: Results) -> dict[str, str]:
     source, sample, options = results.source, results.sample, results.options
     more = ", ..." if source["classes"] > len(source["first_classes"]) else ""
-    classes = f", {source['classes']:,} classes ({', '.join(source['first_classes'])}{more})" * (source["classes"] > 0)
+    names = ", ".join(source["first_classes"]) + more
+    classes = f", {source['classes']:,} classes ({names})" if source["classes"] else ""
     drawn = f"{sample['count']:,} images ({sample['distinct']:,} distinct), {decimal(sample['bytes'])}, "
     drawn += "read in place" if sample["linked"] else "copied to the scratch storage"
     drawn += "" if sample["has_classes"] else "; all given one class"
-    if sample["unusual"]:
-        drawn += (
-            f"; other loaders may show {sample['unusual']:,} of them differently (EXIF rotation, CMYK and the like)"
-        )
+    if unusual := sample["unusual"]:
+        drawn += f"; other loaders may show {unusual:,} of them differently (EXIF rotation, CMYK and the like)"
     steps = f" ({', '.join(options['own_steps'])})" if options["own_steps"] else ""
     decoder = "Pillow-SIMD" if "Pillow-SIMD" in results.machine["versions"] else "Pillow"
     systems = (f"{place} {sample[f'{place}_file_system']['type']}" for place in ("source", "scratch"))

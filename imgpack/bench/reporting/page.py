@@ -56,9 +56,8 @@ def _table(table: Table) -> str:
 
 def _cell(cell: str | Bar, span: int, longest: float) -> str:
     if isinstance(cell, str):
-        return (
-            "<td" + f' colspan="{span}"' * (span > 1) + ' class="prose"' * (len(cell) > _PROSE) + f">{_text(cell)}</td>"
-        )
+        spanning, prose = f' colspan="{span}"' if span > 1 else "", ' class="prose"' if len(cell) > _PROSE else ""
+        return f"<td{spanning}{prose}>{_text(cell)}</td>"
     value, low, high = (100 * part / longest for part in (cell.value, cell.low, cell.high))
     whisker = f'<b style="left:{low:.1f}%;width:{high - low:.1f}%"></b>' if high > low else ""
     drawn = f'<span><i class="{cell.kind}" style="width:{value:.1f}%"></i>{whisker}</span>'

@@ -1,5 +1,6 @@
 """Rows of results as tables and charts."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from imgpack.bench.loaders import BASELINE, CEILING
 from imgpack.bench.reporting.blocks import Bar, Lines, Table
 from imgpack.bench.results import Case, Row
 
+_rate = operator.attrgetter("rate")
 _DETAILS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "rate": ("Images/s", "{:,.0f}".format),
     "first_batch_s": ("First batch", "{:.2f} s".format),
@@ -54,14 +56,10 @@ def ranking(rows: Sequence[Row]) -> Table:
             continue
         place = "ceiling"
         if row in leaders:
-            place = f"{ranked.index(leaders[row]) + 1}" + " (tie)" * ([*leaders.values()].count(leaders[row]) > 1)
+            place = f"{ranked.index(leaders[row]) + 1}{' (tie)' if [*leaders.values()].count(leaders[row]) > 1 else ''}"
         gain = f"{row.rate / baseline.rate:.2f}x" if baseline else ""
         table.rows.append([label, bar(row), gain, place, "{:,.0f}-{:,.0f} ({})".format(*row.range, len(row.runs))])
     return table
-
-
-def _rate(row: Row) -> float:
-    return row.rate
 
 
 def grid(rows: Sequence[Row], column: Callable[[Case], str], text: Callable[[Row], str] = rate_text) -> Table:
@@ -89,7 +87,8 @@ def details(rows: Sequence[Row]) -> Table:
     for row in filter(_rate, rows):
         case = row.case
         what = f"{case.stage}, {case.cache}, {case.recipe}, {case.workers} workers, batch {case.batch_size}"
-        what += f", {case.ranks} ranks" * (case.ranks > 1) + f", {case.classes} classes" * (case.classes > 0)
+        what += f", {case.ranks} ranks" if case.ranks > 1 else ""
+        what += f", {case.classes} classes" if case.classes else ""
         values = ("" if row.median(metric) is None else text(row.median(metric)) for metric, (_, text) in shown.items())
         table.rows.append([name(case), what, *values])
     return table

@@ -3,7 +3,6 @@
 import csv as csv_module
 import io
 import re
-from typing import Any
 
 import rich.table
 from rich import box
@@ -12,7 +11,7 @@ from rich.text import Text
 
 from imgpack.bench.reporting.blocks import Code, Document, Table
 from imgpack.bench.results import METRICS, Case, Results
-from imgpack.errors import printable
+from imgpack.errors import inert_cell, printable
 
 
 def _cells(table: Table) -> list[list[str]]:
@@ -61,13 +60,6 @@ def print_summary(document: Document) -> None:
                 console.print(table)
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that opens like a formula."""
-    if not isinstance(cell, str):
-        return cell
-    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
-
-
 def csv(runs: dict[str, Results]) -> str:
     out = io.StringIO()
     writer = csv_module.writer(out, lineterminator="\n")
@@ -77,5 +69,6 @@ def csv(runs: dict[str, Results]) -> str:
             figures = [*(row.range if row.rate else (None, None)), *map(row.median, METRICS)]
             rounded = [None if figure is None else round(figure, 4) for figure in figures]
             cells = [letter, results.source["name"], *row.case, row.status, len(row.runs), *rounded]
-            writer.writerow(map(_inert, [*cells, row.reason or row.note]))
+            cells.append(row.reason or row.note)
+            writer.writerow(inert_cell(printable(cell)) if isinstance(cell, str) else cell for cell in cells)
     return out.getvalue()

@@ -10,7 +10,8 @@ from rich.filesize import decimal
 from imgpack.bench.loaders import BASELINE, CEILING, FOLDER, OURS, UNINDEXED
 from imgpack.bench.results import Results, Row
 
-_NEAR_CEILING, _WORTHWHILE = 0.92, 0.05
+_NEAR_CEILING = 0.92  # at this share of the model's own rate, the rest is noise
+_WORTHWHILE = 0.05  # the least saving for which a change is advised
 _HEADLINES = {
     "disk": "Disk-bound",
     "decode": "Decode-bound",
@@ -129,15 +130,13 @@ def _advise_change(verdict: Verdict, results: Results, best: Row, rows: list[Row
         size, recipe = results.setup["size"], best.case.recipe
         presets = {"few": f"training({size})", "extensive": f"training({size}, jitter=0.4)"}
         written = "recipe" if recipe == "own" else f"imgpack.augment.{presets.get(recipe, f'{recipe}({size})')}"
-        extra = ", backend='dali'" * (loader == "imgpack-dali") + ", device='cuda'" * (
-            results.setup["device"] == "cuda"
-        )
+        extra = ", backend='dali'" if loader == "imgpack-dali" else ""
+        extra += ", device='cuda'" if results.setup["device"] == "cuda" else ""
         shuffle = "block" if best.case.cache == "remote" else True
         opening = "" if is_pack else "".join(f", {name}={value!r}" for name, value in source["options"].items())
         opened = f"imgpack.open({data + source['split']!r}{opening})"
-        verdict.commands.append(
-            f"loader = imgpack.Loader({opened}, {best.case.batch_size}, {written}, {shuffle=}{extra})"
-        )
+        arguments = f"{opened}, {best.case.batch_size}, {written}, {shuffle=}{extra}"
+        verdict.commands.append(f"loader = imgpack.Loader({arguments})")
     if tied := [row.case.storage for row in rows if row is not best and row.case.loader == loader and row.ties(best)]:
         verdict.reasons.append(f"These tie with {storage}, through the same loader: {', '.join(tied)}.")
 

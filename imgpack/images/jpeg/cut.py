@@ -1,183 +1,192 @@
-"""Cuts a region out of a JPEG without decoding it. The result is a smaller JPEG with the same coefficients."""
+"""Cuts a box out of a JPEG without decoding it. The result is a smaller JPEG with the same coefficients."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpack.images.jpeg import header as h
-from imgpack.images.jpeg.entropy import (
-    LARGEST_DC_CATEGORY,
-    SLACK,
-    copy_bits,
-    huffman_tables,
-    put,
-    read_dc,
-    skip_ac,
-    stuff,
-    unstuff,
-)
-from imgpack.images.jpeg.seek import load_record, read_entry
+from imgpack.images.jpeg import entropy
+from imgpack.images.jpeg import header as jpeg
+from imgpack.images.jpeg.entropy import LARGEST_DC_CATEGORY
+from imgpack.images.jpeg.header import SYMBOLS, Header
+from imgpack.images.jpeg.seek import SeekEntry, load_record, read_entry, read_restart
+from imgpack.images.orientation import UPRIGHT
 from imgpack.kernels.jit import S, inline, kernel
 
-_HEADER_ROOM = 4096
+_HEADER_ROOM = 4096  # more than four quantisation and eight Huffman tables take
 # libjpeg-turbo leaves its fast Huffman loop when fewer bytes than this are left, so callers pass them along.
 DECODER_TAIL = 512 * 6
-_EXIF = np.frombuffer(b"Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x01\0\0\0\0\0\0", np.uint8)
+_ROOMS = 5  # of work space: two for the output, which stuffing may double; the scan; the joined runs; the record
+_ONLY_ORIENTATION = np.frombuffer(b"Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x01\0\0\0\0\0\0", np.uint8)
+_OPENING = 4  # bytes of a segment's marker and length
+
+
+class Piece(NamedTuple):
+    size: int  # of the new JPEG; 0 if the record does not fit the data
+    left: int  # in the stored image
+    top: int
+    width: int
+    height: int
+
+
+class _Scan(NamedTuple):
+    bits: np.ndarray  # unstuffed
+    header: Header
+    tables: np.ndarray
+    dc_codes: np.ndarray  # in the new JPEG, by component and category: the code, and its length in the low byte
 
 
 def work_size(data_size: int) -> int:
     """Bytes of scratch space that `cut` needs for a JPEG of this size."""
-    return 5 * (data_size + data_size // 8 + _HEADER_ROOM + DECODER_TAIL)
+    return _ROOMS * (data_size + data_size // 8 + _HEADER_ROOM + DECODER_TAIL)
 
 
 @kernel
-def _segment(out: np.ndarray, to: int, marker: int, source: np.ndarray, at: int, size: int) -> int:
-    out[to], out[to + 1], out[to + 2], out[to + 3] = 0xFF, marker, (size + 2) >> 8, (size + 2) & 0xFF
-    for i in range(size):
-        out[to + 4 + i] = source[at + i]
-    return to + 4 + size
+def cut(data: np.ndarray, record: np.ndarray, box: Any, keep_orientation: bool, work: np.ndarray) -> Piece:
+    """Write to the start of `work` a JPEG that holds `box`."""
+    refused, header, room = Piece(0, 0, 0, 0, 0), jpeg.parse_header(data), work.size // _ROOMS
+    out, bits, joined = work[: 2 * room], work[2 * room : 3 * room], work[3 * room : 4 * room]
+    seek = load_record(record, header, work[4 * room :])
+    if seek.spacing == 0 or room < data.size + _HEADER_ROOM:
+        return refused
+    are_sound, tables = entropy.skipping_tables(data, header)
+    columns, rows = jpeg.mcu_grid(header)
+    unit_width, unit_height = 8 * header.across * seek.spacing, 8 * header.down
+    first, last = _span(box.left, box.right, header.across, box.scale, unit_width, seek.per_row)
+    first_row, last_row = _span(box.top, box.bottom, header.down, box.scale, unit_height, rows)
+    if not are_sound or first >= last or first_row >= last_row:
+        return refused
+    left, top = first * unit_width, first_row * unit_height
+    width = min(last * unit_width, header.width) - left
+    height = min(last_row * unit_height, header.height) - top
 
-
-@kernel
-def _complete_dc_table(out: np.ndarray, start: int, end: int, codes: np.ndarray) -> int:
-    """Give the DC table segment out[start:end] every size category, and note each one's code and length."""
-    present = 0
-    for at in range(start + 21, end):
-        present |= 1 << S(out[at])
-    for category in range(LARGEST_DC_CATEGORY + 1):
-        if not present >> category & 1:
-            out[end] = category
-            out[start + 3] += 1
-            out[start + 20] += 1
-            end += 1
-    code, at = 0, start + 21
-    for length in range(1, 17):
-        for _ in range(out[start + 4 + length]):
-            codes[out[at]] = code << 8 | length
-            code, at = code + 1, at + 1
-        code <<= 1
-    return end
-
-
-@kernel
-def _write_header(
-    data: np.ndarray, header: np.ndarray, width: int, height: int, exif: bool, out: np.ndarray, dc_codes: np.ndarray
-) -> int:
-    components, scan = header[h.COMPONENTS], header[h.SCAN]
-    out[0], out[1], to = 0xFF, 0xD8, 2
-    if header[h.JFIF]:  # with Adobe's segment, this decides the colour space
-        to = _segment(out, to, 0xE0, data, header[h.JFIF], 14)
-        out[to - 2] = out[to - 1] = 0  # no thumbnail
-    if header[h.ADOBE]:
-        to = _segment(out, to, 0xEE, data, header[h.ADOBE], 12)
-    if exif and header[h.ORIENTATION] != 1:
-        to = _segment(out, to, 0xE1, _EXIF, 0, _EXIF.size)
-        out[to - 7] = header[h.ORIENTATION]
-    for at in header[h.QUANT : h.QUANT + 4]:
-        if at:
-            to = _segment(out, to, 0xDB, data, at, 129 if data[at] >> 4 else 65)
-    frame = to + 4
-    to = _segment(out, to, S(data[header[h.FRAME] - 3]), data, header[h.FRAME], 6 + 3 * components)
-    out[frame + 1], out[frame + 2], out[frame + 3], out[frame + 4] = height >> 8, height & 255, width >> 8, width & 255
-    used = 0
-    for component in range(components):
-        choice = S(data[scan + 2 + 2 * component])
-        used |= 1 << (choice >> 4) | 16 << (choice & 15)
-    for table in range(8):
-        if used >> table & 1:
-            at, start, size = header[h.HUFFMAN + table], to, 17
-            for length in range(1, 17):
-                size += S(data[at + length])
-            to = _segment(out, to, 0xC4, data, at, size)
-            if table < 4:
-                to = _complete_dc_table(out, start, to, dc_codes[table])
-    return _segment(out, to, 0xDA, data, scan, 4 + 2 * components)
+    available = entropy.unstuff_to(data, header, read_entry(seek, last_row - 1, last).position, bits)
+    dc_codes = np.zeros((3, LARGEST_DC_CATEGORY + 1), np.int64)
+    size = _write_header(data, header, width, height, keep_orientation, out, dc_codes)
+    scan = _Scan(bits, header, tables, dc_codes)
+    position, limit = 0, 8 * (room - _HEADER_ROOM - entropy.SLACK)
+    written, interval = SeekEntry(0, (0, 0, 0)), header.restart_interval
+    for row in range(first_row, last_row):
+        begin = read_entry(seek, row, first)
+        mcu, stop = row * columns + first * seek.spacing, row * columns + min(last * seek.spacing, columns)
+        while mcu < stop:  # one run of bits, or one per restart interval
+            if interval and mcu % interval == 0:
+                begin = SeekEntry(entropy.next_byte(begin.position), (0, 0, 0))
+            mcu = min((mcu // interval + 1) * interval, stop) if interval else stop
+            end = read_restart(seek, rows, mcu // interval) if mcu < stop else read_entry(seek, row, last)
+            if not 0 <= begin.position <= end.position <= available or position + end.position - begin.position > limit:
+                return refused
+            position = _copy_run(scan, begin, end.position, written, joined, position)
+            if position < 0:
+                return refused
+            begin = written = end
+    spare = -position & 7
+    position = entropy.put(joined, position, (1 << spare) - 1, spare)  # a scan ends with 1 bits
+    size = entropy.stuff(joined, position >> 3, out, size)
+    out[size], out[size + 1] = 0xFF, jpeg.IMAGE_END
+    return Piece(size + 2, left, top, width, height)
 
 
 @inline
 def _span(low: int, high: int, sampling: int, scale: int, unit: int, units: int) -> tuple[int, int]:
-    # Chroma upsampling reads a neighbour on each side, and changes method below three chroma samples.
-    margin = 2 * scale if sampling > 1 else 0
+    """The units of `unit` pixels that give those from `low` to `high` as a whole decode would."""
+    margin = 2 * scale if sampling > 1 else 0  # chroma upsampling reads a neighbour on each side
     first, last = max(low - margin, 0) // unit, min(-(-(high + margin) // unit), units)
-    return (max(first - 1, 0) if margin and last == units and last - first == 1 else first), last
+    is_sliver = margin > 0 and last == units and last - first == 1  # and changes method below three chroma samples
+    return max(first - 1, 0) if is_sliver else first, last
 
 
 @kernel
-def cut(data: np.ndarray, record: np.ndarray, region: np.ndarray, exif: bool, work: np.ndarray) -> tuple:
-    """Write to the start of `work` a JPEG that holds `region`: left, top, right, bottom and the decoder's scale.
+def _copy_run(scan: _Scan, begin: SeekEntry, end: int, written: SeekEntry, out: np.ndarray, position: int) -> int:
+    """Append a run, with each component's first DC difference re-coded against `written`. -1 if it is flawed."""
+    bits, header, tables, dc_codes = scan
+    at = begin.position
+    for component in range(header.components):
+        at, difference = entropy.read_dc(bits, at, tables, component)
+        difference += begin.predictors[component] - written.predictors[component]
+        category = 0
+        while abs(difference) >> category:
+            category += 1
+        if not 0 <= at <= end or category > LARGEST_DC_CATEGORY:
+            return -1
+        code, length = dc_codes[component, category] >> 8, dc_codes[component, category] & 0xFF
+        magnitude = (difference - (difference < 0)) & ((1 << category) - 1)
+        position = entropy.put(out, position, code << category | magnitude, length + category)
+        unchanged = at
+        if component == header.components - 1:
+            at = end
+        else:  # find the next component's first block
+            for block in range(1 if component else header.across * header.down):
+                if block:
+                    at, _ = entropy.read_dc(bits, at, tables, component)
+                if at >= 0:
+                    at = entropy.skip_ac(bits, at, tables, component)
+                if not 0 <= at <= end:
+                    return -1
+        position = entropy.copy_bits(bits, unchanged, at, out, position)
+    return position
 
-    Returns its size and its left, top, width and height in the stored image. The size is 0 if the record does
-    not fit the data. `exif` keeps the orientation.
-    """
-    refused = (0, 0, 0, 0, 0)
-    header = h.parse_header(data)
-    room = work.size // 5
-    out, source, joined, seek = work[: 2 * room], work[2 * room : 3 * room], work[3 * room : 4 * room], work[4 * room :]
-    spacing, entry_bits = load_record(record, header, seek)
-    if spacing == 0 or room < data.size + _HEADER_ROOM:
-        return refused
-    sound, tables = huffman_tables(data, header)
-    if not sound:
-        return refused
 
-    columns, rows = h.mcu_grid(header)
-    per_row, interval = -(-columns // spacing), header[h.RESTART]
-    step_x, step_y = 8 * header[h.ACROSS] * spacing, 8 * header[h.DOWN]
-    first, last = _span(region[0], region[2], header[h.ACROSS], region[4], step_x, per_row)
-    first_row, last_row = _span(region[1], region[3], header[h.DOWN], region[4], step_y, rows)
-    if first >= last or first_row >= last_row:
-        return refused
-    left, top = first * step_x, first_row * step_y
-    width, height = min(last * step_x, header[h.WIDTH]) - left, min(last_row * step_y, header[h.HEIGHT]) - top
+@kernel
+def _write_header(
+    data: np.ndarray, header: Header, width: int, height: int, with_exif: bool, out: np.ndarray, dc_codes: np.ndarray
+) -> int:
+    out[0], out[1] = 0xFF, jpeg.IMAGE_START
+    to = 2
+    if header.jfif:  # with Adobe's segment, this decides the colour space
+        to = _segment(out, to, jpeg.JFIF, data, header.jfif, jpeg.JFIF_SIZE)
+        out[to - 2] = out[to - 1] = 0  # no thumbnail
+    if header.adobe:
+        to = _segment(out, to, jpeg.ADOBE, data, header.adobe, jpeg.ADOBE_SIZE)
+    if with_exif and header.orientation != UPRIGHT:
+        to = _segment(out, to, jpeg.EXIF, _ONLY_ORIENTATION, 0, _ONLY_ORIENTATION.size)
+        out[to - 7] = header.orientation  # the low byte of the one entry's value
+    for at in header.quant_tables:
+        if at:
+            to = _segment(out, to, jpeg.QUANT_TABLES, data, at, 129 if data[at] >> 4 else 65)  # 16- or 8-bit factors
+    frame, marker = to + _OPENING, S(data[header.frame - _OPENING + 1])
+    to = _segment(out, to, marker, data, header.frame, 6 + 3 * header.components)
+    out[frame + 1], out[frame + 2] = height >> 8, height & 255
+    out[frame + 3], out[frame + 4] = width >> 8, width & 255
+    for table, at in enumerate(header.huffman_tables):
+        start = to
+        for component in range(header.components):
+            dc, ac = jpeg.huffman_numbers(data, header.scan, component)
+            if table in (dc, ac) and to == start:
+                size = SYMBOLS
+                for length in range(1, 17):
+                    size += S(data[at + length])
+                to = _segment(out, to, jpeg.HUFFMAN_TABLES, data, at, size)
+            if table == dc:
+                to = _complete_dc_table(out, start + _OPENING, to, dc_codes[component])
+    return _segment(out, to, jpeg.SCAN, data, header.scan, 4 + 2 * header.components)
 
-    begin, end, written = np.empty(4, np.int64), np.empty(4, np.int64), np.zeros(4, np.int64)
-    read_entry(seek, (last_row - 1) * per_row + last, entry_bits, end)
-    available = 8 * unstuff(data, header[h.DATA], source, (end[0] + 7) >> 3, begin[:0])[0]
-    dc_codes = np.zeros((4, LARGEST_DC_CATEGORY + 1), np.int64)
-    size = _write_header(data, header, width, height, exif, out, dc_codes)
-    luma_blocks, components = header[h.ACROSS] * header[h.DOWN], header[h.COMPONENTS]
-    position, limit = 0, 8 * (room - _HEADER_ROOM - SLACK)
-    for row in range(first_row, last_row):
-        mcu, stop = row * columns + first * spacing, row * columns + min(last * spacing, columns)
-        read_entry(seek, row * per_row + first, entry_bits, begin)
-        while mcu < stop:  # one run of bits, or one per restart interval
-            until, entry = stop, row * per_row + last
-            if interval:
-                if mcu % interval == 0:
-                    begin[0], begin[1], begin[2], begin[3] = (begin[0] + 7) & ~7, 0, 0, 0
-                if (mcu // interval + 1) * interval < stop:
-                    until, entry = (mcu // interval + 1) * interval, rows * per_row + mcu // interval + 1
-            read_entry(seek, entry, entry_bits, end)
-            at = begin[0]
-            if not 0 <= at <= end[0] <= available or position + end[0] - at > limit:
-                return refused
-            # Re-code each component's first DC difference against the predictor that the last run left.
-            for component in range(components):
-                at, difference = read_dc(source, at, tables, component)
-                difference += begin[1 + component] - written[1 + component]
-                category = 0
-                while abs(difference) >> category:
-                    category += 1
-                if not 0 <= at <= end[0] or category > LARGEST_DC_CATEGORY:
-                    return refused
-                code = dc_codes[data[header[h.SCAN] + 2 + 2 * component] >> 4, category]
-                magnitude = (difference - (difference < 0)) & ((1 << category) - 1)
-                position = put(joined, position, code >> 8 << category | magnitude, (code & 0xFF) + category)
-                rest = at
-                if component == components - 1:
-                    at = end[0]
-                else:
-                    for block in range(1 if component else luma_blocks):
-                        if block:
-                            at = read_dc(source, at, tables, component)[0]
-                        if at >= 0:
-                            at = skip_ac(source, at, tables, component)
-                        if not 0 <= at <= end[0]:
-                            return refused
-                position = copy_bits(source, rest, at, joined, position)
-            for field in range(4):
-                begin[field] = written[field] = end[field]
-            mcu = until
-    spare = -position & 7
-    position = put(joined, position, (1 << spare) - 1, spare)
-    size = stuff(joined, position >> 3, out, size)
-    out[size], out[size + 1] = 0xFF, 0xD9
-    return size + 2, left, top, width, height
+
+@kernel
+def _segment(out: np.ndarray, to: int, marker: int, source: np.ndarray, at: int, size: int) -> int:
+    out[to], out[to + 1] = 0xFF, marker
+    out[to + 2], out[to + 3] = (size + 2) >> 8, (size + 2) & 0xFF
+    for i in range(size):
+        out[to + _OPENING + i] = source[at + i]
+    return to + _OPENING + size
+
+
+@kernel
+def _complete_dc_table(out: np.ndarray, table: int, end: int, codes: np.ndarray) -> int:
+    """Give the DC table out[table:end] every category, as re-coding may need any. Note each one's code and length."""
+    present = 0
+    for at in range(table + SYMBOLS, end):
+        present |= 1 << S(out[at])
+    for category in range(LARGEST_DC_CATEGORY + 1):
+        if not present >> category & 1:
+            out[end] = category
+            out[table - 1] += 1  # the segment's length
+            out[table + 16] += 1  # the number of 16-bit codes
+            end += 1
+    code, at = 0, table + SYMBOLS
+    for length in range(1, 17):
+        for _ in range(out[table + length]):
+            codes[out[at]] = code << 8 | length
+            code += 1
+            at += 1
+        code <<= 1
+    return end

@@ -1,21 +1,33 @@
-"""A JPEG's entropy-coded data as a plain string of bits: stuffing, Huffman tables and skipping blocks."""
+"""A JPEG's entropy-coded data as a plain string of bits: stuffing, Huffman tables and skipping blocks.
+
+A block is one DC difference, then AC coefficients. Each is a Huffman code, for the zeros before it and for its size
+in bits (a DC difference's size is its "category"), and then that many bits.
+"""
 
 import numpy as np
 
-from imgpack.images.jpeg.header import COMPONENTS, HUFFMAN, SCAN
+from imgpack.images.jpeg.header import FIRST_RESTART, SYMBOLS, Header, huffman_numbers
 from imgpack.kernels.jit import S, U, inline, kernel, leaf
 from imgpack.kernels.simd import copy_until_ff, load_big_endian, store_big_endian
 
 # Bytes that must follow any position a block is read from: more than 64 codes of 31 bits, and a word.
 SLACK = 320
 
-# A table: one entry per FAST_BITS-bit prefix, then per code length its limit and base, then one entry per symbol.
-FAST_BITS = 10
-_LIMITS, _BASES, _SYMBOLS = 1 << FAST_BITS, (1 << FAST_BITS) + 17, (1 << FAST_BITS) + 34
-_TABLE = _SYMBOLS + 256
+# A table: one entry per _FAST_BITS-bit prefix, then per code length its limit and base, then one entry per symbol.
+_FAST_BITS = 10
+_LIMITS = 1 << _FAST_BITS
+_BASES = _LIMITS + 17
+_BY_SYMBOL = _BASES + 17
+_TABLE = _BY_SYMBOL + 256
 # An entry: the bits to skip in its low byte; above that a DC size category, or the AC coefficients passed.
-_END_OF_BLOCK, _INVALID = 128, 1024
-LARGEST_DC_CATEGORY = 11
+_END_OF_BLOCK, _INVALID = 128, 1024  # as coefficients passed, these end a block and can be told apart afterwards
+LARGEST_DC_CATEGORY = 11  # for 8-bit samples
+SIXTEEN_ZEROS = 15  # with size 0; any other number of zeros with size 0 ends the block
+
+
+@inline
+def next_byte(position: int) -> int:
+    return (position + 7) & ~7
 
 
 @inline
@@ -71,13 +83,20 @@ def unstuff(data: np.ndarray, at: int, bits: np.ndarray, wanted: int, restarts: 
             break
         elif data[U(at + 1)] == 0:
             at, size = at + 2, size + 1
-        elif data[at + 1] == 0xD0 + (seen & 7):
+        elif data[at + 1] == FIRST_RESTART + (seen & 7):
             if seen < restarts.size:
                 restarts[seen] = size
             at, seen = at + 2, seen + 1
         else:
             return size, seen, S(data[at + 1])
     return size, seen, 0
+
+
+@kernel
+def unstuff_to(data: np.ndarray, header: Header, position: int, bits: np.ndarray) -> int:
+    """Unstuff the scan up to a bit position, and return the bits that there are."""
+    size, _, _ = unstuff(data, header.coded_data, bits, next_byte(position) >> 3, np.empty(0, np.int64))
+    return 8 * size
 
 
 @leaf
@@ -105,14 +124,14 @@ def _fill_table(data: np.ndarray, at: int, is_dc: bool, table: np.ndarray) -> bo
         if code + count >= 1 << length:
             return False
         for _ in range(count):
-            symbol = S(data[at + 17 + index])
-            run, size = symbol >> 4, symbol & 15
+            symbol = S(data[at + SYMBOLS + index])
+            zeros, size = symbol >> 4, symbol & 15
             if is_dc and symbol > LARGEST_DC_CATEGORY:
                 return False
-            passed = size if is_dc else run + 1 if size or run == 15 else _END_OF_BLOCK
-            entry = table[_SYMBOLS + index] = passed << 8 | (length + size)
-            if length <= FAST_BITS:
-                for _ in range(1 << (FAST_BITS - length)):
+            passed = zeros + 1 if size or zeros == SIXTEEN_ZEROS else _END_OF_BLOCK
+            entry = table[_BY_SYMBOL + index] = (size if is_dc else passed) << 8 | (length + size)
+            if length <= _FAST_BITS:
+                for _ in range(1 << (_FAST_BITS - length)):
                     table[U(filled)] = entry
                     filled += 1
             code, index = code + 1, index + 1
@@ -123,25 +142,24 @@ def _fill_table(data: np.ndarray, at: int, is_dc: bool, table: np.ndarray) -> bo
 
 
 @kernel
-def huffman_tables(data: np.ndarray, header: np.ndarray) -> tuple:
+def skipping_tables(data: np.ndarray, header: Header) -> tuple[bool, np.ndarray]:
     """Whether the scan's tables are sound, and the tables: rows 2c and 2c + 1 are component c's DC and AC."""
-    tables, sound = np.zeros((6, _TABLE), np.int32), True
-    for component in range(header[COMPONENTS]):
-        choice = data[header[SCAN] + 2 + 2 * component]
-        sound &= _fill_table(data, header[HUFFMAN + (choice >> 4)], True, tables[2 * component])
-        sound &= _fill_table(data, header[HUFFMAN + 4 + (choice & 15)], False, tables[2 * component + 1])
-    return sound, tables
+    tables, are_sound = np.zeros((6, _TABLE), np.int32), True
+    for component in range(header.components):
+        for row, number in enumerate(huffman_numbers(data, header.scan, component)):
+            are_sound &= _fill_table(data, header.huffman_tables[number], row == 0, tables[2 * component + row])
+    return are_sound, tables
 
 
 @inline
 def _look_up(tables: np.ndarray, row: int, word: np.uint64) -> int:
-    entry = S(tables[U(row), word >> U(64 - FAST_BITS)])
+    entry = S(tables[U(row), word >> U(64 - _FAST_BITS)])
     if entry == 0:
-        entry, length = _INVALID << 8, FAST_BITS + 1
+        entry, length = _INVALID << 8, _FAST_BITS + 1
         while length <= 16:
             code = S(word >> U(64 - length))
             if code < tables[U(row), U(_LIMITS + length)]:
-                entry = S(tables[U(row), U(_SYMBOLS + tables[U(row), U(_BASES + length)] + code)])
+                entry = S(tables[U(row), U(_BY_SYMBOL + tables[U(row), U(_BASES + length)] + code)])
                 break
             length += 1
     return entry

@@ -1,15 +1,84 @@
 """Reads a JPEG's header without the interpreter lock. Every offset it returns lies inside the data."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from imgpack.images.orientation import EXIF_TAG, UPRIGHT
 from imgpack.kernels.jit import S, inline, kernel
-
-# Fields of a parsed header. Offsets point at a segment's payload, or at a table's identifying byte.
-KIND, WIDTH, HEIGHT, ORIENTATION, COMPONENTS, ACROSS, DOWN, RESTART, FRAME, SCAN, DATA, JFIF, ADOBE = range(13)
-QUANT, HUFFMAN, FIELDS = 13, 17, 25  # four quantisation tables; four DC, then four AC tables
 
 # Kinds: needs Pillow; 8-bit grey or colour that every libjpeg-turbo takes; also one Huffman-coded baseline scan.
 UNUSUAL, PLAIN, SEQUENTIAL = range(3)
+
+# The byte after 0xFF that says what a segment is.
+BASELINE_FRAME, PROGRESSIVE_FRAME, HUFFMAN_TABLES = 0xC0, 0xC2, 0xC4
+FIRST_RESTART, IMAGE_START, IMAGE_END, SCAN, QUANT_TABLES, RESTART_INTERVAL = 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
+JFIF, EXIF, ADOBE, _LAST_APPLICATION, _COMMENT = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
+_JFIF_TAG, _EXIF_TAG, _ADOBE_TAG = (int.from_bytes(tag, "big") for tag in (b"JFIF\0", b"Exif\0", b"Adobe"))
+
+JFIF_SIZE, ADOBE_SIZE = 14, 12  # of their payloads, as far as a decoder reads them
+_SAMPLING, QUANT_NUMBER = 1, 2  # in a component's three bytes, after its id
+FIRST_AC = 4  # Huffman tables are numbered 0 to 3 for DC, then 4 to 7 for AC
+SYMBOLS = 17  # where a Huffman table's symbols start: after its number, and how many codes have each length
+_SAMPLINGS = (0x11, 0x21, 0x22, 0x12, 0x41)  # of luma, across and down, that TurboJPEG has a name for
+_LONGEST_SIDE = 65500  # libjpeg's limit
+_ALL_COEFFICIENTS = 0x003F00  # how a sequential scan's header ends: from 0 to 63, at full precision
+
+
+class Header(NamedTuple):
+    kind: int
+    width: int  # as stored
+    height: int
+    orientation: int
+    components: int
+    across: int  # luma blocks in a minimum coded unit (MCU), which also has one block of each chroma component
+    down: int
+    restart_interval: int  # in MCUs; 0 if there are no restart markers
+    # Offsets of segments' payloads, and of tables by their number. 0 if there is none.
+    frame: int
+    scan: int
+    coded_data: int
+    jfif: int
+    adobe: int
+    quant_tables: np.ndarray
+    huffman_tables: np.ndarray
+
+
+@inline
+def mcu_grid(header: Header) -> tuple[int, int]:
+    """Columns and rows."""
+    return -(-header.width // (8 * header.across)), -(-header.height // (8 * header.down))
+
+
+@inline
+def blocks_per_mcu(header: Header) -> int:
+    return header.across * header.down + header.components - 1
+
+
+@inline
+def component_of(header: Header, block: int) -> int:
+    """For a block of an MCU: 0 for luma, then 1 and 2."""
+    return max(0, block - header.across * header.down + 1)
+
+
+@inline
+def huffman_numbers(data: np.ndarray, scan: int, component: int) -> tuple[int, int]:
+    """A component's DC table and AC table."""
+    both = S(data[scan + 2 + 2 * component])
+    return both >> 4, FIRST_AC + (both & 15)
+
+
+@inline
+def described_at(frame: int, component: int) -> int:
+    """Where the frame has a component's three bytes."""
+    return frame + 6 + 3 * component
+
+
+@inline
+def is_ycc(data: np.ndarray, header: Header) -> bool:
+    """Whether libjpeg takes three components for YCbCr: by JFIF, by Adobe's word, or by the first one's id."""
+    is_said = data[header.adobe + 11] == 1 if header.adobe else data[described_at(header.frame, 0)] == 1
+    return header.jfif > 0 or is_said
 
 
 @inline
@@ -22,71 +91,75 @@ def _number(data: np.ndarray, at: int, size: int, little: bool) -> int:
 
 @kernel
 def _exif_orientation(data: np.ndarray, start: int, end: int) -> int:
-    little = data[start] == 0x49
+    """From the first TIFF directory, whose entries have 12 bytes: tag, type, count and value."""
+    little = data[start] == ord("I")
     directory = start + _number(data, start + 4, 4, little)
     if directory + 2 <= end:
         for i in range(min(_number(data, directory, 2, little), (end - directory - 2) // 12)):
             entry = directory + 2 + 12 * i
-            if _number(data, entry, 2, little) == 0x0112:
-                value = _number(data, entry + 8, 4 if _number(data, entry + 2, 2, little) == 4 else 2, little)
-                return value if 1 <= value <= 8 else 1
-    return 1
+            if _number(data, entry, 2, little) == EXIF_TAG:
+                is_long = _number(data, entry + 2, 2, little) == 4
+                value = _number(data, entry + 8, 4 if is_long else 2, little)
+                return value if 1 <= value <= 8 else UPRIGHT
+    return UPRIGHT
 
 
 @kernel
-def _note_tables(data: np.ndarray, marker: int, at: int, end: int, header: np.ndarray) -> bool:
+def _note_tables(data: np.ndarray, marker: int, at: int, end: int, offsets: np.ndarray) -> bool:
     while at < end:
-        high, number = data[at] >> 4, data[at] & 15
-        if high > 1 or number > 3 or at + 17 > end:
+        high, number = S(data[at]) >> 4, S(data[at]) & 15  # `high` is 1 for 16-bit factors, or for an AC table
+        if high > 1 or number > 3 or at + SYMBOLS > end:
             return False
-        if marker == 0xDB:
-            header[QUANT + number] = at
-            at += 65 + 64 * S(high)
+        if marker == QUANT_TABLES:
+            offsets[number] = at
+            at += 65 + 64 * high
         else:
-            header[HUFFMAN + 4 * high + number] = at
+            offsets[FIRST_AC * high + number] = at
             symbols = 0
-            for i in range(1, 17):
-                symbols += S(data[at + i])
+            for length in range(1, 17):
+                symbols += S(data[at + length])
             if symbols > 256:
                 return False
-            at += 17 + symbols
+            at += SYMBOLS + symbols
     return at == end
 
 
 @kernel
-def _classify(data: np.ndarray, header: np.ndarray, progressive: bool) -> int:
-    frame, scan, components = header[FRAME], header[SCAN], header[COMPONENTS]
-    if frame == 0 or data[frame] != 8 or min(header[WIDTH], header[HEIGHT]) < 1:
-        return UNUSUAL
-    if (components != 1 and components != 3) or max(header[WIDTH], header[HEIGHT]) > 65500:
-        return UNUSUAL
-    sampling = data[frame + 7]
-    if sampling != 0x11 and sampling != 0x21 and sampling != 0x22 and sampling != 0x12 and sampling != 0x41:
-        return UNUSUAL
-    if components == 3 and (data[frame + 10] != 0x11 or data[frame + 13] != 0x11):
-        return UNUSUAL
-    header[ACROSS], header[DOWN] = (sampling >> 4, sampling & 15) if components == 3 else (1, 1)
-    tail = scan + 1 + 2 * components
-    if progressive or header[DATA] != tail + 3 or data[scan] != components:
-        return PLAIN
-    for i in range(components):
-        quant, dc, ac = data[frame + 8 + 3 * i], data[scan + 2 + 2 * i] >> 4, data[scan + 2 + 2 * i] & 15
-        if max(quant, dc, ac) > 3 or data[scan + 1 + 2 * i] != data[frame + 6 + 3 * i]:
-            return PLAIN
-        if min(header[QUANT + quant], header[HUFFMAN + dc], header[HUFFMAN + 4 + ac]) == 0:
-            return PLAIN
-    return SEQUENTIAL if _number(data, tail, 3, False) == 0x003F00 else PLAIN
+def _is_plain(data: np.ndarray, frame: int, width: int, height: int, components: int) -> bool:
+    if frame == 0 or data[frame] != 8 or min(width, height) < 1 or max(width, height) > _LONGEST_SIDE:
+        return False
+    if components not in (1, 3) or S(data[described_at(frame, 0) + _SAMPLING]) not in _SAMPLINGS:
+        return False
+    return (
+        components == 1 or data[described_at(frame, 1) + _SAMPLING] == data[described_at(frame, 2) + _SAMPLING] == 0x11
+    )
 
 
 @kernel
-def parse_header(data: np.ndarray) -> np.ndarray:
-    header = np.zeros(FIELDS, np.int64)
-    at, progressive = 2, False
-    if data.size < 4 or data[0] != 0xFF or data[1] != 0xD8:
-        return header
-    while at + 4 <= data.size and data[at] == 0xFF:
+def _is_one_scan(data: np.ndarray, frame: int, scan: int, end: int, quant: np.ndarray, huffman: np.ndarray) -> bool:
+    """Whether the scan has all coefficients of all components, in the frame's order and with all their tables."""
+    components = S(data[frame + 5])
+    if end != scan + 4 + 2 * components or data[scan] != components:
+        return False
+    for component in range(components):
+        at = described_at(frame, component)
+        dc, ac = huffman_numbers(data, scan, component)
+        if max(S(data[at + QUANT_NUMBER]), dc, ac - FIRST_AC) > 3 or data[scan + 1 + 2 * component] != data[at]:
+            return False
+        if min(quant[data[at + QUANT_NUMBER]], huffman[dc], huffman[ac]) == 0:
+            return False
+    return _number(data, end - 3, 3, False) == _ALL_COEFFICIENTS
+
+
+@kernel
+def parse_header(data: np.ndarray) -> Header:
+    quant, huffman = np.zeros(4, np.int64), np.zeros(8, np.int64)
+    width = height = orientation = components = interval = frame = scan = end = jfif = adobe = 0
+    is_jpeg, is_progressive = data.size >= 4 and data[0] == 0xFF and data[1] == IMAGE_START, False
+    at = 2
+    while is_jpeg and not scan and at + 4 <= data.size and data[at] == 0xFF:
         marker = S(data[at + 1])
-        if marker == 0xFF:
+        if marker == 0xFF:  # padding
             at += 1
             continue
         start, end = at + 4, at + 2 + _number(data, at + 2, 2, False)
@@ -94,34 +167,31 @@ def parse_header(data: np.ndarray) -> np.ndarray:
             break
         size = end - start
         tag = _number(data, start, 5, False) if size >= 5 else 0
-        if 0xC0 <= marker <= 0xC2:
-            if header[FRAME] or size < 6 or size != 6 + 3 * S(data[start + 5]):
+        if BASELINE_FRAME <= marker <= PROGRESSIVE_FRAME:
+            if frame or size < 6 or size != 6 + 3 * S(data[start + 5]):
                 break
-            header[FRAME], header[COMPONENTS], progressive = start, data[start + 5], marker == 0xC2
-            header[HEIGHT], header[WIDTH] = _number(data, start + 1, 2, False), _number(data, start + 3, 2, False)
-        elif marker in (0xC4, 0xDB):
-            if not _note_tables(data, marker, start, end, header):
+            frame, is_progressive = start, marker == PROGRESSIVE_FRAME
+            height, width = _number(data, start + 1, 2, False), _number(data, start + 3, 2, False)
+            components = S(data[start + 5])
+        elif marker in (HUFFMAN_TABLES, QUANT_TABLES):
+            if not _note_tables(data, marker, start, end, quant if marker == QUANT_TABLES else huffman):
                 break
-        elif marker == 0xDD and size == 2:
-            header[RESTART] = _number(data, start, 2, False)
-        elif marker == 0xE0 and size >= 14 and tag == 0x4A46494600:
-            header[JFIF] = start
-        elif marker == 0xEE and size >= 12 and tag == 0x41646F6265:
-            header[ADOBE] = start
-        elif marker == 0xE1 and size >= 14 and tag == 0x4578696600 and header[ORIENTATION] == 0:
-            header[ORIENTATION] = _exif_orientation(data, start + 6, end)
-        elif marker == 0xDA:
-            header[SCAN], header[DATA] = start, end
-            header[KIND] = _classify(data, header, progressive)
-            break
-        elif not (0xE0 <= marker <= 0xEF or marker == 0xFE):
+        elif marker == RESTART_INTERVAL and size == 2:
+            interval = _number(data, start, 2, False)
+        elif marker == JFIF and size >= JFIF_SIZE and tag == _JFIF_TAG:
+            jfif = start
+        elif marker == ADOBE and size >= ADOBE_SIZE and tag == _ADOBE_TAG:
+            adobe = start
+        elif marker == EXIF and size >= 14 and tag == _EXIF_TAG and not orientation:
+            orientation = _exif_orientation(data, start + 6, end)
+        elif marker == SCAN:
+            scan = start
+        elif not (JFIF <= marker <= _LAST_APPLICATION or marker == _COMMENT):
             break
         at = end
-    header[ORIENTATION] = max(header[ORIENTATION], 1)
-    return header
-
-
-@inline
-def mcu_grid(header: np.ndarray) -> tuple[int, int]:
-    """Columns and rows of minimum coded units."""
-    return -(-header[WIDTH] // (8 * header[ACROSS])), -(-header[HEIGHT] // (8 * header[DOWN]))
+    kind, sampling = UNUSUAL, 0x11
+    if scan and _is_plain(data, frame, width, height, components):
+        kind = SEQUENTIAL if not is_progressive and _is_one_scan(data, frame, scan, end, quant, huffman) else PLAIN
+        sampling = S(data[described_at(frame, 0) + _SAMPLING]) if components == 3 else sampling
+    picture = (width, height, max(orientation, UPRIGHT), components, sampling >> 4, sampling & 15)
+    return Header(kind, *picture, interval, frame, scan, end, jfif, adobe, quant, huffman)

@@ -6,148 +6,180 @@ bit position in the unstuffed scan and three DC predictors, as they stand after 
 entry per spacing in each MCU row, one for the scan's end, then one per restart marker.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from imgpack.images.jpeg.entropy import SLACK, huffman_tables, put, read_dc, skip_ac, take, unstuff
-from imgpack.images.jpeg.header import (
-    ACROSS,
-    COMPONENTS,
-    DATA,
-    DOWN,
-    HEIGHT,
-    KIND,
-    RESTART,
-    SEQUENTIAL,
-    WIDTH,
-    mcu_grid,
-)
+from imgpack.images.jpeg.entropy import SLACK, next_byte, put, read_dc, skip_ac, skipping_tables, take, unstuff
+from imgpack.images.jpeg.header import IMAGE_END, SEQUENTIAL, Header, blocks_per_mcu, component_of, mcu_grid
 from imgpack.kernels.jit import S, inline, kernel, leaf
 
-BUDGET = 0.057  # of the image's bytes; the spacing is the finest that fits
-LEAST_PIXELS = 96 * 96  # a smaller image is walked when it is loaded
-OPENING_BITS = 16 + 4 * 24
-_DC_LIMIT = 1024
+_BUDGET = 0.057  # of the image's bytes, which keeps a pack within 6% of its source
+LEAST_PIXELS = 96 * 96  # for a smaller image a record would not pay, so it is walked when it is loaded
+PADDING = 8  # bytes that must follow a record, since bits are read a word at a time
+_POSITION, _FIRST_DC, _FIELDS = 0, 1, 4  # columns of the decoder's states
+_SPACING_BITS, _WIDTH_BITS, _LEAST_BITS = 16, 8, 16
+_FORM_BITS = _WIDTH_BITS + _LEAST_BITS
+_OPENING_BITS = _SPACING_BITS + _FIELDS * _FORM_BITS
+_DC_LIMIT = 1024  # 8-bit samples give no larger coefficient
+_WIDEST_FIELD = 40  # bits; more than any file's positions need, and few enough for `take`
+
+
+class SeekRecord(NamedTuple):
+    bits: np.ndarray
+    spacing: int  # 0 if the record does not fit the image
+    per_row: int  # entries
+    entry_bits: int
+
+
+class SeekEntry(NamedTuple):
+    position: int
+    predictors: tuple[int, int, int]
 
 
 @inline
-def restart_count(header: np.ndarray) -> int:
+def _restart_count(header: Header) -> int:
     columns, rows = mcu_grid(header)
-    return (columns * rows - 1) // header[RESTART] if header[RESTART] else 0
+    return (columns * rows - 1) // header.restart_interval if header.restart_interval else 0
+
+
+@kernel
+def _entry_count(header: Header, spacing: int) -> int:
+    columns, rows = mcu_grid(header)
+    return rows * -(-columns // spacing) + 1 + _restart_count(header)
 
 
 @inline
-def entry_count(header: np.ndarray, spacing: int) -> int:
-    columns, rows = mcu_grid(header)
-    return rows * -(-columns // spacing) + 1 + restart_count(header)
+def _record_size(header: Header, spacing: int, entry_bits: int) -> int:
+    return (_OPENING_BITS + _entry_count(header, spacing) * entry_bits + 7) // 8
 
 
 @leaf
 def _walk_bits(
-    bits: np.ndarray, size: int, header: np.ndarray, tables: np.ndarray, restarts: np.ndarray, states: np.ndarray
+    bits: np.ndarray, size: int, header: Header, tables: np.ndarray, restarts: np.ndarray, states: np.ndarray
 ) -> bool:
-    luma_blocks, interval = header[ACROSS] * header[DOWN], header[RESTART]
-    position, next_restart = 0, interval if interval else -1
+    position, interval = 0, header.restart_interval
+    next_restart = interval if interval else len(states)
     for mcu in range(len(states) - 1):
-        restarting = mcu == next_restart
-        for component in range(3):
-            states[mcu + 1, 1 + component] = 0 if restarting else states[mcu, 1 + component]
-        if restarting:
-            position, next_restart = (position + 7) & ~7, next_restart + interval
+        state, is_restart = states[mcu + 1], mcu == next_restart
+        for field in range(_FIRST_DC, _FIELDS):
+            state[field] = 0 if is_restart else states[mcu, field]
+        if is_restart:
+            position = next_byte(position)
+            next_restart += interval
             if position != 8 * restarts[mcu // interval - 1]:
                 return False
-        for block in range(luma_blocks + header[COMPONENTS] - 1):
-            component = max(0, block - luma_blocks + 1)
+        for block in range(blocks_per_mcu(header)):
+            component = component_of(header, block)
             position, difference = read_dc(bits, position, tables, component)
-            states[mcu + 1, 1 + component] += difference
-            if position < 0 or not -_DC_LIMIT <= states[mcu + 1, 1 + component] < _DC_LIMIT:
+            state[_FIRST_DC + component] += difference
+            if position < 0 or not -_DC_LIMIT <= state[_FIRST_DC + component] < _DC_LIMIT:
                 return False
             position = skip_ac(bits, position, tables, component)
             if not 0 <= position <= 8 * size:
                 return False
-        states[mcu + 1, 0] = position
-    return (position + 7) >> 3 == size
+        state[_POSITION] = position
+    return next_byte(position) == 8 * size
 
 
 @kernel
-def _walk(data: np.ndarray, header: np.ndarray) -> np.ndarray:
+def _walk(data: np.ndarray, header: Header) -> np.ndarray:
     """The decoder's state before each MCU and after the last; no rows unless the scan is flawless."""
-    (columns, rows), flawed = mcu_grid(header), np.empty((0, 4), np.int64)
-    sound, tables = huffman_tables(data, header)
-    if not sound or columns * rows > 4 * data.size:
+    flawed = np.empty((0, _FIELDS), np.int64)
+    columns, rows = mcu_grid(header)
+    are_sound, tables = skipping_tables(data, header)
+    if not are_sound or columns * rows > 4 * data.size:  # an MCU takes at least two bits
         return flawed
-    bits, restarts = np.zeros(data.size + SLACK, np.uint8), np.empty(restart_count(header), np.int64)
-    size, seen, marker = unstuff(data, header[DATA], bits, data.size, restarts)
-    if marker != 0xD9 or seen != restarts.size:
+    bits, restarts = np.zeros(data.size + SLACK, np.uint8), np.empty(_restart_count(header), np.int64)
+    size, restarts_seen, marker = unstuff(data, header.coded_data, bits, data.size, restarts)
+    if marker != IMAGE_END or restarts_seen != restarts.size:
         return flawed
-    states = np.zeros((columns * rows + 1, 4), np.int64)
+    states = np.zeros((columns * rows + 1, _FIELDS), np.int64)
     return states if _walk_bits(bits, size, header, tables, restarts, states) else flawed
 
 
 @kernel
-def walk_and_index(data: np.ndarray, header: np.ndarray, to_keep: bool) -> tuple:
+def walk_and_index(data: np.ndarray, header: Header, for_index: bool) -> tuple[bool, np.ndarray]:
     """Whether a walk proved the scan whole, and the seek record.
 
-    One that is `to_keep` is empty if it would not pay. Otherwise it has just the start of each row.
+    One `for_index` has the finest spacing that fits the budget, or is empty. Otherwise it has each row's start.
     """
     none = np.empty(0, np.uint8)
-    if header[KIND] != SEQUENTIAL:
+    if header.kind != SEQUENTIAL:
         return False, none
     states = _walk(data, header)
-    if len(states) == 0 or (to_keep and header[WIDTH] * header[HEIGHT] < LEAST_PIXELS):
+    if len(states) == 0 or (for_index and header.width * header.height < LEAST_PIXELS):
         return len(states) > 0, none
-    leasts, widths = np.empty(4, np.int64), np.zeros(4, np.int64)
-    for field in range(4):
+
+    leasts, widths, entry_bits = np.zeros(_FIELDS, np.int64), np.zeros(_FIELDS, np.int64), 0
+    for field in range(_FIELDS):
         least = most = 0
         for mcu in range(len(states)):
             least, most = min(least, states[mcu, field]), max(most, states[mcu, field])
         leasts[field] = least
         while (most - least) >> widths[field]:
             widths[field] += 1
+        entry_bits += widths[field]
     columns, rows = mcu_grid(header)
-    spacing = 1 if to_keep else columns
-    while True:
-        size = (OPENING_BITS + entry_count(header, spacing) * (widths[0] + widths[1] + widths[2] + widths[3]) + 7) // 8
-        if size <= BUDGET * data.size or not to_keep:
-            break
+    spacing = 1 if for_index else columns
+    while for_index and _record_size(header, spacing, entry_bits) > _BUDGET * data.size:
         if spacing >= columns:
             return True, none
         spacing += 1
-    record = np.zeros(size + 8, np.uint8)
-    position = put(record, 0, spacing, 16)
-    for field in range(4):
-        position = put(record, position, widths[field] << 16 | (leasts[field] + _DC_LIMIT), 24)
+
+    record = np.zeros(_record_size(header, spacing, entry_bits) + PADDING, np.uint8)
+    position = put(record, 0, spacing, _SPACING_BITS)
+    for field in range(_FIELDS):
+        position = put(record, position, widths[field] << _LEAST_BITS | (leasts[field] + _DC_LIMIT), _FORM_BITS)
     per_row = -(-columns // spacing)
-    for entry in range(entry_count(header, spacing)):
-        past = entry - rows * per_row
-        mcu = past * header[RESTART] if past > 0 else entry // per_row * columns + entry % per_row * spacing
-        for field in range(4):
+    for entry in range(_entry_count(header, spacing)):
+        row, place = divmod(entry, per_row)
+        restart = entry - rows * per_row  # above 0 for a restart marker's entry
+        mcu = restart * header.restart_interval if restart > 0 else row * columns + place * spacing
+        for field in range(_FIELDS):
             position = put(record, position, states[mcu, field] - leasts[field], widths[field])
-    return True, record[:size]
+    return True, record[:-PADDING]
 
 
 @kernel
-def load_record(record: np.ndarray, header: np.ndarray, padded: np.ndarray) -> tuple:
-    """Copy a record to where it has 8 spare bytes. Returns its spacing (0 if it is not for this header) and the
-    bits of an entry."""
-    if header[KIND] != SEQUENTIAL or not OPENING_BITS <= 8 * record.size <= 8 * (padded.size - 8):
-        return 0, 0
+def load_record(record: np.ndarray, header: Header, room: np.ndarray) -> SeekRecord:
+    """Copy a record to `room`, where it has its padding, and check that it could be this image's."""
+    unfit = SeekRecord(room, 0, 0, 0)
+    if header.kind != SEQUENTIAL or not _OPENING_BITS // 8 <= record.size <= room.size - PADDING:
+        return unfit
     for i in range(record.size):
-        padded[i] = record[i]
-    spacing, entry_bits = take(padded, 0, 16), 0
-    for field in range(4):
-        entry_bits += S(padded[2 + 3 * field])
-        if padded[2 + 3 * field] > 40:
-            return 0, 0
-    if spacing == 0 or (OPENING_BITS + entry_count(header, spacing) * entry_bits + 7) // 8 != record.size:
-        return 0, 0
-    return spacing, entry_bits
+        room[i] = record[i]
+    spacing, entry_bits = take(room, 0, _SPACING_BITS), 0
+    for field in range(_FIELDS):
+        width = take(room, _SPACING_BITS + field * _FORM_BITS, _WIDTH_BITS)
+        if width > _WIDEST_FIELD:
+            return unfit
+        entry_bits += width
+    if spacing == 0 or _record_size(header, spacing, entry_bits) != record.size:
+        return unfit
+    columns, _ = mcu_grid(header)
+    return SeekRecord(room, spacing, -(-columns // spacing), entry_bits)
+
+
+@leaf
+def _read_field(bits: np.ndarray, position: int, field: int) -> tuple[int, int]:
+    form = _SPACING_BITS + field * _FORM_BITS
+    width, least = take(bits, form, _WIDTH_BITS), take(bits, form + _WIDTH_BITS, _LEAST_BITS) - _DC_LIMIT
+    return position + width, least + take(bits, position, width)
+
+
+@leaf
+def read_entry(record: SeekRecord, row: int, place: int) -> SeekEntry:
+    """An MCU row's entry at that place. Place 0 of the row after the last is the scan's end."""
+    at = _OPENING_BITS + (row * record.per_row + place) * record.entry_bits
+    at, position = _read_field(record.bits, at, S(_POSITION))
+    at, luma = _read_field(record.bits, at, S(_FIRST_DC))
+    at, blue = _read_field(record.bits, at, S(_FIRST_DC + 1))
+    at, red = _read_field(record.bits, at, S(_FIRST_DC + 2))
+    return SeekEntry(position, (luma, blue, red))
 
 
 @inline
-def read_entry(record: np.ndarray, entry: int, entry_bits: int, state: np.ndarray) -> None:
-    """Fill `state` from a record that is followed by 8 spare bytes."""
-    position = OPENING_BITS + entry * entry_bits
-    for field in range(4):
-        width = S(record[2 + 3 * field])
-        state[field] = take(record, position, width) + take(record, 24 + 24 * field, 16) - _DC_LIMIT
-        position += width
+def read_restart(record: SeekRecord, rows: int, number: int) -> SeekEntry:
+    """The entry at a restart marker. Those count from 1, and follow the scan's end."""
+    return read_entry(record, rows, number)

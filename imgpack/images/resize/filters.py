@@ -1,15 +1,23 @@
-"""Antialiased resizing with Pillow's filters and order of rounding, from RGB rows to three planes.
-
-A window is 8 floats: for x and then y, the source coordinates of the output's two edges (reversed for a
-flip) and the range of pixels that the filter may read.
-"""
+"""Antialiased resizing with Pillow's filters and order of rounding, from RGB rows to three planes."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from imgpack.images.resize.arithmetic import WEIGHT_BITS, filter_8_across, filter_32_down
 from imgpack.kernels.jit import inline, kernel
+
+
+class Patch(NamedTuple):
+    """The part of an image that an array of RGB rows holds."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+    stride: int  # bytes from one row to the next
+    offset: int  # of the first pixel
 
 
 @inline
@@ -31,18 +39,18 @@ def _largest(values: np.ndarray) -> int:
 
 
 @kernel
-def _taps(axis: np.ndarray, origin: int, length: int, size: int, cubic: bool) -> tuple:
-    """For each output pixel: its first source pixel, how many it takes, and their fixed-point weights."""
-    low = min(max(int(axis[2]) - origin, 0), length - 1)
-    high = min(max(int(axis[3]) - origin, low + 1), length)
-    step = (axis[1] - axis[0]) / size
+def _taps(axis: Any, origin: int, length: int, size: int, cubic: bool) -> tuple:
+    """For each output pixel: its first source pixel, how many taps it takes, and their weights. See AXIS."""
+    low = min(max(int(axis.low) - origin, 0), length - 1)
+    high = min(max(int(axis.high) - origin, low + 1), length)
+    step = (axis.end - axis.start) / size
     stretch = max(abs(step), 1.0)
     support, shrink = stretch * (2.0 if cubic else 1.0), 1.0 / stretch
     most = min(math.ceil(2 * support) + 1, high - low)
     firsts, counts = np.empty(size, np.int64), np.empty(size, np.int64)
     weights, running = np.zeros((size, (most + 3) // 4 * 4), np.int16), np.empty(most)
     for i in range(size):
-        centre = axis[0] + (i + 0.5) * step
+        centre = axis.start + (i + 0.5) * step
         first = min(max(int(centre - support + 0.5) - origin, low), high - 1)
         count = min(max(min(int(centre + support + 0.5) - origin, high) - first, 1), most)
         total = 0.0
@@ -59,25 +67,36 @@ def _taps(axis: np.ndarray, origin: int, length: int, size: int, cubic: bool) ->
     return firsts, counts, weights
 
 
+@inline
+def _spread(weights: np.ndarray, groups: int, pitch: int) -> np.ndarray:
+    """The weights across, laid out as `filter_8_across` takes them."""
+    spread = np.zeros(pitch * groups * 16, np.int16)
+    tap_pairs, spread_pairs = weights.view(np.int32), spread.view(np.int32)
+    for x in range(len(weights)):
+        for pair in range(2 * groups):
+            block = (x >> 3) * groups + (pair >> 1)  # of 8 pixels and 4 taps
+            at = 64 * block + 16 * (x & 3) + 8 * (pair & 1) + (x & 4)
+            spread_pairs[at] = spread_pairs[at + 1] = spread_pairs[at + 2] = tap_pairs[x, pair]
+    return spread
+
+
 @kernel
-def _resize(pixels: np.ndarray, place: np.ndarray, window: np.ndarray, cubic: bool, out: np.ndarray) -> None:
-    offset, stride, left, top, columns, rows = place[0], place[1], place[2], place[3], place[4], place[5]
-    if offset < 0 or min(columns, rows, stride) < 1 or offset + (rows - 1) * stride + 3 * columns > pixels.size:
+def _resize(pixels: np.ndarray, patch: Patch, window: np.ndarray, cubic: bool, out: np.ndarray) -> None:
+    end = patch.offset + (patch.height - 1) * patch.stride + 3 * patch.width
+    if patch.offset < 0 or min(patch.width, patch.height, patch.stride) < 1 or end > pixels.size:
         raise ValueError("the pixels are fewer than the image's size implies")
     _, height, width = out.shape
-    x_firsts, x_counts, x_weights = _taps(window[:4], left, columns, width, cubic)
-    y_firsts, y_counts, y_weights = _taps(window[4:], top, rows, height, cubic)
+    x_axis, y_axis = window[0], window[1]
+    x_firsts, x_counts, x_weights = _taps(x_axis, patch.left, patch.width, width, cubic)
+    y_firsts, y_counts, y_weights = _taps(y_axis, patch.top, patch.height, height, cubic)
 
-    groups, pitch = (_largest(x_counts) + 3) // 4, (width + 31) // 32 * 32
-    starts, spread = np.zeros(pitch, np.int64), np.zeros(pitch * groups * 16, np.int16)
-    tap_pairs, spread_pairs = x_weights.view(np.int32), spread.view(np.int32)
+    groups = (_largest(x_counts) + 3) // 4  # of four taps, which are 12 bytes and are read as 16
+    pitch = (width + 31) // 32 * 32
+    starts, spread = np.zeros(pitch, np.int64), _spread(x_weights, groups, pitch)
     for x in range(width):
         starts[x] = 3 * x_firsts[x]
-        for pair in range(2 * groups):
-            at = ((x >> 3) * groups + (pair >> 1)) * 64 + (x & 3) * 16 + (pair & 1) * 8 + (x & 4)
-            spread_pairs[at] = spread_pairs[at + 1] = spread_pairs[at + 2] = tap_pairs[x, pair]
-    reach = _largest(starts) + 12 * groups + 4
-    padded = np.zeros(reach + 3 * columns, np.uint8)
+    reach = _largest(starts) + 12 * groups + 4  # the bytes of a row that filtering it reads
+    padded = np.zeros(reach + 3 * patch.width, np.uint8)  # for a row too near the array's end
 
     # Rows filtered across wait in a ring that stays in the CPU's first cache until they are filtered down.
     slots = 2
@@ -87,15 +106,15 @@ def _resize(pixels: np.ndarray, place: np.ndarray, window: np.ndarray, cubic: bo
     weights, narrow, flat = np.empty(slots, np.int16), np.empty(32, np.uint8), out.reshape(-1)
     next_row = 0
     for i in range(height):
-        y = i if window[5] >= window[4] else height - 1 - i
+        y = i if y_axis.end >= y_axis.start else height - 1 - i
         first, pairs = y_firsts[y], (y_counts[y] + 1) // 2
         for row in range(max(next_row, first), first + y_counts[y]):
-            at, to = offset + row * stride, (row & (slots - 1)) * 3 * pitch
+            at, to = patch.offset + row * patch.stride, (row & (slots - 1)) * 3 * pitch
             if at + reach <= pixels.size:
                 for x in range(0, width, 8):
                     filter_8_across(pixels, at, starts, x, spread, groups, ring, to, pitch)
             else:
-                for k in range(3 * columns):
+                for k in range(3 * patch.width):
                     padded[k] = pixels[at + k]
                 for x in range(0, width, 8):
                     filter_8_across(padded, 0, starts, x, spread, groups, ring, to, pitch)
@@ -116,20 +135,16 @@ def _resize(pixels: np.ndarray, place: np.ndarray, window: np.ndarray, cubic: bo
 
 @kernel
 def resize_into(
-    pixels: np.ndarray, places: np.ndarray, windows: np.ndarray, turned: np.ndarray, cubic: bool, out: np.ndarray
+    pixels: np.ndarray, patch: Patch, window: np.ndarray, turned: bool, cubic: bool, out: np.ndarray
 ) -> None:
-    """Fill out[i] (3 x H x W) with windows[i] of the RGB rows at places[i], transposed where turned[i].
-
-    A place is (offset into `pixels`, row stride, left, top, columns, rows): the rows may be part of an image.
-    """
-    _, _, height, width = out.shape
-    for i in range(len(places)):
-        if turned[i]:
-            lying = np.empty((3, width, height), np.uint8)
-            _resize(pixels, places[i], windows[i], cubic, lying)
-            for channel in range(3):
-                for y in range(height):
-                    for x in range(width):
-                        out[i, channel, y, x] = lying[channel, x, y]
-        else:
-            _resize(pixels, places[i], windows[i], cubic, out[i])
+    """Fill `out` (3 x H x W) with a window of the image, transposed if it is `turned`."""
+    if not turned:
+        _resize(pixels, patch, window, cubic, out)
+        return
+    _, height, width = out.shape
+    lying = np.empty((3, width, height), np.uint8)
+    _resize(pixels, patch, window, cubic, lying)
+    for channel in range(3):
+        for y in range(height):
+            for x in range(width):
+                out[channel, y, x] = lying[channel, x, y]

@@ -8,33 +8,30 @@ from pathlib import Path
 
 import numpy as np
 
-from imgpack.images.decode import Decoder
+from imgpack.fields import ClassLabels, ColumnLabels, Labels, NumberLabels
+from imgpack.images import Decoder
 from imgpack.layouts import beton
-from imgpack.packers.formats.base import Format, Record, ShardInfo, to_json
+from imgpack.layouts.meta import class_list
+from imgpack.packers.formats import Format, PackedSample, ShardInfo
 
-_LEAST_PAGE = 8 << 20
-
-
-def _fields(no_labels: np.ndarray | None) -> dict[str, int]:
-    if no_labels is None:
-        return {"image": beton.IMAGE}
-    label = beton.ARRAY if no_labels.ndim > 1 else beton.FLOAT if no_labels.dtype.kind == "f" else beton.INT
-    return {"image": beton.IMAGE, "label": label}
+_LEAST_PAGE = 8 << 20  # FFCV's default
+_LABEL_TYPES = {ClassLabels: beton.INT, NumberLabels: beton.FLOAT, ColumnLabels: beton.ARRAY}
 
 
-def _descriptors(no_labels: np.ndarray | None, meta_offset: int, meta_size: int) -> np.ndarray:
+def _descriptors(fields: dict[str, int], labels: Labels, meta_offset: int, meta_size: int) -> np.ndarray:
     arguments = {"image": np.array((beton.META_MAGIC, meta_offset, meta_size), beton.META_ARGUMENTS).tobytes()}
-    if no_labels is not None and no_labels.ndim > 1:
-        element = json.dumps(no_labels.dtype.descr).encode()
-        shape = [no_labels.shape[1]] + [0] * 31
+    if fields.get("label") == beton.ARRAY:
+        element = json.dumps(labels.values.dtype.descr).encode()
+        shape = [labels.width] + [0] * (beton.MOST_AXES - 1)
         arguments["label"] = np.array((shape, len(element)), beton.ARRAY_ARGUMENTS).tobytes() + element
-    fields = _fields(no_labels).items()
-    rows = [(kind, name, list(arguments.get(name, b"").ljust(1024, b"\0"))) for name, kind in fields]
+    rows = [
+        (kind, name, list(arguments.get(name, b"").ljust(beton.ARGUMENTS_SIZE, b"\0"))) for name, kind in fields.items()
+    ]
     return np.array(rows, beton.DESCRIPTOR)
 
 
-def write(path: Path, records: Iterable[Record], shard: ShardInfo) -> Sequence[int]:
-    fields = _fields(shard.no_labels)
+def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
+    fields = {"image": beton.IMAGE} | ({"label": _LABEL_TYPES[type(shard.labels)]} if shard.labels.exist else {})
     in_blob = fields.get("label") == beton.ARRAY
     rows = np.zeros(shard.most, beton.row_type(fields))
     table = np.zeros((shard.most, 1 + in_blob), beton.ALLOCATION)
@@ -42,25 +39,26 @@ def write(path: Path, records: Iterable[Record], shard: ShardInfo) -> Sequence[i
     count, page = 0, _LEAST_PAGE
     with path.open("wb", buffering=1 << 20) as file, tempfile.TemporaryFile(dir=path.parent) as meta:
         file.seek(at)
-        meta.write(to_json({"classes": shard.classes}) + b"\n")
-        for record in records:
-            vector = record.label.tobytes() if in_blob else b""
-            size = len(vector) + len(record.data)
+        meta.write(class_list(shard.labels.classes) + b"\n")
+        for sample in samples:
+            vector = sample.meta.label.tobytes() if in_blob else b""
+            size = len(vector) + len(sample.data)
             # A sample must lie within one page. Doubling the page keeps that true of those already written.
             while size + 8 > page:
                 page *= 2
             start = at + (-at % 8 if in_blob else 0)
             if start % page + size > page:
                 start += -start % page
-            at += file.write(bytes(start - at)) + file.write(vector) + file.write(record.data)
-            mode = beton.RAW_MODE if record.facts.decoder == Decoder.RAW else beton.JPEG_MODE
-            rows["image"][count] = (mode, record.facts.width, record.facts.height, start + len(vector))
-            table[count, 0] = (count, start + len(vector), len(record.data))
+            at += file.write(bytes(start - at)) + file.write(vector) + file.write(sample.data)
+            mode = beton.RAW_MODE if sample.facts.decoder == Decoder.RAW else beton.JPEG_MODE
+            rows["image"][count] = (mode, sample.facts.width, sample.facts.height, start + len(vector))
+            table[count, 0] = (count, start + len(vector), len(sample.data))
             if in_blob:
-                rows["label"][count], table[count, 1] = start, (count, start, len(vector))
+                rows["label"][count] = start
+                table[count, 1] = (count, start, len(vector))
             elif "label" in fields:
-                rows["label"][count] = record.label
-            meta.write(record.meta + b"\n")
+                rows["label"][count] = sample.meta.label
+            meta.write(sample.meta_json + b"\n")
             count += 1
         meta_size = meta.tell()
         meta.seek(0)
@@ -68,7 +66,7 @@ def write(path: Path, records: Iterable[Record], shard: ShardInfo) -> Sequence[i
         file.write(table[:count].tobytes())
         file.seek(0)
         file.write(np.array((beton.VERSION, len(fields), page, count, at + meta_size), beton.HEADER).tobytes())
-        file.write(_descriptors(shard.no_labels, at, meta_size).tobytes())
+        file.write(_descriptors(fields, shard.labels, at, meta_size).tobytes())
         file.write(rows[:count].view(np.uint8).data)
     return rows["image"]["pointer"][:count].tolist()
 

@@ -13,10 +13,10 @@ from imgpack.dataset.index import encode_key
 from imgpack.errors import ImgpackError
 from imgpack.layouts import datum
 from imgpack.layouts.lmdb import entries
-from imgpack.packers.formats.base import Format, Record, ShardInfo
+from imgpack.packers.formats import Format, PackedSample, ShardInfo
 
-_TRANSACTION_BYTES = 16 << 20
-_KEY_BYTES = 200
+_TRANSACTION_BYTES = 16 << 20  # held in memory until they are committed
+_KEY_BYTES = 200  # of a sample's key; LMDB's limit is 511
 
 
 def _commit(env: lmdb.Environment, items: list[tuple[bytes, bytes]]) -> None:
@@ -29,18 +29,17 @@ def _commit(env: lmdb.Environment, items: list[tuple[bytes, bytes]]) -> None:
     items.clear()
 
 
-def write(path: Path, records: Iterable[Record], shard: ShardInfo) -> Sequence[int]:
+def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
     sizes, items, pending = array("q"), [], 0
     try:
         with lmdb.open(str(path), subdir=False, lock=False, sync=False, mode=0o666, lib_version=0) as env:
-            for number, record in enumerate(records, shard.first):
-                if not -(2**31) <= (record.class_number or 0) < 2**31:
-                    raise ImgpackError(
-                        f"{record.key}: label {record.label} exceeds a Datum's int32. Use another format."
-                    )
-                key = b"%010d_%s" % (number, encode_key(record.key)[-_KEY_BYTES:])
-                items.append((key, datum.encode(record.data, record.class_number, record.meta)))
-                sizes.append(len(record.data))
+            for number, sample in enumerate(samples, shard.first):
+                meta = sample.meta
+                if not -(2**31) <= (meta.class_number or 0) < 2**31:
+                    raise ImgpackError(f"{meta.key}: label {meta.label} exceeds a Datum's int32. Use another format.")
+                key = b"%010d_%s" % (number, encode_key(meta.key)[-_KEY_BYTES:])
+                items.append((key, datum.encode(sample.data, meta.class_number, sample.meta_json)))
+                sizes.append(len(sample.data))
                 pending += len(items[-1][1])
                 if pending >= _TRANSACTION_BYTES:
                     _commit(env, items)

@@ -9,9 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from imgpack.dataset.index import key_text, label_column
+from imgpack.dataset.index import key_text
+from imgpack.layouts.meta import class_list, to_json
 from imgpack.layouts.parquet import META_COLUMN, binary_values
-from imgpack.packers.formats.base import Format, Record, ShardInfo, to_json
+from imgpack.packers.formats import Format, PackedSample, ShardInfo
 
 # Other readers fetch a whole row group for one row, so groups are small.
 _GROUP_BYTES, _GROUP_ROWS = 8 << 20, 1000
@@ -19,24 +20,24 @@ _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 
 def _schema(shard: ShardInfo) -> pa.Schema:
-    columns, labels = {"image": _IMAGE}, shard.no_labels
+    columns, labels = {"image": _IMAGE}, shard.labels
     features: dict[str, Any] = {"image": {"_type": "Image"}}
-    if labels is not None:
-        columns["label"] = label_column(labels, 0).type
-        if labels.dtype.kind == "i" and shard.classes:
-            features["label"] = {"_type": "ClassLabel", "names": [key_text(name) for name in shard.classes]}
+    if labels.exist:
+        columns["label"] = labels.to_arrow().type
+        if labels.class_numbers is not None and labels.classes:
+            features["label"] = {"_type": "ClassLabel", "names": [key_text(name) for name in labels.classes]}
     metadata = {
         "huggingface": to_json({"info": {"features": features}}),
-        "imgpack": to_json({"classes": shard.classes}),
+        "imgpack": class_list(labels.classes),
     }
     return pa.schema({**columns, META_COLUMN: pa.string()}, metadata)
 
 
-def _groups(records: Iterable[Record]) -> Iterator[list[Record]]:
+def _groups(samples: Iterable[PackedSample]) -> Iterator[list[PackedSample]]:
     group, size = [], 0
-    for record in records:
-        group.append(record)
-        size += len(record.data)
+    for sample in samples:
+        group.append(sample)
+        size += len(sample.data)
         if size >= _GROUP_BYTES or len(group) == _GROUP_ROWS:
             yield group
             group, size = [], 0
@@ -44,14 +45,14 @@ def _groups(records: Iterable[Record]) -> Iterator[list[Record]]:
         yield group
 
 
-def write(path: Path, records: Iterable[Record], shard: ShardInfo) -> Sequence[int]:
+def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
     schema = _schema(shard)
     with pq.ParquetWriter(path, schema, compression="none", use_dictionary=False, write_statistics=False) as writer:
-        for group in _groups(records):
+        for group in _groups(samples):
             columns = {
-                "image": [{"bytes": record.data, "path": key_text(record.key)} for record in group],
-                "label": [record.label for record in group],
-                META_COLUMN: [record.meta for record in group],
+                "image": [{"bytes": sample.data, "path": key_text(sample.meta.key)} for sample in group],
+                "label": [sample.meta.label for sample in group],
+                META_COLUMN: [sample.meta_json for sample in group],
             }
             writer.write_table(pa.table({name: columns[name] for name in schema.names}, schema))
     offsets, metadata = array("q"), pq.read_metadata(path)

@@ -5,23 +5,24 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from imgpack.images.decode import extension
+from imgpack.images import extension
 from imgpack.layouts import tar
-from imgpack.packers.formats.base import Format, Record, ShardInfo, to_json
+from imgpack.layouts.meta import to_json
+from imgpack.packers.formats import Format, PackedSample, ShardInfo
 
 
-def write(path: Path, records: Iterable[Record], shard: ShardInfo) -> Sequence[int]:
+def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
     offsets, dali_lines, at = array("q"), bytearray(), 0
     with path.open("wb", buffering=1 << 20) as file:
-        for record in records:
-            members = {extension(record.data): record.data}
-            if record.class_number is not None:
-                members["cls"] = b"%d" % record.class_number
-            members["json"] = record.meta
+        for sample in samples:
+            members = {extension(sample.data): sample.data}
+            if sample.meta.class_number is not None:
+                members["cls"] = b"%d" % sample.meta.class_number
+            members["json"] = sample.meta_json
             offsets.append(at + tar.BLOCK)
             groups = []
             for suffix, data in members.items():
-                name = f"{record.position:09d}.{suffix}"
+                name = f"{sample.meta.position:09d}.{suffix}"
                 groups.append(f"{suffix} {at + tar.BLOCK} {len(data)} {name}")
                 at += file.write(tar.header(name, len(data))) + file.write(data) + file.write(tar.padding(len(data)))
             dali_lines += " ".join(groups).encode() + b"\n"

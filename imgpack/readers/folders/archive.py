@@ -1,5 +1,6 @@
 """A .zip or .tar of an image folder, read in place. A compressed tar is inflated to a temporary file first."""
 
+import contextlib
 import os
 import threading
 import zipfile
@@ -14,65 +15,60 @@ from imgpack.errors import DamagedError
 from imgpack.layouts import tar
 from imgpack.readers.folders.tree import Entry, Tree
 from imgpack.readers.formats.datafile import DataFile, Spool
-from imgpack.readers.saved import Indexable
 from imgpack.storage import Files
 
-MAX_MEMBER = 1 << 30
+MAX_MEMBER = 1 << 30  # no image is larger, and a member is read whole
 
 
 def _key(name: str) -> str:
     return "/".join(part for part in PurePosixPath(name).parts if part != "/")
 
 
-def _listed(members: dict[str, Entry], entry: Entry) -> Entry:
-    if entry.key in members and not entry.is_folder:
-        entry = entry._replace(problem="the archive holds two files of this name")
-    elif entry.size > MAX_MEMBER:
-        entry = entry._replace(problem="it is larger than 1 GiB")
-    members[entry.key] = entry
-    return entry
-
-
-class ZipTree(Tree, Indexable):
-    format = "zip"
-
+class _Archive(Tree):
     def __init__(self, path: str) -> None:
         self.path = path
-        self._opened: tuple[int, zipfile.ZipFile] | None = None
-        self._lock = threading.Lock()
-        self._names: dict[str, str] = {}
         self._entries: dict[str, Entry] = {}
-        for member in self._archive().infolist():
-            key = _key(_zip_name(member))
-            self._names[key] = member.filename
-            _listed(self._entries, Entry(key, member.file_size, member.is_dir()))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_opened": None, "_lock": None}
 
     def walk(self) -> Iterator[Entry]:
         return (entry for entry in self._entries.values() if entry.key)
 
-    def read(self, keys: list[str]) -> list[bytes]:
-        return [self._read(key, MAX_MEMBER) for key in keys]
+    def _add(self, entry: Entry) -> None:
+        if entry.key in self._entries and not entry.is_folder:
+            entry = entry._replace(problem="the archive holds two files of this name")
+        elif entry.size > MAX_MEMBER:
+            entry = entry._replace(problem="it is larger than 1 GiB")
+        self._entries[entry.key] = entry
 
-    def head(self, key: str) -> bytes:
-        return self._read(key, 32)
 
-    def _read(self, key: str, size: int) -> bytes:
+class ZipTree(_Archive):
+    format = "zip"
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._opened: tuple[int, zipfile.ZipFile] | None = None
+        self._lock = threading.Lock()
+        self._names: dict[str, str] = {}
+        for member in self._archive().infolist():
+            key = _key(_zip_name(member))
+            self._names[key] = member.filename
+            self._add(Entry(key, member.file_size, member.is_dir()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_opened": None, "_lock": None}
+
+    def read_file(self, key: str, most: int | None = None) -> bytes:
         archive = self._archive()
         try:
             with self._lock:  # ZipFile counts its open members without one
                 member = archive.open(self._names[key])
             try:
-                return member.read(min(size, self._entries[key].size + 1))
+                return member.read(most or min(self._entries[key].size + 1, MAX_MEMBER))
             finally:
                 with self._lock:
                     member.close()
         except (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError) as error:
-            raise DamagedError(
-                f"{self.path}: {key} cannot be read ({error}). Get a whole, unencrypted copy."
-            ) from error
+            cause = f"{key} cannot be read ({error})"
+            raise DamagedError(f"{self.path}: {cause}. Get a whole, unencrypted copy.") from error
 
     def _archive(self) -> zipfile.ZipFile:
         if self._opened is None or self._opened[0] != os.getpid():  # a forked child would share the file position
@@ -86,22 +82,20 @@ class ZipTree(Tree, Indexable):
 def _zip_name(member: zipfile.ZipInfo) -> str:
     name = member.filename.replace("\\", "/")
     if not member.flag_bits & 0x800:  # macOS and Linux tools write UTF-8 without saying so
-        try:
+        with contextlib.suppress(UnicodeError):
             return name.encode("cp437").decode("utf-8")
-        except UnicodeError:
-            pass
     return name
 
 
-class TarTree(Tree, Indexable):
+class TarTree(_Archive):
     format = "tar"
 
     def __init__(self, path: str) -> None:
-        self.path, self._spool = path, Spool()
+        super().__init__(path)
+        self._spool = Spool()
         file = DataFile.local(path).unpacked(self._spool)
         self._files = file.files
         self._offsets: dict[str, int] = {}
-        self._entries: dict[str, Entry] = {}
         try:
             members = list(tar.members(file.read, file.size))
         except ValueError as error:
@@ -115,7 +109,7 @@ class TarTree(Tree, Indexable):
             is_folder = member.kind == tar.FOLDER
             problem = "" if is_folder or target.kind == tar.FILE else "it is no regular file"
             self._offsets[key] = target.offset
-            _listed(self._entries, Entry(key, target.size, is_folder, problem))
+            self._add(Entry(key, target.size, is_folder, problem))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -125,9 +119,6 @@ class TarTree(Tree, Indexable):
         if self._spool.size:
             self._files = Files([self._spool.path])
 
-    def walk(self) -> Iterator[Entry]:
-        return (entry for entry in self._entries.values() if entry.key)
-
-    def read(self, keys: list[str]) -> list[bytes]:
-        places = [(0, self._offsets[key], self._entries[key].size) for key in keys]
-        return self._files.read(*np.array(places, np.int64).reshape(-1, 3).T)
+    def read_file(self, key: str, most: int | None = None) -> bytes:
+        size = min(self._entries[key].size, most or MAX_MEMBER)
+        return self._files.read(*np.array([[0], [self._offsets[key]], [size]]))[0]

@@ -1,34 +1,27 @@
-"""The rules that turn a tree of files into samples, classes and splits."""
+"""The rules that turn a tree of files into samples, and the source that reads them."""
 
 import dataclasses
-import warnings
-from collections.abc import Iterable
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset import Dataset
-from imgpack.dataset.index import decode_key, make_index
-from imgpack.dataset.source import Rejection, Source
-from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning
-from imgpack.images.decode import Buffer, extension
+from imgpack.dataset import Rejection, Source, View
+from imgpack.dataset.index import decode_key, key_column, make_index
+from imgpack.errors import DamagedError
+from imgpack.fields import ClassLabels, Labels, NoLabels
+from imgpack.images import Buffer, extension
 from imgpack.options import PathLike
-from imgpack.readers.folders.tree import LOOP, Entry, LocalTree, Tree
-from imgpack.readers.saved import Indexable, Slot, stamp
+from imgpack.readers.folders.tree import LOOP, Entry, Tree
+from imgpack.readers.saved import Slot, stamp
 
 SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 HEIF_SUFFIXES = ("heic", "heif", "hif")
-IMAGE_SUFFIXES = frozenset(
-    (*HEIF_SUFFIXES, *"jpg jpeg jpe jfif mpo png apng webp bmp gif tif tiff ppm pgm pbm pnm jp2 j2k avif".split())  # noqa: SIM905
-)
+_USUAL_SUFFIXES = "jpg jpeg jpe jfif mpo png apng webp bmp gif tif tiff ppm pgm pbm pnm jp2 j2k avif"
+IMAGE_SUFFIXES = frozenset((*HEIF_SUFFIXES, *_USUAL_SUFFIXES.split()))
 NEVER_IMAGES = frozenset(("txt", "csv", "tsv", "json", "jsonl", "xml", "md", "yaml", "yml", "py", "cls", "mat", "npy"))
 _SYSTEM_FILES = frozenset((".ds_store", "thumbs.db", "desktop.ini"))
 _SYSTEM_FOLDERS = frozenset(("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found"))
-
-
-class Folder(LocalTree, Indexable):
-    def files_behind(self, keys: Iterable[str]) -> Iterable[str]:
-        return (f"{self.path}/{key}" for key in keys)
 
 
 class TreeSource(Source):
@@ -41,7 +34,6 @@ class TreeSource(Source):
 
     def stamp(self) -> str:
         """A digest of which files the rows are, and of their sizes and times."""
-        assert isinstance(self.tree, Indexable)
         keys = [self.prefix + decode_key(key) for key in self.index["key"].to_pylist()]
         return stamp(self.tree.files_behind(keys), len(keys))
 
@@ -156,43 +148,7 @@ def _unwrapped(listing: Listing) -> Listing:
     return listing
 
 
-def find_splits(listing: Listing) -> dict[str, Listing]:
-    """The train, val and test folders, if that is what the tree holds. A class may be called "train", too."""
-    filled = listing.filled_folders()
-    named = [folder for folder in filled if folder.lower() in SPLITS]
-    others = [folder for folder in filled if folder not in named]
-    if not named or (others and not any(listing.under(folder).filled_folders() for folder in named) and len(named) < 2):
-        return {}
-    splits = {SPLITS[folder.lower()]: listing.under(folder) for folder in named}
-    if others and len(named) == 1 and all(listing.under(folder).filled_folders() for folder in others):
-        return {}  # every class has subfolders, and one is called "train"
-    if others or len(splits) < len(named):
-        raise ImgpackError(
-            f"{listing.path}: its folders ({', '.join(filled[:8])}) could be splits or classes. "
-            "Use each split's folder by itself, with --classes to share one class map; or, if they are classes, "
-            "list them in --classes."
-        )
-    first = next(iter(splits.values()))
-    first.count_skipped_of(listing, named)
-    first.skipped += [(image.key, "images outside the splits") for image in listing.images if "/" not in image.key]
-    return {name: splits[name] for name in ("train", "val", "test") if name in splits}
-
-
-def class_folders(listings: list[Listing]) -> list[str]:
-    """As torchvision numbers them: sorted as text, empty ones included."""
-    labelled = [listing for listing in listings if listing.filled_folders()]
-    classes = sorted({folder for listing in labelled for folder in listing.top_folders()})
-    if empty := sorted(set(classes).difference(*(listing.filled_folders() for listing in labelled))):
-        warnings.warn(
-            f"{labelled[0].path}: no images in {', '.join(empty[:5])}. Such a folder keeps its class number; "
-            "to drop it, remove it or give --classes.",
-            ImgpackWarning,
-            stacklevel=2,
-        )
-    return classes
-
-
-def to_dataset(listing: Listing, classes: list[str] | None) -> Dataset:
+def to_view(listing: Listing, classes: list[str] | None) -> View:
     """The images in ImageFolder's order, labelled by their top folder unless `classes` is None."""
     numbers = {name: number for number, name in enumerate(classes or ())}
     rejected, by_folder = [], dict[str, list[Entry]]()
@@ -205,12 +161,12 @@ def to_dataset(listing: Listing, classes: list[str] | None) -> Dataset:
             by_folder.setdefault(image.key.rpartition("/")[0], []).append(image)
     folders = sorted(by_folder, key=lambda folder: (folder.partition("/")[0], folder))
     images = [image for folder in folders for image in sorted(by_folder[folder])]
-    labels = None
+    labels: Labels = NoLabels.of(len(images))
     if classes is not None:
         each = np.array([numbers[folder.partition("/")[0]] for folder in folders], np.int64)
-        labels = each.repeat([len(by_folder[folder]) for folder in folders])
-    index = make_index([image.key for image in images], labels, size=[image.size for image in images])
+        labels = ClassLabels(each.repeat([len(by_folder[folder]) for folder in folders]), classes)
+    index = make_index(key_column(image.key for image in images), labels, size=[image.size for image in images])
     source = TreeSource(listing.tree, listing.prefix, index, classes or [])
-    if isinstance(listing.tree, Indexable):
+    if not listing.tree.is_remote:
         source.use_saved_index(listing.tree.index_dir)
-    return Dataset(source, rejected, (kind for _, kind in listing.skipped))
+    return View(source, rejected, Counter(kind for _, kind in listing.skipped))

@@ -17,7 +17,7 @@ class RemoteTree(Tree):
         # Their first bytes tell whether these are images, and asking one at a time would take long.
         telling = IMAGE_SUFFIXES | NEVER_IMAGES
         unsure = [key for key, info in listing.items() if info.size and suffix(key) not in telling]
-        self._heads = dict(zip(unsure, store.map(self._head, unsure), strict=True))
+        self._heads = dict(zip(unsure, store.map(super().head, unsure), strict=True))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_heads": {}}
@@ -26,17 +26,14 @@ class RemoteTree(Tree):
         return (Entry(key, info.size, info.is_folder) for key, info in self.listing.items())
 
     def read(self, keys: list[str]) -> list[bytes]:
-        return self.store.map(self._read, keys)
+        return self.store.map(self.read_file, keys)
 
     def head(self, key: str) -> bytes:
-        return self._heads.get(key) or self._head(key)
+        return self._heads.get(key) or super().head(key)
 
-    def _head(self, key: str) -> bytes:
-        return self.store.read(key, 0, 32)
-
-    def _read(self, key: str) -> bytes:
+    def read_file(self, key: str, most: int | None = None) -> bytes:
         size = self.listing[key].size
-        data = self.store.read(key, 0, size + 1)
-        if len(data) != size:
+        data = self.store.read(key, 0, most or size + 1)
+        if len(data) != size and not most:
             raise DamagedError(f"{self.store.where(key)}: it has changed since the folder was opened. Open it again.")
         return data

@@ -2,10 +2,11 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from imgpack.errors import DamagedError
+from imgpack.errors import DamagedError, explained
+from imgpack.options import PathLike
 
 
 class Entry(NamedTuple):
@@ -15,6 +16,7 @@ class Entry(NamedTuple):
     problem: str = ""  # why it cannot be read
 
 
+HEAD = 32  # bytes that tell an image's format
 LOOP = "a link to a folder that holds it"
 
 
@@ -24,18 +26,25 @@ class Tree(ABC):
     is_remote = False
     format = "folder"
     path: str
+    index_dir: PathLike | None = None  # where a local tree's index may have been saved
 
     @abstractmethod
     def walk(self) -> Iterator[Entry]:
         """Every file, in any order. Folders need only be given if they may be empty."""
 
     @abstractmethod
+    def read_file(self, key: str, most: int | None = None) -> bytes:
+        """All of a file, or its first `most` bytes. Raises DamagedError if it cannot be read."""
+
     def read(self, keys: list[str]) -> list[bytes]:
-        """Whole files. Raises DamagedError for one that cannot be read."""
+        return [self.read_file(key) for key in keys]
 
     def head(self, key: str) -> bytes:
-        """At least the first 32 bytes of a file."""
-        return self.read([key])[0]
+        return self.read_file(key, HEAD)
+
+    def files_behind(self, keys: Iterable[str]) -> Iterable[str]:
+        """The local files that change when these entries do."""
+        return [self.path]
 
     def read_ahead(self, keys: list[str]) -> None:  # noqa: B027
         """A hint that these files will be read soon."""
@@ -68,11 +77,8 @@ class LocalTree(Tree):
             if prefix:
                 yield Entry(prefix[:-1], is_folder=True)
 
-    def read(self, keys: list[str]) -> list[bytes]:
-        return [self._read(key, -1) for key in keys]
-
-    def head(self, key: str) -> bytes:
-        return self._read(key, 32)
+    def files_behind(self, keys: Iterable[str]) -> Iterable[str]:
+        return (f"{self.path}/{key}" for key in keys)
 
     def read_ahead(self, keys: list[str]) -> None:
         for key in keys if hasattr(os, "posix_fadvise") else ():
@@ -83,12 +89,10 @@ class LocalTree(Tree):
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
             os.close(descriptor)
 
-    def _read(self, key: str, size: int) -> bytes:
-        try:
-            with open(f"{self.path}/{key}", "rb", buffering=0) as file:
-                return file.read(size)
-        except OSError as error:
-            raise DamagedError(f"{self.path}/{key}: {error.strerror}. Restore the file or its permissions.") from error
+    def read_file(self, key: str, most: int | None = None) -> bytes:
+        path, remedy = f"{self.path}/{key}", "Restore the file or its permissions."
+        with explained(path, remedy, DamagedError), open(path, "rb", buffering=0) as file:
+            return file.read(most or -1)
 
 
 def _describe(key: str, entry: os.DirEntry[str]) -> Entry:

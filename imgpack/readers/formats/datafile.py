@@ -13,13 +13,15 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
+from fsspec.spec import AbstractBufferedFile
 
-from imgpack.errors import DamagedError, ImgpackError
+from imgpack.errors import DamagedError, explained
 from imgpack.layouts import beton, lmdb, tar, tfrecord
-from imgpack.storage import Files
+from imgpack.storage import Files, file_stamp
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
-_HEAD, _PIECE = 4096, 1 << 20
+_HEAD = 4096  # bytes that tell every format: HDF5's signature may be as far in as 2048
+_PIECE = 1 << 20  # inflated at a time
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _CORRUPT = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
@@ -35,15 +37,10 @@ class Spool:
         """Returns where the pieces start."""
         start = self.size
         for piece in pieces:
-            try:
+            with explained(tempfile.gettempdir(), "Set TMPDIR to a folder with room to unpack compressed data."):
                 self.file = self.file or tempfile.TemporaryFile(prefix="imgpack-")  # noqa: SIM115
                 self.size += self.file.write(piece)
                 self.file.flush()
-            except OSError as error:
-                raise ImgpackError(
-                    f"{tempfile.gettempdir()}: {error.strerror}, while unpacking compressed data. "
-                    "Set TMPDIR to a folder with room for it."
-                ) from error
         return start
 
     @property
@@ -57,21 +54,15 @@ class Spool:
         return self.size > 0 and self.file is None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "size": self.size,
-            "held": self.file and (self.path.replace("self", str(os.getpid())), _identity(self.file)),
-        }
+        held = self.file and (self.path.replace("self", str(os.getpid())), file_stamp(self.file.fileno()))
+        return {"size": self.size, "held": held}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.file, self.size = None, state["size"]
-        if state["held"] and os.path.isfile(path := state["held"][0]) and os.access(path, os.R_OK):
+        path, stamp = state["held"] or ("", None)
+        if os.path.isfile(path) and os.access(path, os.R_OK):
             file = open(path, "rb")  # noqa: SIM115
-            self.file = file if _identity(file) == state["held"][1] else None
-
-
-def _identity(file: IO[bytes]) -> tuple[int, ...]:
-    status = os.fstat(file.fileno())
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+            self.file = file if file_stamp(file.fileno()) == stamp else None
 
 
 @dataclasses.dataclass
@@ -85,15 +76,11 @@ class DataFile:
 
     @classmethod
     def local(cls, path: str) -> "DataFile":
-        try:
+        with explained(path, "Check the path.", DamagedError):
             return cls(path, Files([path]), os.stat(path).st_size)
-        except OSError as error:
-            raise DamagedError(f"{path}: {error.strerror}. Check the path.") from error
 
     def read(self, offset: int, size: int) -> bytes:
-        if offset < 0 or not 0 <= size <= self.size - offset:
-            raise ValueError("it is truncated, or a length in it is false")
-        return bytes(self.files.read(*np.array([[0], [self.start + offset], [size]]))[0])
+        return bytes(self.files.read(*np.array([[0], [self.window(offset, size).start], [size]]))[0])
 
     def __len__(self) -> int:
         return self.size
@@ -109,7 +96,7 @@ class DataFile:
 
     def stream(self) -> IO[bytes]:
         """For libraries that want a file object."""
-        return io.BufferedReader(_Stream(self))
+        return _Stream(self, self.path, size=self.size, block_size=io.DEFAULT_BUFFER_SIZE)
 
     def unpacked(self, spool: Spool, most: int | None = None) -> "DataFile":
         """This file if it is not compressed; else its content, or about `most` bytes of it, at the end of `spool`."""
@@ -158,25 +145,11 @@ def _format_of(head: bytes) -> str | None:
         return "hdf5"
     if head.startswith(b"PAR1"):
         return "parquet"
-    return "lmdb" if lmdb.is_lmdb(head) else "beton" if beton.is_header(head) else None
+    if lmdb.is_lmdb(head):
+        return "lmdb"
+    return "beton" if beton.is_header(head) else None
 
 
-class _Stream(io.RawIOBase):
-    def __init__(self, file: DataFile) -> None:
-        self._file, self._at = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._file.size)[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._file[self._at : self._at + len(buffer)]
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
+class _Stream(AbstractBufferedFile):
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return self.fs[start:end]

@@ -3,15 +3,15 @@
 import glob
 import os
 import re
-import warnings
 from collections.abc import Iterator
 
 from imgpack.dataset.manifest import MANIFEST, STAGING
-from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning
-from imgpack.readers.folders import listing as folder
+from imgpack.errors import DamagedError, ImgpackError, warn
+from imgpack.readers.folders.listing import is_hidden, is_image_file
 from imgpack.readers.folders.tree import Tree
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.records import is_image, split_in
+from imgpack.readers.pack import check_holds_no_packs
 
 _PACKED = r"(\.(gz|bz2|xz|zlib|zz))?$"
 _DATA_NAME = re.compile(r"(\.(tar|tgz|tfrec(ords?)?|parquet|h5|hdf5|beton|mdb)|-[0-9]+-of-[0-9]+)" + _PACKED, re.I)
@@ -72,20 +72,17 @@ def data_files(tree: Tree) -> list[str]:
     for entry in tree.walk():
         if entry.key.rpartition("/")[2] in (MANIFEST, STAGING):
             others.append(entry.key)
-        elif not entry.is_folder and not folder.is_hidden(entry.key):
-            if folder.is_image_file(tree, entry):
+        elif not entry.is_folder and not is_hidden(entry.key):
+            if is_image_file(tree, entry):
                 _warn_of_shards(tree.path)
                 return []
             others.append(entry.key)
-    if packs := sorted(key.rpartition("/")[0] for key in others if key.endswith((f"/{MANIFEST}", f"/{STAGING}"))):
-        raise ImgpackError(f"{tree.path}: it holds packs ({', '.join(packs[:5])}). Open one, or a list of them.")
+    check_holds_no_packs(tree.path, others)
     keys = sorted((key for key in others if _is_data(f"{tree.path}/{key}")), key=_natural)
     if len(splits := {split: key for key in keys[::-1] if (split := split_in(key))}) > 1:
         example = re.sub(r"[0-9]+-of-[0-9]+|[0-9]{2,}(?=\.[^/]*$)", "*", splits.get("train") or min(splits.values()))
-        raise ImgpackError(
-            f"{tree.path}: its files are of several splits ({', '.join(sorted(splits))}). "
-            f"Name the files of one, such as '{tree.path}/{example}'."
-        )
+        cause = f"its files are of several splits ({', '.join(sorted(splits))})"
+        raise ImgpackError(f"{tree.path}: {cause}. Name the files of one, such as '{tree.path}/{example}'.")
     _warn_of_missing(tree.path, keys)
     return [f"{tree.path}/{key}" for key in keys]
 
@@ -93,7 +90,7 @@ def data_files(tree: Tree) -> list[str]:
 def _warn_of_shards(path: str) -> None:
     if shards := sorted(filter(_SHARD_NAME.search, os.listdir(path))):
         message = f"{path}: it has images, so it is read as an image folder. To read {shards[0]} and its like instead,"
-        warnings.warn(f"{message} name them with a pattern.", ImgpackWarning, stacklevel=2)
+        warn(f"{message} name them with a pattern.")
 
 
 def _warn_of_missing(path: str, keys: list[str]) -> None:
@@ -102,8 +99,7 @@ def _warn_of_missing(path: str, keys: list[str]) -> None:
         series.setdefault((match[1], int(match[3])), set()).add(match[2])
     for (start, total), present in series.items():
         if len(present) < total:
-            message = f"{path}: it has {len(present)} of the {total} files {start}*. Fetch the rest, or name these."
-            warnings.warn(message, ImgpackWarning, stacklevel=2)
+            warn(f"{path}: it has {len(present)} of the {total} files {start}*. Fetch the rest, or name these.")
 
 
 def one_format(path: str, paths: list[str]) -> tuple[str, list[str]]:
@@ -119,7 +115,7 @@ def one_format(path: str, paths: list[str]) -> tuple[str, list[str]]:
         if not formats[file.path] and (file.size or kinds != ["tfrecord"]):
             raise DamagedError(f"{file.path}: {what_it_is(file)}")
         if not file.size:  # as TensorFlow writes a shard with no records, and as a failed copy leaves one
-            warnings.warn(f"{file.path}: the file is empty. Check that it is whole.", ImgpackWarning, stacklevel=2)
+            warn(f"{file.path}: the file is empty. Check that it is whole.")
     if len(kinds) > 1:
         raise ImgpackError(f"{path}: its files are of several formats ({', '.join(kinds)}). Name those of one.")
     return kinds[0], [file.path for file in files]
@@ -136,7 +132,5 @@ def what_it_is(file: DataFile) -> str:
         return "it is a single image. Give the folder that holds the images."
     if b"\0" not in head and head.decode("utf-8", "replace")[:-3].count("\ufffd") == 0:
         return "it is a text file. Give the folder that holds the images; a table of their labels goes in --labels."
-    return (
-        "it is not a TFRecord, tar, zip, LMDB, HDF5, Parquet or beton file, or its start is damaged. "
-        "Check the path and the file."
-    )
+    formats = "TFRecord, tar, zip, LMDB, HDF5, Parquet or beton"
+    return f"it is not a {formats} file, or its start is damaged. Check the path and the file."

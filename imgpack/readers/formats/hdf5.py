@@ -10,27 +10,13 @@ import numpy as np
 
 from imgpack.layouts.hdf5 import REFERENCE, heap_values
 from imgpack.options import OpenOptions
+from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import (
-    PLANAR,
-    Classes,
-    Origin,
-    Record,
-    Span,
-    as_text,
-    from_fields,
-    image_field,
-    is_image,
-    label_field,
-    own_classes,
-    own_record,
-    split_in,
-    unsettled,
-)
+from imgpack.readers.formats.records import PLANAR, Classes, Origin, Record, Shape, Span, as_text, is_image
 
 _CLASS_LISTS = ("classes", "list_classes", "class_names", "classnames", "label_names")
 _CHANNELS = (1, 3, 4)
-_PIECE = 32 << 20
+_PIECE = 32 << 20  # read at a time, where h5py has to do the reading
 
 
 def scan(file: DataFile, options: OpenOptions) -> Iterator[Record | Classes]:
@@ -44,35 +30,31 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Record | Classes]:
 def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Record | Classes]:
     found: dict[str, Any] = {}
     root.visititems(lambda name, item: found.update({name: item}) if _is_held_here(item) else None)
-    image = image_field(file.path, options, found, [name for name in found if _holds_images(found, name)])
+    image = records.image_field(file.path, options, found, [name for name in found if _holds_images(found, name)])
     if not _holds_images(found, image):
         problem = f"{image!r} is {found[image].dtype} of shape {found[image].shape}, not uint8 pixels or encoded images"
-        raise unsettled(file.path, problem, found, "Give another as --image-key.")
+        raise records.unsettled(file.path, problem, found, "Give another as --image-key.")
     shape, offsets = _pixel_shape(found[image]), _offsets(found, image)
     count = len(found[image]) if offsets is None else len(offsets) - 1
     stored = _rows(file, found[image]) if offsets is None else _between(found[image], offsets[()].tolist())
     if "imgpack" in found and options.label_key is None:
-        classes, *lines = found["imgpack"][()].tobytes().splitlines()
-        yield own_classes(classes)
-        records = [own_record(line, item) for line, item in zip(lines, stored, strict=True)]
-        if records and isinstance(records[0].label, int) and found["labels"][()].tolist() != [r.label for r in records]:
-            raise ValueError("its two sets of labels differ")
-        yield from records
+        labels = found["labels"][()] if "labels" in found else None
+        yield from records.own_records(found["imgpack"][()].tobytes(), ((item, None) for item in stored), labels)
         return
     usable = {
         name: item
         for name, item in found.items()
         if item.ndim <= 2 and len(item) == count and name != image and posixpath.basename(name) not in _CLASS_LISTS
         if (item.dtype.kind in "biuf" or h5py.check_string_dtype(item.dtype)) and not _holds_images(found, name)
-        if name == options.label_key or len({split_in(name), split_in(image)} - {None}) < 2
+        if name == options.label_key or len({records.split_in(name), records.split_in(image)} - {None}) < 2
     }
-    label = label_field(file.path, options, found, usable)
+    label = records.label_field(file.path, options, found, usable)
     lists = [item for name, item in (*found.items(), *root.attrs.items()) if posixpath.basename(name) in _CLASS_LISTS]
     if len(lists) == 1 and np.ndim(lists[0]) == 1 and np.asarray(lists[0]).dtype.kind in "OSU":
         yield Classes(as_text(np.asarray(lists[0]).tolist()), Origin.UNKNOWN)
     columns = {name: as_text(item[()].tolist()) for name, item in usable.items() if item.ndim == 1 or name == label}
     for row, item in enumerate(stored):
-        yield from_fields(item, {name: values[row] for name, values in columns.items()}, label, shape=shape)
+        yield records.from_fields(item, {name: values[row] for name, values in columns.items()}, label, shape=shape)
 
 
 def _is_held_here(item: Any) -> bool:
@@ -80,16 +62,16 @@ def _is_held_here(item: Any) -> bool:
     return isinstance(item, h5py.Dataset) and bool(item.shape) and not item.is_virtual and not item.external
 
 
-def _pixel_shape(item: h5py.Dataset) -> tuple[int, int, int] | None:
+def _pixel_shape(item: h5py.Dataset) -> Shape | None:
     if item.dtype != np.uint8 or 0 in item.shape[1:]:
         return None
     match item.shape[1:]:
         case height, width:
-            return width, height, 1
+            return Shape(width, height, 1)
         case height, width, channels if channels in _CHANNELS:
-            return width, height, channels
+            return Shape(width, height, channels)
         case channels, height, width if channels in _CHANNELS:
-            return width, height, channels + PLANAR
+            return Shape(width, height, channels + PLANAR)
     return None
 
 
@@ -104,9 +86,8 @@ def _holds_images(found: dict[str, Any], name: str) -> bool:
     item = found[name]
     if _pixel_shape(item) or (_offsets(found, name) is not None and name != "imgpack"):
         return True
-    is_bytes = h5py.check_vlen_dtype(item.dtype) in (np.uint8, bytes) or (
-        item.dtype.kind in "SV" and not item.dtype.names
-    )
+    is_fixed_bytes = item.dtype.kind in "SV" and not item.dtype.names
+    is_bytes = is_fixed_bytes or h5py.check_vlen_dtype(item.dtype) in (np.uint8, bytes)
     return is_bytes and item.ndim == 1 and any(is_image(bytes(value)[:32]) for value in item[:4])
 
 

@@ -7,18 +7,9 @@ from typing import Any
 from imgpack.errors import ImgpackError
 from imgpack.layouts import datum, lmdb, pickled
 from imgpack.options import OpenOptions
+from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import (
-    BGR,
-    PLANAR,
-    Record,
-    Span,
-    as_text,
-    image_field,
-    is_image,
-    label_field,
-    own_record,
-)
+from imgpack.readers.formats.records import BGR, PLANAR, Record, Shape, Span, as_text, is_image
 
 _COUNTS = (b"num-samples", b"__len__", b"length")
 _NUMBERED = re.compile(r"([A-Za-z][A-Za-z_]*)-([0-9]+)")
@@ -45,8 +36,8 @@ def _pairs(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> It
     if len(firsts) == 1 and not images:
         yield from _singles(file, entries, options)
         return
-    image = image_field(file.path, options, firsts, images)
-    label = label_field(file.path, options, firsts, firsts.keys() - {image, *images})
+    image = records.image_field(file.path, options, firsts, images)
+    label = records.label_field(file.path, options, firsts, firsts.keys() - {image, *images})
     for number in sorted({key.partition("-")[2] for key in entries}, key=lambda digits: (len(digits), digits)):
         spans = {name: entries[key] for name in firsts if (key := f"{name}-{number}") in entries}
         values = {name: as_text(file.read(*span)) for name, span in spans.items() if name not in (image, *images)}
@@ -66,10 +57,9 @@ def _singles(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> 
         except ImgpackError:
             raise
         except ValueError as error:
-            raise ImgpackError(
-                f"{file.path}: entry {key!r} is no image, Caffe Datum or pickled (bytes, label): {error}. "
-                "If the file is sound, export its images with the tool that wrote it."
-            ) from error
+            cause = f"entry {key!r} is no image, Caffe Datum or pickled (bytes, label): {error}"
+            remedy = "If the file is sound, export its images with the tool that wrote it."
+            raise ImgpackError(f"{file.path}: {cause}. {remedy}") from error
         yield record._replace(label=None) if options.label_key == "" else record
 
 
@@ -78,18 +68,14 @@ def _from_datum(file: DataFile, key: str, span: Span) -> Record:
     found = datum.decode(value)
     image = Span(span.offset + found[datum.DATA].start, found[datum.DATA].stop - found[datum.DATA].start)
     if datum.META in found:
-        record = own_record(value[found[datum.META]], image)
-        if datum.LABEL in found and found[datum.LABEL] != record.label:
-            raise ValueError("its two labels differ")
-        return record
+        return records.own_record(value[found[datum.META]], image, found.get(datum.LABEL), may_lack=True)
     channels, height, width = (found.get(field, 0) for field in (datum.CHANNELS, datum.HEIGHT, datum.WIDTH))
     shape = None
-    if not found.get(datum.ENCODED) and (
-        image.size == channels * height * width or not is_image(file.window(*image)[:32])
-    ):
+    could_be_raw = image.size == channels * height * width or not is_image(file.window(*image)[:32])
+    if could_be_raw and not found.get(datum.ENCODED):
         if channels not in (1, 3, 4) or min(height, width) < 1 or image.size != channels * height * width:
             raise ValueError(f"its {image.size} bytes are no picture of {channels} x {height} x {width}")
-        shape = (width, height, channels + PLANAR + BGR)
+        shape = Shape(width, height, channels + PLANAR + BGR)
     return Record(re.sub(r"^[0-9]{8}_(?=.)", "", key), image, found.get(datum.LABEL), shape=shape)
 
 
@@ -98,8 +84,8 @@ def _from_pickle(file: DataFile, key: str, span: Span, options: OpenOptions) -> 
     value: Any = pickled.loads(data)
     if isinstance(value, dict):
         images = [name for name, item in value.items() if isinstance(item, bytes) and is_image(item[:32])]
-        image = image_field(file.path, options, value, images)
-        value = value[image], value.get(label_field(file.path, options, value, value.keys() - {image}))
+        image = records.image_field(file.path, options, value, images)
+        value = value[image], value.get(records.label_field(file.path, options, value, value.keys() - {image}))
     match value:
         case bytes(content):
             label = None

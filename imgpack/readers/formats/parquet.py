@@ -8,20 +8,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from imgpack.layouts.meta import parse_class_list
 from imgpack.layouts.parquet import META_COLUMN, binary_values
 from imgpack.options import OpenOptions
+from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import (
-    Classes,
-    Record,
-    Span,
-    from_fields,
-    image_field,
-    label_field,
-    own_classes,
-    own_record,
-    unsettled,
-)
+from imgpack.readers.formats.records import Classes, Record, Span
 
 
 def _binary_leaves(table: pq.ParquetFile) -> dict[str, int]:
@@ -55,31 +47,29 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions) -> Iterat
     images, leaves = _image_columns(table), _binary_leaves(table)
     if not images or (options.image_key in names and options.image_key not in images):
         remedy = "Name a column of bytes with --image-key. A table of labels goes with its images, as --labels."
-        raise unsettled(file.path, "there are no images in the column" if images else "it has no images", names, remedy)
-    image = image_field(file.path, options, names, list(images))
+        problem = "there are no images in the column" if images else "it has no images"
+        raise records.unsettled(file.path, problem, names, remedy)
+    image = records.image_field(file.path, options, names, list(images))
     columns = [name for name in names if not any(f"{leaf}.".startswith(f"{name}.") for leaf in leaves)]
     is_own = b"imgpack" in metadata and META_COLUMN in columns and options.label_key is None
-    label = label_field(file.path, options, names, columns)
+    label = records.label_field(file.path, options, names, columns)
     if is_own:
-        yield own_classes(metadata[b"imgpack"])
+        yield Classes(parse_class_list(metadata[b"imgpack"]))
     elif listed := _class_names(metadata, label):
         yield Classes(listed)
     has_paths = images[image] != image and table.schema_arrow.field(image).type.get_field_index("path") >= 0
     for group in range(table.num_row_groups):
         # pyarrow's threads would call back into Python for the bytes, which can hang the interpreter's exit.
-        wanted = columns + [f"{image}.path"] * has_paths
+        wanted = [*columns, f"{image}.path"] if has_paths else columns
         rows = table.read_row_group(group, wanted, use_threads=False).to_pylist() if wanted else None
         count = 0
         for count, stored in enumerate(_images(file, table, group, images[image], leaves[images[image]]), 1):
             values = {} if rows is None else rows[count - 1]
             key = (values.pop(image, None) or {}).get("path")
-            if not is_own:
-                yield from_fields(stored, values, label, key=key)
-                continue
-            record = own_record(values[META_COLUMN], stored)
-            if isinstance(record.label, int) and values.get("label") != record.label:
-                raise ValueError(f"the two labels of {record.key} differ")
-            yield record
+            if is_own:
+                yield records.own_record(values[META_COLUMN], stored, values.get("label"))
+            else:
+                yield records.from_fields(stored, values, label, key=key)
         if count != table.metadata.row_group(group).num_rows or (rows is not None and count != len(rows)):
             raise ValueError(f"the columns of row group {group} differ in length")
 

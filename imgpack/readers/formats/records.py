@@ -1,16 +1,16 @@
 """What a format's scanner yields, and the rules that find the image and the label among a sample's fields."""
 
 import enum
-import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from imgpack.errors import ImgpackError
-from imgpack.images.decode import extension
+from imgpack.errors import ImgpackError, listed
+from imgpack.images import extension
+from imgpack.layouts.meta import Meta, parse_class_list
 from imgpack.options import OpenOptions
 
-PLANAR, BGR = 8, 16  # added to the number of channels, they say how raw pixels are laid out
+PLANAR, BGR = 8, 16
 KEY_FIELDS = ("image/filename", "file_name", "filename", "filenames", "image_path", "path", "paths", "names")
 _IMAGE_FIELDS = ("image/encoded", "image", "img", "images")
 _LABEL_FIELDS = ("image/class/label", "cls", "label", "labels", "class", "target", "targets", "y")
@@ -25,14 +25,20 @@ class Span(NamedTuple):
     size: int
 
 
+class Shape(NamedTuple):
+    width: int
+    height: int
+    layout: int  # of raw pixels: their channels, plus PLANAR and BGR where those apply. 0 for a plain JPEG
+
+
 class Record(NamedTuple):
     key: str | None
     image: Span | bytes
     label: Any = None
     extras: dict[str, Any] | None = None
     class_name: str | None = None
-    shape: tuple[int, int, int] | None = None  # width, height and layout; the layout of a plain JPEG is 0
-    meta: dict[str, Any] | None = None  # only in a pack's own files
+    shape: Shape | None = None
+    meta: Meta | None = None  # only in a pack's own files
 
 
 class Origin(enum.IntEnum):
@@ -50,22 +56,22 @@ class Classes(NamedTuple):
     origin: int = Origin.ZERO
 
 
-def own_record(meta: bytes, image: Span | bytes, shape: tuple[int, int, int] | None = None) -> Record:
-    """A sample of a pack, from the JSON that its packer stored with it."""
-    match found := json.loads(meta):
-        case {"key": str(key), "position": int(position), "label": label} if 0 <= position < 2**62:
-            size, checksum = found.get("source", (0, 0))
-            extras, name = found.get("extras", {}), found.get("class", "")
-            if 0 <= size < 2**62 and 0 <= checksum < 2**32 and isinstance(extras, dict) and isinstance(name, str):
-                return Record(key, image, label, extras, name or None, shape, found)
-    raise ValueError("a sample's description is malformed")
+def own_record(text: bytes | str, image: Span | bytes, native_label: Any, may_lack: bool = False) -> Record:
+    """A sample of a pack, from its JSON. The class that the format's own tools see must agree."""
+    meta = Meta.parse(text)
+    has_class = isinstance(native_label, int) or meta.class_number is not None
+    if has_class and native_label != meta.label and not (may_lack and native_label is None):
+        raise ValueError(f"the two labels of {meta.key} differ")
+    return Record(meta.key, image, meta.label, meta.extras, meta.class_name, meta=meta)
 
 
-def own_classes(text: bytes) -> Classes:
-    match json.loads(text):
-        case {"classes": list(names)} if all(isinstance(name, str) for name in names):
-            return Classes(names)
-    raise ValueError("its class list is malformed")
+def own_records(lines: bytes, images: Iterable[tuple[Any, Shape | None]], labels: Any) -> Iterator[Record | Classes]:
+    """From JSON lines: the class list, and then a line for each sample. `labels` are the native ones, or None."""
+    classes, *texts = lines.splitlines()
+    yield Classes(parse_class_list(classes))
+    labels = [None] * len(texts) if labels is None else labels.tolist()
+    for text, (image, shape), label in zip(texts, images, labels, strict=True):
+        yield own_record(text, image, label)._replace(shape=shape)
 
 
 def is_image(head: bytes) -> bool:
@@ -90,9 +96,7 @@ def split_in(name: str) -> str | None:
 
 
 def unsettled(path: str, problem: str, found: Iterable[str], remedy: str) -> ImgpackError:
-    keys = sorted(found)
-    listed = ", ".join(keys[:40]) + (", ..." if len(keys) > 40 else "")
-    return ImgpackError(f"{path}: {problem}. The keys found are: {listed or 'none'}. {remedy}")
+    return ImgpackError(f"{path}: {problem}. The keys found are: {listed(sorted(found), 40) or 'none'}. {remedy}")
 
 
 def image_field(path: str, options: OpenOptions, found: Collection[str], images: list[str]) -> str:
@@ -115,9 +119,9 @@ def label_field(path: str, options: OpenOptions, found: Collection[str], usable:
             problem = f"there are no labels under {options.label_key!r}"
             raise unsettled(path, problem, found, "Give one of them as --label-key.")
         return options.label_key or None
-    likely = [name for name in _LABEL_FIELDS if name in usable][:1] or [
-        name for name in usable if _LIKE_LABEL.search(name) and not re.search("objects?/|bbox|segment", name)
-    ]
+    if usual := [name for name in _LABEL_FIELDS if name in usable]:
+        return usual[0]
+    likely = [name for name in usable if _LIKE_LABEL.search(name) and not re.search("objects?/|bbox|segment", name)]
     if len(likely) > 1:
         problem = f"the label could be any of {', '.join(sorted(likely)[:8])}"
         raise unsettled(path, problem, found, "Name it with --label-key, or give --label-key '' for none.")

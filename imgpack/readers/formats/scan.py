@@ -6,23 +6,21 @@ import json
 import os
 import re
 from array import array
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset.index import make_index
+from imgpack.dataset.index import as_columns, first_uses, key_column, make_index
 from imgpack.errors import DamagedError, ImageError, ImgpackError
-from imgpack.images.decode import Decoder, Facts
+from imgpack.fields import ClassLabels, Labels, NoLabels, labels_of, numbered_classes
+from imgpack.images import UNKNOWN_FACTS, UPRIGHT, Decoder, Facts
 from imgpack.options import OpenOptions
 from imgpack.readers.formats.datafile import DataFile, Spool
-from imgpack.readers.formats.records import Classes, Origin, Record, Span
-from imgpack.readers.labels.classes import numbered_classes
+from imgpack.readers.formats.records import Classes, Origin, Record, Shape, Span
 
 NO_LABEL = -1
-UNKNOWN_FACTS = Facts(512, 512, 1, Decoder.PILLOW)  # of an image that will fail to decode, and be named then
 _NOTED = ("shard", "offset", "size", *Facts._fields, "layout", "position", "source_size", "source_crc")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
@@ -41,6 +39,7 @@ class Scanned:
 def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Spool) -> Scanned:
     keys, labels, extras, noted, names = list[str](), [], [], array("q"), dict[int, str]()
     listed: Classes | None = None
+    spool_shard = len(files)
     for number, given in enumerate(files):
         file, first = given.unpacked(spool), len(keys)
         for record in records(file, format, options):
@@ -48,41 +47,37 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
                 listed = _longer(file.path, listed or record, record)
                 continue
             if isinstance(record.image, Span):
-                shard, offset, size = number if file is given else len(files), *record.image
-                offset += file.start
+                shard = number if file is given else spool_shard
+                noted.extend((shard, file.start + record.image.offset, record.image.size))
             else:
-                shard, offset, size = len(files), spool.append([record.image]), len(record.image)
-            width, height, layout = record.shape or (0, 0, 0)
-            meta = record.meta or {}
-            noted.extend((shard, offset, size, width, height, 1, Decoder.RAW if layout else Decoder.JPEG, layout))
-            noted.extend((meta.get("position", -1), *map(int, meta.get("source", (0, 0)))))
+                noted.extend((spool_shard, spool.append([record.image]), len(record.image)))
+            width, height, layout = record.shape or Shape(0, 0, 0)
+            noted.extend((width, height, UPRIGHT, Decoder.RAW if layout else Decoder.JPEG, layout))
+            noted.extend((record.meta.position, *(record.meta.source or (0, 0))) if record.meta else (-1, 0, 0))
             keys.append(record.key or f"{_name(file.path)}/{len(keys) - first:06d}")
             labels.append(record.label)
             extras.append(json.dumps(record.extras, default=str) if record.extras else None)
             name = record.class_name if isinstance(record.label, int) else None
             if name and names.setdefault(record.label, name) != name:
-                raise ImgpackError(
-                    f"{file.path}: label {record.label} is called both {names[record.label]!r} and {name!r}. "
-                    "Open files with different class maps one by one."
-                )
-    columns = dict(zip(_NOTED, np.frombuffer(noted, np.int64).reshape(-1, len(_NOTED)).T, strict=True))
+                cause = f"label {record.label} is called both {names[record.label]!r} and {name!r}"
+                raise ImgpackError(f"{file.path}: {cause}. Open files with different class maps one by one.")
+    columns = as_columns(noted, _NOTED)
     is_own = bool(keys) and bool((columns["position"] >= 0).all())
-    values, texts = _label_array(os.path.commonpath([file.path for file in files]), keys, labels, is_own)
+    found = _as_labels(os.path.commonpath([file.path for file in files]), keys, labels, is_own)
     if names and listed is None:
         classes = [names.get(number, name) for number, name in enumerate(numbered_classes(max(names)))]
         listed = Classes(classes, Origin.ZERO if is_own or 0 in names else Origin.BY_VALUE)
-    listed = Classes(texts) if texts else listed or Classes([], Origin.ZERO if is_own else Origin.UNKNOWN)
-    extra = {name: columns.pop(name) for name in ("layout", "position")}
-    facts = {name: columns.pop(name) for name in Facts._fields}
-    if facts["width"].any():
-        _complete_facts(facts, columns, [*files, DataFile.local(spool.path)], options)
-        columns |= facts
+    listed = Classes(found.classes) if found.classes else listed
+    listed = listed or Classes([], Origin.ZERO if is_own else Origin.UNKNOWN)
+    if columns["width"].any():
+        _complete_facts(columns, [*files, DataFile.local(spool.path)], options)
+    else:
+        columns = {name: values for name, values in columns.items() if name not in Facts._fields}
     if not is_own:
-        del columns["source_size"], columns["source_crc"], extra["position"]
-    index = make_index(keys if is_own else _distinct(keys), values, pa.array(extras, pa.large_string()), **columns)
-    for name, column in extra.items():
-        index = index.append_column(name, [column])
-    return Scanned(index, listed.names, listed.origin, is_own, 0 if values is None else labels.count(None))
+        del columns["source_size"], columns["source_crc"], columns["position"]
+        keys = _distinct(keys)
+    index = make_index(key_column(keys), found, pa.array(extras, pa.large_string()), **columns)
+    return Scanned(index, listed.names, listed.origin, is_own, labels.count(None) if found.exist else 0)
 
 
 def _name(path: str) -> str:
@@ -115,21 +110,22 @@ def _longer(path: str, first: Classes, second: Classes) -> Classes:
 
 def _distinct(keys: list[str]) -> list[str]:
     """Other tools often keep only a file's last name, which many may share."""
-    counts = Counter(keys)
-    return [key if counts[key] == 1 else f"{row:06d}/{key}" for row, key in enumerate(keys)]
+    firsts = first_uses(key_column(keys))
+    uses = np.bincount(firsts)[firsts]
+    return [key if uses[row] == 1 else f"{row:06d}/{key}" for row, key in enumerate(keys)]
 
 
 def _is_integer(value: Any) -> bool:
     return isinstance(value, int) and abs(value) < 2**63
 
 
-def _label_array(path: str, keys: list[str], labels: list[Any], is_own: bool) -> tuple[np.ndarray | None, list[str]]:
-    """The labels as numbers, and the class names if they were names."""
+def _as_labels(path: str, keys: list[str], labels: list[Any], is_own: bool) -> Labels:
+    """They have classes only if they were names."""
     if not is_own:
         labels = [label[0] if isinstance(label, list) and len(label) == 1 else label for label in labels]
     present = [label for label in labels if label is not None]
     if not present:
-        return None, []
+        return NoLabels.of(len(labels))
     names: list[str] = []
     if all(isinstance(label, str) for label in present):
         distinct = sorted(set(present))
@@ -138,31 +134,28 @@ def _label_array(path: str, keys: list[str], labels: list[Any], is_own: bool) ->
         labels = [numbers.get(label) for label in labels]
         present = list(numbers.values())
     if all(map(_is_integer, present)):
-        return np.array([NO_LABEL if label is None else label for label in labels], np.int64), names
+        return ClassLabels(np.array([NO_LABEL if label is None else label for label in labels], np.int64), names)
     width = len(present[0]) if isinstance(present[0], list) else None
     for key, label in zip(keys, labels, strict=True):
         cells = label if isinstance(label, list) else [label]
         fits = width == (len(label) if isinstance(label, list) else None) and width != 0
         if not fits or not all(isinstance(cell, float) or _is_integer(cell) for cell in cells):
-            raise ImgpackError(
-                f"{path}: the label of {key!r} is not a number, a name or a vector like the other samples'. "
-                "Name another field with --label-key, or give --label-key '' for none."
-            )
+            cause = f"the label of {key!r} is not a number, a name or a vector like the other samples'"
+            remedy = "Name another field with --label-key, or give --label-key '' for none."
+            raise ImgpackError(f"{path}: {cause}. {remedy}")
     values = np.array(labels, np.float64)
-    return values.astype(np.float32) if width and np.isin(values, (0, 1)).all() else values, []
+    return labels_of(values.astype(np.float32) if width and np.isin(values, (0, 1)).all() else values, [])
 
 
-def _complete_facts(
-    facts: dict[str, np.ndarray], places: dict[str, np.ndarray], files: list[DataFile], options: OpenOptions
-) -> None:
+def _complete_facts(columns: dict[str, np.ndarray], files: list[DataFile], options: OpenOptions) -> None:
     """An index has facts for all rows or none, so encoded images among raw ones need their headers read."""
-    for row in np.flatnonzero(facts["width"] == 0):
+    for row in np.flatnonzero(columns["width"] == 0):
         from imgpack.images.examine import probe
 
         try:
-            data = files[places["shard"][row]].read(places["offset"][row], places["size"][row])
+            data = files[columns["shard"][row]].read(columns["offset"][row], columns["size"][row])
             found = probe(data, options.max_pixels)
         except ImageError:
             found = UNKNOWN_FACTS
-        for column, value in zip(facts.values(), found, strict=True):
-            column[row] = value
+        for name, value in found._asdict().items():
+            columns[name][row] = value

@@ -3,16 +3,15 @@
 import contextlib
 import json
 import re
-import warnings
 from pathlib import Path
 
 import numpy as np
 
 from imgpack.dataset.manifest import MANIFEST, Manifest
-from imgpack.errors import ImgpackError, ImgpackWarning
+from imgpack.errors import ImgpackError, warn
+from imgpack.fields import MAX_NUMBERED_CLASSES, numbered_classes
 from imgpack.options import OpenOptions
 from imgpack.readers.formats.records import Classes, Origin
-from imgpack.readers.labels.classes import MAX_NUMBERED_CLASSES, numbered_classes
 from imgpack.readers.labels.text import read_text
 
 CLASS_FILES = ("labels.txt", "classes.txt", "classnames.txt", "class_names.txt", "synsets.txt")
@@ -66,17 +65,12 @@ def rebased(path: str, labels: np.ndarray, classes: Classes, options: OpenOption
         is_past_names = bool(names) and most == len(names)
         is_gap_below = origin == Origin.BY_VALUE and names[0].lower() in ("0", *_NOT_A_CLASS)
         if is_past_names or is_gap_below or (least == 1 and origin == Origin.UNKNOWN):
-            warnings.warn(
-                f"{path}: its labels run from {least} to {most}, so they may start from 1. They are kept as they are; "
-                "give --label-base 1 to subtract 1, or --label-base 0 to confirm them.",
-                ImgpackWarning,
-                stacklevel=2,
-            )
+            remedy = "They are kept as they are; give --label-base 1 to subtract 1, or --label-base 0 to confirm them."
+            warn(f"{path}: its labels run from {least} to {most}, so they may start from 1. {remedy}")
             if is_past_names:
                 names = []
     if names and most >= len(names):
-        message = f"{path}: label {most} is past its {len(names)} class names, so they are not used. Give --classes."
-        warnings.warn(message, ImgpackWarning, stacklevel=2)
+        warn(f"{path}: label {most} is past its {len(names)} class names, so they are not used. Give --classes.")
         names = []
     if len(set(names)) < len(names):  # ImageNet has two cranes, and classes are matched by name
         names = [name if names.count(name) == 1 else f"{name} ({number})" for number, name in enumerate(names)]

@@ -1,27 +1,27 @@
 """Data files without a manifest, read in place: another tool's, or some of a pack's."""
 
 import dataclasses
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset.index import label_array
-from imgpack.dataset.source import RangeSource
-from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning
-from imgpack.images.decode import Buffer
+from imgpack.dataset import RangeSource
+from imgpack.dataset.index import labels_in
+from imgpack.errors import DamagedError, ImgpackError, warn
+from imgpack.fields import numbered_classes
+from imgpack.images import Buffer
 from imgpack.options import OpenOptions
 from imgpack.readers.formats.datafile import DataFile, Spool
 from imgpack.readers.formats.records import BGR, PLANAR, Classes
 from imgpack.readers.formats.scan import NO_LABEL, Scanned, scan
 from imgpack.readers.formats.sidecars import pack_classes, rebased, sidecar_classes
-from imgpack.readers.labels.classes import numbered_classes
 from imgpack.readers.saved import UNPACKED, Slot, stamp
 from imgpack.storage import Files
 
-_LARGE_SPOOL = 1 << 30
+_LARGE_SPOOL = 1 << 30  # unpacking more at each open is worth a warning
+_RGB = 3  # the layout that the loader takes as it is
 
 
 class ForeignSource(RangeSource):
@@ -49,7 +49,7 @@ class ForeignSource(RangeSource):
         return stamp(self.paths)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        super().__setstate__(state)
         if self.spool.is_lost:
             if self.stamp() != self.scanned_stamp:
                 raise DamagedError(f"{self.path}: it has changed since it was opened. Open it again.")
@@ -60,7 +60,7 @@ class ForeignSource(RangeSource):
 
     def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
         items, layouts = super().fetch(rows, bulk), self.values("layout", rows)
-        for at in np.flatnonzero((layouts != 0) & (layouts != 3)).tolist():
+        for at in np.flatnonzero((layouts != 0) & (layouts != _RGB)).tolist():
             items[at] = _as_rgb(items[at], int(layouts[at]))
         return items
 
@@ -69,34 +69,29 @@ class ForeignSource(RangeSource):
         return self.paths[shard] if shard < len(self.paths) else self.path
 
     def _labelled(self, path: str, found: Scanned) -> tuple[pa.Table, list[str]]:
-        labels, classes, first = label_array(found.index["label"]), Classes(found.classes, found.origin), self.paths[0]
-        if labels is None:
-            return found.index, []
+        labels, first = labels_in(found.index["label"], []), Path(self.paths[0])
+        classes = Classes(found.classes, found.origin)
         if found.is_own:
-            classes = pack_classes(Path(first)) or classes
-        if labels.dtype.kind == "f":
-            width = labels.shape[1] if labels.ndim == 2 else 0
-            return found.index, classes.names if len(classes.names) == width else numbered_classes(width - 1)
+            classes = pack_classes(first) or classes
+        if labels.class_numbers is None:  # so names are those of columns, if it has any
+            are_named = len(classes.names) == labels.width
+            return found.index, classes.names if are_named else numbered_classes(labels.width - 1)
         if not classes.names and not found.is_own:
-            classes = sidecar_classes(Path(first), self.options.label_key) or classes
-        labels, names = rebased(path, labels, classes, self.options)
-        return found.index.set_column(found.index.column_names.index("label"), "label", [labels]), names
+            classes = sidecar_classes(first, self.options.label_key) or classes
+        numbers, names = rebased(path, labels.class_numbers, classes, self.options)
+        return found.index.set_column(found.index.column_names.index("label"), "label", [numbers]), names
 
     def _warn_of_gaps(self, found: Scanned) -> None:
-        empty, notes = np.flatnonzero(found.index["size"].to_numpy() == 0), []
+        empty = np.flatnonzero(found.index["size"].to_numpy() == 0)
         if len(empty) == len(found.index):
             raise ImgpackError(f"{self.path}: its samples hold no image bytes. Check --image-key, or pack the images.")
         if len(empty):
-            notes.append(
-                f"{len(empty)} of its samples have no image, such as {self.keys(empty[:1])[0]!r}. "
-                "They keep their places and fail to decode; `imgpack pack` leaves them out."
-            )
-        if found.unlabelled:
-            notes.append(f"{found.unlabelled} of its samples have no label, and get {NO_LABEL}. Check --label-key.")
+            cause = f"{len(empty)} of its samples have no image, such as {self.keys(empty[:1])[0]!r}"
+            warn(f"{self.path}: {cause}. They keep their places and fail to decode; `imgpack pack` leaves them out.")
+        if count := found.unlabelled:
+            warn(f"{self.path}: {count} of its samples have no label, and get {NO_LABEL}. Check --label-key.")
         if self.spool.size > _LARGE_SPOOL:
-            notes.append("its images are compressed, so each open unpacks them. `imgpack index` does that once.")
-        for note in notes:
-            warnings.warn(f"{self.path}: {note}", ImgpackWarning, stacklevel=2)
+            warn(f"{self.path}: its images are compressed, so each open unpacks them. `imgpack index` does that once.")
 
 
 def _in_source_order(found: Scanned) -> Scanned:
@@ -110,5 +105,6 @@ def _in_source_order(found: Scanned) -> Scanned:
 def _as_rgb(data: Buffer, layout: int) -> bytes:
     values, channels = np.frombuffer(data, np.uint8), layout % PLANAR
     planes = values.reshape(channels, -1) if layout & PLANAR else values.reshape(-1, channels).T
-    order = (0, 0, 0) if channels == 1 else (2, 1, 0) if layout & BGR else (0, 1, 2)
+    colours = (2, 1, 0) if layout & BGR else (0, 1, 2)
+    order = (0, 0, 0) if channels == 1 else colours
     return np.stack([planes[channel] for channel in order], axis=1).tobytes()

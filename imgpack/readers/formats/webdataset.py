@@ -9,13 +9,14 @@ from typing import Any
 from imgpack.layouts import tar
 from imgpack.options import OpenOptions
 from imgpack.readers.folders.listing import IMAGE_SUFFIXES
+from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile, Spool
-from imgpack.readers.formats.records import Record, Span, as_text, from_fields, image_field, label_field, own_record
+from imgpack.readers.formats.records import Record, Span, as_text
 
 Group = dict[str, tar.Member]  # by what follows the first dot, in lower case
 _TEXT_FIELDS = ("cls", "cls2", "class", "label", "index", "id", "txt", "text", "caption", "json")
-_MOST_TEXT = 16 << 20
-_MEMBERS_SAMPLED, _BYTES_SAMPLED = 1000, 16 << 20
+_MOST_TEXT = 16 << 20  # a longer member is data, not a caption
+_MEMBERS_SAMPLED, _BYTES_SAMPLED = 1000, 16 << 20  # enough to tell a shard from an archive
 
 
 def _groups(members: Iterable[tar.Member]) -> list[Group]:
@@ -43,11 +44,10 @@ def _images(group: Group) -> list[str]:
 
 def is_shard(file: DataFile) -> bool:
     """Whether this tar is a shard rather than an archive of an image folder, which its folders would label."""
-    spool, members = Spool(), []
+    spool, members = Spool(), list[tar.Member]()
     file = file.unpacked(spool, _BYTES_SAMPLED)
     with contextlib.suppress(ValueError):  # a cut or damage is for the reader to report
-        for member in itertools.islice(tar.members(file.read, file.size), _MEMBERS_SAMPLED):
-            members.append(member)
+        members.extend(itertools.islice(tar.members(file.read, file.size), _MEMBERS_SAMPLED))
     groups = _groups(members)
     samples = [group for group in groups if _images(group)]
     if any("cls" in group for group in groups) or not samples:
@@ -81,23 +81,22 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Record]:
     wanted = options.image_key and options.image_key.lower()
     found = {field for group in groups if wanted in group or _images(group) for field in group}
     if groups and (not found or (wanted and wanted not in found)):
-        image_field(file.path, options, {field for group in groups for field in group}, [])
+        records.image_field(file.path, options, {field for group in groups for field in group}, [])
     label, looked_for = None, False
     for group in groups:
-        images = [wanted] * (wanted in group) if wanted else _images(group)
+        images = [field for field in group if field == wanted] if wanted else _images(group)
         if not images and not group.keys() & found:
             continue  # a stray file, such as a README
         if len(images) > 1:
-            image_field(file.path, options, group, images)
+            records.image_field(file.path, options, group, images)
         member = group[images[0]] if images else next(iter(group.values()))._replace(size=0)
         span, values = Span(member.offset, member.size), _values(file, group, options.label_key)
         stem = member.name.partition(".")[0]
         if options.label_key is None and stem.isdigit() and values.get("position") == int(stem) and "key" in values:
-            record = own_record(file.read(group["json"].offset, group["json"].size), span)
-            if "cls" in group and values.get("cls") != str(record.label):
-                raise ValueError(f"the two labels of {member.name} differ")
-            yield record
+            native = int(values.get("cls", "")) if "cls" in group else None
+            yield records.own_record(file.read(group["json"].offset, group["json"].size), span, native, may_lack=True)
             continue
         if label is None and not (looked_for and options.label_key):
-            label, looked_for = label_field(file.path, options, {*group, *values}, values), True
-        yield from_fields(span, values, label, key=member.name.removeprefix("./"))
+            label = records.label_field(file.path, options, {*group, *values}, values)
+            looked_for = True
+        yield records.from_fields(span, values, label, key=member.name.removeprefix("./"))

@@ -3,14 +3,13 @@
 import math
 import re
 import unicodedata
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpack.errors import ImgpackError, ImgpackWarning
-from imgpack.readers.labels.classes import numbered_classes
-from imgpack.readers.labels.tables import Table, plain
+from imgpack.errors import ImgpackError, warn
+from imgpack.fields import ClassLabels, ColumnLabels, Labels, NumberLabels, numbered_classes
+from imgpack.readers.labels.tables import LabelTable, plain
 
 CLASS_NAMES = frozenset(("label", "labels", "class", "classes", "classname", "classid", "labelid", "category"))
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
@@ -19,10 +18,9 @@ _WITH_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
 _NO_NUMBER = frozenset(("na", "n/a", "#n/a", "nan", "null", "none", "-", "?"))
 
 
-class Targets(NamedTuple):
-    labels: np.ndarray  # one per row of the table
+class RowLabels(NamedTuple):
+    labels: Labels  # one per row of the table
     present: np.ndarray  # false where the row has none
-    classes: list[str]
 
 
 def _number(cell: Any, decimal_comma: bool = False) -> int | float | None:
@@ -31,45 +29,43 @@ def _number(cell: Any, decimal_comma: bool = False) -> int | float | None:
     cell = cell.strip().replace("\N{MINUS SIGN}", "-")
     if decimal_comma and _WITH_COMMA.fullmatch(cell):
         cell = cell.replace(",", ".")
-    return int(cell) if _INTEGER.fullmatch(cell) else float(cell) if _FLOAT.fullmatch(cell) else None
+    if _INTEGER.fullmatch(cell):
+        return int(cell)
+    return float(cell) if _FLOAT.fullmatch(cell) else None
 
 
 def _is_blank(cell: Any) -> bool:
     return cell is None or cell == "" or (isinstance(cell, float) and math.isnan(cell))
 
 
-def _has_decimal_commas(table: Table, cells: list[Any]) -> bool:
+def _has_decimal_commas(table: LabelTable, cells: list[Any]) -> bool:
     commas = [cell for cell in cells if isinstance(cell, str) and _WITH_COMMA.fullmatch(cell)]
     could_be_thousands = all(re.fullmatch(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}", cell) for cell in commas)
     return table.delimiter in (";", "\t") and not could_be_thousands
 
 
-def numbers_in(table: Table, name: str, strict: bool = True) -> list[int | float | None] | None:
+def numbers_in(table: LabelTable, name: str, strict: bool = True) -> list[int | float | None] | None:
     """The column as numbers, with None for blanks; or None if it holds names."""
     cells = table.columns[name]
     decimal_comma = _has_decimal_commas(table, cells)
     numbers = [None if _is_blank(cell) else _number(cell, decimal_comma) for cell in cells]
-    odd = [
-        row
-        for row, (cell, number) in enumerate(zip(cells, numbers, strict=True))
-        if number is None and not _is_blank(cell) and str(cell).lower() not in _NO_NUMBER
-    ]
+    unread = [row for row, number in enumerate(numbers) if number is None and not _is_blank(cells[row])]
+    odd = [row for row in unread if str(cells[row]).lower() not in _NO_NUMBER]
     found = sum(number is not None for number in numbers)
     if not odd:
         return numbers if found else None
     if strict and (found > len(odd) or all(re.fullmatch(r"[-+$€£]?[0-9][0-9.,'\s]*[%€]?", str(cells[r])) for r in odd)):
-        raise ImgpackError(
-            f"{table.path}, line {table.lines[odd[0]]}: {cells[odd[0]]!r} in column {name!r} is not plainly a number. "
-            "Write numbers as 1234.5; or give --label-separator for several labels, or --classes if they are names."
-        )
+        cause = f"{cells[odd[0]]!r} in column {name!r} is not plainly a number"
+        remedy = "Write numbers as 1234.5; or give --label-separator for several labels, or --classes if they are names"
+        raise ImgpackError(f"{table.path}, line {table.lines[odd[0]]}: {cause}. {remedy}.")
     return None
 
 
-def is_flag(table: Table, name: str) -> bool:
+def is_flag(table: LabelTable, name: str) -> bool:
     return set(numbers_in(table, name, strict=False) or [2]) <= {0, 1, None}
 
 
-def to_targets(table: Table, names: list[str], separator: str | None, classes: list[str] | None) -> Targets:
+def row_labels(table: LabelTable, names: list[str], separator: str | None, classes: list[str] | None) -> RowLabels:
     if len(names) > 1:
         return _from_columns(table, names)
     cells = table.columns[names[0]]
@@ -84,30 +80,30 @@ def to_targets(table: Table, names: list[str], separator: str | None, classes: l
     if numbers is None:
         _warn_if_confusable(table.path, found)
         positions = {name: number for number, name in enumerate(found)}
-        return Targets(np.array([positions.get(text, 0) for text in texts], np.int64), present, found)
+        return RowLabels(ClassLabels(np.array([positions.get(text, 0) for text in texts], np.int64), found), present)
     present = np.array([number is not None for number in numbers])
     # pandas writes class 3 as 3.0 once a cell is empty; under any other heading, 3.0 is a measurement.
     are_classes = plain(names[0]) in CLASS_NAMES and all(number % 1 == 0 for number in numbers if number)
     if any(isinstance(number, float) for number in numbers) and not are_classes:
-        return Targets(np.array([number or 0 for number in numbers], np.float64), present, [])
+        return RowLabels(NumberLabels(np.array([number or 0 for number in numbers], np.float64), []), present)
     labels = np.array([number or 0 for number in numbers], np.int64)
-    return Targets(labels, present, numbered_classes(int(labels.max())))
+    return RowLabels(ClassLabels(labels, numbered_classes(int(labels.max()))), present)
 
 
-def _from_columns(table: Table, names: list[str]) -> Targets:
+def _from_columns(table: LabelTable, names: list[str]) -> RowLabels:
     columns = [numbers_in(table, name) for name in names]
     if None in columns:
         raise ImgpackError(f"{table.path}: column {names[columns.index(None)]!r} is not numeric. Name it alone.")
     values = np.array(columns, np.float64).T
     present = np.isnan(values).sum(axis=1) == 0
     if not np.isin(values[present], (0, 1)).all():
-        return Targets(values, present, names)
+        return RowLabels(ColumnLabels(values, names), present)
     if (values[present].sum(axis=1) == 1).all():
-        return Targets(values.argmax(axis=1), present, names)
-    return Targets(values.astype(np.float32), present, names)
+        return RowLabels(ClassLabels(values.argmax(axis=1), names), present)
+    return RowLabels(ColumnLabels(values.astype(np.float32), names), present)
 
 
-def _from_lists(table: Table, cells: list[Any]) -> Targets:
+def _from_lists(table: LabelTable, cells: list[Any]) -> RowLabels:
     rows = [cell if isinstance(cell, list) else [] if _is_blank(cell) else [cell] for cell in cells]
     for line, row in zip(table.lines, rows, strict=True):
         if not all(isinstance(value, str | int | float) for value in row):
@@ -120,7 +116,8 @@ def _from_lists(table: Table, cells: list[Any]) -> Targets:
         for line, row, there in zip(table.lines, rows, present, strict=True):
             if there and (len(row) != width or any(isinstance(value, str) for value in row)):
                 raise ImgpackError(f"{table.path}, line {line}: expected {width} numbers, as in the first row.")
-        return Targets(np.array([row or [0] * width for row in rows], np.float64), present, [*map(str, range(width))])
+        values = np.array([row or [0] * width for row in rows], np.float64)
+        return RowLabels(ColumnLabels(values, [*map(str, range(width))]), present)
     names = sorted(map(str, found))
     if names and all(re.fullmatch(r"0|[1-9][0-9]{0,4}", name) for name in names):
         names = numbered_classes(max(map(int, names)))
@@ -128,7 +125,7 @@ def _from_lists(table: Table, cells: list[Any]) -> Targets:
     labels = np.zeros((len(rows), len(positions)), np.float32)
     for labelled, row in zip(labels, rows, strict=True):
         labelled[[positions[str(value)] for value in row]] = 1
-    return Targets(labels, present, list(positions))
+    return RowLabels(ColumnLabels(labels, list(positions)), present)
 
 
 def _bare(name: str) -> str:
@@ -145,11 +142,11 @@ def _warn_if_confusable(path: str, names: list[str]) -> None:
             message = f"{name!r} becomes one class. If it lists several, give --label-separator."
         else:
             continue
-        warnings.warn(f"{path}: {message}", ImgpackWarning, stacklevel=2)
+        warn(f"{path}: {message}")
         return
 
 
-def extra_values(table: Table, name: str) -> list[Any]:
+def extra_values(table: LabelTable, name: str) -> list[Any]:
     """Text that is all numbers becomes numbers, unless leading zeros would be lost."""
     cells = table.columns[name]
     if table.delimiter is None:

@@ -21,13 +21,13 @@ ID_NAMES = frozenset(
     "id file filename filepath fname path image imageid imagename imagepath imagefile img imgid imgname imgpath key "  # noqa: SIM905
     "name idcode".split()
 )
-_SEARCHED_ROWS = 20_000
+SEARCHED_ROWS = 20_000  # for one that names an image; the table may begin with another split's
 
 Rows = Iterator[tuple[int, list[str]]]  # line number and cells
 
 
 @dataclasses.dataclass
-class Table:
+class LabelTable:
     path: str
     columns: dict[str, list[Any]]  # without a header they are called 1, 2, ...
     lines: list[int]
@@ -39,7 +39,7 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def read_table(path: str, is_image: Callable[[str], bool]) -> Table:
+def read_table(path: str, is_image: Callable[[str], bool]) -> LabelTable:
     """`is_image` tells whether a cell names an image, which settles the delimiter and where the data starts."""
     if not Path(path).is_file():
         raise ImgpackError(f"{path}: no such label file. Check the path.")
@@ -50,7 +50,7 @@ def read_table(path: str, is_image: Callable[[str], bool]) -> Table:
             table = pq.read_table(path)
         except (pa.ArrowException, OSError) as error:
             raise ImgpackError(f"{path}: not a whole Parquet file ({error}). Export it again.") from error
-        return Table(path, table.to_pydict(), list(range(1, len(table) + 1)))
+        return LabelTable(path, table.to_pydict(), list(range(1, len(table) + 1)))
     text = read_text(path)
     if suffix(path) in ("jsonl", "ndjson", "json"):
         return _json_table(path, text)
@@ -60,7 +60,7 @@ def read_table(path: str, is_image: Callable[[str], bool]) -> Table:
         raise ImgpackError(f"{path}: {error}. Look for an unclosed quote.") from error
 
 
-def _json_table(path: str, text: str) -> Table:
+def _json_table(path: str, text: str) -> LabelTable:
     is_list, rows = text.lstrip().startswith("["), list[tuple[int, Any]]()
     for line, content in enumerate([text] if is_list else io.StringIO(text, newline=None), 1):
         try:
@@ -71,7 +71,7 @@ def _json_table(path: str, text: str) -> Table:
         except (ValueError, RecursionError) as error:
             raise ImgpackError(f"{path}, line {line}: {error}. Each line must be one JSON object.") from error
     names = dict.fromkeys(name for _, row in rows for name in row)
-    return Table(path, {name: [row.get(name) for _, row in rows] for name in names}, [line for line, _ in rows])
+    return LabelTable(path, {name: [row.get(name) for _, row in rows] for name in names}, [line for line, _ in rows])
 
 
 def _split(text: str, way: str) -> Rows:
@@ -88,14 +88,14 @@ def _split(text: str, way: str) -> Rows:
 
 def _fit(text: str, way: str, is_image: Callable[[str], bool]) -> int:
     try:
-        rows = islice(_split(text, way), _SEARCHED_ROWS)
+        rows = islice(_split(text, way), SEARCHED_ROWS)
         widths = [len(cells) for _, cells in rows if len(cells) > 1 and any(map(is_image, cells[:8]))]
     except csv.Error:
         return 0
     return 0 if way == "all" and len(set(widths)) > 1 else len(widths)
 
 
-def _delimited_table(path: str, text: str, is_image: Callable[[str], bool]) -> Table:
+def _delimited_table(path: str, text: str, is_image: Callable[[str], bool]) -> LabelTable:
     fits = {way: _fit(text, way, is_image) for way in ("\t", ";", ",", "|", "all", "last", "first")}
     way = max(fits, key=fits.__getitem__)
     rows = list(_split(text, way))
@@ -109,10 +109,8 @@ def _delimited_table(path: str, text: str, is_image: Callable[[str], bool]) -> T
     header = header or [str(number + 1) for number in range(len(rows[first - start][1]))]
     for line, cells in rows:
         if any(cells[len(header) :]) or any("\n" in cell and is_image(_first_cell(cell, way)) for cell in cells):
-            raise ImgpackError(
-                f"{path}, line {line}: the cells do not fit the {len(header)} columns. "
-                "Put quotes around a value that holds the delimiter, and close every quote."
-            )
+            remedy = "Put quotes around a value that holds the delimiter, and close every quote."
+            raise ImgpackError(f"{path}, line {line}: the cells do not fit the {len(header)} columns. {remedy}")
     cells_by_column = zip_longest(header, *(cells[: len(header)] for _, cells in rows), fillvalue="")
     columns: dict[str, list[Any]] = {}
     for number, (name, *cells) in enumerate(cells_by_column):
@@ -121,7 +119,7 @@ def _delimited_table(path: str, text: str, is_image: Callable[[str], bool]) -> T
         is_row_number = cells == [str(row) for row in range(len(cells))]  # as pandas writes it
         if name or (any(cells) and not is_row_number):
             columns[name or str(number + 1)] = cells
-    return Table(path, columns, [line for line, _ in rows], way)
+    return LabelTable(path, columns, [line for line, _ in rows], way)
 
 
 def _first_cell(swallowed: str, delimiter: str) -> str:

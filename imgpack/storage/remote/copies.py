@@ -1,15 +1,17 @@
 """Whole remote files, copied into the cache for readers that need them on a disk."""
 
+import contextlib
 import fcntl
 import hashlib
 import json
 import os
 from pathlib import Path
 
-from imgpack.errors import DamagedError, ImgpackError
-from imgpack.storage.cache import Cache, locked, on_disk
+from imgpack.errors import DamagedError, ImgpackError, explained
+from imgpack.storage.cache import Cache, on_disk
 from imgpack.storage.files import file_checksum
-from imgpack.storage.remote.files import pieces
+from imgpack.storage.locks import file_lock
+from imgpack.storage.place import PIECE
 from imgpack.storage.remote.store import Info, Store
 
 
@@ -19,68 +21,55 @@ def copy_to_cache(store: Store, files: dict[str, Info], cache: Cache) -> tuple[P
         raise ImgpackError(f"{store.where(odd[0])}: this name cannot be a file's. Rename it.")
     entry = Path(cache.folder, hashlib.sha256(repr((store.url, sorted(files.items()))).encode()).hexdigest()[:32])
     copy = entry / "copy" / (store.url.rpartition("/")[2].strip(".") or "data")
-    sums_size = 12 * len(files) + 2
+    sums_size = 12 * len(files) + 2  # a JSON list of numbers of up to ten digits
     sizes = {entry / "checksums": sums_size, **{copy / name: info.size for name, info in files.items()}}
-    try:
-        pin = _reserve(store, cache, entry, sizes)
-        try:
-            with locked(entry / "checksums") as sums:  # one rank fetches, and the others find it done
-                noted = _parsed(os.pread(sums, sums_size, 0), len(files))
-                for at, name in enumerate(sorted(files)):
-                    if noted[at] is None or file_checksum(copy / name) != noted[at]:
-                        _fetch(store, name, files[name].size, copy / name)
-                        noted[at] = file_checksum(copy / name)
-                        os.pwrite(sums, json.dumps(noted).ljust(sums_size).encode(), 0)
-        except BaseException:
-            os.close(pin)
-            raise
-    except OSError as error:
-        raise ImgpackError(f"{cache.folder}: {error.strerror}. Give a cache_dir with room for {store.url}.") from error
+    with explained(cache.folder, f"Give a cache_dir with room for {store.url}."), contextlib.ExitStack() as on_failure:
+        with cache.room(0):
+            entry.mkdir(exist_ok=True)
+            on_failure.callback(os.close, pin := os.open(entry, os.O_RDONLY))
+            fcntl.flock(pin, fcntl.LOCK_SH)
+        os.utime(entry)
+        with file_lock(entry / "checksums") as sums:  # one rank fetches, and the others find it done
+            _reserve(store, cache, sizes)
+            noted = _parsed(os.pread(sums, sums_size, 0), len(files))
+            for at, name in enumerate(sorted(files)):
+                if noted[at] is None or file_checksum(copy / name) != noted[at]:
+                    _fetch(store, name, files[name].size, copy / name)
+                    noted[at] = file_checksum(copy / name)
+                    os.pwrite(sums, json.dumps(noted).ljust(sums_size).encode(), 0)
+        on_failure.pop_all()
     return copy, pin
 
 
-def _reserve(store: Store, cache: Cache, entry: Path, sizes: dict[Path, int]) -> int:
+def _reserve(store: Store, cache: Cache, sizes: dict[Path, int]) -> None:
     """Make the files at their full sizes, so that they count against the limit from the start."""
-    with cache.room(0):
-        entry.mkdir(exist_ok=True)
-        pin = os.open(entry, os.O_RDONLY)
-        fcntl.flock(pin, fcntl.LOCK_SH)
-    try:
-        os.utime(entry)
-        with locked(entry / "checksums"):
-            lacking = {path: size for path, size in sizes.items() if not path.exists() or path.stat().st_size != size}
-            wanted = sum(map(on_disk, lacking.values()))
-            with cache.room(wanted if wanted <= cache.limit else 0) as granted:
-                if granted < wanted:
-                    raise ImgpackError(
-                        f"{store.url}: this is no pack, so it is copied to the cache first, but {cache.folder} has no "
-                        f"room for {wanted:,} more bytes. Raise cache_size."
-                    )
-                for path, size in lacking.items():
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    path.touch()
-                    os.truncate(path, size)
-    except BaseException:
-        os.close(pin)
-        raise
-    return pin
+    lacking = {path: size for path, size in sizes.items() if not path.exists() or path.stat().st_size != size}
+    wanted = sum(map(on_disk, lacking.values()))
+    with cache.room(wanted if wanted <= cache.limit else 0) as granted:
+        if granted < wanted:
+            cause = f"this is no pack, so it is copied to the cache first, but {cache.folder} has no room"
+            raise ImgpackError(f"{store.url}: {cause} for {wanted:,} more bytes. Raise cache_size.")
+        for path, size in lacking.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+            os.truncate(path, size)
 
 
 def _parsed(text: bytes, count: int) -> list[int | None]:
-    try:
-        noted = json.loads(text)
-    except ValueError:
-        noted = None
-    return noted if isinstance(noted, list) and len(noted) == count else [None] * count
+    with contextlib.suppress(ValueError):
+        if isinstance(noted := json.loads(text), list) and len(noted) == count:
+            return noted
+    return [None] * count
 
 
 def _fetch(store: Store, name: str, size: int, target: Path) -> None:
-    def fetch_piece(piece: tuple[int, int]) -> None:
-        data = store.read(name, *piece)
-        if len(data) != piece[1] - piece[0]:
+    def fetch_piece(start: int) -> None:
+        stop = min(start + PIECE, size)
+        data = store.read(name, start, stop)
+        if len(data) != stop - start:
             raise DamagedError(f"{store.where(name)}: it changed while it was fetched. Try again.")
         with open(target, "r+b") as file:
-            file.seek(piece[0])
+            file.seek(start)
             file.write(data)
 
-    store.map(fetch_piece, pieces(size))
+    store.map(fetch_piece, range(0, size, PIECE))

@@ -1,31 +1,114 @@
-"""A destination behind an fsspec URL. Shards are made in a temporary folder and then uploaded."""
+"""Files and a Place behind an fsspec URL. Shards are made in a temporary folder and then uploaded."""
 
 import contextlib
+import dataclasses
 import itertools
+import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from imgpack.errors import ImgpackError
-from imgpack.storage.place import PIECE, Place, join
-from imgpack.storage.remote.failures import MissingError
+import numpy as np
+
+from imgpack.errors import DamagedError, ImgpackError
+from imgpack.storage.files import Files
+from imgpack.storage.place import PIECE, LocalPlace, Place, is_url, join
+from imgpack.storage.remote.failures import DeniedError, MissingError
 from imgpack.storage.remote.store import Store
 
-_PIECES_AT_ONCE = 8
+_PIECES_AT_ONCE = 8  # enough to fill a fast link
+_LIST_FROM = 32  # files; fewer are quicker to ask about one by one
+_GAP = 64 << 10  # unwanted bytes that cost less than another request
+
+
+@dataclasses.dataclass
+class _Stretch:
+    number: int
+    start: int
+    stop: int
+    members: list[tuple[int, int, int]]  # each range's place in the answer, offset and size
+
+
+def _runs(numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[_Stretch]:
+    runs: list[_Stretch] = []
+    order = np.lexsort((offsets, numbers))
+    for at, number, offset, size in np.stack([order, numbers[order], offsets[order], sizes[order]], axis=1).tolist():
+        run = runs[-1] if runs else None
+        if run is None or run.number != number or offset > run.stop + _GAP or offset + size > run.start + PIECE:
+            runs.append(run := _Stretch(number, offset, offset, []))
+        run.stop = max(run.stop, offset + size)
+        run.members.append((at, offset, size))
+    return runs
+
+
+class RemoteFiles(Files):
+    """Neighbouring ranges share a request, and requests run side by side."""
+
+    is_remote = True
+
+    def __init__(self, store: Store, names: Sequence[str]) -> None:
+        self.store, self.names = store, list(names)
+        self.paths = [store.where(name) for name in names]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.store, self.names)
+
+    def read(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
+        return [bytes(view) for view in self.view(numbers, offsets, sizes)]
+
+    def view(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
+        runs, views = _runs(numbers, offsets, sizes), [memoryview(b"")] * len(numbers)
+        for run, data in zip(runs, self.store.map(self._fetch, runs), strict=True):
+            for at, offset, size in run.members:
+                views[at] = data[offset - run.start : offset - run.start + size]
+        return views
+
+    read_together = view
+
+    def read_ahead(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
+        """There is nowhere to keep them: the loader makes the reads themselves early."""
+
+    def _fetch(self, run: _Stretch) -> memoryview:
+        data = self.store.read(self.names[run.number], run.start, run.stop)
+        if len(data) < run.stop - run.start:
+            raise DamagedError(f"{self.paths[run.number]}: truncated before byte {run.stop}. Restore the file.")
+        return memoryview(data)
+
+
+def open_place(where: str | os.PathLike[str], storage_options: dict[str, Any] | None = None) -> Place:
+    text = os.fspath(where).removeprefix("file://")
+    return RemotePlace(Store(text, storage_options)) if is_url(text) else LocalPlace(text)
 
 
 class RemotePlace(Place):
-    def __init__(self, url: str, storage_options: dict[str, Any] | None) -> None:
-        self._store = Store(url, storage_options)
-        self.root = self._store.url
+    def __init__(self, store: Store) -> None:
+        self.store, self.root = store, store.url
+
+    def under(self, folder: str) -> Place:
+        return RemotePlace(self.store.under(folder))
+
+    def parent(self) -> tuple[Place, str]:
+        outer, name = self.store.parent()
+        return RemotePlace(outer), name
+
+    def files(self, names: list[str]) -> RemoteFiles:
+        return RemoteFiles(self.store, names)
+
+    def sizes(self, names: list[str]) -> dict[str, int | None]:
+        found: dict[str, int | None] = {}
+        if len(names) > _LIST_FROM and not self.store.is_http:
+            with contextlib.suppress(DeniedError):  # reading may be allowed where listing is not
+                found = {name: info.size for name, info in self.store.list_folder().items() if info}
+        others = [name for name in names if name not in found]
+        return found | dict(zip(others, self.store.map(self.size, others), strict=True))
 
     def pieces(self, name: str) -> Iterator[bytes]:
         starts, at_once = itertools.count(0, PIECE), 1  # most files are one piece
         try:
             while True:
                 some = list(itertools.islice(starts, at_once))
-                for piece in self._store.map(lambda start: self._store.read(name, start, start + PIECE), some):
+                for piece in self.store.map(lambda start: self.store.read(name, start, start + PIECE), some):
                     yield piece
                     if len(piece) < PIECE:
                         return
@@ -34,12 +117,12 @@ class RemotePlace(Place):
             raise FileNotFoundError(str(error)) from error
 
     def size(self, name: str) -> int | None:
-        found = self._store.find(name)
+        found = self.store.find(name)
         return None if found is None or found.is_folder else found.size
 
     def entries(self, folder: str) -> list[str]:
         with contextlib.suppress(MissingError):
-            return [name.rpartition("/")[2] for name in self._store.list_folder(folder)]
+            return [name.rpartition("/")[2] for name in self.store.list_folder(folder)]
         return []
 
     def write(self, name: str, data: bytes) -> None:
@@ -53,23 +136,23 @@ class RemotePlace(Place):
 
         with tempfile.TemporaryDirectory(prefix="imgpack-") as local:
             yield Path(local)
-            self._store.map(upload, list(filter(Path.is_file, Path(local).rglob("*"))))
+            self.store.map(upload, list(filter(Path.is_file, Path(local).rglob("*"))))
 
     def move(self, pairs: Iterable[tuple[str, str]]) -> None:
         def move_one(pair: tuple[str, str]) -> None:
             if self.size(pair[0]) is not None:
-                old = self._store.call(pair[0], lambda fs, path: path)
+                old = self.store.call(pair[0], lambda fs, path: path)
                 self._create(pair[1], lambda fs, path: fs.cp_file(old, path))
                 self._remove_one(pair[0])
 
-        self._store.map(move_one, list(pairs))
+        self.store.map(move_one, list(pairs))
 
     def remove(self, names: Iterable[str]) -> None:
-        self._store.map(self._remove_one, list(names))
+        self.store.map(self._remove_one, list(names))
 
     def _remove_one(self, name: str) -> None:
         with contextlib.suppress(MissingError):
-            self._store.call(name, lambda fs, path: fs.rm_file(path))
+            self.store.call(name, lambda fs, path: fs.rm_file(path))
 
     def remove_tree(self, name: str) -> None:
         def kinds(fs: Any, path: str) -> dict[str, str]:
@@ -77,7 +160,7 @@ class RemotePlace(Place):
             return {name + each.partition(path)[2]: facts["type"] for each, facts in found.items()}
 
         with contextlib.suppress(MissingError):
-            found = self._store.call(name, kinds)
+            found = self.store.call(name, kinds)
             self.remove(each for each, kind in found.items() if kind != "directory")
             for folder in sorted((each for each, kind in found.items() if kind == "directory"), reverse=True):
                 self.remove_if_empty(folder)
@@ -85,8 +168,8 @@ class RemotePlace(Place):
     def remove_if_empty(self, folder: str) -> None:
         """Object stores have no folders, and there this could remove a bucket."""
         with contextlib.suppress(ImgpackError):
-            if self._store.call(folder, lambda fs, path: not fs.async_impl) and not self.entries(folder):
-                self._store.call(folder, lambda fs, path: fs.rmdir(path))
+            if self.store.call(folder, lambda fs, path: not fs.async_impl) and not self.entries(folder):
+                self.store.call(folder, lambda fs, path: fs.rmdir(path))
 
     def _create(self, name: str, request: Callable[[Any, str], None]) -> None:
         def in_its_folder(fs: Any, path: str) -> None:
@@ -95,6 +178,6 @@ class RemotePlace(Place):
             request(fs, path)
 
         try:
-            self._store.call(name, in_its_folder)
+            self.store.call(name, in_its_folder)
         except MissingError as error:
             raise ImgpackError(f"{self.root}: there is no such bucket. Create it, or check the URL.") from error

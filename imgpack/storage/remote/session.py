@@ -11,7 +11,7 @@ import fsspec.asyn
 from imgpack.errors import MissingExtraError, OptionError, require
 
 if TYPE_CHECKING:
-    from imgpack.storage.remote.sockets import Direct
+    from imgpack.storage.remote.sockets import Sockets
 
 CONNECTIONS = 64  # requests under way at once, in each process
 HTTP, S3 = ("http", "https"), ("s3", "s3a")
@@ -21,7 +21,7 @@ os.register_at_fork(after_in_child=fsspec.asyn.reset_lock)  # older versions kee
 
 class Session(NamedTuple):
     fs: Any
-    direct: "Direct | None"
+    sockets: "Sockets | None"
 
 
 # A fork keeps its parent's entries: collecting them would close connections that the parent still uses.
@@ -49,7 +49,7 @@ def _connect(url: str, options: dict[str, Any], timeout: float) -> Session:
 
 def _connect_s3(url: str, options: dict[str, Any], timeout: float) -> Session:
     require("s3fs", "s3", f"Reading {url}")
-    from imgpack.storage.remote.sockets import LINK_LIFE, Direct
+    from imgpack.storage.remote.sockets import LINK_LIFE, Sockets
 
     options = {**fsspec.config.conf.get("s3", {}), **options}
     config = {
@@ -64,19 +64,19 @@ def _connect_s3(url: str, options: dict[str, Any], timeout: float) -> Session:
     fs.retries = 1
     if config.keys() & {"proxies", "client_cert"}:
         return Session(fs, None)
-    return Session(fs, Direct(lambda path: fs.sign(path, LINK_LIFE), {}, CONNECTIONS, timeout))
+    return Session(fs, Sockets(lambda path: fs.sign(path, LINK_LIFE), {}, CONNECTIONS, timeout))
 
 
 def _connect_http(url: str, options: dict[str, Any], timeout: float) -> Session:
     aiohttp = require("aiohttp", "s3", "Reading over HTTP")
     require("urllib3", "s3", "Reading over HTTP")
-    from imgpack.storage.remote.sockets import Direct
+    from imgpack.storage.remote.sockets import Sockets
 
     limits = aiohttp.ClientTimeout(sock_connect=timeout, sock_read=timeout)
     client = {"timeout": limits, **options.get("client_kwargs", {})}
     fs = _file_system(url, {"simple_links": False, **options, "client_kwargs": client})
     is_plain = options.keys() <= {"headers"}
-    return Session(fs, Direct(str, options.get("headers", {}), CONNECTIONS, timeout) if is_plain else None)
+    return Session(fs, Sockets(str, options.get("headers", {}), CONNECTIONS, timeout) if is_plain else None)
 
 
 def _file_system(url: str, options: dict[str, Any]) -> Any:

@@ -14,7 +14,7 @@ import urllib3
 
 from imgpack.storage.remote.failures import no_ranges
 
-LINK_LIFE = 3600
+LINK_LIFE = 3600  # seconds for which a signed link is good
 _RENEWAL = 300  # seconds; well inside the time by which temporary credentials are renewed early
 
 
@@ -23,7 +23,7 @@ class _Status(OSError):
         self.status = status
 
 
-class Direct:
+class Sockets:
     def __init__(self, link: Callable[[str], str], headers: dict[str, str], connections: int, timeout: float) -> None:
         self._link = functools.lru_cache(4096)(lambda path, _period: link(path))
         self._headers, self._resting_until = headers, 0.0

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote, urljoin
 
+import fsspec
 from fsspec.utils import tokenize
 
 from imgpack.errors import OptionError, check_at_least
@@ -17,8 +18,9 @@ from imgpack.storage.remote.session import HTTP, S3, Session, session, threads
 
 T = TypeVar("T")
 
-RETRIES, TIMEOUT = 8, 30.0
-PIECE = 4 << 20  # the most that is worth asking for at once: more arrives sooner over several connections
+RETRIES, TIMEOUT = 8, 30.0  # the pauses between 8 tries outlast an outage of about half a minute
+_QUEUED_AT_ONCE = 4096  # requests; a future for each of millions would fill memory
+_DEEPEST = 32  # folders in folders; more means that links loop
 _VERSION_FIELDS = ("ETag", "etag", "md5Hash", "generation", "Last-Modified", "LastModified", "mtime", "created")
 
 
@@ -47,18 +49,20 @@ class Store:
         self._query = mark + query
         # For messages, so without a password or a token.
         self.url = re.sub(r"(?<=://)([^/@:]*):[^/@]*@", r"\1@", root).removesuffix("/")
-        fs = retrying(self._session, self.url, self._retries).fs
-        self._root: str = fs._strip_protocol(root.split("::")[0]).rstrip("/")
+        retrying(self._session, self.url, self._retries)  # so that a bad URL or option fails here
+        self._root: str = fsspec.core.strip_protocol(root.split("::")[0]).rstrip("/")
 
     def under(self, name: str) -> "Store":
         inner = copy.copy(self)
-        inner.url, inner._root = self.where(name), self._path(name).removesuffix(self._query)
+        inner.url = self.where(name)
+        inner._root = self._path(name).removesuffix(self._query)
         return inner
 
     def parent(self) -> tuple["Store", str]:
         """The folder above, and this one's name in it."""
         outer = copy.copy(self)
-        outer.url, (outer._root, _, name) = self.url.rpartition("/")[0], self._root.rpartition("/")
+        outer.url = self.url.rpartition("/")[0]
+        outer._root, _, name = self._root.rpartition("/")
         return outer, _unquoted(name) if self.is_http else name
 
     def where(self, name: str) -> str:
@@ -73,8 +77,8 @@ class Store:
         if len(items) == 1:
             return [function(items[0])]
         pool, results = threads(os.getpid()), list[T]()
-        for start in range(0, len(items), 4096):
-            results += pool.map(function, items[start : start + 4096])
+        for start in range(0, len(items), _QUEUED_AT_ONCE):
+            results += pool.map(function, items[start : start + _QUEUED_AT_ONCE])
         return results
 
     def read(self, name: str, start: int = 0, stop: int = 1 << 30) -> bytes:
@@ -118,7 +122,7 @@ class Store:
             found |= {name: info for name, info in level.items() if info}
             found |= zip(bare, self.map(self.info, bare), strict=True)
             folders = [name for name in level if found[name].is_folder]
-            if folders and folders[0].count("/") > 32:
+            if folders and folders[0].count("/") > _DEEPEST:
                 raise StorageError(f"{self.where(folders[0])}: the folders nest without end. Remove the link loop.")
         return found
 
@@ -136,8 +140,8 @@ class Store:
         return (f"{self._root}/{part}" if name and self._root else self._root + part) + self._query
 
     def _read(self, path: str, start: int, stop: int, name: str) -> bytes:
-        fs, direct = self._session()
-        if direct and (data := direct.read(path, start, stop, self.where(name))) is not None:
+        fs, sockets = self._session()
+        if sockets and (data := sockets.read(path, start, stop, self.where(name))) is not None:
             return data
         try:
             data = fs.cat_file(path, start=start, end=stop)
@@ -147,8 +151,8 @@ class Store:
             raise
         if len(data) > stop - start:
             raise no_ranges(self.where(name))
-        if direct:
-            direct.rest()
+        if sockets:
+            sockets.rest()
         return data
 
 

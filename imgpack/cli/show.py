@@ -1,0 +1,110 @@
+"""The commands that only show something: info, preview and doctor."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.filesize import decimal
+
+import imgpack
+from imgpack.cli.common import counted, given, open_options, say
+from imgpack.options import RECIPES, OpenOptions
+
+_SHOWN = 12  # classes and rejections; the rest are counted
+
+
+@click.command("info")
+@click.argument("path")
+@click.option("--json", "as_json", is_flag=True, help="Print everything, for programs.")
+@open_options
+def info_command(path: str, as_json: bool, **options: Any) -> None:
+    """Show format, counts, sizes, class balance and duplicates."""
+    from imgpack.readers.api import open_splits
+    from imgpack.tools.info import describe
+
+    found = describe(path, open_splits(path, OpenOptions(**given(options))))
+    if as_json:
+        click.echo(json.dumps(found, indent=1))
+        return
+    for name, part in found.get("splits", {"": found}).items():
+        say(f"{path.rstrip('/')}/{name}".rstrip("/"))
+        _show(part)
+    duplicates = found["duplicates"]
+    across = f", {duplicates['across_splits']:,} shared between splits" if "splits" in found else ""
+    differing = duplicates["with_different_labels"]
+    _row("Duplicates", f"{duplicates['copies']:,}{across}" + (f", {differing:,} under two labels" if differing else ""))
+    for group in duplicates["groups"][:5]:
+        _row("", " = ".join(group[:4]) + (" = ..." if len(group) > 4 else ""))
+
+
+def _row(title: str, text: str) -> None:
+    say(f"  {title:<12}{text}")
+
+
+def _show(part: dict[str, Any]) -> None:
+    pack = part.get("pack")
+    shards = f", {counted(pack['shards'], 'shard')}, {decimal(pack['bytes'])} on disk" if pack else ""
+    _row("Format", part["format"] + shards)
+    _row("Images", f"{part['count']:,}, {decimal(part['bytes'])}")
+    if sizes := part["image_sizes"]:
+        note = f" (of {sizes['measured']:,} images)" if sizes["measured"] < part["count"] else ""
+        for side in ("width", "height"):
+            _row(side.title(), "{min} to {max}, median {median}".format(**sizes[side]) + note)
+    seek = part["seek_index_bytes"]
+    _row("Seek index", f"{decimal(seek)}, {seek / part['bytes']:.1%} of the images" if seek else "none")
+    if pack and (counts := [f"{pack[name]:,} {name}" for name in ("rejected", "skipped", "rewritten") if pack[name]]):
+        _row("When packed", ", ".join(counts))
+    if part["skipped"]:
+        _row("Skipped", ", ".join(f"{kind} ({count:,})" for kind, count in part["skipped"].items()))
+    if part["rejected"]:
+        count = len(part["rejected"])
+        _row("Rejected", f"{count:,} (--json lists all)" if count > _SHOWN else str(count))
+        for rejection in part["rejected"][:_SHOWN]:
+            _row("", "{key}: {cause}".format(**rejection))
+    if not (counts := part["class_counts"]):
+        _row("Labels", part["labels"])
+        return
+    _row("Classes", f"{len(counts):,}, with {min(counts):,} to {max(counts):,} images each")
+    for number, count in enumerate(counts[:_SHOWN]):
+        _row("", f"{number:>3} {count:>9,}  {part['classes'][number]}")
+    if len(counts) > _SHOWN:
+        _row("", f"    and {len(counts) - _SHOWN:,} more (--json lists all)")
+
+
+@click.command("preview")
+@click.argument("path")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="grid.png", show_default=True)
+@click.option("--recipe", type=click.Choice(RECIPES), default="few", show_default=True)
+@click.option("--size", type=click.IntRange(1, 2048), default=224, show_default=True)
+@click.option("--count", type=click.IntRange(1, 256), default=24, show_default=True)
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--backend", type=click.Choice(["cpu", "dali"]), default="cpu", show_default=True)
+@open_options
+def preview_command(path: str, output: Path, recipe: str, size: int, **options: Any) -> None:
+    """Draw a labelled grid of what the model will get."""
+    from imgpack.augment.presets import named
+    from imgpack.storage import is_inside
+    from imgpack.tools.preview import preview
+
+    if output.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
+        raise click.UsageError("The output's name must end in .png, .jpg or .webp.")
+    if is_inside(output, path):
+        raise imgpack.ImgpackError(f"{output}: this would become part of the data in {path}. Choose another with -o.")
+    drawing = {name: options.pop(name) for name in ("count", "seed", "backend")}
+    preview(imgpack.open(path, **given(options)), named(recipe, size, dtype="uint8"), **drawing).save(output)
+    say(f"Wrote {output}")
+
+
+@click.command("doctor")
+def doctor_command() -> None:
+    """Show the decoders, back ends and devices in use, and check each."""
+    from imgpack.tools.doctor import findings
+
+    failed = []
+    for finding in findings():
+        say(f"{finding.subject:<16}{finding.text}")
+        if finding.failed:
+            failed.append(finding.subject)
+    if failed:
+        raise click.ClickException(f"Wrong pixels or an error from: {', '.join(failed)}. Use a path that passed.")

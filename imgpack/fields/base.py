@@ -1,0 +1,109 @@
+"""What every kind of label can do. The defaults suit a kind that has no classes."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Labels:
+    """Some samples' labels: `values` is a numeric array with a row for each."""
+
+    values: np.ndarray
+    classes: list[str]
+    description: ClassVar[str]  # for messages
+    exist: ClassVar[bool] = True
+    has_classes: ClassVar[bool] = False
+    is_single_value: ClassVar[bool] = False
+
+    def __getitem__(self, indices: np.ndarray | slice) -> "Labels":
+        return type(self)(self.values[indices], self.classes)
+
+    @property
+    def class_numbers(self) -> np.ndarray | None:
+        """Each sample's class, if it has exactly one."""
+        return None
+
+    @property
+    def width(self) -> int:
+        """The number of columns, if there are several."""
+        return 0
+
+    def class_name(self, label: Any) -> str | None:
+        return None
+
+    def each(self) -> list[Any]:
+        """As `Sample.label` has them."""
+        return self.values.tolist()
+
+    def to_arrow(self) -> pa.Array:
+        return pa.array(self.values)
+
+    def collate(self) -> np.ndarray | None:
+        """As `Batch.labels` has them."""
+        return self.values.astype(np.float32)
+
+    def mixable(self, classes: int | None) -> "Labels":
+        """In a form that MixUp and CutMix can average."""
+        return self
+
+    def text(self, at: int) -> str:
+        return ", ".join(f"{value:.4g}" for value in np.atleast_1d(self.values[at]))
+
+    def summary(self) -> tuple[str, list[int] | None]:
+        """For `imgpack info`: the kind's name, and the samples in each class."""
+        return "targets", None
+
+    def differ_from(self, other: "Labels") -> np.ndarray:
+        if self.values.shape != other.values.shape:
+            return np.ones(len(self.values), bool)
+        differs = (self.values != other.values) & ~(np.isnan(self.values) & np.isnan(other.values))
+        return differs.any(axis=tuple(range(1, differs.ndim)))
+
+    def used_classes(self) -> list[int]:
+        return []
+
+    def are_in(self, classes: list[int]) -> np.ndarray:
+        return np.zeros(len(self.values), bool)
+
+    def renumbered(self, new_numbers: np.ndarray, classes: list[str]) -> "Labels":
+        """`new_numbers` has each present class's place in `classes`, or -1."""
+        return self
+
+    def matched_to(self, classes: list[str]) -> "Labels":
+        """Renumbered by name."""
+        numbers = {name: number for number, name in enumerate(classes)}
+        return self.renumbered(np.array([numbers.get(name, -1) for name in self.classes], np.int64), classes)
+
+    def under(self, classes: list[str], path: str) -> "Labels":
+        """With the user's class list, which must fit."""
+        return self
+
+    def check_joins(self, path: str, other: "Labels", other_path: str) -> None:
+        """Raise unless these classes can be matched with those of other labels of this kind."""
+
+
+class NoLabels(Labels):
+    description = "no labels"
+    exist = False
+
+    @classmethod
+    def of(cls, count: int) -> "NoLabels":
+        return cls(np.empty((count, 0)), [])
+
+    def each(self) -> list[Any]:
+        return [None] * len(self.values)
+
+    def to_arrow(self) -> pa.Array:
+        return pa.nulls(len(self.values))
+
+    def collate(self) -> None:
+        return None
+
+    def text(self, at: int) -> str:
+        return "no label"
+
+    def summary(self) -> tuple[str, None]:
+        return "none", None

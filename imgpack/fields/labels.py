@@ -1,0 +1,130 @@
+"""The three kinds of label."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from imgpack.errors import ImgpackError, OptionError
+from imgpack.fields.base import Labels
+from imgpack.fields.classes import are_numbered, check_listed, is_number
+
+
+class ClassLabels(Labels):
+    """An int64 for each sample: its place in `classes`, or below 0 if it has none."""
+
+    description = "one class for each image"
+    has_classes = is_single_value = True
+
+    @property
+    def class_numbers(self) -> np.ndarray:
+        return self.values
+
+    def collate(self) -> np.ndarray:
+        return self.values
+
+    def mixable(self, classes: int | None) -> Labels:
+        classes, least, most = classes or len(self.classes), self.values.min(), self.values.max()
+        if not 0 <= least <= most < classes:
+            raise OptionError(f"Mixing met labels {least} to {most} with num_classes={classes}.")
+        return ColumnLabels((self.values[:, None] == np.arange(classes)).astype(np.float32), self.classes)
+
+    def class_name(self, label: int) -> str | None:
+        return self.classes[label] if 0 <= label < len(self.classes) else None
+
+    def text(self, at: int) -> str:
+        number, name = str(self.values[at]), self.class_name(self.values[at])
+        return number if name in (None, number) else f"{number}: {name}"
+
+    def summary(self) -> tuple[str, list[int] | None]:
+        if not self.classes:
+            return super().summary()
+        return "class", np.bincount(self.values[self.values >= 0], minlength=len(self.classes)).tolist()
+
+    def used_classes(self) -> list[int]:
+        return np.unique(self.values[self.values >= 0]).tolist()
+
+    def are_in(self, classes: list[int]) -> np.ndarray:
+        return np.isin(self.values, classes)
+
+    def renumbered(self, new_numbers: np.ndarray, classes: list[str]) -> Labels:
+        return ClassLabels(np.where(self.values < 0, self.values, new_numbers[np.maximum(self.values, 0)]), classes)
+
+    def under(self, classes: list[str], path: str) -> Labels:
+        """Labels that had only numbers for names keep their values and get these names."""
+        used = self.used_classes()
+        names = [self.classes[number] for number in used] if self.classes else []
+        if are_numbered(self.classes) and not (self.classes and set(names) <= set(classes)):
+            if used and used[-1] >= len(classes):
+                raise ImgpackError(f"{path}: label {used[-1]} is past the {len(classes)} names of --classes. Add more.")
+            return ClassLabels(self.values, classes)
+        check_listed(path, names, classes)
+        return self.matched_to(classes)
+
+    def check_joins(self, path: str, other: Labels, other_path: str) -> None:
+        is_matched = self.classes and (set(self.classes) <= set(other.classes) or all(map(is_number, other.classes)))
+        if are_numbered(self.classes) and not are_numbered(other.classes) and not is_matched:
+            cause = f"its classes have only numbers, but those of {other_path} have names, so they cannot be matched"
+            raise ImgpackError(f"{path}: {cause}. Name them in order with --classes.")
+
+
+class NumberLabels(Labels):
+    """A float for each sample."""
+
+    description = "one number for each image"
+    is_single_value = True
+
+
+class ColumnLabels(Labels):
+    """A row of floats for each sample, whose columns `classes` names. Multi-label if they are all 0 or 1."""
+
+    description = "several label columns"
+    has_classes = True
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    def each(self) -> list[Any]:
+        return list(self.values)
+
+    def to_arrow(self) -> pa.Array:
+        return pa.FixedSizeListArray.from_arrays(pa.array(self.values.reshape(-1)), self.width)
+
+    def text(self, at: int) -> str:
+        if not np.isin(self.values[at], (0, 1)).all():
+            return super().text(at)
+        return ", ".join(self.classes[column] for column in np.flatnonzero(self.values[at])) or "none"
+
+    def summary(self) -> tuple[str, list[int] | None]:
+        if not np.isin(self.values, (0, 1)).all():
+            return super().summary()
+        return "multi-label", self.values.sum(axis=0, dtype=np.int64).tolist()
+
+    def used_classes(self) -> list[int]:
+        return list(range(self.width))
+
+    def are_in(self, classes: list[int]) -> np.ndarray:
+        return np.asarray(self.values[:, classes].any(axis=1))
+
+    def renumbered(self, new_numbers: np.ndarray, classes: list[str]) -> Labels:
+        values, kept = np.zeros((len(self.values), len(classes)), self.values.dtype), new_numbers >= 0
+        values[:, new_numbers[kept]] = self.values[:, kept]
+        return ColumnLabels(values, classes)
+
+    def under(self, classes: list[str], path: str) -> Labels:
+        check_listed(path, self.classes, classes)
+        return self.matched_to(classes)
+
+    def check_joins(self, path: str, other: Labels, other_path: str) -> None:
+        own = set(self.classes)
+        if lacking := [name for name in other.classes if name not in own]:
+            cause = f"it lacks the label column {lacking[0]!r}"
+            raise ImgpackError(f"{path}: {cause}. If that means 0 for all its images, list every column in --classes.")
+
+
+def labels_of(values: np.ndarray, classes: list[str]) -> Labels:
+    """The only place that tells a kind from how its values are stored."""
+    if values.ndim == 2:
+        return ColumnLabels(values, classes)
+    return NumberLabels(values, classes) if values.dtype.kind == "f" else ClassLabels(values, classes)

@@ -1,0 +1,45 @@
+"""EXIF orientations, 1 to 8: how a stored image must be turned to stand upright."""
+
+import struct
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+UPRIGHT = 1
+TRANSPOSES = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# By orientation: whether the upright picture's x, and its y, run backwards in the stored image.
+MIRRORED = np.array([(each in (2, 3, 6, 7), each in (3, 4, 7, 8)) for each in range(9)])
+EXIF_TAG = 0x0112
+
+
+def swaps_sides(orientation: Any) -> Any:
+    return orientation > 4
+
+
+def turn(x: int, y: int, orientation: int) -> tuple[int, int]:
+    """An upright image's two sides as they are stored, or the reverse."""
+    return (y, x) if swaps_sides(orientation) else (x, y)
+
+
+def orientation_of(image: Image.Image) -> int:
+    """The rotation still to apply. XMP's copy is ignored, as DALI and browsers ignore it."""
+    exif = Image.Exif()
+    try:
+        exif.load(image.info.get("exif") or b"")
+        value = exif.get(EXIF_TAG, UPRIGHT)
+    except (SyntaxError, ValueError, struct.error):
+        return UPRIGHT
+    return value if value in TRANSPOSES else UPRIGHT
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    return turn(*image.size, orientation_of(image))

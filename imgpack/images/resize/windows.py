@@ -1,0 +1,31 @@
+"""A window is a crop, a resize and flips in one: an AXIS for x and one for y, which say what fills the output."""
+
+from typing import Any
+
+import numpy as np
+
+AXIS = np.dtype(
+    [
+        ("start", np.float64),  # the source coordinates of the output's two edges; reversed for a flip
+        ("end", np.float64),
+        ("low", np.float64),  # the range of pixels that the filter may read
+        ("high", np.float64),
+    ]
+)
+
+
+def make_windows(start: Any, end: Any, low: Any, high: Any) -> np.ndarray:
+    """From numbers or arrays of N x 2. `end` is an array."""
+    windows = np.empty(end.shape, AXIS)
+    windows["start"], windows["end"] = start, end
+    windows["low"], windows["high"] = low, high
+    return windows
+
+
+def needed_pixels(windows: np.ndarray, sizes: np.ndarray, cubic: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the last corner of what the filter reads to fill outputs of these sizes."""
+    first, last = np.minimum(windows["start"], windows["end"]), np.maximum(windows["start"], windows["end"])
+    support = np.maximum((last - first) / sizes, 1) * (2 if cubic else 1)
+    low = np.maximum(np.floor(first - support), windows["low"])
+    high = np.minimum(np.ceil(last + support), windows["high"])
+    return low.astype(np.int64), high.astype(np.int64)

@@ -1,0 +1,23 @@
+"""The progress bar of the commands that go through every image."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+from rich import progress
+from rich.console import Console
+
+
+class _Rate(progress.ProgressColumn):
+    def render(self, task: progress.Task) -> str:
+        return f"{task.speed or 0:,.0f} images/s"
+
+
+@contextlib.contextmanager
+def progress_bar(action: str, total: int, shown: bool | None) -> Iterator[Callable[[int], None]]:
+    """Yields a function that advances the bar. By default it is shown on a terminal only."""
+    columns = (action, progress.BarColumn(), progress.MofNCompleteColumn(), _Rate(), progress.TimeRemainingColumn())
+    hidden = not (sys.stderr.isatty() if shown is None else shown)
+    with progress.Progress(*columns, console=Console(stderr=True), disable=hidden, refresh_per_second=4) as bar:
+        task = bar.add_task(action, total=total)
+        yield (lambda count: None) if hidden else lambda count: bar.advance(task, count)

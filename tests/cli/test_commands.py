@@ -1,0 +1,28 @@
+"""The command line as a whole. What each command does is tested beside the code that does it."""
+
+import dataclasses
+
+import pytest
+
+from imgpack.bench.options import BenchOptions
+from imgpack.cli import main
+from imgpack.options import OpenOptions, PackOptions
+from tests.support import cli
+
+PYTHON_ONLY = {"storage_options", "verify", "loaders"}
+
+
+@pytest.mark.parametrize(
+    ("command", "options"), [("pack", PackOptions), ("bench", BenchOptions), ("info", OpenOptions)]
+)
+def test_every_option_is_a_flag(command, options):
+    names = {field.name for kind in (options, OpenOptions) for field in dataclasses.fields(kind)} - PYTHON_ONLY
+    text = cli(command, "--help")
+    assert [name for name in names if f"--{name.replace('_', '-')} " not in text] == []
+
+
+@pytest.mark.parametrize("command", sorted(set(main.commands) - {"doctor"}))
+def test_a_path_that_does_not_exist_is_named_without_a_traceback(command, tmp_path):
+    more = {"pack": ["out"], "unpack": ["out"]}.get(command, [])
+    output = ["-o", tmp_path / "out.png"] if command in ("preview", "bench", "report") else []
+    assert "absent" in cli(command, tmp_path / "absent", *(tmp_path / name for name in more), *output, status=1)
