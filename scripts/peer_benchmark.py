@@ -1,232 +1,165 @@
-"""Measures imgpack against its peers, interleaved, and prints docs/performance.md's tables. Run by scripts/peers."""
+"""Makes docs/performance.md's speed figures with the harness of `imgpack bench`. Run by scripts/peers."""
 
 import argparse
-import json
-import os
+import functools
 import random
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from PIL import Image
 
 import imgpack
-from imgpack.bench.measuring.page_cache import evict
+import peer_loaders
+from imgpack.bench.api import run_cases
+from imgpack.bench.results import Case, Results
+from imgpack.cpus import usable_cpus
 from imgpack.options import FORMATS
 
-
-class Case(NamedTuple):
-    title: str
-    function: str
-    options: dict[str, Any]
-    reads: str = "loose"
-    overlay: str = ""
-    cold: bool = False
-
-
-def ours(title: str, pack: str, cold: bool = False, **options: Any) -> Case:
-    return Case(f"imgpack, {title}", "ours", {"pack": pack, **options}, pack, cold=cold)
-
-
-def image_folders(**options: Any) -> list[Case]:
-    return [
-        Case("ImageFolder, Pillow", "image_folder", options),
-        Case("ImageFolder, Pillow-SIMD", "image_folder", options, overlay="pillow-simd"),
-        Case("ImageFolder, decode_image + v2", "image_folder", {**options, "tensors": True}),
-    ]
+OURS, BASELINE = ("imgpack-cpu", "webdataset"), ("torchvision", "folder")
+PEERS = {
+    "torchvision v2": peer_loaders.torchvision_v2,
+    "tf.data": peer_loaders.tf_data,
+    "LitData": peer_loaders.litdata,
+    "TurboLoader": peer_loaders.turboloader,
+}
+HEADLINE = [
+    *(("imgpack-cpu", storage) for storage in (*FORMATS, "folder")),
+    *(("imgpack-cpu-no-seek", "webdataset"), ("imgpack-dali", "webdataset"), (*OURS, "cold")),
+    *(("dali", "folder"), ("dali", "lmdb"), ("ffcv", "beton"), ("webdataset", "webdataset")),
+]
 
 
-# Each group's corpus and cases.
-GROUPS = {
-    "few": ("photos", [
-        *image_folders(),
-        Case("webdataset, Pillow-SIMD", "webdataset", {}, "sharded", "pillow-simd"),
-        Case("LitData", "litdata", {}, "litdata", "litdata"),
-        Case("DALI on CPU, file reader", "dali", {"reader": "file"}),
-        Case("DALI on CPU, Caffe reader", "dali", {"reader": "caffe"}, "lmdb"),
-        Case("TurboLoader", "turboloader", {"antialias": True}, "webdataset", "turboloader"),
-        Case("FFCV, JPEG", "ffcv", {"mode": "jpg"}, "ffcv-jpg"),
-        Case("tf.data, aliased", "tf_data", {"antialias": False}, "tfrecord"),
-        ours("dali back end", "webdataset", backend="dali"),
-        ours("loose files", "loose"),
-        *(ours(name, name) for name in FORMATS),
-    ]),
-    "extensive": ("photos", [
-        *image_folders(jitter=0.4)[::2],
-        Case("DALI on CPU, file reader", "dali", {"reader": "file", "jitter": 0.4}),
-        ours("webdataset", "webdataset", jitter=0.4),
-    ]),
-    "pixels": ("photos", [Case("FFCV, raw", "ffcv", {"mode": "raw"}, "ffcv-raw"), ours("--encode pixels", "pixels")]),
-    "large": ("large", [image_folders()[0], ours("webdataset", "webdataset")]),
-    "cifar10": ("cifar10", [image_folders(size=32)[0], ours("webdataset", "webdataset", size=32)]),
-    "cold": ("photos", [ours("warm", "webdataset"), ours("cold", "webdataset", cold=True)]),
-    "consumer": ("photos", [Case(f"process={p}", "busy_consumer", {"process": p}, "lmdb") for p in (False, True)]),
-    "packing": ("photos", [
-        Case("FFCV's writer" if name == "ffcv" else f"imgpack, {name}", "packing", {"format": name})
-        for name in ("ffcv", "webdataset", "beton")
-    ]),
-}  # fmt: skip
-PACKS = {"sharded": {"shard_size": "60MB"}, "pixels": {"encode": "pixels"}} | {n: {"format": n} for n in FORMATS}
+def measure(args: argparse.Namespace, source: Path, rows: list[tuple[str, ...]], **options: Any) -> Results:
+    """Loading by the baseline, by `loaders` if given, and by `rows`: a loader, a storage, and a cache unless warm."""
+    wanted = {(*row, "warm")[:3] for row in (BASELINE, *rows)}
+    wanted |= {(name, "own", "warm") for name in options.get("loaders", ())}
+
+    def is_wanted(case: Case) -> bool:
+        return case.stage == "load" and (case.loader, case.storage, case.cache) in wanted
+
+    formats = [name for name in FORMATS if any(name == storage for _, storage, _ in wanted)] or FORMATS[:1]
+    options = {"samples": 4000, "batch_size": 64, "seconds": 1, "formats": formats, **options}
+    with tempfile.TemporaryDirectory(dir=args.work) as output:
+        results = run_cases(source, output, is_wanted, repeats=args.rounds, minutes=600, case_timeout=600, **options)
+    print("| Loader | Images/s | Range | First batch | Peak memory |")
+    for row in sorted(results.rows, key=lambda row: -row.rate):
+        name = f"{row.case.loader}, {row.case.storage}, {row.case.cache}, {row.case.workers} workers"
+        if not row.rate:
+            print(f"| {name} | {row.status}: {row.reason} |")
+            continue
+        start, memory = row.median("first_batch_s"), row.median("peak_memory") / 1e6
+        low, high = row.range
+        print(f"| {name} | {row.rate:,.0f} | {low:,.0f}-{high:,.0f} | {start:.2f} s | {memory:.0f} MB |")
+    return results
 
 
-def mosaics(photos: list[Path], folder: Path) -> list[Path]:
+def headline(args: argparse.Namespace) -> None:
+    from matplotlib.figure import Figure
+
+    results = measure(args, args.photos, HEADLINE, loaders=PEERS)
+    if not args.chart:
+        return
+    names = {"torchvision": "ImageFolder", "dali": "DALI on the CPU", "ffcv": "FFCV", "webdataset": "webdataset"}
+    rates = {names.get(name, name): results.best(loader=name, cache="warm").rate for name in (*names, *PEERS)}
+    rates["imgpack, loose files"] = results.best(loader=OURS[0], storage="folder").rate
+    packed = (results.best(loader=OURS[0], storage=name, cache="warm").rate for name in FORMATS)
+    rates["imgpack, slowest of six formats"] = min(packed)
+    titles = sorted(rates, key=rates.get)
+    figure = Figure((8, 4), layout="constrained")
+    axes = figure.subplots()
+    colours = ["#1f6feb" if "imgpack" in title else "#9aa4af" for title in titles]
+    axes.bar_label(axes.barh(titles, [rates[title] for title in titles], color=colours), fmt=" {:,.0f}")
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    axes.set_xticks([])
+    figure.suptitle(f"Images a second on {usable_cpus()} cores: ImageNet JPEGs, random resized crop to 224")
+    figure.savefig(args.chart, dpi=110)
+
+
+def extensive(args: argparse.Namespace) -> None:
+    loaders = {"torchvision v2": peer_loaders.torchvision_v2}
+    measure(args, args.photos, [OURS, ("dali", "folder")], recipe="extensive", loaders=loaders)
+
+
+def pixels(args: argparse.Namespace) -> None:
+    imgpack.pack(args.photos, args.work / "pixels", encode="pixels")
+    measure(args, args.work / "pixels", [OURS, ("ffcv", "beton")], samples=2048)
+
+
+def large(args: argparse.Namespace) -> None:
     """12-megapixel JPEGs with a real photo's detail throughout."""
+    photos = sorted(args.photos.glob("*/*"))
     for number in range(16):
         canvas = Image.new("RGB", (4000, 3000))
         for at, path in enumerate(random.Random(number).choices(photos, k=64)):
             canvas.paste(Image.open(path).convert("RGB").resize((500, 375)), (at % 8 * 500, at // 8 * 375))
-        (folder / str(number)).mkdir(parents=True, exist_ok=True)
-        canvas.save(folder / str(number) / "mosaic.jpg", quality=90)
-    return sorted(folder.glob("*/*"))
+        (folder := args.work / "mosaics" / f"class-{number}").mkdir(parents=True)
+        canvas.save(folder / "mosaic.jpg", quality=90)
+    measure(args, args.work / "mosaics", [OURS], samples=128, batch_size=8)
 
 
-def make_corpus(name: str, cases: list[Case], args: argparse.Namespace) -> Path:
-    corpus = args.work / name
-    if not (corpus / "loose").exists():
-        files = sorted((args.cifar10 if name == "cifar10" else args.photos).glob("*/*"))
-        files = mosaics(files, corpus / "mosaics") if name == "large" else files
-        for number in range({"photos": 4000, "large": 128, "cifar10": 20000}[name]):
-            source = files[number % len(files)]
-            (folder := corpus / "loose" / f"class-{source.parent.name}").mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, folder / f"{number}.jpg")
-    for pack in {case.reads for case in cases} & PACKS.keys():
-        if not (corpus / pack).exists():
-            imgpack.pack(corpus / "loose", corpus / pack, **PACKS[pack])
-    return corpus
+def remote(args: argparse.Namespace) -> None:
+    measure(args, args.photos, [OURS, (*OURS, "remote"), (*BASELINE, "remote")], studies=["remote"])
 
 
-def set_cache(folder: Path, cold: bool) -> None:
-    files = [path for path in folder.rglob("*") if path.is_file()]
-    if cold:
-        if problem := evict(files):
-            raise SystemExit(problem)
-    else:
-        subprocess.run(
-            ["xargs", "-0", "cat"], input=b"\0".join(map(bytes, files)), stdout=subprocess.DEVNULL, check=True
+def process(args: argparse.Namespace) -> None:
+    for source, samples, batch_size, milliseconds in ((args.photos, 4000, 64, 30), (args.cifar10, 20000, 256, 10)):
+        trainer = functools.partial(peer_loaders.beside_python, milliseconds=milliseconds)
+        loaders = {f"process={choice}": functools.partial(trainer, process=choice) for choice in (False, True)}
+        measure(args, source, [], loaders=loaders, samples=samples, batch_size=batch_size)
+
+
+def packing(args: argparse.Namespace) -> None:
+    from ffcv.fields import IntField, RGBImageField
+    from ffcv.writer import DatasetWriter
+    from torchvision.datasets import ImageFolder
+
+    def by_ffcv(target: str) -> None:
+        fields = {"image": RGBImageField(write_mode="jpg"), "label": IntField()}
+        DatasetWriter(f"{target}/data.beton", fields, num_workers=usable_cpus()).from_indexed_dataset(
+            ImageFolder(source)
         )
 
-
-def start(case: Case, corpus: Path, args: argparse.Namespace) -> subprocess.Popen[str]:
-    command = [sys.executable, str(Path(__file__).with_name("peer_cases.py")), case.function, str(corpus)]
-    environment = os.environ | ({"PYTHONPATH": str(args.overlays / case.overlay)} if case.overlay else {})
-    with (args.work / "log").open("a") as log:
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-        process = subprocess.Popen([*command, json.dumps(case.options)], env=environment, text=True, **pipes)
-    ask(process, "warm-up", case, args)
-    return process
-
-
-def ask(process: Any, order: str, case: Case, args: argparse.Namespace) -> float:
-    print(order, file=process.stdin, flush=True)
-    if not (line := process.stdout.readline()):
-        raise SystemExit(f"{case.title} failed:\n{(args.work / 'log').read_text()[-3000:]}")
-    return float(line)
-
-
-def measure(group: str, args: argparse.Namespace) -> dict[str, list[float]]:
-    name, cases = GROUPS[group]
-    corpus = make_corpus(name, cases, args)
-    processes, rates = [start(case, corpus, args) for case in cases], {case.title: [] for case in cases}
+    source, copies = args.work / "copies", -(-4000 // len(imgpack.open(args.photos)))
+    for copy in range(copies):
+        shutil.copytree(args.photos, source / f"copy-{copy}")
+    count = len(imgpack.open(source))
+    writers = {"FFCV": by_ffcv, **{name: functools.partial(imgpack.pack, source, format=name) for name in FORMATS}}
+    rates: dict[str, list[float]] = {name: [] for name in writers}
     for _ in range(args.rounds):
-        for case, process in zip(cases, processes, strict=True):
-            if group != "packing":  # an idle process may have had its code paged out
-                ask(process, "warm-up", case, args)
-            os.sync()
-            time.sleep(0.4)  # it may still be filling its queue
-            set_cache(corpus / case.reads, case.cold)
-            rates[case.title].append(ask(process, "pass", case, args))
-    for process in processes:
-        process.communicate()
-    return rates
+        for name, write in writers.items():
+            with tempfile.TemporaryDirectory(dir=args.work) as target:
+                started = time.perf_counter()
+                write(target)
+                rates[name].append(count / (time.perf_counter() - started))
+    for name, values in rates.items():
+        print(f"| {name} | {statistics.median(values):,.0f} | {min(values):,.0f}-{max(values):,.0f} |")
 
 
-RESOURCES = """
-import sys, time, psutil, torch, imgpack
-dataset, me = imgpack.open(sys.argv[1]), psutil.Process()
-def own(): return (me.memory_info().rss - me.memory_info().shared) / 1e6
-before, started = own(), time.perf_counter()
-loader = imgpack.Loader(dataset, 64, imgpack.augment.training(224, dtype=sys.argv[2]), shuffle=True)
-next(iter(loader))
-first = time.perf_counter() - started
-peaks = [round(max(own() for _ in loader) - before) for _ in range(4)]
-print(f"{sys.argv[2]}: first batch after {first:.2f} s; peak MB in four epochs {peaks}", flush=True)
-while sys.argv[3:]:
-    started = time.perf_counter()
-    print(sum(len(labels) for _, labels in loader) / (time.perf_counter() - started), flush=True)
-"""
-
-
-def resources(args: argparse.Namespace) -> None:
-    """Start-up, memory, and the share of time in which py-spy sees the interpreter lock held."""
-    pack = make_corpus("photos", [ours("", "webdataset")], args) / "webdataset"
-    set_cache(pack, False)
-    subprocess.run([sys.executable, "-c", RESOURCES, pack, "float32"], check=True)
-    with subprocess.Popen(
-        [sys.executable, "-c", RESOURCES, pack, "uint8", "loop"], stdout=subprocess.PIPE, text=True
-    ) as run:
-        print(run.stdout.readline(), end="")
-        seconds, rate, profile = 15, 200, args.work / "profile"
-        spy = f"py-spy record --gil --nonblocking --format raw -d {seconds} -r {rate} -p {run.pid} -o".split()
-        subprocess.run([*spy, profile], check=True, stdout=subprocess.DEVNULL)
-        run.kill()
-        speed = statistics.median(map(float, run.stdout))
-    share = sum(int(line.split()[-1]) for line in profile.read_text().splitlines()) / seconds / rate
-    print(
-        f"interpreter lock: held {share:.1%} of the time, {speed:,.0f} images/s, {share / speed * 1e6:.1f} µs an image"
-    )
-
-
-def draw(rates: dict[str, list[float]], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    medians = {title: statistics.median(values) for title, values in rates.items()}
-    slowest = min(medians.pop(f"imgpack, {name}") for name in FORMATS)
-    titles, values = zip(
-        *sorted([*medians.items(), ("imgpack, slowest of six formats", slowest)], key=lambda x: x[1]), strict=True
-    )
-    figure = Figure((8, 4.4), layout="constrained")
-    axes = figure.subplots()
-    axes.bar_label(
-        axes.barh(titles, values, color=["#1f6feb" if "imgpack" in t else "#9aa4af" for t in titles]), fmt=" {:,.0f}"
-    )
-    axes.spines[["top", "right", "bottom"]].set_visible(False)
-    axes.set_xticks([])
-    figure.suptitle(
-        f"Images a second on {len(os.sched_getaffinity(0))} cores: ImageNet JPEGs, random resized crop to 224"
-    )
-    figure.savefig(path, dpi=110)
+GROUPS: dict[str, Callable[[argparse.Namespace], Any]] = {
+    **{group.__name__: group for group in (headline, extensive, pixels, large, remote, process, packing)},
+    "cifar10": lambda args: measure(args, args.cifar10, [OURS], samples=20000),
+    "pillow": lambda args: measure(args, args.photos, [OURS, ("webdataset", "webdataset")]),  # for Pillow-SIMD
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="class folders of ImageNet-like JPEGs; repeated or cut to 4,000")
     parser.add_argument("cifar10", type=Path, help="class folders of 32 x 32 JPEGs")
-    parser.add_argument("--only", nargs="+", choices=[*GROUPS, "resources"], default=[*GROUPS, "resources"])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--work", type=Path, help="keep the corpora (about 9 GB) here, for the next run")
-    parser.add_argument("--chart", type=Path, help="draw the `few` group to this PNG")
-    parser.add_argument("--overlays", type=Path, required=True)
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=[name for name in GROUPS if name != "pillow"])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="draw the headline to this PNG")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        args.work = (args.work or Path(scratch)).resolve()
-        for group in args.only:
-            print(f"\n{group}\n", flush=True)
-            if group == "resources":
-                resources(args)
-                continue
-            rates, form = measure(group, args), ".1%" if group == "consumer" else ",.0f"
-            for title, values in rates.items():
-                print(
-                    f"| {title} | {statistics.median(values):{form}} | {min(values):{form}}-{max(values):{form}} |",
-                    flush=True,
-                )
-            if group == "few" and args.chart:
-                draw(rates, args.chart)
+    for group in args.only:
+        print(f"\n{group}\n", flush=True)
+        with tempfile.TemporaryDirectory(dir="/var/tmp") as work:  # /tmp is often in memory, and so never cold
+            args.work = Path(work)
+            GROUPS[group](args)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ The sources (5 GB) are made once and kept in WORK. Packs are removed as soon as 
 import argparse
 import contextlib
 import io
+import json
 import multiprocessing
 import os
 import resource
@@ -158,7 +159,7 @@ def shards(work: Path, formats: list[str]) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     for format in formats:
         with packed(source, format, "--shard-size", "3800") as (pack, _, _):
-            count = len(imgpack.open(pack)._source.manifest.shards)
+            count = len(json.loads((pack / "imgpack.json").read_bytes())["shards"])
             holds = count >= 2000 and fresh(load_with_few_files, pack) == 2 * PER_CLASS
             report(f"{format}: shards packed and loaded under ulimit -n 256", count, holds=holds)
 

@@ -1,0 +1,116 @@
+"""Loaders for `imgpack.bench.run` that it does not have built in, each at its best documented settings."""
+
+import multiprocessing
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+from torchvision.io import decode_image
+from torchvision.transforms import v2
+
+import imgpack
+from imgpack.augment import ColorJitter
+from imgpack.augment.finishing import IMAGENET_MEAN, IMAGENET_STD
+from imgpack.bench import Job
+
+
+class Epochs:
+    """Starts the generator again for each pass."""
+
+    def __init__(self, one_epoch: Callable[[], Iterator[Any]]) -> None:
+        self.one_epoch = one_epoch
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.one_epoch()
+
+
+def _size(job: Job) -> int:
+    return job.recipe.steps[0].size
+
+
+def _on_tensors(job: Job) -> v2.Compose:
+    steps = [v2.RandomResizedCrop(_size(job), antialias=True), v2.RandomHorizontalFlip()]
+    steps += [
+        v2.ColorJitter(x.brightness, x.contrast, x.saturation) for x in job.recipe.steps if type(x) is ColorJitter
+    ]
+    return v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True), v2.Normalize(IMAGENET_MEAN, IMAGENET_STD, True)])
+
+
+def torchvision_v2(job: Job) -> DataLoader:
+    dataset = ImageFolder(job.folder, _on_tensors(job), loader=lambda path: decode_image(path, "RGB"))
+    workers = {"num_workers": job.workers, "persistent_workers": True, "multiprocessing_context": "fork"}
+    return DataLoader(dataset, job.batch_size, shuffle=True, **workers)
+
+
+def tf_data(job: Job) -> Epochs:
+    import tensorflow as tf
+
+    kinds = {"image/encoded": tf.string, "image/class/label": tf.int64}
+    ranges = {"aspect_ratio_range": (3 / 4, 4 / 3), "area_range": (0.08, 1.0), "max_attempts": 10}
+    quick = {"dct_method": "INTEGER_FAST", "fancy_upscaling": False}
+    mean, scale = np.float32(IMAGENET_MEAN) * 255, 1 / (np.float32(IMAGENET_STD) * 255)
+
+    def load(record: Any) -> Any:
+        example = tf.io.parse_single_example(record, {key: tf.io.FixedLenFeature([], kinds[key]) for key in kinds})
+        data, whole = example["image/encoded"], tf.constant([[[0.0, 0.0, 1.0, 1.0]]])
+        shape = tf.image.extract_jpeg_shape(data)
+        start, size, _ = tf.image.sample_distorted_bounding_box(shape, whole, min_object_covered=0.0, **ranges)
+        image = tf.io.decode_and_crop_jpeg(data, tf.concat([start[:2], size[:2]], 0), channels=3, **quick)
+        image = tf.image.random_flip_left_right(tf.image.resize(image, (_size(job), _size(job))))
+        return (image - mean) * scale, example["image/class/label"]
+
+    records = tf.data.TFRecordDataset(sorted(map(str, Path(job.packs["tfrecord"]).glob("*.tfrecord")))).shuffle(250)
+    batches = records.map(load, tf.data.AUTOTUNE, deterministic=False).batch(job.batch_size).prefetch(tf.data.AUTOTUNE)
+    return Epochs(lambda: ((np.asarray(images).transpose(0, 3, 1, 2), labels.numpy()) for images, labels in batches))
+
+
+def _read_file(item: tuple[str, int]) -> tuple[bytes, int]:
+    return Path(item[0]).read_bytes(), item[1]
+
+
+def litdata(job: Job) -> Any:
+    import litdata
+
+    if not (path := Path(job.folder).with_name("litdata")).exists():
+        litdata.optimize(_read_file, ImageFolder(job.folder).samples, str(path), chunk_bytes="64MB", num_workers=1)
+    multiprocessing.set_start_method("fork", force=True)  # optimize leaves it at spawn
+    transform = _on_tensors(job)
+
+    def load(item: tuple[bytes, int]) -> Any:
+        return transform(decode_image(torch.frombuffer(item[0], dtype=torch.uint8), "RGB")), item[1]
+
+    dataset = litdata.StreamingDataset(str(path), shuffle=True, transform=load)
+    return litdata.StreamingDataLoader(dataset, batch_size=job.batch_size, num_workers=job.workers)
+
+
+def turboloader(job: Job) -> Epochs:
+    """It reads one tar, and gives places in it for labels."""
+    import turboloader
+
+    if not (path := Path(job.folder).with_name("one-tar")).exists():
+        imgpack.pack(job.folder, path, shuffle=False, shard_size="100GB", seek_index=False)
+    options = {"image_size": _size(job), "output_format": "pytorch", "train_aug": True, "antialias": True}
+    options["transform"] = turboloader.ImageNetNormalize()
+    loader = turboloader.DataLoader(str(path / "shard-00000.tar"), job.batch_size, job.workers, True, **options)
+    labels = imgpack.open(path).labels
+    return Epochs(lambda: ((images, labels[np.asarray(about["indices"])]) for images, about in loader))
+
+
+def beside_python(job: Job, process: bool, milliseconds: float) -> Epochs:
+    """imgpack's loader, under a trainer that runs pure Python for this long a batch."""
+    dataset = imgpack.open(job.packs["webdataset"])
+    loader = imgpack.Loader(dataset, job.batch_size, job.recipe, shuffle=True, process=process)
+
+    def train() -> Iterator[Any]:
+        for batch in loader:
+            until = time.thread_time() + milliseconds / 1000
+            while time.thread_time() < until:
+                sum(range(2000))
+            yield batch
+
+    return Epochs(train)
