@@ -42,8 +42,8 @@ def real(data):
 @pytest.mark.parametrize("backend", ["cpu", "dali"])
 @pytest.mark.parametrize("name", parity.CASES)
 def test_operation_matches_torchvision_as_the_docs_say(real, name, backend):
-    row = re.search(rf"^\| {re.escape(name)} \| (\S+) \| (\S+) \|", (ROOT / "docs/augmentation.md").read_text(), re.M)
-    stated = float(row[2 if backend.startswith("dali") else 1])
+    row = re.search(rf"^\| {re.escape(name)} \| (\S+) \| (\S+) \|", (ROOT / "docs/performance.md").read_text(), re.M)
+    stated = float(row[2 if backend == "dali" else 1]) if row else 0  # the table leaves out those with no error
     assert parity.error(real, name, backend) <= stated + 0.03
 
 
