@@ -89,9 +89,8 @@ def pack(
 
     The other options are those of `imgpack.open`.
     """
+    format = DEFAULT if format is None else format
     given = {name: value for name, value in locals().items() if value is not DEFAULT}
-    if format is None:
-        del given["format"]
     started = time.perf_counter()
     options_from(OpenOptions, given)  # which checks them before anything is made
     packing, place = options_from(PackOptions, given), open_place(destination, storage_options)

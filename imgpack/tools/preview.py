@@ -28,8 +28,7 @@ def preview(dataset: Dataset, recipe: Recipe, count: int, seed: int, backend: st
         left, top = _GAP + at % columns * across, _GAP + at // columns * down
         image = Image.fromarray(pixels.transpose(1, 2, 0)).resize((width, height), Image.Resampling.NEAREST)
         grid.paste(image, (left, top))
-        label = labels.text(at)
-        for line, (text, colour) in enumerate(((label, "black"), (key, "dimgray"))):
+        for line, (text, colour) in enumerate(((labels.text(at), "black"), (key, "dimgray"))):
             # The built-in font has few letters beyond ASCII, and boxes would hide which name it is.
             text = printable(text).encode("ascii", "backslashreplace").decode()
             while draw.textlength(text, font) > width:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from imgpack.errors import DamagedError, explained
+from imgpack.errors import DamagedError
 from imgpack.options import PathLike
 
 
@@ -90,9 +90,11 @@ class LocalTree(Tree):
             os.close(descriptor)
 
     def read_file(self, key: str, most: int | None = None) -> bytes:
-        path, remedy = f"{self.path}/{key}", "Restore the file or its permissions."
-        with explained(path, remedy, DamagedError), open(path, "rb", buffering=0) as file:
-            return file.read(most or -1)
+        try:  # not `explained`, which would slow the reading of tiny files
+            with open(f"{self.path}/{key}", "rb", buffering=0) as file:
+                return file.read(most or -1)
+        except OSError as error:
+            raise DamagedError(f"{self.path}/{key}: {error.strerror}. Restore the file or its permissions.") from error
 
 
 def _describe(key: str, entry: os.DirEntry[str]) -> Entry:
