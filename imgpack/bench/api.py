@@ -29,7 +29,7 @@ def _require(*modules: str) -> None:
 def run(source: PathLike | Dataset, output: PathLike, **options: Any) -> dict[str, Any]:
     """Compare formats and loaders on a sample of `source`, write the report into `output`, and return results.json.
 
-    The options are those of `imgpack bench`, with underscores; docs/comparison.md lists them.
+    The options are those of `imgpack bench`, with underscores; its `--help` lists them.
     """
     run_cases(source, output, lambda case: True, **options)
     return json.loads(Path(output, "results.json").expanduser().read_bytes())
