@@ -1,5 +1,6 @@
 """The same twelve pictures as other tools write them."""
 
+import atexit
 import functools
 import importlib.util
 import io
@@ -66,7 +67,9 @@ def _tensorflow():
     """In a process of its own, since it clashes with torch; and only one, since it is slow to start."""
     if importlib.util.find_spec("tensorflow") is None:
         lacking("tensorflow")
-    return subprocess.Popen([sys.executable, "-c", TENSORFLOW_WRITER], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    writer = subprocess.Popen([sys.executable, "-c", TENSORFLOW_WRITER], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    atexit.register(writer.communicate)
+    return writer
 
 
 def write_examples(path, rows):
