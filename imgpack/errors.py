@@ -22,6 +22,14 @@ class DamagedError(ImgpackError):
     """Stored bytes are missing or differ from what was written."""
 
 
+class LostFileError(DamagedError):
+    """A file of many samples went, or changed, after it was opened. A loader may skip them; packing stops."""
+
+
+class StorageError(ImgpackError):
+    """Storage failed or could not be reached. It says nothing about the samples, so none may be skipped for it."""
+
+
 class ImageError(ImgpackError):
     """Bytes that cannot be decoded as an image."""
 
@@ -51,7 +59,7 @@ def explained(path: object, remedy: str, kind: type[ImgpackError] = ImgpackError
     try:
         yield
     except OSError as error:
-        raise kind(f"{path}: {error.strerror}. {remedy}") from error
+        raise kind(f"{path}: {error.strerror or error}. {remedy}") from error
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:
@@ -88,5 +96,6 @@ def listed(names: Iterable[object], most: int, between: str = ", ") -> str:
 
 
 def inert_cell(text: str) -> str:
-    """For CSV: a spreadsheet would run a cell that opens like a formula."""
+    """For CSV: a spreadsheet would run a cell that opens like a formula, and start a row at a line break."""
+    text = printable(text)
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

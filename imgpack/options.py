@@ -12,7 +12,13 @@ from imgpack.errors import OptionError, check_at_least, check_choice
 FORMATS = ("webdataset", "lmdb", "hdf5", "tfrecord", "beton", "parquet")
 RECIPES = ("few", "extensive", "heavy", "evaluation")  # the presets, as commands and reports name them
 ENCODINGS = ("keep", "jpeg", "pixels")
+LABEL_TYPES = ("class", "name", "number")
+INNERMOST = -1  # as a class depth: the folder that holds the image
+NO_BACKGROUND = "none"
+RECORDED_IF_GIVEN = ("value_range", "background")  # so that other packs keep the bytes that they always had
 MAX_PIXELS = 178_956_970  # where Pillow, too, suspects a decompression bomb
+_OF_A_TABLE = ("id_column", "label_column", "label_separator", "blank_label", "decimal")
+_OF_LABELS = ("classes", "numeric_classes", "class_depth", "label_column", "label_key", "label_type")
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
@@ -21,11 +27,17 @@ PathLike = str | os.PathLike[str]
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OpenOptions:
     labels: PathLike | None = None
+    no_labels: bool = False
     id_column: str | None = None
     label_column: str | Sequence[str] | None = None
     label_separator: str | None = None
+    label_type: str | None = None
+    blank_label: str | float | None = None
+    decimal: str | None = None
+    encoding: str | None = None
     classes: PathLike | Sequence[str] | None = None
     numeric_classes: bool = False
+    class_depth: int | None = None
     image_key: str | None = None
     label_key: str | None = None
     label_base: int | None = None
@@ -39,9 +51,24 @@ class OpenOptions:
     def __post_init__(self) -> None:
         check_at_least("max_pixels", self.max_pixels, 1)
         check_choice("label_base", self.label_base, (None, 0, 1))
+        check_choice("label_type", self.label_type, (None, *LABEL_TYPES))
+        check_choice("decimal", self.decimal, (None, ".", ","))
         parse_size("cache_size", self.cache_size)
-        if self.labels is None and (self.id_column or self.label_column or self.label_separator):
-            raise OptionError("The column options describe a label table. Name one with --labels.")
+        if self.class_depth not in (None, INNERMOST):
+            check_at_least("class_depth", self.class_depth, 1)
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, TypeError) as error:
+            raise OptionError(f"encoding is {self.encoding!r}; expected a name such as cp1252 or utf-16-le.") from error
+        if self.labels is None and (given := self._given(_OF_A_TABLE)):
+            raise OptionError(f"{given} describes a label table. Name one with --labels.")
+        if self.no_labels and (given := self._given(_OF_LABELS)):
+            raise OptionError(f"--no-labels and {given} exclude each other. Give one of them.")
+
+    def _given(self, names: tuple[str, ...]) -> str | None:
+        """The flag of the first of these that is set."""
+        given = [name for name in names if getattr(self, name) is not None and getattr(self, name) is not False]
+        return "--" + given[0].replace("_", "-") if given else None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,6 +82,8 @@ class PackOptions:
     encode: str = "keep"
     quality: int = 90
     rewrite_unusual: bool = False
+    value_range: str | Sequence[float] | None = None
+    background: str | None = None
     seek_index: bool = True
     split: str | Sequence[float] | None = None
     on_error: str | None = None
@@ -80,6 +109,10 @@ class PackOptions:
             object.__setattr__(self, "shard_size", parse_size("shard_size", self.shard_size))
         if self.split is not None:
             object.__setattr__(self, "split", _parse_split(self.split))
+        if self.value_range is not None:
+            object.__setattr__(self, "value_range", _parse_value_range(self.value_range))
+        if self.background not in (None, NO_BACKGROUND):
+            _check_colour(self.background)
         if self.part is not None:
             object.__setattr__(self, "part", _parse_part(self.part))
         for first, second in (("append", "overwrite"), ("part", "ray"), ("part", "dry_run"), ("ray", "dry_run")):
@@ -89,7 +122,8 @@ class PackOptions:
     def recorded(self) -> dict[str, Any]:
         """The options that shape a pack's bytes."""
         names = "shuffle seed shard_size short_side max_side encode quality rewrite_unusual seek_index split"
-        return {name: getattr(self, name) for name in names.split()}
+        given = [name for name in RECORDED_IF_GIVEN if getattr(self, name) is not None]
+        return {name: getattr(self, name) for name in (*names.split(), *given)}
 
 
 def parse_size(name: str, size: int | str) -> int:
@@ -101,11 +135,32 @@ def parse_size(name: str, size: int | str) -> int:
     return value
 
 
-def _parse_split(split: str | Sequence[float]) -> list[float]:
+def _numbers(given: str | Sequence[float]) -> list[float]:
+    """Empty if they are not numbers."""
     try:
-        shares = [float(share) for share in (split.split(",") if isinstance(split, str) else split)]
+        return [float(number) for number in (given.split(",") if isinstance(given, str) else given)]
     except (ValueError, TypeError):
-        shares = []
+        return []
+
+
+def _parse_value_range(value_range: str | Sequence[float]) -> list[float]:
+    ends = _numbers(value_range)
+    if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
+        raise OptionError(f"value_range is {value_range!r}; expected a low and a higher value, such as 0,4095.")
+    return ends
+
+
+def _check_colour(colour: Any) -> None:
+    from PIL import ImageColor
+
+    try:
+        ImageColor.getrgb(colour)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise OptionError(f"background is {colour!r}; expected a colour such as white or #808080, or none.") from error
+
+
+def _parse_split(split: str | Sequence[float]) -> list[float]:
+    shares = _numbers(split)
     if len(shares) not in (2, 3) or min(shares) <= 0 or not math.isclose(sum(shares), 1, abs_tol=1e-6):
         raise OptionError(f"split is {split!r}; expected two or three shares that sum to 1, such as 0.9,0.1.")
     return shares
@@ -117,6 +172,11 @@ def _parse_part(part: str | Sequence[int]) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise OptionError(f"part is {part!r}; expected K/N with K from 1 to N, such as 1/8.")
     return int(match[1]), int(match[2])
+
+
+def most_bytes(max_pixels: int) -> int:
+    """The largest image file that is read: 1 GiB, or what more pixels may need."""
+    return max(1 << 30, 6 * max_pixels)
 
 
 def options_from(kind: type[T], arguments: dict[str, Any]) -> T:

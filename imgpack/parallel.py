@@ -8,19 +8,32 @@ from typing import Any, TypeVar
 from imgpack.cpus import usable_cpus
 
 T = TypeVar("T")
+_BYTES_PER_THREAD = 128 << 20  # of the items under way; a larger one is worked on alone
 
 
-def ordered_map(function: Callable[[Any], T], items: Iterable[Any], threads: int | None = None) -> Iterator[T]:
+def ordered_map(
+    function: Callable[[Any], T],
+    items: Iterable[Any],
+    threads: int | None = None,
+    bytes_of: Callable[[Any], int] = lambda item: 0,
+) -> Iterator[T]:
     """`map`, by default on all CPUs. It runs a bounded way ahead, so that results do not pile up in memory."""
     threads = threads or usable_cpus()
     most_pending = 2 * threads + 4  # enough that one slow item leaves no thread idle
-    pool, pending = ThreadPoolExecutor(threads, "imgpack-map"), deque[Future[T]]()
+    pool, pending = ThreadPoolExecutor(threads, "imgpack-map"), deque[tuple[Future[T], int]]()
+    held, is_abandoned = 0, False
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > most_pending:
-                yield pending.popleft().result()
+            size = bytes_of(item)
+            held += size
+            while pending and (len(pending) > most_pending or held > threads * _BYTES_PER_THREAD):
+                held -= pending[0][1]
+                yield pending.popleft()[0].result()
+            pending.append((pool.submit(function, item), size))
         while pending:
-            yield pending.popleft().result()
+            yield pending.popleft()[0].result()
+    except GeneratorExit:
+        is_abandoned = True  # the collector may close it on any thread, even one of the pool's
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=not is_abandoned, cancel_futures=True)

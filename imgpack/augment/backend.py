@@ -47,8 +47,8 @@ class Rendering(ABC):
             return None
         facts = self.facts_of(sample)
         try:
-            if facts.decoder == Decoder.JPEG:
-                examine(data, self.settings.max_pixels)  # it knows damage that Pillow would paint over
+            if facts.decoder == Decoder.JPEG and (damage := examine(data, self.settings.max_pixels).damage):
+                raise ImageError(damage)  # which Pillow would paint over
             pixels = np.array(decode_image(data, self.settings.max_pixels))
             if pixels.shape[:2] != (facts.height, facts.width):
                 raise ImageError("its size is not the one that its header or the index gives")

@@ -1,7 +1,10 @@
 """The command line: parse, call the library, print. Each command imports what it needs when it runs."""
 
-import importlib
+import contextlib
+import signal
+import threading
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -23,7 +26,7 @@ class _Commands(click.Group):
         return list(self.commands)  # in the order above, not sorted
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _second_interrupt_kills():
             show_other = warnings.showwarning
 
             def show_ours(message: Any, category: type[Warning], *rest: Any) -> None:
@@ -41,6 +44,26 @@ class _Commands(click.Group):
                 raise
             except (ImgpackError, OSError) as error:
                 raise click.ClickException(printable(error)) from error
+            except MemoryError as error:
+                raise click.ClickException("Out of memory. Allow more, or lower --workers or --max-pixels.") from error
+
+
+@contextlib.contextmanager
+def _second_interrupt_kills() -> Iterator[None]:
+    """Tidying up after Ctrl-C may wait on a slow disk or server. Every command is safe to kill."""
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    is_ours = threading.current_thread() is threading.main_thread()
+    if is_ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        if is_ours and signal.getsignal(signal.SIGINT) is interrupt:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @click.group(cls=_Commands, commands=COMMANDS, context_settings=_HELP)

@@ -6,7 +6,7 @@ import click
 from rich.filesize import decimal
 
 import imgpack
-from imgpack.cli.common import counted, given, open_options, say
+from imgpack.cli.common import counted, given, open_options, reading_lines, say
 from imgpack.errors import listed
 from imgpack.options import ENCODINGS, FORMATS
 
@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 @click.option("--encode", type=click.Choice(ENCODINGS), help="Keep the bytes (default), re-encode, or store pixels.")
 @click.option("--quality", type=int, metavar="Q", help="For JPEGs that are re-encoded or shrunk.  [default: 90]")
 @click.option("--rewrite-unusual", is_flag=True, default=None, help="Rewrite what other readers would show wrongly.")
+@click.option(
+    "--value-range", metavar="LOW,HIGH", help="Black and white in images of more than 8 bits, such as 0,4095."
+)
+@click.option("--background", metavar="COLOUR", help="Lay transparent images over this; `none` drops their alpha.")
 @click.option("--seek-index/--no-seek-index", default=None, help="Write the index that lets crops be decoded alone.")
 @click.option("--split", metavar="0.9,0.1", help="Make a stratified DST/train, DST/val and maybe DST/test.")
 @click.option(
@@ -64,8 +68,14 @@ def _report(summary: "PackSummary", dry_run: bool) -> None:
         say(f"  Resumed: kept {counted(summary.resumed, 'finished shard')}")
     if waiting := summary.waiting_for:
         say(f"  Not complete yet: waiting for {counted(len(waiting), 'part')} ({listed(waiting, 20)})")
+    readings = {name: reading_lines(split.reading) for name, split in summary.splits.items()}
+    shared = [line for line in reading_lines(summary.reading) if all(line in lines for lines in readings.values())]
+    for title, text in shared:
+        say(f"  {title}: {text}")
     for name, split in summary.splits.items():
         say(f"  {name}: {counted(split.count, 'image')}")
+        for title, text in (line for line in readings[name] if line not in shared):
+            say(f"    {title}: {text}")
     if summary.skipped:
         say("  Skipped: " + ", ".join(f"{kind} ({count:,})" for kind, count in sorted(summary.skipped.items())))
     if summary.rewritten:

@@ -8,7 +8,8 @@ import click
 from rich.filesize import decimal
 
 import imgpack
-from imgpack.cli.common import counted, given, open_options, say
+from imgpack.cli.common import counted, given, open_options, reading_lines, say
+from imgpack.errors import explained
 from imgpack.options import RECIPES, OpenOptions
 
 _SHOWN = 12  # classes and rejections; the rest are counted
@@ -46,6 +47,8 @@ def _show(part: dict[str, Any]) -> None:
     pack = part.get("pack")
     shards = f", {counted(pack['shards'], 'shard')}, {decimal(pack['bytes'])} on disk" if pack else ""
     _row("Format", part["format"] + shards)
+    for title, text in reading_lines(part["reading"]):
+        _row(title, text)
     _row("Images", f"{part['count']:,}, {decimal(part['bytes'])}")
     if sizes := part["image_sizes"]:
         note = f" (of {sizes['measured']:,} images)" if sizes["measured"] < part["count"] else ""
@@ -63,7 +66,6 @@ def _show(part: dict[str, Any]) -> None:
         for rejection in part["rejected"][:_SHOWN]:
             _row("", "{key}: {cause}".format(**rejection))
     if not (counts := part["class_counts"]):
-        _row("Labels", part["labels"])
         return
     _row("Classes", f"{len(counts):,}, with {min(counts):,} to {max(counts):,} images each")
     for number, count in enumerate(counts[:_SHOWN]):
@@ -92,7 +94,9 @@ def preview_command(path: str, output: Path, recipe: str, size: int, **options: 
     if is_inside(output, path):
         raise imgpack.ImgpackError(f"{output}: this would become part of the data in {path}. Choose another with -o.")
     drawing = {name: options.pop(name) for name in ("count", "seed", "backend")}
-    preview(imgpack.open(path, **given(options)), named(recipe, size, dtype="uint8"), **drawing).save(output)
+    grid = preview(imgpack.open(path, **given(options)), named(recipe, size, dtype="uint8"), **drawing)
+    with explained(output, "Check its folder's space and permissions, or choose another with -o."):
+        grid.save(output)
     say(f"Wrote {output}")
 
 

@@ -2,4 +2,4 @@
 
 from imgpack.dataset.dataset import Dataset, view_of
 from imgpack.dataset.source import RangeSource, Rejection, Source, around_damage, name_some
-from imgpack.dataset.view import Sample, View, unreadable
+from imgpack.dataset.view import Reading, Sample, View, unreadable

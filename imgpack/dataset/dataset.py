@@ -1,6 +1,7 @@
 """Dataset: the public face of a View."""
 
 import contextlib
+import functools
 import gc
 import json
 import operator
@@ -45,7 +46,7 @@ class Dataset:
     @property
     def labels(self) -> np.ndarray | None:
         """Class numbers (N), float targets (N or N x K), or None. Read-only."""
-        labels = self._view.labels
+        labels = self._view.labels.dense()
         values = labels.values.view()
         values.flags.writeable = False
         return values if labels.exist else None
@@ -64,7 +65,8 @@ class Dataset:
         else:
             with contextlib.suppress(pa.ArrowException, OverflowError):  # a field's type varies, so it stays JSON
                 extras = pa.array([json.loads(text) if text else None for text in extras.to_pylist()])
-        return pa.table({"key": keys, "label": view.labels.to_arrow(), "size": view.column("size"), "extras": extras})
+        labels = view.labels.dense().to_arrow()
+        return pa.table({"key": keys, "label": labels, "size": view.column("size"), "extras": extras})
 
     def __getitem__(self, index: int) -> Sample:
         return self.read([operator.index(index)])[0]
@@ -82,7 +84,7 @@ class Dataset:
         """These samples, in this order. A boolean mask selects where it is true."""
         given = np.asarray(indices)
         is_mask = given.dtype == bool and given.shape == (len(self),)
-        return Dataset(self._view.subset(np.flatnonzero(given) if is_mask else self._view.checked(given)))
+        return Dataset(self._view.alone().subset(np.flatnonzero(given) if is_mask else self._view.checked(given)))
 
     def filter(self, *, classes: Iterable[str | int], relabel: bool = False) -> "Dataset":
         """The samples of these classes, by name or number. `relabel` numbers them from 0 in the order given."""
@@ -90,7 +92,7 @@ class Dataset:
         if not labels.has_classes:
             raise OptionError(f"{self._view.path} has no classes to filter by. Use subset() with its table.")
         wanted = list(dict.fromkeys(map(self._class_number, [classes] if isinstance(classes, str) else classes)))
-        part = self._view.subset(np.flatnonzero(labels.are_in(wanted)))
+        part = self._view.alone().subset(np.flatnonzero(labels.are_in(wanted)))
         if relabel:
             new_numbers = np.full(len(labels.classes), -1)
             new_numbers[wanted] = range(len(wanted))
@@ -119,8 +121,12 @@ class MapDataset:
 
     def __init__(self, dataset: Dataset, transform: Callable[[Any], Any] | None) -> None:
         self.dataset, self.transform = dataset, transform
-        self.classes, self.targets = dataset.classes, dataset.labels
+        self.classes = dataset.classes
         self._pid = os.getpid()
+
+    @functools.cached_property
+    def targets(self) -> np.ndarray | None:
+        return self.dataset.labels
 
     def __len__(self) -> int:
         return len(self.dataset)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from imgpack.fields import Labels, NoLabels, labels_of
+from imgpack.fields import Labels, NoLabels, labels_of, rows_in_a_piece
+from imgpack.storage import file_checksum, file_stamp
 
 # Every source has `key`, `label`, `extras` and `size`. A pack has all of these too.
 NUMBER_COLUMNS = {
@@ -53,8 +54,10 @@ def labels_in(column: pa.ChunkedArray, classes: list[str]) -> Labels:
     if pa.types.is_null(column.type):
         return NoLabels.of(len(column))
     if pa.types.is_fixed_size_list(column.type):
-        values = column.combine_chunks().flatten().to_numpy().reshape(len(column), column.type.list_size)
-        return labels_of(values, classes)
+        width, step = column.type.list_size, rows_in_a_piece(column.type.list_size)
+        pieces = (column.slice(start, step).combine_chunks() for start in range(0, max(len(column), 1), step))
+        cells = (piece.flatten().to_numpy(zero_copy_only=False) for piece in pieces)
+        return Labels.joined([labels_of(each.reshape(-1, width), classes) for each in cells])
     return labels_of(numbers_of(column), classes)
 
 
@@ -91,10 +94,45 @@ def make_index(keys: pa.Array, labels: Labels, extras: pa.Array | None = None, *
 
 
 def write_index(table: pa.Table, path: str | Path) -> None:
-    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
-        writer.write_table(table.combine_chunks())
+    """Multi-label rows are stored as float32, 32 times their size in memory, so they go a piece at a time."""
+    schema, rows = table.schema, None
+    if width := _list_width(schema, pa.bool_()):
+        schema, rows = _with_label_cells(schema, pa.float32()), rows_in_a_piece(width)
+    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, schema) as writer:
+        for batch in table.combine_chunks().to_batches(rows):
+            writer.write_batch(batch.cast(schema) if width else batch)
 
 
-def map_index(path: str | Path) -> pa.Table:
-    with pa.memory_map(str(path)) as file:
-        return pa.ipc.open_file(file).read_all()
+def parse_index(data: pa.NativeFile | pa.Buffer | str) -> pa.Table:
+    reader = pa.ipc.open_file(data)
+    if not _list_width(reader.schema, pa.float32()):
+        return reader.read_all()
+    schema = _with_label_cells(reader.schema, pa.bool_())
+    batches = (reader.get_batch(number).cast(schema) for number in range(reader.num_record_batches))
+    copies = [batch.take(np.arange(len(batch))) for batch in batches]  # the other columns would hold on to the floats
+    return pa.Table.from_batches(copies, schema).combine_chunks()
+
+
+def load_index(path: str | Path, checksum: int) -> pa.Table | None:
+    """None if the file is missing or fails the checksum. It is read, since a mapping would change with the file."""
+    before = file_stamp(str(path))
+    if not Path(path).is_file() or file_checksum(path) != checksum:
+        return None
+    try:
+        with pa.OSFile(str(path)) as file:
+            index = parse_index(file)
+    except pa.ArrowInvalid:
+        return None
+    after = file_stamp(str(path))
+    return index if before and after and before.modified == after.modified else None
+
+
+def _list_width(schema: pa.Schema, cell: pa.DataType) -> int:
+    """The number of label columns, if they are of this type."""
+    kind = schema.field("label").type if "label" in schema.names else pa.null()
+    return kind.list_size if pa.types.is_fixed_size_list(kind) and kind.value_type == cell else 0
+
+
+def _with_label_cells(schema: pa.Schema, cell: pa.DataType) -> pa.Schema:
+    label = schema.field("label")
+    return schema.set(schema.get_field_index("label"), label.with_type(pa.list_(cell, label.type.list_size)))

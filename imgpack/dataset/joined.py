@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from imgpack.dataset.source import Source
 from imgpack.dataset.view import View
+from imgpack.fields import Labels
 from imgpack.images import Buffer, Decoder, Facts
 from imgpack.parallel import ordered_map
 
@@ -27,7 +28,7 @@ class JoinedSource(Source):
         self.is_remote = any(source.is_remote for source in sources)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "index": None}  # made again from the parts' mapped indexes
+        return {**super().__getstate__(), "index": None}  # made again from the parts' indexes
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -88,7 +89,7 @@ class JoinedSource(Source):
         shared = [name for name in _SHARED_COLUMNS if all(name in part.source.index.column_names for part in parts)]
         columns = {name: end_to_end([part.column(name) for part in parts]) for name in ("extras", *shared)}
         keys = end_to_end([self._renamed.get(number) or part.column("key") for number, part in enumerate(parts)])
-        labels = type(parts[0].labels)(np.concatenate([part.labels.values for part in parts]), [])
+        labels = Labels.joined([part.labels for part in parts])
         return pa.table({"key": keys, "label": labels.to_arrow(), **columns})
 
 

@@ -1,6 +1,5 @@
 """What a reader provides: an index, and the bytes of its rows."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,9 +10,9 @@ from crc32c import crc32c
 
 from imgpack.dataset.index import decode_key, labels_in, numbers_of
 from imgpack.dataset.manifest import Manifest
-from imgpack.errors import DamagedError, listed, warn
+from imgpack.errors import DamagedError, LostFileError, listed, warn
 from imgpack.fields import Labels
-from imgpack.images import FACTS, Buffer, Facts, holds_pixels
+from imgpack.images import FACTS, Buffer, Facts
 from imgpack.storage import Cache, Files
 
 
@@ -47,6 +46,7 @@ class Source(ABC):
     is_remote = False  # reads are slow to start, so the loader makes them early and many at a time
     manifest: Manifest | None = None  # if it is a pack
     cache: Cache | None = None
+    reached: Sequence[str] = ()  # what its path led to: the files of a pattern, or the folders behind links
 
     def __init__(self, path: str, format: str, index: pa.Table, classes: list[str]) -> None:
         self.path, self.format, self.index, self.classes = path, format, index, classes
@@ -64,7 +64,7 @@ class Source(ABC):
     @property
     def roots(self) -> list[str]:
         """The paths or URLs that it reads from."""
-        return [self.path]
+        return [self.path, *self.reached]
 
     def use_cache(self, cache: Cache, identities: np.ndarray) -> None:
         """Keep what is read in `cache`. `identities` has a row of numbers per sample that changes if its bytes do."""
@@ -72,7 +72,14 @@ class Source(ABC):
 
     @abstractmethod
     def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
-        """The stored bytes. With `bulk` the loader is asking: views are welcome, and kernels may run."""
+        """The stored bytes. With `bulk` the loader is asking: memory views are welcome, and kernels may run."""
+
+    def may_have_changed(self, rows: np.ndarray) -> bool:
+        """Whether other bytes may lie where these rows' did. Then even `verify=False` checks them."""
+        return False
+
+    def check_unchanged(self, rows: np.ndarray) -> None:  # noqa: B027
+        """Raise if their files are known to have changed."""
 
     def read_ahead(self, rows: np.ndarray) -> None:
         """A hint that these rows will be read soon."""
@@ -124,12 +131,21 @@ class Source(ABC):
 
     def _fetch_checked(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
         items = self.fetch(rows, bulk)
-        if (self.verify or self.cache) and (expected := self.column("crc")) is not None:
+        if (expected := self.column("crc")) is None:
+            self.check_unchanged(rows)
+        elif self.verify or self.cache or self.may_have_changed(rows):
             for row, data, checksum in zip(rows.tolist(), items, expected[rows].tolist(), strict=True):
                 if crc32c(data) != checksum:
-                    (key,) = self.keys(np.array([row]))
-                    raise DamagedError(f"{self.where(row)}: sample {key!r} fails its checksum. {self.remedy}")
+                    raise self._failed_checksum(np.array([row]))
         return items
+
+    def _failed_checksum(self, rows: np.ndarray) -> DamagedError:
+        cause = f"{self.where(rows[0])}: sample {self.keys(rows)[0]!r} fails its checksum"
+        try:
+            self.check_unchanged(rows)
+        except LostFileError:
+            return LostFileError(f"{cause}, and the file has changed since it was opened. Open it again.")
+        return DamagedError(f"{cause}. {self.remedy}")
 
     def facts(self, rows: np.ndarray) -> np.ndarray | None:
         """An array of FACTS, or None if only the images' headers can tell."""
@@ -178,16 +194,14 @@ class RangeSource(Source):
         self.is_remote = files.is_remote
 
     def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
-        if not bulk:
-            return self.files.read(*self._places(rows))
-        if self._stores_pixels:
-            return self.files.view(*self._places(rows))
-        return self.files.read_together(*self._places(rows))
+        read = self.files.read_together if bulk else self.files.read
+        return read(*self._places(rows))
 
-    @functools.cached_property
-    def _stores_pixels(self) -> bool:
-        decoders = self.column("decoder")
-        return decoders is not None and bool(holds_pixels(decoders).all())
+    def may_have_changed(self, rows: np.ndarray) -> bool:
+        return self.files.is_remote or bool(self.files.changed(self.values("shard", rows)))
+
+    def check_unchanged(self, rows: np.ndarray) -> None:
+        self.files.check_unchanged(self.values("shard", rows))
 
     def read_ahead(self, rows: np.ndarray) -> None:
         self.files.read_ahead(*self._places(rows))

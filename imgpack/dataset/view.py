@@ -5,7 +5,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +46,14 @@ def unreadable(key: str, cause: Exception) -> ImageError:
     return ImageError(f"{key}: {cause}. Replace the file, or pack the data, which leaves such files out.")
 
 
+class Reading(NamedTuple):
+    """How a source was read, in words."""
+
+    layout: str = ""
+    table: str = ""  # its name and columns
+    left_out: tuple[str, ...] = ()  # what the source holds that the samples lack
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class View:
     source: Source
@@ -56,6 +64,7 @@ class View:
     chosen: np.ndarray | None = None
     new_labels: Labels | None = None
     new_extras: pa.ChunkedArray | None = None
+    reading: Reading = Reading()  # noqa: RUF009
 
     def __len__(self) -> int:
         return len(self.source.index if self.chosen is None else self.chosen)
@@ -76,6 +85,12 @@ class View:
         if self.new_labels:
             return self.new_labels[indices]
         return self.source.labels[indices if self.chosen is None else self.chosen[indices]]
+
+    def how_read(self) -> dict[str, str]:
+        """What `pack` and `info` say of it."""
+        layout, table, left_out = self.reading
+        lines = {"layout": layout, "table": table, "labels": self.labels.in_words(), "left_out": "; ".join(left_out)}
+        return {name: text for name, text in lines.items() if text}
 
     def rows(self, indices: Indices | None = None) -> np.ndarray:
         """Here and below, no indices means all."""
@@ -132,6 +147,10 @@ class View:
         labels = self.new_labels and self.new_labels[indices]
         return self.changed(chosen=self.rows(indices), new_labels=labels, new_extras=extras)
 
+    def alone(self) -> "View":
+        """Without the account of what its source left out, which is no concern of a part of it."""
+        return self.changed(rejected=(), skipped=Counter())
+
     def with_classes(self, classes: list[str]) -> "View":
         """Renumbered by name, to follow a class list that a user gave or a pack has."""
         return self if classes == self.classes else self.changed(new_labels=self.labels.under(classes, self.path))
@@ -144,6 +163,9 @@ class View:
         sizes = np.maximum(self.values("size", indices) * max(growth, 1.0), _TASK_BYTES / _TASK_SAMPLES)
         return np.split(indices, np.flatnonzero(np.diff(sizes.cumsum() // _TASK_BYTES)) + 1)
 
+    def bytes_of(self, indices: np.ndarray) -> int:
+        return int(self.values("size", indices).sum())
+
     def fingerprint(self) -> str:
         """A digest of keys and labels, in order. It survives moving, repacking and converting."""
         import pyarrow.compute as pc
@@ -154,5 +176,6 @@ class View:
             _, offsets, text = chunk.buffers()
             ends = np.frombuffer(offsets, np.int64)[chunk.offset :]
             digest.update(memoryview(text)[ends[0] : ends[len(chunk)]])
-        digest.update(self.labels.values.astype("<f8").tobytes())
+        for piece in self.labels.pieces():
+            digest.update(piece.values.astype("<f8").tobytes())
         return digest.hexdigest()[:32]

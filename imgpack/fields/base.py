@@ -1,15 +1,23 @@
 """What every kind of label can do. The defaults suit a kind that has no classes."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
+from imgpack.errors import listed
+from imgpack.fields.classes import are_numbered
+
+
+def rows_in_a_piece(width: int) -> int:
+    return max((4 << 20) // max(width, 1), 1)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Labels:
-    """Some samples' labels: `values` is a numeric array with a row for each."""
+    """Some samples' labels: `values` is a numeric array with a row for each, in whatever form the kind keeps them."""
 
     values: np.ndarray
     classes: list[str]
@@ -19,7 +27,22 @@ class Labels:
     is_single_value: ClassVar[bool] = False
 
     def __getitem__(self, indices: np.ndarray | slice) -> "Labels":
-        return type(self)(self.values[indices], self.classes)
+        return dataclasses.replace(self, values=self.values[indices])
+
+    def dense(self) -> "Labels":
+        """With `values` as users and other tools see them."""
+        return self
+
+    def pieces(self) -> Iterator["Labels"]:
+        """The dense labels, a few megabytes at a time."""
+        step = rows_in_a_piece(self.width)
+        return (self[start : start + step].dense() for start in range(0, len(self.values), step))
+
+    @staticmethod
+    def joined(parts: list["Labels"]) -> "Labels":
+        if len(set(map(type, parts))) > 1:
+            parts = [part.dense() for part in parts]
+        return dataclasses.replace(parts[0], values=np.concatenate([part.values for part in parts]))
 
     @property
     def class_numbers(self) -> np.ndarray | None:
@@ -38,7 +61,8 @@ class Labels:
         """As `Sample.label` has them."""
         return self.values.tolist()
 
-    def to_arrow(self) -> pa.Array:
+    def to_arrow(self) -> pa.Array | pa.ChunkedArray:
+        """As an index has them in memory."""
         return pa.array(self.values)
 
     def collate(self) -> np.ndarray | None:
@@ -49,6 +73,12 @@ class Labels:
         """In a form that MixUp and CutMix can average."""
         return self
 
+    def in_words(self) -> str:
+        """The kind, and the first classes."""
+        numbered = (f"{number}={name}" for number, name in enumerate(self.classes))
+        shown = listed(self.classes if are_numbered(self.classes) else numbered, 5)
+        return f"{self.description}, of {len(self.classes):,}: {shown}" if self.classes else self.description
+
     def text(self, at: int) -> str:
         return ", ".join(f"{value:.4g}" for value in np.atleast_1d(self.values[at]))
 
@@ -57,7 +87,9 @@ class Labels:
         return "targets", None
 
     def differ_from(self, other: "Labels") -> np.ndarray:
-        if self.values.shape != other.values.shape:
+        if type(self) is not type(other):
+            self, other = self.dense(), other.dense()
+        if self.values.shape != other.values.shape or self.width != other.width:
             return np.ones(len(self.values), bool)
         differs = (self.values != other.values) & ~(np.isnan(self.values) & np.isnan(other.values))
         return differs.any(axis=tuple(range(1, differs.ndim)))

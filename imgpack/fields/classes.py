@@ -1,6 +1,7 @@
 """The names of classes."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from imgpack.errors import ImgpackError, listed
@@ -19,6 +20,12 @@ def numbered_classes(largest: int) -> list[str]:
 
 def are_numbered(classes: list[str]) -> bool:
     return classes == numbered_classes(len(classes) - 1)
+
+
+def distinct_names(names: list[str]) -> list[str]:
+    """ImageNet has two cranes, and classes are matched by name."""
+    uses = Counter(names)
+    return [name if uses[name] == 1 else f"{name} ({number})" for number, name in enumerate(names)]
 
 
 def check_listed(path: str, found: Iterable[str], classes: list[str]) -> None:

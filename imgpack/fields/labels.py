@@ -1,12 +1,14 @@
-"""The three kinds of label."""
+"""The kinds of label."""
 
+import dataclasses
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from imgpack.errors import ImgpackError, OptionError
-from imgpack.fields.base import Labels
+from imgpack.fields.base import Labels, rows_in_a_piece
 from imgpack.fields.classes import are_numbered, check_listed, is_number
 
 
@@ -76,7 +78,7 @@ class NumberLabels(Labels):
 
 
 class ColumnLabels(Labels):
-    """A row of floats for each sample, whose columns `classes` names. Multi-label if they are all 0 or 1."""
+    """A row of floats for each sample, whose columns `classes` names."""
 
     description = "several label columns"
     has_classes = True
@@ -123,8 +125,77 @@ class ColumnLabels(Labels):
             raise ImgpackError(f"{path}: {cause}. If that means 0 for all its images, list every column in --classes.")
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class FlagLabels(ColumnLabels):
+    """Multi-label rows: columns of 0 and 1, kept as one bit each. Users and packs get them as float32."""
+
+    columns: int
+
+    @classmethod
+    def of(cls, pieces: Iterable[np.ndarray], columns: int, classes: list[str]) -> "FlagLabels":
+        bits = [np.packbits(piece != 0, axis=1) for piece in pieces]
+        return cls(np.concatenate([np.empty((0, -(-columns // 8)), np.uint8), *bits]), classes, columns)
+
+    @classmethod
+    def of_lists(cls, rows: Sequence[Sequence[int]], classes: list[str]) -> "FlagLabels":
+        """From each sample's class numbers."""
+        bits = np.zeros((len(rows), -(-len(classes) // 8)), np.uint8)
+        samples = np.repeat(np.arange(len(rows)), [len(row) for row in rows])
+        numbers = np.array([number for row in rows for number in row], np.int64)
+        np.bitwise_or.at(bits, (samples, numbers // 8), (128 >> numbers % 8).astype(np.uint8))
+        return cls(bits, classes, len(classes))
+
+    @property
+    def width(self) -> int:
+        return self.columns
+
+    def dense(self) -> Labels:
+        return ColumnLabels(np.unpackbits(self.values, axis=1, count=self.columns).astype(np.float32), self.classes)
+
+    def each(self) -> list[Any]:
+        return self.dense().each()
+
+    def to_arrow(self) -> pa.ChunkedArray:
+        """Arrow keeps booleans as bits too."""
+        cells = (pa.array(piece.values.reshape(-1) != 0) for piece in self.pieces())
+        chunks = [pa.FixedSizeListArray.from_arrays(each, self.columns) for each in cells]
+        return pa.chunked_array(chunks, pa.list_(pa.bool_(), self.columns))
+
+    def collate(self) -> np.ndarray:
+        return self.dense().values
+
+    def mixable(self, classes: int | None) -> Labels:
+        return self.dense()
+
+    def text(self, at: int) -> str:
+        return self[at : at + 1].dense().text(0)
+
+    def in_words(self) -> str:
+        return super().in_words().replace(self.description, "any number of classes for each image", 1)
+
+    def summary(self) -> tuple[str, list[int] | None]:
+        counts = [piece.values.sum(axis=0, dtype=np.int64) for piece in self.pieces()]
+        return "multi-label", sum(counts, np.zeros(self.columns, np.int64)).tolist()
+
+    def are_in(self, classes: list[int]) -> np.ndarray:
+        return np.asarray((self.values & np.packbits(np.isin(np.arange(self.columns), classes))).any(axis=1))
+
+    def renumbered(self, new_numbers: np.ndarray, classes: list[str]) -> Labels:
+        step = rows_in_a_piece(max(len(classes), self.columns))
+        pieces = (self[start : start + step].dense() for start in range(0, len(self.values), step))
+        return FlagLabels.of((x.renumbered(new_numbers, classes).values for x in pieces), len(classes), classes)
+
+    def under(self, classes: list[str], path: str) -> Labels:
+        """Columns that had only numbers for names keep their places and get these names."""
+        if are_numbered(self.classes) and self.columns <= len(classes) and not set(self.classes) <= set(classes):
+            return self.renumbered(np.arange(self.columns), classes)
+        return super().under(classes, path)
+
+
 def labels_of(values: np.ndarray, classes: list[str]) -> Labels:
-    """The only place that tells a kind from how its values are stored."""
+    """The only place that tells a kind from how its values are stored. Targets are float64."""
+    if values.ndim == 2 and values.dtype in (np.float32, np.bool_):
+        return FlagLabels.of([values], values.shape[1], classes)
     if values.ndim == 2:
         return ColumnLabels(values, classes)
     return NumberLabels(values, classes) if values.dtype.kind == "f" else ClassLabels(values, classes)

@@ -2,15 +2,21 @@
 
 import contextlib
 import io
+import re
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from imgpack.errors import ImageError, ImgpackError, require
+from imgpack.images import png
 from imgpack.images.orientation import TRANSPOSES, orientation_of
+from imgpack.images.tiff import Tiff
+from imgpack.images.tones import ValueRange, opaque, to_8_bits
 from imgpack.options import MAX_PIXELS
+from imgpack.signatures import TELLING_BYTES, refusal, unread_format
 
 Buffer = bytes | memoryview
 
@@ -20,7 +26,6 @@ _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b
 _SIGNATURES = {
     b"\xff\xd8": "jpg",
     b"\x89PNG": "png",
-    b"RIFF": "webp",
     b"BM": "bmp",
     b"GIF8": "gif",
     b"II": "tiff",
@@ -39,6 +44,8 @@ def as_array(data: Buffer) -> np.ndarray:
 def extension(data: Buffer) -> str:
     """The usual file extension for this content."""
     head = bytes(data[:32])
+    if head[:4] == b"RIFF":
+        return "webp" if head[8:12] == b"WEBP" else "bin"
     if head[4:8] == b"ftyp":
         return "avif" if b"avif" in head or b"avis" in head else "heic" if head[8:12] in _HEIF_BRANDS else "bin"
     return next((name for signature, name in _SIGNATURES.items() if head.startswith(signature)), "bin")
@@ -48,29 +55,31 @@ def enable_heif() -> None:
     require("pillow_heif", "heif", "Reading HEIF images").register_heif_opener()
 
 
-def _not_an_image(data: Buffer) -> str:
-    head = bytes(data[:256]).lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+def not_an_image(data: Buffer) -> str:
+    """Why not. The file's start is enough."""
     if len(data) == 0:
         return "the file is empty"
-    if head.startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
-        return "it holds HTML or XML, not an image (a failed download?)"
-    if head.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer, not an image (run `git lfs pull`)"
-    if extension(data) == "jpg":
-        return "its JPEG header is damaged, or of a kind that is not supported (such as 12-bit)"
-    return "its content is not a supported image format"
+    if signature := unread_format(bytes(data[:TELLING_BYTES])):
+        return refusal(signature).rstrip(".")
+    if extension(data) != "jpg":
+        return "its content is not a supported image format"
+    if re.search(rb"\xff[\xc1-\xc3]\0.[\x09-\x10]", data, re.DOTALL):  # a frame's marker, length and precision
+        return "it is a 12-bit or 16-bit JPEG, which imgpack does not read. Convert it to PNG"
+    return "its JPEG header is damaged, or of a kind that is not supported"
 
 
 def _identify(data: Buffer) -> Image.Image:
     if extension(data) == "heic":
         enable_heif()
+    if extension(data) == "png":
+        data = png.without_notes(data)
     Image.init()
     # Image.open would apply Pillow's process-wide pixel limit in place of ours.
     for factory, accept in (Image.OPEN[name] for name in _FORMATS if name in Image.OPEN):
         if accept and accept(bytes(data[:16])) is True:
             with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error, UnidentifiedImageError):
                 return factory(io.BytesIO(data), "")
-    raise ImageError(_not_an_image(data))
+    raise ImageError(not_an_image(data))
 
 
 def check_pixels(width: int, height: int, max_pixels: int) -> None:
@@ -79,37 +88,78 @@ def check_pixels(width: int, height: int, max_pixels: int) -> None:
 
 
 @contextlib.contextmanager
-def opened(data: Buffer, max_pixels: int = MAX_PIXELS) -> Iterator[Image.Image]:
-    """The image with only its header read. Whatever goes wrong inside becomes an ImageError."""
+def _decoding() -> Iterator[None]:
+    """Whatever goes wrong inside becomes an ImageError, unless it is the system's fault."""
     try:
-        image = _identify(data)
-        check_pixels(*image.size, max_pixels)
-        yield image
+        yield
     except (ImgpackError, MemoryError):
         raise
-    except Exception as error:  # Pillow's plug-ins raise many types on damaged data
+    except Exception as error:  # decoders raise many types on damaged data
+        if getattr(error, "filename", None):  # they read no file, so it was one of their own modules
+            raise
         raise ImageError(f"it cannot be decoded: {error}") from error
 
 
+@contextlib.contextmanager
+def opened(data: Buffer, max_pixels: int = MAX_PIXELS) -> Iterator[Image.Image]:
+    """The image with only its header read."""
+    with _decoding():
+        image = _identify(data)
+        check_pixels(*image.size, max_pixels)
+        yield image
+
+
+class Decoded(NamedTuple):
+    image: Image.Image  # upright and of 8 bits, but in any mode
+    is_deep: bool = False  # the file has integers of more than 8 bits, or a value range was applied
+    is_stack: bool = False
+
+
 def decode_image(data: Buffer, max_pixels: int = MAX_PIXELS) -> Image.Image:
+    return opaque(decode_with_alpha(data, max_pixels).image)
+
+
+def decode_with_alpha(data: Buffer, max_pixels: int, value_range: ValueRange | None = None) -> Decoded:
+    """`value_range` applies to images of more than 8 bits."""
+    if re.match(rb"II[*+]\0|MM\0[*+]", data):
+        with _decoding():
+            return _decode_tiff(data, max_pixels, value_range)
     if data[:2] == b"\xff\xd8" and data[-2:] != b"\xff\xd9":
         data = _with_end_marker(data, max_pixels)
     with opened(data, max_pixels) as image:
         image.load()
-        turn = TRANSPOSES.get(orientation_of(image))
-        if image.mode.startswith("I") or image.mode == "F":
-            image = _to_8_bits(np.asarray(image))
-        elif image.mode == "P" and "transparency" in image.info:
-            image = image.convert("RGBA")
-        image = image if image.mode == "RGB" else image.convert("RGB")
-        return image if turn is None else image.transpose(turn)
+        orientation = orientation_of(image)
+        is_deep = _holds_numbers(image) or (image.format == "PNG" and png.has_16_bits(data))
+        if _holds_numbers(image):
+            image = to_8_bits(np.asarray(image), 16, value_range)
+        elif is_deep and value_range:
+            image = to_8_bits(png.all_16_bits(data, image), 16, value_range)
+        return Decoded(_upright(image, orientation), is_deep)
 
 
-def _to_8_bits(values: np.ndarray) -> Image.Image:
-    full = 1 if values.dtype.kind == "f" else 65535
-    if not 0 <= values.min() <= values.max() <= full:
-        raise ImageError(f"its {values.dtype} values leave the range 0 to {full}; convert it to 8 or 16 bits")
-    return Image.fromarray(np.rint(values * np.float32(255 / full)).astype(np.uint8))
+def _decode_tiff(data: Buffer, max_pixels: int, value_range: ValueRange | None) -> Decoded:
+    tiff = Tiff(data)
+    check_pixels(*tiff.size, max_pixels)
+    if not tiff.has_wide_values:
+        value_range = None
+    if tiff.suits_pillow(exactly=value_range is not None):
+        image = _identify(data)
+        image.load()  # which turns it upright
+        if _holds_numbers(image):
+            image = to_8_bits(np.asarray(image), tiff.bits, value_range, tiff.is_inverted)
+        elif palette := tiff.narrow_palette:
+            image.putpalette(palette)
+    else:
+        image = _upright(to_8_bits(tiff.values(), tiff.bits, value_range, tiff.is_inverted), tiff.orientation)
+    return Decoded(image, value_range is not None or (tiff.bits > 8 and not tiff.is_float), tiff.is_stack)
+
+
+def _holds_numbers(image: Image.Image) -> bool:
+    return image.mode.startswith("I") or image.mode == "F"
+
+
+def _upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(TRANSPOSES[orientation]) if orientation in TRANSPOSES else image
 
 
 def _with_end_marker(data: Buffer, max_pixels: int) -> Buffer:

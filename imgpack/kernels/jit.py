@@ -21,6 +21,8 @@ from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
+from imgpack.errors import warn
+
 # Casts for kernels, where they make plain machine numbers. An unsigned index skips the test for a negative one.
 S: Any = np.int64
 U: Any = np.uint64
@@ -30,9 +32,19 @@ F: Any = np.float32
 def kernel(function: Callable[..., Any], **options: bool) -> Any:
     """Compile on first use, run without the interpreter lock, and keep the machine code on disk."""
     compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
-    with contextlib.suppress(RuntimeError, OSError):  # no writable place for the cache, or no sources to key it on
+    try:
         compiled._cache = _KernelCache(function)
+    except RuntimeError:  # Numba found no place to write to
+        _warn_of_no_cache()
+    except OSError:  # there are no sources to key it on
+        pass
     return compiled
+
+
+@functools.cache
+def _warn_of_no_cache() -> None:
+    cause = "No folder for compiled kernels can be written to, so every run compiles them, for up to a minute."
+    warn(f"{cause} Set NUMBA_CACHE_DIR to a writable folder.")
 
 
 def leaf(function: Callable[..., Any]) -> Any:
@@ -89,9 +101,20 @@ class _KernelCache(FunctionCache):
         return self.folder / f"{self.name}-{self.sources}-{_digest(repr(target).encode())}.nbc"
 
 
-@functools.cache
 def _sources_digest(module: str) -> str:
     """Of the module and all that it imports from its own project or from imgpack, at any depth."""
+    projects = ("imgpack.", module.partition(".")[0] + ".")
+    digests, pending = {}, [module]
+    while pending:
+        if (name := pending.pop()) not in digests:
+            digests[name], imported = _source_of(name)
+            pending += [other for other in imported if other.startswith(projects) and other in sys.modules]
+    return _digest("".join(sorted(digests.values())).encode())
+
+
+@functools.cache
+def _source_of(module: str) -> tuple[str, list[str]]:
+    """Its digest, and the names that it imports."""
     source = Path(sys.modules[module].__file__ or "").read_bytes()
     names = []
     for statement in ast.parse(source).body:  # a kernel can use only globals
@@ -99,9 +122,7 @@ def _sources_digest(module: str) -> str:
             names += [alias.name for alias in statement.names]
         elif isinstance(statement, ast.ImportFrom):
             names += [str(statement.module), *(f"{statement.module}.{alias.name}" for alias in statement.names)]
-    projects = ("imgpack.", module.partition(".")[0] + ".")
-    used = [name for name in names if name.startswith(projects) and name in sys.modules]
-    return _digest(source + "".join(map(_sources_digest, used)).encode())
+    return _digest(source), names
 
 
 def _digest(data: bytes) -> str:

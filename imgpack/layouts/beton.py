@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpack.layouts import Read
+from imgpack.layouts import Read, UnreadFeature
 
 VERSION = 2
 FLOAT, INT, IMAGE, BYTES, ARRAY, JSON, TENSOR = range(7)
+CUSTOM = 255
 JPEG_MODE, RAW_MODE = 0, 1
 MAX_SIDE, MAX_BYTES = 65535, 2**31 - 2**20  # of an image: sides are uint16s, and it must fit in a page of 2 GiB
 ARGUMENTS_SIZE, MOST_AXES = 1024, 32
@@ -74,8 +75,10 @@ def parse(read: Read, file_size: int) -> Contents:
     descriptors = np.frombuffer(read(HEADER.itemsize, rows_at - HEADER.itemsize), DESCRIPTOR)
     names = [name.partition(b"\0")[0].decode("ascii") for name in descriptors["name"]]
     kinds = dict(zip(names, descriptors["type"].tolist(), strict=True))
+    if CUSTOM in kinds.values():
+        raise UnreadFeature("a field is of a custom type, whose size only its own class knows")
     if not 0 < len(kinds) == fields or "" in kinds or not _ENTRIES.keys() >= set(kinds.values()):
-        raise ValueError("a field is damaged, or of a custom type whose size only its own class knows")
+        raise ValueError("a field is damaged")
     row = row_type(kinds)
     if rows_at + count * row.itemsize > table_at:
         raise ValueError(f"it has no room for the {count} samples that its header gives")
@@ -95,4 +98,4 @@ def array_type(arguments: bytes) -> tuple[np.dtype, int]:
     match json.loads(arguments[ARRAY_ARGUMENTS.itemsize :][:size]):
         case [["", str(element)]] if re.fullmatch("[<>|](b1|[iu][1248]|f[248])", element):
             return np.dtype(element), math.prod(int(side) for side in shape if side)
-    raise ValueError("an array field does not hold plain numbers")
+    raise UnreadFeature("an array field does not hold plain numbers")

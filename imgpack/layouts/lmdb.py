@@ -6,7 +6,7 @@ With those offsets a plain read serves a sample: no environment to share across 
 import struct
 from collections.abc import Iterator
 
-from imgpack.layouts import Read
+from imgpack.layouts import Read, UnreadFeature
 
 _MAGIC, _FORMAT = 0xBEEFC0DE, 1
 _PAGE_HEADER = 16
@@ -26,7 +26,7 @@ def entries(read: Read, file_size: int) -> Iterator[tuple[bytes, int, int]]:
     try:
         magic, version, page_size = _META.unpack(read(0, _META.size))[:3]
         if magic != _MAGIC or version != _FORMAT or not 512 <= page_size <= 65536:
-            raise ValueError("it is not a 64-bit LMDB file of format 1")
+            raise UnreadFeature("it is not a 64-bit LMDB file of format 1")
         metas = [_META.unpack(read(at, _META.size)) for at in (0, page_size)]
         expected, root = max(metas, key=lambda meta: meta[-1])[3:5]
         pending, visited, found = [root] * (root != _NO_PAGE), set(), 0
@@ -53,7 +53,7 @@ def entries(read: Read, file_size: int) -> Iterator[tuple[bytes, int, int]]:
                 if offset + size > file_size:
                     raise ValueError("it is truncated")
                 if flags & (_SUB_DATABASE | _DUPLICATES):
-                    raise ValueError("it has named databases or duplicate keys, which are not supported")
+                    raise UnreadFeature("it has named databases or duplicate keys")
                 yield page[at : at + key_size], offset, size
         if found != expected:
             raise ValueError(f"its tree holds {found} entries where its header says {expected}")

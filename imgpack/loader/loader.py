@@ -1,6 +1,8 @@
 """Loader: exact epochs of augmented batches, for any number of ranks, resumable at any batch."""
 
+import dataclasses
 import math
+import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -147,12 +149,13 @@ class Loader:
         indices, schedule = self._order(epoch, self._seed), self._schedule(start)
         self._next = end = _Progress(epoch + 1)
         self._reached = _Progress(epoch, start) if schedule.steps else end
-        if self._pool is None or not self._pool.is_usable:
-            self._pool = self._pool_type(self._setup)
-        pool, key = self._pool, hashing.derive(self._seed, epoch, self._stream)
+        pool, pid, key = self._usable_pool(), os.getpid(), hashing.derive(self._seed, epoch, self._stream)
         pending: deque[tuple[Any, np.ndarray, np.ndarray]] = deque()
         try:
             for step in range(schedule.steps):
+                if pid != os.getpid():  # after a fork, the batches in the making are the parent's
+                    pool, pid = self._usable_pool(), os.getpid()
+                    pending.clear()
                 for ahead in range(step + len(pending), min(step + self._setup.prefetch + 1, schedule.steps)):
                     positions = schedule.positions(ahead, self._rank)
                     chosen = indices[positions % len(indices)]
@@ -187,7 +190,9 @@ class Loader:
         count = len(self._order(epoch, seed)) if position else 0
         if position and (position >= count or (epoch, state.get("order")) != self._checked_order):
             raise ImgpackError("The loader state is from another order. Give the same shuffle, weights or sampler.")
-        self._schedule(position)  # which raises if the rest of the epoch cannot be dealt out
+        if self._schedule(position).pad and not self._ending["pad"]:
+            cause = f"The epoch's last {count - position} samples cannot give {self._world_size} ranks a batch each"
+            warn(f"{cause}, so some are repeated this once, and marked in batch.valid. drop_last=True drops them.")
         self._seed = seed
         self._next = self._reached = _Progress(epoch, position)
 
@@ -204,9 +209,21 @@ class Loader:
     def _fingerprint(self) -> str:
         return self._view.fingerprint()
 
+    def _usable_pool(self) -> Pool | ProcessPool:
+        if self._pool is None or not self._pool.is_usable:
+            self._pool = self._pool_type(self._setup)
+        return self._pool
+
     def _schedule(self, start: int) -> order.Schedule:
         count = len(self.dataset if self._sampler is None else self._sampler)
-        return order.Schedule(count, self.batch_size, self._world_size, start=start, **self._ending)
+        schedule = order.Schedule(count, self.batch_size, self._world_size, start=start, **self._ending)
+        if schedule.is_even:
+            return schedule
+        if start:  # a resumed epoch, whose remainder nobody chose
+            return dataclasses.replace(schedule, pad=True)
+        cause = f"{count} samples cannot give {self._world_size} ranks the same number of batches"
+        remedy = "Give pad=True, which marks the repeats in batch.valid, or drop_last=True."
+        raise OptionError(f"{cause} of 1 to {self.batch_size}. {remedy}")
 
     def _order(self, epoch: int, seed: int) -> np.ndarray:
         key = hashing.derive(seed, epoch, _ORDER)

@@ -97,11 +97,10 @@ class Schedule:
     pad: bool = False
     start: int = 0
 
-    def __post_init__(self) -> None:
-        if self.total < self.steps * self.world_size:
-            cause = f"{self.count - self.start} samples cannot give {self.world_size} ranks the same number of batches"
-            remedy = "Give pad=True, which marks the repeats in batch.valid, or drop_last=True."
-            raise OptionError(f"{cause} of 1 to {self.batch_size}. {remedy}")
+    @property
+    def is_even(self) -> bool:
+        """Whether every rank can have a sample in every step."""
+        return self.total >= self.steps * self.world_size
 
     @property
     def total(self) -> int:

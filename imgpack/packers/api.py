@@ -14,7 +14,7 @@ from imgpack.dataset.manifest import REJECTED, WHOLE, Manifest
 from imgpack.errors import DamagedError, ImgpackError, MissingExtraError, OptionError, warn
 from imgpack.images import enable_heif
 from imgpack.options import MAX_PIXELS, OpenOptions, PackOptions, PathLike, options_from
-from imgpack.packers.append import additions, own_options, sides_taken
+from imgpack.packers.append import FOLDER_OPTIONS, additions, own_options, sides_taken, with_noted_options
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import needs_extra
 from imgpack.packers.publish import check_apart, check_vacant, check_writable, has_journal
@@ -22,7 +22,7 @@ from imgpack.packers.run import Run
 from imgpack.packers.split import split_view
 from imgpack.packers.summary import PackSummary, dry_run_of, total
 from imgpack.readers.api import Openable, each_source, open_splits
-from imgpack.readers.folders.listing import HEIF_SUFFIXES
+from imgpack.readers.folders.names import HEIF_SUFFIXES
 from imgpack.readers.pack import read_index, read_manifests
 from imgpack.storage import Place, join
 from imgpack.storage.remote.place import open_place
@@ -43,6 +43,8 @@ def pack(
     encode: Literal["keep", "jpeg", "pixels"] = DEFAULT,
     quality: int = DEFAULT,
     rewrite_unusual: bool = DEFAULT,
+    value_range: str | Sequence[float] | None = DEFAULT,
+    background: str | None = DEFAULT,
     seek_index: bool = DEFAULT,
     split: str | Sequence[float] | None = DEFAULT,
     on_error: Literal["skip", "fail"] | None = None,
@@ -54,11 +56,17 @@ def pack(
     workers: int | None = None,
     progress: bool | None = None,
     labels: PathLike | None = None,
+    no_labels: bool = False,
     id_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
     label_separator: str | None = None,
+    label_type: Literal["class", "name", "number"] | None = None,
+    blank_label: str | float | None = None,
+    decimal: Literal[".", ","] | None = None,
+    encoding: str | None = None,
     classes: PathLike | Sequence[str] | None = None,
     numeric_classes: bool = False,
+    class_depth: int | None = None,
     image_key: str | None = None,
     label_key: str | None = None,
     label_base: int | None = None,
@@ -79,6 +87,8 @@ def pack(
     short_side, max_side: Shrink images until that side is no longer.
     encode, quality: "keep" the bytes (the default), re-encode as "jpeg" (at 90), or store "pixels".
     rewrite_unusual: Rewrite the images that other tools' readers would show differently.
+    value_range: Such as (0, 4095): in images of more than 8 bits, the values that become black and white.
+    background: A colour such as "white", to lay transparent images over; or "none", to confirm that alpha is dropped.
     seek_index: False leaves out the index that lets a crop be decoded alone.
     split: Shares such as (0.9, 0.1), for a stratified train, val and maybe test.
     on_error: Tolerate any number of bad files, or none. By default up to 10, or 1% if that is more.
@@ -115,7 +125,7 @@ def pack(
 
 def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackOptions) -> dict[str, PackSummary]:
     check_writable(place)
-    check_apart(place.root, _paths(source))
+    check_apart([place.root], _paths(source))
     if not (packing.overwrite or has_journal(place) or (packing.append and read_manifests(place))):
         check_vacant(place)  # before the lock, which would be the first thing written there
     with Run(place, packing) as run:
@@ -126,9 +136,9 @@ def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackO
         if not (packing.overwrite or (packing.append and present)):
             check_vacant(place)
         owned = [join(split, name) for split, manifest in present.items() for name in manifest.files]
-        for name in (*(job.split for job in jobs), *owned):
-            check_apart(place.path(name), _paths(source))
-        return run.carry_out(jobs, {"numeric_classes": True} if given.get("numeric_classes") else {})
+        opened = [root for job in jobs for root in job.view.source.roots]  # a pattern or a link may lead anywhere
+        check_apart(map(place.path, (*(job.split for job in jobs), *owned)), [*_paths(source), *opened])
+        return run.carry_out(jobs, {name: given[name] for name in FOLDER_OPTIONS if given[name]})
 
 
 def _paths(source: Openable) -> list[str]:
@@ -141,9 +151,8 @@ def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[s
     opening, options = options_from(OpenOptions, given), options_from(PackOptions, given)
     if earlier:
         options = own_options(place, earlier, options, given)
-        numeric = any(manifest.options.get("numeric_classes") for manifest in earlier.values())
-        opening = dataclasses.replace(opening, numeric_classes=numeric)
-    splits = open_splits(source, opening)
+        opening = with_noted_options(dataclasses.replace(opening, numeric_classes=False), earlier)
+    splits = open_splits(source, opening, {name for manifest in earlier.values() for name in manifest.classes})
     for view in splits.values():
         _check_source(view, options)
     indexes = {split: read_index(place.under(split), manifest) for split, manifest in earlier.items()}

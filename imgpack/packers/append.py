@@ -10,10 +10,11 @@ from imgpack.dataset.index import decode_key, labels_in
 from imgpack.dataset.manifest import WHOLE, Manifest
 from imgpack.errors import ImgpackError, OptionError
 from imgpack.fields import Labels
-from imgpack.options import PackOptions
+from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
 from imgpack.storage import Place, join
 
+FOLDER_OPTIONS = ("numeric_classes", "class_depth", "no_labels")  # a manifest notes those that were given
 _LISTED = 20  # faults, in a message
 
 
@@ -21,6 +22,7 @@ def own_options(place: Place, earlier: dict[str, Manifest], asked: PackOptions, 
     """The pack's options in place of the defaults. One that was given must agree with them."""
     manifest = next(iter(earlier.values()))
     own = {name: manifest.options[name] for name in asked.recorded() if name in manifest.options}
+    own |= {name: manifest.options.get(name) for name in RECORDED_IF_GIVEN}
     own["format"] = manifest.format
     for name in own.keys() & given.keys():
         if getattr(asked, name) != own[name]:
@@ -29,6 +31,12 @@ def own_options(place: Place, earlier: dict[str, Manifest], asked: PackOptions, 
     if WHOLE in earlier and own.get("split"):
         raise ImgpackError(f"{place.root}: this is one side of a --split. Append to the folder that holds all sides.")
     return dataclasses.replace(asked, **own)
+
+
+def with_noted_options(opening: OpenOptions, packs: dict[str, Manifest]) -> OpenOptions:
+    """So that folders are read as they were when these were packed."""
+    noted = next(iter(packs.values())).options
+    return dataclasses.replace(opening, **{name: noted[name] for name in FOLDER_OPTIONS if name in noted})
 
 
 def sides_taken(indexes: dict[str, pa.Table]) -> dict[str, str]:
@@ -69,7 +77,8 @@ def additions(
 
 
 def _check_kind(given: Labels, packed: Labels, path: str) -> None:
-    now, then = (f"{x.width} columns of {x.values.dtype}" if x.width else x.description for x in (given, packed))
+    kinds = given.dense(), packed.dense()
+    now, then = (f"{x.width} columns of {x.values.dtype}" if x.width else x.description for x in kinds)
     if now != then:
         remedy = "Give the --labels that it was packed with, or pack again with --overwrite."
         raise ImgpackError(f"{path}: the pack has {then}, but the source has {now}. {remedy}")

@@ -31,7 +31,7 @@ def checksums(view: View, indices: np.ndarray) -> np.ndarray:
         items = around_damage(view.encoded, task)
         return np.array([_UNREADABLE if isinstance(item, DamagedError) else crc32c(item) for item in items], np.int64)
 
-    return np.concatenate(list(ordered_map(of, view.in_tasks(indices))))
+    return np.concatenate(list(ordered_map(of, view.in_tasks(indices), bytes_of=view.bytes_of)))
 
 
 def compare(view: View, index: pa.Table) -> Differences:

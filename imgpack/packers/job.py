@@ -15,12 +15,14 @@ from imgpack.dataset.manifest import STAGING, Manifest, shard_number
 from imgpack.errors import ImgpackError
 from imgpack.layouts.meta import to_json
 from imgpack.options import PackOptions
-from imgpack.packers.formats import packer
+from imgpack.packers.formats import ShardInfo, packer
 from imgpack.packers.prepare import Prepared, prepare_in_order
 from imgpack.storage import join
 
 POSITIONS_PER_SHARD = 10**9  # more than one run packs, so that each append's positions follow the last's
 PER_SAMPLE_BYTES = 2048  # framing; it also bounds the samples in a shard, and so a writer's memory
+_LABEL_COLUMN_BYTES = 8  # a float32, and its text in the sample's JSON
+_SHORT_CLASS_LIST, _CLASS_LIST_SHARE = 4096, 0.01  # in bytes, or of a shard's: a list under either goes in every shard
 _DEFAULT_SHARD_SIZE = 10**9
 _PROBES = 24  # samples that are rewritten early, to learn how large the shards will be
 _TOLERATED, _TOLERATED_SHARE = 10, 0.01  # more rejections than both suggest a wrong source, not a few bad files
@@ -53,7 +55,8 @@ class PackJob:
         options = self.options
         if options.shard_size is None and packer(options.format).one_file and not (options.part or options.ray):
             return [order]
-        costs = np.rint(self.view.values("size", order) * self.growth).astype(np.int64) + PER_SAMPLE_BYTES
+        per_sample = max(PER_SAMPLE_BYTES, _LABEL_COLUMN_BYTES * self.view.labels_at(slice(0)).width)
+        costs = np.rint(self.view.values("size", order) * self.growth).astype(np.int64) + per_sample
         total = int(costs.sum())
         shard_count = -(-total // int(options.shard_size or _DEFAULT_SHARD_SIZE))
         numbers = (costs.cumsum() - costs) // -(-total // shard_count)
@@ -89,6 +92,14 @@ class PackJob:
             digest.update(to_json(extras.slice(start, 10_000).to_pylist()))
         digest.update(self.earlier.to_bytes() if self.earlier else b"")
         return digest.hexdigest()[:32]
+
+    def shard_info(self, number: int) -> ShardInfo:
+        """A class list that would take much of each shard's room goes in the first only."""
+        labels, indices = self.view.labels_at(slice(0)).dense(), self.shards[number]
+        room = max(_SHORT_CLASS_LIST, _CLASS_LIST_SHARE * self.growth * self.view.bytes_of(indices))
+        if number and sum(len(name) + len('"",') for name in labels.classes) > room:
+            labels = dataclasses.replace(labels, classes=[])
+        return ShardInfo(labels, len(indices), self.starts[number])
 
     def check_rejections(self, rejected: Sequence[Rejection]) -> None:
         """Stop the run once these are more than the options tolerate."""

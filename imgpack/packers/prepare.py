@@ -12,12 +12,15 @@ from crc32c import crc32c
 from PIL import Image
 
 from imgpack.dataset import Rejection, Sample, View, around_damage
-from imgpack.errors import DamagedError, ImageError, MissingExtraError
+from imgpack.errors import DamagedError, ImageError, ImgpackError, LostFileError, MissingExtraError
 from imgpack.images import UPRIGHT, Decoder, Facts, decode_image, extension, stored_png
+from imgpack.images.decode import decode_with_alpha
+from imgpack.images.doubts import Look
 from imgpack.images.examine import Examined, examine
+from imgpack.images.tones import has_alpha, opaque
 from imgpack.layouts import beton
 from imgpack.layouts.meta import Meta
-from imgpack.options import PackOptions
+from imgpack.options import NO_BACKGROUND, PackOptions
 from imgpack.packers.formats import PackedSample
 from imgpack.parallel import ordered_map
 
@@ -33,6 +36,7 @@ class Prepared(NamedTuple):
     source_crc: int
     seek: bytes
     ordinary: bool
+    look: Look  # of the source's picture
 
     @property
     def rewritten(self) -> bool:
@@ -58,8 +62,23 @@ def _save(image: Image.Image, kind: str, **settings: Any) -> bytes:
     return out.getvalue()
 
 
+def _with_tones_settled(data: bytes, options: PackOptions, max_pixels: int) -> Image.Image | None:
+    """The picture, if --value-range or --background changes it."""
+    background = None if options.background == NO_BACKGROUND else options.background
+    if not (options.value_range or background) or extension(data) == "jpg":
+        return None
+    decoded = decode_with_alpha(data, max_pixels, options.value_range)  # type: ignore[arg-type]
+    is_changed = (options.value_range and decoded.is_deep) or (background and has_alpha(decoded.image))
+    return opaque(decoded.image, background) if is_changed else None
+
+
 def _stored_form(data: bytes, options: PackOptions, max_pixels: int) -> tuple[bytes, Examined]:
-    found = examine(data, max_pixels)
+    image = _with_tones_settled(data, options, max_pixels)
+    found = Examined(Facts(*image.size)) if image else examine(data, max_pixels)
+    if options.background == NO_BACKGROUND:
+        found = found._replace(look=found.look._replace(is_transparent=False))
+    if found.damage:
+        raise ImageError(found.damage)
     shape = found.facts.width, found.facts.height
     size, in_beton = _target_size(*shape, options), options.format == "beton"
     if in_beton and (max(size) > beton.MAX_SIDE or 3 * size[0] * size[1] >= beton.MAX_BYTES):
@@ -68,19 +87,19 @@ def _stored_form(data: bytes, options: PackOptions, max_pixels: int) -> tuple[by
     # FFCV silently shows a wrong picture for anything but a plain, upright JPEG.
     is_plain_jpeg = found.facts == Facts(*shape, UPRIGHT, Decoder.JPEG)
     unfit = not is_plain_jpeg if in_beton else options.rewrite_unusual and not found.ordinary
-    if options.encode == "keep" and not resized and not unfit:
+    if options.encode == "keep" and not resized and not unfit and image is None:
         return data, found
-    image = decode_image(data, max_pixels)
+    image = image or decode_image(data, max_pixels)
     if resized:
         image = image.resize(size, Image.Resampling.BILINEAR)
     if options.encode == "jpeg" or (options.encode == "keep" and extension(data) == "jpg"):
         quality = options.quality if options.encode == "jpeg" or resized else _REWRITE_QUALITY
         data = _save(image, "JPEG", quality=quality, subsampling="4:4:4" if quality >= 95 else "4:2:0")
     elif in_beton:
-        return image.tobytes(), Examined(Facts(*size, decoder=Decoder.RAW))
+        return image.tobytes(), Examined(Facts(*size, decoder=Decoder.RAW), look=found.look)
     else:
         data = stored_png.encode(np.asarray(image)) if options.encode == "pixels" else _save(image, "PNG")
-    return data, examine(data, max_pixels)
+    return data, examine(data, max_pixels)._replace(look=found.look)
 
 
 def _prepare(sample: Sample, position: int, class_name: str | None, options: PackOptions, max_pixels: int) -> Prepared:
@@ -89,7 +108,8 @@ def _prepare(sample: Sample, position: int, class_name: str | None, options: Pac
     source = len(sample.data), checksum if is_kept else crc32c(sample.data)
     meta = Meta(sample.key, position, sample.label, class_name, sample.extras, None if is_kept else source)
     seek = found.seek if options.seek_index else b""
-    return Prepared(PackedSample(data, found.facts, meta, meta.to_bytes()), checksum, *source, seek, found.ordinary)
+    packed = PackedSample(data, found.facts, meta, meta.to_bytes())
+    return Prepared(packed, checksum, *source, seek, found.ordinary, found.look)
 
 
 def needs_extra(key: str, error: MissingExtraError) -> MissingExtraError:
@@ -99,6 +119,8 @@ def needs_extra(key: str, error: MissingExtraError) -> MissingExtraError:
 def _prepare_task(view: View, options: PackOptions, first: int, indices: np.ndarray) -> list[Prepared | Rejection]:
     labels, outcomes = view.labels_at(indices), list[Prepared | Rejection]()
     for index, sample in zip(indices.tolist(), around_damage(view.read, indices), strict=True):
+        if isinstance(sample, LostFileError):
+            raise sample
         if isinstance(sample, DamagedError):
             outcomes.append(Rejection(view.keys([index])[0], str(sample).rstrip(".")))
             continue
@@ -108,6 +130,9 @@ def _prepare_task(view: View, options: PackOptions, first: int, indices: np.ndar
             if isinstance(error, MissingExtraError) and options.on_error != "skip":
                 raise needs_extra(sample.key, error) from error
             outcomes.append(Rejection(sample.key, str(error).rstrip(".")))
+        except MemoryError as error:
+            remedy = "Allow more, lower --workers, or remove the file."
+            raise ImgpackError(f"{sample.key}: memory ran out on its {len(sample.data):,} bytes. {remedy}") from error
     return outcomes
 
 
@@ -127,5 +152,5 @@ def prepare_in_order(
         outcomes = prepare(tasks.popleft())
         slack = min(slack + _QUICK_SECONDS * len(outcomes) - (time.perf_counter() - started), _SLACK_SECONDS)
         yield from outcomes
-    for outcomes in ordered_map(prepare, tasks, options.workers):
+    for outcomes in ordered_map(prepare, tasks, options.workers, view.bytes_of):
         yield from outcomes

@@ -7,7 +7,8 @@ whoever finds a journal finishes it.
 import dataclasses
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -19,12 +20,13 @@ from imgpack.dataset import manifest as manifests
 from imgpack.dataset.index import NUMBER_COLUMNS, make_index, write_index
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REJECTED, REPLACING, SPLIT_NAMES, Manifest
 from imgpack.errors import DamagedError, ImgpackError
+from imgpack.images.doubts import Doubts
 from imgpack.packers.formats import packer
 from imgpack.packers.job import PackJob
 from imgpack.packers.shard import Receipt, file_entries
 from imgpack.packers.summary import PackSummary, rejected_csv, summarise
 from imgpack.readers.pack import read_manifests
-from imgpack.storage import STAGING, LocalPlace, Place, is_inside, is_relative_name, join
+from imgpack.storage import STAGING, LocalPlace, Place, is_relative_name, join, real_path
 from imgpack.storage.locks import LOCKS
 
 _EXTENDING = f"{STAGING}/extending.json"  # an append's journal: unlike REPLACING, it keeps no reader out
@@ -35,9 +37,10 @@ class Staged(NamedTuple):
     manifest: Manifest
     staged_at: dict[str, str]  # where each new file of the pack, and its manifest, now is in the place
     summary: PackSummary
+    doubts: Doubts
 
 
-def assemble(place: Place, job: PackJob, more_options: dict[str, bool]) -> Staged:
+def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged:
     """Add the index, the manifest and the format's own listings to a job's shards, still staged."""
     view, options = job.view, job.options
     receipts = [_receipt(place, job, number) for number in range(len(job.shards))]
@@ -71,7 +74,8 @@ def assemble(place: Place, job: PackJob, more_options: dict[str, bool]) -> Stage
     count, size = manifest.count - earlier.count, sum(entry["size"] for entry in files.values())
     others = {"skipped": dict(view.skipped), "earlier": earlier.count, **added}
     summary = summarise(job, place.path(job.split), count, size, rejected, **others)
-    return Staged(manifest, staged_at | {name: join(last, name) for name in (*entries, MANIFEST)}, summary)
+    staged_at |= {name: join(last, name) for name in (*entries, MANIFEST)}
+    return Staged(manifest, staged_at, summary, Doubts.of_all(receipt.doubts for receipt in receipts))
 
 
 def _receipt(place: Place, job: PackJob, number: int) -> Receipt:
@@ -99,11 +103,13 @@ def check_writable(place: Place) -> None:
         raise ImgpackError(f"{place.root}: a file is in the way. A pack is a directory; choose another name.")
 
 
-def check_apart(folder: str, sources: Iterable[str]) -> None:
-    """Refuse to write to, or clear, a folder that is part of a source."""
-    for source in sources:
-        if is_inside(folder, source):
-            raise ImgpackError(f"{folder}: the destination is inside the source {source}. Choose a place outside it.")
+def check_apart(targets: Iterable[str], sources: Iterable[str]) -> None:
+    """Refuse to write to, or remove, anything that is a source or lies in one."""
+    named = {real_path(source): source for source in sources}
+    for target in targets:
+        place = real_path(target)
+        if source := next((named[path] for path in (place, *place.parents) if path in named), None):
+            raise ImgpackError(f"{target}: the destination is inside the source {source}. Choose a place outside it.")
 
 
 def check_vacant(place: Place) -> None:
@@ -136,8 +142,9 @@ def publish(place: Place, packs: dict[str, Staged], digest: str, append: bool) -
         "manifests": last,
         "summaries": {split: dataclasses.asdict(pack.summary) for split, pack in packs.items()},
     }
-    place.write(_EXTENDING if append else REPLACING, manifests.to_checked_json(journal))
-    _carry_out(place, journal)
+    with _moving(place, moves) as move_files:  # if that fails, the old packs have not been touched
+        place.write(_EXTENDING if append else REPLACING, manifests.to_checked_json(journal))
+        _carry_out(place, journal, move_files)
 
 
 def finish_publishing(place: Place) -> dict[str, Any] | None:
@@ -153,16 +160,22 @@ def finish_publishing(place: Place) -> dict[str, Any] | None:
             except (ValueError, KeyError, TypeError) as error:
                 message = f"{place.path(name)}: the journal is damaged. Pack again, to an empty destination."
                 raise DamagedError(message) from error
-            _carry_out(place, journal)
+            with _moving(place, journal["moves"]) as move_files:
+                _carry_out(place, journal, move_files)
             return journal
     return None
 
 
-def _carry_out(place: Place, journal: dict[str, Any]) -> None:
+def _moving(place: Place, staged_at: dict[str, str]) -> AbstractContextManager[Callable[[], None]]:
+    return place.moving({staged: name for name, staged in staged_at.items()})
+
+
+def _carry_out(place: Place, journal: dict[str, Any], move_files: Callable[[], None]) -> None:
     placed = {name for name, staged in journal["manifests"].items() if place.size(staged) is None}
     place.remove(name for name in journal["withdrawn"] if name not in placed)
-    for moves in (journal["moves"], journal["manifests"]):
-        place.move((staged, name) for name, staged in moves.items())
+    move_files()
+    with _moving(place, journal["manifests"]) as move_manifests:
+        move_manifests()
     place.remove(journal["obsolete"])
     for folder in sorted({str(up) for name in journal["obsolete"] for up in PurePosixPath(name).parents})[::-1]:
         place.remove_if_empty(folder)

@@ -5,6 +5,7 @@ import dataclasses
 import random
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import imgpack
 from imgpack.dataset import Rejection
@@ -62,7 +63,7 @@ class Run:
             summaries[job.split] = PackSummary(**fields | {"rejected": rejected, "resumed": len(job.shards)})
         return summaries
 
-    def carry_out(self, jobs: list[PackJob], more_options: dict[str, bool]) -> dict[str, PackSummary]:
+    def carry_out(self, jobs: list[PackJob], more_options: dict[str, Any]) -> dict[str, PackSummary]:
         place, digest = self.place, _digest(jobs)
         self._take_up(jobs)
         tasks = [(job, number) for job in jobs for number in range(len(job.shards))]
@@ -83,6 +84,8 @@ class Run:
             self._check_lock()
             publish(place, packs, digest, append=any(job.earlier for job in jobs))
             self._published = True
+        for job in jobs:
+            packs[job.split].doubts.warn(job.view.path)
         return {split: dataclasses.replace(x.summary, resumed=_kept(outcomes[split])) for split, x in packs.items()}
 
     def _take_up(self, jobs: list[PackJob]) -> None:
@@ -104,7 +107,8 @@ class Run:
             return
         if before:
             old = before["settings"]
-            others = ", ".join(f"{name} was {old.get(name)}" for name in settings if old.get(name) != settings[name])
+            differing = [name for name in settings | old if old.get(name) != settings.get(name)]
+            others = ", ".join(f"{name} was {old.get(name)}" for name in differing)
             cause = f"other options ({others})" if others else "a source that has changed since"
             if self._parts or (others and not options.overwrite and self._has_shards()):
                 remedy = f"Repeat it as it was, or start over by removing {place.path(STAGING)}."

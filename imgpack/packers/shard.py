@@ -19,8 +19,9 @@ from imgpack.dataset import Rejection
 from imgpack.dataset.index import as_columns
 from imgpack.dataset.manifest import SEEK_NAME, from_checked_json, to_checked_json
 from imgpack.images import Facts
+from imgpack.images.doubts import Doubts
 from imgpack.packers.compare import checksums
-from imgpack.packers.formats import PackedSample, ShardInfo, packer
+from imgpack.packers.formats import PackedSample, packer
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import Prepared, prepare_in_order
 from imgpack.storage import LocalPlace, Place, file_checksum, join, sync
@@ -45,12 +46,13 @@ class Receipt:
     rejected: list[Rejection] = dataclasses.field(default_factory=list)
     rewritten: int = 0
     unusual: int = 0
+    doubts: Doubts = dataclasses.field(default_factory=Doubts)
 
     def save(self, place: Place, job: PackJob, number: int) -> None:
         table = pa.BufferOutputStream()
         with pa.ipc.new_stream(table, self.rows.schema) as writer:
             writer.write_table(self.rows)
-        facts, rows = to_checked_json({**vars(self), "rows": None}), table.getvalue()
+        facts, rows = to_checked_json({**vars(self), "rows": None, "doubts": vars(self.doubts)}), table.getvalue()
         place.write(_name(job, number), b"".join((_HEADER.pack(len(facts), crc32c(rows)), facts, rows)))
 
     @classmethod
@@ -66,6 +68,7 @@ class Receipt:
         if facts["digest"] != job.digest or crc32c(rows) != checksum:
             return None
         facts |= {"rows": pa.ipc.open_stream(rows).read_all(), "rejected": [Rejection(*x) for x in facts["rejected"]]}
+        facts["doubts"] = Doubts(**facts.get("doubts", {}))
         receipt = cls(**{field.name: facts[field.name] for field in dataclasses.fields(cls)})
         sizes = {join(job.stage, receipt.folder, name): entry["size"] for name, entry in receipt.files.items()}
         return receipt if all(place.size(name) == size for name, size in sizes.items()) else None
@@ -142,8 +145,8 @@ def _flushing(path: Path) -> Iterator[None]:
                 sync(path)
 
     with ThreadPoolExecutor(1, "imgpack-flush") as pool:
-        flusher = pool.submit(flush)
         try:
+            flusher = pool.submit(flush)  # in here, or a Ctrl-C as it starts would leave it running for ever
             yield
         finally:
             written.set()
@@ -161,16 +164,16 @@ def _write(job: PackJob, number: int, folder: Path, receipt: Receipt, observe: O
                 if isinstance(outcome, Rejection):
                     receipt.rejected.append(outcome)
                     continue
-                sample, checksum, source_size, source_crc, seek, ordinary = outcome
+                sample, checksum, source_size, source_crc, seek, ordinary, look = outcome
                 noted.extend((sample.meta.position - first, len(sample.data), checksum, *sample.facts))
                 noted.extend((seek_file.write(seek), crc32c(seek), source_size, source_crc))
                 receipt.rewritten += outcome.rewritten
                 receipt.unusual += not ordinary
+                receipt.doubts.add(sample.meta.key, look)
                 yield sample
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    info = ShardInfo(view.labels_at(slice(0)), len(indices), job.starts[number])
-    offsets = packer(job.options.format).write(path, samples(), info)
+    offsets = packer(job.options.format).write(path, samples(), job.shard_info(number))
     receipt.rows = pa.table({**as_columns(noted, _NOTED), "offset": np.array(offsets, np.int64)})
     if seek_path.stat().st_size == 0:
         seek_path.unlink()

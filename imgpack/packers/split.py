@@ -1,7 +1,6 @@
 """`--split`: a seeded, stratified division by a hash of each key, which respects the sides already given."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,5 +29,5 @@ def split_view(view: View, shares: Sequence[float], seed: int, settled: dict[str
         sides[free] = sorted(picks)
     parts = {name: view.subset(np.flatnonzero(sides == side)) for side, name in enumerate(names)}
     for name in names[1:]:
-        parts[name] = parts[name].changed(rejected=[], skipped=Counter())  # counted once, with train
+        parts[name] = parts[name].alone()  # counted once, with train
     return parts

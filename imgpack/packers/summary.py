@@ -12,6 +12,7 @@ import numpy as np
 from imgpack.dataset import Rejection
 from imgpack.dataset.index import key_text
 from imgpack.errors import inert_cell
+from imgpack.images.doubts import Doubts
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import prepare_in_order
 from imgpack.progress import progress_bar
@@ -39,6 +40,7 @@ class PackSummary:
     earlier: int = 0  # samples that the pack held before an append
     resumed: int = 0  # finished shards that were kept from an interrupted run
     waiting_for: list[int] = dataclasses.field(default_factory=list)  # with `part`: the parts that are not in yet
+    reading: dict[str, str] = dataclasses.field(default_factory=dict)  # how the source was read, in words
 
 
 def rejected_csv(rejected: Sequence[Rejection]) -> bytes:
@@ -49,12 +51,14 @@ def rejected_csv(rejected: Sequence[Rejection]) -> bytes:
 
 
 def summarise(job: PackJob, path: str, count: int, size: int, rejected: list[Rejection], **more: Any) -> PackSummary:
-    return PackSummary(path, job.options.format, count, list(job.view.classes), size, sorted(rejected), **more)
+    classes, reading = list(job.view.classes), job.view.how_read()
+    return PackSummary(path, job.options.format, count, classes, size, sorted(rejected), reading=reading, **more)
 
 
 def dry_run_of(job: PackJob, path: str) -> PackSummary:
     view, options, rejected = job.view, job.options, list(job.view.rejected)
     count = size = rewritten = unusual = 0
+    doubts = Doubts()
     with progress_bar("Checking", len(view), options.progress) as advance:
         for outcome in prepare_in_order(view, np.arange(len(view)), options, job.growth):
             advance(1)
@@ -64,7 +68,9 @@ def dry_run_of(job: PackJob, path: str) -> PackSummary:
             count += 1
             rewritten += outcome.rewritten
             unusual += not outcome.ordinary
+            doubts.add(outcome.sample.meta.key, outcome.look)
             size += len(outcome.sample.data) + len(outcome.sample.meta_json) + len(outcome.seek)
+    doubts.warn(view.path)
     size += count * _OVERHEAD.get(options.format, _USUAL_OVERHEAD)
     counts = {"skipped": dict(view.skipped), "rewritten": rewritten, "unusual": unusual, "earlier": job.starts[0]}
     return summarise(job, path, count, size, rejected, **counts)

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset import View
+from imgpack.dataset import Reading, View
 from imgpack.dataset.index import decode_key, first_uses
 from imgpack.dataset.joined import JoinedSource, end_to_end
 from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE
@@ -34,7 +34,13 @@ def _join(parts: list[View], classes: list[str]) -> View:
     parts = [_renumbered(part, classes) for part in parts]
     rejected = [rejection for part in parts for rejection in part.rejected]
     skipped = sum((part.skipped for part in parts), Counter())
-    return View(JoinedSource(parts, classes, _distinct_keys(parts)), rejected, skipped)
+    return View(JoinedSource(parts, classes, _distinct_keys(parts)), rejected, skipped, reading=_reading(parts))
+
+
+def _reading(parts: list[View]) -> Reading:
+    layouts, tables, left_out = zip(*(part.reading for part in parts), strict=True)
+    layout, table = (" + ".join(dict.fromkeys(filter(None, texts))) for texts in (layouts, tables))
+    return Reading(f"{len(parts)} sources: {layout}", table, tuple(dict.fromkeys(itertools.chain(*left_out))))
 
 
 def _renumbered(part: View, classes: list[str]) -> View:

@@ -19,14 +19,13 @@ from imgpack.options import OpenOptions, PathLike, parse_size
 from imgpack.readers import pack
 from imgpack.readers.caching import cache_of
 from imgpack.readers.folders.archive import TarTree, ZipTree
-from imgpack.readers.folders.listing import is_hidden, is_image_file
 from imgpack.readers.folders.remote import RemoteTree
 from imgpack.readers.folders.tree import LocalTree, Tree
-from imgpack.readers.formats import webdataset
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.find import data_files, expand, one_format, spelled_out
+from imgpack.readers.formats.find import data_files, expand, one_format, other_files, spelled_out
 from imgpack.readers.formats.sidecars import CLASS_FILES
 from imgpack.readers.formats.source import ForeignSource
+from imgpack.readers.formats.tars import as_tree, class_archives
 from imgpack.storage import Cache, is_inside, is_url, user_cache
 from imgpack.storage.remote.copies import copy_to_cache
 from imgpack.storage.remote.failures import DeniedError
@@ -67,8 +66,11 @@ def with_local_tables(options: OpenOptions) -> Iterator[OpenOptions]:
 def _locate_path(path: str, options: OpenOptions) -> Source | Tree:
     place = os.path.abspath(os.path.expanduser(path))
     if not os.path.exists(place):
-        return ForeignSource(place, *one_format(path, expand(place)), options)
-    found = _in_folder(place, options) if os.path.isdir(place) else _in_file(place, options)
+        format, paths = one_format(path, expand(place))
+        by_class = class_archives(place, paths, options) if format == "webdataset" else None
+        found: Source | Tree = by_class or ForeignSource(place, format, paths, options)
+    else:
+        found = _in_folder(place, options) if os.path.isdir(place) else _in_file(place, options)
     if not isinstance(found, Source):
         found.index_dir = options.index_dir
     return found
@@ -77,7 +79,7 @@ def _locate_path(path: str, options: OpenOptions) -> Source | Tree:
 def _in_folder(path: str, options: OpenOptions) -> Source | LocalTree | TarTree:
     pack.check_is_no_pack(path, os.listdir(path) if os.access(path, os.R_OK) else [])
     tree = LocalTree(path)
-    if not (paths := data_files(tree)):
+    if not (paths := data_files(tree, options.labels is not None)):
         return tree
     found = _in_data_files(path, paths, options)
     if isinstance(found, ForeignSource) and found.notes["is_own"]:
@@ -97,14 +99,8 @@ def _in_file(path: str, options: OpenOptions) -> Source | TarTree | ZipTree:
 
 def _in_data_files(path: str, paths: list[str], options: OpenOptions) -> Source | TarTree:
     format, paths = one_format(path, paths)
-    if format == "webdataset" and not options.image_key and not options.label_key:
-        archives = [name for name in paths[:1] if not webdataset.is_shard(DataFile.local(name))]
-        if archives and len(paths) == 1:
-            return TarTree(paths[0])
-        if archives:
-            cause = "this is an archive of an image folder, not a WebDataset shard"
-            remedy = "Open such archives one by one, or as a list; or name the shards' image with --image-key."
-            raise ImgpackError(f"{archives[0]}: {cause}. {remedy}")
+    if format == "webdataset" and (tree := as_tree(path, paths, options)):
+        return tree
     return ForeignSource(path, format, paths, options)
 
 
@@ -125,11 +121,10 @@ def _locate_in_folder(store: Store, options: OpenOptions) -> Source | Tree:
         raise pack.unfinished(store.url)
     pack.check_is_no_pack(store.url, listing)
     tree = RemoteTree(store, listing)
-    files = {entry.key: entry for entry in tree.walk() if not entry.is_folder and not is_hidden(entry.key)}
-    if any(is_image_file(tree, entry) for entry in files.values()):
+    if (files := other_files(tree, options.labels is not None)) is None:
         return tree
     pack.check_holds_no_packs(store.url, listing)
-    return _locate_copy(store, {key: listing[key] for key in files}, "", options)
+    return _locate_copy(store, {entry.key: listing[entry.key] for entry in files}, "", options)
 
 
 def _locate_pattern(store: Store, options: OpenOptions) -> Source | Tree:
@@ -168,6 +163,8 @@ def _locate_copy(folder: Store, files: dict[str, Info], inside: str, options: Op
         if isinstance(error, ImgpackError):
             raise type(error)(str(error).replace(str(copy), folder.url)) from error
         raise
+    if isinstance(found, Source):
+        found.reached = list(map(folder.where, files))
     weakref.finalize(found, os.close, pin)
     return found
 

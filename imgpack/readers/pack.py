@@ -1,7 +1,6 @@
 """Finds and opens packs, on a disk or behind a URL. The same few lines serve every format."""
 
 import contextlib
-import os
 from collections.abc import Collection
 from typing import Any
 
@@ -10,11 +9,11 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from imgpack.dataset import RangeSource
-from imgpack.dataset.index import map_index
+from imgpack.dataset.index import load_index, parse_index
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, PACK_PART, REPLACING, SPLIT_NAMES, STAGING, WHOLE, Manifest
 from imgpack.errors import DamagedError, ImgpackError, listed
 from imgpack.parallel import ordered_map
-from imgpack.storage import PIECE, Cache, LocalPlace, Place, file_checksum
+from imgpack.storage import PIECE, Cache, LocalPlace, Place
 from imgpack.storage.remote.failures import DeniedError
 from imgpack.storage.remote.place import RemotePlace
 
@@ -24,7 +23,7 @@ class PackSource(RangeSource):
 
     def __init__(self, place: Place, manifest: Manifest, cache: Cache | None) -> None:
         self.place, self.manifest = place, manifest
-        # An index on a disk is checked as it is mapped. A remote one may come from the cache instead.
+        # An index on a disk is checked as it is read. A remote one may come from the cache instead.
         needed = manifest.data_files if isinstance(place, LocalPlace) else [*manifest.indexes, *manifest.data_files]
         sizes = place.sizes([*needed, *manifest.seek_files])
         for name in needed:
@@ -37,7 +36,7 @@ class PackSource(RangeSource):
             self.seek_files = place.files([shard["seek"] or "" for shard in manifest.shards])
 
     def __getstate__(self) -> dict[str, Any]:
-        """An index on a disk is mapped again, so that processes share its pages."""
+        """An index on a disk is read again, which keeps the pickle small."""
         is_on_disk = isinstance(self.place, LocalPlace) or self.cache is not None
         return {**super().__getstate__(), "index": None if is_on_disk else self.index}
 
@@ -56,21 +55,23 @@ def read_index(place: Place, manifest: Manifest, cache: Cache | None = None) -> 
 def _index_file(place: Place, manifest: Manifest, name: str, cache: Cache | None) -> pa.Table:
     size, checksum = manifest.files[name]["size"], manifest.files[name]["crc32c"]
     if isinstance(place, LocalPlace):
-        if not os.path.isfile(place.path(name)) or file_checksum(place.path(name)) != checksum:
+        if (index := load_index(place.path(name), checksum)) is None:
             cause = "the index is missing, damaged or another pack's"
             raise DamagedError(f"{place.path(name)}: {cause}. Rebuild it: `imgpack index`.")
-        return map_index(place.path(name))
+        return index
     entry = f"index-{size}-{checksum:08x}-{manifest.files[manifest.data_files[0]]['crc32c']:08x}"
     data: Any = cache and cache.get(entry)
     if data is None:
         starts = np.arange(0, size, PIECE)
-        data = b"".join(place.files([name]).view(np.zeros_like(starts), starts, np.minimum(size - starts, PIECE)))
+        data = b"".join(
+            place.files([name]).read_together(np.zeros_like(starts), starts, np.minimum(size - starts, PIECE))
+        )
         if crc32c(data) != checksum:
             raise DamagedError(f"{place.path(name)}: the index is damaged or another pack's. Upload it again.")
         if cache:
             cache.put({entry: data})
             data = cache.get(entry) or data
-    return pa.ipc.open_file(pa.py_buffer(data)).read_all()
+    return parse_index(pa.py_buffer(data))
 
 
 def read_manifest(place: Place) -> Manifest | None:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from imgpack.dataset.index import map_index, write_index
+from imgpack.dataset.index import load_index, write_index
 from imgpack.errors import warn
 from imgpack.options import PathLike
 from imgpack.storage import Files, file_checksum, file_stamp, user_cache
@@ -69,9 +69,9 @@ class Slot:
                 return "is of another version of imgpack"
             if current_stamp and seal["stamp"] != current_stamp():
                 return "is older than a change to the data"
-            if seal["files"] != _sizes(self.folder) or seal["crc32c"] != file_checksum(self.folder / _INDEX):
+            index = load_index(self.folder / _INDEX, seal["crc32c"])
+            if index is None or seal["files"] != _sizes(self.folder):
                 return "is damaged"
-            index = map_index(self.folder / _INDEX)
             return Saved(self.folder, index.replace_schema_metadata(), json.loads(index.schema.metadata[b"notes"]))
         except (OSError, ValueError, KeyError, TypeError):
             return "is damaged"

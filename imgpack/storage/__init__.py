@@ -1,5 +1,16 @@
 """Files on a disk or behind a URL: reading byte ranges, writing safely, locking and caching."""
 
 from imgpack.storage.cache import Cache, user_cache
-from imgpack.storage.files import Adjoining, Files, file_checksum, file_stamp
-from imgpack.storage.place import PIECE, STAGING, LocalPlace, Place, is_inside, is_relative_name, is_url, join, sync
+from imgpack.storage.files import Adjoining, Files, file_checksum, file_stamp, read_failure
+from imgpack.storage.place import (
+    PIECE,
+    STAGING,
+    LocalPlace,
+    Place,
+    is_inside,
+    is_relative_name,
+    is_url,
+    join,
+    real_path,
+    sync,
+)

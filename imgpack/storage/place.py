@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
@@ -23,11 +23,15 @@ def is_url(path: str) -> bool:
     return re.match(r"([a-z][a-z0-9+]*::)*[a-z][a-z0-9+.-]*://", path) is not None
 
 
+def real_path(path: str | os.PathLike[str]) -> Path:
+    """Where a path leads, through any links. It may be a URL."""
+    text = os.fspath(path).removeprefix("file://")
+    return Path(text if is_url(text) else os.path.realpath(os.path.expanduser(text)))
+
+
 def is_inside(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> bool:
-    """Whether writing to `path` would write to or into `folder`, also through links. Either may be a URL."""
-    texts = (os.fspath(each).removeprefix("file://") for each in (path, folder))
-    inner, outer = (Path(text) if is_url(text) else Path(text).expanduser().resolve() for text in texts)
-    return inner.is_relative_to(outer)
+    """Whether writing to `path` would write to or into `folder`."""
+    return real_path(path).is_relative_to(real_path(folder))
 
 
 def is_relative_name(name: str) -> bool:
@@ -84,8 +88,12 @@ class Place(Protocol):
     def workspace(self, folder: str) -> contextlib.AbstractContextManager[Path]:
         """A local folder whose files, if all goes well, end up in `folder`."""
 
-    def move(self, pairs: Iterable[tuple[str, str]]) -> None:
-        """Each takes its new name at a stroke, replacing what had it. Those already moved are passed over."""
+    def moving(self, pairs: dict[str, str]) -> contextlib.AbstractContextManager[Callable[[], None]]:
+        """Entering does the slow part of moving these files to their new names, and changes nothing that shows.
+
+        What it gives does the rest: each takes its new name at a stroke, replacing what had it. Those already moved
+        are passed over.
+        """
 
     def remove(self, names: Iterable[str]) -> None: ...
 
@@ -149,9 +157,12 @@ class LocalPlace(Place):
             shutil.rmtree(path, ignore_errors=True)  # gives a full disk its space back
             raise
 
-    def move(self, pairs: Iterable[tuple[str, str]]) -> None:
+    def moving(self, pairs: dict[str, str]) -> contextlib.AbstractContextManager[Callable[[], None]]:
+        return contextlib.nullcontext(lambda: self._move(pairs))
+
+    def _move(self, pairs: dict[str, str]) -> None:
         folders = set()
-        for old, new in pairs:
+        for old, new in pairs.items():
             target = Path(self.path(new))
             target.parent.mkdir(parents=True, exist_ok=True)
             folders.add(target.parent)

@@ -68,4 +68,4 @@ def _save(view: View, times: dict[str, int], options: OpenOptions, progress: boo
             columns = places | columns
         slot.publish(stage, pa.table(columns), before, notes)
     size = sum(file.stat().st_size for file in slot.folder.iterdir())
-    return Indexed(source.path, count, slot.folder, size, sorted(found.undecodable))
+    return Indexed(source.path, count, slot.folder, size, sorted(found.undecodable + found.damaged))

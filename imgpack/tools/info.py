@@ -10,10 +10,14 @@ import numpy as np
 from imgpack.dataset import View
 from imgpack.dataset.manifest import WHOLE
 from imgpack.errors import ImgpackError
-from imgpack.images import opened, sizes_of, upright_size
+from imgpack.images import Decoder, extension, opened, sizes_of, upright_size
+from imgpack.images.decode import decode_with_alpha
+from imgpack.images.doubts import Doubts, Look
+from imgpack.options import RECORDED_IF_GIVEN
 
 INFO_VERSION = 1
 _HEADERS_READ = 500  # where no index has the sizes
+_IMAGES_DECODED = 32
 _DUPLICATES_LISTED = 100  # groups; all are counted
 
 
@@ -37,6 +41,7 @@ def _describe_one(view: View) -> dict[str, Any]:
         "format": source.format,
         "count": len(view),
         "bytes": int(view.values("size").sum()),
+        "reading": view.how_read(),
         "labels": kind,
         "classes": view.classes,
         "class_counts": counts,
@@ -45,6 +50,7 @@ def _describe_one(view: View) -> dict[str, Any]:
         "rejected": [{"key": key, "cause": cause} for key, cause in view.rejected],
         "skipped": dict(view.skipped),
     }
+    _warn_of_doubts(view)
     if manifest := source.manifest:
         size = sum(entry["size"] for entry in manifest.files.values())
         described["pack"] = {"shards": len(manifest.shards), "bytes": size, "options": manifest.options}
@@ -63,9 +69,25 @@ def _image_sizes(view: View) -> dict[str, Any] | None:
 
 
 def _header_sizes(view: View) -> Iterator[tuple[int, int]]:
-    for index in np.linspace(0, len(view) - 1, min(len(view), _HEADERS_READ)).round().astype(int):
+    for index in _spread(view, _HEADERS_READ):
         with contextlib.suppress(ImgpackError), opened(view.encoded([index])[0], view.max_pixels) as image:
             yield upright_size(image)  # `imgpack pack --dry-run` is what names unreadable files
+
+
+def _warn_of_doubts(view: View) -> None:
+    """Going by a few of the images. Only those that Pillow decodes can be in doubt."""
+    doubts, indices = Doubts(), _spread(view, _IMAGES_DECODED)
+    for index in indices[view.values("decoder", indices) == Decoder.PILLOW]:
+        with contextlib.suppress(ImgpackError):
+            (sample,) = view.read(np.array([index]))
+            if extension(sample.data) != "jpg":
+                doubts.add(sample.key, Look.of(decode_with_alpha(sample.data, view.max_pixels)))
+    if not (view.source.manifest and view.source.manifest.options.keys() & RECORDED_IF_GIVEN):
+        doubts.warn(view.path, f"the {len(indices)} images looked at")
+
+
+def _spread(view: View, most: int) -> np.ndarray:
+    return np.linspace(0, len(view) - 1, min(len(view), most)).round().astype(int)
 
 
 def _duplicates(splits: dict[str, View]) -> dict[str, Any]:

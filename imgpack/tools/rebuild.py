@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from imgpack.dataset import RangeSource, View
-from imgpack.dataset.index import NUMBER_COLUMNS, labels_in, make_index, map_index, write_index
+from imgpack.dataset.index import NUMBER_COLUMNS, labels_in, make_index, parse_index, write_index
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, PACK_PART, REJECTED, SEEK_NAME, Manifest, shard_number
 from imgpack.errors import DamagedError, ImgpackError, warn
 from imgpack.fields import numbered_classes
@@ -163,7 +163,7 @@ def _check_whole(folder: Path, names: list[str], found: Scanned, index: pa.Table
     if len(np.unique(positions)) < len(positions):
         raise DamagedError(f"{folder}: its data files are of several packs, or one is a copy. Move the strays away.")
     try:
-        earlier = pa.concat_tables(map_index(folder / name) for name in indexes)
+        earlier = pa.concat_tables(parse_index(str(folder / name)) for name in indexes)
         earlier.validate(full=True)
         earlier = earlier.select(compared := ["key", "extras", "size", "crc"])
     except (OSError, KeyError, ValueError, pa.ArrowException):
@@ -187,7 +187,9 @@ def _classes(folder: Path, found: Scanned, options: OpenOptions) -> list[str]:
         return []
     used = set(labels.used_classes())
     if options.classes is not None:
-        given = read_classes(options.classes)
+        given = read_classes(options.classes, options.encoding).names_for(
+            [name for name in names if not name.isdigit()]
+        )
         if names and (wrong := [n for n in sorted(used) if given[n : n + 1] != names[n : n + 1]]):
             raise ImgpackError(f"{folder}: its class {wrong[0]} is {names[wrong[0]]!r}. Give --classes in its order.")
         if max(used, default=-1) >= len(given) or labels.width not in (0, len(given)):

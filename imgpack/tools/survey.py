@@ -25,12 +25,14 @@ class Survey(NamedTuple):
     columns: dict[str, np.ndarray]  # in the order of the samples that were asked for
     undecodable: list[Rejection]
     unusual: int
+    damaged: list[Rejection]  # they decode all the same
 
 
 def survey(view: View, indices: np.ndarray, seek_path: Path | None, advance: Callable[[int], None]) -> Survey:
     """The seek records go to `seek_path`, end to end. That file is left out if there are none."""
-    tasks = ordered_map(lambda task: _examine_task(view, task), view.in_tasks(indices))
+    tasks = ordered_map(lambda task: _examine_task(view, task), view.in_tasks(indices), bytes_of=view.bytes_of)
     noted, undecodable, unusual = array("q"), [], 0
+    damaged = []
     with seek_path.open("wb") if seek_path else contextlib.nullcontext() as seek_file:
         for at, (checksum, found, cause) in enumerate(itertools.chain.from_iterable(tasks)):
             size = seek_file.write(found.seek) if seek_file else 0
@@ -38,11 +40,13 @@ def survey(view: View, indices: np.ndarray, seek_path: Path | None, advance: Cal
             unusual += not found.ordinary
             if cause:
                 undecodable.append(Rejection(view.keys([indices[at]])[0], cause))
+            if found.damage:
+                damaged.append(Rejection(view.keys([indices[at]])[0], found.damage))
             advance(1)
     columns = as_columns(noted, _NOTED)
     if seek_path and not columns["seek_size"].any():
         seek_path.unlink()
-    return Survey(columns, undecodable, unusual)
+    return Survey(columns, undecodable, unusual, damaged)
 
 
 def _examine_task(view: View, indices: np.ndarray) -> list[tuple[int, Examined, str]]:

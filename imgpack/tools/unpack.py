@@ -9,7 +9,7 @@ from pathlib import Path
 
 from imgpack.dataset import Rejection, Sample, View, around_damage
 from imgpack.dataset.manifest import WHOLE
-from imgpack.errors import DamagedError, ImgpackError
+from imgpack.errors import DamagedError, ImgpackError, explained
 from imgpack.images import extension
 from imgpack.options import OpenOptions
 from imgpack.packers.publish import check_apart
@@ -18,6 +18,7 @@ from imgpack.readers.api import open_splits
 from imgpack.storage import join
 
 RENAMED = "imgpack-renamed"
+_DEEPEST = 200  # folders in folders; Python recurses to make them, and to remove them
 _BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
 
 
@@ -32,13 +33,14 @@ class Unpacked:
 
 def unpack(path: str, target: str, options: OpenOptions) -> Unpacked:
     root, result = Path(target).expanduser(), Unpacked()
-    check_apart(str(root), [path])
+    check_apart([str(root)], [path])
     splits = open_splits(path, options)
     # With nothing there, no link can lead outside and no file can be lost.
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise ImgpackError(f"{target}: the target is not an empty folder. Choose a new one.")
-    root.mkdir(parents=True, exist_ok=True)
-    with progress_bar("Unpacking", sum(map(len, splits.values())), None) as advance:
+    total, remedy = sum(map(len, splits.values())), "Check its space and permissions, empty it, and unpack again."
+    with explained(target, remedy), progress_bar("Unpacking", total, None) as advance:
+        root.mkdir(parents=True, exist_ok=True)
         for split, view in splits.items():
             folder, labels = _folder_of(split, view), view.labels
             for number, sample in _samples(view, folder, result):
@@ -67,7 +69,8 @@ def _samples(view: View, folder: str, result: Unpacked) -> Iterator[tuple[int, S
 
 
 def _is_plain(key: str) -> bool:
-    return "\0" not in key and not {"", ".", "..", RENAMED} & set(key.split("/"))
+    parts = key.split("/")
+    return "\0" not in key and len(parts) <= _DEEPEST and not {"", ".", "..", RENAMED} & set(parts)
 
 
 def _place(root: Path, folder: str, sample: Sample, stand_in: str, result: Unpacked) -> None:

@@ -14,6 +14,7 @@ from imgpack.dataset.index import decode_key
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REPLACING, SPLIT_NAMES, STAGING, WHOLE, Manifest
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.options import OpenOptions
+from imgpack.packers.append import with_noted_options
 from imgpack.packers.compare import compare
 from imgpack.parallel import ordered_map
 from imgpack.progress import progress_bar
@@ -62,8 +63,15 @@ def verify(path: str, source: str | None, options: OpenOptions) -> Verification:
                     raise
             _check_pack(place, split, manifest, indexes.get(split), result, advance)
     if source is not None:
-        result.differences = _differences(open_splits(source, options), manifests, indexes, options.labels is not None)
+        result.differences = _differences(
+            _as_packed(source, options, manifests), manifests, indexes, options.labels is not None
+        )
     return result
+
+
+def _as_packed(source: str, options: OpenOptions, manifests: dict[str, Manifest]) -> dict[str, View]:
+    known = {name for manifest in manifests.values() for name in manifest.classes}
+    return open_splits(source, with_noted_options(options, manifests), known)
 
 
 def _check_pack(

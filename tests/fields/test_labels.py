@@ -6,18 +6,18 @@ import pytest
 
 from imgpack import ImgpackError
 from imgpack.dataset.index import labels_in
-from imgpack.fields import ClassLabels, ColumnLabels, NoLabels, NumberLabels
+from imgpack.fields import ClassLabels, ColumnLabels, NoLabels, NumberLabels, labels_of
 
 CLASSES = ClassLabels(np.array([1, -1, 0]), ["cat", "dog"])
 NUMBERS = NumberLabels(np.array([0.5, np.nan, 2]), [])
-FLAGS = ColumnLabels(np.float32([[1, 1], [0, 0], [0, 1]]), ["day", "wet"])
+FLAGS = labels_of(np.float32([[1, 1], [0, 0], [0, 1]]), ["day", "wet"])
 VECTORS = ColumnLabels(np.array([[0.25, 1], [0, 0], [3, 4]]), ["x", "y"])
 KINDS = [CLASSES, NUMBERS, FLAGS, VECTORS, NoLabels.of(3)]
 
 
 @pytest.mark.parametrize("labels", KINDS)
 def test_an_index_column_gives_back_the_same_kind_and_values(labels):
-    again = labels_in(pa.chunked_array([labels.to_arrow()]), labels.classes)
+    again = labels_in(pa.table({"label": labels.to_arrow()})["label"], labels.classes)
     assert (type(again), again.values.dtype) == (type(labels), labels.values.dtype)
     assert again.differ_from(labels).tolist() == [False] * 3
     assert again[np.array([2, 1, 0])].differ_from(labels).tolist() == [labels.exist, False, labels.exist]
@@ -32,7 +32,7 @@ def test_each_kind_describes_itself():
 
 def test_a_class_list_renumbers_by_name():
     assert CLASSES.under(["owl", "dog", "cat"], "data").values.tolist() == [1, -1, 2]
-    assert FLAGS.under(["wet", "cold", "day"], "data").values.tolist() == [[1, 0, 1], [0, 0, 0], [1, 0, 0]]
+    assert FLAGS.under(["wet", "cold", "day"], "data").dense().values.tolist() == [[1, 0, 1], [0, 0, 0], [1, 0, 0]]
     assert NUMBERS.under(["cat"], "data") is NUMBERS
     for labels in (CLASSES, FLAGS):
         with pytest.raises(ImgpackError, match="data: --classes lacks 1"):

@@ -71,7 +71,7 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
     for index in order.tolist():
         try:
             data = view.encoded([index])[0]
-            facts, _, ordinary = examine(data, view.max_pixels)
+            facts, _, ordinary, *_ = examine(data, view.max_pixels)
         except (ImageError, DamagedError):
             unreadable += view.keys([index])
             continue

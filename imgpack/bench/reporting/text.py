@@ -70,5 +70,5 @@ def csv(runs: dict[str, Results]) -> str:
             rounded = [None if figure is None else round(figure, 4) for figure in figures]
             cells = [letter, results.source["name"], *row.case, row.status, len(row.runs), *rounded]
             cells.append(row.reason or row.note)
-            writer.writerow(inert_cell(printable(cell)) if isinstance(cell, str) else cell for cell in cells)
+            writer.writerow(inert_cell(cell) if isinstance(cell, str) else cell for cell in cells)
     return out.getvalue()

@@ -7,6 +7,7 @@ import numpy as np
 
 from imgpack.images.resize.arithmetic import WEIGHT_BITS, filter_8_across, filter_32_down
 from imgpack.kernels.jit import inline, kernel
+from imgpack.kernels.simd import read_only
 
 
 class Patch(NamedTuple):
@@ -80,11 +81,16 @@ def _spread(weights: np.ndarray, groups: int, pitch: int) -> np.ndarray:
     return spread
 
 
-@kernel
-def _resize(pixels: np.ndarray, patch: Patch, window: np.ndarray, cubic: bool, out: np.ndarray) -> None:
+@inline
+def _check_size(pixels: np.ndarray, patch: Patch) -> None:
     end = patch.offset + (patch.height - 1) * patch.stride + 3 * patch.width
     if patch.offset < 0 or min(patch.width, patch.height, patch.stride) < 1 or end > pixels.size:
         raise ValueError("the pixels are fewer than the image's size implies")
+
+
+@kernel
+def _resize(pixels: np.ndarray, patch: Patch, window: np.ndarray, cubic: bool, out: np.ndarray) -> None:
+    _check_size(pixels, patch)
     _, height, width = out.shape
     x_axis, y_axis = window[0], window[1]
     x_firsts, x_counts, x_weights = _taps(x_axis, patch.left, patch.width, width, cubic)
@@ -133,6 +139,23 @@ def _resize(pixels: np.ndarray, patch: Patch, window: np.ndarray, cubic: bool, o
                     flat[to + x] = narrow[x]
 
 
+@inline
+def _enlarge_upright(pixels: np.ndarray, patch: Patch, window: np.ndarray, out: np.ndarray) -> None:
+    """Bicubic overshoots most when it enlarges, and is clipped between its passes, so there their order shows."""
+    _check_size(pixels, patch)
+    upright = np.empty(3 * patch.width * patch.height, np.uint8)
+    for y in range(patch.height):
+        for x in range(patch.width):
+            for channel in range(3):
+                upright[3 * (x * patch.height + y) + channel] = pixels[
+                    patch.offset + y * patch.stride + 3 * x + channel
+                ]
+    swapped = window.copy()
+    swapped[0], swapped[1] = window[1], window[0]
+    turned = Patch(patch.top, patch.left, patch.height, patch.width, 3 * patch.height, 0)
+    _resize(read_only(upright), turned, swapped, np.bool_(True), out)
+
+
 @kernel
 def resize_into(
     pixels: np.ndarray, patch: Patch, window: np.ndarray, turned: bool, cubic: bool, out: np.ndarray
@@ -142,6 +165,9 @@ def resize_into(
         _resize(pixels, patch, window, cubic, out)
         return
     _, height, width = out.shape
+    if cubic and abs(window[0].end - window[0].start) < height and abs(window[1].end - window[1].start) < width:
+        _enlarge_upright(pixels, patch, window, out)
+        return
     lying = np.empty((3, width, height), np.uint8)
     _resize(pixels, patch, window, cubic, lying)
     for channel in range(3):

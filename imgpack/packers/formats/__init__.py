@@ -19,7 +19,7 @@ class PackedSample(NamedTuple):
 
 
 class ShardInfo(NamedTuple):
-    labels: Labels  # of no samples: just their kind, type and classes
+    labels: Labels  # of no samples: just their kind and type, and the classes if this shard is to list them
     most: int  # samples planned; some may be rejected
     first: int  # samples planned for the shards before it
 

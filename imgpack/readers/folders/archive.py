@@ -1,23 +1,24 @@
 """A .zip or .tar of an image folder, read in place. A compressed tar is inflated to a temporary file first."""
 
 import contextlib
+import dataclasses
+import errno
 import os
 import threading
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from imgpack.errors import DamagedError
+from imgpack.errors import DamagedError, ImgpackError, LostFileError
 from imgpack.layouts import tar
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, TAR_SUFFIX, is_hidden, suffix
 from imgpack.readers.folders.tree import Entry, Tree
 from imgpack.readers.formats.datafile import DataFile, Spool
-from imgpack.storage import Files
-
-MAX_MEMBER = 1 << 30  # no image is larger, and a member is read whole
+from imgpack.storage import Files, read_failure
 
 
 def _key(name: str) -> str:
@@ -35,8 +36,6 @@ class _Archive(Tree):
     def _add(self, entry: Entry) -> None:
         if entry.key in self._entries and not entry.is_folder:
             entry = entry._replace(problem="the archive holds two files of this name")
-        elif entry.size > MAX_MEMBER:
-            entry = entry._replace(problem="it is larger than 1 GiB")
         self._entries[entry.key] = entry
 
 
@@ -62,11 +61,12 @@ class ZipTree(_Archive):
             with self._lock:  # ZipFile counts its open members without one
                 member = archive.open(self._names[key])
             try:
-                return member.read(most or min(self._entries[key].size + 1, MAX_MEMBER))
+                return member.read(most or self._entries[key].size + 1)
             finally:
                 with self._lock:
                     member.close()
         except (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError) as error:
+            _raise_if_passing(self.path, error)
             cause = f"{key} cannot be read ({error})"
             raise DamagedError(f"{self.path}: {cause}. Get a whole, unencrypted copy.") from error
 
@@ -75,8 +75,15 @@ class ZipTree(_Archive):
             try:
                 self._lock, self._opened = threading.Lock(), (os.getpid(), zipfile.ZipFile(self.path))
             except (zipfile.BadZipFile, OSError, ValueError) as error:
+                _raise_if_passing(self.path, error)
                 raise DamagedError(f"{self.path}: the archive is damaged ({error}). Get a whole copy.") from error
         return self._opened[1]
+
+
+def _raise_if_passing(path: str, error: Exception) -> None:
+    """A damaged archive can ask for a seek that is invalid. Any other error from the system is not its fault."""
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        raise read_failure(path, error, LostFileError) from error
 
 
 def _zip_name(member: zipfile.ZipInfo) -> str:
@@ -88,37 +95,67 @@ def _zip_name(member: zipfile.ZipInfo) -> str:
 
 
 class TarTree(_Archive):
-    format = "tar"
+    """One tar; or several `tars`, or one that holds only tars, of which each stands for a folder of its name."""
 
-    def __init__(self, path: str) -> None:
+    format = "tar"
+    _files: Files
+
+    def __init__(self, path: str, tars: Sequence[str] = ()) -> None:
         super().__init__(path)
-        self._spool = Spool()
-        file = DataFile.local(path).unpacked(self._spool)
-        self._files = file.files
-        self._offsets: dict[str, int] = {}
+        self.reached = tars
+        self._list()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if self._spool.is_lost or "_places" not in state:  # the latter in an earlier release's pickles
+            self._list()
+        elif self._spool.size:
+            self._files = self._files.with_last(self._spool.path)
+
+    def files_behind(self, keys: Iterable[str]) -> Iterable[str]:
+        return self.reached or [self.path]
+
+    def read_file(self, key: str, most: int | None = None) -> bytes:
+        size = self._entries[key].size
+        numbers, offsets, sizes = np.array([[*self._places[key], min(size, most or size)]]).T
+        (data,) = self._files.read(numbers, offsets, sizes)
+        self._files.check_unchanged(numbers)
+        return data
+
+    def _list(self) -> None:
+        self._entries, self._spool = {}, Spool()
+        self._places: dict[str, tuple[int, int]] = {}  # the file's number, where the spool's is the last, and an offset
+        paths = list(self.files_behind(()))
+        root = os.path.commonpath([os.path.dirname(path) for path in paths])
+        for number, path in enumerate(paths):
+            folder = TAR_SUFFIX.sub("", os.path.relpath(path, root)) if self.reached else ""
+            self._add_members(DataFile.local(path), number, folder)
+        self._files = Files([*paths, self._spool.path])
+
+    def _add_members(self, given: DataFile, number: int, folder: str) -> None:
+        file = given.unpacked(self._spool)
+        number = number if file is given else max(len(self.reached), 1)
         try:
             members = list(tar.members(file.read, file.size))
         except ValueError as error:
-            raise DamagedError(f"{path}: the archive is damaged ({error}). Get a whole copy.") from error
+            raise DamagedError(f"{file.path}: the archive is damaged ({error}). Get a whole copy.") from error
         by_key = {_key(member.name): member for member in members}
+        suffixes = {suffix(key) for key in by_key if not is_hidden(key)}
+        if folder and "cls" in suffixes:
+            raise ImgpackError(f"{self.path}: it holds WebDataset shards, such as {folder}. Unpack it, and give those.")
         for member in members:
             key, target = _key(member.name), member
             if member.kind in (tar.HARD_LINK, tar.SYMBOLIC_LINK):
                 base = os.path.dirname(key) if member.kind == tar.SYMBOLIC_LINK else ""
                 target = by_key.get(_key(os.path.normpath(os.path.join(base, member.link))), member)
+            is_tar = target.kind == tar.FILE and TAR_SUFFIX.search(key) and not is_hidden(key)
+            if is_tar and not folder and not suffixes & IMAGE_SUFFIXES:
+                inner = dataclasses.replace(file.window(target.offset, target.size), path=f"{file.path}/{key}")
+                self._add_members(inner, number, TAR_SUFFIX.sub("", key))
+                continue
+            if folder:  # cat.tar may hold its pictures in cat/
+                key = _key(f"{folder}/{(key + '/').removeprefix(os.path.basename(folder) + '/')}")
             is_folder = member.kind == tar.FOLDER
             problem = "" if is_folder or target.kind == tar.FILE else "it is no regular file"
-            self._offsets[key] = target.offset
+            self._places[key] = number, file.start + target.offset
             self._add(Entry(key, target.size, is_folder, problem))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if self._spool.is_lost:
-            self._spool = Spool()
-            DataFile.local(self.path).unpacked(self._spool)
-        if self._spool.size:
-            self._files = Files([self._spool.path])
-
-    def read_file(self, key: str, most: int | None = None) -> bytes:
-        size = min(self._entries[key].size, most or MAX_MEMBER)
-        return self._files.read(*np.array([[0], [self._offsets[key]], [size]]))[0]

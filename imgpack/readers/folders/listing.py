@@ -1,27 +1,29 @@
 """The rules that turn a tree of files into samples, and the source that reads them."""
 
 import dataclasses
+import functools
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset import Rejection, Source, View
+from imgpack.dataset import Reading, Rejection, Source, View
 from imgpack.dataset.index import decode_key, key_column, make_index
-from imgpack.errors import DamagedError
+from imgpack.errors import DamagedError, warn
 from imgpack.fields import ClassLabels, Labels, NoLabels
-from imgpack.images import Buffer, extension
+from imgpack.images import Buffer, extension, not_an_image
 from imgpack.options import PathLike
-from imgpack.readers.folders.tree import LOOP, Entry, Tree
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, NEVER_IMAGES, SPLITS, is_system_file, is_system_folder, suffix
+from imgpack.readers.folders.tree import LOOP, REPEAT, Entry, Tree
 from imgpack.readers.saved import Slot, stamp
+from imgpack.signatures import TELLING_BYTES
 
-SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-HEIF_SUFFIXES = ("heic", "heif", "hif")
-_USUAL_SUFFIXES = "jpg jpeg jpe jfif mpo png apng webp bmp gif tif tiff ppm pgm pbm pnm jp2 j2k avif"
-IMAGE_SUFFIXES = frozenset((*HEIF_SUFFIXES, *_USUAL_SUFFIXES.split()))
-NEVER_IMAGES = frozenset(("txt", "csv", "tsv", "json", "jsonl", "xml", "md", "yaml", "yml", "py", "cls", "mat", "npy"))
-_SYSTEM_FILES = frozenset((".ds_store", "thumbs.db", "desktop.ini"))
-_SYSTEM_FOLDERS = frozenset(("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found"))
+SNIFFED_FROM = 16 << 20  # a larger file must look like an image before it is read whole
+_OUTSIDE = "../"  # starts the key of a skipped file that lies beside a listing's folder
+_HIDDEN, _UNREADABLE = "hidden or system files", "other entries that cannot be read"
+_LINKS = {LOOP: "link loops", REPEAT: "links to folders that are read already"}
+NOT_FILES = (_HIDDEN, _UNREADABLE, *_LINKS.values())  # kinds of skipped entry that are not to be opened
 
 
 class TreeSource(Source):
@@ -62,6 +64,7 @@ class Listing:
     images: list[Entry] = dataclasses.field(default_factory=list)
     folders: set[str] = dataclasses.field(default_factory=set)
     skipped: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # key and kind
+    links: list[str] = dataclasses.field(default_factory=list)  # the paths of the tree's links to folders
 
     @property
     def path(self) -> str:
@@ -70,8 +73,19 @@ class Listing:
     def top_folders(self) -> list[str]:
         return sorted(folder for folder in self.folders if "/" not in folder)
 
+    @functools.cached_property
+    def by_folder(self) -> dict[str, list[Entry]]:
+        """The images that lie directly in each folder."""
+        found: dict[str, list[Entry]] = {}
+        for image in self.images:
+            found.setdefault(image.key.rpartition("/")[0], []).append(image)
+        return found
+
     def filled_folders(self) -> list[str]:
-        return sorted({image.key.partition("/")[0] for image in self.images if "/" in image.key})
+        return sorted({folder.partition("/")[0] for folder in self.by_folder} - {""})
+
+    def keys(self) -> list[str]:
+        return [image.key for image in self.images if not image.problem]
 
     def under(self, folder: str) -> "Listing":
         start = folder + "/"
@@ -81,20 +95,18 @@ class Listing:
             [image._replace(key=image.key[len(start) :]) for image in self.images if image.key.startswith(start)],
             {name[len(start) :] for name in self.folders if name.startswith(start)},
             [(key[len(start) :], kind) for key, kind in self.skipped if key.startswith(start)],
+            self.links,
         )
+
+    def unwrapped(self, folder: str) -> "Listing":
+        """The folder that holds all the images, with the account of what lies beside it."""
+        inner = self.under(folder)
+        inner.count_skipped_of(self, [folder])
+        return inner
 
     def count_skipped_of(self, whole: "Listing", parts: list[str]) -> None:
         """Also account for what `whole` skipped outside these folders of it."""
-        self.skipped += [(key, kind) for key, kind in whole.skipped if key.partition("/")[0] not in parts]
-
-
-def _is_system_folder(name: str) -> bool:
-    return (name.startswith(".") and name != "..") or name in _SYSTEM_FOLDERS
-
-
-def suffix(key: str) -> str:
-    name = key.rpartition("/")[2]
-    return name.rpartition(".")[2].lower() if "." in name else ""
+        self.skipped += [(_OUTSIDE + key, kind) for key, kind in whole.skipped if key.partition("/")[0] not in parts]
 
 
 def _has_image_content(tree: Tree, entry: Entry) -> bool:
@@ -110,32 +122,50 @@ def is_image_file(tree: Tree, entry: Entry) -> bool:
     return suffix(entry.key) in IMAGE_SUFFIXES or _has_image_content(tree, entry)
 
 
-def is_hidden(key: str) -> bool:
-    *folders, name = key.split("/")
-    return any(map(_is_system_folder, folders)) or name.startswith("._") or name.lower() in _SYSTEM_FILES
+def outsize_problem(size: int, most: int, read_start: Callable[[int], bytes]) -> str:
+    """Why a sample of this many bytes is not to be read, if there is a reason."""
+    if size < SNIFFED_FROM:
+        return ""
+    if extension(head := read_start(TELLING_BYTES)) == "bin":
+        return not_an_image(head)
+    return f"its {size:,} bytes exceed the limit of {most:,} (raise --max-pixels)" if size > most else ""
 
 
-def list_tree(tree: Tree) -> Listing:
+def list_tree(tree: Tree, most_bytes: int) -> Listing:
     listing, in_system_folder = Listing(tree), {"": False}
     for entry in tree.walk():
         folder, _, name = (entry.key, "", "") if entry.is_folder else entry.key.rpartition("/")
         if folder not in in_system_folder:
             parts = folder.split("/")
-            in_system_folder[folder] = any(map(_is_system_folder, parts))
+            in_system_folder[folder] = any(map(is_system_folder, parts))
             while parts and not in_system_folder[folder]:
                 listing.folders.add("/".join(parts))
                 parts.pop()
         if entry.is_folder:
-            continue
-        if in_system_folder[folder] or name.startswith("._") or name.lower() in _SYSTEM_FILES:
-            listing.skipped.append((entry.key, "hidden or system files"))
-        elif entry.problem == LOOP:
-            listing.skipped.append((entry.key, "link loops"))
+            if entry.is_link and not in_system_folder[folder]:
+                listing.links.append(f"{tree.path}/{entry.key}")
+        elif in_system_folder[folder] or is_system_file(name):
+            listing.skipped.append((entry.key, _HIDDEN))
+        elif entry.problem in _LINKS:
+            listing.skipped.append((entry.key, _LINKS[entry.problem]))
         elif is_image_file(tree, entry) or (entry.problem and not suffix(name)):
-            listing.images.append(entry)
+            listing.images.append(_sniffed(tree, entry, most_bytes) if entry.size >= SNIFFED_FROM else entry)
+        elif entry.problem:
+            listing.skipped.append((entry.key, _UNREADABLE))
         else:
             listing.skipped.append((entry.key, f".{suffix(name)} files" if suffix(name) else "files with no extension"))
+    if repeats := [key for key, kind in listing.skipped if kind == _LINKS[REPEAT]]:
+        cause = f"{len(repeats)} links, such as {min(repeats)!r}, lead to folders that are read already"
+        warn(f"{tree.path}: {cause}, and are skipped. To repeat samples, give the loader weights.")
     return _unwrapped(listing) if tree.format in ("zip", "tar") else listing
+
+
+def _sniffed(tree: Tree, entry: Entry, most_bytes: int) -> Entry:
+    try:
+        problem = entry.problem or outsize_problem(entry.size, most_bytes, lambda size: tree.read_file(entry.key, size))
+    except DamagedError as error:
+        problem = str(error).rstrip(".")
+    return entry._replace(problem=problem)
 
 
 def _unwrapped(listing: Listing) -> Listing:
@@ -143,30 +173,26 @@ def _unwrapped(listing: Listing) -> Listing:
     while len(tops := listing.top_folders()) == 1 and all("/" in image.key for image in listing.images):
         if tops[0].lower() in SPLITS:
             break
-        whole, listing = listing, listing.under(tops[0])
-        listing.count_skipped_of(whole, tops)
+        listing = listing.unwrapped(tops[0])
     return listing
 
 
-def to_view(listing: Listing, classes: list[str] | None) -> View:
-    """The images in ImageFolder's order, labelled by their top folder unless `classes` is None."""
-    numbers = {name: number for number, name in enumerate(classes or ())}
-    rejected, by_folder = [], dict[str, list[Entry]]()
-    for image in listing.images:
-        if image.problem:
-            rejected.append(Rejection(image.key, image.problem))
-        elif classes is not None and "/" not in image.key:
-            rejected.append(Rejection(image.key, "it lies outside every class folder"))
-        else:
-            by_folder.setdefault(image.key.rpartition("/")[0], []).append(image)
-    folders = sorted(by_folder, key=lambda folder: (folder.partition("/")[0], folder))
-    images = [image for folder in folders for image in sorted(by_folder[folder])]
+def to_view(listing: Listing, layout: str, class_of: dict[str, str], classes: list[str]) -> View:
+    """The images in ImageFolder's order. `class_of` has the class of each folder; if it is empty, none has one."""
+    rejected = [Rejection(image.key, image.problem) for image in listing.images if image.problem]
+    sound = {folder: [x for x in sorted(images) if not x.problem] for folder, images in listing.by_folder.items()}
+    for folder in sorted(sound.keys() - class_of.keys()) if class_of else ():
+        rejected += [Rejection(image.key, "it lies outside every class folder") for image in sound.pop(folder)]
+    folders = sorted(sound, key=lambda folder: (folder.partition("/")[0], folder))
+    images = [image for folder in folders for image in sound[folder]]
     labels: Labels = NoLabels.of(len(images))
-    if classes is not None:
-        each = np.array([numbers[folder.partition("/")[0]] for folder in folders], np.int64)
-        labels = ClassLabels(each.repeat([len(by_folder[folder]) for folder in folders]), classes)
+    if class_of:
+        numbers = {name: number for number, name in enumerate(classes)}
+        each = np.array([numbers[class_of[folder]] for folder in folders], np.int64)
+        labels = ClassLabels(each.repeat([len(sound[folder]) for folder in folders]), classes)
     index = make_index(key_column(image.key for image in images), labels, size=[image.size for image in images])
-    source = TreeSource(listing.tree, listing.prefix, index, classes or [])
+    source = TreeSource(listing.tree, listing.prefix, index, labels.classes)
+    source.reached = listing.links or listing.tree.reached
     if not listing.tree.is_remote:
         source.use_saved_index(listing.tree.index_dir)
-    return View(source, rejected, Counter(kind for _, kind in listing.skipped))
+    return View(source, rejected, Counter(kind for _, kind in listing.skipped), reading=Reading(layout))

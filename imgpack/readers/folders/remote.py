@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from imgpack.errors import DamagedError
-from imgpack.readers.folders.listing import IMAGE_SUFFIXES, NEVER_IMAGES, suffix
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, NEVER_IMAGES, suffix
 from imgpack.readers.folders.tree import Entry, Tree
 from imgpack.storage.remote.store import Info, Store
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from imgpack.dataset import Rejection, View
 from imgpack.options import OpenOptions
-from imgpack.readers.folders.listing import TreeSource, is_hidden
+from imgpack.readers.folders.listing import TreeSource
+from imgpack.readers.folders.names import is_hidden
 from imgpack.readers.folders.tree import LocalTree
 from imgpack.readers.saved import Slot
 from imgpack.storage import file_stamp
@@ -19,7 +20,8 @@ LEAST_IMAGES = 10_000  # fewer are listed in a moment, which also notices edits 
 
 
 def _is_plain(options: OpenOptions) -> bool:
-    return options.labels is None and options.classes is None and not options.numeric_classes
+    said = options.labels, options.no_labels, options.numeric_classes, options.class_depth
+    return options.classes is None and not any(said)
 
 
 def folder_times(path: str) -> dict[str, int]:

@@ -1,12 +1,15 @@
 """A tree of files, wherever it is kept, and the one on a local disk."""
 
+import heapq
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from imgpack.errors import DamagedError
+from imgpack.errors import DamagedError, StorageError
 from imgpack.options import PathLike
+from imgpack.readers.folders.names import SPLITS, is_system_folder
+from imgpack.storage import read_failure
 
 
 class Entry(NamedTuple):
@@ -14,10 +17,11 @@ class Entry(NamedTuple):
     size: int = 0
     is_folder: bool = False
     problem: str = ""  # why it cannot be read
+    is_link: bool = False  # to a folder
 
 
 HEAD = 32  # bytes that tell an image's format
-LOOP = "a link to a folder that holds it"
+LOOP, REPEAT = "a link to a folder that holds it", "a link to a folder that is listed already"
 
 
 class Tree(ABC):
@@ -26,6 +30,7 @@ class Tree(ABC):
     is_remote = False
     format = "folder"
     path: str
+    reached: Sequence[str] = ()  # as a Source's
     index_dir: PathLike | None = None  # where a local tree's index may have been saved
 
     @abstractmethod
@@ -50,32 +55,48 @@ class Tree(ABC):
         """A hint that these files will be read soon."""
 
 
+class _Folder(NamedTuple):
+    links: int  # on the way to it
+    prefix: str
+    is_link: bool
+
+
+def _scope(prefix: str) -> str:
+    """Two splits may share a folder on purpose, and what is hidden is skipped, so is no reason to skip its link."""
+    parts = prefix.split("/")
+    return "." if any(map(is_system_folder, parts)) else parts[0] if parts[0].lower() in SPLITS else ""
+
+
 class LocalTree(Tree):
     def __init__(self, path: str) -> None:
         self.path = path
 
     def walk(self) -> Iterator[Entry]:
-        pending: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
+        """Each folder once, under its own name if it has one here, since links are followed last."""
+        pending = [_Folder(0, "", False)]
+        listed: dict[tuple[str, int, int], str] = {}
         while pending:
-            prefix, above = pending.pop()
+            links, prefix, is_link = heapq.heappop(pending)
+            path = os.path.join(self.path, prefix)
             try:
-                status = os.stat(os.path.join(self.path, prefix))
-                if (identity := (status.st_dev, status.st_ino)) in above:
-                    yield Entry(prefix[:-1], problem=LOOP)
+                status = os.stat(path)
+                first = listed.setdefault((_scope(prefix), status.st_dev, status.st_ino), prefix)
+                is_root = links and os.path.samefile(path, self.path)
+                if is_root or (links and first != prefix):
+                    yield Entry(prefix[:-1], problem=LOOP if is_root or prefix.startswith(first) else REPEAT)
                     continue
-                with os.scandir(os.path.join(self.path, prefix)) as entries:
+                with os.scandir(path) as entries:
                     for entry in entries:
                         found = _describe(prefix + entry.name, entry)
                         if found.is_folder:
-                            pending.append((found.key + "/", above | {identity}))
+                            heapq.heappush(pending, _Folder(links + found.is_link, found.key + "/", found.is_link))
                         else:
                             yield found
             except OSError as error:
                 if prefix.rstrip("/") != "lost+found":  # any number of images could be behind it
-                    path = os.path.join(self.path, prefix)
                     raise DamagedError(f"{path}: {error.strerror}. Make the folder readable.") from error
             if prefix:
-                yield Entry(prefix[:-1], is_folder=True)
+                yield Entry(prefix[:-1], is_folder=True, is_link=is_link)
 
     def files_behind(self, keys: Iterable[str]) -> Iterable[str]:
         return (f"{self.path}/{key}" for key in keys)
@@ -94,14 +115,16 @@ class LocalTree(Tree):
             with open(f"{self.path}/{key}", "rb", buffering=0) as file:
                 return file.read(most or -1)
         except OSError as error:
-            raise DamagedError(f"{self.path}/{key}: {error.strerror}. Restore the file or its permissions.") from error
+            raise read_failure(f"{self.path}/{key}", error) from error
 
 
 def _describe(key: str, entry: os.DirEntry[str]) -> Entry:
     try:
         if entry.is_dir():
-            return Entry(key, is_folder=True)
+            return Entry(key, is_folder=True, is_link=entry.is_symlink())
         size = entry.stat().st_size
         return Entry(key, size, problem="" if entry.is_file() else "it is not a regular file")
     except OSError as error:
+        if isinstance(failure := read_failure(entry.path, error), StorageError):
+            raise failure from error
         return Entry(key, problem="it is a broken link" if entry.is_symlink() else str(error.strerror))

@@ -10,10 +10,10 @@ from imgpack.layouts import beton
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import Classes, Record, Shape, Span, is_image
+from imgpack.readers.formats.records import Fields, Found, Shape, Span, is_image
 
 
-def scan(file: DataFile, options: OpenOptions) -> Iterator[Record | Classes]:
+def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     contents = beton.parse(file.read, file.size)
     kinds, rows = contents.kinds, contents.rows
     firsts = {name: rows[name][0].tolist() for name in kinds if kinds[name] == beton.BYTES and len(rows)}
@@ -31,6 +31,7 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Record | Classes]:
     usable = [name for name, kind in kinds.items() if kind not in (beton.IMAGE, beton.BYTES)]
     label = records.label_field(file.path, options, kinds, usable)
     carried = [name for name in usable if name == label or kinds[name] not in (beton.ARRAY, beton.TENSOR)]
+    yield Fields(image, label, kinds.keys() - {image, *carried})
     columns = {name: _column(file, contents, name) for name in carried}
     for span, shape in stored:
         yield records.from_fields(span, {name: next(column) for name, column in columns.items()}, label, shape=shape)

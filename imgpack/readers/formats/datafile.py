@@ -1,6 +1,7 @@
 """One data file as the scanners see it: bytes by offset, with any compression around it taken off."""
 
 import bz2
+import contextlib
 import dataclasses
 import gzip
 import io
@@ -17,7 +18,7 @@ from fsspec.spec import AbstractBufferedFile
 
 from imgpack.errors import DamagedError, explained
 from imgpack.layouts import beton, lmdb, tar, tfrecord
-from imgpack.storage import Files, file_stamp
+from imgpack.storage import Files, file_stamp, read_failure
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HEAD = 4096  # bytes that tell every format: HDF5's signature may be as far in as 2048
@@ -73,11 +74,14 @@ class DataFile:
     files: Files
     size: int
     start: int = 0
+    spool: Spool | None = None  # that it lies in, which must last as long
 
     @classmethod
     def local(cls, path: str) -> "DataFile":
-        with explained(path, "Check the path.", DamagedError):
+        try:
             return cls(path, Files([path]), os.stat(path).st_size)
+        except OSError as error:
+            raise read_failure(path, error) from error
 
     def read(self, offset: int, size: int) -> bytes:
         return bytes(self.files.read(*np.array([[0], [self.window(offset, size).start], [size]]))[0])
@@ -92,7 +96,7 @@ class DataFile:
     def window(self, offset: int, size: int) -> "DataFile":
         if offset < 0 or not 0 <= size <= self.size - offset:
             raise ValueError("it is truncated, or a length in it is false")
-        return DataFile(self.path, self.files, size, self.start + offset)
+        return DataFile(self.path, self.files, size, self.start + offset, self.spool)
 
     def stream(self) -> IO[bytes]:
         """For libraries that want a file object."""
@@ -103,17 +107,19 @@ class DataFile:
         if _format_of(self[:_HEAD]) or not _is_compressed(self[:8]):
             return self
         start = spool.append(itertools.islice(self._inflated(_PIECE), most and most // _PIECE))
-        return DataFile(self.path, Files([spool.path]), spool.size - start, start)
+        return DataFile(self.path, Files([spool.path]), spool.size - start, start, spool)
+
+    def head(self, size: int = _HEAD) -> bytes:
+        """The start of its content."""
+        head = self[:size]
+        if not _format_of(head) and _is_compressed(head):
+            with contextlib.suppress(DamagedError):
+                return next(self._inflated(size), b"")
+        return head
 
     def format(self) -> str | None:
         """What the content is, of imgpack's six formats."""
-        head = self[:_HEAD]
-        if _format_of(head) or not _is_compressed(head):
-            return _format_of(head)
-        try:
-            return _format_of(next(self._inflated(_HEAD), b""))
-        except DamagedError:
-            return None
+        return _format_of(self.head())
 
     def _inflated(self, step: int) -> Iterator[bytes]:
         stream, head = self.stream(), self[:8]

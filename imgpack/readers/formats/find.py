@@ -7,28 +7,18 @@ from collections.abc import Iterator
 
 from imgpack.dataset.manifest import MANIFEST, STAGING
 from imgpack.errors import DamagedError, ImgpackError, warn
-from imgpack.readers.folders.listing import is_hidden, is_image_file
-from imgpack.readers.folders.tree import Tree
+from imgpack.readers.folders.listing import is_image_file
+from imgpack.readers.folders.names import DATA_NAME, SHARD_NAME, TAR_SUFFIX, is_hidden, split_in, suffix
+from imgpack.readers.folders.tree import Entry, Tree
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import is_image, split_in
+from imgpack.readers.formats.records import is_image
 from imgpack.readers.pack import check_holds_no_packs
+from imgpack.signatures import refusal, unread_format
 
-_PACKED = r"(\.(gz|bz2|xz|zlib|zz))?$"
-_DATA_NAME = re.compile(r"(\.(tar|tgz|tfrec(ords?)?|parquet|h5|hdf5|beton|mdb)|-[0-9]+-of-[0-9]+)" + _PACKED, re.I)
-_SHARD_NAME = re.compile(r"(\.(tfrec(ords?)?|beton|mdb)|[0-9]{3}\.tar|-of-[0-9]+(\.parquet)?)" + _PACKED, re.I)
 _NUMBERED = re.compile(r"(.*?)([0-9]+)-of-([0-9]+)[^/]*")
 _BRACES = re.compile(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{}]*,[^{}]*))\}")
-_SIGNATURES = {
-    b"version https://git-lfs": "it is a Git LFS pointer, not the data. Run `git lfs pull`.",
-    b"<": "it holds HTML or XML (a failed download?). Download it again.",
-    b"\x93NUMPY": "it is a NumPy array. Save it as a uint8 dataset in HDF5, or as image files.",
-    b"\x80": "it looks like a pickle, which can run code and is not opened. Save its images as files.",
-    b"ARROW1": "it is an Arrow file. Save it as Parquet.",
-    b"\xff\xff\xff\xff": "it looks like an Arrow stream. Save it as Parquet: `dataset.to_parquet(...)`.",
-    b"\x28\xb5\x2f\xfd": "it is compressed with Zstandard. Decompress it first.",
-    b"Rar!": "it is a RAR archive. Unpack it first.",
-    b"7z\xbc\xaf": "it is a 7-Zip archive. Unpack it first.",
-}
+_EMPTY_TAR = 10240  # the most zeros that tar writes for no members
+_MOST_ILLUSTRATIONS = 10  # pictures that may come with data files, as those of a README do
 
 
 def expand(pattern: str) -> list[str]:
@@ -63,20 +53,40 @@ def _is_data(path: str) -> bool:
     """A file that is named as data counts even if it is not readable as such, so that it is not passed over."""
     if os.path.basename(path) == "lock.mdb" or path.endswith(("-lock", ".seek", ".idx")):
         return False
-    return bool(_DATA_NAME.search(path)) or (os.path.isfile(path) and DataFile.local(path).format() is not None)
+    return bool(DATA_NAME.search(path)) or (os.path.isfile(path) and DataFile.local(path).format() is not None)
 
 
-def data_files(tree: Tree) -> list[str]:
-    """The data files in a folder; none if it has any image, since then it is an image folder."""
-    others = []
+def other_files(tree: Tree, has_table: bool) -> list[Entry] | None:
+    """What a folder holds beside a few pictures that illustrate it. None if it is an image folder."""
+    images, others = list[Entry](), list[Entry]()
     for entry in tree.walk():
         if entry.key.rpartition("/")[2] in (MANIFEST, STAGING):
-            others.append(entry.key)
+            others.append(entry)
         elif not entry.is_folder and not is_hidden(entry.key):
-            if is_image_file(tree, entry):
-                _warn_of_shards(tree.path)
-                return []
-            others.append(entry.key)
+            (images if is_image_file(tree, entry) else others).append(entry)
+            if len(images) > (0 if has_table else _MOST_ILLUSTRATIONS):
+                return None
+    if images:
+        data_bytes = sum(entry.size for entry in others if _holds_samples(tree, entry.key))
+        folders = {image.key.partition("/")[0] for image in images if "/" in image.key}
+        if len(folders) > 1 or data_bytes <= sum(image.size for image in images):
+            return None
+        cause = f"its data files are read, and not the {len(images)} pictures beside them, such as {min(images).key!r}"
+        warn(f"{tree.path}: {cause}. Name the files with a pattern to confirm it, or give the pictures' own folder.")
+    return others
+
+
+def _holds_samples(tree: Tree, key: str) -> bool:
+    if suffix(key) == "parquet" and not tree.is_remote:
+        from imgpack.readers.formats.parquet import is_table_only
+
+        return not is_table_only(DataFile.local(f"{tree.path}/{key}"))
+    return SHARD_NAME.search(key) is not None
+
+
+def data_files(tree: Tree, has_table: bool) -> list[str]:
+    """The data files in a folder; none if it is an image folder."""
+    others = [entry.key for entry in other_files(tree, has_table) or ()]
     check_holds_no_packs(tree.path, others)
     keys = sorted((key for key in others if _is_data(f"{tree.path}/{key}")), key=_natural)
     if len(splits := {split: key for key in keys[::-1] if (split := split_in(key))}) > 1:
@@ -85,12 +95,6 @@ def data_files(tree: Tree) -> list[str]:
         raise ImgpackError(f"{tree.path}: {cause}. Name the files of one, such as '{tree.path}/{example}'.")
     _warn_of_missing(tree.path, keys)
     return [f"{tree.path}/{key}" for key in keys]
-
-
-def _warn_of_shards(path: str) -> None:
-    if shards := sorted(filter(_SHARD_NAME.search, os.listdir(path))):
-        message = f"{path}: it has images, so it is read as an image folder. To read {shards[0]} and its like instead,"
-        warn(f"{message} name them with a pattern.")
 
 
 def _warn_of_missing(path: str, keys: list[str]) -> None:
@@ -112,25 +116,36 @@ def one_format(path: str, paths: list[str]) -> tuple[str, list[str]]:
         files = [file for file in files if formats[file.path] != "parquet" or not is_table_only(file)] or files
     kinds = sorted({kind for file in files if (kind := formats[file.path])})
     for file in files:
-        if not formats[file.path] and (file.size or kinds != ["tfrecord"]):
-            raise DamagedError(f"{file.path}: {what_it_is(file)}")
-        if not file.size:  # as TensorFlow writes a shard with no records, and as a failed copy leaves one
-            warn(f"{file.path}: the file is empty. Check that it is whole.")
+        if formats[file.path]:
+            continue
+        # Writers leave such shards when they have no samples for them, and so does a failed copy.
+        if not (kinds == ["tfrecord"] and not file.size) and not (kinds == ["webdataset"] and _is_empty_tar(file)):
+            raise not_data(file)
+        warn(f"{file.path}: the file is empty. Check that it is whole.")
+    files = [file for file in files if formats[file.path]]
     if len(kinds) > 1:
         raise ImgpackError(f"{path}: its files are of several formats ({', '.join(kinds)}). Name those of one.")
     return kinds[0], [file.path for file in files]
 
 
-def what_it_is(file: DataFile) -> str:
-    """The cause and the remedy for a file in none of the formats."""
-    head = file[:512]
+def _is_empty_tar(file: DataFile) -> bool:
+    head = file.head(_EMPTY_TAR + 1)
+    return TAR_SUFFIX.search(file.path) is not None and len(head) <= _EMPTY_TAR and not any(head)
+
+
+def not_data(file: DataFile) -> ImgpackError:
+    """For a file in none of the formats."""
+    head = file.head()
     if not head:
-        return "the file is empty. Get a whole copy."
-    if known := [text for signature, text in _SIGNATURES.items() if head.startswith(signature)]:
-        return known[0]
+        return DamagedError(f"{file.path}: the file is empty. Get a whole copy.")
     if is_image(head):
-        return "it is a single image. Give the folder that holds the images."
+        return ImgpackError(f"{file.path}: it is a single image. Give the folder that holds the images.")
+    if signature := unread_format(head, file.path):
+        return ImgpackError(f"{file.path}: {refusal(signature)}")
     if b"\0" not in head and head.decode("utf-8", "replace")[:-3].count("\ufffd") == 0:
-        return "it is a text file. Give the folder that holds the images; a table of their labels goes in --labels."
-    formats = "TFRecord, tar, zip, LMDB, HDF5, Parquet or beton"
-    return f"it is not a {formats} file, or its start is damaged. Check the path and the file."
+        remedy = "Give the folder that holds the images; a table of their labels goes in --labels."
+        return ImgpackError(f"{file.path}: it is a text file. {remedy}")
+    cause = f"{file.path}: it is not a TFRecord, tar, zip, LMDB, HDF5, Parquet or beton file"
+    if DATA_NAME.search(file.path):
+        return DamagedError(f"{cause}, though it is named as one. Get a whole copy.")
+    return ImgpackError(f"{cause}. Save its images as files, with the tool that wrote it.")

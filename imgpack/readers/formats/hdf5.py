@@ -8,18 +8,20 @@ from typing import Any
 import h5py
 import numpy as np
 
+from imgpack.errors import ImgpackError, listed, warn
 from imgpack.layouts.hdf5 import REFERENCE, heap_values
 from imgpack.options import OpenOptions
-from imgpack.readers.formats import records
+from imgpack.readers.folders.names import split_in
+from imgpack.readers.formats import arrays, records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import PLANAR, Classes, Origin, Record, Shape, Span, as_text, is_image
+from imgpack.readers.formats.records import Classes, Fields, Found, Origin, Span, as_text, is_image
 
 _CLASS_LISTS = ("classes", "list_classes", "class_names", "classnames", "label_names")
-_CHANNELS = (1, 3, 4)
+_LABEL_ATTRIBUTES = ("label", "class", "target")  # of a file that holds one image
 _PIECE = 32 << 20  # read at a time, where h5py has to do the reading
 
 
-def scan(file: DataFile, options: OpenOptions) -> Iterator[Record | Classes]:
+def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     try:
         with h5py.File(file.stream(), "r") as root:
             yield from _scan(file, root, options)
@@ -27,52 +29,94 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Record | Classes]:
         raise ValueError(error) from error
 
 
-def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Record | Classes]:
+def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Found]:
     found: dict[str, Any] = {}
     root.visititems(lambda name, item: found.update({name: item}) if _is_held_here(item) else None)
-    image = records.image_field(file.path, options, found, [name for name in found if _holds_images(found, name)])
-    if not _holds_images(found, image):
-        problem = f"{image!r} is {found[image].dtype} of shape {found[image].shape}, not uint8 pixels or encoded images"
-        raise records.unsettled(file.path, problem, found, "Give another as --image-key.")
-    shape, offsets = _pixel_shape(found[image]), _offsets(found, image)
-    count = len(found[image]) if offsets is None else len(offsets) - 1
-    stored = _rows(file, found[image]) if offsets is None else _between(found[image], offsets[()].tolist())
+    describes_one = any(item.size == 1 and records.is_like_label(name) for name, item in found.items())
+    describes_one |= any(np.size(value) == 1 and name in _LABEL_ATTRIBUTES for name, value in root.attrs.items())
+    pixels = {name: arrays.pixels_in(item, describes_one) for name, item in found.items()}
+    images = [name for name in found if pixels[name] or _holds_encoded(found, name)]
+    image = _image_field(file.path, options, found, images)
+    count, stored = _stored(file, found, image, pixels[image])
     if "imgpack" in found and options.label_key is None:
         labels = found["labels"][()] if "labels" in found else None
         yield from records.own_records(found["imgpack"][()].tobytes(), ((item, None) for item in stored), labels)
         return
-    usable = {
+    others = {
         name: item
         for name, item in found.items()
-        if item.ndim <= 2 and len(item) == count and name != image and posixpath.basename(name) not in _CLASS_LISTS
-        if (item.dtype.kind in "biuf" or h5py.check_string_dtype(item.dtype)) and not _holds_images(found, name)
-        if name == options.label_key or len({records.split_in(name), records.split_in(image)} - {None}) < 2
+        if name != image and posixpath.basename(name) not in (*_CLASS_LISTS, "offsets")
+        if name == options.label_key or len({split_in(name), split_in(image)} - {None}) < 2
+    }
+    usable = {
+        name: item
+        for name, item in others.items()
+        if name not in images and arrays.per_sample(item, count)
+        if item.dtype.kind in "biuf" or h5py.check_string_dtype(item.dtype)
     }
     label = records.label_field(file.path, options, found, usable)
+    if label is None and options.label_key is None:
+        _warn_of_unfit_labels(file.path, found[image], count, {x: others[x] for x in others.keys() - set(images)})
     lists = [item for name, item in (*found.items(), *root.attrs.items()) if posixpath.basename(name) in _CLASS_LISTS]
     if len(lists) == 1 and np.ndim(lists[0]) == 1 and np.asarray(lists[0]).dtype.kind in "OSU":
         yield Classes(as_text(np.asarray(lists[0]).tolist()), Origin.UNKNOWN)
-    columns = {name: as_text(item[()].tolist()) for name, item in usable.items() if item.ndim == 1 or name == label}
+    carried = [name for name, item in usable.items() if name == label or item.size == count]
+    columns = {name: as_text(arrays.rows_of(usable[name], count)) for name in carried}
+    noted = [name for name in _LABEL_ATTRIBUTES if np.size(root.attrs.get(name, ())) == 1 == count]
+    if noted and label is None and options.label_key is None:
+        label, columns[noted[0]] = noted[0], as_text(np.ravel(root.attrs[noted[0]]).tolist())
+    of_samples = {name for name, item in others.items() if count == 1 or count in item.shape or name in images}
+    yield Fields(image, label, of_samples - set(carried))
+    shape = pixels[image] and pixels[image].shape  # type: ignore[union-attr]
     for row, item in enumerate(stored):
         yield records.from_fields(item, {name: values[row] for name, values in columns.items()}, label, shape=shape)
 
 
 def _is_held_here(item: Any) -> bool:
     """Virtual and external datasets would have other files read, or read as zeros."""
-    return isinstance(item, h5py.Dataset) and bool(item.shape) and not item.is_virtual and not item.external
+    return isinstance(item, h5py.Dataset) and item.shape is not None and not item.is_virtual and not item.external
 
 
-def _pixel_shape(item: h5py.Dataset) -> Shape | None:
-    if item.dtype != np.uint8 or 0 in item.shape[1:]:
-        return None
-    match item.shape[1:]:
-        case height, width:
-            return Shape(width, height, 1)
-        case height, width, channels if channels in _CHANNELS:
-            return Shape(width, height, channels)
-        case channels, height, width if channels in _CHANNELS:
-            return Shape(width, height, channels + PLANAR)
-    return None
+def _image_field(path: str, options: OpenOptions, found: dict[str, Any], images: list[str]) -> str:
+    if images or options.image_key:
+        image = records.image_field(path, options, found, images)
+        if image in images:
+            return image
+    shown = [options.image_key] if options.image_key else sorted(found, key=lambda name: -found[name].size)
+    held = listed((f"{name!r} is {found[name].dtype} of shape {found[name].shape}" for name in shown), 5, "; ")
+    if any(arrays.is_matlabs(item) for item in found.values()):
+        needed = "In a MATLAB file, images must be a uint8 array of height x width x channels x N"
+    else:
+        needed = "Images must be encoded, or uint8 of N x height x width, with channels first, last or absent"
+    remedy = "If it holds other files' labels, name those files alone, and give the labels as a table."
+    raise ImgpackError(f"{path}: no field holds images ({held or 'it has no arrays'}). {needed}. {remedy}")
+
+
+def _stored(
+    file: DataFile, found: dict[str, Any], name: str, pixels: arrays.Pixels | None
+) -> tuple[int, Iterator[Span | bytes]]:
+    """The number of images, and each one's bytes."""
+    item, offsets = found[name], _offsets(found, name)
+    if pixels and pixels.is_one_image:
+        return 1, iter([arrays.upright_bytes(item[()], pixels)])
+    if item.ndim == 0:
+        return 1, iter([bytes(item[()])])
+    if pixels and pixels.is_transposed:
+        return len(item), (arrays.upright_bytes(values, pixels) for values in item)
+    if pixels and item.ndim == 3 and len(item) in (3, 4) and len(found) == 1:
+        cause = f"{name!r} is read as {len(item)} grey images, but may be one image with its channels first"
+        warn(f"{file.path}: {cause}. If it is, store its label beside it, or its channels last.")
+    return (
+        (len(item), _rows(file, item)) if offsets is None else (len(offsets) - 1, _between(item, offsets[()].tolist()))
+    )
+
+
+def _warn_of_unfit_labels(path: str, images: h5py.Dataset, count: int, others: dict[str, Any]) -> None:
+    for name in sorted(filter(records.is_like_label, others)):
+        cause = f"{name!r}, of shape {others[name].shape}, has no row for each of the {count} images in {images.shape}"
+        if count not in others[name].shape and others[name].size in images.shape[1:]:
+            raise ImgpackError(f"{path}: {cause}, so their axes are in another order. Store them with N first.")
+        warn(f"{path}: {cause}, so it gives no labels. Mend it, or give --no-labels.")
 
 
 def _offsets(found: dict[str, Any], name: str) -> h5py.Dataset | None:
@@ -82,13 +126,14 @@ def _offsets(found: dict[str, Any], name: str) -> h5py.Dataset | None:
     return offsets if offsets.ndim == 1 and len(offsets) and offsets[-1] == len(item) else None
 
 
-def _holds_images(found: dict[str, Any], name: str) -> bool:
+def _holds_encoded(found: dict[str, Any], name: str) -> bool:
     item = found[name]
-    if _pixel_shape(item) or (_offsets(found, name) is not None and name != "imgpack"):
+    if _offsets(found, name) is not None and name != "imgpack":
         return True
     is_fixed_bytes = item.dtype.kind in "SV" and not item.dtype.names
     is_bytes = is_fixed_bytes or h5py.check_vlen_dtype(item.dtype) in (np.uint8, bytes)
-    return is_bytes and item.ndim == 1 and any(is_image(bytes(value)[:32]) for value in item[:4])
+    firsts = () if not is_bytes or item.ndim > 1 else item[:4] if item.ndim else [item[()]]
+    return any(is_image(bytes(value)[:32]) for value in firsts)
 
 
 def _between(item: h5py.Dataset, offsets: list[int]) -> Iterator[Span | bytes]:

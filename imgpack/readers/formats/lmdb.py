@@ -1,7 +1,8 @@
 """LMDB: Caffe Datums, `image-%09d` and `label-%09d` pairs, pickled (bytes, label) pairs, or bare images."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from imgpack.errors import ImgpackError
@@ -9,28 +10,37 @@ from imgpack.layouts import datum, lmdb, pickled
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import BGR, PLANAR, Record, Shape, Span, as_text, is_image
+from imgpack.readers.formats.records import BGR, PLANAR, Fields, Found, Record, Shape, Span, as_text, is_image
 
 _COUNTS = (b"num-samples", b"__len__", b"length")
-_NUMBERED = re.compile(r"([A-Za-z][A-Za-z_]*)-([0-9]+)")
+_NUMBERED = re.compile(r"(\w+)-([0-9]+)")
 
 
-def scan(file: DataFile, options: OpenOptions) -> Iterator[Record]:
+def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     entries = {as_text(key): Span(offset, size) for key, offset, size in lmdb.entries(file.read, file.size)}
     counts = [file.read(*entries.pop(as_text(key))) for key in _COUNTS if as_text(key) in entries]
     for listing in ("__keys__", "keys"):
         entries.pop(listing, None)
-    is_paired = bool(entries) and all(map(_NUMBERED.fullmatch, entries))
+    is_paired = _are_paired(entries, is_stated=bool(counts or options.image_key))
     count = 0
     for record in _pairs(file, entries, options) if is_paired else _singles(file, entries, options):
-        count += 1
+        count += isinstance(record, Record)
         yield record
     for stated in counts:
         if (number := int(stated) if stated.isdigit() else pickled.loads(stated)) != count:
             raise ValueError(f"it holds {count} samples but says {number if isinstance(number, int) else 'otherwise'}")
 
 
-def _pairs(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> Iterator[Record]:
+def _are_paired(keys: Collection[str], is_stated: bool) -> bool:
+    """Whether keys are FIELD-NUMBER. A field such as "256" could be a class, so then a count or a key must say so."""
+    if not keys or not all(map(_NUMBERED.fullmatch, keys)):
+        return False
+    uses = Counter(key.partition("-")[0] for key in keys)
+    are_words = all(re.fullmatch("[A-Za-z][A-Za-z_]*", field) for field in uses)
+    return are_words or (is_stated and len(uses) * len({key.partition("-")[2] for key in keys}) == len(keys))
+
+
+def _pairs(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> Iterator[Found]:
     firsts = {key.partition("-")[0]: span for key, span in reversed(entries.items())}
     images = [name for name, span in firsts.items() if name == "image" or is_image(file.window(*span)[:32])]
     if len(firsts) == 1 and not images:
@@ -38,20 +48,22 @@ def _pairs(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> It
         return
     image = records.image_field(file.path, options, firsts, images)
     label = records.label_field(file.path, options, firsts, firsts.keys() - {image, *images})
+    yield Fields(image, label, set(images) - {image})
     for number in sorted({key.partition("-")[2] for key in entries}, key=lambda digits: (len(digits), digits)):
         spans = {name: entries[key] for name in firsts if (key := f"{name}-{number}") in entries}
         values = {name: as_text(file.read(*span)) for name, span in spans.items() if name not in (image, *images)}
         yield Record(f"{image}-{number}", spans.get(image, Span(0, 0)), values.pop(label or "", None), values)
 
 
-def _singles(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> Iterator[Record]:
+def _singles(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> Iterator[Found]:
     # Unpadded numbers are stored as 1, 10, 2.
     keys = sorted(entries, key=lambda key: (len(key), key)) if all(map(str.isdigit, entries)) else entries
     for key in keys:
         span, head = entries[key], file.window(*entries[key])[:32]
         try:
             if head.startswith(b"\x80"):
-                record = _from_pickle(file, key, span, options)
+                record, fields = _from_pickle(file, key, span, options)
+                yield from fields
             else:
                 record = Record(key, span) if is_image(head) else _from_datum(file, key, span)
         except ImgpackError:
@@ -79,13 +91,15 @@ def _from_datum(file: DataFile, key: str, span: Span) -> Record:
     return Record(re.sub(r"^[0-9]{8}_(?=.)", "", key), image, found.get(datum.LABEL), shape=shape)
 
 
-def _from_pickle(file: DataFile, key: str, span: Span, options: OpenOptions) -> Record:
-    data = file.read(*span)
+def _from_pickle(file: DataFile, key: str, span: Span, options: OpenOptions) -> tuple[Record, list[Fields]]:
+    data, fields = file.read(*span), []
     value: Any = pickled.loads(data)
     if isinstance(value, dict):
         images = [name for name, item in value.items() if isinstance(item, bytes) and is_image(item[:32])]
         image = records.image_field(file.path, options, value, images)
-        value = value[image], value.get(records.label_field(file.path, options, value, value.keys() - {image}))
+        field = records.label_field(file.path, options, value, value.keys() - {image})
+        fields.append(Fields(image, field, value.keys() - {image, field}))
+        value = value[image], value.get(field)
     match value:
         case bytes(content):
             label = None
@@ -97,4 +111,4 @@ def _from_pickle(file: DataFile, key: str, span: Span, options: OpenOptions) -> 
     if isinstance(label, dict) or (isinstance(label, list) and not all(isinstance(x, int | float) for x in label)):
         raise ValueError("its label is no number, name or list of numbers")
     at = data.find(content)  # protocol 2 stores bytes as text
-    return Record(key, content if at < 0 else Span(span.offset + at, len(content)), as_text(label))
+    return Record(key, content if at < 0 else Span(span.offset + at, len(content)), as_text(label)), fields

@@ -13,7 +13,7 @@ from imgpack.layouts.parquet import META_COLUMN, binary_values
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import Classes, Record, Span
+from imgpack.readers.formats.records import Classes, Fields, Found, Span
 
 
 def _binary_leaves(table: pq.ParquetFile) -> dict[str, int]:
@@ -35,14 +35,14 @@ def is_table_only(file: DataFile) -> bool:
         return False
 
 
-def scan(file: DataFile, options: OpenOptions) -> Iterator[Record | Classes]:
+def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     try:
         yield from _scan(file, pq.ParquetFile(file.stream(), page_checksum_verification=True), options)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(" ".join(str(error).split()).rstrip(".")) from error
 
 
-def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions) -> Iterator[Record | Classes]:
+def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions) -> Iterator[Found]:
     names, metadata = table.schema_arrow.names, table.schema_arrow.metadata or {}
     images, leaves = _image_columns(table), _binary_leaves(table)
     if not images or (options.image_key in names and options.image_key not in images):
@@ -55,8 +55,9 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions) -> Iterat
     label = records.label_field(file.path, options, names, columns)
     if is_own:
         yield Classes(parse_class_list(metadata[b"imgpack"]))
-    elif listed := _class_names(metadata, label):
-        yield Classes(listed)
+    else:
+        yield Fields(image, label, set(names) - {image, *columns})
+        yield from _declared_classes(metadata, label)
     has_paths = images[image] != image and table.schema_arrow.field(image).type.get_field_index("path") >= 0
     for group in range(table.num_row_groups):
         # pyarrow's threads would call back into Python for the bytes, which can hang the interpreter's exit.
@@ -74,10 +75,14 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions) -> Iterat
             raise ValueError(f"the columns of row group {group} differ in length")
 
 
-def _class_names(metadata: dict[bytes, bytes], label: str | None) -> list[str]:
+def _declared_classes(metadata: dict[bytes, bytes], label: str | None) -> Iterator[Classes]:
+    """Hugging Face's ClassLabel, alone or in any of its spellings of a list."""
     with contextlib.suppress(LookupError, TypeError):
-        return [str(name) for name in json.loads(metadata[b"huggingface"])["info"]["features"][label]["names"]]
-    return []
+        match json.loads(metadata[b"huggingface"])["info"]["features"][label]:
+            case {"names": list(names)} if names:
+                yield Classes(list(map(str, names)))
+            case {"feature": {"names": list(names)}} | [{"names": list(names)}]:
+                yield Classes(list(map(str, names)), are_sets=True)
 
 
 def _images(file: DataFile, table: pq.ParquetFile, group: int, leaf: str, number: int) -> Iterator[Span | bytes]:

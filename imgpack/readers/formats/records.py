@@ -15,7 +15,6 @@ KEY_FIELDS = ("image/filename", "file_name", "filename", "filenames", "image_pat
 _IMAGE_FIELDS = ("image/encoded", "image", "img", "images")
 _LABEL_FIELDS = ("image/class/label", "cls", "label", "labels", "class", "target", "targets", "y")
 _LIKE_LABEL = re.compile(r"label|class|target|categor|(^|[^a-z])(y|cls)($|[^a-z])", re.IGNORECASE)
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
 
 
 class Span(NamedTuple):
@@ -54,6 +53,18 @@ class Classes(NamedTuple):
 
     names: list[str]
     origin: int = Origin.ZERO
+    are_sets: bool = False  # a sample has a list of them
+
+
+class Fields(NamedTuple):
+    """A scanner yields this to say which of a sample's fields it took, and which it does not carry."""
+
+    image: str
+    label: str | None
+    left_out: Collection[str] = ()
+
+
+Found = Record | Classes | Fields
 
 
 def own_record(text: bytes | str, image: Span | bytes, native_label: Any, may_lack: bool = False) -> Record:
@@ -89,12 +100,6 @@ def as_text(value: Any) -> Any:
     return value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else value
 
 
-def split_in(name: str) -> str | None:
-    """The split that a file's or a field's name speaks of."""
-    words = _SPLIT_WORD.findall(name.lower())
-    return words[-1] if words else None
-
-
 def unsettled(path: str, problem: str, found: Iterable[str], remedy: str) -> ImgpackError:
     return ImgpackError(f"{path}: {problem}. The keys found are: {listed(sorted(found), 40) or 'none'}. {remedy}")
 
@@ -112,6 +117,10 @@ def image_field(path: str, options: OpenOptions, found: Collection[str], images:
     return usual[0]
 
 
+def is_like_label(name: str) -> bool:
+    return bool(_LIKE_LABEL.search(name)) and not re.search("objects?/|bbox|segment", name)
+
+
 def label_field(path: str, options: OpenOptions, found: Collection[str], usable: Collection[str]) -> str | None:
     """The field to take labels from, of the `usable` ones; None if there are no labels."""
     if options.label_key is not None:
@@ -121,10 +130,10 @@ def label_field(path: str, options: OpenOptions, found: Collection[str], usable:
         return options.label_key or None
     if usual := [name for name in _LABEL_FIELDS if name in usable]:
         return usual[0]
-    likely = [name for name in usable if _LIKE_LABEL.search(name) and not re.search("objects?/|bbox|segment", name)]
+    likely = list(filter(is_like_label, usable))
     if len(likely) > 1:
         problem = f"the label could be any of {', '.join(sorted(likely)[:8])}"
-        raise unsettled(path, problem, found, "Name it with --label-key, or give --label-key '' for none.")
+        raise unsettled(path, problem, found, "Name it with --label-key, or give --no-labels.")
     return likely[0] if likely else None
 
 

@@ -4,25 +4,23 @@ import dataclasses
 import importlib
 import json
 import os
-import re
 from array import array
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from imgpack.dataset.index import as_columns, first_uses, key_column, make_index
 from imgpack.errors import DamagedError, ImageError, ImgpackError
-from imgpack.fields import ClassLabels, Labels, NoLabels, labels_of, numbered_classes
+from imgpack.fields import are_numbered, numbered_classes
 from imgpack.images import UNKNOWN_FACTS, UPRIGHT, Decoder, Facts
+from imgpack.layouts import UnreadFeature
 from imgpack.options import OpenOptions
 from imgpack.readers.formats.datafile import DataFile, Spool
-from imgpack.readers.formats.records import Classes, Origin, Record, Shape, Span
+from imgpack.readers.formats.records import Classes, Fields, Found, Origin, Record, Shape, Span
+from imgpack.readers.formats.values import foreign_labels, own_labels
 
-NO_LABEL = -1
 _NOTED = ("shard", "offset", "size", *Facts._fields, "layout", "position", "source_size", "source_crc")
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 @dataclasses.dataclass
@@ -34,17 +32,24 @@ class Scanned:
     origin: int
     is_own: bool  # all from a pack; the index then has `position`, and `source_size` of rewritten images
     unlabelled: int
+    image_field: str = ""
+    label_field: str = ""
+    left_out: Sequence[str] = ()  # fields that the samples do not carry
 
 
 def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Spool) -> Scanned:
     keys, labels, extras, noted, names = list[str](), [], [], array("q"), dict[int, str]()
     listed: Classes | None = None
-    spool_shard = len(files)
+    spool_shard, image_field, label_field, left_out = len(files), "", "", set[str]()
     for number, given in enumerate(files):
         file, first = given.unpacked(spool), len(keys)
         for record in records(file, format, options):
             if isinstance(record, Classes):
                 listed = _longer(file.path, listed or record, record)
+                continue
+            if isinstance(record, Fields):
+                image_field, label_field = image_field or record.image, label_field or record.label or ""
+                left_out.update(record.left_out)
                 continue
             if isinstance(record.image, Span):
                 shard = number if file is given else spool_shard
@@ -63,11 +68,16 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
                 raise ImgpackError(f"{file.path}: {cause}. Open files with different class maps one by one.")
     columns = as_columns(noted, _NOTED)
     is_own = bool(keys) and bool((columns["position"] >= 0).all())
-    found = _as_labels(os.path.commonpath([file.path for file in files]), keys, labels, is_own)
-    if names and listed is None:
+    path = os.path.commonpath([file.path for file in files])
+    if is_own:
+        found = own_labels(path, keys, labels)
+    else:
+        found = foreign_labels(path, keys, labels, options.label_type, label_field, listed)
+    if names and not (listed and listed.names):
         classes = [names.get(number, name) for number, name in enumerate(numbered_classes(max(names)))]
         listed = Classes(classes, Origin.ZERO if is_own or 0 in names else Origin.BY_VALUE)
-    listed = Classes(found.classes) if found.classes else listed
+    if found.classes and not (found.width and are_numbered(found.classes)):
+        listed = Classes(found.classes)
     listed = listed or Classes([], Origin.ZERO if is_own else Origin.UNKNOWN)
     if columns["width"].any():
         _complete_facts(columns, [*files, DataFile.local(spool.path)], options)
@@ -77,7 +87,8 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
         del columns["source_size"], columns["source_crc"], columns["position"]
         keys = _distinct(keys)
     index = make_index(key_column(keys), found, pa.array(extras, pa.large_string()), **columns)
-    return Scanned(index, listed.names, listed.origin, is_own, labels.count(None) if found.exist else 0)
+    unlabelled = labels.count(None) if found.is_single_value else 0
+    return Scanned(index, listed.names, listed.origin, is_own, unlabelled, image_field, label_field, sorted(left_out))
 
 
 def _name(path: str) -> str:
@@ -85,7 +96,7 @@ def _name(path: str) -> str:
     return os.path.basename(os.path.dirname(path)) if name == "data.mdb" else name
 
 
-def records(file: DataFile, format: str, options: OpenOptions) -> Iterator[Record | Classes]:
+def records(file: DataFile, format: str, options: OpenOptions) -> Iterator[Found]:
     try:
         for record in importlib.import_module(f"imgpack.readers.formats.{format}").scan(file, options):
             if isinstance(record, Record):
@@ -96,6 +107,9 @@ def records(file: DataFile, format: str, options: OpenOptions) -> Iterator[Recor
             yield record
     except ImgpackError:
         raise
+    except UnreadFeature as error:
+        remedy = "Export its images with the tool that wrote it."
+        raise ImgpackError(f"{file.path}: imgpack does not read this kind of {format}: {error}. {remedy}") from error
     except (ValueError, TypeError, OverflowError, RecursionError) as error:  # all that malformed values can cause
         raise DamagedError(f"{file.path}: it cannot be read as {format}: {error}. Get a whole copy.") from error
 
@@ -113,38 +127,6 @@ def _distinct(keys: list[str]) -> list[str]:
     firsts = first_uses(key_column(keys))
     uses = np.bincount(firsts)[firsts]
     return [key if uses[row] == 1 else f"{row:06d}/{key}" for row, key in enumerate(keys)]
-
-
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, int) and abs(value) < 2**63
-
-
-def _as_labels(path: str, keys: list[str], labels: list[Any], is_own: bool) -> Labels:
-    """They have classes only if they were names."""
-    if not is_own:
-        labels = [label[0] if isinstance(label, list) and len(label) == 1 else label for label in labels]
-    present = [label for label in labels if label is not None]
-    if not present:
-        return NoLabels.of(len(labels))
-    names: list[str] = []
-    if all(isinstance(label, str) for label in present):
-        distinct = sorted(set(present))
-        names = [] if all(map(_WHOLE_NUMBER.fullmatch, distinct)) else distinct
-        numbers = {text: number if names else int(text) for number, text in enumerate(distinct)}
-        labels = [numbers.get(label) for label in labels]
-        present = list(numbers.values())
-    if all(map(_is_integer, present)):
-        return ClassLabels(np.array([NO_LABEL if label is None else label for label in labels], np.int64), names)
-    width = len(present[0]) if isinstance(present[0], list) else None
-    for key, label in zip(keys, labels, strict=True):
-        cells = label if isinstance(label, list) else [label]
-        fits = width == (len(label) if isinstance(label, list) else None) and width != 0
-        if not fits or not all(isinstance(cell, float) or _is_integer(cell) for cell in cells):
-            cause = f"the label of {key!r} is not a number, a name or a vector like the other samples'"
-            remedy = "Name another field with --label-key, or give --label-key '' for none."
-            raise ImgpackError(f"{path}: {cause}. {remedy}")
-    values = np.array(labels, np.float64)
-    return labels_of(values.astype(np.float32) if width and np.isin(values, (0, 1)).all() else values, [])
 
 
 def _complete_facts(columns: dict[str, np.ndarray], files: list[DataFile], options: OpenOptions) -> None:

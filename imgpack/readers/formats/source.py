@@ -1,22 +1,26 @@
 """Data files without a manifest, read in place: another tool's, or some of a pack's."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset import RangeSource
+from imgpack.dataset import RangeSource, Reading, Rejection, View
 from imgpack.dataset.index import labels_in
-from imgpack.errors import DamagedError, ImgpackError, warn
-from imgpack.fields import numbered_classes
+from imgpack.errors import DamagedError, ImgpackError, listed, warn
+from imgpack.fields import ClassLabels
 from imgpack.images import Buffer
-from imgpack.options import OpenOptions
+from imgpack.options import OpenOptions, most_bytes
+from imgpack.readers.folders.listing import SNIFFED_FROM, outsize_problem
 from imgpack.readers.formats.datafile import DataFile, Spool
 from imgpack.readers.formats.records import BGR, PLANAR, Classes
-from imgpack.readers.formats.scan import NO_LABEL, Scanned, scan
-from imgpack.readers.formats.sidecars import pack_classes, rebased, sidecar_classes
+from imgpack.readers.formats.scan import Scanned, scan
+from imgpack.readers.formats.sidecars import column_names, pack_classes, rebased, sidecar_classes
+from imgpack.readers.formats.values import NO_LABEL
+from imgpack.readers.labels.meanings import from_signs
 from imgpack.readers.saved import UNPACKED, Slot, stamp
 from imgpack.storage import Files
 
@@ -26,9 +30,14 @@ _RGB = 3  # the layout that the loader takes as it is
 
 class ForeignSource(RangeSource):
     def __init__(self, path: str, format: str, paths: list[str], options: OpenOptions) -> None:
+        if options.no_labels:
+            options = dataclasses.replace(options, no_labels=False, label_key="")
         self.paths, self.options, self.spool = paths, options, Spool()
+        self.reached = paths
         name = paths[0] if len(paths) == 1 else path  # a folder, a pattern and a file's name may all mean one file
-        self.slot = Slot(name, options.index_dir, options.image_key, options.label_key)
+        self.slot = Slot(
+            name, options.index_dir, options.image_key, options.label_key, *filter(None, [options.label_type])
+        )
         self.scanned_stamp = self.stamp()
         if saved := self.slot.load(lambda: self.scanned_stamp):
             found, unpacked = Scanned(saved.index, **saved.notes), saved.folder / UNPACKED
@@ -48,15 +57,36 @@ class ForeignSource(RangeSource):
     def stamp(self) -> str:
         return stamp(self.paths)
 
+    def view(self) -> View:
+        """Of all its samples but those that are too large to read."""
+        image, label, left_out = (self.notes[name] for name in ("image_field", "label_field", "left_out"))
+        fields = (f", images in {image!r}" if image else "") + (f", labels in {label!r}" if label else "")
+        lost = (f"the fields {listed(map(repr, left_out), 8)}",) if left_out else ()
+        view = View(self, reading=Reading(f"{len(self.paths):,} {self.format} file(s){fields}", left_out=lost))
+        sizes, most = view.values("size"), most_bytes(self.options.max_pixels)
+        problems = {
+            row: problem
+            for row in np.flatnonzero((sizes >= SNIFFED_FROM) & (view.values("layout") == 0)).tolist()
+            if (problem := outsize_problem(sizes[row], most, functools.partial(self._start_of, row)))
+        }
+        if not problems:
+            return view
+        rejected = [Rejection(view.keys([row])[0], problem) for row, problem in problems.items()]
+        return view.subset(np.setdiff1d(view.rows(), list(problems))).changed(rejected=rejected)
+
+    def _start_of(self, row: int, size: int) -> bytes:
+        rows = np.array([row])
+        return self.files.read(self.values("shard", rows), self.values("offset", rows), np.array([size]))[0]
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if self.spool.is_lost:
+        if was_lost := self.spool.is_lost:
             if self.stamp() != self.scanned_stamp:
                 raise DamagedError(f"{self.path}: it has changed since it was opened. Open it again.")
             self.spool = Spool()
             scan([DataFile.local(path) for path in self.paths], self.format, self.options, self.spool)
         if self.spool.size:
-            self.files = Files([*self.paths, self.spool.path])
+            self.files = Files([*self.paths, self.spool.path]) if was_lost else self.files.with_last(self.spool.path)
 
     def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
         items, layouts = super().fetch(rows, bulk), self.values("layout", rows)
@@ -73,13 +103,18 @@ class ForeignSource(RangeSource):
         classes = Classes(found.classes, found.origin)
         if found.is_own:
             classes = pack_classes(first) or classes
-        if labels.class_numbers is None:  # so names are those of columns, if it has any
-            are_named = len(classes.names) == labels.width
-            return found.index, classes.names if are_named else numbered_classes(labels.width - 1)
-        if not classes.names and not found.is_own:
-            classes = sidecar_classes(first, self.options.label_key) or classes
-        numbers, names = rebased(path, labels.class_numbers, classes, self.options)
-        return found.index.set_column(found.index.column_names.index("label"), "label", [numbers]), names
+        if not classes.names and not found.is_own and labels.has_classes:
+            classes = sidecar_classes(first, found.label_field, self.options) or classes
+        if labels.class_numbers is not None:
+            numbers = labels.class_numbers
+            if not (found.is_own or found.unlabelled):
+                numbers = from_signs(path, numbers, self.options.label_type)
+            labels = ClassLabels(*rebased(path, numbers, classes, self.options))
+        elif labels.width:
+            labels = column_names(path, labels, classes, self.options)
+        return found.index.set_column(
+            found.index.column_names.index("label"), "label", labels.to_arrow()
+        ), labels.classes
 
     def _warn_of_gaps(self, found: Scanned) -> None:
         empty = np.flatnonzero(found.index["size"].to_numpy() == 0)
@@ -90,6 +125,11 @@ class ForeignSource(RangeSource):
             warn(f"{self.path}: {cause}. They keep their places and fail to decode; `imgpack pack` leaves them out.")
         if count := found.unlabelled:
             warn(f"{self.path}: {count} of its samples have no label, and get {NO_LABEL}. Check --label-key.")
+        if found.left_out and self.options.image_key is None:
+            cause = (
+                f"the fields {listed(map(repr, found.left_out), 8)} are left out: a sample has one image, and no mask"
+            )
+            warn(f"{self.path}: {cause} or other array. Keep these files. --image-key {found.image_field} confirms it.")
         if self.spool.size > _LARGE_SPOOL:
             warn(f"{self.path}: its images are compressed, so each open unpacks them. `imgpack index` does that once.")
 

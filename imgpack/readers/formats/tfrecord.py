@@ -3,27 +3,38 @@
 from collections.abc import Iterator
 from typing import Any
 
-from imgpack.layouts import tfrecord
+import numpy as np
+
+from imgpack.layouts import UnreadFeature, tfrecord
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import Record, Shape, Span, as_text, is_image
+from imgpack.readers.formats.records import Fields, Found, Shape, Span, as_text, is_image
 
 _CLASS_NAMES = ("image/class/synset", "image/class/text")  # ImageNet's texts are not unique, so synsets come first
 _OF_THE_IMAGE = {f"image/{name}" for name in ("format", "height", "width", "channels", "colorspace")}
 _MOST_TEXT = 1 << 16  # longer bytes are data, not a caption
+_EXAMPLES_START = b"\n"  # the tag of its one field
+_LEAST_RAW = 16 * 16
 
 
-def scan(file: DataFile, options: OpenOptions) -> Iterator[Record]:
+def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     image = label = None
     for number, (offset, payload) in enumerate(tfrecord.records(file.read, file.size)):
-        example = tfrecord.example(payload)
+        try:
+            example = tfrecord.example(payload)
+        except ValueError as error:  # its checksum has passed
+            if payload.startswith(_EXAMPLES_START):
+                raise
+            raise UnreadFeature("its records are not tf.train.Examples") from error
         features = {name: values[0] if len(values) == 1 else values for name, values in example.items()}
         blobs = {name: value for name, value in features.items() if isinstance(value, slice)}
         shapes = {name: _raw_shape(features, payload, blob) for name, blob in blobs.items()}
         images = [name for name, blob in blobs.items() if shapes[name] or is_image(payload[blob][:32])]
         if image is None:
             usual = [tfrecord.IMAGE_KEY] if tfrecord.IMAGE_KEY in blobs else images  # even if the first image is broken
+            if blobs and not images and options.image_key in (None, *blobs) and not usual:
+                _check_raw(file.path, features, options.image_key or max(blobs, key=lambda x: _size(blobs[x])))
             image = records.image_field(file.path, options, features, usual)
         place = blobs.get(image, slice(0, 0))
         span = Span(offset + place.start, place.stop - place.start)
@@ -32,12 +43,16 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Record]:
             yield records.own_record(meta, span, features.get(tfrecord.LABEL_KEY), may_lack=True)
             continue
         values = {name: _plain(payload, value) for name, value in features.items() if name not in (image, *images)}
+        unread = {
+            name for name, value in values.items() if value is None or (isinstance(value, list) and None in value)
+        }
         values = {name: value for name, value in values.items() if value not in (None, [])}
         if label is None and (number == 0 or options.label_key is None):
             label = records.label_field(file.path, options, features, values)
         names = [values[name] for name in _CLASS_NAMES if isinstance(values.get(name), str)]
         values = {name: value for name, value in values.items() if name not in _OF_THE_IMAGE or name == label}
         class_name = names[0] if names and label == tfrecord.LABEL_KEY else None
+        yield Fields(image, label, {*unread, *images} - {image})
         yield records.from_fields(span, values, label, class_name=class_name, shape=shapes.get(image))
 
 
@@ -50,14 +65,46 @@ def _plain(payload: bytes, value: Any) -> Any:
     return value
 
 
+def _size(blob: slice) -> int:
+    return blob.stop - blob.start
+
+
+def _stated(features: dict[str, Any], *names: str) -> int | None:
+    values = (features.get(prefix + name) for name in names for prefix in ("", "image/"))
+    return next((value for value in values if isinstance(value, int)), None)
+
+
 def _raw_shape(features: dict[str, Any], payload: bytes, blob: slice) -> Shape | None:
     """For bytes that are exactly the pixels which the width and height features call for."""
-    width, height = (features.get(side, features.get(f"image/{side}")) for side in ("width", "height"))
-    if not isinstance(width, int) or not isinstance(height, int) or min(width, height) < 4:
+    width, height = _stated(features, "width"), _stated(features, "height")
+    if not width or not height or min(width, height) < 4:
         return None
-    channels, rest = divmod(blob.stop - blob.start, width * height)
-    stated = _plain(payload, features.get("image/format", "raw"))
-    if rest or channels not in (1, 3, 4) or stated not in ("raw", "RAW"):
+    channels, rest = divmod(_size(blob), width * height)
+    if rest or channels not in (1, 3, 4) or _plain(payload, features.get("image/format", "raw")) not in ("raw", "RAW"):
         return None
-    is_encoded = payload[blob].startswith((b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF"))
-    return None if is_encoded else Shape(width, height, channels)
+    if payload[blob].startswith((b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF")):
+        return None
+    stated = _stated(features, "depth", "channels")
+    if channels == 4 and (stated == 1 or (stated is None and _are_floats(payload[blob]))):
+        return None
+    return Shape(width, height, channels)
+
+
+def _are_floats(data: bytes) -> bool:
+    """Taken as float32, RGBA is NaN or vast where it is opaque, and tiny where it is clear."""
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(np.frombuffer(data, "<f4"))
+        return bool(sizes.max() < 1e6 and sizes.max() > 1e-6)
+
+
+def _check_raw(path: str, features: dict[str, Any], name: str) -> None:
+    """Say why the bytes that are most like an image are not read, if they may be raw pixels."""
+    size, width, height = _size(features[name]), _stated(features, "width"), _stated(features, "height")
+    if width and height and size > width * height and size % (width * height) == 0:
+        cause = f"it has {size // (width * height)} bytes a pixel, so its values are floats, of 16 bits, or many bands"
+    elif not (width and height) and size >= _LEAST_RAW:
+        cause = f"its {size:,} bytes are no encoded image, and raw pixels need features called height and width"
+    else:
+        return
+    remedy = "Write the images as PNG or JPEG, or as uint8 with those sides."
+    raise records.unsettled(path, f"{name!r} is not read: {cause}", features, remedy)

@@ -8,10 +8,10 @@ from typing import Any
 
 from imgpack.layouts import tar
 from imgpack.options import OpenOptions
-from imgpack.readers.folders.listing import IMAGE_SUFFIXES
+from imgpack.readers.folders.names import IMAGE_SUFFIXES
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile, Spool
-from imgpack.readers.formats.records import Record, Span, as_text
+from imgpack.readers.formats.records import Fields, Found, Span, as_text
 
 Group = dict[str, tar.Member]  # by what follows the first dot, in lower case
 _TEXT_FIELDS = ("cls", "cls2", "class", "label", "index", "id", "txt", "text", "caption", "json")
@@ -42,12 +42,18 @@ def _images(group: Group) -> list[str]:
     return [field for field in group if field.rpartition(".")[2] in IMAGE_SUFFIXES]
 
 
-def is_shard(file: DataFile) -> bool:
-    """Whether this tar is a shard rather than an archive of an image folder, which its folders would label."""
-    spool, members = Spool(), list[tar.Member]()
-    file = file.unpacked(spool, _BYTES_SAMPLED)
+def first_members(file: DataFile) -> tuple[DataFile, list[tar.Member]]:
+    """Enough to tell what kind of tar it is, and the file in which they lie."""
+    members: list[tar.Member] = []
+    file = file.unpacked(Spool(), _BYTES_SAMPLED)
     with contextlib.suppress(ValueError):  # a cut or damage is for the reader to report
         members.extend(itertools.islice(tar.members(file.read, file.size), _MEMBERS_SAMPLED))
+    return file, members
+
+
+def is_shard(file: DataFile) -> bool:
+    """Whether this tar is a shard rather than an archive of an image folder, which its folders would label."""
+    file, members = first_members(file)
     groups = _groups(members)
     samples = [group for group in groups if _images(group)]
     if any("cls" in group for group in groups) or not samples:
@@ -63,11 +69,15 @@ def is_shard(file: DataFile) -> bool:
     return len(samples) > 2 and all(group.keys() == samples[0].keys() for group in samples[:-1])
 
 
+def _is_text(field: str, member: tar.Member, label: str | None) -> bool:
+    return (field.rpartition(".")[2] in _TEXT_FIELDS or field == label) and 0 < member.size <= _MOST_TEXT
+
+
 def _values(file: DataFile, group: Group, label: str | None) -> dict[str, Any]:
     """The sample's text members, with the fields of a JSON object taken as its own."""
     values: dict[str, Any] = {}
     for field, member in group.items():
-        if (field.rpartition(".")[2] in _TEXT_FIELDS or field == label) and 0 < member.size <= _MOST_TEXT:
+        if _is_text(field, member, label):
             data = file.read(member.offset, member.size)
             try:
                 values[field] = json.loads(data) if field.endswith("json") else as_text(data).strip()
@@ -76,7 +86,7 @@ def _values(file: DataFile, group: Group, label: str | None) -> dict[str, Any]:
     return values.pop("json") | values if isinstance(values.get("json"), dict) else values
 
 
-def scan(file: DataFile, options: OpenOptions) -> Iterator[Record]:
+def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     groups = _groups(tar.members(file.read, file.size))
     wanted = options.image_key and options.image_key.lower()
     found = {field for group in groups if wanted in group or _images(group) for field in group}
@@ -99,4 +109,6 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Record]:
         if label is None and not (looked_for and options.label_key):
             label = records.label_field(file.path, options, {*group, *values}, values)
             looked_for = True
+        unread = [field for field, each in group.items() if each.size and not _is_text(field, each, label)]
+        yield Fields(images[0] if images else "", label, set(unread) - set(images))
         yield records.from_fields(span, values, label, key=member.name.removeprefix("./"))

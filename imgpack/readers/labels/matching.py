@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from imgpack.readers.folders.listing import IMAGE_SUFFIXES, suffix
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
 
 
 class Match(NamedTuple):

@@ -1,20 +1,69 @@
 """Text files as editors and spreadsheets save them."""
 
 import codecs
-from pathlib import Path
+import lzma
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+
+import webencodings
+from fsspec.implementations.local import LocalFileSystem
 
 from imgpack.errors import ImgpackError
 from imgpack.options import PathLike
+from imgpack.signatures import TELLING_BYTES, refusal, unread_format
+
+_MOST_INFLATED = 1 << 30
+_COMPRESSED = re.compile(r"\.(gz|bz2|xz|zip)$", re.IGNORECASE)
+_UNREADABLE = (OSError, EOFError, IndexError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
-def read_text(path: PathLike) -> str:
-    """UTF-8, or UTF-16 with its mark. Other bytes pass through as they do in file names, so that those match."""
+def uncompressed_name(path: PathLike) -> str:
+    return _COMPRESSED.sub("", os.fspath(path))
+
+
+def read_text(path: PathLike, encoding: str | None) -> str:
+    """In the encoding that its byte order mark names, or else in `encoding`, or else in UTF-8."""
+    data = _read_bytes(os.fspath(path))
     try:
-        data = Path(path).read_bytes()
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16") if is_wide else data.decode("utf-8-sig", "surrogateescape")
-    except (OSError, UnicodeError) as error:
-        raise ImgpackError(f"{path}: {getattr(error, 'strerror', error)}. Check the path and the file.") from error
+        text, _ = webencodings.decode(data, webencodings.Encoding("", codecs.lookup(encoding or "utf-8")), "strict")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise _not_text(f"{path}, line {line}", encoding, "cp1252 for Western Windows") from error
     if "\0" in text:
-        raise ImgpackError(f"{path}: this is not UTF-8 text. Save it as CSV UTF-8.")
-    return text
+        raise _not_text(path, encoding, "utf-16-le")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """With their ends, and without a copy of the whole."""
+    return (match[0] for match in re.finditer(r".*\n|.+", text))
+
+
+def _read_bytes(path: str) -> bytes:
+    is_compressed = uncompressed_name(path) != path
+    try:
+        with LocalFileSystem().open(path, compression="infer" if is_compressed else None) as file:
+            data = file.read(_MOST_INFLATED + 1 if is_compressed else -1)
+    except _UNREADABLE as error:
+        raise ImgpackError(
+            f"{path}: {getattr(error, 'strerror', None) or error}. Check the path and the file."
+        ) from error
+    if is_compressed and len(data) > _MOST_INFLATED:
+        raise ImgpackError(f"{path}: it inflates to over the limit of 1 GiB. Decompress it first.")
+    signature = unread_format(data[:TELLING_BYTES], uncompressed_name(path))
+    if signature and (not signature.start or _is_binary_or_markup(data[:TELLING_BYTES])):
+        raise ImgpackError(f"{path}: {refusal(signature)} A table may be CSV, JSON or Parquet.")
+    return data
+
+
+def _is_binary_or_markup(head: bytes) -> bool:
+    """A table may well start with the word that some format does, or with a class such as <unk>."""
+    return re.search(rb"[\0\x80\x93]|^version https|<(!doctype|html|\?xml)", head, re.IGNORECASE) is not None
+
+
+def _not_text(where: object, encoding: str | None, likely: str) -> ImgpackError:
+    remedy = f"Name its encoding with --encoding, such as {likely}; or save it as CSV UTF-8."
+    return ImgpackError(f"{where}: this is not {encoding or 'UTF-8'} text. {remedy}")

@@ -1,11 +1,13 @@
 """Sorts the failures of remote requests, and tries again after those that may pass."""
 
+import contextlib
+import email.utils
 import random
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
 
-from imgpack.errors import DamagedError, ImgpackError
+from imgpack.errors import DamagedError, ImgpackError, StorageError
 
 T = TypeVar("T")
 
@@ -15,11 +17,10 @@ _NETWORK_ERRORS = frozenset(
     "OSError TimeoutError EOFError ClientError ConnectionError HTTPClientError HTTPError HTTPException "  # noqa: SIM905
     "IncompleteReadError ResponseParserError".split()
 )
+_LONGEST_ASKED_PAUSE = 120.0  # that a server's Retry-After is granted
+# S3's codes for a request that was slow or was mangled on its way. They come with a status that is otherwise final.
+_PASSING_CODES = ("RequestTimeout", "BadDigest", "IncompleteBody", "XAmzContentSHA256Mismatch", "OperationAborted")
 _jitter = random.SystemRandom()  # forks do not retry in step, and the user's seeded stream is left alone
-
-
-class StorageError(ImgpackError):
-    """Storage could not be reached. It says nothing about the samples, so none may be skipped for it."""
 
 
 class DeniedError(StorageError):
@@ -34,16 +35,43 @@ def no_ranges(where: str) -> StorageError:
     return StorageError(f"{where}: the server ignores range requests. Use one that serves them, or copy the files.")
 
 
-def status_of(error: BaseException | None) -> int | None:
-    """The HTTP status behind an error, if it has one."""
+class Answer(NamedTuple):
+    """What a server said to a request that failed."""
+
+    status: int
+    code: str  # S3's name for the failure
+    headers: Mapping[str, str]
+
+
+def _answer(error: BaseException | None) -> Answer | None:
     while error is not None:
         response = getattr(error, "response", None)
-        boto = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
-        for status in (boto, getattr(error, "status", None)):
-            if isinstance(status, int) and 300 <= status < 600:
-                return status
+        if isinstance(response, dict):  # botocore's
+            details = response.get("ResponseMetadata", {})
+            code = response.get("Error", {}).get("Code", "")
+            answer = Answer(details.get("HTTPStatusCode"), code, details.get("HTTPHeaders", {}))
+        else:
+            answer = Answer(getattr(error, "status", 0), "", getattr(error, "headers", None) or {})
+        if isinstance(answer.status, int) and 300 <= answer.status < 600:
+            return answer
         error = error.__cause__
     return None
+
+
+def status_of(error: BaseException) -> int | None:
+    """The HTTP status behind an error, if it has one."""
+    answer = _answer(error)
+    return answer.status if answer else None
+
+
+def _asked_pause(error: BaseException) -> float:
+    """The seconds that Retry-After asks for. It holds a number or a date."""
+    answer = _answer(error)
+    text = answer.headers.get("retry-after", "").strip() if answer else ""
+    with contextlib.suppress(ValueError):
+        seconds = int(text) if text.isdigit() else email.utils.parsedate_to_datetime(text).timestamp() - time.time()
+        return min(seconds, _LONGEST_ASKED_PAUSE)
+    return 0
 
 
 def retrying(request: Callable[[], T], where: str, retries: int) -> T:
@@ -60,17 +88,18 @@ def retrying(request: Callable[[], T], where: str, retries: int) -> T:
             if attempt >= retries:
                 message = f"{where}: {_cause(error)}; tried {attempt + 1} times. Check the network and the server."
                 raise StorageError(message) from error
-        time.sleep(min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * _jitter.uniform(0.5, 1))
+            asked = _asked_pause(error)
+        time.sleep(max(asked, min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * _jitter.uniform(0.5, 1)))
         attempt += 1
 
 
 def _final(error: BaseException, where: str) -> ImgpackError | None:
     """What to raise, unless another try may help."""
-    status = status_of(error)
+    status, code, _ = _answer(error) or (None, "", {})
     if isinstance(error, FileNotFoundError) and error.__cause__ and _kinds(error.__cause__) & _NETWORK_ERRORS:
         error = error.__cause__  # fsspec's HTTP reports every failure as a missing file
     kinds = _kinds(error)
-    if status is not None and (status in (408, 429) or status >= 500):
+    if status is not None and (status in (408, 429) or status >= 500 or code in _PASSING_CODES):
         return None
     if status in (404, 410) or kinds & {"FileNotFoundError", "NotADirectoryError", "IsADirectoryError"}:
         return MissingError(f"{where}: no such file. Restore it, or check the URL.")
@@ -86,8 +115,9 @@ def _kinds(error: BaseException) -> set[str]:
 
 
 def _cause(error: BaseException) -> str:
-    if status := status_of(error):
-        return f"the server answers with status {status}"
+    if answer := _answer(error):
+        name = f" ({answer.code})" if answer.code.isalpha() else ""
+        return f"the server answers with status {answer.status}{name}"
     if isinstance(error, FileNotFoundError):
         error = error.__cause__ or error
     return " ".join(str(error).split()).rstrip(".") or type(error).__name__

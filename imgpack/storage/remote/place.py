@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from imgpack.errors import DamagedError, ImgpackError
+from imgpack.errors import ImgpackError, LostFileError
 from imgpack.storage.files import Files
 from imgpack.storage.place import PIECE, LocalPlace, Place, is_url, join
+from imgpack.storage.remote import multipart
 from imgpack.storage.remote.failures import DeniedError, MissingError
 from imgpack.storage.remote.store import Store
 
@@ -54,25 +55,30 @@ class RemoteFiles(Files):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.store, self.names)
 
-    def read(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
-        return [bytes(view) for view in self.view(numbers, offsets, sizes)]
+    def changed(self, numbers: np.ndarray) -> list[str]:
+        """It is not known: asking would cost more than checking the samples."""
+        return []
 
-    def view(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
+    def read(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
+        return [bytes(view) for view in self.read_together(numbers, offsets, sizes)]
+
+    def read_together(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
         runs, views = _runs(numbers, offsets, sizes), [memoryview(b"")] * len(numbers)
         for run, data in zip(runs, self.store.map(self._fetch, runs), strict=True):
             for at, offset, size in run.members:
                 views[at] = data[offset - run.start : offset - run.start + size]
         return views
 
-    read_together = view
-
     def read_ahead(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
         """There is nowhere to keep them: the loader makes the reads themselves early."""
 
     def _fetch(self, run: _Stretch) -> memoryview:
-        data = self.store.read(self.names[run.number], run.start, run.stop)
+        try:
+            data = self.store.read(self.names[run.number], run.start, run.stop)
+        except MissingError as error:
+            raise LostFileError(str(error)) from error
         if len(data) < run.stop - run.start:
-            raise DamagedError(f"{self.paths[run.number]}: truncated before byte {run.stop}. Restore the file.")
+            raise LostFileError(f"{self.paths[run.number]}: truncated before byte {run.stop}. Restore the file.")
         return memoryview(data)
 
 
@@ -132,20 +138,31 @@ class RemotePlace(Place):
     def workspace(self, folder: str) -> Iterator[Path]:
         def upload(file: Path) -> None:
             name = join(folder, file.relative_to(local).as_posix())
-            self._create(name, lambda fs, path: fs.put_file(str(file), path))
+            parts = {"chunksize": multipart.part_size(file.stat().st_size)} if self.store.is_s3 else {}
+            self._create(name, lambda fs, path: fs.put_file(str(file), path, **parts))
 
         with tempfile.TemporaryDirectory(prefix="imgpack-") as local:
             yield Path(local)
             self.store.map(upload, list(filter(Path.is_file, Path(local).rglob("*"))))
 
-    def move(self, pairs: Iterable[tuple[str, str]]) -> None:
-        def move_one(pair: tuple[str, str]) -> None:
-            if self.size(pair[0]) is not None:
-                old = self.store.call(pair[0], lambda fs, path: path)
-                self._create(pair[1], lambda fs, path: fs.cp_file(old, path))
-                self._remove_one(pair[0])
+    @contextlib.contextmanager
+    def moving(self, pairs: dict[str, str]) -> Iterator[Callable[[], None]]:
+        sizes = {old: size for old, size in self.sizes(list(pairs)).items() if size is not None}
+        large = {old: size for old, size in sizes.items() if self.store.is_s3 and size > multipart.LEAST_FILE}
 
-        self.store.map(move_one, list(pairs))
+        def move_one(old: str) -> None:
+            if old in copies:
+                copies[old].complete()
+            else:
+                source = self.store.call(old, lambda fs, path: path)
+                self._create(pairs[old], lambda fs, path: fs.cp_file(source, path))
+            self._remove_one(old)
+
+        def move() -> None:
+            self.store.map(move_one, list(sizes))
+
+        with multipart.copying(self.store, pairs, large) as copies:
+            yield move
 
     def remove(self, names: Iterable[str]) -> None:
         self.store.map(self._remove_one, list(names))

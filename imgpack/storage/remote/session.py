@@ -2,6 +2,7 @@
 
 import functools
 import os
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -73,7 +74,8 @@ def _connect_http(url: str, options: dict[str, Any], timeout: float) -> Session:
     from imgpack.storage.remote.sockets import Sockets
 
     limits = aiohttp.ClientTimeout(sock_connect=timeout, sock_read=timeout)
-    client = {"timeout": limits, **options.get("client_kwargs", {})}
+    # aiohttp heeds proxy variables only with trust_env, which also has it search ~/.netrc at every request.
+    client = {"timeout": limits, "trust_env": bool(urllib.request.getproxies()), **options.get("client_kwargs", {})}
     fs = _file_system(url, {"simple_links": False, **options, "client_kwargs": client})
     is_plain = options.keys() <= {"headers"}
     return Session(fs, Sockets(str, options.get("headers", {}), CONNECTIONS, timeout) if is_plain else None)

@@ -19,13 +19,14 @@ _RENEWAL = 300  # seconds; well inside the time by which temporary credentials a
 
 
 class _Status(OSError):
-    def __init__(self, status: int) -> None:
-        self.status = status
+    def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
+        self.status, self.headers = response.status, response.headers
 
 
 class Sockets:
     def __init__(self, link: Callable[[str], str], headers: dict[str, str], connections: int, timeout: float) -> None:
         self._link = functools.lru_cache(4096)(lambda path, _period: link(path))
+        self._is_proxied = functools.lru_cache(256)(_is_proxied)
         self._headers, self._resting_until = headers, 0.0
         only_redirects = urllib3.Retry(None, False, False, redirect=8, other=0, respect_retry_after_header=False)
         self._pool = urllib3.PoolManager(maxsize=connections, block=True, timeout=timeout, retries=only_redirects)
@@ -40,7 +41,7 @@ class Sockets:
         if time.monotonic() < self._resting_until:
             return None
         link = self._link(path, time.time() // _RENEWAL)
-        if _is_proxied(*link.split("/", 3)[:3:2]):
+        if self._is_proxied(*link.split("/", 3)[:3:2]):
             return None
         headers = {**self._headers, "Range": f"bytes={start}-{stop - 1}"}
         try:
@@ -58,7 +59,7 @@ class Sockets:
 def _body(response: urllib3.BaseHTTPResponse, start: int, stop: int, where: str) -> bytes | None:
     status, length = response.status, response.length_remaining
     if status in (408, 429) or status >= 500:
-        raise _Status(status)
+        raise _Status(response)
     if status not in (200, 206) or length is None or response.headers.get("Content-Encoding", "identity") != "identity":
         return None
     first = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", "")) if status == 206 else None
@@ -67,6 +68,5 @@ def _body(response: urllib3.BaseHTTPResponse, start: int, stop: int, where: str)
     return response.read()
 
 
-@functools.lru_cache(256)
 def _is_proxied(scheme: str, host: str) -> bool:
     return scheme.rstrip(":") in urllib.request.getproxies() and not urllib.request.proxy_bypass(host)

@@ -12,8 +12,8 @@ from urllib.parse import quote, unquote, urljoin
 import fsspec
 from fsspec.utils import tokenize
 
-from imgpack.errors import OptionError, check_at_least
-from imgpack.storage.remote.failures import MissingError, StorageError, no_ranges, retrying, status_of
+from imgpack.errors import OptionError, StorageError, check_at_least
+from imgpack.storage.remote.failures import MissingError, no_ranges, retrying, status_of
 from imgpack.storage.remote.session import HTTP, S3, Session, session, threads
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Store:
         if not isinstance(self._timeout, int | float) or not self._timeout > 0:
             raise OptionError(f'storage_options["timeout"] is {self._timeout!r}; expected seconds above 0.')
         server = url if "::" in url else url.split("/")[:3]
-        environment = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
+        environment = sorted(item for item in os.environ.items() if re.match(r"AWS_|\w+_PROXY$", item[0].upper()))
         self._identity = tokenize(server, self._options, self._timeout, environment)
         root, mark, query = url.partition("?") if self.is_http else (url, "", "")
         self._query = mark + query
@@ -51,6 +51,10 @@ class Store:
         self.url = re.sub(r"(?<=://)([^/@:]*):[^/@]*@", r"\1@", root).removesuffix("/")
         retrying(self._session, self.url, self._retries)  # so that a bad URL or option fails here
         self._root: str = fsspec.core.strip_protocol(root.split("::")[0]).rstrip("/")
+
+    @property
+    def is_s3(self) -> bool:
+        return self._address.partition("://")[0] in S3
 
     def under(self, name: str) -> "Store":
         inner = copy.copy(self)
@@ -109,7 +113,7 @@ class Store:
         own = self._path(folder).strip("/")  # a store may list the empty object that stands for the folder itself
         # An empty object may also have a folder's name. The folder comes last, so that it wins.
         named = [(entry["name"].strip("/"), entry) for entry in sorted(entries, key=lambda e: e["type"] != "file")]
-        if self._address.startswith(S3) and any(name == own and entry["type"] != "file" for name, entry in named):
+        if self.is_s3 and any(name == own and entry["type"] != "file" for name, entry in named):
             raise StorageError(f"{self.where(folder)}//: a doubled slash hides what is under it. Rename those objects.")
         return {prefix + name.rpartition("/")[2]: _info(entry) for name, entry in named if name != own}
 

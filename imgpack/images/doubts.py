@@ -1,0 +1,76 @@
+"""Counts the pictures that decode, but maybe not as their owner means them, and warns once for them all."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpack.errors import warn
+from imgpack.images.decode import Decoded
+from imgpack.images.tones import opaque, transparency_matters
+
+_DARK = 64  # of 255: the most that 14 bits reach in a 16-bit file
+
+
+class Look(NamedTuple):
+    """What is notable about one picture."""
+
+    brightest: int | None = None  # of 255, if the file has more than 8 bits
+    is_transparent: bool = False
+    is_stack: bool = False
+
+    @classmethod
+    def of(cls, decoded: Decoded) -> "Look":
+        brightest = int(np.asarray(opaque(decoded.image)).max()) if decoded.is_deep else None
+        return cls(brightest, transparency_matters(decoded.image), decoded.is_stack)
+
+
+@dataclasses.dataclass
+class Doubts:
+    counts: dict[str, int] = dataclasses.field(default_factory=dict)
+    examples: dict[str, str] = dataclasses.field(default_factory=dict)  # a key for each kind
+    brightest: int = 0  # among the dark ones
+
+    def add(self, key: str, look: Look) -> None:
+        if look == Look():
+            return
+        is_dark = look.brightest is not None and look.brightest <= _DARK
+        kinds = {"deep": look.brightest is not None, "dark": is_dark}
+        kinds |= {"transparent": look.is_transparent, "stack": look.is_stack}
+        found = [kind for kind, applies in kinds.items() if applies]
+        self._merge(Doubts(dict.fromkeys(found, 1), dict.fromkeys(found, key), (look.brightest or 0) if is_dark else 0))
+
+    @classmethod
+    def of_all(cls, parts: Iterable["Doubts"]) -> "Doubts":
+        whole = cls()
+        for part in parts:
+            whole._merge(part)
+        return whole
+
+    def _merge(self, other: "Doubts") -> None:
+        for kind, count in other.counts.items():
+            self.counts[kind] = self.counts.get(kind, 0) + count
+        self.examples = other.examples | self.examples
+        self.brightest = max(self.brightest, other.brightest)
+
+    def warn(self, path: str, among: str = "its images") -> None:
+        for kind, (cause, remedy) in self._messages().items():
+            if kind in self.counts:
+                warn(f"{path}: {self.counts[kind]:,} of {among}, such as {self.examples[kind]!r}, {cause}. {remedy}.")
+
+    def _messages(self) -> dict[str, tuple[str, str]]:
+        messages = {
+            "transparent": (
+                "are partly transparent, and dropping the alpha shows what it hides",
+                "Pack with --background white or another colour; --background none confirms that it is dropped",
+            ),
+            "stack": ("are TIFFs of several pages, of which only the first is used", "Save each page as a file"),
+        }
+        if 2 * self.counts.get("dark", 0) >= self.counts.get("deep", 0):  # else they are just dark pictures
+            bits = max(int((self.brightest - 0.5) * 257).bit_length(), 8)
+            messages["dark"] = (
+                f"use only about {bits} of their bits, so they come out nearly black in 8",
+                f"Pack with --value-range 0,{2**bits - 1} to spread those values, or 0,65535 to confirm them",
+            )
+        return messages

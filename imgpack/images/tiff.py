@@ -1,0 +1,73 @@
+"""The TIFFs that Pillow refuses or misreads, and the tags that it ignores."""
+
+import io
+from typing import Any
+
+import numpy as np
+
+from imgpack.errors import ImageError
+
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE = range(4)  # photometric interpretations
+_UNSIGNED, _FLOAT = 1, 3  # sample formats
+_SEPARATE_PLANES, _UNCOMPRESSED, _UNSPECIFIED = 2, 1, 0
+_ORIENTATION = 274
+
+
+class Tiff:
+    """A file's first page. Raises whatever tifffile does if it is damaged."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        import tifffile
+
+        self._file = tifffile.TiffFile(io.BytesIO(data))
+        self._page: Any = self._file.pages.first
+        self.size: tuple[int, int] = self._page.imagewidth, self._page.imagelength
+        self.orientation: int = self._page.tags.valueof(_ORIENTATION, 1)
+        self.bits = int(np.max(self._page.bitspersample))
+        self.is_float: bool = self._page.sampleformat == _FLOAT
+        self.has_wide_values: bool = self.bits > 8 or self._page.sampleformat != _UNSIGNED
+        self.is_inverted: bool = self._page.photometric == _WHITE_IS_ZERO
+
+    @property
+    def is_stack(self) -> bool:
+        """Whether more pictures follow, and not just a thumbnail."""
+        return any(page.shape == self._page.shape for page in self._file.pages[1:2])
+
+    @property
+    def narrow_palette(self) -> bytes | None:
+        """Some writers leave 8-bit colours in the 16-bit table."""
+        colours = self._page.colormap if self._page.photometric == _PALETTE else None
+        return colours.T.astype(np.uint8).tobytes() if colours is not None and colours.max() < 256 else None
+
+    def suits_pillow(self, exactly: bool) -> bool:
+        """Pillow knows more compressions, so it gets all that it can read. Of 16-bit colours it gives only 8 bits."""
+        page, bands = self._page, self._page.samplesperpixel
+        if page.photometric > _RGB:
+            return True
+        if self._file.is_bigtiff and self._file.byteorder == ">":
+            return False
+        if self.is_float:
+            return bands == 1 and self.bits == 32 and self._file.byteorder == "<"
+        if bands == 1:
+            return self.bits <= 16 if page.sampleformat == _UNSIGNED else self.bits in (16, 32)
+        if page.photometric != _RGB or page.sampleformat != _UNSIGNED:
+            return bands == 2 and self.bits == 8
+        has_bare_planes = page.planarconfig == _SEPARATE_PLANES and page.compression == _UNCOMPRESSED
+        return self.bits == 8 or (self.bits == 16 and not has_bare_planes and not exactly)
+
+    def values(self) -> np.ndarray:
+        """Height x width x bands: grey or three colours, and then maybe alpha."""
+        page, bands = self._page, self._page.samplesperpixel
+        has_alpha = bool(page.extrasamples) and page.extrasamples[-1] != _UNSPECIFIED
+        colours = 3 if page.photometric == _RGB else bands - has_alpha
+        if colours not in (1, 3) or page.imagedepth > 1:
+            cause = f"it is a TIFF of {bands * page.imagedepth} bands, and imgpack reads one or three"
+            raise ImageError(f"{cause}. Save those that you want as a file, with tifffile or gdal_translate -b")
+        try:
+            planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+        except (ValueError, NotImplementedError) as error:
+            if "imagecodecs" in str(error):
+                raise ImageError(f"this kind of TIFF needs `pip install imagecodecs` ({error})") from error
+            raise
+        values = np.concatenate(planes, axis=-1)
+        return values[..., [*range(colours), -1]] if has_alpha else values[..., :colours]

@@ -1,0 +1,137 @@
+"""Tells which of a tree's folders are its classes, and numbers them."""
+
+import posixpath
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from imgpack.dataset import View
+from imgpack.errors import ImgpackError, warn
+from imgpack.fields import MAX_NUMBERED_CLASSES, is_number
+from imgpack.options import INNERMOST, OpenOptions
+from imgpack.readers.folders import misfits
+from imgpack.readers.folders.listing import Listing, to_view
+from imgpack.readers.folders.names import SPLITS, speaks_of_a_container
+
+
+class _ClassFolders(NamedTuple):
+    layout: str
+    class_of: dict[str, str]  # for each folder that holds images of a class
+    empty: Collection[str] = ()  # folders that take a number all the same, as in torchvision
+
+
+def label_by_folder(listings: dict[str, Listing], options: OpenOptions, known: Collection[str]) -> dict[str, View]:
+    """Splits of one tree, under one class list. `known` names are classes for sure."""
+    first = next(iter(listings.values()))
+    path = first.tree.path if len(listings) > 1 else first.path
+    if options.class_depth or options.numeric_classes:
+        annotations, found = None, {name: _at_depth(x, options.class_depth or 1) for name, x in listings.items()}
+    else:
+        in_splits = [x.filled_folders() for x in listings.values()]
+        settled = {*known, *(name for folders in in_splits if len(folders) > 1 for name in folders)}
+        annotations = misfits.annotations_in(first)  # which accounts for the files outside the splits too
+        found = {name: _guessed(x, known, settled, annotations) for name, x in listings.items()}
+    classes = _numbered(path, list(found.values()), options)
+    if annotations and not classes:
+        warn(f"{path}: it gets no labels. {annotations} Give --labels, or --no-labels to confirm.")
+    return {name: to_view(listings[name], x.layout, x.class_of, classes) for name, x in found.items()}
+
+
+def seems_labelled(listing: Listing) -> bool:
+    """Whether its top folders could only be taken for classes."""
+    folders = listing.filled_folders()
+    are_words = not any(len(name) < 2 or is_number(name) or speaks_of_a_container(name) for name in folders)
+    return len(folders) > 1 and are_words and not misfits.doubt_about(listing)
+
+
+def _at_depth(listing: Listing, depth: int) -> _ClassFolders:
+    folders = [folder for folder in listing.by_folder if folder]
+    if depth == 1:
+        return _top_folders(listing)
+    if depth == INNERMOST:
+        return _ClassFolders("the innermost folders are classes", {x: posixpath.basename(x) for x in folders})
+    wrappers, inner = 0, listing
+    while wrappers < depth - 1 and len(tops := inner.filled_folders()) == 1 and speaks_of_a_container(tops[0]):
+        wrappers, inner = wrappers + 1, inner.under(tops[0])
+    class_of = {folder: name for folder in folders if (name := "/".join(folder.split("/")[wrappers:depth]))}
+    return _ClassFolders(f"the first {depth} folders of a path are its class", class_of)
+
+
+def _top_folders(listing: Listing, within: str = "") -> _ClassFolders:
+    """Of the listing of a folder `within` the split."""
+    class_of = {within + folder: folder.partition("/")[0] for folder in listing.by_folder if folder}
+    if not class_of:
+        return _ClassFolders("images" + (f" in {within}, which is no class" if within else " with no folders"), {})
+    layout = "a folder for each class" + (f", in {within}" if within else "")
+    return _ClassFolders(layout, class_of, set(listing.top_folders()) - set(class_of.values()))
+
+
+def _guessed(split: Listing, known: Collection[str], settled: set[str], annotations: str | None) -> _ClassFolders:
+    """`settled` has the other splits' classes too, of which this one may hold just one."""
+    listing, within = split, ""
+    while len(folders := listing.filled_folders()) == 1 and folders[0] not in settled:
+        name, inner = folders[0], listing.under(folders[0])
+        if not speaks_of_a_container(name):
+            if "" in inner.by_folder or len(inner.filled_folders()) < 2:
+                _warn_of_one_class(listing, name)
+                break
+            cause = f"it holds only {name!r}, so the folders in that become the classes"
+            warn(f"{listing.path}: {cause}. Give {inner.path} to confirm it, or --class-depth 1 for one class.")
+        listing, within = inner, f"{within}{name}/"
+    if len(folders) > 1 and not set(folders) <= set(known):
+        misfits.check_classes(listing, within.count("/"), annotations)
+    return _top_folders(listing, within)
+
+
+def _warn_of_one_class(listing: Listing, name: str) -> None:
+    train = _train_beside(listing.path)
+    if listing.top_folders() == [name] and not (train and (train / name).is_dir()):  # empty ones are warned of
+        cause = f"its only folder, {name!r}, becomes its only class"
+        warn(f"{listing.path}: {cause}. If it is just a wrapper, give --no-labels; --class-depth 1 confirms it.")
+
+
+def _numbered(path: str, found: list[_ClassFolders], options: OpenOptions) -> list[str]:
+    """As torchvision numbers them: sorted as text, empty ones included."""
+    filled = {name for each in found for name in each.class_of.values()}
+    if options.classes is not None:  # which gives the numbers later
+        return sorted(filled)
+    empty = sorted({name for each in found for name in each.empty} - filled)
+    if empty:
+        remedy = "Such a folder keeps its class number; to drop it, remove it or give --classes."
+        warn(f"{path}: no images in {', '.join(empty[:5])}. {remedy}")
+    names = sorted((*filled, *empty))
+    if options.numeric_classes:
+        return _by_value(path, names)
+    _warn_if_numeric(path, names)
+    if options.class_depth in (None, 1):
+        _warn_if_train_differs(path, names)
+    return names
+
+
+def _train_beside(path: str) -> Path | None:
+    """For the folder of another split."""
+    is_other_split = SPLITS.get(Path(path).name.lower(), "train") != "train"
+    return train if is_other_split and (train := Path(path).with_name("train")).is_dir() else None
+
+
+def _warn_if_train_differs(path: str, names: list[str]) -> None:
+    if names and (train := _train_beside(path)):
+        theirs = sorted(entry.name for entry in train.iterdir() if entry.is_dir() and entry.name[0] not in "._")
+        if theirs and theirs != [name for name in names if name[0] != "_"]:
+            warn(f"{path}: its classes differ from those of {train}, and so do its labels. Give both --classes.")
+
+
+def _by_value(path: str, names: list[str]) -> list[str]:
+    """The class list in which a folder called 10 is class 10."""
+    values = {int(name): name for name in names if is_number(name) and int(name) < MAX_NUMBERED_CLASSES}
+    if len(values) < len(names):
+        odd = next(name for name in names if name not in values.values())
+        cause = f"folder {odd!r} is no class number of its own"
+        raise ImgpackError(f"{path}: {cause}. Rename it, or drop --numeric-classes.")
+    return [values.get(number, str(number)) for number in range(max(values, default=-1) + 1)]
+
+
+def _warn_if_numeric(path: str, names: list[str]) -> None:
+    if all(map(is_number, names)) and (moved := [(n, name) for n, name in enumerate(names) if int(name) != n]):
+        cause = f"folder names sort as text, as in torchvision, so folder {moved[0][1]!r} gets label {moved[0][0]}"
+        warn(f"{path}: {cause}. To use their values, give --numeric-classes.")

@@ -1,0 +1,78 @@
+"""What the name of a file or a folder says of it."""
+
+import re
+
+SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+HEIF_SUFFIXES = ("heic", "heif", "hif")
+_USUAL_SUFFIXES = "jpg jpeg jpe jfif mpo png apng webp bmp gif tif tiff ppm pgm pbm pnm jp2 j2k avif"
+IMAGE_SUFFIXES = frozenset((*HEIF_SUFFIXES, *_USUAL_SUFFIXES.split()))
+TEXT_SUFFIXES = frozenset(("txt", "csv", "tsv", "json", "jsonl", "xml", "md", "yaml", "yml", "py", "cls"))
+NEVER_IMAGES = TEXT_SUFFIXES | {"mat", "npy"}
+_SYSTEM_FILES = frozenset((".ds_store", "thumbs.db", "desktop.ini"))
+_SYSTEM_FOLDERS = frozenset(("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found"))
+_PACKED = r"(\.(gz|bz2|xz|zlib|zz))?$"
+DATA_NAME = re.compile(r"(\.(tar|tgz|tfrec(ords?)?|parquet|h5|hdf5|beton|mdb)|-[0-9]+-of-[0-9]+)" + _PACKED, re.I)
+SHARD_NAME = re.compile(r"(\.(tfrec(ords?)?|beton|mdb)|[0-9]{3}\.tar|-of-[0-9]+(\.parquet)?)" + _PACKED, re.I)
+TAR_SUFFIX = re.compile(r"\.(tar|tgz)" + _PACKED, re.I)
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
+_SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
+# Words that name a place to keep pictures in, and not what they show.
+_CONTAINER = re.compile(
+    r"(image|img|photo|picture|pic|frame|file|sample|jpe?g|png|rgb|raw|input|original|data|dataset|set|all|unknown"
+    r"|unlabell?ed|part|shard|chunk|batch|split|fold|folder|subset|vol|volume|of|train|training|val|valid|validation"
+    r"|test|testing)s?"
+)
+_ANNOTATION = re.compile(
+    r"annot|(^| )(masks?|labels?|anns?|gts?|ground ?truths?|seg(ment\w*|s)?|depths?|trimaps?)( |$)"
+)
+_ONE_OF_A_PAIR = re.compile(
+    r"[hl][rq]|low|high|input|output|source|target|noisy|clean|blur\w*|sharp|hazy|clear|left|right|before|after"
+    r"|rgb|thermal|ir|edges?|alpha|matte"
+)
+
+
+def suffix(key: str) -> str:
+    name = key.rpartition("/")[2]
+    return name.rpartition(".")[2].lower() if "." in name else ""
+
+
+def is_system_folder(name: str) -> bool:
+    return (name.startswith(".") and name != "..") or name in _SYSTEM_FOLDERS
+
+
+def is_system_file(name: str) -> bool:
+    return name.startswith("._") or name.lower() in _SYSTEM_FILES
+
+
+def is_hidden(key: str) -> bool:
+    *folders, name = key.split("/")
+    return any(map(is_system_folder, folders)) or is_system_file(name)
+
+
+def split_in(name: str) -> str | None:
+    """The split that a file's or a field's name speaks of."""
+    words = _SPLIT_WORD.findall(name.lower())
+    return words[-1] if words else None
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def speaks_of_a_container(name: str) -> bool:
+    """As `img_aligned` does."""
+    return any(map(_CONTAINER.fullmatch, _words(name)))
+
+
+def is_only_a_container(name: str) -> bool:
+    """As `JPEGImages`, `train2017` and `part-003` are, and `cat_photos` is not."""
+    return bool(_words(name)) and all(map(_CONTAINER.fullmatch, _words(name)))
+
+
+def speaks_of_annotations(name: str) -> bool:
+    return _ANNOTATION.search(" ".join(_words(name))) is not None
+
+
+def speaks_of_a_pair(name: str) -> bool:
+    return any(map(_ONE_OF_A_PAIR.fullmatch, _words(name)))

@@ -1,0 +1,70 @@
+"""Tells the axes of an HDF5 array of pixels, and of the labels that go with it."""
+
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from imgpack.readers.formats.records import PLANAR, Shape
+
+_CHANNELS = (1, 3, 4)
+
+
+class Pixels(NamedTuple):
+    shape: Shape
+    is_one_image: bool  # else its first axis counts them
+    is_transposed: bool = False  # MATLAB stores an image column by column
+
+
+def is_matlabs(item: h5py.Dataset) -> bool:
+    return "MATLAB_class" in item.attrs
+
+
+def pixels_in(item: h5py.Dataset, describes_one: bool) -> Pixels | None:
+    """`describes_one` if the file has a single label, so that the array is a single image if it can be."""
+    if item.dtype != np.uint8:
+        return None
+    single = _matlab_shape(item.shape) if is_matlabs(item) else _shape(item.shape)
+    each = _matlab_shape(item.shape[1:]) if is_matlabs(item) else _shape(item.shape[1:])
+    has_colours = item.ndim == 3 and single is not None and (is_matlabs(item) or not single.layout & PLANAR)
+    if single and (describes_one or has_colours):
+        return Pixels(single, True, is_matlabs(item))
+    return Pixels(each, False, is_matlabs(item)) if each else None
+
+
+def _shape(sides: tuple[int, ...]) -> Shape | None:
+    match sides:
+        case height, width:
+            shape = Shape(width, height, 1)
+        case height, width, channels if channels in _CHANNELS:
+            shape = Shape(width, height, channels)
+        case channels, height, width if channels in _CHANNELS:
+            shape = Shape(width, height, channels + PLANAR)
+        case _:
+            return None
+    return shape if min(shape.width, shape.height) > 1 else None  # labels often come with axes of 1
+
+
+def _matlab_shape(sides: tuple[int, ...]) -> Shape | None:
+    """Its height x width x channels, which HDF5 sees in reverse."""
+    shape = _shape(sides[::-1])
+    return shape._replace(layout=shape.layout + PLANAR) if shape and not shape.layout & PLANAR else None
+
+
+def upright_bytes(values: np.ndarray, pixels: Pixels) -> bytes:
+    return (values.swapaxes(-1, -2) if pixels.is_transposed else values).tobytes()
+
+
+def per_sample(item: h5py.Dataset, count: int) -> tuple[int, ...] | None:
+    """The shape that gives an array a row for each sample, without its axes of 1; or None if none does."""
+    sides = [side for side in item.shape if side != 1]
+    if count == 1 and len(sides) <= 1:
+        return 1, *sides
+    return tuple(sides) if sides[:1] == [count] and len(sides) <= 2 else None
+
+
+def rows_of(item: h5py.Dataset, count: int) -> list[Any]:
+    values = np.reshape(item[()], per_sample(item, count) or ())
+    if is_matlabs(item) and values.dtype.kind == "f" and (values % 1 == 0).all():  # every number is a double there
+        values = values.astype(np.int64)
+    return values.tolist()

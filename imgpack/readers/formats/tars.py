@@ -1,0 +1,52 @@
+"""Tells whether tars are WebDataset shards, an archive of an image folder, or an archive for each class."""
+
+import os
+import re
+
+from imgpack.errors import ImgpackError, listed, warn
+from imgpack.layouts import tar
+from imgpack.options import OpenOptions
+from imgpack.readers.folders.archive import TarTree
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, TAR_SUFFIX, is_hidden, is_only_a_container, suffix
+from imgpack.readers.formats.datafile import DataFile
+from imgpack.readers.formats.webdataset import first_members, is_shard
+
+_SHARD_NUMBER = re.compile(r"(^|[-_. ])(0[0-9]+|[0-9]{4,})$|[0-9]-of-[0-9]|[0-9a-f]{16}")
+
+
+def as_tree(path: str, paths: list[str], options: OpenOptions) -> TarTree | None:
+    """None if they are shards."""
+    if options.image_key or options.label_key:
+        return None
+    if by_class := class_archives(path, paths, options):
+        return by_class
+    if is_shard(DataFile.local(paths[0])):
+        return None
+    if len(paths) == 1:
+        return TarTree(paths[0])
+    cause = "this is an archive of an image folder, not a WebDataset shard"
+    remedy = "Open such archives one by one, or as a list; or name the shards' image with --image-key."
+    raise ImgpackError(f"{paths[0]}: {cause}. {remedy}")
+
+
+def class_archives(path: str, paths: list[str], options: OpenOptions) -> TarTree | None:
+    """Tars that hold only images, and whose names are not those of a series."""
+    if len(paths) < 2 or options.labels or options.no_labels or options.image_key or options.label_key is not None:
+        return None
+    stems = [TAR_SUFFIX.sub("", os.path.basename(each)) for each in paths]
+    _, members = first_members(DataFile.local(paths[0]))
+    files = [
+        os.path.basename(x.name) for x in members if x.kind == tar.FILE and not is_hidden(x.name.removeprefix("./"))
+    ]
+    if not files or not all(suffix(name) in IMAGE_SUFFIXES for name in files):
+        return None
+    if options.class_depth or options.numeric_classes:
+        return TarTree(path, paths)
+    if all(_SHARD_NUMBER.search(stem) or is_only_a_container(stem) for stem in stems):
+        return None
+    is_series = len({re.sub("[0-9]+", "0", stem) for stem in stems}) == 1
+    if not is_series or all(name.startswith(stems[0] + "_") for name in files):
+        return TarTree(path, paths)
+    cause = f"its tars ({listed(stems, 3)}) are read as shards with no labels, but may be one for each class"
+    warn(f"{path}: {cause}. If they are, give --class-depth 1; --no-labels confirms it.")
+    return None

@@ -1,0 +1,72 @@
+"""Chooses the column of a label table that names the images, and those that label them."""
+
+from collections.abc import Collection, Sequence
+
+from imgpack.errors import ImgpackError, warn
+from imgpack.options import OpenOptions
+from imgpack.readers.labels.cells import CLASS_NAMES
+from imgpack.readers.labels.matching import Matcher
+from imgpack.readers.labels.numbers import flags_in
+from imgpack.readers.labels.table import ID_NAMES, SEARCHED_ROWS, LabelTable, NoImagesNamed, plain, quoted
+
+_LABEL_NAMES = CLASS_NAMES | {"target", "targets"}
+_CAPTION_NAMES = frozenset(("text", "caption", "prompt", "description"))
+
+
+def id_column(table: LabelTable, matcher: Matcher, wanted: str | None) -> str:
+    names = [table.named(wanted)] if wanted else list(table.columns)
+    found, counts = {}, {}
+    for name in names:
+        first_rows = table.columns[name].take(slice(SEARCHED_ROWS))
+        images = [tuple(matcher.find(value).images) for value in first_rows.values]
+        counts[name] = len(set(filter(None, images)))
+        if counts[name]:
+            found[name] = first_rows._replace(values=images)
+    likely = [name for name in found if 2 * counts[name] > max(counts.values())]
+    likely = [name for name in likely if plain(name) in ID_NAMES] or likely
+    if not likely:
+        raise NoImagesNamed(
+            f"{table.path}: nothing in {quoted(names) or 'it'} names one of the images. Is it their table?"
+        )
+    if any(found[name].cells() != found[likely[0]].cells() for name in likely[1:]):
+        raise ImgpackError(f"{table.path}: {quoted(likely)} could each name the image. Choose with --id-column.")
+    return likely[0]
+
+
+def label_columns(table: LabelTable, others: list[str], options: OpenOptions, own: Collection[str] | None) -> list[str]:
+    """`own` has the classes of a source that has labels already, which only a sure choice replaces."""
+    if options.no_labels or options.label_column == "":
+        return []
+    if wanted := options.label_column:
+        names: Sequence[str] = (
+            wanted if not isinstance(wanted, str) else [wanted] if wanted in others else wanted.split(",")
+        )
+        return [table.named(str(name)) for name in names]
+    named = [name for name in others if plain(name) in _LABEL_NAMES]
+    candidates = named or [name for name in others if plain(name) not in _CAPTION_NAMES]
+    if own is not None and candidates and not is_sure(table, candidates, own):
+        cause = f"the source keeps its labels, and {quoted(candidates)} goes to the extras"
+        warn(
+            f"{table.path}: {cause}. To replace the labels, give --label-column NAME; --label-column '' confirms them."
+        )
+        return []
+    if others and not candidates:
+        warn(
+            f"{table.path}: no column looks like a label. If one is, name it with --label-column; '' says that none is."
+        )
+    if len(candidates) <= 1 or (not named and all(_is_flag(table, name, options.decimal) for name in candidates)):
+        return candidates
+    remedy = "Choose with --label-column; '' says that none is."
+    raise ImgpackError(f"{table.path}: {quoted(candidates)} could each be the label. {remedy}")
+
+
+def is_sure(table: LabelTable, candidates: list[str], classes: Collection[str]) -> bool:
+    """Whether these columns are called labels, or have no heading to say otherwise, or speak of these classes."""
+    texts = {value for name in candidates for value in table.columns[name].values if isinstance(value, str)}
+    words = {text for text in (*texts, *candidates) if not text.isdigit()}
+    return any(plain(name) in _LABEL_NAMES or name.isdigit() for name in candidates) or not words.isdisjoint(classes)
+
+
+def _is_flag(table: LabelTable, name: str, decimal: str | None) -> bool:
+    found = set(flags_in(table, name, decimal) or [2]) - {None}
+    return found <= {0, 1} or found <= {-1, 1}

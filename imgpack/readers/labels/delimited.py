@@ -1,0 +1,168 @@
+"""Reads a table of text, whatever its delimiter, title rows or lack of a header."""
+
+import contextlib
+import csv
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from imgpack.errors import ImgpackError
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
+from imgpack.readers.labels.table import ID_NAMES, SEARCHED_ROWS, Column, LabelTable, NoImagesNamed, plain
+from imgpack.readers.labels.text import lines_of
+
+Rows = Iterator[tuple[int, list[str]]]  # line number and cells
+
+_ONE_COLUMN = "none"
+_SPLITTERS: dict[str, Callable[[str], list[str]]] = {
+    "all": str.split,
+    "last": lambda line: line.rsplit(None, 1),
+    "first": lambda line: line.split(None, 1),
+    _ONE_COLUMN: lambda line: [line],
+}
+_WAYS = ("\t", ";", ",", "|", *_SPLITTERS)  # of those that fit alike, the first is taken
+_SEARCHED_CHARACTERS = 8 << 20
+_ROWS_AT_ONCE = 1000
+
+
+def delimited_table(path: str, text: str, names_image: Callable[[str], bool]) -> LabelTable:
+    """Which cells name an image settles the delimiter, and where the data starts."""
+    is_image = functools.cache(names_image)
+    try:
+        with _any_cell_size():
+            fits = {way: _fit(text[:_SEARCHED_CHARACTERS], way, is_image) for way in _WAYS}
+            way = max(fits, key=fits.__getitem__)
+            if not fits[way]:
+                last = text.strip().rpartition("\n")[2][:80]
+                cause = "no row pairs one of the images with a label" + (f" (its last is {last!r})" if last else "")
+                raise NoImagesNamed(f"{path}: {cause}. Is it the table for them?")
+            return _read(path, text, way, is_image)
+    except csv.Error as error:
+        raise ImgpackError(f"{path}: {error}. Look for an unclosed quote.") from error
+
+
+@contextlib.contextmanager
+def _any_cell_size() -> Iterator[None]:
+    before = csv.field_size_limit(2**31 - 1)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+def _split(text: str, way: str) -> Rows:
+    if way in _SPLITTERS:
+        rows: Rows = enumerate(map(_SPLITTERS[way], lines_of(text)), 1)
+    else:
+        reader = csv.reader(lines_of(text), delimiter=way, skipinitialspace=True)
+        rows = ((reader.line_num, cells) for cells in reader)
+    return ((line, cells) for line, cells in rows if any(map(str.strip, cells)))
+
+
+def _is_data(cells: list[str], way: str, is_image: Callable[[str], bool]) -> bool:
+    return (len(cells) > 1 or way == _ONE_COLUMN) and any(map(is_image, cells))
+
+
+def _fit(text: str, way: str, is_image: Callable[[str], bool]) -> int:
+    try:
+        rows = itertools.islice(_split(text, way), SEARCHED_ROWS)
+        widths = [len(cells) for _, cells in rows if _is_data(cells, way, is_image)]
+    except csv.Error:
+        return 0
+    return 0 if way == "all" and len(set(widths)) > 1 else len(widths)
+
+
+def _read(path: str, text: str, way: str, is_image: Callable[[str], bool]) -> LabelTable:
+    first = next(i for i, (_, cells) in enumerate(_split(text, way)) if _is_data(cells, way, is_image))
+    top = [_stripped(cells) for _, cells in itertools.islice(_split(text, way), first + _ROWS_AT_ONCE)]
+    at = next(i for i, cell in enumerate(top[first]) if is_image(cell))
+    start, header = _find_header(top, first, at)
+    rows: Rows = itertools.islice(_split(text, way), start, None)
+    if header:  # joined files repeat it
+        rows = ((line, cells) for line, cells in rows if cells[0].strip() != header[0] or _stripped(cells) != header)
+    names = _with_row_names(header, top[first:], at) if header else [""] * len(top[first])
+    columns, lines = _gathered(path, rows, len(names))
+    table = LabelTable(path, {}, lines, way)
+    for number, (name, column) in enumerate(zip(names, columns, strict=True)):
+        if name in table.columns:
+            raise ImgpackError(f"{path}: two columns are called {name!r}. Rename one.")
+        # pandas and R number the rows in a column without a name.
+        if name or number == at or (any(column.values) and not (header and _counts_rows(column))):
+            table.columns[name or str(number + 1)] = column
+    for name, column in table.columns.items():
+        for value, cell in enumerate(column.values):
+            if "\n" in cell and is_image(cell.split("\n")[1].split(way)[0]):  # an open quote has swallowed a row
+                raise _misfit(table.where(name, value), len(names))
+    return table
+
+
+def _stripped(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells]
+
+
+def _counts_rows(column: Column) -> bool:
+    cells = column.cells()
+    return any(cells == [str(start + row) for row in range(len(cells))] for start in (0, 1))
+
+
+class _Codes(dict[str, int]):
+    """Numbers a column's values in the order in which they come."""
+
+    def __init__(self) -> None:
+        self.values_seen: dict[str, int] = {}
+
+    def __missing__(self, cell: str) -> int:
+        self[cell] = code = self.values_seen.setdefault(cell.strip(), len(self.values_seen))
+        return code
+
+
+def _gathered(path: str, rows: Rows, width: int) -> tuple[list[Column], np.ndarray]:
+    """A few rows at a time, since as Python's objects a wide table takes many times its size."""
+    codes, lines = [_Codes() for _ in range(width)], list[int]()
+    pieces: list[list[np.ndarray]] = [[] for _ in range(width)]
+    while some := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+        for line, cells in some:
+            if any(map(str.strip, cells[width:])):
+                raise _misfit(f"{path}, line {line}", width)
+            cells[:] = cells[:width] + [""] * (width - len(cells))
+            lines.append(line)
+        for known, done, column in zip(codes, pieces, zip(*(cells for _, cells in some), strict=True), strict=True):
+            piece = np.fromiter(map(known.__getitem__, column), np.int64, len(some))
+            done.append(piece.astype(np.min_scalar_type(len(known))))
+    columns = [Column(list(known.values_seen), np.concatenate(done)) for known, done in zip(codes, pieces, strict=True)]
+    return columns, np.array(lines)
+
+
+def _misfit(where: str, width: int) -> ImgpackError:
+    remedy = "Put quotes around a value that holds the delimiter, and close every quote."
+    return ImgpackError(f"{where}: the cells do not fit the {width} columns. {remedy}")
+
+
+def _find_header(rows: list[list[str]], first: int, at: int) -> tuple[int, list[str] | None]:
+    """Where the data starts, and the header. Row `first` is the first whose cell `at` names an image."""
+    width = len(rows[first])
+    for i in reversed(range(first)):
+        if sum(map(bool, rows[i])) >= min(width, 2) and any(plain(cell) in ID_NAMES for cell in rows[i]):
+            return i + 1, rows[i]
+    if width == 1:
+        return 0, None
+    values = {cell for cells in rows[first:] for cell in cells if cell}
+    for i in reversed(range(first)):
+        cells = rows[i]
+        is_data = any(suffix(cell) in IMAGE_SUFFIXES or cell in values or cell.isdigit() for cell in cells)
+        if not is_data:
+            names = _with_row_names(cells, rows[first:], at)
+            if len(names) < width:
+                return i + 1, None
+            headings = sum(map(bool, names))
+            return i + 1, cells if headings >= (2 if names[at] else width - 1) else None
+    return 0, None
+
+
+def _with_row_names(header: list[str], data: list[list[str]], at: int) -> list[str]:
+    """Some tools write no heading, not even an empty one, above the first column."""
+    is_one_short = all(len(cells) == len(header) + 1 for cells in data) and any(cells[-1] for cells in data)
+    id_place = next((place for place, name in enumerate(header) if plain(name) in ID_NAMES), -1)
+    return ["", *header] if is_one_short and id_place + 1 == at else header

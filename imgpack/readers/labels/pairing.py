@@ -1,0 +1,105 @@
+"""Reads a label table, and pairs its rows with the images of a source's parts."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpack.dataset import Rejection, View
+from imgpack.dataset.index import encode_key
+from imgpack.options import OpenOptions
+from imgpack.readers.folders.listing import Listing
+from imgpack.readers.labels.columns import id_column
+from imgpack.readers.labels.files import read_table
+from imgpack.readers.labels.matching import Matcher
+from imgpack.readers.labels.table import Column, LabelTable, NoImagesNamed, quoted
+
+Parts = Mapping[str, View | Listing]
+
+
+class Paired(NamedTuple):
+    table: LabelTable
+    ids: str  # the column
+    rows: dict[str, dict[str, list[int]]]  # by part and then key, in the table's order
+    stray: list[Rejection]  # the rows that name no one image
+
+
+def pair_up(parts: Parts, options: OpenOptions) -> Paired:
+    keys = {name: part.keys() for name, part in parts.items()}
+    images = [(name, key) for name in parts for key in keys[name]]
+    failure = None
+    for called in _ways_to_call(parts, [key for _, key in images], options.encoding):
+        matcher = Matcher([(parts[name].path, text) for (name, _), text in zip(images, called, strict=True)])
+        try:
+            return _paired(*_read(parts, matcher, options), matcher, images)
+        except NoImagesNamed as error:
+            failure = failure or error
+    raise failure or AssertionError("there is always a first way")
+
+
+def _ways_to_call(parts: Parts, keys: list[str], encoding: str | None) -> Iterator[list[str]]:
+    """By their keys; or, in another tool's files, by any field of text that tells the samples apart."""
+    yield [_in_encoding(key, encoding) for key in keys] if encoding else keys
+    if all(isinstance(part, View) for part in parts.values()):
+        extras = [row for part in parts.values() for row in part.extras(np.arange(len(part)))]  # type: ignore[union-attr, arg-type]
+        for field in extras[0] if extras else ():
+            values = [row.get(field) for row in extras]
+            if all(isinstance(value, str) for value in values) and len(set(values)) == len(values):
+                yield values  # type: ignore[misc]
+
+
+def _in_encoding(key: str, encoding: str) -> str:
+    """A file name that is not UTF-8 is likely to be in its table's encoding."""
+    return key if key.isprintable() else encode_key(key).decode(encoding, "replace")
+
+
+def _read(parts: Parts, matcher: Matcher, options: OpenOptions) -> tuple[LabelTable, str]:
+    """The table and its id column. A bare name such as _classes.csv may stand for one file in each split."""
+    path = os.path.expanduser(options.labels or "")
+    folders = [part.path for part in parts.values()]
+    inside = [] if os.path.exists(path) else [f for f in folders if os.path.isfile(os.path.join(f, path))]
+    paths = [os.path.join(folder, path) for folder in inside] or [path]
+    tables = [read_table(each, options.encoding, lambda cell: bool(matcher.find(cell).images)) for each in paths]
+    ids = id_column(tables[0], matcher, options.id_column)
+    if len(parts) == 1 or not inside:
+        return tables[0], ids
+    for folder, table in zip(inside, tables, strict=True):
+        values, codes = table.columns.pop(table.named(ids))
+        table.columns[ids] = Column([f"{folder}/{value}" for value in values], codes)
+    return _end_to_end(path, tables), ids
+
+
+def _end_to_end(path: str, tables: list[LabelTable]) -> LabelTable:
+    columns = {}
+    for name in dict.fromkeys(name for table in tables for name in table.columns):
+        values, codes = list[object](), []
+        for table in tables:  # a one-hot table leaves out the classes that its split lacks
+            absent = Column(["0" if table.delimiter else None], np.zeros(len(table.lines), np.uint8))
+            column = table.columns.get(name, absent)
+            codes.append(column.codes.astype(np.int64) + len(values))
+            values += column.values
+        columns[name] = Column(values, np.concatenate(codes).astype(np.min_scalar_type(len(values))))
+    lines = np.concatenate([table.lines for table in tables])
+    classes = list(dict.fromkeys(name for table in tables for name in table.classes))
+    return dataclasses.replace(tables[0], path=path, columns=columns, lines=lines, classes=classes)
+
+
+def _paired(table: LabelTable, ids: str, matcher: Matcher, images: list[tuple[str, str]]) -> Paired:
+    column, file = table.columns[ids], os.path.basename(table.path)
+    matches = [matcher.find(value) for value in column.values]
+    deepest: dict[int, int] = {}
+    for found, depth in matches:
+        if len(found) == 1:
+            deepest[found[0]] = max(depth, deepest.get(found[0], 0))
+    paired = Paired(table, ids, {}, [])
+    for row, code in enumerate(column.codes.tolist()):
+        found, depth = matches[code]
+        if len(found) == 1 and depth == deepest[found[0]]:
+            part, key = images[found[0]]
+            paired.rows.setdefault(part, {}).setdefault(key, []).append(row)
+            continue
+        cause = f"could be {quoted([images[image][1] for image in found[:13]])}" if len(found) > 1 else "has no image"
+        paired.stray.append(Rejection(str(column.values[code]), f"line {table.lines[row]} of {file} {cause}"))
+    return paired
