@@ -95,6 +95,10 @@ def listed(names: Iterable[object], most: int, between: str = ", ") -> str:
     return between.join(texts if len(texts) <= most else [*texts[:most], "..."])
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
 def inert_cell(text: str) -> str:
     """For CSV: a spreadsheet would run a cell that opens like a formula, and start a row at a line break."""
     text = printable(text)

@@ -53,7 +53,3 @@ def say(line: str = "", err: bool = False) -> None:
 def reading_lines(reading: dict[str, str]) -> list[tuple[str, str]]:
     """How a source was read: a title and a text for each line."""
     return [(name.replace("_", " ").capitalize(), text) for name, text in reading.items()]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")

@@ -6,8 +6,8 @@ import click
 from rich.filesize import decimal
 
 import imgpack
-from imgpack.cli.common import counted, given, open_options, reading_lines, say
-from imgpack.errors import listed
+from imgpack.cli.common import given, open_options, reading_lines, say
+from imgpack.errors import counted, listed
 from imgpack.options import ENCODINGS, FORMATS
 
 if TYPE_CHECKING:
@@ -55,7 +55,8 @@ def pack_command(sources: tuple[str, ...], destination: str, **options: Any) -> 
 
 
 def _report(summary: "PackSummary", dry_run: bool) -> None:
-    what = f"{counted(summary.count, 'image')} in {counted(len(summary.classes), 'class')} as {summary.format}"
+    classes = f" in {counted(len(summary.classes), 'class')}" if summary.classes else ""
+    what = f"{counted(summary.count, 'image')}{classes} as {summary.format}"
     if dry_run:
         say(f"Would pack {what}, about {decimal(summary.size)}. Nothing was written.")
     else:

@@ -8,8 +8,8 @@ import click
 from rich.filesize import decimal
 
 import imgpack
-from imgpack.cli.common import counted, given, open_options, reading_lines, say
-from imgpack.errors import explained
+from imgpack.cli.common import given, open_options, reading_lines, say
+from imgpack.errors import counted, explained
 from imgpack.options import RECIPES, OpenOptions
 
 _SHOWN = 12  # classes and rejections; the rest are counted

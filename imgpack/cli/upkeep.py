@@ -5,8 +5,8 @@ from typing import Any
 import click
 from rich.filesize import decimal
 
-from imgpack.cli.common import counted, given, open_options, say
-from imgpack.errors import DamagedError, ImgpackError
+from imgpack.cli.common import given, open_options, say
+from imgpack.errors import DamagedError, ImgpackError, counted
 from imgpack.options import OpenOptions
 
 _SHOWN = 10  # names; the rest are counted

@@ -18,7 +18,8 @@ from imgpack.images import FACTS, UNKNOWN_FACTS, holds_pixels, sizes_of
 from imgpack.loader.buffers import Buffers
 
 _CHUNK_COST = 8 << 20  # JPEG bytes, or their like in other work: about sixty photos
-_RAW_BYTES_PER_COST, _OUTPUT_PIXELS_PER_COST = 8, 4  # as much work as one byte of JPEG
+_OUTPUT_PIXELS_PER_COST = 4  # as much work as one byte of JPEG
+_RAW_BYTE_COST = 2  # not their work, which is little: a chunk of pixels must stay in the CPU's cache once it is read
 _LARGEST_CHUNK = 64  # samples; more would save no time
 _MOST_HELD = 24 << 20  # of a batch's bytes that were read for their headers; more are read again when needed
 
@@ -128,7 +129,7 @@ class _Work:
         """Each chunk costs time under the interpreter lock, but every thread needs a couple to work on."""
         count, cost = len(facts), self.source.values("size", self.request.rows).mean()
         if holds_pixels(facts["decoder"][0]):
-            cost /= _RAW_BYTES_PER_COST
+            cost *= _RAW_BYTE_COST
         cost = (cost + output_pixels / _OUTPUT_PIXELS_PER_COST) * len(self.renderings)
         in_flight = (self.pool.setup.prefetch + 1) * count
         most = max(min(_CHUNK_COST / cost, in_flight / (2 * self.settings.threads), _LARGEST_CHUNK), 1)

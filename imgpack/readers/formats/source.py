@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from imgpack.dataset import RangeSource, Reading, Rejection, View
 from imgpack.dataset.index import labels_in
-from imgpack.errors import DamagedError, ImgpackError, listed, warn
+from imgpack.errors import DamagedError, ImgpackError, counted, listed, warn
 from imgpack.fields import ClassLabels
 from imgpack.images import Buffer
 from imgpack.options import OpenOptions, most_bytes
@@ -62,7 +62,7 @@ class ForeignSource(RangeSource):
         image, label, left_out = (self.notes[name] for name in ("image_field", "label_field", "left_out"))
         fields = (f", images in {image!r}" if image else "") + (f", labels in {label!r}" if label else "")
         lost = (f"the fields {listed(map(repr, left_out), 8)}",) if left_out else ()
-        view = View(self, reading=Reading(f"{len(self.paths):,} {self.format} file(s){fields}", left_out=lost))
+        view = View(self, reading=Reading(counted(len(self.paths), f"{self.format} file") + fields, left_out=lost))
         sizes, most = view.values("size"), most_bytes(self.options.max_pixels)
         problems = {
             row: problem

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imgpack.errors import ImgpackError
-from imgpack.readers.labels.table import LabelTable
+from imgpack.readers.labels.table import Column, LabelTable
 
 Number = int | float
 
@@ -23,6 +23,13 @@ _TRUTHS = {"true": 1, "false": 0}
 
 def is_blank(cell: Any) -> bool:
     return cell is None or cell == "" or (isinstance(cell, float) and math.isnan(cell))
+
+
+def filled(column: Column, blank: object) -> Column:
+    """With `blank`, if there is one, in the place of each blank cell."""
+    if blank is None:
+        return column
+    return Column([str(blank) if is_blank(value) else value for value in column.values], column.codes)
 
 
 def _number(cell: Any, decimal: str, is_grouped: bool) -> Number | None:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imgpack.dataset import Rejection, View
+from imgpack.dataset import Rejection, View, name_some
 from imgpack.dataset.index import encode_key
+from imgpack.errors import ImgpackError
 from imgpack.options import OpenOptions
 from imgpack.readers.folders.listing import Listing
 from imgpack.readers.labels.columns import id_column
@@ -20,10 +21,18 @@ Parts = Mapping[str, View | Listing]
 
 
 class Paired(NamedTuple):
-    table: LabelTable
+    whole: LabelTable
+    table: LabelTable  # only the rows that name an image
     ids: str  # the column
-    rows: dict[str, dict[str, list[int]]]  # by part and then key, in the table's order
+    rows: dict[str, dict[str, list[int]]]  # of `table`, by part and then key, in its order
     stray: list[Rejection]  # the rows that name no one image
+
+    @property
+    def file(self) -> str:
+        return os.path.basename(self.table.path)
+
+    def lines(self, rows: list[int]) -> str:
+        return " and ".join(str(self.table.lines[row]) for row in rows[:4])
 
 
 def pair_up(parts: Parts, options: OpenOptions) -> Paired:
@@ -42,12 +51,12 @@ def pair_up(parts: Parts, options: OpenOptions) -> Paired:
 def _ways_to_call(parts: Parts, keys: list[str], encoding: str | None) -> Iterator[list[str]]:
     """By their keys; or, in another tool's files, by any field of text that tells the samples apart."""
     yield [_in_encoding(key, encoding) for key in keys] if encoding else keys
-    if all(isinstance(part, View) for part in parts.values()):
-        extras = [row for part in parts.values() for row in part.extras(np.arange(len(part)))]  # type: ignore[union-attr, arg-type]
-        for field in extras[0] if extras else ():
-            values = [row.get(field) for row in extras]
-            if all(isinstance(value, str) for value in values) and len(set(values)) == len(values):
-                yield values  # type: ignore[misc]
+    views = [part for part in parts.values() if isinstance(part, View)]
+    extras = [row for view in views for row in view.extras(np.arange(len(view)))] if len(views) == len(parts) else []
+    for field in extras[0] if extras else ():
+        texts = [row[field] for row in extras if isinstance(row.get(field), str)]
+        if len(set(texts)) == len(extras):
+            yield texts
 
 
 def _in_encoding(key: str, encoding: str) -> str:
@@ -93,13 +102,17 @@ def _paired(table: LabelTable, ids: str, matcher: Matcher, images: list[tuple[st
     for found, depth in matches:
         if len(found) == 1:
             deepest[found[0]] = max(depth, deepest.get(found[0], 0))
-    paired = Paired(table, ids, {}, [])
+    rows: dict[str, dict[str, list[int]]] = {}
+    taken, stray = list[int](), []
     for row, code in enumerate(column.codes.tolist()):
         found, depth = matches[code]
         if len(found) == 1 and depth == deepest[found[0]]:
             part, key = images[found[0]]
-            paired.rows.setdefault(part, {}).setdefault(key, []).append(row)
+            rows.setdefault(part, {}).setdefault(key, []).append(len(taken))
+            taken.append(row)
             continue
         cause = f"could be {quoted([images[image][1] for image in found[:13]])}" if len(found) > 1 else "has no image"
-        paired.stray.append(Rejection(str(column.values[code]), f"line {table.lines[row]} of {file} {cause}"))
-    return paired
+        stray.append(Rejection(str(column.values[code]), f"line {table.lines[row]} of {file} {cause}"))
+    if not taken:
+        raise ImgpackError(f"{table.path}: no row names just one image ({name_some(stray)}). Give longer paths.")
+    return Paired(table, table.take(np.array(taken)), ids, rows, stray)

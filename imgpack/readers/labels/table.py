@@ -53,6 +53,14 @@ class Column(NamedTuple):
         return Column(values, (is_used.cumsum() - 1).astype(codes.dtype)[codes])
 
 
+def rows_without_label(columns: list[Column], count: int) -> np.ndarray:
+    """For each of `count` rows, whether it has None in one of the columns."""
+    lacking = np.zeros(count, bool)
+    for values, codes in columns:
+        lacking |= np.array([value is None for value in values], bool)[codes]
+    return lacking
+
+
 @dataclasses.dataclass
 class LabelTable:
     path: str
