@@ -201,3 +201,17 @@ def test_a_version_1_state_resumes_where_it_always_did(tmp_path):
         }
     )
     assert next(iter(loader)).indices.tolist() == [5, 9, 2, 8, 1, 7]
+
+
+def test_an_epoch_resumes_near_its_end_on_more_ranks(photos):
+    dataset, options = imgpack.open(photos), {"recipe": imgpack.augment.evaluation(8), "output": "numpy"}
+    first = imgpack.Loader(dataset, 4, **options)
+    seen = [index for _, batch in zip(range(6), first, strict=False) for index in batch.indices]
+    for rank in range(4):
+        loader = imgpack.Loader(dataset, 4, rank=rank, world_size=4, **options)
+        with pytest.warns(imgpack.ImgpackWarning, match="last 2 samples"):
+            loader.load_state_dict(first.state_dict())
+        (batch,) = loader
+        seen += batch.indices[batch.valid].tolist()
+        assert all(each.valid.all() for each in loader)
+    assert sorted(seen) == list(range(26))

@@ -195,3 +195,32 @@ def test_cpus_follow_the_cgroup_and_are_shared_among_local_ranks(tmp_path, monke
     monkeypatch.setattr(cpus, "usable_cpus", lambda: 24)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert cpus.cpus_per_rank() == 6
+
+
+@pytest.mark.parametrize("process", [False, True])
+def test_an_iterator_goes_on_in_both_sides_of_a_fork(packs, process):
+    code = """
+import imgpack, os, signal, sys
+dataset, recipe = imgpack.open(sys.argv[1]), imgpack.augment.training(16)
+loader = imgpack.Loader(dataset, 2, recipe, output="numpy", process=sys.argv[2] == "True")
+expected = [batch.images.tobytes() for batch in loader][1:]
+loader.set_epoch(0)
+batches = iter(loader)
+next(batches)
+pid = os.fork()
+signal.alarm(60)
+is_right = [batch.images.tobytes() for batch in batches] == expected
+if not pid:
+    os._exit(0 if is_right else 1)
+print(is_right, os.waitpid(pid, 0)[1])
+"""
+    assert python(code, packs["lmdb"], process) == "True 0\n"
+
+
+def test_skip_goes_on_when_a_shard_disappears(packs, tmp_path):
+    dataset = imgpack.open(shutil.copytree(packs["webdataset"], tmp_path / "pack"))
+    (tmp_path / "pack/shard-00001.tar").unlink()
+    loader = imgpack.Loader(dataset, 8, imgpack.augment.training(8), on_error="skip")
+    with pytest.warns(imgpack.ImgpackWarning, match="shard-00001.tar"):
+        keys = [key for batch in loader for key in batch.keys]
+    assert loader.skipped and sorted(keys + loader.skipped) == dataset.table["key"].to_pylist()

@@ -5,13 +5,16 @@ import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
+import numpy as np
 import pytest
 
 import imgpack
 from imgpack import ImgpackError
-from tests.support import cli, contents, files_of, write_files
-from tests.support.servers import HttpServer, Proxy, faults, seaweedfs
+from imgpack.storage.remote import multipart
+from tests.support import cli, contents, encoded, files_of, write_files
+from tests.support.servers import Answer, HttpServer, Proxy, faults, seaweedfs
 
 SMALL = {"shard_size": "9kB"}
 
@@ -34,6 +37,8 @@ def all_on_s3(s3, source, tmp_path):
         overwrite_verify_unpack,
         growth_and_parts,
         faulty_network,
+        slow_and_mangled_uploads,
+        large_files,
         second_writer,
         refusals,
     ):
@@ -42,6 +47,33 @@ def all_on_s3(s3, source, tmp_path):
 
 def objects(s3, url):
     return {name.partition(url[len("s3://") :] + "/")[2]: s3.fs.cat_file(name) for name in s3.fs.find(url)}
+
+
+def slow_and_mangled_uploads(s3, source, local, url):
+    for code in ("RequestTimeout", "BadDigest"):
+        answers = [Answer(400, code=code)] * 3  # more than botocore itself tries
+        with Proxy(s3.port) as proxy:
+            proxy.fault = lambda request, left=answers: left.pop() if left and request.method == "PUT" else None
+            imgpack.pack(source, url, overwrite=True, storage_options=s3.options(proxy))
+        assert not answers and len(imgpack.open(url)) == 8
+
+
+def large_files(s3, source, local, url):
+    assert multipart.part_size(5 * 10**12) * 10_000 >= 5 * 10**12
+    noise = np.random.default_rng(0).integers(0, 256, (2000, 2000, 3), np.uint8)
+    large = write_files(local, {"noise.bmp": encoded(noise, "BMP")})
+    imgpack.pack(source, url)
+    with mock.patch.multiple(multipart, LEAST_FILE=1 << 20, _LEAST_PART=5 << 20), Proxy(s3.port) as proxy:
+        options = {"overwrite": True, "storage_options": s3.options(proxy) | {"retries": 0}}
+        is_copy = lambda request: "partNumber=2" in request.path and "partial" not in request.path  # noqa: E731
+        proxy.fault = lambda request: 403 if is_copy(request) else None
+        with pytest.raises(ImgpackError, match="denied"):
+            imgpack.pack(large, url, **options)
+        assert contents(imgpack.open(url)) == contents(imgpack.open(source))
+        assert any(request.method == "DELETE" and "uploadId" in request.path for request in proxy.requests)
+        proxy.fault = None
+        assert imgpack.pack(large, url, **options).resumed == 1
+    assert contents(imgpack.open(url)) == contents(imgpack.open(large))
 
 
 def overwrite_verify_unpack(s3, source, local, url):

@@ -31,18 +31,12 @@ from tests.support.foreign import (
     raw_datum,
     shard_members,
     write_examples,
+    write_h5,
     write_lmdb,
     write_tar,
 )
 
 pytestmark = pytest.mark.filterwarnings("error::imgpack.ImgpackWarning")
-
-
-def write_h5(path, datasets, **settings):
-    with h5py.File(path, "w") as file:
-        for name, values in datasets.items():
-            file.create_dataset(name, data=values, **(settings if np.ndim(values) > 2 else {}))
-    return path
 
 
 @pytest.mark.parametrize(

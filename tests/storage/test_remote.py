@@ -8,7 +8,9 @@ import socket
 import sys
 import tarfile
 import threading
+import time
 import types
+from email.utils import formatdate
 from pathlib import Path
 
 import fsspec
@@ -18,7 +20,7 @@ import imgpack
 from imgpack import DamagedError, ImgpackError, augment
 from imgpack.dataset.manifest import MANIFEST, STAGING
 from tests.support import cli, contents, files_of, write_files, write_photos
-from tests.support.servers import NO_CLOUD, HttpServer, Proxy, faults, on_s3, served
+from tests.support.servers import NO_CLOUD, Answer, HttpServer, Proxy, faults, on_s3, served
 
 
 @pytest.fixture(autouse=True)
@@ -274,3 +276,28 @@ def test_a_missing_package_names_the_extra(web, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     output = cli("info", "s3://bucket/pack" if module == "s3fs" else web.url, status=1)
     assert '"s3" extra' in output and output.count("\n") == 1
+
+
+def test_http_goes_through_the_proxy_that_the_environment_names(packs, monkeypatch):
+    with HttpServer(packs["lmdb"]) as proxy, socket.socket() as unreachable:
+        unreachable.bind(("127.0.0.1", 0))
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", proxy.url)
+        dataset = imgpack.open(f"http://127.0.0.1:{unreachable.getsockname()[1]}", storage_options={"retries": 0})
+        assert contents(dataset) == contents(imgpack.open(packs["lmdb"]))
+
+
+@pytest.mark.parametrize("method", ["GET", "HEAD"])
+@pytest.mark.parametrize("is_date", [False, True])
+def test_a_server_gets_the_pause_that_it_asks_for(packs, monkeypatch, method, is_date):
+    asked = formatdate(time.time() + 100, usegmt=True) if is_date else 100
+    pauses, sleep = [], time.sleep
+    monkeypatch.setattr(time, "sleep", lambda seconds: pauses.append(seconds) if seconds > 50 else sleep(seconds))
+    with served(packs["lmdb"].parent) as proxy:
+        busy = Answer(503, f"Retry-After: {asked}\r\n")
+        proxy.fault = lambda request: (
+            busy if not pauses and ".mdb" in request.path and method in ("HEAD", request.method) else None
+        )
+        assert len(contents(imgpack.open(proxy.at(packs["lmdb"])))) == 26
+    assert 70 < pauses[0] <= 100

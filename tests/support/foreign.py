@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tarfile
 
+import h5py
 import lmdb
 import numpy as np
 
@@ -50,6 +51,8 @@ def feature(value):
         return Feature(bytes_list=BytesList(value=[value]))
     if isinstance(value, int):
         return Feature(int64_list=Int64List(value=[value]))
+    if all(isinstance(each, int) for each in value):
+        return Feature(int64_list=Int64List(value=value))
     return Feature(float_list=FloatList(value=value))
 
 while sys.stdin.buffer.peek(1):
@@ -85,6 +88,13 @@ def examples(labels=LABELS, **more):
     return [
         {"image/encoded": png, "image/class/label": label, **more} for png, label in zip(PNGS, labels, strict=False)
     ]
+
+
+def write_h5(path, datasets, **settings):
+    with h5py.File(path, "w") as file:
+        for name, values in datasets.items():
+            file.create_dataset(name, data=values, **(settings if np.ndim(values) > 2 else {}))
+    return path
 
 
 def write_lmdb(path, entries, subdir=True):

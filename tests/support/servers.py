@@ -234,11 +234,22 @@ class Request(NamedTuple):
     range: str | None
 
 
+class Answer(NamedTuple):
+    status: int
+    headers: str = ""  # whole lines
+    code: str = ""  # S3's name for the error
+
+    def to_bytes(self):
+        body = self.code and f"<Error><Code>{self.code}</Code><Message>Fault</Message></Error>"
+        head = f"HTTP/1.1 {self.status} Fault\r\n{self.headers}Content-Length: {len(body)}\r\nConnection: close"
+        return f"{head}\r\n\r\n{body}".encode()
+
+
 class Proxy(_Server):
     """Passes HTTP on to a loopback port, `delay` seconds late, and lists what it saw in `requests`.
 
-    `fault(request)` may return a status to answer with, "drop" (hang up at once), "cut" (hang up partway through
-    the answer), "stall" (never answer), or None. Both `delay` and `fault` may be changed at any time.
+    `fault(request)` may return a status to answer with, an `Answer`, "drop" (hang up at once), "cut" (hang up
+    partway through the answer), "stall" (never answer), or None. `delay` and `fault` may change at any time.
     """
 
     def __init__(self, port, delay=0.0, fault=None):
@@ -284,8 +295,8 @@ class _Relay(socketserver.StreamRequestHandler):
         time.sleep(self.server.delay)
         if fault == "stall":
             self.rfile.read()
-        elif isinstance(fault, int):
-            self.wfile.write(b"HTTP/1.1 %d Fault\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % fault)
+        elif isinstance(fault, int | Answer):
+            self.wfile.write((Answer(fault) if isinstance(fault, int) else fault).to_bytes())
         if fault not in (None, "cut"):
             return False
         self.cutting = fault == "cut"
@@ -335,6 +346,7 @@ class _Files(http.server.SimpleHTTPRequestHandler):
         pass
 
     def send_head(self):
+        self.path = re.sub("^http://[^/]*", "", self.path)  # as a client asks a web proxy
         path, wanted = self.translate_path(self.path), re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
         if not (wanted and self.server.ranges and os.path.isfile(path)):
             return super().send_head()

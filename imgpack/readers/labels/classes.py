@@ -14,7 +14,7 @@ import numpy as np
 
 from imgpack.dataset import View
 from imgpack.errors import ImgpackError, OptionError, warn
-from imgpack.fields import are_numbered
+from imgpack.fields import are_numbered, is_number
 from imgpack.options import PathLike
 from imgpack.readers.labels.table import plain
 from imgpack.readers.labels.text import read_text, uncompressed_name
@@ -52,7 +52,8 @@ class ClassList:
 
     def applied(self, views: dict[str, View], label_base: int | None) -> dict[str, View]:
         """The views under these classes: by name, or by number where their labels have no names."""
-        named = [view for view in views.values() if not are_numbered(view.classes)]
+        has_only_numbers = (lambda names: all(map(is_number, names))) if self.numbers else are_numbered
+        named = [view for view in views.values() if not has_only_numbers(view.classes)]
         names = self.names_for({name for view in named for name in _used_names(view)})
         done = {}
         for part, view in views.items():
@@ -72,7 +73,7 @@ class ClassList:
         numbers = np.array(self.numbers) - (label_base == 1 and 0 not in (self.numbers or ()))
         places = {number: place for place, number in enumerate(numbers.tolist())}
         labels = view.labels
-        new_numbers = np.array([places.get(number, -1) for number in range(len(view.classes))], np.int64)
+        new_numbers = np.array([places.get(int(name), -1) for name in view.classes], np.int64)
         if len(unlisted := np.flatnonzero(new_numbers < 0)) and labels.are_in(unlisted.tolist()).any():
             cause = f"its numbers, {numbers.min()} to {numbers.max()}, lack some labels of {view.path}"
             raise ImgpackError(f"{self.origin}: {cause}. Add those, or give the names alone, in order from label 0.")
@@ -122,7 +123,7 @@ def from_text(path: str, text: str) -> ClassList:
     rows = _cells(list(filter(None, lines)))
     found = _from_columns(path, rows, header if header and len(header) == len(rows[0]) else None)
     is_table = found.numbers or (header and len(rows[0]) > 1)
-    first_words = [line.split(None, 1)[0] if line else "" for line in lines]
+    first_words = [line.split(None, 1)[0] if line else "" for line in lines if not found.numbers]
     readings = [*found.readings, lines] if is_table else [lines, *found.readings]
     return ClassList(path, [*readings, first_words, raw], found.numbers, is_text=True)
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from imgpack.errors import warn
+from imgpack.errors import counted, warn
 from imgpack.readers.labels.pairing import Paired
 from imgpack.readers.labels.table import Column, quoted, rows_without_label
 
@@ -45,6 +45,7 @@ def further_rows(paired: Paired, part: str, choice: RowChoice, extras: dict[str,
     if not lossy:
         return ()
     count, names = sum(len(rows) - 1 for rows in lossy), quoted(list(columns))
-    cause = f"{count:,} rows repeat an image but differ in {names}, such as lines {paired.lines(lossy[0])}"
-    warn(f"{paired.table.path}: {cause}. All but an image's first are left out. To keep them, merge them into one row.")
-    return (f"{count:,} further rows of {paired.file}, with their {names}",)
+    cause = f"rows for one image differ in {names}, such as lines {paired.lines(lossy[0])}"
+    remedy = f"Only its first is kept, which leaves out {counted(count, 'row')}. To keep them, merge them into one."
+    warn(f"{paired.table.path}: {cause}. {remedy}")
+    return (f"{counted(count, 'further row')} of {paired.file}, with their {names}",)
