@@ -127,8 +127,11 @@ def packing(args: argparse.Namespace) -> None:
     source, copies = args.work / "copies", -(-4000 // len(imgpack.open(args.photos)))
     for copy in range(copies):
         shutil.copytree(args.photos, source / f"copy-{copy}")
-    count = len(imgpack.open(source))
-    writers = {"FFCV": by_ffcv, **{name: functools.partial(imgpack.pack, source, format=name) for name in FORMATS}}
+    count = len(imgpack.open(source, class_depth=1))
+    writers = {
+        "FFCV": by_ffcv,
+        **{name: functools.partial(imgpack.pack, source, format=name, class_depth=1) for name in FORMATS},
+    }
     rates: dict[str, list[float]] = {name: [] for name in writers}
     for _ in range(args.rounds):
         for name, write in writers.items():

@@ -52,7 +52,7 @@ def run_cases(source: PathLike | Dataset, output: PathLike, wanted: Callable[[Ca
         "name": re.sub(r"(?<=://)[^/]*@|\?.*", "", name) if "://" in name else name,  # a URL may hold credentials
         "split": f"/{split}" if split else "",
         "format": view.source.format,
-        "options": {key: os.fspath(value) for key, value in opening.items() if isinstance(value, str | os.PathLike)},
+        "options": _printable_options(opening),
         "count": len(view),
         "bytes": int(view.values("size").sum()),
         "classes": len(view.classes),
@@ -63,6 +63,13 @@ def run_cases(source: PathLike | Dataset, output: PathLike, wanted: Callable[[Ca
     results.save(folder / "results.json", dataclasses.asdict(judge(results)))
     report([folder / "results.json"], folder)
     return results
+
+
+def _printable_options(opening: dict[str, Any]) -> dict[str, str | float]:
+    """Those that the report's commands repeat, so that they read the source as this run did."""
+    plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in opening.items()}
+    given = {name: value for name, value in plain.items() if value is not False and name != "verify"}
+    return {name: value for name, value in given.items() if isinstance(value, str | int | float)}
 
 
 def read_documents(paths: Sequence[PathLike]) -> tuple[dict[str, Results], document.Document]:

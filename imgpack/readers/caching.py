@@ -39,8 +39,7 @@ def _identities(source: Source, options: OpenOptions) -> np.ndarray:
         else:
             digests = (_digest(_stamp(f"{tree.path}/{key}")) for key in keys)
         return np.frombuffer(b"".join(digests), np.uint64).reshape(-1, 2)
-    root = source.tree.path if isinstance(source, TreeSource) else source.path
-    paths = getattr(source, "paths", [root])  # another tool's files, or an archive
+    paths = source.tree.files_behind(()) if isinstance(source, TreeSource) else getattr(source, "paths", [source.path])
     whole = _digest(source.path, options.image_key, options.label_key, sorted(map(_stamp, paths)))
     return np.stack([np.full(len(rows), np.frombuffer(whole, np.uint64)[0]), rows.astype(np.uint64)], axis=1)
 

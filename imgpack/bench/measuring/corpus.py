@@ -61,7 +61,7 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
     A small source is repeated, and as copies: a second link to a file would not be cold.
     """
     count, source = _count(view, options), Path(view.path)
-    is_folder = view.source.format == "folder" and len(view.source.roots) == 1 and source.is_dir()
+    is_folder = view.source.format == "folder" and source.is_dir()
     linked, mean = is_folder and count <= len(view), float(view.values("size").mean())
     check_space(scratch, count * (1.1 * mean + _FRAMING) * (len(options.formats) + 2))
     given = view.labels.class_numbers
@@ -71,7 +71,9 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
     for index in order.tolist():
         try:
             data = view.encoded([index])[0]
-            facts, _, ordinary, *_ = examine(data, view.max_pixels)
+            facts, _, ordinary, damage, _ = examine(data, view.max_pixels)
+            if damage:
+                raise ImageError(damage)
         except (ImageError, DamagedError):
             unreadable += view.keys([index])
             continue
@@ -119,7 +121,7 @@ def _place(view: View, index: int, path: Path, linked: bool) -> None:
 
 def pack_all(corpus: Corpus, formats: list[str], announce: Callable[[str], None]) -> dict[str, dict[str, Any]]:
     """Each format's pack time and size. Streaming readers deal out whole shards, so every worker gets some."""
-    dataset, packs = imgpack.open(corpus.scratch / FOLDER), dict[str, dict[str, Any]]()
+    dataset, packs = imgpack.open(corpus.scratch / FOLDER, class_depth=1), dict[str, dict[str, Any]]()
     shard_size = -(-(corpus.facts["bytes"] + PER_SAMPLE_BYTES * len(dataset)) // (2 * max(usable_cpus(), 2)))
     with contextlib.suppress(ImgpackError):  # untimed, so that the first format does not pay for starting up
         imgpack.pack(dataset.subset([0]), corpus.scratch / "first", formats[0], progress=False)

@@ -124,7 +124,9 @@ def _advise_change(verdict: Verdict, results: Results, best: Row, rows: list[Row
             f"and has paid for itself after {math.ceil(epochs):,} epoch{'s' if epochs > 1 else ''}."
         )
         data = f"{PurePath(source['name']).name.lstrip('-.') or 'data'}-{storage}"
-        flags = [word for name, value in source["options"].items() for word in (f"--{name}".replace("_", "-"), value)]
+        flags = []
+        for name, value in source["options"].items():
+            flags += [f"--{name}".replace("_", "-"), *([] if value is True else [str(value)])]
         verdict.commands.append(shlex.join(["imgpack", "pack", source["name"], data, "--format", storage, *flags]))
     if loader.startswith("imgpack"):
         size, recipe = results.setup["size"], best.case.recipe

@@ -1,5 +1,6 @@
 """What the name of a file or a folder says of it."""
 
+import functools
 import re
 
 SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
@@ -70,6 +71,7 @@ def is_only_a_container(name: str) -> bool:
     return bool(_words(name)) and all(map(_CONTAINER.fullmatch, _words(name)))
 
 
+@functools.lru_cache(4096)  # it is asked for each file of a folder
 def speaks_of_annotations(name: str) -> bool:
     return _ANNOTATION.search(" ".join(_words(name))) is not None
 
