@@ -23,6 +23,7 @@ Buffer = bytes | memoryview
 # Formats whose Pillow plug-ins parse data and run nothing. EPS, which starts Ghostscript, is not among them.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_WIDE_PPM = re.compile(rb"P[56](?:(?:\s|#[^\n]*\n)+([0-9]+)){3}\s")  # the last of the three is the maximum
 _SIGNATURES = {
     b"\xff\xd8": "jpg",
     b"\x89PNG": "png",
@@ -130,9 +131,14 @@ def decode_with_alpha(data: Buffer, max_pixels: int, value_range: ValueRange | N
         image.load()
         orientation = orientation_of(image)
         is_deep = _holds_numbers(image) or (image.format == "PNG" and png.has_16_bits(data))
+        if (ppm := _WIDE_PPM.match(data)) and int(ppm[1]) > 255:  # Pillow has scaled it by its stated maximum
+            is_deep, bands = True, len(image.getbands())
+            if value_range:
+                values = np.frombuffer(data, ">u2", image.width * image.height * bands, ppm.end())
+                image = to_8_bits(values.reshape(image.height, image.width, bands), 16, value_range)
         if _holds_numbers(image):
             image = to_8_bits(np.asarray(image), 16, value_range)
-        elif is_deep and value_range:
+        elif is_deep and value_range and image.format == "PNG":
             image = to_8_bits(png.all_16_bits(data, image), 16, value_range)
         return Decoded(_upright(image, orientation), is_deep)
 

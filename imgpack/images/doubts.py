@@ -10,6 +10,7 @@ from imgpack.errors import warn
 from imgpack.images.decode import Decoded
 from imgpack.images.tones import opaque, transparency_matters
 
+_ALL_BUT_HOT = 0.999  # of a picture's values; a sensor has a few stuck pixels
 _DARK = 64  # of 255: the most that 14 bits reach in a 16-bit file
 
 
@@ -22,7 +23,11 @@ class Look(NamedTuple):
 
     @classmethod
     def of(cls, decoded: Decoded) -> "Look":
-        brightest = int(np.asarray(opaque(decoded.image)).max()) if decoded.is_deep else None
+        brightest = (
+            int(np.quantile(np.asarray(opaque(decoded.image)), _ALL_BUT_HOT, method="higher"))
+            if decoded.is_deep
+            else None
+        )
         return cls(brightest, transparency_matters(decoded.image), decoded.is_stack)
 
 

@@ -1,6 +1,5 @@
 """Finds out what an image is: quickly from its header, or for certain by going through all of it."""
 
-import re
 from typing import NamedTuple
 
 import simplejpeg
@@ -10,12 +9,11 @@ from imgpack.images import stored_png
 from imgpack.images.decode import Buffer, as_array, check_pixels, decode_image, decode_with_alpha, extension, opened
 from imgpack.images.doubts import Look
 from imgpack.images.facts import Decoder, Facts
+from imgpack.images.jpeg.damage import jpeg_damage
 from imgpack.images.jpeg.header import UNUSUAL, Header, parse_header
 from imgpack.images.jpeg.seek import walk_and_index
 from imgpack.images.orientation import UPRIGHT, orientation_of, turn, upright_size
 from imgpack.options import MAX_PIXELS
-
-_END_OF_CODED_BITS = (*range(0xD0, 0xD8), 0xD9)  # the restart markers, and the end of the image
 
 
 class Examined(NamedTuple):
@@ -60,7 +58,7 @@ def examine(data: Buffer, max_pixels: int = MAX_PIXELS) -> Examined:
         check_pixels(stored.width, stored.height, max_pixels)
         return Examined(stored)
     decoded = decode_with_alpha(data, max_pixels)
-    damage = _jpeg_damage(data) if extension(data) == "jpg" else ""
+    damage = jpeg_damage(data) if extension(data) == "jpg" else ""
     return Examined(Facts(*decoded.image.size), b"", _is_ordinary(data, max_pixels), damage, Look.of(decoded))
 
 
@@ -71,27 +69,6 @@ def _is_ordinary(data: Buffer, max_pixels: int) -> bool:
         is_plain_png = image.format == "PNG" and image.mode in ("RGB", "RGBA", "L", "LA", "P", "1")
         is_still = image.format != "PNG" and not getattr(image, "is_animated", False)
         return (is_plain_png or is_still) and orientation_of(image) == UPRIGHT
-
-
-def _jpeg_damage(data: Buffer) -> str:
-    """libjpeg-turbo's complaint, unless it is of padding, which some cameras write and which changes no pixel."""
-    try:
-        has_four_inks = simplejpeg.decode_jpeg_header(data, strict=False)[2] in ("CMYK", "YCCK")
-        simplejpeg.decode_jpeg(data, "CMYK" if has_four_inks else "RGB", min_width=1, min_height=1)
-    except ValueError as error:
-        _, is_corrupt, complaint = str(error).partition("Corrupt JPEG data: ")
-        if is_corrupt and not _is_padding(data, complaint):
-            return f"the JPEG is damaged ({complaint}). Get a sound copy, or save it again if it looks right"
-    return ""
-
-
-def _is_padding(data: Buffer, complaint: str) -> bool:
-    if not (stray := re.match(r"(\d+) extraneous bytes before marker 0x(..)", complaint)):
-        return False
-    count, marker = int(stray[1]), int(stray[2], 16)
-    if marker not in _END_OF_CODED_BITS:
-        return True  # between the header's segments
-    return re.search(rb"\0{%d}\xff+%s" % (count, re.escape(bytes([marker]))), data) is not None
 
 
 def _jpeg_facts(header: Header, max_pixels: int) -> Facts:

@@ -39,6 +39,10 @@ class Tiff:
         colours = self._page.colormap if self._page.photometric == _PALETTE else None
         return colours.T.astype(np.uint8).tobytes() if colours is not None and colours.max() < 256 else None
 
+    @property
+    def _has_alpha(self) -> bool:
+        return bool(self._page.extrasamples) and self._page.extrasamples[-1] != _UNSPECIFIED
+
     def suits_pillow(self, exactly: bool) -> bool:
         """Pillow knows more compressions, so it gets all that it can read. Of 16-bit colours it gives only 8 bits."""
         page, bands = self._page, self._page.samplesperpixel
@@ -51,14 +55,14 @@ class Tiff:
         if bands == 1:
             return self.bits <= 16 if page.sampleformat == _UNSIGNED else self.bits in (16, 32)
         if page.photometric != _RGB or page.sampleformat != _UNSIGNED:
-            return bands == 2 and self.bits == 8
+            return bands == 2 and self.bits == 8 and self._has_alpha
         has_bare_planes = page.planarconfig == _SEPARATE_PLANES and page.compression == _UNCOMPRESSED
-        return self.bits == 8 or (self.bits == 16 and not has_bare_planes and not exactly)
+        return self.bits == 8 or (self.bits == 16 and bands <= 4 and not has_bare_planes and not exactly)
 
     def values(self) -> np.ndarray:
         """Height x width x bands: grey or three colours, and then maybe alpha."""
         page, bands = self._page, self._page.samplesperpixel
-        has_alpha = bool(page.extrasamples) and page.extrasamples[-1] != _UNSPECIFIED
+        has_alpha = self._has_alpha
         colours = 3 if page.photometric == _RGB else bands - has_alpha
         if colours not in (1, 3) or page.imagedepth > 1:
             cause = f"it is a TIFF of {bands * page.imagedepth} bands, and imgpack reads one or three"

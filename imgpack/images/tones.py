@@ -18,6 +18,7 @@ def to_8_bits(values: np.ndarray, bits: int, value_range: ValueRange | None, is_
     if value_range is None and not 0 <= colours.min() <= colours.max() <= full:
         least, most = np.nanmin(colours), np.nanmax(colours)
         cause = f"its {'float' if is_float else 'integer'} values run from {least:g} to {most:g}, outside 0 to {full}"
+        cause = "its float values include NaN" if np.isnan(colours).any() else cause
         raise ImageError(f"{cause}. Say which are black and white: `imgpack pack --value-range LOW,HIGH`")
     low, high = value_range or (0, full)
     scaled = np.nan_to_num((colours.astype(np.float32) - low) * np.float32(255 / (high - low)))

@@ -36,6 +36,8 @@ def own_options(place: Place, earlier: dict[str, Manifest], asked: PackOptions, 
 def with_noted_options(opening: OpenOptions, packs: dict[str, Manifest]) -> OpenOptions:
     """So that folders are read as they were when these were packed."""
     noted = next(iter(packs.values())).options
+    if opening.class_depth and opening.class_depth != noted.get("class_depth", opening.class_depth):
+        raise OptionError(f"The pack was made with --class-depth {noted['class_depth']}, which is used. Leave it out.")
     return dataclasses.replace(opening, **{name: noted[name] for name in FOLDER_OPTIONS if name in noted})
 
 

@@ -187,9 +187,8 @@ def _classes(folder: Path, found: Scanned, options: OpenOptions) -> list[str]:
         return []
     used = set(labels.used_classes())
     if options.classes is not None:
-        given = read_classes(options.classes, options.encoding).names_for(
-            [name for name in names if not name.isdigit()]
-        )
+        named = [name for name in names if not name.isdigit()]
+        given = read_classes(options.classes, options.encoding).fitting(named).names
         if names and (wrong := [n for n in sorted(used) if given[n : n + 1] != names[n : n + 1]]):
             raise ImgpackError(f"{folder}: its class {wrong[0]} is {names[wrong[0]]!r}. Give --classes in its order.")
         if max(used, default=-1) >= len(given) or labels.width not in (0, len(given)):

@@ -105,7 +105,7 @@ def test_every_real_jpeg(data):
         if not path.is_file() or (content := path.read_bytes())[:2] != b"\xff\xd8":
             continue
         try:
-            facts, record, _ = examine(content)
+            facts, record, *_ = examine(content)
         except ImageError:
             assert path.name == "turbo_monkey12.jpg"
             continue

@@ -104,6 +104,7 @@ DARK = {
     "grey png": (png_of_16_bits(wide(GREY, 16)), GREY),
     "grey and alpha png": (png_of_16_bits(np.dstack([wide(GREY, 16), OPAQUE])), GREY),
     "colour png": (png_of_16_bits(wide(RGB, 16)), RGB),
+    "colour ppm": (b"P6\n# a note\n48 40\n65535\n" + wide(RGB, 16).astype(">u2").tobytes(), RGB),
     "colour tiff": (tiff(wide(RGB, 16)), RGB),
     "int32 tiff": (tiff(np.int32(GREY) * 16), GREY),
 }
@@ -164,6 +165,7 @@ def damaged_jpeg():
 def test_a_corrupt_jpeg_is_named_as_damaged_but_a_padded_one_is_not(tmp_path):
     sound = encoded(RGB)
     files = {"bad.jpg": damaged_jpeg(), "end.jpg": sound[:-2] + bytes(40) + sound[-2:]}
+    files["padded-bad.jpg"] = files["bad.jpg"].replace(b"\xff\xdb", b"xyz\xff\xdb", 1)
     files["start.jpg"] = sound.replace(b"\xff\xdb", b"xyz\xff\xdb", 1)
     with pytest.warns(ImgpackWarning, match="bad.jpg: the JPEG is damaged"):
         assert imgpack.pack(write_files(tmp_path / "src", files), tmp_path / "pack").count == 2

@@ -78,7 +78,7 @@ def test_matlabs_arrays_are_turned_round(tmp_path):
     ("arrays", "cause"),
     [
         ({"y": np.uint8(LABELS).reshape(12, 1, 1, 1)}, r"'y' is uint8 of shape \(12, 1, 1, 1\)"),
-        ({"images": PIXELS / np.float32(255)}, "'images' is float32"),
+        ({"images": PIXELS / np.float32(255), "masks": PIXELS[..., 0]}, "'images' is float32"),
         ({"x": PIXELS[..., 0].transpose(1, 2, 0), "y": LABELS}, "axes are in another order"),
     ],
 )

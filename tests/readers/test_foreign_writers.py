@@ -59,7 +59,8 @@ def test_tensorflow(tmp_path):
 @pytest.mark.slow
 def test_ffcv(tmp_path):
     run_writer("ffcv", FFCV, tmp_path)
-    assert check(imgpack.open(tmp_path / "raw.beton"))[3].extras == {"weight": 1.5, "note": {"n": 3}}
+    with pytest.warns(imgpack.ImgpackWarning, match="'vector' are left out"):
+        assert check(imgpack.open(tmp_path / "raw.beton"))[3].extras == {"weight": 1.5, "note": {"n": 3}}
     check(imgpack.open(tmp_path / "raw.beton", label_key="vector"), labels=[[n, 1] for n in range(12)])
     jpegs = imgpack.open(tmp_path / "jpg.beton")
     assert jpegs.labels.tolist() == LABELS

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
@@ -69,6 +70,34 @@ def test_rows_that_disagree_make_no_class(labelled):
     assert "only rows that label no image have 'ant'" in str(caught[0].message)
 
 
+def test_columns_that_only_other_rows_have_are_named(labelled):
+    with pytest.warns(ImgpackWarning) as caught:
+        assert labelled("file,tags", ["b", "c"], "other.jpg,a b\n", label_separator=" ").classes == ["b", "c"]
+    assert "only rows that label no image have 'a'" in str(caught[0].message)
+
+
+def test_a_zip_must_hold_one_table(images, tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.csv.zip", "w") as archive:
+        archive.writestr("t.csv", PLAIN)
+    assert len(imgpack.open(images, labels=tmp_path / "t.csv.zip")) == 12
+    with zipfile.ZipFile(tmp_path / "t.csv.zip", "a") as archive:
+        archive.writestr("u.csv", PLAIN)
+    assert "t.csv, u.csv" in cli("info", images, "--labels", tmp_path / "t.csv.zip", status=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "cells", "expected"),
+    [
+        ("10 a\n20 b\n30 c", [30, 10], ([2, 0], list("abc"))),
+        ("50 cents\n20 euros", [1, 0], ([1, 0], ["50 cents", "20 euros"])),
+        ("1 man\n2 men\n3 men", [1, 2], ([1, 2], ["1 man", "2 men", "3 men"])),
+        ("label\nlogo\ntext", [0, 1, 2], ([0, 1, 2], ["label", "logo", "text"])),
+    ],
+)
+def test_the_datas_own_numbers_settle_what_a_line_is(labelled, saved, text, cells, expected):
+    assert of(labelled("file,label", cells, classes=saved(text, "classes.txt"))) == expected
+
+
 def test_rows_that_differ_in_other_columns_are_not_dropped_unsaid(labelled):
     with pytest.warns(ImgpackWarning, match="differ in 'x'.*leaves out 2 rows"):
         assert labelled("file,label,x", ["cat,1", "dog,2"], "im0.jpg,cat,5\nim0.jpg,cat,7\n")[0].extras == {"x": 1}
@@ -92,6 +121,10 @@ def test_rows_that_differ_in_other_columns_are_not_dropped_unsaid(labelled):
         ("file;target", ["1.200", "950", "2,5"], {"decimal": ","}, ([1200, 950, 2.5], [])),
         ("file;target", ["1.200", "950", "2,500.5"], {"decimal": "."}, ([1.2, 950, 2500.5], [])),
         ("file;labels", ["['b', 'a']", "[]", "['b']"], {}, ([[1, 1], [0, 0], [0, 1]], ["a", "b"])),
+        ("file,labels", ["['b' 'a']", "['b']"], {}, ([[1, 1], [0, 1]], ["a", "b"])),
+        ("file,labels", ["[1 1 0]", "[0 1 0]"], {}, ([[1, 1, 0], [0, 1, 0]], list("012"))),
+        ("file,label", ["[unk]", "[pad]"], {}, ([1, 0], ["[pad]", "[unk]"])),
+        ("file,label", [1, "NA"], {"blank_label": 0}, ([1, 0], ["0", "1"])),
         ("file;labels", ["[2, 2]", "[0]"], {}, ([[0, 0, 1], [1, 0, 0]], list("012"))),
         ("file;labels", ["[0, 2]", "[1, 2]"], {"label_type": "class"}, ([[1, 0, 1], [0, 1, 1]], list("012"))),
         ("file;labels", ["[0, 2]", "[1, 2]"], {"label_type": "number"}, ([[0, 2], [1, 2]], ["0", "1"])),
@@ -144,9 +177,11 @@ def test_a_table_over_a_pack_keeps_its_numbers_and_replaces_labels_only_when_sur
     assert of(over("key,label", ["owl", "dog", "ant"])) == ([2, 1, 3], ["cat", "dog", "owl", "ant"])
     assert of(over("key,animal", ["owl", "dog", "owl"])) == ([2, 1, 2], ["cat", "dog", "owl"])
     assert of(over("key,label", [1, 1, 2])) == ([1, 1, 2], ["cat", "dog", "owl"])
-    assert of(over("key,label", [1, 0, 0])) == ([1, 0, 0], ["0", "1"])
+    with pytest.warns(ImgpackWarning, match="keep their names"):
+        assert of(over("key,label", [1, 0, 0])) == ([1, 0, 0], ["cat", "dog", "owl"])
+    assert of(over("key,label", [1, 0, 0], classes="no,yes")) == ([1, 0, 0], ["no", "yes"])
     with pytest.warns(ImgpackWarning, match="keeps its labels"):
-        kept = over("key,site", "xyx")
+        kept = over("key,site", ["cat", "y", "z"])
     assert (of(kept), kept[1].extras) == (of(source), {"site": "y"})
     assert of(over("key,site", "xyx", label_column="")) == of(source)
     assert of(over("key,site", "xyx", label_column="site")) == ([0, 1, 0], ["x", "y"])
@@ -223,6 +258,8 @@ CLASS_FILES = {
     "comments.txt": "# The classes\n\ncat\n#old: cow\ndog\neel\n",
     "table.csv": "id,name\n2,eel\n0,cat\n1,dog\n",
     "wide.csv": "index;wnid;class name\n0;n1;cat\n1;n2;dog\n2;n3;eel\n",
+    "any-header.csv": "ClassId,SignName\n0,cat\n1,dog\n2,eel\n",
+    "number-last.txt": "; made by hand\neel 2\ncat 0\ndog 1\n",
     "colons.txt": "0: cat\n1: dog\n2: eel\n",
     "tabs.txt": "cat\t0\ndog\t1\neel\t2\n",
     "by-number.json": '{"1": "dog", "0": "cat", "2": "eel"}',

@@ -37,6 +37,12 @@ def names_of(dataset):
     [
         each("cat dog", "0001.jpg", "0002.jpg", "0003.jpg"),
         each("mask no_mask", "1.jpg", "2.jpg"),
+        each("with_mask without_mask unknown", "1.jpg"),
+        ["Ann/1.jpg", "Bob/2.jpg", "unknown/3.jpg"],
+        each("left right up down", "0.jpg", "1.jpg"),
+        each("rock paper", "frame_0.jpg", "frame_300.jpg", "frame_600.jpg"),
+        each("real fake", "1000.jpg", "1000 (2).jpg"),
+        ["000/000_0.jpg", "001/001_0.jpg"],
         each("real_images fake_images", "1.jpg"),
         each("bullet_train freight_train", "1.jpg"),
         each("n01/images n02/images", "1.jpg"),
@@ -63,7 +69,7 @@ def test_a_wrapper_is_no_class(tree, wrapper):
 
 def test_a_lone_folder_of_any_other_name_is_a_doubt(tree):
     root = tree("faces/1.jpg")
-    with pytest.warns(ImgpackWarning, match="only class.*--no-labels"):
+    with pytest.warns(ImgpackWarning, match="only folder.*--no-labels"):
         assert imgpack.open(root).classes == ["faces"]
     assert imgpack.open(root, no_labels=True).labels is None
     assert imgpack.open(root, class_depth=1).classes == imgpack.open(root, classes=["faces"]).classes == ["faces"]
@@ -79,6 +85,16 @@ def test_wrappers_in_splits_shift_no_class_and_take_a_table(tree, tmp_path):
     imgpack.pack(root / "set", tmp_path / "pack", labels=tmp_path / "val.txt", label_column="2")
     assert [imgpack.open(tmp_path / "pack" / split).labels.tolist() for split in ("train", "val")] == [[0, 1], [1]]
     assert imgpack.open(tmp_path / "pack/test").labels is None
+
+
+def test_options_and_neighbours_mean_the_same_inside_a_wrapper(tree):
+    root = tree(*each("a/images/2 a/images/10 b/train/all b/train/hem b/val/all", "1.jpg"))
+    assert imgpack.open(root / "a", numeric_classes=True).labels.tolist() == [10, 2]
+    (root / "a/images/1").mkdir()
+    with pytest.warns(ImgpackWarning):
+        assert imgpack.open(root / "a").classes == imgpack.open(root / "a", class_depth=2).classes == ["1", "10", "2"]
+    with pytest.warns(ImgpackWarning, match="classes differ"):
+        assert imgpack.open(root / "b/val").classes == ["all"]
 
 
 def test_a_class_that_train_lacks_is_named(tree, tmp_path):
@@ -107,6 +123,10 @@ def test_nested_classes_are_offered_a_depth(tree, tmp_path):
         (["00000/00000.png", "00000/00001.png", "00001/00002.png"], "numbered shards"),
         (["0a/0a31.jpg", "ff/ff07.jpg", "ff/ff99.jpg"], "numbered shards"),
         (each("HR LR", "1.png", "2.png"), "same names"),
+        (["scans/0.png", "masks/0_mask.png"], "same names"),
+        (["x_HR/0001.png", "x_LR/X2/0001x2.png"], "same names"),
+        (each("GT hazy", "1.png"), "same names"),
+        (["images/21_training.png", "manual/21_manual1.png"], "place for pictures"),
         (each("day night", "bridge.jpg", "tower.jpg"), "same names"),
         (["one/1.jpg", "one/2.jpg", "two/1.png", "two/2.png"], "same names"),
         (each("art/cat art/dog sketch/cat sketch/dog", "1.jpg"), "same names|nested"),
@@ -128,6 +148,9 @@ def test_what_may_not_be_classes_is_warned_of(tree, keys, doubt):
         ([*each("train2017 val2017", "1.jpg"), "annotations/instances.json"], "COCO"),
         ([*each("images/train2017 images/val2017", "1.jpg"), "labels/val2017/1.txt"], "YOLO"),
         (each("part-1 part-2", "1.jpg"), "numbered shards"),
+        (each("skin_images_part_1 skin_images_part_2", "1.jpg"), "numbered shards"),
+        (each("trainA trainB testA testB", "1.jpg"), "named as splits"),
+        (each("box_train box_test query", "1.jpg"), "named as splits"),
         (each("seg_train/cat seg_test/cat", "1.jpg"), "named as splits"),
     ],
 )
@@ -184,12 +207,14 @@ def test_a_tar_for_each_class_in_a_folder_or_in_a_tar(tmp_path, mode):
 
 
 def test_tars_of_a_series_stay_shards(tmp_path):
-    for names in (("faces-000", "faces-001"), ("c0", "c1")):
+    for names in (("faces-000", "faces-001"), ("c0", "c1"), ("xaa", "xab"), ("cat", "dog")):
         for number, name in enumerate(names):
             write_tar(tmp_path / names[0] / f"{name}.tar", [(f"{number}.png", PNGS[number])])
     assert imgpack.open(tmp_path / "faces-000").labels is None
-    with pytest.warns(ImgpackWarning, match="may be one for each class"):
-        assert imgpack.open(tmp_path / "c0").labels is None
+    assert imgpack.open(tmp_path / "cat").classes == ["cat", "dog"]
+    for name in ("c0", "xaa"):
+        with pytest.warns(ImgpackWarning, match="may be one for each class"):
+            assert imgpack.open(tmp_path / name).labels is None
     assert imgpack.open(tmp_path / "c0", class_depth=1).classes == ["c0", "c1"]
     write_tar(tmp_path / "outer.tar", [("0.tar", write_tar(tmp_path / "0.tar", shard_members()).read_bytes())])
     with pytest.raises(ImgpackError, match="holds WebDataset shards"):

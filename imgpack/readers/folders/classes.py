@@ -11,7 +11,7 @@ from imgpack.fields import MAX_NUMBERED_CLASSES, is_number
 from imgpack.options import INNERMOST, OpenOptions
 from imgpack.readers.folders import misfits
 from imgpack.readers.folders.listing import Listing, to_view
-from imgpack.readers.folders.names import SPLITS, speaks_of_a_container
+from imgpack.readers.folders.names import SPLITS, is_a_store, speaks_of_a_container
 
 
 class _ClassFolders(NamedTuple):
@@ -24,8 +24,10 @@ def label_by_folder(listings: dict[str, Listing], options: OpenOptions, known: C
     """Splits of one tree, under one class list. `known` names are classes for sure."""
     first = next(iter(listings.values()))
     path = first.tree.path if len(listings) > 1 else first.path
-    if options.class_depth or options.numeric_classes:
-        annotations, found = None, {name: _at_depth(x, options.class_depth or 1) for name, x in listings.items()}
+    if options.class_depth:
+        annotations, found = None, {name: _at_depth(x, options.class_depth) for name, x in listings.items()}
+    elif options.numeric_classes:
+        annotations, found = None, {name: _top_folders(*_inside_wrappers(x)) for name, x in listings.items()}
     else:
         in_splits = [x.filled_folders() for x in listings.values()]
         settled = {*known, *(name for folders in in_splits if len(folders) > 1 for name in folders)}
@@ -46,15 +48,24 @@ def seems_labelled(listing: Listing) -> bool:
 
 def _at_depth(listing: Listing, depth: int) -> _ClassFolders:
     folders = [folder for folder in listing.by_folder if folder]
-    if depth == 1:
-        return _top_folders(listing)
     if depth == INNERMOST:
         return _ClassFolders("the innermost folders are classes", {x: posixpath.basename(x) for x in folders})
-    wrappers, inner = 0, listing
-    while wrappers < depth - 1 and len(tops := inner.filled_folders()) == 1 and speaks_of_a_container(tops[0]):
-        wrappers, inner = wrappers + 1, inner.under(tops[0])
+    inner, within = _inside_wrappers(listing, depth - 1)
+    if (wrappers := within.count("/")) == depth - 1:
+        return _top_folders(inner, within)
     class_of = {folder: name for folder in folders if (name := "/".join(folder.split("/")[wrappers:depth]))}
     return _ClassFolders(f"the first {depth} folders of a path are its class", class_of)
+
+
+def _inside_wrappers(listing: Listing, most: int | None = None) -> tuple[Listing, str]:
+    """Past the lone folders that hold nothing but folders; and the path to there."""
+    within = ""
+    while within.count("/") != most and len(tops := listing.filled_folders()) == 1:
+        inner = listing.under(tops[0])
+        if "" in inner.by_folder and not speaks_of_a_container(tops[0]):
+            break
+        listing, within = inner, f"{within}{tops[0]}/"
+    return listing, within
 
 
 def _top_folders(listing: Listing, within: str = "") -> _ClassFolders:
@@ -71,23 +82,29 @@ def _guessed(split: Listing, known: Collection[str], settled: set[str], annotati
     listing, within = split, ""
     while len(folders := listing.filled_folders()) == 1 and folders[0] not in settled:
         name, inner = folders[0], listing.under(folders[0])
+        if not is_a_store(name) and _has_fellow_classes(listing, name):
+            break
         if not speaks_of_a_container(name):
+            as_class = f"--class-depth {within.count('/') + 1}"
             if "" in inner.by_folder or len(inner.filled_folders()) < 2:
-                _warn_of_one_class(listing, name)
+                cause = f"its only folder of images, {name!r}, becomes a class"
+                warn(f"{listing.path}: {cause}. If it is just a wrapper, give --no-labels; {as_class} confirms it.")
                 break
             cause = f"it holds only {name!r}, so the folders in that become the classes"
-            warn(f"{listing.path}: {cause}. Give {inner.path} to confirm it, or --class-depth 1 for one class.")
+            warn(f"{listing.path}: {cause}. Give {inner.path} to confirm it, or {as_class} for one class.")
         listing, within = inner, f"{within}{name}/"
     if len(folders) > 1 and not set(folders) <= set(known):
         misfits.check_classes(listing, within.count("/"), annotations)
     return _top_folders(listing, within)
 
 
-def _warn_of_one_class(listing: Listing, name: str) -> None:
+def _has_fellow_classes(listing: Listing, name: str) -> bool:
+    """Whether a lone folder is a class of the train folder beside this one, or has empty folders beside it."""
+    with_files = {key.partition("/")[0] for key, _ in listing.skipped}
     train = _train_beside(listing.path)
-    if listing.top_folders() == [name] and not (train and (train / name).is_dir()):  # empty ones are warned of
-        cause = f"its only folder, {name!r}, becomes its only class"
-        warn(f"{listing.path}: {cause}. If it is just a wrapper, give --no-labels; --class-depth 1 confirms it.")
+    trained = [entry.name for entry in train.iterdir() if entry.is_dir()] if train else []
+    is_trained = name in trained and (len(trained) > 1 or not speaks_of_a_container(name))
+    return is_trained or bool(set(listing.top_folders()) - with_files - {name})
 
 
 def _numbered(path: str, found: list[_ClassFolders], options: OpenOptions) -> list[str]:

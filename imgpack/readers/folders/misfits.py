@@ -1,6 +1,7 @@
 """Tells when folders are not classes. What cannot be classes stops the reading; what may not be gets a warning."""
 
 import itertools
+import math
 import posixpath
 import re
 from collections import Counter
@@ -11,6 +12,8 @@ from imgpack.readers.folders.listing import Listing
 
 _NO_LABELS = "Give --labels with a table, or --no-labels."
 _ANNOTATION_KINDS = {"json": "COCO", "xml": "Pascal VOC", "txt": "YOLO"}
+_COUNTED = re.compile(r"\D*?([0-9]{1,9})\D*?(?: \([0-9]+\))?|.")  # a copy may be called "1 (2)"
+_MOST_SIDES = 3  # of a sample, as in before, after and mask; left, right, up and down are classes
 _MOST_PARALLEL = 8  # folders that are compared pair by pair; more are not views of the same pictures
 
 
@@ -23,11 +26,12 @@ def check_for_masks(listing: Listing) -> None:
             children.setdefault(folder, set()).add(name)
     for parent, siblings in sorted(children.items()):
         masks = sorted(filter(names.speaks_of_annotations, siblings))
-        pictures = sorted(filter(names.speaks_of_a_container, siblings - set(masks))) if masks else []
+        others = [name for name in sorted(siblings - set(masks)) if not names.says_no_label(name)] if masks else []
+        pictures = list(filter(names.speaks_of_a_container, others))
         if not pictures or 2 * (len(masks) + len(pictures)) < len(siblings):
             continue
         ours, theirs = (listing.under(posixpath.join(parent, found[0])) for found in (pictures, masks))
-        if names.is_only_a_container(pictures[0]) or _overlap(_numbers_in(ours), _numbers_in(theirs)):
+        if names.is_a_store(pictures[0]) or _overlap(_ids_in(ours), _ids_in(theirs)):
             cause = f"{masks[0]!r} lies beside {pictures[0]!r}, so it seems to hold their masks or other annotations"
             remedy = f"imgpack reads no masks. For the pictures alone, give {ours.path}."
             raise ImgpackError(f"{posixpath.dirname(ours.path)}: {cause}, and is no class. {remedy} {_confirm(0)}")
@@ -51,8 +55,7 @@ def annotations_in(whole: Listing) -> str | None:
 def check_classes(listing: Listing, wrappers: int, annotations: str | None) -> None:
     """For a listing whose top folders, two or more, are about to become classes. It lies in `wrappers` folders."""
     folders = listing.filled_folders()
-    splits = set(map(names.split_in, folders))
-    if all(map(names.is_only_a_container, folders)) or (len(splits) > 1 and None not in splits):
+    if _are_splits_or_parts(folders):
         cause = f"its folders ({listed(folders, 5)}) are named as splits or numbered shards are, not as classes"
         remedy = f"Give one of them, such as {listing.path}/{folders[0]}; or for all, --labels with a table"
         deeper = ", --class-depth -1 for the folders in them," if _depth(listing) > 1 else ""
@@ -64,7 +67,20 @@ def check_classes(listing: Listing, wrappers: int, annotations: str | None) -> N
 
 def doubt_about(listing: Listing, wrappers: int = 0) -> str | None:
     """Why its top folders may not be the classes, and what to do then."""
-    return _shards(listing) or _parallel(listing) or _nested(listing, wrappers)
+    return _shards(listing) or _parallel(listing) or _nested(listing, wrappers) or _store(listing)
+
+
+def _are_splits_or_parts(folders: list[str]) -> bool:
+    splits = list(filter(None, map(names.split_in, folders)))
+    are_splits = len(set(splits)) > 1 and 2 * len(splits) > len(folders)
+    return are_splits or all(names.is_only_a_container(name) or names.is_a_numbered_part(name) for name in folders)
+
+
+def _store(listing: Listing) -> str | None:
+    for name in filter(names.is_a_store, listing.filled_folders()):
+        cause = f"{name!r} becomes a class, but is named as a place for pictures"
+        return f"{cause}. For those alone, give {listing.path}/{name}."
+    return None
 
 
 def _confirm(wrappers: int) -> str:
@@ -81,7 +97,8 @@ def _shards(listing: Listing) -> str | None:
     are_prefixes = all(re.match(r"(\w+)/(.*/)?\1[0-9a-f]{2}", image.key) for image in listing.images)
     counts = Counter(image.key.partition("/")[0] for image in listing.images)
     are_filled_alike = len({counts[name] for name in folders[:-1]}) == 1 and counts[folders[-1]] <= counts[folders[0]]
-    if are_prefixes or (are_padded and are_filled_alike):
+    are_named_for_them = all(re.match(r"(\w+)/\1_", image.key) for image in listing.images)
+    if are_prefixes or (are_padded and are_filled_alike and not are_named_for_them):
         return f"its folders ({listed(folders, 3)}) become classes, but look like numbered shards. {_NO_LABELS}"
     return None
 
@@ -90,17 +107,31 @@ def _parallel(listing: Listing) -> str | None:
     folders = listing.filled_folders()
     if len(folders) > _MOST_PARALLEL:
         return None
-    files = {name: [posixpath.splitext(image.key) for image in listing.under(name).images] for name in folders}
-    stems = {name: {stem for stem, _ in files[name]} for name in folders}
-    for first, second in itertools.combinations(folders, 2):
-        if not _overlap(stems[first], stems[second]) or min(len(stems[first]), len(stems[second])) < 2:
-            continue
-        are_named_so = names.speaks_of_a_pair(first) and names.speaks_of_a_pair(second)
-        are_unlike = not {kind for _, kind in files[first]} & {kind for _, kind in files[second]}
-        if are_named_so or are_unlike or not _are_counted(stems[first] & stems[second]):
+    inner = {name: listing.under(name) for name in folders if not names.says_no_label(name)}
+    for first, second in itertools.combinations(inner, 2):
+        if _are_named_as_a_pair(first, second, len(folders)):
+            are_parallel = _overlap(_ids_in(inner[first]), _ids_in(inner[second]))
+        else:
+            are_parallel = _hold_the_same_names(inner[first], inner[second])
+        if are_parallel:
             cause = f"{first!r} and {second!r} hold files of the same names, as pairs or masks do, but become classes"
             return f"{cause}. For one side alone, give {listing.path}/{first}."
     return None
+
+
+def _are_named_as_a_pair(first: str, second: str, folders: int) -> bool:
+    is_one_masks = names.speaks_of_annotations(first) != names.speaks_of_annotations(second)
+    return folders <= _MOST_SIDES and (
+        is_one_masks or (names.speaks_of_a_pair(first) and names.speaks_of_a_pair(second))
+    )
+
+
+def _hold_the_same_names(first: Listing, second: Listing) -> bool:
+    """Names that only count the files may well recur in every class, but then with the same extensions."""
+    ours, theirs = (dict(posixpath.splitext(image.key) for image in each.images) for each in (first, second))
+    if min(len(ours), len(theirs)) < 2 or not _overlap(set(ours), set(theirs)):
+        return False
+    return set(ours.values()).isdisjoint(theirs.values()) or not _are_counted(ours.keys() & theirs.keys())
 
 
 def _nested(listing: Listing, wrappers: int) -> str | None:
@@ -123,13 +154,18 @@ def _overlap(first: set, second: set) -> bool:
     return len(first & second) >= 0.9 * min(len(first), len(second)) > 0
 
 
-def _numbers_in(listing: Listing) -> set[tuple[str, ...]]:
-    """What a picture's name and its mask's share."""
-    stems = (posixpath.splitext(posixpath.basename(image.key))[0] for image in listing.images)
-    return {tuple(re.findall("[0-9]{2,}", stem) or [stem]) for stem in stems}
+def _ids_in(listing: Listing) -> set[int | str]:
+    """What a picture's name and its mask's share: the first number, or else the first word."""
+    files = (posixpath.basename(image.key) for image in listing.images)
+    return {int(n[0]) if (n := re.search("[0-9]{1,18}", name)) else re.split(r"[\W_]", name)[0] for name in files}
 
 
 def _are_counted(stems: set[str]) -> bool:
-    """Whether the names only count the files, as they may in every class."""
-    matches = [re.fullmatch(r"(?:\D*?([0-9]{1,9})\D*|.)", posixpath.basename(stem)) for stem in stems]
-    return all(match and int(match[1] or 0) <= 10 * len(stems) for match in matches)
+    """Whether the names only count the files, in steps of one or more."""
+    matches = [_COUNTED.fullmatch(posixpath.basename(stem)) for stem in stems]
+    numbers = [int(match[1] or 0) for match in matches if match]
+    if len(numbers) < len(stems):
+        return False
+    least = min(numbers)
+    step = math.gcd(*(number - least for number in numbers)) if len(numbers) > 2 else 1
+    return max(numbers) - least <= 10 * len(stems) * max(step, 1)

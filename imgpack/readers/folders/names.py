@@ -18,14 +18,15 @@ TAR_SUFFIX = re.compile(r"\.(tar|tgz)" + _PACKED, re.I)
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
-# Words that name a place to keep pictures in, and not what they show.
+# Words that name a place to keep pictures in, and not what they show. Those of the first kind are never a class.
+_STORE = re.compile(r"images?|imgs?|photos|pictures|pics|frames|files|jpe?gs?|pngs?|data|datasets?")
 _CONTAINER = re.compile(
-    r"(image|img|photo|picture|pic|frame|file|sample|jpe?g|png|rgb|raw|input|original|data|dataset|set|all|unknown"
-    r"|unlabell?ed|part|shard|chunk|batch|split|fold|folder|subset|vol|volume|of|train|training|val|valid|validation"
-    r"|test|testing)s?"
+    _STORE.pattern + r"|(photo|picture|frame|file|sample|rgb|raw|input|original|set|all|unknown|unlabell?ed|part|shard"
+    r"|chunk|batch|split|fold|folder|subset|vol|volume|of|train|training|val|valid|validation|test|testing|tr|ts)s?"
 )
+_NO_LABEL = re.compile(r"unknown|unlabell?ed", re.IGNORECASE)
 _ANNOTATION = re.compile(
-    r"annot|(^| )(masks?|labels?|anns?|gts?|ground ?truths?|seg(ment\w*|s)?|depths?|trimaps?)( |$)"
+    r"annot|(^| )(masks?|labels?|anns|gts?|(ground ?)?truths?|seg(ment\w*|s)?|depths?|trimaps?)( |$)"
 )
 _ONE_OF_A_PAIR = re.compile(
     r"[hl][rq]|low|high|input|output|source|target|noisy|clean|blur\w*|sharp|hazy|clear|left|right|before|after"
@@ -53,7 +54,7 @@ def is_hidden(key: str) -> bool:
 
 def split_in(name: str) -> str | None:
     """The split that a file's or a field's name speaks of."""
-    words = _SPLIT_WORD.findall(name.lower())
+    words = _SPLIT_WORD.findall(" ".join(_words(name)))
     return words[-1] if words else None
 
 
@@ -69,6 +70,20 @@ def speaks_of_a_container(name: str) -> bool:
 def is_only_a_container(name: str) -> bool:
     """As `JPEGImages`, `train2017` and `part-003` are, and `cat_photos` is not."""
     return bool(_words(name)) and all(map(_CONTAINER.fullmatch, _words(name)))
+
+
+def is_a_store(name: str) -> bool:
+    """As `images` and `data` are. `raw` and `photo` could be classes."""
+    return is_only_a_container(name) and any(map(_STORE.fullmatch, _words(name)))
+
+
+def says_no_label(name: str) -> bool:
+    return _NO_LABEL.fullmatch(name) is not None
+
+
+def is_a_numbered_part(name: str) -> bool:
+    """As `skin_images_part_1` is."""
+    return name[-1:].isdigit() and any(map(_CONTAINER.fullmatch, _words(name)[-1:]))
 
 
 @functools.lru_cache(4096)  # it is asked for each file of a folder

@@ -11,7 +11,7 @@ import numpy as np
 from imgpack.errors import ImgpackError, listed, warn
 from imgpack.layouts.hdf5 import REFERENCE, heap_values
 from imgpack.options import OpenOptions
-from imgpack.readers.folders.names import split_in
+from imgpack.readers.folders.names import speaks_of_annotations, split_in
 from imgpack.readers.formats import arrays, records
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.records import Classes, Fields, Found, Origin, Span, as_text, is_image
@@ -42,34 +42,46 @@ def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Fou
         labels = found["labels"][()] if "labels" in found else None
         yield from records.own_records(found["imgpack"][()].tobytes(), ((item, None) for item in stored), labels)
         return
+    lists = [item for name, item in (*found.items(), *root.attrs.items()) if posixpath.basename(name) in _CLASS_LISTS]
+    if len(lists) == 1 and np.ndim(lists[0]) == 1 and np.asarray(lists[0]).dtype.kind in "OSU":
+        yield Classes(as_text(np.asarray(lists[0]).tolist()), Origin.UNKNOWN)
+    fields, columns = _other_fields(file.path, options, found, image, images, count)
+    label = fields.label
+    noted = [name for name in _LABEL_ATTRIBUTES if np.size(root.attrs.get(name, ())) == 1 == count]
+    if noted and label is None and options.label_key is None:
+        label, columns[noted[0]] = noted[0], as_text(np.ravel(root.attrs[noted[0]]).tolist())
+    yield fields._replace(label=label)
+    shape = pixels[image] and pixels[image].shape  # type: ignore[union-attr]
+    for row, item in enumerate(stored):
+        yield records.from_fields(item, {name: values[row] for name, values in columns.items()}, label, shape=shape)
+
+
+def _other_fields(
+    path: str, options: OpenOptions, found: dict[str, Any], image: str, images: list[str], count: int
+) -> tuple[Fields, dict[str, list[Any]]]:
+    """The label's name and what is left out; and the values that the samples carry. `images` all hold pictures."""
     others = {
         name: item
         for name, item in found.items()
-        if name != image and posixpath.basename(name) not in (*_CLASS_LISTS, "offsets")
-        if name == options.label_key or len({split_in(name), split_in(image)} - {None}) < 2
+        if name not in images and posixpath.basename(name) not in (*_CLASS_LISTS, "offsets")
+        if name == options.label_key or _is_of_one_split(name, image)
     }
     usable = {
         name: item
         for name, item in others.items()
-        if name not in images and arrays.per_sample(item, count)
-        if item.dtype.kind in "biuf" or h5py.check_string_dtype(item.dtype)
+        if arrays.per_sample(item, count) and (item.dtype.kind in "biuf" or h5py.check_string_dtype(item.dtype))
     }
-    label = records.label_field(file.path, options, found, usable)
+    label = records.label_field(path, options, found, usable)
     if label is None and options.label_key is None:
-        _warn_of_unfit_labels(file.path, found[image], count, {x: others[x] for x in others.keys() - set(images)})
-    lists = [item for name, item in (*found.items(), *root.attrs.items()) if posixpath.basename(name) in _CLASS_LISTS]
-    if len(lists) == 1 and np.ndim(lists[0]) == 1 and np.asarray(lists[0]).dtype.kind in "OSU":
-        yield Classes(as_text(np.asarray(lists[0]).tolist()), Origin.UNKNOWN)
+        _warn_of_unfit_labels(path, found[image], count, others)
     carried = [name for name, item in usable.items() if name == label or item.size == count]
-    columns = {name: as_text(arrays.rows_of(usable[name], count)) for name in carried}
-    noted = [name for name in _LABEL_ATTRIBUTES if np.size(root.attrs.get(name, ())) == 1 == count]
-    if noted and label is None and options.label_key is None:
-        label, columns[noted[0]] = noted[0], as_text(np.ravel(root.attrs[noted[0]]).tolist())
-    of_samples = {name for name, item in others.items() if count == 1 or count in item.shape or name in images}
-    yield Fields(image, label, of_samples - set(carried))
-    shape = pixels[image] and pixels[image].shape  # type: ignore[union-attr]
-    for row, item in enumerate(stored):
-        yield records.from_fields(item, {name: values[row] for name, values in columns.items()}, label, shape=shape)
+    left_out = {name for name, item in others.items() if count == 1 or count in item.shape} - set(carried)
+    left_out |= {name for name in images if name != image and _is_of_one_split(name, image)}
+    return Fields(image, label, left_out), {name: as_text(arrays.rows_of(usable[name], count)) for name in carried}
+
+
+def _is_of_one_split(first: str, second: str) -> bool:
+    return len({split_in(first), split_in(second)} - {None}) < 2
 
 
 def _is_held_here(item: Any) -> bool:
@@ -78,8 +90,11 @@ def _is_held_here(item: Any) -> bool:
 
 
 def _image_field(path: str, options: OpenOptions, found: dict[str, Any], images: list[str]) -> str:
-    if images or options.image_key:
-        image = records.image_field(path, options, found, images)
+    # Beside pictures of a type that is not read, their masks may be all that looks like images.
+    has_unread = any(item.ndim > 2 and name not in images for name, item in found.items())
+    likely = [name for name in images if not (has_unread and speaks_of_annotations(name))]
+    if likely or options.image_key:
+        image = records.image_field(path, options, found, likely)
         if image in images:
             return image
     shown = [options.image_key] if options.image_key else sorted(found, key=lambda name: -found[name].size)
@@ -103,12 +118,13 @@ def _stored(
         return 1, iter([bytes(item[()])])
     if pixels and pixels.is_transposed:
         return len(item), (arrays.upright_bytes(values, pixels) for values in item)
-    if pixels and item.ndim == 3 and len(item) in (3, 4) and len(found) == 1:
+    may_be_channels = pixels and item.ndim == 3 and len(item) in (3, 4)
+    if may_be_channels and not any(arrays.per_sample(other, len(item)) for other in found.values()):
         cause = f"{name!r} is read as {len(item)} grey images, but may be one image with its channels first"
         warn(f"{file.path}: {cause}. If it is, store its label beside it, or its channels last.")
-    return (
-        (len(item), _rows(file, item)) if offsets is None else (len(offsets) - 1, _between(item, offsets[()].tolist()))
-    )
+    if offsets is None:
+        return len(item), _rows(file, item)
+    return len(offsets) - 1, _between(item, offsets[()].tolist())
 
 
 def _warn_of_unfit_labels(path: str, images: h5py.Dataset, count: int, others: dict[str, Any]) -> None:

@@ -87,7 +87,7 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
         del columns["source_size"], columns["source_crc"], columns["position"]
         keys = _distinct(keys)
     index = make_index(key_column(keys), found, pa.array(extras, pa.large_string()), **columns)
-    unlabelled = labels.count(None) if found.is_single_value else 0
+    unlabelled = labels.count(None) + labels.count("") if found.is_single_value else 0
     return Scanned(index, listed.names, listed.origin, is_own, unlabelled, image_field, label_field, sorted(left_out))
 
 

@@ -14,7 +14,8 @@ from imgpack.fields import MAX_NUMBERED_CLASSES, FlagLabels, Labels, distinct_na
 from imgpack.options import OpenOptions
 from imgpack.readers.formats.records import Classes, Origin
 from imgpack.readers.labels import meanings
-from imgpack.readers.labels.classes import NOT_A_CLASS, from_text
+from imgpack.readers.labels.class_files import from_text
+from imgpack.readers.labels.classes import NOT_A_CLASS
 from imgpack.readers.labels.text import read_text
 
 CLASS_FILES = ("labels.txt", "classes.txt", "classnames.txt", "class_names.txt", "synsets.txt")
@@ -40,8 +41,8 @@ def sidecar_classes(data: Path, field: str, options: OpenOptions) -> Classes | N
             features = json.loads((folder / "features.json").read_bytes())["featuresDict"]["features"]
             return Classes(numbered_classes(int(features[name]["classLabel"]["numClasses"]) - 1))
     for path in (folder / name for name in CLASS_FILES if options.label_key is None and (folder / name).is_file()):
-        listed = from_text(str(path), read_text(path, options.encoding))
-        names = listed.readings[0]
+        listed = next(reading for reading in from_text(read_text(path, options.encoding)) if not reading.is_sparse)
+        names = listed.names
         # A file of this name may also give each image's label.
         if "" in names or any(re.search(r"\.(jpe?g|png)\b", name, re.IGNORECASE) for name in names):
             continue

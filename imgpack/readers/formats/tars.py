@@ -7,7 +7,14 @@ from imgpack.errors import ImgpackError, listed, warn
 from imgpack.layouts import tar
 from imgpack.options import OpenOptions
 from imgpack.readers.folders.archive import TarTree
-from imgpack.readers.folders.names import IMAGE_SUFFIXES, TAR_SUFFIX, is_hidden, is_only_a_container, suffix
+from imgpack.readers.folders.names import (
+    IMAGE_SUFFIXES,
+    TAR_SUFFIX,
+    is_hidden,
+    is_only_a_container,
+    speaks_of_a_container,
+    suffix,
+)
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.webdataset import first_members, is_shard
 
@@ -35,18 +42,26 @@ def class_archives(path: str, paths: list[str], options: OpenOptions) -> TarTree
         return None
     stems = [TAR_SUFFIX.sub("", os.path.basename(each)) for each in paths]
     _, members = first_members(DataFile.local(paths[0]))
-    files = [
-        os.path.basename(x.name) for x in members if x.kind == tar.FILE and not is_hidden(x.name.removeprefix("./"))
-    ]
+    paths_inside = [member.name.removeprefix("./") for member in members if member.kind == tar.FILE]
+    files = [os.path.basename(name) for name in paths_inside if not is_hidden(name)]
     if not files or not all(suffix(name) in IMAGE_SUFFIXES for name in files):
         return None
     if options.class_depth or options.numeric_classes:
         return TarTree(path, paths)
     if all(_SHARD_NUMBER.search(stem) or is_only_a_container(stem) for stem in stems):
         return None
-    is_series = len({re.sub("[0-9]+", "0", stem) for stem in stems}) == 1
-    if not is_series or all(name.startswith(stems[0] + "_") for name in files):
+    if _are_class_names(stems, files):
         return TarTree(path, paths)
     cause = f"its tars ({listed(stems, 3)}) are read as shards with no labels, but may be one for each class"
     warn(f"{path}: {cause}. If they are, give --class-depth 1; --no-labels confirms it.")
     return None
+
+
+def _are_class_names(stems: list[str], files_of_first: list[str]) -> bool:
+    """Words that do not count up, as `xaa` and `xab` do; or codes such as `n0144` that their files repeat."""
+    if any(map(speaks_of_a_container, stems)):
+        return False
+    if not re.search("[0-9]", "".join(stems)):
+        return len({stem[:-1] for stem in stems[:2]}) > 1
+    are_codes = all(re.fullmatch("[A-Za-z]+[0-9]+", stem) for stem in stems)
+    return are_codes and all(name.startswith(stems[0] + "_") for name in files_of_first)

@@ -26,6 +26,7 @@ def foreign_labels(
     path: str, keys: list[str], values: list[Any], label_type: str | None, field: str, listed: Classes | None
 ) -> Labels:
     """They have classes only if they were names, or lists of classes."""
+    values = [None if value == "" else value for value in values]
     if all(value is None for value in values):
         return NoLabels.of(len(values))
     are_declared_sets = listed is not None and listed.are_sets

@@ -1,6 +1,5 @@
 """Applies a label table to a dataset, or to all splits of one at once. No row or image goes unaccounted for."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -11,7 +10,7 @@ import pyarrow as pa
 from imgpack.dataset import Rejection, View
 from imgpack.dataset.index import extras_column
 from imgpack.errors import listed, warn
-from imgpack.fields import ClassLabels, Labels, are_numbered
+from imgpack.fields import ClassLabels, FlagLabels, Labels, are_numbered
 from imgpack.options import OpenOptions
 from imgpack.readers.folders.classes import seems_labelled
 from imgpack.readers.folders.listing import Listing
@@ -56,7 +55,7 @@ class Labelling:
             part = _with_extras(views[name].subset(np.array(list(rows), np.int64)), rows.values(), extras)
             if labels is not None:
                 new = labels[np.searchsorted(kept, list(rows.values()))]
-                part = part.changed(new_labels=_in_own_numbers(new, part.labels, len(self._label_names) > 1))
+                part = part.changed(new_labels=self._in_own_numbers(new, part.labels))
             part = self._with_rejections(part, [key for key in places if key not in choice.rows], choice, stray)
             done[name] = self._with_reading(part, further_rows(paired, name, choice, extras))
             stray = []  # counted once
@@ -74,9 +73,28 @@ class Labelling:
         if len(kept) == 0:
             return choices, kept, None
         labels = columns.labels(table.take(kept))
-        if len(names) == 1 and labels.is_single_value and options.classes is None and not are_numbered(labels.classes):
-            self._warn_of_lost_classes(labels)
+        if isinstance(columns, OneColumn) and options.classes is None:
+            self._warn_of_lost_classes(columns, labels)
         return choices, kept, labels
+
+    def _in_own_numbers(self, new: Labels, old: Labels) -> Labels:
+        """A table that corrects a source's labels leaves its classes their numbers and names."""
+        if self._options.classes is not None or not (new.classes and old.classes) or are_numbered(old.classes):
+            return new
+        if len(self._label_names) > 1 and new.width and not set(old.classes) <= set(new.classes):
+            return new  # a column that was left out is not one of zeros
+        if not are_numbered(new.classes):
+            are_others = set(new.classes).isdisjoint(old.classes)
+            return new if are_others else new.matched_to(list(dict.fromkeys(old.classes + new.classes)))
+        numbers = new.class_numbers
+        if numbers is None or old.class_numbers is None or len(new.classes) > len(old.classes):
+            return new
+        if 2 * (numbers == old.class_numbers).sum() <= len(numbers):
+            if self._options.label_column:
+                return new
+            cause = f"its numbers differ from most of the source's, but keep their names ({listed(old.classes, 3)})"
+            warn(f"{self._paired.table.path}: {cause}. Give --classes with the right names.")
+        return ClassLabels(numbers, old.classes)
 
     def _with_rejections(self, part: View, without_row: list[str], choice: RowChoice, stray: list[Rejection]) -> View:
         file, rejected, skipped = self._paired.file, [*part.rejected, *stray], part.skipped
@@ -92,11 +110,13 @@ class Labelling:
         table = f"{self._paired.file}, with {columns}"
         return part.changed(reading=part.reading._replace(table=table, left_out=part.reading.left_out + left_out))
 
-    def _warn_of_lost_classes(self, labels: Labels) -> None:
-        """Another split that is opened with the same table may have them, and so other numbers."""
-        cells = self._paired.whole.columns[self._label_names[0]].values
-        names = {unicodedata.normalize("NFC", cell.strip()) for cell in cells if isinstance(cell, str)}
-        if lost := sorted(names - {"", *labels.classes}):
+    def _warn_of_lost_classes(self, column: OneColumn, labels: Labels) -> None:
+        """Another split that is opened with the same table may have them, and so other numbers or columns."""
+        are_by_name = isinstance(labels, FlagLabels) or (labels.is_single_value and not are_numbered(labels.classes))
+        found = column.names_in(self._paired.whole) if are_by_name else set()
+        if self._options.label_base and are_numbered(labels.classes):
+            found.discard(str(labels.width))
+        if lost := sorted(found - set(labels.classes)):
             cause = f"only rows that label no image have {quoted(lost[:5])}, so those are no classes"
             warn(f"{self._paired.table.path}: {cause}. If other data has them, give it and this the same --classes.")
 
@@ -111,18 +131,3 @@ def _with_extras(part: View, rows: Iterable[int], extras: dict[str, list[Any]]) 
     new = ({name: values[row] for name, values in extras.items()} for row in rows)
     both = (own | added for own, added in zip(part.extras(np.arange(len(part))), new, strict=True))
     return part.changed(new_extras=pa.chunked_array([extras_column(both)]))
-
-
-def _in_own_numbers(new: Labels, old: Labels, is_by_columns: bool) -> Labels:
-    """A table that corrects a source's labels leaves its classes their numbers and names."""
-    if not (new.has_classes and old.has_classes and new.classes and old.classes):
-        return new
-    if is_by_columns and new.width and not set(old.classes) <= set(new.classes):
-        return new  # a column that was left out is not one of zeros
-    if not are_numbered(new.classes):
-        is_same_set = not are_numbered(old.classes) and not set(new.classes).isdisjoint(old.classes)
-        return new.matched_to(list(dict.fromkeys(old.classes + new.classes))) if is_same_set else new
-    numbers = new.class_numbers
-    if numbers is None or old.class_numbers is None or len(new.classes) > len(old.classes):
-        return new
-    return ClassLabels(numbers, old.classes) if 2 * (numbers == old.class_numbers).sum() > len(numbers) else new

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dataclasses
+import re
 import unicodedata
 from collections.abc import Collection
 from typing import Any
@@ -19,12 +20,13 @@ from imgpack.fields import (
 )
 from imgpack.options import OpenOptions
 from imgpack.readers.labels import meanings
-from imgpack.readers.labels.numbers import Number, filled, is_blank, numbers_in
+from imgpack.readers.labels.numbers import MISSING, Number, filled, is_blank, numbers_in
 from imgpack.readers.labels.table import Column, LabelTable, plain, quoted
 
 CLASS_NAMES = frozenset(("label", "labels", "class", "classes", "classname", "classid", "labelid", "category"))
 CLASS_NAMES |= {"categoryid", "categoryname", "labelname", "classlabel"}
-_MISSING = frozenset(("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?"))  # as tools write it
+_LIST = re.compile(r"\[.*\]|\(.*,.*\)", re.DOTALL)
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]{1,40}""")
 _LEAST_ID = 100_000  # a class number is smaller
 
 
@@ -54,14 +56,18 @@ class OneColumn:
         numbers = self._numbers(table)
         return self._from_names(table) if numbers is None else self._from_numbers(table, numbers)
 
+    def names_in(self, table: LabelTable) -> set[str]:
+        """Every class that a cell names."""
+        values = self.parsed(table).columns[self.name].values
+        rows = (value if isinstance(value, list) else [value] for value in values)
+        return {_text(name) for row in rows for name in row if not is_blank(name)}
+
     def _as_lists(self, values: list[Any]) -> list[Any]:
         if separator := self.options.label_separator:
             texts = ("" if is_blank(value) else str(value) for value in values)
             return [[_text(part) for part in text.split(separator) if part.strip()] for text in texts]
-        if all(is_blank(value) or (isinstance(value, str) and value[0] + value[-1] == "[]") for value in values):
-            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return [None if is_blank(value) else ast.literal_eval(value) for value in values]  # as pandas writes
-        return values
+        lists = [None if is_blank(value) else _written_list(value) for value in values]
+        return lists if sum(row is None for row in lists) == sum(map(is_blank, values)) else values
 
     def _numbers(self, table: LabelTable) -> list[Number | None] | None:
         """None if the column holds names."""
@@ -84,8 +90,8 @@ class OneColumn:
         texts = list(map(_text, column.values))
         found = sorted(set(texts))
         meanings.warn_if_confusable(table.path, found)
-        if not self.options.label_type and (gaps := sorted(_MISSING.intersection(found) - set(self.known))):
-            remedy = "If it means that there is no label, empty those cells; --label-type name confirms it."
+        if not self.options.label_type and (gaps := sorted(MISSING.intersection(found) - set(self.known))):
+            remedy = "If it means no label, empty those cells or give --blank-label; --label-type name confirms it."
             warn(f"{table.path}: {gaps[0]!r} becomes a class. {remedy}")
         if not (self.options.label_type or set(found) <= {*self.known, *table.classes}):
             self._warn_if_all_differ(table, len(found), "--label-type name confirms them")
@@ -100,7 +106,10 @@ class OneColumn:
         are_classes = _are_whole(numbers) and (is_class_column or all(isinstance(x, int) for x in numbers))
         if label_type is None and (spellings := _two_spellings(values, numbers)):
             cause = f"{spellings[0]!r} and {spellings[1]!r} in column {self.name!r} are read as one number"
-            warn(f"{table.path}: {cause}. Give --label-type name if they differ, or --label-type number to confirm.")
+            confirming = "class" if are_classes else "number"
+            warn(
+                f"{table.path}: {cause}. Give --label-type name if they differ; --label-type {confirming} confirms it."
+            )
         if label_type == "number" or not are_classes:
             return NumberLabels(np.array(numbers, np.float64)[codes], [])
         if huge := [at for at, number in enumerate(numbers) if abs(number) >= 2**63]:
@@ -151,6 +160,15 @@ class OneColumn:
 
 def _text(cell: Any) -> str:
     return unicodedata.normalize("NFC", str(cell).strip())
+
+
+def _written_list(cell: Any) -> list[Any] | None:
+    """A list as Python, NumPy or JSON writes it into a cell: ['a', 'b'], ('a',) or [0 1]."""
+    if not isinstance(cell, str) or not _LIST.fullmatch(cell):
+        return None
+    with contextlib.suppress(ValueError, SyntaxError):
+        return [ast.literal_eval(item) for item in _ITEM.findall(cell[1:-1])]
+    return None
 
 
 def _has_lists(values: list[Any]) -> bool:

@@ -1,6 +1,6 @@
 """Chooses the column of a label table that names the images, and those that label them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from imgpack.errors import ImgpackError, warn
 from imgpack.options import OpenOptions
@@ -25,9 +25,8 @@ def id_column(table: LabelTable, matcher: Matcher, wanted: str | None) -> str:
     likely = [name for name in found if 2 * counts[name] > max(counts.values())]
     likely = [name for name in likely if plain(name) in ID_NAMES] or likely
     if not likely:
-        raise NoImagesNamed(
-            f"{table.path}: nothing in {quoted(names) or 'it'} names one of the images. Is it their table?"
-        )
+        cause = f"nothing in {quoted(names) or 'it'} names one of the images"
+        raise NoImagesNamed(f"{table.path}: {cause}. Is it their table?")
     if any(found[name].cells() != found[likely[0]].cells() for name in likely[1:]):
         raise ImgpackError(f"{table.path}: {quoted(likely)} could each name the image. Choose with --id-column.")
     return likely[0]
@@ -38,22 +37,18 @@ def label_columns(table: LabelTable, others: list[str], options: OpenOptions, ow
     if options.no_labels or options.label_column == "":
         return []
     if wanted := options.label_column:
-        names: Sequence[str] = (
-            wanted if not isinstance(wanted, str) else [wanted] if wanted in others else wanted.split(",")
-        )
+        names = wanted if not isinstance(wanted, str) else [wanted] if wanted in others else wanted.split(",")
         return [table.named(str(name)) for name in names]
     named = [name for name in others if plain(name) in _LABEL_NAMES]
     candidates = named or [name for name in others if plain(name) not in _CAPTION_NAMES]
     if own is not None and candidates and not is_sure(table, candidates, own):
         cause = f"the source keeps its labels, and {quoted(candidates)} goes to the extras"
-        warn(
-            f"{table.path}: {cause}. To replace the labels, give --label-column NAME; --label-column '' confirms them."
-        )
+        remedy = "To replace the labels, give --label-column NAME; --label-column '' confirms them."
+        warn(f"{table.path}: {cause}. {remedy}")
         return []
     if others and not candidates:
-        warn(
-            f"{table.path}: no column looks like a label. If one is, name it with --label-column; '' says that none is."
-        )
+        remedy = "If one is, name it with --label-column; '' says that none is."
+        warn(f"{table.path}: no column looks like a label. {remedy}")
     if len(candidates) <= 1 or (not named and all(_is_flag(table, name, options.decimal) for name in candidates)):
         return candidates
     remedy = "Choose with --label-column; '' says that none is."
@@ -61,10 +56,12 @@ def label_columns(table: LabelTable, others: list[str], options: OpenOptions, ow
 
 
 def is_sure(table: LabelTable, candidates: list[str], classes: Collection[str]) -> bool:
-    """Whether these columns are called labels, or have no heading to say otherwise, or speak of these classes."""
-    texts = {value for name in candidates for value in table.columns[name].values if isinstance(value, str)}
-    words = {text for text in (*texts, *candidates) if not text.isdigit()}
-    return any(plain(name) in _LABEL_NAMES or name.isdigit() for name in candidates) or not words.isdisjoint(classes)
+    """Whether these columns are called labels, or have no heading to say otherwise, or mostly name these classes."""
+    if any(plain(name) in _LABEL_NAMES or name.isdigit() for name in candidates):
+        return True
+    texts = candidates if len(candidates) > 1 else table.columns[candidates[0]].values
+    words = {text for text in texts if isinstance(text, str) and text and not text.isdigit()}
+    return 2 * len(words.intersection(classes)) > len(words)
 
 
 def _is_flag(table: LabelTable, name: str, decimal: str | None) -> bool:

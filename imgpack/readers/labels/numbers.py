@@ -18,6 +18,7 @@ _MAYBE_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}%s[0-9]{3}"
 _GROUPED = r"[+-]?[1-9][0-9]{0,2}(%s[0-9]{3})+(%s[0-9]+)?"
 _LIKE_A_NUMBER = re.compile(r"[-+$€£]?[0-9][0-9.,'\s]*[%€]?")
 _NO_NUMBER = frozenset(("na", "n/a", "#n/a", "nan", "null", "none", "-", "?"))
+MISSING = frozenset(("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?"))  # as tools write it
 _TRUTHS = {"true": 1, "false": 0}
 
 
@@ -26,10 +27,12 @@ def is_blank(cell: Any) -> bool:
 
 
 def filled(column: Column, blank: object) -> Column:
-    """With `blank`, if there is one, in the place of each blank cell."""
+    """With `blank`, if there is one, in the place of each cell that is blank or says so."""
     if blank is None:
         return column
-    return Column([str(blank) if is_blank(value) else value for value in column.values], column.codes)
+    return Column(
+        [str(blank) if is_blank(value) or str(value) in MISSING else value for value in column.values], column.codes
+    )
 
 
 def _number(cell: Any, decimal: str, is_grouped: bool) -> Number | None:

@@ -11,13 +11,15 @@ from collections.abc import Iterator
 import webencodings
 from fsspec.implementations.local import LocalFileSystem
 
-from imgpack.errors import ImgpackError
+from imgpack.errors import ImgpackError, listed
 from imgpack.options import PathLike
+from imgpack.readers.folders.names import is_hidden
 from imgpack.signatures import TELLING_BYTES, refusal, unread_format
 
 _MOST_INFLATED = 1 << 30
+_GZIP = b"\x1f\x8b"
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zip)$", re.IGNORECASE)
-_UNREADABLE = (OSError, EOFError, IndexError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_UNREADABLE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 def uncompressed_name(path: PathLike) -> str:
@@ -45,18 +47,30 @@ def lines_of(text: str) -> Iterator[str]:
 def _read_bytes(path: str) -> bytes:
     is_compressed = uncompressed_name(path) != path
     try:
+        if path.lower().endswith(".zip"):
+            _check_holds_one_file(path)
         with LocalFileSystem().open(path, compression="infer" if is_compressed else None) as file:
             data = file.read(_MOST_INFLATED + 1 if is_compressed else -1)
     except _UNREADABLE as error:
-        raise ImgpackError(
-            f"{path}: {getattr(error, 'strerror', None) or error}. Check the path and the file."
-        ) from error
+        cause = getattr(error, "strerror", None) or error
+        raise ImgpackError(f"{path}: {cause}. Check the path and the file.") from error
+    if data.startswith(_GZIP):
+        raise ImgpackError(f"{path}: it is compressed. End its name in .gz, or decompress it.")
     if is_compressed and len(data) > _MOST_INFLATED:
         raise ImgpackError(f"{path}: it inflates to over the limit of 1 GiB. Decompress it first.")
     signature = unread_format(data[:TELLING_BYTES], uncompressed_name(path))
     if signature and (not signature.start or _is_binary_or_markup(data[:TELLING_BYTES])):
         raise ImgpackError(f"{path}: {refusal(signature)} A table may be CSV, JSON or Parquet.")
     return data
+
+
+def _check_holds_one_file(path: str) -> None:
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+    if len(names) < 1 or [name for name in names if not is_hidden(name)] != names[:1]:
+        raise ImgpackError(
+            f"{path}: it holds {listed(names, 5) or 'nothing'}, not one table. Unpack it, and give that."
+        )
 
 
 def _is_binary_or_markup(head: bytes) -> bool:

@@ -1,0 +1,41 @@
+"""Tells a JPEG whose picture is damaged from one that is only padded or oddly marked."""
+
+import re
+
+import simplejpeg
+
+_SEGMENT = re.compile(rb"\xff([^\x00\xff])(..)", re.DOTALL)  # a marker, and a length that counts itself
+_START_OF_SCAN, _ADOBE = 0xDA, 0xEE
+_NOTES = (*range(0xE0, _ADOBE), 0xEF, 0xFE)
+_END_OF_CODED_BITS = (*range(0xD0, 0xD8), 0xD9)  # the restart markers, and the end of the image
+
+
+def jpeg_damage(data: bytes | memoryview) -> str:
+    """libjpeg-turbo's complaint about the coded picture, if it has one."""
+    data = _with_bare_header(bytes(data))  # it tells only its first complaint
+    try:
+        has_four_inks = simplejpeg.decode_jpeg_header(data, strict=False)[2] in ("CMYK", "YCCK")
+        simplejpeg.decode_jpeg(data, "CMYK" if has_four_inks else "RGB", min_width=1, min_height=1)
+    except ValueError as error:
+        _, is_corrupt, complaint = str(error).partition("Corrupt JPEG data: ")
+        if is_corrupt and not _is_padding(data, complaint):
+            return f"the JPEG is damaged ({complaint}). Get a sound copy, or save it again if it looks right"
+    return ""
+
+
+def _with_bare_header(data: bytes) -> bytes:
+    """Without the notes and stray bytes that come before the first scan."""
+    kept, at = [data[:2]], 2
+    while (segment := _SEGMENT.search(data, at)) and segment[1][0] != _START_OF_SCAN:
+        at = segment.start(2) + int.from_bytes(segment[2], "big")
+        if segment[1][0] not in _NOTES:
+            kept.append(data[segment.start() : at])
+    return b"".join([*kept, data[segment.start() :]]) if segment else data
+
+
+def _is_padding(data: bytes, complaint: str) -> bool:
+    """Some cameras write zeros after the coded bits, which change no pixel."""
+    if not (stray := re.match(r"(\d+) extraneous bytes before marker 0x(..)", complaint)):
+        return False
+    count, marker = int(stray[1]), int(stray[2], 16)
+    return marker not in _END_OF_CODED_BITS or bytes(count) + bytes([0xFF, marker]) in data
