@@ -23,11 +23,9 @@ class Look(NamedTuple):
 
     @classmethod
     def of(cls, decoded: Decoded) -> "Look":
-        brightest = (
-            int(np.quantile(np.asarray(opaque(decoded.image)), _ALL_BUT_HOT, method="higher"))
-            if decoded.is_deep
-            else None
-        )
+        brightest = None
+        if decoded.is_deep:
+            brightest = int(np.quantile(np.asarray(opaque(decoded.image)), _ALL_BUT_HOT, method="higher"))
         return cls(brightest, transparency_matters(decoded.image), decoded.is_stack)
 
 

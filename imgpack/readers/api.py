@@ -140,9 +140,8 @@ def _as_views(
     views = {name: part for name, part in parts.items() if isinstance(part, View)}
     if options.no_labels:
         views = {name: view.changed(new_labels=NoLabels.of(len(view))) for name, view in views.items()}
-    by_folder = {
-        name: x for name, x in listings.items() if not options.no_labels and not (table and table.labels(name))
-    }
+    untabled = {name: listing for name, listing in listings.items() if not (table and table.labels(name))}
+    by_folder = {} if options.no_labels else untabled
     if by_folder:
         views |= label_by_folder(by_folder, options, known)
     for name, listing in listings.items():
@@ -170,7 +169,5 @@ def _warn_if_splits_differ(splits: dict[str, View], is_settled: bool) -> None:
     trained = set(train.labels.used_classes())
     for view in splits.values():
         if view.classes and (new := [view.classes[n] for n in view.labels.used_classes() if n not in trained]):
-            cause = (
-                f"it has classes that train lacks ({listed(map(repr, new), 5)}), and they are numbered with the rest"
-            )
+            cause = f"it has classes that train lacks ({listed(map(repr, new), 5)}), which are numbered with the rest"
             warn(f"{view.path}: {cause}. If one is misspelt, rename it; --classes confirms them.")

@@ -63,9 +63,8 @@ def _index_file(place: Place, manifest: Manifest, name: str, cache: Cache | None
     data: Any = cache and cache.get(entry)
     if data is None:
         starts = np.arange(0, size, PIECE)
-        data = b"".join(
-            place.files([name]).read_together(np.zeros_like(starts), starts, np.minimum(size - starts, PIECE))
-        )
+        sizes = np.minimum(size - starts, PIECE)
+        data = b"".join(place.files([name]).read_together(np.zeros_like(starts), starts, sizes))
         if crc32c(data) != checksum:
             raise DamagedError(f"{place.path(name)}: the index is damaged or another pack's. Upload it again.")
         if cache:

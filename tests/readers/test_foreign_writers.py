@@ -62,7 +62,7 @@ def test_ffcv(tmp_path):
     with pytest.warns(imgpack.ImgpackWarning, match="'vector' are left out"):
         assert check(imgpack.open(tmp_path / "raw.beton"))[3].extras == {"weight": 1.5, "note": {"n": 3}}
     check(imgpack.open(tmp_path / "raw.beton", label_key="vector"), labels=[[n, 1] for n in range(12)])
-    jpegs = imgpack.open(tmp_path / "jpg.beton")
+    jpegs = imgpack.open(tmp_path / "jpg.beton", image_key="image")
     assert jpegs.labels.tolist() == LABELS
     errors = np.array([[error_between(sample.decode(), pixels) for pixels in PIXELS] for sample in jpegs])
     assert errors.diagonal().max() < 16 and errors.argmin(axis=1).tolist() == list(range(12))

@@ -81,6 +81,7 @@ def test_wrappers_in_splits_shift_no_class_and_take_a_table(tree, tmp_path):
     )
     with pytest.warns(ImgpackWarning, match="val has no class folders"):
         assert imgpack.pack(root, tmp_path / "plain").classes == ["n1", "n2"]
+    assert list(imgpack.pack(root, tmp_path / "bare", no_labels=True).splits) == ["train", "val", "test"]
     (tmp_path / "val.txt").write_text("v.jpg\tn2\t0\t5\n")
     imgpack.pack(root / "set", tmp_path / "pack", labels=tmp_path / "val.txt", label_column="2")
     assert [imgpack.open(tmp_path / "pack" / split).labels.tolist() for split in ("train", "val")] == [[0, 1], [1]]

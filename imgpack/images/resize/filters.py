@@ -146,10 +146,9 @@ def _enlarge_upright(pixels: np.ndarray, patch: Patch, window: np.ndarray, out: 
     upright = np.empty(3 * patch.width * patch.height, np.uint8)
     for y in range(patch.height):
         for x in range(patch.width):
+            at, to = patch.offset + y * patch.stride + 3 * x, 3 * (x * patch.height + y)
             for channel in range(3):
-                upright[3 * (x * patch.height + y) + channel] = pixels[
-                    patch.offset + y * patch.stride + 3 * x + channel
-                ]
+                upright[to + channel] = pixels[at + channel]
     swapped = window.copy()
     swapped[0], swapped[1] = window[1], window[0]
     turned = Patch(patch.top, patch.left, patch.height, patch.width, 3 * patch.height, 0)

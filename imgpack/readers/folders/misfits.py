@@ -121,9 +121,8 @@ def _parallel(listing: Listing) -> str | None:
 
 def _are_named_as_a_pair(first: str, second: str, folders: int) -> bool:
     is_one_masks = names.speaks_of_annotations(first) != names.speaks_of_annotations(second)
-    return folders <= _MOST_SIDES and (
-        is_one_masks or (names.speaks_of_a_pair(first) and names.speaks_of_a_pair(second))
-    )
+    are_sides = names.speaks_of_a_pair(first) and names.speaks_of_a_pair(second)
+    return folders <= _MOST_SIDES and (is_one_masks or are_sides)
 
 
 def _hold_the_same_names(first: Listing, second: Listing) -> bool:

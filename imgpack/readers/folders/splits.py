@@ -18,11 +18,10 @@ def list_splits(tree: Tree, options: OpenOptions, known: Collection[str]) -> dic
     check_leftovers(whole)
     if set(whole.filled_folders()) <= set(known):
         return {WHOLE: whole}
-    is_guessed = not (options.labels or options.no_labels or options.class_depth)
-    if is_guessed and not options.numeric_classes:
+    if not (options.labels or options.no_labels or options.class_depth or options.numeric_classes):
         misfits.check_for_masks(whole)
-    inner = whole
-    while is_guessed and len(folders := inner.filled_folders()) == 1 and folders[0].lower() not in SPLITS:
+    inner = whole  # a table goes by keys, so with one they keep any wrapper's name
+    while not options.labels and len(folders := inner.filled_folders()) == 1 and folders[0].lower() not in SPLITS:
         if "" in inner.by_folder or folders[0] in known:
             break
         inner = inner.unwrapped(folders[0])

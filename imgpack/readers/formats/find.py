@@ -122,7 +122,8 @@ def one_format(path: str, paths: list[str]) -> tuple[str, list[str]]:
         if not (kinds == ["tfrecord"] and not file.size) and not (kinds == ["webdataset"] and _is_empty_tar(file)):
             raise not_data(file)
         warn(f"{file.path}: the file is empty. Check that it is whole.")
-    files = [file for file in files if formats[file.path]]
+    if kinds == ["webdataset"]:  # an empty TFRecord file reads as any other
+        files = [file for file in files if formats[file.path]]
     if len(kinds) > 1:
         raise ImgpackError(f"{path}: its files are of several formats ({', '.join(kinds)}). Name those of one.")
     return kinds[0], [file.path for file in files]

@@ -56,10 +56,8 @@ def sidecar_classes(data: Path, field: str, options: OpenOptions) -> Classes | N
 
 def column_names(path: str, labels: Labels, classes: Classes, options: OpenOptions) -> Labels:
     """Labels of several columns, under these names if they fit. A list of classes may lack the last ones."""
-    labels, names = (
-        dataclasses.replace(labels, classes=numbered_classes(labels.width - 1)),
-        distinct_names(classes.names),
-    )
+    labels = dataclasses.replace(labels, classes=numbered_classes(labels.width - 1))
+    names = distinct_names(classes.names)
     if options.label_base == 1 and options.labels is None and isinstance(labels, FlagLabels):
         labels = meanings.sets_counted_from_one(path, labels)
         names = names if classes.origin == Origin.UNKNOWN else names[1:]

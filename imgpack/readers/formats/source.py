@@ -35,9 +35,8 @@ class ForeignSource(RangeSource):
         self.paths, self.options, self.spool = paths, options, Spool()
         self.reached = paths
         name = paths[0] if len(paths) == 1 else path  # a folder, a pattern and a file's name may all mean one file
-        self.slot = Slot(
-            name, options.index_dir, options.image_key, options.label_key, *filter(None, [options.label_type])
-        )
+        label_type = [options.label_type] if options.label_type else []  # so that other slots keep their names
+        self.slot = Slot(name, options.index_dir, options.image_key, options.label_key, *label_type)
         self.scanned_stamp = self.stamp()
         if saved := self.slot.load(lambda: self.scanned_stamp):
             found, unpacked = Scanned(saved.index, **saved.notes), saved.folder / UNPACKED
@@ -112,9 +111,8 @@ class ForeignSource(RangeSource):
             labels = ClassLabels(*rebased(path, numbers, classes, self.options))
         elif labels.width:
             labels = column_names(path, labels, classes, self.options)
-        return found.index.set_column(
-            found.index.column_names.index("label"), "label", labels.to_arrow()
-        ), labels.classes
+        place = found.index.column_names.index("label")
+        return found.index.set_column(place, "label", labels.to_arrow()), labels.classes
 
     def _warn_of_gaps(self, found: Scanned) -> None:
         empty = np.flatnonzero(found.index["size"].to_numpy() == 0)
@@ -126,10 +124,9 @@ class ForeignSource(RangeSource):
         if count := found.unlabelled:
             warn(f"{self.path}: {count} of its samples have no label, and get {NO_LABEL}. Check --label-key.")
         if found.left_out and self.options.image_key is None:
-            cause = (
-                f"the fields {listed(map(repr, found.left_out), 8)} are left out: a sample has one image, and no mask"
-            )
-            warn(f"{self.path}: {cause} or other array. Keep these files. --image-key {found.image_field} confirms it.")
+            cause = f"the fields {listed(map(repr, found.left_out), 8)} are left out"
+            remedy = f"Keep these files. --image-key {found.image_field} confirms it."
+            warn(f"{self.path}: {cause}, since a sample has one image and no mask or other array. {remedy}")
         if self.spool.size > _LARGE_SPOOL:
             warn(f"{self.path}: its images are compressed, so each open unpacks them. `imgpack index` does that once.")
 

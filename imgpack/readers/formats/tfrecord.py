@@ -43,9 +43,7 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
             yield records.own_record(meta, span, features.get(tfrecord.LABEL_KEY), may_lack=True)
             continue
         values = {name: _plain(payload, value) for name, value in features.items() if name not in (image, *images)}
-        unread = {
-            name for name, value in values.items() if value is None or (isinstance(value, list) and None in value)
-        }
+        unread = [name for name, value in values.items() if None in (value if isinstance(value, list) else [value])]
         values = {name: value for name, value in values.items() if value not in (None, [])}
         if label is None and (number == 0 or options.label_key is None):
             label = records.label_field(file.path, options, features, values)

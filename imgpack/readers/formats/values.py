@@ -37,9 +37,8 @@ def foreign_labels(
             if are_sets:
                 return meanings.class_sets(rows, label_type)
             if are_sets is None:
-                warn(
-                    f"{path}: its labels are lists of one length, and are taken as numbers; but {meanings.EITHER_WAY}."
-                )
+                cause = "its labels are lists of one length, and are taken as numbers"
+                warn(f"{path}: {cause}; but {meanings.EITHER_WAY}.")
         return _floats(path, keys, values)
     values = [value[0] if isinstance(value, list) else value for value in values]
     if label_type == "name":

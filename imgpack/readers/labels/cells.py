@@ -106,10 +106,8 @@ class OneColumn:
         are_classes = _are_whole(numbers) and (is_class_column or all(isinstance(x, int) for x in numbers))
         if label_type is None and (spellings := _two_spellings(values, numbers)):
             cause = f"{spellings[0]!r} and {spellings[1]!r} in column {self.name!r} are read as one number"
-            confirming = "class" if are_classes else "number"
-            warn(
-                f"{table.path}: {cause}. Give --label-type name if they differ; --label-type {confirming} confirms it."
-            )
+            remedy = f"Give --label-type name if they differ, or {'class' if are_classes else 'number'} to confirm it."
+            warn(f"{table.path}: {cause}. {remedy}")
         if label_type == "number" or not are_classes:
             return NumberLabels(np.array(numbers, np.float64)[codes], [])
         if huge := [at for at, number in enumerate(numbers) if abs(number) >= 2**63]:

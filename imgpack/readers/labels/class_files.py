@@ -36,9 +36,7 @@ def from_json(path: str, text: str) -> list[ClassNames]:
         rows = [list(map(str, (key, *(x if isinstance(x, list) else [x])))) for key, x in document.items()]
         if len(set(map(len, rows))) == 1 and (found := _from_columns(rows, [])) and found[0].numbers:
             return found
-    raise ImgpackError(
-        f"{path}: expected a JSON list of distinct class names in order, or an object that numbers them."
-    )
+    raise ImgpackError(f"{path}: expected a JSON list of class names in order, or an object that numbers them.")
 
 
 def from_text(text: str) -> list[ClassNames]:
@@ -93,7 +91,6 @@ def _from_columns(rows: list[list[str]], header: list[str]) -> list[ClassNames]:
     numeric = [at for at, column in distinct.items() if all(re.fullmatch("[0-9]{1,9}", cell) for cell in column)]
     numbers = list(map(int, distinct[numeric[0]])) if numeric else None
     order = sorted(range(len(rows)), key=numbers.__getitem__) if numbers else range(len(rows))
-    named = sorted(
-        distinct.keys() - numeric[:1], key=lambda at: ("name" not in plain("".join(header[at : at + 1])), at)
-    )
+    called_name = {at for at, heading in enumerate(header) if "name" in plain(heading)}
+    named = sorted(distinct.keys() - numeric[:1], key=lambda at: (at not in called_name, at))
     return [ClassNames([distinct[at][row] for row in order], numbers and sorted(numbers)) for at in named]

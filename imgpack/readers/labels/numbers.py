@@ -30,9 +30,8 @@ def filled(column: Column, blank: object) -> Column:
     """With `blank`, if there is one, in the place of each cell that is blank or says so."""
     if blank is None:
         return column
-    return Column(
-        [str(blank) if is_blank(value) or str(value) in MISSING else value for value in column.values], column.codes
-    )
+    values = [str(blank) if is_blank(value) or str(value) in MISSING else value for value in column.values]
+    return Column(values, column.codes)
 
 
 def _number(cell: Any, decimal: str, is_grouped: bool) -> Number | None:

@@ -68,9 +68,8 @@ def _check_holds_one_file(path: str) -> None:
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
     if len(names) < 1 or [name for name in names if not is_hidden(name)] != names[:1]:
-        raise ImgpackError(
-            f"{path}: it holds {listed(names, 5) or 'nothing'}, not one table. Unpack it, and give that."
-        )
+        cause = f"it holds {listed(names, 5) or 'nothing'}, not one table"
+        raise ImgpackError(f"{path}: {cause}. Unpack it, and give the table.")
 
 
 def _is_binary_or_markup(head: bytes) -> bool:
