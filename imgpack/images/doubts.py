@@ -74,6 +74,6 @@ class Doubts:
             bits = max(int((self.brightest - 0.5) * 257).bit_length(), 8)
             messages["dark"] = (
                 f"use only about {bits} of their bits, so they come out nearly black in 8",
-                f"Pack with --value-range 0,{2**bits - 1} to spread those values, or 0,65535 to confirm them",
+                f"Pack with --value-range 0,{2**bits - 1} to spread those values, or 0,65535 to store them dark",
             )
         return messages

@@ -139,6 +139,7 @@ def test_a_full_disk_names_the_place_and_prints_no_traceback(photos, packs, tmp_
 import gc, resource, sys
 from imgpack.cli import main
 sys.stderr = sys.stdout
+sys.dont_write_bytecode = True  # or the limit would leave cut .pyc files behind
 resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 try:
     main(sys.argv[1:])

@@ -158,6 +158,7 @@ def test_a_doubtful_reading_is_warned_of(labelled, header, cells, doubt, labels)
         ("file;target", ["1.200", "950"], {}, "line 2: the point of '1.200'.*--decimal"),
         ("file,target", ["1.200", "950"], {}, "--decimal"),
         ("file;label", ["[10, 20]", "[1, 2]"], {}, "--label-type class or --label-type number"),
+        ("file,a,b,c", ["1,0,1", "0,#DIV/0!,1"], {}, "'b' holds more than flags.*#DIV/0!"),
         ("file,label", [1, 10**23], {}, "line 3.*too large"),
         ("file,label", [0, 1], {"label_base": 1}, "has a label 0"),
     ],

@@ -49,10 +49,15 @@ def label_columns(table: LabelTable, others: list[str], options: OpenOptions, ow
     if others and not candidates:
         remedy = "If one is, name it with --label-column; '' says that none is."
         warn(f"{table.path}: no column looks like a label. {remedy}")
-    if len(candidates) <= 1 or (not named and all(_is_flag(table, name, options.decimal) for name in candidates)):
+    if len(candidates) <= 1:
         return candidates
-    remedy = "Choose with --label-column; '' says that none is."
-    raise ImgpackError(f"{table.path}: {quoted(candidates)} could each be the label. {remedy}")
+    odd = named or [name for name in candidates if not _is_flag(table, name, options.decimal)]
+    if not odd:
+        return candidates
+    cause = f"{quoted(candidates)} could each be the label"
+    if 2 * len(odd) < len(candidates):
+        cause += f", since {odd[0]!r} holds more than flags ({quoted(table.columns[odd[0]].values[:5])})"
+    raise ImgpackError(f"{table.path}: {cause}. Choose with --label-column; '' says that none is.")
 
 
 def is_sure(table: LabelTable, candidates: list[str], classes: Collection[str]) -> bool:
