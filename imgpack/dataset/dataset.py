@@ -15,7 +15,7 @@ import pyarrow as pa
 from imgpack.dataset.index import decode_key, key_text
 from imgpack.dataset.view import Indices, Sample, View
 from imgpack.errors import OptionError, listed
-from imgpack.fields import labels_of
+from imgpack.fields import Labels, labels_of
 
 
 class Dataset:
@@ -30,6 +30,9 @@ class Dataset:
     def __repr__(self) -> str:
         view = self._view
         return f"<Dataset {view.path!r}: {view.source.format}, {len(view)} samples, {len(view.classes)} classes>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_view": self._view}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_view" not in state:  # in an earlier release's pickles, a Dataset holds a view's parts itself
@@ -46,7 +49,7 @@ class Dataset:
     @property
     def labels(self) -> np.ndarray | None:
         """Class numbers (N), float targets (N or N x K), or None. Read-only."""
-        labels = self._view.labels.dense()
+        labels = self._dense_labels
         values = labels.values.view()
         values.flags.writeable = False
         return values if labels.exist else None
@@ -102,6 +105,11 @@ class Dataset:
     def to_torch(self, transform: Callable[[Any], Any] | None = None) -> "MapDataset":
         """A map-style dataset of (transform(PIL image), label), like ImageFolder. Without labels, just the image."""
         return MapDataset(self, transform)
+
+    @functools.cached_property
+    def _dense_labels(self) -> Labels:
+        """Kept, so that `dataset.labels[i]` in a loop does not spread them out each time."""
+        return self._view.labels.dense()
 
     def _class_number(self, name: str | int) -> int:
         classes = self._view.classes

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import pickle
 import tracemalloc
 import zipfile
 
@@ -315,4 +316,5 @@ def test_many_classes_for_each_image_are_not_held_dense(tmp_path, saved):
     assert np.flatnonzero(dataset[3].label).tolist() == [3, width - 4]
     imgpack.pack(dataset.subset(range(500)), tmp_path / "pack", "hdf5")  # its index takes two pieces
     assert np.array_equal(imgpack.open(tmp_path / "pack").labels, dataset.labels[:500])
+    assert np.shares_memory(dataset.labels, dataset.labels) and len(pickle.dumps(dataset)) < count * width
     assert len(dataset.filter(classes=["7", "9990"])) == 2
