@@ -54,12 +54,12 @@ def warn(message: str) -> None:
 
 
 @contextlib.contextmanager
-def explained(path: object, remedy: str, kind: type[ImgpackError] = ImgpackError) -> Iterator[None]:
+def explained(path: object, remedy: str) -> Iterator[None]:
     """Turn the system's error into one of ours."""
     try:
         yield
     except OSError as error:
-        raise kind(f"{path}: {error.strerror or error}. {remedy}") from error
+        raise ImgpackError(f"{path}: {error.strerror or error}. {remedy}") from error
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

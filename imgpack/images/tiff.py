@@ -62,8 +62,7 @@ class Tiff:
     def values(self) -> np.ndarray:
         """Height x width x bands: grey or three colours, and then maybe alpha."""
         page, bands = self._page, self._page.samplesperpixel
-        has_alpha = self._has_alpha
-        colours = 3 if page.photometric == _RGB else bands - has_alpha
+        colours = 3 if page.photometric == _RGB else bands - self._has_alpha
         if colours not in (1, 3) or page.imagedepth > 1:
             cause = f"it is a TIFF of {bands * page.imagedepth} bands, and imgpack reads one or three"
             raise ImageError(f"{cause}. Save those that you want as a file, with tifffile or gdal_translate -b")
@@ -74,4 +73,4 @@ class Tiff:
                 raise ImageError(f"this kind of TIFF needs `pip install imagecodecs` ({error})") from error
             raise
         values = np.concatenate(planes, axis=-1)
-        return values[..., [*range(colours), -1]] if has_alpha else values[..., :colours]
+        return values[..., [*range(colours), -1]] if self._has_alpha else values[..., :colours]

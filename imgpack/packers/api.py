@@ -14,7 +14,7 @@ from imgpack.dataset.manifest import REJECTED, WHOLE, Manifest
 from imgpack.errors import DamagedError, ImgpackError, MissingExtraError, OptionError, warn
 from imgpack.images import enable_heif
 from imgpack.options import MAX_PIXELS, OpenOptions, PackOptions, PathLike, options_from
-from imgpack.packers.append import FOLDER_OPTIONS, additions, own_options, sides_taken, with_noted_options
+from imgpack.packers.append import FOLDER_OPTIONS, additions, open_as_packed, own_options, sides_taken
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import needs_extra
 from imgpack.packers.publish import check_apart, check_vacant, check_writable, has_journal
@@ -151,15 +151,16 @@ def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[s
     opening, options = options_from(OpenOptions, given), options_from(PackOptions, given)
     if earlier:
         options = own_options(place, earlier, options, given)
-        opening = with_noted_options(dataclasses.replace(opening, numeric_classes=False), earlier)
-    splits = open_splits(source, opening, {name for manifest in earlier.values() for name in manifest.classes})
+        splits = open_as_packed(source, dataclasses.replace(opening, numeric_classes=False), earlier)
+    else:
+        splits = open_splits(source, opening)
     for view in splits.values():
         _check_source(view, options)
     indexes = {split: read_index(place.under(split), manifest) for split, manifest in earlier.items()}
     if options.split is not None:
         splits = _divide(splits, options, sides_taken(indexes or _replaced_split(place, options)))
     if earlier:
-        splits = additions(place, splits, earlier, indexes, opening.numeric_classes)
+        splits = additions(place, splits, earlier, indexes)
     jobs = [PackJob(split, view, options, earlier.get(split)) for split, view in splits.items()]
     for job in jobs:
         job.check_rejections(job.view.rejected)

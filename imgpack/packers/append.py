@@ -12,6 +12,7 @@ from imgpack.errors import ImgpackError, OptionError
 from imgpack.fields import Labels
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
+from imgpack.readers.api import Openable, open_splits
 from imgpack.storage import Place, join
 
 FOLDER_OPTIONS = ("numeric_classes", "class_depth", "no_labels")  # a manifest notes those that were given
@@ -33,12 +34,13 @@ def own_options(place: Place, earlier: dict[str, Manifest], asked: PackOptions, 
     return dataclasses.replace(asked, **own)
 
 
-def with_noted_options(opening: OpenOptions, packs: dict[str, Manifest]) -> OpenOptions:
-    """So that folders are read as they were when these were packed."""
+def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Manifest]) -> dict[str, View]:
+    """The source's splits, with its folders read as they were when these were packed."""
     noted = next(iter(packs.values())).options
     if opening.class_depth and opening.class_depth != noted.get("class_depth", opening.class_depth):
         raise OptionError(f"The pack was made with --class-depth {noted['class_depth']}, which is used. Leave it out.")
-    return dataclasses.replace(opening, **{name: noted[name] for name in FOLDER_OPTIONS if name in noted})
+    opening = dataclasses.replace(opening, **{name: noted[name] for name in FOLDER_OPTIONS if name in noted})
+    return open_splits(source, opening, {name for manifest in packs.values() for name in manifest.classes})
 
 
 def sides_taken(indexes: dict[str, pa.Table]) -> dict[str, str]:
@@ -46,7 +48,7 @@ def sides_taken(indexes: dict[str, pa.Table]) -> dict[str, str]:
 
 
 def additions(
-    place: Place, splits: dict[str, View], earlier: dict[str, Manifest], indexes: dict[str, pa.Table], numeric: bool
+    place: Place, splits: dict[str, View], earlier: dict[str, Manifest], indexes: dict[str, pa.Table]
 ) -> dict[str, View]:
     """Each split's new samples, labelled as the pack's are. New classes come after the pack's own."""
     if (WHOLE in splits) != (WHOLE in earlier) or earlier.keys() - splits.keys():
@@ -56,6 +58,7 @@ def additions(
     old = max((manifest.classes for manifest in earlier.values()), key=len)
     named = [name for view in splits.values() for name in view.classes]
     # With --numeric-classes a name's place is its value already, and a new folder may replace a stand-in.
+    numeric = next(iter(earlier.values())).options.get("numeric_classes")
     by_value = max((view.classes for view in splits.values()), key=len)
     classes = by_value + old[len(by_value) :] if numeric else list(dict.fromkeys(old + named))
     new, faults = {}, []

@@ -76,14 +76,15 @@ def _header_sizes(view: View) -> Iterator[tuple[int, int]]:
 
 def _warn_of_doubts(view: View) -> None:
     """Going by a few of the images. Only those that Pillow decodes can be in doubt."""
+    if view.source.manifest and view.source.manifest.options.keys() & RECORDED_IF_GIVEN:
+        return  # whoever packed it has settled them
     doubts, indices = Doubts(), _spread(view, _IMAGES_DECODED)
     for index in indices[view.values("decoder", indices) == Decoder.PILLOW]:
         with contextlib.suppress(ImgpackError):
             (sample,) = view.read(np.array([index]))
             if extension(sample.data) != "jpg":
                 doubts.add(sample.key, Look.of(decode_with_alpha(sample.data, view.max_pixels)))
-    if not (view.source.manifest and view.source.manifest.options.keys() & RECORDED_IF_GIVEN):
-        doubts.warn(view.path, f"the {len(indices)} images looked at")
+    doubts.warn(view.path, f"the {len(indices)} images looked at")
 
 
 def _spread(view: View, most: int) -> np.ndarray:

@@ -14,11 +14,10 @@ from imgpack.dataset.index import decode_key
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REPLACING, SPLIT_NAMES, STAGING, WHOLE, Manifest
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.options import OpenOptions
-from imgpack.packers.append import with_noted_options
+from imgpack.packers.append import open_as_packed
 from imgpack.packers.compare import compare
 from imgpack.parallel import ordered_map
 from imgpack.progress import progress_bar
-from imgpack.readers.api import open_splits
 from imgpack.readers.pack import read_index, read_manifests, unfinished
 from imgpack.storage import Place, join
 from imgpack.storage.remote.place import open_place
@@ -63,15 +62,9 @@ def verify(path: str, source: str | None, options: OpenOptions) -> Verification:
                     raise
             _check_pack(place, split, manifest, indexes.get(split), result, advance)
     if source is not None:
-        result.differences = _differences(
-            _as_packed(source, options, manifests), manifests, indexes, options.labels is not None
-        )
+        splits = open_as_packed(source, options, manifests)
+        result.differences = _differences(splits, manifests, indexes, options.labels is not None)
     return result
-
-
-def _as_packed(source: str, options: OpenOptions, manifests: dict[str, Manifest]) -> dict[str, View]:
-    known = {name for manifest in manifests.values() for name in manifest.classes}
-    return open_splits(source, with_noted_options(options, manifests), known)
 
 
 def _check_pack(

@@ -73,7 +73,8 @@ class Labelling:
         if len(kept) == 0:
             return choices, kept, None
         labels = columns.labels(table.take(kept))
-        if isinstance(columns, OneColumn) and options.classes is None:
+        has_other_rows = len(kept) < len(self._paired.whole.lines)
+        if has_other_rows and isinstance(columns, OneColumn) and options.classes is None:
             self._warn_of_lost_classes(columns, labels)
         return choices, kept, labels
 

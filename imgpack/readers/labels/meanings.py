@@ -10,6 +10,7 @@ import numpy as np
 from imgpack.errors import ImgpackError, warn
 from imgpack.fields import FlagLabels, Labels, are_numbered, numbered_classes
 
+EITHER_WAY = "they may be lists of classes, or rows of numbers. Give --label-type class or --label-type number"
 _LEAST_FOR_DOUBT = 10  # samples; fewer may well be of a class each
 
 
@@ -23,8 +24,20 @@ def from_signs(path: str, labels: np.ndarray, label_type: str | None) -> np.ndar
 
 def counted_from_one(path: str, labels: np.ndarray) -> np.ndarray:
     if (labels == 0).any():
-        raise ImgpackError(f"{path}: it has a label 0, so its labels do not start from 1. Drop --label-base.")
+        raise _has_label_zero(path)
     return np.where(labels > 0, labels - 1, labels)
+
+
+def sets_counted_from_one(path: str, labels: Labels) -> Labels:
+    if not are_numbered(labels.classes):
+        return labels
+    if labels.are_in([0]).any():
+        raise _has_label_zero(path)
+    return labels.renumbered(np.arange(labels.width) - 1, labels.classes[:-1])
+
+
+def _has_label_zero(path: str) -> ImgpackError:
+    return ImgpackError(f"{path}: it has a label 0, so its labels do not start from 1. Drop --label-base.")
 
 
 def warn_if_all_differ(what: str, samples: int, classes: int, remedy: str, least: int = _LEAST_FOR_DOUBT) -> None:
@@ -57,9 +70,6 @@ def are_class_sets(rows: Sequence[Sequence[Any]], label_type: str | None) -> boo
     return None
 
 
-EITHER_WAY = "they may be lists of classes, or rows of numbers. Give --label-type class or --label-type number"
-
-
 def _bare(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().strip(" .,")
 
@@ -76,10 +86,3 @@ def warn_if_confusable(path: str, names: Sequence[str]) -> None:
             continue
         warn(f"{path}: {message}")
         return
-
-
-def sets_counted_from_one(path: str, labels: Labels) -> Labels:
-    if not are_numbered(labels.classes):
-        return labels
-    counted_from_one(path, np.zeros(labels.are_in([0]).sum()))
-    return labels.renumbered(np.arange(labels.width) - 1, labels.classes[:-1])

@@ -38,14 +38,14 @@ class Paired(NamedTuple):
 def pair_up(parts: Parts, options: OpenOptions) -> Paired:
     keys = {name: part.keys() for name, part in parts.items()}
     images = [(name, key) for name in parts for key in keys[name]]
-    failure = None
+    failures = []
     for called in _ways_to_call(parts, [key for _, key in images], options.encoding):
         matcher = Matcher([(parts[name].path, text) for (name, _), text in zip(images, called, strict=True)])
         try:
             return _paired(*_read(parts, matcher, options), matcher, images)
         except NoImagesNamed as error:
-            failure = failure or error
-    raise failure or AssertionError("there is always a first way")
+            failures.append(error)
+    raise failures[0]
 
 
 def _ways_to_call(parts: Parts, keys: list[str], encoding: str | None) -> Iterator[list[str]]:
