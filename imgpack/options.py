@@ -4,24 +4,34 @@ import dataclasses
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from imgpack.errors import OptionError, check_at_least, check_choice
 
 FORMATS = ("webdataset", "lmdb", "hdf5", "tfrecord", "beton", "parquet")
 RECIPES = ("few", "extensive", "heavy", "evaluation")  # the presets, as commands and reports name them
+PREVIEWED_RECIPES = (*RECIPES, "detection", "segmentation", "letterbox")
 ENCODINGS = ("keep", "jpeg", "pixels")
 LABEL_TYPES = ("class", "name", "number")
+BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
+FIELD_NAME = re.compile(r"[a-z][a-z0-9_]{0,14}")  # as every format can hold it
+FIELD_NAMES = {"masks": "mask", "pairs": "pair", "captions": "caption"}  # by option, where none is given
+# What the formats, and our JSON for each sample, call other things.
+_TAKEN_NAMES = re.compile(
+    r"images?|labels?|class(es)?|cls|names|offsets|imgpack|json|txt|key|position|extras|source|schema|blobs|fields_crc"
+    r"|objects?|masks|boxes|keypoints|visibility"
+)
 INNERMOST = -1  # as a class depth: the folder that holds the image
 NO_BACKGROUND = "none"
 RECORDED_IF_GIVEN = ("value_range", "background")  # so that other packs keep the bytes that they always had
 MAX_PIXELS = 178_956_970  # where Pillow, too, suspects a decompression bomb
 _OF_A_TABLE = ("id_column", "label_column", "label_separator", "blank_label", "decimal")
-_OF_LABELS = ("classes", "numeric_classes", "class_depth", "label_column", "label_key", "label_type")
+_OF_LABELS = ("numeric_classes", "class_depth", "label_column", "label_key", "label_type")
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
+NamedPaths = PathLike | Mapping[str, PathLike]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,6 +51,12 @@ class OpenOptions:
     image_key: str | None = None
     label_key: str | None = None
     label_base: int | None = None
+    annotations: PathLike | Sequence[PathLike] | None = None
+    box_format: str | None = None
+    masks: NamedPaths | None = None
+    mask_colours: PathLike | None = None
+    pairs: NamedPaths | None = None
+    captions: NamedPaths | None = None
     index_dir: PathLike | None = None
     cache_dir: PathLike | None = None
     cache_size: int | str = "50GB"
@@ -60,10 +76,51 @@ class OpenOptions:
             "".encode(self.encoding or "utf-8")
         except (LookupError, TypeError) as error:
             raise OptionError(f"encoding is {self.encoding!r}; expected a name such as cp1252 or utf-16-le.") from error
-        if self.labels is None and (given := self._given(_OF_A_TABLE)):
+        check_choice("box_format", self.box_format, (None, *BOX_FORMATS))
+        self._check_field_names()
+        for name, needed in (("box_format", "annotations"), ("mask_colours", "masks")):
+            if (given := self._given((name,))) and not getattr(self, needed):
+                raise OptionError(f"{given} describes {needed}. Name them with --{needed}.")
+        of_labels_alone = ("label_column", "label_separator", "blank_label") if self.has_fields else _OF_A_TABLE
+        if self.labels is None and (given := self._given(of_labels_alone)):
             raise OptionError(f"{given} describes a label table. Name one with --labels.")
-        if self.no_labels and (given := self._given(_OF_LABELS)):
+        if self.no_labels and (given := self._given(_OF_LABELS if self.has_fields else ("classes", *_OF_LABELS))):
             raise OptionError(f"--no-labels and {given} exclude each other. Give one of them.")
+
+    @property
+    def has_fields(self) -> bool:
+        return bool(self.annotations or self.masks or self.pairs or self.captions)
+
+    @property
+    def annotation_paths(self) -> list[str]:
+        given = self.annotations or []
+        return [os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+    def named(self, option: str) -> dict[str, str]:
+        """Where each of the "masks", "pairs" or "captions" is, by its field's name."""
+        given = getattr(self, option) or {}
+        by_name = given if isinstance(given, Mapping) else {FIELD_NAMES[option]: given}
+        if not all(isinstance(where, str | os.PathLike) for where in by_name.values()):
+            raise OptionError(f"{option} is {given!r}; expected a path, or a dict of paths by name.")
+        return {name: os.fspath(where) for name, where in by_name.items()}
+
+    @property
+    def field_places(self) -> list[str]:
+        """All that the options for fields point to: paths, or fields of another tool's files."""
+        return [*self.annotation_paths, *(where for option in FIELD_NAMES for where in self.named(option).values())]
+
+    @property
+    def inner_fields(self) -> list[str]:
+        """Those of `field_places` that can only be fields of another tool's files."""
+        return [x for x in self.field_places if not (os.path.exists(os.path.expanduser(x)) or re.search("://|[*]", x))]
+
+    def _check_field_names(self) -> None:
+        names = [name for option in FIELD_NAMES for name in self.named(option)]
+        for name in names:
+            if not (isinstance(name, str) and FIELD_NAME.fullmatch(name)):
+                raise OptionError(f"A field is called {name!r}; expected up to 15 small letters, digits or _.")
+            if _TAKEN_NAMES.fullmatch(name) or names.count(name) > 1:
+                raise OptionError(f"The name {name!r} is taken. Give that field another.")
 
     def _given(self, names: tuple[str, ...]) -> str | None:
         """The flag of the first of these that is set."""

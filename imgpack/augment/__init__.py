@@ -8,6 +8,7 @@ from imgpack.augment.colour import (
     Lambda,
     RandomApply,
     RandomGrayscale,
+    RandomPhotometricDistort,
     RandomSolarize,
 )
 from imgpack.augment.finishing import CutMix, Cutout, MixUp, Normalize, RandomChoice, RandomErasing
@@ -17,17 +18,21 @@ from imgpack.augment.geometry import (
     RandomCrop,
     RandomHorizontalFlip,
     RandomResizedCrop,
-    RandomRotation,
     RandomVerticalFlip,
     Resize,
 )
+from imgpack.augment.objects import Mosaic, RandomIoUCrop
 from imgpack.augment.policies import RandAugment, TrivialAugmentWide
-from imgpack.augment.presets import evaluation, heavy, training
+from imgpack.augment.presets import detection, evaluation, heavy, segmentation, training
 from imgpack.augment.recipe import Recipe
+from imgpack.augment.scaling import AspectBuckets, Letterbox, PadToBatch, RandomShortestSize, RandomZoomOut, ScaleJitter
+from imgpack.augment.turning import RandomAffine, RandomRotate90, RandomRotation
 
-__all__ = ["Recipe", "evaluation", "heavy", "training"]
+__all__ = ["Recipe", "detection", "evaluation", "heavy", "segmentation", "training"]
 __all__ += ["CenterCrop", "Pad", "RandomCrop", "RandomResizedCrop", "Resize"]
-__all__ += ["RandomHorizontalFlip", "RandomRotation", "RandomVerticalFlip"]
+__all__ += ["RandomAffine", "RandomHorizontalFlip", "RandomRotate90", "RandomRotation", "RandomVerticalFlip"]
+__all__ += ["AspectBuckets", "Letterbox", "PadToBatch", "RandomShortestSize", "RandomZoomOut", "ScaleJitter"]
+__all__ += ["Mosaic", "RandomIoUCrop", "RandomPhotometricDistort"]
 __all__ += ["ColorJitter", "GaussianBlur", "GaussianNoise", "Grayscale", "RandomGrayscale", "RandomSolarize"]
 __all__ += ["Lambda", "RandAugment", "RandomApply", "TrivialAugmentWide"]
 __all__ += ["CutMix", "Cutout", "MixUp", "Normalize", "RandomChoice", "RandomErasing"]

@@ -26,6 +26,8 @@ class Settings(NamedTuple):
 class Rendering(ABC):
     """One view of one batch, on its way from bytes to images. `failures` notes samples that cannot be decoded."""
 
+    combines = False  # whether `combine` must be called
+
     def __init__(self, plan: Plan, facts: np.ndarray, settings: Settings) -> None:
         self.plan, self.facts, self.settings = plan, facts, settings
         self.failures: dict[int, ImageError] = {}
@@ -33,6 +35,9 @@ class Rendering(ABC):
     @abstractmethod
     def add(self, start: int, items: list[Any], records: list[Buffer]) -> None:
         """Take the samples from `start` on; an item is None if it could not be read. Called from many threads."""
+
+    def combine(self, part: slice) -> None:  # noqa: B027
+        """Once all samples are added, make these from several of them. Called from many threads."""
 
     @abstractmethod
     def finish(self) -> Any:

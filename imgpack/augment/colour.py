@@ -36,6 +36,30 @@ class ColorJitter(Step):
 
 
 @dataclass(frozen=True)
+class RandomPhotometricDistort(Step):
+    """SSD's: each of the four changes, and a shuffle of the channels, has probability `p`."""
+
+    brightness: Range = (0.875, 1.125)
+    contrast: Range = (0.5, 1.5)
+    saturation: Range = (0.5, 1.5)
+    hue: Range = (-0.05, 0.05)
+    p: float = 0.5
+
+    def _plan(self, planner: Planner) -> None:
+        def amounts(name: str, *limits: float) -> np.ndarray:
+            return planner.between(*arguments.bounds(name, getattr(self, name), *limits))
+
+        contrasts, has_contrast = amounts("contrast", 0), planner.chance(self.p)
+        comes_early = planner.between(0, 1) < 0.5
+        planner.add(ops.Brightness(amounts("brightness", 0)), planner.chance(self.p))
+        planner.add(ops.Contrast(contrasts), has_contrast & comes_early)
+        planner.add(ops.Saturation(amounts("saturation", 0)), planner.chance(self.p))
+        planner.add(ops.Hue(amounts("hue", -0.5, 0.5)), planner.chance(self.p))
+        planner.add(ops.Contrast(contrasts), has_contrast & ~comes_early)
+        planner.add(ops.Permute(planner.uniform(3).argsort(axis=1)), planner.chance(self.p))
+
+
+@dataclass(frozen=True)
 class Grayscale(Step):
     """Batches always have three channels, so the three are equal."""
 
@@ -97,6 +121,7 @@ class Lambda(Step):
     """Your own function, on the `cpu` back end: from uint8 height x width x 3 to the same shape and type.
 
     It is called from several threads. With `random`, its second argument is a NumPy generator for this sample.
+    Fields do not follow it, so it should move no pixels where there are any.
     """
 
     function: Callable[..., Any]

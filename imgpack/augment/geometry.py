@@ -1,7 +1,7 @@
-"""Steps that crop, resize, pad, flip and rotate."""
+"""Steps that crop, resize, pad and flip."""
 
 import math
-from collections.abc import Sequence
+import pkgutil
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,9 @@ from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Range, Size
 from imgpack.augment.plan import Planner, Step, UnfitImage
 from imgpack.errors import OptionError, check_at_least, check_choice
+from imgpack.images.regions import PADDING_MODES
 
-_RESIZE_FILTERS = ("bilinear", "bicubic")
+RESIZE_FILTERS = ("bilinear", "bicubic")
 _ATTEMPTS = 10  # as in torchvision
 
 
@@ -32,8 +33,8 @@ def random_corners(planner: Planner, spare: np.ndarray) -> np.ndarray:
     return (planner.uniform(2) * (spare + 1)).astype(np.int64)
 
 
-def _canvas(corners: np.ndarray, mode: str = "constant", fill: Colour = 0) -> ops.Canvas:
-    check_choice("padding_mode", mode, ops.PADDING_MODES)
+def canvas(corners: np.ndarray, mode: str = "constant", fill: Colour = 0) -> ops.Canvas:
+    check_choice("padding_mode", mode, PADDING_MODES)
     return ops.Canvas(np.ascontiguousarray(corners), mode, arguments.channels("fill", fill))
 
 
@@ -67,7 +68,7 @@ class RandomResizedCrop(Step):
             corners = np.where(found[:, None], corners, (planner.sizes - boxes) // 2)
         size = arguments.width_and_height(self.size)
         planner.crop(corners, boxes)
-        planner.resize(planner.each(*size), arguments.filter_name(self.interpolation, *_RESIZE_FILTERS))
+        planner.resize(planner.exactly(*size), arguments.filter_name(self.interpolation, *RESIZE_FILTERS))
         planner.least_side = min(size)
 
 
@@ -82,7 +83,7 @@ class Resize(Step):
 
     def _plan(self, planner: Planner) -> None:
         size = arguments.width_and_height(self.size)
-        sizes = planner.each(*size)
+        sizes = planner.exactly(*size)
         planner.least_side = min(size)
         if np.size(self.size) == 1:
             sizes = planner.sizes * size[0] // planner.sizes.min(axis=1, keepdims=True)
@@ -93,7 +94,7 @@ class Resize(Step):
                 planner.least_side = 1
         elif self.max_size is not None:
             raise OptionError("max_size goes with a size that is one number. Leave it out.")
-        planner.resize(sizes, arguments.filter_name(self.interpolation, *_RESIZE_FILTERS))
+        planner.resize(sizes, arguments.filter_name(self.interpolation, *RESIZE_FILTERS))
 
 
 @dataclass(frozen=True)
@@ -105,11 +106,11 @@ class CenterCrop(Step):
 
     def _plan(self, planner: Planner) -> None:
         size = arguments.width_and_height(self.size)
-        wanted = planner.each(*size)
+        wanted = planner.exactly(*size)
         kept = np.minimum(wanted, planner.sizes)
         planner.crop(np.rint((planner.sizes - kept) / 2), kept)
         if planner.least_side < max(size):
-            planner.add(_canvas(-((wanted - kept) // 2)), (kept < wanted).any(axis=1), wanted)
+            planner.add(canvas(-((wanted - kept) // 2)), (kept < wanted).any(axis=1), wanted)
         planner.least_side = min(size)
 
 
@@ -124,19 +125,23 @@ class RandomCrop(Step):
 
     def _plan(self, planner: Planner) -> None:
         size = arguments.width_and_height(self.size)
-        wanted = planner.each(*size)
-        before, after = np.hsplit(planner.each(*arguments.margins(self.padding or 0)), 2)
+        wanted = planner.exactly(*size)
+        before, after = np.hsplit(planner.exactly(*arguments.margins(self.padding or 0)), 2)
         if self.pad_if_needed:
             lacking = np.maximum(wanted - planner.sizes - before - after, 0)
             before, after = before + lacking, after + lacking
         spare = planner.sizes + before + after - wanted
         _refuse(planner, spare < 0, "smaller than RandomCrop's size. Resize first, or give pad_if_needed=True")
         _check_mirror(planner, self.padding_mode, np.maximum(before, after))
-        canvas = _canvas(random_corners(planner, spare) - before, self.padding_mode, self.fill)
-        if self.padding or self.pad_if_needed:
-            planner.add(canvas, sizes=wanted)
+        corners = planner.on_grid(random_corners(planner, spare) - before)
+        op = canvas(corners, self.padding_mode, self.fill)
+        if not (self.padding or self.pad_if_needed):
+            planner.crop(corners, wanted)
         else:
-            planner.crop(canvas.corners, wanted)
+            if not self.padding and op.mode == "constant" and planner.has_open_window:  # so that only it is decoded
+                planner.crop(np.maximum(corners, 0), np.minimum(wanted, planner.sizes))
+                op.corners = np.minimum(corners, 0)
+            planner.add(op, sizes=wanted)
         planner.least_side = min(size)
 
 
@@ -148,9 +153,9 @@ class Pad(Step):
     changes_size = True
 
     def _plan(self, planner: Planner) -> None:
-        before, after = np.hsplit(planner.each(*arguments.margins(self.padding)), 2)
+        before, after = np.hsplit(planner.exactly(*arguments.margins(self.padding)), 2)
         _check_mirror(planner, self.padding_mode, np.maximum(before, after))
-        planner.add(_canvas(-before, self.padding_mode, self.fill), sizes=planner.sizes + before + after)
+        planner.add(canvas(-before, self.padding_mode, self.fill), sizes=planner.sizes + before + after)
 
 
 @dataclass(frozen=True)
@@ -158,7 +163,7 @@ class RandomHorizontalFlip(Step):
     p: float = 0.5
 
     def _plan(self, planner: Planner) -> None:
-        planner.flip(0, planner.chance(self.p))
+        planner.flip(0, self.p)
 
 
 @dataclass(frozen=True)
@@ -166,45 +171,11 @@ class RandomVerticalFlip(Step):
     p: float = 0.5
 
     def _plan(self, planner: Planner) -> None:
-        planner.flip(1, planner.chance(self.p))
+        planner.flip(1, self.p)
 
 
-def affine(matrices: np.ndarray, interpolation: Any, fill: Colour | None) -> ops.Affine:
-    bilinear = arguments.filter_name(interpolation, "nearest", "bilinear") == "bilinear"
-    return ops.Affine(matrices, bilinear, arguments.channels("fill", fill or 0))
-
-
-def rotations(degrees: np.ndarray) -> np.ndarray:
-    """For anticlockwise turns, the 2 x 2 matrices that take an output position to its source."""
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-    return np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
-
-
-def about(matrices: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The 2 x 3 matrices that take the output's point `target` to the input's point `source`."""
-    return np.concatenate([matrices, source[..., None] - matrices @ target[..., None]], axis=2)
-
-
-@dataclass(frozen=True)
-class RandomRotation(Step):
-    degrees: Range
-    interpolation: Any = "nearest"
-    expand: bool = False
-    center: Sequence[float] | None = None
-    fill: Colour = 0
-
-    @property
-    def changes_size(self) -> bool:  # type: ignore[override]
-        return self.expand
-
-    def _plan(self, planner: Planner) -> None:
-        span: Any = self.degrees
-        matrices = rotations(planner.between(*arguments.bounds("degrees", span if np.ndim(span) else (-span, span))))
-        sizes = planner.sizes
-        source = target = sizes / 2 if self.center is None or self.expand else planner.each(*self.center)
-        if self.expand:
-            reach = np.round((np.abs(matrices) @ source[..., None])[..., 0], 4)
-            sizes = (np.ceil(source + reach) - np.floor(source - reach)).astype(np.int64)
-            target = sizes / 2
-            planner.least_side = 1
-        planner.add(affine(about(matrices, source, target), self.interpolation, self.fill), sizes=sizes)
+def __getattr__(name: str) -> Any:
+    """An earlier release's pickles look for RandomRotation here."""
+    if name == "RandomRotation":
+        return pkgutil.resolve_name(f"imgpack.augment.turning:{name}")
+    raise AttributeError(name)

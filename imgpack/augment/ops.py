@@ -3,13 +3,18 @@
 An array has one entry for each sample of the batch. All else is the same for every batch of a recipe.
 """
 
+import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
+from imgpack.fields import Move, Pair, stretches
+from imgpack.images.regions import EDGE, PADDING_MODES
+from imgpack.images.resize.windows import AXIS, make_windows
+
 Fill = tuple[float, ...]  # red, green and blue
 
 
@@ -21,26 +26,85 @@ class Op:
         return np.ones(len(self.sizes), bool)[part] if self.active is None else self.active[part]
 
 
+class Geometric(Op, ABC):
+    """It moves pixels, and every field follows. The other operations touch the image alone."""
+
+    def for_pair(self, pair: Pair) -> "Geometric":
+        """The same, in the pixels of a picture at another scale."""
+        op = copy.copy(self)
+        vars(op).update(self._lengths(pair), sizes=np.maximum(pair.scaled(self.sizes), 1))
+        return op
+
+    @abstractmethod
+    def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
+        """Its attributes that are in pixels, scaled."""
+
+
+class Shift(Geometric):
+    """Each image comes from itself alone."""
+
+    @abstractmethod
+    def move(self) -> Move: ...
+
+
 @dataclass
-class Window(Op):
+class Window(Shift):
     windows: np.ndarray  # see images/resize/windows.py
     cubic: bool
 
+    def move(self) -> Move:
+        scales = self.sizes / (self.windows["end"] - self.windows["start"])
+        return Move(stretches(scales, -self.windows["start"] * scales), self.sizes, EDGE)
+
+    def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
+        return {
+            "windows": make_windows(*(self.windows[name] * pair.larger / pair.smaller for name in AXIS.names or ()))
+        }
+
 
 @dataclass
-class Canvas(Op):
+class Canvas(Shift):
     """A crop that may reach outside the image."""
 
     corners: np.ndarray
     mode: str
     fill: Fill
 
+    def move(self) -> Move:
+        return Move(stretches(1, -self.corners), self.sizes, PADDING_MODES.index(self.mode))
+
+    def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
+        return {"corners": pair.scaled(self.corners)}
+
 
 @dataclass
-class Affine(Op):
+class Affine(Shift):
     matrices: np.ndarray  # 2 x 3, from an output position to its source
     bilinear: bool
     fill: Fill
+
+    def move(self) -> Move:
+        backwards, applies = np.tile(np.eye(3), (len(self.sizes), 1, 1)), self.applies(slice(None))
+        backwards[applies, :2] = self.matrices[applies]
+        return Move(np.linalg.inv(backwards), self.sizes)
+
+    def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
+        return {"matrices": self.matrices * (1, 1, pair.larger / pair.smaller)}
+
+
+@dataclass
+class Tiles(Geometric):
+    """Each image is made of parts of four of the batch: top left, top right, bottom left and bottom right."""
+
+    partners: np.ndarray  # N x 4 places in the batch
+    own: np.ndarray  # the tile that is of the image itself
+    corners: np.ndarray  # N x 4 x 2, in the partners; a tile may reach outside its partner
+    extents: np.ndarray  # which may be 0
+    places: np.ndarray  # in the result
+    fill: Fill
+
+    def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
+        return {name: pair.scaled(getattr(self, name)) for name in ("corners", "extents", "places")}
 
 
 @dataclass
@@ -78,6 +142,11 @@ class Equalize(Op): ...
 
 
 @dataclass
+class Permute(Op):
+    orders: np.ndarray  # for each of the three channels, the one that it is taken from
+
+
+@dataclass
 class Blur(Op):
     sigmas: np.ndarray
     across: int
@@ -104,6 +173,7 @@ class Erase(Op):
     extents: np.ndarray
     seeds: np.ndarray
     fill: Fill | None  # None for noise
+    is_padding: bool = False  # and so is for a pair too
 
 
 @dataclass

@@ -3,6 +3,7 @@
 A recipe always gives the same kinds of operation in the same order, so DALI's graph is built once.
 """
 
+import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from typing import cast
@@ -11,8 +12,10 @@ import numpy as np
 
 from imgpack import hashing
 from imgpack.augment import arguments
-from imgpack.augment.ops import Blend, Erase, Op, Window
+from imgpack.augment.ops import Blend, Canvas, Erase, Geometric, Op, Tiles, Window
+from imgpack.augment.routes import geometry_of, routes_of
 from imgpack.errors import OptionError
+from imgpack.fields import ObjectRows, Pair, Route
 from imgpack.images.resize.windows import make_windows
 
 
@@ -20,6 +23,11 @@ from imgpack.images.resize.windows import make_windows
 class Plan:
     ops: list[Op]  # on uint8 images; the first is always a window, which says what to decode
     finishing: list[Op]  # on the batch, once it has its final type
+    source_sizes: np.ndarray
+    objects: ObjectRows | None = None  # of the sources, less those that a step dropped
+    unpadded_sizes: np.ndarray | None = None  # before PadToBatch
+    may_mirror: bool = False  # this and the next are the same for every batch
+    needs_objects: bool = False
 
     @property
     def first_window(self) -> Window:
@@ -28,6 +36,25 @@ class Plan:
     @property
     def sizes(self) -> np.ndarray:
         return self.ops[-1].sizes
+
+    @property
+    def has_tiles(self) -> bool:
+        return any(isinstance(op, Tiles) for op in self.ops)
+
+    def routes(self) -> list[Route]:
+        return routes_of(self.ops, self.source_sizes)
+
+    def for_pair(self, pair: Pair) -> "Plan":
+        """Its geometry alone, at the pair's scale."""
+        padding = [op for op in self.finishing if isinstance(op, Erase) and op.is_padding]
+        finishing: list[Op] = list(map(copy.copy, padding))
+        for op in finishing:
+            vars(op).update({name: pair.scaled(getattr(op, name)) for name in ("corners", "extents")})
+        return Plan([op.for_pair(pair) for op in geometry_of(self.ops)], finishing, pair.scaled(self.source_sizes))
+
+    def for_delivery(self, objects: ObjectRows | None) -> "Plan":
+        """Without what only a back end needs, some of which cannot be pickled."""
+        return dataclasses.replace(self, ops=[*geometry_of(self.ops)], objects=objects)
 
 
 class UnfitImage(Exception):
@@ -38,15 +65,19 @@ class UnfitImage(Exception):
 class Planner:
     """Crops, one resize and flips that follow each other fold into a single window."""
 
-    def __init__(self, key: int, positions: np.ndarray, sizes: np.ndarray) -> None:
-        self.count, self.sizes = len(positions), sizes
+    def __init__(
+        self, key: int, positions: np.ndarray, sizes: np.ndarray, grid: int = 1, objects: ObjectRows | None = None
+    ) -> None:
+        """Corners and sizes are kept to multiples of `grid`, which are whole pixels of a smaller pair."""
+        self.count, self.sizes, self.grid = len(positions), sizes, grid
+        self.step_number = 0
         self.step: Step | None = None  # the one being planned
         self.least_side = 1  # a bound that holds for any image, not just this batch's
         self.active: np.ndarray | None = None  # narrowed inside RandomApply
         self.is_finishing = False
         self._keys = hashing.hashes(key, positions)[:, None]
         self._numbers, self._drawn = np.empty((self.count, 0)), 0
-        self._plan = Plan([], [])
+        self._plan = Plan([], [], sizes, objects)
         self._windows: np.ndarray | None = None  # still open, so that more can fold into them
         self._filter: str | None = None  # of the resize that they hold
         self._open_windows()
@@ -72,6 +103,40 @@ class Planner:
         """The same row of numbers for every sample."""
         return np.full((self.count, len(numbers)), numbers)
 
+    def exactly(self, *lengths: int) -> np.ndarray:
+        """`each`, for lengths that the user gave, which are not to be rounded."""
+        if any(length % self.grid for length in lengths):
+            cause = f"The pair is 1/{self.grid} of the image's size, so {self.step!r} would cut through its pixels"
+            raise OptionError(f"{cause}. Give sizes that are multiples of {self.grid}.")
+        return self.each(*lengths)
+
+    def on_grid(self, lengths: np.ndarray, least: float = -np.inf) -> np.ndarray:
+        return lengths if self.grid == 1 else np.maximum(lengths // self.grid, least).astype(np.int64) * self.grid
+
+    @property
+    def has_tiles(self) -> bool:
+        return self._plan.has_tiles
+
+    @property
+    def has_open_window(self) -> bool:
+        """Whether a crop would cost nothing."""
+        return self._windows is not None
+
+    def objects_so_far(self) -> ObjectRows:
+        """Where the steps before this one leave them."""
+        if self.has_tiles:
+            raise OptionError(f"{self.step!r} goes by each image's own boxes. Put it before Mosaic.")
+        plan, ops = self._plan, self._plan.ops
+        plan.needs_objects = True
+        objects = plan.objects or ObjectRows.of({"boxes": np.empty((0, 4))}, np.zeros(self.count, np.int64))
+        return objects.following(routes_of(ops if self._windows is None else [*ops, self._window()], plan.source_sizes))
+
+    def drop(self, unwanted: ObjectRows) -> None:
+        """Some of `objects_so_far`."""
+        if objects := self._plan.objects:
+            names = (each.places * self.count + each.owners for each in (objects, unwanted))
+            self._plan.objects = objects[~np.isin(*names)]
+
     def always(self, amount: float) -> np.ndarray:
         return np.full(self.count, float(amount))
 
@@ -79,7 +144,7 @@ class Planner:
         return active if self.active is None else active & self.active
 
     def crop(self, corners: np.ndarray, sizes: np.ndarray) -> None:
-        windows = self._open_windows()
+        windows, corners, sizes = self._open_windows(), self.on_grid(corners), self.on_grid(sizes, 1)
         pixel = (windows["end"] - windows["start"]) / self.sizes
         windows["start"] += corners * pixel
         windows["end"] = windows["start"] + sizes * pixel
@@ -92,10 +157,11 @@ class Planner:
         if self._filter is not None:
             self._close_windows()
         self._open_windows()
-        self.sizes, self._filter = sizes, interpolation
+        self.sizes, self._filter = self.on_grid(sizes, 1), interpolation
 
-    def flip(self, axis: int, which: np.ndarray) -> None:
-        axes = self._open_windows()[:, axis]
+    def flip(self, axis: int, p: float) -> None:
+        axes, which = self._open_windows()[:, axis], self.chance(p)
+        self._plan.may_mirror |= p > 0
         axes["start"][which], axes["end"][which] = axes["end"][which], axes["start"][which]
 
     def add(self, op: Op, active: np.ndarray | None = None, sizes: np.ndarray | None = None) -> None:
@@ -103,9 +169,21 @@ class Planner:
         self._close_windows()
         if not isinstance(op, Erase | Blend):
             self._check_has_pixels()
-        op.sizes = self.sizes = self.sizes if sizes is None else sizes
+        if isinstance(op, Geometric):
+            self._check_is_unpadded()
+        if isinstance(op, Canvas):
+            op.corners = self.on_grid(op.corners)
+        op.sizes = self.sizes = self.sizes if sizes is None else self.on_grid(sizes, 1)
         op.active = self.active if active is None else self.narrowed(active)
         (self._plan.finishing if self.is_finishing else self._plan.ops).append(op)
+
+    def pad_to_batch(self, op: Canvas, sizes: np.ndarray) -> None:
+        """It ends the geometry. It may follow Normalize, since it is all the same what it pads with until then."""
+        if any(isinstance(each, Blend) for each in self._plan.finishing):
+            raise OptionError("MixUp and CutMix need images of one size. Put PadToBatch before them.")
+        own, was_finishing, self.is_finishing = self.sizes, self.is_finishing, False
+        self.add(op, sizes=sizes)
+        self._plan.unpadded_sizes, self.is_finishing = own, was_finishing
 
     def start_finishing(self) -> None:
         self._close_windows()
@@ -119,17 +197,25 @@ class Planner:
         if self.is_finishing:
             raise OptionError(f"{self.step!r} works on pixels. Put it before Normalize, MixUp and CutMix.")
 
+    def _check_is_unpadded(self) -> None:
+        if self._plan.unpadded_sizes is not None:
+            raise OptionError(f"{self.step!r} would move the padding too. Put it before PadToBatch.")
+
     def _open_windows(self) -> np.ndarray:
         if self._windows is None:
             self._check_has_pixels()
+            self._check_is_unpadded()
             self._windows = make_windows(0, self.sizes, 0, self.sizes)
         return self._windows
 
+    def _window(self) -> Window:
+        op = Window(self._open_windows(), cubic=self._filter == "bicubic")
+        op.sizes, op.active = self.sizes, None
+        return op
+
     def _close_windows(self) -> None:
         if self._windows is not None:
-            op = Window(self._windows, cubic=self._filter == "bicubic")
-            op.sizes, op.active = self.sizes, None
-            self._plan.ops.append(op)
+            self._plan.ops.append(self._window())
         self._windows = self._filter = None
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour
-from imgpack.augment.geometry import about, affine, rotations
 from imgpack.augment.plan import Planner, Step
+from imgpack.augment.turning import about, affine, rotations
 from imgpack.errors import check_at_least
 
 _MOVES = ("shear_x", "shear_y", "translate_x", "translate_y", "rotate")

@@ -6,11 +6,13 @@ from imgpack.augment import arguments
 from imgpack.augment.arguments import Colour, Size
 from imgpack.augment.colour import ColorJitter, GaussianNoise
 from imgpack.augment.finishing import IMAGENET_MEAN, IMAGENET_STD, Normalize
-from imgpack.augment.geometry import CenterCrop, Pad, RandomHorizontalFlip, RandomResizedCrop, RandomRotation, Resize
+from imgpack.augment.geometry import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Resize
 from imgpack.augment.plan import Step
 from imgpack.augment.recipe import Recipe, dtype_name
+from imgpack.augment.scaling import GREY, Letterbox, RandomShortestSize, ScaleJitter
+from imgpack.augment.turning import RandomRotation
 from imgpack.errors import check_choice
-from imgpack.options import RECIPES
+from imgpack.options import PREVIEWED_RECIPES
 
 
 def _recipe(steps: list[Step], mean: Colour = IMAGENET_MEAN, std: Colour = IMAGENET_STD, **output: Any) -> Recipe:
@@ -21,8 +23,8 @@ def _recipe(steps: list[Step], mean: Colour = IMAGENET_MEAN, std: Colour = IMAGE
 def training(size: Size, jitter: float = 0.0, *, interpolation: Any = "bilinear", **output: Any) -> Recipe:
     """Random resized crop and flip, with brightness, contrast and saturation jitter if asked.
 
-    Every preset takes `mean`, `std`, `dtype` and `channels_last`. The default is float32 with ImageNet's
-    statistics; uint8 is not normalised.
+    Every preset takes `mean`, `std`, `dtype`, `channels_last` and `mask_fill`. The default is float32 with
+    ImageNet's statistics; uint8 is not normalised.
     """
     steps = [RandomResizedCrop(size, interpolation=interpolation), RandomHorizontalFlip()]
     return _recipe([*steps, *([ColorJitter(jitter, jitter, jitter)] if jitter else [])], **output)
@@ -47,9 +49,31 @@ def heavy(size: int, *, interpolation: Any = "bilinear", **output: Any) -> Recip
     return _recipe(steps, **output)
 
 
+def detection(size: Size, train: bool = True, jitter: float = 0.0, **output: Any) -> Recipe:
+    """Scale to between 0.5 and 1.5 times what fits `size`, flip, and crop or pad to it. For evaluation, letterbox."""
+    scaling = ScaleJitter(arguments.width_and_height(size), (0.5, 1.5))
+    return _dense(size, scaling if train else None, jitter, output)
+
+
+def segmentation(size: Size, train: bool = True, jitter: float = 0.0, **output: Any) -> Recipe:
+    """Scale the short side to between 0.5 and 2 times `size`, flip, and crop or pad to it. For evaluation, letterbox."""
+    side = min(arguments.width_and_height(size))
+    return _dense(size, RandomShortestSize(range(max(side // 2, 1), 2 * side + 1)) if train else None, jitter, output)
+
+
+def _dense(size: Size, scaling: Step | None, jitter: float, output: dict[str, Any]) -> Recipe:
+    if scaling is None:
+        return _recipe([Letterbox(size)], **output)
+    steps = [scaling, RandomHorizontalFlip(), RandomCrop(size, pad_if_needed=True, fill=GREY)]
+    return _recipe([*steps, *([ColorJitter(jitter, jitter, jitter)] if jitter else [])], **output)
+
+
 def named(name: str, size: int, **options: Any) -> Recipe:
     """A recipe by the name that the command line and reports use."""
-    check_choice("recipe", name, RECIPES)
+    check_choice("recipe", name, PREVIEWED_RECIPES)
     if name in ("few", "extensive"):
         return training(size, 0.4 if name == "extensive" else 0.0, **options)
-    return (heavy if name == "heavy" else evaluation)(size, **options)
+    if name == "letterbox":
+        return detection(size, train=False, **options)
+    presets: dict[str, Any] = {preset.__name__: preset for preset in (heavy, evaluation, detection, segmentation)}
+    return presets[name](size, **options)

@@ -1,7 +1,8 @@
 """Recipe: the steps, and the form in which the batch comes out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from imgpack.augment.colour import as_step
 from imgpack.augment.finishing import Normalize
 from imgpack.augment.plan import Plan, Planner, Step, UnfitImage
 from imgpack.errors import OptionError, check_choice
+from imgpack.fields import ObjectRows
 
 DTYPES = ("float32", "float16", "bfloat16", "uint8")
+IGNORED = 255  # the class that losses for segmentation usually pass over
 _LARGE_SIDE = 1 << 15  # of an image that every crop fits
 
 
@@ -28,13 +31,26 @@ class Recipe:
     """Steps, applied in order. Float batches run from 0 to 1 unless a step normalises them.
 
     With `channels_last`, tensors keep the shape N x 3 x H x W and lie in memory as N x H x W x 3.
+    `mask_fill` is what padding puts in masks: one number, or one for each of some masks by name.
     """
 
     steps: tuple[Step, ...]
     dtype: str
     channels_last: bool
+    mask_fill: float | dict[str, float] = IGNORED
 
-    def __init__(self, steps: Iterable[Any] = (), *, dtype: Any = "float32", channels_last: bool = False) -> None:
+    def __init__(
+        self,
+        steps: Iterable[Any] = (),
+        *,
+        dtype: Any = "float32",
+        channels_last: bool = False,
+        mask_fill: float | Mapping[str, float] = IGNORED,
+    ) -> None:
+        for fill in mask_fill.values() if isinstance(mask_fill, Mapping) else [mask_fill]:
+            if not isinstance(fill, Real) or abs(fill) >= 2**31:
+                raise OptionError(f"mask_fill is {mask_fill!r}; expected a number, or numbers by the masks' names.")
+        object.__setattr__(self, "mask_fill", dict(mask_fill) if isinstance(mask_fill, Mapping) else mask_fill)
         object.__setattr__(self, "steps", tuple(map(as_step, steps)))
         object.__setattr__(self, "dtype", dtype_name(dtype))
         object.__setattr__(self, "channels_last", channels_last)
@@ -47,18 +63,24 @@ class Recipe:
             raise OptionError("uint8 batches are neither normalised nor mixed. Choose a float dtype.")
 
 
-def draw_plan(recipe: Recipe, key: int, positions: np.ndarray, sizes: np.ndarray) -> Plan:
+def draw_plan(
+    recipe: Recipe, key: int, positions: np.ndarray, sizes: np.ndarray, grid: int = 1, objects: ObjectRows | None = None
+) -> Plan:
     """For images of these sizes, at these positions of the epoch that `key` stands for."""
-    planner = Planner(key, positions, sizes)
-    for step in recipe.steps:
-        planner.step = step
+    planner = Planner(key, positions, sizes, grid, objects)
+    for number, step in enumerate(recipe.steps):
+        planner.step_number, planner.step = number, step
         step._plan(planner)
     return planner.finish()
 
 
-def outline(recipe: Recipe) -> Plan:
+def outline(recipe: Recipe, grid: int = 1) -> Plan:
     """The plan for one large image: it checks every argument, and has the shape that all plans have."""
-    return draw_plan(recipe, 0, np.zeros(1, np.int64), np.full((1, 2), _LARGE_SIDE))
+    return draw_plan(recipe, 0, np.zeros(1, np.int64), np.full((1, 2), _LARGE_SIDE * grid), grid)
+
+
+def mask_fill_of(recipe: Recipe, name: str) -> float:
+    return recipe.mask_fill.get(name, IGNORED) if isinstance(recipe.mask_fill, dict) else recipe.mask_fill
 
 
 def statistics(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,31 @@
 """Options and output that several commands share."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from imgpack.errors import printable
-from imgpack.options import LABEL_TYPES, MAX_PIXELS
+from imgpack.options import BOX_FORMATS, FIELD_NAMES, LABEL_TYPES, MAX_PIXELS
+
+
+def _by_name(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> Any:
+    """From WHERE, or from several NAME=WHERE."""
+    named = {}
+    for text in texts:
+        name, is_named, where = text.partition("=")
+        if not is_named or os.path.exists(text) or not name.isidentifier():
+            name, where = FIELD_NAMES[str(parameter.name)], text
+        if name in named:
+            raise click.BadParameter(f"two are called {name!r}. Give each a name: NAME=WHERE.")
+        named[name] = where
+    return named or None
+
+
+def _field_option(flag: str, text: str) -> Any:
+    return click.option(flag, multiple=True, callback=_by_name, metavar="[NAME=]WHERE", help=text)
+
 
 _OPEN_OPTIONS = (
     click.option("--labels", metavar="FILE", help="Label table: CSV, TSV, JSON, Parquet or `path label` lines."),
@@ -26,6 +45,18 @@ _OPEN_OPTIONS = (
     click.option("--image-key", metavar="NAME", help="In another tool's file, the field with the image."),
     click.option("--label-key", metavar="NAME", help="In another tool's file, the field with the label."),
     click.option("--label-base", type=click.IntRange(0, 1), help="The number that the labels start from."),
+    click.option(
+        "--annotations",
+        multiple=True,
+        callback=lambda context, parameter, paths: list(paths) or None,
+        metavar="WHERE",
+        help="Objects: COCO's JSON, a VOC or YOLO folder, a data.yaml, a table or a field. May be repeated.",
+    ),
+    click.option("--box-format", type=click.Choice(BOX_FORMATS), help="What a box's numbers are, if no name says."),
+    _field_option("--masks", "A folder, pattern or field with each image's mask or depths. May be repeated."),
+    click.option("--mask-colours", metavar="FILE", help="Each class's colour, for masks that are in colour."),
+    _field_option("--pairs", "A folder, pattern or field with a second picture for each image. May be repeated."),
+    _field_option("--captions", "A table, a folder of .txt files, or a field. May be repeated."),
     click.option("--index-dir", metavar="DIR", help="Where `imgpack index` keeps the index.  [default: a cache]"),
     click.option("--cache-dir", metavar="DIR", help="Keep what is read from a URL or a slow path here."),
     click.option("--cache-size", metavar="SIZE", help="The cache's limit.  [default: 50GB]"),

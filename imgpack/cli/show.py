@@ -10,7 +10,7 @@ from rich.filesize import decimal
 import imgpack
 from imgpack.cli.common import given, open_options, reading_lines, say
 from imgpack.errors import counted, explained
-from imgpack.options import RECIPES, OpenOptions
+from imgpack.options import PREVIEWED_RECIPES, OpenOptions
 
 _SHOWN = 12  # classes and rejections; the rest are counted
 
@@ -40,7 +40,7 @@ def info_command(path: str, as_json: bool, **options: Any) -> None:
 
 
 def _row(title: str, text: str) -> None:
-    say(f"  {title:<12}{text}")
+    say(f"  {title:<11} {text}")
 
 
 def _show(part: dict[str, Any]) -> None:
@@ -65,6 +65,8 @@ def _show(part: dict[str, Any]) -> None:
         _row("Rejected", f"{count:,} (--json lists all)" if count > _SHOWN else str(count))
         for rejection in part["rejected"][:_SHOWN]:
             _row("", "{key}: {cause}".format(**rejection))
+    if objects := part.get("objects"):
+        _show_objects(objects, part["classes"])
     if not (counts := part["class_counts"]):
         return
     _row("Classes", f"{len(counts):,}, with {min(counts):,} to {max(counts):,} images each")
@@ -74,27 +76,42 @@ def _show(part: dict[str, Any]) -> None:
         _row("", f"    and {len(counts) - _SHOWN:,} more (--json lists all)")
 
 
+def _show_objects(objects: dict[str, Any], classes: list[str]) -> None:
+    counts, without = objects["class_counts"], counted(objects["images_with_none"], "image")
+    _row("Objects", f"{objects['count']:,}, up to {objects['most_in_an_image']:,} in an image; {without} with none")
+    _row("Classes", f"{len(counts):,}, of which {counts.count(0):,} have no objects")
+    commonest = sorted((number for number, count in enumerate(counts) if count), key=lambda number: -counts[number])
+    for number in commonest[:_SHOWN]:
+        _row(
+            "",
+            f"{number:>3} {counts[number]:>9,}  {classes[number]}, in {counted(objects['class_images'][number], 'image')}",
+        )
+    if len(commonest) > _SHOWN:
+        _row("", f"    and {len(commonest) - _SHOWN:,} rarer (--json lists all)")
+
+
 @click.command("preview")
 @click.argument("path")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="grid.png", show_default=True)
-@click.option("--recipe", type=click.Choice(RECIPES), default="few", show_default=True)
+@click.option("--recipe", type=click.Choice(PREVIEWED_RECIPES), help="[default: few, or what suits the fields]")
 @click.option("--size", type=click.IntRange(1, 2048), default=224, show_default=True)
 @click.option("--count", type=click.IntRange(1, 256), default=24, show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option("--backend", type=click.Choice(["cpu", "dali"]), default="cpu", show_default=True)
 @open_options
-def preview_command(path: str, output: Path, recipe: str, size: int, **options: Any) -> None:
-    """Draw a labelled grid of what the model will get."""
-    from imgpack.augment.presets import named
+def preview_command(path: str, output: Path, recipe: str | None, size: int, **options: Any) -> None:
+    """Draw a labelled grid of what the model will get; of the first split, if there are several."""
+    from imgpack.readers.api import first_split
     from imgpack.storage import is_inside
-    from imgpack.tools.preview import preview
+    from imgpack.tools.preview import preview, recipe_for
 
     if output.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise click.UsageError("The output's name must end in .png, .jpg or .webp.")
     if is_inside(output, path):
         raise imgpack.ImgpackError(f"{output}: this would become part of the data in {path}. Choose another with -o.")
     drawing = {name: options.pop(name) for name in ("count", "seed", "backend")}
-    grid = preview(imgpack.open(path, **given(options)), named(recipe, size, dtype="uint8"), **drawing)
+    dataset = first_split(path, OpenOptions(**given(options)))
+    grid = preview(dataset, recipe_for(dataset, recipe, size), **drawing)
     with explained(output, "Check its folder's space and permissions, or choose another with -o."):
         grid.save(output)
     say(f"Wrote {output}")

@@ -1,5 +1,6 @@
 """The commands that look after a pack: verify, index and unpack."""
 
+import shlex
 from typing import Any
 
 import click
@@ -63,11 +64,13 @@ def index_command(path: str, progress: bool | None, **options: Any) -> None:
 @click.argument("target", metavar="DIR")
 @open_options
 def unpack_command(path: str, target: str, **options: Any) -> None:
-    """Restore the source's images, under their own names, in the new folder DIR."""
+    """Restore the source's images under their own names, and any fields, in the new folder DIR."""
     from imgpack.tools.unpack import unpack
 
     result = unpack(path, target, OpenOptions(**given(options)))
     say(f"Unpacked {counted(result.count, 'image')}: {target}")
+    if result.field_options:
+        say(f"  To read them with their fields: {shlex.join(['imgpack', 'info', target, *result.field_options])}")
     if result.rewritten:
         say(f"  Rewritten when packed, so not the source's bytes: {counted(result.rewritten, 'image')}")
     if not result.labels_in_folders:

@@ -2,17 +2,16 @@
 
 import contextlib
 import functools
-import gc
 import json
 import operator
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from imgpack.dataset.index import decode_key, key_text
+from imgpack.dataset.map_style import MapDataset
 from imgpack.dataset.view import Indices, Sample, View
 from imgpack.errors import OptionError, listed
 from imgpack.fields import Labels, labels_of
@@ -45,6 +44,17 @@ class Dataset:
     def classes(self) -> list[str]:
         """`classes[label]` is the label's name. For labels with several columns, these name the columns."""
         return list(self._view.classes)
+
+    @property
+    def fields(self) -> list[str]:
+        """The names in each `sample.fields`."""
+        return self._view.fields.parts
+
+    @property
+    def category_ids(self) -> list[int | None] | None:
+        """For each class of objects, the id that the annotations gave it, if they gave any."""
+        objects = self._view.fields.objects
+        return list(objects.category_ids) if objects and objects.category_ids else None
 
     @property
     def labels(self) -> np.ndarray | None:
@@ -90,11 +100,18 @@ class Dataset:
         return Dataset(self._view.alone().subset(np.flatnonzero(given) if is_mask else self._view.checked(given)))
 
     def filter(self, *, classes: Iterable[str | int], relabel: bool = False) -> "Dataset":
-        """The samples of these classes, by name or number. `relabel` numbers them from 0 in the order given."""
-        labels = self._view.labels
+        """The samples of these classes, by name or number. `relabel` numbers them from 0 in the order given.
+
+        With objects: the samples that have one of these classes, with all their objects.
+        """
+        labels = self._view.classified
         if not labels.has_classes:
             raise OptionError(f"{self._view.path} has no classes to filter by. Use subset() with its table.")
         wanted = list(dict.fromkeys(map(self._class_number, [classes] if isinstance(classes, str) else classes)))
+        if objects := self._view.fields.object_rows(self._view.rows()):
+            if relabel:
+                raise OptionError("Samples keep their objects of other classes, so relabel has no numbers for those.")
+            return self.subset(np.unique(objects.owners[np.isin(objects.columns["labels"], wanted)]))
         part = self._view.alone().subset(np.flatnonzero(labels.are_in(wanted)))
         if relabel:
             new_numbers = np.full(len(labels.classes), -1)
@@ -102,9 +119,13 @@ class Dataset:
             part = part.changed(new_labels=part.labels.renumbered(new_numbers, [labels.classes[n] for n in wanted]))
         return Dataset(part)
 
-    def to_torch(self, transform: Callable[[Any], Any] | None = None) -> "MapDataset":
-        """A map-style dataset of (transform(PIL image), label), like ImageFolder. Without labels, just the image."""
-        return MapDataset(self, transform)
+    def to_torch(self, transform: Callable[..., Any] | None = None, fields: Sequence[str] | None = None) -> MapDataset:
+        """A map-style dataset of (transform(PIL image), label), like ImageFolder. Without labels, just the image.
+
+        With fields, by default all but instance masks, an item is transform(PIL image, a dict of `tv_tensors`).
+        """
+        store = self._view.fields
+        return MapDataset(self, transform, store.fields, store.chosen_parts(fields, self._view.path))
 
     @functools.cached_property
     def _dense_labels(self) -> Labels:
@@ -122,34 +143,3 @@ class Dataset:
 
 def view_of(dataset: Dataset) -> View:
     return dataset._view
-
-
-class MapDataset:
-    """What `Dataset.to_torch` returns."""
-
-    def __init__(self, dataset: Dataset, transform: Callable[[Any], Any] | None) -> None:
-        self.dataset, self.transform = dataset, transform
-        self.classes = dataset.classes
-        self._pid = os.getpid()
-
-    @functools.cached_property
-    def targets(self) -> np.ndarray | None:
-        return self.dataset.labels
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def __getitem__(self, index: int) -> Any:
-        return self._item(self.dataset[index])
-
-    def __getitems__(self, indices: Indices) -> list[Any]:
-        return [self._item(sample) for sample in self.dataset.read(indices)]
-
-    def _item(self, sample: Sample) -> Any:
-        if self._pid != os.getpid():  # a worker's first collection would copy every object of its parent
-            self._pid = os.getpid()
-            gc.freeze()
-        image = sample._image() if self.transform is None else self.transform(sample._image())
-        if sample.label is None:
-            return image
-        return image, sample.label if isinstance(sample.label, int) else np.float32(sample.label)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from imgpack.fields import Labels, NoLabels, labels_of, rows_in_a_piece
+from imgpack.fields import BlobField, Field, Labels, NoLabels, Pair, labels_of, rows_in_a_piece
+from imgpack.images import Facts
 from imgpack.storage import file_checksum, file_stamp
 
 # Every source has `key`, `label`, `extras` and `size`. A pack has all of these too.
@@ -28,6 +29,28 @@ NUMBER_COLUMNS = {
     "source_size": np.int64,  # of the file that was packed: these differ from size and crc if it was rewritten
     "source_crc": np.uint32,
 }
+FIELDS_CRC = "fields_crc"  # a pack with fields has this too: the checksum of all a sample's, as its source had them
+BLOB_COLUMNS = ("size", "shard", "offset", "crc")
+PICTURE_COLUMNS = (*BLOB_COLUMNS, *Facts._fields, "seek_offset", "seek_size", "seek_crc")
+
+
+def field_column(field: str, column: str = "value") -> str:
+    return f"{field}:{column}"
+
+
+def field_columns(fields: Sequence[Field]) -> list[str]:
+    """Those that a pack's index has for these fields."""
+    names = [FIELDS_CRC] if fields else []
+    for field in fields:
+        own = (
+            PICTURE_COLUMNS if isinstance(field, Pair) else BLOB_COLUMNS if isinstance(field, BlobField) else ["value"]
+        )
+        names += [field_column(field.name, column) for column in own]
+    return names
+
+
+def column_type(name: str) -> type:
+    return np.uint32 if name == FIELDS_CRC else NUMBER_COLUMNS.get(name.rpartition(":")[2], np.int64)
 
 
 def encode_key(key: str) -> bytes:
@@ -84,12 +107,16 @@ def as_columns(noted: array, names: Sequence[str]) -> dict[str, np.ndarray]:
     columns = dict(zip(names, np.frombuffer(noted, np.int64).reshape(-1, len(names)).T, strict=True))
     if "seek_size" in columns:
         columns["seek_offset"] = columns["seek_size"].cumsum() - columns["seek_size"]
-    return {name: values.astype(NUMBER_COLUMNS.get(name, np.int64)) for name, values in columns.items()}
+    return {name: values.astype(column_type(name)) for name, values in columns.items()}
 
 
-def make_index(keys: pa.Array, labels: Labels, extras: pa.Array | None = None, **numbers: Any) -> pa.Table:
+def make_index(keys: pa.Array, labels: Labels, extras: pa.Array | None = None, **others: Any) -> pa.Table:
+    """`others` are numbers, or fields' values as Arrow has them."""
     extras = pa.nulls(len(keys), pa.large_string()) if extras is None else extras
-    columns = {name: np.asarray(values, NUMBER_COLUMNS.get(name)) for name, values in numbers.items()}
+    columns: dict[str, Any] = {
+        name: values if name.endswith(field_column("")) else np.asarray(values, column_type(name))
+        for name, values in others.items()
+    }
     return pa.table({"key": keys, "label": labels.to_arrow(), "extras": extras, **columns})
 
 

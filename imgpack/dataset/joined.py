@@ -1,5 +1,6 @@
 """Several datasets end to end. Each part still reads, checks and caches its own samples."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from imgpack.dataset.source import Source
+from imgpack.dataset.store import Blobs, FieldStore
 from imgpack.dataset.view import View
-from imgpack.fields import Labels
+from imgpack.errors import warn
+from imgpack.fields import Labels, Objects
 from imgpack.images import Buffer, Decoder, Facts
 from imgpack.parallel import ordered_map
 
@@ -37,7 +40,7 @@ class JoinedSource(Source):
 
     @property
     def roots(self) -> list[str]:
-        return [root for part in self.parts for root in part.source.roots]
+        return [root for part in self.parts for root in part.roots]
 
     def read(self, rows: np.ndarray, bulk: bool = False) -> list[Buffer]:
         return self.fetch(rows, bulk)
@@ -96,3 +99,38 @@ class JoinedSource(Source):
 def end_to_end(columns: list[pa.ChunkedArray]) -> pa.ChunkedArray:
     kind = columns[0].type
     return pa.chunked_array([chunk.cast(kind) for column in columns for chunk in column.chunks], kind)
+
+
+def joined_fields(parts: list[View], classes: list[str]) -> FieldStore:
+    """For parts whose fields do not conflict, and whose objects' labels already follow `classes`."""
+    fields, values, blobs = [], {}, {}
+    for name in (field.name for field in parts[0].fields.fields):
+        own: list[Any] = [next(field for field in part.fields.fields if field.name == name) for part in parts]
+        field = max(own, key=lambda field: len(getattr(field, "classes", ())))
+        if isinstance(field, Objects):
+            field = _shared_objects(own, classes, parts)
+            each = (part.fields.object_rows(part.rows()) for part in parts)
+            counted = (
+                (x.columns, np.bincount(x.owners, minlength=len(y))) for x, y in zip(each, parts, strict=True) if x
+            )
+            values[name] = pa.concat_arrays([field.column_of(*both) for both in counted])
+        elif name in parts[0].fields.values:
+            values[name] = pa.concat_arrays([part.fields.values[name].take(part.rows()) for part in parts])
+        else:
+            views = [View((found := part.fields.blobs[name]).source, chosen=found.rows(part.rows())) for part in parts]
+            blobs[name] = Blobs(JoinedSource(views, [], {}))
+        fields.append(field)
+    return FieldStore(fields, values, blobs)
+
+
+def _shared_objects(own: list[Objects], classes: list[str], parts: list[View]) -> Objects:
+    """With the numbers that all have. A class keeps the id that its first source gives it."""
+    shared = set.intersection(*(set(objects.parts) for objects in own))
+    for objects, part in zip(own, parts, strict=True):
+        if lost := [name for name in objects.parts if name not in shared]:
+            warn(f"{part.path}: its objects' {', '.join(lost)} are left out, since another source has none.")
+    floats = sorted(shared & {name for objects in own for name in objects.floats})
+    integers = [name for name in own[0].integers if name in shared and name not in floats]
+    ids = {name: number for x in own[::-1] for name, number in zip(x.classes, x.category_ids, strict=False)}
+    category_ids = [ids.get(name) for name in classes] if ids else []
+    return dataclasses.replace(own[0], classes=classes, category_ids=category_ids, integers=integers, floats=floats)

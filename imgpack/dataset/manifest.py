@@ -3,11 +3,13 @@
 import dataclasses
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from crc32c import crc32c
 
 from imgpack.errors import DamagedError, ImgpackError
+from imgpack.fields import Field, describe_fields, parse_fields
 from imgpack.storage import STAGING, is_relative_name
 
 MANIFEST = "imgpack.json"
@@ -17,7 +19,7 @@ SPLIT_NAMES = ("train", "val", "test")
 WHOLE = ""  # the name of the only part of a source that has no splits
 INDEX_NAME, SEEK_NAME = "index-{:05d}.arrow", "shard-{:05d}.seek"
 PACK_PART = re.compile(r"index-[0-9]{5,}\.arrow|shard-[0-9]{5,}\.seek")  # files that only a pack has
-VERSION = 1
+VERSION = 2  # only a pack with fields has it; all others are of version 1
 
 
 @dataclasses.dataclass
@@ -29,6 +31,7 @@ class Manifest:
     indexes: list[str]  # file names; their rows, end to end, are the samples
     files: dict[str, dict[str, int]]  # every file that the pack owns but this one: "size" and "crc32c"
     counts: dict[str, int]  # "rejected", "skipped", "rewritten" and "unusual"
+    fields: Sequence[Field] = ()
 
     @property
     def count(self) -> int:
@@ -43,12 +46,16 @@ class Manifest:
         return [shard["seek"] for shard in self.shards if shard["seek"]]
 
     def to_bytes(self) -> bytes:
-        return to_checked_json(dataclasses.asdict(self))
+        content = {name: value for name, value in vars(self).items() if name != "fields"}
+        if self.fields:
+            content |= {"version": VERSION, "fields": describe_fields(self.fields)}
+        return to_checked_json(content)
 
     @classmethod
     def parse(cls, data: bytes, path: str) -> "Manifest":
         try:
             content = from_checked_json(data, path)
+            content["fields"] = parse_fields(content.get("fields", []))
             manifest = cls(**{field.name: content[field.name] for field in dataclasses.fields(cls)})
             manifest._check()
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -78,7 +85,7 @@ def shard_number(name: str) -> int:
 
 def to_checked_json(content: dict[str, Any]) -> bytes:
     """JSON with our format version and a checksum."""
-    content = {"version": VERSION, **content}
+    content = {"version": 1, **content}
     return json.dumps({**content, "crc32c": _checksum(content)}, indent=1).encode() + b"\n"
 
 

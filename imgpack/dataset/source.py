@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
-from imgpack.dataset.index import decode_key, labels_in, numbers_of
+from imgpack import hashing
+from imgpack.dataset.index import decode_key, field_column, labels_in, numbers_of
 from imgpack.dataset.manifest import Manifest
 from imgpack.errors import DamagedError, LostFileError, listed, warn
-from imgpack.fields import Labels
-from imgpack.images import FACTS, Buffer, Facts
+from imgpack.fields import Field, Labels
+from imgpack.images import FACTS, Buffer, Decoder, Facts, stored_png
 from imgpack.storage import Cache, Files
 
 
@@ -46,6 +47,7 @@ class Source(ABC):
     is_remote = False  # reads are slow to start, so the loader makes them early and many at a time
     manifest: Manifest | None = None  # if it is a pack
     cache: Cache | None = None
+    fields: Sequence[Field] = ()  # that its index has columns for
     reached: Sequence[str] = ()  # what its path led to: the files of a pattern, or the folders behind links
 
     def __init__(self, path: str, format: str, index: pa.Table, classes: list[str]) -> None:
@@ -73,6 +75,14 @@ class Source(ABC):
     @abstractmethod
     def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
         """The stored bytes. With `bulk` the loader is asking: memory views are welcome, and kernels may run."""
+
+    def start_of(self, row: int, size: int) -> bytes:
+        """The first `size` bytes of an image's file, unchecked; or more, where that is no slower."""
+        return self.encoded(np.array([row]))[0]
+
+    def blob_source(self, field: str) -> "Source":
+        """One of its `fields`, row for row."""
+        raise KeyError(field)
 
     def may_have_changed(self, rows: np.ndarray) -> bool:
         """Whether other bytes may lie where these rows' did. Then even `verify=False` checks them."""
@@ -125,6 +135,14 @@ class Source(ABC):
             return self._fetch_checked(rows[missing], bulk)
 
         return self.cache.through(self._cache_names(rows), fetch_missing)
+
+    def encoded(self, rows: np.ndarray) -> list[bytes]:
+        """As image files: raw pixels get a PNG's framing."""
+        items = self.read(rows)
+        for at in np.flatnonzero(self.values("decoder", rows) == Decoder.RAW).tolist():
+            width = self.values("width", rows)[at]
+            items[at] = stored_png.encode(np.frombuffer(items[at], np.uint8).reshape(-1, width, 3))
+        return [bytes(item) for item in items]
 
     def _cache_names(self, rows: np.ndarray) -> list[str]:
         return [identity.tobytes().hex() for identity in self._identities[rows]]
@@ -197,6 +215,15 @@ class RangeSource(Source):
         read = self.files.read_together if bulk else self.files.read
         return read(*self._places(rows))
 
+    def blob_source(self, field: str) -> Source:
+        prefix, index = field_column(field, ""), self.index
+        columns = {name.removeprefix(prefix): index[name] for name in index.column_names if name.startswith(prefix)}
+        blobs = RangeSource(self.path, self.format, bare_index(index["key"], columns), [], self.files)
+        blobs.seek_files, blobs.verify = self.seek_files, self.verify
+        if self.cache:
+            blobs.use_cache(self.cache, self._identities ^ np.uint64(hashing.derive(*field.encode())))
+        return blobs
+
     def may_have_changed(self, rows: np.ndarray) -> bool:
         return self.files.is_remote or bool(self.files.changed(self.values("shard", rows)))
 
@@ -215,3 +242,20 @@ class RangeSource(Source):
 
     def _places(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.values("shard", rows), self.values("offset", rows), self.values("size", rows)
+
+
+class MemorySource(Source):
+    """Blobs that were made as a source was opened."""
+
+    def __init__(self, path: str, keys: pa.ChunkedArray, blobs: list[bytes]) -> None:
+        columns = {"size": np.array(list(map(len, blobs)), np.int64), "data": pa.array(blobs, pa.large_binary())}
+        super().__init__(path, "memory", bare_index(keys, columns), [])
+
+    def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
+        return [self.index["data"][row].as_py() for row in rows.tolist()]
+
+
+def bare_index(keys: pa.ChunkedArray, columns: dict[str, Any]) -> pa.Table:
+    """With no labels and no extras."""
+    blanks = {"label": pa.nulls(len(keys)), "extras": pa.nulls(len(keys), pa.large_string())}
+    return pa.table({"key": keys, **blanks, **columns})

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,10 @@ import pyarrow as pa
 from PIL import Image
 
 from imgpack.dataset.source import Rejection, Source
-from imgpack.errors import ImageError, OptionError
-from imgpack.fields import Labels
-from imgpack.images import Decoder, decode_image, stored_png
+from imgpack.dataset.store import NO_FIELDS, Contents, FieldStore, SampleFields
+from imgpack.errors import ImageError, ImgpackError, OptionError
+from imgpack.fields import OBJECTS, ClassLabels, Labels, Mask, are_numbered
+from imgpack.images import decode_image
 from imgpack.options import MAX_PIXELS
 
 Indices = Sequence[int] | np.ndarray
@@ -30,6 +31,12 @@ class Sample:
     label: Any
     extras: dict[str, Any]
     _max_pixels: int = dataclasses.field(default=MAX_PIXELS, repr=False, compare=False)
+    _fields: SampleFields | None = dataclasses.field(default=None, repr=False, compare=False)
+
+    @property
+    def fields(self) -> Mapping[str, Any]:
+        """Its boxes, masks, captions and the like, by name. They fit the picture that `decode` gives."""
+        return self._fields or NO_FIELDS
 
     def decode(self) -> np.ndarray:
         """Upright RGB pixels: uint8, height x width x 3."""
@@ -42,6 +49,11 @@ class Sample:
             raise unreadable(self.key, error) from error
 
 
+def contents_of(sample: Sample) -> Contents:
+    """Its fields as they are stored."""
+    return (sample._fields or NO_FIELDS).contents
+
+
 def unreadable(key: str, cause: Exception) -> ImageError:
     return ImageError(f"{key}: {cause}. Replace the file, or pack the data, which leaves such files out.")
 
@@ -52,6 +64,7 @@ class Reading(NamedTuple):
     layout: str = ""
     table: str = ""  # its name and columns
     left_out: tuple[str, ...] = ()  # what the source holds that the samples lack
+    annotations: tuple[str, ...] = ()  # where the fields came from
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,6 +78,7 @@ class View:
     new_labels: Labels | None = None
     new_extras: pa.ChunkedArray | None = None
     reading: Reading = Reading()  # noqa: RUF009
+    new_fields: FieldStore | None = None  # by the source's rows, so that a subset has the same
 
     def __len__(self) -> int:
         return len(self.source.index if self.chosen is None else self.chosen)
@@ -75,7 +89,30 @@ class View:
 
     @property
     def classes(self) -> list[str]:
+        if self.fields and not self.labels_at(slice(0)).exist:
+            return self.fields.classes
         return (self.new_labels or self.source).classes
+
+    @property
+    def roots(self) -> list[str]:
+        """The paths or URLs that it reads from."""
+        return [*self.source.roots, *self.fields.roots]
+
+    @property
+    def fields(self) -> FieldStore:
+        if self.new_fields is None and "fields" not in self.source._columns:
+            self.source._columns["fields"] = FieldStore.of(self.source)
+        return self.source._columns["fields"] if self.new_fields is None else self.new_fields
+
+    @property
+    def classified(self) -> Labels:
+        """What `classes` names: the labels of the objects, if it has those, and else of the samples."""
+        return self.fields.objects.labels_in(self.fields.values[OBJECTS]) if self.fields.objects else self.labels
+
+    def reclassified(self, labels: Labels) -> "View":
+        if self.fields.objects and isinstance(labels, ClassLabels):
+            return self.changed(new_fields=self.fields.with_object_labels(labels))
+        return self.changed(new_labels=labels)
 
     @property
     def labels(self) -> Labels:
@@ -88,8 +125,12 @@ class View:
 
     def how_read(self) -> dict[str, str]:
         """What `pack` and `info` say of it."""
-        layout, table, left_out = self.reading
-        lines = {"layout": layout, "table": table, "labels": self.labels.in_words(), "left_out": "; ".join(left_out)}
+        layout, table, left_out, annotations = self.reading
+        lines = {"layout": layout, "table": table, "annotations": "; ".join(annotations)}
+        lines["fields"] = ", ".join(field.in_words() for field in self.fields.fields)
+        if self.labels_at(slice(0)).exist or not self.fields:
+            lines["labels"] = self.labels.in_words()
+        lines["left_out"] = "; ".join(left_out)
         return {name: text for name, text in lines.items() if text}
 
     def rows(self, indices: Indices | None = None) -> np.ndarray:
@@ -117,16 +158,25 @@ class View:
         return [json.loads(column[row].as_py() or "{}") for row in rows.tolist()]
 
     def encoded(self, indices: Indices) -> list[bytes]:
-        """As image files: raw pixels get a PNG's framing."""
-        items = self.source.read(self.rows(indices))
-        for at in np.flatnonzero(self.values("decoder", indices) == Decoder.RAW).tolist():
-            width = self.values("width", indices)[at]
-            items[at] = stored_png.encode(np.frombuffer(items[at], np.uint8).reshape(-1, width, 3))
-        return [bytes(item) for item in items]
+        return self.source.encoded(self.rows(indices))
 
     def read(self, indices: np.ndarray) -> list[Sample]:
-        parts = self.keys(indices), self.encoded(indices), self.labels_at(indices).each(), self.extras(indices)
-        return [Sample(*values, self.max_pixels) for values in zip(*parts, strict=True)]
+        keys, images, store = self.keys(indices), self.encoded(indices), self.fields
+        fields: list[SampleFields | None] = [None] * len(keys)
+        if store:
+            each = zip(keys, images, store.contents(self.rows(indices)), strict=True)
+            fields = [
+                SampleFields(key, image, store.fields, contents, self.max_pixels) for key, image, contents in each
+            ]
+        parts = (
+            keys,
+            images,
+            self.labels_at(indices).each(),
+            self.extras(indices),
+            [self.max_pixels] * len(keys),
+            fields,
+        )
+        return [Sample(*values) for values in zip(*parts, strict=True)]
 
     def checked(self, indices: Indices) -> np.ndarray:
         """A user's sample numbers, which may count from the end."""
@@ -147,24 +197,40 @@ class View:
         labels = self.new_labels and self.new_labels[indices]
         return self.changed(chosen=self.rows(indices), new_labels=labels, new_extras=extras)
 
+    def with_extras(self, extras: pa.Array) -> "View":
+        return self.changed(new_extras=pa.chunked_array([extras]))
+
     def alone(self) -> "View":
         """Without the account of what its source left out, which is no concern of a part of it."""
         return self.changed(rejected=(), skipped=Counter())
 
     def with_classes(self, classes: list[str]) -> "View":
         """Renumbered by name, to follow a class list that a user gave or a pack has."""
-        return self if classes == self.classes else self.changed(new_labels=self.labels.under(classes, self.path))
+        if classes == self.classes:
+            return self
+        masks = [field for field in self.fields.fields if isinstance(field, Mask)]
+        if self.classified.exist or not masks:
+            return self.reclassified(self.classified.under(classes, self.path))
+        mask = next((mask for mask in masks if mask.classes), masks[0])
+        if not are_numbered(mask.classes) and classes[: len(mask.classes)] != mask.classes:
+            cause = f"its {mask.name} numbers the classes in another order, and a mask's numbers are never changed"
+            raise ImgpackError(f"{self.path}: {cause}. Give the classes in that order.")
+        return self.changed(new_fields=self.fields.with_field(dataclasses.replace(mask, classes=classes)))
 
     def disk_order(self) -> np.ndarray:
         return self.source.disk_order(self.rows())
 
     def in_tasks(self, indices: np.ndarray, growth: float = 1.0) -> list[np.ndarray]:
         """`indices` in runs of a handy size. `growth` is the ratio of the bytes made to the bytes read."""
-        sizes = np.maximum(self.values("size", indices) * max(growth, 1.0), _TASK_BYTES / _TASK_SAMPLES)
+        sizes = np.maximum(self.sizes(indices) * max(growth, 1.0), _TASK_BYTES / _TASK_SAMPLES)
         return np.split(indices, np.flatnonzero(np.diff(sizes.cumsum() // _TASK_BYTES)) + 1)
 
+    def sizes(self, indices: Indices | None = None) -> np.ndarray:
+        """The bytes of each sample's image and blobs."""
+        return self.values("size", indices) + self.fields.sizes(self.rows(indices))
+
     def bytes_of(self, indices: np.ndarray) -> int:
-        return int(self.values("size", indices).sum())
+        return int(self.sizes(indices).sum())
 
     def fingerprint(self) -> str:
         """A digest of keys and labels, in order. It survives moving, repacking and converting."""

@@ -1,6 +1,7 @@
-"""What a sample has beside its image. Each kind of label is a class, which says how it behaves."""
+"""What a sample has beside its image. Each kind of label or field is a class, which says how it behaves."""
 
 from imgpack.fields.base import Labels, NoLabels, rows_in_a_piece
+from imgpack.fields.captions import Captions, as_one_text
 from imgpack.fields.classes import (
     MAX_NUMBERED_CLASSES,
     are_numbered,
@@ -9,4 +10,12 @@ from imgpack.fields.classes import (
     is_number,
     numbered_classes,
 )
+from imgpack.fields.field import BlobField, Field, Geometry, PaintedField, ValueField
 from imgpack.fields.labels import ClassLabels, ColumnLabels, FlagLabels, NumberLabels, labels_of
+from imgpack.fields.masks import Mask
+from imgpack.fields.moves import Move, Route, stretches
+from imgpack.fields.object_rows import ObjectRows
+from imgpack.fields.objects import OBJECTS, Objects
+from imgpack.fields.outlines import OUTLINES, Outlines
+from imgpack.fields.pairs import Pair, grid_of
+from imgpack.fields.schema import blob_fields, describe_fields, field_conflict, parse_fields, value_fields

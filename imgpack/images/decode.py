@@ -12,7 +12,7 @@ from PIL import Image, UnidentifiedImageError
 
 from imgpack.errors import ImageError, ImgpackError, require
 from imgpack.images import png
-from imgpack.images.orientation import TRANSPOSES, orientation_of
+from imgpack.images.orientation import TRANSPOSES, Frame, orientation_of, upright_size
 from imgpack.images.tiff import Tiff
 from imgpack.images.tones import ValueRange, opaque, to_8_bits
 from imgpack.options import MAX_PIXELS
@@ -108,6 +108,14 @@ def opened(data: Buffer, max_pixels: int = MAX_PIXELS) -> Iterator[Image.Image]:
         image = _identify(data)
         check_pixels(*image.size, max_pixels)
         yield image
+
+
+def frame_of(data: Buffer, max_pixels: int = MAX_PIXELS) -> Frame:
+    """From the header, so the file's start is usually enough."""
+    with opened(data, max_pixels) as image:
+        if image.format == "PNG" and b"eXIf" in bytes(data):  # which may follow the pixels
+            image.load()
+        return Frame(*upright_size(image), orientation_of(image))
 
 
 class Decoded(NamedTuple):

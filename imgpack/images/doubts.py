@@ -12,6 +12,10 @@ from imgpack.images.tones import opaque, transparency_matters
 
 _ALL_BUT_HOT = 0.999  # of a picture's values; a sensor has a few stuck pixels
 _DARK = 64  # of 255: the most that 14 bits reach in a 16-bit file
+HIDDEN_TURN = (
+    "have an EXIF rotation that keeps their size, so their annotations are taken to be of the turned picture",
+    "Check them with `imgpack preview`; if they were drawn before the turn, remove the images' EXIF tags",
+)
 
 
 class Look(NamedTuple):
@@ -20,6 +24,7 @@ class Look(NamedTuple):
     brightest: int | None = None  # of 255, if the file has more than 8 bits
     is_transparent: bool = False
     is_stack: bool = False
+    hides_its_turn: bool = False  # and has a mask, which may have been drawn before the turn
 
     @classmethod
     def of(cls, decoded: Decoded) -> "Look":
@@ -40,7 +45,7 @@ class Doubts:
             return
         is_dark = look.brightest is not None and look.brightest <= _DARK
         kinds = {"deep": look.brightest is not None, "dark": is_dark}
-        kinds |= {"transparent": look.is_transparent, "stack": look.is_stack}
+        kinds |= {"transparent": look.is_transparent, "stack": look.is_stack, "turned": look.hides_its_turn}
         found = [kind for kind, applies in kinds.items() if applies]
         self._merge(Doubts(dict.fromkeys(found, 1), dict.fromkeys(found, key), (look.brightest or 0) if is_dark else 0))
 
@@ -69,6 +74,7 @@ class Doubts:
                 "Pack with --background white or another colour; --background none confirms that it is dropped",
             ),
             "stack": ("are TIFFs of several pages, of which only the first is used", "Save each page as a file"),
+            "turned": HIDDEN_TURN,
         }
         if 2 * self.counts.get("dark", 0) >= self.counts.get("deep", 0):  # else they are just dark pictures
             bits = max(int((self.brightest - 0.5) * 257).bit_length(), 8)

@@ -1,7 +1,7 @@
 """EXIF orientations, 1 to 8: how a stored image must be turned to stand upright."""
 
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -19,6 +19,23 @@ TRANSPOSES = {
 # By orientation: whether the upright picture's x, and its y, run backwards in the stored image.
 MIRRORED = np.array([(each in (2, 3, 6, 7), each in (3, 4, 7, 8)) for each in range(9)])
 EXIF_TAG = 0x0112
+
+
+class Frame(NamedTuple):
+    """What a sample's fields must fit: the upright picture's size, and how its file is turned to make it."""
+
+    width: int
+    height: int
+    orientation: int = UPRIGHT
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @property
+    def hides_its_turn(self) -> bool:
+        """Whether it is turned, and yet of the size that it is stored at."""
+        return self.orientation != UPRIGHT and turn(*self) == self.size
 
 
 def swaps_sides(orientation: Any) -> Any:

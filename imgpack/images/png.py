@@ -25,8 +25,12 @@ def without_notes(data: bytes | memoryview) -> bytes | memoryview:
     return b"".join([*kept, view[start:]]) if kept else data
 
 
+def bit_depth(data: bytes | memoryview) -> int:
+    return data[_BIT_DEPTH_AT]
+
+
 def has_16_bits(data: bytes | memoryview) -> bool:
-    return data[_BIT_DEPTH_AT] == 16
+    return bit_depth(data) == 16
 
 
 def all_16_bits(data: bytes | memoryview, image: Image.Image) -> np.ndarray:

@@ -8,6 +8,8 @@ from imgpack.images.facts import sizes_of
 from imgpack.images.orientation import MIRRORED, UPRIGHT, swaps_sides
 from imgpack.images.resize.windows import make_windows, needed_pixels
 
+PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
+CONSTANT, EDGE, REFLECT, SYMMETRIC = range(len(PADDING_MODES))
 # Pixels of the full-size stored image, and the factor by which the decoder shrinks them.
 BOX = np.dtype([(name, np.int64) for name in ("left", "top", "right", "bottom", "scale")])
 _SCALES = (2, 4, 8)  # that libjpeg-turbo's transform can shrink by

@@ -2,16 +2,28 @@
 
 from typing import Any
 
-from imgpack.layouts.protobuf import bytes_field, field_opening, fields, number_field
+from imgpack.layouts.protobuf import bytes_field, field_opening, fields, number_field, parts
 
 CHANNELS, HEIGHT, WIDTH, DATA, LABEL, FLOAT_DATA, ENCODED = range(1, 8)
-META = 1000  # ours; other readers skip fields that they do not know
+META, BLOB = 1000, 1001  # ours; other readers skip fields that they do not know
+_NAME, _BYTES = 1, 2  # of a BLOB, which is a message and is repeated
 
 
-def encode(image: bytes, label: int | None, meta: bytes) -> bytes:
-    """An encoded Datum whose last bytes are the image."""
+def encode(image: bytes, label: int | None, meta: bytes, blobs: dict[str, bytes]) -> tuple[bytes, list[int]]:
+    """An encoded Datum; and where in it the image starts, and then each blob."""
     head = b"" if label is None else number_field(LABEL, label)
-    return head + number_field(ENCODED, 1) + bytes_field(META, meta) + field_opening(DATA, len(image)) + image
+    head, starts = head + number_field(ENCODED, 1) + bytes_field(META, meta), []
+    for name, blob in blobs.items():
+        head += bytes_field(BLOB, bytes_field(_NAME, name.encode()) + bytes_field(_BYTES, blob))
+        starts.append(len(head) - len(blob))
+    head += field_opening(DATA, len(image))
+    return head + image, [len(head), *starts]
+
+
+def blobs_in(data: Any) -> dict[str, slice]:
+    messages = (value for number, value in fields(data, 0, len(data)) if number == BLOB)
+    pairs = (dict(parts(data, message)) for message in messages if isinstance(message, slice))
+    return {data[pair[_NAME]].decode(): pair[_BYTES] for pair in pairs if pair.keys() == {_NAME, _BYTES}}
 
 
 def decode(data: Any) -> dict[int, Any]:

@@ -1,6 +1,7 @@
 """Our own JSON in a pack's data files, from which a lost index can be rebuilt: one object for each sample."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,15 @@ def to_json(value: Any) -> bytes:
     return _encode(value).encode()
 
 
+class FieldNotes(NamedTuple):
+    """What a sample's JSON says of its fields."""
+
+    values: dict[str, Any]  # by name, beside its other entries
+    blobs: Sequence[str]  # the names of those that the data file holds in its own way
+    crc: int  # of them all, as the source had them
+    schema: list[dict[str, Any]] | None = None  # in a shard's first sample
+
+
 class Meta(NamedTuple):
     key: str
     position: int  # in the source; it numbers the sample in the data files
@@ -19,13 +29,16 @@ class Meta(NamedTuple):
     class_name: str | None
     extras: dict[str, Any]
     source: tuple[int, int] | None  # size and CRC32C of the source's file, if it was rewritten
+    fields: FieldNotes | None = None
 
     @property
     def class_number(self) -> int | None:
         return self.label if isinstance(self.label, int) else None
 
     def to_bytes(self) -> bytes:
-        optional = {"class": self.class_name, "extras": self.extras or None, "source": self.source}
+        optional: dict[str, Any] = {"class": self.class_name, "extras": self.extras or None, "source": self.source}
+        if notes := self.fields:
+            optional |= {**notes.values, "blobs": notes.blobs, "fields_crc": notes.crc, "schema": notes.schema}
         given = {name: value for name, value in optional.items() if value is not None}
         return to_json({"key": self.key, "position": self.position, "label": self.label, **given})
 
@@ -36,8 +49,18 @@ class Meta(NamedTuple):
                 size, checksum = found.get("source", (0, 0))
                 extras, name = found.get("extras", {}), found.get("class", "")
                 if 0 <= size < 2**62 and 0 <= checksum < 2**32 and isinstance(extras, dict) and isinstance(name, str):
-                    return cls(key, position, label, name or None, extras, (int(size), int(checksum)) if size else None)
+                    source = (int(size), int(checksum)) if size else None
+                    return cls(key, position, label, name or None, extras, source, _field_notes(found))
         raise ValueError("a sample's description is malformed")
+
+
+def _field_notes(found: dict[str, Any]) -> FieldNotes | None:
+    match found:
+        case {"blobs": list(blobs), "fields_crc": int(crc)} if 0 <= crc < 2**32:
+            return FieldNotes(found, blobs, crc, found.get("schema"))
+        case {"blobs": _} | {"fields_crc": _}:
+            raise ValueError("a sample's description of its fields is malformed")
+    return None
 
 
 def class_list(classes: list[str]) -> bytes:

@@ -1,9 +1,10 @@
 """TFRecord framing and tf.train.Example."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from crc32c import crc32c
 
 from imgpack.layouts import Read
@@ -13,7 +14,13 @@ HEADER_SIZE, FOOTER_SIZE = 12, 4
 IMAGE_KEY, LABEL_KEY, META_KEY = "image/encoded", "image/class/label", "imgpack/meta"
 
 _BYTES, _FLOATS, _INTEGERS = 1, 2, 3  # a Feature's fields, of which it has one
-Feature = bytes | int | Sequence[float]
+Feature = bytes | int | list[bytes] | np.ndarray  # an array is of integers or of floats
+
+
+def blob_key(field: str) -> str:
+    """The feature that holds a field's blob."""
+    usual = {"mask": "image/segmentation/class/encoded", "masks": "image/object/segmentation"}
+    return usual.get(field, f"image/{field}/encoded")
 
 
 def masked(checksum: int) -> bytes:
@@ -21,25 +28,34 @@ def masked(checksum: int) -> bytes:
 
 
 def _entry(name: str, value: Feature) -> bytes:
-    if isinstance(value, bytes):
-        feature = bytes_field(_BYTES, bytes_field(1, value))
+    if isinstance(value, bytes | list):
+        texts = [value] if isinstance(value, bytes) else value
+        feature = bytes_field(_BYTES, b"".join(bytes_field(1, text) for text in texts))
     elif isinstance(value, int):
         feature = bytes_field(_INTEGERS, bytes_field(1, varint(value)))
+    elif value.dtype.kind == "i":
+        feature = bytes_field(_INTEGERS, bytes_field(1, b"".join(map(varint, value.ravel().tolist()))))
     else:
-        feature = bytes_field(_FLOATS, bytes_field(1, struct.pack(f"<{len(value)}f", *value)))
+        feature = bytes_field(_FLOATS, bytes_field(1, struct.pack(f"<{value.size}f", *value.ravel().tolist())))
     return bytes_field(1, bytes_field(1, name.encode()) + bytes_field(2, feature))
 
 
-def frame(features: dict[str, Feature], image: bytes) -> tuple[bytes, bytes]:
-    """The bytes before and after `image` that make a record of an Example with it as the last feature."""
+def frame(features: dict[str, Feature], image: bytes) -> tuple[bytes, bytes, dict[str, int]]:
+    """The bytes before and after `image` that make a record of an Example with it as the last feature.
+
+    And where each other feature's value ends, counted back from the image.
+    """
     head = b""
     for number in (1, 1, 2):  # the value, in a BytesList, in a Feature
         head = field_opening(number, len(head) + len(image)) + head
     head = bytes_field(1, IMAGE_KEY.encode()) + head
-    head = b"".join(_entry(*item) for item in features.items()) + field_opening(1, len(head) + len(image)) + head
+    head, ends = field_opening(1, len(head) + len(image)) + head, {}
+    for name, value in reversed(features.items()):
+        ends[name] = len(head)
+        head = _entry(name, value) + head
     head = field_opening(1, len(head) + len(image)) + head
     length = struct.pack("<Q", len(head) + len(image))
-    return length + masked(crc32c(length)) + head, masked(crc32c(image, crc32c(head)))
+    return length + masked(crc32c(length)) + head, masked(crc32c(image, crc32c(head))), ends
 
 
 def is_header(head: bytes) -> bool:

@@ -1,13 +1,16 @@
 """What the loader yields."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from imgpack.augment.plan import Plan
 from imgpack.dataset import View
+from imgpack.errors import OptionError, check_choice, require
+from imgpack.fields import OUTLINES
 
 if TYPE_CHECKING:
     import torch
@@ -20,10 +23,66 @@ class Batch:
     labels: "torch.Tensor | None"  # int64 classes (N), or float32 targets (N or N x K)
     indices: "torch.Tensor"  # into the dataset as it was given; always on the CPU
     valid: "torch.Tensor"  # false for padding
+    fields: Any  # boxes, masks and the like, by name. This and all that follow are lists too, with several recipes
 
-    def __init__(self, images: Any, labels: Any, indices: Any, valid: Any, view: View) -> None:
+    def __init__(
+        self,
+        images: Any,
+        labels: Any,
+        indices: Any,
+        valid: Any,
+        view: View,
+        fields: Any = None,
+        plans: Sequence[Plan] = (),
+        kept: Any = slice(None),
+    ) -> None:
         self.images, self.labels, self.indices, self.valid = images, labels, indices, valid
-        self._view = view
+        self.fields = fields or {}
+        self._view, self._plans, self._kept = view, plans, kept
+
+    @property
+    def matrices(self) -> Any:
+        """N x 3 x 3: from (x, y, 1) on each upright source picture to the same point of the image."""
+        return self._by_view(self._tensor(plan.routes()[0].matrices.astype(np.float32)) for plan in self._plans)
+
+    @property
+    def sizes(self) -> Any:
+        """N x 2: each picture's height and width, without what PadToBatch added."""
+        return self._by_view(map(self._sizes, self._plans))
+
+    @property
+    def pixel_mask(self) -> Any:
+        """N x H x W: false where PadToBatch added pixels."""
+
+        def of(plan: Plan) -> Any:
+            (width, height), own = plan.sizes[0].tolist(), self._sizes(plan)[:, :, None, None]
+            return (self._like_valid(np.arange(height))[:, None] < own[:, 0]) & (
+                self._like_valid(np.arange(width)) < own[:, 1]
+            )
+
+        return self._by_view(map(of, self._plans))
+
+    def targets(self, style: Literal["torchvision", "transformers", "ultralytics"], crowds: bool = True) -> Any:
+        """The objects, as that library's models take them. Without `crowds`, those marked `iscrowd` are left out."""
+        torch = require("torch", "torch", "batch.targets")
+        from imgpack.loader.targets import STYLES, Pictured
+
+        check_choice("style", style, tuple(STYLES))
+        has_views, objects = isinstance(self.images, list), self._view.fields.objects
+        views = zip(*(x if has_views else [x] for x in (self.images, self.fields)), self._plans, strict=True)
+        image_ids, targets = self.extras.get("image_id") or self.indices.tolist(), []
+        for images, fields, plan in views:
+            if not (
+                objects and {"boxes", "labels", *([] if crowds else {"iscrowd"} & {*objects.parts})} <= fields.keys()
+            ):
+                raise OptionError("targets needs the fields boxes and labels, and iscrowd to leave out crowds.")
+            names = [name for name in (*objects.parts, OUTLINES) if name in fields]
+            each = [{name: torch.as_tensor(fields[name][at]) for name in names} for at in range(len(images))]
+            if not crowds and "iscrowd" in names:
+                each = [{name: values[own["iscrowd"] == 0] for name, values in own.items()} for own in each]
+            sizes = map(torch.as_tensor, (self._sizes(plan), self._tensor(plan.source_sizes[:, ::-1])))
+            targets.append(STYLES[style](Pictured(torch.as_tensor(images), each, *sizes, image_ids)))  # type: ignore[call-arg]
+        return self._by_view(targets)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -38,14 +97,19 @@ class Batch:
         return {name: [row.get(name) for row in rows] for name in names}
 
     def to(self, device: "str | int | torch.device", non_blocking: bool = False) -> "Batch":
-        """The batch with images, labels and `valid` on `device`. Lightning calls this."""
+        """The batch with images, labels, fields and `valid` on `device`. Lightning calls this."""
 
-        def move(tensor: Any) -> Any:
-            return None if tensor is None else tensor.to(device, non_blocking=non_blocking)
+        def move(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: move(each) for name, each in value.items()}
+            if isinstance(value, list):
+                return list(map(move, value))
+            return value if value is None or isinstance(value, str) else value.to(device, non_blocking=non_blocking)
 
         moved = copy.copy(self)
-        moved.images = list(map(move, self.images)) if isinstance(self.images, list) else move(self.images)
-        moved.labels, moved.valid = move(self.labels), move(self.valid)
+        moved.images, moved.labels, moved.valid, moved.fields = move(
+            [self.images, self.labels, self.valid, self.fields]
+        )
         return moved
 
     def __iter__(self) -> Iterator[Any]:
@@ -56,3 +120,20 @@ class Batch:
 
     def __repr__(self) -> str:
         return f"<Batch of {len(self.indices)}>"
+
+    def _by_view(self, values: Iterable[Any]) -> Any:
+        return list(values) if isinstance(self.images, list) else next(iter(values))
+
+    def _sizes(self, plan: Plan) -> Any:
+        return self._tensor((plan.sizes if plan.unpadded_sizes is None else plan.unpadded_sizes)[:, ::-1])
+
+    def _tensor(self, planned: np.ndarray) -> Any:
+        """From a row for each sample that was planned."""
+        return self._like_valid(planned[self._kept].copy())
+
+    def _like_valid(self, array: np.ndarray) -> Any:
+        if isinstance(self.valid, np.ndarray):
+            return array
+        import torch
+
+        return torch.from_numpy(array).to(self.valid.device)

@@ -1,6 +1,7 @@
 """The last stage, in the consumer's thread: to tensors, to the device, then erasing and mixing."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,14 @@ import numpy as np
 from imgpack.augment.ops import Blend, Erase, Op, Paste
 from imgpack.augment.recipe import Recipe, statistics
 from imgpack.errors import ImgpackError, OptionError, check_choice, require
-from imgpack.fields import Labels
+from imgpack.fields import Captions, Field, Labels, PaintedField, Pair
+from imgpack.loader.work import Rendered
 
 _FIRST = slice(1)  # mixing is for a whole batch, so its first sample's draw decides
+
+
+def only(array: Any, kept: np.ndarray) -> Any:
+    return array if len(kept) == len(array) else array[kept]
 
 
 class Delivery:
@@ -76,6 +82,25 @@ class Delivery:
                     labels = dataclasses.replace(labels, values=mixed)
         values = labels.collate()
         return None if values is None else self.on_device(values)
+
+    def fields(self, rendered: Rendered, view: int, recipe: Recipe, fields: Sequence[Field], kept: np.ndarray) -> dict:
+        """One view's, for the samples that are `kept`."""
+        plan, done = rendered.plans[view], dict[str, Any]()
+        for field in fields:
+            array: Any = rendered.arrays.get((view, field.name))
+            if isinstance(field, Captions):
+                done[field.name] = [rendered.captions[field.name][at] for at in kept]
+            elif isinstance(field, Pair):
+                images = self.images(only(array, kept), recipe)
+                done[field.name] = self.finish(images, plan.for_pair(field).finishing, kept)
+            elif isinstance(field, PaintedField) and not field.is_per_object:
+                done[field.name] = self.on_device(only(array, kept))
+            elif objects := plan.objects:
+                spans = [objects.span(at) for at in kept.tolist()]
+                for name, values in (objects.columns if array is None else {field.name: array}).items():
+                    whole = self.on_device(values)  # in one copy, of which each sample has a view
+                    done[name] = [whole[span] for span in spans]
+        return done
 
     def finish(self, images: Any, ops: list[Op], kept: np.ndarray) -> Any:
         """Apply the finishing operations. `kept` has the images' places in the batch that was planned."""

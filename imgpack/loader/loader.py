@@ -1,43 +1,41 @@
 """Loader: exact epochs of augmented batches, for any number of ranks, resumable at any batch."""
 
-import dataclasses
 import math
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from crc32c import crc32c
 from numpy.typing import ArrayLike
 
 from imgpack import hashing
-from imgpack.augment import ops
 from imgpack.augment.backend import Settings
-from imgpack.augment.recipe import Recipe, outline
+from imgpack.augment.recipe import Recipe
+from imgpack.augment.scaling import AspectBuckets
 from imgpack.cpus import cpus_per_rank
 from imgpack.dataset import Dataset, view_of
-from imgpack.errors import ImgpackError, OptionError, check_at_least, check_choice, require, warn
+from imgpack.dataset.frames import picture_sizes
+from imgpack.errors import ImgpackError, OptionError, check_at_least, check_choice, warn
 from imgpack.loader import order
 from imgpack.loader.batch import Batch
-from imgpack.loader.delivery import Delivery
-from imgpack.loader.pool import Pool, Rendered, Request, Setup
+from imgpack.loader.checks import check_parts, fields_to_load
+from imgpack.loader.delivery import Delivery, only
+from imgpack.loader.pool import Pool
 from imgpack.loader.process import ProcessPool
+from imgpack.loader.schedule import BucketSchedule, Progress, Schedule
+from imgpack.loader.work import IMAGES, Rendered, Request, Setup
 
 if TYPE_CHECKING:
     import torch
 
-STATE_VERSION = 1
-_ORDER, _CHOICES = 0, 1  # streams of random numbers
+STATE_VERSION = 2  # only a loader with buckets writes it; all others write version 1
+_BUCKETS, _ORDER, _CHOICES = -1, 0, 1  # streams of random numbers
 _IMAGES_PER_THREAD = 48  # in flight: a few chunks each, so that no thread waits for the slowest
 _LEAST_PREFETCH, _LEAST_REMOTE_PREFETCH = 3, 8  # batches; remote ones spend most of their time waiting
 _SMALL_BATCH = 16  # smaller ones are not prefetched any further
-
-
-class _Progress(NamedTuple):
-    epoch: int
-    position: int = 0  # samples handed out in it, on all ranks
 
 
 class Loader:
@@ -45,6 +43,7 @@ class Loader:
 
     batch_size: Samples in a batch, on each rank.
     recipe: The augmentations; or a list of recipes, for that many views of each image.
+    fields: The names that `batch.fields` is to have. By default, all but instance masks.
     shuffle: True for a full shuffle, or "block" for runs of neighbours, which suit remote storage.
     weights: "balanced", or one for each sample: draw with replacement.
     sampler: A torch sampler with a length, in place of `shuffle` and `weights`.
@@ -65,6 +64,7 @@ class Loader:
         batch_size: int = 1,
         recipe: Recipe | Sequence[Recipe] | None = None,
         *,
+        fields: Sequence[str] | None = None,
         shuffle: bool | Literal["block"] = False,
         weights: Literal["balanced"] | ArrayLike | None = None,
         sampler: "torch.utils.data.Sampler[int] | Sequence[int] | None" = None,
@@ -85,7 +85,7 @@ class Loader:
     ) -> None:
         self._has_views = isinstance(recipe, Sequence)
         recipes = tuple(recipe) if isinstance(recipe, Sequence) else (recipe or Recipe(),)
-        _check_parts(dataset, recipes, backend, process)
+        check_parts(dataset, recipes, backend, process)
         check_choice("shuffle", shuffle, (False, True, "block"))
         check_choice("on_error", on_error, ("fail", "skip"))
         for name, value in {"batch_size": batch_size, "threads": threads, "prefetch": prefetch}.items():
@@ -109,6 +109,12 @@ class Loader:
         if getattr(sampler, "num_replicas", 1) > 1:  # it has dealt out the samples already
             self._stream += self._rank
             self._rank, self._world_size = 0, 1
+        self._parts = self._view.fields.chosen_parts(fields, self._view.path)
+        store = fields_to_load(self._view, self._parts, recipes, on_error)
+        self._buckets = self._buckets_for(recipes[0])
+        self._checked_order: tuple[int, int] | None = None  # the latest epoch's number, and its order's checksum
+        self._next = Progress(0)  # where the next pass starts
+        self._reached = Progress(0)  # how far this one is
         self._ending = {"drop_last": drop_last, "pad": pad}
         if len(self) == 0:
             raise OptionError(f"drop_last leaves no batch of {batch_size} for each rank. Lower batch_size.")
@@ -121,16 +127,15 @@ class Loader:
             least = _LEAST_REMOTE_PREFETCH if source.is_remote else _LEAST_PREFETCH
             prefetch = max(least, math.ceil(_IMAGES_PER_THREAD * threads / max(batch_size, _SMALL_BATCH)))
         settings = Settings(threads, batch_size, cut, dct_scaling, self._view.max_pixels, gpu)
-        self._setup = Setup(source, recipes, backend, settings, prefetch)
+        self._setup = Setup(source, store, recipes, backend, settings, prefetch)
         self._pool_type = ProcessPool if process else Pool
         self._pool: Pool | ProcessPool | None = None
-        self._next = _Progress(0)  # where the next pass starts
-        self._reached = _Progress(0)  # how far this one is
-        self._checked_order: tuple[int, int] | None = None  # the latest epoch's number, and its order's checksum
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
-        return self._schedule(0).steps
+        is_drawn = self._buckets is not None and (self._sampler is not None or self._weights is not None)
+        indices = self._order(self.epoch, self._seed) if is_drawn else slice(None)  # which then fill the buckets
+        return self._schedule(Progress(self.epoch), indices, self._seed).steps
 
     @property
     def epoch(self) -> int:
@@ -141,14 +146,15 @@ class Loader:
         """Choose the next pass's epoch. A loaded state keeps its place if it is in that epoch."""
         check_at_least("epoch", epoch, 0)
         if epoch != self._next.epoch:
-            self._next = _Progress(int(epoch))
+            self._next = Progress(int(epoch))
         self._reached = self._next
 
     def __iter__(self) -> Iterator[Batch]:
-        epoch, start = self._next
-        indices, schedule = self._order(epoch, self._seed), self._schedule(start)
-        self._next = end = _Progress(epoch + 1)
-        self._reached = _Progress(epoch, start) if schedule.steps else end
+        start, epoch = self._next, self._next.epoch
+        indices = self._order(epoch, self._seed)
+        schedule = self._schedule(start, indices, self._seed)
+        self._next = end = Progress(epoch + 1)
+        self._reached = start if schedule.steps else end
         pool, pid, key = self._usable_pool(), os.getpid(), hashing.derive(self._seed, epoch, self._stream)
         pending: deque[tuple[Any, np.ndarray, np.ndarray]] = deque()
         try:
@@ -163,7 +169,7 @@ class Loader:
                     pending.append((pool.submit(request), chosen, positions < len(indices)))
                 batches = [self._batch(*pending[0])]
                 pending.popleft()
-                self._reached = _Progress(epoch, schedule.boundary(step + 1)) if step + 1 < schedule.steps else end
+                self._reached = schedule.progress(epoch, step + 1) if step + 1 < schedule.steps else end
                 yield batches.pop()  # holding no reference, so that its memory is free once the user drops it
         finally:
             for task, _, _ in pending:
@@ -171,10 +177,11 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that counts the batches handed out. It is the same on every rank."""
-        epoch, position = self._reached
+        epoch, position, buckets = self._reached
         checksum = self._checked_order[1] if position and self._checked_order else None
         where = {"seed": self._seed, "epoch": epoch, "position": position, "order": checksum}
-        return {"version": STATE_VERSION, "dataset": self._fingerprint, **where}
+        state = {"version": 1, "dataset": self._fingerprint, **where}
+        return state if self._buckets is None else state | {"version": STATE_VERSION, "buckets": list(buckets)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass starts at the very next sample, whatever the threads, batch size and world size are now."""
@@ -187,14 +194,11 @@ class Loader:
         if state.get("dataset") != self._fingerprint:
             cause = "the loader state is from a dataset with other samples or labels"
             raise ImgpackError(f"{self._view.path}: {cause}. Open that one, or start a new epoch with set_epoch.")
-        count = len(self._order(epoch, seed)) if position else 0
-        if position and (position >= count or (epoch, state.get("order")) != self._checked_order):
-            raise ImgpackError("The loader state is from another order. Give the same shuffle, weights or sampler.")
-        if self._schedule(position).pad and not self._ending["pad"]:
-            cause = f"The epoch's last {count - position} samples cannot give {self._world_size} ranks a batch each"
-            warn(f"{cause}, so some are repeated this once, and marked in batch.valid. drop_last=True drops them.")
+        progress = Progress(epoch, position, tuple(state.get("buckets") or ()))
+        if position:
+            self._check_resumes(progress, seed, state.get("order"))
         self._seed = seed
-        self._next = self._reached = _Progress(epoch, position)
+        self._next = self._reached = progress
 
     def close(self) -> None:
         """Stop the threads or the process now, rather than when the loader is collected. It can still be used."""
@@ -214,16 +218,37 @@ class Loader:
             self._pool = self._pool_type(self._setup)
         return self._pool
 
-    def _schedule(self, start: int) -> order.Schedule:
+    def _buckets_for(self, recipe: Recipe) -> np.ndarray | None:
+        """Each sample's."""
+        if not (recipe.steps and isinstance(recipe.steps[0], AspectBuckets)):
+            return None
+        if getattr(self._sampler, "num_replicas", 1) > 1:
+            raise OptionError(
+                "With AspectBuckets the loader deals out the samples. Give shuffle=True, not that sampler."
+            )
+        view = self._view
+        return recipe.steps[0].buckets_of(picture_sizes(view.source, view.rows(), view.max_pixels))
+
+    def _schedule(self, start: Progress, indices: np.ndarray | slice, seed: int) -> Schedule | BucketSchedule:
         count = len(self.dataset if self._sampler is None else self._sampler)
-        schedule = order.Schedule(count, self.batch_size, self._world_size, start=start, **self._ending)
-        if schedule.is_even:
-            return schedule
-        if start:  # a resumed epoch, whose remainder nobody chose
-            return dataclasses.replace(schedule, pad=True)
-        cause = f"{count} samples cannot give {self._world_size} ranks the same number of batches"
-        remedy = "Give pad=True, which marks the repeats in batch.valid, or drop_last=True."
-        raise OptionError(f"{cause} of 1 to {self.batch_size}. {remedy}")
+        whole = Schedule(count, self.batch_size, self._world_size, start=start.position, **self._ending)
+        if self._buckets is None:
+            return whole.evened()
+        return BucketSchedule(whole, self._buckets[indices], start.buckets, hashing.derive(seed, start.epoch, _BUCKETS))
+
+    def _check_resumes(self, progress: Progress, seed: int, checksum: Any) -> None:
+        indices = self._order(progress.epoch, seed)
+        counts = [] if self._buckets is None else np.bincount(self._buckets[indices]).tolist()
+        starts, left = progress.buckets, len(indices) - progress.position
+        fits = len(starts) == len(counts) and all(
+            x in range(count + 1) for x, count in zip(starts, counts, strict=True)
+        )
+        if left <= 0 or not fits or (progress.epoch, checksum) != self._checked_order:
+            remedy = "Give the same shuffle, weights or sampler, and the same buckets."
+            raise ImgpackError(f"The loader state is from another order. {remedy}")
+        if self._schedule(progress, indices, seed).pad and not self._ending["pad"]:
+            cause = f"The epoch's last {left} samples cannot give {self._world_size} ranks a batch each"
+            warn(f"{cause}, so some are repeated this once, and marked in batch.valid. drop_last=True drops them.")
 
     def _order(self, epoch: int, seed: int) -> np.ndarray:
         key = hashing.derive(seed, epoch, _ORDER)
@@ -236,21 +261,27 @@ class Loader:
         else:
             indices = hashing.permutation(key, len(self.dataset)) if self._shuffle else np.arange(len(self.dataset))
         is_shared = getattr(self._sampler, "num_replicas", 1) == 1
-        self._checked_order = epoch, crc32c(indices.data) if is_shared else self._sampler.num_replicas
+        checksum = crc32c(indices.data, 0 if self._buckets is None else crc32c(self._buckets.data))
+        self._checked_order = epoch, checksum if is_shared else self._sampler.num_replicas
         return indices
 
     def _batch(self, task: Any, indices: np.ndarray, valid: np.ndarray) -> Batch:
         rendered: Rendered = task.result()
-        delivery, kept, views = self._delivery, np.arange(len(indices)), rendered.views
+        delivery, kept = self._delivery, np.arange(len(indices))
         if rendered.failures:
             kept = self._skip(rendered.failures, indices)
             valid = valid[kept] & ~np.isin(kept, list(rendered.failures))
-            indices, views = indices[kept], [view[kept] for view in views]
-        parts = zip(views, self._setup.recipes, rendered.finishing, strict=True)
-        images = [delivery.finish(delivery.images(view, recipe), ops, kept) for view, recipe, ops in parts]
-        labels = delivery.labels(self._view.labels_at(indices), rendered.finishing[0])
-        shown = images if self._has_views else images[0]
-        return Batch(shown, labels, delivery.on_host(indices), delivery.on_device(valid), self._view)
+            indices = indices[kept]
+        images, fields = [], []
+        for view, (recipe, plan) in enumerate(zip(self._setup.recipes, rendered.plans, strict=True)):
+            pixels = delivery.images(only(rendered.arrays[view, IMAGES], kept), recipe)
+            images.append(delivery.finish(pixels, plan.finishing, kept))
+            carried = delivery.fields(rendered, view, recipe, self._setup.store.fields, kept)
+            fields.append({name: carried[name] for name in self._parts})
+        labels = delivery.labels(self._view.labels_at(indices), rendered.plans[0].finishing)
+        shown, carried = (images, fields) if self._has_views else (images[0], fields[0])  # type: ignore[assignment]
+        places = delivery.on_host(indices), delivery.on_device(valid)
+        return Batch(shown, labels, *places, self._view, carried, rendered.plans, kept)
 
     def _skip(self, failures: dict[int, ImgpackError], indices: np.ndarray) -> np.ndarray:
         """The places that stay. A batch with none keeps one, black and not valid, so that the ranks stay in step."""
@@ -261,20 +292,3 @@ class Loader:
             warn(f"Skipping damaged samples; loader.skipped lists them. {first}")
         self.skipped += self._view.keys(indices[sorted(failures)])
         return np.array([at for at in range(len(indices)) if at not in failures] or [0])
-
-
-def _check_parts(dataset: Dataset, recipes: tuple[Recipe, ...], backend: str, process: bool) -> None:
-    check_choice("backend", backend, ("cpu", "dali"))
-    if not isinstance(dataset, Dataset):
-        raise OptionError(f"Expected a Dataset, not {type(dataset).__name__}. Open the data with imgpack.open.")
-    if len(dataset) == 0:
-        raise OptionError(f"{view_of(dataset).path}: the dataset is empty. Check the subset or filter.")
-    if not recipes or not all(isinstance(recipe, Recipe) for recipe in recipes):
-        raise OptionError("Expected a Recipe, or a list of them for views. Wrap steps in augment.Recipe([...]).")
-    kinds = {type(op) for plan in map(outline, recipes) for op in (*plan.ops, *plan.finishing)}
-    if len(recipes) > 1 and kinds & {ops.Blend, ops.Paste}:
-        raise OptionError("Views share one set of labels, so they cannot be mixed. Leave out MixUp and CutMix.")
-    if backend == "dali":
-        if ops.Call in kinds or process:
-            raise OptionError("Your own functions, and process=True, need backend='cpu'.")
-        require("nvidia.dali", "dali", "The DALI back end")

@@ -1,11 +1,10 @@
-"""Which sample stands at each position of an epoch, and which step and rank take it. All follows from the seed."""
+"""Which sample stands at each position of an epoch. All follows from the seed."""
 
 import contextlib
 import os
 import random
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -84,45 +83,6 @@ def _seeded(sampler: Any, key: int) -> Iterator[None]:
                 restore.callback(generator.set_state, generator.get_state())
                 generator.manual_seed(key)
         yield
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """Positions `start` to `count`. Each step takes the next run of them and divides it among the ranks."""
-
-    count: int
-    batch_size: int
-    world_size: int
-    drop_last: bool = False
-    pad: bool = False
-    start: int = 0
-
-    @property
-    def is_even(self) -> bool:
-        """Whether every rank can have a sample in every step."""
-        return self.total >= self.steps * self.world_size
-
-    @property
-    def total(self) -> int:
-        """How many positions are dealt out."""
-        left = self.count - self.start
-        if self.drop_last:
-            return left - left % (self.batch_size * self.world_size)
-        return left + -left % self.world_size if self.pad else left
-
-    @property
-    def steps(self) -> int:
-        return -(-self.total // (self.batch_size * self.world_size))
-
-    def boundary(self, step: int) -> int:
-        """The first position of `step`. Steps are full, except to leave each later one a sample for every rank."""
-        full = step * self.batch_size * self.world_size
-        return self.start + min(full, self.total - (self.steps - step) * self.world_size)
-
-    def positions(self, step: int, rank: int) -> np.ndarray:
-        """Those from `count` on are padding."""
-        low, size = self.boundary(step), self.boundary(step + 1) - self.boundary(step)
-        return np.arange(low + size * rank // self.world_size, low + size * (rank + 1) // self.world_size)
 
 
 def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:

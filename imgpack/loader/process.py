@@ -25,7 +25,8 @@ import numpy as np
 
 from imgpack.errors import ImgpackError
 from imgpack.loader.buffers import Buffers, lend
-from imgpack.loader.pool import Pool, Rendered, Request, Setup
+from imgpack.loader.pool import Pool
+from imgpack.loader.work import Rendered, Request, Setup
 
 _MOST_LENT = 8  # batches that the user may hold in shared memory; further ones are copied out
 
@@ -86,7 +87,7 @@ class ProcessPool:
             self._connection.poll(None)  # Ctrl-C lands here, between messages
             with self._talking():
                 answered, reply = self._connection.recv()
-            self._lent += len(reply.views) if isinstance(reply, Rendered) else 0
+            self._lent += len(reply.arrays) if isinstance(reply, Rendered) else 0
             if answered in self._wanted:
                 self._replies[answered] = reply
             else:
@@ -95,13 +96,13 @@ class ProcessPool:
         reply = self._replies.pop(number)
         if not isinstance(reply, Rendered):
             raise reply[0] from RuntimeError(f"in the loader's process:\n{reply[1]}")
-        crowded = self._lent - len(self._released) > _MOST_LENT * len(reply.views)
-        views = [self._view(place) for place in reply.views]
-        return reply._replace(views=[view.copy("K") for view in views] if crowded else views)
+        crowded = self._lent - len(self._released) > _MOST_LENT * len(reply.arrays)
+        arrays = {name: self._view(place) for name, place in reply.arrays.items()}
+        return reply._replace(arrays={name: array.copy("K") if crowded else array for name, array in arrays.items()})
 
     def _discard(self, reply: Any) -> None:
         if isinstance(reply, Rendered):
-            self._released.extend(place.offset for place in reply.views)
+            self._released.extend(place.offset for place in reply.arrays.values())
 
     def _view(self, place: _Shared) -> np.ndarray:
         offset, size, shape, dtype, strides = place
@@ -167,9 +168,11 @@ def serve(socket_descriptor: int, file_descriptor: int, parent: int) -> None:
             return error if isinstance(error, ImgpackError) else RuntimeError(repr(error)), traceback.format_exc()
         finally:
             del tasks[number]
-        places = [_Shared(*buffers.places[x.ctypes.data], x.shape, x.dtype.str, x.strides) for x in rendered.views]
-        lent.update((place.offset, view) for place, view in zip(places, rendered.views, strict=True))
-        return rendered._replace(views=places)
+        places = {}
+        for name, array in rendered.arrays.items():
+            places[name] = _Shared(*buffers.places[array.ctypes.data], array.shape, array.dtype.str, array.strides)
+            lent[places[name].offset] = array
+        return rendered._replace(arrays=places)
 
     def answer_in_order() -> None:
         try:

@@ -13,7 +13,7 @@ from imgpack.dataset import Dataset, View, name_some, view_of
 from imgpack.dataset.manifest import REJECTED, WHOLE, Manifest
 from imgpack.errors import DamagedError, ImgpackError, MissingExtraError, OptionError, warn
 from imgpack.images import enable_heif
-from imgpack.options import MAX_PIXELS, OpenOptions, PackOptions, PathLike, options_from
+from imgpack.options import MAX_PIXELS, NamedPaths, OpenOptions, PackOptions, PathLike, options_from
 from imgpack.packers.append import FOLDER_OPTIONS, additions, open_as_packed, own_options, sides_taken
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import needs_extra
@@ -70,6 +70,12 @@ def pack(
     image_key: str | None = None,
     label_key: str | None = None,
     label_base: int | None = None,
+    annotations: PathLike | Sequence[PathLike] | None = None,
+    box_format: Literal["xyxy", "xywh", "cxcywh"] | None = None,
+    masks: NamedPaths | None = None,
+    mask_colours: PathLike | None = None,
+    pairs: NamedPaths | None = None,
+    captions: NamedPaths | None = None,
     index_dir: PathLike | None = None,
     cache_dir: PathLike | None = None,
     cache_size: int | str = "50GB",
@@ -125,7 +131,8 @@ def pack(
 
 def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackOptions) -> dict[str, PackSummary]:
     check_writable(place)
-    check_apart([place.root], _paths(source))
+    annotations = filter(os.path.exists, options_from(OpenOptions, given).field_places)
+    check_apart([place.root], [*_paths(source), *annotations])
     if not (packing.overwrite or has_journal(place) or (packing.append and read_manifests(place))):
         check_vacant(place)  # before the lock, which would be the first thing written there
     with Run(place, packing) as run:
@@ -136,13 +143,13 @@ def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackO
         if not (packing.overwrite or (packing.append and present)):
             check_vacant(place)
         owned = [join(split, name) for split, manifest in present.items() for name in manifest.files]
-        opened = [root for job in jobs for root in job.view.source.roots]  # a pattern or a link may lead anywhere
+        opened = [root for job in jobs for root in job.view.roots]  # a pattern or a link may lead anywhere
         check_apart(map(place.path, (*(job.split for job in jobs), *owned)), [*_paths(source), *opened])
         return run.carry_out(jobs, {name: given[name] for name in FOLDER_OPTIONS if given[name]})
 
 
 def _paths(source: Openable) -> list[str]:
-    roots = (view_of(one).source.roots if isinstance(one, Dataset) else [os.fspath(one)] for one in each_source(source))
+    roots = (view_of(one).roots if isinstance(one, Dataset) else [os.fspath(one)] for one in each_source(source))
     return [path for paths in roots for path in paths]
 
 

@@ -9,7 +9,7 @@ from imgpack.dataset import View
 from imgpack.dataset.index import decode_key, labels_in
 from imgpack.dataset.manifest import WHOLE, Manifest
 from imgpack.errors import ImgpackError, OptionError
-from imgpack.fields import Labels
+from imgpack.fields import Labels, field_conflict
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
 from imgpack.readers.api import Openable, open_splits
@@ -68,10 +68,12 @@ def additions(
         new[split] = view
         if split in earlier:
             _check_kind(view.labels_at(slice(0)), labels_in(indexes[split]["label"][:1], []), place.path(split))
+            _check_fields(view, earlier[split], place.path(split))
             found = compare(view, indexes[split])
             kinds = {"moved or deleted": found.gone, "changed": found.changed, "labelled anew": found.relabelled}
+            kinds["annotated anew"] = found.annotated
             faults += [f"{join(split, key)} ({kind})" for kind, keys in kinds.items() for key in keys]
-            new[split] = view.subset(found.new)
+            new[split] = view.subset(found.new).changed(new_fields=view.fields.in_order_of(earlier[split].fields))
     if faults:
         more = "; `imgpack verify --source` lists the rest" if len(faults) > _LISTED else ""
         raise ImgpackError(
@@ -87,3 +89,11 @@ def _check_kind(given: Labels, packed: Labels, path: str) -> None:
     if now != then:
         remedy = "Give the --labels that it was packed with, or pack again with --overwrite."
         raise ImgpackError(f"{path}: the pack has {then}, but the source has {now}. {remedy}")
+
+
+def _check_fields(view: View, packed: Manifest, path: str) -> None:
+    cause = field_conflict(view.fields.fields, packed.fields, path)
+    if not cause and (differing := set(view.fields.parts) ^ {part for field in packed.fields for part in field.parts}):
+        cause = f"its objects and those of {path} do not both have {min(differing)!r}"
+    if cause:
+        raise ImgpackError(f"{view.path}: {cause}. Give the options that it was packed with, or --overwrite.")

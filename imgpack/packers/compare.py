@@ -2,15 +2,18 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from crc32c import crc32c
 
-from imgpack.dataset import View, around_damage
-from imgpack.dataset.index import decode_key, first_uses, labels_in
+from imgpack.dataset import Contents, View, around_damage
+from imgpack.dataset.index import FIELDS_CRC, decode_key, first_uses, labels_in
 from imgpack.errors import DamagedError
+from imgpack.fields import Field, value_fields
+from imgpack.layouts.meta import to_json
 from imgpack.parallel import ordered_map
 
 _UNREADABLE = -1
@@ -22,14 +25,29 @@ class Differences:
     gone: list[str]  # keys
     changed: list[str]
     relabelled: list[str]  # or with other extras
+    annotated: list[str]  # their fields differ
+
+
+def fields_checksum(fields: Sequence[Field], contents: Contents) -> int:
+    values = {field.name: field.to_json(contents[field.name]) for field in value_fields(fields)}
+    return crc32c(to_json([values.get(name) or crc32c(contents[name]) for name in sorted(contents)]))
 
 
 def checksums(view: View, indices: np.ndarray) -> np.ndarray:
-    """The CRC32C of these samples as they are now. Every one is read: sizes and times can mislead."""
+    """The CRC32C of these samples' images as they are now. Every one is read: sizes and times can mislead."""
+    return _of_each(view, indices, lambda task: list(map(crc32c, view.encoded(task))))
 
+
+def field_checksums(view: View, indices: np.ndarray) -> np.ndarray:
+    store = view.fields
+    return _of_each(view, indices, lambda x: [fields_checksum(store.fields, y) for y in store.contents(view.rows(x))])
+
+
+def _of_each(view: View, indices: np.ndarray, find: Callable[[np.ndarray], list[int]]) -> np.ndarray:
     def of(task: np.ndarray) -> np.ndarray:
-        items = around_damage(view.encoded, task)
-        return np.array([_UNREADABLE if isinstance(item, DamagedError) else crc32c(item) for item in items], np.int64)
+        return np.array(
+            [_UNREADABLE if isinstance(x, DamagedError) else x for x in around_damage(find, task)], np.int64
+        )
 
     return np.concatenate(list(ordered_map(of, view.in_tasks(indices), bytes_of=view.bytes_of)))
 
@@ -47,8 +65,11 @@ def compare(view: View, index: pa.Table) -> Differences:
     now, then = view.column("extras").take(shared).fill_null(""), index["extras"].take(rows).fill_null("")
     relabelled = pc.not_equal(now, then).to_numpy()
     relabelled = relabelled | view.labels_at(shared).differ_from(labels_in(index["label"].take(rows), []))
+    annotated = np.zeros(len(rows), bool)
+    if view.fields and FIELDS_CRC in index.column_names:
+        annotated = field_checksums(view, shared) != index[FIELDS_CRC].to_numpy()[rows]
     gone = np.setdiff1d(np.arange(len(index)), rows, assume_unique=True)
-    return Differences(new, keys(gone), keys(rows[changed]), keys(rows[relabelled & ~changed]))
+    return Differences(new, keys(gone), keys(rows[changed]), keys(rows[relabelled & ~changed]), keys(rows[annotated]))
 
 
 def _distinct(keys: pa.ChunkedArray) -> pa.Array:

@@ -13,6 +13,7 @@ from imgpack import hashing
 from imgpack.dataset import Rejection, View, name_some
 from imgpack.dataset.manifest import STAGING, Manifest, shard_number
 from imgpack.errors import ImgpackError
+from imgpack.fields import describe_fields
 from imgpack.layouts.meta import to_json
 from imgpack.options import PackOptions
 from imgpack.packers.formats import ShardInfo, packer
@@ -56,7 +57,7 @@ class PackJob:
         if options.shard_size is None and packer(options.format).one_file and not (options.part or options.ray):
             return [order]
         per_sample = max(PER_SAMPLE_BYTES, _LABEL_COLUMN_BYTES * self.view.labels_at(slice(0)).width)
-        costs = np.rint(self.view.values("size", order) * self.growth).astype(np.int64) + per_sample
+        costs = np.rint(self.view.sizes(order) * self.growth).astype(np.int64) + per_sample
         total = int(costs.sum())
         shard_count = -(-total // int(options.shard_size or _DEFAULT_SHARD_SIZE))
         numbers = (costs.cumsum() - costs) // -(-total // shard_count)
@@ -83,23 +84,26 @@ class PackJob:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of all that decides the shards' bytes, except the images' own."""
+        """Of all that decides the shards' bytes, except the contents of images and fields."""
         view, extras = self.view, self.view.column("extras")
         recipe = [imgpack.__version__, self.options.format, self.options.recorded(), view.max_pixels]
         digest = hashlib.sha256(to_json([recipe, self.split, view.classes, self.starts, view.fingerprint()]))
         digest.update(view.values("size").astype("<i8").data)
         for start in range(0, len(extras) if extras.null_count < len(extras) else 0, 10_000):
             digest.update(to_json(extras.slice(start, 10_000).to_pylist()))
+        if store := view.fields:
+            digest.update(to_json([describe_fields(store.fields), view.sizes()]))
         digest.update(self.earlier.to_bytes() if self.earlier else b"")
         return digest.hexdigest()[:32]
 
     def shard_info(self, number: int) -> ShardInfo:
         """A class list that would take much of each shard's room goes in the first only."""
         labels, indices = self.view.labels_at(slice(0)).dense(), self.shards[number]
+        labels = dataclasses.replace(labels, classes=labels.classes or self.view.classes)
         room = max(_SHORT_CLASS_LIST, _CLASS_LIST_SHARE * self.growth * self.view.bytes_of(indices))
         if number and sum(len(name) + len('"",') for name in labels.classes) > room:
             labels = dataclasses.replace(labels, classes=[])
-        return ShardInfo(labels, len(indices), self.starts[number])
+        return ShardInfo(labels, len(indices), self.starts[number], self.view.fields.fields)
 
     def check_rejections(self, rejected: Sequence[Rejection]) -> None:
         """Stop the run once these are more than the options tolerate."""

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from imgpack.dataset import View, name_some
 from imgpack.dataset import manifest as manifests
-from imgpack.dataset.index import NUMBER_COLUMNS, make_index, write_index
+from imgpack.dataset.index import NUMBER_COLUMNS, field_columns, make_index, write_index
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REJECTED, REPLACING, SPLIT_NAMES, Manifest
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.images.doubts import Doubts
@@ -69,7 +69,9 @@ def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged
             write_index(_merged_index(view, receipts, len(earlier.shards)), folder / name)
         files |= (entries := file_entries(folder))
         indexes = earlier.indexes + indexes
-        manifest = Manifest(options.format, view.classes, earlier.options, shards, indexes, files, counts)
+        manifest = Manifest(
+            options.format, view.classes, earlier.options, shards, indexes, files, counts, view.fields.fields
+        )
         (folder / MANIFEST).write_bytes(manifest.to_bytes())
     count, size = manifest.count - earlier.count, sum(entry["size"] for entry in files.values())
     others = {"skipped": dict(view.skipped), "earlier": earlier.count, **added}
@@ -92,8 +94,11 @@ def _merged_index(view: View, receipts: list[Receipt], first_shard: int) -> pa.T
     rows = rows.append_column("shard", [shards.repeat([len(receipt.rows) for receipt in receipts])])
     order = np.argsort(rows["position"].to_numpy())
     kept = view.subset(rows["position"].to_numpy()[order])
-    numbers = {name: rows[name].to_numpy()[order] for name in NUMBER_COLUMNS}
-    return make_index(kept.column("key"), kept.labels, kept.column("extras"), **numbers)
+    rows = rows.take(order)
+    columns = {name: rows[name] for name in NUMBER_COLUMNS}
+    for name in field_columns(view.fields.fields):
+        columns[name] = rows["shard" if name.endswith(":shard") else name]
+    return make_index(kept.column("key"), kept.labels, kept.column("extras"), **columns)
 
 
 def check_writable(place: Place) -> None:

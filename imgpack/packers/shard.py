@@ -16,11 +16,12 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from imgpack.dataset import Rejection
-from imgpack.dataset.index import as_columns
+from imgpack.dataset.index import FIELDS_CRC, as_columns
 from imgpack.dataset.manifest import SEEK_NAME, from_checked_json, to_checked_json
 from imgpack.images import Facts
 from imgpack.images.doubts import Doubts
-from imgpack.packers.compare import checksums
+from imgpack.packers.compare import checksums, field_checksums
+from imgpack.packers.field_rows import FieldRows
 from imgpack.packers.formats import PackedSample, packer
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import Prepared, prepare_in_order
@@ -42,7 +43,7 @@ class Receipt:
     data: str  # file names, relative to the pack
     seek: str | None
     files: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
-    rows: pa.Table = None  # `position` in the job's view, and the index's number columns but `shard`
+    rows: pa.Table = None  # `position` in the job's view, and the index's own columns but those of shards
     rejected: list[Rejection] = dataclasses.field(default_factory=list)
     rewritten: int = 0
     unusual: int = 0
@@ -130,6 +131,8 @@ def _source_is_unchanged(job: PackJob, number: int, receipt: Receipt) -> bool:
     packed = receipt.rows["position"].to_numpy()
     if not np.array_equal(checksums(job.view, packed), receipt.rows["source_crc"].to_numpy()):
         return False
+    if job.view.fields and not np.array_equal(field_checksums(job.view, packed), receipt.rows[FIELDS_CRC].to_numpy()):
+        return False
     planned = job.shards[number]
     return list(prepare_in_order(job.view, planned[~np.isin(planned, packed)], job.options)) == receipt.rejected
 
@@ -156,6 +159,7 @@ def _flushing(path: Path) -> Iterator[None]:
 def _write(job: PackJob, number: int, folder: Path, receipt: Receipt, observe: Observer) -> None:
     view, indices, first = job.view, job.shards[number], job.first_position
     path, seek_path, noted = folder / receipt.data, folder / str(receipt.seek), array("q")
+    fields = FieldRows(view.fields.fields)
 
     def samples() -> Iterator[PackedSample]:
         with seek_path.open("wb") as seek_file:
@@ -164,17 +168,19 @@ def _write(job: PackJob, number: int, folder: Path, receipt: Receipt, observe: O
                 if isinstance(outcome, Rejection):
                     receipt.rejected.append(outcome)
                     continue
-                sample, checksum, source_size, source_crc, seek, ordinary, look = outcome
+                sample, checksum, source_size, source_crc, seek, ordinary, look, _ = outcome
                 noted.extend((sample.meta.position - first, len(sample.data), checksum, *sample.facts))
                 noted.extend((seek_file.write(seek), crc32c(seek), source_size, source_crc))
                 receipt.rewritten += outcome.rewritten
                 receipt.unusual += not ordinary
                 receipt.doubts.add(sample.meta.key, look)
-                yield sample
+                yield fields.noted(outcome)
+            fields.write_seek_records(seek_file)
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    offsets = packer(job.options.format).write(path, samples(), job.shard_info(number))
-    receipt.rows = pa.table({**as_columns(noted, _NOTED), "offset": np.array(offsets, np.int64)})
+    written = packer(job.options.format).write(path, samples(), job.shard_info(number))
+    offsets, *blob_offsets = np.array(written, np.int64).reshape(-1, 1 + len(view.fields.blobs)).T
+    receipt.rows = pa.table({**as_columns(noted, _NOTED), "offset": offsets, **fields.columns(blob_offsets)})
     if seek_path.stat().st_size == 0:
         seek_path.unlink()
         receipt.seek = None

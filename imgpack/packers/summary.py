@@ -70,6 +70,7 @@ def dry_run_of(job: PackJob, path: str) -> PackSummary:
             unusual += not outcome.ordinary
             doubts.add(outcome.sample.meta.key, outcome.look)
             size += len(outcome.sample.data) + len(outcome.sample.meta_json) + len(outcome.seek)
+            size += sum(map(len, outcome.sample.blobs.values()))
     doubts.warn(view.path)
     size += count * _OVERHEAD.get(options.format, _USUAL_OVERHEAD)
     counts = {"skipped": dict(view.skipped), "rewritten": rewritten, "unusual": unusual, "earlier": job.starts[0]}

@@ -89,7 +89,10 @@ def _on_ray(place: Place, jobs: list[PackJob], tasks: list[Task], tally: _Tally)
         threads = max(1, min(jobs[0].options.workers or 1, most))
         task = ray.remote(num_cpus=threads, max_retries=_RAY_RETRIES)(_make_on_worker)
         shared = {job.split: ray.put(job) for job in jobs}
-        paths = [path for job in jobs if os.path.exists(path := job.view.path)]
+        read = {
+            path for job in jobs for path in (job.view.path, *(x.source.path for x in job.view.fields.blobs.values()))
+        }
+        paths = sorted(filter(os.path.exists, read))
         pending = {task.remote(place, shared[job.split], number, threads, paths): job for job, number in tasks}
         try:
             while pending:

@@ -8,10 +8,15 @@ from imgpack.dataset import Dataset, Reading, View, view_of
 from imgpack.dataset.manifest import WHOLE
 from imgpack.errors import ImgpackError, OptionError, listed, warn
 from imgpack.fields import NoLabels, are_numbered
-from imgpack.options import MAX_PIXELS, OpenOptions, PathLike, options_from
+from imgpack.options import MAX_PIXELS, NamedPaths, OpenOptions, PathLike, most_bytes, options_from
+from imgpack.readers.annotations.apply import Annotating
+from imgpack.readers.annotations.inner import suggest_inner
+from imgpack.readers.annotations.yolo_config import split_trees
 from imgpack.readers.caching import read_through_cache
 from imgpack.readers.folders.classes import label_by_folder
-from imgpack.readers.folders.listing import Listing, to_view
+from imgpack.readers.folders.listing import Listing, list_tree, to_view
+from imgpack.readers.folders.misfits import could_be_classes
+from imgpack.readers.folders.names import is_yaml
 from imgpack.readers.folders.saved_listing import open_saved_listing
 from imgpack.readers.folders.splits import list_splits
 from imgpack.readers.folders.tree import Tree
@@ -42,6 +47,12 @@ def open(
     image_key: str | None = None,
     label_key: str | None = None,
     label_base: int | None = None,
+    annotations: PathLike | Sequence[PathLike] | None = None,
+    box_format: Literal["xyxy", "xywh", "cxcywh"] | None = None,
+    masks: NamedPaths | None = None,
+    mask_colours: PathLike | None = None,
+    pairs: NamedPaths | None = None,
+    captions: NamedPaths | None = None,
     index_dir: PathLike | None = None,
     cache_dir: PathLike | None = None,
     cache_size: int | str = "50GB",
@@ -60,18 +71,32 @@ def open(
     class_depth: How many folders of an image's path name its class; or -1, for the innermost alone.
     image_key, label_key: In another tool's files, the two fields.
     label_base: The number that the labels in a table or in such files start from.
+    annotations: Objects: COCO's JSON, a folder of VOC's or YOLO's files, a data.yaml, a table, a field; or several.
+    box_format: What a box's four numbers are, where their names do not say.
+    masks, pairs: A folder, a pattern or a field, with a second picture for each image; or several of those, by name.
+    mask_colours: A table of the classes' colours, for masks that are in colour.
+    captions: A table, a folder of .txt files or a field; or several of those, by name.
     index_dir: Where `imgpack index` kept this data's index, if not in the user's cache.
     cache_dir, cache_size: Keep what is read from a URL or a slow path on a local disk.
     storage_options: For fsspec; also "retries" and "timeout".
     max_pixels: Larger images are refused.
     verify: Check each sample's CRC as it is read.
     """
-    options = options_from(OpenOptions, locals())
+    return _open(path, options_from(OpenOptions, locals()), takes_first=False)
+
+
+def first_split(path: Openable, options: OpenOptions) -> Dataset:
+    """As `open`, but a source with splits gives its first."""
+    return _open(path, options, takes_first=True)
+
+
+def _open(path: Openable, options: OpenOptions, takes_first: bool) -> Dataset:
     saved = open_saved_listing(path, options)
     splits = open_splits(path, options) if saved is None else {WHOLE: saved}
-    if len(splits) > 1:
-        raise ImgpackError(f"{path}: this holds the splits {', '.join(splits)}. Open one of its folders.")
-    (view,) = splits.values()
+    if len(splits) > 1 and not takes_first:
+        how = ", with this file as its annotations" if _is_config(path) else ""
+        raise ImgpackError(f"{path}: this holds the splits {', '.join(splits)}. Open one of its folders{how}.")
+    view = next(iter(splits.values()))
     if view.rejected:
         key, cause = view.rejected[0]
         message = f"{view.path}: {len(view.rejected)} left out, such as {key!r}: {cause}."
@@ -84,21 +109,33 @@ def open_splits(path: Openable, options: OpenOptions, known: Collection[str] = (
     with with_local_tables(options) as options:
         classes = None if options.classes is None else read_classes(options.classes, options.encoding)
         given = classes.possible_names if classes else set()
-        found = [_find(one, options, {*known, *given}) for one in each_source(path)]
+        sources = each_source(path)
+        annotating = Annotating(options) if options.has_fields or any(map(_is_config, sources)) else None
+        claimed = annotating.claimed if annotating else set()
+        found = [_find(one, options, {*known, *given}, claimed) for one in sources]
         # Labelled before they are joined, so that a table's paths can tell the sources apart.
         parts = {_part(number, name): one[name] for number, one in enumerate(found) for name in one}
         table = None if options.labels is None else Labelling(parts, options, given)
-    views: dict[str, View] = {}
-    for number, one in enumerate(found):
-        views |= _as_views({_part(number, name): x for name, x in one.items()}, table, options, {*known, *given})
-    if table:
-        views = table.apply(views)
+        configs = {
+            os.path.expanduser(one): [_part(number, name) for name in found[number]]  # type: ignore[arg-type]
+            for number, one in enumerate(sources)
+            if _is_config(one)
+        }
+        views: dict[str, View] = {}
+        for number, one in enumerate(found):
+            own = {_part(number, name): part for name, part in one.items()}
+            by_folder = _are_folders_classes(own, options, has_objects=bool(options.annotations or configs))
+            views |= _as_views(own, table, options, {*known, *given}, by_folder)
+        if table:
+            views = table.apply(views)
+        if annotating:
+            views = annotating.apply(views, configs)
     if classes:
         views = classes.applied(views, options.label_base)
     elif table and len(found) == 1:
         views = _following_the_rest(views, table)
-    sources = [{name: views[_part(number, name)] for name in one} for number, one in enumerate(found)]
-    splits = sources[0] if len(sources) == 1 else join_splits(sources)
+    opened = [{name: views[_part(number, name)] for name in one} for number, one in enumerate(found)]
+    splits = opened[0] if len(opened) == 1 else join_splits(opened)
     if options.max_pixels != MAX_PIXELS:  # a Dataset that was given keeps its own
         splits = {name: view.changed(max_pixels=options.max_pixels) for name, view in splits.items()}
     _warn_if_splits_differ(splits, is_settled=classes is not None)
@@ -117,23 +154,50 @@ def _part(source: int, split: str) -> str:
     return f"{source}/{split}"
 
 
-def _find(path: PathLike | Dataset, options: OpenOptions, known: Collection[str]) -> dict[str, View | Listing]:
+def _is_config(path: object) -> bool:
+    return isinstance(path, str | os.PathLike) and is_yaml(os.fspath(path)) and os.path.isfile(os.path.expanduser(path))
+
+
+def _find(
+    path: PathLike | Dataset, options: OpenOptions, known: Collection[str], claimed: Collection[str]
+) -> dict[str, View | Listing]:
     """By split. What a tree's folders mean is not settled yet."""
     if isinstance(path, Dataset):
         return {WHOLE: view_of(path)}
     splits: dict[str, View | Listing] = {}
+    if _is_config(path):
+        for name, tree in split_trees(os.path.expanduser(path), options.encoding).items():
+            tree.index_dir = options.index_dir
+            splits[name] = list_tree(tree, most_bytes(options.max_pixels), claimed)
+        return splits
     for name, found in locate(path, options).items():
         if isinstance(found, Tree):
-            splits |= list_splits(found, options, known)
+            splits |= list_splits(found, options, known, claimed)
             continue
         found.verify = options.verify
         read_through_cache(found, options)
-        splits[name] = found.view() if isinstance(found, ForeignSource) else View(found, reading=Reading("a pack"))
+        splits[name] = view = (
+            found.view() if isinstance(found, ForeignSource) else View(found, reading=Reading("a pack"))
+        )
+        if isinstance(found, ForeignSource) and not (options.has_fields or options.no_labels):
+            suggest_inner(view)
     return splits
 
 
+def _are_folders_classes(parts: dict[str, View | Listing], options: OpenOptions, has_objects: bool) -> bool:
+    """Data with fields is seldom sorted by class, so there the folders must look like it."""
+    if options.no_labels or options.class_depth or options.numeric_classes:
+        return not options.no_labels
+    listings = (part for part in parts.values() if isinstance(part, Listing))
+    return not has_objects and (not options.has_fields or any(map(could_be_classes, listings)))
+
+
 def _as_views(
-    parts: dict[str, View | Listing], table: Labelling | None, options: OpenOptions, known: Collection[str]
+    parts: dict[str, View | Listing],
+    table: Labelling | None,
+    options: OpenOptions,
+    known: Collection[str],
+    are_folders_classes: bool,
 ) -> dict[str, View]:
     """One source's parts. Folders give the labels where nothing else does."""
     listings = {name: part for name, part in parts.items() if isinstance(part, Listing)}
@@ -141,7 +205,7 @@ def _as_views(
     if options.no_labels:
         views = {name: view.changed(new_labels=NoLabels.of(len(view))) for name, view in views.items()}
     untabled = {name: listing for name, listing in listings.items() if not (table and table.labels(name))}
-    by_folder = {} if options.no_labels else untabled
+    by_folder = untabled if are_folders_classes else {}
     if by_folder:
         views |= label_by_folder(by_folder, options, known)
     for name, listing in listings.items():
@@ -164,7 +228,7 @@ def _warn_if_splits_differ(splits: dict[str, View], is_settled: bool) -> None:
     if "val" in splits and not splits["val"].labels.exist and any(view.labels.exist for view in splits.values()):
         warn(f"{splits['val'].path} has no class folders, so it gets no labels. Give them with --labels.")
     train = splits.get("train")
-    if is_settled or train is None or not train.classes or (train.source.manifest and train.new_labels is None):
+    if is_settled or train is None or not train.labels.classes or (train.source.manifest and train.new_labels is None):
         return
     trained = set(train.labels.used_classes())
     for view in splits.values():

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from imgpack.dataset import Reading, View
 from imgpack.dataset.index import decode_key, first_uses
-from imgpack.dataset.joined import JoinedSource, end_to_end
+from imgpack.dataset.joined import JoinedSource, end_to_end, joined_fields
 from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE
 from imgpack.errors import ImgpackError, warn
+from imgpack.fields import field_conflict
 
 
 def join_splits(sources: list[dict[str, View]]) -> dict[str, View]:
@@ -23,33 +24,37 @@ def join_splits(sources: list[dict[str, View]]) -> dict[str, View]:
         raise ImgpackError(f"{next(iter(splits.values())).path}: {cause}. Join one split's folder at a time.")
     names = [name for name in (WHOLE, *SPLIT_NAMES) if any(name in splits for splits in sources)]
     groups = {name: [splits[name] for splits in sources if name in splits] for name in names}
-    labelled = [part for parts in groups.values() for part in parts if part.labels.exist]
+    labelled = [part for parts in groups.values() for part in parts if part.classified.exist]
     for parts in (*groups.values(), labelled):
         _check_alike(parts)
     classes = _shared_classes(labelled)
-    return {name: _join(parts, classes if parts[0].labels.exist else []) for name, parts in groups.items()}
+    return {name: _join(parts, classes if parts[0].classified.exist else []) for name, parts in groups.items()}
 
 
 def _join(parts: list[View], classes: list[str]) -> View:
     parts = [_renumbered(part, classes) for part in parts]
     rejected = [rejection for part in parts for rejection in part.rejected]
     skipped = sum((part.skipped for part in parts), Counter())
-    return View(JoinedSource(parts, classes, _distinct_keys(parts)), rejected, skipped, reading=_reading(parts))
+    source = JoinedSource(parts, classes, _distinct_keys(parts))
+    return View(source, rejected, skipped, reading=_reading(parts), new_fields=joined_fields(parts, classes))
 
 
 def _reading(parts: list[View]) -> Reading:
-    layouts, tables, left_out = zip(*(part.reading for part in parts), strict=True)
+    layouts, tables, left_out, origins = zip(*(part.reading for part in parts), strict=True)
     layout, table = (" + ".join(dict.fromkeys(filter(None, texts))) for texts in (layouts, tables))
-    return Reading(f"{len(parts)} sources: {layout}", table, tuple(dict.fromkeys(itertools.chain(*left_out))))
+    notes = (tuple(dict.fromkeys(itertools.chain(*each))) for each in (left_out, origins))
+    return Reading(f"{len(parts)} sources: {layout}", table, *notes)
 
 
 def _renumbered(part: View, classes: list[str]) -> View:
     keeps_its_numbers = not classes or classes[: len(part.classes)] == part.classes
-    return part if keeps_its_numbers else part.changed(new_labels=part.labels.matched_to(classes))
+    return part if keeps_its_numbers else part.reclassified(part.classified.matched_to(classes))
 
 
 def _check_alike(parts: list[View]) -> None:
     for first, part in itertools.pairwise(parts):
+        if cause := field_conflict(part.fields.fields, first.fields.fields, first.path):
+            raise ImgpackError(f"{part.path}: {cause}, so they cannot be joined. Open them with the same options.")
         if (kind := part.labels.description) != first.labels.description:
             cause = f"it has {kind}, but {first.path} has {first.labels.description}, so they cannot be joined"
             raise ImgpackError(f"{part.path}: {cause}. Give them labels of one kind with --labels.")
@@ -59,7 +64,7 @@ def _shared_classes(parts: list[View]) -> list[str]:
     """The first part's classes keep their numbers, and new names follow. Labels that are only ids have none."""
     one_for_each_list = {tuple(part.classes): part for part in parts}
     for part, other in itertools.permutations(one_for_each_list.values(), 2):
-        part.labels.check_joins(part.path, other.labels, other.path)
+        part.classified.check_joins(part.path, other.classified, other.path)
     names = list(dict.fromkeys(name for part in parts for name in part.classes))
     return names if all(part.classes for part in parts) else []
 

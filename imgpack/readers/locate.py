@@ -11,6 +11,7 @@ import weakref
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from imgpack.dataset import Source
 from imgpack.dataset.manifest import MANIFEST, SPLIT_NAMES, WHOLE
@@ -19,6 +20,8 @@ from imgpack.options import OpenOptions, PathLike, parse_size
 from imgpack.readers import pack
 from imgpack.readers.caching import cache_of
 from imgpack.readers.folders.archive import TarTree, ZipTree
+from imgpack.readers.folders.names import DATA_NAME, IMAGE_SUFFIXES, suffix
+from imgpack.readers.folders.patterns import WILDCARD, SelectedFiles
 from imgpack.readers.folders.remote import RemoteTree
 from imgpack.readers.folders.tree import LocalTree, Tree
 from imgpack.readers.formats.datafile import DataFile
@@ -32,7 +35,7 @@ from imgpack.storage.remote.failures import DeniedError
 from imgpack.storage.remote.place import RemotePlace, open_place
 from imgpack.storage.remote.store import Info, Store
 
-_WILDCARD, _PATTERN = re.compile(r"[*?[]"), re.compile(r"[*?[{]")
+_PATTERN = re.compile(r"[*?[{]")
 
 
 def locate(path: PathLike, options: OpenOptions) -> dict[str, Source | Tree]:
@@ -49,26 +52,45 @@ def locate(path: PathLike, options: OpenOptions) -> dict[str, Source | Tree]:
 
 @contextlib.contextmanager
 def with_local_tables(options: OpenOptions) -> Iterator[OpenOptions]:
-    """The options, with `labels` and `classes` fetched if they are URLs."""
+    """The options, with the single files that they name fetched, if those are at URLs."""
     with contextlib.ExitStack() as stack:
-        for name in ("labels", "classes"):
-            if isinstance(url := getattr(options, name), str) and is_url(url):
-                store = Store(url, options.storage_options)
-                if name == "classes" and (manifest := pack.visible_manifest(RemotePlace(store))):
-                    options = dataclasses.replace(options, classes=manifest.classes)
-                    continue
-                local = Path(stack.enter_context(tempfile.TemporaryDirectory()), store.url.rpartition("/")[2])
-                local.write_bytes(store.read("", 0, store.info("").size))
-                options = dataclasses.replace(options, **{name: local})  # type: ignore[arg-type]
-        yield options
+
+        def local(url: Any) -> Any:
+            if not (isinstance(url, str) and is_url(url)) or "*" in url:
+                return url
+            store = Store(url, options.storage_options)
+            if (info := store.info("")).is_folder:
+                return url
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), store.url.rpartition("/")[2])
+            copy.write_bytes(store.read("", 0, info.size))
+            return copy
+
+        classes: Any = options.classes
+        if isinstance(classes, str) and is_url(classes):
+            manifest = pack.visible_manifest(RemotePlace(Store(classes, options.storage_options)))
+            classes = manifest.classes if manifest else local(classes)
+        yield dataclasses.replace(
+            options,
+            labels=local(options.labels),
+            classes=classes,
+            mask_colours=local(options.mask_colours),
+            annotations=list(map(local, options.annotation_paths)) or None,
+            captions={name: local(where) for name, where in options.named("captions").items()} or None,
+        )
 
 
 def _locate_path(path: str, options: OpenOptions) -> Source | Tree:
     place = os.path.abspath(os.path.expanduser(path))
-    if not os.path.exists(place):
+    if (
+        not os.path.exists(place)
+        and WILDCARD.search(place)
+        and _are_images((some := SelectedFiles.matching(place)).keys)
+    ):
+        found: Source | Tree = some
+    elif not os.path.exists(place):
         format, paths = one_format(path, expand(place))
         by_class = class_archives(place, paths, options) if format == "webdataset" else None
-        found: Source | Tree = by_class or ForeignSource(place, format, paths, options)
+        found = by_class or ForeignSource(place, format, paths, options)
     else:
         found = _in_folder(place, options) if os.path.isdir(place) else _in_file(place, options)
     if not isinstance(found, Source):
@@ -76,10 +98,18 @@ def _locate_path(path: str, options: OpenOptions) -> Source | Tree:
     return found
 
 
+def _are_images(names: list[str]) -> bool:
+    return any(suffix(name) in IMAGE_SUFFIXES for name in names) and not any(map(DATA_NAME.search, names))
+
+
+def _describes_images(options: OpenOptions) -> bool:
+    return options.labels is not None or len(options.field_places) > len(options.inner_fields)
+
+
 def _in_folder(path: str, options: OpenOptions) -> Source | LocalTree | TarTree:
     pack.check_is_no_pack(path, os.listdir(path) if os.access(path, os.R_OK) else [])
     tree = LocalTree(path)
-    if not (paths := data_files(tree, options.labels is not None)):
+    if not (paths := data_files(tree, _describes_images(options))):
         return tree
     found = _in_data_files(path, paths, options)
     if isinstance(found, ForeignSource) and found.notes["is_own"]:
@@ -121,7 +151,7 @@ def _locate_in_folder(store: Store, options: OpenOptions) -> Source | Tree:
         raise pack.unfinished(store.url)
     pack.check_is_no_pack(store.url, listing)
     tree = RemoteTree(store, listing)
-    if (files := other_files(tree, options.labels is not None)) is None:
+    if (files := other_files(tree, _describes_images(options))) is None:
         return tree
     pack.check_holds_no_packs(store.url, listing)
     return _locate_copy(store, {entry.key: listing[entry.key] for entry in files}, "", options)
@@ -135,8 +165,10 @@ def _locate_pattern(store: Store, options: OpenOptions) -> Source | Tree:
         pattern = f"{name}/{pattern}".rstrip("/")
     if not pattern:
         raise _nothing_at(store.url)
+    if suffix(pattern) in IMAGE_SUFFIXES:
+        return RemoteTree.matching(folder, pattern)
     spelled, listing = list(spelled_out(pattern)), dict[str, Info | None]()
-    if _WILDCARD.search(pattern) and folder.find(""):
+    if WILDCARD.search(pattern) and folder.find(""):
         listing |= folder.walk() if "/" in pattern else folder.list_folder()
     names: list[str] = []
     for one in spelled:

@@ -18,7 +18,7 @@ from imgpack.errors import warn
 from imgpack.options import PathLike
 from imgpack.storage import Files, file_checksum, file_stamp, user_cache
 
-VERSION = 1
+VERSION = 2  # only the index of a pack's data files with fields has it; all others are of version 1
 SEEK, UNPACKED = "index.seek", "unpacked.bin"
 _INDEX, _SEAL = "index.arrow", "saved.json"
 
@@ -65,7 +65,7 @@ class Slot:
         """The saved index, or what is wrong with it."""
         try:
             seal = json.loads((self.folder / _SEAL).read_bytes())
-            if seal["version"] != VERSION:
+            if seal["version"] not in range(1, VERSION + 1):
                 return "is of another version of imgpack"
             if current_stamp and seal["stamp"] != current_stamp():
                 return "is older than a change to the data"
@@ -85,7 +85,8 @@ class Slot:
 
     def publish(self, stage: Path, index: pa.Table, data_stamp: str, notes: dict[str, Any]) -> None:
         write_index(index.replace_schema_metadata({"notes": json.dumps(notes)}), stage / _INDEX)
-        seal = {"version": VERSION, "path": self.path, "stamp": data_stamp, "files": _sizes(stage)}
+        version = VERSION if "fields" in notes else 1
+        seal = {"version": version, "path": self.path, "stamp": data_stamp, "files": _sizes(stage)}
         (stage / _SEAL).write_text(json.dumps({**seal, "crc32c": file_checksum(stage / _INDEX)}, indent=1) + "\n")
         shutil.rmtree(self.folder, ignore_errors=True)
         stage.rename(self.folder)

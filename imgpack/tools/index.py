@@ -44,7 +44,12 @@ def index(path: str, options: OpenOptions, progress: bool | None = None) -> list
         raise ImgpackError(f"{options.index_dir}: this is inside the data, which is never written to. Choose another.")
     afresh = dataclasses.replace(options, index_dir=os.devnull, cache_dir=None)  # no index is found in there
     times = folder_times(str(place)) if place.is_dir() else {}
-    return [_save(view, times, options, progress) for view in open_splits(path, afresh).values()]
+    views = list(open_splits(path, afresh).values())
+    blobs = {
+        id(x.source): x.source for view in views for x in view.fields.blobs.values() if getattr(x.source, "slot", None)
+    }
+    saved: list[Indexed | Rebuilt] = [_save(view, times, options, progress) for view in views]
+    return saved + [_save(View(source), {}, options, progress) for source in blobs.values()]
 
 
 def _save(view: View, times: dict[str, int], options: OpenOptions, progress: bool | None) -> Indexed:

@@ -50,12 +50,28 @@ def _describe_one(view: View) -> dict[str, Any]:
         "rejected": [{"key": key, "cause": cause} for key, cause in view.rejected],
         "skipped": dict(view.skipped),
     }
+    if view.fields:
+        described |= {"fields": view.fields.parts, "objects": _objects(view)}
     _warn_of_doubts(view)
     if manifest := source.manifest:
         size = sum(entry["size"] for entry in manifest.files.values())
         described["pack"] = {"shards": len(manifest.shards), "bytes": size, "options": manifest.options}
         described["pack"] |= manifest.counts
     return described
+
+
+def _objects(view: View) -> dict[str, Any] | None:
+    if (objects := view.fields.object_rows(view.rows())) is None:
+        return None
+    labels, classes = objects.columns["labels"], len(view.classes)
+    in_images = np.unique(objects.owners * classes + labels) % max(classes, 1)
+    return {
+        "count": len(labels),
+        "most_in_an_image": int(np.bincount(objects.owners).max(initial=0)),
+        "images_with_none": len(view) - len(np.unique(objects.owners)),
+        "class_counts": np.bincount(labels, minlength=classes).tolist(),
+        "class_images": np.bincount(in_images, minlength=classes).tolist(),
+    }
 
 
 def _image_sizes(view: View) -> dict[str, Any] | None:

@@ -1,37 +1,78 @@
 """Draws a labelled grid of what the model will get."""
 
 import math
+import textwrap
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from imgpack.augment import presets
 from imgpack.augment.recipe import Recipe
-from imgpack.dataset import Dataset, view_of
-from imgpack.errors import printable
+from imgpack.dataset import Dataset, FieldStore, view_of
+from imgpack.fields import Captions, Mask, Pair, grid_of
 from imgpack.loader.loader import Loader
+from imgpack.tools import overlays
 
 _GAP, _LINE, _LEAST_SIDE = 8, 15, 128  # pixels; smaller pictures are enlarged, to leave room for their captions
+_CAPTION_LINES, _LETTER = 3, 5  # for each caption; and a letter's usual width
+
+
+def recipe_for(dataset: Dataset, name: str | None, size: int) -> Recipe:
+    """By default, the preset that suits its fields."""
+    store = view_of(dataset).fields
+    has_masks = any(isinstance(field, Mask) for field in store.fields)
+    usual = "detection" if store.objects else "segmentation" if has_masks else "few"
+    if store.objects and store.objects.keypoints and store.objects.mirrored is None:
+        usual = "letterbox"  # which does not flip
+    return presets.named(name or usual, size + -size % grid_of(store.fields), dtype="uint8")
 
 
 def preview(dataset: Dataset, recipe: Recipe, count: int, seed: int, backend: str) -> Image.Image:
     """The first batch of a shuffled epoch. `recipe` must give uint8."""
     options = {"shuffle": True, "seed": seed, "backend": backend, "output": "numpy", "rank": 0, "world_size": 1}
-    batch: Any = next(iter(Loader(dataset, count, recipe, **options)))  # type: ignore[arg-type]
-    labels = view_of(dataset).labels_at(batch.indices)
-    count, _, height, width = batch.images.shape
-    zoom, columns = -(-_LEAST_SIDE // width), math.ceil(math.sqrt(1.5 * count))
-    width, height, font = width * zoom, height * zoom, ImageFont.load_default()
-    across, down = width + _GAP, height + 2 * _LINE + _GAP
-    grid = Image.new("RGB", (columns * across + _GAP, -(-count // columns) * down + _GAP), "white")
-    draw = ImageDraw.Draw(grid)
+    batch: Any = next(iter(Loader(dataset, count, recipe, fields=dataset.fields, **options)))  # type: ignore[arg-type]
+    view, cells = view_of(dataset), []
+    labels = view.labels_at(batch.indices)
     for at, (pixels, key) in enumerate(zip(batch.images, batch.keys, strict=True)):
-        left, top = _GAP + at % columns * across, _GAP + at // columns * down
-        image = Image.fromarray(pixels.transpose(1, 2, 0)).resize((width, height), Image.Resampling.NEAREST)
-        grid.paste(image, (left, top))
-        for line, (text, colour) in enumerate(((labels.text(at), "black"), (key, "dimgray"))):
-            # The built-in font has few letters beyond ASCII, and boxes would hide which name it is.
-            text = printable(text).encode("ascii", "backslashreplace").decode()
-            while draw.textlength(text, font) > width:
-                text = "..." + text[4:] if line else text[:-4] + "..."
-            draw.text((left, top + height + 2 + line * _LINE), text, colour, font)
+        fields = {name: values[at] for name, values in batch.fields.items()}
+        texts = [labels.text(at)] if labels.exist or not view.fields else []
+        captions = [fields[field.name] for field in view.fields.fields if isinstance(field, Captions)]
+        cells.append(_cell(_panels(pixels.transpose(1, 2, 0), view.fields, fields), texts, captions, key))
+    across, down = cells[0].width + _GAP, cells[0].height + _GAP
+    panels = round(cells[0].width / max(batch.images.shape[3], _LEAST_SIDE))
+    columns = math.ceil(math.sqrt(1.5 * len(cells) / max(panels, 1)))
+    grid = Image.new("RGB", (columns * across + _GAP, -(-len(cells) // columns) * down + _GAP), "white")
+    for at, cell in enumerate(cells):
+        grid.paste(cell, (_GAP + at % columns * across, _GAP + at // columns * down))
     return grid
+
+
+def _panels(pixels: np.ndarray, store: FieldStore, fields: dict[str, Any]) -> list[Image.Image]:
+    """The picture with its objects; and beside it, each mask and each pair."""
+    height, width, _ = pixels.shape
+    zoom = -(-_LEAST_SIDE // width)
+    arrays = [overlays.with_outlines(pixels, fields)]
+    arrays += [overlays.with_mask(pixels, fields[field.name]) for field in store.fields if isinstance(field, Mask)]
+    arrays += [fields[field.name].transpose(1, 2, 0) for field in store.fields if isinstance(field, Pair)]
+    panels = [Image.fromarray(each).resize((width * zoom, height * zoom), Image.Resampling.NEAREST) for each in arrays]
+    if store.objects:
+        overlays.draw_objects(panels[0], store.objects, fields, zoom)
+    return panels
+
+
+def _cell(panels: list[Image.Image], texts: list[str], captions: list[str], key: str) -> Image.Image:
+    width, height = panels[0].width * len(panels), panels[0].height
+    for caption in captions:
+        lines = textwrap.wrap(overlays.drawable(caption), width // _LETTER, max_lines=_CAPTION_LINES, placeholder="...")
+        texts = [*texts, *lines, *[""] * (_CAPTION_LINES - len(lines))]
+    cell, font = Image.new("RGB", (width, height + (len(texts) + 1) * _LINE), "white"), ImageFont.load_default()
+    for at, panel in enumerate(panels):
+        cell.paste(panel, (at * panel.width, 0))
+    draw = ImageDraw.Draw(cell)
+    for line, text in enumerate(map(overlays.drawable, [*texts, key])):
+        is_key = line == len(texts)
+        while draw.textlength(text, font) > width:
+            text = "..." + text[4:] if is_key else text[:-4] + "..."
+        draw.text((0, height + 2 + line * _LINE), text, "dimgray" if is_key else "black", font)
+    return cell

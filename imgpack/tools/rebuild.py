@@ -5,6 +5,7 @@ import csv
 import os
 import re
 import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +13,20 @@ import numpy as np
 import pyarrow as pa
 
 from imgpack.dataset import RangeSource, View
-from imgpack.dataset.index import NUMBER_COLUMNS, labels_in, make_index, parse_index, write_index
+from imgpack.dataset.index import (
+    NUMBER_COLUMNS,
+    field_column,
+    field_columns,
+    labels_in,
+    make_index,
+    parse_index,
+    write_index,
+)
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, PACK_PART, REJECTED, SEEK_NAME, Manifest, shard_number
 from imgpack.errors import DamagedError, ImgpackError, warn
-from imgpack.fields import numbered_classes
+from imgpack.fields import Field, Pair, blob_fields, numbered_classes, parse_fields
 from imgpack.options import FORMATS, OpenOptions, PackOptions
+from imgpack.packers.compare import checksums
 from imgpack.packers.formats import packer
 from imgpack.packers.job import POSITIONS_PER_SHARD
 from imgpack.packers.run import Run
@@ -28,7 +38,7 @@ from imgpack.readers.formats.scan import Scanned, records, scan
 from imgpack.readers.labels.classes import read_classes
 from imgpack.readers.pack import read_manifest, unfinished
 from imgpack.storage import STAGING, Files, LocalPlace, sync
-from imgpack.tools.survey import ANY_SIZE, survey
+from imgpack.tools.survey import ANY_SIZE, Survey, survey
 
 _STAGE = "index-"
 _SALVAGE = "Restore it; or, to keep what is left, give the sound data files to `imgpack pack` by name or pattern."
@@ -104,17 +114,19 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
     if not found.is_own or spool.size:
         raise DamagedError(f"{folder}: not all of its data files are as imgpack wrote them. {_SALVAGE}")
     source = RangeSource(str(folder), format, found.index, [], Files(paths))
+    source.fields = old.fields if old else parse_fields(list(found.fields))
     view, shards, surveys = View(source, max_pixels=ANY_SIZE if old else options.max_pixels), [], []
     ends = np.searchsorted(found.index["shard"].to_numpy(), np.arange(len(names) + 1))
     with progress_bar("Indexing", len(found.index), progress) as advance:
         for name, start, end in zip(names, ends, ends[1:], strict=False):
             seek = stage / SEEK_NAME.format(shard_number(name))
             wanted = not old or old.options.get("seek_index", True)
-            surveys.append(survey(view, np.arange(start, end), seek if wanted else None, advance))
+            surveys.append(_survey_shard(view, np.arange(start, end), seek if wanted else None, advance))
             if bad := surveys[-1].undecodable:
                 raise DamagedError(f"{folder / name}: sample {bad[0].key!r} is damaged: {bad[0].cause}. {_SALVAGE}")
             shards.append({"data": name, "seek": seek.name if seek.exists() else None, "count": int(end - start)})
-    index = _index(found, {name: np.concatenate([x.columns[name] for x in surveys]) for name in surveys[0].columns})
+    surveyed = {name: np.concatenate([x.columns[name] for x in surveys]) for name in surveys[0].columns}
+    index = _index(found, surveyed, source.fields)
     left = [path.name for path in folder.glob("*.arrow") if PACK_PART.fullmatch(path.name)]
     indexes = old.indexes if old else sorted({INDEX_NAME.format(0), *left})
     # Each append added an index file, which is named for its first shard.
@@ -126,24 +138,40 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
     if old:
         lost = set(old.seek_files) - files.keys()
         files = {name: entry for name, entry in old.files.items() if name not in lost} | files
-        return Manifest(format, old.classes, old.options, shards, indexes, files, old.counts)
+        return Manifest(format, old.classes, old.options, shards, indexes, files, old.counts, old.fields)
     _check_whole(folder, names, found, index, indexes)
     beside = [*(str(Path(name).with_suffix(".idx")) for name in names), *packer(format).describe(shards, ""), REJECTED]
     files |= {name: entry for name in (*names, *beside) if (entry := _entry(folder / name))}
     rewritten, unusual = int(np.count_nonzero(found.index["source_size"])), sum(x.unusual for x in surveys)
     counts = {"rejected": _rejected(folder), "skipped": 0, "rewritten": rewritten, "unusual": unusual}
     warn(f"{folder}: the options that it was packed with are lost, so --append will use the defaults.")
-    return Manifest(format, _classes(folder, found, options), PackOptions().recorded(), shards, indexes, files, counts)
+    classes = _classes(folder, found, options) or view.fields.classes
+    return Manifest(format, classes, PackOptions().recorded(), shards, indexes, files, counts, source.fields)
 
 
-def _index(found: Scanned, surveyed: dict[str, np.ndarray]) -> pa.Table:
+def _survey_shard(view: View, rows: np.ndarray, seek: Path | None, advance: Callable[[int], None]) -> Survey:
+    """Its images, and then each field's blobs."""
+    found = survey(view, rows, seek, advance)
+    for field in blob_fields(view.fields.fields):
+        blobs = View(view.fields.blobs[field.name].source, max_pixels=view.max_pixels)
+        if isinstance(field, Pair):
+            columns, undecodable, *_ = survey(blobs, rows, seek, lambda count: None)
+            found.undecodable.extend(undecodable)
+        else:
+            columns = {"crc": checksums(blobs, rows)}
+        found.columns.update({field_column(field.name, name): values for name, values in columns.items()})
+    return found
+
+
+def _index(found: Scanned, surveyed: dict[str, np.ndarray], fields: Sequence[Field]) -> pa.Table:
     numbers = {name: found.index[name].to_numpy() for name in NUMBER_COLUMNS if name not in surveyed} | surveyed
     kept = numbers["source_size"] == 0
     for name in ("size", "crc"):
         numbers[f"source_{name}"] = np.where(kept, numbers[name], numbers[f"source_{name}"])
     order = np.argsort(found.index["position"].to_numpy(), kind="stable")
     rows = found.index.take(order)
-    numbers = {name: numbers[name][order] for name in NUMBER_COLUMNS}
+    names = (*NUMBER_COLUMNS, *field_columns(fields))
+    numbers = {name: numbers[name][order] if name in numbers else rows[name] for name in names}
     return make_index(rows["key"], labels_in(rows["label"], []), rows["extras"], **numbers)
 
 
@@ -162,10 +190,11 @@ def _check_whole(folder: Path, names: list[str], found: Scanned, index: pa.Table
     positions = found.index["position"].to_numpy()
     if len(np.unique(positions)) < len(positions):
         raise DamagedError(f"{folder}: its data files are of several packs, or one is a copy. Move the strays away.")
+    of_fields = [name for name in index.column_names if name.endswith((":crc", ":value"))]
     try:
         earlier = pa.concat_tables(parse_index(str(folder / name)) for name in indexes)
         earlier.validate(full=True)
-        earlier = earlier.select(compared := ["key", "extras", "size", "crc"])
+        earlier = earlier.select(compared := ["key", "extras", "size", "crc", *of_fields])
     except (OSError, KeyError, ValueError, pa.ArrowException):
         runs, numbered = np.divmod(positions, POSITIONS_PER_SHARD)  # each append numbers its samples afresh
         gaps = [int(numbered[runs == run].max() + 1 - (runs == run).sum()) for run in np.unique(runs)]

@@ -29,11 +29,12 @@ class Survey(NamedTuple):
 
 
 def survey(view: View, indices: np.ndarray, seek_path: Path | None, advance: Callable[[int], None]) -> Survey:
-    """The seek records go to `seek_path`, end to end. That file is left out if there are none."""
+    """The seek records go to the end of `seek_path`. That file is left out if there are none."""
     tasks = ordered_map(lambda task: _examine_task(view, task), view.in_tasks(indices), bytes_of=view.bytes_of)
     noted, undecodable, unusual = array("q"), [], 0
     damaged = []
-    with seek_path.open("wb") if seek_path else contextlib.nullcontext() as seek_file:
+    with seek_path.open("ab") if seek_path else contextlib.nullcontext() as seek_file:
+        start = seek_file.tell() if seek_file else 0
         for at, (checksum, found, cause) in enumerate(itertools.chain.from_iterable(tasks)):
             size = seek_file.write(found.seek) if seek_file else 0
             noted.extend((checksum, *found.facts, size, crc32c(found.seek[:size])))
@@ -44,7 +45,8 @@ def survey(view: View, indices: np.ndarray, seek_path: Path | None, advance: Cal
                 damaged.append(Rejection(view.keys([indices[at]])[0], found.damage))
             advance(1)
     columns = as_columns(noted, _NOTED)
-    if seek_path and not columns["seek_size"].any():
+    columns["seek_offset"] += start
+    if seek_path and seek_path.stat().st_size == 0:
         seek_path.unlink()
     return Survey(columns, undecodable, unusual, damaged)
 

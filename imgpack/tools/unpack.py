@@ -16,6 +16,7 @@ from imgpack.packers.publish import check_apart
 from imgpack.progress import progress_bar
 from imgpack.readers.api import open_splits
 from imgpack.storage import join
+from imgpack.tools.unpack_fields import FOLDER, FieldFiles
 
 RENAMED = "imgpack-renamed"
 _DEEPEST = 200  # folders in folders; Python recurses to make them, and to remove them
@@ -29,6 +30,7 @@ class Unpacked:
     renamed: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # key, and the name it got instead
     damaged: list[Rejection] = dataclasses.field(default_factory=list)
     labels_in_folders: bool = True
+    field_options: list[str] = dataclasses.field(default_factory=list)  # that read the fields with the images again
 
 
 def unpack(path: str, target: str, options: OpenOptions) -> Unpacked:
@@ -41,13 +43,15 @@ def unpack(path: str, target: str, options: OpenOptions) -> Unpacked:
     total, remedy = sum(map(len, splits.values())), "Check its space and permissions, empty it, and unpack again."
     with explained(target, remedy), progress_bar("Unpacking", total, None) as advance:
         root.mkdir(parents=True, exist_ok=True)
+        fields = FieldFiles(list(splits.values()), lambda name, data: _create(f"{root}/{name}", data))
         for split, view in splits.items():
             folder, labels = _folder_of(split, view), view.labels
             for number, sample in _samples(view, folder, result):
-                _place(root, folder, sample, f"{split or 'sample'}-{number:09d}", result)
+                fields.add(sample, _place(root, folder, sample, f"{split or 'sample'}-{number:09d}", result))
                 result.labels_in_folders &= _label_is_folder(sample, labels.class_name(sample.label))
                 advance(1)
             result.rewritten += _rewritten(view)
+        result.field_options = fields.finish(target)
     if result.labels_in_folders:
         _restore_empty_classes(root, splits)
     return result
@@ -70,20 +74,23 @@ def _samples(view: View, folder: str, result: Unpacked) -> Iterator[tuple[int, S
 
 def _is_plain(key: str) -> bool:
     parts = key.split("/")
-    return "\0" not in key and len(parts) <= _DEEPEST and not {"", ".", "..", RENAMED} & set(parts)
+    return "\0" not in key and len(parts) <= _DEEPEST and not {"", ".", "..", RENAMED, FOLDER} & set(parts)
 
 
-def _place(root: Path, folder: str, sample: Sample, stand_in: str, result: Unpacked) -> None:
+def _place(root: Path, folder: str, sample: Sample, stand_in: str, result: Unpacked) -> str:
+    """Returns the name that it got."""
     result.count += 1
     try:
         if _is_plain(sample.key):
-            return _create(f"{root}/{join(folder, sample.key)}", sample.data)
+            _create(f"{root}/{join(folder, sample.key)}", sample.data)
+            return join(folder, sample.key)
     except OSError as error:
         if error.errno not in _BAD_NAME:
             raise
     name = f"{RENAMED}/{stand_in}.{extension(sample.data)}"
     _create(f"{root}/{name}", sample.data)
     result.renamed.append((sample.key, name))
+    return name
 
 
 def _create(path: str, data: bytes) -> None:
@@ -99,7 +106,8 @@ def _create(path: str, data: bytes) -> None:
 
 def _label_is_folder(sample: Sample, class_name: str | None) -> bool:
     is_in_its_folder = class_name is not None and sample.key.startswith(class_name + "/")
-    return not sample.extras and (sample.label is None or is_in_its_folder)
+    extras = sample.extras.keys() - ({"image_id"} if "boxes" in sample.fields else set())  # which COCO's JSON keeps
+    return not extras and (sample.label is None or is_in_its_folder)
 
 
 def _rewritten(view: View) -> int:

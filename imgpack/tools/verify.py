@@ -10,9 +10,10 @@ from crc32c import crc32c
 
 from imgpack.cpus import usable_cpus
 from imgpack.dataset import View
-from imgpack.dataset.index import decode_key
+from imgpack.dataset.index import decode_key, field_column
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REPLACING, SPLIT_NAMES, STAGING, WHOLE, Manifest
 from imgpack.errors import DamagedError, ImgpackError
+from imgpack.fields import blob_fields
 from imgpack.options import OpenOptions
 from imgpack.packers.append import open_as_packed
 from imgpack.packers.compare import compare
@@ -23,7 +24,7 @@ from imgpack.storage import Place, join
 from imgpack.storage.remote.place import open_place
 
 _FILES_AT_ONCE = 8  # more would only make a disk seek
-_RANGE = np.dtype([("offset", np.int64), ("size", np.int64), ("crc", np.int64)])
+_RANGE = np.dtype([("offset", np.int64), ("size", np.int64), ("crc", np.int64), ("row", np.int64)])
 
 
 class Problem(NamedTuple):
@@ -73,8 +74,10 @@ def _check_pack(
     """Without an index, only whole files can be checked."""
     rows_in, ranges = {}, np.zeros(0, _RANGE)
     if index is not None:
-        ranges = np.rec.fromarrays([index[name].to_numpy() for name in ("offset", "size", "crc")], _RANGE)
-        shards = index["shard"].to_numpy()
+        ranges = np.concatenate(
+            [_ranges(index, name) for name in (None, *(x.name for x in blob_fields(manifest.fields)))]
+        )
+        shards = index["shard"].to_numpy()[ranges["row"]]
         order = np.lexsort((ranges["offset"], shards))
         by_shard = np.split(order, np.searchsorted(shards[order], np.arange(1, len(manifest.shards))))
         rows_in = dict(zip(manifest.data_files, by_shard, strict=True))
@@ -86,7 +89,7 @@ def _check_pack(
         except OSError as error:
             return "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})", rows
         finally:
-            advance(len(rows))
+            advance(len(np.unique(ranges["row"][rows])))
         if size != expected["size"]:
             cause = "truncated" if size < expected["size"] else "too long"
             return f"is {cause}: {size} bytes, not {expected['size']}", rows[~sound]
@@ -96,10 +99,16 @@ def _check_pack(
     for name, (cause, rows) in zip(manifest.files, outcomes, strict=True):
         if cause:
             result.damaged_files.append(Problem(join(split, name), cause))
-        keys = index["key"].take(np.sort(rows)).to_pylist() if len(rows) else []
+        keys = index["key"].take(np.unique(ranges["row"][rows])).to_pylist() if len(rows) else []
         result.damaged_samples += [Problem(join(split, decode_key(key)), f"is damaged in {name}") for key in keys]
     result.samples += manifest.count
     result.files += len(manifest.files) + 1
+
+
+def _ranges(index: pa.Table, field: str | None) -> np.ndarray:
+    """Of the images, or of a field's blobs."""
+    columns = (index[field_column(field, name) if field else name].to_numpy() for name in ("offset", "size", "crc"))
+    return np.rec.fromarrays([*columns, np.arange(len(index))], _RANGE)
 
 
 def _scan(pieces: Iterable[bytes], ranges: np.ndarray) -> tuple[int, int, np.ndarray]:
@@ -126,7 +135,7 @@ def _differences(
         if split not in indexes:
             problems.append(Problem(split, "is a split that the pack lacks"))
             continue
-        if with_labels and view.classes:
+        if (with_labels or view.fields) and view.classes:
             view = view.with_classes(list(dict.fromkeys(classes + view.classes)))
         found = compare(view, indexes[split])
         kinds = {
@@ -134,6 +143,7 @@ def _differences(
             "is no longer in the source": found.gone,
             "differs from the source": found.changed,
             "has another label or other extras in the source": found.relabelled if with_labels else [],
+            "has other boxes, masks, captions or pairs in the source": found.annotated,
         }
         problems += [Problem(join(split, key), cause) for cause, keys in kinds.items() for key in keys]
         problems += [Problem(join(split, key), f"is not in the pack: {cause}") for key, cause in view.rejected]

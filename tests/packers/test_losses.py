@@ -13,7 +13,7 @@ import pytest
 
 import imgpack
 from imgpack import ImgpackError
-from imgpack.packers import prepare
+from imgpack.packers import pictures
 from tests.support import cli, contents, encoded, files_of, picture, python, write_files
 from tests.support.foreign import PNGS, shard_members, write_tar
 
@@ -130,7 +130,7 @@ def test_memory_that_runs_out_names_the_file(photos, tmp_path, monkeypatch):
     def exhausted(*_):
         raise MemoryError
 
-    monkeypatch.setattr(prepare, "examine", exhausted)
+    monkeypatch.setattr(pictures, "examine", exhausted)
     assert ".jpg: memory ran out" in cli("pack", photos, tmp_path / "pack", "--on-error", "skip", status=1)
 
 

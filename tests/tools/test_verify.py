@@ -76,7 +76,7 @@ def test_a_missing_shard_a_swapped_index_and_a_newer_version_each_have_their_err
         imgpack.open(pack)
 
     manifest = pack / "imgpack.json"
-    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 2'))
+    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 3'))
     for command in ("verify", "info"):
         assert "Upgrade imgpack" in cli(command, pack, status=1)
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from imgpack.augment.backend import Allocate, Rendering, Settings, batch_array
 from imgpack.augment.cpu.colour import convert
-from imgpack.augment.cpu.ops import RUNNERS
+from imgpack.augment.cpu.ops import RUNNERS, tiles
+from imgpack.augment.ops import Op, Tiles
 from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe, statistics
 from imgpack.images import Buffer, Decoder, as_array, stored_png, turn
@@ -30,6 +31,13 @@ def _value_table(recipe: Recipe, dtype: str) -> np.ndarray:
     return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)  # rounded to the nearest, ties to even
 
 
+def _run(ops: list[Op], images: np.ndarray, part: slice) -> np.ndarray:
+    for op in ops:
+        result = RUNNERS[type(op)](op, images, part)
+        images = images if result is None else result
+    return images
+
+
 class CpuBackend:
     def __init__(self, recipe: Recipe, settings: Settings) -> None:
         self.recipe, self.settings = recipe, settings
@@ -49,6 +57,9 @@ class _CpuRendering(Rendering):
         self.regions = stored_regions(first.windows, first.sizes, facts, first.cubic, scalable)
         self.needs_no_record = self.is_jpeg & (facts["width"] * facts["height"] < LEAST_PIXELS) & self.settings.cut
         self.is_uniform = all((op.sizes == op.sizes[0]).all() for op in plan.ops[:-1])
+        self.combines = plan.has_tiles
+        self.tiles_at = next((at for at, op in enumerate(plan.ops) if isinstance(op, Tiles)), len(plan.ops))
+        self.waiting: dict[int, np.ndarray] = {}  # images that are yet to be tiles
         self.channels_last = backend.recipe.channels_last
         self.images, memory = batch_array(allocate, plan, backend.table.dtype, self.channels_last)
         bits = f"u{memory.itemsize}"  # so that one kernel converts to every type of that size
@@ -61,6 +72,14 @@ class _CpuRendering(Rendering):
             for at, (item, record) in enumerate(zip(items, records, strict=True), start):
                 self._render(slice(at, at + 1), [item], [record])
 
+    def combine(self, part: slice) -> None:
+        for sample in range(len(self.facts))[part]:
+            tiled = tiles(self.plan.ops[self.tiles_at], self.waiting, sample)  # type: ignore[arg-type]
+            one = slice(sample, sample + 1)
+            convert(
+                _run(self.plan.ops[self.tiles_at + 1 :], tiled, one), self.table, self.channels_last, self.rows[one]
+            )
+
     def finish(self) -> np.ndarray:
         return self.images
 
@@ -68,13 +87,13 @@ class _CpuRendering(Rendering):
         width, height = self.first.sizes[part.start].tolist()
         target, shape = self.images[part], (len(items), 3, height, width)
         is_in_place = target.dtype == np.uint8 and not self.channels_last and target.shape == shape
-        images = target if is_in_place else np.empty(shape, np.uint8)
+        images = target if is_in_place and not self.combines else np.empty(shape, np.uint8)
         for at in self._decode_directly(part, items, records, images):
             self._decode_one(part.start + at, items[at], records[at], images[at])
-        for op in self.plan.ops[1:]:
-            result = RUNNERS[type(op)](op, images, part)
-            images = images if result is None else result
-        if images is not target:
+        images = _run(self.plan.ops[1 : self.tiles_at], images, part)
+        if self.combines:
+            self.waiting.update(enumerate(images, part.start))
+        elif images is not target:
             convert(images, self.table, self.channels_last, self.rows[part])
 
     def _decode_directly(self, part: slice, items: list[Any], records: list[Buffer], out: np.ndarray) -> Iterable[int]:

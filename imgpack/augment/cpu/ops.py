@@ -9,6 +9,7 @@ from imgpack.augment import noise, ops
 from imgpack.augment.cpu import colour, spatial
 from imgpack.augment.plan import UnfitImage
 from imgpack.images import as_array
+from imgpack.images.regions import CONSTANT, PADDING_MODES
 from imgpack.images.resize.filters import Patch, resize_into
 
 
@@ -29,7 +30,7 @@ def _canvas(op: ops.Canvas, images: np.ndarray, part: slice) -> np.ndarray:
     if not op.applies(part).any():
         return images
     out = _output(op, images, part)
-    spatial.canvas(images, op.corners[part], ops.PADDING_MODES.index(op.mode), np.array(op.fill).astype(np.uint8), out)
+    spatial.canvas(images, op.corners[part], PADDING_MODES.index(op.mode), np.array(op.fill).astype(np.uint8), out)
     return out
 
 
@@ -39,6 +40,23 @@ def _affine(op: ops.Affine, images: np.ndarray, part: slice) -> np.ndarray:
     for i in np.flatnonzero(op.applies(part)):
         spatial.affine(images[i], op.matrices[part.start + i], op.bilinear, np.array(op.fill).astype(np.uint8), out[i])
     return out
+
+
+def tiles(op: ops.Tiles, images: dict[int, np.ndarray], sample: int) -> np.ndarray:
+    """One image, from all those of the batch. Since it needs them all, it is not among the RUNNERS."""
+    width, height = op.sizes[sample].tolist()
+    out, fill = np.empty((1, 3, height, width), np.uint8), np.array(op.fill).astype(np.uint8)
+    for tile, partner in enumerate(op.partners[sample].tolist()):
+        (left, top), (across, down) = op.places[sample, tile], op.extents[sample, tile]
+        piece = np.empty((1, 3, down, across), np.uint8)
+        spatial.canvas(images[partner][None], op.corners[sample, tile][None].copy(), CONSTANT, fill, piece)
+        out[..., top : top + down, left : left + across] = piece
+    return out
+
+
+def _permute(op: ops.Permute, images: np.ndarray, part: slice) -> None:
+    for i in np.flatnonzero(op.applies(part)):
+        images[i] = images[i, op.orders[part.start + i]]
 
 
 def _adjusting(kernel: Callable[..., None]) -> Callable[[ops.Adjustment, np.ndarray, slice], None]:
@@ -84,6 +102,7 @@ RUNNERS: dict[type[ops.Op], Callable[[Any, np.ndarray, slice], np.ndarray | None
     ops.Autocontrast: lambda op, images, part: colour.autocontrast(images, op.applies(part)),
     ops.Equalize: lambda op, images, part: colour.equalize(images, op.applies(part)),
     ops.Blur: lambda op, images, part: spatial.blur(images, op.sigmas[part], op.applies(part), op.across, op.down),
+    ops.Permute: _permute,
     ops.Noise: _noise,
     ops.Erase: _erase,
     ops.Call: _call,

@@ -2,22 +2,9 @@
 
 import numpy as np
 
-from imgpack.kernels.jit import F, U, inline, kernel
-
-CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)  # places in ops.PADDING_MODES
-
-
-@inline
-def _source(at: int, size: int, mode: int) -> int:
-    """The pixel that padding shows at `at`, or -1 for the fill."""
-    if 0 <= at < size:
-        return at
-    if mode == CONSTANT:
-        return -1
-    if mode != EDGE:
-        repeated = int(mode == SYMMETRIC)
-        at = -at - repeated if at < 0 else 2 * (size - 1) + repeated - at
-    return min(max(at, 0), size - 1)
+from imgpack.images.padding import padded_source
+from imgpack.images.regions import REFLECT
+from imgpack.kernels.jit import F, U, kernel
 
 
 @kernel
@@ -30,7 +17,7 @@ def canvas(images: np.ndarray, corners: np.ndarray, mode: int, fill: np.ndarray,
         stop = max(min(columns - left, width), start)
         for channel in range(3):
             for y in range(height):
-                row, target = _source(top + y, rows, mode), out[i, channel, y]
+                row, target = padded_source(top + y, rows, mode), out[i, channel, y]
                 if row < 0:
                     target[:] = fill[channel]
                     continue
@@ -39,7 +26,7 @@ def canvas(images: np.ndarray, corners: np.ndarray, mode: int, fill: np.ndarray,
                     target[U(x)] = source[U(left + x)]
                 for k in range(width - (stop - start)):
                     x = k if k < start else k + stop - start
-                    column = _source(left + x, columns, mode)
+                    column = padded_source(left + x, columns, mode)
                     target[x] = fill[channel] if column < 0 else source[column]
 
 
@@ -100,12 +87,12 @@ def blur(images: np.ndarray, sigmas: np.ndarray, active: np.ndarray, across: int
                 middle = line[half : half + width]
                 middle[:] = 0
                 for k in range(down):
-                    row, weight = source[_source(y + k - down // 2, height, REFLECT)], y_weights[k]
+                    row, weight = source[padded_source(y + k - down // 2, height, REFLECT)], y_weights[k]
                     for x in range(width if weight > 1e-6 else 0):
                         middle[x] += weight * F(row[x])
                 for k in range(half):
-                    line[k] = middle[_source(k - half, width, REFLECT)]
-                    line[half + width + k] = middle[_source(width + k, width, REFLECT)]
+                    line[k] = middle[padded_source(k - half, width, REFLECT)]
+                    line[half + width + k] = middle[padded_source(width + k, width, REFLECT)]
                 sums[:] = 0.5
                 for k in range(across):
                     shifted, weight = line[k:], x_weights[k]

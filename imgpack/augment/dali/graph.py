@@ -61,6 +61,15 @@ def _affine(images: Node, op: ops.Affine, given: Given) -> Node:
     return _bytes(fn.warp_affine(images - colour, fill_value=0, **how) + colour)
 
 
+def _tiles(images: Node, op: ops.Tiles, given: Given) -> Node:
+    def tile(number: int) -> Node:
+        partners = fn.permute_batch(images, indices=given[f"partner{number}"])
+        start, shape = given[f"start{number}"], given[f"shape{number}"]
+        return _slice(partners, start, shape, out_of_bounds_policy="pad", fill_values=list(op.fill))
+
+    return fn.cat(fn.cat(tile(0), tile(1), axis=1), fn.cat(tile(2), tile(3), axis=1), axis=0)
+
+
 def _brightness(images: Node, op: Op, given: Given) -> Node:
     return fn.brightness(images, brightness=given["amount"], brightness_shift=-_TRUNCATE / 255)
 
@@ -70,7 +79,7 @@ def _contrast(images: Node, op: Op, given: Given) -> Node:
     return _bytes(images * given["amount"] + (mean * (1 - given["amount"]) - _TRUNCATE))
 
 
-def _saturation(images: Node, op: Op, given: Given) -> Node:
+def _mix_channels(images: Node, op: Op, given: Given) -> Node:
     return fn.coord_transform(images, MT=given["matrix"], dtype=types.UINT8)
 
 
@@ -134,6 +143,11 @@ def _canvas_inputs(op: ops.Canvas, before: np.ndarray) -> Given:
     return {"start": (op.corners + mirrored)[:, ::-1], "shape": op.sizes[:, ::-1]}
 
 
+def _tiles_inputs(op: ops.Tiles, before: np.ndarray) -> Given:
+    parts = {"partner": op.partners, "start": op.corners[..., ::-1], "shape": op.extents[..., ::-1]}
+    return {f"{name}{number}": values[:, number] for name, values in parts.items() for number in range(4)}
+
+
 def _saturation_inputs(op: ops.Saturation, before: np.ndarray) -> Given:
     factor = op.amounts[:, None, None]
     offset = np.repeat((factor - 1) * 0.5 * (factor > 0) - _TRUNCATE, 3, axis=1)  # the grey is truncated, too
@@ -149,15 +163,17 @@ OPERATORS: dict[type[Op], tuple[Callable[[Node, Any, Given], Node], Callable[[An
     ops.Window: (_window, _window_inputs),
     ops.Canvas: (_canvas, _canvas_inputs),
     ops.Affine: (_affine, lambda op, _: {"matrix": op.matrices, "size": op.sizes[:, ::-1]}),
+    ops.Tiles: (_tiles, _tiles_inputs),
     ops.Brightness: (_brightness, _amounts),
     ops.Contrast: (_contrast, _amounts),
-    ops.Saturation: (_saturation, _saturation_inputs),
+    ops.Saturation: (_mix_channels, _saturation_inputs),
     ops.Hue: (_hue, _amounts),
     ops.Sharpness: (_sharpness, _amounts),
     ops.Posterize: (_posterize, lambda op, _: {"mask": 0xFF00 >> op.amounts.astype(int) & 0xFF}),
     ops.Solarize: (_solarize, _amounts),
     ops.Autocontrast: (_autocontrast, lambda op, _: {}),
     ops.Equalize: (lambda images, op, given: fn.equalize(images), lambda op, _: {}),
+    ops.Permute: (_mix_channels, lambda op, _: {"matrix": np.eye(3, 4)[op.orders]}),
     ops.Blur: (_blur, lambda op, _: {"sigma": op.sigmas}),
     ops.Noise: (_noise, lambda op, _: {}),  # the workers draw its input, a sample at a time
     ops.Erase: (_erase, lambda op, _: {"anchor": op.corners[:, ::-1], "extent": op.extents[:, ::-1]}),
@@ -170,8 +186,8 @@ def op_inputs(op: Op, before: np.ndarray) -> dict[str, np.ndarray]:
     inputs = make_inputs(op, before)
     if op.active is not None:
         inputs["active"] = op.active
-    kinds = {"start": np.int32, "shape": np.int32, "mask": np.uint8, "active": np.bool_}
-    return {name: np.ascontiguousarray(value, kinds.get(name, np.float32)) for name, value in inputs.items()}
+    kinds = {"start": np.int32, "shape": np.int32, "partner": np.int32, "mask": np.uint8, "active": np.bool_}
+    return {name: np.ascontiguousarray(x, kinds.get(name.rstrip("0123"), np.float32)) for name, x in inputs.items()}
 
 
 @do_not_convert

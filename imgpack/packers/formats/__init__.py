@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from imgpack.fields import Labels
+from imgpack.dataset import Contents
+from imgpack.fields import Field, Labels
 from imgpack.images import Facts
 from imgpack.layouts.meta import Meta
 
@@ -16,17 +17,21 @@ class PackedSample(NamedTuple):
     facts: Facts
     meta: Meta
     meta_json: bytes
+    contents: Contents  # of its fields
+    blobs: dict[str, bytes]  # those of the contents that are bytes
 
 
 class ShardInfo(NamedTuple):
     labels: Labels  # of no samples: just their kind and type, and the classes if this shard is to list them
     most: int  # samples planned; some may be rejected
     first: int  # samples planned for the shards before it
+    fields: Sequence[Field]
 
 
 @dataclasses.dataclass(frozen=True)
 class Format:
-    """`write` fills one data file, and index files beside it, and returns the offset of each sample's data.
+    """`write` fills one data file, and index files beside it, and returns offsets: for each sample in turn, that of
+    its image and then those of its blobs.
 
     `describe` gives the files that list a whole pack's shards, if the format has any.
     """

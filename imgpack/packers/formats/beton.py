@@ -1,4 +1,4 @@
-"""FFCV's beton: an `image` field and a `label` field."""
+"""FFCV's beton: an `image` field, a `label` field, and a bytes or JSON field for each of ours."""
 
 import json
 import shutil
@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from imgpack.fields import ClassLabels, ColumnLabels, Labels, NumberLabels
+from imgpack.fields import ClassLabels, ColumnLabels, Labels, NumberLabels, blob_fields
 from imgpack.images import Decoder
 from imgpack.layouts import beton
-from imgpack.layouts.meta import class_list
+from imgpack.layouts.meta import class_list, to_json
 from imgpack.packers.formats import Format, PackedSample, ShardInfo
 
 _LEAST_PAGE = 8 << 20  # FFCV's default
@@ -30,11 +30,22 @@ def _descriptors(fields: dict[str, int], labels: Labels, meta_offset: int, meta_
     return np.array(rows, beton.DESCRIPTOR)
 
 
+def _kinds(shard: ShardInfo) -> dict[str, int]:
+    kinds = {"image": beton.IMAGE} | ({"label": _LABEL_TYPES[type(shard.labels)]} if shard.labels.exist else {})
+    files = {field.name for field in blob_fields(shard.fields) if not field.is_json}
+    return kinds | {field.name: beton.BYTES if field.name in files else beton.JSON for field in shard.fields}
+
+
+def _field_data(sample: PackedSample, name: str, kind: int) -> bytes:
+    data = sample.blobs.get(name) or to_json(sample.meta.fields and sample.meta.fields.values[name])
+    return data + b"\0" if kind == beton.JSON else data  # FFCV's JSON ends at a NUL
+
+
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
-    fields = {"image": beton.IMAGE} | ({"label": _LABEL_TYPES[type(shard.labels)]} if shard.labels.exist else {})
+    fields, names = _kinds(shard), [field.name for field in shard.fields]
     in_blob = fields.get("label") == beton.ARRAY
     rows = np.zeros(shard.most, beton.row_type(fields))
-    table = np.zeros((shard.most, 1 + in_blob), beton.ALLOCATION)
+    table = np.zeros((shard.most, 1 + in_blob + len(names)), beton.ALLOCATION)
     at = beton.HEADER.itemsize + len(fields) * beton.DESCRIPTOR.itemsize + rows.nbytes
     count, page = 0, _LEAST_PAGE
     with path.open("wb", buffering=1 << 20) as file, tempfile.TemporaryFile(dir=path.parent) as meta:
@@ -42,7 +53,8 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
         meta.write(class_list(shard.labels.classes) + b"\n")
         for sample in samples:
             vector = sample.meta.label.tobytes() if in_blob else b""
-            size = len(vector) + len(sample.data)
+            others = {name: _field_data(sample, name, fields[name]) for name in names}
+            size = len(vector) + len(sample.data) + sum(map(len, others.values()))
             # A sample must lie within one page. Doubling the page keeps that true of those already written.
             while size + 8 > page:
                 page *= 2
@@ -58,6 +70,9 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
                 table[count, 1] = (count, start, len(vector))
             elif "label" in fields:
                 rows["label"][count] = sample.meta.label
+            for place, (name, data) in enumerate(others.items(), 1 + in_blob):
+                rows[name][count], table[count, place] = (at, len(data)), (count, at, len(data))
+                at += file.write(data)
             meta.write(sample.meta_json + b"\n")
             count += 1
         meta_size = meta.tell()
@@ -68,7 +83,8 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
         file.write(np.array((beton.VERSION, len(fields), page, count, at + meta_size), beton.HEADER).tobytes())
         file.write(_descriptors(fields, shard.labels, at, meta_size).tobytes())
         file.write(rows[:count].view(np.uint8).data)
-    return rows["image"]["pointer"][:count].tolist()
+    located = ("image", *(field.name for field in blob_fields(shard.fields)))
+    return np.column_stack([rows[name]["pointer"][:count] for name in located]).ravel().tolist()
 
 
 FORMAT = Format(write, lambda number: f"data-{number:05d}.beton" if number else "data.beton", one_file=True)

@@ -8,9 +8,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import lmdb
+import numpy as np
 
 from imgpack.dataset.index import encode_key
 from imgpack.errors import ImgpackError
+from imgpack.fields import blob_fields
 from imgpack.layouts import datum
 from imgpack.layouts.lmdb import entries
 from imgpack.packers.formats import Format, PackedSample, ShardInfo
@@ -30,7 +32,7 @@ def _commit(env: lmdb.Environment, items: list[tuple[bytes, bytes]]) -> None:
 
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
-    sizes, items, pending = array("q"), [], 0
+    starts, items, pending = array("q"), [], 0  # within each value
     try:
         with lmdb.open(str(path), subdir=False, lock=False, sync=False, mode=0o666, lib_version=0) as env:
             for number, sample in enumerate(samples, shard.first):
@@ -38,9 +40,10 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
                 if not -(2**31) <= (meta.class_number or 0) < 2**31:
                     raise ImgpackError(f"{meta.key}: label {meta.label} exceeds a Datum's int32. Use another format.")
                 key = b"%010d_%s" % (number, encode_key(meta.key)[-_KEY_BYTES:])
-                items.append((key, datum.encode(sample.data, meta.class_number, sample.meta_json)))
-                sizes.append(len(sample.data))
-                pending += len(items[-1][1])
+                value, within = datum.encode(sample.data, meta.class_number, sample.meta_json, sample.blobs)
+                items.append((key, value))
+                starts.extend(within)
+                pending += len(value)
                 if pending >= _TRANSACTION_BYTES:
                     _commit(env, items)
                     pending = 0
@@ -51,7 +54,8 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
         raise OSError(f"LMDB could not write ({error})") from error
     with path.open("rb") as file:
         values = entries(lambda offset, size: os.pread(file.fileno(), size, offset), path.stat().st_size)
-        return array("q", (offset + size - image for (_, offset, size), image in zip(values, sizes, strict=True)))
+        offsets = np.fromiter((offset for _, offset, _ in values), np.int64)
+    return (np.repeat(offsets, 1 + len(blob_fields(shard.fields))) + np.array(starts, np.int64)).tolist()
 
 
 FORMAT = Format(write, lambda number: f"part-{number:05d}/data.mdb" if number else "data.mdb", one_file=True)

@@ -2,14 +2,16 @@
 
 import os
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from imgpack.dataset.index import key_text
+from imgpack.fields import BlobField, Captions, Field, Labels, Objects, as_one_text, blob_fields
 from imgpack.layouts.meta import class_list, to_json
 from imgpack.layouts.parquet import META_COLUMN, binary_values
 from imgpack.packers.formats import Format, PackedSample, ShardInfo
@@ -17,15 +19,59 @@ from imgpack.packers.formats import Format, PackedSample, ShardInfo
 # Other readers fetch a whole row group for one row, so groups are small.
 _GROUP_BYTES, _GROUP_ROWS = 8 << 20, 1000
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+_OBJECT_KEYS = {"boxes": "bbox", "labels": "category"}
 
 
-def _schema(shard: ShardInfo) -> pa.Schema:
-    columns, labels = {"image": _IMAGE}, shard.labels
+class _NativeColumn(NamedTuple):
+    type: pa.DataType
+    feature: Any  # as `datasets` describes it; None where it can tell from the type
+    cell: Callable[[Any], Any]  # from a field's content
+
+
+def _objects_column(objects: Objects) -> _NativeColumn:
+    types, features = {}, {}
+    for name, kind in objects.types.items():
+        cell, feature = pa.from_numpy_dtype(kind.base), dict[str, Any](dtype=kind.base.name, _type="Value")
+        if name == "labels" and objects.classes:
+            feature = {"_type": "ClassLabel", "names": list(map(key_text, objects.classes))}
+        for _ in range(1 + len(kind.shape)):
+            cell, feature = pa.list_(cell), {"_type": "Sequence", "feature": feature}
+        types[_OBJECT_KEYS.get(name, name)], features[_OBJECT_KEYS.get(name, name)] = cell, feature
+
+    def cell_of(columns: dict[str, np.ndarray]) -> dict[str, list[Any]]:
+        corners, far = np.hsplit(columns["boxes"], 2)
+        columns = columns | {"boxes": np.hstack([corners, far - corners])}
+        return {_OBJECT_KEYS.get(name, name): values.tolist() for name, values in columns.items()}
+
+    return _NativeColumn(pa.struct(types), features, cell_of)
+
+
+def _field_columns(fields: Sequence[Field]) -> dict[str, tuple[str, _NativeColumn]]:
+    """By the column's name: the field's, and how it is stored."""
+    columns, names = {}, [field.name for field in fields]
+    for field in fields:
+        if isinstance(field, Objects):
+            column = _objects_column(field)
+        elif isinstance(field, BlobField) and field.is_json:
+            column = _NativeColumn(pa.binary(), None, bytes)
+        elif isinstance(field, BlobField):
+            column = _NativeColumn(_IMAGE, {"_type": "Image"}, lambda data: {"bytes": data, "path": None})
+        else:
+            column = _NativeColumn(pa.string(), None, as_one_text)
+        is_the_text = isinstance(field, Captions) and field.name == "caption" and "text" not in names
+        columns["text" if is_the_text else field.name] = field.name, column
+    return columns
+
+
+def _schema(labels: Labels, others: dict[str, tuple[str, _NativeColumn]]) -> pa.Schema:
+    columns = {"image": _IMAGE}
     features: dict[str, Any] = {"image": {"_type": "Image"}}
     if labels.exist:
         columns["label"] = labels.to_arrow().type
         if labels.class_numbers is not None and labels.classes:
             features["label"] = {"_type": "ClassLabel", "names": [key_text(name) for name in labels.classes]}
+    columns |= {name: column.type for name, (_, column) in others.items()}
+    features |= {name: column.feature for name, (_, column) in others.items() if column.feature}
     metadata = {
         "huggingface": to_json({"info": {"features": features}}),
         "imgpack": class_list(labels.classes),
@@ -37,7 +83,7 @@ def _groups(samples: Iterable[PackedSample]) -> Iterator[list[PackedSample]]:
     group, size = [], 0
     for sample in samples:
         group.append(sample)
-        size += len(sample.data)
+        size += len(sample.data) + sum(map(len, sample.blobs.values()))
         if size >= _GROUP_BYTES or len(group) == _GROUP_ROWS:
             yield group
             group, size = [], 0
@@ -46,7 +92,8 @@ def _groups(samples: Iterable[PackedSample]) -> Iterator[list[PackedSample]]:
 
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
-    schema = _schema(shard)
+    others = _field_columns(shard.fields)
+    schema = _schema(shard.labels, others)
     with pq.ParquetWriter(path, schema, compression="none", use_dictionary=False, write_statistics=False) as writer:
         for group in _groups(samples):
             columns = {
@@ -54,14 +101,23 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
                 "label": [sample.meta.label for sample in group],
                 META_COLUMN: [sample.meta_json for sample in group],
             }
+            for name, (field, column) in others.items():
+                columns[name] = [column.cell(sample.contents[field]) for sample in group]
             writer.write_table(pa.table({name: columns[name] for name in schema.names}, schema))
+    located = ("image", *(field.name for field in blob_fields(shard.fields)))
+    return np.column_stack([_offsets(path, name) for name in located]).ravel().tolist()
+
+
+def _offsets(path: Path, name: str) -> np.ndarray:
     offsets, metadata = array("q"), pq.read_metadata(path)
+    leaves = [metadata.schema.column(number).path for number in range(metadata.num_columns)]
+    leaf = leaves.index(name if name in leaves else f"{name}.bytes")
     with path.open("rb") as file:
         for number in range(metadata.num_row_groups):
-            column = metadata.row_group(number).column(0)
+            column = metadata.row_group(number).column(leaf)
             chunk = os.pread(file.fileno(), column.total_compressed_size, column.data_page_offset)
             offsets.extend(column.data_page_offset + offset for offset, _ in binary_values(chunk))
-    return offsets
+    return np.array(offsets, np.int64)
 
 
 FORMAT = Format(write, "shard-{:05d}.parquet".format)

@@ -3,21 +3,58 @@
 from array import array
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from imgpack.dataset.index import encode_key
-from imgpack.images import extension, turn
+from imgpack.fields import Captions, Field, Objects
+from imgpack.images import Facts, extension, turn
 from imgpack.layouts import tfrecord
 from imgpack.packers.formats import Format, PackedSample, ShardInfo
 
+_OBJECT_KEYS = {"labels": "class/label", "iscrowd": "is_crowd"}  # as the Object Detection API has them
 
-def _features(sample: PackedSample) -> dict[str, tfrecord.Feature]:
+
+def _format_of(data: bytes) -> bytes:
+    return extension(data).replace("jpg", "jpeg").encode()
+
+
+def _of_objects(objects: Objects, columns: dict[str, np.ndarray], facts: Facts) -> dict[str, tfrecord.Feature]:
+    """Positions run from 0 to 1."""
+    size = facts.width, facts.height
+    features: dict[str, tfrecord.Feature] = {}
+    features |= zip(
+        ("bbox/xmin", "bbox/ymin", "bbox/xmax", "bbox/ymax"), (columns["boxes"] / (size * 2)).clip(0, 1).T, strict=True
+    )
+    features["class/text"] = [encode_key(objects.classes[label]) for label in columns["labels"]]
+    features |= {_OBJECT_KEYS.get(name, name): columns[name] for name in ("labels", *objects.integers, *objects.floats)}
+    if objects.keypoints:
+        x, y, visibility = columns["keypoints"].transpose(2, 0, 1)
+        features |= {"keypoint/x": x / facts.width, "keypoint/y": y / facts.height}
+        features["keypoint/visibility"] = visibility.astype(np.int64)
+    return {f"image/object/{name}": values for name, values in features.items()}
+
+
+def _of_field(field: Field, content: Any, facts: Facts) -> dict[str, tfrecord.Feature]:
+    if isinstance(field, Objects):
+        return _of_objects(field, content, facts)
+    if isinstance(field, Captions):
+        return {
+            "image/caption" if field.name == "caption" else f"image/{field.name}/text": list(map(str.encode, content))
+        }
+    key = tfrecord.blob_key(field.name)
+    return {key: content} | (
+        {key.removesuffix("encoded") + "format": _format_of(content)} if key.endswith("encoded") else {}
+    )
+
+
+def _features(sample: PackedSample, fields: Sequence[Field]) -> dict[str, tfrecord.Feature]:
     meta, facts = sample.meta, sample.facts
     width, height = turn(facts.width, facts.height, facts.orientation)  # TensorFlow ignores EXIF
     features: dict[str, tfrecord.Feature] = {
         "image/filename": encode_key(meta.key),
-        "image/format": extension(sample.data).replace("jpg", "jpeg").encode(),
+        "image/format": _format_of(sample.data),
         "image/height": height,
         "image/width": width,
         tfrecord.META_KEY: sample.meta_json,
@@ -25,9 +62,11 @@ def _features(sample: PackedSample) -> dict[str, tfrecord.Feature]:
     if meta.class_number is not None:
         features[tfrecord.LABEL_KEY] = meta.class_number
     elif meta.label is not None:
-        features["image/target"] = np.atleast_1d(meta.label).tolist()
+        features["image/target"] = np.asarray(meta.label, np.float64)
     if meta.class_name is not None:
         features["image/class/text"] = encode_key(meta.class_name)
+    for field in fields:
+        features |= _of_field(field, sample.contents[field.name], facts)
     return features
 
 
@@ -35,9 +74,11 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
     offsets, at = array("q"), 0
     with path.open("wb", buffering=1 << 20) as file, path.with_suffix(".idx").open("w") as dali_index:
         for sample in samples:
-            before, after = tfrecord.frame(_features(sample), sample.data)
+            before, after, ends = tfrecord.frame(_features(sample, shard.fields), sample.data)
             size = file.write(before) + file.write(sample.data) + file.write(after)
-            offsets.append(at + len(before))
+            start = at + len(before)
+            offsets.append(start)
+            offsets.extend(start - ends[tfrecord.blob_key(name)] - len(blob) for name, blob in sample.blobs.items())
             dali_index.write(f"{at} {size}\n")
             at += size
     return offsets

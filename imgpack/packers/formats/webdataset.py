@@ -1,33 +1,45 @@
-"""WebDataset: ustar shards with an image, a `.cls` and a `.json` per sample, and DALI's, wids' and timm's indexes."""
+"""WebDataset: ustar shards with a few members for each sample, and DALI's, wids' and timm's indexes."""
 
 from array import array
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from imgpack.fields import Captions, Field, as_one_text, blob_fields
 from imgpack.images import extension
 from imgpack.layouts import tar
 from imgpack.layouts.meta import to_json
 from imgpack.packers.formats import Format, PackedSample, ShardInfo
 
 
+def _members(sample: PackedSample, fields: Sequence[Field]) -> dict[str, bytes]:
+    """By what follows the first dot. The image comes first, and then the blobs."""
+    members = {extension(sample.data): sample.data}
+    for field in blob_fields(fields):
+        blob = sample.blobs[field.name]
+        members[f"{field.name}.{'json' if field.is_json else extension(blob)}"] = blob
+    for name in (field.name for field in fields if isinstance(field, Captions)):
+        members["txt" if name == "caption" else f"{name}.txt"] = as_one_text(sample.contents[name]).encode()
+    if sample.meta.class_number is not None:
+        members["cls"] = b"%d" % sample.meta.class_number
+    members["json"] = sample.meta_json
+    return members
+
+
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
-    offsets, dali_lines, at = array("q"), bytearray(), 0
+    offsets, dali_lines, at = array("q"), [], 0
     with path.open("wb", buffering=1 << 20) as file:
         for sample in samples:
-            members = {extension(sample.data): sample.data}
-            if sample.meta.class_number is not None:
-                members["cls"] = b"%d" % sample.meta.class_number
-            members["json"] = sample.meta_json
-            offsets.append(at + tar.BLOCK)
-            groups = []
-            for suffix, data in members.items():
+            groups, starts = [], []
+            for suffix, data in _members(sample, shard.fields).items():
                 name = f"{sample.meta.position:09d}.{suffix}"
-                groups.append(f"{suffix} {at + tar.BLOCK} {len(data)} {name}")
+                starts.append(at + tar.BLOCK)
+                groups.append(f"{suffix} {starts[-1]} {len(data)} {name}")
                 at += file.write(tar.header(name, len(data))) + file.write(data) + file.write(tar.padding(len(data)))
-            dali_lines += " ".join(groups).encode() + b"\n"
+            offsets.extend(starts[: 1 + len(sample.blobs)])
+            dali_lines.append(" ".join(groups).encode() + b"\n")
         file.write(tar.END)
-    path.with_suffix(".idx").write_bytes(b"v1.2 %d\n" % len(offsets) + dali_lines)
+    path.with_suffix(".idx").write_bytes(b"v1.2 %d\n" % len(dali_lines) + b"".join(dali_lines))
     return offsets
 
 

@@ -9,7 +9,7 @@ from imgpack.dataset import View
 from imgpack.errors import ImgpackError, warn
 from imgpack.fields import MAX_NUMBERED_CLASSES, is_number
 from imgpack.options import INNERMOST, OpenOptions
-from imgpack.readers.folders import misfits
+from imgpack.readers.folders import hints, misfits
 from imgpack.readers.folders.listing import Listing, to_view
 from imgpack.readers.folders.names import SPLITS, is_a_store, speaks_of_a_container
 
@@ -31,11 +31,11 @@ def label_by_folder(listings: dict[str, Listing], options: OpenOptions, known: C
     else:
         in_splits = [x.filled_folders() for x in listings.values()]
         settled = {*known, *(name for folders in in_splits if len(folders) > 1 for name in folders)}
-        annotations = misfits.annotations_in(first)  # which accounts for the files outside the splits too
+        annotations = hints.annotations_in(first)  # which accounts for the files outside the splits too
         found = {name: _guessed(x, known, settled, annotations) for name, x in listings.items()}
     classes = _numbered(path, list(found.values()), options)
     if annotations and not classes:
-        warn(f"{path}: it gets no labels. {annotations} Give --labels, or --no-labels to confirm.")
+        warn(f"{path}: it gets no labels. {annotations} Or give --labels, or --no-labels to confirm.")
     return {name: to_view(listings[name], x.layout, x.class_of, classes) for name, x in found.items()}
 
 

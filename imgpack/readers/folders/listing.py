@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 import pyarrow as pa
@@ -40,7 +40,7 @@ class TreeSource(Source):
         return stamp(self.tree.files_behind(keys), len(keys))
 
     def use_saved_index(self, index_dir: PathLike | None) -> None:
-        self.slot = Slot(self.path, index_dir)
+        self.slot = Slot(self.path, index_dir, *filter(None, [self.tree.selection]))
         if saved := self.slot.load(self.stamp):
             for name in saved.index.column_names:
                 if name not in self.index.column_names:
@@ -49,6 +49,9 @@ class TreeSource(Source):
 
     def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
         return [*self.tree.read([self.prefix + key for key in self.keys(rows)])]
+
+    def start_of(self, row: int, size: int) -> bytes:
+        return self.tree.read_file(self.prefix + self.keys(np.array([row]))[0], size)
 
     def read_ahead(self, rows: np.ndarray) -> None:
         self.tree.read_ahead([self.prefix + key for key in self.keys(rows)])
@@ -131,9 +134,14 @@ def outsize_problem(size: int, most: int, read_start: Callable[[int], bytes]) ->
     return f"its {size:,} bytes exceed the limit of {most:,} (raise --max-pixels)" if size > most else ""
 
 
-def list_tree(tree: Tree, most_bytes: int) -> Listing:
+def list_tree(tree: Tree, most_bytes: int, claimed: Collection[str] = ()) -> Listing:
+    """`claimed` are the paths of files that are read as something else, such as masks."""
     listing, in_system_folder = Listing(tree), {"": False}
+    emptied: set[str] = set()
     for entry in tree.walk():
+        if claimed and f"{tree.path}/{entry.key}" in claimed and not entry.is_folder:
+            emptied.add(entry.key.partition("/")[0])
+            continue
         folder, _, name = (entry.key, "", "") if entry.is_folder else entry.key.rpartition("/")
         if folder not in in_system_folder:
             parts = folder.split("/")
@@ -154,6 +162,7 @@ def list_tree(tree: Tree, most_bytes: int) -> Listing:
             listing.skipped.append((entry.key, _UNREADABLE))
         else:
             listing.skipped.append((entry.key, f".{suffix(name)} files" if suffix(name) else "files with no extension"))
+    listing.folders -= emptied - {image.key.partition("/")[0] for image in listing.images if emptied}
     if repeats := [key for key, kind in listing.skipped if kind == _LINKS[REPEAT]]:
         cause = f"{len(repeats)} links, such as {min(repeats)!r}, lead to folders that are read already"
         warn(f"{tree.path}: {cause}, and are skipped. To repeat samples, give the loader weights.")

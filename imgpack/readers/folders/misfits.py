@@ -7,11 +7,10 @@ import re
 from collections import Counter
 
 from imgpack.errors import ImgpackError, listed, warn
-from imgpack.readers.folders import names
+from imgpack.readers.folders import hints, names
 from imgpack.readers.folders.listing import Listing
 
 _NO_LABELS = "Give --labels with a table, or --no-labels."
-_ANNOTATION_KINDS = {"json": "COCO", "xml": "Pascal VOC", "txt": "YOLO"}
 _COUNTED = re.compile(r"\D*?([0-9]{1,9})\D*?(?: \([0-9]+\))?|.")  # a copy may be called "1 (2)"
 _MOST_SIDES = 3  # of a sample, as in before, after and mask; left, right, up and down are classes
 _MOST_PARALLEL = 8  # folders that are compared pair by pair; more are not views of the same pictures
@@ -33,23 +32,15 @@ def check_for_masks(listing: Listing) -> None:
         ours, theirs = (listing.under(posixpath.join(parent, found[0])) for found in (pictures, masks))
         if names.is_a_store(pictures[0]) or _overlap(_ids_in(ours), _ids_in(theirs)):
             cause = f"{masks[0]!r} lies beside {pictures[0]!r}, so it seems to hold their masks or other annotations"
-            remedy = f"imgpack reads no masks. For the pictures alone, give {ours.path}."
-            raise ImgpackError(f"{posixpath.dirname(ours.path)}: {cause}, and is no class. {remedy} {_confirm(0)}")
+            as_masks = f"As masks, {hints.command(ours.path, '--masks', theirs.path)} reads them."
+            said = [f"{cause}, and is no class.", as_masks, hints.annotations_in(listing), _confirm(0)]
+            raise ImgpackError(f"{posixpath.dirname(ours.path)}: {' '.join(filter(None, said))}")
 
 
-def annotations_in(whole: Listing) -> str | None:
-    """A sentence about annotation files that lie in a folder of their own, if any do."""
-    kinds = Counter(
-        (folder, names.suffix(key))
-        for key, _ in whole.skipped
-        if names.suffix(key) in _ANNOTATION_KINDS and not names.is_hidden(key)
-        for folder in key.split("/")[:-1]
-        if names.speaks_of_annotations(folder)
-    )
-    if not kinds:
-        return None
-    (folder, kind), _ = kinds.most_common(1)[0]
-    return f"{folder!r} holds .{kind} annotations, as in {_ANNOTATION_KINDS[kind]}; their boxes and masks are not read."
+def could_be_classes(listing: Listing) -> bool:
+    """Whether its top folders would become classes with no doubt."""
+    folders = listing.filled_folders()
+    return len(folders) > 1 and not _are_splits_or_parts(folders) and not doubt_about(listing)
 
 
 def check_classes(listing: Listing, wrappers: int, annotations: str | None) -> None:
@@ -115,7 +106,7 @@ def _parallel(listing: Listing) -> str | None:
             are_parallel = _hold_the_same_names(inner[first], inner[second])
         if are_parallel:
             cause = f"{first!r} and {second!r} hold files of the same names, as pairs or masks do, but become classes"
-            return f"{cause}. For one side alone, give {listing.path}/{first}."
+            return f"{cause}. For one side, give {listing.path}/{first}, and the other as --pairs or --masks."
     return None
 
 

@@ -39,6 +39,10 @@ def suffix(key: str) -> str:
     return name.rpartition(".")[2].lower() if "." in name else ""
 
 
+def is_yaml(key: str) -> bool:
+    return suffix(key) in ("yaml", "yml")
+
+
 def is_system_folder(name: str) -> bool:
     return (name.startswith(".") and name != "..") or name in _SYSTEM_FOLDERS
 

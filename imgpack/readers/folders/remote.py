@@ -5,6 +5,7 @@ from typing import Any
 
 from imgpack.errors import DamagedError
 from imgpack.readers.folders.names import IMAGE_SUFFIXES, NEVER_IMAGES, suffix
+from imgpack.readers.folders.patterns import expression_of
 from imgpack.readers.folders.tree import Entry, Tree
 from imgpack.storage.remote.store import Info, Store
 
@@ -18,6 +19,14 @@ class RemoteTree(Tree):
         telling = IMAGE_SUFFIXES | NEVER_IMAGES
         unsure = [key for key, info in listing.items() if info.size and suffix(key) not in telling]
         self._heads = dict(zip(unsure, store.map(super().head, unsure), strict=True))
+
+    @classmethod
+    def matching(cls, store: Store, pattern: str) -> "RemoteTree":
+        """With no pattern, all its files."""
+        expression = expression_of(pattern or "**/*")
+        tree = cls(store, {key: info for key, info in store.walk().items() if expression.fullmatch(key)})
+        tree.selection = pattern
+        return tree
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_heads": {}}

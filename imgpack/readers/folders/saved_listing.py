@@ -20,7 +20,7 @@ LEAST_IMAGES = 10_000  # fewer are listed in a moment, which also notices edits 
 
 
 def _is_plain(options: OpenOptions) -> bool:
-    said = options.labels, options.no_labels, options.numeric_classes, options.class_depth
+    said = options.labels, options.no_labels, options.numeric_classes, options.class_depth, options.has_fields
     return options.classes is None and not any(said)
 
 

@@ -8,17 +8,22 @@ from imgpack.options import OpenOptions, most_bytes
 from imgpack.readers.folders import misfits
 from imgpack.readers.folders.leftovers import check_leftovers
 from imgpack.readers.folders.listing import Listing, list_tree
-from imgpack.readers.folders.names import SPLITS
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, SPLITS, suffix
 from imgpack.readers.folders.tree import Tree
 
 
-def list_splits(tree: Tree, options: OpenOptions, known: Collection[str]) -> dict[str, Listing]:
+def list_splits(
+    tree: Tree, options: OpenOptions, known: Collection[str], claimed: Collection[str]
+) -> dict[str, Listing]:
     """Its splits, or all of it under WHOLE. `known` names are classes for sure."""
-    whole = list_tree(tree, most_bytes(options.max_pixels))
+    whole = list_tree(tree, most_bytes(options.max_pixels), claimed)
+    if not whole.images and any(path.startswith(tree.path) and suffix(path) in IMAGE_SUFFIXES for path in claimed):
+        remedy = "Tell them apart with patterns, such as 'data/*.jpg' and 'data/*_mask.png'."
+        raise ImgpackError(f"{tree.path}: all its images are taken as masks or pairs. {remedy}")
     check_leftovers(whole)
     if set(whole.filled_folders()) <= set(known):
         return {WHOLE: whole}
-    if not (options.labels or options.no_labels or options.class_depth or options.numeric_classes):
+    if not (options.labels or options.no_labels or options.class_depth or options.numeric_classes or claimed):
         misfits.check_for_masks(whole)
     inner = whole  # a table goes by keys, so with one they keep any wrapper's name
     while not options.labels and len(folders := inner.filled_folders()) == 1 and folders[0].lower() not in SPLITS:

@@ -31,6 +31,7 @@ class Tree(ABC):
     format = "folder"
     path: str
     reached: Sequence[str] = ()  # as a Source's
+    selection = ""  # the pattern or the list that chose its files, if it is not all of its folder
     index_dir: PathLike | None = None  # where a local tree's index may have been saved
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """FFCV's beton files, with no need for FFCV."""
 
+import functools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -26,7 +27,7 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     magic, offset, size = np.frombuffer(contents.arguments[image], beton.META_ARGUMENTS, 1)[0].tolist()
     if magic == beton.META_MAGIC and options.label_key is None:
         labels = rows["label"] if kinds.get("label") == beton.INT else None
-        yield from records.own_records(file.read(offset, size), stored, labels)
+        yield from records.own_records(file.read(offset, size), stored, labels, functools.partial(_own_blobs, contents))
         return
     usable = [name for name, kind in kinds.items() if kind not in (beton.IMAGE, beton.BYTES)]
     label = records.label_field(file.path, options, kinds, usable)
@@ -35,6 +36,11 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     columns = {name: _column(file, contents, name) for name in carried}
     for span, shape in stored:
         yield records.from_fields(span, {name: next(column) for name, column in columns.items()}, label, shape=shape)
+
+
+def _own_blobs(contents: beton.Contents, name: str) -> Iterator[Span]:
+    ending = contents.kinds[name] == beton.JSON  # its NUL
+    return (Span(pointer, size - ending) for pointer, size in contents.rows[name].tolist())
 
 
 def _images(contents: beton.Contents, name: str) -> Iterator[tuple[Span, Shape | None]]:

@@ -1,5 +1,6 @@
 """HDF5: dense uint8 arrays, variable-length encoded images, or flat bytes with offsets."""
 
+import functools
 import math
 import posixpath
 from collections.abc import Iterator
@@ -40,7 +41,8 @@ def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Fou
     count, stored = _stored(file, found, image, pixels[image])
     if "imgpack" in found and options.label_key is None:
         labels = found["labels"][()] if "labels" in found else None
-        yield from records.own_records(found["imgpack"][()].tobytes(), ((item, None) for item in stored), labels)
+        lines, blobs = found["imgpack"][()].tobytes(), functools.partial(_own_blobs, found)
+        yield from records.own_records(lines, ((item, None) for item in stored), labels, blobs)
         return
     lists = [item for name, item in (*found.items(), *root.attrs.items()) if posixpath.basename(name) in _CLASS_LISTS]
     if len(lists) == 1 and np.ndim(lists[0]) == 1 and np.asarray(lists[0]).dtype.kind in "OSU":
@@ -54,6 +56,10 @@ def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Fou
     shape = pixels[image] and pixels[image].shape  # type: ignore[union-attr]
     for row, item in enumerate(stored):
         yield records.from_fields(item, {name: values[row] for name, values in columns.items()}, label, shape=shape)
+
+
+def _own_blobs(found: dict[str, Any], name: str) -> Iterator[Span | bytes]:
+    return _between(found[f"{name}/bytes"], found[f"{name}/offsets"][()].tolist())
 
 
 def _other_fields(

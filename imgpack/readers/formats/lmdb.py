@@ -80,7 +80,10 @@ def _from_datum(file: DataFile, key: str, span: Span) -> Record:
     found = datum.decode(value)
     image = Span(span.offset + found[datum.DATA].start, found[datum.DATA].stop - found[datum.DATA].start)
     if datum.META in found:
-        return records.own_record(value[found[datum.META]], image, found.get(datum.LABEL), may_lack=True)
+        parts = datum.blobs_in(value) if datum.BLOB in found else {}
+        blobs = {name: Span(span.offset + part.start, part.stop - part.start) for name, part in parts.items()}
+        meta = value[found[datum.META]]
+        return records.own_record(meta, image, found.get(datum.LABEL), blobs.__getitem__, may_lack=True)
     channels, height, width = (found.get(field, 0) for field in (datum.CHANNELS, datum.HEIGHT, datum.WIDTH))
     shape = None
     could_be_raw = image.size == channels * height * width or not is_image(file.window(*image)[:32])

@@ -1,6 +1,7 @@
 """Parquet files with a column of encoded images: Hugging Face's struct of `bytes` and `path`, or plain binary."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -52,8 +53,9 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions) -> Iterat
     image = records.image_field(file.path, options, names, list(images))
     columns = [name for name in names if not any(f"{leaf}.".startswith(f"{name}.") for leaf in leaves)]
     is_own = b"imgpack" in metadata and META_COLUMN in columns and options.label_key is None
-    label = records.label_field(file.path, options, names, columns)
+    label = None if is_own else records.label_field(file.path, options, names, columns)
     if is_own:
+        columns = [name for name in columns if name in ("label", META_COLUMN)]
         yield Classes(parse_class_list(metadata[b"imgpack"]))
     else:
         yield Fields(image, label, set(names) - {image, *columns})
@@ -63,16 +65,22 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions) -> Iterat
         # pyarrow's threads would call back into Python for the bytes, which can hang the interpreter's exit.
         wanted = [*columns, f"{image}.path"] if has_paths else columns
         rows = table.read_row_group(group, wanted, use_threads=False).to_pylist() if wanted else None
-        count = 0
-        for count, stored in enumerate(_images(file, table, group, images[image], leaves[images[image]]), 1):
+        count, spans = 0, {name: _images(file, table, group, leaf, leaves[leaf]) for name, leaf in images.items()}
+        for count, stored in enumerate(spans.pop(image), 1):
             values = {} if rows is None else rows[count - 1]
             key = (values.pop(image, None) or {}).get("path")
             if is_own:
-                yield records.own_record(values[META_COLUMN], stored, values.get("label"))
+                yield records.own_record(
+                    values[META_COLUMN], stored, values.get("label"), functools.partial(_next, spans)
+                )
             else:
                 yield records.from_fields(stored, values, label, key=key)
         if count != table.metadata.row_group(group).num_rows or (rows is not None and count != len(rows)):
             raise ValueError(f"the columns of row group {group} differ in length")
+
+
+def _next(spans: dict[str, Iterator[Span | bytes]], name: str) -> Span | bytes:
+    return next(spans[name])
 
 
 def _declared_classes(metadata: dict[bytes, bytes], label: str | None) -> Iterator[Classes]:

@@ -1,8 +1,9 @@
 """What a format's scanner yields, and the rules that find the image and the label among a sample's fields."""
 
 import enum
+import functools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from imgpack.errors import ImgpackError, listed
@@ -38,6 +39,7 @@ class Record(NamedTuple):
     class_name: str | None = None
     shape: Shape | None = None
     meta: Meta | None = None  # only in a pack's own files
+    blobs: Mapping[str, Span] = {}  # likewise
 
 
 class Origin(enum.IntEnum):
@@ -67,22 +69,38 @@ class Fields(NamedTuple):
 Found = Record | Classes | Fields
 
 
-def own_record(text: bytes | str, image: Span | bytes, native_label: Any, may_lack: bool = False) -> Record:
-    """A sample of a pack, from its JSON. The class that the format's own tools see must agree."""
+def own_record(
+    text: bytes | str, image: Span | bytes, native_label: Any, blob: Callable[[str], Any], may_lack: bool = False
+) -> Record:
+    """A sample of a pack, from its JSON. The class that the format's own tools see must agree.
+
+    `blob` gives a field's span by its name.
+    """
     meta = Meta.parse(text)
     has_class = isinstance(native_label, int) or meta.class_number is not None
     if has_class and native_label != meta.label and not (may_lack and native_label is None):
         raise ValueError(f"the two labels of {meta.key} differ")
-    return Record(meta.key, image, meta.label, meta.extras, meta.class_name, meta=meta)
+    try:
+        blobs = {name: blob(name) for name in (meta.fields.blobs if meta.fields else ())}
+    except (LookupError, StopIteration) as error:
+        raise ValueError(f"a field of {meta.key} is missing") from error
+    if not all(isinstance(span, Span) for span in blobs.values()):
+        raise ValueError(f"a field of {meta.key} is not stored as imgpack does it")
+    return Record(meta.key, image, meta.label, meta.extras, meta.class_name, meta=meta, blobs=blobs)
 
 
-def own_records(lines: bytes, images: Iterable[tuple[Any, Shape | None]], labels: Any) -> Iterator[Record | Classes]:
-    """From JSON lines: the class list, and then a line for each sample. `labels` are the native ones, or None."""
+def own_records(
+    lines: bytes, images: Iterable[tuple[Any, Shape | None]], labels: Any, blobs: Callable[[str], Iterator[Any]]
+) -> Iterator[Record | Classes]:
+    """From JSON lines: the class list, and then a line for each sample.
+
+    `labels` are the native ones, or None. `blobs` gives a field's spans by its name.
+    """
     classes, *texts = lines.splitlines()
     yield Classes(parse_class_list(classes))
-    labels = [None] * len(texts) if labels is None else labels.tolist()
+    labels, spans = [None] * len(texts) if labels is None else labels.tolist(), functools.cache(blobs)
     for text, (image, shape), label in zip(texts, images, labels, strict=True):
-        yield own_record(text, image, label)._replace(shape=shape)
+        yield own_record(text, image, label, lambda name: next(spans(name)))._replace(shape=shape)
 
 
 def is_image(head: bytes) -> bool:
@@ -110,10 +128,11 @@ def image_field(path: str, options: OpenOptions, found: Collection[str], images:
         if options.image_key not in found:
             raise unsettled(path, f"there is no {options.image_key!r}", found, "Give one of them as --image-key.")
         return options.image_key
+    images = [name for name in images if name not in options.field_places]
     usual = [name for name in images if name in _IMAGE_FIELDS] or images
     if len(usual) != 1:
         problem = f"the image could be any of {', '.join(usual[:8])}" if usual else "no field holds images"
-        raise unsettled(path, problem, found, "Name the image's with --image-key.")
+        raise unsettled(path, problem, found, "Name the image's with --image-key, or others with --masks or --pairs.")
     return usual[0]
 
 
@@ -128,6 +147,7 @@ def label_field(path: str, options: OpenOptions, found: Collection[str], usable:
             problem = f"there are no labels under {options.label_key!r}"
             raise unsettled(path, problem, found, "Give one of them as --label-key.")
         return options.label_key or None
+    usable = [name for name in usable if name not in options.field_places]
     if usual := [name for name in _LABEL_FIELDS if name in usable]:
         return usual[0]
     likely = list(filter(is_like_label, usable))

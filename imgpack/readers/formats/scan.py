@@ -6,6 +6,7 @@ import json
 import os
 from array import array
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from imgpack.images import UNKNOWN_FACTS, UPRIGHT, Decoder, Facts
 from imgpack.layouts import UnreadFeature
 from imgpack.options import OpenOptions
 from imgpack.readers.formats.datafile import DataFile, Spool
+from imgpack.readers.formats.own_fields import OwnFields
 from imgpack.readers.formats.records import Classes, Fields, Found, Origin, Record, Shape, Span
 from imgpack.readers.formats.values import foreign_labels, own_labels
 
@@ -35,11 +37,13 @@ class Scanned:
     image_field: str = ""
     label_field: str = ""
     left_out: Sequence[str] = ()  # fields that the samples do not carry
+    fields: Sequence[dict[str, Any]] = ()  # a pack's own, as its manifest describes them
 
 
 def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Spool) -> Scanned:
     keys, labels, extras, noted, names = list[str](), [], [], array("q"), dict[int, str]()
     listed: Classes | None = None
+    own = OwnFields()
     spool_shard, image_field, label_field, left_out = len(files), "", "", set[str]()
     for number, given in enumerate(files):
         file, first = given.unpacked(spool), len(keys)
@@ -54,6 +58,7 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
             if isinstance(record.image, Span):
                 shard = number if file is given else spool_shard
                 noted.extend((shard, file.start + record.image.offset, record.image.size))
+                own.add(record, file.path, shard, file.start)
             else:
                 noted.extend((spool_shard, spool.append([record.image]), len(record.image)))
             width, height, layout = record.shape or Shape(0, 0, 0)
@@ -86,9 +91,12 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
     if not is_own:
         del columns["source_size"], columns["source_crc"], columns["position"]
         keys = _distinct(keys)
-    index = make_index(key_column(keys), found, pa.array(extras, pa.large_string()), **columns)
+    index = make_index(
+        key_column(keys), found, pa.array(extras, pa.large_string()), **columns, **own.columns(path, len(keys))
+    )
     unlabelled = labels.count(None) + labels.count("") if found.is_single_value else 0
-    return Scanned(index, listed.names, listed.origin, is_own, unlabelled, image_field, label_field, sorted(left_out))
+    named = image_field, label_field, sorted(left_out - set(options.field_places))
+    return Scanned(index, listed.names, listed.origin, is_own, unlabelled, *named, own.described)
 
 
 def _name(path: str) -> str:
@@ -100,8 +108,9 @@ def records(file: DataFile, format: str, options: OpenOptions) -> Iterator[Found
     try:
         for record in importlib.import_module(f"imgpack.readers.formats.{format}").scan(file, options):
             if isinstance(record, Record):
-                if isinstance(record.image, Span):
-                    file.window(*record.image)
+                for span in (record.image, *record.blobs.values()):
+                    if isinstance(span, Span):
+                        file.window(*span)
                 for text in (record.key, record.class_name):
                     os.fsencode(text or "")  # JSON can spell text that no file name has
             yield record

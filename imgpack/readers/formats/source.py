@@ -11,7 +11,7 @@ import pyarrow as pa
 from imgpack.dataset import RangeSource, Reading, Rejection, View
 from imgpack.dataset.index import labels_in
 from imgpack.errors import DamagedError, ImgpackError, counted, listed, warn
-from imgpack.fields import ClassLabels
+from imgpack.fields import ClassLabels, parse_fields
 from imgpack.images import Buffer
 from imgpack.options import OpenOptions, most_bytes
 from imgpack.readers.folders.listing import SNIFFED_FROM, outsize_problem
@@ -29,14 +29,16 @@ _RGB = 3  # the layout that the loader takes as it is
 
 
 class ForeignSource(RangeSource):
-    def __init__(self, path: str, format: str, paths: list[str], options: OpenOptions) -> None:
+    def __init__(self, path: str, format: str, paths: list[str], options: OpenOptions, warns: bool = True) -> None:
         if options.no_labels:
             options = dataclasses.replace(options, no_labels=False, label_key="")
         self.paths, self.options, self.spool = paths, options, Spool()
         self.reached = paths
         name = paths[0] if len(paths) == 1 else path  # a folder, a pattern and a file's name may all mean one file
         label_type = [options.label_type] if options.label_type else []  # so that other slots keep their names
-        self.slot = Slot(name, options.index_dir, options.image_key, options.label_key, *label_type)
+        self.slot = Slot(
+            name, options.index_dir, options.image_key, options.label_key, *label_type, *options.inner_fields
+        )
         self.scanned_stamp = self.stamp()
         if saved := self.slot.load(lambda: self.scanned_stamp):
             found, unpacked = Scanned(saved.index, **saved.notes), saved.folder / UNPACKED
@@ -48,10 +50,24 @@ class ForeignSource(RangeSource):
             raise ImgpackError(f"{path}: it holds no samples. Check the path, and that the files are whole.")
         # What a saved index keeps: nothing in these depends on sidecars or on --label-base.
         self.stored_labels = found.index["label"]
-        self.notes = {name: value for name, value in vars(found).items() if name != "index"}
+        self.notes = {
+            name: value for name, value in vars(found).items() if name != "index" and (value or name != "fields")
+        }
         super().__init__(path, format, *self._labelled(path, found), Files(files))
         self.seek_files = saved.seek_files(len(files)) if saved else None
-        self._warn_of_gaps(found)
+        self.fields = parse_fields(list(found.fields))
+        if warns:
+            self._warn_of_gaps(found)
+
+    def other_field(self, field: str) -> "ForeignSource":
+        """The same samples, row for row, with this field for their images."""
+        kept = {name: getattr(self.options, name) for name in ("index_dir", "cache_dir", "cache_size", "max_pixels")}
+        other = ForeignSource(
+            self.path, self.format, self.paths, OpenOptions(image_key=field, label_key="", **kept), False
+        )
+        if len(other.index) != len(self.index) or self.notes["is_own"]:
+            raise ImgpackError(f"{self.path}: {field!r} does not have a row for each image. Name another field.")
+        return other
 
     def stamp(self) -> str:
         return stamp(self.paths)
@@ -125,8 +141,8 @@ class ForeignSource(RangeSource):
             warn(f"{self.path}: {count} of its samples have no label, and get {NO_LABEL}. Check --label-key.")
         if found.left_out and self.options.image_key is None:
             cause = f"the fields {listed(map(repr, found.left_out), 8)} are left out"
-            remedy = f"Keep these files. --image-key {found.image_field} confirms it."
-            warn(f"{self.path}: {cause}, since a sample has one image and no mask or other array. {remedy}")
+            remedy = "Name those that are pictures with --masks or --pairs, and keep these files for the rest"
+            warn(f"{self.path}: {cause}. {remedy}. --image-key {found.image_field} confirms it.")
         if self.spool.size > _LARGE_SPOOL:
             warn(f"{self.path}: its images are compressed, so each open unpacks them. `imgpack index` does that once.")
 

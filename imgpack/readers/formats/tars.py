@@ -23,7 +23,7 @@ _SHARD_NUMBER = re.compile(r"(^|[-_. ])(0[0-9]+|[0-9]{4,})$|[0-9]-of-[0-9]|[0-9a
 
 def as_tree(path: str, paths: list[str], options: OpenOptions) -> TarTree | None:
     """None if they are shards."""
-    if options.image_key or options.label_key:
+    if options.image_key or options.label_key or options.inner_fields:
         return None
     if by_class := class_archives(path, paths, options):
         return by_class

@@ -1,5 +1,6 @@
 """TFRecord files of tf.train.Examples."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,10 +38,11 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
                 _check_raw(file.path, features, options.image_key or max(blobs, key=lambda x: _size(blobs[x])))
             image = records.image_field(file.path, options, features, usual)
         place = blobs.get(image, slice(0, 0))
-        span = Span(offset + place.start, place.stop - place.start)
+        span = Span(offset + place.start, _size(place))
         if tfrecord.META_KEY in blobs and options.label_key is None:
             meta = payload[blobs[tfrecord.META_KEY]]
-            yield records.own_record(meta, span, features.get(tfrecord.LABEL_KEY), may_lack=True)
+            blob = functools.partial(_own_blob, blobs, offset)
+            yield records.own_record(meta, span, features.get(tfrecord.LABEL_KEY), blob, may_lack=True)
             continue
         values = {name: _plain(payload, value) for name, value in features.items() if name not in (image, *images)}
         unread = [name for name, value in values.items() if None in (value if isinstance(value, list) else [value])]
@@ -52,6 +54,11 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         class_name = names[0] if names and label == tfrecord.LABEL_KEY else None
         yield Fields(image, label, {*unread, *images} - {image})
         yield records.from_fields(span, values, label, class_name=class_name, shape=shapes.get(image))
+
+
+def _own_blob(blobs: dict[str, slice], offset: int, name: str) -> Span:
+    place = blobs[tfrecord.blob_key(name)]
+    return Span(offset + place.start, _size(place))
 
 
 def _plain(payload: bytes, value: Any) -> Any:

@@ -92,23 +92,29 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     found = {field for group in groups if wanted in group or _images(group) for field in group}
     if groups and (not found or (wanted and wanted not in found)):
         records.image_field(file.path, options, {field for group in groups for field in group}, [])
-    label, looked_for = None, False
+    label, looked_for, others = None, False, {name.lower() for name in options.field_places}
     for group in groups:
         images = [field for field in group if field == wanted] if wanted else _images(group)
-        if not images and not group.keys() & found:
+        if not images and not (group.keys() & found or _images(group)):
             continue  # a stray file, such as a README
+        values, stem = _values(file, group, options.label_key), next(iter(group.values())).name.partition(".")[0]
+        is_own = (
+            options.label_key is None and stem.isdigit() and values.get("position") == int(stem) and "key" in values
+        )
+        if not wanted:
+            images = [field for field in images if field not in others and not (is_own and "." in field)]
         if len(images) > 1:
             records.image_field(file.path, options, group, images)
         member = group[images[0]] if images else next(iter(group.values()))._replace(size=0)
-        span, values = Span(member.offset, member.size), _values(file, group, options.label_key)
-        stem = member.name.partition(".")[0]
-        if options.label_key is None and stem.isdigit() and values.get("position") == int(stem) and "key" in values:
-            native = int(values.get("cls", "")) if "cls" in group else None
-            yield records.own_record(file.read(group["json"].offset, group["json"].size), span, native, may_lack=True)
+        span = Span(member.offset, member.size)
+        if is_own:
+            native, meta = int(values.get("cls", "")) if "cls" in group else None, group["json"]
+            blobs = {field.partition(".")[0]: Span(each.offset, each.size) for field, each in group.items()}
+            yield records.own_record(file.read(meta.offset, meta.size), span, native, blobs.__getitem__, may_lack=True)
             continue
         if label is None and not (looked_for and options.label_key):
             label = records.label_field(file.path, options, {*group, *values}, values)
             looked_for = True
         unread = [field for field, each in group.items() if each.size and not _is_text(field, each, label)]
-        yield Fields(images[0] if images else "", label, set(unread) - set(images))
+        yield Fields(images[0] if images else "", label, set(unread) - {*images, *others})
         yield records.from_fields(span, values, label, key=member.name.removeprefix("./"))

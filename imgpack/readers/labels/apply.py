@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from imgpack.dataset import Rejection, View
 from imgpack.dataset.index import extras_column
@@ -131,4 +130,4 @@ class Labelling:
 def _with_extras(part: View, rows: Iterable[int], extras: dict[str, list[Any]]) -> View:
     new = ({name: values[row] for name, values in extras.items()} for row in rows)
     both = (own | added for own, added in zip(part.extras(np.arange(len(part))), new, strict=True))
-    return part.changed(new_extras=pa.chunked_array([extras_column(both)]))
+    return part.with_extras(extras_column(both))

@@ -63,11 +63,11 @@ class ClassList:
             raise ImgpackError(f"{self.origin}: {cause}. Add those, or give the names alone, in order from label 0.")
         places = {number: place for place, number in enumerate(numbers)}
         new_numbers = np.array([places.get(int(name), -1) for name in view.classes], np.int64)
-        return view.changed(new_labels=view.labels.renumbered(new_numbers, reading.names))
+        return view.reclassified(view.classified.renumbered(new_numbers, reading.names))
 
     def _warn_of_header(self, names: list[str], views: dict[str, View], is_by_name: bool) -> None:
         """A header leaves the first line unused where labels go by name, and the last where they go by number."""
-        used = {number for view in views.values() for number in view.labels.used_classes()}
+        used = {number for view in views.values() for number in view.classified.used_classes()}
         is_one_over = len(used) > 1 and set(range(len(names))) - used == {0 if is_by_name else len(names) - 1}
         if is_one_over and names[0].lower() not in NOT_A_CLASS:
             cause = f"it has one line more than there are classes. If {names[0]!r} is a header, it shifts every class"
@@ -76,7 +76,7 @@ class ClassList:
 
 def _used_names(view: View) -> set[str]:
     classes = view.classes
-    return {classes[number] for number in view.labels.used_classes()} if classes else set()
+    return {classes[number] for number in view.classified.used_classes()} if classes else set()
 
 
 def _shifted(reading: ClassNames, shift: int) -> list[int]:

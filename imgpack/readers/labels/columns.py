@@ -10,7 +10,7 @@ from imgpack.readers.labels.numbers import flags_in
 from imgpack.readers.labels.table import ID_NAMES, SEARCHED_ROWS, LabelTable, NoImagesNamed, plain, quoted
 
 _LABEL_NAMES = CLASS_NAMES | {"target", "targets"}
-_CAPTION_NAMES = frozenset(("text", "caption", "prompt", "description"))
+CAPTION_NAMES = frozenset(("text", "caption", "prompt", "description"))
 
 
 def id_column(table: LabelTable, matcher: Matcher, wanted: str | None) -> str:
@@ -40,13 +40,13 @@ def label_columns(table: LabelTable, others: list[str], options: OpenOptions, ow
         names = wanted if not isinstance(wanted, str) else [wanted] if wanted in others else wanted.split(",")
         return [table.named(str(name)) for name in names]
     named = [name for name in others if plain(name) in _LABEL_NAMES]
-    candidates = named or [name for name in others if plain(name) not in _CAPTION_NAMES]
+    candidates = named or [name for name in others if plain(name) not in CAPTION_NAMES]
     if own is not None and candidates and not is_sure(table, candidates, own):
         cause = f"the source keeps its labels, and {quoted(candidates)} goes to the extras"
         remedy = "To replace the labels, give --label-column NAME; --label-column '' confirms them."
         warn(f"{table.path}: {cause}. {remedy}")
         return []
-    if others and not candidates:
+    if others and not candidates and not options.captions:
         remedy = "If one is, name it with --label-column; '' says that none is."
         warn(f"{table.path}: no column looks like a label. {remedy}")
     if len(candidates) <= 1:

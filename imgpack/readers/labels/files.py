@@ -104,8 +104,8 @@ def _coco_table(path: str, document: dict[str, Any]) -> LabelTable:
         raise ImgpackError(f"{path}: {cause}. Mend it, or give a table with a row for each image.") from error
     labels = [found[image["id"]] for image in document["images"]]
     if any(len(names) > 1 for names in labels) and any("bbox" in each for each in document["annotations"]):
-        cause = "it has COCO's boxes for several objects in an image, and imgpack reads labels of whole images"
-        raise ImgpackError(f"{path}: {cause}. For the pictures alone, give --no-labels instead.")
+        cause = "it has COCO's boxes for several objects in an image, and --labels is for labels of whole images"
+        raise ImgpackError(f"{path}: {cause}. Give it as --annotations instead.")
     if all(len(set(names)) <= 1 for names in labels):
         cells: list[Any] = [names[0] if names else None for names in labels]
     else:

@@ -45,6 +45,14 @@ class Matcher:
                 return Match(best, len(parts) - start + max(depths))
         return Match([], 0)
 
+    def find_all(self, cells: Sequence[Any]) -> list[Match]:
+        """Where several name one image, those whose paths agree less with its own are for other images."""
+        matches, deepest = list(map(self.find, cells)), dict[int, int]()
+        for found, depth in matches:
+            if len(found) == 1:
+                deepest[found[0]] = max(depth, deepest.get(found[0], 0))
+        return [Match([], 0) if len(x.images) == 1 and x.depth < deepest[x.images[0]] else x for x in matches]
+
     @staticmethod
     def _agreeing(parts: list[str], folder: str) -> int:
         pairs = zip(reversed(parts), reversed(folder.split("/")), strict=False)

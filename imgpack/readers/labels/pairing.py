@@ -97,16 +97,12 @@ def _end_to_end(path: str, tables: list[LabelTable]) -> LabelTable:
 
 def _paired(table: LabelTable, ids: str, matcher: Matcher, images: list[tuple[str, str]]) -> Paired:
     column, file = table.columns[ids], os.path.basename(table.path)
-    matches = [matcher.find(value) for value in column.values]
-    deepest: dict[int, int] = {}
-    for found, depth in matches:
-        if len(found) == 1:
-            deepest[found[0]] = max(depth, deepest.get(found[0], 0))
+    matches = matcher.find_all(column.values)
     rows: dict[str, dict[str, list[int]]] = {}
     taken, stray = list[int](), []
     for row, code in enumerate(column.codes.tolist()):
-        found, depth = matches[code]
-        if len(found) == 1 and depth == deepest[found[0]]:
+        found, _ = matches[code]
+        if len(found) == 1:
             part, key = images[found[0]]
             rows.setdefault(part, {}).setdefault(key, []).append(len(taken))
             taken.append(row)

@@ -46,6 +46,6 @@ def further_rows(paired: Paired, part: str, choice: RowChoice, extras: dict[str,
         return ()
     count, names = sum(len(rows) - 1 for rows in lossy), quoted(list(columns))
     cause = f"rows for one image differ in {names}, such as lines {paired.lines(lossy[0])}"
-    remedy = f"Only its first is kept, which leaves out {counted(count, 'row')}. To keep them, merge them into one."
-    warn(f"{paired.table.path}: {cause}. {remedy}")
+    remedy = f"Only its first is kept, which leaves out {counted(count, 'row')}."
+    warn(f"{paired.table.path}: {cause}. {remedy} Merge them, or give the table as --annotations or --captions.")
     return (f"{counted(count, 'further row')} of {paired.file}, with their {names}",)

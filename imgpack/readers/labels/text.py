@@ -26,17 +26,21 @@ def uncompressed_name(path: PathLike) -> str:
     return _COMPRESSED.sub("", os.fspath(path))
 
 
-def read_text(path: PathLike, encoding: str | None) -> str:
+def decoded_text(data: bytes, encoding: str | None) -> str:
     """In the encoding that its byte order mark names, or else in `encoding`, or else in UTF-8."""
-    data = _read_bytes(os.fspath(path))
+    text, _ = webencodings.decode(data, webencodings.Encoding("", codecs.lookup(encoding or "utf-8")), "strict")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: PathLike, encoding: str | None) -> str:
     try:
-        text, _ = webencodings.decode(data, webencodings.Encoding("", codecs.lookup(encoding or "utf-8")), "strict")
+        text = decoded_text(_read_bytes(os.fspath(path)), encoding)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise _not_text(f"{path}, line {line}", encoding, "cp1252 for Western Windows") from error
     if "\0" in text:
         raise _not_text(path, encoding, "utf-16-le")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def lines_of(text: str) -> Iterator[str]:

@@ -1,0 +1,99 @@
+"""Steps that rotate and shear."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from imgpack.augment import arguments, ops
+from imgpack.augment.arguments import Colour, Range
+from imgpack.augment.plan import Planner, Step
+from imgpack.errors import OptionError
+
+
+def affine(matrices: np.ndarray, interpolation: Any, fill: Colour | None) -> ops.Affine:
+    bilinear = arguments.filter_name(interpolation, "nearest", "bilinear") == "bilinear"
+    return ops.Affine(matrices, bilinear, arguments.channels("fill", fill or 0))
+
+
+def rotations(degrees: np.ndarray) -> np.ndarray:
+    """For anticlockwise turns, the 2 x 2 matrices that take an output position to its source."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
+
+
+def about(matrices: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The 2 x 3 matrices that take the output's point `target` to the input's point `source`."""
+    return np.concatenate([matrices, source[..., None] - matrices @ target[..., None]], axis=2)
+
+
+def _angles(planner: Planner, name: str, span: Any, most: float = np.inf) -> np.ndarray:
+    """One number is how far they go either way."""
+    return planner.between(*arguments.bounds(name, span if np.ndim(span) else (-span, span), -most, most))
+
+
+@dataclass(frozen=True)
+class RandomRotation(Step):
+    degrees: Range
+    interpolation: Any = "nearest"
+    expand: bool = False
+    center: Sequence[float] | None = None
+    fill: Colour = 0
+
+    @property
+    def changes_size(self) -> bool:  # type: ignore[override]
+        return self.expand
+
+    def _plan(self, planner: Planner) -> None:
+        matrices = rotations(_angles(planner, "degrees", self.degrees))
+        sizes = planner.sizes
+        source = target = sizes / 2 if self.center is None or self.expand else planner.each(*self.center)
+        if self.expand:
+            reach = np.round((np.abs(matrices) @ source[..., None])[..., 0], 4)
+            sizes = (np.ceil(source + reach) - np.floor(source - reach)).astype(np.int64)
+            target = sizes / 2
+            planner.least_side = 1
+        planner.add(affine(about(matrices, source, target), self.interpolation, self.fill), sizes=sizes)
+
+
+@dataclass(frozen=True)
+class RandomRotate90(Step):
+    """With probability `p`, 0 to 3 quarter turns."""
+
+    p: float = 1.0
+    changes_size = True
+
+    def _plan(self, planner: Planner) -> None:
+        turns = planner.between(0, 4).astype(np.int64) * planner.chance(self.p)
+        sizes = np.where(turns[:, None] % 2, planner.sizes[:, ::-1], planner.sizes)
+        matrices = about(np.rint(rotations(90.0 * turns)), planner.sizes / 2, sizes / 2)
+        planner.add(affine(matrices, "nearest", 0), turns > 0, sizes)
+
+
+@dataclass(frozen=True)
+class RandomAffine(Step):
+    """`translate` is the most in x and y, as shares of the image. `shear` is in degrees: x's range, and then y's."""
+
+    degrees: Range
+    translate: Sequence[float] | None = None
+    scale: Range | None = None
+    shear: Range | None = None
+    interpolation: Any = "nearest"
+    fill: Colour = 0
+    center: Sequence[float] | None = None
+
+    def _plan(self, planner: Planner) -> None:
+        if self.translate is not None and np.shape(self.translate) != (2,):
+            raise OptionError(f"translate is {self.translate!r}; expected two shares of the image, for x and y.")
+        turns = rotations(-_angles(planner, "degrees", self.degrees))  # here torchvision turns clockwise
+        most = [arguments.number("translate", share, 0, 1) for share in self.translate or (0, 0)]
+        shifts = np.rint((2 * planner.uniform(2) - 1) * most * planner.sizes)
+        scales = planner.between(*arguments.bounds("scale", 1 if self.scale is None else self.scale, 1e-9))
+        shear: Any = self.shear or 0
+        spans = (shear[:2], shear[2:]) if np.size(shear) == 4 else (shear, 0)
+        across, down = (np.tan(np.radians(_angles(planner, "shear", span, 89))) for span in spans)
+        shears = np.stack([1 + across * down, across, down, np.ones_like(down)], axis=1).reshape(-1, 2, 2)
+        centres = planner.sizes / 2 if self.center is None else planner.each(*self.center)
+        matrices = about(shears @ turns / scales[:, None, None], centres, centres + shifts)
+        planner.add(affine(matrices, self.interpolation, self.fill))

@@ -1,0 +1,36 @@
+"""The pictures' sizes, from an index where there is one, and else from their headers."""
+
+import contextlib
+
+import numpy as np
+
+from imgpack.dataset.source import Source
+from imgpack.errors import DamagedError, ImageError, MissingExtraError
+from imgpack.images import Frame, frame_of
+from imgpack.parallel import ordered_map
+
+_HEAD = 1 << 16  # bytes that hold all but a few files' headers
+_TASK = 256  # pictures
+
+
+def frames_of(source: Source, rows: np.ndarray, max_pixels: int) -> list[Frame | str]:
+    """For a picture that cannot be read, the reason."""
+
+    def of_one(row: int) -> Frame | str:
+        try:
+            with contextlib.suppress(ImageError):
+                return frame_of(source.start_of(row, _HEAD), max_pixels)
+            return frame_of(source.encoded(np.array([row]))[0], max_pixels)
+        except (ImageError, DamagedError, MissingExtraError) as error:
+            return str(error).rstrip(".")
+
+    step, threads = (1, 32) if source.is_remote else (_TASK, None)  # remote reads mostly wait
+    tasks = (rows[start : start + step].tolist() for start in range(0, len(rows), step))
+    return [frame for task in ordered_map(lambda task: list(map(of_one, task)), tasks, threads) for frame in task]
+
+
+def picture_sizes(source: Source, rows: np.ndarray, max_pixels: int) -> np.ndarray:
+    """Width and height. A picture that cannot be read gets 1 x 1, and is named when it is loaded."""
+    if source.column("width") is not None:
+        return np.column_stack([source.values("width", rows), source.values("height", rows)]).astype(np.int64)
+    return np.array([(1, 1) if isinstance(x, str) else x.size for x in frames_of(source, rows, max_pixels)])

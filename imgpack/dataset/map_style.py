@@ -1,0 +1,70 @@
+"""A dataset for torch's own DataLoader."""
+
+import functools
+import gc
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from imgpack.dataset.view import Indices, Sample
+from imgpack.errors import require
+from imgpack.fields import Field, PaintedField, Pair
+
+
+class MapDataset:
+    """What `Dataset.to_torch` returns."""
+
+    _kinds: dict[str, Field] = {}  # noqa: RUF012  # an earlier release's pickles have none
+
+    def __init__(
+        self, dataset: Any, transform: Callable[..., Any] | None, fields: Sequence[Field], parts: list[str]
+    ) -> None:
+        self.dataset, self.transform = dataset, transform
+        self.classes = dataset.classes
+        self._kinds = {part: field for part in parts for field in fields if part in field.parts}
+        self._pid = os.getpid()
+
+    @functools.cached_property
+    def targets(self) -> np.ndarray | None:
+        return self.dataset.labels
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._item(self.dataset[index])
+
+    def __getitems__(self, indices: Indices) -> list[Any]:
+        return [self._item(sample) for sample in self.dataset.read(indices)]
+
+    def _item(self, sample: Sample) -> Any:
+        if self._pid != os.getpid():  # a worker's first collection would copy every object of its parent
+            self._pid = os.getpid()
+            gc.freeze()
+        image = sample._image()
+        label = sample.label if sample.label is None or isinstance(sample.label, int) else np.float32(sample.label)
+        if self._kinds:
+            target = self._target(sample, image.size[::-1]) | ({} if label is None else {"label": label})
+            return (image, target) if self.transform is None else self.transform(image, target)
+        image = image if self.transform is None else self.transform(image)
+        return image if label is None else (image, label)
+
+    def _target(self, sample: Sample, canvas: tuple[int, ...]) -> dict[str, Any]:
+        torch, tv_tensors = (require(name, "torch", "to_torch") for name in ("torch", "torchvision.tv_tensors"))
+        target: dict[str, Any] = {}
+        for name, field in self._kinds.items():
+            value = sample.fields[name]
+            if isinstance(field, PaintedField):  # torch does little with uint16
+                target[name] = tv_tensors.Mask(value.astype(np.int32) if value.dtype == np.uint16 else value)
+            elif isinstance(field, Pair):
+                target[name] = tv_tensors.Image(value.transpose(2, 0, 1))
+            elif name == "boxes":
+                target[name] = tv_tensors.BoundingBoxes(value, format="XYXY", canvas_size=canvas)
+            elif name == "keypoints" and hasattr(tv_tensors, "KeyPoints"):  # since torchvision 0.23
+                target[name] = tv_tensors.KeyPoints(value[..., :2], canvas_size=canvas)
+                target["visibility"] = torch.from_numpy(value[..., 2])
+            else:
+                target[name] = torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+        return target

@@ -1,0 +1,157 @@
+"""A dataset's fields and their contents, by the rows of its source."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from imgpack.dataset.index import field_column
+from imgpack.dataset.source import Source
+from imgpack.errors import ImageError, OptionError, listed
+from imgpack.fields import OBJECTS, OUTLINES, ClassLabels, Field, Mask, ObjectRows, Objects, value_fields
+from imgpack.images import frame_of
+
+Contents = dict[str, Any]  # one sample's, by field
+
+
+class Blobs(NamedTuple):
+    """One field's. They are a source of their own, and so are checked, cached and fetched as images are."""
+
+    source: Source
+    chosen: np.ndarray | None = None  # for each row of the images' source, the row of this one
+
+    def rows(self, image_rows: np.ndarray) -> np.ndarray:
+        return image_rows if self.chosen is None else self.chosen[image_rows]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FieldStore:
+    fields: Sequence[Field] = ()
+    values: Mapping[str, pa.Array] = dataclasses.field(default_factory=dict)
+    blobs: Mapping[str, Blobs] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: Source) -> "FieldStore":
+        """Those that its own index has."""
+        columns = {field.name: source.index[field_column(field.name)] for field in value_fields(source.fields)}
+        values = {name: x.chunk(0) if x.num_chunks == 1 else x.combine_chunks() for name, x in columns.items()}
+        blobs = {
+            field.name: Blobs(source.blob_source(field.name)) for field in source.fields if field.name not in values
+        }
+        return cls(source.fields, values, blobs)
+
+    def __bool__(self) -> bool:
+        return bool(self.fields)
+
+    def __or__(self, other: "FieldStore") -> "FieldStore":
+        """The other's fields take the places of those with their names."""
+        new = {field.name for field in other.fields} | ({OUTLINES} if other.objects else set())
+        kept = self._with([field for field in self.fields if field.name not in new])
+        return FieldStore([*kept.fields, *other.fields], {**kept.values, **other.values}, {**kept.blobs, **other.blobs})
+
+    @property
+    def parts(self) -> list[str]:
+        """The names that users know them by."""
+        return [part for field in self.fields for part in field.parts]
+
+    @property
+    def objects(self) -> Objects | None:
+        return next((field for field in self.fields if isinstance(field, Objects)), None)
+
+    @property
+    def classes(self) -> list[str]:
+        """Those of the objects, or else those of the first mask that names any."""
+        named = [field for field in self.fields if isinstance(field, Mask) and field.classes]
+        return self.objects.classes if self.objects else named[0].classes if named else []
+
+    @property
+    def roots(self) -> list[str]:
+        return [root for blobs in self.blobs.values() for root in blobs.source.roots]
+
+    def chosen_parts(self, wanted: Collection[str] | None, path: str) -> list[str]:
+        """A user's choice. Instance masks are costly to draw, and so must be asked for."""
+        if wanted is None:
+            return [part for part in self.parts if part != OUTLINES]
+        wanted = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(wanted))
+        if unknown := [part for part in wanted if part not in self.parts]:
+            has = f"It has {listed(map(repr, self.parts), 20)}" if self else "Open it with annotations or masks"
+            raise OptionError(f"{path} has no field {unknown[0]!r}. {has}.")
+        return wanted
+
+    def needed_for(self, parts: Collection[str]) -> "FieldStore":
+        wanted = {*parts, "boxes"} if OUTLINES in parts else set(parts)
+        return self._with([field for field in self.fields if wanted.intersection(field.parts)])
+
+    def contents(self, rows: np.ndarray) -> list[Contents]:
+        columns = {
+            field.name: field.from_arrow(self.values[field.name].take(rows)) for field in value_fields(self.fields)
+        }
+        columns |= {name: blobs.source.encoded(blobs.rows(rows)) for name, blobs in self.blobs.items()}
+        return [{field.name: columns[field.name][at] for field in self.fields} for at in range(len(rows))]
+
+    def sizes(self, rows: np.ndarray) -> np.ndarray | int:
+        """The bytes of each row's blobs."""
+        return sum(blobs.source.values("size", blobs.rows(rows)) for blobs in self.blobs.values())
+
+    def object_rows(self, rows: np.ndarray) -> ObjectRows | None:
+        return self.objects.rows_in(self.values[OBJECTS].take(rows)) if self.objects else None
+
+    def with_object_labels(self, labels: ClassLabels) -> "FieldStore":
+        """In the place of those that `Objects.labels_in` gives for the whole column."""
+        assert self.objects
+        objects, old = self.objects.with_classes(labels.classes), self.objects.rows_in(self.values[OBJECTS])
+        counts = np.bincount(old.owners, minlength=len(self.values[OBJECTS]))
+        column = objects.column_of(old.columns | {"labels": labels.values}, counts)
+        return dataclasses.replace(self.with_field(objects), values={**self.values, OBJECTS: column})
+
+    def with_field(self, changed: Field) -> "FieldStore":
+        return self._with([changed if field.name == changed.name else field for field in self.fields])
+
+    def in_order_of(self, others: Sequence[Field]) -> "FieldStore":
+        """The same fields as these, which an index's columns follow."""
+        names = [field.name for field in others]
+        return self._with(sorted(self.fields, key=lambda field: names.index(field.name)))
+
+    def _with(self, fields: list[Field]) -> "FieldStore":
+        names = {field.name for field in fields}
+        values = {name: column for name, column in self.values.items() if name in names}
+        return FieldStore(fields, values, {name: blobs for name, blobs in self.blobs.items() if name in names})
+
+
+def unfit(key: str, field: str, cause: Exception) -> ImageError:
+    remedy = "Mend it, or pack the data, which leaves such samples out."
+    return ImageError(f"{key}: its {field} cannot be used: {cause}. {remedy}")
+
+
+class SampleFields(Mapping[str, Any]):
+    """One sample's. Each is decoded or drawn when it is asked for."""
+
+    def __init__(self, key: str, image: bytes, fields: Sequence[Field], contents: Contents, max_pixels: int) -> None:
+        self.contents = contents
+        self._key, self._image, self._max_pixels = key, image, max_pixels
+        self._owners = {part: field for field in fields for part in field.parts}
+
+    def __getitem__(self, name: str) -> Any:
+        field = self._owners[name]
+        try:
+            frame = frame_of(self._image, self._max_pixels) if isinstance(self.contents[field.name], bytes) else None
+            return field.part(name, self.contents[field.name], frame, self._max_pixels)  # type: ignore[arg-type]
+        except ImageError as error:
+            raise unfit(self._key, field.name, error) from error
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._owners
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._owners)
+
+    def __len__(self) -> int:
+        return len(self._owners)
+
+    def __repr__(self) -> str:
+        return f"<Fields: {', '.join(self)}>"
+
+
+NO_FIELDS = SampleFields("", b"", (), {}, 0)

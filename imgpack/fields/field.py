@@ -1,0 +1,81 @@
+"""What every kind of field can do. A field object describes a dataset's field; its methods take samples' contents."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from imgpack.fields.moves import Route
+from imgpack.fields.object_rows import ObjectRows
+from imgpack.images import Buffer, Frame
+
+
+class Geometry(NamedTuple):
+    """What a plan does to a batch."""
+
+    routes: list[Route]  # one; or, in a mosaic, one for each tile
+    objects: ObjectRows | None  # those that are left, where they end up
+
+
+@dataclasses.dataclass(frozen=True)
+class Field(ABC):
+    """What is stored for a sample is its *content*. Content that does not fit its picture raises ImageError."""
+
+    name: str
+    kind: ClassVar[str]  # as manifests have it
+
+    @property
+    def parts(self) -> list[str]:
+        """Its names in `sample.fields` and `batch.fields`."""
+        return [self.name]
+
+    @abstractmethod
+    def part(self, name: str, content: Any, frame: Frame, max_pixels: int) -> Any:
+        """As `sample.fields[name]` has it."""
+
+    def packed(self, content: Any, frame: Frame, size: tuple[int, int], max_pixels: int) -> Any:
+        """Checked, and made to fit the picture as it is stored: upright, at `size`."""
+        return content
+
+    def in_words(self) -> str:
+        return self.name
+
+    def conflict_with(self, other: Any) -> str | None:
+        """Why its samples cannot be in one dataset with those of a field of the same name and kind."""
+        return None if self == other else "is of another form"
+
+
+class ValueField(Field):
+    """Its contents are a column of the index, and part of each sample's JSON."""
+
+    @abstractmethod
+    def to_arrow(self, contents: list[Any]) -> pa.Array:
+        """Also from what `to_json` gave. Raises ValueError, TypeError or KeyError on anything else."""
+
+    @abstractmethod
+    def from_arrow(self, column: pa.Array) -> list[Any]: ...
+
+    def to_json(self, content: Any) -> Any:
+        return content
+
+
+class BlobField(Field):
+    """Its contents are bytes, each with a CRC, which lie in the data files as the images do."""
+
+    is_json: ClassVar[bool] = False  # else an image file
+
+
+class PaintedField(BlobField):
+    """Arrays of numbers that follow the geometry with nearest sampling."""
+
+    is_per_object: ClassVar[bool] = False
+
+    @abstractmethod
+    def opened(self, data: Buffer, frame: Frame, max_pixels: int) -> Any:
+        """What `painted` takes."""
+
+    @abstractmethod
+    def painted(self, opened: dict[int, Any], geometry: Geometry, sample: int, fill: float) -> np.ndarray:
+        """One output's arrays, K x H x W, from its sources' contents, which are given by their places in the batch."""

@@ -1,0 +1,91 @@
+"""A number for each pixel: a class, an id or a depth. The numbers are never converted or blended."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from imgpack.errors import ImageError
+from imgpack.fields.field import Geometry, PaintedField
+from imgpack.fields.moves import Route
+from imgpack.images import Buffer, Frame, turn
+from imgpack.images.numbers import Numbers, read_numbers, write_numbers
+
+_GREYS = np.arange(256).repeat(3).reshape(-1, 3)
+
+
+@dataclasses.dataclass(frozen=True)
+class Mask(PaintedField):
+    classes: list[str] = dataclasses.field(default_factory=list)  # what its numbers stand for, if that is known
+    colours: list[int] = dataclasses.field(default_factory=list)  # each number's, as 0xRRGGBB, if files are in colour
+    kind = "mask"
+
+    def opened(self, data: Buffer, frame: Frame, max_pixels: int) -> np.ndarray:
+        return self._upright(self._numbers(read_numbers(data, max_pixels)), frame)
+
+    def part(self, name: str, content: bytes, frame: Frame, max_pixels: int) -> np.ndarray:
+        return np.array(self.opened(content, frame, max_pixels))
+
+    def packed(self, content: bytes, frame: Frame, size: tuple[int, int], max_pixels: int) -> bytes:
+        found = read_numbers(content, max_pixels)
+        values = self._upright(self._numbers(found), frame)
+        if size != frame.size:
+            values = Route.resizing(frame.size, size).painter(0).painted(values)
+        if values is found.values:
+            return content
+        colours = np.array(self.colours, ">u4").view(np.uint8).reshape(-1, 4)[:, 1:]
+        return write_numbers(values, colours if self.colours else found.palette)
+
+    def painted(self, opened: dict[int, Any], geometry: Geometry, sample: int, fill: float) -> np.ndarray:
+        masks = [opened[route.sources[sample]] for route in geometry.routes]
+        width, height = geometry.routes[0].sizes[sample].tolist()
+        out = np.full((1, height, width), fill, _type_that_holds(masks, fill))
+        for mask, route in zip(masks, geometry.routes, strict=True):
+            route.painter(sample).paint(mask, out[0])
+        return out
+
+    def conflict_with(self, other: "Mask") -> str | None:
+        shared = min(len(self.classes), len(other.classes))
+        if self.colours != other.colours or self.classes[:shared] != other.classes[:shared]:
+            return "numbers its classes or colours differently"
+        return None
+
+    def _numbers(self, found: Numbers) -> np.ndarray:
+        values, palette = found
+        if not self.colours:
+            if values.ndim == 3:
+                raise ImageError("it is in colour; give the colours' table with --mask-colours")
+            return values
+        if values.dtype != np.uint8:
+            return values
+        if values.ndim == 3:
+            shown, places = np.unique(_as_one_number(values), return_inverse=True)
+        else:
+            shown, places = _as_one_number(_GREYS if palette is None else palette), values
+        numbers = {colour: number for number, colour in enumerate(self.colours)}
+        table = np.array([numbers.get(colour, -1) for colour in shown.tolist()], np.int32)
+        classes = table.take(places.reshape(values.shape[:2]), mode="clip")
+        if classes.min() < 0:
+            colour = shown.take(places.flat[classes.argmin()], mode="clip")
+            raise ImageError(f"its colour #{colour:06x} is not in the table of --mask-colours")
+        return classes.astype(np.min_scalar_type(len(self.colours) - 1))
+
+    def _upright(self, values: np.ndarray, frame: Frame) -> np.ndarray:
+        """Its size tells whether it was drawn before or after the picture's EXIF rotation."""
+        size = values.shape[::-1]
+        if size == frame.size:
+            return values
+        if size != turn(*frame):
+            raise ImageError("it is {} x {}, but the picture is {} x {}".format(*size, *frame.size))
+        return Route.turning_upright(frame).painter(0).painted(values)
+
+
+def _as_one_number(colours: np.ndarray) -> np.ndarray:
+    return colours.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
+
+
+def _type_that_holds(masks: list[np.ndarray], fill: float) -> type:
+    """Of those that torch computes with."""
+    if any(mask.dtype.kind == "f" for mask in masks) or not float(fill).is_integer():
+        return np.float32
+    return np.uint8 if all(mask.dtype == np.uint8 for mask in masks) and 0 <= fill <= 255 else np.int32

@@ -1,0 +1,85 @@
+"""Kernels that follow a route backwards to the source pixel of each output pixel, and copy those.
+
+A route is given as M inverse matrices, M + 1 sizes and M padding modes. A pixel that padding fills is traced to -1.
+"""
+
+import math
+
+import numpy as np
+
+from imgpack.images.padding import padded_source
+from imgpack.kernels.jit import U, kernel
+
+_NUDGE = 1e-6  # so that rounding does not decide on which side of an edge a centre falls
+
+
+@kernel
+def _trace_axis(inverses: np.ndarray, sizes: np.ndarray, paddings: np.ndarray, axis: int) -> np.ndarray:
+    places = np.arange(sizes[-1, axis])
+    for move in range(len(inverses) - 1, -1, -1):
+        scale = inverses[move, axis, axis]
+        shift = inverses[move, axis, 2] + math.copysign(_NUDGE, scale)
+        for at in range(len(places)):
+            if places[at] >= 0:
+                source = math.floor(scale * (places[at] + 0.5) + shift)
+                places[at] = padded_source(source, sizes[move, axis], paddings[move])
+    return places
+
+
+@kernel
+def trace_axes(inverses: np.ndarray, sizes: np.ndarray, paddings: np.ndarray) -> tuple:
+    """For moves that keep rows as rows: the source of each column, and of each row."""
+    return _trace_axis(inverses, sizes, paddings, np.int64(0)), _trace_axis(inverses, sizes, paddings, np.int64(1))
+
+
+@kernel
+def copy_by_axes(mask: np.ndarray, columns: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    start, stop, has_gaps = len(columns), 0, False
+    for x in range(len(columns)):
+        if columns[x] >= 0:
+            has_gaps |= 0 < stop < x
+            start, stop = min(start, x), x + 1
+    for y in range(len(rows)):
+        if rows[y] < 0:
+            continue
+        source, target = mask[rows[y]], out[y]
+        if y and rows[y] == rows[y - 1] and not has_gaps:  # a plain copy is several times as fast
+            above = out[y - 1]
+            for x in range(start, stop):
+                target[U(x)] = above[U(x)]
+        else:
+            for x in range(start, stop):
+                if columns[U(x)] >= 0:
+                    target[U(x)] = source[U(columns[U(x)])]
+
+
+@kernel
+def trace_pixels(inverses: np.ndarray, sizes: np.ndarray, paddings: np.ndarray) -> tuple:
+    """For any moves: the column and the row of each pixel's source."""
+    width, height = sizes[-1]
+    columns, rows = np.empty((height, width), np.int32), np.empty((height, width), np.int32)
+    for row in range(height):
+        xs, ys = columns[row], rows[row]
+        for at in range(width):
+            xs[at], ys[at] = at, row
+        for move in range(len(inverses) - 1, -1, -1):
+            (xx, xy, x0), (yx, yy, y0) = inverses[move, 0], inverses[move, 1]
+            (across, down), padding = sizes[move], paddings[move]
+            for at in range(width):
+                if xs[at] >= 0:
+                    x, y = xs[at] + 0.5, ys[at] + 0.5
+                    ys[at] = padded_source(math.floor(yx * x + yy * y + y0 + _NUDGE), down, padding)
+                    column = padded_source(math.floor(xx * x + xy * y + x0 + _NUDGE), across, padding)
+                    xs[at] = column if ys[at] >= 0 else -1
+    return columns, rows
+
+
+@kernel
+def copy_pixels(mask: np.ndarray, columns: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    for y in range(out.shape[0]):
+        for x in range(out.shape[1]):
+            if columns[y, x] >= 0:
+                out[y, x] = mask[U(rows[y, x]), U(columns[y, x])]
+
+
+BY_AXES = trace_axes, copy_by_axes

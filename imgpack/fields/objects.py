@@ -1,0 +1,102 @@
+"""A picture's objects: each has a box and a class, and maybe keypoints and other numbers."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from imgpack.errors import listed
+from imgpack.fields.field import ValueField
+from imgpack.fields.labels import ClassLabels
+from imgpack.fields.moves import Route
+from imgpack.fields.object_rows import ObjectRows
+from imgpack.images import Frame
+
+OBJECTS = "objects"
+Columns = dict[str, np.ndarray]  # one picture's content: a row for each object
+
+
+@dataclasses.dataclass(frozen=True)
+class Objects(ValueField):
+    classes: list[str]
+    category_ids: list[int | None] = dataclasses.field(default_factory=list)  # the source's own, for each class
+    integers: list[str] = dataclasses.field(default_factory=list)  # the names of the other numbers
+    floats: list[str] = dataclasses.field(default_factory=list)
+    keypoints: list[str] = dataclasses.field(default_factory=list)
+    mirrored: list[int] | None = None  # each keypoint's counterpart in a mirror, if that is known
+    skeleton: list[list[int]] = dataclasses.field(default_factory=list)  # pairs of keypoints
+    kind = "objects"
+
+    @property
+    def types(self) -> dict[str, np.dtype]:
+        """Of one object's row in each column."""
+        types = {"boxes": np.dtype((np.float32, (4,))), "labels": np.dtype(np.int64)}
+        types |= dict.fromkeys(self.integers, np.dtype(np.int64)) | dict.fromkeys(self.floats, np.dtype(np.float32))
+        return types | ({"keypoints": np.dtype((np.float32, (len(self.keypoints), 3)))} if self.keypoints else {})
+
+    @property
+    def parts(self) -> list[str]:
+        return list(self.types)
+
+    def part(self, name: str, content: Columns, frame: Frame, max_pixels: int) -> np.ndarray:
+        return content[name].copy()
+
+    def packed(self, content: Columns, frame: Frame, size: tuple[int, int], max_pixels: int) -> Columns:
+        return content if size == frame.size else self.moved(content, Route.resizing(frame.size, size))
+
+    def moved(self, content: Columns, route: Route) -> Columns:
+        """Along a route of one move, which loses nothing."""
+        rows = ObjectRows.of(content, np.array([len(content["boxes"])]), self.mirrored)
+        return rows.moved(*route.moves).columns
+
+    def in_words(self) -> str:
+        return ", ".join(f"{len(self.keypoints)} keypoints" if name == "keypoints" else name for name in self.parts)
+
+    def conflict_with(self, other: "Objects") -> str | None:
+        if (self.keypoints, self.mirrored) != (other.keypoints, other.mirrored):
+            return f"has other keypoints ({listed(self.keypoints, 3) or 'none'})"
+        return None
+
+    def to_arrow(self, contents: list[Any]) -> pa.Array:
+        columns, counts = {}, np.array([len(content["boxes"]) for content in contents], np.int64)
+        for name, kind in self.types.items():
+            each = (np.asarray(content[name], kind.base) for content in contents)
+            shaped = (values.reshape(count, *kind.shape) for values, count in zip(each, counts.tolist(), strict=True))
+            columns[name] = np.concatenate([np.empty(0, kind), *shaped])
+        if len(columns["labels"]) and not 0 <= columns["labels"].min() <= columns["labels"].max() < len(self.classes):
+            raise ValueError("an object's class is not in the list")
+        return self.column_of(columns, counts)
+
+    def column_of(self, columns: Columns, counts: np.ndarray) -> pa.Array:
+        arrays = []
+        for name, kind in self.types.items():
+            cells = pa.array(columns[name].astype(kind.base, copy=False).reshape(-1))
+            arrays.append(pa.FixedSizeListArray.from_arrays(cells, int(np.prod(kind.shape))) if kind.shape else cells)
+        rows = pa.StructArray.from_arrays(arrays, self.parts)
+        return pa.LargeListArray.from_arrays(np.concatenate([[0], counts.cumsum()]), rows)
+
+    def rows_in(self, column: pa.Array) -> ObjectRows:
+        rows, columns = column.flatten(), {}
+        for name, kind in self.types.items():
+            cells = rows.field(name).flatten() if kind.shape else rows.field(name)
+            columns[name] = cells.to_numpy().reshape(-1, *kind.shape)
+        return ObjectRows.of(columns, np.diff(column.offsets.to_numpy()), self.mirrored)
+
+    def from_arrow(self, column: pa.Array) -> list[Columns]:
+        return self.rows_in(column).each(len(column))
+
+    def to_json(self, content: Columns) -> dict[str, list[Any]]:
+        """A float32 gets the fewest digits that tell it apart."""
+        return {
+            name: (x.astype(str).astype(float) if x.dtype.kind == "f" else x).tolist() for name, x in content.items()
+        }
+
+    def labels_in(self, column: pa.Array) -> ClassLabels:
+        """Of all the objects, end to end."""
+        return ClassLabels(column.flatten().field("labels").to_numpy(), self.classes)
+
+    def with_classes(self, classes: list[str]) -> "Objects":
+        ids = dict(zip(self.classes, self.category_ids, strict=False))
+        category_ids = [ids.get(name) for name in classes] if ids.keys() & set(classes) else []
+        return dataclasses.replace(self, classes=classes, category_ids=category_ids)

@@ -1,0 +1,63 @@
+"""Refuses, when a loader is made, what could not work or would quietly come out wrong."""
+
+from imgpack.augment import ops
+from imgpack.augment.recipe import Recipe, outline
+from imgpack.dataset import Dataset, FieldStore, View, view_of
+from imgpack.errors import OptionError, check_choice, require
+from imgpack.fields import OUTLINES, Captions, Mask, grid_of
+
+
+def check_parts(dataset: Dataset, recipes: tuple[Recipe, ...], backend: str, process: bool) -> None:
+    check_choice("backend", backend, ("cpu", "dali"))
+    if not isinstance(dataset, Dataset):
+        raise OptionError(f"Expected a Dataset, not {type(dataset).__name__}. Open the data with imgpack.open.")
+    if len(dataset) == 0:
+        raise OptionError(f"{view_of(dataset).path}: the dataset is empty. Check the subset or filter.")
+    if not recipes or not all(isinstance(recipe, Recipe) for recipe in recipes):
+        raise OptionError("Expected a Recipe, or a list of them for views. Wrap steps in augment.Recipe([...]).")
+    kinds = {type(op) for plan in map(outline, recipes) for op in (*plan.ops, *plan.finishing)}
+    if len(recipes) > 1 and kinds & {ops.Blend, ops.Paste}:
+        raise OptionError("Views share one set of labels, so they cannot be mixed. Leave out MixUp and CutMix.")
+    if backend == "dali":
+        if ops.Call in kinds or process:
+            raise OptionError("Your own functions, and process=True, need backend='cpu'.")
+        require("nvidia.dali", "dali", "The DALI back end")
+
+
+def fields_to_load(view: View, parts: list[str], recipes: tuple[Recipe, ...], on_error: str) -> FieldStore:
+    """Those that hold these parts, and the boxes if a step goes by them."""
+    needs_boxes = any(outline(recipe).needs_objects for recipe in recipes)
+    if needs_boxes and not view.fields.objects:
+        raise OptionError(f"RandomIoUCrop goes by boxes, and {view.path} has none. Use RandomResizedCrop.")
+    store = view.fields.needed_for([*parts, "boxes"] if needs_boxes else parts)
+    for recipe in recipes:
+        _check_carries(recipe, view, store, parts, on_error)
+    return store
+
+
+def _check_carries(recipe: Recipe, view: View, store: FieldStore, parts: list[str], on_error: str) -> None:
+    plan = outline(recipe, grid_of(store.fields))
+    of_objects = [part for part in parts if store.objects and part in (*store.objects.parts, OUTLINES)]
+    if any(isinstance(op, ops.Blend) for op in plan.finishing):
+        _refuse("MixUp and CutMix", parts)
+    if any(isinstance(op, ops.Canvas) and op.mode in ("reflect", "symmetric") for op in plan.ops):
+        _refuse("Padding that mirrors the picture", of_objects)
+    if plan.may_mirror and store.objects and store.objects.mirrored is None and "keypoints" in parts:
+        cause = "it is not known which of its keypoints swap in a mirror, so a flip would confuse left and right"
+        remedy = "Leave flips out; or say which, with flip_idx in data.yaml or `left` and `right` in COCO's names."
+        raise OptionError(f"{view.path}: {cause}. {remedy}")
+    if plan.has_tiles:
+        _refuse("Mosaic", [field.name for field in store.fields if isinstance(field, Captions)])
+        if view.labels_at(slice(0)).exist:
+            raise OptionError("Mosaic cannot carry labels of whole images. Leave it out, or open with no_labels=True.")
+        if on_error == "skip":
+            raise OptionError("With Mosaic a damaged image is part of other samples too. Give on_error='fail'.")
+    masks = [field.name for field in view.fields.fields if isinstance(field, Mask)]
+    if isinstance(recipe.mask_fill, dict) and (unknown := recipe.mask_fill.keys() - set(masks)):
+        raise OptionError(f"mask_fill names {min(unknown)!r}, which is no mask of {view.path}. Check the name.")
+
+
+def _refuse(step: str, parts: list[str]) -> None:
+    if parts:
+        remedy = "Leave the step out, or name only other fields with `fields=[...]`."
+        raise OptionError(f"{step} cannot carry {', '.join(parts)}. {remedy}")

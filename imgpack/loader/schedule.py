@@ -1,0 +1,111 @@
+"""Which step and rank take each position of an epoch."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpack import hashing
+from imgpack.errors import OptionError
+
+
+class Progress(NamedTuple):
+    epoch: int
+    position: int = 0  # samples handed out in it, on all ranks
+    buckets: tuple[int, ...] = ()  # the same for each bucket, if there are any
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Positions `start` to `count`. Each step takes the next run of them and divides it among the ranks."""
+
+    count: int
+    batch_size: int
+    world_size: int
+    drop_last: bool = False
+    pad: bool = False
+    start: int = 0
+
+    def evened(self, what: str = "samples") -> "Schedule":
+        """This, if every rank can have a sample in every step."""
+        if self.is_even:
+            return self
+        if self.start:  # a resumed epoch, whose remainder nobody chose
+            return dataclasses.replace(self, pad=True)
+        cause = f"{self.count} {what} cannot give {self.world_size} ranks the same number of batches"
+        remedy = "Give pad=True, which marks the repeats in batch.valid, or drop_last=True."
+        raise OptionError(f"{cause} of 1 to {self.batch_size}. {remedy}")
+
+    @property
+    def is_even(self) -> bool:
+        """Whether every rank can have a sample in every step."""
+        return self.total >= self.steps * self.world_size
+
+    @property
+    def total(self) -> int:
+        """How many positions are dealt out."""
+        left = self.count - self.start
+        if self.drop_last:
+            return left - left % (self.batch_size * self.world_size)
+        return left + -left % self.world_size if self.pad else left
+
+    @property
+    def steps(self) -> int:
+        return -(-self.total // (self.batch_size * self.world_size))
+
+    def boundary(self, step: int) -> int:
+        """The first position of `step`. Steps are full, except to leave each later one a sample for every rank."""
+        full = step * self.batch_size * self.world_size
+        return self.start + min(full, self.total - (self.steps - step) * self.world_size)
+
+    def progress(self, epoch: int, step: int) -> Progress:
+        """As `step` starts."""
+        return Progress(epoch, self.boundary(step))
+
+    def positions(self, step: int, rank: int) -> np.ndarray:
+        """Those from `count` on are padding."""
+        low, size = self.boundary(step), self.boundary(step + 1) - self.boundary(step)
+        return np.arange(low + size * rank // self.world_size, low + size * (rank + 1) // self.world_size)
+
+
+class BucketSchedule:
+    """A schedule for each bucket. Their steps are spread evenly through the epoch, each with a random offset.
+
+    A step's turn follows from its own place in its bucket, so an epoch resumes with any batch size and any ranks.
+    """
+
+    def __init__(self, whole: Schedule, buckets: np.ndarray, starts: Sequence[int], key: int) -> None:
+        """`buckets` has each position's. `starts` has each bucket's progress, or is empty."""
+        self._count, counts = len(buckets), np.bincount(buckets)
+        self._members = np.split(np.argsort(buckets, kind="stable"), counts.cumsum()[:-1])
+        self._schedules = [
+            dataclasses.replace(whole, count=count, start=start).evened("samples of one bucket")
+            for count, start in zip(counts.tolist(), starts or [0] * len(counts), strict=True)
+        ]
+        turns = []
+        for bucket, schedule in enumerate(self._schedules):
+            ends = np.array([schedule.boundary(step) for step in range(schedule.steps + 1)])
+            offsets = hashing.uniform(hashing.derive(key, bucket), ends[:-1]) * np.diff(ends)
+            turns.append((ends[:-1] + offsets) / max(schedule.count, 1))
+        order = np.argsort(np.concatenate(turns), kind="stable")
+        self._bucket_of_step = np.repeat(np.arange(len(turns)), list(map(len, turns)))[order]
+        self._steps_of = [np.flatnonzero(self._bucket_of_step == bucket) for bucket in range(len(turns))]
+        self.steps = len(order)
+        self.pad = any(schedule.pad for schedule in self._schedules)
+
+    def progress(self, epoch: int, step: int) -> Progress:
+        each = enumerate(self._schedules)
+        starts = tuple(min(schedule.boundary(self._taken(bucket, step)), schedule.count) for bucket, schedule in each)
+        return Progress(epoch, sum(starts), starts)
+
+    def positions(self, step: int, rank: int) -> np.ndarray:
+        """Padding repeats a position of the bucket, plus the epoch's length."""
+        bucket = self._bucket_of_step[step]
+        places, members = self._schedules[bucket].positions(self._taken(bucket, step), rank), self._members[bucket]
+        return members[places % len(members)] + self._count * (places >= len(members))
+
+    def _taken(self, bucket: int, step: int) -> int:
+        """The bucket's steps that come before this one."""
+        return int(np.searchsorted(self._steps_of[bucket], step))

@@ -1,0 +1,89 @@
+"""The form in which a picture is stored: its own bytes, unless the options or the format call for others."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from imgpack.errors import ImageError
+from imgpack.images import UPRIGHT, Decoder, Facts, decode_image, extension, stored_png
+from imgpack.images.decode import decode_with_alpha
+from imgpack.images.examine import Examined, examine
+from imgpack.images.tones import has_alpha, opaque
+from imgpack.layouts import beton
+from imgpack.options import NO_BACKGROUND, PackOptions
+
+Size = tuple[int, int]  # width and height
+_REWRITE_QUALITY = 95  # nobody asked for a loss
+
+
+def target_size(size: Size, options: PackOptions, grid: int) -> Size:
+    """Never larger. The long side is truncated, as torchvision's Resize does it; both are, to `grid`."""
+    width, height = size
+    if not (options.short_side or options.max_side):
+        return width, height
+    fractions = [(1, 1), (options.short_side, min(width, height)), (options.max_side, max(width, height))]
+    wanted, side = min(((a, b) for a, b in fractions if a), key=lambda fraction: fraction[0] / fraction[1])
+    return max(width * wanted // side // grid, 1) * grid, max(height * wanted // side // grid, 1) * grid
+
+
+def _save(image: Image.Image, kind: str, **settings: Any) -> bytes:
+    out = io.BytesIO()
+    image.info.clear()  # EXIF would rotate it again, and a CMYK profile no longer fits
+    try:
+        image.save(out, kind, **settings)
+    except (OSError, ValueError) as error:
+        raise ImageError(f"it cannot be stored as {kind} ({error}); try --max-side") from error
+    return out.getvalue()
+
+
+def _with_tones_settled(data: bytes, options: PackOptions, max_pixels: int) -> Image.Image | None:
+    """The picture, if --value-range or --background changes it."""
+    background = None if options.background == NO_BACKGROUND else options.background
+    if not (options.value_range or background) or extension(data) == "jpg":
+        return None
+    decoded = decode_with_alpha(data, max_pixels, options.value_range)  # type: ignore[arg-type]
+    is_changed = (options.value_range and decoded.is_deep) or (background and has_alpha(decoded.image))
+    return opaque(decoded.image, background) if is_changed else None
+
+
+def stored_form(
+    data: bytes, options: PackOptions, max_pixels: int, fit: Callable[[Size], Size], is_the_image: bool = True
+) -> tuple[bytes, Examined]:
+    """`fit` gives the size to store it at, from its own."""
+    data, found = _converted(data, options, max_pixels, fit, is_the_image and options.format == "beton")
+    return data, found if options.seek_index else found._replace(seek=b"")
+
+
+def _converted(
+    data: bytes, options: PackOptions, max_pixels: int, fit: Callable[[Size], Size], in_beton: bool
+) -> tuple[bytes, Examined]:
+    image = _with_tones_settled(data, options, max_pixels)
+    found = Examined(Facts(*image.size)) if image else examine(data, max_pixels)
+    if options.background == NO_BACKGROUND:
+        found = found._replace(look=found.look._replace(is_transparent=False))
+    if found.damage:
+        raise ImageError(found.damage)
+    shape = found.facts.width, found.facts.height
+    size = fit(shape)
+    if in_beton and (max(size) > beton.MAX_SIDE or 3 * size[0] * size[1] >= beton.MAX_BYTES):
+        raise ImageError(f"its {size[0]} x {size[1]} pixels are more than beton can hold; use --max-side")
+    resized = size != shape
+    # FFCV silently shows a wrong picture for anything but a plain, upright JPEG.
+    is_plain_jpeg = found.facts == Facts(*shape, UPRIGHT, Decoder.JPEG)
+    unfit = not is_plain_jpeg if in_beton else options.rewrite_unusual and not found.ordinary
+    if options.encode == "keep" and not resized and not unfit and image is None:
+        return data, found
+    image = image or decode_image(data, max_pixels)
+    if resized:
+        image = image.resize(size, Image.Resampling.BILINEAR)
+    if options.encode == "jpeg" or (options.encode == "keep" and extension(data) == "jpg"):
+        quality = options.quality if options.encode == "jpeg" or resized else _REWRITE_QUALITY
+        data = _save(image, "JPEG", quality=quality, subsampling="4:4:4" if quality >= 95 else "4:2:0")
+    elif in_beton:
+        return image.tobytes(), Examined(Facts(*size, decoder=Decoder.RAW), look=found.look)
+    else:
+        data = stored_png.encode(np.asarray(image)) if options.encode == "pixels" else _save(image, "PNG")
+    return data, examine(data, max_pixels)._replace(look=found.look)

@@ -1,0 +1,1 @@
+"""Boxes, masks, captions and pairs, as people keep them beside their images."""

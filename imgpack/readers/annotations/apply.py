@@ -1,0 +1,111 @@
+"""Applies the options for fields: tells what each points to, has it read, and gives the views their fields."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+
+from imgpack.dataset import FieldStore, View
+from imgpack.errors import ImgpackError
+from imgpack.options import OpenOptions
+from imgpack.readers.annotations import coco, inner, pictures, tables, voc, yolo
+from imgpack.readers.annotations.captions import caption_stores, read_caption_files
+from imgpack.readers.annotations.companions import Companions, tree_at
+from imgpack.readers.annotations.drawings import Drawings
+from imgpack.readers.annotations.fitting import object_stores
+from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, is_yaml, suffix
+from imgpack.readers.labels.text import read_text, uncompressed_name
+
+Stores = dict[str, FieldStore]  # by part
+_SUFFIXES = {"masks": IMAGE_SUFFIXES, "pairs": IMAGE_SUFFIXES, "captions": ("txt",), "annotations": ("xml", "txt")}
+
+
+class Annotating:
+    def __init__(self, options: OpenOptions) -> None:
+        self._options = options
+        given = {option: list(options.named(option).values()) for option in ("masks", "pairs", "captions")}
+        self._folders = {
+            (option, where): Companions(where, tree, _SUFFIXES[option])
+            for option, places in (given | {"annotations": options.annotation_paths}).items()
+            for where in places
+            if (tree := tree_at(where, options))
+        }
+
+    @property
+    def claimed(self) -> set[str]:
+        """The files that are read here, and so are no images and no leftovers of a source that holds them."""
+        files = (os.path.abspath(os.path.expanduser(where)) for where in self._options.field_places)
+        return {*files, *(path for folder in self._folders.values() for path in folder.paths)}
+
+    def apply(self, views: dict[str, View], configs: dict[str, list[str]]) -> dict[str, View]:
+        """`configs` has each data.yaml that is itself a source, with its parts."""
+        gallery, stores = Gallery(views), {part: view.fields for part, view in views.items()}
+        for new in self._stores(gallery, configs):
+            stores = {part: stores[part] | new[part] for part in views}
+        done = {part: view.changed(new_fields=stores[part]) for part, view in gallery.settled().items()}
+        for view in done.values():
+            _check_names(view)
+        return done
+
+    def _stores(self, gallery: Gallery, configs: dict[str, list[str]]) -> Iterator[Stores]:
+        options = self._options
+        found = [yolo.read_by_config(path, gallery, parts, options) for path, parts in configs.items()]
+        found += [drawings for where in options.annotation_paths for drawings in self._drawings(where, gallery)]
+        if with_objects := [drawings for drawings in found if drawings.has_objects]:
+            yield object_stores(with_objects, gallery)
+        for option, describe in (("masks", pictures.mask_field), ("pairs", pictures.pair_field)):
+            for name, where in options.named(option).items():
+                if folder := self._folders.get((option, where)):
+                    blobs = pictures.blobs_of_files(name, folder, gallery, options)
+                else:
+                    blobs = pictures.blobs_of_field(name, where, gallery, options)
+                yield pictures.stores_of(describe(name, where, blobs, gallery, options), blobs)
+        if with_captions := [drawings for drawings in found if drawings.captions]:
+            captions = {image: texts for drawings in with_captions for image, texts in drawings.captions.items()}
+            yield caption_stores("caption", with_captions[0].name, captions, gallery)
+        for name, where in options.named("captions").items():
+            yield caption_stores(name, where, self._captions(name, where, gallery), gallery)
+
+    def _drawings(self, where: str, gallery: Gallery) -> Iterator[Drawings]:
+        options = self._options
+        if folder := self._folders.get(("annotations", where)):
+            kinds = Counter(suffix(entry.key) for entry in folder.files)
+            if not kinds:
+                raise ImgpackError(f"{where}: it has no VOC .xml or YOLO .txt files. For COCO, name a .json file.")
+            is_voc = kinds["xml"] >= kinds["txt"]
+            yield voc.read_voc(folder, gallery) if is_voc else yolo.read_folder(folder, gallery, options)
+            return
+        for path, parts in gallery.files_named(os.path.expanduser(where)):
+            if not os.path.isfile(path):
+                yield inner.read_inner_boxes(where, gallery, options.box_format)
+            elif is_yaml(path):
+                yield yolo.read_by_config(path, gallery, list(gallery.views), options)
+            elif document := self._as_coco(path):
+                yield coco.read_coco(path, document, gallery, parts, options.box_format)
+            else:
+                yield tables.read_box_table(path, gallery, parts, options)
+
+    def _captions(self, name: str, where: str, gallery: Gallery) -> dict[int, list]:
+        if folder := self._folders.get(("captions", where)):
+            return read_caption_files(folder, gallery, self._options.encoding)
+        captions: dict[int, list] = {}
+        for path, parts in gallery.files_named(os.path.expanduser(where)):
+            if not os.path.isfile(path):
+                captions |= inner.read_inner_captions(where, gallery)
+            elif document := self._as_coco(path):
+                captions |= coco.read_coco(path, document, gallery, parts, None).captions
+            else:
+                captions |= tables.read_caption_table(path, name, gallery, parts, self._options)
+        return captions
+
+    def _as_coco(self, path: str) -> coco.Document | None:
+        is_json = suffix(uncompressed_name(path)) == "json" or suffix(path) == "zip"
+        return coco.as_coco(path, read_text(path, self._options.encoding)) if is_json else None
+
+
+def _check_names(view: View) -> None:
+    if view.fields.objects and view.labels.exist:
+        cause = "it has both labels of whole images and objects, but only one list of classes"
+        raise ImgpackError(f"{view.path}: {cause}. Give --no-labels; a table's columns then become extras.")
+    if twice := [name for name, uses in Counter(view.fields.parts).items() if uses > 1]:
+        raise ImgpackError(f"{view.path}: its objects have a value called {twice[0]!r}. Give that field another name.")

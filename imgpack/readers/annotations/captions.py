@@ -1,0 +1,44 @@
+"""Captions, wherever they were found, as a field."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from imgpack.dataset import FieldStore
+from imgpack.errors import DamagedError
+from imgpack.fields import Captions
+from imgpack.readers.annotations.companions import Companions
+from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.labels.numbers import is_blank
+from imgpack.readers.labels.text import decoded_text
+
+
+def read_caption_files(files: Companions, gallery: Gallery, encoding: str | None) -> dict[int, list]:
+    """Each line of a file is a caption."""
+    captions = {}
+    for image, entry in files.matched(gallery, "caption").items():
+        try:
+            captions[image] = decoded_text(files.tree.read_file(entry.key), encoding).split("\n")
+        except (ValueError, DamagedError) as error:
+            gallery.reject(image, f"{entry.key} cannot be read: {error}".rstrip("."))
+    gallery.note(f"captions in the .txt files of {files.where}", list(captions))
+    return captions
+
+
+def caption_stores(name: str, where: str, captions: dict[int, list], gallery: Gallery) -> dict[str, FieldStore]:
+    """By part. `captions` may have blanks, and lists within lists."""
+    field, contents = Captions(name), [[""]] * len(gallery)
+    for image in gallery.sound():
+        if texts := list(_texts(captions.get(image))):
+            contents[image] = texts
+        else:
+            gallery.reject(image, f"it has no {name} in {where}")
+    columns = {part: field.to_arrow(contents[own.start : own.stop]) for part, own in gallery.numbers.items()}
+    return {part: FieldStore([field], {name: column}) for part, column in columns.items()}
+
+
+def _texts(cell: Any) -> Iterator[str]:
+    if isinstance(cell, list):
+        for each in cell:
+            yield from _texts(each)
+    elif not is_blank(cell) and (text := str(cell).strip()):
+        yield text.encode("utf-8", "backslashreplace").decode()  # JSON can spell half a character

@@ -1,0 +1,64 @@
+"""Objects as the annotation readers give them: in pixels, and not yet checked."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+_SIDES = {"left": "right", "right": "left", "l": "r", "r": "l"}
+_SIDE = re.compile(r"(?i:left|right)|(?<![A-Za-z])[LRlr](?![a-z])")
+
+
+class Drawn(NamedTuple):
+    """One object."""
+
+    box: Sequence[float]  # x1, y1, x2, y2
+    category: int | str  # an id, or a name
+    numbers: dict[str, int | float] = {}  # noqa: RUF012
+    keypoints: dict[str, list[float]] | None = None  # x, y and visibility, by name
+    outline: bytes | None = None  # as COCO's JSON has it
+
+
+@dataclasses.dataclass
+class Drawings:
+    """What one file or folder of annotations says, by the gallery's images."""
+
+    name: str  # for messages
+    objects: dict[int, list[Drawn]] = dataclasses.field(default_factory=dict)
+    sizes: dict[int, tuple[int, int]] = dataclasses.field(default_factory=dict)  # where it states them
+    captions: dict[int, list[str]] = dataclasses.field(default_factory=dict)
+    categories: dict[int, str] = dataclasses.field(default_factory=dict)  # all of them by id, if it lists them
+    keypoints: list[str] = dataclasses.field(default_factory=list)
+    counterparts: dict[str, str] | None = None  # of the keypoints in a mirror, if they are known
+    skeleton: list[tuple[str, str]] = dataclasses.field(default_factory=list)
+    has_objects: bool = True
+    remedy: str = ""  # for boxes that reach outside, if their form was a guess
+
+
+def corners(box: Sequence[Any], form: str) -> list[float]:
+    """From one of `options.BOX_FORMATS`."""
+    x, y, third, fourth = map(float, box)
+    if form == "cxcywh":
+        return [x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2]
+    return [x, y, x + third, y + fourth] if form == "xywh" else [x, y, third, fourth]
+
+
+def in_pixels(shares: Sequence[float], size: tuple[int, int]) -> list[float]:
+    """From x and y in turn, which run from 0 to 1."""
+    return [share * size[at % 2] for at, share in enumerate(shares)]
+
+
+def box_around(points: Sequence[float]) -> list[float]:
+    return [min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])]
+
+
+def counterparts_by_name(names: list[str]) -> dict[str, str] | None:
+    """None if the names say nothing of sides, since then they may hide them."""
+
+    def other_side(match: re.Match[str]) -> str:
+        side = _SIDES[match[0].lower()]
+        return side.upper() if match[0].isupper() else side.title() if match[0].istitle() else side
+
+    swapped = {name: _SIDE.sub(other_side, name) for name in names}
+    pairs = {name: other if other in swapped else name for name, other in swapped.items()}
+    return pairs if len(names) == 1 or any(name != other for name, other in pairs.items()) else None

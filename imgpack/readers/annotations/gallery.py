@@ -1,0 +1,121 @@
+"""The images that annotations are being found for, and the account of what does not fit."""
+
+import functools
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from imgpack.dataset import Rejection, View
+from imgpack.dataset.frames import frames_of
+from imgpack.dataset.index import extras_column
+from imgpack.errors import ImgpackError, listed
+from imgpack.images import Frame
+from imgpack.readers.folders.names import split_in
+from imgpack.readers.labels.matching import Match, Matcher
+
+
+class Gallery:
+    """Every row of the parts' sources has a number here, end to end. Those that the views hold are *wanted*."""
+
+    def __init__(self, views: dict[str, View]) -> None:
+        self.views = views
+        counts = [len(view.source.index) for view in views.values()]
+        ends = np.cumsum(counts).tolist()
+        self.numbers = {part: range(end - count, end) for part, count, end in zip(views, counts, ends, strict=True)}
+        self.parts = [part for part, numbers in self.numbers.items() for _ in numbers]
+        self.keys = [key for view in views.values() for key in View(view.source).keys()]  # noqa: SIM118
+        self.wanted = {image for part in views for image in self._of_view(part)}
+        self.causes: dict[int, str] = {}  # why images are rejected
+        self.strays: list[Rejection] = []  # entries that name no image
+        self.skipped: Counter[str] = Counter()
+        self.origins: dict[str, dict[str, None]] = defaultdict(dict)  # by part, for Reading
+        self.left_out: dict[str, None] = {}
+        self.new_extras: dict[int, dict[str, Any]] = defaultdict(dict)
+        self.used_extras: set[str] = set()  # those that became fields
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def path(self) -> str:
+        return " + ".join(dict.fromkeys(view.path for view in self.views.values()))
+
+    def folder_of(self, image: int) -> str:
+        return self.views[self.parts[image]].path
+
+    def sound(self) -> list[int]:
+        """The wanted images that are not rejected."""
+        return sorted(self.wanted - self.causes.keys())
+
+    def reject(self, image: int, cause: str) -> None:
+        if image in self.wanted:
+            self.causes.setdefault(image, cause)
+
+    def note(self, origin: str, images: Sequence[int]) -> None:
+        for part in {self.parts[image] for image in images}:
+            self.origins[part][origin] = None
+
+    def files_named(self, path: str) -> Iterator[tuple[str, list[str]]]:
+        """Each file that a path stands for, and the parts that it is for. A bare name may be one in each split."""
+        inside = {part: os.path.join(view.path, path) for part, view in self.views.items()}
+        if not os.path.exists(path) and any(map(os.path.isfile, inside.values())):
+            yield from ((file, [part]) for part, file in inside.items() if os.path.isfile(file))
+            return
+        split = split_in(os.path.basename(path)) or split_in(os.path.basename(os.path.dirname(path)))
+        yield path, [part for part in self.views if part.endswith(f"/{split}")] or list(self.views)
+
+    def find(self, cells: list[Any], parts: Sequence[str], called: Sequence[str] | None = None) -> list[Match]:
+        """The images of these parts that the cells name, by their keys unless they are `called` otherwise."""
+        numbers = [image for part in parts for image in self.numbers[part]]
+        matcher = Matcher([(self.folder_of(image), (called or self.keys)[image]) for image in numbers])
+        return [Match([numbers[at] for at in found], depth) for found, depth in matcher.find_all(cells)]
+
+    def none_found(self, where: str, what: str, examples: Sequence[object]) -> ImgpackError:
+        cause = f"none of its {what} ({listed(examples, 3)}) goes with just one image of {self.path}"
+        return ImgpackError(f"{where}: {cause} ({listed(self.keys, 3)}). Check both paths.")
+
+    @functools.cached_property
+    def frames(self) -> dict[int, Frame]:
+        """Of the wanted images. Those that cannot be read are rejected."""
+        frames = {}
+        for part, view in self.views.items():
+            for image, frame in zip(
+                self._of_view(part), frames_of(view.source, view.rows(), view.max_pixels), strict=True
+            ):
+                if isinstance(frame, str):
+                    self.reject(image, frame)
+                else:
+                    frames[image] = frame
+        return frames
+
+    @functools.cached_property
+    def extras(self) -> dict[int, dict[str, Any]]:
+        each = (zip(self._of_view(part), x.extras(np.arange(len(x))), strict=True) for part, x in self.views.items())
+        return {image: extras for pairs in each for image, extras in pairs}
+
+    def settled(self) -> dict[str, View]:
+        """The views without their rejected images, and with this account."""
+        done, strays, skipped = {}, self.strays, self.skipped
+        for part, view in self.views.items():
+            images = self._of_view(part)
+            if self.new_extras or self.used_extras:
+                view = view.with_extras(extras_column(map(self._extras_of, images)))
+            rejected = [Rejection(self.keys[image], self.causes[image]) for image in images if image in self.causes]
+            kept = view.subset(np.flatnonzero([image not in self.causes for image in images])) if rejected else view
+            left_out, origins = (*view.reading.left_out, *self.left_out), tuple(self.origins[part])
+            reading = view.reading._replace(annotations=origins, left_out=left_out)
+            done[part] = kept.changed(
+                rejected=[*view.rejected, *rejected, *strays], skipped=view.skipped + skipped, reading=reading
+            )
+            strays, skipped = [], Counter()  # counted once
+        return done
+
+    def _of_view(self, part: str) -> list[int]:
+        return (self.views[part].rows() + self.numbers[part].start).tolist()
+
+    def _extras_of(self, image: int) -> dict[str, Any]:
+        kept = {name: value for name, value in self.extras[image].items() if name not in self.used_extras}
+        return kept | self.new_extras.get(image, {})

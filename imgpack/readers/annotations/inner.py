@@ -1,0 +1,94 @@
+"""Boxes and captions that another tool's file holds itself. They are found among a sample's extras."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from imgpack.dataset import View
+from imgpack.errors import ImgpackError, listed, warn
+from imgpack.fields import distinct_names
+from imgpack.readers.annotations.box_records import Record, layout_of, read_records
+from imgpack.readers.annotations.drawings import Drawings
+from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.formats.source import ForeignSource
+
+_USUAL = {"objects": "objects", "image/object/bbox/xmin": "image/object", "objects/bbox": "objects"}
+_WHOLE_JSON = "json"  # a WebDataset member, whose entries are the extras themselves
+
+
+def suggest_inner(view: View) -> None:
+    first = view.extras(np.arange(min(len(view), 16))) if not (view.fields or view.labels.exist) else []
+    if found := [given for name, given in _USUAL.items() if any(name in extras for extras in first)]:
+        warn(
+            f"{view.path}: its boxes are only extras, which no crop moves. Give --annotations {found[0]} to read them."
+        )
+
+
+def as_records(value: Any) -> list[Record]:
+    """From a list of objects, or from one mapping of lists."""
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
+
+
+def _names_under(field: str, gallery: Gallery) -> list[str]:
+    names = dict.fromkeys(name for extras in gallery.extras.values() for name in extras)
+    found = [name for name in names if name == field or name.startswith(field + "/")]
+    if not (found := found or (list(names) if field == _WHOLE_JSON else [])):
+        fields = f", and no field of {gallery.path}, which has {listed(map(repr, names), 12)}" if names else ""
+        raise ImgpackError(f"{field}: no such file or folder{fields}. Check the name.")
+    return found
+
+
+def read_inner_captions(field: str, gallery: Gallery) -> dict[int, list]:
+    if field not in _names_under(field, gallery):
+        raise ImgpackError(f"{gallery.path}: {field!r} holds no captions. Name the field that does.")
+    gallery.used_extras.add(field)
+    gallery.note(f"captions in {field!r}", list(gallery.extras))
+    return {image: [extras.get(field)] for image, extras in gallery.extras.items()}
+
+
+def read_inner_boxes(field: str, gallery: Gallery, box_format: str | None) -> Drawings:
+    field = field.removesuffix("/bbox")
+    names, records = _names_under(field, gallery), {}
+    for image, extras in gallery.extras.items():
+        own = {name.removeprefix(field + "/"): extras[name] for name in names if name in extras}
+        records[image] = as_records(own[field]) if field in own else [own if field == _WHOLE_JSON else _listed(own)]
+    parts = list(dict.fromkeys(name for own in records.values() for record in own for name in record))
+    layout = layout_of(parts, f"{gallery.path}, {field!r}", box_format)
+    gallery.used_extras.update(names if field != _WHOLE_JSON else [*layout.box, layout.category or ""])
+    gallery.note(f"boxes as {layout.form} in {field!r}", list(records))
+    return read_records(
+        records, layout, Drawings(repr(field), categories=_declared(gallery, field, layout.category)), gallery
+    )
+
+
+def _listed(features: dict[str, Any]) -> Record:
+    """From TFRecord's flat features, in which one value is not told from a list of one."""
+    lists = {name: values if isinstance(values, list) else [values] for name, values in features.items()}
+    if "bbox" in lists:  # as TensorFlow Datasets has it
+        flat = lists.pop("bbox")
+        lists |= {edge: flat[at::4] for at, edge in enumerate(("ymin", "xmin", "ymax", "xmax"))}
+    return lists
+
+
+def _declared(gallery: Gallery, field: str, category: str | None) -> dict[int, str]:
+    """The names of Hugging Face's ClassLabel, in any of its spellings of a list."""
+    source = next(iter(gallery.views.values())).source
+    if not (isinstance(source, ForeignSource) and source.format == "parquet"):
+        return {}
+
+    def under(feature: Any, name: str | None) -> Iterator[Any]:
+        inner = (
+            feature.items() if isinstance(feature, dict) else enumerate(feature if isinstance(feature, list) else ())
+        )
+        for key, value in inner:
+            yield from [value] if key == name else under(value, name)
+
+    with contextlib.suppress(LookupError, TypeError, ValueError, StopIteration):
+        features = json.loads(pq.read_schema(source.paths[0]).metadata[b"huggingface"])["info"]["features"]
+        names = next(under(next(under(features[field], category)), "names"))
+        return dict(enumerate(distinct_names(list(map(str, names)))))
+    return {}

@@ -1,0 +1,47 @@
+"""Pascal VOC: an XML file for each image."""
+
+from typing import Any
+
+from defusedxml import ElementTree
+
+from imgpack.errors import DamagedError
+from imgpack.readers.annotations.companions import Companions
+from imgpack.readers.annotations.drawings import Drawings, Drawn
+from imgpack.readers.annotations.gallery import Gallery
+
+_FLAGS = ("difficult", "truncated", "occluded")
+
+
+def read_voc(files: Companions, gallery: Gallery) -> Drawings:
+    drawings = Drawings(files.where)
+    for image, entry in files.matched(gallery, "XML", "xml").items():
+        if image not in gallery.wanted:
+            continue
+        try:
+            root = ElementTree.fromstring(files.tree.read_file(entry.key))
+            if root.tag.lower() != "annotation":
+                raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
+            drawings.objects[image] = list(map(_drawn, root.findall("object")))
+            width, height = (int(float(root.findtext(f"size/{side}") or 0)) for side in ("width", "height"))
+        except (ElementTree.ParseError, ValueError, OverflowError, LookupError, DamagedError) as error:
+            gallery.reject(image, f"{entry.key} cannot be read as Pascal VOC: {error}".rstrip("."))
+            continue
+        if width and height:
+            drawings.sizes[image] = width, height
+        if root.find("object/part") is not None:
+            gallery.left_out["the objects' parts"] = None
+    gallery.note(f"Pascal VOC's XML in {files.where}", list(drawings.objects))
+    return drawings
+
+
+def _drawn(element: Any) -> Drawn:
+    def text(path: str) -> str:
+        if not (found := (element.findtext(path) or "").strip()):
+            raise ValueError(f"an object has no {path}")
+        return found
+
+    left, top, right, bottom = (float(text(f"bndbox/{edge}")) for edge in ("xmin", "ymin", "xmax", "ymax"))
+    flags = {name: (element.findtext(name) or "").strip().lower() for name in _FLAGS}
+    numbers: dict[str, Any] = {name: int(flag in ("1", "true")) for name, flag in flags.items() if flag}
+    # Its pixels count from 1, and a box includes its last.
+    return Drawn([left - 1, top - 1, right, bottom], text("name"), numbers)

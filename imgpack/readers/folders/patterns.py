@@ -1,0 +1,54 @@
+"""Some of a folder's files: those that a pattern such as `frames/*.color.png` or a list names."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from imgpack.readers.folders.tree import Entry, LocalTree
+from imgpack.storage import file_stamp
+
+WILDCARD = re.compile(r"[*?[]")
+_TOKEN = re.compile(r"\*\*/|\*+|\?|\[!?[^]]+\]|.", re.DOTALL)
+_EXPRESSIONS = {"**/": "((?:[^/]+/)*)", "*": "([^/]*)", "?": "([^/])"}
+
+
+class SelectedFiles(LocalTree):
+    def __init__(self, path: str, keys: Iterable[str], selection: str) -> None:
+        super().__init__(path)
+        self.keys, self.selection = sorted(set(keys)), selection
+
+    @classmethod
+    def matching(cls, pattern: str) -> "SelectedFiles":
+        folder, inside = split_pattern(os.path.abspath(os.path.expanduser(pattern)))
+        found = glob.glob(inside, root_dir=folder, recursive=True)
+        return cls(folder, (key for key in found if not os.path.isdir(f"{folder}/{key}")), inside)
+
+    def walk(self) -> Iterator[Entry]:
+        for key in self.keys:
+            stamp = file_stamp(f"{self.path}/{key}")
+            yield Entry(key, stamp.size) if stamp else Entry(key, problem="there is no such file")
+
+
+def split_pattern(pattern: str) -> tuple[str, str]:
+    """The folder before the first wildcard, and the rest."""
+    first = WILDCARD.search(pattern)
+    cut = pattern.rfind("/", 0, first.start() if first else None)
+    return pattern[:cut] or "/", pattern[cut + 1 :]
+
+
+def expression_of(pattern: str) -> re.Pattern[str]:
+    """With a group for each wildcard."""
+
+    def of_token(token: str) -> str:
+        if token.startswith("[") and len(token) > 1:
+            return "([" + re.sub("^!", "^", token[1:-1].replace("\\", "\\\\")) + "])"
+        return _EXPRESSIONS.get(token if token == "**/" else token[0]) or re.escape(token)
+
+    return re.compile("".join(map(of_token, _TOKEN.findall(pattern))), re.DOTALL)
+
+
+def wild_part(expression: re.Pattern[str], key: str) -> str:
+    """What a pattern's wildcards stand for in this key, as a path."""
+    match = expression.fullmatch(key)
+    return "/".join(part.strip("/") for part in match.groups() if part) if match else key

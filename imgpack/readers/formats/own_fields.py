@@ -1,0 +1,59 @@
+"""Gathers the fields of a pack's own data files into the columns that its index has for them."""
+
+from collections import defaultdict
+from typing import Any
+
+from imgpack.dataset.index import FIELDS_CRC, field_column
+from imgpack.errors import DamagedError, ImgpackError
+from imgpack.fields import Field, blob_fields, field_conflict, parse_fields, value_fields
+from imgpack.readers.formats.records import Record
+
+
+class OwnFields:
+    def __init__(self) -> None:
+        self.described: list[dict[str, Any]] = []
+        self._fields: list[Field] = []
+        self._cells: dict[str, list[Any]] = defaultdict(list)
+
+    def add(self, record: Record, path: str, shard: int, start: int) -> None:
+        """The record's spans count from `start` in the file numbered `shard`."""
+        if not (notes := record.meta and record.meta.fields):
+            return
+        try:
+            if notes.schema:
+                self._describe(notes.schema, path)
+            for name in (field.name for field in value_fields(self._fields)):
+                self._cells[field_column(name)].append(notes.values[name])
+            for name in (field.name for field in blob_fields(self._fields)):
+                offset, size = record.blobs[name]
+                for column, cell in (("shard", shard), ("offset", start + offset), ("size", size)):
+                    self._cells[field_column(name, column)].append(cell)
+            if not self._fields:
+                raise ValueError("its first sample, which describes them, is missing")
+        except (KeyError, ValueError) as error:
+            raise _damaged(path, error) from error
+        self._cells[FIELDS_CRC].append(notes.crc)
+
+    def columns(self, path: str, count: int) -> dict[str, Any]:
+        """For an index of `count` samples."""
+        if self._fields and len(self._cells[FIELDS_CRC]) < count:
+            raise ImgpackError(f"{path}: only some of its samples have fields. Open those files by themselves.")
+        try:
+            values = {field_column(field.name): field for field in value_fields(self._fields)}
+            return {name: values[name].to_arrow(x) if name in values else x for name, x in self._cells.items()}
+        except (KeyError, ValueError, TypeError, OverflowError) as error:
+            raise _damaged(path, error) from error
+
+    def _describe(self, schema: list[dict[str, Any]], path: str) -> None:
+        """Shards that were appended to a pack know more classes."""
+        fields = parse_fields(schema)
+        known, new = ([name for x in each for name in getattr(x, "classes", ())] for each in (self._fields, fields))
+        cause = field_conflict(fields, self._fields or fields, "the files before it")
+        if cause or known[: len(new)] != new[: len(known)]:
+            raise ImgpackError(f"{path}: {cause or 'its classes differ from those before it'}. Open them one by one.")
+        if len(new) >= len(known):
+            self.described, self._fields = schema, fields
+
+
+def _damaged(path: str, error: Exception) -> DamagedError:
+    return DamagedError(f"{path}: its fields are not as imgpack wrote them ({error}). Get a whole copy.")

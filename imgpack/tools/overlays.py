@@ -1,0 +1,62 @@
+"""Draws a sample's masks, boxes and keypoints over its picture."""
+
+import colorsys
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from imgpack.augment.recipe import IGNORED
+from imgpack.errors import printable
+from imgpack.fields import OUTLINES, Objects
+
+_LEFT, _RIGHT, _MIDDLE = "lime", "red", "yellow"  # keypoints: the first of a pair that swap, the second, and the rest
+_TURN = 0.618  # of the colour wheel from one class to the next, so that neighbours differ
+_RADIUS = 2
+
+
+def drawable(text: object) -> str:
+    """The built-in font has few letters beyond ASCII, and boxes would hide which name it is."""
+    return printable(text).encode("ascii", "backslashreplace").decode()
+
+
+def colour_of(number: int) -> tuple[int, ...]:
+    return tuple(round(255 * share) for share in colorsys.hsv_to_rgb(number * _TURN % 1, 0.85, 1 - number % 3 / 6))
+
+
+def with_mask(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Classes tint the picture, and the number to ignore is white. Depths and the like are shown in its place."""
+    numbers, places = np.unique(mask, return_inverse=True)
+    if mask.dtype != np.uint8 and (mask.dtype.kind == "f" or len(numbers) > IGNORED):
+        values = np.nan_to_num(mask, posinf=0, neginf=0)
+        return np.dstack([np.interp(values, np.percentile(values, (1, 99)), (0, 255))] * 3).astype(np.uint8)
+    colours = np.array([(255, 255, 255) if number == IGNORED else colour_of(number) for number in numbers.tolist()])
+    return ((pixels + colours[places.reshape(mask.shape)]) // 2).astype(np.uint8)
+
+
+def with_outlines(pixels: np.ndarray, fields: dict[str, Any]) -> np.ndarray:
+    pixels = pixels.copy()
+    for mask, label in zip(fields.get(OUTLINES, ()), fields.get("labels", ()), strict=False):
+        pixels[mask > 0] = (pixels[mask > 0] + np.array(colour_of(label))) // 2
+    return pixels
+
+
+def draw_objects(image: Image.Image, objects: Objects, fields: dict[str, Any], zoom: int) -> None:
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default()
+    for box, label in zip((fields["boxes"] * zoom).tolist(), fields["labels"].tolist(), strict=True):
+        left, top, right, bottom = box
+        draw.rectangle((left, top, max(right - 1, left), max(bottom - 1, top)), outline=colour_of(label))
+        name = drawable(objects.classes[label])
+        if 2 * (right - left) > draw.textlength(name, font):  # a smaller box would be lost under its name
+            draw.rectangle(draw.textbbox((left + 1, top), name, font), colour_of(label))
+            draw.text((left + 1, top), name, "black", font)
+    for points in fields.get("keypoints", ()):
+        places = [(x * zoom, y * zoom) if visibility else None for x, y, visibility in points.tolist()]
+        for ends in ([places[end] for end in bone] for bone in objects.skeleton):
+            if all(ends):
+                draw.line(ends, "white")  # type: ignore[arg-type]
+        for number, place in enumerate(places):
+            other = objects.mirrored[number] if objects.mirrored else number
+            if place:
+                around = [middle + side * _RADIUS for side in (-1, 1) for middle in place]
+                draw.ellipse(around, _LEFT if number < other else _RIGHT if number > other else _MIDDLE)

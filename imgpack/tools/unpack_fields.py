@@ -1,0 +1,93 @@
+"""Writes unpacked samples' fields in forms that other tools, and `imgpack.open`, read."""
+
+import json
+import posixpath
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from imgpack.dataset import Sample, View, contents_of
+from imgpack.fields import OBJECTS, OUTLINES, Captions, Mask, Objects, Pair
+from imgpack.images import extension, frame_of
+
+FOLDER = "imgpack-fields"
+_COCO = f"{FOLDER}/objects.json"
+
+
+class FieldFiles:
+    """Masks and pairs become files under the images' names, objects COCO's JSON, and captions JSON Lines."""
+
+    def __init__(self, views: list[View], create: Callable[[str, bytes], None]) -> None:
+        """`create` makes a file in the target."""
+        self._fields = max((view.fields for view in views), key=lambda store: len(store.classes)).fields
+        self._objects = next((field for field in self._fields if isinstance(field, Objects)), None)
+        self._create = create
+        self._images: list[dict[str, Any]] = []
+        self._annotations: list[str] = []  # as JSON, which takes far less memory
+        self._captions: dict[str, list[str]] = {x.name: [] for x in self._fields if isinstance(x, Captions)}
+        self._stems: set[str] = set()
+        ids = [extras.get("image_id") for x in views if self._objects for extras in x.extras(np.arange(len(x)))]
+        self._keeps_ids = all(isinstance(each, int | str) for each in ids) and len(set(ids)) == len(ids)
+
+    def add(self, sample: Sample, name: str) -> None:
+        """`name` is its image's, in the target."""
+        contents, stem = contents_of(sample), posixpath.splitext(name)[0]
+        stem = name if stem in self._stems else stem  # as for `1.png` beside `1.jpg`
+        for field in self._fields:
+            content = contents[field.name]
+            if isinstance(field, Mask | Pair):
+                self._stems.add(stem)
+                self._create(f"{FOLDER}/{field.name}/{stem}.{extension(content)}", content)
+            elif isinstance(field, Captions):
+                self._captions[field.name] += [json.dumps({"file_name": name, "text": text}) + "\n" for text in content]
+        if self._objects:
+            self._add_objects(self._objects, sample, name)
+
+    def finish(self, target: str) -> list[str]:
+        """Returns the arguments that read them."""
+        options = []
+        if self._objects:
+            head = json.dumps({"images": self._images, "categories": _categories(self._objects)})[:-1]
+            self._create(_COCO, f'{head}, "annotations": [{", ".join(self._annotations)}]}}'.encode())
+            options += ["--annotations", f"{target}/{_COCO}"]
+        for field in self._fields:
+            if isinstance(field, Mask | Pair):
+                options += [f"--{field.kind}s", f"{field.name}={target}/{FOLDER}/{field.name}"]
+            elif isinstance(field, Captions):
+                self._create(f"{FOLDER}/{field.name}.jsonl", "".join(self._captions[field.name]).encode())
+                options += ["--captions", f"{field.name}={target}/{FOLDER}/{field.name}.jsonl"]
+        return options
+
+    def _add_objects(self, objects: Objects, sample: Sample, name: str) -> None:
+        contents, (width, height, _) = contents_of(sample), frame_of(sample.data, 2**60)
+        columns, ids = objects.to_json(contents[OBJECTS]), _category_ids(objects)
+        image = {"id": sample.extras["image_id"] if self._keeps_ids else len(self._images) + 1, "file_name": name}
+        self._images.append(image | {"width": width, "height": height})
+        if OUTLINES in contents:
+            columns["segmentation"] = json.loads(contents[OUTLINES])
+        for row in (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)):
+            left, top, right, bottom = row.pop("boxes")
+            box = [left, top, round(right - left, 4), round(bottom - top, 4)]
+            row = {"id": len(self._annotations) + 1, "iscrowd": 0, "area": box[2] * box[3], **row, "bbox": box}
+            row |= {"image_id": image["id"], "category_id": ids[row.pop("labels")]}
+            if "keypoints" in row:
+                row["keypoints"] = np.ravel(row["keypoints"]).tolist()
+            self._annotations.append(json.dumps(row))
+
+
+def _category_ids(objects: Objects) -> list[Any]:
+    """The source's own, if they rise as the classes do, since that is how they will be read."""
+    ids: list[Any] = objects.category_ids
+    return ids if ids and None not in ids and ids == sorted(set(ids)) else list(range(1, len(objects.classes) + 1))
+
+
+def _categories(objects: Objects) -> list[dict[str, Any]]:
+    bones = [[end + 1 for end in bone] for bone in objects.skeleton]
+    points = {"keypoints": objects.keypoints, "skeleton": bones} if objects.keypoints else {}
+    if objects.mirrored:
+        points["flip_idx"] = objects.mirrored
+    return [
+        {"id": number, "name": name, **points}
+        for number, name in zip(_category_ids(objects), objects.classes, strict=True)
+    ]
