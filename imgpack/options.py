@@ -240,3 +240,15 @@ def options_from(kind: type[T], arguments: dict[str, Any]) -> T:
     """`kind` from the arguments that are its fields."""
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
     return kind(**{name: arguments[name] for name in names if name in arguments})
+
+
+def as_flags(options: Mapping[str, Any]) -> list[str]:
+    """The arguments of a command that stand for these keywords."""
+    flags = []
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if isinstance(value, Mapping):
+            value = [f"{field}={where}" for field, where in value.items()]
+        for each in value if isinstance(value, list) else [value]:
+            flags += [flag] if each is True else [flag, str(each)]
+    return flags

@@ -14,6 +14,7 @@ from typing import Any
 from PIL import Image
 
 import imgpack
+import peer_fields
 import peer_loaders
 from imgpack.bench.api import run_cases
 from imgpack.bench.results import Case, Results
@@ -146,6 +147,9 @@ def packing(args: argparse.Namespace) -> None:
 GROUPS: dict[str, Callable[[argparse.Namespace], Any]] = {
     **{group.__name__: group for group in (headline, extensive, pixels, large, remote, process, packing)},
     "cifar10": lambda args: measure(args, args.cifar10, [OURS], samples=20000),
+    "fields": lambda args: (
+        peer_fields.measure(args.yolo, args.work, args.rounds) if args.yolo else print("needs --yolo")
+    ),
     "pillow": lambda args: measure(args, args.photos, [OURS, ("webdataset", "webdataset")]),  # for Pillow-SIMD
 }
 
@@ -154,6 +158,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="class folders of ImageNet-like JPEGs; repeated or cut to 4,000")
     parser.add_argument("cifar10", type=Path, help="class folders of 32 x 32 JPEGs")
+    parser.add_argument("--yolo", type=Path, help="a YOLO set with images/, labels/ and masks/, each with its splits")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=[name for name in GROUPS if name != "pillow"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="draw the headline to this PNG")

@@ -16,7 +16,7 @@ from imgpack.bench.reporting.verdict import judge
 from imgpack.bench.results import Case, Results, not_results
 from imgpack.dataset import Dataset
 from imgpack.errors import ImgpackError, OptionError, explained, missing_extra
-from imgpack.options import OpenOptions, PathLike
+from imgpack.options import FIELD_NAMES, OpenOptions, PathLike
 from imgpack.readers.api import open_splits
 
 
@@ -65,11 +65,14 @@ def run_cases(source: PathLike | Dataset, output: PathLike, wanted: Callable[[Ca
     return results
 
 
-def _printable_options(opening: dict[str, Any]) -> dict[str, str | float]:
+def _printable_options(opening: dict[str, Any]) -> dict[str, Any]:
     """Those that the report's commands repeat, so that they read the source as this run did."""
     plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in opening.items()}
     given = {name: value for name, value in plain.items() if value is not False and name != "verify"}
-    return {name: value for name, value in given.items() if isinstance(value, str | int | float)}
+    options = OpenOptions(**opening)
+    of_fields = {"annotations": options.annotation_paths, **{name: options.named(name) for name in FIELD_NAMES}}
+    printed = {name: value for name, value in given.items() if isinstance(value, str | int | float)}
+    return {name: value for name, value in of_fields.items() if value} | printed
 
 
 def read_documents(paths: Sequence[PathLike]) -> tuple[dict[str, Results], document.Document]:

@@ -1,7 +1,7 @@
 """What a loader under test is asked to do."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,8 @@ class Assignment(Job):
     url: str = ""  # where the scratch folder is served, in the remote scenario
     rank: int = 0
     ranks: int = 1
+    fields: Sequence[str] = ()  # that every loader is to load too
+    opening: dict[str, Any] = dataclasses.field(default_factory=dict)  # options that open `folder` with them
     classes: int = 0  # if not 0, only labels below it are wanted
 
     @property

@@ -7,6 +7,7 @@ from imgpack.storage.place import (
     STAGING,
     LocalPlace,
     Place,
+    create_file,
     is_inside,
     is_relative_name,
     is_url,

@@ -39,6 +39,18 @@ def is_relative_name(name: str) -> bool:
     return bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
 
 
+def create_file(path: str, data: bytes) -> None:
+    """A new one, with its folders."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "xb", buffering=1 << 20) as file:
+        try:
+            file.write(data)
+            file.flush()
+        except BaseException:
+            os.unlink(path)  # half an image must not pass for a whole one
+            raise
+
+
 def sync(path: Path) -> None:
     """Put a file's bytes, or a folder's names, on the disk for good."""
     descriptor = os.open(path, os.O_RDONLY)

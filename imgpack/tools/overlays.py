@@ -12,6 +12,7 @@ from imgpack.fields import OUTLINES, Objects
 
 _LEFT, _RIGHT, _MIDDLE = "lime", "red", "yellow"  # keypoints: the first of a pair that swap, the second, and the rest
 _TURN = 0.618  # of the colour wheel from one class to the next, so that neighbours differ
+_PLAIN = {0: (0, 0, 0), IGNORED: (255, 255, 255)}
 _RADIUS = 2
 
 
@@ -25,12 +26,12 @@ def colour_of(number: int) -> tuple[int, ...]:
 
 
 def with_mask(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Classes tint the picture, and the number to ignore is white. Depths and the like are shown in its place."""
+    """Classes tint the picture: 0 black, and the number to ignore white. Depths are shown in its place."""
     numbers, places = np.unique(mask, return_inverse=True)
     if mask.dtype != np.uint8 and (mask.dtype.kind == "f" or len(numbers) > IGNORED):
         values = np.nan_to_num(mask, posinf=0, neginf=0)
         return np.dstack([np.interp(values, np.percentile(values, (1, 99)), (0, 255))] * 3).astype(np.uint8)
-    colours = np.array([(255, 255, 255) if number == IGNORED else colour_of(number) for number in numbers.tolist()])
+    colours = np.array([_PLAIN.get(number) or colour_of(number) for number in numbers.tolist()])
     return ((pixels + colours[places.reshape(mask.shape)]) // 2).astype(np.uint8)
 
 
@@ -45,7 +46,7 @@ def draw_objects(image: Image.Image, objects: Objects, fields: dict[str, Any], z
     draw, font = ImageDraw.Draw(image), ImageFont.load_default()
     for box, label in zip((fields["boxes"] * zoom).tolist(), fields["labels"].tolist(), strict=True):
         left, top, right, bottom = box
-        draw.rectangle((left, top, max(right - 1, left), max(bottom - 1, top)), outline=colour_of(label))
+        draw.rectangle((left, top, max(right - 1, left), max(bottom - 1, top)), outline=colour_of(label), width=2)
         name = drawable(objects.classes[label])
         if 2 * (right - left) > draw.textlength(name, font):  # a smaller box would be lost under its name
             draw.rectangle(draw.textbbox((left + 1, top), name, font), colour_of(label))

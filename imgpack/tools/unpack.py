@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import errno
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,11 +10,11 @@ from imgpack.dataset import Rejection, Sample, View, around_damage
 from imgpack.dataset.manifest import WHOLE
 from imgpack.errors import DamagedError, ImgpackError, explained
 from imgpack.images import extension
-from imgpack.options import OpenOptions
+from imgpack.options import OpenOptions, as_flags
 from imgpack.packers.publish import check_apart
 from imgpack.progress import progress_bar
 from imgpack.readers.api import open_splits
-from imgpack.storage import join
+from imgpack.storage import create_file, join
 from imgpack.tools.unpack_fields import FOLDER, FieldFiles
 
 RENAMED = "imgpack-renamed"
@@ -43,7 +42,7 @@ def unpack(path: str, target: str, options: OpenOptions) -> Unpacked:
     total, remedy = sum(map(len, splits.values())), "Check its space and permissions, empty it, and unpack again."
     with explained(target, remedy), progress_bar("Unpacking", total, None) as advance:
         root.mkdir(parents=True, exist_ok=True)
-        fields = FieldFiles(list(splits.values()), lambda name, data: _create(f"{root}/{name}", data))
+        fields = FieldFiles(list(splits.values()), target)
         for split, view in splits.items():
             folder, labels = _folder_of(split, view), view.labels
             for number, sample in _samples(view, folder, result):
@@ -51,7 +50,7 @@ def unpack(path: str, target: str, options: OpenOptions) -> Unpacked:
                 result.labels_in_folders &= _label_is_folder(sample, labels.class_name(sample.label))
                 advance(1)
             result.rewritten += _rewritten(view)
-        result.field_options = fields.finish(target)
+        result.field_options = as_flags(fields.finish())
     if result.labels_in_folders:
         _restore_empty_classes(root, splits)
     return result
@@ -82,26 +81,15 @@ def _place(root: Path, folder: str, sample: Sample, stand_in: str, result: Unpac
     result.count += 1
     try:
         if _is_plain(sample.key):
-            _create(f"{root}/{join(folder, sample.key)}", sample.data)
+            create_file(f"{root}/{join(folder, sample.key)}", sample.data)
             return join(folder, sample.key)
     except OSError as error:
         if error.errno not in _BAD_NAME:
             raise
     name = f"{RENAMED}/{stand_in}.{extension(sample.data)}"
-    _create(f"{root}/{name}", sample.data)
+    create_file(f"{root}/{name}", sample.data)
     result.renamed.append((sample.key, name))
     return name
-
-
-def _create(path: str, data: bytes) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "xb", buffering=1 << 20) as file:
-        try:
-            file.write(data)
-            file.flush()
-        except BaseException:
-            os.unlink(path)  # half an image must not pass for a whole one
-            raise
 
 
 def _label_is_folder(sample: Sample, class_name: str | None) -> bool:

@@ -1,8 +1,8 @@
 """Writes unpacked samples' fields in forms that other tools, and `imgpack.open`, read."""
 
 import json
+import os
 import posixpath
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from imgpack.dataset import Sample, View, contents_of
 from imgpack.fields import OBJECTS, OUTLINES, Captions, Mask, Objects, Pair
 from imgpack.images import extension, frame_of
+from imgpack.storage import create_file
 
 FOLDER = "imgpack-fields"
 _COCO = f"{FOLDER}/objects.json"
@@ -18,11 +19,10 @@ _COCO = f"{FOLDER}/objects.json"
 class FieldFiles:
     """Masks and pairs become files under the images' names, objects COCO's JSON, and captions JSON Lines."""
 
-    def __init__(self, views: list[View], create: Callable[[str, bytes], None]) -> None:
-        """`create` makes a file in the target."""
+    def __init__(self, views: list[View], target: str) -> None:
         self._fields = max((view.fields for view in views), key=lambda store: len(store.classes)).fields
         self._objects = next((field for field in self._fields if isinstance(field, Objects)), None)
-        self._create = create
+        self._target = target
         self._images: list[dict[str, Any]] = []
         self._annotations: list[str] = []  # as JSON, which takes far less memory
         self._captions: dict[str, list[str]] = {x.name: [] for x in self._fields if isinstance(x, Captions)}
@@ -44,20 +44,23 @@ class FieldFiles:
         if self._objects:
             self._add_objects(self._objects, sample, name)
 
-    def finish(self, target: str) -> list[str]:
-        """Returns the arguments that read them."""
-        options = []
+    def finish(self) -> dict[str, Any]:
+        """Returns the options of `imgpack.open` that read them."""
+        target, options = self._target, dict[str, Any]()
         if self._objects:
             head = json.dumps({"images": self._images, "categories": _categories(self._objects)})[:-1]
             self._create(_COCO, f'{head}, "annotations": [{", ".join(self._annotations)}]}}'.encode())
-            options += ["--annotations", f"{target}/{_COCO}"]
+            options["annotations"] = f"{target}/{_COCO}"
         for field in self._fields:
             if isinstance(field, Mask | Pair):
-                options += [f"--{field.kind}s", f"{field.name}={target}/{FOLDER}/{field.name}"]
+                options.setdefault(f"{field.kind}s", {})[field.name] = f"{target}/{FOLDER}/{field.name}"
             elif isinstance(field, Captions):
-                self._create(f"{FOLDER}/{field.name}.jsonl", "".join(self._captions[field.name]).encode())
-                options += ["--captions", f"{field.name}={target}/{FOLDER}/{field.name}.jsonl"]
+                self._create(name := f"{FOLDER}/{field.name}.jsonl", "".join(self._captions[field.name]).encode())
+                options.setdefault("captions", {})[field.name] = f"{target}/{name}"
         return options
+
+    def _create(self, name: str, data: bytes) -> None:
+        create_file(os.path.expanduser(f"{self._target}/{name}"), data)
 
     def _add_objects(self, objects: Objects, sample: Sample, name: str) -> None:
         contents, (width, height, _) = contents_of(sample), frame_of(sample.data, 2**60)

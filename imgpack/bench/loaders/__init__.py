@@ -17,20 +17,21 @@ class Contender(NamedTuple):
     storages: tuple[str, ...]
     in_workers: bool = False  # it runs in a DataLoader's processes
     needs: str = ""  # a module
+    takes_fields: bool = False
 
 
 LOADERS = {
-    BASELINE: Contender("dataloaders:image_folder", (FOLDER,), in_workers=True),
+    BASELINE: Contender("dataloaders:image_folder", (FOLDER,), in_workers=True, takes_fields=True),
     "py-lmdb": Contender("dataloaders:lmdb_loader", ("lmdb",), in_workers=True),
     "h5py": Contender("dataloaders:hdf5_loader", ("hdf5",), in_workers=True),
     "pyarrow": Contender("dataloaders:parquet_loader", ("parquet",), in_workers=True),
     "webdataset": Contender("dataloaders:webdataset_loader", ("webdataset",), in_workers=True, needs="webdataset"),
     "ffcv": Contender("ffcv:loader", ("beton",), needs="ffcv"),
     "dali": Contender("dali:Epochs", (FOLDER, "tfrecord", "webdataset", "lmdb"), needs="nvidia.dali"),
-    OURS: Contender("ours:cpu", (FOLDER, *FORMATS)),
-    UNINDEXED: Contender("ours:cpu_unindexed", FORMATS),
-    "imgpack-dali": Contender("ours:dali", (FOLDER, *FORMATS), needs="nvidia.dali"),
-    CEILING: Contender("ours:Replay", ("memory",)),
+    OURS: Contender("ours:cpu", (FOLDER, *FORMATS), takes_fields=True),
+    UNINDEXED: Contender("ours:cpu_unindexed", FORMATS, takes_fields=True),
+    "imgpack-dali": Contender("ours:dali", (FOLDER, *FORMATS), needs="nvidia.dali", takes_fields=True),
+    CEILING: Contender("ours:Replay", ("memory",), takes_fields=True),
 }
 DIFFERENCES = {  # from the baseline's full shuffle and augmentation
     "pyarrow": "Shuffles row groups, then the rows of each.",

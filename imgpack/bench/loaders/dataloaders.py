@@ -4,7 +4,7 @@ import functools
 import http.client
 import io
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,6 +17,8 @@ from torch.utils import data
 from torchvision.datasets import ImageFolder
 
 from imgpack.bench.job import Assignment
+from imgpack.bench.loaders import with_fields
+from imgpack.errors import Unsupported
 from imgpack.layouts import datum, protobuf
 
 
@@ -28,12 +30,13 @@ def _preparer(job: Assignment) -> Callable[[Any], Any]:
     return lambda encoded: transform(Image.open(io.BytesIO(encoded)).convert("RGB"))
 
 
-def _batches(job: Assignment, dataset: Any) -> data.DataLoader:
+def _batches(job: Assignment, dataset: Any, collate: Any = None) -> data.DataLoader:
     return data.DataLoader(
         dataset,
         job.batch_size,
         shuffle=not isinstance(dataset, data.IterableDataset),
         num_workers=job.workers,
+        collate_fn=collate,
         pin_memory=job.device == "cuda",
         persistent_workers=job.workers > 0,
         multiprocessing_context="fork" if job.workers else None,
@@ -52,9 +55,14 @@ class _ByKey(data.Dataset):
         return self.prepare(encoded), label
 
 
-def image_folder(job: Assignment) -> data.DataLoader:
+def image_folder(job: Assignment) -> Iterable[Any]:
     folder = ImageFolder(job.folder, job.transform, is_valid_file=lambda path: True)
     share = job.share(folder.targets).tolist()
+    if job.stage in ("load", "train") and job.fields:
+        if job.url:
+            raise Unsupported("It is not set up to load fields from remote storage.")
+        dataset = data.Subset(with_fields.baseline_dataset(job), share)
+        return with_fields.ImagesAndLabels(_batches(job, dataset, with_fields.collate))
     if job.stage in ("load", "train") and not job.url:
         return _batches(job, data.Subset(folder, share))
     url = urlsplit(job.url)

@@ -10,19 +10,23 @@ import torch
 import imgpack
 from imgpack.augment.recipe import outline
 from imgpack.bench.job import Assignment
+from imgpack.bench.loaders import FOLDER
+from imgpack.bench.loaders.with_fields import ImagesAndLabels
 from imgpack.dataset import View, view_of
 from imgpack.parallel import ordered_map
 
 
 def cpu(job: Assignment, **options: Any) -> Iterable[Any]:
-    dataset = imgpack.open(f"{job.url}/{job.storage}" if job.url else job.path)
-    if job.classes:
+    opening = job.opening if job.storage == FOLDER and job.fields else {}
+    dataset = imgpack.open(f"{job.url}/{job.storage}" if job.url else job.path, **opening)
+    if job.classes and dataset.labels is not None:
         dataset = dataset.filter(classes=range(job.classes))
     if job.stage == "read":
         return _Bytes(view_of(dataset), job)
     common: dict[str, Any] = {"rank": job.rank, "world_size": job.ranks, "threads": job.workers, "device": job.device}
     common["shuffle"] = "block" if job.url else True
-    return imgpack.Loader(dataset, job.batch_size, job.recipe, **common, **options)
+    loader = imgpack.Loader(dataset, job.batch_size, job.recipe, fields=job.fields, **common, **options)
+    return ImagesAndLabels(loader) if job.fields else loader
 
 
 cpu_unindexed = functools.partial(cpu, cut=False)
@@ -38,7 +42,8 @@ class _Bytes:
     def _read(self, indices: np.ndarray) -> tuple[Any, Any]:
         source, rows = self.view.source, self.view.rows(indices)
         source.read_ahead(rows)
-        return source.read(rows, bulk=True), self.view.labels_at(indices).values
+        labels = self.view.labels_at(indices)
+        return source.read(rows, bulk=True), labels.values if labels.exist else np.zeros(len(rows), int)
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         order, size = np.random.default_rng().permutation(len(self.view)), self.job.batch_size

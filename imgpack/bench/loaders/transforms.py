@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
-from torchvision import transforms
+from torchvision import transforms, tv_tensors
 from torchvision.transforms import v2
 
 from imgpack import augment
@@ -14,6 +15,7 @@ from imgpack.augment.colour import as_step
 from imgpack.errors import Unsupported
 
 _ON_TENSORS = (augment.Normalize, augment.GaussianNoise, augment.RandomErasing)
+_OF_IMAGES = {tv_tensors.Image: torch.float32, "others": None}
 _ON_BATCHES = (augment.MixUp, augment.CutMix, augment.RandomChoice)
 
 
@@ -23,17 +25,24 @@ def to_torchvision(recipe: augment.Recipe) -> Callable[[Any], Any]:
     return transforms.Compose([*steps[:first], transforms.ToTensor(), *steps[first:]])
 
 
-def _translate(step: Any) -> Callable[[Any], Any]:
+def to_torchvision_v2(recipe: augment.Recipe) -> Callable[..., Any]:
+    """For a PIL image and its fields."""
+    steps = [_translate(step, v2) for step in recipe.steps]
+    first = next((at for at, step in enumerate(recipe.steps) if isinstance(step, _ON_TENSORS)), len(steps))
+    return v2.Compose([v2.ToImage(), *steps[:first], v2.ToDtype(_OF_IMAGES, scale=True), *steps[first:]])
+
+
+def _translate(step: Any, library: Any = transforms) -> Callable[[Any], Any]:
     name = type(step).__name__
     values = {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
-    if isinstance(step, augment.Lambda):
+    if isinstance(step, augment.Lambda) and library is transforms:
         generator = [np.random.default_rng()] if step.random else []
         return lambda image: Image.fromarray(step.function(np.array(image), *generator))
-    kind = getattr(transforms, name, None) or getattr(v2, name, None)
-    if kind is None or isinstance(step, _ON_BATCHES):
+    kind = getattr(library, name, None) or getattr(v2, name, None)
+    if kind is None or isinstance(step, (*_ON_BATCHES, augment.Lambda)):
         raise Unsupported(f"torchvision has no {name} for single images.")
     if "transforms" in values:
-        values["transforms"] = [_translate(as_step(inner)) for inner in values["transforms"]]
+        values["transforms"] = [_translate(as_step(inner), library) for inner in values["transforms"]]
     if isinstance(values.get("interpolation"), str):
         values["interpolation"] = transforms.InterpolationMode(values["interpolation"])
     if isinstance(step, augment.Normalize):

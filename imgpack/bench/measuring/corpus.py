@@ -19,10 +19,12 @@ from imgpack.bench.options import BenchOptions
 from imgpack.cpus import usable_cpus
 from imgpack.dataset import View
 from imgpack.errors import DamagedError, ImageError, ImgpackError, explained
+from imgpack.fields import Pair
 from imgpack.images import Decoder, extension
 from imgpack.images.examine import examine
 from imgpack.packers.job import PER_SAMPLE_BYTES
 from imgpack.storage import sync
+from imgpack.tools import unpack_fields
 
 _BYTES_PER_CPU, _IMAGES_PER_CPU = 60e6, 2048  # either takes ImageFolder about two seconds
 _MOST_BYTES = 2e9  # which is packed six times over
@@ -35,9 +37,11 @@ class Corpus:
     scratch: Path
     labels: np.ndarray  # in ImageFolder's order
     facts: dict[str, Any]  # as results.json has them
+    opening: dict[str, Any]  # options that open its folder with its labels and fields
 
     def files(self, storage: str) -> list[Path]:
-        return [path for path in (self.scratch / storage).rglob("*") if path.is_file()]
+        folders = (storage, unpack_fields.FOLDER) if storage == FOLDER else (storage,)
+        return [path for folder in folders for path in (self.scratch / folder).rglob("*") if path.is_file()]
 
 
 def _count(view: View, options: BenchOptions) -> int:
@@ -62,15 +66,18 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
     """
     count, source = _count(view, options), Path(view.path)
     is_folder = view.source.format == "folder" and source.is_dir()
-    linked, mean = is_folder and count <= len(view), float(view.values("size").mean())
+    linked, mean = is_folder and count <= len(view), float(view.sizes().mean())
     check_space(scratch, count * (1.1 * mean + _FRAMING) * (len(options.formats) + 2))
     given = view.labels.class_numbers
     labels = np.zeros(len(view), int) if given is None else given
     order = hashing.permutation(hashing.derive(0, len(view)), len(view))[:count]
+    all_parts, parts = view.fields.parts, _compared_parts(view)
+    view = view.changed(new_fields=view.fields.needed_for(parts))
     sound, unreadable, sides, unusual, decoded = {}, [], [], 0, 0
     for index in order.tolist():
         try:
-            data = view.encoded([index])[0]
+            (sample,) = view.read(np.array([index]))
+            data, _ = sample.data, dict(sample.fields)  # which decodes them
             facts, _, ordinary, damage, _ = examine(data, view.max_pixels)
             if damage:
                 raise ImageError(damage)
@@ -87,10 +94,13 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
     if "beton" in options.formats:  # it stores all but JPEGs as pixels
         check_space(scratch, (decoded / len(sound) + mean * (len(options.formats) + 2)) * len(chosen))
     present, numbers = np.unique(labels[chosen], return_inverse=True)
+    field_files = unpack_fields.FieldFiles([view.subset(chosen)], str(scratch))
     for place, (index, number) in enumerate(zip(chosen.tolist(), numbers.tolist(), strict=True)):
         path = scratch / FOLDER / f"c{number:07d}" / f"{place:09d}.{sound[index]}"
         path.parent.mkdir(parents=True, exist_ok=True)
         _place(view, index, path, linked)
+        if parts:
+            field_files.add(view.read(np.array([index]))[0], f"{path.parent.name}/{path.name}")
     described = {
         "count": len(chosen),
         "distinct": len(sound),
@@ -106,7 +116,18 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
         "scratch_file_system": file_system(scratch),
         "same_device": source.exists() and source.stat().st_dev == scratch.stat().st_dev,
     }
-    return Corpus(scratch, np.sort(numbers), described)
+    if left_out := [part for part in all_parts if part not in parts]:
+        described["fields_left_out"] = left_out
+    if parts:
+        described["fields"] = parts
+    labelling = {"no_labels": True} if view.fields.objects else {"class_depth": 1}
+    return Corpus(scratch, np.sort(numbers), described, labelling | field_files.finish())
+
+
+def _compared_parts(view: View) -> list[str]:
+    """Those of a loader's default fields that torchvision's transforms can carry too."""
+    others = {x.name for x in view.fields.fields if isinstance(x, Pair) and x.larger * x.smaller > 1}
+    return [part for part in view.fields.chosen_parts(None, view.path) if part not in (*others, "keypoints")]
 
 
 def _place(view: View, index: int, path: Path, linked: bool) -> None:
@@ -121,7 +142,7 @@ def _place(view: View, index: int, path: Path, linked: bool) -> None:
 
 def pack_all(corpus: Corpus, formats: list[str], announce: Callable[[str], None]) -> dict[str, dict[str, Any]]:
     """Each format's pack time and size. Streaming readers deal out whole shards, so every worker gets some."""
-    dataset, packs = imgpack.open(corpus.scratch / FOLDER, class_depth=1), dict[str, dict[str, Any]]()
+    dataset, packs = imgpack.open(corpus.scratch / FOLDER, **corpus.opening), dict[str, dict[str, Any]]()
     shard_size = -(-(corpus.facts["bytes"] + PER_SAMPLE_BYTES * len(dataset)) // (2 * max(usable_cpus(), 2)))
     with contextlib.suppress(ImgpackError):  # untimed, so that the first format does not pay for starting up
         imgpack.pack(dataset.subset([0]), corpus.scratch / "first", formats[0], progress=False)

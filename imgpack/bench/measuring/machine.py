@@ -73,6 +73,7 @@ def compile_kernels(paths: list[str], recipes: list[Any]) -> None:
             with contextlib.suppress(Exception):  # as above
                 dataset = imgpack.open(path)
                 few = dataset.subset(range(min(len(dataset), 8)))
-                loader = imgpack.Loader(few, 8, recipe, output="numpy", rank=0, world_size=1)
+                fields = [name for name in dataset.fields if name not in ("keypoints", "masks")]
+                loader = imgpack.Loader(few, 8, recipe, fields=fields, output="numpy", rank=0, world_size=1)
                 with contextlib.closing(loader):
                     list(loader)

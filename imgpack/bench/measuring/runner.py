@@ -109,6 +109,8 @@ class Runner:
             labels=self.corpus.labels,
             url=self.url if case.cache == "remote" else "",
             rank=rank,
+            fields=self.corpus.facts.get("fields", []),
+            opening=self.corpus.opening,
             **{name: getattr(case, name) for name in ("batch_size", "workers", "stage", "storage", "ranks", "classes")},
         )
         seconds = self.options.seconds * (3 if self.options.full else 1) / (2 if case.stage == "read" else 1)

@@ -118,7 +118,7 @@ def _scratch(view: View, output: Path, options: BenchOptions) -> Iterator[Path]:
     """Named after the output folder, which is locked: so the next run finds and removes what a killed one left."""
     parent = Path(options.scratch or output).expanduser().resolve()
     for place, option in ((output, "-o"), (parent, "--scratch")):
-        for root in view.source.roots:
+        for root in view.roots:
             if is_inside(place, root):
                 raise ImgpackError(f"{place}: this is inside the source {root}. Give {option} a place outside it.")
     scratch = parent / f"imgpack-scratch-{hashlib.sha256(os.fsencode(output.resolve())).hexdigest()[:12]}"

@@ -39,6 +39,8 @@ class Trial:
                 importlib.import_module(entry.needs)
             except ImportError as error:
                 return {"status": "absent", "reason": f"Not installed ({error}): {INSTALLING[entry.needs]}"}
+        if self.job.fields and isinstance(self.loader, str) and not LOADERS[self.loader].takes_fields:
+            return {"status": "unsupported", "reason": f"It is not set up to load {', '.join(self.job.fields)}."}
         try:
             return self._measure(built_in(self.loader) if isinstance(self.loader, str) else self.loader, wait_for_ranks)
         except Unsupported as error:

@@ -183,6 +183,10 @@ def _setup(results: Results) -> dict[str, str]:
     drawn = f"{sample['count']:,} images ({sample['distinct']:,} distinct), {decimal(sample['bytes'])}, "
     drawn += "read in place" if sample["linked"] else "copied to the scratch storage"
     drawn += "" if sample["has_classes"] else "; all given one class"
+    if fields := sample.get("fields"):
+        drawn += f"; loaded with {', '.join(fields)}, for which the baseline is torchvision's v2 transforms"
+    if fields := sample.get("fields_left_out"):
+        drawn += f"; measured without {', '.join(fields)}"
     if unusual := sample["unusual"]:
         drawn += f"; other loaders may show {unusual:,} of them differently (EXIF rotation, CMYK and the like)"
     steps = f" ({', '.join(options['own_steps'])})" if options["own_steps"] else ""

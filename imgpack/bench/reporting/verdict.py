@@ -9,6 +9,7 @@ from rich.filesize import decimal
 
 from imgpack.bench.loaders import BASELINE, CEILING, FOLDER, OURS, UNINDEXED
 from imgpack.bench.results import Results, Row
+from imgpack.options import as_flags
 
 _NEAR_CEILING = 0.92  # at this share of the model's own rate, the rest is noise
 _WORTHWHILE = 0.05  # the least saving for which a change is advised
@@ -124,9 +125,7 @@ def _advise_change(verdict: Verdict, results: Results, best: Row, rows: list[Row
             f"and has paid for itself after {math.ceil(epochs):,} epoch{'s' if epochs > 1 else ''}."
         )
         data = f"{PurePath(source['name']).name.lstrip('-.') or 'data'}-{storage}"
-        flags = []
-        for name, value in source["options"].items():
-            flags += [f"--{name}".replace("_", "-"), *([] if value is True else [str(value)])]
+        flags = as_flags(source["options"])
         verdict.commands.append(shlex.join(["imgpack", "pack", source["name"], data, "--format", storage, *flags]))
     if loader.startswith("imgpack"):
         size, recipe = results.setup["size"], best.case.recipe
