@@ -9,8 +9,9 @@ from PIL import Image
 
 from imgpack.errors import ImageError
 from imgpack.images import png
-from imgpack.images.decode import Buffer, opened
+from imgpack.images.decode import Buffer, check_pixels, opened
 from imgpack.images.orientation import TRANSPOSES, orientation_of
+from imgpack.images.png.chunks import GREY, PALETTE, parse_png
 
 _PGM_MAXIMUM = re.compile(rb"P[2356](?:(?:\s|#[^\n]*\n)+([0-9]+)){3}\s")  # the last of the three
 
@@ -21,6 +22,24 @@ class Numbers(NamedTuple):
 
 
 def read_numbers(data: Buffer, max_pixels: int) -> Numbers:
+    return _of_plain_png(data, max_pixels) or _by_pillow(data, max_pixels)
+
+
+def _of_plain_png(data: Buffer, max_pixels: int) -> Numbers | None:
+    """Nearly every mask is one, and this takes a fraction of Pillow's time."""
+    from imgpack.images.png.rows import unfiltered_rows
+
+    found = parse_png(data)
+    if found is None or found.colour not in (GREY, PALETTE) or found.depth < 8:
+        return None
+    check_pixels(found.width, found.height, max_pixels)
+    if (rows := unfiltered_rows(found)) is None:
+        return None
+    palette = np.frombuffer(found.palette, np.uint8).reshape(-1, 3) if found.colour == PALETTE else None
+    return Numbers(rows if found.depth == 8 else rows.view(">u2").astype(np.uint16), palette)
+
+
+def _by_pillow(data: Buffer, max_pixels: int) -> Numbers:
     with opened(data, max_pixels) as image:
         image.load()
         if (pgm := _PGM_MAXIMUM.match(data)) and int(pgm[1]) not in (255, 65535):
