@@ -6,9 +6,11 @@ unset PYTHONDONTWRITEBYTECODE  # or every test's subprocess compiles torch anew
 [ -x "$root/.venv/bin/uv" ] || python -m pip install --quiet uv
 (cd "$root" && uv pip install --quiet --editable ".[bench,dali,s3,ray,heif]" --group test)
 
+# Ultralytics and FFCV ask for OpenCV's desktop build, which needs a display's libraries.
+uv pip install --quiet opencv-python-headless
+uv pip install --quiet --no-deps ultralytics
 if pkg-config --exists opencv4 libturbojpeg 2>/dev/null; then
-  # FFCV asks for OpenCV's desktop build, which needs a display's libraries.
-  uv pip install --quiet opencv-python-headless assertpy fastargs pandas pytorch-pfn-extras terminaltables tqdm
+  uv pip install --quiet assertpy fastargs pandas pytorch-pfn-extras terminaltables tqdm
   uv pip install --quiet --no-deps ffcv
 else
   echo "Leaving out FFCV: it needs pkg-config, libopencv-dev and libturbojpeg0-dev." >&2

@@ -5,11 +5,12 @@ import pytest
 
 import imgpack
 from imgpack.options import FORMATS
-from tests.support import ROOT, lacking, write_photos
+from tests.support import ROOT, lacking, shapes, write_photos
 
 os.environ["PYTHONPATH"] = str(ROOT)  # so that a test's own processes find `tests.support`
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("YOLO_OFFLINE", "1")
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 
 
@@ -41,7 +42,7 @@ def pytest_runtest_makereport(item, call):
 
 @pytest.fixture(scope="session")
 def data():
-    """The folder of real data: imagenet, flowers, cifar10, odd-images and foreign."""
+    """The folder of real data: imagenet, flowers, coco, yolo and the rest."""
     if not os.environ.get("IMGPACK_TEST_DATA"):
         lacking("real data: set IMGPACK_TEST_DATA")
     return Path(os.environ["IMGPACK_TEST_DATA"]).resolve()
@@ -59,6 +60,22 @@ def packs(photos, tmp_path_factory):
     root = tmp_path_factory.mktemp("packs")
     for name in FORMATS:
         imgpack.pack(photos, root / name, name, shard_size=None if name in ("lmdb", "beton") else "150kB")
+    return {name: root / name for name in FORMATS}
+
+
+@pytest.fixture(scope="session")
+def shaped(tmp_path_factory):
+    """12 pictures of shapes with every kind of field, opened from loose files. Shared: do not change them."""
+    root = tmp_path_factory.mktemp("shapes")
+    return imgpack.open(root / "images", **shapes.write(root, 12))
+
+
+@pytest.fixture(scope="session")
+def shaped_packs(shaped, tmp_path_factory):
+    """`shaped` in every format. Shared: do not change them."""
+    root = tmp_path_factory.mktemp("shaped-packs")
+    for name in FORMATS:
+        imgpack.pack(shaped, root / name, name, shard_size=None if name in ("lmdb", "beton") else "30kB")
     return {name: root / name for name in FORMATS}
 
 

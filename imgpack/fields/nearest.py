@@ -43,14 +43,17 @@ def copy_by_axes(mask: np.ndarray, columns: np.ndarray, rows: np.ndarray, out: n
         if rows[y] < 0:
             continue
         source, target = mask[rows[y]], out[y]
-        if y and rows[y] == rows[y - 1] and not has_gaps:  # a plain copy is several times as fast
+        if has_gaps:
+            for x in range(start, stop):
+                if columns[x] >= 0:
+                    target[x] = source[columns[x]]
+        elif y and rows[y] == rows[y - 1]:  # a plain copy is several times as fast
             above = out[y - 1]
             for x in range(start, stop):
                 target[U(x)] = above[U(x)]
         else:
             for x in range(start, stop):
-                if columns[U(x)] >= 0:
-                    target[U(x)] = source[U(columns[U(x)])]
+                target[U(x)] = source[U(columns[U(x)])]
 
 
 @kernel

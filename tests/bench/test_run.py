@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from imgpack import augment, bench
-from tests.support import cli, files_of, peer, write_files, write_photos
+from tests.support import cli, files_of, peer, shapes, write_files, write_photos
 
 pytestmark = pytest.mark.slow
 
@@ -163,3 +163,16 @@ def test_another_tools_results_are_not_overwritten(photos, tmp_path):
 )
 def test_wrong_usage(photos, tmp_path, flags):
     cli("bench", photos, "-o", tmp_path, *flags.split(), status=2)
+
+
+def test_data_with_fields_is_compared_with_them(tmp_path):
+    options = shapes.write(tmp_path / "data", 8)
+    chosen = {"formats": ["parquet"], "only": ["imgpack-cpu", "pyarrow"], "step_ms": 1, "studies": []}
+    results = bench.run(tmp_path / "data/images", tmp_path / "report", **QUICK, **chosen, **options)
+    assert {"boxes", "mask", "caption"} < set(results["sample"]["fields"])
+    assert results["sample"]["fields_left_out"] == ["keypoints", "masks", "pair"]
+    statuses = {(row["case"]["loader"], row["status"]) for row in rows(results, cache="warm")}
+    assert statuses == {(name, "ok") for name in ("torchvision", "imgpack-cpu", "replayed-batch")} | {
+        ("pyarrow", "unsupported")
+    }
+    assert "measured without keypoints" in (tmp_path / "report/report.md").read_text()

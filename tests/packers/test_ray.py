@@ -14,7 +14,7 @@ import pytest
 
 import imgpack
 from imgpack.dataset import view_of
-from tests.support import cli, files_of, lacking, write_files
+from tests.support import cli, files_of, lacking, shapes, write_files
 from tests.support.servers import loopback_only
 
 QUIET = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -81,6 +81,11 @@ def on_a_cluster(work):
         imgpack.pack(gated(source, work), work / "webdataset", shard_size="6kB", ray=cluster.address)
         assert (work / "killed").exists() and len(list(work.glob("node-*"))) == 2
         assert files_of(work / "webdataset") == files_of(work / "local-webdataset")
+
+        options = shapes.write(work / "shapes", 6)
+        imgpack.pack(work / "shapes/images", work / "local-fields", shard_size="20kB", **options)
+        imgpack.pack(work / "shapes/images", work / "fields", shard_size="20kB", ray=cluster.address, **options)
+        assert files_of(work / "fields") == files_of(work / "local-fields")
 
         write_files(source, {"cat/bad.jpg": b"no image"})
         with pytest.raises(imgpack.ImgpackError, match=r"cat/bad\.jpg"):

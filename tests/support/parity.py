@@ -19,7 +19,7 @@ from imgpack.augment.recipe import draw_plan
 
 
 class Primitive(Step):
-    """An operation that only RandAugment and TrivialAugmentWide choose."""
+    """An operation that only steps with several choose."""
 
     def __init__(self, make):
         self.make = make
@@ -76,6 +76,10 @@ CASES = {
         [A.RandomRotation((-40, -40), expand=True, fill=(9, 99, 199))],
         lambda x, _: F.rotate(x, -40, expand=True, fill=[9, 99, 199]),
     ),
+    "affine": (
+        [A.RandomAffine((17, 17), scale=(1.2, 1.2), shear=(8, 8, -5, -5), interpolation="bilinear")],
+        lambda x, _: F.affine(x, 17, [0, 0], 1.2, [8, -5], Mode.BILINEAR),
+    ),
     "shear": (
         [Primitive(lambda p: ops.Affine(p.each(1, 0.27, 0, 0, 1, 0).reshape(-1, 2, 3), False, (0, 0, 0)))],
         lambda x, _: F.affine(x, 0, [0, 0], 1, [np.degrees(np.arctan(0.27)), 0], center=[0, 0]),
@@ -84,6 +88,10 @@ CASES = {
     "contrast": ([A.ColorJitter(contrast=0.6)], lambda x, op: F.adjust_contrast(x, op.amounts)),
     "saturation": ([A.ColorJitter(saturation=0.6)], lambda x, op: F.adjust_saturation(x, op.amounts)),
     "hue": ([A.ColorJitter(hue=0.5)], lambda x, op: F.adjust_hue(x, op.amounts)),
+    "channel order": (
+        [Primitive(lambda p: ops.Permute(p.uniform(3).argsort(axis=1)))],
+        lambda x, op: F.permute_channels(x, op.orders.tolist()),
+    ),
     "greyscale": ([A.Grayscale()], lambda x, _: F.rgb_to_grayscale(x, 3)),
     "Gaussian blur": ([A.GaussianBlur((5, 9))], lambda x, op: F.gaussian_blur(x, [5, 9], [op.sigmas] * 2)),
     "Gaussian noise": ([A.GaussianNoise()], _noise),

@@ -1,10 +1,14 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 import imgpack
-from tests.support import cli
+from imgpack.dataset import view_of
+from imgpack.tools.preview import preview, recipe_for
+from tests.support import cli, shapes
 
 
 @pytest.mark.parametrize("recipe", ["few", "heavy"])
@@ -21,3 +25,24 @@ def test_doctor_runs_each_back_end():
     lines = {line[:16].strip(): line[16:] for line in cli("doctor").splitlines()}
     assert lines["cpu"].startswith("ok") and lines["dali on CPU"].startswith("ok")
     assert ("dali on GPU" in lines) == torch.cuda.is_available()
+
+
+def test_preview_draws_every_kind_of_field(shaped, shaped_packs, tmp_path):
+    def drawn(*parts):
+        view = view_of(shaped)
+        dataset = imgpack.Dataset(view.changed(new_fields=view.fields.needed_for(parts)))
+        return np.asarray(preview(dataset, recipe_for(dataset, "letterbox", 128), 4, 0, "cpu"))
+
+    bare = drawn("boxes")
+    assert drawn("masks").shape == bare.shape and not np.array_equal(drawn("masks"), bare)
+    assert (bare == (255, 255, 0)).all(axis=2).any()  # a nose
+    assert drawn("boxes", "caption").shape[0] > bare.shape[0] and drawn("boxes", "pair").size > 1.2 * bare.size
+    cli("preview", shaped_packs["beton"], "-o", tmp_path / "grid.png", "--size", "65", "--count", "3")
+    assert Image.open(tmp_path / "grid.png").width > 4 * 128
+
+
+def test_info_counts_objects_by_class_and_images_with_none(shaped, shaped_packs):
+    labels = [label for seed in range(12) for label, _ in shapes.paint(seed)[1]]
+    found = json.loads(cli("info", shaped_packs["hdf5"], "--json"))
+    assert found["objects"]["class_counts"] == np.bincount(labels).tolist() and found["fields"] == shaped.fields
+    assert f"{len(labels)}, up to 3 in an image; 1 image with none" in cli("info", shaped_packs["hdf5"])

@@ -51,7 +51,11 @@ def parse_png(data: bytes | memoryview) -> PngFile | None:
             return PngFile(width, height, depth, colour, palette, b"".join(pieces)) if has_colours else None
         if kind == b"IDAT" and (last == kind or not pieces):  # the stream has a checksum of its own
             pieces.append(view[end - size : end])
-        elif kind == b"IDAT" or (last and kind in _LEFT_TO_PILLOW) or zlib.crc32(view[at + 4 : end]).to_bytes(_CRC, "big") != view[end : end + _CRC]:
+        elif (
+            kind == b"IDAT"
+            or (last and kind in _LEFT_TO_PILLOW)
+            or zlib.crc32(view[at + 4 : end]).to_bytes(_CRC, "big") != view[end : end + _CRC]
+        ):
             return None
         elif kind == b"PLTE" and not pieces:
             palette = bytes(view[end - size : end])

@@ -30,7 +30,8 @@ _RGB = 3  # the layout that the loader takes as it is
 
 class ForeignSource(RangeSource):
     def __init__(self, path: str, format: str, paths: list[str], options: OpenOptions, warns: bool = True) -> None:
-        if options.no_labels:
+        has_objects = any(place in options.inner_fields for place in options.annotation_paths)
+        if options.no_labels or (has_objects and options.label_key is None):
             options = dataclasses.replace(options, no_labels=False, label_key="")
         self.paths, self.options, self.spool = paths, options, Spool()
         self.reached = paths
