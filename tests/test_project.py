@@ -81,3 +81,9 @@ def test_examples_of_native_readers_run(workspace, apart):
         lacking(apart)
     examples = [code for code in _examples("docs/packs.md") if library(code) == apart]
     assert python("\n".join(examples), cwd=workspace).count("\n") == len(examples) > 0
+
+
+@pytest.mark.slow
+def test_examples_with_fields_run_and_a_small_model_learns_camvid(data):
+    printed = python("\n".join(_examples("docs/fields.md")), cwd=data)
+    assert int(re.search(r"(\d+)% of the held-out pixels", printed)[1]) >= 70  # its commonest class has under 30%

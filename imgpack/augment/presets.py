@@ -50,13 +50,13 @@ def heavy(size: int, *, interpolation: Any = "bilinear", **output: Any) -> Recip
 
 
 def detection(size: Size, train: bool = True, jitter: float = 0.0, **output: Any) -> Recipe:
-    """Scale to between 0.5 and 1.5 times what fits `size`, flip, and crop or pad to it. For evaluation, letterbox."""
+    """Scale to between 0.5 and 1.5 times what fits `size`, flip, and crop or pad. For evaluation, letterbox."""
     scaling = ScaleJitter(arguments.width_and_height(size), (0.5, 1.5))
     return _dense(size, scaling if train else None, jitter, output)
 
 
 def segmentation(size: Size, train: bool = True, jitter: float = 0.0, **output: Any) -> Recipe:
-    """Scale the short side to between 0.5 and 2 times `size`, flip, and crop or pad to it. For evaluation, letterbox."""
+    """Scale the short side to between 0.5 and 2 times `size`, flip, and crop or pad. For evaluation, letterbox."""
     side = min(arguments.width_and_height(size))
     return _dense(size, RandomShortestSize(range(max(side // 2, 1), 2 * side + 1)) if train else None, jitter, output)
 

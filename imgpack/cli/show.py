@@ -82,10 +82,8 @@ def _show_objects(objects: dict[str, Any], classes: list[str]) -> None:
     _row("Classes", f"{len(counts):,}, of which {counts.count(0):,} have no objects")
     commonest = sorted((number for number, count in enumerate(counts) if count), key=lambda number: -counts[number])
     for number in commonest[:_SHOWN]:
-        _row(
-            "",
-            f"{number:>3} {counts[number]:>9,}  {classes[number]}, in {counted(objects['class_images'][number], 'image')}",
-        )
+        images = counted(objects["class_images"][number], "image")
+        _row("", f"{number:>3} {counts[number]:>9,}  {classes[number]}, in {images}")
     if len(commonest) > _SHOWN:
         _row("", f"    and {len(commonest) - _SHOWN:,} rarer (--json lists all)")
 

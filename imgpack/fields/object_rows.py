@@ -27,7 +27,7 @@ class ObjectRows:
         return cls(columns, owners, places, np.zeros_like(owners), mirrored)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "ObjectRows":
-        columns = {name: values[rows] for name, values in self.columns.items()}
+        columns = {name: np.ascontiguousarray(values[rows]) for name, values in self.columns.items()}
         return ObjectRows(columns, self.owners[rows], self.places[rows], self.tiles[rows], self.mirrored)
 
     def span(self, sample: int) -> slice:

@@ -33,6 +33,14 @@ def test_boxes_and_masks_are_torchvisions(shaped, name):
     assert found.box < 0.01 and found.mask_share < 0.02 and found.off_edge == 0
 
 
+def test_a_resized_mask_is_torchs_nearest_exact(shaped):
+    (batch,) = load(shaped.subset([3]), [A.Resize((77, 205))])
+    source = torch.from_numpy(shaped[3].fields["mask"])[None, None]
+    assert np.array_equal(
+        batch.fields["mask"], torch.nn.functional.interpolate(source, (77, 205), mode="nearest-exact")[0]
+    )
+
+
 def test_the_default_fields_and_their_forms(shaped):
     batch = next(iter(imgpack.Loader(shaped, 6, A.detection(64))))
     assert set(shaped.fields) - set(batch.fields) == {"masks"} and batch.labels is None
@@ -44,6 +52,7 @@ def test_the_default_fields_and_their_forms(shaped):
     }
     assert [batch.fields[name][5].shape for name in ("boxes", "labels", "keypoints")] == [(0, 4), (0,), (0, 3, 3)]
     assert (batch.fields["boxes"][0].dtype, batch.fields["labels"][0].dtype) == (torch.float32, torch.int64)
+    assert all(each.is_contiguous() for name in ("boxes", "keypoints") for each in batch.fields[name])
     assert batch.to("meta").fields["boxes"][0].is_meta and batch.to("meta").fields["caption"] == batch.fields["caption"]
     assert list(next(iter(load(shaped, A.detection(64), fields=["labels"]))).fields) == ["labels"]
     with pytest.raises(ImgpackError, match=r"no field 'box'. It has 'boxes'"):

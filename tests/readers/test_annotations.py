@@ -93,12 +93,14 @@ def test_a_real_sets_root_names_the_command_that_reads_it(data, name, tmp_path, 
 
 
 TABLES = {
-    "roboflow.csv": "filename,width,height,class,xmin,ymin,xmax,ymax\na.jpg,100,50,dog,10,5,30,25\na.jpg,100,50,cat,50,10,100,50",
+    "roboflow.csv": "filename,width,height,class,xmin,ymin,xmax,ymax\n"
+    "a.jpg,100,50,dog,10,5,30,25\na.jpg,100,50,cat,50,10,100,50",
     "corner.tsv": "image\tx\ty\tw\th\tlabel\na\t10\t5\t20\t20\tdog\nb\t\t\t\t\t\na\t50\t10\t50\t40\tcat",
     "open-images.csv": "ImageID,LabelName,XMin,XMax,YMin,YMax\na,dog,.1,.3,.1,.5\na,cat,.5,1,.2,1",
     "centres.csv": "file;cx;cy;w;h;name\na.jpg;20,0;15;20;20;dog\na.jpg;75,0;30;50;40;cat",
     "wheat.csv": 'image_id,width,height,bbox,category\na,100,50,"[10, 5, 20, 20]",dog\na,100,50,"[50, 10, 50, 40]",cat',
-    "metadata.jsonl": '{"file_name": "a.jpg", "objects": {"bbox": [[10,5,20,20], [50,10,50,40]], "categories": ["dog", "cat"]}}\n'
+    "metadata.jsonl": '{"file_name": "a.jpg", '
+    '"objects": {"bbox": [[10,5,20,20], [50,10,50,40]], "categories": ["dog", "cat"]}}\n'
     '{"file_name": "b.jpg", "objects": {"bbox": [], "categories": []}}',
 }
 

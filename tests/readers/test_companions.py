@@ -245,7 +245,8 @@ with tf.io.TFRecordWriter(sys.argv[1]) as writer:
     for row in foreign_rows():
         size, labels = Image.open(io.BytesIO(row["mask"])).size, row["objects"]["category"]
         x, y, w, h = (np.reshape(row["objects"]["bbox"], (-1, 4)) / (size * 2)).T
-        features = {f"object/bbox/{k}": feature("Float", v) for k, v in dict(xmin=x, ymin=y, xmax=x + w, ymax=y + h).items()}
+        edges = dict(xmin=x, ymin=y, xmax=x + w, ymax=y + h)
+        features = {f"object/bbox/{edge}": feature("Float", values) for edge, values in edges.items()}
         features["object/class/label"] = feature("Int64", [n + 1 for n in labels])
         features["object/class/text"] = feature("Bytes", [shapes.CLASSES[n].encode() for n in labels])
         texts = {"encoded": row["image"], "segmentation/class/encoded": row["mask"], "caption": row["text"].encode()}

@@ -42,7 +42,8 @@ def parse_png(data: bytes | memoryview) -> PngFile | None:
         return None
     if compression or filtering or interlacing:
         return None
-    view, at, palette, pieces, last = memoryview(data), len(SIGNATURE), b"", [], b""
+    view, at, last = memoryview(data), len(SIGNATURE), b""
+    palette, pieces = b"", list[memoryview]()
     while at + _OPENING.size <= len(view):
         size, kind = _OPENING.unpack_from(view, at)
         end = at + _OPENING.size + size

@@ -5,7 +5,7 @@ from isal import isal_zlib
 
 from imgpack.images.decode import as_array
 from imgpack.images.png.chunks import PngFile
-from imgpack.kernels.jit import U, inline, leaf
+from imgpack.kernels.jit import S, U, inline, leaf
 
 _NONE, _LEFT, _ABOVE, _MEAN, _PAETH = range(5)
 
@@ -16,7 +16,7 @@ def unfiltered_rows(png: PngFile) -> np.ndarray | None:
     try:
         inflater = isal_zlib.decompressobj()
         filtered = inflater.decompress(png.stream, size + 1)  # one more, so that it gets to its checksum
-    except isal_zlib.error:
+    except isal_zlib.error:  # type: ignore[misc]
         return None
     if len(filtered) != size or not inflater.eof:
         return None
@@ -50,7 +50,7 @@ def _unfilter(filtered: np.ndarray, step: int, rows: np.ndarray) -> bool:
         for channel in range(0 if kind in (_NONE, _ABOVE) else step):
             left = corner = 0
             for x in range(channel, size, step):
-                up = np.int64(above[U(x)])
+                up = S(above[U(x)])
                 predicted = left if kind == _LEFT else (left + up) >> 1 if kind == _MEAN else _paeth(left, up, corner)
                 left, corner = (given[U(x)] + predicted) & 0xFF, up
                 row[U(x)] = left
