@@ -13,7 +13,7 @@ import numpy as np
 
 from imgpack.fields import Move, Pair, stretches
 from imgpack.images.regions import EDGE, PADDING_MODES
-from imgpack.images.resize.windows import AXIS, make_windows
+from imgpack.images.resize.windows import make_windows
 
 Fill = tuple[float, ...]  # red, green and blue
 
@@ -57,9 +57,8 @@ class Window(Shift):
         return Move(stretches(scales, -self.windows["start"] * scales), self.sizes, EDGE)
 
     def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
-        return {
-            "windows": make_windows(*(self.windows[name] * pair.larger / pair.smaller for name in AXIS.names or ()))
-        }
+        edges = (self.windows[name] * pair.larger / pair.smaller for name in ("start", "end", "low", "high"))
+        return {"windows": make_windows(*edges)}
 
 
 @dataclass

@@ -30,11 +30,12 @@ NUMBER_COLUMNS = {
     "source_crc": np.uint32,
 }
 FIELDS_CRC = "fields_crc"  # a pack with fields has this too: the checksum of all a sample's, as its source had them
+VALUE = "value"  # the one column of a field that is no blob
 BLOB_COLUMNS = ("size", "shard", "offset", "crc")
 PICTURE_COLUMNS = (*BLOB_COLUMNS, *Facts._fields, "seek_offset", "seek_size", "seek_crc")
 
 
-def field_column(field: str, column: str = "value") -> str:
+def field_column(field: str, column: str = VALUE) -> str:
     return f"{field}:{column}"
 
 
@@ -42,9 +43,9 @@ def field_columns(fields: Sequence[Field]) -> list[str]:
     """Those that a pack's index has for these fields."""
     names = [FIELDS_CRC] if fields else []
     for field in fields:
-        own = (
-            PICTURE_COLUMNS if isinstance(field, Pair) else BLOB_COLUMNS if isinstance(field, BlobField) else ["value"]
-        )
+        own: Sequence[str] = [VALUE]
+        if isinstance(field, BlobField):
+            own = PICTURE_COLUMNS if isinstance(field, Pair) else BLOB_COLUMNS
         names += [field_column(field.name, column) for column in own]
     return names
 
@@ -113,11 +114,10 @@ def as_columns(noted: array, names: Sequence[str]) -> dict[str, np.ndarray]:
 def make_index(keys: pa.Array, labels: Labels, extras: pa.Array | None = None, **others: Any) -> pa.Table:
     """`others` are numbers, or fields' values as Arrow has them."""
     extras = pa.nulls(len(keys), pa.large_string()) if extras is None else extras
-    columns: dict[str, Any] = {
-        name: values if name.endswith(field_column("")) else np.asarray(values, column_type(name))
-        for name, values in others.items()
-    }
-    return pa.table({"key": keys, "label": labels.to_arrow(), "extras": extras, **columns})
+    for name, values in others.items():
+        if not name.endswith(f":{VALUE}"):
+            others[name] = np.asarray(values, column_type(name))
+    return pa.table({"key": keys, "label": labels.to_arrow(), "extras": extras, **others})
 
 
 def write_index(table: pa.Table, path: str | Path) -> None:

@@ -109,18 +109,25 @@ def joined_fields(parts: list[View], classes: list[str]) -> FieldStore:
         field = max(own, key=lambda field: len(getattr(field, "classes", ())))
         if isinstance(field, Objects):
             field = _shared_objects(own, classes, parts)
-            each = (part.fields.object_rows(part.rows()) for part in parts)
-            counted = (
-                (x.columns, np.bincount(x.owners, minlength=len(y))) for x, y in zip(each, parts, strict=True) if x
-            )
-            values[name] = pa.concat_arrays([field.column_of(*both) for both in counted])
+            values[name] = pa.concat_arrays([_objects_column(field, part) for part in parts])
         elif name in parts[0].fields.values:
             values[name] = pa.concat_arrays([part.fields.values[name].take(part.rows()) for part in parts])
         else:
-            views = [View((found := part.fields.blobs[name]).source, chosen=found.rows(part.rows())) for part in parts]
+            views = [_blob_view(part, name) for part in parts]
             blobs[name] = Blobs(JoinedSource(views, [], {}))
         fields.append(field)
     return FieldStore(fields, values, blobs)
+
+
+def _objects_column(shared: Objects, part: View) -> pa.Array:
+    rows = part.fields.object_rows(part.rows())
+    assert rows
+    return shared.column_of(rows.columns, np.bincount(rows.owners, minlength=len(part)))
+
+
+def _blob_view(part: View, name: str) -> View:
+    blobs = part.fields.blobs[name]
+    return View(blobs.source, chosen=blobs.rows(part.rows()))
 
 
 def _shared_objects(own: list[Objects], classes: list[str], parts: list[View]) -> Objects:

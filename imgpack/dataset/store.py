@@ -1,6 +1,7 @@
 """A dataset's fields and their contents, by the rows of its source."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,8 +11,8 @@ import pyarrow as pa
 from imgpack.dataset.index import field_column
 from imgpack.dataset.source import Source
 from imgpack.errors import ImageError, OptionError, listed
-from imgpack.fields import OBJECTS, OUTLINES, ClassLabels, Field, Mask, ObjectRows, Objects, value_fields
-from imgpack.images import frame_of
+from imgpack.fields import OBJECTS, OUTLINES, ClassLabels, Field, Mask, ObjectRows, Objects, ValueField
+from imgpack.images import Frame, frame_of
 
 Contents = dict[str, Any]  # one sample's, by field
 
@@ -35,11 +36,13 @@ class FieldStore:
     @classmethod
     def of(cls, source: Source) -> "FieldStore":
         """Those that its own index has."""
-        columns = {field.name: source.index[field_column(field.name)] for field in value_fields(source.fields)}
-        values = {name: x.chunk(0) if x.num_chunks == 1 else x.combine_chunks() for name, x in columns.items()}
-        blobs = {
-            field.name: Blobs(source.blob_source(field.name)) for field in source.fields if field.name not in values
-        }
+        values, blobs = {}, {}
+        for field in source.fields:
+            if isinstance(field, ValueField):
+                column = source.index[field_column(field.name)]
+                values[field.name] = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            else:
+                blobs[field.name] = Blobs(source.blob_source(field.name))
         return cls(source.fields, values, blobs)
 
     def __bool__(self) -> bool:
@@ -85,11 +88,14 @@ class FieldStore:
         return self._with([field for field in self.fields if wanted.intersection(field.parts)])
 
     def contents(self, rows: np.ndarray) -> list[Contents]:
-        columns = {
-            field.name: field.from_arrow(self.values[field.name].take(rows)) for field in value_fields(self.fields)
-        }
-        columns |= {name: blobs.source.encoded(blobs.rows(rows)) for name, blobs in self.blobs.items()}
-        return [{field.name: columns[field.name][at] for field in self.fields} for at in range(len(rows))]
+        columns = {field.name: self.contents_of(field, rows) for field in self.fields}
+        return [{name: column[at] for name, column in columns.items()} for at in range(len(rows))]
+
+    def contents_of(self, field: Field, rows: np.ndarray) -> list[Any]:
+        if isinstance(field, ValueField):
+            return field.from_arrow(self.values[field.name].take(rows))
+        blobs = self.blobs[field.name]
+        return blobs.source.encoded(blobs.rows(rows))
 
     def sizes(self, rows: np.ndarray) -> np.ndarray | int:
         """The bytes of each row's blobs."""
@@ -136,10 +142,13 @@ class SampleFields(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         field = self._owners[name]
         try:
-            frame = frame_of(self._image, self._max_pixels) if isinstance(self.contents[field.name], bytes) else None
-            return field.part(name, self.contents[field.name], frame, self._max_pixels)  # type: ignore[arg-type]
+            return field.part(name, self.contents[field.name], self._frame, self._max_pixels)
         except ImageError as error:
             raise unfit(self._key, field.name, error) from error
+
+    @functools.cached_property
+    def _frame(self) -> Frame:
+        return frame_of(self._image, self._max_pixels)
 
     def __contains__(self, name: object) -> bool:
         return name in self._owners

@@ -161,22 +161,16 @@ class View:
         return self.source.encoded(self.rows(indices))
 
     def read(self, indices: np.ndarray) -> list[Sample]:
-        keys, images, store = self.keys(indices), self.encoded(indices), self.fields
-        fields: list[SampleFields | None] = [None] * len(keys)
-        if store:
-            each = zip(keys, images, store.contents(self.rows(indices)), strict=True)
-            fields = [
-                SampleFields(key, image, store.fields, contents, self.max_pixels) for key, image, contents in each
-            ]
-        parts = (
-            keys,
-            images,
-            self.labels_at(indices).each(),
-            self.extras(indices),
-            [self.max_pixels] * len(keys),
-            fields,
-        )
-        return [Sample(*values) for values in zip(*parts, strict=True)]
+        keys, images = self.keys(indices), self.encoded(indices)
+        parts = keys, images, self.labels_at(indices).each(), self.extras(indices)
+        samples = [Sample(*values, self.max_pixels) for values in zip(*parts, strict=True)]
+        if not self.fields:
+            return samples
+        return list(map(self._with_fields, samples, self.fields.contents(self.rows(indices))))
+
+    def _with_fields(self, sample: Sample, contents: Contents) -> Sample:
+        fields = SampleFields(sample.key, sample.data, self.fields.fields, contents, self.max_pixels)
+        return dataclasses.replace(sample, _fields=fields)
 
     def checked(self, indices: Indices) -> np.ndarray:
         """A user's sample numbers, which may count from the end."""

@@ -47,8 +47,8 @@ class ObjectRows:
                 part = part.moved(move)._clipped(move.sizes)
             parts.append(part)
         columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in self.columns}
-        numbers = (np.concatenate([getattr(part, name) for part in parts]) for name in ("owners", "places", "tiles"))
-        whole = ObjectRows(columns, *numbers, self.mirrored)  # type: ignore[call-arg, arg-type]
+        owners, places, tiles = np.hstack([(part.owners, part.places, part.tiles) for part in parts])
+        whole = ObjectRows(columns, owners, places, tiles, self.mirrored)
         return whole[np.argsort(whole.owners, kind="stable")]
 
     def moved(self, move: Move) -> "ObjectRows":

@@ -87,10 +87,7 @@ class Objects(ValueField):
         return self.rows_in(column).each(len(column))
 
     def to_json(self, content: Columns) -> dict[str, list[Any]]:
-        """A float32 gets the fewest digits that tell it apart."""
-        return {
-            name: (x.astype(str).astype(float) if x.dtype.kind == "f" else x).tolist() for name, x in content.items()
-        }
+        return {name: _shortest(values).tolist() for name, values in content.items()}
 
     def labels_in(self, column: pa.Array) -> ClassLabels:
         """Of all the objects, end to end."""
@@ -100,3 +97,8 @@ class Objects(ValueField):
         ids = dict(zip(self.classes, self.category_ids, strict=False))
         category_ids = [ids.get(name) for name in classes] if ids.keys() & set(classes) else []
         return dataclasses.replace(self, classes=classes, category_ids=category_ids)
+
+
+def _shortest(values: np.ndarray) -> np.ndarray:
+    """A float32 gets the fewest digits that tell it apart."""
+    return values.astype(str).astype(float) if values.dtype.kind == "f" else values

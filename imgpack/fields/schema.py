@@ -44,11 +44,12 @@ def field_conflict(fields: Sequence[Field], others: Sequence[Field], other_path:
     """Why samples with these fields cannot be in one dataset with those at `other_path`."""
     by_name = {field.name: field for field in others}
     if {(field.name, field.kind) for field in fields} != {(field.name, field.kind) for field in others}:
-        ours, theirs = (
-            ", ".join(part for field in each for part in field.parts) or "none" for each in (fields, others)
-        )
-        return f"its fields ({ours}) are not those of {other_path} ({theirs})"
+        return f"its fields ({_parts_of(fields)}) are not those of {other_path} ({_parts_of(others)})"
     for field in fields:
         if cause := field.conflict_with(by_name[field.name]):
             return f"its field {field.name!r} {cause}, unlike that of {other_path}"
     return None
+
+
+def _parts_of(fields: Sequence[Field]) -> str:
+    return ", ".join(part for field in fields for part in field.parts) or "none"

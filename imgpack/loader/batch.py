@@ -9,8 +9,7 @@ import numpy as np
 
 from imgpack.augment.plan import Plan
 from imgpack.dataset import View
-from imgpack.errors import OptionError, check_choice, require
-from imgpack.fields import OUTLINES
+from imgpack.errors import check_choice, require
 
 if TYPE_CHECKING:
     import torch
@@ -53,36 +52,25 @@ class Batch:
     @property
     def pixel_mask(self) -> Any:
         """N x H x W: false where PadToBatch added pixels."""
-
-        def of(plan: Plan) -> Any:
-            (width, height), own = plan.sizes[0].tolist(), self._sizes(plan)[:, :, None, None]
-            return (self._like_valid(np.arange(height))[:, None] < own[:, 0]) & (
-                self._like_valid(np.arange(width)) < own[:, 1]
-            )
-
-        return self._by_view(map(of, self._plans))
+        return self._by_view(map(self._pixel_mask, self._plans))
 
     def targets(self, style: Literal["torchvision", "transformers", "ultralytics"], crowds: bool = True) -> Any:
         """The objects, as that library's models take them. Without `crowds`, those marked `iscrowd` are left out."""
         torch = require("torch", "torch", "batch.targets")
-        from imgpack.loader.targets import STYLES, Pictured
+        from imgpack.loader.targets import STYLES, Pictured, objects_by_picture
 
         check_choice("style", style, tuple(STYLES))
-        has_views, objects = isinstance(self.images, list), self._view.fields.objects
-        views = zip(*(x if has_views else [x] for x in (self.images, self.fields)), self._plans, strict=True)
-        image_ids, targets = self.extras.get("image_id") or self.indices.tolist(), []
-        for images, fields, plan in views:
-            if not (
-                objects and {"boxes", "labels", *([] if crowds else {"iscrowd"} & {*objects.parts})} <= fields.keys()
-            ):
-                raise OptionError("targets needs the fields boxes and labels, and iscrowd to leave out crowds.")
-            names = [name for name in (*objects.parts, OUTLINES) if name in fields]
-            each = [{name: torch.as_tensor(fields[name][at]) for name in names} for at in range(len(images))]
-            if not crowds and "iscrowd" in names:
-                each = [{name: values[own["iscrowd"] == 0] for name, values in own.items()} for own in each]
-            sizes = map(torch.as_tensor, (self._sizes(plan), self._tensor(plan.source_sizes[:, ::-1])))
-            targets.append(STYLES[style](Pictured(torch.as_tensor(images), each, *sizes, image_ids)))  # type: ignore[call-arg]
-        return self._by_view(targets)
+        image_ids = self.extras.get("image_id") or self.indices.tolist()
+
+        def of_view(images: Any, fields: dict[str, Any], plan: Plan) -> Any:
+            objects = objects_by_picture(fields, self._view.fields.objects, crowds)
+            sizes = torch.as_tensor(self._sizes(plan))
+            source_sizes = torch.as_tensor(self._tensor(plan.source_sizes[:, ::-1]))
+            return STYLES[style](Pictured(torch.as_tensor(images), objects, sizes, source_sizes, image_ids))
+
+        if isinstance(self.images, list):
+            return list(map(of_view, self.images, self.fields, self._plans))
+        return of_view(self.images, self.fields, *self._plans)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -107,9 +95,8 @@ class Batch:
             return value if value is None or isinstance(value, str) else value.to(device, non_blocking=non_blocking)
 
         moved = copy.copy(self)
-        moved.images, moved.labels, moved.valid, moved.fields = move(
-            [self.images, self.labels, self.valid, self.fields]
-        )
+        for name in ("images", "labels", "valid", "fields"):
+            setattr(moved, name, move(getattr(self, name)))
         return moved
 
     def __iter__(self) -> Iterator[Any]:
@@ -126,6 +113,11 @@ class Batch:
 
     def _sizes(self, plan: Plan) -> Any:
         return self._tensor((plan.sizes if plan.unpadded_sizes is None else plan.unpadded_sizes)[:, ::-1])
+
+    def _pixel_mask(self, plan: Plan) -> Any:
+        columns, rows = (self._like_valid(np.arange(side)) for side in plan.sizes[0])
+        sizes = self._sizes(plan)[:, :, None, None]
+        return (rows[:, None] < sizes[:, 0]) & (columns < sizes[:, 1])
 
     def _tensor(self, planned: np.ndarray) -> Any:
         """From a row for each sample that was planned."""

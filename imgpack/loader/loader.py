@@ -240,9 +240,8 @@ class Loader:
         indices = self._order(progress.epoch, seed)
         counts = [] if self._buckets is None else np.bincount(self._buckets[indices]).tolist()
         starts, left = progress.buckets, len(indices) - progress.position
-        fits = len(starts) == len(counts) and all(
-            x in range(count + 1) for x, count in zip(starts, counts, strict=True)
-        )
+        are_within = (start in range(count + 1) for start, count in zip(starts, counts, strict=False))
+        fits = len(starts) == len(counts) and all(are_within)
         if left <= 0 or not fits or (progress.epoch, checksum) != self._checked_order:
             remedy = "Give the same shuffle, weights or sampler, and the same buckets."
             raise ImgpackError(f"The loader state is from another order. {remedy}")
@@ -279,9 +278,9 @@ class Loader:
             carried = delivery.fields(rendered, view, recipe, self._setup.store.fields, kept)
             fields.append({name: carried[name] for name in self._parts})
         labels = delivery.labels(self._view.labels_at(indices), rendered.plans[0].finishing)
-        shown, carried = (images, fields) if self._has_views else (images[0], fields[0])  # type: ignore[assignment]
+        shown: Any = slice(None) if self._has_views else 0
         places = delivery.on_host(indices), delivery.on_device(valid)
-        return Batch(shown, labels, *places, self._view, carried, rendered.plans, kept)
+        return Batch(images[shown], labels, *places, self._view, fields[shown], rendered.plans, kept)
 
     def _skip(self, failures: dict[int, ImgpackError], indices: np.ndarray) -> np.ndarray:
         """The places that stay. A batch with none keeps one, black and not valid, so that the ranks stay in step."""

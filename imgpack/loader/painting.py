@@ -47,10 +47,7 @@ class Painting:
 
     def finish(self) -> np.ndarray:
         """A row for each sample, or for each object."""
-        pieces = [
-            self._painted[sample] if sample in self._painted else self._blank(sample)
-            for sample in range(len(self._facts))
-        ]
+        pieces = list(map(self._piece, range(len(self._facts))))
         kinds = {piece.dtype for piece in pieces}
         dtype = np.dtype(np.float32) if np.dtype(np.float32) in kinds else np.result_type(*kinds)
         size = sum(piece.size for piece in pieces) * dtype.itemsize
@@ -70,7 +67,10 @@ class Painting:
         except ImageError as error:
             self.failures[sample] = error
 
-    def _blank(self, sample: int) -> np.ndarray:
+    def _piece(self, sample: int) -> np.ndarray:
+        """Zeros, for one that failed."""
+        if sample in self._painted:
+            return self._painted[sample]
         routes, objects = self._geometry
         count = np.count_nonzero(objects.owners == sample) if objects and self._field.is_per_object else 1
         return np.zeros((count, *routes[0].sizes[sample][::-1]), np.uint8)

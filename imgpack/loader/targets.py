@@ -5,17 +5,34 @@ from typing import Any, NamedTuple
 
 import torch
 
-Objects = dict[str, torch.Tensor]  # one picture's
+from imgpack.errors import OptionError
+from imgpack.fields import OUTLINES, Objects
+
+Instances = dict[str, torch.Tensor]  # one picture's
 
 
 class Pictured(NamedTuple):
     """One view of a batch."""
 
     images: torch.Tensor
-    objects: list[Objects]
+    objects: list[Instances]
     sizes: torch.Tensor  # height and width, without the batch's padding
     source_sizes: torch.Tensor
     image_ids: list[Any]
+
+
+def objects_by_picture(fields: dict[str, Any], objects: Objects | None, crowds: bool) -> list[Instances]:
+    if objects is None:
+        raise OptionError("targets are of objects, and this dataset has none. Use batch.labels or batch.fields.")
+    drops_crowds = not crowds and "iscrowd" in objects.parts
+    needed = ("boxes", "labels", "iscrowd") if drops_crowds else ("boxes", "labels")
+    if lacking := [name for name in needed if name not in fields]:
+        raise OptionError(f"These targets need {lacking[0]!r}. Add it to the loader's fields.")
+    names = [name for name in (*objects.parts, OUTLINES) if name in fields]
+    each = [{name: torch.as_tensor(fields[name][at]) for name in names} for at in range(len(fields["boxes"]))]
+    if drops_crowds:
+        return [{name: values[own["iscrowd"] == 0] for name, values in own.items()} for own in each]
+    return each
 
 
 def _centred(boxes: torch.Tensor, size: torch.Tensor) -> torch.Tensor:
@@ -23,7 +40,7 @@ def _centred(boxes: torch.Tensor, size: torch.Tensor) -> torch.Tensor:
     return torch.cat([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], 1) / size.flip(0).repeat(2)
 
 
-def _as_coco_has_them(own: Objects) -> Objects:
+def _as_coco_has_them(own: Instances) -> Instances:
     """COCO's evaluation asks for areas and crowds."""
     boxes = own["boxes"]
     return {"area": (boxes[:, 2:] - boxes[:, :2]).prod(1), "iscrowd": torch.zeros_like(own["labels"]), **own}

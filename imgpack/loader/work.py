@@ -14,7 +14,7 @@ from imgpack.augment.plan import Plan, UnfitImage
 from imgpack.augment.recipe import Recipe, draw_plan, mask_fill_of
 from imgpack.dataset import FieldStore, Source, unfit, unreadable
 from imgpack.errors import DamagedError, ImageError, ImgpackError
-from imgpack.fields import Captions, Field, Geometry, ObjectRows, PaintedField, Pair, blob_fields, grid_of
+from imgpack.fields import Captions, Geometry, ObjectRows, PaintedField, Pair, blob_fields, grid_of
 from imgpack.images import Facts, holds_pixels, sizes_of
 from imgpack.loader.fetch import Fetch
 from imgpack.loader.painting import Painting
@@ -133,7 +133,6 @@ class Work:
         self.outputs[view, IMAGES] = self.means.backends[view].start(plan, facts, allocate)
         routes = plan.routes() if fields else []
         geometry = Geometry(routes, plan.objects and plan.objects.following(routes))
-        field: Field
         for field in fields:
             if isinstance(field, Pair):
                 backend = self.means.pair_backends[view]
@@ -182,7 +181,7 @@ class Work:
         chosen = {}
         for field in (field for field in self.setup.store.fields if isinstance(field, Captions)):
             draws = hashing.uniform(hashing.derive(key, *field.name.encode()), positions)
-            each = zip(field.from_arrow(self.setup.store.values[field.name].take(rows)), draws, strict=True)
+            each = zip(self.setup.store.contents_of(field, rows), draws, strict=True)
             chosen[field.name] = [texts[int(draw * len(texts))] for texts, draw in each]
         return chosen
 

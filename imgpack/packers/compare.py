@@ -45,9 +45,8 @@ def field_checksums(view: View, indices: np.ndarray) -> np.ndarray:
 
 def _of_each(view: View, indices: np.ndarray, find: Callable[[np.ndarray], list[int]]) -> np.ndarray:
     def of(task: np.ndarray) -> np.ndarray:
-        return np.array(
-            [_UNREADABLE if isinstance(x, DamagedError) else x for x in around_damage(find, task)], np.int64
-        )
+        found = around_damage(find, task)
+        return np.array([_UNREADABLE if isinstance(each, DamagedError) else each for each in found], np.int64)
 
     return np.concatenate(list(ordered_map(of, view.in_tasks(indices), bytes_of=view.bytes_of)))
 

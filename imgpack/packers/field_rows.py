@@ -7,7 +7,7 @@ from typing import IO, Any
 import numpy as np
 from crc32c import crc32c
 
-from imgpack.dataset.index import FIELDS_CRC, column_type, field_column, field_columns
+from imgpack.dataset.index import FIELDS_CRC, VALUE, column_type, field_column, field_columns
 from imgpack.fields import Field, blob_fields, describe_fields, value_fields
 from imgpack.packers.formats import PackedSample
 from imgpack.packers.prepare import Prepared
@@ -29,7 +29,7 @@ class FieldRows:
             sample = sample._replace(meta=meta, meta_json=meta.to_bytes())
         self._cells[FIELDS_CRC].append(notes.crc)
         for name, content in sample.contents.items():
-            cells = {"size": len(content), "crc": crc32c(content)} if name in sample.blobs else {"value": content}
+            cells = {"size": len(content), "crc": crc32c(content)} if name in sample.blobs else {VALUE: content}
             if found := prepared.pictures.get(name):
                 cells |= {**found.facts._asdict(), "seek_size": len(found.seek), "seek_crc": crc32c(found.seek)}
                 self._seek_records[name].append(found.seek)

@@ -89,10 +89,8 @@ def _on_ray(place: Place, jobs: list[PackJob], tasks: list[Task], tally: _Tally)
         threads = max(1, min(jobs[0].options.workers or 1, most))
         task = ray.remote(num_cpus=threads, max_retries=_RAY_RETRIES)(_make_on_worker)
         shared = {job.split: ray.put(job) for job in jobs}
-        read = {
-            path for job in jobs for path in (job.view.path, *(x.source.path for x in job.view.fields.blobs.values()))
-        }
-        paths = sorted(filter(os.path.exists, read))
+        sources = [job.view.source for job in jobs] + [x.source for job in jobs for x in job.view.fields.blobs.values()]
+        paths = sorted({source.path for source in sources if os.path.exists(source.path)})
         pending = {task.remote(place, shared[job.split], number, threads, paths): job for job, number in tasks}
         try:
             while pending:

@@ -94,7 +94,7 @@ def _open(path: Openable, options: OpenOptions, takes_first: bool) -> Dataset:
     saved = open_saved_listing(path, options)
     splits = open_splits(path, options) if saved is None else {WHOLE: saved}
     if len(splits) > 1 and not takes_first:
-        how = ", with this file as its annotations" if _is_config(path) else ""
+        how = ", with this file as its annotations" if _config_path(path) else ""
         raise ImgpackError(f"{path}: this holds the splits {', '.join(splits)}. Open one of its folders{how}.")
     view = next(iter(splits.values()))
     if view.rejected:
@@ -109,27 +109,23 @@ def open_splits(path: Openable, options: OpenOptions, known: Collection[str] = (
     with with_local_tables(options) as options:
         classes = None if options.classes is None else read_classes(options.classes, options.encoding)
         given = classes.possible_names if classes else set()
-        sources = each_source(path)
-        annotating = Annotating(options) if options.has_fields or any(map(_is_config, sources)) else None
+        sources, settled = each_source(path), {*known, *given}
+        configs = {number: config for number, one in enumerate(sources) if (config := _config_path(one))}
+        annotating = Annotating(options) if options.has_fields or configs else None
         claimed = annotating.claimed if annotating else set()
-        found = [_find(one, options, {*known, *given}, claimed) for one in sources]
+        found = [_find(one, options, settled, claimed) for one in sources]
+        by_source = [{_part(number, name): part for name, part in one.items()} for number, one in enumerate(found)]
         # Labelled before they are joined, so that a table's paths can tell the sources apart.
-        parts = {_part(number, name): one[name] for number, one in enumerate(found) for name in one}
+        parts = {name: part for one in by_source for name, part in one.items()}
         table = None if options.labels is None else Labelling(parts, options, given)
-        configs = {
-            os.path.expanduser(one): [_part(number, name) for name in found[number]]  # type: ignore[arg-type]
-            for number, one in enumerate(sources)
-            if _is_config(one)
-        }
         views: dict[str, View] = {}
-        for number, one in enumerate(found):
-            own = {_part(number, name): part for name, part in one.items()}
-            by_folder = _are_folders_classes(own, options, has_objects=bool(options.annotations or configs))
-            views |= _as_views(own, table, options, {*known, *given}, by_folder)
+        for one in by_source:
+            by_folder = _are_folders_classes(one, options, has_objects=bool(options.annotations or configs))
+            views |= _as_views(one, table, options, settled, by_folder)
         if table:
             views = table.apply(views)
         if annotating:
-            views = annotating.apply(views, configs)
+            views = annotating.apply(views, {config: list(by_source[at]) for at, config in configs.items()})
     if classes:
         views = classes.applied(views, options.label_base)
     elif table and len(found) == 1:
@@ -154,8 +150,10 @@ def _part(source: int, split: str) -> str:
     return f"{source}/{split}"
 
 
-def _is_config(path: object) -> bool:
-    return isinstance(path, str | os.PathLike) and is_yaml(os.fspath(path)) and os.path.isfile(os.path.expanduser(path))
+def _config_path(source: object) -> str | None:
+    """If it is YOLO's data.yaml."""
+    path = os.path.expanduser(source) if isinstance(source, str | os.PathLike) else ""
+    return path if is_yaml(path) and os.path.isfile(path) else None
 
 
 def _find(
@@ -165,8 +163,8 @@ def _find(
     if isinstance(path, Dataset):
         return {WHOLE: view_of(path)}
     splits: dict[str, View | Listing] = {}
-    if _is_config(path):
-        for name, tree in split_trees(os.path.expanduser(path), options.encoding).items():
+    if config := _config_path(path):
+        for name, tree in split_trees(config, options.encoding).items():
             tree.index_dir = options.index_dir
             splits[name] = list_tree(tree, most_bytes(options.max_pixels), claimed)
         return splits
@@ -176,10 +174,11 @@ def _find(
             continue
         found.verify = options.verify
         read_through_cache(found, options)
-        splits[name] = view = (
-            found.view() if isinstance(found, ForeignSource) else View(found, reading=Reading("a pack"))
-        )
-        if isinstance(found, ForeignSource) and not (options.has_fields or options.no_labels):
+        if not isinstance(found, ForeignSource):
+            splits[name] = View(found, reading=Reading("a pack"))
+            continue
+        splits[name] = view = found.view()
+        if not (options.has_fields or options.no_labels):
             suggest_inner(view)
     return splits
 

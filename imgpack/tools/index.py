@@ -45,11 +45,9 @@ def index(path: str, options: OpenOptions, progress: bool | None = None) -> list
     afresh = dataclasses.replace(options, index_dir=os.devnull, cache_dir=None)  # no index is found in there
     times = folder_times(str(place)) if place.is_dir() else {}
     views = list(open_splits(path, afresh).values())
-    blobs = {
-        id(x.source): x.source for view in views for x in view.fields.blobs.values() if getattr(x.source, "slot", None)
-    }
+    blobs = dict.fromkeys(each.source for view in views for each in view.fields.blobs.values())
     saved: list[Indexed | Rebuilt] = [_save(view, times, options, progress) for view in views]
-    return saved + [_save(View(source), {}, options, progress) for source in blobs.values()]
+    return saved + [_save(View(source), {}, options, progress) for source in blobs if getattr(source, "slot", None)]
 
 
 def _save(view: View, times: dict[str, int], options: OpenOptions, progress: bool | None) -> Indexed:

@@ -74,9 +74,8 @@ def _check_pack(
     """Without an index, only whole files can be checked."""
     rows_in, ranges = {}, np.zeros(0, _RANGE)
     if index is not None:
-        ranges = np.concatenate(
-            [_ranges(index, name) for name in (None, *(x.name for x in blob_fields(manifest.fields)))]
-        )
+        fields = [field.name for field in blob_fields(manifest.fields)]
+        ranges = np.concatenate([_ranges(index, field) for field in (None, *fields)])
         shards = index["shard"].to_numpy()[ranges["row"]]
         order = np.lexsort((ranges["offset"], shards))
         by_shard = np.split(order, np.searchsorted(shards[order], np.arange(1, len(manifest.shards))))

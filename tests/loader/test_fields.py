@@ -34,7 +34,7 @@ def test_boxes_and_masks_are_torchvisions(shaped, name):
 
 
 def test_a_resized_mask_is_torchs_nearest_exact(shaped):
-    (batch,) = load(shaped.subset([3]), [A.Resize((77, 205))])
+    (batch,) = load(shaped.subset([3]), [A.Resize((77, 205))], fields=["mask"])
     source = torch.from_numpy(shaped[3].fields["mask"])[None, None]
     assert np.array_equal(
         batch.fields["mask"], torch.nn.functional.interpolate(source, (77, 205), mode="nearest-exact")[0]

@@ -57,8 +57,10 @@ class _CpuRendering(Rendering):
         self.regions = stored_regions(first.windows, first.sizes, facts, first.cubic, scalable)
         self.needs_no_record = self.is_jpeg & (facts["width"] * facts["height"] < LEAST_PIXELS) & self.settings.cut
         self.is_uniform = all((op.sizes == op.sizes[0]).all() for op in plan.ops[:-1])
-        self.combines = plan.has_tiles
-        self.tiles_at = next((at for at, op in enumerate(plan.ops) if isinstance(op, Tiles)), len(plan.ops))
+        self.tiles = next((op for op in plan.ops if isinstance(op, Tiles)), None)
+        self.combines = self.tiles is not None
+        cut = next((at for at, op in enumerate(plan.ops) if op is self.tiles), len(plan.ops))
+        self.before_tiles, self.after_tiles = plan.ops[1:cut], plan.ops[cut + 1 :]
         self.waiting: dict[int, np.ndarray] = {}  # images that are yet to be tiles
         self.channels_last = backend.recipe.channels_last
         self.images, memory = batch_array(allocate, plan, backend.table.dtype, self.channels_last)
@@ -73,12 +75,11 @@ class _CpuRendering(Rendering):
                 self._render(slice(at, at + 1), [item], [record])
 
     def combine(self, part: slice) -> None:
+        assert self.tiles
         for sample in range(len(self.facts))[part]:
-            tiled = tiles(self.plan.ops[self.tiles_at], self.waiting, sample)  # type: ignore[arg-type]
             one = slice(sample, sample + 1)
-            convert(
-                _run(self.plan.ops[self.tiles_at + 1 :], tiled, one), self.table, self.channels_last, self.rows[one]
-            )
+            images = _run(self.after_tiles, tiles(self.tiles, self.waiting, sample), one)
+            convert(images, self.table, self.channels_last, self.rows[one])
 
     def finish(self) -> np.ndarray:
         return self.images
@@ -90,7 +91,7 @@ class _CpuRendering(Rendering):
         images = target if is_in_place and not self.combines else np.empty(shape, np.uint8)
         for at in self._decode_directly(part, items, records, images):
             self._decode_one(part.start + at, items[at], records[at], images[at])
-        images = _run(self.plan.ops[1 : self.tiles_at], images, part)
+        images = _run(self.before_tiles, images, part)
         if self.combines:
             self.waiting.update(enumerate(images, part.start))
         elif images is not target:

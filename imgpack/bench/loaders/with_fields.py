@@ -32,7 +32,6 @@ class ImagesAndLabels:
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         for images, labels, *_ in self._loader:
-            yield (
-                images,
-                torch.zeros(len(images), dtype=torch.int64, device=images.device) if labels is None else labels,
-            )
+            if labels is None:
+                labels = torch.zeros(len(images), dtype=torch.int64, device=images.device)
+            yield images, labels

@@ -45,9 +45,8 @@ def _value_datasets(field: ValueField, contents: list[Any]) -> dict[str, np.ndar
     else:
         texts = [text.replace("\0", "") for text in column.flatten().to_pylist()]  # HDF5's strings end at a NUL
         datasets = {"text": np.array(texts, h5py.string_dtype())}
-    return {
-        f"{field.name}/{name}": values for name, values in {**datasets, "offsets": column.offsets.to_numpy()}.items()
-    }
+    datasets["offsets"] = column.offsets.to_numpy()
+    return {f"{field.name}/{name}": values for name, values in datasets.items()}
 
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:

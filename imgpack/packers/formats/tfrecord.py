@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from imgpack.dataset.index import encode_key
-from imgpack.fields import Captions, Field, Objects
+from imgpack.fields import BlobField, Captions, Field, Objects
 from imgpack.images import Facts, extension, turn
 from imgpack.layouts import tfrecord
 from imgpack.packers.formats import Format, PackedSample, ShardInfo
 
+_EDGE_KEYS = ("bbox/xmin", "bbox/ymin", "bbox/xmax", "bbox/ymax")
 _OBJECT_KEYS = {"labels": "class/label", "iscrowd": "is_crowd"}  # as the Object Detection API has them
 
 
@@ -22,11 +23,8 @@ def _format_of(data: bytes) -> bytes:
 
 def _of_objects(objects: Objects, columns: dict[str, np.ndarray], facts: Facts) -> dict[str, tfrecord.Feature]:
     """Positions run from 0 to 1."""
-    size = facts.width, facts.height
-    features: dict[str, tfrecord.Feature] = {}
-    features |= zip(
-        ("bbox/xmin", "bbox/ymin", "bbox/xmax", "bbox/ymax"), (columns["boxes"] / (size * 2)).clip(0, 1).T, strict=True
-    )
+    edges = (columns["boxes"] / ((facts.width, facts.height) * 2)).clip(0, 1).T
+    features: dict[str, tfrecord.Feature] = dict(zip(_EDGE_KEYS, edges, strict=True))
     features["class/text"] = [encode_key(objects.classes[label]) for label in columns["labels"]]
     features |= {_OBJECT_KEYS.get(name, name): columns[name] for name in ("labels", *objects.integers, *objects.floats)}
     if objects.keypoints:
@@ -40,13 +38,12 @@ def _of_field(field: Field, content: Any, facts: Facts) -> dict[str, tfrecord.Fe
     if isinstance(field, Objects):
         return _of_objects(field, content, facts)
     if isinstance(field, Captions):
-        return {
-            "image/caption" if field.name == "caption" else f"image/{field.name}/text": list(map(str.encode, content))
-        }
+        key = "image/caption" if field.name == "caption" else f"image/{field.name}/text"
+        return {key: [text.encode() for text in content]}
     key = tfrecord.blob_key(field.name)
-    return {key: content} | (
-        {key.removesuffix("encoded") + "format": _format_of(content)} if key.endswith("encoded") else {}
-    )
+    if isinstance(field, BlobField) and field.is_json:
+        return {key: content}
+    return {key: content, key.removesuffix("encoded") + "format": _format_of(content)}
 
 
 def _features(sample: PackedSample, fields: Sequence[Field]) -> dict[str, tfrecord.Feature]:

@@ -1,131 +1,120 @@
-"""Boxes among named values: a table's row, or the fields of a sample in another tool's file."""
+"""Boxes among named values: a table's rows, or the fields of samples in another tool's file."""
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
-from imgpack.errors import ImgpackError, listed
+from imgpack.errors import listed, warn
+from imgpack.readers.annotations.box_columns import BoxColumns
 from imgpack.readers.annotations.drawings import Drawings, Drawn, corners, in_pixels
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.labels.numbers import is_blank
-from imgpack.readers.labels.table import plain
 
 Record = Mapping[str, Any]  # of one object, or with a list under each name for several
-
-_EDGES = {
-    "xmin ymin xmax ymax": "xyxy",
-    "x1 y1 x2 y2": "xyxy",
-    "x0 y0 x1 y1": "xyxy",
-    "left top right bottom": "xyxy",
-    "xcenter ycenter width height": "cxcywh",
-    "xcenter ycenter w h": "cxcywh",
-    "cx cy w h": "cxcywh",
-    "x y w h": "xywh",
-    "x y width height": "xywh",
-    "xmin ymin width height": "xywh",
-    "left top width height": "xywh",
-    "2 3 4 5": "",  # a table with no header
-}
-_WHOLE_BOXES = ("bbox", "bboxes", "box", "boxes")
-_NAMES = ("classtext", "classname", "labelname", "categoryname")
-_IDS = ("classlabel", "classid", "categoryid", "labelid")
-_EITHER = ("class", "classes", "label", "labels", "category", "categories", "name", "6")
+_ONE_CLASS = "object"
 _RENAMED = {"is_crowd": "iscrowd"}
 _MOST_SHARE = 1.01  # of the picture, for coordinates that are not in pixels
 
 
-class Layout(NamedTuple):
-    """What a record's names stand for."""
-
-    box: list[str]  # one name or four
-    form: str
-    category: str | None
-    class_name: str | None  # beside an id
-    sides: list[str]  # of the picture
-    is_guess: bool
+def as_records(value: Any) -> list[Record]:
+    """From a list of objects, or from one mapping of lists."""
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
 
 
-def layout_of(names: list[str], where: str, box_format: str | None) -> Layout:
-    called = {plain(name): name for name in names}
-    called |= {short.removeprefix("bbox"): name for short, name in called.items() if short != "bbox"}
-    found = next(((edges.split(), form) for edges, form in _EDGES.items() if called.keys() >= set(edges.split())), None)
-    edges, form = found or ([name for name in _WHOLE_BOXES if name in called][:1], "xywh")
-    if not edges:
-        cause = f"none of {listed(map(repr, names), 12)} holds boxes"
-        raise ImgpackError(f"{where}: {cause}. Call them xmin, ymin, xmax and ymax; or x, y, w and h; or bbox.")
-    if not (box_format or form):
-        raise ImgpackError(f"{where}: it has no header to say what its numbers are. Give --box-format.")
-    categories = [called[name] for name in (*_IDS, *_EITHER, *_NAMES) if name in called]
-    texts = [called[name] for name in (*_NAMES, *_EITHER) if name in called and called[name] != categories[0]]
-    sides = [
-        called.get(f"image{side}") or (side not in edges and called.get(side)) or "" for side in ("width", "height")
-    ]
-    chosen = (next(iter(each), None) for each in (categories, texts))
-    return Layout([called[edge] for edge in edges], box_format or form, *chosen, sides, not (found or box_format))  # type: ignore[call-arg, arg-type]
+def names_in(records: Mapping[int, list[Record]]) -> list[str]:
+    return list(dict.fromkeys(name for own in records.values() for record in own for name in record))
 
 
-def read_records(records: dict[int, list[Record]], layout: Layout, drawings: Drawings, gallery: Gallery) -> Drawings:
-    """Coordinates are shares of the picture if none is above 1."""
-    named: dict[int, str] = {}
+def read_records(
+    records: Mapping[int, list[Record]], columns: BoxColumns, drawings: Drawings, gallery: Gallery
+) -> None:
+    """Fills in `drawings`, from each image's records."""
+    reader = _RecordReader(columns)
     for image, own in records.items():
         try:
-            objects = [each for record in own for each in _one_by_one(record, layout)]
-            drawings.objects[image] = [_drawn(each, layout, named, gallery) for each in objects]
-            if own and all(sides := [own[0].get(side) for side in layout.sides]):
-                drawings.sizes[image] = int(sides[0]), int(sides[1])  # type: ignore[arg-type]
+            drawings.objects[image] = [reader.drawn(each) for record in own for each in reader.one_by_one(record)]
+            if size := own and reader.stated_size(own[0]):
+                drawings.sizes[image] = size
         except (ValueError, TypeError, KeyError, OverflowError) as error:
             gallery.reject(image, f"its boxes in {drawings.name} are malformed: {error}")
     drawn = [each for objects in drawings.objects.values() for each in objects]
-    if not drawings.categories and named.keys() >= {each.category for each in drawn}:
-        drawings.categories = named
+    if not drawings.categories and all(each.category in reader.class_names for each in drawn):
+        drawings.categories = reader.class_names
     if drawn and all(max(each.box) <= _MOST_SHARE for each in drawn):
-        drawings.sizes.clear()
-        for image in drawings.objects.keys() & gallery.frames.keys():
-            size = gallery.frames[image].size
-            drawings.objects[image] = [x._replace(box=in_pixels(x.box, size)) for x in drawings.objects[image]]
-    if layout.is_guess:
+        _from_shares(drawings, gallery)
+    if columns.is_guess:
         drawings.remedy = "They are taken as x, y, width and height; give --box-format to correct or confirm that"
-    return drawings
+    if unread := listed(map(repr, reader.unread), 6):
+        gallery.left_out[f"the objects' {unread}"] = None
+        if not columns.category:
+            warn(f"{drawings.name}: all its objects are of one class. If one of {unread} is theirs, call it `label`.")
 
 
-def _one_by_one(record: Record, layout: Layout) -> list[Record]:
-    first: Any = record.get(layout.box[0])
-    if isinstance(first, str) and first.lstrip().startswith("["):  # a list, written in a table's cell
-        record = {**record, layout.box[0]: (first := json.loads(first))}
-    if is_blank(first) or first == []:
-        return []
-    has_several = isinstance(first, list) and (len(layout.box) > 1 or isinstance(first[0], list))
-    if not has_several:
-        return [record]
-    lists = {name: values for name, values in record.items() if isinstance(values, list)}
-    if uneven := [name for name in (*layout.box, layout.category) if name and len(lists.get(name, ())) != len(first)]:
-        raise ValueError(f"{uneven[0]!r} does not have a value for each of {len(first)} boxes")
-    return [{name: x[at] for name, x in lists.items() if len(x) == len(first)} for at in range(len(first))]
+def _from_shares(drawings: Drawings, gallery: Gallery) -> None:
+    drawings.sizes.clear()
+    for image in drawings.objects.keys() & gallery.frames.keys():
+        size = gallery.frames[image].size
+        drawings.objects[image] = [each._replace(box=in_pixels(each.box, size)) for each in drawings.objects[image]]
 
 
-def _drawn(record: Record, layout: Layout, named: dict[int, str], gallery: Gallery) -> Drawn:
-    """Adds to `named` the name that it has for its class's id."""
-    box = corners(record[layout.box[0]] if len(layout.box) == 1 else [record[name] for name in layout.box], layout.form)
-    category = record[layout.category] if layout.category else "object"
-    if is_blank(category):
-        raise ValueError("one has no class")
-    category = int(category) if isinstance(category, int | float) and category % 1 == 0 else str(category)
-    name = record.get(layout.class_name or "")
-    if isinstance(category, int) and isinstance(name, str) and named.setdefault(category, name) != name:
-        raise ValueError(f"class {category} is called both {named[category]!r} and {name!r}")
-    taken = {*layout.box, *layout.sides, layout.category, layout.class_name, "segmentation", "keypoints"}
-    others = {name: value for name, value in record.items() if name not in taken and not is_blank(value)}
-    numbers = {_RENAMED.get(name, name): value for name, value in others.items() if isinstance(value, int | float)}
-    gallery.left_out |= {f"the objects' {name!r}": None for name, x in others.items() if not isinstance(x, int | float)}
-    outline = record.get("segmentation")
-    return Drawn(
-        box, category, numbers, _keypoints(record.get("keypoints")), msgspec.json.encode(outline) if outline else None
-    )
+class _RecordReader:
+    def __init__(self, columns: BoxColumns) -> None:
+        self._columns = columns
+        self._taken = {*columns.box, *columns.size, columns.category, columns.class_name, "segmentation", "keypoints"}
+        self.class_names: dict[int, str] = {}  # where records have both an id and a name
+        self.unread: dict[str, None] = {}  # the names of values that are no numbers
+
+    def stated_size(self, record: Record) -> tuple[int, int] | None:
+        sides: list[Any] = [record.get(name) for name in self._columns.size]
+        return (int(sides[0]), int(sides[1])) if sides and all(sides) else None
+
+    def one_by_one(self, record: Record) -> list[Record]:
+        """A record for each object."""
+        box, category = self._columns.box, self._columns.category
+        first: Any = record.get(box[0])
+        if isinstance(first, str) and first.lstrip().startswith("["):  # a list, written in a table's cell
+            first = json.loads(first)
+            record = {**record, box[0]: first}
+        if is_blank(first) or first == []:
+            return []
+        has_several = isinstance(first, list) and (len(box) > 1 or isinstance(first[0], list))
+        if not has_several:
+            return [record]
+        count = len(first)
+        lists = {name: values for name, values in record.items() if isinstance(values, list) and len(values) == count}
+        if uneven := [name for name in (*box, category) if name and name not in lists]:
+            raise ValueError(f"{uneven[0]!r} does not have a value for each of {count} boxes")
+        return [{name: values[at] for name, values in lists.items()} for at in range(count)]
+
+    def drawn(self, record: Record) -> Drawn:
+        cells = [record[name] for name in self._columns.box]
+        box = corners(cells[0] if len(cells) == 1 else cells, self._columns.form)
+        numbers = {}
+        for name, value in record.items():
+            if name in self._taken or is_blank(value):
+                continue
+            if isinstance(value, int | float):
+                numbers[_RENAMED.get(name, name)] = value
+            else:
+                self.unread[name] = None
+        outline = msgspec.json.encode(record["segmentation"]) if record.get("segmentation") else None
+        return Drawn(box, self._category(record), numbers, _keypoints(record.get("keypoints")), outline)
+
+    def _category(self, record: Record) -> int | str:
+        category = record[self._columns.category] if self._columns.category else _ONE_CLASS
+        if is_blank(category):
+            raise ValueError("one has no class")
+        if not isinstance(category, int | float) or category % 1:
+            return str(category)
+        number, name = int(category), record.get(self._columns.class_name or "")
+        if isinstance(name, str) and self.class_names.setdefault(number, name) != name:
+            raise ValueError(f"class {number} is called both {self.class_names[number]!r} and {name!r}")
+        return number
 
 
-def _keypoints(points: Any) -> dict[str, Any] | None:
+def _keypoints(points: Any) -> dict[str, list[float]] | None:
     if not points:
         return None
     triples = points if isinstance(points[0], list) else [points[at : at + 3] for at in range(0, len(points), 3)]

@@ -141,6 +141,5 @@ def _read_annotation(
         box = corners(annotation["bbox"], form)
     else:
         box = box_around([float(number) for polygon in outline for number in polygon])
-    drawings.objects[image].append(
-        Drawn(box, category, numbers, keypoints, msgspec.json.encode(outline) if outline else None)
-    )
+    encoded = msgspec.json.encode(outline) if outline else None
+    drawings.objects[image].append(Drawn(box, category, numbers, keypoints, encoded))

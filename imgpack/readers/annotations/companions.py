@@ -51,9 +51,8 @@ class Companions:
 
     def matched(self, gallery: Gallery, what: str, kind: str | None = None) -> dict[int, Entry]:
         """Each image's file, of those with the suffix `kind`. They go by path, or by what wildcards stand for."""
-        files = [
-            x for x in self.files if kind in (None, suffix(x.key)) and posixpath.basename(x.key) not in _CLASS_LISTS
-        ]
+        files = [entry for entry in self.files if kind in (None, suffix(entry.key))]
+        files = [entry for entry in files if posixpath.basename(entry.key) not in _CLASS_LISTS]
         if not files:
             raise ImgpackError(f"{self.where}: no {what} files found. Check the path.")
         names = _names(self.tree, [entry.key for entry in files])

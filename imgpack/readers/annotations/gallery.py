@@ -46,6 +46,9 @@ class Gallery:
     def folder_of(self, image: int) -> str:
         return self.views[self.parts[image]].path
 
+    def wanted_in(self, parts: Sequence[str]) -> list[int]:
+        return [image for part in parts for image in self.numbers[part] if image in self.wanted]
+
     def sound(self) -> list[int]:
         """The wanted images that are not rejected."""
         return sorted(self.wanted - self.causes.keys())
@@ -82,9 +85,8 @@ class Gallery:
         """Of the wanted images. Those that cannot be read are rejected."""
         frames = {}
         for part, view in self.views.items():
-            for image, frame in zip(
-                self._of_view(part), frames_of(view.source, view.rows(), view.max_pixels), strict=True
-            ):
+            found = frames_of(view.source, view.rows(), view.max_pixels)
+            for image, frame in zip(self._of_view(part), found, strict=True):
                 if isinstance(frame, str):
                     self.reject(image, frame)
                 else:

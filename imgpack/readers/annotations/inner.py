@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 from imgpack.dataset import View
 from imgpack.errors import ImgpackError, listed, warn
 from imgpack.fields import distinct_names
-from imgpack.readers.annotations.box_records import Record, layout_of, read_records
+from imgpack.readers.annotations.box_columns import box_columns
+from imgpack.readers.annotations.box_records import Record, as_records, names_in, read_records
 from imgpack.readers.annotations.drawings import Drawings
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.formats.source import ForeignSource
@@ -26,11 +27,6 @@ def suggest_inner(view: View) -> None:
         warn(
             f"{view.path}: its boxes are only extras, which no crop moves. Give --annotations {found[0]} to read them."
         )
-
-
-def as_records(value: Any) -> list[Record]:
-    """From a list of objects, or from one mapping of lists."""
-    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
 
 
 def _names_under(field: str, gallery: Gallery) -> list[str]:
@@ -56,13 +52,12 @@ def read_inner_boxes(field: str, gallery: Gallery, box_format: str | None) -> Dr
     for image, extras in gallery.extras.items():
         own = {name.removeprefix(field + "/"): extras[name] for name in names if name in extras}
         records[image] = as_records(own[field]) if field in own else [own if field == _WHOLE_JSON else _listed(own)]
-    parts = list(dict.fromkeys(name for own in records.values() for record in own for name in record))
-    layout = layout_of(parts, f"{gallery.path}, {field!r}", box_format)
-    gallery.used_extras.update(names if field != _WHOLE_JSON else [*layout.box, layout.category or ""])
-    gallery.note(f"boxes as {layout.form} in {field!r}", list(records))
-    return read_records(
-        records, layout, Drawings(repr(field), categories=_declared(gallery, field, layout.category)), gallery
-    )
+    columns = box_columns(names_in(records), f"{gallery.path}, {field!r}", box_format)
+    drawings = Drawings(repr(field), categories=_declared(gallery, field, columns.category))
+    read_records(records, columns, drawings, gallery)
+    gallery.used_extras.update(names if field != _WHOLE_JSON else [*columns.box, columns.category or ""])
+    gallery.note(f"boxes as {columns.form} in {field!r}", list(records))
+    return drawings
 
 
 def _listed(features: dict[str, Any]) -> Record:
@@ -80,15 +75,17 @@ def _declared(gallery: Gallery, field: str, category: str | None) -> dict[int, s
     if not (isinstance(source, ForeignSource) and source.format == "parquet"):
         return {}
 
-    def under(feature: Any, name: str | None) -> Iterator[Any]:
-        inner = (
-            feature.items() if isinstance(feature, dict) else enumerate(feature if isinstance(feature, list) else ())
-        )
-        for key, value in inner:
-            yield from [value] if key == name else under(value, name)
-
     with contextlib.suppress(LookupError, TypeError, ValueError, StopIteration):
         features = json.loads(pq.read_schema(source.paths[0]).metadata[b"huggingface"])["info"]["features"]
-        names = next(under(next(under(features[field], category)), "names"))
+        names = next(_values_called("names", next(_values_called(category, features[field]))))
         return dict(enumerate(distinct_names(list(map(str, names)))))
     return {}
+
+
+def _values_called(name: str | None, document: Any) -> Iterator[Any]:
+    """At any depth."""
+    if isinstance(document, dict) and name in document:
+        yield document[name]
+    elif isinstance(document, dict | list):
+        for inner in document.values() if isinstance(document, dict) else document:
+            yield from _values_called(name, inner)

@@ -1,15 +1,14 @@
 """Tables with a row for each box or caption, or with lists of them in a row for each image."""
 
 import dataclasses
-import os
 
 from imgpack.dataset import View
 from imgpack.errors import ImgpackError, counted
 from imgpack.options import OpenOptions
-from imgpack.readers.annotations.box_records import layout_of, read_records
+from imgpack.readers.annotations.box_columns import box_columns
+from imgpack.readers.annotations.box_records import Record, as_records, names_in, read_records
 from imgpack.readers.annotations.drawings import Drawings
 from imgpack.readers.annotations.gallery import Gallery
-from imgpack.readers.annotations.inner import as_records
 from imgpack.readers.labels.columns import CAPTION_NAMES
 from imgpack.readers.labels.numbers import extra_values
 from imgpack.readers.labels.pairing import Paired, pair_up
@@ -30,19 +29,22 @@ def _rows_by_image(
 def read_box_table(path: str, gallery: Gallery, parts: list[str], options: OpenOptions) -> Drawings:
     """An image with no row has no objects."""
     paired, rows = _rows_by_image(path, gallery, parts, options)
-    table = paired.table
-    columns = {name: extra_values(table, name, options.decimal) for name in table.columns if name != paired.ids}
-    images = [image for part in parts for image in gallery.numbers[part] if image in gallery.wanted]
-    records: dict[int, list] = {}
-    for image in images:
-        own = [{name: cells[row] for name, cells in columns.items()} for row in rows.get(image, ())]
-        records[image] = [x for row in own for x in as_records(row["objects"])] if "objects" in columns else own
-    names = list(dict.fromkeys(name for own in records.values() for record in own for name in record))
-    layout = layout_of(names or list(columns), path, options.box_format)
+    names = [name for name in paired.table.columns if name != paired.ids]
+    cells = {name: extra_values(paired.table, name, options.decimal) for name in names}
+
+    def records_in(row: int) -> list[Record]:
+        if "objects" in cells:  # as Hugging Face's metadata.jsonl has them
+            return as_records(cells["objects"][row])
+        return [{name: values[row] for name, values in cells.items()}]
+
+    images = gallery.wanted_in(parts)
+    records = {image: [record for row in rows.get(image, ()) for record in records_in(row)] for image in images}
+    columns, drawings = box_columns(names_in(records) or cells, path, options.box_format), Drawings(paired.file)
+    read_records(records, columns, drawings, gallery)
     without = sum(image not in rows for image in images)
     backgrounds = f"; {counted(without, 'image')} with no row, and so no objects" if without else ""
-    gallery.note(f"boxes as {layout.form} in {quoted(layout.box)} of {paired.file}{backgrounds}", images)
-    return read_records(records, layout, Drawings(os.path.basename(path)), gallery)
+    gallery.note(f"boxes as {columns.form} in {quoted(columns.box)} of {paired.file}{backgrounds}", images)
+    return drawings
 
 
 def read_caption_table(
@@ -51,15 +53,15 @@ def read_caption_table(
     """From the column that is called as the field is, or as captions are, or else from the only one."""
     paired, rows = _rows_by_image(path, gallery, parts, options)
     others = [column for column in paired.table.columns if column != paired.ids]
-    likely = [x for x in others if plain(x) == plain(name)] or [
-        x for x in others if plain(x).removesuffix("s") in CAPTION_NAMES
-    ]
+    namesakes = [column for column in others if plain(column) == plain(name)]
+    likely = namesakes or [column for column in others if plain(column).removesuffix("s") in CAPTION_NAMES]
     if len(likely or others) != 1:
         cause = f"the captions could be in any of {quoted(likely or others)}" if others else "it has only ids"
         raise ImgpackError(f"{path}: {cause}. Name their column: --captions COLUMN={path}")
     (column,) = likely or others
     cells = paired.table.columns[column].cells()
     gallery.note(f"captions in {column!r} of {paired.file}", list(rows))
-    if unread := [other for other in others if other != column] if not options.labels else []:
-        gallery.left_out[f"the columns {quoted(unread)} of {paired.file}, unless they are read too (--labels)"] = None
+    if len(others) > 1 and not options.labels:
+        unread = quoted([other for other in others if other != column])
+        gallery.left_out[f"{unread} of {paired.file}, which --labels would keep as extras"] = None
     return {image: [cells[row] for row in own] for image, own in rows.items()}

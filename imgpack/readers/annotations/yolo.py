@@ -45,19 +45,15 @@ def read_folder(folder: Companions, gallery: Gallery, options: OpenOptions) -> D
 
 def _config_near(folder: Path, options: OpenOptions) -> tuple[YoloConfig, str]:
     """The names that lie with the files, or in the set that they are part of; and where they are, in words."""
-    for place in (folder, *folder.parents[:2]) if folder.is_dir() else ():
+    # In `set/labels/train` and `set/train/labels`, the set is two folders up. Elsewhere that is other data.
+    reach = 2 if "labels" in folder.parts[-2:] else 1
+    for place in (folder, *folder.parents[:reach]) if folder.is_dir() else ():
         configs = [file for file in place.iterdir() if is_yaml(file.name) and b"names" in file.read_bytes()]
         if len(configs) == 1:
             return read_config(str(configs[0]), options.encoding), f", with {configs[0].name}"
         for file in filter(Path.is_file, (place / name for name in _NAME_FILES)):
             names = [line.strip() for line in read_text(file, options.encoding).strip().split("\n")]
             return YoloConfig(names), f", with {file.name}"
-        if (
-            "labels" not in folder.parts[len(place.parts) - 1 :]
-            and "labels" not in folder.parent.name
-            and place != folder
-        ):
-            break  # further up lies other data
     return YoloConfig(), ""
 
 
@@ -113,9 +109,8 @@ def _drawn(cells: list[str], size: tuple[int, int], config: YoloConfig) -> Drawn
             f"a line's {len(shares)} numbers are no box, no polygon, and no pose that a data.yaml describes"
         )
     points = in_pixels(shares, size)
-    return Drawn(
-        box_around(points), int(category), outline=msgspec.json.encode([[round(x, _DECIMALS) for x in points]])
-    )
+    polygon = [round(number, _DECIMALS) for number in points]
+    return Drawn(box_around(points), int(category), outline=msgspec.json.encode([polygon]))
 
 
 def _keypoints(shares: list[float], each: int, size: tuple[int, int]) -> dict:

@@ -78,10 +78,10 @@ def split_trees(path: str, encoding: str | None) -> dict[str, LocalTree]:
 def _resolved(path: str, config: YoloConfig, entry: str) -> str | None:
     """Ultralytics looks in a folder that its settings name, and Roboflow's exports start with a `../` too many."""
     folder, root = os.path.dirname(os.path.abspath(path)), os.path.expanduser(config.path or "")
-    bases = (os.path.join(folder, root), os.path.join(folder, os.path.basename(root)), folder, os.path.abspath(root))
-    tried = (
-        os.path.join(base, each) for base in bases[: 4 if root else 1] for each in (entry, entry.removeprefix("../"))
-    )
+    bases = [os.path.join(folder, root), os.path.join(folder, os.path.basename(root)), folder]
+    if root:
+        bases.append(os.path.abspath(root))
+    tried = (os.path.join(base, each) for base in bases for each in (entry, entry.removeprefix("../")))
     return next((os.path.abspath(place) for place in tried if os.path.exists(place)), None)
 
 

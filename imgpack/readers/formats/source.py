@@ -51,9 +51,9 @@ class ForeignSource(RangeSource):
             raise ImgpackError(f"{path}: it holds no samples. Check the path, and that the files are whole.")
         # What a saved index keeps: nothing in these depends on sidecars or on --label-base.
         self.stored_labels = found.index["label"]
-        self.notes = {
-            name: value for name, value in vars(found).items() if name != "index" and (value or name != "fields")
-        }
+        self.notes = {name: value for name, value in vars(found).items() if name != "index"}
+        if not found.fields:  # so that the saved index is of version 1
+            del self.notes["fields"]
         super().__init__(path, format, *self._labelled(path, found), Files(files))
         self.seek_files = saved.seek_files(len(files)) if saved else None
         self.fields = parse_fields(list(found.fields))
