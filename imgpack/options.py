@@ -81,7 +81,9 @@ class OpenOptions:
         for name, needed in (("box_format", "annotations"), ("mask_colours", "masks")):
             if (given := self._given((name,))) and not getattr(self, needed):
                 raise OptionError(f"{given} describes {needed}. Name them with --{needed}.")
-        of_labels_alone = ("label_column", "label_separator", "blank_label") if self.has_fields else _OF_A_TABLE
+        of_labels_alone: tuple[str, ...] = ("label_separator", "blank_label") if self.has_fields else _OF_A_TABLE
+        if self.has_fields and not self.annotations:
+            of_labels_alone = (*of_labels_alone, "label_column")
         if self.labels is None and (given := self._given(of_labels_alone)):
             raise OptionError(f"{given} describes a label table. Name one with --labels.")
         if self.no_labels and (given := self._given(_OF_LABELS if self.has_fields else ("classes", *_OF_LABELS))):

@@ -11,7 +11,7 @@ from imgpack.dataset.source import Source
 from imgpack.dataset.store import Blobs, FieldStore
 from imgpack.dataset.view import View
 from imgpack.errors import warn
-from imgpack.fields import Labels, Objects
+from imgpack.fields import Labels, Objects, shared_ids
 from imgpack.images import Buffer, Decoder, Facts
 from imgpack.parallel import ordered_map
 
@@ -131,13 +131,13 @@ def _blob_view(part: View, name: str) -> View:
 
 
 def _shared_objects(own: list[Objects], classes: list[str], parts: list[View]) -> Objects:
-    """With the numbers that all have. A class keeps the id that its first source gives it."""
+    """With the numbers that all have."""
     shared = set.intersection(*(set(objects.parts) for objects in own))
     for objects, part in zip(own, parts, strict=True):
         if lost := [name for name in objects.parts if name not in shared]:
             warn(f"{part.path}: its objects' {', '.join(lost)} are left out, since another source has none.")
     floats = sorted(shared & {name for objects in own for name in objects.floats})
     integers = [name for name in own[0].integers if name in shared and name not in floats]
-    ids = {name: number for x in own[::-1] for name, number in zip(x.classes, x.category_ids, strict=False)}
-    category_ids = [ids.get(name) for name in classes] if ids else []
+    ids = [dict(zip(objects.classes, objects.category_ids, strict=False)) for objects in own]
+    category_ids = shared_ids(classes, ids, " + ".join(part.path for part in parts))
     return dataclasses.replace(own[0], classes=classes, category_ids=category_ids, integers=integers, floats=floats)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from imgpack.errors import listed
+from imgpack.errors import listed, warn
 from imgpack.fields.field import ValueField
 from imgpack.fields.labels import ClassLabels
 from imgpack.fields.moves import Route
@@ -102,3 +102,14 @@ class Objects(ValueField):
 def _shortest(values: np.ndarray) -> np.ndarray:
     """A float32 gets the fewest digits that tell it apart."""
     return values.astype(str).astype(float) if values.dtype.kind == "f" else values
+
+
+def shared_ids(classes: list[str], each: list[dict[str, Any]], where: str) -> list[int | None]:
+    """The category ids of `classes`, from several sources' by name; none if those contradict each other."""
+    pairs = {(name, number) for ids in each for name, number in ids.items() if number is not None}
+    if len(pairs) > min(len({name for name, _ in pairs}), len({number for _, number in pairs})):
+        cause = "its sources give the classes different ids, so `category_ids` is None"
+        warn(f"{where}: {cause}. Labels are matched by name, and each object keeps its own `category_id`.")
+        return []
+    ids = dict(pairs)
+    return [ids.get(name) for name in classes] if ids else []

@@ -34,9 +34,9 @@ class Pair(BlobField):
 
     def check_size(self, size: tuple[int, int], image_size: tuple[int, int]) -> None:
         if not self.fits(size, image_size):
-            raise ImageError(
-                "it is {} x {}, which is not {} the picture's {} x {}".format(*size, self._scale, *image_size)
-            )
+            cause = "it is {} x {}, which is not {} the picture's {} x {}".format(*size, self._scale, *image_size)
+            is_turned = self.fits(size[::-1], image_size)
+            raise ImageError(f"{cause}; one of them may lack the other's EXIF rotation" if is_turned else cause)
 
     def part(self, name: str, content: bytes, frame: Frame, max_pixels: int) -> np.ndarray:
         image = decode_image(content, max_pixels)

@@ -24,7 +24,7 @@ class Look(NamedTuple):
     brightest: int | None = None  # of 255, if the file has more than 8 bits
     is_transparent: bool = False
     is_stack: bool = False
-    hides_its_turn: bool = False  # and has a mask, which may have been drawn before the turn
+    hides_its_turn: bool = False  # and has a mask or a pair, which may have been drawn before the turn
 
     @classmethod
     def of(cls, decoded: Decoded) -> "Look":

@@ -13,7 +13,7 @@ from imgpack import hashing
 from imgpack.dataset import Rejection, View, name_some
 from imgpack.dataset.manifest import STAGING, Manifest, shard_number
 from imgpack.errors import ImgpackError
-from imgpack.fields import describe_fields
+from imgpack.fields import describe_fields, value_fields
 from imgpack.layouts.meta import to_json
 from imgpack.options import PackOptions
 from imgpack.packers.formats import ShardInfo, packer
@@ -84,7 +84,7 @@ class PackJob:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of all that decides the shards' bytes, except the contents of images and fields."""
+        """Of all that decides the shards' bytes, except the images' and blobs' own."""
         view, extras = self.view, self.view.column("extras")
         recipe = [imgpack.__version__, self.options.format, self.options.recorded(), view.max_pixels]
         digest = hashlib.sha256(to_json([recipe, self.split, view.classes, self.starts, view.fingerprint()]))
@@ -93,6 +93,9 @@ class PackJob:
             digest.update(to_json(extras.slice(start, 10_000).to_pylist()))
         if store := view.fields:
             digest.update(to_json([describe_fields(store.fields), view.sizes()]))
+        for field in value_fields(store.fields):
+            for start in range(0, len(view), 10_000):
+                digest.update(to_json(store.contents_of(field, view.rows()[start : start + 10_000])))
         digest.update(self.earlier.to_bytes() if self.earlier else b"")
         return digest.hexdigest()[:32]
 

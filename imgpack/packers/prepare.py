@@ -12,7 +12,7 @@ from crc32c import crc32c
 from imgpack.dataset import Contents, Rejection, Sample, View, around_damage, contents_of
 from imgpack.errors import DamagedError, ImageError, ImgpackError, LostFileError, MissingExtraError
 from imgpack.fields import Mask, Pair, grid_of, value_fields
-from imgpack.images import Facts, Frame, frame_of
+from imgpack.images import UPRIGHT, Facts, Frame, frame_of
 from imgpack.images.doubts import Look
 from imgpack.images.examine import Examined
 from imgpack.layouts.meta import FieldNotes, Meta
@@ -52,7 +52,7 @@ def _prepare(sample: Sample, position: int, class_name: str | None, view: View, 
     if fields:
         frame = frame_of(sample.data, view.max_pixels)
         contents, pictures = _stored_fields(sample, frame, found.facts, view, options)
-        look = look._replace(hides_its_turn=frame.hides_its_turn and any(isinstance(x, Mask) for x in fields))
+        look = look._replace(hides_its_turn=frame.hides_its_turn and _has_unturned_picture(sample, view))
         values = {field.name: field.to_json(contents[field.name]) for field in value_fields(fields)}
         names = [name for name in contents if name not in values]
         meta = meta._replace(fields=FieldNotes(values, names, fields_checksum(fields, contents_of(sample))))
@@ -77,6 +77,12 @@ def _stored_fields(
         except ImageError as error:
             raise ImageError(f"its {field.name} cannot be used: {error}") from error
     return contents, pictures
+
+
+def _has_unturned_picture(sample: Sample, view: View) -> bool:
+    """A mask or a pair with no EXIF rotation of its own."""
+    pictures = (contents_of(sample)[field.name] for field in view.fields.fields if isinstance(field, Mask | Pair))
+    return any(frame_of(data, view.max_pixels).orientation == UPRIGHT for data in pictures)
 
 
 def _pair_size(pair: Pair, frame: Frame, image_size: Size, size: Size) -> Size:

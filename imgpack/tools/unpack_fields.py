@@ -29,6 +29,9 @@ class FieldFiles:
         self._stems: set[str] = set()
         ids = [extras.get("image_id") for x in views if self._objects for extras in x.extras(np.arange(len(x)))]
         self._keeps_ids = all(isinstance(each, int | str) for each in ids) and len(set(ids)) == len(ids)
+        each = (view.fields.object_rows(view.rows()) for view in views)
+        own = [number for rows in each if rows for number in rows.columns.get("id", np.empty(0)).tolist()]
+        self._keeps_object_ids = len(set(own)) == len(own)  # COCO's tools find objects by them
 
     def add(self, sample: Sample, name: str) -> None:
         """`name` is its image's, in the target."""
@@ -70,6 +73,8 @@ class FieldFiles:
         if OUTLINES in contents:
             columns["segmentation"] = json.loads(contents[OUTLINES])
         for row in (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)):
+            if not self._keeps_object_ids:
+                del row["id"]
             left, top, right, bottom = row.pop("boxes")
             box = [left, top, round(right - left, 4), round(bottom - top, 4)]
             row = {"id": len(self._annotations) + 1, "iscrowd": 0, "area": box[2] * box[3], **row, "bbox": box}

@@ -12,7 +12,7 @@ from imgpack.cpus import usable_cpus
 from imgpack.dataset import View
 from imgpack.dataset.index import decode_key, field_column
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REPLACING, SPLIT_NAMES, STAGING, WHOLE, Manifest
-from imgpack.errors import DamagedError, ImgpackError
+from imgpack.errors import DamagedError, ImgpackError, warn
 from imgpack.fields import blob_fields
 from imgpack.options import OpenOptions
 from imgpack.packers.append import open_as_packed
@@ -64,6 +64,8 @@ def verify(path: str, source: str | None, options: OpenOptions) -> Verification:
             _check_pack(place, split, manifest, indexes.get(split), result, advance)
     if source is not None:
         splits = open_as_packed(source, options, manifests)
+        if any(x.fields for x in manifests.values()) and not any(view.fields for view in splits.values()):
+            warn(f"{path}: its fields are not compared with {source}. Give the options that it was packed with.")
         result.differences = _differences(splits, manifests, indexes, options.labels is not None)
     return result
 

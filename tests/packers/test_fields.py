@@ -134,6 +134,11 @@ def test_appending_adds_fields_and_classes_and_notices_changed_ones(format, tmp_
 def test_a_resumed_run_remakes_shards_whose_fields_changed(tmp_path, monkeypatch):
     options, make_shard = shapes.write(tmp_path, 6) | {"shard_size": "10kB", "shuffle": False}, tasks.make_shard
 
+    def write_mask(offset):  # of one size whatever it holds, so that only its checksum tells
+        write_files(tmp_path, {"masks/000.png": encoded(shapes.paint(0)[0] + offset, "PNG", compress_level=0)})
+
+    write_mask(0)
+
     def stopping(place, job, number, observe):
         if number == 2:
             raise KeyboardInterrupt
@@ -142,10 +147,39 @@ def test_a_resumed_run_remakes_shards_whose_fields_changed(tmp_path, monkeypatch
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(tasks, "make_shard", stopping)
         imgpack.pack(tmp_path / "images", tmp_path / "pack", **options)
-    write_files(tmp_path, {"texts/000.txt": b"corrected"})
+    write_mask(1)
     with pytest.warns(ImgpackWarning, match="changed after 1 of the shards"):
         assert imgpack.pack(tmp_path / "images", tmp_path / "pack", **options).resumed == 1
-    assert imgpack.open(tmp_path / "pack")[0].fields["caption"] == ["corrected"]
+    assert imgpack.open(tmp_path / "pack")[0].fields["mask"].min() == 1
+
+
+def test_parts_do_not_mix_old_and_new_annotations(tmp_path):
+    options = shapes.write(tmp_path, 6) | {"shard_size": "10kB"}
+    imgpack.pack(tmp_path / "images", tmp_path / "pack", part="1/2", **options)
+    write_files(tmp_path, {"texts/000.txt": b"corrected"})
+    with pytest.raises(ImgpackError, match="a source that has changed"):
+        imgpack.pack(tmp_path / "images", tmp_path / "pack", part="2/2", **options)
+
+
+def test_sources_with_clashing_ids_lose_no_object_and_claim_no_ids(tmp_path):
+    from pycocotools.coco import COCO
+
+    sources = []
+    for first in (0, 1):
+        path = shapes.write(tmp_path / str(first), 1, first)["annotations"]
+        document = json.loads(path.read_text())
+        for each in document["annotations"]:
+            each |= {"id": each["id"] % 10, "category_id": each["category_id"] + first}
+        for each in document["categories"]:
+            each["id"] += first
+        path.write_text(json.dumps(document))
+        sources.append(imgpack.open(path.with_name("images"), annotations=path))
+    with pytest.warns(ImgpackWarning, match="give the classes different ids"):
+        imgpack.pack(sources, tmp_path / "pack")
+    cli("unpack", tmp_path / "pack", tmp_path / "out")
+    truth = COCO(tmp_path / "out/imgpack-fields/objects.json")
+    assert imgpack.open(tmp_path / "pack").category_ids is None
+    assert len(truth.anns) == sum(len(shapes.paint(seed)[1]) for seed in (0, 1))
 
 
 def test_joining_matches_classes_by_name_and_refuses_other_fields(shaped, shaped_packs, photos, tmp_path):
@@ -206,7 +240,7 @@ def test_exif_rotation_moves_what_was_drawn_before_it(orientation, is_drawn_upri
 def test_a_half_turn_is_named_as_a_doubt(tmp_path):
     options = shapes.write(tmp_path, 2)
     write_files(tmp_path, {"images/001.jpg": encoded(shapes.COLOURS[shapes.paint(1)[0]], orientation=3)})
-    for given in ({"annotations": options["annotations"]}, {"masks": options["masks"]}):
+    for given in ({"annotations": options["annotations"]}, {"masks": options["masks"]}, {"pairs": options["pairs"]}):
         with pytest.warns(ImgpackWarning, match=r"001\.jpg.*EXIF rotation that keeps their size"):
             imgpack.pack(tmp_path / "images", tmp_path / "pack", dry_run=True, **given)
 

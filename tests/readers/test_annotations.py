@@ -99,6 +99,8 @@ TABLES = {
     "open-images.csv": "ImageID,LabelName,XMin,XMax,YMin,YMax\na,dog,.1,.3,.1,.5\na,cat,.5,1,.2,1",
     "centres.csv": "file;cx;cy;w;h;name\na.jpg;20,0;15;20;20;dog\na.jpg;75,0;30;50;40;cat",
     "wheat.csv": 'image_id,width,height,bbox,category\na,100,50,"[10, 5, 20, 20]",dog\na,100,50,"[50, 10, 50, 40]",cat',
+    "lists.csv": "id,boxes,labels\na,\"[[10,5,20,20],[50,10,50,40]]\",\"['dog', 'cat']\"",
+    "printed.csv": 'id,bbox,cls\na,10 5 20 20,dog\na,"(50, 10, 50, 40)",cat',
     "metadata.jsonl": '{"file_name": "a.jpg", '
     '"objects": {"bbox": [[10,5,20,20], [50,10,50,40]], "categories": ["dog", "cat"]}}\n'
     '{"file_name": "b.jpg", "objects": {"bbox": [], "categories": []}}',
@@ -109,6 +111,17 @@ TABLES = {
 def test_a_table_of_boxes_is_gathered_by_image(root, name):
     write_files(root, {name: b"\xef\xbb\xbf" + TABLES[name].replace("\n", "\r\n").encode()})
     assert objects_in(imgpack.open(root / "images", annotations=root / name)) == (BOXES, NAMES)
+
+
+def test_a_tables_odd_rows_do_not_change_how_the_rest_are_read(root):
+    shares = b"id,xmin,ymin,xmax,ymax,species\na,.1,.1,.3,.5,dog\na,.5,.2,1.015,1,cat\n"
+    table = write_files(root, {"t.csv": shares}) / "t.csv"
+    with pytest.warns(ImgpackWarning, match=r"of one class.*'species'.*--label-column"):
+        imgpack.open(root / "images", annotations=table)
+    boxes, names = objects_in(imgpack.open(root / "images", annotations=table, label_column="species"))
+    assert (boxes["a.jpg"], names) == ([[10, 5, 30, 25], [50, 10, 101.5, 50]], NAMES)
+    table.write_bytes(shares + b"b,,.1,.3,.5,dog")
+    assert "one has no xmin" in rejections(root / "images", annotations=table, label_column="species")["b.jpg"]
 
 
 def test_a_form_that_no_name_gives_is_asked_for(root):
@@ -190,6 +203,23 @@ def test_yolo_files_take_their_names_from_a_list(root):
     assert objects_in(imgpack.open(root / "images", annotations=root / "boxes", classes="cat,dog")) == (BOXES, NAMES)
     write_files(root, {"boxes/classes.txt": b"cat\ndog\n"})
     assert objects_in(imgpack.open(root / "images", annotations=root / "boxes")) == (BOXES, NAMES)
+
+
+def test_yolo_files_that_are_unused_or_ambiguous_are_named(tmp_path):
+    files = {"val/a.jpg": IMAGE, "val/b.jpg": IMAGE, "val/a.txt": YOLO_LINES, "val/B.txt": YOLO_LINES}
+    root = write_files(tmp_path / "images/set", files | {"data.yaml": b"val: val\nnames: [cat, dog]"})
+    with pytest.warns(ImgpackWarning, match=r"B\.txt\) found no image"):
+        assert objects_in(imgpack.open(root / "data.yaml")) == (BOXES, NAMES)
+    write_files(root, {"poses/classes.txt": b"cat", "poses/a.txt": b"0 .5 .5 .2 .2 .45 .45 .55 .45 .55 .55"})
+    with pytest.warns(ImgpackWarning, match="may be a pose"):
+        imgpack.open(root / "val", annotations=root / "poses")
+
+
+def test_voc_in_another_encoding(root):
+    content = b'\n<?xml version="1.0" encoding="gbk"?>' + voc(("猫", 11, 6, 30, 25)).decode().encode("gbk")
+    write_files(root, {"xml/a.xml": content, "xml/b.xml": voc()})
+    assert "--encoding" in rejections(root / "images", annotations=root / "xml")["a.jpg"]
+    assert imgpack.open(root / "images", annotations=root / "xml", encoding="gbk").classes == ["猫"]
 
 
 def test_yolo_poses_and_polygons(root):
@@ -276,6 +306,17 @@ def test_entries_and_images_that_do_not_pair_up_are_rejections(coco):
     document["annotations"][-1]["image_id"] = 7
     found = rejections(images, annotations=saved())
     assert set(found) == {"000.jpg", "lost.jpg", f"annotation {document['annotations'][-1]['id']}"}
+
+
+def test_coco_as_other_tools_bend_it(coco):
+    images, document, saved = coco
+    document["annotations"][0] |= {"iscrowd": "1", "area": "25", "caption": "of this object alone"}
+    dataset = imgpack.open(images, annotations=saved())
+    assert (dataset[0].fields["iscrowd"][0], dataset[0].fields["area"][0], len(dataset)) == (1, 25, 3)
+    for each in document["annotations"]:
+        each["bbox"] = [0.1, 0.1, 0.5, 0.5]
+    with pytest.raises(ImgpackError, match="seem to be shares of the picture"):
+        imgpack.open(images, annotations=saved())
 
 
 def test_a_cut_json_and_repeated_ids_are_errors(coco):

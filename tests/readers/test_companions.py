@@ -156,6 +156,7 @@ CAPTIONS = {
     "metadata.jsonl": '{"file_name": "a.jpg", "text": ["one, \\"two\\"", "é"]}\n{"file_name": "b.jpg", "text": "007"}',
     "captions.txt": 'image,caption\na.jpg,"one, ""two"""\nb.jpg,007\na.jpg,é',
     "pairs.tsv": 'a\t"one, ""two"""\na\té\nb\t007',
+    "pandas.csv": 'id,text\na,"[\'one, ""two""\', \'é\']"\nb,007',
     "map.json": '{"a.jpg": ["one, \\"two\\"", "é"], "b.jpg": "007"}',
 }
 
@@ -223,6 +224,10 @@ def test_fields_of_a_parquet_file_that_datasets_wrote(tmp_path):
     check_foreign(imgpack.open(file, **options))
     imgpack.pack(file, tmp_path / "pack", **options)
     check_foreign(imgpack.open(tmp_path / "pack"))
+    objects["category"] = datasets.List(datasets.ClassLabel(names=shapes.CLASSES[::-1]))
+    datasets.Dataset.from_list(list(foreign_rows()), datasets.Features(kinds)).to_parquet(tmp_path / "y.parquet")
+    with pytest.raises(ImgpackError, match=r"y\.parquet: its classes are not those of"):
+        imgpack.open(tmp_path / "*.parquet", **options)
 
 
 def test_fields_of_a_webdataset_shard(tmp_path):

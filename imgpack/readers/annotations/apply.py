@@ -72,12 +72,14 @@ class Annotating:
             kinds = Counter(suffix(entry.key) for entry in folder.files)
             if not kinds:
                 raise ImgpackError(f"{where}: it has no VOC .xml or YOLO .txt files. For COCO, name a .json file.")
-            is_voc = kinds["xml"] >= kinds["txt"]
-            yield voc.read_voc(folder, gallery) if is_voc else yolo.read_folder(folder, gallery, options)
+            if kinds["xml"] >= kinds["txt"]:
+                yield voc.read_voc(folder, gallery, options.encoding)
+            else:
+                yield yolo.read_folder(folder, gallery, options)
             return
         for path, parts in gallery.files_named(os.path.expanduser(where)):
             if not os.path.isfile(path):
-                yield inner.read_inner_boxes(where, gallery, options.box_format)
+                yield inner.read_inner_boxes(where, gallery, options)
             elif is_yaml(path):
                 yield yolo.read_by_config(path, gallery, list(gallery.views), options)
             elif document := self._as_coco(path):

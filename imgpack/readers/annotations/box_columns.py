@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from imgpack.errors import ImgpackError, listed
+from imgpack.options import OpenOptions
 from imgpack.readers.labels.table import plain
 
 _NO_HEADER = ""
@@ -21,10 +22,10 @@ _FORMS = {
     ("left", "top", "width", "height"): "xywh",
     ("2", "3", "4", "5"): _NO_HEADER,
 }
-_WHOLE_BOXES = ("bbox", "bboxes", "box", "boxes")
+WHOLE_BOXES = ("bbox", "bboxes", "box", "boxes")
 _CLASS_NAMES = ("classtext", "classname", "labelname", "categoryname")
 _CLASS_IDS = ("classlabel", "classid", "categoryid", "labelid")
-_EITHER = ("class", "classes", "label", "labels", "category", "categories", "name", "6")
+_EITHER = ("class", "classes", "cls", "label", "labels", "category", "categories", "name", "6")
 
 
 class BoxColumns(NamedTuple):
@@ -36,7 +37,8 @@ class BoxColumns(NamedTuple):
     size: list[str]  # the picture's width and height, or neither
 
 
-def box_columns(names: Iterable[str], where: str, box_format: str | None) -> BoxColumns:
+def box_columns(names: Iterable[str], where: str, options: OpenOptions) -> BoxColumns:
+    box_format = options.box_format
     called = {plain(name): name for name in names}
     called |= {short.removeprefix("bbox"): name for short, name in called.items() if short != "bbox"}
 
@@ -44,13 +46,17 @@ def box_columns(names: Iterable[str], where: str, box_format: str | None) -> Box
         return [called[name] for name in wanted if name in called]
 
     edges = next((edges for edges in _FORMS if len(present(*edges)) == len(edges)), None)
-    box, form = (present(*edges), _FORMS[edges]) if edges else (present(*_WHOLE_BOXES)[:1], "xywh")
+    box, form = (present(*edges), _FORMS[edges]) if edges else (present(*WHOLE_BOXES)[:1], "xywh")
     if not box:
         cause = f"none of {listed(map(repr, dict.fromkeys(called.values())), 12)} holds boxes"
         raise ImgpackError(f"{where}: {cause}. Call them xmin, ymin, xmax and ymax; or x, y, w and h; or bbox.")
     if form == _NO_HEADER and not box_format:
         raise ImgpackError(f"{where}: it has no header to say what its numbers are. Give --box-format.")
     category = next(iter(present(*_CLASS_IDS, *_EITHER, *_CLASS_NAMES)), None)
+    if options.label_column and not options.labels:
+        category = called.get(plain(str(options.label_column)))
+        if category is None:
+            raise ImgpackError(f"{where}: it has no column {options.label_column!r}. Check --label-column.")
     class_name = next((name for name in present(*_CLASS_NAMES, *_EITHER) if name != category), None)
     size = present("imagewidth", "imageheight") or [name for name in present("width", "height") if name not in box]
     is_guess = not (edges or box_format)

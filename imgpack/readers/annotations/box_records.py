@@ -1,21 +1,24 @@
 """Boxes among named values: a table's rows, or the fields of samples in another tool's file."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from imgpack.errors import listed, warn
-from imgpack.readers.annotations.box_columns import BoxColumns
-from imgpack.readers.annotations.drawings import Drawings, Drawn, corners, in_pixels
+from imgpack.readers.annotations.box_columns import WHOLE_BOXES, BoxColumns
+from imgpack.readers.annotations.drawings import Drawings, Drawn, are_shares, corners, in_pixels
 from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.labels.cells import written_list
 from imgpack.readers.labels.numbers import is_blank
+from imgpack.readers.labels.table import plain
 
 Record = Mapping[str, Any]  # of one object, or with a list under each name for several
 _ONE_CLASS = "object"
 _RENAMED = {"is_crowd": "iscrowd"}
-_MOST_SHARE = 1.01  # of the picture, for coordinates that are not in pixels
+_BARE_BOX = re.compile(r"([-+.0-9]+[ ,]+){3}[-+.0-9]+")  # in one cell, with no brackets
 
 
 def as_records(value: Any) -> list[Record]:
@@ -42,14 +45,16 @@ def read_records(
     drawn = [each for objects in drawings.objects.values() for each in objects]
     if not drawings.categories and all(each.category in reader.class_names for each in drawn):
         drawings.categories = reader.class_names
-    if drawn and all(max(each.box) <= _MOST_SHARE for each in drawn):
+    if are_shares(drawn):
         _from_shares(drawings, gallery)
     if columns.is_guess:
         drawings.remedy = "They are taken as x, y, width and height; give --box-format to correct or confirm that"
     if unread := listed(map(repr, reader.unread), 6):
         gallery.left_out[f"the objects' {unread}"] = None
         if not columns.category:
-            warn(f"{drawings.name}: all its objects are of one class. If one of {unread} is theirs, call it `label`.")
+            warn(
+                f"{drawings.name}: all its objects are of one class. If one of {unread} is theirs, give --label-column."
+            )
 
 
 def _from_shares(drawings: Drawings, gallery: Gallery) -> None:
@@ -73,12 +78,15 @@ class _RecordReader:
     def one_by_one(self, record: Record) -> list[Record]:
         """A record for each object."""
         box, category = self._columns.box, self._columns.category
-        first: Any = record.get(box[0])
-        if isinstance(first, str) and first.lstrip().startswith("["):  # a list, written in a table's cell
-            first = json.loads(first)
-            record = {**record, box[0]: first}
-        if is_blank(first) or first == []:
+        record = {name: _unwritten(cell) for name, cell in record.items()}
+        filled = [name for name, cell in record.items() if not is_blank(cell) and cell != []]
+        if not set(box) & set(filled):
+            if others := [name for name in filled if plain(name) in WHOLE_BOXES]:
+                raise ValueError(f"they are in {others[0]!r}, where other samples' are in {box[0]!r}")
             return []
+        if lacking := [name for name in box if name not in filled]:
+            raise ValueError(f"one has no {lacking[0]}")
+        first = record[box[0]]
         has_several = isinstance(first, list) and (len(box) > 1 or isinstance(first[0], list))
         if not has_several:
             return [record]
@@ -104,14 +112,26 @@ class _RecordReader:
 
     def _category(self, record: Record) -> int | str:
         category = record[self._columns.category] if self._columns.category else _ONE_CLASS
-        if is_blank(category):
-            raise ValueError("one has no class")
+        if isinstance(category, list) and len(category) == 1:
+            (category,) = category
+        if is_blank(category) or isinstance(category, list | dict):
+            raise ValueError("one has no single class")
         if not isinstance(category, int | float) or category % 1:
             return str(category)
         number, name = int(category), record.get(self._columns.class_name or "")
         if isinstance(name, str) and self.class_names.setdefault(number, name) != name:
             raise ValueError(f"class {number} is called both {self.class_names[number]!r} and {name!r}")
         return number
+
+
+def _unwritten(cell: Any) -> Any:
+    """A list, where a table's cell spells one."""
+    if not isinstance(cell, str):
+        return cell
+    if re.match(r"\[\s*\[", cell):
+        return json.loads(cell)
+    cells = written_list(f"[{cell}]" if _BARE_BOX.fullmatch(cell) else cell)
+    return cell if cells is None else cells
 
 
 def _keypoints(points: Any) -> dict[str, list[float]] | None:

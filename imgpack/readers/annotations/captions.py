@@ -8,6 +8,7 @@ from imgpack.errors import DamagedError
 from imgpack.fields import Captions
 from imgpack.readers.annotations.companions import Companions
 from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.labels.cells import written_list
 from imgpack.readers.labels.numbers import is_blank
 from imgpack.readers.labels.text import decoded_text
 
@@ -37,8 +38,10 @@ def caption_stores(name: str, where: str, captions: dict[int, list], gallery: Ga
 
 
 def _texts(cell: Any) -> Iterator[str]:
+    if (cells := written_list(cell)) is not None and all(isinstance(each, str) for each in cells):
+        cell = cells  # as pandas saves a list
     if isinstance(cell, list):
         for each in cell:
             yield from _texts(each)
-    elif not is_blank(cell) and (text := str(cell).strip()):
+    elif isinstance(cell, str | int | float) and not is_blank(cell) and (text := str(cell).strip()):
         yield text.encode("utf-8", "backslashreplace").decode()  # JSON can spell half a character

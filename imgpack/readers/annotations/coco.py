@@ -13,7 +13,8 @@ from imgpack.readers.annotations.drawings import Drawings, Drawn, box_around, co
 from imgpack.readers.annotations.gallery import Gallery
 
 Document = dict[str, msgspec.Raw]  # parsed a piece at a time, since the polygons would take gigabytes as floats
-_READ = {"bbox", "segmentation", "keypoints", "caption", "image_id"}
+_READ = {"bbox", "segmentation", "keypoints", "image_id", "category_id"}
+_NUMBERS = {"iscrowd": int, "area": float}  # which some tools write as text
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 
 
@@ -119,17 +120,18 @@ def _read_annotation(
     drawings: Drawings,
     unread: set[str],
 ) -> None:
-    if "caption" in annotation:
+    if "caption" in annotation and not annotation.keys() & {"bbox", "segmentation"}:
         drawings.captions.setdefault(image, []).append(annotation["caption"].strip())
-        if "category_id" not in annotation:
-            return
+        return
     drawings.has_objects = True
     category, outline = int(annotation["category_id"]), annotation.get("segmentation")
     numbers: dict[str, Any] = {"iscrowd": 0, "category_id": category}
     for name in annotation.keys() - _READ:
         if isinstance(annotation[name], int | float):
             numbers[name] = annotation[name]
-        elif annotation[name] and name != "category_id":
+        elif annotation[name] and name in _NUMBERS:
+            numbers[name] = _NUMBERS[name](annotation[name])
+        elif annotation[name]:
             unread.add(name)
     keypoints = None
     if points := annotation.get("keypoints"):

@@ -67,17 +67,19 @@ class Companions:
                 gallery.reject(image, f"its {what} could be any of {listed((entry.key for entry in entries), 3)}")
             elif entries[0].problem:
                 gallery.reject(image, f"its {what} {entries[0].key} cannot be read: {entries[0].problem}")
-        self._account_for_strays(gallery, files, {entry for entries in found.values() for entry in entries}, what)
+        used = {entry.key for entries in found.values() for entry in entries}
+        account_for_strays(gallery, self.where, [entry.key for entry in files], used, what)
         return {image: entries[0] for image, entries in found.items()}
 
-    def _account_for_strays(self, gallery: Gallery, files: list[Entry], used: set[Entry], what: str) -> None:
-        """Those in other folders are another split's."""
-        strays = [entry.key for entry in files if entry not in used]
-        gallery.skipped[f"{what} files with no image"] += len(strays)
-        folders = {posixpath.dirname(entry.key) for entry in used}
-        if near := [key for key in strays if posixpath.dirname(key) in folders]:
-            cause = f"{counted(len(near), 'file')} ({listed(near, 3)}) found no image in {gallery.path}"
-            warn(f"{self.where}: {cause}. If they are not another split's, restore the images.")
+
+def account_for_strays(gallery: Gallery, where: str, files: list[str], used: set[str], what: str) -> None:
+    """Files that no image took. Those that lie apart from the used ones are another split's."""
+    strays = [key for key in files if key not in used and posixpath.basename(key) not in _CLASS_LISTS]
+    gallery.skipped[f"{what} files with no image"] += len(strays)
+    folders = tuple({key[: key.rfind("/") + 1] for key in used})
+    if near := [key for key in strays if key.startswith(folders)]:
+        cause = f"{counted(len(near), 'file')} ({listed(near, 3)}) found no image in {gallery.path}"
+        warn(f"{where}: {cause}. If they are not another split's, restore the images or correct the names.")
 
 
 def _names(tree: Tree, keys: list[str]) -> list[str]:

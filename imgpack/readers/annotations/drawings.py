@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+_MOST_SHARE = 1.5  # of the picture: a box may reach outside
 _SIDES = {"left": "right", "right": "left", "l": "r", "r": "l"}
 _SIDE = re.compile(r"(?i:left|right)|(?<![A-Za-z])[LRlr](?![a-z])")
 
@@ -46,6 +47,11 @@ def corners(box: Sequence[Any], form: str) -> list[float]:
 def in_pixels(shares: Sequence[float], size: tuple[int, int]) -> list[float]:
     """From x and y in turn, which run from 0 to 1."""
     return [share * size[at % 2] for at, share in enumerate(shares)]
+
+
+def are_shares(drawn: Sequence[Drawn]) -> bool:
+    """Whether most boxes, taken as pixels, would lie within the picture's very first."""
+    return 2 * sum(max(each.box) <= _MOST_SHARE for each in drawn) > len(drawn)
 
 
 def box_around(points: Sequence[float]) -> list[float]:

@@ -10,7 +10,7 @@ from imgpack.errors import ImageError, ImgpackError, listed, warn
 from imgpack.fields import OBJECTS, OUTLINES, Objects, Outlines, Route
 from imgpack.images import turn
 from imgpack.images.doubts import HIDDEN_TURN
-from imgpack.readers.annotations.drawings import Drawings, Drawn
+from imgpack.readers.annotations.drawings import Drawings, Drawn, are_shares
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.merging import describe_objects, merged_objects
 
@@ -21,6 +21,10 @@ _NO_OUTLINE, _NO_POINT = b"[]", (0, 0, 0)
 
 def object_stores(found: list[Drawings], gallery: Gallery) -> dict[str, FieldStore]:
     """By part, under one class list."""
+    for drawings in found:
+        if are_shares(list(itertools.chain(*drawings.objects.values()))):
+            cause = "most of its boxes lie within the first pixel, so they seem to be shares of the picture"
+            raise ImgpackError(f"{drawings.name}: {cause}. Multiply them by its width and height.")
     drawn = merged_objects(found, gallery)
     objects = describe_objects(found, list(itertools.chain(*drawn.values())))
     fitter = _Fitter(objects, found, gallery)

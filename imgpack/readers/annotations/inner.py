@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from imgpack.dataset import View
 from imgpack.errors import ImgpackError, listed, warn
 from imgpack.fields import distinct_names
+from imgpack.options import OpenOptions
 from imgpack.readers.annotations.box_columns import box_columns
 from imgpack.readers.annotations.box_records import Record, as_records, names_in, read_records
 from imgpack.readers.annotations.drawings import Drawings
@@ -46,13 +47,13 @@ def read_inner_captions(field: str, gallery: Gallery) -> dict[int, list]:
     return {image: [extras.get(field)] for image, extras in gallery.extras.items()}
 
 
-def read_inner_boxes(field: str, gallery: Gallery, box_format: str | None) -> Drawings:
+def read_inner_boxes(field: str, gallery: Gallery, options: OpenOptions) -> Drawings:
     field = field.removesuffix("/bbox")
     names, records = _names_under(field, gallery), {}
     for image, extras in gallery.extras.items():
         own = {name.removeprefix(field + "/"): extras[name] for name in names if name in extras}
         records[image] = as_records(own[field]) if field in own else [own if field == _WHOLE_JSON else _listed(own)]
-    columns = box_columns(names_in(records), f"{gallery.path}, {field!r}", box_format)
+    columns = box_columns(names_in(records), f"{gallery.path}, {field!r}", options)
     drawings = Drawings(repr(field), categories=_declared(gallery, field, columns.category))
     read_records(records, columns, drawings, gallery)
     gallery.used_extras.update(names if field != _WHOLE_JSON else [*columns.box, columns.category or ""])
@@ -70,16 +71,21 @@ def _listed(features: dict[str, Any]) -> Record:
 
 
 def _declared(gallery: Gallery, field: str, category: str | None) -> dict[int, str]:
-    """The names of Hugging Face's ClassLabel, in any of its spellings of a list."""
-    source = next(iter(gallery.views.values())).source
-    if not (isinstance(source, ForeignSource) and source.format == "parquet"):
-        return {}
+    """The names of Hugging Face's ClassLabel, on which all the files must agree."""
+    sources = (view.source for view in gallery.views.values())
+    paths = [path for x in sources if isinstance(x, ForeignSource) and x.format == "parquet" for path in x.paths]
+    names = {path: _class_label(path, field, category) for path in paths}
+    if other := next((path for path in paths if names[path] != names[paths[0]]), None):
+        raise ImgpackError(f"{other}: its classes are not those of {paths[0]}. Pack each by itself, then join them.")
+    return dict(enumerate(distinct_names(names[paths[0]]))) if paths else {}
 
+
+def _class_label(path: str, field: str, category: str | None) -> list[str]:
+    """In any of its spellings of a list."""
     with contextlib.suppress(LookupError, TypeError, ValueError, StopIteration):
-        features = json.loads(pq.read_schema(source.paths[0]).metadata[b"huggingface"])["info"]["features"]
-        names = next(_values_called("names", next(_values_called(category, features[field]))))
-        return dict(enumerate(distinct_names(list(map(str, names)))))
-    return {}
+        features = json.loads(pq.read_schema(path).metadata[b"huggingface"])["info"]["features"]
+        return list(map(str, next(_values_called("names", next(_values_called(category, features[field]))))))
+    return []
 
 
 def _values_called(name: str | None, document: Any) -> Iterator[Any]:

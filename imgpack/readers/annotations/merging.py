@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from imgpack.fields import MAX_NUMBERED_CLASSES, OBJECTS, OUTLINES, Objects, numbered_classes
+from imgpack.fields import MAX_NUMBERED_CLASSES, OBJECTS, OUTLINES, Objects, numbered_classes, shared_ids
 from imgpack.readers.annotations.drawings import Drawings, Drawn
 from imgpack.readers.annotations.gallery import Gallery
 
@@ -60,13 +60,11 @@ def describe_objects(found: list[Drawings], drawn: list[Drawn]) -> Objects:
 
 def _classes(found: list[Drawings], used: set[Any]) -> tuple[list[str], list[int | None]]:
     """Those that the files list, by their ids; and then any others, sorted. Bare numbers keep their values."""
-    ids: dict[str, int] = {}
-    for drawings in found:
-        ids |= {name: number for number, name in sorted(drawings.categories.items()) if name not in ids}
-    if used and not ids and all(isinstance(category, int) for category in used):
+    ids = [{name: number for number, name in sorted(drawings.categories.items())} for drawings in found]
+    if used and not any(ids) and all(isinstance(category, int) for category in used):
         return numbered_classes(max(used)), []
-    classes = list(dict.fromkeys([*ids, *sorted(map(str, used))]))
-    return classes, [ids.get(name) for name in classes] if ids else []
+    classes = list(dict.fromkeys([*(name for each in ids for name in each), *sorted(map(str, used))]))
+    return classes, shared_ids(classes, ids, " + ".join(drawings.name for drawings in found))
 
 
 def _keypoints(found: list[Drawings], used: list[str]) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from imgpack.dataset import Blobs, FieldStore
-from imgpack.errors import DamagedError, ImageError, ImgpackError
+from imgpack.errors import DamagedError, ImageError, ImgpackError, warn
 from imgpack.fields import Field, Mask, Pair
-from imgpack.images import frame_of
+from imgpack.images import extension, frame_of
 from imgpack.images.numbers import read_numbers
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations.colours import read_colours
@@ -58,8 +58,10 @@ def stores_of(field: Field, blobs: dict[str, Blobs]) -> dict[str, FieldStore]:
 
 def mask_field(name: str, where: str, blobs: dict[str, Blobs], gallery: Gallery, options: OpenOptions) -> Mask:
     """Of several, the table of colours is for those that are in colour."""
-    found = []
-    for _, mask in _some(blobs, gallery):
+    masks, found = [mask for _, mask in _some(blobs, gallery)], []
+    if any(extension(mask) == "jpg" for mask in masks):
+        warn(f"{where}: its masks are JPEGs, whose numbers stray near edges. Threshold them, or save them as PNG.")
+    for mask in masks:
         with contextlib.suppress(ImageError):
             found.append(read_numbers(mask, options.max_pixels))
     in_colour = sum(each.values.ndim == 3 for each in found)

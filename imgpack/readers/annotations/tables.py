@@ -39,7 +39,7 @@ def read_box_table(path: str, gallery: Gallery, parts: list[str], options: OpenO
 
     images = gallery.wanted_in(parts)
     records = {image: [record for row in rows.get(image, ()) for record in records_in(row)] for image in images}
-    columns, drawings = box_columns(names_in(records) or cells, path, options.box_format), Drawings(paired.file)
+    columns, drawings = box_columns(names_in(records) or cells, path, options), Drawings(paired.file)
     read_records(records, columns, drawings, gallery)
     without = sum(image not in rows for image in images)
     backgrounds = f"; {counted(without, 'image')} with no row, and so no objects" if without else ""

@@ -8,23 +8,26 @@ from imgpack.errors import DamagedError
 from imgpack.readers.annotations.companions import Companions
 from imgpack.readers.annotations.drawings import Drawings, Drawn
 from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.labels.text import decoded_text
 
 _FLAGS = ("difficult", "truncated", "occluded")
 
 
-def read_voc(files: Companions, gallery: Gallery) -> Drawings:
+def read_voc(files: Companions, gallery: Gallery, encoding: str | None) -> Drawings:
     drawings = Drawings(files.where)
     for image, entry in files.matched(gallery, "XML", "xml").items():
         if image not in gallery.wanted:
             continue
         try:
-            root = ElementTree.fromstring(files.tree.read_file(entry.key))
+            data = files.tree.read_file(entry.key).lstrip()
+            root = ElementTree.fromstring(decoded_text(data, encoding) if encoding else data)
             if root.tag.lower() != "annotation":
                 raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
             drawings.objects[image] = list(map(_drawn, root.findall("object")))
             width, height = (int(float(root.findtext(f"size/{side}") or 0)) for side in ("width", "height"))
         except (ElementTree.ParseError, ValueError, OverflowError, LookupError, DamagedError) as error:
-            gallery.reject(image, f"{entry.key} cannot be read as Pascal VOC: {error}".rstrip("."))
+            remedy = "; name its encoding with --encoding" if "encoding" in str(error) else ""
+            gallery.reject(image, f"{entry.key} cannot be read as Pascal VOC: {error}".rstrip(".") + remedy)
             continue
         if width and height:
             drawings.sizes[image] = width, height

@@ -10,7 +10,7 @@ import msgspec
 from imgpack.errors import DamagedError, ImgpackError, counted, warn
 from imgpack.fields import distinct_names
 from imgpack.options import OpenOptions
-from imgpack.readers.annotations.companions import Companions
+from imgpack.readers.annotations.companions import Companions, account_for_strays
 from imgpack.readers.annotations.drawings import Drawings, Drawn, box_around, corners, in_pixels
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.yolo_config import YoloConfig, read_config
@@ -24,15 +24,19 @@ _DECIMALS = 3  # of a polygon's pixels
 
 
 def read_by_config(path: str, gallery: Gallery, parts: list[str], options: OpenOptions) -> Drawings:
-    """An image's file lies where the image does, but under `labels` in the place of `images`."""
+    """An image's file lies where the image does, but under `labels` in the place of `images`; or beside it."""
     files = {}
     for image in (image for part in parts for image in gallery.numbers[part]):
         stem = posixpath.splitext(f"{gallery.folder_of(image)}/{gallery.keys[image]}")[0]
-        if os.path.exists(file := "/labels/".join(stem.rsplit("/images/", 1)) + ".txt"):
+        places = ("/labels/".join(stem.rsplit("/images/", 1)) + ".txt", stem + ".txt")
+        if file := next(filter(os.path.exists, places), None):
             files[image] = file
     if not files:
         cause = f"no image of {gallery.path} has a .txt file beside it, or under `labels` in the place of `images`"
         raise ImgpackError(f"{path}: {cause}. Give the images' folder, and that of the files as --annotations.")
+    folders = sorted({posixpath.dirname(file) for file in files.values()})
+    present = [f"{folder}/{name}" for folder in folders for name in sorted(os.listdir(folder)) if name.endswith(".txt")]
+    account_for_strays(gallery, path, present, set(files.values()), "YOLO")
     config, read = read_config(path, options.encoding), LocalTree("").read_file
     return _read(os.path.basename(path), config, files, read, gallery, parts, options)
 
@@ -89,7 +93,7 @@ def _read(
         gallery.note(f"YOLO's text files, by {name}{backgrounds}", images)
         if images and without == len(images):
             warn(f"{gallery.views[part].path}: no image has a YOLO file, so none has objects. Check where those are.")
-    if not config.categories and len(lengths) == 1 and min(lengths) > _TURNED_BOX:
+    if not config.is_from_yaml and len(lengths) == 1 and min(lengths) > _TURNED_BOX:
         cause = f"every line has {min(lengths)} numbers, which are taken as a polygon but may be a pose"
         warn(f"{name}: {cause}. Give their data.yaml as --annotations.")
     return drawings

@@ -30,6 +30,7 @@ class YoloConfig:
     test: _Places = None
     kpt_shape: tuple[int, int] | None = None
     flip_idx: list[int] | None = None
+    is_from_yaml: bool = False  # and so would describe keypoints, if there were any
 
     @property
     def categories(self) -> dict[int, str]:
@@ -42,7 +43,7 @@ def read_config(path: str, encoding: str | None) -> YoloConfig:
         # This loader makes nothing but text, so no code runs, and a class called `no` keeps its name.
         content: Any = yaml.load(read_text(path, encoding), yaml.BaseLoader)
         given = {name: value for name, value in content.items() if value not in ("", "null", "~")}
-        config = msgspec.convert(given, YoloConfig, strict=False, str_keys=True)
+        config = msgspec.convert(given | {"is_from_yaml": True}, YoloConfig, strict=False, str_keys=True)
     except (yaml.YAMLError, msgspec.MsgspecError, AttributeError, RecursionError) as error:
         cause = " ".join(str(error).split()) if not isinstance(error, AttributeError) else "it has no entries"
         raise ImgpackError(f"{path}: it cannot be read as YOLO's data.yaml ({cause}). Mend it.") from error
@@ -70,6 +71,8 @@ def split_trees(path: str, encoding: str | None) -> dict[str, LocalTree]:
             warn(f"{cause}, so that split is left out. Correct that entry, or remove it.")
         elif places:
             trees[split] = _tree_of(list(filter(None, places.values())), encoding)
+    if config.train and config.train in (config.val, config.valid, config.test):
+        warn(f"{path}: it names the same images for training and for evaluation. Give each split its own.")
     if not trees:
         raise ImgpackError(f"{path}: it names no train, val or test images. Give it as --annotations for their folder.")
     return trees

@@ -66,7 +66,7 @@ class OneColumn:
         if separator := self.options.label_separator:
             texts = ("" if is_blank(value) else str(value) for value in values)
             return [[_text(part) for part in text.split(separator) if part.strip()] for text in texts]
-        lists = [None if is_blank(value) else _written_list(value) for value in values]
+        lists = [None if is_blank(value) else written_list(value) for value in values]
         return lists if sum(row is None for row in lists) == sum(map(is_blank, values)) else values
 
     def _numbers(self, table: LabelTable) -> list[Number | None] | None:
@@ -160,7 +160,7 @@ def _text(cell: Any) -> str:
     return unicodedata.normalize("NFC", str(cell).strip())
 
 
-def _written_list(cell: Any) -> list[Any] | None:
+def written_list(cell: Any) -> list[Any] | None:
     """A list as Python, NumPy or JSON writes it into a cell: ['a', 'b'], ('a',) or [0 1]."""
     if not isinstance(cell, str) or not _LIST.fullmatch(cell):
         return None
