@@ -52,9 +52,8 @@ def read_records(
     if unread := listed(map(repr, reader.unread), 6):
         gallery.left_out[f"the objects' {unread}"] = None
         if not columns.category:
-            warn(
-                f"{drawings.name}: all its objects are of one class. If one of {unread} is theirs, give --label-column."
-            )
+            remedy = f"If one of {unread} is their class, name it with --label-column."
+            warn(f"{drawings.name}: all its objects are taken to be of one class. {remedy}")
 
 
 def _from_shares(drawings: Drawings, gallery: Gallery) -> None:
