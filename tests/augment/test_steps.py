@@ -208,7 +208,7 @@ def test_gpu_graphs_keep_the_pixels_on_the_gpu():
     for recipe in (
         A.training(224),
         A.evaluation(224, dtype="uint8"),
-        A.Recipe([*steps, A.RandAugment()], dtype="float16"),
+        A.Recipe([*steps, A.RandAugment(), A.Mosaic(96)], dtype="float16"),
     ):
         devices = dali_devices(build_pipeline(recipe, 8, 2, on_gpu=True, device_id=None))
         assert devices.pop("ImageSlice") == {"mixed"}
