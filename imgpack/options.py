@@ -26,6 +26,7 @@ INNERMOST = -1  # as a class depth: the folder that holds the image
 NO_BACKGROUND = "none"
 RECORDED_IF_GIVEN = ("value_range", "background")  # so that other packs keep the bytes that they always had
 MAX_PIXELS = 178_956_970  # where Pillow, too, suspects a decompression bomb
+ANY_SIZE = 2**60  # as a limit on pixels
 _OF_A_TABLE = ("id_column", "label_column", "label_separator", "blank_label", "decimal")
 _OF_LABELS = ("numeric_classes", "class_depth", "label_column", "label_key", "label_type")
 

@@ -93,9 +93,10 @@ class PackJob:
             digest.update(to_json(extras.slice(start, 10_000).to_pylist()))
         if store := view.fields:
             digest.update(to_json([describe_fields(store.fields), view.sizes()]))
-        for field in value_fields(store.fields):
-            for start in range(0, len(view), 10_000):
-                digest.update(to_json(store.contents_of(field, view.rows()[start : start + 10_000])))
+            rows = view.rows()
+            for field in value_fields(store.fields):
+                for start in range(0, len(rows), 10_000):
+                    digest.update(to_json(store.contents_of(field, rows[start : start + 10_000])))
         digest.update(self.earlier.to_bytes() if self.earlier else b"")
         return digest.hexdigest()[:32]
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from imgpack.dataset import RangeSource, View
 from imgpack.dataset.index import (
     NUMBER_COLUMNS,
+    VALUE,
     field_column,
     field_columns,
     labels_in,
@@ -25,7 +26,7 @@ from imgpack.dataset.index import (
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, PACK_PART, REJECTED, SEEK_NAME, Manifest, shard_number
 from imgpack.errors import DamagedError, ImgpackError, warn
 from imgpack.fields import Field, Pair, blob_fields, numbered_classes, parse_fields
-from imgpack.options import FORMATS, OpenOptions, PackOptions
+from imgpack.options import ANY_SIZE, FORMATS, OpenOptions, PackOptions
 from imgpack.packers.compare import checksums
 from imgpack.packers.formats import packer
 from imgpack.packers.job import POSITIONS_PER_SHARD
@@ -38,7 +39,7 @@ from imgpack.readers.formats.scan import Scanned, records, scan
 from imgpack.readers.labels.classes import read_classes
 from imgpack.readers.pack import read_manifest, unfinished
 from imgpack.storage import STAGING, Files, LocalPlace, sync
-from imgpack.tools.survey import ANY_SIZE, Survey, survey
+from imgpack.tools.survey import Survey, survey
 
 _STAGE = "index-"
 _SALVAGE = "Restore it; or, to keep what is left, give the sound data files to `imgpack pack` by name or pattern."
@@ -190,7 +191,7 @@ def _check_whole(folder: Path, names: list[str], found: Scanned, index: pa.Table
     positions = found.index["position"].to_numpy()
     if len(np.unique(positions)) < len(positions):
         raise DamagedError(f"{folder}: its data files are of several packs, or one is a copy. Move the strays away.")
-    of_fields = [name for name in index.column_names if name.endswith((":crc", ":value"))]
+    of_fields = [name for name in index.column_names if name.endswith((":crc", f":{VALUE}"))]
     try:
         earlier = pa.concat_tables(parse_index(str(folder / name)) for name in indexes)
         earlier.validate(full=True)

@@ -15,9 +15,9 @@ from imgpack.dataset.index import as_columns
 from imgpack.errors import ImageError
 from imgpack.images import UNKNOWN_FACTS, Buffer, Decoder, Facts, opened, upright_size
 from imgpack.images.examine import Examined, examine
+from imgpack.options import ANY_SIZE
 from imgpack.parallel import ordered_map
 
-ANY_SIZE = 2**60  # as a limit on pixels
 _NOTED = ("crc", *Facts._fields, "seek_size", "seek_crc")
 
 

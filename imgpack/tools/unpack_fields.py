@@ -10,6 +10,7 @@ import numpy as np
 from imgpack.dataset import Sample, View, contents_of
 from imgpack.fields import OBJECTS, OUTLINES, Captions, Mask, Objects, Pair
 from imgpack.images import extension, frame_of
+from imgpack.options import ANY_SIZE
 from imgpack.storage import create_file
 
 FOLDER = "imgpack-fields"
@@ -66,7 +67,7 @@ class FieldFiles:
         create_file(os.path.expanduser(f"{self._target}/{name}"), data)
 
     def _add_objects(self, objects: Objects, sample: Sample, name: str) -> None:
-        contents, (width, height, _) = contents_of(sample), frame_of(sample.data, 2**60)
+        contents, (width, height, _) = contents_of(sample), frame_of(sample.data, ANY_SIZE)
         columns, ids = objects.to_json(contents[OBJECTS]), _category_ids(objects)
         image = {"id": sample.extras["image_id"] if self._keeps_ids else len(self._images) + 1, "file_name": name}
         self._images.append(image | {"width": width, "height": height})
