@@ -53,7 +53,8 @@ def tf_data(job: Job) -> Epochs:
     kinds = {"image/encoded": tf.string, "image/class/label": tf.int64}
     ranges = {"aspect_ratio_range": (3 / 4, 4 / 3), "area_range": (0.08, 1.0), "max_attempts": 10}
     quick = {"dct_method": "INTEGER_FAST", "fancy_upscaling": False}
-    mean, scale = np.float32(IMAGENET_MEAN) * 255, 1 / (np.float32(IMAGENET_STD) * 255)
+    # As whole pictures, since broadcasting three numbers takes TensorFlow a quarter of its time.
+    mean, std = (np.full((_size(job), _size(job), 3), each, np.float32) * 255 for each in (IMAGENET_MEAN, IMAGENET_STD))
 
     def load(record: Any) -> Any:
         example = tf.io.parse_single_example(record, {key: tf.io.FixedLenFeature([], kinds[key]) for key in kinds})
@@ -62,11 +63,16 @@ def tf_data(job: Job) -> Epochs:
         start, size, _ = tf.image.sample_distorted_bounding_box(shape, whole, min_object_covered=0.0, **ranges)
         image = tf.io.decode_and_crop_jpeg(data, tf.concat([start[:2], size[:2]], 0), channels=3, **quick)
         image = tf.image.random_flip_left_right(tf.image.resize(image, (_size(job), _size(job))))
-        return (image - mean) * scale, example["image/class/label"]
+        return (image - mean) * (1 / std), example["image/class/label"]
 
     records = tf.data.TFRecordDataset(sorted(map(str, Path(job.packs["tfrecord"]).glob("*.tfrecord")))).shuffle(250)
-    batches = records.map(load, tf.data.AUTOTUNE, deterministic=False).batch(job.batch_size).prefetch(tf.data.AUTOTUNE)
-    return Epochs(lambda: ((np.asarray(images).transpose(0, 3, 1, 2), labels.numpy()) for images, labels in batches))
+    options = tf.data.Options()
+    options.autotune.enabled = False  # it finds nothing faster, and holds up the end of each epoch
+    options.threading.max_intra_op_parallelism = 1
+    options.threading.private_threadpool_size = job.workers
+    images = records.map(load, 4 * job.workers, deterministic=False)
+    batches = images.batch(job.batch_size).prefetch(2).with_options(options)
+    return Epochs(lambda: ((np.from_dlpack(x).transpose(0, 3, 1, 2), labels.numpy()) for x, labels in batches))
 
 
 def _read_file(item: tuple[str, int]) -> tuple[bytes, int]:
