@@ -12,7 +12,7 @@ from imgpack.errors import OptionError, check_at_least, check_choice
 FORMATS = ("webdataset", "lmdb", "hdf5", "tfrecord", "beton", "parquet")
 RECIPES = ("few", "extensive", "heavy", "evaluation")  # the presets, as commands and reports name them
 PREVIEWED_RECIPES = (*RECIPES, "detection", "segmentation", "letterbox")
-ENCODINGS = ("keep", "jpeg", "pixels")
+ENCODINGS = ("keep", "lossless", "jpeg", "pixels")
 LABEL_TYPES = ("class", "name", "number")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 FIELD_NAME = re.compile(r"[a-z][a-z0-9_]{0,14}")  # as every format can hold it
@@ -163,6 +163,9 @@ class PackOptions:
         for name in ("short_side", "max_side", "workers"):
             if getattr(self, name) is not None:
                 check_at_least(name, getattr(self, name), 1)
+        if self.encode == "lossless" and (self.short_side or self.max_side):
+            remedy = "Give one of them; a JPEG that is shrunk becomes baseline anyway."
+            raise OptionError(f"--encode lossless keeps every pixel, and shrinking does not. {remedy}")
         if self.quality not in range(1, 101):
             raise OptionError(f"quality is {self.quality!r}; expected 1 to 100.")
         if self.shard_size is not None:

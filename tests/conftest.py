@@ -5,6 +5,7 @@ import pytest
 
 import imgpack
 from imgpack.options import FORMATS
+from imgpack.tools.compiling import all_kernels
 from tests.support import ROOT, lacking, shapes, write_photos
 
 os.environ["PYTHONPATH"] = str(ROOT)  # so that a test's own processes find `tests.support`
@@ -12,6 +13,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("YOLO_OFFLINE", "1")
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+KERNELS = all_kernels()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,6 +24,15 @@ def _own_cache_folder(tmp_path_factory):
         patch.setenv("UV_CACHE_DIR", os.environ.get("UV_CACHE_DIR", str(Path.home() / ".cache/uv")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _only_declared_kernels():
+    """Any other version is one that `imgpack doctor` does not compile, and that some user would wait for."""
+    before = {kernel: set(kernel.signatures) for kernel in KERNELS}
+    yield
+    for kernel, known in before.items():
+        assert all(each in known or each in kernel.declared for each in kernel.signatures), kernel.signatures
 
 
 def pytest_runtest_setup(item):

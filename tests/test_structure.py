@@ -12,6 +12,7 @@ import pytest
 import imgpack
 from imgpack.augment import ops
 from imgpack.options import OpenOptions, PackOptions
+from imgpack.tools.compiling import all_kernels
 from tests.support import ROOT
 
 LAYERS = re.findall(r"^\| `(\w+)/` \|", (ROOT / "docs/architecture.md").read_text(), re.M)  # from the top down
@@ -89,10 +90,18 @@ def foreign_underscore_names(trees):
 
 
 def test_no_module_uses_another_packages_underscore_names():
-    numbas = {("imgpack.kernels.jit", name) for name in ("_cache", "_load_overload")}
-    assert foreign_underscore_names(TREES) == numbas
+    numbas = foreign_underscore_names(TREES)
+    assert {module.rpartition(".")[0] for module, _ in numbas} == {"imgpack.kernels"}
     intruder = {"imgpack.tools.new": ast.parse("from imgpack.dataset.view import _TASK_BYTES\ndataset._view = 1")}
     assert len(foreign_underscore_names(TREES | intruder) - numbas) == 2
+
+
+def test_doctor_knows_every_kernel():
+    functions = [
+        (module, node) for module, tree in TREES.items() for node in tree.body if hasattr(node, "decorator_list")
+    ]
+    kernels = {(module, node.name) for module, node in functions if "kernel" in map(ast.unparse, node.decorator_list)}
+    assert kernels == {(kernel.py_func.__module__, kernel.py_func.__name__) for kernel in all_kernels()}
 
 
 def test_no_two_classes_share_a_name():

@@ -10,6 +10,9 @@ from imgpack.augment.plan import Plan
 from imgpack.errors import ImageError
 from imgpack.images import Buffer, Decoder, Facts, decode_image
 from imgpack.images.examine import examine
+from imgpack.images.png.picture import decode_png
+from imgpack.images.regions import Box
+from imgpack.images.resize.filters import Patch
 
 Allocate = Callable[[int], np.ndarray]  # bytes that nobody else holds
 
@@ -21,16 +24,14 @@ class Settings(NamedTuple):
     dct_scaling: bool
     max_pixels: int
     gpu: int | None  # the CUDA device that batches go to
+    is_proven: bool = False  # packing has decoded all of every image
 
 
 class Rendering(ABC):
-    """One view of one batch, on its way from bytes to images. `failures` notes samples that cannot be decoded."""
+    """All views of one batch, on their way from bytes to arrays."""
 
+    failures: dict[int, ImageError]  # of the samples that cannot be decoded
     combines = False  # whether `combine` must be called
-
-    def __init__(self, plan: Plan, facts: np.ndarray, settings: Settings) -> None:
-        self.plan, self.facts, self.settings = plan, facts, settings
-        self.failures: dict[int, ImageError] = {}
 
     @abstractmethod
     def add(self, start: int, items: list[Any], records: list[Buffer]) -> None:
@@ -40,13 +41,25 @@ class Rendering(ABC):
         """Once all samples are added, make these from several of them. Called from many threads."""
 
     @abstractmethod
-    def finish(self) -> Any:
-        """The images, N x 3 x H x W, once all samples are added. Calls come one at a time."""
+    def finish(self) -> list[Any]:
+        """Each view's images, N x 3 x H x W, once all samples are added. Calls come one at a time."""
+
+
+class Pictures:
+    """The ways to a batch's pixels that both back ends have."""
+
+    def __init__(self, facts: np.ndarray, settings: Settings) -> None:
+        self.facts, self.settings = facts, settings
+        self.failures: dict[int, ImageError] = {}
 
     def facts_of(self, sample: int) -> Facts:
         return Facts(*self.facts[sample].tolist())
 
-    def upright_pixels(self, sample: int, data: Buffer | None) -> np.ndarray | None:
+    def of_png(self, sample: int, data: Buffer, box: Box) -> tuple[np.ndarray, Patch] | None:
+        """As `decode_png`."""
+        return decode_png(data, box, self.facts_of(sample)[:2], self.settings.is_proven)
+
+    def upright(self, sample: int, data: Buffer | None) -> np.ndarray | None:
         """The whole picture by the slow and tolerant way, for what the fast ways cannot take."""
         if data is None:
             return None
@@ -64,9 +77,9 @@ class Rendering(ABC):
 
 
 class Backend(Protocol):
-    """Runs one recipe."""
+    """Runs a recipe for each view."""
 
-    def start(self, plan: Plan, facts: np.ndarray, allocate: Allocate) -> Rendering: ...
+    def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Rendering: ...
 
 
 def batch_array(allocate: Allocate, plan: Plan, dtype: Any, channels_last: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -2,12 +2,18 @@
 
 import functools
 from statistics import NormalDist
+from typing import Annotated
 
 import numpy as np
 
+from imgpack.kernels.arrays import Flags, Floats, Holding, Images
+from imgpack.kernels.helpers import leaf
 from imgpack.kernels.jit import U, kernel
+from imgpack.kernels.making import chosen, empty, flat
 
 _BITS = 12  # of a draw, so that a 64-bit word gives five
+_Quantiles = Annotated[np.ndarray, Holding((np.int16, np.float32))]
+_WholeQuantiles = Annotated[np.ndarray, Holding(np.int16)]
 
 
 @functools.lru_cache(16)
@@ -16,24 +22,35 @@ def quantiles(mean: float, sigma: float, dtype: type) -> np.ndarray:
     return (np.rint(values) if dtype is np.int16 else values).astype(dtype)
 
 
-@kernel
 def draw(seed: float, table: np.ndarray, count: int) -> np.ndarray:
-    """`count` random entries of a table of quantiles, five from each SplitMix64 word."""
-    out, state = np.empty((count + 4) // 5 * 5, table.dtype), U(seed)
-    for at in range(0, count, 5):
+    """`count` random entries of a table of quantiles."""
+    out = np.empty(count + 4, table.dtype)
+    draw_into(seed, table, out)
+    return out[:count]
+
+
+@kernel
+def draw_into(seed: float, table: _Quantiles, out: _Quantiles) -> None:
+    _fill(seed, table, out)
+
+
+@leaf
+def _fill(seed: float, table: np.ndarray, out: np.ndarray) -> None:
+    """Five from each SplitMix64 word, so up to four at the end are left as they were."""
+    state = U(seed)
+    for at in range(0, out.size - 4, 5):
         state += U(0x9E3779B97F4A7C15)
         word = (state ^ state >> U(30)) * U(0xBF58476D1CE4E5B9)
         word = (word ^ word >> U(27)) * U(0x94D049BB133111EB)
         word ^= word >> U(31)
         for k in range(5):
             out[U(at + k)] = table[word >> U(_BITS * k) & U(2**_BITS - 1)]
-    return out[:count]
 
 
 @kernel
-def add_noise(images: np.ndarray, seeds: np.ndarray, active: np.ndarray, table: np.ndarray) -> None:
-    for i in np.flatnonzero(active):
-        pixels = images[i].reshape(-1)
-        noise = draw(seeds[i], table, pixels.size)
+def add_noise(images: Images, seeds: Floats, active: Flags, table: _WholeQuantiles) -> None:
+    for i in chosen(active):
+        pixels, noise = flat(images[i]), empty(np.int16, (images[i].size + 4,))
+        _fill(seeds[i], table, noise)
         for k in range(pixels.size):
             pixels[k] = min(max(np.int16(pixels[k]) + noise[k], 0), 255)

@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 @click.option("--shard-size", metavar="SIZE", help="Such as 500MB.  [default: 1GB; one file for lmdb and beton]")
 @click.option("--short-side", type=int, metavar="N", help="Shrink so that the short side is at most N.")
 @click.option("--max-side", type=int, metavar="N", help="Shrink so that the long side is at most N.")
-@click.option("--encode", type=click.Choice(ENCODINGS), help="Keep the bytes (default), re-encode, or store pixels.")
+@click.option(
+    "--encode",
+    type=click.Choice(ENCODINGS),
+    help="Keep the bytes (default); store the fastest lossless form of about their size; re-encode; or store pixels.",
+)
 @click.option("--quality", type=int, metavar="Q", help="For JPEGs that are re-encoded or shrunk.  [default: 90]")
 @click.option("--rewrite-unusual", is_flag=True, default=None, help="Rewrite what other readers would show wrongly.")
 @click.option(
@@ -51,18 +55,19 @@ def pack_command(sources: tuple[str, ...], destination: str, **options: Any) -> 
     If it is interrupted, the same command resumes.
     """
     summary = imgpack.pack(sources[0] if len(sources) == 1 else list(sources), destination, **given(options))
-    _report(summary, options["dry_run"])
+    _report(summary, options["dry_run"], options["encode"] == "lossless")
 
 
-def _report(summary: "PackSummary", dry_run: bool) -> None:
+def _report(summary: "PackSummary", dry_run: bool, is_lossless: bool) -> None:
     classes = f" in {counted(len(summary.classes), 'class')}" if summary.classes else ""
     what = f"{counted(summary.count, 'image')}{classes} as {summary.format}"
     if dry_run:
         say(f"Would pack {what}, about {decimal(summary.size)}. Nothing was written.")
     else:
         say(f"Packed {what}: {summary.path}")
-        rate = summary.count / max(summary.seconds, 1e-9)
-        say(f"  {decimal(summary.size)} in {summary.seconds:.1f} s, {rate:,.0f} images/s")
+        seconds = max(summary.seconds - summary.compile_seconds, 1e-9)
+        besides = f", and {summary.compile_seconds:.1f} s of compiling" if summary.compile_seconds else ""
+        say(f"  {decimal(summary.size)} in {seconds:.1f} s, {summary.count / seconds:,.0f} images/s{besides}")
     if summary.earlier:
         say(f"  With the {summary.earlier:,} already there, that makes {summary.earlier + summary.count:,}.")
     if summary.resumed:
@@ -84,6 +89,13 @@ def _report(summary: "PackSummary", dry_run: bool) -> None:
     if summary.unusual:
         images = counted(summary.unusual, "image")
         say(f"  Unusual: other tools' readers may show {images} differently; --rewrite-unusual rewrites those.")
+    if summary.slow:
+        from imgpack.images.slowness import slowness
+
+        share, *remedies = slowness(summary.slow, summary.count, is_lossless)
+        say(f"  Slow to load: {share}")
+        for remedy in remedies:
+            say(f"    {remedy}")
     if summary.rejected:
         shown = summary.rejected if dry_run else summary.rejected[:10]
         say(f"  Rejected: {len(summary.rejected):,}" + ("" if dry_run else ", listed in rejected.csv"))

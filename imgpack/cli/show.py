@@ -56,6 +56,14 @@ def _show(part: dict[str, Any]) -> None:
             _row(side.title(), "{min} to {max}, median {median}".format(**sizes[side]) + note)
     seek = part["seek_index_bytes"]
     _row("Seek index", f"{decimal(seek)}, {seek / part['bytes']:.1%} of the images" if seek else "none")
+    if (slow := part["slow_to_load"])["counts"]:
+        from imgpack.images.slowness import slowness
+
+        is_lossless = pack is not None and pack["options"].get("encode") == "lossless"
+        share, *remedies = slowness(slow["counts"], part["count"], is_lossless)
+        _row("Slow", share + (", going by a sample" if slow["is_estimate"] else ""))
+        for remedy in remedies:
+            _row("", remedy)
     if pack and (counts := [f"{pack[name]:,} {name}" for name in ("rejected", "skipped", "rewritten") if pack[name]]):
         _row("When packed", ", ".join(counts))
     if part["skipped"]:
@@ -117,7 +125,7 @@ def preview_command(path: str, output: Path, recipe: str | None, size: int, **op
 
 @click.command("doctor")
 def doctor_command() -> None:
-    """Show the decoders, back ends and devices in use, and check each."""
+    """Compile every kernel; show the decoders, back ends and devices in use, and check each."""
     from imgpack.tools.doctor import findings
 
     failed = []

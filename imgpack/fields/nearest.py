@@ -4,18 +4,28 @@ A route is given as M inverse matrices, M + 1 sizes and M padding modes. A pixel
 """
 
 import math
+from typing import Annotated
 
 import numpy as np
 
 from imgpack.images.padding import padded_source
+from imgpack.kernels.arrays import UNSIGNED, Holding, Integers, Pairs
+from imgpack.kernels.helpers import helper
 from imgpack.kernels.jit import U, kernel
+from imgpack.kernels.making import empty
 
+_Matrices = Annotated[np.ndarray, Holding(np.float64, 3)]
+_Places = Annotated[np.ndarray, Holding(np.int32, 2)]
+_Mask = Annotated[np.ndarray, Holding(UNSIGNED, 2, writable=False)]
+_NewMask = Annotated[np.ndarray, Holding(UNSIGNED, 2)]
 _NUDGE = 1e-6  # so that rounding does not decide on which side of an edge a centre falls
 
 
-@kernel
-def _trace_axis(inverses: np.ndarray, sizes: np.ndarray, paddings: np.ndarray, axis: int) -> np.ndarray:
-    places = np.arange(sizes[-1, axis])
+@helper
+def _trace_axis(inverses: _Matrices, sizes: Pairs, paddings: Integers, axis: int) -> np.ndarray:
+    places = empty(np.int64, (sizes[-1, axis],))
+    for at in range(len(places)):
+        places[at] = at
     for move in range(len(inverses) - 1, -1, -1):
         scale = inverses[move, axis, axis]
         shift = inverses[move, axis, 2] + math.copysign(_NUDGE, scale)
@@ -27,13 +37,13 @@ def _trace_axis(inverses: np.ndarray, sizes: np.ndarray, paddings: np.ndarray, a
 
 
 @kernel
-def trace_axes(inverses: np.ndarray, sizes: np.ndarray, paddings: np.ndarray) -> tuple:
+def trace_axes(inverses: _Matrices, sizes: Pairs, paddings: Integers) -> tuple:
     """For moves that keep rows as rows: the source of each column, and of each row."""
-    return _trace_axis(inverses, sizes, paddings, np.int64(0)), _trace_axis(inverses, sizes, paddings, np.int64(1))
+    return _trace_axis(inverses, sizes, paddings, 0), _trace_axis(inverses, sizes, paddings, 1)
 
 
 @kernel
-def copy_by_axes(mask: np.ndarray, columns: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+def copy_by_axes(mask: _Mask, columns: Integers, rows: Integers, out: _NewMask) -> None:
     start, stop, has_gaps = len(columns), 0, False
     for x in range(len(columns)):
         if columns[x] >= 0:
@@ -57,10 +67,10 @@ def copy_by_axes(mask: np.ndarray, columns: np.ndarray, rows: np.ndarray, out: n
 
 
 @kernel
-def trace_pixels(inverses: np.ndarray, sizes: np.ndarray, paddings: np.ndarray) -> tuple:
+def trace_pixels(inverses: _Matrices, sizes: Pairs, paddings: Integers) -> tuple:
     """For any moves: the column and the row of each pixel's source."""
     width, height = sizes[-1]
-    columns, rows = np.empty((height, width), np.int32), np.empty((height, width), np.int32)
+    columns, rows = empty(np.int32, (height, width)), empty(np.int32, (height, width))
     for row in range(height):
         xs, ys = columns[row], rows[row]
         for at in range(width):
@@ -78,7 +88,7 @@ def trace_pixels(inverses: np.ndarray, sizes: np.ndarray, paddings: np.ndarray) 
 
 
 @kernel
-def copy_pixels(mask: np.ndarray, columns: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+def copy_pixels(mask: _Mask, columns: _Places, rows: _Places, out: _NewMask) -> None:
     for y in range(out.shape[0]):
         for x in range(out.shape[1]):
             if columns[y, x] >= 0:

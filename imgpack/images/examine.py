@@ -10,9 +10,10 @@ from imgpack.images.decode import Buffer, as_array, check_pixels, decode_image, 
 from imgpack.images.doubts import Look
 from imgpack.images.facts import Decoder, Facts
 from imgpack.images.jpeg.damage import jpeg_damage
-from imgpack.images.jpeg.header import UNUSUAL, Header, parse_header
-from imgpack.images.jpeg.seek import walk_and_index
+from imgpack.images.jpeg.header import UNUSUAL, Header, read_header
+from imgpack.images.jpeg.seek import seek_record
 from imgpack.images.orientation import UPRIGHT, orientation_of, turn, upright_size
+from imgpack.images.slowness import slow_kind
 from imgpack.options import MAX_PIXELS
 
 
@@ -22,11 +23,12 @@ class Examined(NamedTuple):
     ordinary: bool = True  # whether other tools' readers show the same picture
     damage: str = ""  # what is wrong with a JPEG that decodes all the same
     look: Look = Look()
+    slow: str = ""  # its `slow_kind`
 
 
 def probe(data: Buffer, max_pixels: int = MAX_PIXELS) -> Facts:
     """Facts from the header, where it settles them. Damage further in goes unnoticed."""
-    header = parse_header(as_array(data))
+    header = read_header(as_array(data))
     if header.kind != UNUSUAL:
         return _jpeg_facts(header, max_pixels)
     if facts := _stored_png_facts(data):
@@ -41,16 +43,17 @@ def probe(data: Buffer, max_pixels: int = MAX_PIXELS) -> Facts:
 def examine(data: Buffer, max_pixels: int = MAX_PIXELS) -> Examined:
     """Prove that the image decodes, or raise ImageError with the cause."""
     array = as_array(data)
-    header = parse_header(array)
+    header = read_header(array)
     if header.kind != UNUSUAL:
         facts = _jpeg_facts(header, max_pixels)
-        is_whole, record = walk_and_index(array, header, True)
+        is_whole, record = seek_record(array, header)
         try:
             if is_whole:
                 simplejpeg.decode_jpeg_header(data)
             else:
                 simplejpeg.decode_jpeg(data, min_width=1, min_height=1)
-            return Examined(facts, record.tobytes(), facts.orientation == UPRIGHT)
+            slow = "" if is_whole else slow_kind(data)
+            return Examined(facts, record.tobytes(), facts.orientation == UPRIGHT, slow=slow)
         except ValueError as error:
             if "premature end of data" in str(error):  # Pillow would fill the rest with grey and say nothing
                 raise ImageError("the JPEG's data ends before the picture does") from error
@@ -59,7 +62,8 @@ def examine(data: Buffer, max_pixels: int = MAX_PIXELS) -> Examined:
         return Examined(stored)
     decoded = decode_with_alpha(data, max_pixels)
     damage = jpeg_damage(data) if extension(data) == "jpg" else ""
-    return Examined(Facts(*decoded.image.size), b"", _is_ordinary(data, max_pixels), damage, Look.of(decoded))
+    facts, is_ordinary = Facts(*decoded.image.size), _is_ordinary(data, max_pixels)
+    return Examined(facts, b"", is_ordinary, damage, Look.of(decoded), slow_kind(data))
 
 
 def _is_ordinary(data: Buffer, max_pixels: int) -> bool:

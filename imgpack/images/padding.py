@@ -1,7 +1,7 @@
 """What lies beyond an image's edge."""
 
 from imgpack.images.regions import CONSTANT, EDGE, SYMMETRIC
-from imgpack.kernels.jit import inline
+from imgpack.kernels.helpers import inline
 
 
 @inline

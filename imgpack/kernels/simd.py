@@ -17,6 +17,7 @@ from imgpack.kernels.jit import processor
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 vector = ir.VectorType
 BYTES, WORDS, DOUBLE_WORDS = vector(I8, 32), vector(I16, 16), vector(I32, 8)  # each fills an AVX2 register
+FLOATS = vector(ir.FloatType(), 8)
 
 
 class Emitter:
@@ -63,6 +64,10 @@ class Emitter:
         kind = ir.FunctionType(result, [value.type for value in values])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
 
+    def absolute(self, values: Any) -> Any:
+        name = f"llvm.abs.v{values.type.count}i{values.type.element.width}"
+        return self.call(name, values.type, values, ir.IntType(1)(0))
+
     def pair_products(self, first: Any, second: Any) -> Any:
         """Of two vectors of 16 int16s, the 8 sums of neighbouring products."""
         if self.has_avx2:
@@ -99,6 +104,12 @@ def instructions(emit: Callable[..., Any], result: Any = types.void) -> Any:
     return intrinsic(functools.wraps(emit)(lambda _, *kinds: (result(*kinds), generate)))
 
 
+@functools.partial(instructions, result=types.boolean)
+def rarely(e: Emitter, condition: Any) -> Any:
+    """For an `if` whose body is to lie out of the way."""
+    return e.builder.icmp_unsigned("!=", e.call("llvm.expect.i64", I64, condition, I64(0)), I64(0))
+
+
 @functools.partial(instructions, result=types.uint64)
 def load_big_endian(e: Emitter, data: Any, at: Any) -> Any:
     """data[at : at + 8] as one number."""
@@ -118,12 +129,25 @@ def _loader(kind: Any, widen: str) -> Any:
     return instructions(load, types.int64)
 
 
-load_u8, load_i8, load_i16 = _loader(I8, "zext"), _loader(I8, "sext"), _loader(I16, "sext")
+load_u8, load_i8 = _loader(I8, "zext"), _loader(I8, "sext")
+load_u16, load_i16 = _loader(I16, "zext"), _loader(I16, "sext")
 
 
 @instructions
 def store_i16(e: Emitter, data: Any, at: Any, value: Any) -> None:
     e.builder.store(e.builder.trunc(value, I16), e.pointer(data, at, I16, 2), align=1)
+
+
+def _filler(kind: Any, count: int) -> Any:
+    def fill(e: Emitter, data: Any, at: Any, value: Any) -> None:
+        """Store the number `count` times, from the byte data[at] on."""
+        one = e.builder.insert_element(vector(kind, 1)(None), e.builder.trunc(value, kind), I32(0))
+        e.store(data, at, e.builder.bitcast(e.shuffle(one, one, [0] * count), vector(I8, count * kind.width // 8)))
+
+    return instructions(fill)
+
+
+fill_32_bytes, fill_32_words, fill_64_words = _filler(I8, 32), _filler(I16, 32), _filler(I16, 64)
 
 
 @functools.partial(instructions, result=types.int64)
@@ -133,14 +157,3 @@ def copy_until_ff(e: Emitter, source: Any, at: Any, target: Any, to: Any) -> Any
     e.store(target, to, block)
     found = b.bitcast(b.icmp_unsigned("==", block, BYTES(-1)), I32)
     return b.zext(b.cttz(found, ir.IntType(1)(0)), I64)
-
-
-@intrinsic
-def read_only(_: Any, array: Any) -> Any:
-    """The array with the type that Python's callers pass, so that a kernel is not compiled a second time."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        context.nrt.incref(builder, array, values[0])
-        return values[0]
-
-    return array.copy(readonly=True)(array), emit

@@ -1,10 +1,17 @@
-"""Refuses, when a loader is made, what could not work or would quietly come out wrong."""
+"""When a loader is made: refuses what could not work or would quietly come out wrong, and names what is slow."""
+
+import functools
+
+import numpy as np
 
 from imgpack.augment import ops
 from imgpack.augment.recipe import Recipe, outline
 from imgpack.dataset import Dataset, FieldStore, View, view_of
-from imgpack.errors import OptionError, check_choice, require
+from imgpack.errors import OptionError, check_choice, require, warn
 from imgpack.fields import OUTLINES, Captions, Mask, grid_of
+
+_LARGE_COUNT, _LARGE_BYTES = 5000, 10**9  # a folder with fewer of both is through in seconds either way
+_KEYS_LOOKED_AT = 64
 
 
 def check_parts(dataset: Dataset, recipes: tuple[Recipe, ...], backend: str, process: bool) -> None:
@@ -22,6 +29,22 @@ def check_parts(dataset: Dataset, recipes: tuple[Recipe, ...], backend: str, pro
         if ops.Call in kinds or process:
             raise OptionError("Your own functions, and process=True, need backend='cpu'.")
         require("nvidia.dali", "dali", "The DALI back end")
+
+
+def hint_at_index(view: View) -> None:
+    source = view.source
+    if source.format != "folder" or source.is_remote or source.column("decoder") is not None:
+        return
+    if len(view) >= _LARGE_COUNT or view.values("size").sum() >= _LARGE_BYTES:
+        keys = view.keys(np.linspace(0, len(view) - 1, _KEYS_LOOKED_AT).astype(int))
+        if 4 * sum(key.lower().endswith((".jpg", ".jpeg")) for key in keys) > len(keys):
+            _hint_once(source.path)
+
+
+@functools.cache
+def _hint_once(path: str) -> None:
+    remedy = "Run `imgpack index` on it once, which leaves the folder as it is; or pack it."
+    warn(f"{path}: it has no index, so its JPEGs are decoded whole, which is up to three times as slow. {remedy}")
 
 
 def fields_to_load(view: View, parts: list[str], recipes: tuple[Recipe, ...], on_error: str) -> FieldStore:

@@ -21,7 +21,7 @@ from imgpack.dataset.frames import picture_sizes
 from imgpack.errors import ImgpackError, OptionError, check_at_least, check_choice, warn
 from imgpack.loader import order
 from imgpack.loader.batch import Batch
-from imgpack.loader.checks import check_parts, fields_to_load
+from imgpack.loader.checks import check_parts, fields_to_load, hint_at_index
 from imgpack.loader.delivery import Delivery, only
 from imgpack.loader.pool import Pool
 from imgpack.loader.process import ProcessPool
@@ -123,10 +123,13 @@ class Loader:
         gpu, source, threads = self._delivery.gpu, self._view.source, threads or cpus_per_rank()
         if cut is None:
             cut = backend == "cpu" or gpu is None
+        if cut and self._rank == 0:
+            hint_at_index(self._view)
         if prefetch is None:
             least = _LEAST_REMOTE_PREFETCH if source.is_remote else _LEAST_PREFETCH
             prefetch = max(least, math.ceil(_IMAGES_PER_THREAD * threads / max(batch_size, _SMALL_BATCH)))
-        settings = Settings(threads, batch_size, cut, dct_scaling, self._view.max_pixels, gpu)
+        is_packed = source.manifest is not None
+        settings = Settings(threads, batch_size, cut, dct_scaling, self._view.max_pixels, gpu, is_packed)
         self._setup = Setup(source, store, recipes, backend, settings, prefetch)
         self._pool_type = ProcessPool if process else Pool
         self._pool: Pool | ProcessPool | None = None

@@ -1,33 +1,32 @@
-"""One view of one batch's masks, on their way from bytes to an array. It is the same for both back ends."""
+"""One batch's masks, on their way from bytes to an array for each view. It is the same for both back ends."""
 
 from typing import Any
 
 import numpy as np
 
-from imgpack.augment.backend import Allocate
+from imgpack.augment.backend import Allocate, Rendering
 from imgpack.errors import ImageError
 from imgpack.fields import Geometry, PaintedField
 from imgpack.images import Decoder, Frame, frame_of
 
 
-class Painting:
-    """It is used as a `Rendering` is."""
-
+class Painting(Rendering):
     def __init__(
         self,
         field: PaintedField,
-        geometry: Geometry,
+        geometries: list[Geometry],
+        fills: list[float],
         facts: np.ndarray,
-        fill: float,
         max_pixels: int,
         allocate: Allocate,
     ) -> None:
-        self._field, self._geometry, self._facts = field, geometry, facts
-        self._fill, self._max_pixels, self._allocate = fill, max_pixels, allocate
+        """Each view has a geometry and a fill."""
+        self._field, self._geometries, self._fills = field, geometries, fills
+        self._facts, self._max_pixels, self._allocate = facts, max_pixels, allocate
         self._opened: dict[int, Any] = {}
-        self._painted: dict[int, np.ndarray] = {}
-        self.failures: dict[int, ImageError] = {}
-        self.combines = len(geometry.routes) > 1
+        self._painted: dict[tuple[int, int], np.ndarray] = {}  # by view and sample
+        self.failures = {}
+        self.combines = any(len(geometry.routes) > 1 for geometry in geometries)
 
     def add(self, start: int, items: list[Any], images: list[Any]) -> None:
         """`images` are the pictures' own bytes."""
@@ -45,9 +44,12 @@ class Painting:
         for sample in range(len(self._facts))[part]:
             self._paint(sample)
 
-    def finish(self) -> np.ndarray:
+    def finish(self) -> list[Any]:
+        return list(map(self._joined, range(len(self._geometries))))
+
+    def _joined(self, view: int) -> np.ndarray:
         """A row for each sample, or for each object."""
-        pieces = list(map(self._piece, range(len(self._facts))))
+        pieces = [self._piece(view, sample) for sample in range(len(self._facts))]
         kinds = {piece.dtype for piece in pieces}
         dtype = np.dtype(np.float32) if np.dtype(np.float32) in kinds else np.result_type(*kinds)
         size = sum(piece.size for piece in pieces) * dtype.itemsize
@@ -62,15 +64,16 @@ class Painting:
 
     def _paint(self, sample: int) -> None:
         try:
-            if all(route.sources[sample] in self._opened for route in self._geometry.routes):
-                self._painted[sample] = self._field.painted(self._opened, self._geometry, sample, self._fill)
+            for view, (geometry, fill) in enumerate(zip(self._geometries, self._fills, strict=True)):
+                if all(route.sources[sample] in self._opened for route in geometry.routes):
+                    self._painted[view, sample] = self._field.painted(self._opened, geometry, sample, fill)
         except ImageError as error:
             self.failures[sample] = error
 
-    def _piece(self, sample: int) -> np.ndarray:
+    def _piece(self, view: int, sample: int) -> np.ndarray:
         """Zeros, for one that failed."""
-        if sample in self._painted:
-            return self._painted[sample]
-        routes, objects = self._geometry
+        if (view, sample) in self._painted:
+            return self._painted[view, sample]
+        routes, objects = self._geometries[view]
         count = np.count_nonzero(objects.owners == sample) if objects and self._field.is_per_object else 1
         return np.zeros((count, *routes[0].sizes[sample][::-1]), np.uint8)

@@ -9,14 +9,14 @@ from imgpack.loader.buffers import Buffers
 from imgpack.loader.work import Means, Rendered, Request, Setup, Work
 
 
-def _backends(setup: Setup, name: str) -> list[Backend]:
+def _backend(setup: Setup, name: str) -> Backend:
     if name == "dali":
         from imgpack.augment.dali.backend import DaliBackend
 
-        return [DaliBackend(recipe, setup.settings) for recipe in setup.recipes]
+        return DaliBackend(setup.recipes, setup.settings)
     from imgpack.augment.cpu.backend import CpuBackend
 
-    return [CpuBackend(recipe, setup.settings) for recipe in setup.recipes]
+    return CpuBackend(setup.recipes, setup.settings)
 
 
 class Pool:
@@ -30,8 +30,9 @@ class Pool:
         self.planners = ThreadPoolExecutor(setup.prefetch if waits else 1, "imgpack-plan")
         readers = ThreadPoolExecutor(2 * len(sources) * setup.prefetch, "imgpack-read")
         workers = ThreadPoolExecutor(setup.settings.threads, "imgpack-work")
-        pair_backends = _backends(setup, "cpu") if setup.store.blobs else []
-        self.means = Means(_backends(setup, setup.backend), pair_backends, readers, workers, buffers.allocate)
+        backend = _backend(setup, setup.backend)
+        pair_backend = _backend(setup, "cpu") if setup.store.blobs and setup.backend != "cpu" else backend
+        self.means = Means(backend, pair_backend, readers, workers, buffers.allocate)
         # Where finishing is work, it is done ahead and not in the consumer's thread.
         is_work = setup.backend == "dali" or setup.store or any(outline(recipe).has_tiles for recipe in setup.recipes)
         self.finisher = ThreadPoolExecutor(1, "imgpack-finish") if is_work else None

@@ -52,8 +52,8 @@ class Setup:
 class Means(NamedTuple):
     """What a pool lends to each batch's work."""
 
-    backends: list[Backend]  # for each recipe
-    pair_backends: list[Backend]
+    backend: Backend
+    pair_backend: Backend
     readers: Executor
     workers: Executor
     allocate: Allocate
@@ -65,7 +65,7 @@ class Work:
         self.cancelled = False
         self.failures: dict[int, ImgpackError] = {}
         self.fetches: dict[str, Fetch] = {}  # by field
-        self.outputs: dict[tuple[int, str], Rendering | Painting] = {}
+        self.outputs: dict[str, Rendering] = {}
         self.plans: list[Plan] = []
         self.parts: list[slice] = []
 
@@ -75,10 +75,9 @@ class Work:
         setup, rows = self.setup, self.request.rows
         self._start_fetching()
         facts, objects = self.fetches[IMAGES].facts(), setup.store.object_rows(rows)
-        pairs = {field.name: self._pair_facts(field, facts) for field in setup.store.fields if isinstance(field, Pair)}
-        for view in range(len(setup.recipes)):
-            plan = self._start_view(view, facts, pairs, objects)
-        chunk = self._chunk_size(facts, plan.sizes[0].prod())
+        plans = [self._draw(view, facts, objects) for view in range(len(setup.recipes))]
+        self._start_outputs(plans, facts)
+        chunk = self._chunk_size(facts, sum(plan.sizes[0].prod() for plan in plans))
         self.parts = [slice(start, start + chunk) for start in range(0, len(rows), chunk)]
         return [self.means.workers.submit(self._render, part) for part in self.parts]
 
@@ -89,8 +88,8 @@ class Work:
             list(self.means.workers.map(self._combine, self.parts))
         if self.cancelled:
             return Rendered({}, [], {}, {})
-        arrays = {name: output.finish() for name, output in self.outputs.items()}
-        for (_, field), output in self.outputs.items():
+        arrays = {(view, field): x for field, output in self.outputs.items() for view, x in enumerate(output.finish())}
+        for field, output in self.outputs.items():
             for at, cause in output.failures.items():
                 _note_failure(self.failures, self.setup.source, self.request.rows, field, at, cause)
         return Rendered(arrays, self.plans, self._captions(), self.failures)
@@ -120,28 +119,30 @@ class Work:
                 facts[at] = Facts(*(max(pair.scaled(side), 1) for side in image_size))
         return facts
 
-    def _start_view(
-        self, view: int, facts: np.ndarray, pairs: dict[str, np.ndarray], objects: ObjectRows | None
-    ) -> Plan:
-        setup, request, allocate = self.setup, self.request, self.means.allocate
-        recipe, fields = setup.recipes[view], setup.store.fields
+    def _draw(self, view: int, facts: np.ndarray, objects: ObjectRows | None) -> Plan:
+        request, recipe, grid = self.request, self.setup.recipes[view], grid_of(self.setup.store.fields)
         try:
-            plan = draw_plan(recipe, request.key + view, request.positions, sizes_of(facts), grid_of(fields), objects)
+            plan = draw_plan(recipe, request.key + view, request.positions, sizes_of(facts), grid, objects)
             self._check_one_size(plan.sizes)
         except UnfitImage as error:
             raise self._named(error) from None
-        self.outputs[view, IMAGES] = self.means.backends[view].start(plan, facts, allocate)
-        routes = plan.routes() if fields else []
-        geometry = Geometry(routes, plan.objects and plan.objects.following(routes))
-        for field in fields:
-            if isinstance(field, Pair):
-                backend = self.means.pair_backends[view]
-                self.outputs[view, field.name] = backend.start(plan.for_pair(field), pairs[field.name], allocate)
-            elif isinstance(field, PaintedField):
-                fill, max_pixels = mask_fill_of(recipe, field.name), setup.settings.max_pixels
-                self.outputs[view, field.name] = Painting(field, geometry, facts, fill, max_pixels, allocate)
-        self.plans.append(plan.for_delivery(geometry.objects))
         return plan
+
+    def _start_outputs(self, plans: list[Plan], facts: np.ndarray) -> None:
+        setup, allocate, geometries = self.setup, self.means.allocate, []
+        self.outputs[IMAGES] = self.means.backend.start(plans, facts, allocate)
+        for plan in plans:
+            routes = plan.routes() if setup.store.fields else []
+            geometries.append(Geometry(routes, plan.objects and plan.objects.following(routes)))
+            self.plans.append(plan.for_delivery(geometries[-1].objects))
+        for field in setup.store.fields:
+            if isinstance(field, Pair):
+                its_plans, its_facts = [plan.for_pair(field) for plan in plans], self._pair_facts(field, facts)
+                self.outputs[field.name] = self.means.pair_backend.start(its_plans, its_facts, allocate)
+            elif isinstance(field, PaintedField):
+                fills = [mask_fill_of(recipe, field.name) for recipe in setup.recipes]
+                max_pixels = setup.settings.max_pixels
+                self.outputs[field.name] = Painting(field, geometries, fills, facts, max_pixels, allocate)
 
     def _chunk_size(self, facts: np.ndarray, output_pixels: int) -> int:
         """Each chunk costs time under the interpreter lock, but every thread needs a couple to work on."""
@@ -161,7 +162,7 @@ class Work:
             for field, (items, records) in chunks.items():
                 chunks[field] = [None if at in self.failures else x for at, x in enumerate(items, part.start)], records
         try:
-            for (_, field), output in self.outputs.items():
+            for field, output in self.outputs.items():
                 items, records = chunks[field]
                 output.add(part.start, items, chunks[IMAGES][0] if isinstance(output, Painting) else records)
         except UnfitImage as error:

@@ -13,6 +13,9 @@ from imgpack.dataset import Dataset, View, name_some, view_of
 from imgpack.dataset.manifest import REJECTED, WHOLE, Manifest
 from imgpack.errors import DamagedError, ImgpackError, MissingExtraError, OptionError, warn
 from imgpack.images import enable_heif
+from imgpack.images.jpeg.header import read_header
+from imgpack.kernels.ahead import compile_ahead
+from imgpack.kernels.waiting import compiling_since
 from imgpack.options import MAX_PIXELS, NamedPaths, OpenOptions, PackOptions, PathLike, options_from
 from imgpack.packers.append import FOLDER_OPTIONS, additions, open_as_packed, own_options, sides_taken
 from imgpack.packers.job import PackJob
@@ -40,7 +43,7 @@ def pack(
     shard_size: int | str | None = DEFAULT,
     short_side: int | None = DEFAULT,
     max_side: int | None = DEFAULT,
-    encode: Literal["keep", "jpeg", "pixels"] = DEFAULT,
+    encode: Literal["keep", "lossless", "jpeg", "pixels"] = DEFAULT,
     quality: int = DEFAULT,
     rewrite_unusual: bool = DEFAULT,
     value_range: str | Sequence[float] | None = DEFAULT,
@@ -91,7 +94,8 @@ def pack(
     shuffle, seed: Shuffle the layout on disk, by default with seed 0. `dataset[i]` keeps the source's order.
     shard_size: Such as "500MB". By default 1GB, and one file for lmdb and beton.
     short_side, max_side: Shrink images until that side is no longer.
-    encode, quality: "keep" the bytes (the default), re-encode as "jpeg" (at 90), or store "pixels".
+    encode, quality: "keep" the bytes (the default); store the fastest "lossless" form of about their size; re-encode
+        as "jpeg" (at 90); or store "pixels".
     rewrite_unusual: Rewrite the images that other tools' readers would show differently.
     value_range: Such as (0, 4095): in images of more than 8 bits, the values that become black and white.
     background: A colour such as "white", to lay transparent images over; or "none", to confirm that alpha is dropped.
@@ -120,8 +124,8 @@ def pack(
         cause = os.strerror(error.errno) if error.errno else error
         remedy = "Check its space and permissions, then run the same command again; finished shards are kept."
         raise ImgpackError(f"{error.filename or place.root}: {cause}. {remedy}") from error
-    seconds = time.perf_counter() - started
-    summaries = {split: dataclasses.replace(summary, seconds=seconds) for split, summary in summaries.items()}
+    times: dict[str, Any] = {"seconds": time.perf_counter() - started, "compile_seconds": compiling_since(started)}
+    summaries = {split: dataclasses.replace(summary, **times) for split, summary in summaries.items()}
     summary = summaries.get(WHOLE) or total(place.root, summaries)
     if summary.rejected and not packing.dry_run:
         message = f"{len(summary.rejected)} left out of {place.root}, all listed in {REJECTED}: "
@@ -135,6 +139,7 @@ def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackO
     check_apart([place.root], [*_paths(source), *annotations])
     if not (packing.overwrite or has_journal(place) or (packing.append and read_manifests(place))):
         check_vacant(place)  # before the lock, which would be the first thing written there
+    _compile_for_loading()
     with Run(place, packing) as run:
         present = read_manifests(place)
         jobs = _jobs(source, place, given, present if packing.append else {})
@@ -146,6 +151,14 @@ def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackO
         opened = [root for job in jobs for root in job.view.roots]  # a pattern or a link may lead anywhere
         check_apart(map(place.path, (*(job.split for job in jobs), *owned)), [*_paths(source), *opened])
         return run.carry_out(jobs, {name: given[name] for name in FOLDER_OPTIONS if given[name]})
+
+
+def _compile_for_loading() -> None:
+    """While a first pack waits for its own kernels, idle cores make those that its first batch will need."""
+    if read_header.missing:
+        from imgpack.images.jpeg.crops import decode_and_resize
+
+        compile_ahead([decode_and_resize])
 
 
 def _paths(source: Openable) -> list[str]:

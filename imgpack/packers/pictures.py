@@ -14,6 +14,7 @@ from imgpack.images.examine import Examined, examine
 from imgpack.images.tones import has_alpha, opaque
 from imgpack.layouts import beton
 from imgpack.options import NO_BACKGROUND, PackOptions
+from imgpack.packers.lossless import faster_form
 
 Size = tuple[int, int]  # width and height
 _REWRITE_QUALITY = 95  # nobody asked for a loss
@@ -74,8 +75,9 @@ def _converted(
     # FFCV silently shows a wrong picture for anything but a plain, upright JPEG.
     is_plain_jpeg = found.facts == Facts(*shape, UPRIGHT, Decoder.JPEG)
     unfit = not is_plain_jpeg if in_beton else options.rewrite_unusual and not found.ordinary
-    if options.encode == "keep" and not resized and not unfit and image is None:
-        return data, found
+    if options.encode in ("keep", "lossless") and not resized and not unfit and image is None:
+        faster = faster_form(data, found, max_pixels) if options.encode == "lossless" else None
+        return (faster, examine(faster, max_pixels)._replace(look=found.look)) if faster else (data, found)
     image = image or decode_image(data, max_pixels)
     if resized:
         image = image.resize(size, Image.Resampling.BILINEAR)

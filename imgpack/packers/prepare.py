@@ -33,6 +33,7 @@ class Prepared(NamedTuple):
     source_crc: int
     seek: bytes
     ordinary: bool
+    slow: str  # its `slow_kind`, as it is stored
     look: Look  # of the source's picture
     pictures: dict[str, Examined]  # its pairs
 
@@ -58,7 +59,7 @@ def _prepare(sample: Sample, position: int, class_name: str | None, view: View, 
         meta = meta._replace(fields=FieldNotes(values, names, fields_checksum(fields, contents_of(sample))))
     blobs = {name: content for name, content in contents.items() if isinstance(content, bytes)}
     packed = PackedSample(data, found.facts, meta, meta.to_bytes(), contents, blobs)
-    return Prepared(packed, checksum, *source, found.seek, found.ordinary, look, pictures)
+    return Prepared(packed, checksum, *source, found.seek, found.ordinary, found.slow, look, pictures)
 
 
 def _stored_fields(

@@ -74,7 +74,8 @@ def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged
         )
         (folder / MANIFEST).write_bytes(manifest.to_bytes())
     count, size = manifest.count - earlier.count, sum(entry["size"] for entry in files.values())
-    others = {"skipped": dict(view.skipped), "earlier": earlier.count, **added}
+    slow = sum((Counter(receipt.slow) for receipt in receipts), Counter[str]())
+    others = {"skipped": dict(view.skipped), "earlier": earlier.count, "slow": dict(slow), **added}
     summary = summarise(job, place.path(job.split), count, size, rejected, **others)
     staged_at |= {name: join(last, name) for name in (*entries, MANIFEST)}
     return Staged(manifest, staged_at, summary, Doubts.of_all(receipt.doubts for receipt in receipts))

@@ -47,6 +47,7 @@ class Receipt:
     rejected: list[Rejection] = dataclasses.field(default_factory=list)
     rewritten: int = 0
     unusual: int = 0
+    slow: dict[str, int] = dataclasses.field(default_factory=dict)
     doubts: Doubts = dataclasses.field(default_factory=Doubts)
 
     def save(self, place: Place, job: PackJob, number: int) -> None:
@@ -70,7 +71,7 @@ class Receipt:
             return None
         facts |= {"rows": pa.ipc.open_stream(rows).read_all(), "rejected": [Rejection(*x) for x in facts["rejected"]]}
         facts["doubts"] = Doubts(**facts.get("doubts", {}))
-        receipt = cls(**{field.name: facts[field.name] for field in dataclasses.fields(cls)})
+        receipt = cls(**{field.name: facts[field.name] for field in dataclasses.fields(cls) if field.name in facts})
         sizes = {join(job.stage, receipt.folder, name): entry["size"] for name, entry in receipt.files.items()}
         return receipt if all(place.size(name) == size for name, size in sizes.items()) else None
 
@@ -168,11 +169,13 @@ def _write(job: PackJob, number: int, folder: Path, receipt: Receipt, observe: O
                 if isinstance(outcome, Rejection):
                     receipt.rejected.append(outcome)
                     continue
-                sample, checksum, source_size, source_crc, seek, ordinary, look, _ = outcome
+                sample, checksum, source_size, source_crc, seek, ordinary, slow, look, _ = outcome
                 noted.extend((sample.meta.position - first, len(sample.data), checksum, *sample.facts))
                 noted.extend((seek_file.write(seek), crc32c(seek), source_size, source_crc))
                 receipt.rewritten += outcome.rewritten
                 receipt.unusual += not ordinary
+                if slow:
+                    receipt.slow[slow] = receipt.slow.get(slow, 0) + 1
                 receipt.doubts.add(sample.meta.key, look)
                 yield fields.noted(outcome)
             fields.write_seek_records(seek_file)

@@ -41,6 +41,8 @@ class PackSummary:
     resumed: int = 0  # finished shards that were kept from an interrupted run
     waiting_for: list[int] = dataclasses.field(default_factory=list)  # with `part`: the parts that are not in yet
     reading: dict[str, str] = dataclasses.field(default_factory=dict)  # how the source was read, in words
+    slow: dict[str, int] = dataclasses.field(default_factory=dict)  # images that will load slowly, by kind
+    compile_seconds: float = 0  # the part of `seconds` that went on compiling kernels
 
 
 def rejected_csv(rejected: Sequence[Rejection]) -> bytes:
@@ -58,7 +60,7 @@ def summarise(job: PackJob, path: str, count: int, size: int, rejected: list[Rej
 def dry_run_of(job: PackJob, path: str) -> PackSummary:
     view, options, rejected = job.view, job.options, list(job.view.rejected)
     count = size = rewritten = unusual = 0
-    doubts = Doubts()
+    doubts, slow = Doubts(), Counter[str]()
     with progress_bar("Checking", len(view), options.progress) as advance:
         for outcome in prepare_in_order(view, np.arange(len(view)), options, job.growth):
             advance(1)
@@ -68,13 +70,14 @@ def dry_run_of(job: PackJob, path: str) -> PackSummary:
             count += 1
             rewritten += outcome.rewritten
             unusual += not outcome.ordinary
+            slow[outcome.slow] += bool(outcome.slow)
             doubts.add(outcome.sample.meta.key, outcome.look)
             size += len(outcome.sample.data) + len(outcome.sample.meta_json) + len(outcome.seek)
             size += sum(map(len, outcome.sample.blobs.values()))
     doubts.warn(view.path)
     size += count * _OVERHEAD.get(options.format, _USUAL_OVERHEAD)
     counts = {"skipped": dict(view.skipped), "rewritten": rewritten, "unusual": unusual, "earlier": job.starts[0]}
-    return summarise(job, path, count, size, rejected, **counts)
+    return summarise(job, path, count, size, rejected, slow=dict(+slow), **counts)
 
 
 def total(path: str, splits: dict[str, PackSummary]) -> PackSummary:
@@ -86,6 +89,7 @@ def total(path: str, splits: dict[str, PackSummary]) -> PackSummary:
         path=path,
         rejected=[Rejection(f"{name}/{key}", cause) for name, part in splits.items() for key, cause in part.rejected],
         skipped=dict(sum((Counter(part.skipped) for part in parts), Counter())),
+        slow=dict(sum((Counter(part.slow) for part in parts), Counter())),
         splits=splits,
         **sums,
     )

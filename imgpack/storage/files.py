@@ -1,4 +1,4 @@
-"""Reads byte ranges of local files, from any thread or forked process, with few descriptors open."""
+"""Reads byte ranges of local files, from any thread or forked process, within the limit on descriptors."""
 
 import contextlib
 import errno
@@ -16,6 +16,7 @@ from crc32c import crc32c
 from imgpack.errors import DamagedError, ImgpackError, LostFileError, StorageError
 
 _OF_ONE_FILE = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+_ALWAYS_KEPT = 4  # open files in a list, however many the process has
 
 
 def read_failure(path: str, error: OSError, kind: type[DamagedError] = DamagedError) -> ImgpackError:
@@ -36,7 +37,7 @@ class Adjoining(list[Any]):
 
 
 class _OpenFile:
-    """Closes when the last reader lets go of it, so eviction never pulls a descriptor from under a read."""
+    """Closes when the last reader lets go of it."""
 
     descriptor = -1
 
@@ -60,11 +61,11 @@ class Files:
     is_remote = False
 
     def __init__(self, paths: Sequence[str], versions: Sequence[tuple[int, int] | None] = ()) -> None:
-        self.paths = paths = list(paths)
+        self.paths = list(paths)
         self._versions = list(versions or map(_version, paths))
-        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._most_open = min(max(limit // 16, 4), 1024)  # a small share, since a program may have many datasets open
-        self._open = functools.lru_cache(self._most_open)(lambda number: _OpenFile(paths[number]))
+        self._kept: dict[int, _OpenFile] = {}
+        self._descriptors = np.full(len(paths), -1, np.int64)  # of those
+        self._is_full = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.paths, self._versions)
@@ -75,8 +76,8 @@ class Files:
 
     def changed(self, numbers: np.ndarray) -> list[str]:
         """Those that are no longer the files that were there at the start. Ask after reading them."""
-        files = {number: self._open(number) for number in set(numbers.tolist())}
-        return [self.paths[n] for n, file in files.items() if _version(file.descriptor) != self._versions[n]]
+        files = ((number, self._open(number)) for number in set(numbers.tolist()))
+        return [self.paths[n] for n, file in files if _version(file.descriptor) != self._versions[n]]
 
     def check_unchanged(self, numbers: np.ndarray) -> None:
         if changed := self.changed(numbers):
@@ -90,8 +91,6 @@ class Files:
         """Each range as a view of one buffer, letting go of the interpreter lock once instead of once a range."""
         from imgpack.kernels.syscalls import read_ranges
 
-        if not self._can_hold(numbers):
-            return self.read(numbers, offsets, sizes)
         ends = list(itertools.accumulate(sizes.tolist()))
         buffer = np.empty(ends[-1] if ends else 0, np.uint8)
         if not self._call(read_ranges, numbers, offsets, sizes, buffer):
@@ -105,20 +104,32 @@ class Files:
         from imgpack.kernels.syscalls import advise_ranges
 
         with contextlib.suppress(ImgpackError):  # reading the file will say what is wrong, and for which samples
-            if self._can_hold(numbers):
-                self._call(advise_ranges, numbers, offsets, sizes)
-                return
-            for number, offset, size in zip(numbers.tolist(), offsets.tolist(), sizes.tolist(), strict=True):
-                file = self._open(number)
-                os.posix_fadvise(file.descriptor, offset, max(size, 1), os.POSIX_FADV_WILLNEED)
+            self._call(advise_ranges, numbers, offsets, sizes)
 
-    def _can_hold(self, numbers: np.ndarray) -> bool:
-        return len(self.paths) <= self._most_open or len(set(numbers.tolist())) <= self._most_open
+    def _open(self, number: int) -> _OpenFile:
+        """It stays open if the process has used under half of its descriptors, which are handed out lowest first."""
+        if file := self._kept.get(number):
+            return file
+        file, (limit, _) = _OpenFile(self.paths[number]), resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._is_full |= len(self._kept) >= _ALWAYS_KEPT and 2 * file.descriptor >= limit > 0
+        if not self._is_full:
+            file = self._kept.setdefault(number, file)  # another thread may have been first
+            self._descriptors[number] = file.descriptor
+        return file
+
+    @functools.cached_property
+    def _joined_paths(self) -> tuple[np.ndarray, np.ndarray]:
+        names = [os.fsencode(path) + b"\0" for path in self.paths]
+        return np.frombuffer(b"".join(names), np.uint8), np.cumsum([0, *map(len, names)])
 
     def _call(self, kernel: Any, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, *more: Any) -> Any:
-        listed = numbers.tolist()
-        files = {number: self._open(number) for number in set(listed)}  # held open until the kernel returns
-        return kernel(*np.array([[files[number].descriptor for number in listed], offsets, sizes], np.int64), *more)
+        from imgpack.kernels.syscalls import FileTable
+
+        closed = self._descriptors[numbers] < 0  # which also checks the numbers, as the kernel does not
+        for number in () if self._is_full else numbers[closed & (sizes > 0)].tolist():
+            self._open(number)
+        table = FileTable(self._descriptors, *self._joined_paths)
+        return kernel(table, *np.array([numbers, offsets, sizes], np.int64), *more)
 
     def _read(self, number: int, offset: int, size: int) -> bytes:
         file = self._open(number)

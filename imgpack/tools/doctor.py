@@ -18,6 +18,7 @@ from imgpack.cpus import usable_cpus
 from imgpack.errors import missing_extra
 from imgpack.kernels.jit import processor
 from imgpack.loader.loader import Loader
+from imgpack.tools.compiling import compile_everything
 
 _SIZE = 96  # small, yet not so small that the decoder would scale
 
@@ -55,7 +56,9 @@ def findings() -> Iterator[Finding]:
     yield Finding("imgpack", f"{imgpack.__version__} on Python {platform.python_version()}, {platform.machine()}")
     yield Finding("CPUs", str(usable_cpus()))
     yield Finding("Kernels", f"{_version('numba')} for {cpu}: {vectors or 'portable code only'}")
+    yield Finding("Compiled", f"all kernels, {compile_everything()}")
     yield Finding("JPEG", f"our kernels with a seek index; otherwise libjpeg-turbo in {_version('simplejpeg')}")
+    yield Finding("PNG", f"our kernels and {_version('isal')}; interlaced and animated ones as other images")
     yield Finding("Other images", f"{_version('pillow-simd', 'pillow')} with {', '.join(codecs)}")
     yield Finding("HEIF", _installed("heif", "pillow-heif"))
     yield Finding("Checksums", "CRC32C in " + ("hardware" if crc32c.hardware_based else "software"))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,7 +65,7 @@ def _save(view: View, times: dict[str, int], options: OpenOptions, progress: boo
         if isinstance(source, ForeignSource):
             columns, notes = places | {"label": source.stored_labels} | columns, source.notes
             if source.spool.size:
-                shutil.copyfile(source.spool.path, stage / UNPACKED)
+                source.spool.copy_to(stage / UNPACKED)
         elif notes := listing_notes(view, times, options):
             columns = places | columns
         slot.publish(stage, pa.table(columns), before, notes)

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from imgpack.dataset import View
 from imgpack.dataset.manifest import WHOLE
 from imgpack.errors import ImgpackError
-from imgpack.images import Decoder, extension, opened, sizes_of, upright_size
+from imgpack.images import Decoder, extension, holds_pixels, opened, sizes_of, upright_size
 from imgpack.images.decode import decode_with_alpha
 from imgpack.images.doubts import Doubts, Look
+from imgpack.images.slowness import slow_kind
 from imgpack.options import RECORDED_IF_GIVEN
 
 INFO_VERSION = 1
@@ -47,6 +49,7 @@ def _describe_one(view: View) -> dict[str, Any]:
         "class_counts": counts,
         "image_sizes": _image_sizes(view),
         "seek_index_bytes": int(view.values("seek_size").sum()) if source.seek_files else 0,
+        "slow_to_load": _slow_to_load(view),
         "rejected": [{"key": key, "cause": cause} for key, cause in view.rejected],
         "skipped": dict(view.skipped),
     }
@@ -88,6 +91,18 @@ def _header_sizes(view: View) -> Iterator[tuple[int, int]]:
     for index in _spread(view, _HEADERS_READ):
         with contextlib.suppress(ImgpackError), opened(view.encoded([index])[0], view.max_pixels) as image:
             yield upright_size(image)  # `imgpack pack --dry-run` is what names unreadable files
+
+
+def _slow_to_load(view: View) -> dict[str, Any]:
+    """Counts by kind. Where the index leaves too many in doubt, they are estimated from some."""
+    is_fast = (view.values("seek_size") > 0) | holds_pixels(view.values("decoder"))
+    others = view.subset(np.flatnonzero(~is_fast))
+    indices, kinds = _spread(others, _HEADERS_READ), Counter[str]()
+    for index in indices:
+        with contextlib.suppress(ImgpackError):
+            kinds[slow_kind(others.encoded([index])[0])] += 1
+    counts = {kind: round(count * len(others) / len(indices)) for kind, count in kinds.most_common() if kind}
+    return {"counts": counts, "is_estimate": len(indices) < len(others)}
 
 
 def _warn_of_doubts(view: View) -> None:

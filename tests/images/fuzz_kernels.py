@@ -1,4 +1,4 @@
-"""Feeds the kernels damaged JPEGs and seek records: `NUMBA_BOUNDSCHECK=1 python -m tests.images.fuzz_kernels ROUNDS`.
+"""Feeds the kernels damaged files and seek records: `NUMBA_BOUNDSCHECK=1 python -m tests.images.fuzz_kernels ROUNDS`.
 
 An access out of bounds is then an IndexError. Work space is as small as the loader may ever make it.
 """
@@ -12,14 +12,18 @@ import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
 from imgpack.errors import ImageError
-from imgpack.images.decode import as_array
+from imgpack.images.decode import as_array, decode_image
 from imgpack.images.examine import examine
-from imgpack.images.facts import FACTS, sizes_of
+from imgpack.images.facts import FACTS
 from imgpack.images.jpeg import crops
+from imgpack.images.jpeg.baseline import as_baseline
 from imgpack.images.jpeg.cut import cut, work_size
-from imgpack.images.regions import stored_regions
+from imgpack.images.png import picture as png_picture
+from imgpack.images.regions import BOX, stored_regions
 from imgpack.images.resize.windows import make_windows
+from imgpack.images.scratch import scratch
 from tests.support import encoded, error_between, picture
+from tests.support.images import KINDS, png_file, png_rows, several_scans
 
 rng = np.random.default_rng(0)
 SIDES = (1, 5, 8, 9, 16, 17, 33, 95, 96, 97, 131, 150, 255, 400)  # around whole MCUs, and the least that is indexed
@@ -45,7 +49,7 @@ def damaged(data, others):
 def new_jpeg():
     ImageFile.MAXBLOCK = 1 << 22  # Pillow's guess at an optimised file's size is too low for noise with restarts
     width, height = (int(rng.choice(SIDES)) if rng.random() < 0.7 else int(rng.integers(1, 300)) for _ in range(2))
-    if rng.random() < 0.02:  # around the widest row that a lane takes
+    if rng.random() < 0.02:  # rows of many runs
         width, height = int(rng.integers(4000, 4200)), min(height, 33)
     pixels = picture(int(rng.integers(1000)), width, height, 40)
     style = {"subsampling": int(rng.integers(3)), "optimize": rng.random() < 0.5, "quality": int(rng.integers(60, 95))}
@@ -66,7 +70,7 @@ def by_pillow(data, crop, size, cubic):
     return np.asarray(image.resize((size[0], image.height), kind).resize(size, kind)).transpose(2, 0, 1)
 
 
-def one_round(jpegs, seen):
+def crop_round(jpegs, seen):
     chosen = [jpegs[at] for at in rng.integers(len(jpegs), size=BATCH)]
     items, records = [data for data, _ in chosen], [found.seek for _, found in chosen]
     if rng.random() < 0.5:
@@ -80,39 +84,71 @@ def one_round(jpegs, seen):
 
     boxes = np.array([random_crop(found.facts) for _, found in chosen])
     is_exact = rng.random() < 0.3  # at the last crop's own size, so that its pixels must be equal
-    size = tuple((boxes[-1, 2:] - boxes[-1, :2] if is_exact else rng.integers(1, 90, 2)).tolist())
+    size = tuple((boxes[-1, 2:] - boxes[-1, :2] if is_exact else rng.integers(1, rng.choice([16, 90]), 2)).tolist())
     windows, cubic = make_windows(boxes[:, :2], boxes[:, 2:], boxes[:, :2], boxes[:, 2:]), bool(rng.integers(2))
     facts, out = np.array([found.facts for _, found in chosen], FACTS), np.empty((BATCH, 3, *size[::-1]), np.uint8)
-    regions = stored_regions(windows, np.full_like(sizes_of(facts), size), facts, cubic, scalable=False)
-    refused = crops.render_directly(items, records, regions, cubic, out)  # which calls decode_and_resize
+    sizes, scalable = np.full((BATCH, 1, 2), size), np.arange(BATCH) < BATCH - 1
+    regions = stored_regions(windows[:, None], sizes, facts, np.array([cubic]), scalable)
+    views = np.array([(0, *size, cubic)], crops.VIEW)
+    refused = np.flatnonzero(~crops.render_directly(items, records, True, regions, views, out.reshape(-1)))
+    seen["scaled"] += int(regions.boxes["scale"][0, 0] > 1 and 0 not in refused)
     seen["not decoded" if 0 in refused else "decoded"] += 1
     work = np.empty(work_size(len(items[0])), np.uint8)
-    seen["cut" if cut(as_array(items[0]), as_array(records[0]), regions.boxes[0], True, work).size else "not cut"] += 1
+    piece = cut(as_array(items[0]), as_array(records[0]), regions.boxes[0, 0], True, work)
+    seen["cut" if piece.size else "not cut"] += 1
 
     (data, found), crop = chosen[-1], tuple(boxes[-1].tolist())
     if BATCH - 1 in refused:
         stored_width = Image.open(io.BytesIO(data)).width
         lacks_record = not found.seek and found.facts.width * found.facts.height >= 96 * 96
-        assert lacks_record or not 4 < stored_width < 4000
+        assert lacks_record or stored_width <= 4
         return
     seen["compared"] += 1
     error = error_between(out[-1], by_pillow(data, crop, size, cubic))
     assert error <= (0 if is_exact else 0.7 if out[-1].size > 300 else 2), (found.facts, crop, size, error)
 
 
+def png_round(seen):
+    """Most damage is done before the checksums are made, or it would get no further than them."""
+    (colour, depth), (width, height) = KINDS[rng.integers(len(KINDS))], rng.integers(1, 40, 2).tolist()
+    rows = png_rows(rng, colour, depth, width, height)
+    if rng.random() < 0.3:
+        rows = damaged(rows, [b"", rows + rows])
+    if rng.random() < 0.1:
+        colour, depth = KINDS[rng.integers(len(KINDS))]
+    data = png_file(rng, rows, colour, depth, width, height)
+    is_sound = rng.random() < 0.7
+    (left, top, right, bottom), is_proven = random_crop((width, height)), rng.random() < 0.5
+    box = np.array((left, top, right, bottom, 1), BOX)[()]
+    found = png_picture.decode_png(data if is_sound else damaged(data, [b""]), box, (width, height), is_proven)
+    seen["PNG decoded" if found else "PNG refused"] += 1
+    if found and not is_proven:
+        assert np.array_equal(found[1].of(found[0]), np.asarray(decode_image(data))[top:bottom, left:right])
+
+
+def scans_round(files, seen):
+    data, is_sound = files[rng.integers(len(files))], rng.random() < 0.1
+    rewritten = as_baseline(data if is_sound else damaged(data, files), 1 << 20)
+    seen["rewritten" if rewritten else "not rewritten"] += 1
+    assert not is_sound or decode_image(rewritten).tobytes() == decode_image(data).tobytes()
+
+
+def exactly(name, size, make=None):
+    """Just the size asked for, of space that earlier damage has been through."""
+    whole = scratch(name, SCRATCH, make)
+    return whole[: len(whole) - SCRATCH + size]
+
+
 def main(rounds):
-    scratch, seen = crops._scratch, Counter()
-
-    def exactly(name, size, make=None):
-        """Just the size asked for, of space that earlier damage has been through."""
-        whole = scratch(name, SCRATCH, make)
-        return whole[: len(whole) - SCRATCH + size]
-
-    crops._scratch = exactly
-    jpegs = [new_jpeg() for _ in range(max(rounds // 10, 40))]
+    crops.scratch = png_picture.scratch = exactly
+    seen, jpegs = Counter(), [new_jpeg() for _ in range(max(rounds // 10, 40))]
+    progressive = [several_scans(rng, *rng.integers(1, 70, 2).tolist()) for _ in range(40)]
     for _ in range(rounds):
-        one_round(jpegs, seen)
-    names = ("rejected", "cut", "not cut", "decoded", "not decoded", "compared")
+        crop_round(jpegs, seen)
+        png_round(seen)
+        scans_round(progressive, seen)
+    names = ["rejected", "cut", "not cut", "decoded", "not decoded", "scaled", "compared"]
+    names += ["PNG decoded", "PNG refused", "rewritten", "not rewritten"]
     print(json.dumps({name: seen[name] for name in names}))
 
 

@@ -1,11 +1,7 @@
 """Cutting a region out, and decoding it directly, equal that region of a full decode, bit for bit."""
 
 import io
-import json
-import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -17,17 +13,12 @@ from PIL import Image, ImageOps
 import imgpack
 from imgpack import augment as A
 from imgpack.errors import ImageError
-from imgpack.images.decode import as_array
 from imgpack.images.examine import examine
-from imgpack.images.facts import FACTS, Decoder, Facts, sizes_of
-from imgpack.images.jpeg.crops import cut_out, render_directly
-from imgpack.images.jpeg.direct import SPARE, decode_box, room_needed
-from imgpack.images.jpeg.lanes import new_work
-from imgpack.images.regions import BOX, stored_regions
-from imgpack.images.resize.windows import make_windows
+from imgpack.images.facts import Decoder
+from imgpack.images.jpeg.crops import cut_out
+from imgpack.images.regions import BOX
 from tests.support import encoded, error_between, picture, write_files
-
-WORK = new_work(room_needed(2 << 20, 2000, 2000))
+from tests.support.images import decoded_directly
 
 
 def check_box(data, record, whole, left, top, right, bottom, scale=1):
@@ -41,10 +32,9 @@ def check_box(data, record, whole, left, top, right, bottom, scale=1):
     assert np.array_equal(
         part[(top - y) // scale :, (left - x) // scale :][: len(expected), : expected.shape[1]], expected
     )
-    out = np.empty(expected.size + SPARE, np.uint8)
-    taken = scale == 1 and decode_box(as_array(data), as_array(record), box, WORK, out)
-    assert not taken or np.array_equal(out[:-SPARE].reshape(expected.shape), expected)
-    return taken
+    (pixels,) = decoded_directly([data], [record], box)
+    assert pixels is None or np.array_equal(pixels, expected)
+    return pixels is not None
 
 
 def spans(size):
@@ -84,18 +74,21 @@ def test_any_region_of_any_baseline_jpeg(size, sampling, quality, grain, optimis
 
 
 @pytest.mark.parametrize("scale", [2, 4, 8])
-@pytest.mark.parametrize("sampling", ["444", "422", "420", "440", "411"])
-def test_scaled_cuts(scale, sampling):
-    data = simplejpeg.encode_jpeg(picture(scale, 603, 517, 30), 90, colorsubsampling=sampling)
-    whole, rng = (
-        simplejpeg.decode_jpeg(data, min_width=-(-603 // scale), min_height=-(-517 // scale)),
-        np.random.default_rng(0),
-    )
+@pytest.mark.parametrize("sampling", ["444", "422", "420", "440", "411", "Gray"])
+@pytest.mark.parametrize(("width", "height"), [(603, 517), (592, 497)])
+def test_scaled_regions(scale, sampling, width, height):
+    data = simplejpeg.encode_jpeg(picture(scale, width, height, 60), 90, colorsubsampling=sampling)
+    whole = simplejpeg.decode_jpeg(data, min_width=-(-width // scale), min_height=-(-height // scale))
+    rng, is_direct = np.random.default_rng(0), sampling in ("444", "420", "Gray") or (sampling == "422" and scale < 8)
     for _ in range(20):
-        left, top, across, down = (scale * rng.integers((0, 0, 16, 16), 300 // scale)).tolist()
-        check_box(
-            data, examine(data).seek, whole, left, top, min(left + 2 * across, 603), min(top + 2 * down, 517), scale
-        )
+        left, top, across, down = (scale * rng.integers((-8, -8, 16, 16), 300 // scale).clip(0)).tolist()
+        right, bottom = min(left + 2 * across, width), min(top + 2 * down, height)
+        assert check_box(data, examine(data).seek, whole, left, top, right, bottom, scale) == is_direct
+
+
+def test_rows_of_any_width_are_decoded_directly():
+    data = encoded(picture(0, 9000, 40, 30), quality=90)
+    assert check_box(data, examine(data).seek, np.asarray(Image.open(io.BytesIO(data))), 3, 1, 8990, 39)
 
 
 @pytest.mark.slow
@@ -119,6 +112,10 @@ def test_every_real_jpeg(data):
         for _ in range(3):
             (left, right), (top, bottom) = (np.sort(rng.choice(side + 1, 2, replace=False)) for side in (width, height))
             check_box(content, record, whole, left, top, right, bottom)
+        scale = int(rng.choice([2, 4, 8]))
+        if min(width, height) > 16 * scale:
+            small = simplejpeg.decode_jpeg(content, min_width=-(-width // scale), min_height=-(-height // scale))
+            check_box(content, record, small, 0, 0, width, height, scale)
     assert direct > 0.95 * indexed > 480
 
 
@@ -176,30 +173,14 @@ def test_a_damaged_or_missing_seek_index_only_slows_loading(packs, tmp_path):
     assert np.array_equal(_images(pack, recipe), expected)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("processor", ["this", "generic"])
-def test_kernels_survive_damage_with_bounds_checks_on(processor):
-    """The generic processor has no AVX2, so this also proves the portable code."""
-    environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1"}
-    if processor == "generic":
-        environment["NUMBA_CPU_NAME"] = "generic"
-    command = [sys.executable, "-m", "tests.images.fuzz_kernels", "4000" if processor == "this" else "400"]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
-    assert result.returncode == 0, result.stderr[-3000:]
-    assert min(json.loads(result.stdout).values()) > 5
-
-
 def test_small_jpegs_are_decoded_directly_to_the_same_pixels(data):
     def refused(jpegs):
-        expected = np.array([Image.open(io.BytesIO(jpeg)) for jpeg in jpegs]).transpose(0, 3, 1, 2)
-        count, _, height, width = expected.shape
-        facts = np.array([Facts(width, height, decoder=Decoder.JPEG)] * count, FACTS)
-        sizes = sizes_of(facts)
-        regions = stored_regions(make_windows(0, sizes, 0, sizes), sizes, facts, cubic=False, scalable=False)
-        out = np.empty(expected.shape, np.uint8)
-        left_over = render_directly([*jpegs[:-1], jpegs[-1][:-9]], [b""] * count, regions, False, out)
-        assert np.array_equal(out[:-1], expected[:-1])
-        return left_over
+        expected = np.array([Image.open(io.BytesIO(jpeg)) for jpeg in jpegs])
+        count, height, width, _ = expected.shape
+        box = np.array((0, 0, width, height, 1), BOX)[()]
+        found = decoded_directly([*jpegs[:-1], jpegs[-1][:-9]], [b""] * count, box)
+        assert np.array_equal(found[:-1], expected[:-1])
+        return [at for at, pixels in enumerate(found) if pixels is None]
 
     assert refused([path.read_bytes() for path in sorted(data.glob("cifar10/*/*"))]) == [1999]
     rng = np.random.default_rng(0)

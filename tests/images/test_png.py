@@ -1,35 +1,81 @@
 """Our own reading of PNG rows, against Pillow's."""
 
 import io
-import itertools
-import struct
-import zlib
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from imgpack.images import numbers
-from imgpack.images.png.chunks import CHANNELS, parse_png
+import imgpack
+from imgpack import augment as A
+from imgpack.augment import backend
+from imgpack.images import decode_image, numbers
+from imgpack.images.png.chunks import parse_png
+from imgpack.images.png.picture import decode_png
 from imgpack.images.png.rows import unfiltered_rows
-
-KINDS = [(0, 1), (0, 2), (0, 4), (0, 8), (0, 16), (2, 8), (2, 16), (3, 1), (3, 2), (3, 4), (3, 8)]
-KINDS += itertools.product((4, 6), (8, 16))
-
-
-def chunk(kind, body):
-    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+from imgpack.images.regions import BOX
+from tests.support import encoded, picture, write_files
+from tests.support.images import KINDS, png_file, png_rows
 
 
-def random_png(rng, colour, depth, width, height):
-    """Any bytes are some picture once they are unfiltered. Zeros make the flat stretches that masks have."""
-    rows = rng.integers(0, 256, (height, 1 + -(-width * depth * CHANNELS[colour] // 8)), np.uint8)
-    rows *= rng.random(rows.shape) < rng.choice([0.05, 1])
-    rows[:, 0] = rng.integers(0, 5, height)
-    stream, header = zlib.compress(rows.tobytes()), struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, 0)
-    chunks = [(b"IHDR", header), *[(b"PLTE", rng.bytes(3 << depth))] * (colour == 3), (b"tEXt", b"a\0b")]
-    chunks += [(b"IDAT", stream[:9]), (b"IDAT", stream[9:]), (b"IEND", b"")]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(itertools.starmap(chunk, chunks))
+def random_png(rng, colour, depth, width, height, filters=range(5)):
+    return png_file(rng, png_rows(rng, colour, depth, width, height, filters), colour, depth, width, height)
+
+
+def box_of(data, size, left, top, right, bottom, is_proven):
+    found = decode_png(data, np.array((left, top, right, bottom, 1), BOX)[()], size, is_proven)
+    return found and found[1].of(found[0])
+
+
+@pytest.mark.parametrize(("colour", "depth"), KINDS)
+@pytest.mark.parametrize("filters", [[0], [1], [2], [3], [4], range(5)], ids=str)
+def test_any_box_is_pillows_for_every_kind_and_filter(colour, depth, filters):
+    rng = np.random.default_rng([colour, depth, *filters])
+    for size in ((1, 9), (7, 1), (33, 40), (130, 25)):
+        data = random_png(rng, colour, depth, *size, filters)
+        whole = np.asarray(decode_image(data))
+        assert np.array_equal(box_of(data, size, 0, 0, *size, False), whole)
+        for is_proven in (False, True, True):
+            (left, right), (top, bottom) = (np.sort(rng.choice(side + 1, 2, replace=False)) for side in size)
+            assert np.array_equal(
+                box_of(data, size, left, top, right, bottom, is_proven), whole[top:bottom, left:right]
+            )
+
+
+def test_every_real_png_is_pillows(data):
+    taken = 0
+    for path in sorted(data.rglob("*.png")):
+        whole = decode_image(content := path.read_bytes())
+        if (found := box_of(content, whole.size, 0, 0, *whole.size, False)) is not None:
+            taken += 1
+            assert np.array_equal(found, whole), path
+    assert taken > 130
+
+
+@pytest.mark.parametrize("name", ["cpu", "dali"])
+def test_the_loader_needs_pillow_only_for_unusual_ones(tmp_path, monkeypatch, name):
+    rng, recipe, by_pillow = np.random.default_rng(0), A.training(40, dtype="uint8"), []
+    files = {f"{colour}-{depth}.png": random_png(rng, colour, depth, 90, 70) for colour, depth in KINDS}
+    files["turned.png"] = encoded(picture(0), "PNG", orientation=6)
+    imgpack.pack(write_files(tmp_path / "loose", files), tmp_path / "pack", background="none")
+    write_files(tmp_path / "plain", {f"{key}.bmp": encoded(decode_image(data), "BMP") for key, data in files.items()})
+
+    def images(folder):
+        loader = imgpack.Loader(imgpack.open(tmp_path / folder), len(files), recipe, backend=name, output="numpy")
+        return next(iter(loader)).images
+
+    expected = images("plain")
+    monkeypatch.setattr(backend, "decode_image", lambda data, *more: by_pillow.append(data) or decode_image(data))
+    assert np.array_equal(images("pack"), expected) and np.array_equal(images("loose"), expected)
+    assert by_pillow == [files["turned.png"]] * 2
+
+
+def test_damage_below_the_crop_of_a_loose_file_is_an_error(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = png_rows(rng, 2, 8, 50, 200)
+    write_files(tmp_path, {"short.png": png_file(rng, rows[:-400], 2, 8, 50, 200)})
+    with pytest.raises(imgpack.ImgpackError, match=r"short\.png"):
+        list(imgpack.Loader(imgpack.open(tmp_path), 1, A.Recipe([A.CenterCrop(8)]), output="numpy"))
 
 
 @pytest.mark.parametrize(("colour", "depth"), KINDS)

@@ -1,20 +1,24 @@
 """Machine code on disk is used only for the sources, the CPU and the checks that it was made for."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
-from tests.support import python
+from imgpack.cpus import usable_cpus
+from tests.support import lacking
 
 pytestmark = pytest.mark.slow
 
 MODULES = {
     "__init__": "",
     "constants": "STEP = 1\n",
-    "helper": "from imgpack.kernels.jit import inline\nfrom project.constants import STEP\n"
+    "helper": "from imgpack.kernels.helpers import inline\nfrom project.constants import STEP\n"
     "@inline\ndef after(number):\n    return number + STEP\n",
     "entry": "from imgpack.kernels.jit import kernel\nfrom project import helper\n"
-    "@kernel\ndef twice(number):\n    return 2 * helper.after(number)\n",
+    "@kernel\ndef twice(number: int):\n    return 2 * helper.after(number)\n"
+    "@kernel\ndef thrice(number: int):\n    return 3 * helper.after(number)\n",
     "unrelated": "",
 }
 CALL = "from project.entry import twice; print(twice(10), 'cached' if twice.stats.cache_hits else 'compiled')"
@@ -28,9 +32,23 @@ def project(tmp_path):
     return tmp_path / "project"
 
 
-def call(project, **variables):
+def start(project, code, **variables):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
-    return python(CALL, cwd=project.parent, env=environment | {"PYTHONDONTWRITEBYTECODE": "1"} | variables).strip()
+    environment |= {"PYTHONDONTWRITEBYTECODE": "1"} | variables
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-c", code], cwd=project.parent, env=environment, **pipes)
+
+
+def run(project, code, **variables):
+    """What it printed, and what it said on stderr."""
+    process = start(project, code, **variables)
+    printed, said = process.communicate(timeout=100)
+    assert process.returncode == 0, said
+    return printed.strip(), said
+
+
+def call(project, **variables):
+    return run(project, CALL, **variables)[0]
 
 
 def test_a_change_to_any_source_that_a_kernel_uses_compiles_it_again(project):
@@ -61,3 +79,45 @@ def test_kernels_run_where_no_cache_can_be_written(project):
     (project / "__pycache__").touch()  # a file, so that not even root can write there
     nowhere = {"XDG_CACHE_HOME": str(project / "__pycache__")}
     assert [call(project, **nowhere), call(project, **nowhere)] == ["22 compiled"] * 2
+    assert run(project, CALL, **nowhere)[1].count("Set NUMBA_CACHE_DIR to a writable folder") == 1
+
+
+def test_a_cache_that_fails_later_is_named(project):
+    code = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)); " + CALL
+    printed, said = run(project, code)
+    assert printed == "22 compiled" and "File too large" in said and "NUMBA_CACHE_DIR" in said
+    assert list(project.glob("__pycache__/*.partial")) == []
+
+
+def test_compiling_is_announced_once_and_timed(project):
+    code = "from project.entry import *; from imgpack.kernels.waiting import *; twice(1), thrice(1)\n"
+    code += "print(compiling_since(0) > 0, compiling_since(time.perf_counter()))"
+    printed, said = run(project, code)
+    assert printed == "True 0.0" and said.count("\n") == 1 and "compiling" in said and "imgpack doctor" in said
+    assert run(project, code) == ("False 0.0", "")
+
+
+def test_processes_that_start_together_compile_once(project):
+    processes = [start(project, CALL) for _ in range(3)]
+    assert sorted(process.communicate(timeout=100)[0] for process in processes) == ["22 cached\n"] * 2 + [
+        "22 compiled\n"
+    ]
+
+
+def test_an_idle_core_compiles_ahead(project):
+    if usable_cpus() < 2:
+        lacking("two cores")
+    code = "import time; from project.entry import twice; from imgpack.kernels.ahead import compile_ahead\n"
+    assert run(project, f"{code}compile_ahead([twice])\nwhile twice.missing: time.sleep(0.1)\n{CALL}") == (
+        "22 cached",
+        "",
+    )
+
+
+def test_bounds_checks_reach_helpers(project):
+    (project / "beyond.py").write_text(
+        "from imgpack.kernels.helpers import leaf\nfrom imgpack.kernels.jit import kernel\n"
+        "@leaf\ndef last(array):\n    return array[array.size]\n@kernel\ndef entry(array):\n    return last(array)\n"
+    )
+    code = "import numpy, pytest; from project.beyond import entry; pytest.raises(IndexError, entry, numpy.ones(3))"
+    assert run(project, code, NUMBA_BOUNDSCHECK="1")[0] == ""

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,8 @@ import pytest
 import imgpack
 from imgpack import augment as A
 from imgpack import cpus
-from tests.support import encoded, picture, python, write_files
+from imgpack.loader import checks
+from tests.support import cli, encoded, picture, python, write_files
 
 MODES = [{}, {"backend": "dali"}, {"process": True}]
 
@@ -224,3 +226,18 @@ def test_skip_goes_on_when_a_shard_disappears(packs, tmp_path):
     with pytest.warns(imgpack.ImgpackWarning, match="shard-00001.tar"):
         keys = [key for batch in loader for key in batch.keys]
     assert loader.skipped and sorted(keys + loader.skipped) == dataset.table["key"].to_pylist()
+
+
+def test_a_large_folder_with_no_index_gets_one_hint(photos, packs, tmp_path, monkeypatch):
+    def hints(path):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for _ in range(2):
+                imgpack.Loader(imgpack.open(path, index_dir=tmp_path / "index"))
+        return sum("`imgpack index`" in str(each.message) for each in caught)
+
+    plain, indexed = (shutil.copytree(photos, tmp_path / name) for name in ("plain", "indexed"))
+    cli("index", indexed, "--index-dir", tmp_path / "index")
+    assert hints(plain) == 0
+    monkeypatch.setattr(checks, "_LARGE_COUNT", 26)
+    assert [hints(plain), hints(indexed), hints(packs["hdf5"])] == [1, 0, 0]

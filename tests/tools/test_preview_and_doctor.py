@@ -7,6 +7,7 @@ from PIL import Image
 
 import imgpack
 from imgpack.dataset import view_of
+from imgpack.tools.compiling import all_kernels
 from imgpack.tools.preview import preview, recipe_for
 from tests.support import cli, shapes
 
@@ -25,6 +26,7 @@ def test_doctor_runs_each_back_end():
     lines = {line[:16].strip(): line[16:] for line in cli("doctor").splitlines()}
     assert lines["cpu"].startswith("ok") and lines["dali on CPU"].startswith("ok")
     assert ("dali on GPU" in lines) == torch.cuda.is_available()
+    assert "kept under" in lines["Compiled"] and not any(kernel.missing for kernel in all_kernels())
 
 
 def test_preview_draws_every_kind_of_field(shaped, shaped_packs, tmp_path):

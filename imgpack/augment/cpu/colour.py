@@ -5,7 +5,10 @@
 
 import numpy as np
 
-from imgpack.kernels.jit import F, inline, kernel
+from imgpack.kernels.arrays import Flags, Floats, Images
+from imgpack.kernels.helpers import helper, inline, leaf
+from imgpack.kernels.jit import F, kernel
+from imgpack.kernels.making import chosen, empty, flat, shaped, zeros
 
 
 @inline
@@ -18,38 +21,38 @@ def _grey(red: np.uint8, green: np.uint8, blue: np.uint8) -> np.int32:
     return np.int32(F(red) * F(0.2989) + F(green) * F(0.587) + F(blue) * F(0.114))
 
 
-@inline
+@helper
 def _planes(image: np.ndarray) -> tuple:
-    flat = image.reshape(3, -1)
-    return flat[0], flat[1], flat[2]
+    planes = shaped(image, (3, image.size // 3))
+    return planes[0], planes[1], planes[2]
 
 
-@kernel
+@leaf
 def _scale(pixels: np.ndarray, factor: np.float32, offset: np.float32) -> None:
     for k in range(pixels.size):
         pixels[k] = _byte(F(pixels[k]) * factor + offset)
 
 
 @kernel
-def brightness(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
-    for i in np.flatnonzero(active):
-        _scale(images[i].reshape(-1), F(min(amounts[i], 256.0)), F(0))
+def brightness(images: Images, amounts: Floats, active: Flags) -> None:
+    for i in chosen(active):
+        _scale(flat(images[i]), F(min(amounts[i], 256.0)), F(0))
 
 
 @kernel
-def contrast(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
-    for i in np.flatnonzero(active):
+def contrast(images: Images, amounts: Floats, active: Flags) -> None:
+    for i in chosen(active):
         red, green, blue = _planes(images[i])
         total = 0
         for k in range(red.size):
             total += _grey(red[k], green[k], blue[k])
-        _scale(images[i].reshape(-1), F(amounts[i]), F(total / red.size * (1 - amounts[i])))
+        _scale(flat(images[i]), F(amounts[i]), F(total / red.size * (1 - amounts[i])))
 
 
 @kernel
-def saturation(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
-    greys = np.empty(images.shape[2] * images.shape[3], np.uint8)
-    for i in np.flatnonzero(active):
+def saturation(images: Images, amounts: Floats, active: Flags) -> None:
+    greys = empty(np.uint8, (images.shape[2] * images.shape[3],))
+    for i in chosen(active):
         red, green, blue = _planes(images[i])
         factor, rest = F(amounts[i]), F(1 - amounts[i])
         for k in range(greys.size):
@@ -60,10 +63,10 @@ def saturation(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> N
 
 
 @kernel
-def hue(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
+def hue(images: Images, amounts: Floats, active: Flags) -> None:
     count = images.shape[2] * images.shape[3]
-    hues, tops, spans = np.empty(count, F), np.empty(count, np.uint8), np.empty(count, np.uint8)
-    for i in np.flatnonzero(active):
+    hues, tops, spans = empty(F, (count,)), empty(np.uint8, (count,)), empty(np.uint8, (count,))
+    for i in chosen(active):
         red, green, blue = _planes(images[i])
         for k in range(count):
             r, g, b = F(red[k]), F(green[k]), F(blue[k])
@@ -81,24 +84,24 @@ def hue(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
 
 
 @kernel
-def posterize(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
-    for i in np.flatnonzero(active):
-        pixels, mask = images[i].reshape(-1), np.uint8(0xFF00 >> int(amounts[i]) & 0xFF)
+def posterize(images: Images, amounts: Floats, active: Flags) -> None:
+    for i in chosen(active):
+        pixels, mask = flat(images[i]), np.uint8(0xFF00 >> int(amounts[i]) & 0xFF)
         for k in range(pixels.size):
             pixels[k] &= mask
 
 
 @kernel
-def solarize(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
-    for i in np.flatnonzero(active):
-        pixels, threshold = images[i].reshape(-1), F(amounts[i])
+def solarize(images: Images, amounts: Floats, active: Flags) -> None:
+    for i in chosen(active):
+        pixels, threshold = flat(images[i]), F(amounts[i])
         for k in range(pixels.size):
             pixels[k] = 255 - pixels[k] if F(pixels[k]) >= threshold else pixels[k]
 
 
 @kernel
-def autocontrast(images: np.ndarray, active: np.ndarray) -> None:
-    for i in np.flatnonzero(active):
+def autocontrast(images: Images, active: Flags) -> None:
+    for i in chosen(active):
         for plane in _planes(images[i]):
             low, high = F(plane.min()), F(plane.max())
             unit = (high - low) * F(1 / 255)
@@ -107,10 +110,10 @@ def autocontrast(images: np.ndarray, active: np.ndarray) -> None:
 
 
 @kernel
-def equalize(images: np.ndarray, active: np.ndarray) -> None:
-    for i in np.flatnonzero(active):
+def equalize(images: Images, active: Flags) -> None:
+    for i in chosen(active):
         for plane in _planes(images[i]):
-            table = np.zeros(256, np.int64)
+            table = zeros(np.int64, (256,))
             for k in range(plane.size):
                 table[plane[k]] += 1
             step = (plane.size - table[plane.max()]) // 255
@@ -124,10 +127,10 @@ def equalize(images: np.ndarray, active: np.ndarray) -> None:
 
 
 @kernel
-def sharpness(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> None:
+def sharpness(images: Images, amounts: Floats, active: Flags) -> None:
     _, _, height, width = images.shape
-    sums = np.empty(width, F)
-    for i in np.flatnonzero(active):
+    sums = empty(F, (width,))
+    for i in chosen(active):
         rest = F(1 - amounts[i])
         for channel in range(3):
             source = images[i, channel].copy()
@@ -138,20 +141,3 @@ def sharpness(images: np.ndarray, amounts: np.ndarray, active: np.ndarray) -> No
                     pixel = F(source[y, x + 1])
                     smooth = np.rint((sums[x] + sums[x + 1] + sums[x + 2] + F(4) * pixel) * F(1 / 13))
                     images[i, channel, y, x + 1] = _byte(pixel + (smooth - pixel) * rest)
-
-
-@kernel
-def convert(images: np.ndarray, table: np.ndarray, channels_last: bool, out: np.ndarray) -> None:
-    """out = table[channel, pixel], which serves any type and any normalisation. `out` has one row per image."""
-    for i in range(len(images)):
-        red, green, blue = _planes(images[i])
-        target = out[i]
-        if channels_last:
-            for k in range(red.size):
-                target[3 * k], target[3 * k + 1] = table[0, red[k]], table[1, green[k]]
-                target[3 * k + 2] = table[2, blue[k]]
-        else:
-            for channel, plane in enumerate((red, green, blue)):
-                values, part = table[channel], target[channel * red.size :]
-                for k in range(plane.size):
-                    part[k] = values[plane[k]]

@@ -1,7 +1,7 @@
 """Runs a plan's operations on uint8 images, N x 3 x H x W, which are a part of their batch and share a size."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,11 @@ from imgpack.augment.plan import UnfitImage
 from imgpack.images import as_array
 from imgpack.images.regions import CONSTANT, PADDING_MODES
 from imgpack.images.resize.filters import Patch, resize_into
+
+
+class _OpRunner(NamedTuple):
+    run: Callable[[Any, np.ndarray, slice], np.ndarray | None]  # gives the new images, or None if it changed them
+    kernel: Any = None  # that it calls, so that it can be compiled ahead
 
 
 def _output(op: ops.Op, images: np.ndarray, part: slice) -> np.ndarray:
@@ -59,8 +64,16 @@ def _permute(op: ops.Permute, images: np.ndarray, part: slice) -> None:
         images[i] = images[i, op.orders[part.start + i]]
 
 
-def _adjusting(kernel: Callable[..., None]) -> Callable[[ops.Adjustment, np.ndarray, slice], None]:
-    return lambda op, images, part: kernel(images, op.amounts[part], op.applies(part))
+def _adjusting(kernel: Callable[..., None]) -> _OpRunner:
+    return _OpRunner(lambda op, images, part: kernel(images, op.amounts[part], op.applies(part)), kernel)
+
+
+def _stretching(kernel: Callable[..., None]) -> _OpRunner:
+    return _OpRunner(lambda op, images, part: kernel(images, op.applies(part)), kernel)
+
+
+def _blur(op: ops.Blur, images: np.ndarray, part: slice) -> None:
+    spatial.blur(images, op.sigmas[part], op.applies(part), op.across, op.down)
 
 
 def _noise(op: ops.Noise, images: np.ndarray, part: slice) -> None:
@@ -87,11 +100,10 @@ def _call(op: ops.Call, images: np.ndarray, part: slice) -> None:
         images[i] = result.transpose(2, 0, 1)
 
 
-# Each gives the new images, or None if it changed them in place.
-RUNNERS: dict[type[ops.Op], Callable[[Any, np.ndarray, slice], np.ndarray | None]] = {
-    ops.Window: _window,
-    ops.Canvas: _canvas,
-    ops.Affine: _affine,
+RUNNERS: dict[type[ops.Op], _OpRunner] = {
+    ops.Window: _OpRunner(_window, resize_into),
+    ops.Canvas: _OpRunner(_canvas, spatial.canvas),
+    ops.Affine: _OpRunner(_affine, spatial.affine),
     ops.Brightness: _adjusting(colour.brightness),
     ops.Contrast: _adjusting(colour.contrast),
     ops.Saturation: _adjusting(colour.saturation),
@@ -99,11 +111,11 @@ RUNNERS: dict[type[ops.Op], Callable[[Any, np.ndarray, slice], np.ndarray | None
     ops.Sharpness: _adjusting(colour.sharpness),
     ops.Posterize: _adjusting(colour.posterize),
     ops.Solarize: _adjusting(colour.solarize),
-    ops.Autocontrast: lambda op, images, part: colour.autocontrast(images, op.applies(part)),
-    ops.Equalize: lambda op, images, part: colour.equalize(images, op.applies(part)),
-    ops.Blur: lambda op, images, part: spatial.blur(images, op.sigmas[part], op.applies(part), op.across, op.down),
-    ops.Permute: _permute,
-    ops.Noise: _noise,
-    ops.Erase: _erase,
-    ops.Call: _call,
+    ops.Autocontrast: _stretching(colour.autocontrast),
+    ops.Equalize: _stretching(colour.equalize),
+    ops.Blur: _OpRunner(_blur, spatial.blur),
+    ops.Permute: _OpRunner(_permute),
+    ops.Noise: _OpRunner(_noise, noise.add_noise),
+    ops.Erase: _OpRunner(_erase),
+    ops.Call: _OpRunner(_call, spatial.interleave),
 }

@@ -1,14 +1,21 @@
 """Kernels that move or blend the pixels of uint8 images, N x 3 x H x W."""
 
+from typing import Annotated
+
 import numpy as np
 
 from imgpack.images.padding import padded_source
 from imgpack.images.regions import REFLECT
+from imgpack.kernels.arrays import Flags, Floats, Holding, Images, Pairs, Planes, Room
+from imgpack.kernels.helpers import helper
 from imgpack.kernels.jit import F, U, kernel
+from imgpack.kernels.making import chosen, empty
+
+_Matrix = Annotated[np.ndarray, Holding(np.float64, 2)]
 
 
 @kernel
-def canvas(images: np.ndarray, corners: np.ndarray, mode: int, fill: np.ndarray, out: np.ndarray) -> None:
+def canvas(images: Images, corners: Pairs, mode: int, fill: Room, out: Images) -> None:
     _, _, rows, columns = images.shape
     _, _, height, width = out.shape
     for i in range(len(images)):
@@ -31,7 +38,7 @@ def canvas(images: np.ndarray, corners: np.ndarray, mode: int, fill: np.ndarray,
 
 
 @kernel
-def affine(image: np.ndarray, matrix: np.ndarray, bilinear: bool, fill: np.ndarray, out: np.ndarray) -> None:
+def affine(image: Planes, matrix: _Matrix, bilinear: bool, fill: Room, out: Planes) -> None:
     """One image. `matrix` takes an output position to its source; a pixel's centre is at +0.5."""
     _, rows, columns = image.shape
     _, height, width = out.shape
@@ -43,7 +50,7 @@ def affine(image: np.ndarray, matrix: np.ndarray, bilinear: bool, fill: np.ndarr
         line = framed[(y + 1) * pitch + 1 :]
         for x in range(columns):
             line[x] = U(image[0, y, x]) | U(image[1, y, x]) << U(20) | U(image[2, y, x]) << U(40)
-    words, origin, lanes = np.empty(width, U), 0.5 if bilinear else 1.0, U(1 | 1 << 20 | 1 << 40)
+    words, origin, lanes = empty(U, (width,)), 0.5 if bilinear else 1.0, U(1 | 1 << 20 | 1 << 40)
     for y in range(height):
         u0 = matrix[0, 0] * 0.5 + matrix[0, 1] * (y + 0.5) + matrix[0, 2] + origin
         v0 = matrix[1, 0] * 0.5 + matrix[1, 1] * (y + 0.5) + matrix[1, 2] + origin
@@ -64,9 +71,9 @@ def affine(image: np.ndarray, matrix: np.ndarray, bilinear: bool, fill: np.ndarr
                 out[channel, y, x] = np.uint8(words[x] >> U(20 * channel) & U(255))
 
 
-@kernel
+@helper
 def _gaussian(size: int, sigma: float) -> np.ndarray:
-    weights, total = np.empty(size, F), 0.0
+    weights, total = empty(F, (size,)), 0.0
     for k in range(size):
         weights[k] = np.exp(-0.5 * ((k - size // 2) / sigma) ** 2)
         total += weights[k]
@@ -76,10 +83,10 @@ def _gaussian(size: int, sigma: float) -> np.ndarray:
 
 
 @kernel
-def blur(images: np.ndarray, sigmas: np.ndarray, active: np.ndarray, across: int, down: int) -> None:
+def blur(images: Images, sigmas: Floats, active: Flags, across: int, down: int) -> None:
     _, _, height, width = images.shape
-    line, sums, half = np.empty(width + across, F), np.empty(width, F), across // 2
-    for i in np.flatnonzero(active):
+    line, sums, half = empty(F, (width + across,)), empty(F, (width,)), across // 2
+    for i in chosen(active):
         x_weights, y_weights = _gaussian(across, sigmas[i]), _gaussian(down, sigmas[i])
         for channel in range(3):
             source = images[i, channel].copy()
@@ -103,7 +110,7 @@ def blur(images: np.ndarray, sigmas: np.ndarray, active: np.ndarray, across: int
 
 
 @kernel
-def interleave(images: np.ndarray) -> np.ndarray:
+def interleave(images: Images) -> np.ndarray:
     """Each image's RGB rows, end to end, as the resize takes them."""
     planes = images.reshape(len(images), 3, -1)
     out = np.empty((len(images), images[0].size), np.uint8)

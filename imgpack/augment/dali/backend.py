@@ -1,12 +1,13 @@
 """The `dali` back end: our threads read and cut, and DALI decodes and augments, on the CPU or a GPU."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from imgpack.augment import noise, ops
-from imgpack.augment.backend import Allocate, Rendering, Settings, batch_array
+from imgpack.augment.backend import Allocate, Pictures, Rendering, Settings, batch_array
 from imgpack.augment.dali.graph import build_pipeline, op_inputs
 from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe
@@ -14,19 +15,24 @@ from imgpack.errors import ImgpackError
 from imgpack.images import MIRRORED, Buffer, Decoder, as_array, stored_png, turn
 from imgpack.images.jpeg.crops import cut_out
 from imgpack.images.jpeg.cut import DECODER_TAIL
-from imgpack.images.regions import stored_regions
+from imgpack.images.regions import BOX, stored_regions
 from imgpack.images.resize.windows import make_windows, needed_pixels
 
 
 class DaliBackend:
+    def __init__(self, recipes: Sequence[Recipe], settings: Settings) -> None:
+        self.graphs, self.settings = [_Graph(recipe, settings) for recipe in recipes], settings
+
+    def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Rendering:
+        return _DaliRendering(self.graphs, plans, Pictures(facts, self.settings), allocate)
+
+
+class _Graph:
     def __init__(self, recipe: Recipe, settings: Settings) -> None:
         self.recipe, self.settings = recipe, settings
         self.dtype = "float32" if recipe.dtype == "bfloat16" else recipe.dtype  # what the graph gives
         self._pipeline: Any = None
         self._stream: Any = None
-
-    def start(self, plan: Plan, facts: np.ndarray, allocate: Allocate) -> Rendering:
-        return _DaliRendering(self, plan, facts, allocate)
 
     def run(self, inputs: dict[str, Any]) -> Any:
         """One batch through the graph. The pipeline keeps nothing between batches."""
@@ -54,52 +60,90 @@ class DaliBackend:
 
 
 class _DaliRendering(Rendering):
-    def __init__(self, backend: DaliBackend, plan: Plan, facts: np.ndarray, allocate: Allocate) -> None:
-        super().__init__(plan, facts, backend.settings)
-        self.backend, self.allocate = backend, allocate
-        first = plan.first_window
-        self.boxes = stored_regions(first.windows, first.sizes, facts, first.cubic, scalable=False).boxes
-        self.lows, self.highs = needed_pixels(first.windows, first.sizes, first.cubic)
-        self.origins = np.zeros((len(facts), 2), np.int64)  # of what DALI is given, in the upright picture
-        self.items: list[Any] = [None] * len(facts)
-        self.inputs: dict[str, Any] = {"encoded": [None] * len(facts)}
-        self.noises = {f"{number}.noise": op for number, op in enumerate(plan.ops) if isinstance(op, ops.Noise)}
-        self.inputs |= {name: [None] * len(facts) for name in self.noises}
+    def __init__(self, graphs: list[_Graph], plans: list[Plan], pictures: Pictures, allocate: Allocate) -> None:
+        self.pictures, self.failures = pictures, pictures.failures
+        self.views = [_DaliView(*each, pictures, allocate) for each in zip(graphs, plans, strict=True)]
+        self.items: list[Any] = [None] * len(pictures.facts)
 
     def add(self, start: int, items: list[Any], records: list[Buffer]) -> None:
         for sample, (data, record) in enumerate(zip(items, records, strict=True), start):
             self.items[sample] = data
-            is_jpeg = data is not None and self.facts_of(sample).decoder == Decoder.JPEG
-            self.inputs["encoded"][sample] = self._cut(sample, data, record) if is_jpeg else self._ppm(sample, data)
-            for name, op in self.noises.items():
-                width, height = op.sizes[sample].tolist()
-                values = noise.draw(op.seeds[sample], noise.quantiles(op.mean, op.sigma, np.int16), 3 * height * width)
-                self.inputs[name][sample] = values.reshape(3, height, width)
+            if data is not None and self.pictures.facts_of(sample).decoder == Decoder.JPEG:
+                for view in self.views:
+                    view.add_jpeg(sample, data, record)
+            else:
+                self._add_pixels(sample, self.views)
+            for view in self.views:
+                view.add_noise(sample)
 
-    def _cut(self, sample: int, data: Buffer, record: Buffer) -> np.ndarray:
-        if (found := cut_out(data, record, self.boxes[sample], keep_orientation=True)) is None:
-            return as_array(data)
-        jpeg, piece = found
-        width, height, orientation, _ = self.facts_of(sample)
-        corner, size = turn(piece.left, piece.top, orientation), turn(piece.width, piece.height, orientation)
-        self.origins[sample] = np.where(MIRRORED[orientation], np.subtract((width, height), corner) - size, corner)
-        return jpeg[:-DECODER_TAIL].copy()
+    def finish(self) -> list[Any]:
+        return list(map(self._finished, self.views))
 
-    def _ppm(self, sample: int, data: Buffer | None) -> np.ndarray:
-        """What DALI cannot decode, or would decode differently, goes in as a PPM of the pixels it needs."""
-        width, height, _, decoder = self.facts_of(sample)
+    def _finished(self, view: "_DaliView") -> Any:
+        try:
+            return view.finish()
+        except RuntimeError:  # DALI does not say which image it was; ours will, or will decode it after all
+            for sample in range(len(self.items)):
+                self._add_pixels(sample, [view])
+        try:
+            return view.finish()
+        except RuntimeError as error:
+            raise ImgpackError(f"DALI failed: {error} Run `imgpack doctor`, or use backend='cpu'.") from error
+
+    def _add_pixels(self, sample: int, views: list["_DaliView"]) -> None:
+        """For what DALI cannot decode, or would decode differently."""
+        data, (width, height, _, decoder) = self.items[sample], self.pictures.facts_of(sample)
         pixels = None
         if data is not None and decoder == Decoder.RAW:
             pixels = as_array(data).reshape(height, width, 3)
         elif data is not None and decoder == Decoder.STORED_PNG:
             pixels = stored_png.view(data)
+        elif data is not None:
+            right, bottom = np.max([view.highs[sample] for view in views], axis=0)
+            if found := self.pictures.of_png(sample, data, np.array((0, 0, right, bottom, 1), BOX)[()]):
+                pixels = found[1].of(found[0])
         if pixels is None:
-            pixels = self.upright_pixels(sample, data)
+            pixels = self.pictures.upright(sample, data)
+        for view in views:
+            view.add_pixels(sample, pixels)
+
+
+class _DaliView:
+    def __init__(self, graph: _Graph, plan: Plan, pictures: Pictures, allocate: Allocate) -> None:
+        self.graph, self.plan, self.pictures, self.allocate = graph, plan, pictures, allocate
+        first, count = plan.first_window, len(pictures.facts)
+        windows, sizes, cubic = first.windows[:, None], first.sizes[:, None], np.array([first.cubic])
+        self.boxes = stored_regions(windows, sizes, pictures.facts, cubic, np.zeros(count, bool)).boxes[:, 0]
+        self.lows, self.highs = needed_pixels(first.windows, first.sizes, first.cubic)
+        self.origins = np.zeros((count, 2), np.int64)  # of what DALI is given, in the upright picture
+        self.noises = {f"{number}.noise": op for number, op in enumerate(plan.ops) if isinstance(op, ops.Noise)}
+        self.inputs: dict[str, Any] = {name: [None] * count for name in ("encoded", *self.noises)}
+
+    def add_noise(self, sample: int) -> None:
+        for name, op in self.noises.items():
+            width, height = op.sizes[sample].tolist()
+            values = noise.draw(op.seeds[sample], noise.quantiles(op.mean, op.sigma, np.int16), 3 * height * width)
+            self.inputs[name][sample] = values.reshape(3, height, width)
+
+    def add_jpeg(self, sample: int, data: Buffer, record: Buffer) -> None:
+        self.inputs["encoded"][sample] = self._cut(sample, data, record)
+
+    def add_pixels(self, sample: int, pixels: np.ndarray | None) -> None:
+        """As a PPM of those that it needs."""
         (left, top), (right, bottom) = self.lows[sample], self.highs[sample]
         shape = bottom - top, right - left, 3
         part = np.zeros(shape, np.uint8) if pixels is None else pixels[top:bottom, left:right]
         self.origins[sample] = left, top
-        return as_array(b"P6\n%d %d\n255\n" % (right - left, bottom - top) + part.tobytes())
+        self.inputs["encoded"][sample] = as_array(b"P6\n%d %d\n255\n" % (right - left, bottom - top) + part.tobytes())
+
+    def _cut(self, sample: int, data: Buffer, record: Buffer) -> np.ndarray:
+        if (found := cut_out(data, record, self.boxes[sample], keep_orientation=True)) is None:
+            return as_array(data)
+        jpeg, piece = found
+        width, height, orientation, _ = self.pictures.facts_of(sample)
+        corner, size = turn(piece.left, piece.top, orientation), turn(piece.width, piece.height, orientation)
+        self.origins[sample] = np.where(MIRRORED[orientation], np.subtract((width, height), corner) - size, corner)
+        return jpeg[:-DECODER_TAIL].copy()
 
     def _inputs(self) -> dict[str, Any]:
         first = copy.copy(self.plan.first_window)
@@ -112,17 +156,11 @@ class _DaliRendering(Rendering):
         return self.inputs
 
     def finish(self) -> Any:
-        try:
-            images = self.backend.run(self._inputs())
-        except RuntimeError:  # DALI does not say which image it was; ours will, or will decode it after all
-            self.inputs["encoded"] = [self._ppm(sample, data) for sample, data in enumerate(self.items)]
-            try:
-                images = self.backend.run(self._inputs())
-            except RuntimeError as error:
-                raise ImgpackError(f"DALI failed: {error} Run `imgpack doctor`, or use backend='cpu'.") from error
-        if self.settings.gpu is not None:
-            return self.backend.to_cuda_tensor(images)
-        batch, memory = batch_array(self.allocate, self.plan, self.backend.dtype, self.backend.recipe.channels_last)
+        graph = self.graph
+        images = graph.run(self._inputs())
+        if graph.settings.gpu is not None:
+            return graph.to_cuda_tensor(images)
+        batch, memory = batch_array(self.allocate, self.plan, graph.dtype, graph.recipe.channels_last)
         for sample, image in enumerate(memory):
             image[...] = images[sample]
         return batch

@@ -78,7 +78,7 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
         try:
             (sample,) = view.read(np.array([index]))
             data, _ = sample.data, dict(sample.fields)  # which decodes them
-            facts, _, ordinary, damage, _ = examine(data, view.max_pixels)
+            facts, _, ordinary, damage, *_ = examine(data, view.max_pixels)
             if damage:
                 raise ImageError(damage)
         except (ImageError, DamagedError):

@@ -66,8 +66,8 @@ def preload() -> None:
             importlib.import_module(name)
 
 
-def compile_kernels(paths: list[str], recipes: list[Any]) -> None:
-    """Use every kernel once, so that no case pays for compiling or loading it."""
+def load_kernels(paths: list[str], recipes: list[Any]) -> None:
+    """Use the kernels once, so that no case pays for loading them."""
     for path in paths:
         for recipe in recipes:
             with contextlib.suppress(Exception):  # as above

@@ -29,6 +29,7 @@ from imgpack.bench.results import Case, Results
 from imgpack.dataset import View
 from imgpack.errors import ImgpackError, OptionError, explained, printable, warn
 from imgpack.storage import is_inside
+from imgpack.tools.compiling import compile_everything
 
 _CACHE_SHARE = 0.7  # of memory; training needs the rest
 
@@ -48,6 +49,8 @@ def measure(
         announce = stack.enter_context(_progress(options, started))
         forks = stack.enter_context(contextlib.closing(Forks(scratch / "log")))
         forks.prepare(machine.preload)
+        announce("Compiling kernels", None)
+        compile_everything()
         announce("Drawing a sample", None)
         corpus = draw(view, scratch, options)
         announce("Importing torch and the other loaders", None)
@@ -58,12 +61,12 @@ def measure(
         if earlier and not earlier.complete:
             _continue(results, earlier, path)
 
-        announce("Compiling kernels", None)
+        announce("Loading kernels", None)
         names = {options.recipe_name, *(("few", "extensive", "heavy") if "packing" in options.studies else ())}
         recipes: dict[str, Any] = {name: presets.named(name, setup["size"]) for name in names - {"own"}}
         recipes |= {"own": options.recipe} if "own" in names else {}
         paths = [str(scratch / name) for name in (FOLDER, *packs)]
-        forks.prepare(functools.partial(machine.compile_kernels, paths, list(recipes.values())))
+        forks.prepare(functools.partial(machine.load_kernels, paths, list(recipes.values())))
         is_remote = "remote" in options.studies or setup["cache"] == "remote"
         url = stack.enter_context(server.serve(scratch, options.delay_ms)) if is_remote else ""
         forks.run([], 0)  # wait, so that no case's time includes that

@@ -22,6 +22,10 @@ _ODD = (
     (2260, -6436, 9633, -11363),
 )
 
+# Its transforms to 4 and to 2 samples, likewise.
+_EVEN_OF_4, _ODD_OF_4 = (15137, -6270), ((20995, 7373, -4926, -4176), (8697, -17799, 11893, -1730))
+_ODD_OF_2 = ((29692, -10426, 6967, -5906),)
+
 # A shuffle lists the elements to pick from two vectors, numbered end to end. The next one along is it plus a constant.
 _PAIRS_0_AND_2 = np.array([0, 2, 8, 10, 4, 6, 12, 14])  # of four packed rows: each row's pair 0, then each one's pair 2
 _LOW_HALVES = np.array([0, 1, 2, 3, 8, 9, 10, 11])
@@ -35,14 +39,22 @@ def _weigh(e: Emitter, pairs: Any, first: int, second: int) -> Any:
     return e.pair_products(e.builder.bitcast(pairs, WORDS), WORDS([first, second] * 8))
 
 
-def _transform(e: Emitter, pairs: list[Any], shift: int, offset: int) -> list[Any]:
-    """Eight 8-point transforms, from the four pairs of frequencies to a vector of int32s per sample."""
+def _transform(e: Emitter, pairs: list[Any], side: int, shift: int, offset: int) -> list[Any]:
+    """Eight 8-point transforms, from the four pairs of frequencies to a vector of int32s for each of `side` samples."""
+    shift += {8: 0, 4: 1, 2: 2}[side]
     b, rounding = e.builder, DOUBLE_WORDS((offset << shift) + (1 << (shift - 1)))
-    plus, minus = (b.add(_weigh(e, pairs[0], 8192, sign), rounding) for sign in (8192, -8192))
-    wide, narrow = (_weigh(e, pairs[1], *weights) for weights in _EVEN)
-    even = [b.add(plus, wide), b.add(minus, narrow), b.sub(minus, narrow), b.sub(plus, wide)]
-    odd = [b.add(_weigh(e, pairs[2], *row[:2]), _weigh(e, pairs[3], *row[2:])) for row in _ODD]
-    samples = [b.add(even[i], odd[i]) for i in range(4)] + [b.sub(even[i], odd[i]) for i in (3, 2, 1, 0)]
+    if side == 8:
+        plus, minus = (b.add(_weigh(e, pairs[0], 8192, sign), rounding) for sign in (8192, -8192))
+        wide, narrow = (_weigh(e, pairs[1], *weights) for weights in _EVEN)
+        even = [b.add(plus, wide), b.add(minus, narrow), b.sub(minus, narrow), b.sub(plus, wide)]
+    elif side == 4:
+        flat, curve = b.add(_weigh(e, pairs[0], 16384, 0), rounding), _weigh(e, pairs[1], *_EVEN_OF_4)
+        even = [b.add(flat, curve), b.sub(flat, curve)]
+    else:
+        even = [b.sub(rounding, _weigh(e, pairs[0], -32768, 0))]  # an int16 cannot be +32768
+    rows = {8: _ODD, 4: _ODD_OF_4, 2: _ODD_OF_2}[side]
+    odd = [b.add(_weigh(e, pairs[2], *row[:2]), _weigh(e, pairs[3], *row[2:])) for row in rows]
+    samples = [*map(b.add, even, odd), *map(b.sub, even[::-1], odd[::-1])]
     return [b.ashr(sample, DOUBLE_WORDS(shift)) for sample in samples]
 
 
@@ -54,24 +66,32 @@ def _turned(e: Emitter, rows: list[Any]) -> list[Any]:
     return [e.shuffle(upper[odd], lower[odd], _LOW_HALVES + half) for half in (0, 4) for odd in (0, 1)]
 
 
-@instructions
-def inverse_dct(e: Emitter, work: Any, at: Any, dc: Any, factors: Any, out: Any, to: Any, pitch: Any) -> None:
-    """Turn the 64 int16 coefficients at work[at] into 8 x 8 bytes from out[to].
+def _inverse_dct(side: int) -> Any:
+    def emit(e: Emitter, work: Any, at: Any, dc: Any, factors: Any, out: Any, to: Any, pitch: Any) -> None:
+        """Turn the 64 int16 coefficients at work[at] into `side` x `side` bytes from out[to].
 
-    `dc` is added to the first, and the first 64 `factors` multiply them.
-    """
-    b = e.builder
-    pairs = [b.bitcast(e.load(work, b.add(at, I64(32 * i)), I8, 32), WORDS) for i in range(4)]
-    pairs[0] = b.add(pairs[0], b.insert_element(WORDS(0), b.trunc(dc, I16), I32(0)))
-    pairs = [b.mul(pair, e.load(factors, I64(16 * i), I16, 16)) for i, pair in enumerate(pairs)]
-    rows = _transform(e, pairs, shift=11, offset=0)  # 2 of the weights' 13 fractional bits stay for the second pass
-    columns = _transform(e, _turned(e, rows), shift=18, offset=128)
-    left, right = (e.narrow(columns[x : x + 4]) for x in (0, 4))
-    left, right = (b.bitcast(e.shuffle(side, side, _BY_ROW), DOUBLE_WORDS) for side in (left, right))
-    for y in (0, 2):
-        four = b.bitcast(e.shuffle(left, right, _ROWS_0_1_4_5 + y), vector(I64, 4))
-        for i, line in enumerate((y, y + 1, y + 4, y + 5)):
-            b.store(b.extract_element(four, I32(i)), e.pointer(out, e.offset(to, pitch, line), I64, 8), align=1)
+        `dc` is added to the first, and the first 64 `factors` multiply them.
+        """
+        b, unused = e.builder, [DOUBLE_WORDS(0)] * (8 - side)
+        pairs = [b.bitcast(e.load(work, b.add(at, I64(32 * i)), I8, 32), WORDS) for i in range(4)]
+        pairs[0] = b.add(pairs[0], b.insert_element(WORDS(0), b.trunc(dc, I16), I32(0)))
+        pairs = [b.mul(pair, e.load(factors, I64(16 * i), I16, 16)) for i, pair in enumerate(pairs)]
+        rows = _transform(e, pairs, side, shift=11, offset=0)  # 2 of the weights' 13 fractional bits stay for now
+        columns = _transform(e, _turned(e, rows + unused), side, shift=18, offset=128) + unused
+        left, right = (e.narrow(columns[x : x + 4]) for x in (0, 4))
+        left, right = (b.bitcast(e.shuffle(half, half, _BY_ROW), DOUBLE_WORDS) for half in (left, right))
+        kind = {8: I64, 4: I32, 2: I16}[side]
+        for y in (0, 2):
+            four = b.bitcast(e.shuffle(left, right, _ROWS_0_1_4_5 + y), vector(kind, 32 // side))
+            for i, line in enumerate((y, y + 1, y + 4, y + 5)):
+                if line < side:
+                    target = e.pointer(out, e.offset(to, pitch, line), kind, side)
+                    b.store(b.extract_element(four, I32(8 // side * i)), target, align=1)
+
+    return instructions(emit)
+
+
+inverse_dct_8, inverse_dct_4, inverse_dct_2 = map(_inverse_dct, (8, 4, 2))
 
 
 @instructions

@@ -1,8 +1,6 @@
-"""The ways to get a crop of a JPEG: directly, through the cut, or from a whole decode. Each thread has its scratch."""
+"""The ways to get a crop of a JPEG: directly, through the cut, or from a whole decode."""
 
-import threading
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -14,61 +12,90 @@ from imgpack.images.jpeg.header import parse_header
 from imgpack.images.jpeg.lanes import new_work
 from imgpack.images.jpeg.seek import LEAST_PIXELS, walk_and_index
 from imgpack.images.regions import Regions
-from imgpack.images.resize.filters import Patch, resize_into
+from imgpack.images.resize.filters import Patch, resize_window
+from imgpack.images.scratch import scratch
+from imgpack.kernels.arrays import Data, Holding, Integers, Room
 from imgpack.kernels.jit import kernel
-from imgpack.kernels.simd import read_only
+from imgpack.kernels.making import empty, shaped, zeros
 from imgpack.storage import Adjoining
 
-_LEAST_SCRATCH = 4 << 20  # enough for most photos, so that it seldom has to grow
-_MOST_KEPT = 32 << 20  # what an outsize image needed is given back
-_local = threading.local()
+# One view of some images: where in the output its planes start, and how they are made.
+VIEW = np.dtype([(name, np.int64) for name in ("start", "width", "height", "cubic")])
+_Views = Annotated[np.ndarray, Holding(VIEW)]
 
 
 class _Joined(NamedTuple):
-    data: np.ndarray
-    starts: np.ndarray  # and the last one's end
+    data: Data
+    starts: Integers  # and the last one's end
 
 
 def render_directly(
-    items: list[Buffer], records: list[Buffer], regions: Regions, cubic: bool, out: np.ndarray
-) -> list[int]:
-    """Fill `out` with the windows that the direct decoder can give, and return the places of the others."""
-    boxes = regions.boxes[regions.boxes["scale"] == 1]
-    if len(boxes) == 0:
-        return list(range(len(items)))
-    width, height = int((boxes["right"] - boxes["left"]).max()), int((boxes["bottom"] - boxes["top"]).max())
-    work = _scratch("direct", room_needed(max(map(len, items)), width, height), new_work)
-    pixels = _scratch("pixels", 3 * width * height + SPARE)
-    return decode_and_resize(_end_to_end(items), _end_to_end(records), regions, cubic, work, pixels, out)
+    items: list[Buffer], records: list[Buffer], has_small: bool, regions: Regions, views: np.ndarray, out: np.ndarray
+) -> np.ndarray:
+    """Write the windows that the direct decoder can give to `out`. Returns, by image and view, whether it could."""
+    jpegs, joined_records, boxes = _end_to_end(items), _end_to_end(records), regions.boxes
+    if has_small:
+        data, starts = index_small_images(jpegs, joined_records)
+        joined_records = _Joined(as_array(data.data), starts)
+    width = int(((boxes["right"] - boxes["left"]) // boxes["scale"]).max()) + 1
+    height = int(((boxes["bottom"] - boxes["top"]) // boxes["scale"]).max()) + 1
+    work = scratch("direct", room_needed(max(map(len, items)), width, height), new_work)
+    pixels = scratch("pixels", 3 * width * height + SPARE)
+    return decode_and_resize(jpegs, joined_records, regions, views, work, pixels, out)
 
 
 @kernel
 def decode_and_resize(
-    jpegs: _Joined, records: _Joined, regions: Regions, cubic: bool, work: np.ndarray, pixels: Any, out: np.ndarray
-) -> list[int]:
+    jpegs: _Joined, records: _Joined, regions: Regions, views: _Views, work: Room, pixels: Room, out: Room
+) -> np.ndarray:
     """Many images in one kernel, so that the interpreter lock changes hands once for them all."""
-    refused = [0 for _ in range(0)]  # an empty list that Numba knows to be of integers
-    for i, box in enumerate(regions.boxes):
+    done = zeros(np.bool_, regions.boxes.shape)
+    for i in range(len(done)):
         data = jpegs.data[jpegs.starts[i] : jpegs.starts[i + 1]]
         record = records.data[records.starts[i] : records.starts[i + 1]]
-        if record.size == 0:
-            header = parse_header(data)
-            if header.width * header.height < LEAST_PIXELS:
-                record = read_only(walk_and_index(data, header, np.bool_(False))[1])
-        if box.scale == 1 and decode_box(data, record, box, work, pixels):
-            width, height = box.right - box.left, box.bottom - box.top
-            patch = Patch(box.left, box.top, width, height, 3 * width, 0)
-            resize_into(read_only(pixels), patch, regions.windows[i], regions.turned[i], cubic, out[i])
-        else:
-            refused.append(i)
-    return refused
+        for first in range(len(views)):
+            box = regions.boxes[i, first]
+            if done[i, first]:
+                continue
+            if record.size == 0 or not decode_box(data, record, box, work, pixels):
+                break
+            width, height = -((box.left - box.right) // box.scale), -((box.top - box.bottom) // box.scale)
+            patch = Patch(box.left // box.scale, box.top // box.scale, width, height, 3 * width, 0)
+            for at in range(first, len(views)):
+                view, its = views[at], regions.boxes[i, at]
+                is_shared = its.left == box.left and its.right == box.right and its.scale == box.scale
+                if is_shared and its.top == box.top and its.bottom == box.bottom:
+                    start = view.start + i * 3 * view.height * view.width
+                    target = shaped(out[start:], (3, view.height, view.width))
+                    resize_window(pixels, patch, regions.windows[i, at], regions.turned[i, at], view.cubic > 0, target)
+                    done[i, at] = True
+    return done
+
+
+@kernel
+def index_small_images(jpegs: _Joined, records: _Joined) -> tuple[np.ndarray, np.ndarray]:
+    """The records, with one made on the spot for each image that is too small to have one stored."""
+    joined, starts = empty(np.uint8, (records.data.size + jpegs.data.size,)), zeros(np.int64, records.starts.shape)
+    for i in range(len(starts) - 1):
+        data, end = jpegs.data[jpegs.starts[i] : jpegs.starts[i + 1]], starts[i]
+        for at in range(records.starts[i], records.starts[i + 1]):
+            joined[end] = records.data[at]
+            end += 1
+        header = parse_header(data)
+        if end == starts[i] and header.width * header.height < LEAST_PIXELS:
+            _, record = walk_and_index(data, header, False)
+            for at in range(record.size if record.size <= data.size else 0):
+                joined[end] = record[at]
+                end += 1
+        starts[i + 1] = end
+    return joined, starts
 
 
 def cut_out(data: Buffer, record: Buffer, box: Any, keep_orientation: bool = False) -> tuple[np.ndarray, Piece] | None:
     """A JPEG of `box` with DECODER_TAIL spare bytes, which lasts until this thread's next call; or None."""
     if not record:
         return None
-    work = _scratch("cut", work_size(len(data)))
+    work = scratch("cut", work_size(len(data)))
     piece = cut(as_array(data), as_array(record), box, keep_orientation, work)
     return (work[: piece.size + DECODER_TAIL], piece) if piece.size else None
 
@@ -82,7 +109,7 @@ def decode_with_libjpeg(data: Buffer, record: Buffer, box: Any, width: int, heig
     scale = int(box["scale"])
     width, height = -(-piece.width // scale), -(-piece.height // scale)
     least = {"min_height": height, "min_width": width} if scale > 1 else {}
-    pixels = simplejpeg.decode_jpeg(jpeg, buffer=_scratch("pixels", 3 * width * height), **least)
+    pixels = simplejpeg.decode_jpeg(jpeg, buffer=scratch("pixels", 3 * width * height), **least)
     if pixels.shape != (height, width, 3):
         raise ValueError("the JPEG's size is not the one in the index")
     return pixels, Patch(piece.left // scale, piece.top // scale, width, height, 3 * width, 0)
@@ -91,13 +118,3 @@ def decode_with_libjpeg(data: Buffer, record: Buffer, box: Any, width: int, heig
 def _end_to_end(items: list[Buffer]) -> _Joined:
     joined = items.buffer if isinstance(items, Adjoining) else b"".join(items)
     return _Joined(as_array(joined), np.cumsum([0, *map(len, items)]))
-
-
-def _scratch(name: str, size: int, make: Callable[[int], np.ndarray] | None = None) -> np.ndarray:
-    kept_size, work = getattr(_local, name, (0, np.empty(0)))
-    if kept_size < size:
-        size = max(size, _LEAST_SCRATCH)
-        work = make(size) if make else np.empty(size, np.uint8)
-        if size <= _MOST_KEPT:
-            setattr(_local, name, (size, work))
-    return work

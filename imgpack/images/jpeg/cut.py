@@ -1,16 +1,20 @@
 """Cuts a box out of a JPEG without decoding it. The result is a smaller JPEG with the same coefficients."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from imgpack.images.jpeg import entropy
+from imgpack.images.jpeg import entropy, segments
 from imgpack.images.jpeg import header as jpeg
 from imgpack.images.jpeg.entropy import LARGEST_DC_CATEGORY
 from imgpack.images.jpeg.header import SYMBOLS, Header
 from imgpack.images.jpeg.seek import SeekEntry, load_record, read_entry, read_restart
 from imgpack.images.orientation import UPRIGHT
-from imgpack.kernels.jit import S, inline, kernel
+from imgpack.images.regions import Box
+from imgpack.kernels.arrays import Data, Room
+from imgpack.kernels.helpers import inline, leaf
+from imgpack.kernels.jit import S, kernel
+from imgpack.kernels.making import zeros
 
 _HEADER_ROOM = 4096  # more than four quantisation and eight Huffman tables take
 # libjpeg-turbo leaves its fast Huffman loop when fewer bytes than this are left, so callers pass them along.
@@ -41,7 +45,7 @@ def work_size(data_size: int) -> int:
 
 
 @kernel
-def cut(data: np.ndarray, record: np.ndarray, box: Any, keep_orientation: bool, work: np.ndarray) -> Piece:
+def cut(data: Data, record: Data, box: Box, keep_orientation: bool, work: Room) -> Piece:
     """Write to the start of `work` a JPEG that holds `box`."""
     refused, header, room = Piece(0, 0, 0, 0, 0), jpeg.parse_header(data), work.size // _ROOMS
     out, bits, joined = work[: 2 * room], work[2 * room : 3 * room], work[3 * room : 4 * room]
@@ -60,7 +64,7 @@ def cut(data: np.ndarray, record: np.ndarray, box: Any, keep_orientation: bool, 
     height = min(last_row * unit_height, header.height) - top
 
     available = entropy.unstuff_to(data, header, read_entry(seek, last_row - 1, last).position, bits)
-    dc_codes = np.zeros((3, LARGEST_DC_CATEGORY + 1), np.int64)
+    dc_codes = zeros(np.int64, (3, LARGEST_DC_CATEGORY + 1))
     size = _write_header(data, header, width, height, keep_orientation, out, dc_codes)
     scan = _Scan(bits, header, tables, dc_codes)
     position, limit = 0, 8 * (room - _HEADER_ROOM - entropy.SLACK)
@@ -82,7 +86,7 @@ def cut(data: np.ndarray, record: np.ndarray, box: Any, keep_orientation: bool, 
     spare = -position & 7
     position = entropy.put(joined, position, (1 << spare) - 1, spare)  # a scan ends with 1 bits
     size = entropy.stuff(joined, position >> 3, out, size)
-    out[size], out[size + 1] = 0xFF, jpeg.IMAGE_END
+    out[size], out[size + 1] = 0xFF, segments.IMAGE_END
     return Piece(size + 2, left, top, width, height)
 
 
@@ -95,7 +99,7 @@ def _span(low: int, high: int, sampling: int, scale: int, unit: int, units: int)
     return max(first - 1, 0) if is_sliver else first, last
 
 
-@kernel
+@leaf
 def _copy_run(scan: _Scan, begin: SeekEntry, end: int, written: SeekEntry, out: np.ndarray, position: int) -> int:
     """Append a run, with each component's first DC difference re-coded against `written`. -1 if it is flawed."""
     bits, header, tables, dc_codes = scan
@@ -126,23 +130,24 @@ def _copy_run(scan: _Scan, begin: SeekEntry, end: int, written: SeekEntry, out: 
     return position
 
 
-@kernel
+@leaf
 def _write_header(
     data: np.ndarray, header: Header, width: int, height: int, with_exif: bool, out: np.ndarray, dc_codes: np.ndarray
 ) -> int:
-    out[0], out[1] = 0xFF, jpeg.IMAGE_START
+    out[0], out[1] = 0xFF, segments.IMAGE_START
     to = 2
     if header.jfif:  # with Adobe's segment, this decides the colour space
-        to = _segment(out, to, jpeg.JFIF, data, header.jfif, jpeg.JFIF_SIZE)
+        to = _segment(out, to, segments.JFIF, data, header.jfif, jpeg.JFIF_SIZE)
         out[to - 2] = out[to - 1] = 0  # no thumbnail
     if header.adobe:
-        to = _segment(out, to, jpeg.ADOBE, data, header.adobe, jpeg.ADOBE_SIZE)
+        to = _segment(out, to, segments.ADOBE, data, header.adobe, jpeg.ADOBE_SIZE)
     if with_exif and header.orientation != UPRIGHT:
-        to = _segment(out, to, jpeg.EXIF, _ONLY_ORIENTATION, 0, _ONLY_ORIENTATION.size)
+        to = _segment(out, to, segments.EXIF, _ONLY_ORIENTATION, 0, _ONLY_ORIENTATION.size)
         out[to - 7] = header.orientation  # the low byte of the one entry's value
     for at in header.quant_tables:
         if at:
-            to = _segment(out, to, jpeg.QUANT_TABLES, data, at, 129 if data[at] >> 4 else 65)  # 16- or 8-bit factors
+            size = 129 if data[at] >> 4 else 65  # 16- or 8-bit factors
+            to = _segment(out, to, segments.QUANT_TABLES, data, at, size)
     frame, marker = to + _OPENING, S(data[header.frame - _OPENING + 1])
     to = _segment(out, to, marker, data, header.frame, 6 + 3 * header.components)
     out[frame + 1], out[frame + 2] = height >> 8, height & 255
@@ -155,13 +160,13 @@ def _write_header(
                 size = SYMBOLS
                 for length in range(1, 17):
                     size += S(data[at + length])
-                to = _segment(out, to, jpeg.HUFFMAN_TABLES, data, at, size)
+                to = _segment(out, to, segments.HUFFMAN_TABLES, data, at, size)
             if table == dc:
                 to = _complete_dc_table(out, start + _OPENING, to, dc_codes[component])
-    return _segment(out, to, jpeg.SCAN, data, header.scan, 4 + 2 * header.components)
+    return _segment(out, to, segments.SCAN, data, header.scan, 4 + 2 * header.components)
 
 
-@kernel
+@leaf
 def _segment(out: np.ndarray, to: int, marker: int, source: np.ndarray, at: int, size: int) -> int:
     out[to], out[to + 1] = 0xFF, marker
     out[to + 2], out[to + 3] = (size + 2) >> 8, (size + 2) & 0xFF
@@ -170,7 +175,7 @@ def _segment(out: np.ndarray, to: int, marker: int, source: np.ndarray, at: int,
     return to + _OPENING + size
 
 
-@kernel
+@leaf
 def _complete_dc_table(out: np.ndarray, table: int, end: int, codes: np.ndarray) -> int:
     """Give the DC table out[table:end] every category, as re-coding may need any. Note each one's code and length."""
     present = 0

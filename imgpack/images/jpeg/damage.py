@@ -4,10 +4,10 @@ import re
 
 import simplejpeg
 
+from imgpack.images.jpeg.segments import ADOBE, FIRST_RESTART, IMAGE_END, NOTES, SCAN
+
 _SEGMENT = re.compile(rb"\xff([^\x00\xff])(..)", re.DOTALL)  # a marker, and a length that counts itself
-_START_OF_SCAN, _ADOBE = 0xDA, 0xEE
-_NOTES = (*range(0xE0, _ADOBE), 0xEF, 0xFE)
-_END_OF_CODED_BITS = (*range(0xD0, 0xD8), 0xD9)  # the restart markers, and the end of the image
+_END_OF_CODED_BITS = (*range(FIRST_RESTART, FIRST_RESTART + 8), IMAGE_END)
 
 
 def jpeg_damage(data: bytes | memoryview) -> str:
@@ -26,9 +26,9 @@ def jpeg_damage(data: bytes | memoryview) -> str:
 def _with_bare_header(data: bytes) -> bytes:
     """Without the notes and stray bytes that come before the first scan."""
     kept, at = [data[:2]], 2
-    while (segment := _SEGMENT.search(data, at)) and segment[1][0] != _START_OF_SCAN:
+    while (segment := _SEGMENT.search(data, at)) and segment[1][0] != SCAN:
         at = segment.start(2) + int.from_bytes(segment[2], "big")
-        if segment[1][0] not in _NOTES:
+        if segment[1][0] not in NOTES or segment[1][0] == ADOBE:
             kept.append(data[segment.start() : at])
     return b"".join([*kept, data[segment.start() :]]) if segment else data
 

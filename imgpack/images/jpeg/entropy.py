@@ -6,8 +6,11 @@ in bits (a DC difference's size is its "category"), and then that many bits.
 
 import numpy as np
 
-from imgpack.images.jpeg.header import FIRST_RESTART, SYMBOLS, Header, huffman_numbers
-from imgpack.kernels.jit import S, U, inline, kernel, leaf
+from imgpack.images.jpeg.header import SYMBOLS, Header, huffman_numbers
+from imgpack.images.jpeg.segments import FIRST_RESTART
+from imgpack.kernels.helpers import helper, inline, leaf
+from imgpack.kernels.jit import S, U
+from imgpack.kernels.making import empty, zeros
 from imgpack.kernels.simd import copy_until_ff, load_big_endian, store_big_endian
 
 # Bytes that must follow any position a block is read from: more than 64 codes of 31 bits, and a word.
@@ -92,10 +95,10 @@ def unstuff(data: np.ndarray, at: int, bits: np.ndarray, wanted: int, restarts: 
     return size, seen, 0
 
 
-@kernel
+@helper
 def unstuff_to(data: np.ndarray, header: Header, position: int, bits: np.ndarray) -> int:
     """Unstuff the scan up to a bit position, and return the bits that there are."""
-    size, _, _ = unstuff(data, header.coded_data, bits, next_byte(position) >> 3, np.empty(0, np.int64))
+    size, _, _ = unstuff(data, header.coded_data, bits, next_byte(position) >> 3, empty(np.int64, (0,)))
     return 8 * size
 
 
@@ -115,7 +118,7 @@ def stuff(bits: np.ndarray, size: int, out: np.ndarray, to: int) -> int:
     return to + size - at
 
 
-@kernel
+@leaf
 def _fill_table(data: np.ndarray, at: int, is_dc: bool, table: np.ndarray) -> bool:
     code = index = filled = 0
     for length in range(1, 17):
@@ -141,13 +144,14 @@ def _fill_table(data: np.ndarray, at: int, is_dc: bool, table: np.ndarray) -> bo
     return not is_dc or (index <= 16 and (code >> 1) + LARGEST_DC_CATEGORY + 1 < 1 << 16)
 
 
-@kernel
+@helper
 def skipping_tables(data: np.ndarray, header: Header) -> tuple[bool, np.ndarray]:
     """Whether the scan's tables are sound, and the tables: rows 2c and 2c + 1 are component c's DC and AC."""
-    tables, are_sound = np.zeros((6, _TABLE), np.int32), True
+    tables, are_sound = zeros(np.int32, (6, _TABLE)), True
     for component in range(header.components):
-        for row, number in enumerate(huffman_numbers(data, header.scan, component)):
-            are_sound &= _fill_table(data, header.huffman_tables[number], row == 0, tables[2 * component + row])
+        dc, ac = huffman_numbers(data, header.scan, component)
+        are_sound &= _fill_table(data, header.huffman_tables[dc], True, tables[2 * component])
+        are_sound &= _fill_table(data, header.huffman_tables[ac], False, tables[2 * component + 1])
     return are_sound, tables
 
 

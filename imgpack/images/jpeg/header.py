@@ -4,17 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imgpack.images.jpeg import segments
 from imgpack.images.orientation import EXIF_TAG, UPRIGHT
-from imgpack.kernels.jit import S, inline, kernel
+from imgpack.kernels.arrays import Data, Integers
+from imgpack.kernels.helpers import helper, inline, leaf
+from imgpack.kernels.jit import S, kernel
+from imgpack.kernels.making import zeros
 
 # Kinds: needs Pillow; 8-bit grey or colour that every libjpeg-turbo takes; also one Huffman-coded baseline scan.
 UNUSUAL, PLAIN, SEQUENTIAL = range(3)
 
-# The byte after 0xFF that says what a segment is.
-BASELINE_FRAME, PROGRESSIVE_FRAME, HUFFMAN_TABLES = 0xC0, 0xC2, 0xC4
-FIRST_RESTART, IMAGE_START, IMAGE_END, SCAN, QUANT_TABLES, RESTART_INTERVAL = 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
-JFIF, EXIF, ADOBE, _LAST_APPLICATION, _COMMENT = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
 _JFIF_TAG, _EXIF_TAG, _ADOBE_TAG = (int.from_bytes(tag, "big") for tag in (b"JFIF\0", b"Exif\0", b"Adobe"))
+_INTEL = ord("I")  # how little-endian EXIF starts
 
 JFIF_SIZE, ADOBE_SIZE = 14, 12  # of their payloads, as far as a decoder reads them
 _SAMPLING, QUANT_NUMBER = 1, 2  # in a component's three bytes, after its id
@@ -40,8 +41,8 @@ class Header(NamedTuple):
     coded_data: int
     jfif: int
     adobe: int
-    quant_tables: np.ndarray
-    huffman_tables: np.ndarray
+    quant_tables: Integers
+    huffman_tables: Integers
 
 
 @inline
@@ -89,10 +90,10 @@ def _number(data: np.ndarray, at: int, size: int, little: bool) -> int:
     return value
 
 
-@kernel
+@leaf
 def _exif_orientation(data: np.ndarray, start: int, end: int) -> int:
     """From the first TIFF directory, whose entries have 12 bytes: tag, type, count and value."""
-    little = data[start] == ord("I")
+    little = data[start] == _INTEL
     directory = start + _number(data, start + 4, 4, little)
     if directory + 2 <= end:
         for i in range(min(_number(data, directory, 2, little), (end - directory - 2) // 12)):
@@ -104,13 +105,13 @@ def _exif_orientation(data: np.ndarray, start: int, end: int) -> int:
     return UPRIGHT
 
 
-@kernel
+@leaf
 def _note_tables(data: np.ndarray, marker: int, at: int, end: int, offsets: np.ndarray) -> bool:
     while at < end:
         high, number = S(data[at]) >> 4, S(data[at]) & 15  # `high` is 1 for 16-bit factors, or for an AC table
         if high > 1 or number > 3 or at + SYMBOLS > end:
             return False
-        if marker == QUANT_TABLES:
+        if marker == segments.QUANT_TABLES:
             offsets[number] = at
             at += 65 + 64 * high
         else:
@@ -124,7 +125,7 @@ def _note_tables(data: np.ndarray, marker: int, at: int, end: int, offsets: np.n
     return at == end
 
 
-@kernel
+@leaf
 def _is_plain(data: np.ndarray, frame: int, width: int, height: int, components: int) -> bool:
     if frame == 0 or data[frame] != 8 or min(width, height) < 1 or max(width, height) > _LONGEST_SIDE:
         return False
@@ -135,7 +136,7 @@ def _is_plain(data: np.ndarray, frame: int, width: int, height: int, components:
     )
 
 
-@kernel
+@leaf
 def _is_one_scan(data: np.ndarray, frame: int, scan: int, end: int, quant: np.ndarray, huffman: np.ndarray) -> bool:
     """Whether the scan has all coefficients of all components, in the frame's order and with all their tables."""
     components = S(data[frame + 5])
@@ -151,11 +152,11 @@ def _is_one_scan(data: np.ndarray, frame: int, scan: int, end: int, quant: np.nd
     return _number(data, end - 3, 3, False) == _ALL_COEFFICIENTS
 
 
-@kernel
+@helper
 def parse_header(data: np.ndarray) -> Header:
-    quant, huffman = np.zeros(4, np.int64), np.zeros(8, np.int64)
+    quant, huffman = zeros(np.int64, (4,)), zeros(np.int64, (8,))
     width = height = orientation = components = interval = frame = scan = end = jfif = adobe = 0
-    is_jpeg, is_progressive = data.size >= 4 and data[0] == 0xFF and data[1] == IMAGE_START, False
+    is_jpeg, is_progressive = data.size >= 4 and data[0] == 0xFF and data[1] == segments.IMAGE_START, False
     at = 2
     while is_jpeg and not scan and at + 4 <= data.size and data[at] == 0xFF:
         marker = S(data[at + 1])
@@ -167,26 +168,26 @@ def parse_header(data: np.ndarray) -> Header:
             break
         size = end - start
         tag = _number(data, start, 5, False) if size >= 5 else 0
-        if BASELINE_FRAME <= marker <= PROGRESSIVE_FRAME:
+        if segments.BASELINE_FRAME <= marker <= segments.PROGRESSIVE_FRAME:
             if frame or size < 6 or size != 6 + 3 * S(data[start + 5]):
                 break
-            frame, is_progressive = start, marker == PROGRESSIVE_FRAME
+            frame, is_progressive = start, marker == segments.PROGRESSIVE_FRAME
             height, width = _number(data, start + 1, 2, False), _number(data, start + 3, 2, False)
             components = S(data[start + 5])
-        elif marker in (HUFFMAN_TABLES, QUANT_TABLES):
-            if not _note_tables(data, marker, start, end, quant if marker == QUANT_TABLES else huffman):
+        elif marker in (segments.HUFFMAN_TABLES, segments.QUANT_TABLES):
+            if not _note_tables(data, marker, start, end, quant if marker == segments.QUANT_TABLES else huffman):
                 break
-        elif marker == RESTART_INTERVAL and size == 2:
+        elif marker == segments.RESTART_INTERVAL and size == 2:
             interval = _number(data, start, 2, False)
-        elif marker == JFIF and size >= JFIF_SIZE and tag == _JFIF_TAG:
+        elif marker == segments.JFIF and size >= JFIF_SIZE and tag == _JFIF_TAG:
             jfif = start
-        elif marker == ADOBE and size >= ADOBE_SIZE and tag == _ADOBE_TAG:
+        elif marker == segments.ADOBE and size >= ADOBE_SIZE and tag == _ADOBE_TAG:
             adobe = start
-        elif marker == EXIF and size >= 14 and tag == _EXIF_TAG and not orientation:
+        elif marker == segments.EXIF and size >= 14 and tag == _EXIF_TAG and not orientation:
             orientation = _exif_orientation(data, start + 6, end)
-        elif marker == SCAN:
+        elif marker == segments.SCAN:
             scan = start
-        elif not (JFIF <= marker <= _LAST_APPLICATION or marker == _COMMENT):
+        elif not (segments.JFIF <= marker <= segments.LAST_APPLICATION or marker == segments.COMMENT):
             break
         at = end
     kind, sampling = UNUSUAL, 0x11
@@ -195,3 +196,9 @@ def parse_header(data: np.ndarray) -> Header:
         sampling = S(data[described_at(frame, 0) + _SAMPLING]) if components == 3 else sampling
     picture = (width, height, max(orientation, UPRIGHT), components, sampling >> 4, sampling & 15)
     return Header(kind, *picture, interval, frame, scan, end, jfif, adobe, quant, huffman)
+
+
+@kernel
+def read_header(data: Data) -> Header:
+    """For Python."""
+    return parse_header(data)

@@ -12,59 +12,87 @@ import numpy as np
 from imgpack.images.jpeg import header as jpeg
 from imgpack.images.jpeg.arithmetic import PLACES
 from imgpack.images.jpeg.entropy import LARGEST_DC_CATEGORY, SIXTEEN_ZEROS
-from imgpack.kernels.jit import S, U, inline, kernel, leaf
-from imgpack.kernels.simd import load_big_endian, load_i8, load_i16, load_u8, store_i16
+from imgpack.kernels.helpers import inline, leaf
+from imgpack.kernels.jit import S, U
+from imgpack.kernels.simd import (
+    fill_32_bytes,
+    fill_32_words,
+    fill_64_words,
+    load_big_endian,
+    load_i8,
+    load_i16,
+    load_u8,
+    load_u16,
+    rarely,
+    store_i16,
+)
 
-LANES = 4  # as many as fit in x86-64's registers
-MOST_BLOCKS = 1536  # in a lane: a 4:2:0 row of 4,096 pixels
+LANES = 4
+RUN_BLOCKS = 48  # at most, so that the lanes' coefficients stay in the CPU's first cache
 LANE = np.dtype(
     [
         ("position", np.int64),  # of the next bit
-        ("cursor", np.int64),  # the next coefficient in zigzag order, counted across all lanes' blocks
-        ("stop", np.int64),  # the cursor at which the run ends
-        ("start", np.int64),  # the cursor at which this lane's blocks start
+        ("remaining", np.int64),  # coefficients up to the run's end; so every run ends at 0, or just past it
+        ("count", np.int64),  # of MCUs in the run
         ("row", np.int64),  # of the run's first MCU
         ("column", np.int64),
         ("predictors", np.int64, 3),  # each component's latest DC coefficient
     ],
     align=True,
 )
+IDLE = 64 * RUN_BLOCKS + 1  # what remains for ever in a lane that has no more rows
+_OVERSHOOT = 32  # how far below 0 `remaining` may get in damaged data
+_STATES = _OVERSHOOT + IDLE + 1
 
 # A table has an entry for each 10-bit prefix, then one for each longer code, padded to 16 bits. In the tables that
 # encoders make, those codes start with five 1 bits.
 _SHORT_BITS, _FIRST_LONG = 10, 0xF800
-_TABLE_SHIFT = 14  # 16 kB holds those 1,024 and 2,048 entries
-# An entry's 4 bytes: the bits of code and value (0: see the long codes); the zeros to skip; and what, added to those
-# bits, replaces the code with a single 1 bit, so that they index _VALUES. For code 100 and value bits 011,
-# adding (1 - 0b100) << 3 turns 100011 into 1011, and _VALUES[0b1011] is -4.
-_LENGTH, _SKIPPED, _OFFSET = 0, 1, 2
 _LONG_ENTRIES = 1 << _SHORT_BITS
+_TABLE = _LONG_ENTRIES + 0x10000 - _FIRST_LONG + 256  # padded, so that tables use different sets of the cache
+_ENDED_TABLE, _IDLE_TABLE = 8, 9  # after the JPEG's own: they read no bits
+_ENTRIES = 10 * _TABLE
 _VALUE_COUNT = 2 << LARGEST_DC_CATEGORY
 
-# The parts of `work`.
-_VALUES = 0  # the int16 that a 1 bit followed by a value's bits stands for
-_UNZIGZAG = _VALUES + 2 * _VALUE_COUNT  # how far each coefficient of a block is from its place
-_TABLES = _UNZIGZAG + 64
-_CHOICES = _TABLES + (8 << _TABLE_SHIFT)  # the table for each cursor, so that no branch tells DC from AC
-COEFFICIENTS = _CHOICES + 64 * LANES * MOST_BLOCKS  # an int16 for each cursor; all zero between runs
-BITS = COEFFICIENTS + 128 * LANES * MOST_BLOCKS  # the unstuffed scan
-OVERRUN = 64 * 4 * MOST_BLOCKS  # a step reads under 4 bytes, so no data takes a lane further past its start
+# The parts of `work`. First, for each entry of each table:
+_LENGTHS = 0  # the bits of code and value; 0 sends a prefix on to the long codes
+_PASSED = _LENGTHS + _ENTRIES  # coefficients: the zeros, and the value
+_ROUNDINGS = _PASSED + _ENTRIES  # a mask that, at "end of block", rounds `remaining` down to whole blocks
+# What, added to the bits, replaces the code with a single 1 bit, so that they index _VALUES. For code 100 and value
+# bits 011, adding (1 - 0b100) << 3 turns 100011 into 1011, and _VALUES[0b1011] is -4.
+_OFFSETS = _ROUNDINGS + _ENTRIES
+_VALUES = _OFFSETS + 2 * _ENTRIES
+# For each number remaining: the table that comes next, so that no branch tells DC from AC; and where the value goes.
+_CHOICES = _VALUES + 2 * _VALUE_COUNT + 2 * _OVERSHOOT
+_PLACES = _CHOICES + 2 * _STATES
+# Each lane's blocks, the run's last one first, then one for what is read past its end. All zero between runs.
+COEFFICIENTS = (_PLACES + 2 * _STATES + 63) // 64 * 64
+LANE_BYTES = 128 * (RUN_BLOCKS + 1)
+BITS = COEFFICIENTS + LANES * LANE_BYTES  # the unstuffed scan
+OVERRUN = 4 * 64 * RUN_BLOCKS + 16  # a step reads under 4 bytes, so no data takes a run further past its start
 
 
 def new_work(size: int) -> np.ndarray:
     """A buffer with room for `size` bytes from BITS on."""
-    work, numbers = np.zeros(BITS + size, np.uint8), np.arange(_VALUE_COUNT)
+    memory = np.zeros(BITS + size + 63, np.uint8)
+    work = memory[-memory.ctypes.data % 64 :][: BITS + size]  # so that no block straddles lines of the cache
+    work[_PASSED : _PASSED + _IDLE_TABLE * _TABLE] = 1
+    work[_ROUNDINGS:_OFFSETS] = 0xFF
+    numbers = np.arange(_VALUE_COUNT)
     top_bit = 1 << np.log2(np.maximum(numbers, 1)).astype(int)
     bits = numbers - top_bit
     values = np.where(bits >= top_bit // 2, bits, bits - top_bit + 1)  # the lower half are JPEG's negative numbers
-    work[_VALUES:_UNZIGZAG] = values.astype(np.int16).view(np.uint8)
-    work[_UNZIGZAG:_TABLES] = (PLACES - np.arange(64)).astype(np.int8).view(np.uint8)
+    remaining = np.arange(-_OVERSHOOT, IDLE + 1)
+    places = 128 * (remaining // 64) + 2 * PLACES[63 - remaining % 64]
+    places[(remaining < 0) | (remaining >= 64 * RUN_BLOCKS)] = 128 * RUN_BLOCKS
+    choices = _TABLE * np.where(remaining == IDLE, _IDLE_TABLE, _ENDED_TABLE)
+    for at, words in ((_VALUES, values), (_CHOICES - 2 * _OVERSHOOT, choices), (_PLACES - 2 * _OVERSHOOT, places)):
+        work[at : at + 2 * len(words)] = words.astype(np.uint16).view(np.uint8)
     return work
 
 
 @leaf
 def set_up_tables(data: np.ndarray, header: jpeg.Header, blocks: int, work: np.ndarray, factors: np.ndarray) -> bool:
-    """Fill in the Huffman tables, which of them each of `blocks` blocks takes, and the quantisation factors."""
+    """Fill in the Huffman tables, which of them each of a run's `blocks` takes, and the quantisation factors."""
     per_mcu, tables_done = jpeg.blocks_per_mcu(header), 0
     for block in range(per_mcu):
         component = jpeg.component_of(header, block)
@@ -73,10 +101,9 @@ def set_up_tables(data: np.ndarray, header: jpeg.Header, blocks: int, work: np.n
             if not tables_done >> table & 1 and not _fill_table(data, header.huffman_tables[table], table, work):
                 return False
             tables_done |= 1 << table
-        for at in range(_CHOICES + 64 * block, _CHOICES + 64 * blocks, 64 * per_mcu):
-            for k in range(64):
-                work[U(at + k)] = ac
-            work[at] = dc
+        for start in range(64 * (per_mcu - block), 64 * blocks + 1, 64 * per_mcu):
+            fill_64_words(work, _CHOICES + 2 * (start - 63), _TABLE * ac)
+            store_i16(work, _CHOICES + 2 * start, _TABLE * dc)
         at = header.quant_tables[data[jpeg.described_at(header.frame, component) + jpeg.QUANT_NUMBER]]
         if data[at] >> 4:  # 16-bit factors
             return False
@@ -85,11 +112,10 @@ def set_up_tables(data: np.ndarray, header: jpeg.Header, blocks: int, work: np.n
     return True
 
 
-@kernel
+@leaf
 def _fill_table(data: np.ndarray, at: int, number: int, work: np.ndarray) -> bool:
     """Set up Huffman table `number` from its definition at data[at]. False if it does not suit."""
-    start, is_ac = _TABLES + (number << _TABLE_SHIFT), number >= jpeg.FIRST_AC
-    table = work[start : start + (1 << _TABLE_SHIFT)].view(np.uint32)
+    table, is_ac = _TABLE * number, number >= jpeg.FIRST_AC
     code = filled = 0
     symbol = at + jpeg.SYMBOLS
     for length in range(1, 17):
@@ -97,72 +123,79 @@ def _fill_table(data: np.ndarray, at: int, number: int, work: np.ndarray) -> boo
             zeros, size = S(data[symbol]) >> 4, S(data[symbol]) & 15
             if size > LARGEST_DC_CATEGORY or code >> length or (zeros and not is_ac):
                 return False
-            ends_block = is_ac and size == 0 and zeros != SIXTEEN_ZEROS
-            offset = (1 - code) << size & 0xFFFF
-            entry = offset << 8 * _OFFSET | (63 if ends_block else zeros) << 8 * _SKIPPED | (length + size)
             if length <= _SHORT_BITS:
-                first, filled = filled, (code + 1) << (_SHORT_BITS - length)
-                table[first:filled] = entry
+                first, count = filled, 1 << (_SHORT_BITS - length)
+                filled += count
             elif code << (16 - length) >= _FIRST_LONG:
-                first = _LONG_ENTRIES + (code << (16 - length)) - _FIRST_LONG
-                table[first : first + (1 << (16 - length))] = entry
+                first, count = _LONG_ENTRIES + (code << (16 - length)) - _FIRST_LONG, 1 << (16 - length)
             else:
                 return False
+            ends_block = is_ac and size == 0 and zeros != SIXTEEN_ZEROS
+            for entry in range(table + first, table + first + count, 32):  # the next codes overwrite any too many
+                fill_32_bytes(work, _LENGTHS + entry, length + size)
+                fill_32_bytes(work, _PASSED + entry, 1 if ends_block else zeros + 1)
+                fill_32_bytes(work, _ROUNDINGS + entry, -64 if ends_block else -1)
+                fill_32_words(work, _OFFSETS + 2 * entry, (1 - code) << size)
             code += 1
             symbol += 1
         code <<= 1
-    table[filled:_LONG_ENTRIES] = 0
+    for entry in range(table + filled, table + _LONG_ENTRIES):
+        work[U(_LENGTHS + entry)] = 0
     return True
 
 
 class _Registers(NamedTuple):
     position: int
-    cursor: int
-    stop: int
+    remaining: int
+    word: np.uint64  # the bits from `position` on
+    place: int  # of the latest value, in the lane's blocks
+    value: int
+
+
+@inline
+def _filled(work: np.ndarray, position: int, remaining: int) -> _Registers:
+    """With enough bits for two steps, since each takes at most 27."""
+    return _Registers(position, remaining, load_big_endian(work, BITS + (position >> 3)) << U(position & 7), 0, 0)
 
 
 @inline
 def _step(work: np.ndarray, lane: _Registers) -> _Registers:
-    """Decode one coefficient. "End of block" skips to the block's last, and stores a zero there."""
-    word = load_big_endian(work, BITS + (lane.position >> 3)) << U(lane.position & 7)
-    table = load_u8(work, _CHOICES + lane.cursor) << _TABLE_SHIFT
-    entry = table + 4 * S(word >> U(64 - _SHORT_BITS))
-    length = load_u8(work, _TABLES + entry + _LENGTH)
-    if length == 0:  # rare, so the CPU predicts it
-        entry = table + 4 * _LONG_ENTRIES + 4 * (S(word >> U(48)) & (0xFFFF - _FIRST_LONG))
-        length = load_u8(work, _TABLES + entry + _LENGTH)
-    last_of_block = lane.cursor | 63
-    cursor = min(lane.cursor + load_u8(work, _TABLES + entry + _SKIPPED), last_of_block)
+    """Decode one coefficient. "End of block" skips to the block's last, and gives a zero for it."""
+    table, word = load_u16(work, _CHOICES + 2 * lane.remaining), lane.word
+    entry = table + S(word >> U(64 - _SHORT_BITS))
+    length = load_u8(work, _LENGTHS + entry)
+    if rarely(length == 0):
+        entry = table + _LONG_ENTRIES + (S(word >> U(48)) & (0xFFFF - _FIRST_LONG))
+        length = load_u8(work, _LENGTHS + entry)
+    remaining = (lane.remaining - load_u8(work, _PASSED + entry)) & load_i8(work, _ROUNDINGS + entry)
     code_and_value = S(word >> U(-length & 63))  # the top `length` bits
-    value = (code_and_value + load_i16(work, _TABLES + entry + _OFFSET)) & (_VALUE_COUNT - 1)
-    place = cursor + load_i8(work, _UNZIGZAG + (cursor & 63))
-    store_i16(work, COEFFICIENTS + 2 * place, load_i16(work, _VALUES + 2 * value))
-    return _Registers(lane.position + length, cursor + 1, lane.stop)
+    marked = (code_and_value + load_i16(work, _OFFSETS + 2 * entry)) & (_VALUE_COUNT - 1)
+    place, value = load_u16(work, _PLACES + 2 * remaining), load_i16(work, _VALUES + 2 * marked)
+    return _Registers(lane.position + length, remaining, word << U(length), place, value)
 
 
 @inline
-def _loaded(lane: Any) -> _Registers:
-    return _Registers(lane.position, lane.cursor, lane.stop)
+def _step_all(work: np.ndarray, a: _Registers, b: _Registers, c: _Registers, d: _Registers) -> tuple:
+    """The stores come last, so that no lane's look-ups wait to learn where another's value goes."""
+    a, b, c, d = _step(work, a), _step(work, b), _step(work, c), _step(work, d)
+    store_i16(work, COEFFICIENTS + a.place, a.value)
+    store_i16(work, COEFFICIENTS + LANE_BYTES + b.place, b.value)
+    store_i16(work, COEFFICIENTS + 2 * LANE_BYTES + c.place, c.value)
+    store_i16(work, COEFFICIENTS + 3 * LANE_BYTES + d.place, d.value)
+    return a, b, c, d
 
 
 @leaf
-def advance(work: np.ndarray, lanes: np.ndarray, busy: int) -> None:
-    """Decode in four, two or one of the first `busy` lanes, until one reaches its stop. A third waits its turn."""
-    a, b, c, d = _loaded(lanes[0]), _loaded(lanes[1]), _loaded(lanes[2]), _loaded(lanes[3])
-    if busy == LANES:
-        # One test for all: the sign bit survives only while every cursor is short of its stop.
-        while (a.cursor - a.stop) & (b.cursor - b.stop) & (c.cursor - c.stop) & (d.cursor - d.stop) < 0:
-            a = _step(work, a)
-            b = _step(work, b)
-            c = _step(work, c)
-            d = _step(work, d)
-    elif busy > 1:
-        while (a.cursor - a.stop) & (b.cursor - b.stop) < 0:
-            a = _step(work, a)
-            b = _step(work, b)
-    else:
-        while a.cursor < a.stop:
-            a = _step(work, a)
-    for i, registers in enumerate((a, b, c, d)):
-        lanes[i].position = registers.position
-        lanes[i].cursor = registers.cursor
+def advance(work: np.ndarray, lanes: Any) -> None:
+    """Decode in all lanes until one ends its run. Not all may be idle."""
+    a, b = _filled(work, lanes[0].position, lanes[0].remaining), _filled(work, lanes[1].position, lanes[1].remaining)
+    c, d = _filled(work, lanes[2].position, lanes[2].remaining), _filled(work, lanes[3].position, lanes[3].remaining)
+    while a.remaining > 0 and b.remaining > 0 and c.remaining > 0 and d.remaining > 0:
+        a, b = _filled(work, a.position, a.remaining), _filled(work, b.position, b.remaining)
+        c, d = _filled(work, c.position, c.remaining), _filled(work, d.position, d.remaining)
+        a, b, c, d = _step_all(work, a, b, c, d)
+        a, b, c, d = _step_all(work, a, b, c, d)
+    lanes[0].position, lanes[0].remaining = a.position, a.remaining
+    lanes[1].position, lanes[1].remaining = b.position, b.remaining
+    lanes[2].position, lanes[2].remaining = c.position, c.remaining
+    lanes[3].position, lanes[3].remaining = d.position, d.remaining

@@ -11,8 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from imgpack.images.jpeg.entropy import SLACK, next_byte, put, read_dc, skip_ac, skipping_tables, take, unstuff
-from imgpack.images.jpeg.header import IMAGE_END, SEQUENTIAL, Header, blocks_per_mcu, component_of, mcu_grid
-from imgpack.kernels.jit import S, inline, kernel, leaf
+from imgpack.images.jpeg.header import SEQUENTIAL, Header, blocks_per_mcu, component_of, mcu_grid
+from imgpack.images.jpeg.segments import IMAGE_END
+from imgpack.kernels.arrays import Data
+from imgpack.kernels.helpers import helper, inline, leaf
+from imgpack.kernels.jit import kernel
+from imgpack.kernels.making import empty, zeros
 
 _BUDGET = 0.057  # of the image's bytes, which keeps a pack within 6% of its source
 LEAST_PIXELS = 96 * 96  # for a smaller image a record would not pay, so it is walked when it is loaded
@@ -43,7 +47,7 @@ def _restart_count(header: Header) -> int:
     return (columns * rows - 1) // header.restart_interval if header.restart_interval else 0
 
 
-@kernel
+@leaf
 def _entry_count(header: Header, spacing: int) -> int:
     columns, rows = mcu_grid(header)
     return rows * -(-columns // spacing) + 1 + _restart_count(header)
@@ -82,36 +86,36 @@ def _walk_bits(
     return next_byte(position) == 8 * size
 
 
-@kernel
+@helper
 def _walk(data: np.ndarray, header: Header) -> np.ndarray:
     """The decoder's state before each MCU and after the last; no rows unless the scan is flawless."""
-    flawed = np.empty((0, _FIELDS), np.int64)
+    flawed = empty(np.int64, (0, _FIELDS))
     columns, rows = mcu_grid(header)
     are_sound, tables = skipping_tables(data, header)
     if not are_sound or columns * rows > 4 * data.size:  # an MCU takes at least two bits
         return flawed
-    bits, restarts = np.zeros(data.size + SLACK, np.uint8), np.empty(_restart_count(header), np.int64)
+    bits, restarts = zeros(np.uint8, (data.size + SLACK,)), empty(np.int64, (_restart_count(header),))
     size, restarts_seen, marker = unstuff(data, header.coded_data, bits, data.size, restarts)
     if marker != IMAGE_END or restarts_seen != restarts.size:
         return flawed
-    states = np.zeros((columns * rows + 1, _FIELDS), np.int64)
+    states = zeros(np.int64, (columns * rows + 1, _FIELDS))
     return states if _walk_bits(bits, size, header, tables, restarts, states) else flawed
 
 
-@kernel
+@helper
 def walk_and_index(data: np.ndarray, header: Header, for_index: bool) -> tuple[bool, np.ndarray]:
     """Whether a walk proved the scan whole, and the seek record.
 
     One `for_index` has the finest spacing that fits the budget, or is empty. Otherwise it has each row's start.
     """
-    none = np.empty(0, np.uint8)
+    none = empty(np.uint8, (0,))
     if header.kind != SEQUENTIAL:
         return False, none
     states = _walk(data, header)
     if len(states) == 0 or (for_index and header.width * header.height < LEAST_PIXELS):
         return len(states) > 0, none
 
-    leasts, widths, entry_bits = np.zeros(_FIELDS, np.int64), np.zeros(_FIELDS, np.int64), 0
+    leasts, widths, entry_bits = zeros(np.int64, (_FIELDS,)), zeros(np.int64, (_FIELDS,)), 0
     for field in range(_FIELDS):
         least = most = 0
         for mcu in range(len(states)):
@@ -127,7 +131,7 @@ def walk_and_index(data: np.ndarray, header: Header, for_index: bool) -> tuple[b
             return True, none
         spacing += 1
 
-    record = np.zeros(_record_size(header, spacing, entry_bits) + PADDING, np.uint8)
+    record = zeros(np.uint8, (_record_size(header, spacing, entry_bits) + PADDING,))
     position = put(record, 0, spacing, _SPACING_BITS)
     for field in range(_FIELDS):
         position = put(record, position, widths[field] << _LEAST_BITS | (leasts[field] + _DC_LIMIT), _FORM_BITS)
@@ -142,6 +146,12 @@ def walk_and_index(data: np.ndarray, header: Header, for_index: bool) -> tuple[b
 
 
 @kernel
+def seek_record(data: Data, header: Header) -> tuple[bool, np.ndarray]:
+    """For Python, and for an index."""
+    return walk_and_index(data, header, True)
+
+
+@helper
 def load_record(record: np.ndarray, header: Header, room: np.ndarray) -> SeekRecord:
     """Copy a record to `room`, where it has its padding, and check that it could be this image's."""
     unfit = SeekRecord(room, 0, 0, 0)
@@ -172,10 +182,10 @@ def _read_field(bits: np.ndarray, position: int, field: int) -> tuple[int, int]:
 def read_entry(record: SeekRecord, row: int, place: int) -> SeekEntry:
     """An MCU row's entry at that place. Place 0 of the row after the last is the scan's end."""
     at = _OPENING_BITS + (row * record.per_row + place) * record.entry_bits
-    at, position = _read_field(record.bits, at, S(_POSITION))
-    at, luma = _read_field(record.bits, at, S(_FIRST_DC))
-    at, blue = _read_field(record.bits, at, S(_FIRST_DC + 1))
-    at, red = _read_field(record.bits, at, S(_FIRST_DC + 2))
+    at, position = _read_field(record.bits, at, _POSITION)
+    at, luma = _read_field(record.bits, at, _FIRST_DC)
+    at, blue = _read_field(record.bits, at, _FIRST_DC + 1)
+    at, red = _read_field(record.bits, at, _FIRST_DC + 2)
     return SeekEntry(position, (luma, blue, red))
 
 

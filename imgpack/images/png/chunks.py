@@ -23,9 +23,12 @@ class PngFile(NamedTuple):
     palette: bytes
     stream: bytes  # of filtered rows, compressed
 
+    def bytes_of(self, pixels: int) -> int:
+        return -(-pixels * self.depth * CHANNELS[self.colour] // 8)
+
     @property
     def row_bytes(self) -> int:
-        return -(-self.width * self.depth * CHANNELS[self.colour] // 8)
+        return self.bytes_of(self.width)
 
     @property
     def pixel_bytes(self) -> int:

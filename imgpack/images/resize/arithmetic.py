@@ -20,6 +20,13 @@ def _bytes(e: Emitter, sums: list[Any]) -> Any:
 
 
 @instructions
+def repeat_pair(e: Emitter, source: Any, at: Any, target: Any, to: Any) -> None:
+    """Two int16s, four times over."""
+    pair = e.load(source, at, I16, 2)
+    e.store(target, to, e.shuffle(pair, pair, [0, 1] * 4))
+
+
+@instructions
 def filter_8_across(
     e: Emitter, row: Any, at: Any, starts: Any, x: Any, weights: Any, groups: Any, planes: Any, to: Any, pitch: Any
 ) -> None:

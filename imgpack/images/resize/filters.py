@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpack.images.resize.arithmetic import WEIGHT_BITS, filter_8_across, filter_32_down
-from imgpack.kernels.jit import inline, kernel
-from imgpack.kernels.simd import read_only
+from imgpack.images.resize.arithmetic import WEIGHT_BITS, filter_8_across, filter_32_down, repeat_pair
+from imgpack.images.resize.windows import Axes
+from imgpack.kernels.arrays import Data, Planes
+from imgpack.kernels.helpers import helper, inline
+from imgpack.kernels.jit import kernel
+from imgpack.kernels.making import empty, flat, zeros
 
 
 class Patch(NamedTuple):
@@ -19,6 +22,10 @@ class Patch(NamedTuple):
     height: int
     stride: int  # bytes from one row to the next
     offset: int  # of the first pixel
+
+    def of(self, pixels: np.ndarray) -> np.ndarray:
+        """As H x W x 3."""
+        return np.ndarray((self.height, self.width, 3), np.uint8, pixels.data, self.offset, (self.stride, 3, 1))
 
 
 @inline
@@ -34,12 +41,12 @@ def _filter(distance: float, cubic: bool) -> float:
 @inline
 def _largest(values: np.ndarray) -> int:
     largest = 0  # not values.max(), whose cached code imports SciPy when it is loaded
-    for value in values:
-        largest = max(largest, value)
+    for at in range(len(values)):
+        largest = max(largest, values[at])
     return largest
 
 
-@kernel
+@helper
 def _taps(axis: Any, origin: int, length: int, size: int, cubic: bool) -> tuple:
     """For each output pixel: its first source pixel, how many taps it takes, and their weights. See AXIS."""
     low = min(max(int(axis.low) - origin, 0), length - 1)
@@ -48,8 +55,8 @@ def _taps(axis: Any, origin: int, length: int, size: int, cubic: bool) -> tuple:
     stretch = max(abs(step), 1.0)
     support, shrink = stretch * (2.0 if cubic else 1.0), 1.0 / stretch
     most = min(math.ceil(2 * support) + 1, high - low)
-    firsts, counts = np.empty(size, np.int64), np.empty(size, np.int64)
-    weights, running = np.zeros((size, (most + 3) // 4 * 4), np.int16), np.empty(most)
+    firsts, counts = empty(np.int64, (size,)), empty(np.int64, (size,))
+    weights, running = zeros(np.int16, (size, (most + 3) // 4 * 4)), empty(np.float64, (most,))
     for i in range(size):
         centre = axis.start + (i + 0.5) * step
         first = min(max(int(centre - support + 0.5) - origin, low), high - 1)
@@ -68,16 +75,15 @@ def _taps(axis: Any, origin: int, length: int, size: int, cubic: bool) -> tuple:
     return firsts, counts, weights
 
 
-@inline
+@helper
 def _spread(weights: np.ndarray, groups: int, pitch: int) -> np.ndarray:
     """The weights across, laid out as `filter_8_across` takes them."""
-    spread = np.zeros(pitch * groups * 16, np.int16)
-    tap_pairs, spread_pairs = weights.view(np.int32), spread.view(np.int32)
+    spread = zeros(np.int16, (pitch * groups * 16,))
     for x in range(len(weights)):
         for pair in range(2 * groups):
             block = (x >> 3) * groups + (pair >> 1)  # of 8 pixels and 4 taps
-            at = 64 * block + 16 * (x & 3) + 8 * (pair & 1) + (x & 4)
-            spread_pairs[at] = spread_pairs[at + 1] = spread_pairs[at + 2] = tap_pairs[x, pair]
+            to = 128 * block + 32 * (x & 3) + 16 * (pair & 1) + 2 * (x & 4)
+            repeat_pair(weights, x * weights.shape[1] + 2 * pair, spread, to)
     return spread
 
 
@@ -88,28 +94,26 @@ def _check_size(pixels: np.ndarray, patch: Patch) -> None:
         raise ValueError("the pixels are fewer than the image's size implies")
 
 
-@kernel
-def _resize(pixels: np.ndarray, patch: Patch, window: np.ndarray, cubic: bool, out: np.ndarray) -> None:
-    _check_size(pixels, patch)
+@helper
+def _resize(pixels: np.ndarray, patch: Patch, x_axis: Any, y_axis: Any, cubic: bool, out: Planes) -> None:
     _, height, width = out.shape
-    x_axis, y_axis = window[0], window[1]
     x_firsts, x_counts, x_weights = _taps(x_axis, patch.left, patch.width, width, cubic)
     y_firsts, y_counts, y_weights = _taps(y_axis, patch.top, patch.height, height, cubic)
 
     groups = (_largest(x_counts) + 3) // 4  # of four taps, which are 12 bytes and are read as 16
     pitch = (width + 31) // 32 * 32
-    starts, spread = np.zeros(pitch, np.int64), _spread(x_weights, groups, pitch)
+    starts, spread = zeros(np.int64, (pitch,)), _spread(x_weights, groups, pitch)
     for x in range(width):
         starts[x] = 3 * x_firsts[x]
     reach = _largest(starts) + 12 * groups + 4  # the bytes of a row that filtering it reads
-    padded = np.zeros(reach + 3 * patch.width, np.uint8)  # for a row too near the array's end
+    padded = zeros(np.uint8, (reach + 3 * patch.width,))  # for a row too near the array's end
 
     # Rows filtered across wait in a ring that stays in the CPU's first cache until they are filtered down.
     slots = 2
     while slots <= y_weights.shape[1]:
         slots *= 2
-    ring, offsets = np.zeros(slots * 3 * pitch, np.uint8), np.empty(slots, np.int64)
-    weights, narrow, flat = np.empty(slots, np.int16), np.empty(32, np.uint8), out.reshape(-1)
+    ring, offsets = zeros(np.uint8, (slots * 3 * pitch,)), empty(np.int64, (slots,))
+    weights, narrow, planes = empty(np.int16, (slots,)), empty(np.uint8, (32,)), flat(out)
     next_row = 0
     for i in range(height):
         y = i if y_axis.end >= y_axis.start else height - 1 - i
@@ -132,44 +136,43 @@ def _resize(pixels: np.ndarray, patch: Patch, window: np.ndarray, cubic: bool, o
             if width >= 32:
                 for x in range(0, width, 32):
                     begin = min(x, width - 32)
-                    filter_32_down(ring, at + begin, offsets, weights, pairs, flat, to + begin)
+                    filter_32_down(ring, at + begin, offsets, weights, pairs, planes, to + begin)
             else:
                 filter_32_down(ring, at, offsets, weights, pairs, narrow, 0)
                 for x in range(width):
-                    flat[to + x] = narrow[x]
+                    planes[to + x] = narrow[x]
 
 
-@inline
-def _enlarge_upright(pixels: np.ndarray, patch: Patch, window: np.ndarray, out: np.ndarray) -> None:
-    """Bicubic overshoots most when it enlarges, and is clipped between its passes, so there their order shows."""
-    _check_size(pixels, patch)
-    upright = np.empty(3 * patch.width * patch.height, np.uint8)
+@helper
+def _transposed(pixels: np.ndarray, patch: Patch) -> tuple[np.ndarray, Patch]:
+    upright = empty(np.uint8, (3 * patch.width * patch.height,))
     for y in range(patch.height):
         for x in range(patch.width):
             at, to = patch.offset + y * patch.stride + 3 * x, 3 * (x * patch.height + y)
             for channel in range(3):
                 upright[to + channel] = pixels[at + channel]
-    swapped = window.copy()
-    swapped[0], swapped[1] = window[1], window[0]
-    turned = Patch(patch.top, patch.left, patch.height, patch.width, 3 * patch.height, 0)
-    _resize(read_only(upright), turned, swapped, np.bool_(True), out)
+    return upright, Patch(patch.top, patch.left, patch.height, patch.width, 3 * patch.height, 0)
+
+
+@helper
+def resize_window(pixels: np.ndarray, patch: Patch, window: Axes, turned: bool, cubic: bool, out: Planes) -> None:
+    """Fill `out` with a window of the image, transposed if it is `turned`."""
+    _check_size(pixels, patch)
+    _, height, width = out.shape
+    x_axis, y_axis = window[0], window[1]
+    # Bicubic overshoots most when it enlarges, and is clipped between its passes, so there their order shows.
+    if turned and cubic and abs(x_axis.end - x_axis.start) < height and abs(y_axis.end - y_axis.start) < width:
+        pixels, patch = _transposed(pixels, patch)
+        x_axis, y_axis, turned = y_axis, x_axis, False
+    filtered = empty(np.uint8, (3, width, height)) if turned else out
+    _resize(pixels, patch, x_axis, y_axis, cubic, filtered)
+    for channel in range(3 if turned else 0):
+        for y in range(height):
+            for x in range(width):
+                out[channel, y, x] = filtered[channel, x, y]
 
 
 @kernel
-def resize_into(
-    pixels: np.ndarray, patch: Patch, window: np.ndarray, turned: bool, cubic: bool, out: np.ndarray
-) -> None:
-    """Fill `out` (3 x H x W) with a window of the image, transposed if it is `turned`."""
-    if not turned:
-        _resize(pixels, patch, window, cubic, out)
-        return
-    _, height, width = out.shape
-    if cubic and abs(window[0].end - window[0].start) < height and abs(window[1].end - window[1].start) < width:
-        _enlarge_upright(pixels, patch, window, out)
-        return
-    lying = np.empty((3, width, height), np.uint8)
-    _resize(pixels, patch, window, cubic, lying)
-    for channel in range(3):
-        for y in range(height):
-            for x in range(width):
-                out[channel, y, x] = lying[channel, x, y]
+def resize_into(pixels: Data, patch: Patch, window: Axes, turned: bool, cubic: bool, out: Planes) -> None:
+    """For Python."""
+    resize_window(pixels, patch, window, turned, cubic, out)

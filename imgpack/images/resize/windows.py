@@ -1,8 +1,10 @@
 """A window is a crop, a resize and flips in one: an AXIS for x and one for y, which say what fills the output."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+
+from imgpack.kernels.arrays import Holding
 
 AXIS = np.dtype(
     [
@@ -12,6 +14,7 @@ AXIS = np.dtype(
         ("high", np.float64),
     ]
 )
+Axes = Annotated[np.ndarray, Holding(AXIS)]  # one window
 
 
 def make_windows(start: Any, end: Any, low: Any, high: Any) -> np.ndarray:
@@ -22,10 +25,10 @@ def make_windows(start: Any, end: Any, low: Any, high: Any) -> np.ndarray:
     return windows
 
 
-def needed_pixels(windows: np.ndarray, sizes: np.ndarray, cubic: bool) -> tuple[np.ndarray, np.ndarray]:
+def needed_pixels(windows: np.ndarray, sizes: np.ndarray, cubic: Any) -> tuple[np.ndarray, np.ndarray]:
     """The first and the last corner of what the filter reads to fill outputs of these sizes."""
     first, last = np.minimum(windows["start"], windows["end"]), np.maximum(windows["start"], windows["end"])
-    support = np.maximum((last - first) / sizes, 1) * (2 if cubic else 1)
+    support = np.maximum((last - first) / sizes, 1) * (1 + cubic)
     low = np.maximum(np.floor(first - support), windows["low"])
     high = np.minimum(np.ceil(last + support), windows["high"])
     return low.astype(np.int64), high.astype(np.int64)

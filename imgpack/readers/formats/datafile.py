@@ -8,9 +8,11 @@ import io
 import itertools
 import lzma
 import os
+import shutil
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -40,14 +42,20 @@ class Spool:
         for piece in pieces:
             with explained(tempfile.gettempdir(), "Set TMPDIR to a folder with room to unpack compressed data."):
                 self.file = self.file or tempfile.TemporaryFile(prefix="imgpack-")  # noqa: SIM115
+                self.file.seek(0, os.SEEK_END)
                 self.size += self.file.write(piece)
                 self.file.flush()
         return start
 
+    def copy_to(self, path: Path) -> None:
+        with open(self.path, "rb") as source, path.open("wb") as target:
+            source.seek(0)
+            shutil.copyfileobj(source, target)
+
     @property
     def path(self) -> str:
-        """Good in this process and its forks."""
-        return f"/proc/self/fd/{self.file.fileno()}" if self.file else os.devnull
+        """Good in this process and its forks. Outside Linux, all who open it share one position."""
+        return f"/dev/fd/{self.file.fileno()}" if self.file else os.devnull
 
     @property
     def is_lost(self) -> bool:
@@ -55,7 +63,8 @@ class Spool:
         return self.size > 0 and self.file is None
 
     def __getstate__(self) -> dict[str, Any]:
-        held = self.file and (self.path.replace("self", str(os.getpid())), file_stamp(self.file.fileno()))
+        # Only Linux shows another process's files. Elsewhere it counts as lost, and is unpacked again.
+        held = self.file and (f"/proc/{os.getpid()}/fd/{self.file.fileno()}", file_stamp(self.file.fileno()))
         return {"size": self.size, "held": held}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -1,0 +1,48 @@
+"""Splits a JPEG into its segments, in plain Python. `header.py` does the part of this that loading needs."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+# The byte after 0xFF that says what a segment is.
+BASELINE_FRAME, EXTENDED_FRAME, PROGRESSIVE_FRAME, HUFFMAN_TABLES = 0xC0, 0xC1, 0xC2, 0xC4
+FIRST_RESTART, IMAGE_START, IMAGE_END, SCAN, QUANT_TABLES, RESTART_INTERVAL = 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
+JFIF, EXIF, ADOBE, LAST_APPLICATION, COMMENT = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
+NOTES = (*range(JFIF, LAST_APPLICATION + 1), COMMENT)
+_MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")  # but not a restart, which belongs to the coded bits
+
+
+class Segment(NamedTuple):
+    marker: int
+    payload: bytes
+    after: bytes = b""  # up to the next marker: a scan's coded bits, or all that follows the image's end
+
+    def to_bytes(self) -> bytes:
+        length = b"" if self.marker == IMAGE_END else (len(self.payload) + 2).to_bytes(2, "big")
+        return b"".join((bytes((0xFF, self.marker)), length, self.payload, self.after))
+
+
+def segments_of(data: bytes) -> Iterator[Segment]:
+    """Those after the image's start. Stray bytes between them are dropped."""
+    found = _MARKER.search(data, 2)
+    while found and (marker := found[1][0]) != IMAGE_END:
+        start = found.end()
+        end = start + max(int.from_bytes(data[start : start + 2], "big"), 2)
+        found = _MARKER.search(data, end)
+        after = data[end : found.start() if found else None] if marker == SCAN else b""
+        yield Segment(marker, data[start + 2 : end], after)
+    if found:
+        yield Segment(IMAGE_END, b"", data[found.end() :])
+
+
+def has_several_scans(data: bytes) -> bool:
+    """Whether it is Huffman-coded, and progressive or with a scan for each component. The file's start is enough."""
+    components = b""
+    for marker, payload, _ in segments_of(data):
+        if marker == PROGRESSIVE_FRAME:
+            return True
+        if marker in (BASELINE_FRAME, EXTENDED_FRAME):
+            components = payload[5:6]
+        if marker == SCAN:
+            return payload[:1] < components
+    return False

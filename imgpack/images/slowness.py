@@ -1,0 +1,45 @@
+"""Which files load slowly, and what would speed them up."""
+
+from collections.abc import Mapping
+
+from imgpack.errors import ImageError
+from imgpack.images import stored_png
+from imgpack.images.decode import Buffer, extension, opened
+from imgpack.images.jpeg.segments import has_several_scans
+from imgpack.images.png.chunks import parse_png
+from imgpack.options import ANY_SIZE
+
+PROGRESSIVE, USUAL_PNG, _UNUSUAL_PNG = "progressive JPEG", "PNG", "unusual PNG"
+_NAMES = {"webp": "WebP", "jp2": "JPEG 2000", "heic": "HEIF"}
+_OFTEN_MENDED = (PROGRESSIVE, _UNUSUAL_PNG, "BMP", "PPM", "TIFF", "GIF")  # by --encode lossless
+
+
+def slow_kind(data: Buffer) -> str:
+    """What it is, if it loads several times as slowly as a baseline JPEG; otherwise empty."""
+    kind = extension(data)
+    if kind == "jpg":
+        return PROGRESSIVE if has_several_scans(bytes(data)) else "CMYK JPEG" if _has_four_inks(data) else ""
+    if kind == "png":
+        return "" if stored_png.view(data) is not None else USUAL_PNG if parse_png(data) else _UNUSUAL_PNG
+    return "" if kind == "bin" else _NAMES.get(kind, kind.upper())
+
+
+def _has_four_inks(data: Buffer) -> bool:
+    try:
+        with opened(data, ANY_SIZE) as image:
+            return image.mode == "CMYK"
+    except ImageError:
+        return False
+
+
+def slowness(counts: Mapping[str, int], total: int, is_lossless: bool) -> list[str]:
+    """In sentences, from the counts of `slow_kind`. `is_lossless` if that encoding has already done what it can."""
+    share, kinds = sum(counts.values()) / total, sorted(counts, key=lambda kind: -counts[kind])
+    percent = "under 1%" if share < 0.01 else f"{share:.0%}"
+    sentences = [f"{percent} of the images: " + ", ".join(f"{kind} ({counts[kind]:,})" for kind in kinds)]
+    if mended := [kind for kind in kinds if kind in _OFTEN_MENDED and not is_lossless]:
+        sentences.append(f"Packing with --encode lossless speeds up {', '.join(mended)}, and keeps every pixel.")
+    if rest := [kind for kind in kinds if kind not in mended]:
+        others = "--encode jpeg loses a little, and --encode pixels takes more room"
+        sentences.append(f"For {', '.join(rest)}, --encode lossless has no faster form; {others}.")
+    return sentences

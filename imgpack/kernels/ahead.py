@@ -1,0 +1,47 @@
+"""Has idle cores compile kernels that will soon be needed. They arrive through the cache on disk."""
+
+import atexit
+import contextlib
+import os
+import pkgutil
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from imgpack.cpus import cpus_per_rank
+from imgpack.kernels.jit import Kernel
+
+_MOST_PROCESSES = 4  # each takes 300 MB, and the longest kernel sets the pace anyway
+_asked: set[Kernel] = set()
+
+
+def compile_ahead(kernels: Sequence[Kernel]) -> None:
+    """Give the slowest first. The processes end with this one; whatever they leave is compiled on first use."""
+    wanted = [kernel for kernel in dict.fromkeys(kernels) if kernel not in _asked and kernel.missing]
+    _asked.update(kernels)
+    names = [f"{kernel.py_func.__module__}:{kernel.py_func.__name__}" for kernel in wanted]
+    start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve({names!r})"
+    quiet = subprocess.DEVNULL  # whatever goes wrong there will be met, and told, here
+    for _ in range(min(len(names), cpus_per_rank() - 1, _MOST_PROCESSES)):
+        with contextlib.suppress(OSError):
+            process = subprocess.Popen([sys.executable, "-c", start], stdin=quiet, stdout=quiet, stderr=quiet)
+            atexit.register(_stop, process, os.getpid())
+
+
+def compile_all(kernels: Sequence[Kernel]) -> None:
+    """On all cores, and wait for the last."""
+    compile_ahead(kernels)
+    for kernel in reversed(kernels):  # so that this process and the others meet in the middle
+        for signature in kernel.declared:
+            kernel.compile(signature)
+
+
+def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
+    if os.getpid() == owner:  # and not a fork
+        process.kill()
+        process.wait()
+
+
+def serve(names: list[str]) -> None:
+    for name in names:
+        pkgutil.resolve_name(name).compile_if_unclaimed()

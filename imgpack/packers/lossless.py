@@ -1,0 +1,54 @@
+"""`--encode lossless`: the fastest form of a picture that keeps every pixel, and about its size."""
+
+import contextlib
+import io
+
+import numpy as np
+
+from imgpack.errors import ImageError
+from imgpack.images import decode_image, extension, opened, stored_png
+from imgpack.images.decode import decode_with_alpha
+from imgpack.images.examine import Examined
+from imgpack.images.jpeg.baseline import as_baseline
+from imgpack.images.slowness import PROGRESSIVE, USUAL_PNG
+from imgpack.images.tones import has_alpha
+
+_MOST_GROWTH = 1.25
+
+
+def faster_form(data: bytes, found: Examined, max_pixels: int) -> bytes | None:
+    """None if there is none. Both forms are decoded and compared."""
+    with contextlib.suppress(ImageError):
+        if extension(data) == "jpg":
+            other = as_baseline(data, max_pixels) if found.slow == PROGRESSIVE else None
+        else:
+            other = _as_png(data, found, max_pixels) if found.slow else None
+        if other and decode_image(other, max_pixels).tobytes() == decode_image(data, max_pixels).tobytes():
+            return other
+    return None
+
+
+def _as_png(data: bytes, found: Examined, max_pixels: int) -> bytes | None:
+    (width, height, _, _), most = found.facts, _MOST_GROWTH * len(data)
+    fits_uncompressed = stored_png.stride(width) * height <= most and width <= stored_png.MAX_WIDTH
+    if not fits_uncompressed and (found.slow == USUAL_PNG or _is_lossy(data)):
+        return None
+    with opened(data, max_pixels) as image:
+        if image.mode not in ("RGB", "L", "P", "1") or has_alpha(image) or getattr(image, "n_frames", 1) > 1:
+            return None
+    image, is_deep, _ = decode_with_alpha(data, max_pixels)
+    if is_deep:
+        return None
+    if fits_uncompressed:
+        return stored_png.encode(np.asarray(image.convert("RGB")))
+    if len(data) >= width * height * len(image.getbands()):  # uncompressed grey is read faster than any PNG
+        return None
+    out = io.BytesIO()
+    image.info.clear()  # EXIF would turn it again
+    image.save(out, "PNG")
+    return out.getvalue() if out.tell() <= most else None
+
+
+def _is_lossy(data: bytes) -> bool:
+    """Then a PNG would be many times its size, and is not worth making to find out."""
+    return extension(data) in ("avif", "heic") or (extension(data) == "webp" and b"VP8L" not in data)

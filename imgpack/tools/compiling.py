@@ -1,0 +1,31 @@
+"""Compiles every kernel, so that no later run has to."""
+
+import importlib
+import os
+
+from imgpack.kernels.ahead import compile_all
+from imgpack.kernels.jit import Kernel
+from imgpack.kernels.syscalls import advise_ranges
+
+# The slowest first.
+_MODULES = """
+    images.jpeg.crops images.jpeg.cut images.jpeg.seek images.jpeg.coefficients images.jpeg.header images.resize.filters
+    images.png.rows images.png.picture augment.cpu.colour augment.cpu.spatial augment.cpu.output
+    augment.noise fields.nearest kernels.syscalls
+"""
+
+
+def all_kernels() -> list[Kernel]:
+    modules = [importlib.import_module(f"imgpack.{name}") for name in _MODULES.split()]
+    found = [each for module in modules for each in vars(module).values() if isinstance(each, Kernel)]
+    return [each for each in dict.fromkeys(found) if each is not advise_ranges or hasattr(os, "posix_fadvise")]
+
+
+def compile_everything() -> str:
+    """Says what became of them."""
+    kernels = all_kernels()
+    compile_all(kernels)
+    folders = {str(kernel.disk.folder) for kernel in kernels if kernel.disk and not kernel.missing}
+    if any(kernel.missing or not kernel.disk for kernel in kernels):
+        return "but they cannot be kept. Set NUMBA_CACHE_DIR to a writable folder"
+    return f"kept under {os.path.commonpath(list(folders))}"

@@ -1,0 +1,33 @@
+import textwrap
+
+import pytest
+
+from tests.support import python
+
+READ = """
+    import os, resource, sys, numpy as np, pytest
+    from imgpack.errors import LostFileError
+    from imgpack.storage import Files
+    resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+    paths = [f"{sys.argv[1]}/é{number}" for number in range(int(sys.argv[2]))]
+    for number, path in enumerate(paths):
+        with open(path, "wb") as file:
+            file.write(b"%9d" % number)
+    before, files, numbers = len(os.listdir("/dev/fd")), Files(paths), np.arange(len(paths))
+    ranges = numbers, np.full(len(paths), 2), np.full(len(paths), 7)
+    for _ in range(3):
+        files.read_ahead(*ranges)
+        assert [int(bytes(each)) for each in files.read_together(*ranges)] == numbers.tolist()
+    print(len(os.listdir("/dev/fd")) - before)
+    os.truncate(paths[-1], 3)
+    assert paths[-1] in str(pytest.raises(LostFileError, files.read_together, *ranges).value)
+    assert files.changed(numbers) == paths[-1:]
+    del files
+    import gc; gc.collect()
+    assert len(os.listdir("/dev/fd")) == before
+"""
+
+
+@pytest.mark.parametrize(("count", "least", "most"), [(40, 40, 40), (300, 40, 50)])
+def test_files_stay_open_up_to_half_of_the_limit(tmp_path, count, least, most):
+    assert least <= int(python(textwrap.dedent(READ), tmp_path, count)) <= most
