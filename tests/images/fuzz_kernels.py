@@ -63,11 +63,12 @@ def random_crop(facts):
     return left, top, right, bottom
 
 
-def by_pillow(data, crop, size, cubic):
-    """The sums across and down are rounded in the stored image's order, so rotation changes them a little."""
+def by_pillow(data, facts, crop, size, cubic):
+    """With the two passes in the stored image's order, unless bicubic enlarges both ways."""
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB").crop(crop)
-    kind = Image.BICUBIC if cubic else Image.BILINEAR
-    return np.asarray(image.resize((size[0], image.height), kind).resize(size, kind)).transpose(2, 0, 1)
+    kind, enlarges = Image.BICUBIC if cubic else Image.BILINEAR, size[0] > image.width and size[1] > image.height
+    halfway = (image.width, size[1]) if facts.orientation > 4 and not (cubic and enlarges) else (size[0], image.height)
+    return np.asarray(image.resize(halfway, kind).resize(size, kind)).transpose(2, 0, 1)
 
 
 def crop_round(jpegs, seen):
@@ -104,7 +105,7 @@ def crop_round(jpegs, seen):
         assert lacks_record or stored_width <= 4
         return
     seen["compared"] += 1
-    error = error_between(out[-1], by_pillow(data, crop, size, cubic))
+    error = error_between(out[-1], by_pillow(data, found.facts, crop, size, cubic))
     assert error <= (0 if is_exact else 0.7 if out[-1].size > 300 else 2), (found.facts, crop, size, error)
 
 
