@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 
-from imgpack.errors import ImageError
 from imgpack.images import stored_png
-from imgpack.images.decode import Buffer, extension, opened
-from imgpack.images.jpeg.segments import has_several_scans
+from imgpack.images.decode import Buffer, extension
+from imgpack.images.jpeg.segments import has_four_inks, has_several_scans
 from imgpack.images.png.chunks import parse_png
-from imgpack.options import ANY_SIZE
 
 PROGRESSIVE, USUAL_PNG, _UNUSUAL_PNG = "progressive JPEG", "PNG", "unusual PNG"
 _NAMES = {"webp": "WebP", "jp2": "JPEG 2000", "heic": "HEIF"}
@@ -18,18 +16,10 @@ def slow_kind(data: Buffer) -> str:
     """What it is, if it loads several times as slowly as a baseline JPEG; otherwise empty."""
     kind = extension(data)
     if kind == "jpg":
-        return PROGRESSIVE if has_several_scans(bytes(data)) else "CMYK JPEG" if _has_four_inks(data) else ""
+        return PROGRESSIVE if has_several_scans(bytes(data)) else "CMYK JPEG" if has_four_inks(bytes(data)) else ""
     if kind == "png":
         return "" if stored_png.view(data) is not None else USUAL_PNG if parse_png(data) else _UNUSUAL_PNG
     return "" if kind == "bin" else _NAMES.get(kind, kind.upper())
-
-
-def _has_four_inks(data: Buffer) -> bool:
-    try:
-        with opened(data, ANY_SIZE) as image:
-            return image.mode == "CMYK"
-    except ImageError:
-        return False
 
 
 def slowness(counts: Mapping[str, int], total: int, is_lossless: bool) -> list[str]:
@@ -38,8 +28,10 @@ def slowness(counts: Mapping[str, int], total: int, is_lossless: bool) -> list[s
     percent = "under 1%" if share < 0.01 else f"{share:.0%}"
     sentences = [f"{percent} of the images: " + ", ".join(f"{kind} ({counts[kind]:,})" for kind in kinds)]
     if mended := [kind for kind in kinds if kind in _OFTEN_MENDED and not is_lossless]:
-        sentences.append(f"Packing with --encode lossless speeds up {', '.join(mended)}, and keeps every pixel.")
+        scope = PROGRESSIVE if mended == [PROGRESSIVE] else f"most files of these kinds: {', '.join(mended)}"
+        sentences.append(f"Packing with --encode lossless keeps every pixel, and speeds up {scope}.")
     if rest := [kind for kind in kinds if kind not in mended]:
+        outcome = "found no faster form" if is_lossless else "seldom helps"
         others = "--encode jpeg loses a little, and --encode pixels takes more room"
-        sentences.append(f"For {', '.join(rest)}, --encode lossless has no faster form; {others}.")
+        sentences.append(f"For {', '.join(rest)}, --encode lossless {outcome}; {others}.")
     return sentences

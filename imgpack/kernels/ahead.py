@@ -6,6 +6,8 @@ import os
 import pkgutil
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Sequence
 
 from imgpack.cpus import cpus_per_rank
@@ -20,7 +22,7 @@ def compile_ahead(kernels: Sequence[Kernel]) -> None:
     wanted = [kernel for kernel in dict.fromkeys(kernels) if kernel not in _asked and kernel.missing]
     _asked.update(kernels)
     names = [f"{kernel.py_func.__module__}:{kernel.py_func.__name__}" for kernel in wanted]
-    start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve({names!r})"
+    start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve({names!r}, {os.getpid()})"
     quiet = subprocess.DEVNULL  # whatever goes wrong there will be met, and told, here
     for _ in range(min(len(names), cpus_per_rank() - 1, _MOST_PROCESSES)):
         with contextlib.suppress(OSError):
@@ -42,6 +44,14 @@ def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
         process.wait()
 
 
-def serve(names: list[str]) -> None:
+def serve(names: list[str], owner: int) -> None:
+    threading.Thread(target=_end_with, args=[owner], daemon=True).start()
     for name in names:
         pkgutil.resolve_name(name).compile_if_unclaimed()
+
+
+def _end_with(owner: int) -> None:
+    """Also if it is killed."""
+    while os.getppid() == owner:
+        time.sleep(0.2)
+    os._exit(0)

@@ -21,11 +21,14 @@ from numba.core.serialize import dumps
 
 from imgpack.errors import warn
 
+_causes: list[str] = []  # why kernels could not be kept
 
-@functools.cache
+
 def warn_of_no_cache(cause: str) -> None:
-    remedy = "Set NUMBA_CACHE_DIR to a writable folder."
-    warn(f"Compiled kernels cannot be kept ({cause}), so every run compiles them. {remedy}")
+    _causes.append(cause)
+    if len(_causes) == 1:
+        remedy = "Set NUMBA_CACHE_DIR to a writable folder."
+        warn(f"Compiled kernels cannot be kept ({cause}), so every run compiles them. {remedy}")
 
 
 class KernelCache(FunctionCache):

@@ -5,6 +5,7 @@ This package rests on Numba's internals, which is why pyproject.toml caps its ve
 
 import contextlib
 import inspect
+import os
 import typing
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock as _lock
 from numba.core.registry import CPUDispatcher, cpu_target
 
 from imgpack.kernels.arrays import Holding
@@ -25,6 +27,9 @@ F: Any = np.float32
 
 _PATIENCE = 120  # seconds to wait for another process's compiler, which may have been suspended
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+
+# A fork would inherit the lock without the thread that holds it, and wait for ever.
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Kernel(CPUDispatcher):

@@ -11,8 +11,8 @@ _waits: list[tuple[float, float]] = []  # when each began and ended
 
 @functools.cache
 def _announce() -> None:
-    remedy = "`imgpack doctor` does it beforehand"
-    print(f"imgpack: compiling for this machine, once, which may take half a minute; {remedy}.", file=sys.stderr)
+    doing = "compiling for this machine, once, which may take half a minute"
+    print(f"imgpack: {doing}. After `imgpack doctor`, nothing is left to compile.", file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ IMAGES = ""  # in the place of a field's name
 _CHUNK_COST = 8 << 20  # JPEG bytes, or their like in other work: about sixty photos
 _OUTPUT_PIXELS_PER_COST = 4  # as much work as one byte of JPEG
 _RAW_BYTE_COST = 2  # not their work, which is little: a chunk of pixels must stay in the CPU's cache once it is read
-_LARGEST_CHUNK = 64  # samples; more would save no time
+_LARGEST_CHUNK = 128  # samples; more would save no time
 
 
 class Request(NamedTuple):

@@ -12,7 +12,7 @@ import imgpack
 from imgpack import hashing
 from imgpack.dataset import Rejection, View, name_some
 from imgpack.dataset.manifest import STAGING, Manifest, shard_number
-from imgpack.errors import ImgpackError
+from imgpack.errors import ImgpackError, warn
 from imgpack.fields import describe_fields, value_fields
 from imgpack.layouts.meta import to_json
 from imgpack.options import PackOptions
@@ -25,6 +25,7 @@ PER_SAMPLE_BYTES = 2048  # framing; it also bounds the samples in a shard, and s
 _LABEL_COLUMN_BYTES = 8  # a float32, and its text in the sample's JSON
 _SHORT_CLASS_LIST, _CLASS_LIST_SHARE = 4096, 0.01  # in bytes, or of a shard's: a list under either goes in every shard
 _DEFAULT_SHARD_SIZE = 10**9
+_NOTABLE_GROWTH = 2
 _PROBES = 24  # samples that are rewritten early, to learn how large the shards will be
 _TOLERATED, _TOLERATED_SHARE = 10, 0.01  # more rejections than both suggest a wrong source, not a few bad files
 
@@ -41,6 +42,9 @@ class PackJob:
         count = len(self.view)
         shuffled = hashing.permutation(hashing.derive(self.options.seed, count), count)
         self.growth = self._growth(shuffled[:_PROBES])
+        if self.options.encode == "lossless" and self.growth > _NOTABLE_GROWTH:
+            cause = "beton, --rewrite-unusual and changes of tone have some pictures stored as pixels or PNG"
+            warn(f"{self.view.path}: the pack will be about {self.growth:.0f} times its size, since {cause}.")
         self.shards = self._divided(shuffled if self.options.shuffle else np.arange(count)) if count else []
 
     def _growth(self, probes: np.ndarray) -> float:

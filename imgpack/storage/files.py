@@ -16,7 +16,7 @@ from crc32c import crc32c
 from imgpack.errors import DamagedError, ImgpackError, LostFileError, StorageError
 
 _OF_ONE_FILE = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
-_ALWAYS_KEPT = 4  # open files in a list, however many the process has
+_LEAST_KEPT, _MOST_KEPT = 4, 1024  # open files in a list
 
 
 def read_failure(path: str, error: OSError, kind: type[DamagedError] = DamagedError) -> ImgpackError:
@@ -65,7 +65,6 @@ class Files:
         self._versions = list(versions or map(_version, paths))
         self._kept: dict[int, _OpenFile] = {}
         self._descriptors = np.full(len(paths), -1, np.int64)  # of those
-        self._is_full = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.paths, self._versions)
@@ -107,12 +106,12 @@ class Files:
             self._call(advise_ranges, numbers, offsets, sizes)
 
     def _open(self, number: int) -> _OpenFile:
-        """It stays open if the process has used under half of its descriptors, which are handed out lowest first."""
+        """It stays open if the process has used under a third of its descriptors, which are handed out lowest first."""
         if file := self._kept.get(number):
             return file
         file, (limit, _) = _OpenFile(self.paths[number]), resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._is_full |= len(self._kept) >= _ALWAYS_KEPT and 2 * file.descriptor >= limit > 0
-        if not self._is_full:
+        has_room = len(self._kept) < _MOST_KEPT and not 3 * file.descriptor >= limit > 0
+        if has_room or len(self._kept) < _LEAST_KEPT:
             file = self._kept.setdefault(number, file)  # another thread may have been first
             self._descriptors[number] = file.descriptor
         return file
@@ -126,8 +125,9 @@ class Files:
         from imgpack.kernels.syscalls import FileTable
 
         closed = self._descriptors[numbers] < 0  # which also checks the numbers, as the kernel does not
-        for number in () if self._is_full else numbers[closed & (sizes > 0)].tolist():
-            self._open(number)
+        for number in numbers[closed & (sizes > 0)].tolist():
+            if self._open(number) is not self._kept.get(number):
+                break  # no more will stay open, so the kernel opens the rest
         table = FileTable(self._descriptors, *self._joined_paths)
         return kernel(table, *np.array([numbers, offsets, sizes], np.int64), *more)
 

@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 import imgpack
 from imgpack import augment as A
@@ -57,6 +57,10 @@ def test_the_loader_needs_pillow_only_for_unusual_ones(tmp_path, monkeypatch, na
     rng, recipe, by_pillow = np.random.default_rng(0), A.training(40, dtype="uint8"), []
     files = {f"{colour}-{depth}.png": random_png(rng, colour, depth, 90, 70) for colour, depth in KINDS}
     files["turned.png"] = encoded(picture(0), "PNG", orientation=6)
+    exif, text = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[0x0112] = 3
+    text.add(b"tEXt", b"exif\0" + exif.tobytes())
+    files["upside-down.png"] = encoded(picture(0), "PNG", pnginfo=text)
     imgpack.pack(write_files(tmp_path / "loose", files), tmp_path / "pack", background="none")
     write_files(tmp_path / "plain", {f"{key}.bmp": encoded(decode_image(data), "BMP") for key, data in files.items()})
 
@@ -67,7 +71,7 @@ def test_the_loader_needs_pillow_only_for_unusual_ones(tmp_path, monkeypatch, na
     expected = images("plain")
     monkeypatch.setattr(backend, "decode_image", lambda data, *more: by_pillow.append(data) or decode_image(data))
     assert np.array_equal(images("pack"), expected) and np.array_equal(images("loose"), expected)
-    assert by_pillow == [files["turned.png"]] * 2
+    assert sorted(map(bytes, by_pillow)) == sorted([files["turned.png"], files["upside-down.png"]] * 2)
 
 
 def test_damage_below_the_crop_of_a_loose_file_is_an_error(tmp_path):

@@ -114,6 +114,23 @@ def test_an_idle_core_compiles_ahead(project):
     )
 
 
+def test_a_fork_while_another_thread_compiles_can_compile_too(project):
+    code = """
+import os, threading, time
+from numba.core.compiler_lock import global_compiler_lock
+from project.entry import thrice, twice
+threading.Thread(target=twice, args=[1]).start()
+while global_compiler_lock._lock.acquire(blocking=False):
+    global_compiler_lock._lock.release()
+    time.sleep(0.01)
+if os.fork() == 0:
+    print(thrice(1), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert run(project, code)[0] == "6"
+
+
 def test_bounds_checks_reach_helpers(project):
     (project / "beyond.py").write_text(
         "from imgpack.kernels.helpers import leaf\nfrom imgpack.kernels.jit import kernel\n"

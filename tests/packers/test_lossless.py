@@ -1,5 +1,6 @@
 """`--encode lossless` changes the bytes of slow files, and no pixel; and what is slow is said."""
 
+import contextlib
 import io
 import json
 
@@ -98,12 +99,20 @@ def test_other_files_take_a_faster_form_of_about_their_size(tmp_path):
 
 def test_every_format_keeps_every_pixel(tmp_path, format):
     files = {"a.jpg": PROGRESSIVE, "turned.jpg": encoded(PHOTO, orientation=6, progressive=True)}
-    after = stored(tmp_path, files, format=format)
+    with pytest.warns(match="times its size") if format == "beton" else contextlib.nullcontext():
+        after = stored(tmp_path, files, format=format)
     assert [decode_image(data).tobytes() for data in after.values()] == [
         decode_image(x).tobytes() for x in files.values()
     ]
     assert examine(after["a.jpg"]).seek and simplejpeg.decode_jpeg(after["a.jpg"]).shape == PHOTO.shape
     cli("verify", tmp_path / "pack", "--source", tmp_path / "source")
+
+
+@pytest.mark.parametrize("sampling", [(1, 4), (3, 1), (4, 2)])
+def test_samplings_that_turbojpeg_has_no_name_for_are_packed(tmp_path, sampling):
+    data = scan_for_each_component(PHOTO, *sampling)
+    after = stored(tmp_path, {"a.jpg": data})["a.jpg"]
+    assert after != data and decode_image(after).tobytes() == decode_image(data).tobytes()
 
 
 def test_shrinking_is_not_lossless(photos, tmp_path):
@@ -119,7 +128,11 @@ def test_pack_and_info_give_the_slow_share_and_the_remedy(photos, tmp_path):
         ("pack", source, tmp_path / "pack", "--shard-size", 1),
     ]
     for printed in (cli(*command) for command in (*commands, ("info", source), ("info", tmp_path / "pack"))):
-        assert share in printed and "--encode lossless speeds up progressive JPEG" in printed and "PNG (1)" in printed
+        assert (
+            share in printed
+            and "lossless keeps every pixel, and speeds up progressive JPEG" in printed
+            and "PNG (1)" in printed
+        )
     assert imgpack.open(tmp_path / "pack")[0].data == PROGRESSIVE
     slow = json.loads(cli("info", source, "--json"))["slow_to_load"]
     assert slow == {"counts": {"progressive JPEG": 1, "PNG": 1}, "is_estimate": False}

@@ -28,6 +28,6 @@ READ = """
 """
 
 
-@pytest.mark.parametrize(("count", "least", "most"), [(40, 40, 40), (300, 40, 50)])
-def test_files_stay_open_up_to_half_of_the_limit(tmp_path, count, least, most):
+@pytest.mark.parametrize(("count", "least", "most"), [(25, 25, 25), (300, 25, 33)])
+def test_files_stay_open_up_to_a_third_of_the_limit(tmp_path, count, least, most):
     assert least <= int(python(textwrap.dedent(READ), tmp_path, count)) <= most

@@ -4,7 +4,7 @@ import re
 
 import simplejpeg
 
-from imgpack.images.jpeg.segments import ADOBE, FIRST_RESTART, IMAGE_END, NOTES, SCAN
+from imgpack.images.jpeg.segments import ADOBE, FIRST_RESTART, IMAGE_END, NOTES, SCAN, has_four_inks
 
 _SEGMENT = re.compile(rb"\xff([^\x00\xff])(..)", re.DOTALL)  # a marker, and a length that counts itself
 _END_OF_CODED_BITS = (*range(FIRST_RESTART, FIRST_RESTART + 8), IMAGE_END)
@@ -14,8 +14,7 @@ def jpeg_damage(data: bytes | memoryview) -> str:
     """libjpeg-turbo's complaint about the coded picture, if it has one."""
     data = _with_bare_header(bytes(data))  # it tells only its first complaint
     try:
-        has_four_inks = simplejpeg.decode_jpeg_header(data, strict=False)[2] in ("CMYK", "YCCK")
-        simplejpeg.decode_jpeg(data, "CMYK" if has_four_inks else "RGB", min_width=1, min_height=1)
+        simplejpeg.decode_jpeg(data, "CMYK" if has_four_inks(data) else "RGB", min_width=1, min_height=1)
     except ValueError as error:
         _, is_corrupt, complaint = str(error).partition("Corrupt JPEG data: ")
         if is_corrupt and not _is_padding(data, complaint):

@@ -64,8 +64,9 @@ _VALUES = _OFFSETS + 2 * _ENTRIES
 # For each number remaining: the table that comes next, so that no branch tells DC from AC; and where the value goes.
 _CHOICES = _VALUES + 2 * _VALUE_COUNT + 2 * _OVERSHOOT
 _PLACES = _CHOICES + 2 * _STATES
+_DEFINITIONS, _DEFINITION = _PLACES + 2 * _STATES, jpeg.SYMBOLS + 256  # that the tables were last set up from
 # Each lane's blocks, the run's last one first, then one for what is read past its end. All zero between runs.
-COEFFICIENTS = (_PLACES + 2 * _STATES + 63) // 64 * 64
+COEFFICIENTS = (_DEFINITIONS + 8 * _DEFINITION + 63) // 64 * 64
 LANE_BYTES = 128 * (RUN_BLOCKS + 1)
 BITS = COEFFICIENTS + LANES * LANE_BYTES  # the unstuffed scan
 OVERRUN = 4 * 64 * RUN_BLOCKS + 16  # a step reads under 4 bytes, so no data takes a run further past its start
@@ -98,7 +99,7 @@ def set_up_tables(data: np.ndarray, header: jpeg.Header, blocks: int, work: np.n
         component = jpeg.component_of(header, block)
         dc, ac = jpeg.huffman_numbers(data, header.scan, component)
         for table in (dc, ac):
-            if not tables_done >> table & 1 and not _fill_table(data, header.huffman_tables[table], table, work):
+            if not tables_done >> table & 1 and not _set_up_table(data, header.huffman_tables[table], table, work):
                 return False
             tables_done |= 1 << table
         for start in range(64 * (per_mcu - block), 64 * blocks + 1, 64 * per_mcu):
@@ -113,8 +114,22 @@ def set_up_tables(data: np.ndarray, header: jpeg.Header, blocks: int, work: np.n
 
 
 @leaf
+def _set_up_table(data: np.ndarray, at: int, number: int, work: np.ndarray) -> bool:
+    """Huffman table `number`, from its definition at data[at], which is often the image before's. False if unfit."""
+    held, size, differences = _DEFINITIONS + number * _DEFINITION, jpeg.SYMBOLS, 0
+    for length in range(1, 17):
+        size += data[at + length]
+    for i in range(size):
+        differences |= data[U(at + i)] ^ work[U(held + i)]
+        work[U(held + i)] = data[U(at + i)]
+    if differences and not _fill_table(data, at, number, work):
+        work[held] = 0xFF  # with which no definition starts
+        return False
+    return True
+
+
+@leaf
 def _fill_table(data: np.ndarray, at: int, number: int, work: np.ndarray) -> bool:
-    """Set up Huffman table `number` from its definition at data[at]. False if it does not suit."""
     table, is_ac = _TABLE * number, number >= jpeg.FIRST_AC
     code = filled = 0
     symbol = at + jpeg.SYMBOLS

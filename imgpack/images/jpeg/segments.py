@@ -9,6 +9,7 @@ BASELINE_FRAME, EXTENDED_FRAME, PROGRESSIVE_FRAME, HUFFMAN_TABLES = 0xC0, 0xC1, 
 FIRST_RESTART, IMAGE_START, IMAGE_END, SCAN, QUANT_TABLES, RESTART_INTERVAL = 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
 JFIF, EXIF, ADOBE, LAST_APPLICATION, COMMENT = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
 NOTES = (*range(JFIF, LAST_APPLICATION + 1), COMMENT)
+_NO_FRAMES = (HUFFMAN_TABLES, 0xC8, 0xCC)  # among the frames' numbers
 _MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")  # but not a restart, which belongs to the coded bits
 
 
@@ -35,14 +36,21 @@ def segments_of(data: bytes) -> Iterator[Segment]:
         yield Segment(IMAGE_END, b"", data[found.end() :])
 
 
+def frame_in(data: bytes) -> Segment:
+    """Of any kind, even one that is not Huffman-coded. Its payload is empty if there is none."""
+    frames = (
+        each for each in segments_of(data) if each.marker & 0xF0 == BASELINE_FRAME and each.marker not in _NO_FRAMES
+    )
+    return next(frames, Segment(0, b""))
+
+
+def has_four_inks(data: bytes) -> bool:
+    return frame_in(data).payload[5:6] == b"\4"
+
+
 def has_several_scans(data: bytes) -> bool:
-    """Whether it is Huffman-coded, and progressive or with a scan for each component. The file's start is enough."""
-    components = b""
-    for marker, payload, _ in segments_of(data):
-        if marker == PROGRESSIVE_FRAME:
-            return True
-        if marker in (BASELINE_FRAME, EXTENDED_FRAME):
-            components = payload[5:6]
-        if marker == SCAN:
-            return payload[:1] < components
-    return False
+    """Whether it is Huffman-coded, and progressive or with a scan for each component."""
+    marker, frame, _ = frame_in(data)
+    if marker not in (BASELINE_FRAME, EXTENDED_FRAME):
+        return marker == PROGRESSIVE_FRAME
+    return next((each.payload[:1] < frame[5:6] for each in segments_of(data) if each.marker == SCAN), False)

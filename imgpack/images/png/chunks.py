@@ -13,6 +13,7 @@ _OPENING = struct.Struct(">I4s")  # a chunk's size and type
 _HEADER = struct.Struct(">8sI4sIIBBBBB")  # the signature, and the first chunk
 _CRC = 4
 _LEFT_TO_PILLOW = (b"eXIf", b"acTL", b"IHDR")  # it may be turned, or animated
+_EXIF_AS_TEXT = b"tEXtexif\0"  # a type, and a keyword
 
 
 class PngFile(NamedTuple):
@@ -58,6 +59,7 @@ def parse_png(data: bytes | memoryview) -> PngFile | None:
         elif (
             kind == b"IDAT"
             or (last and kind in _LEFT_TO_PILLOW)
+            or view[at + 4 : at + 4 + len(_EXIF_AS_TEXT)] == _EXIF_AS_TEXT
             or zlib.crc32(view[at + 4 : end]).to_bytes(_CRC, "big") != view[end : end + _CRC]
         ):
             return None
