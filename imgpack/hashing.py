@@ -1,5 +1,11 @@
 """Counter-based random numbers. Saved loader states and pack layouts depend on these exact values."""
 
+import contextlib
+import random
+import sys
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -32,3 +38,18 @@ def uniform(key: int | np.ndarray, counters: np.ndarray) -> np.ndarray:
 def permutation(key: int, count: int) -> np.ndarray:
     # The hashes are distinct, so the result does not depend on the sorting algorithm.
     return np.argsort(hashes(key, np.arange(count)))
+
+
+@contextlib.contextmanager
+def seeded(key: int, own: Any = None) -> Iterator[None]:
+    """For other people's code: seed the global generators, and a torch generator of its `own`; then put them back."""
+    with contextlib.ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        random.seed(key)
+        np.random.seed(key % 2**32)
+        if torch := sys.modules.get("torch"):
+            for generator in (torch.default_generator, *([own] if isinstance(own, torch.Generator) else [])):
+                restore.callback(generator.set_state, generator.get_state())
+                generator.manual_seed(key)
+        yield

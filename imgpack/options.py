@@ -24,7 +24,8 @@ _TAKEN_NAMES = re.compile(
 )
 INNERMOST = -1  # as a class depth: the folder that holds the image
 NO_BACKGROUND = "none"
-RECORDED_IF_GIVEN = ("value_range", "background")  # so that other packs keep the bytes that they always had
+OF_TONES = ("value_range", "background")
+RECORDED_IF_GIVEN = (*OF_TONES, "group_by")  # so that other packs keep the bytes that they always had
 MAX_PIXELS = 178_956_970  # where Pillow, too, suspects a decompression bomb
 ANY_SIZE = 2**60  # as a limit on pixels
 _OF_A_TABLE = ("id_column", "label_column", "label_separator", "blank_label", "decimal")
@@ -146,6 +147,7 @@ class PackOptions:
     background: str | None = None
     seek_index: bool = True
     split: str | Sequence[float] | None = None
+    group_by: str | None = None
     on_error: str | None = None
     append: bool = False
     overwrite: bool = False
@@ -172,6 +174,8 @@ class PackOptions:
             object.__setattr__(self, "shard_size", parse_size("shard_size", self.shard_size))
         if self.split is not None:
             object.__setattr__(self, "split", _parse_split(self.split))
+        if self.group_by is not None and self.split is None and not self.append:
+            raise OptionError("--group-by keeps groups on one side of a split. Give --split too.")
         if self.value_range is not None:
             object.__setattr__(self, "value_range", _parse_value_range(self.value_range))
         if self.background not in (None, NO_BACKGROUND):

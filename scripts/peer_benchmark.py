@@ -15,6 +15,7 @@ import peer_chart
 import peer_fields
 import peer_files
 import peer_loaders
+import peer_timm
 from imgpack.cpus import usable_cpus
 from imgpack.options import FORMATS
 from peer_harness import BASELINE, OURS, measure
@@ -103,6 +104,7 @@ GROUPS: dict[str, Callable[[argparse.Namespace], Any]] = {
     **{group.__name__: group for group in (headline, extensive, pixels, remote, process, packing)},
     "shards": peer_files.many_shards,
     "first-batch": peer_files.first_batch,
+    "stock": lambda args: measure(args, args.photos, [OURS], loaders=peer_timm.LOADERS, samples=2000),
     "cifar10": lambda args: measure(args, args.cifar10, [OURS], samples=20000),
     "fields": lambda args: (
         peer_fields.measure(args.yolo, args.work, args.rounds) if args.yolo else print("needs --yolo")

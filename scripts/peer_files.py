@@ -61,7 +61,7 @@ def leads(args: argparse.Namespace) -> dict[str, float]:
         found["Phone photos"] = _lead(measure(args, args.phone, [OURS], samples=96, batch_size=4), OURS[0])
     views = {"imgpack, DINO": peer_views.by_imgpack, "ImageFolder, DINO": peer_views.by_image_folder}
     for kind, source in {"baseline JPEG": args.photos, "progressive JPEG": progressive, "PNG": png}.items():
-        results = measure(args, source, [], loaders=views, samples=500, batch_size=16)
+        results = measure(args, source, [], loaders=views, samples=1024)
         found[f"DINO's 10 views, {kind}"] = _lead(results, *views)
     for name, lead in found.items():
         print(f"| {name} | {lead:.1f} times |")

@@ -46,7 +46,10 @@ def test_a_package_imports_only_from_those_below_it():
 @pytest.mark.parametrize(
     ("libraries", "homes"),
     [
-        ({"torch", "torchvision", "nvidia"}, ("augment.dali", "loader", "tools.doctor", "bench")),
+        (
+            {"torch", "torchvision", "nvidia"},
+            ("augment.dali", "augment.converting", "augment.own_transforms", "loader", "tools.doctor", "bench"),
+        ),
         ({"numba", "llvmlite"}, ("kernels", "bench.loaders.ffcv")),  # which reads FFCV's thread limit
     ],
 )

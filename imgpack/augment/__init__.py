@@ -1,5 +1,6 @@
 """Recipes: lists of augmentations that both back ends run. Steps have torchvision's names and parameters."""
 
+from imgpack.augment.choices import RandomChoice
 from imgpack.augment.colour import (
     ColorJitter,
     GaussianBlur,
@@ -11,7 +12,8 @@ from imgpack.augment.colour import (
     RandomPhotometricDistort,
     RandomSolarize,
 )
-from imgpack.augment.finishing import CutMix, Cutout, MixUp, Normalize, RandomChoice, RandomErasing
+from imgpack.augment.converting import from_transform
+from imgpack.augment.finishing import CutMix, Cutout, MixUp, Normalize, RandomErasing
 from imgpack.augment.geometry import (
     CenterCrop,
     Pad,
@@ -22,11 +24,12 @@ from imgpack.augment.geometry import (
     Resize,
 )
 from imgpack.augment.objects import Mosaic, RandomIoUCrop
-from imgpack.augment.policies import RandAugment, TrivialAugmentWide
+from imgpack.augment.policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from imgpack.augment.presets import detection, evaluation, heavy, segmentation, training
 from imgpack.augment.recipe import Recipe
 from imgpack.augment.scaling import AspectBuckets, Letterbox, PadToBatch, RandomShortestSize, RandomZoomOut, ScaleJitter
-from imgpack.augment.turning import RandomAffine, RandomRotate90, RandomRotation
+from imgpack.augment.timm_policy import TimmRandAugment
+from imgpack.augment.turning import RandomAffine, RandomPerspective, RandomRotate90, RandomRotation
 
 __all__ = ["Recipe", "detection", "evaluation", "heavy", "segmentation", "training"]
 __all__ += ["CenterCrop", "Pad", "RandomCrop", "RandomResizedCrop", "Resize"]
@@ -36,3 +39,4 @@ __all__ += ["Mosaic", "RandomIoUCrop", "RandomPhotometricDistort"]
 __all__ += ["ColorJitter", "GaussianBlur", "GaussianNoise", "Grayscale", "RandomGrayscale", "RandomSolarize"]
 __all__ += ["Lambda", "RandAugment", "RandomApply", "TrivialAugmentWide"]
 __all__ += ["CutMix", "Cutout", "MixUp", "Normalize", "RandomChoice", "RandomErasing"]
+__all__ += ["AugMix", "AutoAugment", "RandomPerspective", "TimmRandAugment", "from_transform"]

@@ -61,13 +61,19 @@ class RandomPhotometricDistort(Step):
 
 @dataclass(frozen=True)
 class Grayscale(Step):
-    """Batches always have three channels, so the three are equal."""
+    """With one channel, the batch is N x 1 x H x W."""
 
     num_output_channels: int = 3
 
     def _plan(self, planner: Planner) -> None:
-        check_choice("num_output_channels", self.num_output_channels, (3,))
-        planner.add(ops.Saturation(planner.always(0)))
+        check_choice("num_output_channels", self.num_output_channels, (1, 3))
+        if self.num_output_channels == 3:
+            planner.add(ops.Saturation(planner.always(0)))
+        elif planner.active is None:
+            planner.add(ops.Grey())
+            planner.keep_one_channel()
+        else:
+            raise OptionError("A batch's images cannot differ in their channels. Use RandomGrayscale.")
 
 
 @dataclass(frozen=True)
@@ -134,7 +140,9 @@ class Lambda(Step):
 def as_step(step: Any) -> Step:
     if isinstance(step, Step):
         return step
-    if type(step).__module__.startswith("torchvision") or isinstance(step, type) or not callable(step):
+    if any(kind.__module__.partition(".")[0] in ("torch", "torchvision", "timm") for kind in type(step).__mro__):
+        raise OptionError(f"{step!r} is not a step. Convert the whole transform with augment.from_transform.")
+    if isinstance(step, type) or not callable(step):
         raise OptionError(f"{step!r} is not a step. Use those of imgpack.augment, or a function of a NumPy image.")
     return Lambda(step)
 
@@ -147,10 +155,8 @@ class RandomApply(Step):
     p: float = 0.5
 
     def _plan(self, planner: Planner) -> None:
-        outer = planner.active
-        planner.active = planner.chance(self.p)
-        for step in map(as_step, self.transforms):
-            if step.changes_size:
-                raise OptionError(f"{step!r} cannot be applied to only some images. Move it out of RandomApply.")
-            step._plan(planner)
-        planner.active = outer
+        with planner.only(planner.chance(self.p)):
+            for step in map(as_step, self.transforms):
+                if step.changes_size:
+                    raise OptionError(f"{step!r} cannot be applied to only some images. Move it out of RandomApply.")
+                step._plan(planner)

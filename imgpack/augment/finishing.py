@@ -1,9 +1,10 @@
 """Normalising, and the steps that may follow it: erasing and mixing."""
 
 import math
+import pkgutil
 import random
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -105,22 +106,8 @@ class CutMix(Mix):
         planner.add(ops.Paste(share, self.num_classes, rows, columns))
 
 
-@dataclass(frozen=True)
-class RandomChoice(Step):
-    """For each batch, one of several MixUp and CutMix steps, with weights `p`."""
-
-    transforms: Sequence[Mix]
-    p: Sequence[float] | None = None
-
-    def _plan(self, planner: Planner) -> None:
-        if not self.transforms or not all(isinstance(step, Mix) for step in self.transforms):
-            raise OptionError("RandomChoice chooses among MixUp and CutMix steps. For others, use RandomApply.")
-        if self.p is not None and (len(self.p) != len(self.transforms) or min(self.p) < 0 or not sum(self.p)):
-            raise OptionError(f"p is {self.p!r}; expected one weight for each of the {len(self.transforms)} steps.")
-        (chosen,) = random.Random(int(planner.seeds()[0])).choices(range(len(self.transforms)), self.p)
-        outer = planner.active
-        for number, step in enumerate(self.transforms):
-            planner.active = outer
-            planner.active = planner.narrowed(np.full(planner.count, number == chosen))
-            step._plan(planner)
-        planner.active = outer
+def __getattr__(name: str) -> Any:
+    """An earlier release's pickles look for RandomChoice here."""
+    if name == "RandomChoice":
+        return pkgutil.resolve_name(f"imgpack.augment.choices:{name}")
+    raise AttributeError(name)

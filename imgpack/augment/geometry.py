@@ -13,7 +13,7 @@ from imgpack.augment.plan import Planner, Step, UnfitImage
 from imgpack.errors import OptionError, check_at_least, check_choice
 from imgpack.images.regions import PADDING_MODES
 
-RESIZE_FILTERS = ("bilinear", "bicubic")
+RESIZE_FILTERS = ("bilinear", "bicubic", "random")  # the last is one of the two, for each image
 _ATTEMPTS = 10  # as in torchvision
 
 
@@ -39,10 +39,15 @@ def canvas(corners: np.ndarray, mode: str = "constant", fill: Colour = 0) -> ops
 
 
 def _refuse(planner: Planner, unfit: np.ndarray, remedy: str) -> None:
-    if unfit.any():
-        sample = int(unfit.any(axis=1).argmax())
+    if (samples := planner.narrowed(unfit.sum(axis=1) > 0)).any():
+        sample = int(samples.argmax())
         width, height = planner.sizes[sample]
         raise UnfitImage(sample, f"at {width} x {height} it is {remedy}")
+
+
+def resize_filter(step: Any) -> str:
+    check_choice("antialias", step.antialias, (True,))
+    return arguments.filter_name(step.interpolation, *RESIZE_FILTERS)
 
 
 def _check_mirror(planner: Planner, mode: str, reach: np.ndarray) -> None:
@@ -56,6 +61,7 @@ class RandomResizedCrop(Step):
     scale: Range = (0.08, 1.0)
     ratio: Range = (3 / 4, 4 / 3)
     interpolation: Any = "bilinear"
+    antialias: bool = True
     changes_size = True
 
     def _plan(self, planner: Planner) -> None:
@@ -68,20 +74,27 @@ class RandomResizedCrop(Step):
             corners = np.where(found[:, None], corners, (planner.sizes - boxes) // 2)
         size = arguments.width_and_height(self.size)
         planner.crop(corners, boxes)
-        planner.resize(planner.exactly(*size), arguments.filter_name(self.interpolation, *RESIZE_FILTERS))
+        planner.resize(planner.exactly(*size), resize_filter(self))
         planner.least_side = min(size)
 
 
 @dataclass(frozen=True)
 class Resize(Step):
-    """One number sets the short side; (height, width) sets both. Always antialiased."""
+    """One number sets the short side; (height, width) sets both; and with None, `max_size` sets the long side."""
 
-    size: Size
+    size: Size | None
     interpolation: Any = "bilinear"
     max_size: int | None = None
+    antialias: bool = True
     changes_size = True
 
     def _plan(self, planner: Planner) -> None:
+        if self.size is None:
+            check_at_least("max_size", self.max_size, 1)
+            sizes = planner.sizes * self.max_size // planner.sizes.max(axis=1, keepdims=True)
+            planner.resize(np.maximum(sizes, 1), resize_filter(self))
+            planner.least_side = 1
+            return
         size = arguments.width_and_height(self.size)
         sizes = planner.exactly(*size)
         planner.least_side = min(size)
@@ -94,7 +107,7 @@ class Resize(Step):
                 planner.least_side = 1
         elif self.max_size is not None:
             raise OptionError("max_size goes with a size that is one number. Leave it out.")
-        planner.resize(sizes, arguments.filter_name(self.interpolation, *RESIZE_FILTERS))
+        planner.resize(sizes, resize_filter(self))
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from imgpack.images.regions import EDGE, PADDING_MODES
 from imgpack.images.resize.windows import make_windows
 
 Fill = tuple[float, ...]  # red, green and blue
+WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 
 
 class Op:
@@ -50,7 +51,8 @@ class Shift(Geometric):
 @dataclass
 class Window(Shift):
     windows: np.ndarray  # see images/resize/windows.py
-    cubic: bool
+    cubic: np.ndarray
+    filter: str  # that all samples have, or "random"
 
     def move(self) -> Move:
         scales = self.sizes / (self.windows["end"] - self.windows["start"])
@@ -89,6 +91,24 @@ class Affine(Shift):
 
     def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
         return {"matrices": self.matrices * (1, 1, pair.larger / pair.smaller)}
+
+
+@dataclass
+class Warp(Shift):
+    """Unlike `Affine`, it keeps the size, blends nothing with the fill, and may be a perspective."""
+
+    matrices: np.ndarray  # 3 x 3, from an output position to its source
+    filters: np.ndarray  # places in WARP_FILTERS
+    filter: str  # that all samples have, or "random"
+    fill: Fill
+
+    def move(self) -> Move:
+        backwards = np.where(self.applies(slice(None))[:, None, None], self.matrices, np.eye(3))
+        return Move(np.linalg.inv(backwards), self.sizes)
+
+    def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
+        scales = np.array([pair.larger / pair.smaller] * 2 + [1])
+        return {"matrices": self.matrices * scales[:, None] / scales}
 
 
 @dataclass
@@ -134,6 +154,14 @@ class Posterize(Adjustment): ...
 class Solarize(Adjustment): ...
 
 
+class Lighten(Adjustment):
+    """Adds the amount to values under 128."""
+
+
+class Grey(Op):
+    """Rounded, as by Pillow, so that a grey image stays as it is."""
+
+
 class Autocontrast(Op): ...
 
 
@@ -157,6 +185,14 @@ class Noise(Op):
     seeds: np.ndarray
     mean: float  # out of 255
     sigma: float
+
+
+@dataclass
+class Mixture(Op):
+    """A weighted sum of the image, and of what each chain of operations makes of it."""
+
+    chains: list[list[Op]]
+    shares: np.ndarray  # N x (1 + chains)
 
 
 @dataclass

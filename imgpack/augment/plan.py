@@ -3,9 +3,11 @@
 A recipe always gives the same kinds of operation in the same order, so DALI's graph is built once.
 """
 
+import contextlib
 import copy
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 import numpy as np
@@ -26,8 +28,9 @@ class Plan:
     source_sizes: np.ndarray
     objects: ObjectRows | None = None  # of the sources, less those that a step dropped
     unpadded_sizes: np.ndarray | None = None  # before PadToBatch
-    may_mirror: bool = False  # this and the next are the same for every batch
+    may_mirror: bool = False  # this and the next two are the same for every batch
     needs_objects: bool = False
+    channels: int = 3  # that are delivered
 
     @property
     def first_window(self) -> Window:
@@ -80,6 +83,7 @@ class Planner:
         self._plan = Plan([], [], sizes, objects)
         self._windows: np.ndarray | None = None  # still open, so that more can fold into them
         self._filter: str | None = None  # of the resize that they hold
+        self._cubic = np.zeros(self.count, bool)
         self._open_windows()
 
     def uniform(self, count: int) -> np.ndarray:
@@ -143,6 +147,43 @@ class Planner:
     def narrowed(self, active: np.ndarray) -> np.ndarray:
         return active if self.active is None else active & self.active
 
+    @contextlib.contextmanager
+    def only(self, active: np.ndarray) -> Iterator[None]:
+        """What is planned inside applies to these samples alone."""
+        outer, self.active = self.active, self.narrowed(active)
+        yield
+        self.active = outer
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[list[Op]]:
+        """The operations that are added inside go to this list, and not into the plan."""
+        self._close_windows()
+        outer, self._plan.ops = self._plan.ops, []
+        yield self._plan.ops
+        self._plan.ops = outer
+
+    def choose_windows(self, branches: Sequence[Sequence[Callable[["Planner"], None]]], chosen: np.ndarray) -> None:
+        """Each sample gets the crops, resize and flips of its branch."""
+        if self._filter is not None:
+            self._close_windows()
+        before, outcomes = (self._open_windows(), self.sizes, self.least_side, len(self._plan.ops)), []
+        for number, branch in enumerate(branches):
+            windows, self.sizes, self.least_side, count = before
+            self._windows, self._filter, self._cubic = windows.copy(), None, np.zeros(self.count, bool)
+            with self.only(chosen == number):
+                for plan_step in branch:
+                    plan_step(self)
+            if len(self._plan.ops) > count:
+                cause = f"{self.step!r} has a choice that changes the size, so each may only crop, resize once and flip"
+                raise OptionError(f"{cause}. Move its other steps out; to crop without padding, resize first.")
+            outcomes.append((self._windows, self.sizes, self._cubic, self._filter, self.least_side))
+        *by_sample, filters, least_sides = zip(*outcomes, strict=True)
+        self._windows, self.sizes, self._cubic = (np.stack(each)[chosen, np.arange(self.count)] for each in by_sample)
+        self._filter, self.least_side = filters[0] if len(set(filters)) == 1 else "random", min(least_sides)
+
+    def keep_one_channel(self) -> None:
+        self._plan.channels = 1
+
     def crop(self, corners: np.ndarray, sizes: np.ndarray) -> None:
         windows, corners, sizes = self._open_windows(), self.on_grid(corners), self.on_grid(sizes, 1)
         pixel = (windows["end"] - windows["start"]) / self.sizes
@@ -158,6 +199,13 @@ class Planner:
             self._close_windows()
         self._open_windows()
         self.sizes, self._filter = self.on_grid(sizes, 1), interpolation
+        self._cubic = self.are_cubic(interpolation)
+
+    def are_cubic(self, interpolation: str) -> np.ndarray:
+        """If it is "random", half are."""
+        if interpolation == "random":
+            return self.between(0, 1) < 0.5
+        return np.full(self.count, interpolation == "bicubic")
 
     def flip(self, axis: int, p: float) -> None:
         axes, which = self._open_windows()[:, axis], self.chance(p)
@@ -209,7 +257,7 @@ class Planner:
         return self._windows
 
     def _window(self) -> Window:
-        op = Window(self._open_windows(), cubic=self._filter == "bicubic")
+        op = Window(self._open_windows(), self._cubic, self._filter or "bilinear")
         op.sizes, op.active = self.sizes, None
         return op
 
@@ -217,6 +265,7 @@ class Planner:
         if self._windows is not None:
             self._plan.ops.append(self._window())
         self._windows = self._filter = None
+        self._cubic = np.zeros(self.count, bool)
 
 
 class Step(ABC):

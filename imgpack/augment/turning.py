@@ -1,4 +1,4 @@
-"""Steps that rotate and shear."""
+"""Steps that rotate, shear and tilt."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +15,12 @@ from imgpack.errors import OptionError
 def affine(matrices: np.ndarray, interpolation: Any, fill: Colour | None) -> ops.Affine:
     bilinear = arguments.filter_name(interpolation, "nearest", "bilinear") == "bilinear"
     return ops.Affine(matrices, bilinear, arguments.channels("fill", fill or 0))
+
+
+def warp(planner: Planner, matrices: np.ndarray, interpolation: Any, fill: Colour | None) -> ops.Warp:
+    name = arguments.filter_name(interpolation, *ops.WARP_FILTERS, "random")
+    filters = planner.are_cubic(name) + int(name != "nearest")
+    return ops.Warp(matrices, filters, name, arguments.channels("fill", fill or 0))
 
 
 def rotations(degrees: np.ndarray) -> np.ndarray:
@@ -97,3 +103,35 @@ class RandomAffine(Step):
         centres = planner.sizes / 2 if self.center is None else planner.each(*self.center)
         matrices = about(shears @ turns / scales[:, None, None], centres, centres + shifts)
         planner.add(affine(matrices, self.interpolation, self.fill))
+
+
+@dataclass(frozen=True)
+class RandomPerspective(Step):
+    """Each corner moves inwards by up to `distortion_scale` of half the image."""
+
+    distortion_scale: float = 0.5
+    p: float = 0.5
+    interpolation: Any = "bilinear"
+    fill: Colour = 0
+
+    def _plan(self, planner: Planner) -> None:
+        most = np.floor(arguments.number("distortion_scale", self.distortion_scale, 0, 1) * (planner.sizes // 2))
+        outwards = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+        corners = outwards * (planner.sizes[:, None] - 1.0)
+        moved = corners + (1 - 2 * outwards) * np.floor(planner.uniform(8).reshape(-1, 4, 2) * (most[:, None] + 1))
+        matrices, is_sound = homographies(moved, corners)
+        planner.add(warp(planner, matrices, self.interpolation, self.fill), planner.chance(self.p) & is_sound)
+
+
+def homographies(points: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The matrices that take each four points to their images; and whether there is one, as three in line have not."""
+    first, second = (np.concatenate([each, np.ones((len(each), 4, 1))], axis=2) for each in (points, images))
+    areas = (np.linalg.det(np.delete(each, corner, axis=1)) for each in (first, second) for corner in range(4))
+    is_sound = np.all([area > 0.5 for area in areas], axis=0)  # of whole pixels, and all turning the same way
+
+    def from_basis(four: np.ndarray) -> np.ndarray:
+        columns = np.where(is_sound[:, None, None], four, np.eye(4, 3) + np.eye(4)[:, 3:]).transpose(0, 2, 1)
+        return columns[..., :3] * np.linalg.solve(columns[..., :3], columns[..., 3:]).transpose(0, 2, 1)
+
+    matrices = from_basis(second) @ np.linalg.inv(from_basis(first))
+    return matrices, is_sound

@@ -10,13 +10,13 @@ from typing import Any
 import click
 
 import imgpack
-from imgpack.cli import bench, pack, show, upkeep
+from imgpack.cli import bench, edit, pack, show, upkeep
 from imgpack.cli.common import say
 from imgpack.errors import ImgpackError, ImgpackWarning, OptionError, printable
 
 COMMANDS = (
     *(pack.pack_command, show.info_command, upkeep.verify_command, upkeep.unpack_command, upkeep.index_command),
-    *(show.preview_command, show.doctor_command, bench.bench_command, bench.report_command),
+    *(edit.edit_command, show.preview_command, show.doctor_command, bench.bench_command, bench.report_command),
 )
 _HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 @click.option("--background", metavar="COLOUR", help="Lay transparent images over this; `none` drops their alpha.")
 @click.option("--seek-index/--no-seek-index", default=None, help="Write the index that lets crops be decoded alone.")
 @click.option("--split", metavar="0.9,0.1", help="Make a stratified DST/train, DST/val and maybe DST/test.")
+@click.option("--group-by", metavar="COLUMN", help="With --split: samples that agree in this column stay together.")
 @click.option(
     "--on-error",
     type=click.Choice(["skip", "fail"]),

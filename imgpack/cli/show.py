@@ -18,13 +18,14 @@ _SHOWN = 12  # classes and rejections; the rest are counted
 @click.command("info")
 @click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, for programs.")
+@click.option("--stats", is_flag=True, help="Decode every image, for each channel's mean and standard deviation.")
 @open_options
-def info_command(path: str, as_json: bool, **options: Any) -> None:
+def info_command(path: str, as_json: bool, stats: bool, **options: Any) -> None:
     """Show format, counts, sizes, class balance and duplicates."""
     from imgpack.readers.api import open_splits
     from imgpack.tools.info import describe
 
-    found = describe(path, open_splits(path, OpenOptions(**given(options))))
+    found = describe(path, open_splits(path, OpenOptions(**given(options))), stats)
     if as_json:
         click.echo(json.dumps(found, indent=1))
         return
@@ -54,6 +55,10 @@ def _show(part: dict[str, Any]) -> None:
         note = f" (of {sizes['measured']:,} images)" if sizes["measured"] < part["count"] else ""
         for side in ("width", "height"):
             _row(side.title(), "{min} to {max}, median {median}".format(**sizes[side]) + note)
+    if stats := part.get("stats"):
+        note = f" (of {stats['measured']:,} images)" if stats["measured"] < part["count"] else ""
+        for name in ("mean", "std"):
+            _row(name.title(), ", ".join(f"{value:.4f}" for value in stats[name]) + note)
     seek = part["seek_index_bytes"]
     _row("Seek index", f"{decimal(seek)}, {seek / part['bytes']:.1%} of the images" if seek else "none")
     if (slow := part["slow_to_load"])["counts"]:
@@ -103,20 +108,25 @@ def _show_objects(objects: dict[str, Any], classes: list[str]) -> None:
 @click.option("--size", type=click.IntRange(1, 2048), default=224, show_default=True)
 @click.option("--count", type=click.IntRange(1, 256), default=24, show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--class", "of_classes", metavar="NAME", multiple=True, help="Only this class. May be repeated.")
+@click.option(
+    "--key", "keys", metavar="KEY", multiple=True, help="Only this key, or those like 'a/*'. May be repeated."
+)
 @click.option("--backend", type=click.Choice(["cpu", "dali"]), default="cpu", show_default=True)
 @open_options
 def preview_command(path: str, output: Path, recipe: str | None, size: int, **options: Any) -> None:
     """Draw a labelled grid of what the model will get; of the first split, if there are several."""
     from imgpack.readers.api import first_split
     from imgpack.storage import is_inside
-    from imgpack.tools.preview import preview, recipe_for
+    from imgpack.tools.preview import narrowed, preview, recipe_for
 
     if output.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise click.UsageError("The output's name must end in .png, .jpg or .webp.")
     if is_inside(output, path):
         raise imgpack.ImgpackError(f"{output}: this would become part of the data in {path}. Choose another with -o.")
     drawing = {name: options.pop(name) for name in ("count", "seed", "backend")}
-    dataset = first_split(path, OpenOptions(**given(options)))
+    classes, keys = options.pop("of_classes"), options.pop("keys")
+    dataset = narrowed(first_split(path, OpenOptions(**given(options))), classes, keys)
     grid = preview(dataset, recipe_for(dataset, recipe, size), **drawing)
     with explained(output, "Check its folder's space and permissions, or choose another with -o."):
         grid.save(output)

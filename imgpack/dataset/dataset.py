@@ -4,12 +4,14 @@ import contextlib
 import functools
 import json
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import pkgutil
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from imgpack.dataset.frames import picture_sizes
 from imgpack.dataset.index import decode_key, key_text
 from imgpack.dataset.map_style import MapDataset
 from imgpack.dataset.view import Indices, Sample, View
@@ -66,7 +68,10 @@ class Dataset:
 
     @property
     def table(self) -> pa.Table:
-        """`key`, `label`, `size` and `extras` of every sample, without reading an image."""
+        """`key`, `label`, `size`, `extras`, `width` and `height` of every sample.
+
+        Without an index the last two come from the files' headers, once; or are null, if the files are remote.
+        """
         view = self._view
         keys, extras = view.column("key"), view.column("extras")
         try:
@@ -79,7 +84,7 @@ class Dataset:
             with contextlib.suppress(pa.ArrowException, OverflowError):  # a field's type varies, so it stays JSON
                 extras = pa.array([json.loads(text) if text else None for text in extras.to_pylist()])
         labels = view.labels.dense().to_arrow()
-        return pa.table({"key": keys, "label": labels, "size": view.column("size"), "extras": extras})
+        return pa.table({"key": keys, "label": labels, "size": view.column("size"), "extras": extras, **self._sides})
 
     def __getitem__(self, index: int) -> Sample:
         return self.read([operator.index(index)])[0]
@@ -119,18 +124,36 @@ class Dataset:
             part = part.changed(new_labels=part.labels.renumbered(new_numbers, [labels.classes[n] for n in wanted]))
         return Dataset(part)
 
-    def to_torch(self, transform: Callable[..., Any] | None = None, fields: Sequence[str] | None = None) -> MapDataset:
-        """A map-style dataset of (transform(PIL image), label), like ImageFolder. Without labels, just the image.
+    def to_torch(
+        self, transform: Any = None, fields: Sequence[str] | None = None, *, as_dict: bool | Sequence[str] = False
+    ) -> MapDataset:
+        """A map-style dataset of (image, label), like ImageFolder. Without labels, just the image.
 
-        With fields, by default all but instance masks, an item is transform(PIL image, a dict of `tv_tensors`).
+        transform: A recipe or a list of them, for the fast path, a batch at a time; or a function of a PIL image.
+        fields: By default all but instance masks. An item is then the image and a dict of them. A function is given
+            both, with the fields as `tv_tensors`.
+        as_dict: Items are dicts of "pixel_values", "labels" and any fields; or give other names for those two.
         """
+        names = ("pixel_values", "labels") if as_dict is True else as_dict or None
+        if names and (isinstance(names, str) or len(names) != 2):
+            raise OptionError(f"as_dict is {as_dict!r}; expected True, or names for the image and the label.")
+        if transform is not None and not callable(transform):
+            return pkgutil.resolve_name("imgpack.loader.recipe_dataset:RecipeDataset")(self, transform, fields, names)
         store = self._view.fields
-        return MapDataset(self, transform, store.fields, store.chosen_parts(fields, self._view.path))
+        return MapDataset(self, transform, store.fields, store.chosen_parts(fields, self._view.path), names)
 
     @functools.cached_property
     def _dense_labels(self) -> Labels:
         """Kept, so that `dataset.labels[i]` in a loop does not spread them out each time."""
         return self._view.labels.dense()
+
+    @functools.cached_property
+    def _sides(self) -> dict[str, pa.Array]:
+        view, sizes = self._view, np.zeros((len(self), 2), np.int64)
+        if len(self) and (view.source.column("width") is not None or not view.source.is_remote):
+            sizes = picture_sizes(view.source, view.rows(), view.max_pixels, unreadable=0)
+        width, height = (pa.array(side, pa.int32(), mask=side == 0) for side in sizes.T)
+        return {"width": width, "height": height}
 
     def _class_number(self, name: str | int) -> int:
         classes = self._view.classes

@@ -29,8 +29,9 @@ def frames_of(source: Source, rows: np.ndarray, max_pixels: int) -> list[Frame |
     return [frame for task in ordered_map(lambda task: list(map(of_one, task)), tasks, threads) for frame in task]
 
 
-def picture_sizes(source: Source, rows: np.ndarray, max_pixels: int) -> np.ndarray:
-    """Width and height. A picture that cannot be read gets 1 x 1, and is named when it is loaded."""
+def picture_sizes(source: Source, rows: np.ndarray, max_pixels: int, unreadable: int = 1) -> np.ndarray:
+    """Width and height. A picture that cannot be read gets `unreadable` for both, and is named when it is loaded."""
     if source.column("width") is not None:
         return np.column_stack([source.values("width", rows), source.values("height", rows)]).astype(np.int64)
-    return np.array([(1, 1) if isinstance(x, str) else x.size for x in frames_of(source, rows, max_pixels)])
+    frames = frames_of(source, rows, max_pixels)
+    return np.array([(unreadable,) * 2 if isinstance(frame, str) else frame.size for frame in frames])

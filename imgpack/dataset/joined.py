@@ -69,9 +69,13 @@ class JoinedSource(Source):
         ((part, indices, _),) = self._divided(np.array([row]))
         return part.source.where(part.rows(indices)[0])
 
+    def owners(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's part, by its number."""
+        return np.searchsorted(self._starts, rows, side="right") - 1
+
     def _divided(self, rows: np.ndarray) -> Iterator[tuple[View, np.ndarray, np.ndarray]]:
         """Each part that holds some of the rows, its own indices for them, and their places in `rows`."""
-        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        owners = self.owners(rows)
         for owner in np.flatnonzero(np.bincount(owners)).tolist():
             part, places = self.parts[owner], np.flatnonzero(owners == owner)
             yield part, rows[places] - self._starts[owner], places

@@ -3,7 +3,7 @@
 import functools
 import gc
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,17 @@ from imgpack.dataset.view import Indices, Sample
 from imgpack.errors import require
 from imgpack.fields import Field, PaintedField, Pair
 
+Names = Sequence[str] | None  # of the image and the label, if items are dicts
+
 
 class MapDataset:
     """What `Dataset.to_torch` returns."""
 
-    _kinds: dict[str, Field] = {}  # noqa: RUF012  # an earlier release's pickles have none
+    _kinds: dict[str, Field] = {}  # noqa: RUF012  # an earlier release's pickles have neither of these
+    _names: Names = None
 
-    def __init__(
-        self, dataset: Any, transform: Callable[..., Any] | None, fields: Sequence[Field], parts: list[str]
-    ) -> None:
+    def __init__(self, dataset: Any, transform: Any, fields: Sequence[Field], parts: list[str], names: Names) -> None:
+        self._names = names
         self.dataset, self.transform = dataset, transform
         self.classes = dataset.classes
         self._kinds = {part: field for part in parts for field in fields if part in field.parts}
@@ -39,17 +41,28 @@ class MapDataset:
     def __getitems__(self, indices: Indices) -> list[Any]:
         return [self._item(sample) for sample in self.dataset.read(indices)]
 
-    def _item(self, sample: Sample) -> Any:
-        if self._pid != os.getpid():  # a worker's first collection would copy every object of its parent
+    def freeze_in_a_worker(self) -> None:
+        """Its first collection would copy every object of its parent."""
+        if self._pid != os.getpid():
             self._pid = os.getpid()
             gc.freeze()
+
+    def item(self, image: Any, label: Any, fields: dict[str, Any]) -> Any:
+        if self._names:
+            return {self._names[0]: image, **fields, **({} if label is None else {self._names[1]: label})}
+        if fields:
+            return image, fields | ({} if label is None else {"label": label})
+        return image if label is None else (image, label)
+
+    def _item(self, sample: Sample) -> Any:
+        self.freeze_in_a_worker()
         image = sample._image()
         label = sample.label if sample.label is None or isinstance(sample.label, int) else np.float32(sample.label)
-        if self._kinds:
-            target = self._target(sample, image.size[::-1]) | ({} if label is None else {"label": label})
-            return (image, target) if self.transform is None else self.transform(image, target)
-        image = image if self.transform is None else self.transform(image)
-        return image if label is None else (image, label)
+        if not self._kinds:
+            return self.item(image if self.transform is None else self.transform(image), label, {})
+        target = self._target(sample, image.size[::-1]) | ({} if label is None else {"label": label})
+        done = (image, target) if self.transform is None else self.transform(image, target)
+        return self.item(done[0], done[1].pop("label", None), done[1]) if self._names else done
 
     def _target(self, sample: Sample, canvas: tuple[int, ...]) -> dict[str, Any]:
         torch, tv_tensors = (require(name, "torch", "to_torch") for name in ("torch", "torchvision.tv_tensors"))

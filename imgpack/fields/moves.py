@@ -29,9 +29,15 @@ def stretches(scales: np.ndarray | float, shifts: np.ndarray) -> np.ndarray:
     return matrices
 
 
+def depths(points: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """What a perspective divides each point by. For other moves it is 1."""
+    return (points * matrices[:, None, 2, :2]).sum(axis=2) + matrices[:, None, 2, 2]
+
+
 def moved_points(points: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """N x P x 2 points, each row by its own matrix."""
-    return points @ matrices[:, :2, :2].transpose(0, 2, 1) + matrices[:, None, :2, 2]
+    moved = points @ matrices[:, :2, :2].transpose(0, 2, 1) + matrices[:, None, :2, 2]
+    return moved / depths(points, matrices)[..., None]
 
 
 @dataclasses.dataclass
@@ -88,7 +94,7 @@ class Painter:
 
         self.shape = int(sizes[-1, 1]), int(sizes[-1, 0])
         self._source_shape = int(sizes[0, 1]), int(sizes[0, 0])
-        is_turned = inverses[:, 0, 1].any() or inverses[:, 1, 0].any()
+        is_turned = inverses[:, (0, 1, 2, 2), (1, 0, 0, 1)].any() or (inverses[:, 2, 2] != 1).any()
         trace, self._copy = (nearest.trace_pixels, nearest.copy_pixels) if is_turned else nearest.BY_AXES
         self._traced = trace(inverses, sizes, paddings)
 

@@ -76,13 +76,14 @@ def trace_pixels(inverses: _Matrices, sizes: Pairs, paddings: Integers) -> tuple
         for at in range(width):
             xs[at], ys[at] = at, row
         for move in range(len(inverses) - 1, -1, -1):
-            (xx, xy, x0), (yx, yy, y0) = inverses[move, 0], inverses[move, 1]
+            (xx, xy, x0), (yx, yy, y0), (wx, wy, w0) = inverses[move, 0], inverses[move, 1], inverses[move, 2]
             (across, down), padding = sizes[move], paddings[move]
             for at in range(width):
                 if xs[at] >= 0:
                     x, y = xs[at] + 0.5, ys[at] + 0.5
-                    ys[at] = padded_source(math.floor(yx * x + yy * y + y0 + _NUDGE), down, padding)
-                    column = padded_source(math.floor(xx * x + xy * y + x0 + _NUDGE), across, padding)
+                    shrink = 1 / (wx * x + wy * y + w0)
+                    ys[at] = padded_source(math.floor((yx * x + yy * y + y0) * shrink + _NUDGE), down, padding)
+                    column = padded_source(math.floor((xx * x + xy * y + x0) * shrink + _NUDGE), across, padding)
                     xs[at] = column if ys[at] >= 0 else -1
     return columns, rows
 

@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 
-from imgpack.fields.moves import Move, Route, moved_points
+from imgpack.fields.moves import Move, Route, depths, moved_points
 
 _LEAST_SIDE = 1e-3  # of a box that has something left; a thinner one may round to nothing in float32
 
@@ -54,9 +54,11 @@ class ObjectRows:
     def moved(self, move: Move) -> "ObjectRows":
         """A box becomes the smallest that holds its four corners."""
         matrices, columns = move.matrices[self.owners], dict(self.columns)
-        corners = moved_points(columns["boxes"][:, [[0, 1], [2, 1], [0, 3], [2, 3]]], matrices)
+        before = columns["boxes"][:, [[0, 1], [2, 1], [0, 3], [2, 3]]]
+        corners = moved_points(before, matrices)
         columns["boxes"] = np.hstack([corners.min(axis=1), corners.max(axis=1)]).astype(np.float32)
-        growth = matrices[:, 0, 0] * matrices[:, 1, 1] - matrices[:, 0, 1] * matrices[:, 1, 0]
+        determinants = (np.cross(matrices[:, 0], matrices[:, 1]) * matrices[:, 2]).sum(axis=1)
+        growth = determinants / depths(before, matrices).mean(axis=1) ** 3
         if "area" in columns:
             columns["area"] = (columns["area"] * np.abs(growth)).astype(np.float32)
         if "keypoints" in columns:

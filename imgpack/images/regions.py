@@ -24,13 +24,14 @@ class Regions(NamedTuple):
 
     windows: Annotated[np.ndarray, Holding(AXIS, 3)]  # on the stored image, at the decoder's scale
     turned: Annotated[np.ndarray, Holding(np.bool_, 2)]  # whether x and y swap
+    cubic: Annotated[np.ndarray, Holding(np.bool_, 2)]
     boxes: Annotated[np.ndarray, Holding(BOX, 2)]
 
 
 def stored_regions(
     windows: np.ndarray, sizes: np.ndarray, facts: np.ndarray, cubic: np.ndarray, scalable: np.ndarray
 ) -> Regions:
-    """`windows` and the outputs' `sizes` are images x views x 2, and `cubic` is by view.
+    """`windows` and the outputs' `sizes` are images x views x 2, and `cubic` is images x views.
 
     An image that is `scalable` is shrunk while its crop stays twice the output's size.
     """
@@ -45,9 +46,9 @@ def stored_regions(
     if scales.max() > 1:
         low, high = np.floor(windows["low"] / scales), np.ceil(windows["high"] / scales)
         windows = make_windows(windows["start"] / scales, windows["end"] / scales, low, high)
-    corners = (np.minimum(corner * scales, extents) for corner in needed_pixels(windows, sizes, cubic[:, None]))
+    corners = (np.minimum(corner * scales, extents) for corner in needed_pixels(windows, sizes, cubic[..., None]))
     boxes = np.ascontiguousarray(np.concatenate([*corners, scales], axis=2)).view(BOX)[..., 0]
-    return Regions(np.ascontiguousarray(windows), turned.repeat(len(cubic), axis=1), boxes)
+    return Regions(np.ascontiguousarray(windows), turned.repeat(cubic.shape[1], axis=1), cubic, boxes)
 
 
 def share_boxes(boxes: np.ndarray, decodes_crops: np.ndarray) -> None:

@@ -14,14 +14,18 @@ _LARGE_COUNT, _LARGE_BYTES = 5000, 10**9  # a folder with fewer of both is throu
 _KEYS_LOOKED_AT = 64
 
 
-def check_parts(dataset: Dataset, recipes: tuple[Recipe, ...], backend: str, process: bool) -> None:
-    check_choice("backend", backend, ("cpu", "dali"))
+def check_dataset(dataset: Dataset) -> None:
     if not isinstance(dataset, Dataset):
         raise OptionError(f"Expected a Dataset, not {type(dataset).__name__}. Open the data with imgpack.open.")
     if len(dataset) == 0:
         raise OptionError(f"{view_of(dataset).path}: the dataset is empty. Check the subset or filter.")
+
+
+def check_recipes(recipes: tuple[Recipe, ...], backend: str, process: bool) -> None:
+    check_choice("backend", backend, ("cpu", "dali"))
     if not recipes or not all(isinstance(recipe, Recipe) for recipe in recipes):
-        raise OptionError("Expected a Recipe, or a list of them for views. Wrap steps in augment.Recipe([...]).")
+        remedy = "Wrap steps in augment.Recipe([...]), or convert a transform with augment.from_transform."
+        raise OptionError(f"Expected a Recipe, or a list of them for views. {remedy}")
     kinds = {type(op) for plan in map(outline, recipes) for op in (*plan.ops, *plan.finishing)}
     if len(recipes) > 1 and kinds & {ops.Blend, ops.Paste}:
         raise OptionError("Views share one set of labels, so they cannot be mixed. Leave out MixUp and CutMix.")
@@ -63,6 +67,9 @@ def _check_carries(recipe: Recipe, view: View, store: FieldStore, parts: list[st
     of_objects = [part for part in parts if store.objects and part in (*store.objects.parts, OUTLINES)]
     if any(isinstance(op, ops.Blend) for op in plan.finishing):
         _refuse("MixUp and CutMix", parts)
+    if any(isinstance(op, ops.Mixture) for op in plan.ops):
+        captions = [field.name for field in store.fields if isinstance(field, Captions)]
+        _refuse("AugMix", [part for part in parts if part not in captions])
     if any(isinstance(op, ops.Canvas) and op.mode in ("reflect", "symmetric") for op in plan.ops):
         _refuse("Padding that mirrors the picture", of_objects)
     if plan.may_mirror and store.objects and store.objects.mirrored is None and "keypoints" in parts:

@@ -24,7 +24,7 @@ class Delivery:
 
     def __init__(self, output: str, device: Any, recipes: tuple[Recipe, ...]) -> None:
         check_choice("output", output, ("torch", "numpy"))
-        self._arguments = output, device, recipes
+        self.arguments = output, device, recipes
         self.gpu: int | None = None
         self._stream = None
         self._torch: Any = None
@@ -44,7 +44,7 @@ class Delivery:
             self._device, self._stream = torch.device("cuda", self.gpu), torch.cuda.Stream(self.gpu)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Delivery, self._arguments
+        return Delivery, self.arguments
 
     def on_host(self, array: np.ndarray) -> Any:
         return array if self._torch is None else self._torch.from_numpy(array)
@@ -117,6 +117,11 @@ class Delivery:
                 images *= op.share.item()
                 images += others
         return images
+
+    def channels(self, images: Any, count: int) -> Any:
+        if count == images.shape[1]:
+            return images
+        return np.ascontiguousarray(images[:, :count]) if self._torch is None else images[:, :count].contiguous()
 
     def _erase(self, image: Any, op: Erase, sample: int) -> None:
         from imgpack.augment import noise

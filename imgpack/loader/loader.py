@@ -1,51 +1,53 @@
 """Loader: exact epochs of augmented batches, for any number of ranks, resumable at any batch."""
 
-import math
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from crc32c import crc32c
 from numpy.typing import ArrayLike
 
 from imgpack import hashing
-from imgpack.augment.backend import Settings
 from imgpack.augment.recipe import Recipe
 from imgpack.augment.scaling import AspectBuckets
-from imgpack.cpus import cpus_per_rank
 from imgpack.dataset import Dataset, view_of
 from imgpack.dataset.frames import picture_sizes
 from imgpack.errors import ImgpackError, OptionError, check_at_least, check_choice, warn
 from imgpack.loader import order
 from imgpack.loader.batch import Batch
-from imgpack.loader.checks import check_parts, fields_to_load, hint_at_index
-from imgpack.loader.delivery import Delivery, only
-from imgpack.loader.pool import Pool
-from imgpack.loader.process import ProcessPool
+from imgpack.loader.checks import check_dataset, hint_at_index
+from imgpack.loader.maker import Maker, Making
+from imgpack.loader.ranks import group_rank, resolve_rank, warn_of_misfit
+from imgpack.loader.sampling import Sampling
 from imgpack.loader.schedule import BucketSchedule, Progress, Schedule
-from imgpack.loader.work import IMAGES, Rendered, Request, Setup
 
 if TYPE_CHECKING:
     import torch
 
 STATE_VERSION = 2  # only a loader with buckets writes it; all others write version 1
 _BUCKETS, _ORDER, _CHOICES = -1, 0, 1  # streams of random numbers
-_IMAGES_PER_THREAD = 48  # in flight: a few chunks each, so that no thread waits for the slowest
-_LEAST_PREFETCH, _LEAST_REMOTE_PREFETCH = 3, 8  # batches; remote ones spend most of their time waiting
-_SMALL_BATCH = 16  # smaller ones are not prefetched any further
+
+
+class _EpochSetter(NamedTuple):
+    loader: "Loader"
+
+    def set_epoch(self, epoch: int) -> None:
+        """Only forwards, so that a trainer that starts its count again does not repeat augmentations."""
+        if epoch > self.loader.epoch:
+            self.loader.set_epoch(epoch)
 
 
 class Loader:
     """Batches of a Dataset. Each pass over it is the next epoch. docs/training.md says more.
 
     batch_size: Samples in a batch, on each rank.
-    recipe: The augmentations; or a list of recipes, for that many views of each image.
+    recipe: The augmentations; or a list of recipes, for that many views of each image. It may be set anew.
     fields: The names that `batch.fields` is to have. By default, all but instance masks.
     shuffle: True for a full shuffle, or "block" for runs of neighbours, which suit remote storage.
-    weights: "balanced", or one for each sample: draw with replacement.
+    weights: "balanced", or one for each sample or each joined source: draw with replacement.
     sampler: A torch sampler with a length, in place of `shuffle` and `weights`.
     seed: With the epoch, it decides the order and every random choice.
     drop_last, pad: End an uneven epoch by dropping samples, or by repeating some and marking them in `batch.valid`.
@@ -57,6 +59,8 @@ class Loader:
     dct_scaling: Decode large JPEGs at a reduced scale, which changes pixels slightly.
     on_error: "skip" leaves damaged samples out and lists them in `skipped`.
     """
+
+    batch_sampler = None  # Lightning reads it of whatever has a `sampler`
 
     def __init__(
         self,
@@ -83,9 +87,7 @@ class Loader:
         dct_scaling: bool = True,
         on_error: Literal["fail", "skip"] = "fail",
     ) -> None:
-        self._has_views = isinstance(recipe, Sequence)
-        recipes = tuple(recipe) if isinstance(recipe, Sequence) else (recipe or Recipe(),)
-        check_parts(dataset, recipes, backend, process)
+        check_dataset(dataset)
         check_choice("shuffle", shuffle, (False, True, "block"))
         check_choice("on_error", on_error, ("fail", "skip"))
         for name, value in {"batch_size": batch_size, "threads": threads, "prefetch": prefetch}.items():
@@ -101,41 +103,45 @@ class Loader:
         self.dataset, self.batch_size = dataset, batch_size
         self.skipped: list[str] = []  # keys of the damaged samples that on_error="skip" passed over
         self._view = view_of(dataset)
-        self._shuffle, self._seed, self._on_error = shuffle, int(seed), on_error
+        self._shuffle, self._seed = shuffle, int(seed)
         self._sampler: Any = sampler
+        self._sampling = Sampling(sampler, self._view, _ORDER)
         self._weights = None if weights is None else order.sample_weights(self._view, weights)
-        self._rank, self._world_size = order.resolve_rank(rank, world_size)
-        self._stream = _CHOICES
-        if getattr(sampler, "num_replicas", 1) > 1:  # it has dealt out the samples already
-            self._stream += self._rank
-            self._rank, self._world_size = 0, 1
-        self._parts = self._view.fields.chosen_parts(fields, self._view.path)
-        store = fields_to_load(self._view, self._parts, recipes, on_error)
-        self._buckets = self._buckets_for(recipes[0])
+        self._take_rank(*resolve_rank(rank, world_size))
+        self._ranked_in = os.getpid() if rank is None else None  # the process that found its own rank
+        how = Making(fields, backend, device, output, threads, prefetch, process, cut, dct_scaling, on_error)
+        self._maker = Maker(self._view, recipe, batch_size, how)
+        self._buckets = self._buckets_for(self._maker.setup.recipes[0])
         self._checked_order: tuple[int, int] | None = None  # the latest epoch's number, and its order's checksum
         self._next = Progress(0)  # where the next pass starts
         self._reached = Progress(0)  # how far this one is
         self._ending = {"drop_last": drop_last, "pad": pad}
         if len(self) == 0:
             raise OptionError(f"drop_last leaves no batch of {batch_size} for each rank. Lower batch_size.")
-
-        self._delivery = Delivery(output, device, recipes)
-        gpu, source, threads = self._delivery.gpu, self._view.source, threads or cpus_per_rank()
-        if cut is None:
-            cut = backend == "cpu" or gpu is None
-        if cut and self._rank == 0:
+        if self._maker.setup.settings.cut and self._rank == 0:
             hint_at_index(self._view)
-        if prefetch is None:
-            least = _LEAST_REMOTE_PREFETCH if source.is_remote else _LEAST_PREFETCH
-            prefetch = max(least, math.ceil(_IMAGES_PER_THREAD * threads / max(batch_size, _SMALL_BATCH)))
-        is_packed = source.manifest is not None
-        settings = Settings(threads, batch_size, cut, dct_scaling, self._view.max_pixels, gpu, is_packed)
-        self._setup = Setup(source, store, recipes, backend, settings, prefetch)
-        self._pool_type = ProcessPool if process else Pool
-        self._pool: Pool | ProcessPool | None = None
+
+    @property
+    def recipe(self) -> Recipe | Sequence[Recipe] | None:
+        return self._maker.recipe
+
+    @recipe.setter
+    def recipe(self, recipe: Recipe | Sequence[Recipe] | None) -> None:
+        """From the next pass on."""
+        maker = Maker(self._view, recipe, self.batch_size, self._maker.how)
+        buckets = self._buckets_for(maker.setup.recipes[0])
+        if self._next.position and not np.array_equal(buckets, self._buckets):  # type: ignore[arg-type]
+            raise OptionError("The state that was loaded has other buckets. Set the recipe first, or between epochs.")
+        self._maker, self._buckets = maker, buckets
+
+    @property
+    def sampler(self) -> _EpochSetter:
+        """Where Lightning looks for something to tell the epoch to."""
+        return _EpochSetter(self)
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
+        self._follow_process_group()
         is_drawn = self._buckets is not None and (self._sampler is not None or self._weights is not None)
         indices = self._order(self.epoch, self._seed) if is_drawn else slice(None)  # which then fill the buckets
         return self._schedule(Progress(self.epoch), indices, self._seed).steps
@@ -153,24 +159,29 @@ class Loader:
         self._reached = self._next
 
     def __iter__(self) -> Iterator[Batch]:
-        start, epoch = self._next, self._next.epoch
+        self._follow_process_group()
+        if self._ranked_in is not None and getattr(self._sampler, "num_replicas", 1) == 1:
+            warn_of_misfit(self._world_size)
+        if self.batch_size != self._maker.setup.settings.batch_size:
+            self.recipe = self.recipe
+        start, epoch, maker = self._next, self._next.epoch, self._maker
         indices = self._order(epoch, self._seed)
         schedule = self._schedule(start, indices, self._seed)
         self._next = end = Progress(epoch + 1)
         self._reached = start if schedule.steps else end
-        pool, pid, key = self._usable_pool(), os.getpid(), hashing.derive(self._seed, epoch, self._stream)
+        pool, pid, key = maker.usable_pool(), os.getpid(), hashing.derive(self._seed, epoch, self._stream)
         pending: deque[tuple[Any, np.ndarray, np.ndarray]] = deque()
         try:
             for step in range(schedule.steps):
                 if pid != os.getpid():  # after a fork, the batches in the making are the parent's
-                    pool, pid = self._usable_pool(), os.getpid()
+                    pool, pid = maker.usable_pool(), os.getpid()
                     pending.clear()
-                for ahead in range(step + len(pending), min(step + self._setup.prefetch + 1, schedule.steps)):
+                for ahead in range(step + len(pending), min(step + maker.setup.prefetch + 1, schedule.steps)):
                     positions = schedule.positions(ahead, self._rank)
                     chosen = indices[positions % len(indices)]
-                    request = Request(self._view.rows(chosen), positions, key)
+                    request = maker.request(chosen, positions, key)
                     pending.append((pool.submit(request), chosen, positions < len(indices)))
-                batches = [self._batch(*pending[0])]
+                batches = [maker.batch(*pending[0], self.skipped)]
                 pending.popleft()
                 self._reached = schedule.progress(epoch, step + 1) if step + 1 < schedule.steps else end
                 yield batches.pop()  # holding no reference, so that its memory is free once the user drops it
@@ -183,7 +194,9 @@ class Loader:
         epoch, position, buckets = self._reached
         checksum = self._checked_order[1] if position and self._checked_order else None
         where = {"seed": self._seed, "epoch": epoch, "position": position, "order": checksum}
-        state = {"version": 1, "dataset": self._fingerprint, **where}
+        state: dict[str, Any] = {"version": 1, "dataset": self._fingerprint, **where}
+        if not position and self._checked_order and self._sampler is not None and self._sampling.may_remember:
+            state["earlier_order"] = list(self._checked_order)
         return state if self._buckets is None else state | {"version": STATE_VERSION, "buckets": list(buckets)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -200,26 +213,32 @@ class Loader:
         progress = Progress(epoch, position, tuple(state.get("buckets") or ()))
         if position:
             self._check_resumes(progress, seed, state.get("order"))
+        elif (earlier := state.get("earlier_order")) and self._sampler is not None:
+            self._order(earlier[0], seed)
+            if self._checked_order != tuple(earlier):
+                cause = "The sampler does not repeat its earlier epochs, so the next ones will not be those of that run"
+                warn(f"{cause}. Resume with a new sampler, and seed any generator of its own.")
         self._seed = seed
         self._next = self._reached = progress
 
     def close(self) -> None:
         """Stop the threads or the process now, rather than when the loader is collected. It can still be used."""
-        if self._pool is not None and self._pool.is_usable:
-            self._pool.close()
-        self._pool = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_pool": None}
+        self._maker.close()
 
     @cached_property
     def _fingerprint(self) -> str:
         return self._view.fingerprint()
 
-    def _usable_pool(self) -> Pool | ProcessPool:
-        if self._pool is None or not self._pool.is_usable:
-            self._pool = self._pool_type(self._setup)
-        return self._pool
+    def _take_rank(self, rank: int, world_size: int) -> None:
+        is_dealt = getattr(self._sampler, "num_replicas", 1) > 1  # the sampler has done that already
+        self._stream = _CHOICES + rank if is_dealt else _CHOICES
+        self._rank, self._world_size = (0, 1) if is_dealt else (rank, world_size)
+
+    def _follow_process_group(self) -> None:
+        """A launcher that spawns or forks its ranks gives each a copy of a loader that was made before them."""
+        if self._ranked_in not in (None, os.getpid()) and (found := group_rank()):
+            self._take_rank(*found)
+            self._ranked_in = os.getpid()
 
     def _buckets_for(self, recipe: Recipe) -> np.ndarray | None:
         """Each sample's."""
@@ -255,7 +274,7 @@ class Loader:
     def _order(self, epoch: int, seed: int) -> np.ndarray:
         key = hashing.derive(seed, epoch, _ORDER)
         if self._sampler is not None:
-            indices = order.sampler_order(self._view, self._sampler, key, epoch)
+            indices = self._sampling.order(epoch, seed)
         elif self._weights is not None:
             indices = order.weighted_order(self._weights, key)
         elif self._shuffle == "block":
@@ -266,31 +285,3 @@ class Loader:
         checksum = crc32c(indices.data, 0 if self._buckets is None else crc32c(self._buckets.data))
         self._checked_order = epoch, checksum if is_shared else self._sampler.num_replicas
         return indices
-
-    def _batch(self, task: Any, indices: np.ndarray, valid: np.ndarray) -> Batch:
-        rendered: Rendered = task.result()
-        delivery, kept = self._delivery, np.arange(len(indices))
-        if rendered.failures:
-            kept = self._skip(rendered.failures, indices)
-            valid = valid[kept] & ~np.isin(kept, list(rendered.failures))
-            indices = indices[kept]
-        images, fields = [], []
-        for view, (recipe, plan) in enumerate(zip(self._setup.recipes, rendered.plans, strict=True)):
-            pixels = delivery.images(only(rendered.arrays[view, IMAGES], kept), recipe)
-            images.append(delivery.finish(pixels, plan.finishing, kept))
-            carried = delivery.fields(rendered, view, recipe, self._setup.store.fields, kept)
-            fields.append({name: carried[name] for name in self._parts})
-        labels = delivery.labels(self._view.labels_at(indices), rendered.plans[0].finishing)
-        shown: Any = slice(None) if self._has_views else 0
-        places = delivery.on_host(indices), delivery.on_device(valid)
-        return Batch(images[shown], labels, *places, self._view, fields[shown], rendered.plans, kept)
-
-    def _skip(self, failures: dict[int, ImgpackError], indices: np.ndarray) -> np.ndarray:
-        """The places that stay. A batch with none keeps one, black and not valid, so that the ranks stay in step."""
-        first = failures[min(failures)]
-        if self._on_error == "fail":
-            raise first
-        if not self.skipped:
-            warn(f"Skipping damaged samples; loader.skipped lists them. {first}")
-        self.skipped += self._view.keys(indices[sorted(failures)])
-        return np.array([at for at in range(len(indices)) if at not in failures] or [0])

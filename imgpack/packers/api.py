@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
 from imgpack.dataset import Dataset, View, name_some, view_of
 from imgpack.dataset.manifest import REJECTED, WHOLE, Manifest
@@ -22,7 +23,7 @@ from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import needs_extra
 from imgpack.packers.publish import check_apart, check_vacant, check_writable, has_journal
 from imgpack.packers.run import Run
-from imgpack.packers.split import split_view
+from imgpack.packers.split import split_view, warn_of_shared_files
 from imgpack.packers.summary import PackSummary, dry_run_of, total
 from imgpack.readers.api import Openable, each_source, open_splits
 from imgpack.readers.folders.names import HEIF_SUFFIXES
@@ -50,6 +51,7 @@ def pack(
     background: str | None = DEFAULT,
     seek_index: bool = DEFAULT,
     split: str | Sequence[float] | None = DEFAULT,
+    group_by: str | None = DEFAULT,
     on_error: Literal["skip", "fail"] | None = None,
     append: bool = False,
     overwrite: bool = False,
@@ -58,7 +60,7 @@ def pack(
     dry_run: bool = False,
     workers: int | None = None,
     progress: bool | None = None,
-    labels: PathLike | None = None,
+    labels: PathLike | ArrayLike | None = None,
     no_labels: bool = False,
     id_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -88,7 +90,7 @@ def pack(
 ) -> PackSummary:
     """Pack anything that `imgpack.open` takes into `destination`, a directory or an fsspec URL.
 
-    The options from `format` to `split` shape the pack. In an append, their defaults are the pack's own.
+    The options from `format` to `group_by` shape the pack. In an append, their defaults are the pack's own.
 
     format: "webdataset" (the default), "lmdb", "hdf5", "tfrecord", "beton" or "parquet".
     shuffle, seed: Shuffle the layout on disk, by default with seed 0. `dataset[i]` keeps the source's order.
@@ -101,6 +103,7 @@ def pack(
     background: A colour such as "white", to lay transparent images over; or "none", to confirm that alpha is dropped.
     seek_index: False leaves out the index that lets a crop be decoded alone.
     split: Shares such as (0.9, 0.1), for a stratified train, val and maybe test.
+    group_by: An extra column, such as a patient's id. Samples that agree in it stay on one side of the split.
     on_error: Tolerate any number of bad files, or none. By default up to 10, or 1% if that is more.
     append, overwrite: Add what the source has gained to the pack that is there, or replace it.
     part, ray: Do one share of the work, such as "1/8"; or do it on the Ray cluster at this address.
@@ -150,7 +153,10 @@ def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackO
         owned = [join(split, name) for split, manifest in present.items() for name in manifest.files]
         opened = [root for job in jobs for root in job.view.roots]  # a pattern or a link may lead anywhere
         check_apart(map(place.path, (*(job.split for job in jobs), *owned)), [*_paths(source), *opened])
-        return run.carry_out(jobs, {name: given[name] for name in FOLDER_OPTIONS if given[name]})
+        summaries = run.carry_out(jobs, {name: given[name] for name in FOLDER_OPTIONS if given[name]})
+        if jobs[0].options.split and not any(summary.waiting_for for summary in summaries.values()):
+            warn_of_shared_files(place)
+        return summaries
 
 
 def _compile_for_loading() -> None:
@@ -219,7 +225,7 @@ def _check_source(view: View, options: PackOptions) -> None:
 def _divide(splits: dict[str, View], options: PackOptions, settled: dict[str, str]) -> dict[str, View]:
     if WHOLE not in splits:
         raise OptionError(f"The source already has splits ({', '.join(splits)}). Use --split on one of its folders.")
-    parts = split_view(splits[WHOLE], list(map(float, options.split or ())), options.seed, settled)
+    parts = split_view(splits[WHOLE], list(map(float, options.split or ())), options.seed, settled, options.group_by)
     if empty := [name for name, part in parts.items() if len(part) == 0 and not options.append]:
         raise OptionError(f"--split leaves {empty[0]} empty with {len(splits[WHOLE])} samples. Give it a larger share.")
     return parts

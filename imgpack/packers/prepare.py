@@ -3,7 +3,7 @@
 import functools
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from crc32c import crc32c
 
 from imgpack.dataset import Contents, Rejection, Sample, View, around_damage, contents_of
 from imgpack.errors import DamagedError, ImageError, ImgpackError, LostFileError, MissingExtraError
-from imgpack.fields import Mask, Pair, grid_of, value_fields
+from imgpack.fields import Field, Mask, Pair, grid_of, value_fields
 from imgpack.images import UPRIGHT, Facts, Frame, frame_of
 from imgpack.images.doubts import Look
 from imgpack.images.examine import Examined
@@ -42,6 +42,16 @@ class Prepared(NamedTuple):
         return (self.source_size, self.source_crc) != (len(self.sample.data), self.crc)
 
 
+def packed_sample(
+    data: bytes, facts: Facts, meta: Meta, fields: Sequence[Field], contents: Contents, fields_crc: int
+) -> PackedSample:
+    if fields:
+        values = {field.name: field.to_json(contents[field.name]) for field in value_fields(fields)}
+        meta = meta._replace(fields=FieldNotes(values, [name for name in contents if name not in values], fields_crc))
+    blobs = {name: content for name, content in contents.items() if isinstance(content, bytes)}
+    return PackedSample(data, facts, meta, meta.to_bytes(), contents, blobs)
+
+
 def _prepare(sample: Sample, position: int, class_name: str | None, view: View, options: PackOptions) -> Prepared:
     fields = view.fields.fields
     fit = functools.partial(target_size, options=options, grid=grid_of(fields))
@@ -54,11 +64,8 @@ def _prepare(sample: Sample, position: int, class_name: str | None, view: View, 
         frame = frame_of(sample.data, view.max_pixels)
         contents, pictures = _stored_fields(sample, frame, found.facts, view, options)
         look = look._replace(hides_its_turn=frame.hides_its_turn and _has_unturned_picture(sample, view))
-        values = {field.name: field.to_json(contents[field.name]) for field in value_fields(fields)}
-        names = [name for name in contents if name not in values]
-        meta = meta._replace(fields=FieldNotes(values, names, fields_checksum(fields, contents_of(sample))))
-    blobs = {name: content for name, content in contents.items() if isinstance(content, bytes)}
-    packed = PackedSample(data, found.facts, meta, meta.to_bytes(), contents, blobs)
+    fields_crc = fields_checksum(fields, contents_of(sample)) if fields else 0
+    packed = packed_sample(data, found.facts, meta, fields, contents, fields_crc)
     return Prepared(packed, checksum, *source, found.seek, found.ordinary, found.slow, look, pictures)
 
 

@@ -129,7 +129,7 @@ def has_journal(place: Place) -> bool:
     return any(place.size(name) is not None for name in _JOURNALS)
 
 
-def publish(place: Place, packs: dict[str, Staged], digest: str, append: bool) -> None:
+def publish(place: Place, packs: dict[str, Staged], digest: str, append: bool, is_edit: bool = False) -> None:
     """Unless this is an append, `packs` replace all that were there, whatever their splits and formats."""
     before = read_manifests(place)
     owned = {join(split, name) for split, old in before.items() for name in (*old.files, MANIFEST)}
@@ -142,6 +142,7 @@ def publish(place: Place, packs: dict[str, Staged], digest: str, append: bool) -
     last = {join(split, MANIFEST): moves.pop(join(split, MANIFEST)) for split in packs}
     journal = {
         "digest": digest,
+        "is_edit": is_edit,  # then readers need not wait for it
         "withdrawn": [] if append else [join(split, MANIFEST) for split in before],
         "obsolete": sorted(owned - wanted),
         "moves": moves,

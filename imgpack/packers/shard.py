@@ -6,7 +6,7 @@ import struct
 import threading
 import uuid
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -18,11 +18,12 @@ from crc32c import crc32c
 from imgpack.dataset import Rejection
 from imgpack.dataset.index import FIELDS_CRC, as_columns
 from imgpack.dataset.manifest import SEEK_NAME, from_checked_json, to_checked_json
+from imgpack.fields import blob_fields
 from imgpack.images import Facts
 from imgpack.images.doubts import Doubts
 from imgpack.packers.compare import checksums, field_checksums
 from imgpack.packers.field_rows import FieldRows
-from imgpack.packers.formats import PackedSample, packer
+from imgpack.packers.formats import PackedSample, ShardInfo, packer
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import Prepared, prepare_in_order
 from imgpack.storage import LocalPlace, Place, file_checksum, join, sync
@@ -112,7 +113,8 @@ def make_shard(place: Place, job: PackJob, number: int, observe: Observer) -> Ca
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(place.workspace(join(job.stage, receipt.folder)))
         with _flushing(folder / name) if isinstance(place, LocalPlace) else contextlib.nullcontext():
-            _write(job, number, folder, receipt, observe)
+            outcomes = _observed(job, number, receipt, observe)
+            write_shard(job.options.format, job.shard_info(number), outcomes, folder, receipt, job.first_position)
         workspace = stack.pop_all()
 
     def seal() -> Outcome:
@@ -157,32 +159,40 @@ def _flushing(path: Path) -> Iterator[None]:
     flusher.result()  # the system reports a failed write only once
 
 
-def _write(job: PackJob, number: int, folder: Path, receipt: Receipt, observe: Observer) -> None:
-    view, indices, first = job.view, job.shards[number], job.first_position
+def _observed(job: PackJob, number: int, receipt: Receipt, observe: Observer) -> Iterator[Prepared]:
+    """The shard's sound samples. What there is to say of them and of the others goes on the receipt."""
+    for outcome in prepare_in_order(job.view, job.shards[number], job.options, job.growth, job.first_position):
+        observe(outcome)
+        if isinstance(outcome, Rejection):
+            receipt.rejected.append(outcome)
+            continue
+        receipt.rewritten += outcome.rewritten
+        receipt.unusual += not outcome.ordinary
+        if outcome.slow:
+            receipt.slow[outcome.slow] = receipt.slow.get(outcome.slow, 0) + 1
+        receipt.doubts.add(outcome.sample.meta.key, outcome.look)
+        yield outcome
+
+
+def write_shard(
+    format: str, info: ShardInfo, outcomes: Iterable[Prepared], folder: Path, receipt: Receipt, first: int = 0
+) -> None:
+    """The files that the receipt names, and its rows, whose positions count from `first`."""
     path, seek_path, noted = folder / receipt.data, folder / str(receipt.seek), array("q")
-    fields = FieldRows(view.fields.fields)
+    fields = FieldRows(info.fields)
 
     def samples() -> Iterator[PackedSample]:
         with seek_path.open("wb") as seek_file:
-            for outcome in prepare_in_order(view, indices, job.options, job.growth, first):
-                observe(outcome)
-                if isinstance(outcome, Rejection):
-                    receipt.rejected.append(outcome)
-                    continue
-                sample, checksum, source_size, source_crc, seek, ordinary, slow, look, _ = outcome
+            for outcome in outcomes:
+                sample, checksum, source_size, source_crc, seek, *_ = outcome
                 noted.extend((sample.meta.position - first, len(sample.data), checksum, *sample.facts))
                 noted.extend((seek_file.write(seek), crc32c(seek), source_size, source_crc))
-                receipt.rewritten += outcome.rewritten
-                receipt.unusual += not ordinary
-                if slow:
-                    receipt.slow[slow] = receipt.slow.get(slow, 0) + 1
-                receipt.doubts.add(sample.meta.key, look)
                 yield fields.noted(outcome)
             fields.write_seek_records(seek_file)
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    written = packer(job.options.format).write(path, samples(), job.shard_info(number))
-    offsets, *blob_offsets = np.array(written, np.int64).reshape(-1, 1 + len(view.fields.blobs)).T
+    written = packer(format).write(path, samples(), info)
+    offsets, *blob_offsets = np.array(written, np.int64).reshape(-1, 1 + len(blob_fields(info.fields))).T
     receipt.rows = pa.table({**as_columns(noted, _NOTED), "offset": offsets, **fields.columns(blob_offsets)})
     if seek_path.stat().st_size == 0:
         seek_path.unlink()

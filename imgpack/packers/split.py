@@ -1,23 +1,45 @@
 """`--split`: a seeded, stratified division by a hash of each key, which respects the sides already given."""
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from imgpack.dataset import View
-from imgpack.dataset.index import encode_key
+from imgpack.dataset.index import decode_key, encode_key
 from imgpack.dataset.manifest import SPLIT_NAMES
+from imgpack.errors import ImgpackError, counted, listed, warn
+from imgpack.readers.pack import read_index, read_manifests
+from imgpack.storage import Place
 
 
-def split_view(view: View, shares: Sequence[float], seed: int, settled: dict[str, str]) -> dict[str, View]:
+def split_view(
+    view: View, shares: Sequence[float], seed: int, settled: dict[str, str], group_by: str | None = None
+) -> dict[str, View]:
     """Divide each class by `shares`. Keys in `settled` stay on the side it names; the rest fill up the shares."""
     names, keys, classes = SPLIT_NAMES[: len(shares)], view.keys(), view.labels.class_numbers
     known = {key: names.index(side) for key, side in settled.items() if side in names}
     sides = np.array([known.get(key, -1) for key in keys])
-    ranks = [hashlib.blake2b(encode_key(key), digest_size=7, key=b"%d" % seed).digest() for key in keys]
     strata = np.zeros(len(keys), np.int64) if classes is None else classes
-    order = np.lexsort((np.array([int.from_bytes(rank, "big") for rank in ranks]), strata))
+    if group_by is None:
+        _deal_samples(sides, strata, _ranks(keys, seed), shares)
+    else:
+        _deal_groups(sides, strata, _ranks(_groups(view, group_by), seed), shares)
+    parts = {name: view.subset(np.flatnonzero(sides == side)) for side, name in enumerate(names)}
+    for name in names[1:]:
+        parts[name] = parts[name].alone()  # counted once, with train
+    return parts
+
+
+def _ranks(names: list[str], seed: int) -> np.ndarray:
+    digests = (hashlib.blake2b(encode_key(name), digest_size=7, key=b"%d" % seed).digest() for name in names)
+    return np.array([int.from_bytes(digest, "big") for digest in digests])
+
+
+def _deal_samples(sides: np.ndarray, strata: np.ndarray, ranks: np.ndarray, shares: Sequence[float]) -> None:
+    """Give a side to each sample that has -1."""
+    order = np.lexsort((ranks, strata))
     owed = np.zeros(len(shares))  # rounding carries over, so that many small classes still give the right totals
     for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
         free = members[sides[members] < 0]
@@ -27,7 +49,40 @@ def split_view(view: View, shares: Sequence[float], seed: int, settled: dict[str
             picks.append(int(owed.argmax()))
             owed[picks[-1]] -= 1
         sides[free] = sorted(picks)
-    parts = {name: view.subset(np.flatnonzero(sides == side)) for side, name in enumerate(names)}
-    for name in names[1:]:
-        parts[name] = parts[name].alone()  # counted once, with train
-    return parts
+
+
+def _groups(view: View, column: str) -> list[str]:
+    extras = view.extras(np.arange(len(view)))
+    if lacking := [at for at, row in enumerate(extras) if row.get(column) in (None, "")]:
+        columns = listed(map(repr, dict.fromkeys(name for row in extras for name in row)), 10) or "none"
+        cause = f"{len(lacking):,} samples, such as {view.keys(lacking[:1])[0]!r}, have no {column!r} to group by"
+        raise ImgpackError(f"{view.path}: {cause}. Give it in a table with --labels; the extra columns are {columns}.")
+    return [str(row[column]) for row in extras]
+
+
+def _deal_groups(sides: np.ndarray, strata: np.ndarray, ranks: np.ndarray, shares: Sequence[float]) -> None:
+    """Samples of one rank are a group. Each goes to the side that is furthest behind with its classes."""
+    _, strata, totals = np.unique(strata, return_inverse=True, return_counts=True)
+    filled, order = np.zeros((len(shares), len(totals))), np.argsort(ranks, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(ranks[order])) + 1)
+    for members in sorted(groups, key=lambda members: sides[members].max() < 0):  # those with a side come first
+        classes, counts = np.unique(strata[members], return_counts=True)
+        if (side := sides[members].max()) < 0:
+            halfway = (filled[:, classes] + counts / 2) / totals[classes] @ counts
+            is_empty = ~filled.any(axis=1)
+            side = is_empty.argmax() if is_empty.any() else (halfway / shares).argmin()
+        filled[side, classes] += counts
+        sides[members[sides[members] < 0]] = side
+
+
+def warn_of_shared_files(place: Place) -> None:
+    """Going by the sizes and checksums that the packs' indexes have of their sources."""
+    indexes = {split: read_index(place.under(split), each) for split, each in read_manifests(place).items()}
+    marks = {split: x["source_size"].to_numpy() << 32 | x["source_crc"].to_numpy() for split, x in indexes.items()}
+    for first, second in itertools.combinations(indexes, 2):
+        shared, *rows = np.intersect1d(marks[first], marks[second], return_indices=True)
+        if len(shared):
+            keys = [decode_key(indexes[x]["key"][at[0]].as_py()) for x, at in zip((first, second), rows, strict=True)]
+            cause = f"{counted(len(shared), 'file')} of {second} also in {first}, such as {keys[1]!r} = {keys[0]!r}"
+            remedy = "`imgpack info` lists them, and `imgpack edit --drop` removes them."
+            warn(f"{place.root}: identical images on both sides flatter the scores: {cause}. {remedy}")

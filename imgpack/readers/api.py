@@ -1,8 +1,11 @@
 """`imgpack.open`: works out what a path holds, then applies the label options."""
 
+import dataclasses
 import os
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
+
+from numpy.typing import ArrayLike
 
 from imgpack.dataset import Dataset, Reading, View, view_of
 from imgpack.dataset.manifest import WHOLE
@@ -14,6 +17,7 @@ from imgpack.readers.annotations.inner import suggest_inner
 from imgpack.readers.annotations.yolo_config import split_trees
 from imgpack.readers.caching import read_through_cache
 from imgpack.readers.folders.classes import label_by_folder
+from imgpack.readers.folders.file_list import FileList, is_file_list
 from imgpack.readers.folders.listing import Listing, list_tree, to_view
 from imgpack.readers.folders.misfits import could_be_classes
 from imgpack.readers.folders.names import is_yaml
@@ -32,7 +36,7 @@ Openable = PathLike | Dataset | Sequence[PathLike | Dataset]
 def open(
     path: Openable,
     *,
-    labels: PathLike | None = None,
+    labels: PathLike | ArrayLike | None = None,
     no_labels: bool = False,
     id_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -62,7 +66,10 @@ def open(
 ) -> Dataset:
     """Open a pack, an image folder, an archive of one, another tool's files, a URL, or a list of them.
 
+    A list of image files is one source, in the list's order.
+
     labels: A label table. id_column, label_column and label_separator say how to read it, where a guess will not do.
+        For a list of image files, it may be their labels themselves.
     no_labels: Give the images no labels, whatever the folders or fields say.
     label_type: Whether the labels are numbers of a "class", each a "name", or each a "number" to predict.
     blank_label, decimal, encoding: In a table: what a blank label means, the decimal mark, and the text's encoding.
@@ -106,14 +113,20 @@ def _open(path: Openable, options: OpenOptions, takes_first: bool) -> Dataset:
 
 def open_splits(path: Openable, options: OpenOptions, known: Collection[str] = ()) -> dict[str, View]:
     """The source's splits, with one class map; or all of it, under WHOLE. `known` names are classes for sure."""
+    sources, in_memory = each_source(path), None
+    files = FileList(sources) if is_file_list(sources) and not isinstance(path, str | os.PathLike) else None
+    if not isinstance(options.labels, str | os.PathLike | None):
+        if files is None:
+            raise OptionError("Labels in memory go with a list of image files. For other sources, name a table.")
+        in_memory, options = options.labels, dataclasses.replace(options, labels=None)
     with with_local_tables(options) as options:
         classes = None if options.classes is None else read_classes(options.classes, options.encoding)
         given = classes.possible_names if classes else set()
-        sources, settled = each_source(path), {*known, *given}
+        settled = {*known, *given}
         configs = {number: config for number, one in enumerate(sources) if (config := _config_path(one))}
         annotating = Annotating(options) if options.has_fields or configs else None
         claimed = annotating.claimed if annotating else set()
-        found = [_find(one, options, settled, claimed) for one in sources]
+        found = [_find(one, options, settled, claimed) for one in ([files] if files else sources)]
         by_source = [{_part(number, name): part for name, part in one.items()} for number, one in enumerate(found)]
         # Labelled before they are joined, so that a table's paths can tell the sources apart.
         parts = {name: part for one in by_source for name, part in one.items()}
@@ -121,9 +134,11 @@ def open_splits(path: Openable, options: OpenOptions, known: Collection[str] = (
         views: dict[str, View] = {}
         for one in by_source:
             by_folder = _are_folders_classes(one, options, has_objects=bool(options.annotations or configs))
-            views |= _as_views(one, table, options, settled, by_folder)
+            views |= _as_views(one, table, options, settled, by_folder and in_memory is None)
         if table:
             views = table.apply(views)
+        if files:
+            views = {name: files.arranged(view, in_memory) for name, view in views.items()}
         if annotating:
             views = annotating.apply(views, {config: list(by_source[at]) for at, config in configs.items()})
     if classes:
@@ -141,6 +156,8 @@ def open_splits(path: Openable, options: OpenOptions, known: Collection[str] = (
 def each_source(path: Openable) -> list[PathLike | Dataset]:
     if isinstance(path, str | os.PathLike | Dataset):
         return [path]
+    if hasattr(path, "tolist"):  # an array, or a column of a data frame
+        path = path.tolist()
     if isinstance(path, bytes) or not isinstance(path, Sequence) or len(path) == 0:
         raise OptionError(f"Expected a path, a URL, a Dataset or a list of them, not {path!r}.")
     return [one for item in path for one in each_source(item)]
@@ -157,11 +174,14 @@ def _config_path(source: object) -> str | None:
 
 
 def _find(
-    path: PathLike | Dataset, options: OpenOptions, known: Collection[str], claimed: Collection[str]
+    path: PathLike | Dataset | FileList, options: OpenOptions, known: Collection[str], claimed: Collection[str]
 ) -> dict[str, View | Listing]:
     """By split. What a tree's folders mean is not settled yet."""
     if isinstance(path, Dataset):
         return {WHOLE: view_of(path)}
+    if isinstance(path, FileList):
+        path.index_dir = options.index_dir
+        return {WHOLE: list_tree(path, most_bytes(options.max_pixels), claimed)}
     splits: dict[str, View | Listing] = {}
     if config := _config_path(path):
         for name, tree in split_trees(config, options.encoding).items():

@@ -13,7 +13,8 @@ from imgpack.dataset.index import load_index, parse_index
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, PACK_PART, REPLACING, SPLIT_NAMES, STAGING, WHOLE, Manifest
 from imgpack.errors import DamagedError, ImgpackError, listed
 from imgpack.parallel import ordered_map
-from imgpack.storage import PIECE, Cache, LocalPlace, Place
+from imgpack.readers.edited import half_edited
+from imgpack.storage import PIECE, Cache, LocalPlace, Place, join
 from imgpack.storage.remote.failures import DeniedError
 from imgpack.storage.remote.place import RemotePlace
 
@@ -87,7 +88,10 @@ def read_manifests(place: Place) -> dict[str, Manifest]:
 def finished_packs(place: Place) -> dict[str, Manifest]:
     """The pack here, under WHOLE; or those of its splits; or none. Raises if there is only part of one."""
     is_local = isinstance(place, LocalPlace)  # elsewhere each question is a request, which a server may refuse
-    if manifest := visible_manifest(place):
+    manifest = visible_manifest(place)
+    if (is_local or (not manifest and _has_an_index(place))) and (edited := half_edited(place)):
+        return edited
+    if manifest:
         outer, name = place.parent()
         if is_local and name in SPLIT_NAMES and _has(outer, REPLACING):  # its siblings may not be there yet
             raise unfinished(outer.root)
@@ -114,6 +118,11 @@ def _check_has_no_remains(place: Place) -> None:
         names = place.entries("") if isinstance(place, LocalPlace) else []
         if any(map(PACK_PART.fullmatch, names)) or _has(place, INDEX_NAME.format(0)):
             raise unfinished(place.root) if STAGING in names else lost_manifest(place.root)
+
+
+def _has_an_index(place: Place) -> bool:
+    names = [join(split, INDEX_NAME.format(0)) for split in (WHOLE, *SPLIT_NAMES)]
+    return any(ordered_map(lambda name: _has(place, name), names, len(names)))
 
 
 def _has(place: Place, name: str) -> bool:

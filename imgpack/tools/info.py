@@ -15,7 +15,8 @@ from imgpack.images import Decoder, extension, holds_pixels, opened, sizes_of, u
 from imgpack.images.decode import decode_with_alpha
 from imgpack.images.doubts import Doubts, Look
 from imgpack.images.slowness import slow_kind
-from imgpack.options import RECORDED_IF_GIVEN
+from imgpack.options import OF_TONES
+from imgpack.tools.colour_stats import colour_stats
 
 INFO_VERSION = 1
 _HEADERS_READ = 500  # where no index has the sizes
@@ -23,9 +24,11 @@ _IMAGES_DECODED = 32
 _DUPLICATES_LISTED = 100  # groups; all are counted
 
 
-def describe(path: str, splits: dict[str, View]) -> dict[str, Any]:
+def describe(path: str, splits: dict[str, View], with_stats: bool = False) -> dict[str, Any]:
     """What `imgpack info --json` prints."""
     parts = {name: _describe_one(view) for name, view in splits.items()}
+    for name, view in splits.items() if with_stats else ():
+        parts[name]["stats"] = colour_stats(view)
     first = next(iter(parts.values()))
     whole = parts.get(WHOLE) or {
         "format": first["format"],
@@ -107,7 +110,7 @@ def _slow_to_load(view: View) -> dict[str, Any]:
 
 def _warn_of_doubts(view: View) -> None:
     """Going by a few of the images. Only those that Pillow decodes can be in doubt."""
-    if view.source.manifest and view.source.manifest.options.keys() & RECORDED_IF_GIVEN:
+    if view.source.manifest and view.source.manifest.options.keys() & OF_TONES:
         return  # whoever packed it has settled them
     doubts, indices = Doubts(), _spread(view, _IMAGES_DECODED)
     for index in indices[view.values("decoder", indices) == Decoder.PILLOW]:

@@ -1,7 +1,9 @@
 """Draws a labelled grid of what the model will get."""
 
+import fnmatch
 import math
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from imgpack.augment import presets
 from imgpack.augment.recipe import Recipe
 from imgpack.dataset import Dataset, FieldStore, view_of
+from imgpack.errors import ImgpackError, listed
 from imgpack.fields import Captions, Mask, Pair, grid_of
 from imgpack.loader.loader import Loader
 from imgpack.tools import overlays
@@ -26,6 +29,21 @@ def recipe_for(dataset: Dataset, name: str | None, size: int) -> Recipe:
     if store.objects and store.objects.keypoints and store.objects.mirrored is None:
         usual = "letterbox"  # which does not flip
     return presets.named(name or usual, size + -size % grid_of(store.fields), dtype="uint8")
+
+
+def narrowed(dataset: Dataset, classes: Sequence[str], keys: Sequence[str]) -> Dataset:
+    """To these classes, by name or number, and these keys or patterns of keys; where any are given."""
+    if classes:
+        names = dataset.classes
+        dataset = dataset.filter(classes=[int(x) if x.isdecimal() and x not in names else x for x in classes])
+    if not keys:
+        return dataset
+    own = view_of(dataset).keys()
+    found = {key: [key] if key in own else fnmatch.filter(own, key) for key in keys}
+    if unknown := [key for key in keys if not found[key]]:
+        raise ImgpackError(f"{view_of(dataset).path} has no key {unknown[0]!r}. Its keys are like {listed(own, 3)}.")
+    wanted = set().union(*found.values())
+    return dataset.subset([at for at, key in enumerate(own) if key in wanted])
 
 
 def preview(dataset: Dataset, recipe: Recipe, count: int, seed: int, backend: str) -> Image.Image:

@@ -128,7 +128,7 @@ def test_normalising_bytes_on_the_device_equals_normalising_in_the_pool(dataset)
     recipe = A.evaluation(24, channels_last=True)
     loader = imgpack.Loader(dataset, 26, recipe)
     pixels = load(dataset, A.evaluation(24, dtype="uint8", channels_last=True)).images.numpy()
-    images = loader._delivery.images(pixels, recipe)
+    images = loader._maker._delivery.images(pixels, recipe)
     torch.testing.assert_close(images, next(iter(loader)).images)
     assert images.is_contiguous(memory_format=torch.channels_last)
 
@@ -205,10 +205,11 @@ def test_gpu_graphs_keep_the_pixels_on_the_gpu():
     from imgpack.augment.dali.graph import build_pipeline
 
     steps = [step for steps, _ in parity.CASES.values() for step in (A.Resize((160, 200)), *steps)]
+    groups = [steps[start : start + 20] for start in range(0, len(steps), 20)] + [[A.RandAugment(), A.AugMix()]]
     for recipe in (
         A.training(224),
         A.evaluation(224, dtype="uint8"),
-        A.Recipe([*steps, A.RandAugment(), A.Mosaic(96)], dtype="float16"),
+        *(A.Recipe([A.Resize((160, 200)), *group, A.Mosaic(96)], dtype="float16") for group in groups),
     ):
         devices = dali_devices(build_pipeline(recipe, 8, 2, on_gpu=True, device_id=None))
         assert devices.pop("ImageSlice") == {"mixed"}

@@ -89,8 +89,8 @@ def crop_round(jpegs, seen):
     windows, cubic = make_windows(boxes[:, :2], boxes[:, 2:], boxes[:, :2], boxes[:, 2:]), bool(rng.integers(2))
     facts, out = np.array([found.facts for _, found in chosen], FACTS), np.empty((BATCH, 3, *size[::-1]), np.uint8)
     sizes, scalable = np.full((BATCH, 1, 2), size), np.arange(BATCH) < BATCH - 1
-    regions = stored_regions(windows[:, None], sizes, facts, np.array([cubic]), scalable)
-    views = np.array([(0, *size, cubic)], crops.VIEW)
+    regions = stored_regions(windows[:, None], sizes, facts, np.full((BATCH, 1), cubic), scalable)
+    views = np.array([(0, *size)], crops.VIEW)
     refused = np.flatnonzero(~crops.render_directly(items, records, True, regions, views, out.reshape(-1)))
     seen["scaled"] += int(regions.boxes["scale"][0, 0] > 1 and 0 not in refused)
     seen["not decoded" if 0 in refused else "decoded"] += 1

@@ -23,6 +23,7 @@ STEPS = [
     A.RandomRotation(60, expand=True),
     A.RandomAffine(20, (0.1, 0.2), (0.8, 1.3), (-10, 10, -5, 5), "bilinear"),
     A.RandomRotate90(),
+    A.RandomPerspective(0.4, 0.8),
     A.ScaleJitter((150, 150), (0.7, 1.4)),
     A.RandomShortestSize([100, 130], 200),
     A.RandomZoomOut(side_range=(1, 1.5)),

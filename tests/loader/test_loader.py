@@ -116,7 +116,7 @@ def test_a_killed_pool_process_is_an_error_and_then_replaced(dataset):
     loader = imgpack.Loader(dataset, 1, A.training(16), process=True)
     with pytest.raises(imgpack.ImgpackError, match="process ended"):
         for _ in loader:
-            loader._pool._child.kill()
+            loader._maker._pool._child.kill()
     assert len(list(loader)) == 26
 
 

@@ -1,7 +1,6 @@
 """Real models and real torchrun jobs."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -13,7 +12,7 @@ from PIL import Image
 import imgpack
 from imgpack.augment.finishing import IMAGENET_MEAN, IMAGENET_STD
 from tests.support import ROOT, encoded, write_files
-from tests.support.servers import loopback_only
+from tests.support.servers import torchrun
 
 pytestmark = pytest.mark.slow
 
@@ -41,13 +40,6 @@ for epoch in range(loader.epoch, 2):
         dist.barrier()
 dist.destroy_process_group()
 """
-
-
-def torchrun(ranks, *arguments):
-    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
-    command = loopback_only([*command, *map(str, arguments)])
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
 
 
 def test_a_killed_job_resumes_on_another_world_size(packs, tmp_path):

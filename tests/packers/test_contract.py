@@ -41,7 +41,7 @@ def test_labels_and_table_need_no_image(photos, packs, format, tmp_path):
         (tmp_path / "moved" / shard["data"]).unlink()
     assert dataset.labels.tolist() == [0] * 9 + [1] * 10 + [2] * 7
     assert dataset.table.equals(source.table)
-    assert dataset.table.column_names == ["key", "label", "size", "extras"]
+    assert dataset.table.column_names == ["key", "label", "size", "extras", "width", "height"]
 
 
 def test_subset_and_filter(packs, format):

@@ -29,7 +29,10 @@ GROUPS = {
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
-    """JPEGs and stored pixels side by side, with awkward names, and enough bytes for several beton pages."""
+    """JPEGs and stored pixels side by side, with awkward names, and enough bytes for several beton pages.
+
+    Each pack is then edited, so some of its shards are rewritten ones.
+    """
     root = tmp_path_factory.mktemp("native")
     names = ["a.b.jpg", "a.c.jpg", "a.jpg", "sp ace é.jpg", "n" * 240 + ".jpg", "deep/er/x.JPG", "\udcff.jpg"]
     files = {f"{label}/{name}": None for label in ("cat", "dog", "owl") for name in names}
@@ -37,10 +40,15 @@ def written(tmp_path_factory):
     stored = stored_png.encode
     files |= {f"{label}/a.png": stored(picture(seed, 640, 480)) for seed, label in enumerate(("cat", "owl"), 99)}
     write_files(root / "source", files)
+    (root / "corrections.csv").write_text("file,label\ncat/a.jpg,ant\n")
     for name in FORMATS:
         imgpack.pack(root / "source", root / name, name, shard_size=None if name in ("lmdb", "beton") else "8MB")
+        imgpack.edit(root / name, relabel=root / "corrections.csv", drop=["dog/a.jpg"])
+    del files["dog/a.jpg"]
     assert (root / "beton/data.beton").stat().st_size > 2 * 2**23
-    return root, [(data, ("cat", "dog", "owl").index(key[:3])) for key, data in files.items()]
+    return root, [
+        (data, 3 if key == "cat/a.jpg" else ("cat", "dog", "owl").index(key[:3])) for key, data in files.items()
+    ]
 
 
 def _pixels(image, fast=False):

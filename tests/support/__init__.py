@@ -6,11 +6,12 @@ import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from PIL import Image
+from PIL import Image, ImageFile
 
 from imgpack.cli import main
 
@@ -41,7 +42,8 @@ def encoded(pixels, kind="JPEG", orientation=None, **settings):
     if orientation:
         settings["exif"] = exif = Image.Exif()
         exif[0x0112] = orientation
-    image.save(out, kind, **settings)
+    with mock.patch.object(ImageFile, "MAXBLOCK", 1 << 22):  # Pillow's guess is too small for optimised noise
+        image.save(out, kind, **settings)
     return out.getvalue()
 
 

@@ -23,9 +23,9 @@ def decoded_directly(items, records, box):
     count, scale = len(items), box["scale"]
     low, high = np.array([box["left"], box["top"]]) // scale, -(-np.array([box["right"], box["bottom"]]) // scale)
     windows = make_windows(low, np.tile(high, (count, 1, 1)), low, high)
-    regions = Regions(windows, np.zeros((count, 1), bool), np.full((count, 1), box))
+    regions = Regions(windows, *np.zeros((2, count, 1), bool), np.full((count, 1), box))
     out = np.empty((count, 3, *(high - low)[::-1]), np.uint8)
-    done = render_directly(items, records, True, regions, np.array([(0, *(high - low), 0)], VIEW), out.reshape(-1))
+    done = render_directly(items, records, True, regions, np.array([(0, *(high - low))], VIEW), out.reshape(-1))
     return [pixels.transpose(1, 2, 0) if is_done else None for pixels, (is_done,) in zip(out, done, strict=True)]
 
 

@@ -6,13 +6,15 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 from PIL import Image
+from timm.data import auto_augment
 from torchvision.transforms import InterpolationMode as Mode
+from torchvision.transforms.autoaugment import _apply_op
 from torchvision.transforms.v2 import functional as F
 
 import imgpack
 from imgpack import augment as A
 from imgpack import hashing
-from imgpack.augment import ops
+from imgpack.augment import ops, policies, timm_policy
 from imgpack.augment.noise import draw, quantiles
 from imgpack.augment.plan import Step
 from imgpack.augment.recipe import draw_plan
@@ -49,6 +51,59 @@ def _erase(image, op):
 def _noise(image, op):
     noise = draw(op.seeds, quantiles(0, 25.5, np.float32), image.numel()).reshape(image.shape)
     return (image + torch.from_numpy(noise)).clamp(0, 255).round()
+
+
+def _perspective(mode):
+    def reference(image, op):
+        return F.perspective(
+            image, None, None, Mode(mode), [9, 99, 199], (op.matrices / op.matrices[2, 2]).ravel()[:8].tolist()
+        )
+
+    return [A.RandomPerspective(0.6, 1, mode, (9, 99, 199))], _with_pillow(reference)
+
+
+class Planned(Step):
+    """A policy's operation, with no choice left to chance."""
+
+    def __init__(self, plan):
+        self.plan = plan
+
+    def _plan(self, planner):
+        self.plan(planner)
+
+
+def _timms(name, mode="bicubic"):
+    """At magnitude 7, with the sign that timm draws from seed 1."""
+    settings, theirs = A.TimmRandAugment(interpolation=mode), name + "Increasing" * (name in timm_policy.INCREASING)
+    hparams = {"img_mean": settings.fill, "interpolation": getattr(Image, mode.upper())}
+
+    def plan(p):
+        timm_policy.apply_operations(p, np.full(p.count, name), p.always(0.7), p.always(1), True, settings)
+
+    def reference(image, _):
+        with hashing.seeded(1):
+            return auto_augment.AugmentOp(theirs, 1, 7, hparams)(image)
+
+    return [Planned(plan)], _with_pillow(reference)
+
+
+def _auto_augments(ours, theirs, magnitude):
+    """At the sixth of its ten magnitudes."""
+
+    def plan(p):
+        extremes, is_negative = policies._usual_extremes(p), np.zeros(p.count, bool)
+        policies.apply_named(p, np.full(p.count, ours), p.always(5 / 9), is_negative, extremes, A.AutoAugment())
+
+    return [Planned(plan)], lambda x, _: _apply_op(x, theirs, magnitude, Mode.NEAREST, None)
+
+
+def _mixing(p):
+    chains = []
+    for make in (lambda: ops.Posterize(p.always(3)), lambda: ops.Brightness(p.always(1.4))):
+        with p.apart() as chain:
+            p.add(make(), p.chance(1))
+        chains.append(chain)
+    return ops.Mixture(chains, p.each(0.21, 0.33, 0.46))
 
 
 # The steps, and torchvision's result from the input and what the last operation drew for it.
@@ -92,6 +147,10 @@ CASES = {
         [Primitive(lambda p: ops.Permute(p.uniform(3).argsort(axis=1)))],
         lambda x, op: F.permute_channels(x, op.orders.tolist()),
     ),
+    "greyscale, one channel": (
+        [Primitive(lambda p: ops.Grey())],
+        _with_pillow(lambda x, _: x.convert("L").convert("RGB")),
+    ),
     "greyscale": ([A.Grayscale()], lambda x, _: F.rgb_to_grayscale(x, 3)),
     "Gaussian blur": ([A.GaussianBlur((5, 9))], lambda x, op: F.gaussian_blur(x, [5, 9], [op.sigmas] * 2)),
     "Gaussian noise": ([A.GaussianNoise()], _noise),
@@ -102,6 +161,15 @@ CASES = {
     "sharpness": ([Primitive(lambda p: ops.Sharpness(p.always(1.8)))], lambda x, _: F.adjust_sharpness(x, 1.8)),
     "autocontrast": ([Primitive(lambda p: ops.Autocontrast())], lambda x, _: F.autocontrast(x)),
     "equalize": ([Primitive(lambda p: ops.Equalize())], lambda x, _: F.equalize(x)),
+    **{f"perspective, {mode}": _perspective(mode) for mode in ("nearest", "bilinear", "bicubic")},
+    **{f"timm's {name}": _timms(name) for name in timm_policy.OPERATIONS},
+    "timm's Rotate, bilinear": _timms("Rotate", "bilinear"),
+    "AutoAugment's invert": _auto_augments("invert", "Invert", 0),
+    "AutoAugment's translation": _auto_augments("translate_x", "TranslateX", 150 / 331 * 200 * 5 / 9),
+    "AugMix's sum": (
+        [Primitive(_mixing)],
+        lambda x, _: (0.21 * x + 0.33 * F.posterize(x, 3) + 0.46 * F.adjust_brightness(x, 1.4)).to(torch.uint8),
+    ),
 }
 _START = A.CenterCrop((160, 200))
 

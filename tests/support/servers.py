@@ -68,6 +68,13 @@ def loopback_only(command):
     return [*_unshare(), sys.executable, "-S", "-c", _RAISE_LOOPBACK, *map(str, command)]
 
 
+def torchrun(ranks, *arguments):
+    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    command = loopback_only([*command, *map(str, arguments)])
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+
+
 @dataclasses.dataclass(frozen=True)
 class S3:
     """A prefix in a running server's bucket. Usable only inside the server's namespace."""

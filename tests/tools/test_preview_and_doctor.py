@@ -8,7 +8,7 @@ from PIL import Image
 import imgpack
 from imgpack.dataset import view_of
 from imgpack.tools.compiling import all_kernels
-from imgpack.tools.preview import preview, recipe_for
+from imgpack.tools.preview import narrowed, preview, recipe_for
 from tests.support import cli, shapes
 
 
@@ -48,3 +48,21 @@ def test_info_counts_objects_by_class_and_images_with_none(shaped, shaped_packs)
     found = json.loads(cli("info", shaped_packs["hdf5"], "--json"))
     assert found["objects"]["class_counts"] == np.bincount(labels).tolist() and found["fields"] == shaped.fields
     assert f"{len(labels)}, up to 3 in an image; 1 image with none" in cli("info", shaped_packs["hdf5"])
+
+
+def test_preview_by_class_and_by_key(packs, tmp_path):
+    def keys(classes, patterns):
+        return narrowed(imgpack.open(packs["hdf5"]), classes, patterns).table["key"].to_pylist()
+
+    assert keys(["owl"], []) == keys(["2"], []) == keys([], ["owl/*"]) and len(keys(["owl", "cat"], [])) == 16
+    assert keys(["cat"], ["*/001.jpg", "cat/003.jpg"]) == ["cat/001.jpg", "cat/003.jpg"]
+    cli("preview", packs["hdf5"], "-o", tmp_path / "grid.png", "--class", "dog", "--key", "dog/001.jpg", "--size", 128)
+    assert Image.open(tmp_path / "grid.png").height < 200
+    assert "no key 'x.jpg'" in cli("preview", packs["hdf5"], "-o", tmp_path / "grid.png", "--key", "x.jpg", status=1)
+
+
+def test_info_gives_the_mean_and_deviation_of_all_pixels(packs):
+    pixels = np.concatenate([sample.decode().reshape(-1, 3) for sample in imgpack.open(packs["lmdb"])]) / 255
+    stats = json.loads(cli("info", packs["lmdb"], "--stats", "--json"))["stats"]
+    assert np.allclose([stats["mean"], stats["std"]], [pixels.mean(axis=0), pixels.std(axis=0)], atol=1e-9)
+    assert f"{stats['std'][2]:.4f}" in cli("info", packs["lmdb"], "--stats") and "Std" not in cli("info", packs["lmdb"])

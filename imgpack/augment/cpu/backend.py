@@ -7,20 +7,13 @@ import numpy as np
 
 from imgpack.augment.backend import Allocate, Pictures, Rendering, Settings, batch_array
 from imgpack.augment.cpu.decoding import Decoding
-from imgpack.augment.cpu.ops import RUNNERS, tiles
+from imgpack.augment.cpu.ops import RUNNERS, run, tiles
 from imgpack.augment.cpu.output import Output
-from imgpack.augment.ops import Op, Tiles
+from imgpack.augment.ops import Tiles
 from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe, outline
 from imgpack.images import Buffer
 from imgpack.kernels.ahead import compile_ahead
-
-
-def _run(ops: list[Op], images: np.ndarray, part: slice) -> np.ndarray:
-    for op in ops:
-        result = RUNNERS[type(op)].run(op, images, part)
-        images = images if result is None else result
-    return images
 
 
 class CpuBackend:
@@ -53,7 +46,7 @@ class _CpuView:
         self.takes_window = is_plain and (self.first.sizes == plan.sizes).all()  # straight into the batch
 
     def add(self, part: slice, images: np.ndarray) -> None:
-        images = _run(self.before_tiles, images, part)
+        images = run(self.before_tiles, images, part)
         if self.tiles:
             self.waiting.update(enumerate(images.copy(), part.start))
         elif not np.may_share_memory(images, self.images):
@@ -63,7 +56,7 @@ class _CpuView:
         assert self.tiles
         for sample in range(len(self.images))[part]:
             one = slice(sample, sample + 1)
-            images = _run(self.after_tiles, tiles(self.tiles, self.waiting, sample), one)
+            images = run(self.after_tiles, tiles(self.tiles, self.waiting, sample), one)
             self.output.write(images, self.rows[one])
 
 

@@ -63,6 +63,15 @@ def saturation(images: Images, amounts: Floats, active: Flags) -> None:
 
 
 @kernel
+def grey(images: Images, active: Flags) -> None:
+    for i in chosen(active):
+        red, green, blue = _planes(images[i])
+        for k in range(red.size):
+            total = np.int32(red[k]) * 19595 + np.int32(green[k]) * 38470 + np.int32(blue[k]) * 7471
+            red[k] = green[k] = blue[k] = (total + (1 << 15)) >> 16
+
+
+@kernel
 def hue(images: Images, amounts: Floats, active: Flags) -> None:
     count = images.shape[2] * images.shape[3]
     hues, tops, spans = empty(F, (count,)), empty(np.uint8, (count,)), empty(np.uint8, (count,))
@@ -97,6 +106,14 @@ def solarize(images: Images, amounts: Floats, active: Flags) -> None:
         pixels, threshold = flat(images[i]), F(amounts[i])
         for k in range(pixels.size):
             pixels[k] = 255 - pixels[k] if F(pixels[k]) >= threshold else pixels[k]
+
+
+@kernel
+def lighten(images: Images, amounts: Floats, active: Flags) -> None:
+    for i in chosen(active):
+        pixels, amount = flat(images[i]), np.uint8(amounts[i])
+        for k in range(pixels.size):
+            pixels[k] += amount if pixels[k] < 128 else np.uint8(0)
 
 
 @kernel

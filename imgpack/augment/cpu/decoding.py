@@ -37,17 +37,17 @@ class Decoding:
         self._pictures, self._windows = pictures, windows
         self._is_jpeg = facts["decoder"] == Decoder.JPEG
         self._is_small = self._is_jpeg & (facts["width"] * facts["height"] < LEAST_PIXELS) & settings.cut
-        self._cubic = np.array([window.cubic for window in windows])
+        cubic = np.stack([window.cubic for window in windows], axis=1)
         self._sizes = np.stack([window.sizes for window in windows], axis=1)
         axes = np.stack([window.windows for window in windows], axis=1)
-        self._regions = stored_regions(axes, self._sizes, facts, self._cubic, self._is_jpeg & settings.dct_scaling)
+        self._regions = stored_regions(axes, self._sizes, facts, cubic, self._is_jpeg & settings.dct_scaling)
         share_boxes(self._regions.boxes, self._is_jpeg)
 
     def render(self, part: slice, items: list[Any], records: list[Buffer], out: np.ndarray | None) -> list[np.ndarray]:
         """Each view's images, N x 3 x H x W. Unless they go to `out`, they last until this thread's next call."""
         sizes, views, end = self._sizes[part.start].tolist(), np.empty(len(self._windows), VIEW), 0
         for view, (width, height) in enumerate(sizes):
-            views[view] = end, width, height, self._cubic[view]
+            views[view] = end, width, height
             end += len(items) * 3 * height * width
         memory = scratch("windows", end)[:end] if out is None else out.reshape(-1)
         pieces = np.split(memory, views["start"][1:]) if len(views) > 1 else [memory]
@@ -70,7 +70,7 @@ class Decoding:
         return render_directly(items, records, has_small, Regions(*(each[part] for each in self._regions)), views, out)
 
     def _render_one(self, sample: int, data: Buffer | None, record: Buffer, targets: dict[int, np.ndarray]) -> None:
-        windows, turned, boxes = (each[sample] for each in self._regions)
+        windows, turned, cubic, boxes = (each[sample] for each in self._regions)
         held = None
         for view in sorted(targets, key=boxes["scale"].__getitem__):
             if held is None or not held.serves(boxes[view]):
@@ -80,7 +80,7 @@ class Decoding:
                 targets[view][:] = 0
             else:
                 is_turned = bool(turned[view]) and not held.is_upright
-                resize_into(held.pixels, held.patch, window, is_turned, self._windows[view].cubic, targets[view])
+                resize_into(held.pixels, held.patch, window, is_turned, bool(cubic[view]), targets[view])
 
     def _decode(self, sample: int, data: Buffer | None, record: Buffer, box: Any) -> _Held:
         width, height, orientation, decoder = self._pictures.facts_of(sample)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpack.augment import noise, ops
-from imgpack.augment.cpu import colour, spatial
+from imgpack.augment.cpu import colour, spatial, warp
+from imgpack.augment.cpu.blurring import blur
 from imgpack.augment.plan import UnfitImage
 from imgpack.images import as_array
 from imgpack.images.regions import CONSTANT, PADDING_MODES
@@ -26,8 +27,8 @@ def _output(op: ops.Op, images: np.ndarray, part: slice) -> np.ndarray:
 def _window(op: ops.Window, images: np.ndarray, part: slice) -> np.ndarray:
     _, _, height, width = images.shape
     out, patch = _output(op, images, part), Patch(0, 0, width, height, 3 * width, 0)
-    for pixels, window, target in zip(spatial.interleave(images), op.windows[part], out, strict=True):
-        resize_into(as_array(pixels.data), patch, window, False, op.cubic, target)
+    for at, (pixels, target) in enumerate(zip(spatial.interleave(images), out, strict=True), part.start):
+        resize_into(as_array(pixels.data), patch, op.windows[at], False, bool(op.cubic[at]), target)
     return out
 
 
@@ -45,6 +46,29 @@ def _affine(op: ops.Affine, images: np.ndarray, part: slice) -> np.ndarray:
     for i in np.flatnonzero(op.applies(part)):
         spatial.affine(images[i], op.matrices[part.start + i], op.bilinear, np.array(op.fill).astype(np.uint8), out[i])
     return out
+
+
+def _warp(op: ops.Warp, images: np.ndarray, part: slice) -> None:
+    for i in np.flatnonzero(op.applies(part)):
+        polynomial = warp.POLYNOMIALS[op.filters[part.start + i]]
+        warp.warp(images[i], op.matrices[part.start + i], polynomial, np.array(op.fill).astype(np.uint8))
+
+
+def _mixture(op: ops.Mixture, images: np.ndarray, part: slice) -> None:
+    for i in np.flatnonzero(op.applies(part)).tolist():  # one at a time, so that its sum stays in the cache
+        one, (kept, *shares) = slice(part.start + i, part.start + i + 1), op.shares[part.start + i].astype(np.float32)
+        total = kept * images[i]
+        for share, chain in zip(shares, op.chains, strict=True):
+            total += share * run([each for each in chain if each.applies(one)[0]], images[i : i + 1].copy(), one)[0]
+        images[i] = total
+
+
+def run(chain: list[ops.Op], images: np.ndarray, part: slice) -> np.ndarray:
+    """`images` may be changed."""
+    for op in chain:
+        result = RUNNERS[type(op)].run(op, images, part)
+        images = images if result is None else result
+    return images
 
 
 def tiles(op: ops.Tiles, images: dict[int, np.ndarray], sample: int) -> np.ndarray:
@@ -68,12 +92,12 @@ def _adjusting(kernel: Callable[..., None]) -> _OpRunner:
     return _OpRunner(lambda op, images, part: kernel(images, op.amounts[part], op.applies(part)), kernel)
 
 
-def _stretching(kernel: Callable[..., None]) -> _OpRunner:
+def _without_amounts(kernel: Callable[..., None]) -> _OpRunner:
     return _OpRunner(lambda op, images, part: kernel(images, op.applies(part)), kernel)
 
 
 def _blur(op: ops.Blur, images: np.ndarray, part: slice) -> None:
-    spatial.blur(images, op.sigmas[part], op.applies(part), op.across, op.down)
+    blur(images, op.sigmas[part], op.applies(part), op.across, op.down)
 
 
 def _noise(op: ops.Noise, images: np.ndarray, part: slice) -> None:
@@ -104,6 +128,9 @@ RUNNERS: dict[type[ops.Op], _OpRunner] = {
     ops.Window: _OpRunner(_window, resize_into),
     ops.Canvas: _OpRunner(_canvas, spatial.canvas),
     ops.Affine: _OpRunner(_affine, spatial.affine),
+    ops.Warp: _OpRunner(_warp, warp.warp),
+    ops.Mixture: _OpRunner(_mixture),
+    ops.Lighten: _adjusting(colour.lighten),
     ops.Brightness: _adjusting(colour.brightness),
     ops.Contrast: _adjusting(colour.contrast),
     ops.Saturation: _adjusting(colour.saturation),
@@ -111,9 +138,10 @@ RUNNERS: dict[type[ops.Op], _OpRunner] = {
     ops.Sharpness: _adjusting(colour.sharpness),
     ops.Posterize: _adjusting(colour.posterize),
     ops.Solarize: _adjusting(colour.solarize),
-    ops.Autocontrast: _stretching(colour.autocontrast),
-    ops.Equalize: _stretching(colour.equalize),
-    ops.Blur: _OpRunner(_blur, spatial.blur),
+    ops.Grey: _without_amounts(colour.grey),
+    ops.Autocontrast: _without_amounts(colour.autocontrast),
+    ops.Equalize: _without_amounts(colour.equalize),
+    ops.Blur: _OpRunner(_blur, blur),
     ops.Permute: _OpRunner(_permute),
     ops.Noise: _OpRunner(_noise, noise.add_noise),
     ops.Erase: _OpRunner(_erase),

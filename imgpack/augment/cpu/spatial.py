@@ -5,11 +5,9 @@ from typing import Annotated
 import numpy as np
 
 from imgpack.images.padding import padded_source
-from imgpack.images.regions import REFLECT
-from imgpack.kernels.arrays import Flags, Floats, Holding, Images, Pairs, Planes, Room
-from imgpack.kernels.helpers import helper
-from imgpack.kernels.jit import F, U, kernel
-from imgpack.kernels.making import chosen, empty
+from imgpack.kernels.arrays import Holding, Images, Pairs, Planes, Room
+from imgpack.kernels.jit import U, kernel
+from imgpack.kernels.making import empty
 
 _Matrix = Annotated[np.ndarray, Holding(np.float64, 2)]
 
@@ -69,44 +67,6 @@ def affine(image: Planes, matrix: _Matrix, bilinear: bool, fill: Room, out: Plan
         for channel in range(3):
             for x in range(width):
                 out[channel, y, x] = np.uint8(words[x] >> U(20 * channel) & U(255))
-
-
-@helper
-def _gaussian(size: int, sigma: float) -> np.ndarray:
-    weights, total = empty(F, (size,)), 0.0
-    for k in range(size):
-        weights[k] = np.exp(-0.5 * ((k - size // 2) / sigma) ** 2)
-        total += weights[k]
-    for k in range(size):
-        weights[k] /= total
-    return weights
-
-
-@kernel
-def blur(images: Images, sigmas: Floats, active: Flags, across: int, down: int) -> None:
-    _, _, height, width = images.shape
-    line, sums, half = empty(F, (width + across,)), empty(F, (width,)), across // 2
-    for i in chosen(active):
-        x_weights, y_weights = _gaussian(across, sigmas[i]), _gaussian(down, sigmas[i])
-        for channel in range(3):
-            source = images[i, channel].copy()
-            for y in range(height):
-                middle = line[half : half + width]
-                middle[:] = 0
-                for k in range(down):
-                    row, weight = source[padded_source(y + k - down // 2, height, REFLECT)], y_weights[k]
-                    for x in range(width if weight > 1e-6 else 0):
-                        middle[x] += weight * F(row[x])
-                for k in range(half):
-                    line[k] = middle[padded_source(k - half, width, REFLECT)]
-                    line[half + width + k] = middle[padded_source(width + k, width, REFLECT)]
-                sums[:] = 0.5
-                for k in range(across):
-                    shifted, weight = line[k:], x_weights[k]
-                    for x in range(width if weight > 1e-6 else 0):
-                        sums[x] += weight * shifted[x]
-                for x in range(width):
-                    images[i, channel, y, x] = np.uint8(np.int32(sums[x]))
 
 
 @kernel

@@ -112,9 +112,9 @@ class _DaliView:
     def __init__(self, graph: _Graph, plan: Plan, pictures: Pictures, allocate: Allocate) -> None:
         self.graph, self.plan, self.pictures, self.allocate = graph, plan, pictures, allocate
         first, count = plan.first_window, len(pictures.facts)
-        windows, sizes, cubic = first.windows[:, None], first.sizes[:, None], np.array([first.cubic])
+        windows, sizes, cubic = first.windows[:, None], first.sizes[:, None], first.cubic[:, None]
         self.boxes = stored_regions(windows, sizes, pictures.facts, cubic, np.zeros(count, bool)).boxes[:, 0]
-        self.lows, self.highs = needed_pixels(first.windows, first.sizes, first.cubic)
+        self.lows, self.highs = needed_pixels(first.windows, first.sizes, cubic)
         self.origins = np.zeros((count, 2), np.int64)  # of what DALI is given, in the upright picture
         self.noises = {f"{number}.noise": op for number, op in enumerate(plan.ops) if isinstance(op, ops.Noise)}
         self.inputs: dict[str, Any] = {name: [None] * count for name in ("encoded", *self.noises)}

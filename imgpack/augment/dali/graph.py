@@ -18,10 +18,15 @@ Node = Any
 Given = dict[str, Any]  # an operation's inputs, by name
 _GREY = np.array([0.2989, 0.587, 0.114], np.float32)
 _TRUNCATE = 0.499  # DALI rounds where torchvision truncates
+_FILTERS = {"nearest": types.INTERP_NN, "bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
 
 
 def _bytes(values: Node) -> Node:
     return fn.cast(values, dtype=types.UINT8)
+
+
+def _chosen(flags: Node, where_set: Node, elsewhere: Node) -> Node:
+    return _bytes(flags * where_set + (flags == 0) * elsewhere)
 
 
 def _slice(images: Node, start: Node, shape: Node, axes: Any = (0, 1), **more: Any) -> Node:
@@ -29,7 +34,7 @@ def _slice(images: Node, start: Node, shape: Node, axes: Any = (0, 1), **more: A
 
 
 def _resize(images: Node, op: ops.Window, given: Given) -> Node:
-    kind = types.INTERP_CUBIC if op.cubic else types.INTERP_LINEAR
+    kind = fn.reinterpret(given["filter"], dtype=types.INTERP_TYPE) if op.filter == "random" else _FILTERS[op.filter]
     box = {"roi_start": given["from"], "roi_end": given["to"], "size": given["size"]}
     return fn.resize(images, **box, interp_type=kind, antialias=True)
 
@@ -61,6 +66,45 @@ def _affine(images: Node, op: ops.Affine, given: Given) -> Node:
     return _bytes(fn.warp_affine(images - colour, fill_value=0, **how) + colour)
 
 
+def _warp(images: Node, op: ops.Warp, given: Given) -> Node:
+    def warped(source: Node, name: str, border: str) -> Node:
+        how = {"pixel_origin": "center", "interp_type": _FILTERS[name], "border_mode": border}
+        return fn.experimental.warp_perspective(source, matrix=given["matrix"], **how)
+
+    inside = warped(images, "bilinear" if op.filter == "random" else op.filter, "replicate")
+    if op.filter == "random":  # the operator takes one filter for a batch
+        inside = _chosen(given["cubic"], warped(images, "bicubic", "replicate"), inside)
+    ones = fn.reinterpret(_bytes(images >= 0), layout="HWC")
+    return _chosen(warped(ones, "nearest", "constant"), inside, np.array(op.fill, np.float32))
+
+
+def _warp_inputs(op: ops.Warp, before: np.ndarray) -> Given:
+    half = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])  # DALI's centres are at whole numbers
+    cubic = {"cubic": op.filters == ops.WARP_FILTERS.index("bicubic")} if op.filter == "random" else {}
+    return {"matrix": np.linalg.inv(half) @ op.matrices @ half, **cubic}
+
+
+def _mixture(images: Node, op: ops.Mixture, given: Given) -> Node:
+    """A chain's operations are all computed, and then chosen among, since a condition cannot stand in here."""
+    total = images * given["share0"]
+    for number, chain in enumerate(op.chains, 1):
+        changed = images
+        for place, each in enumerate(chain):
+            prefix = f"{number}.{place}."
+            own = {name.removeprefix(prefix): node for name, node in given.items() if name.startswith(prefix)}
+            changed = _chosen(own["active"], OPERATORS[type(each)][0](changed, each, own), changed)
+        total = total + changed * given[f"share{number}"]
+    return _bytes(total - _TRUNCATE)
+
+
+def _mixture_inputs(op: ops.Mixture, before: np.ndarray) -> Given:
+    inputs = {f"share{number}": shares for number, shares in enumerate(op.shares.T)}
+    for number, chain in enumerate(op.chains, 1):
+        for place, each in enumerate(chain):
+            inputs |= {f"{number}.{place}.{name}": values for name, values in op_inputs(each, before).items()}
+    return inputs
+
+
 def _tiles(images: Node, op: ops.Tiles, given: Given) -> Node:
     def tile(number: int) -> Node:
         partners = fn.permute_batch(images, indices=given[f"partner{number}"])
@@ -81,6 +125,10 @@ def _contrast(images: Node, op: Op, given: Given) -> Node:
 
 def _mix_channels(images: Node, op: Op, given: Given) -> Node:
     return fn.coord_transform(images, MT=given["matrix"], dtype=types.UINT8)
+
+
+def _grey(images: Node, op: Op, given: Given) -> Node:
+    return fn.coord_transform(images, M=[0.299, 0.587, 0.114] * 3, dtype=types.UINT8)
 
 
 def _hue(images: Node, op: Op, given: Given) -> Node:
@@ -113,6 +161,10 @@ def _solarize(images: Node, op: Op, given: Given) -> Node:
     return _bytes(images + (images >= given["amount"]) * (255.0 - 2.0 * images))
 
 
+def _lighten(images: Node, op: Op, given: Given) -> Node:
+    return _bytes(images + (images < 128) * given["amount"])
+
+
 def _autocontrast(images: Node, op: Op, given: Given) -> Node:
     low = fn.cast(fn.reductions.min(images, axes=[0, 1]), dtype=types.FLOAT)
     span = fn.reductions.max(images, axes=[0, 1]) - low
@@ -133,7 +185,10 @@ def _noise(images: Node, op: Op, given: Given) -> Node:
 
 def _window_inputs(op: ops.Window, before: np.ndarray) -> Given:
     start, end, low, high = (op.windows[name][:, ::-1] for name in ("start", "end", "low", "high"))
-    return {"start": low, "shape": high - low, "from": start - low, "to": end - low, "size": op.sizes[:, ::-1]}
+    inputs = {"start": low, "shape": high - low, "from": start - low, "to": end - low, "size": op.sizes[:, ::-1]}
+    if op.filter == "random":
+        inputs["filter"] = np.where(op.cubic, int(types.INTERP_CUBIC), int(types.INTERP_LINEAR))
+    return inputs
 
 
 def _canvas_inputs(op: ops.Canvas, before: np.ndarray) -> Given:
@@ -163,6 +218,10 @@ OPERATORS: dict[type[Op], tuple[Callable[[Node, Any, Given], Node], Callable[[An
     ops.Window: (_window, _window_inputs),
     ops.Canvas: (_canvas, _canvas_inputs),
     ops.Affine: (_affine, lambda op, _: {"matrix": op.matrices, "size": op.sizes[:, ::-1]}),
+    ops.Warp: (_warp, _warp_inputs),
+    ops.Mixture: (_mixture, _mixture_inputs),
+    ops.Grey: (_grey, lambda *_: {}),
+    ops.Lighten: (_lighten, _amounts),
     ops.Tiles: (_tiles, _tiles_inputs),
     ops.Brightness: (_brightness, _amounts),
     ops.Contrast: (_contrast, _amounts),
@@ -186,8 +245,12 @@ def op_inputs(op: Op, before: np.ndarray) -> dict[str, np.ndarray]:
     inputs = make_inputs(op, before)
     if op.active is not None:
         inputs["active"] = op.active
-    kinds = {"start": np.int32, "shape": np.int32, "partner": np.int32, "mask": np.uint8, "active": np.bool_}
-    return {name: np.ascontiguousarray(x, kinds.get(name.rstrip("0123"), np.float32)) for name, x in inputs.items()}
+    return {name: np.ascontiguousarray(values, _type_of(name)) for name, values in inputs.items()}
+
+
+def _type_of(name: str) -> type:
+    kinds = {"mask": np.uint8, "active": np.bool_} | dict.fromkeys(("start", "shape", "partner", "filter"), np.int32)
+    return kinds.get(name.rpartition(".")[2].rstrip("0123"), np.float32)
 
 
 @do_not_convert

@@ -38,11 +38,17 @@ def _translate(step: Any, library: Any = transforms) -> Callable[[Any], Any]:
     if isinstance(step, augment.Lambda) and library is transforms:
         generator = [np.random.default_rng()] if step.random else []
         return lambda image: Image.fromarray(step.function(np.array(image), *generator))
+    if isinstance(step, augment.Resize) and step.size is None:
+        return v2.Resize(None, transforms.InterpolationMode(step.interpolation), step.max_size)
     kind = getattr(library, name, None) or getattr(v2, name, None)
     if kind is None or isinstance(step, (*_ON_BATCHES, augment.Lambda)):
         raise Unsupported(f"torchvision has no {name} for single images.")
     if "transforms" in values:
         values["transforms"] = [_translate(as_step(inner), library) for inner in values["transforms"]]
+    if values.get("interpolation") == "random":
+        raise Unsupported("torchvision has no random interpolation.")
+    if "policy" in values:
+        values["policy"] = transforms.AutoAugmentPolicy(values["policy"])
     if isinstance(values.get("interpolation"), str):
         values["interpolation"] = transforms.InterpolationMode(values["interpolation"])
     if isinstance(step, augment.Normalize):

@@ -19,8 +19,8 @@ from imgpack.kernels.jit import kernel
 from imgpack.kernels.making import empty, shaped, zeros
 from imgpack.storage import Adjoining
 
-# One view of some images: where in the output its planes start, and how they are made.
-VIEW = np.dtype([(name, np.int64) for name in ("start", "width", "height", "cubic")])
+# One view of some images: where in the output its planes start, and their size.
+VIEW = np.dtype([(name, np.int64) for name in ("start", "width", "height")])
 _Views = Annotated[np.ndarray, Holding(VIEW)]
 
 
@@ -67,7 +67,8 @@ def decode_and_resize(
                 if is_shared and its.top == box.top and its.bottom == box.bottom:
                     start = view.start + i * 3 * view.height * view.width
                     target = shaped(out[start:], (3, view.height, view.width))
-                    resize_window(pixels, patch, regions.windows[i, at], regions.turned[i, at], view.cubic > 0, target)
+                    turned, cubic = regions.turned[i, at], regions.cubic[i, at]
+                    resize_window(pixels, patch, regions.windows[i, at], turned, cubic, target)
                     done[i, at] = True
     return done
 

@@ -40,6 +40,7 @@ class Format:
     shard_name: Callable[[int], str]
     one_file: bool = False  # unless a shard size is given
     describe: Callable[[Sequence[dict[str, Any]], str], dict[str, bytes]] = lambda shards, split: {}
+    shards_share_classes: bool = False  # its own readers take one shard's class list for all
 
 
 def packer(name: str) -> Format:

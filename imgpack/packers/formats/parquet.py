@@ -120,4 +120,4 @@ def _offsets(path: Path, name: str) -> np.ndarray:
     return np.array(offsets, np.int64)
 
 
-FORMAT = Format(write, "shard-{:05d}.parquet".format)
+FORMAT = Format(write, "shard-{:05d}.parquet".format, shards_share_classes=True)

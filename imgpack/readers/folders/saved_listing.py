@@ -20,8 +20,8 @@ LEAST_IMAGES = 10_000  # fewer are listed in a moment, which also notices edits 
 
 
 def _is_plain(options: OpenOptions) -> bool:
-    said = options.labels, options.no_labels, options.numeric_classes, options.class_depth, options.has_fields
-    return options.classes is None and not any(said)
+    said = options.no_labels, options.numeric_classes, options.class_depth, options.has_fields
+    return options.classes is None and options.labels is None and not any(said)
 
 
 def folder_times(path: str) -> dict[str, int]:

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpack.dataset import Rejection, View
+from imgpack.dataset import Rejection, View, name_some
 from imgpack.dataset.index import extras_column
-from imgpack.errors import listed, warn
+from imgpack.errors import ImgpackError, listed, warn
 from imgpack.fields import ClassLabels, FlagLabels, Labels, are_numbered
 from imgpack.options import OpenOptions
 from imgpack.readers.folders.classes import seems_labelled
@@ -20,6 +20,14 @@ from imgpack.readers.labels.pairing import Parts, pair_up
 from imgpack.readers.labels.rows import RowChoice, choose_rows, further_rows
 from imgpack.readers.labels.several import SeveralColumns
 from imgpack.readers.labels.table import quoted
+
+
+class Named(NamedTuple):
+    """The samples of one part that a table has rows for."""
+
+    indices: np.ndarray
+    labels: Labels | None
+    extras: list[dict[str, Any]]
 
 
 class Labelling:
@@ -59,6 +67,23 @@ class Labelling:
             done[name] = self._with_reading(part, further_rows(paired, name, choice, extras))
             stray = []  # counted once
         return done
+
+    def named_samples(self, views: dict[str, View]) -> dict[str, Named]:
+        """For a table that may leave samples out. Rows that name none are passed over, with a warning."""
+        paired, named = self._paired, {}
+        choices, kept, labels = self._chosen_labels()
+        if refusals := [Rejection(*each) for choice in choices.values() for each in choice.refusals.items()]:
+            raise ImgpackError(f"{paired.table.path}: {name_some(refusals)}. Mend or remove those rows.")
+        if paired.stray:
+            warn(f"{paired.table.path}: {len(paired.stray):,} rows are passed over: {name_some(paired.stray)}.")
+        extras = {name: extra_values(paired.table, name, self._options.decimal) for name in self._extra_names}
+        for name, choice in choices.items():
+            further_rows(paired, name, choice, extras)
+            found = [(at, choice.rows[key]) for at, key in enumerate(views[name].keys()) if key in choice.rows]
+            indices, rows = np.array(found, np.int64).T
+            its_extras = [{column: values[row] for column, values in extras.items()} for row in rows.tolist()]
+            named[name] = Named(indices, labels and labels[np.searchsorted(kept, rows)], its_extras)
+        return named
 
     def _chosen_labels(self) -> tuple[dict[str, RowChoice], np.ndarray, Labels | None]:
         """Each part's rows; all of those, rising; and their labels."""

@@ -1,0 +1,130 @@
+"""Reads one torchvision or timm transform's settings into the step that does the same."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpack.augment import colour, finishing, geometry, objects, ops, policies, scaling, timm_policy, turning
+from imgpack.augment.plan import Planner, Step
+from imgpack.errors import OptionError
+
+ON_FINISHED = ("RandomErasing", "timm.RandomErasing", "MixUp", "CutMix")
+_LIBRARIES = {"torchvision": "", "timm": "timm.", "torch": ""}
+_PILLOWS_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
+# These have the transform's name, and its attributes for their fields.
+_NAMESAKES = {
+    step.__name__: step
+    for step in (
+        *(geometry.CenterCrop, geometry.Pad, geometry.RandomCrop, geometry.RandomResizedCrop, geometry.Resize),
+        *(geometry.RandomHorizontalFlip, geometry.RandomVerticalFlip),
+        *(turning.RandomAffine, turning.RandomPerspective, turning.RandomRotation),
+        *(scaling.RandomShortestSize, scaling.RandomZoomOut, scaling.ScaleJitter, objects.RandomIoUCrop),
+        *(colour.ColorJitter, colour.GaussianBlur, colour.GaussianNoise, colour.Grayscale, colour.RandomGrayscale),
+        *(colour.RandomPhotometricDistort, colour.RandomSolarize),
+        *(policies.AugMix, policies.AutoAugment, policies.RandAugment, policies.TrivialAugmentWide),
+        *(finishing.CutMix, finishing.MixUp, finishing.RandomErasing),
+    )
+}
+_OTHER_NAMES = {"sampler_options": "options"}  # of attributes
+
+
+class Form(NamedTuple):
+    """What the original's picture is at some point."""
+
+    is_tensor: bool = False
+    is_float: bool = False
+    white: int = 255
+    is_normalised: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class _Sometimes(Step):
+    kind: type[ops.Op]
+    amount: float | None
+    p: float
+
+    def _plan(self, planner: Planner) -> None:
+        amounts = [] if self.amount is None else [planner.always(self.amount)]
+        planner.add(self.kind(*amounts), planner.chance(self.p))
+
+
+def kind_of(transform: Any) -> str:
+    """Its class's name, if that is a library's own. A user's subclass may do anything, so it has none."""
+    library, name = type(transform).__module__.partition(".")[0], type(transform).__name__
+    if library not in _LIBRARIES:
+        return ""
+    return name if name.startswith("Maybe") else _LIBRARIES[library] + name
+
+
+def counterpart(transform: Any, form: Form) -> Step:
+    """Raises OptionError if there is none."""
+    kind = kind_of(transform)
+    if kind in _NAMESAKES:
+        return _namesake(_NAMESAKES[kind], transform, form)
+    match kind:
+        case "RandomInvert":
+            return _Sometimes(ops.Solarize, 0, transform.p)
+        case "RandomPosterize":
+            return _Sometimes(ops.Posterize, transform.bits, transform.p)
+        case "RandomAdjustSharpness":
+            return _Sometimes(ops.Sharpness, transform.sharpness_factor, transform.p)
+        case "RandomAutocontrast":
+            return _Sometimes(ops.Autocontrast, None, transform.p)
+        case "RandomEqualize":
+            return _Sometimes(ops.Equalize, None, transform.p)
+        case "timm.RandomResizedCropAndInterpolation":
+            return _namesake(geometry.RandomResizedCrop, transform, form)
+        case "timm.RandAugment":
+            return _timms_rand_augment(transform)
+        case "timm.RandomErasing":
+            return _timms_erasing(transform)
+    raise OptionError("imgpack has no such step.")
+
+
+def _namesake(kind: Any, transform: Any, form: Form) -> Step:
+    if form.is_tensor and getattr(transform, "antialias", True) is not True:
+        raise OptionError("imgpack's resize is always antialiased.")
+    values = {}
+    for name in (field.name for field in dataclasses.fields(kind) if field.name != "antialias"):
+        value = getattr(transform, name if hasattr(transform, name) else _OTHER_NAMES.get(name, name), ...)
+        if value is not ...:
+            values[name] = tuple(value) if isinstance(value, list) else value
+    if "interpolation" in values:
+        values["interpolation"] = _filter_name(values["interpolation"])
+    if isinstance(values.get("fill"), dict):
+        raise OptionError("its fill differs by type. Give one colour, and the recipe's mask_fill for masks.")
+    if kind is finishing.RandomErasing and values["value"] is None:
+        values["value"] = "random"
+    for name in ("fill", "threshold", "value"):
+        if values.get(name) not in (None, "random") and not form.is_normalised:
+            values[name] = np.multiply(values[name], 255 / form.white).tolist()
+    return kind(**values)
+
+
+def _filter_name(given: Any) -> str:
+    if isinstance(given, list | tuple):
+        return "random" if sorted(map(_filter_name, given)) == ["bicubic", "bilinear"] else repr(given)
+    return _PILLOWS_FILTERS[given] if isinstance(given, int) else getattr(given, "value", given)
+
+
+def _timms_rand_augment(transform: Any) -> Step:
+    first, names = transform.ops[0], [op.name for op in transform.ops]
+    is_increasing = "ColorIncreasing" in names
+    suffixes = dict.fromkeys(timm_policy.INCREASING, "Increasing" * is_increasing)
+    is_usual = sorted(names) == sorted(name + suffixes.get(name, "") for name in timm_policy.OPERATIONS)
+    are_alike = len({repr((op.prob, op.magnitude, op.hparams)) for op in transform.ops}) == 1
+    if not (is_usual and are_alike) or transform.choice_weights is not None or "translate_pct" in first.hparams:
+        raise OptionError("imgpack has it only with its usual operations.")
+    settings = {"m": first.magnitude, "n": transform.num_layers, "p": first.prob, "mstd": min(first.magnitude_std, 101)}
+    settings |= {"mmax": first.magnitude_max or 10, "inc": int(is_increasing)}
+    config = "-".join(["rand", *(f"{name}{value:g}" for name, value in settings.items())])
+    return timm_policy.TimmRandAugment(config, _filter_name(first.kwargs["resample"]), first.kwargs["fillcolor"])
+
+
+def _timms_erasing(transform: Any) -> Step:
+    if transform.max_count != 1 or transform.rand_color:
+        raise OptionError("imgpack erases one box, with a constant or with noise. Give re_count=1 and another re_mode.")
+    areas, ratios = (transform.min_area, transform.max_area), tuple(map(math.exp, transform.log_aspect_ratio))
+    return finishing.RandomErasing(transform.probability, areas, ratios, "random" if transform.per_pixel else 0)

@@ -1,0 +1,52 @@
+"""`imgpack edit`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import imgpack
+from imgpack.cli.common import given, say
+from imgpack.errors import counted, listed
+from imgpack.options import LABEL_TYPES
+
+_SHOWN = 10  # changes of each kind; a dry run lists them all
+
+
+@click.command("edit")
+@click.argument("path", metavar="PACK")
+@click.option("--relabel", metavar="TABLE", help="New labels for some samples. Classes keep their numbers.")
+@click.option("--drop", metavar="FILE", help="Samples to remove: a key a line.")
+@click.option("--add-columns", metavar="TABLE", help="Columns that join the extras of the samples that it names.")
+@click.option("--dry-run", is_flag=True, help="List what would change; write nothing.")
+@click.option("--id-column", metavar="NAME", help="The tables' column that names the image.")
+@click.option("--label-column", metavar="NAME[,NAME...]", help="The label columns of --relabel.")
+@click.option("--label-separator", metavar="TEXT", help="What stands between several labels in one cell.")
+@click.option("--label-type", type=click.Choice(LABEL_TYPES), help="Class numbers, names, or numbers to predict.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The tables' decimal mark.")
+@click.option("--encoding", metavar="NAME", help="Of the tables and the list, such as cp1252.")
+@click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: on a terminal]")
+def edit_command(path: str, **options: Any) -> None:
+    """Correct a pack's labels, drop samples, or add columns.
+
+    Only the shards that change are rewritten. A kill leaves the old pack or the new.
+    """
+    summary, dry_run = imgpack.edit(path, **given(options)), options["dry_run"]
+    if not summary.shards:
+        say(f"Nothing changes: {summary.path}")
+        return
+    shards, images = counted(len(summary.shards), "shard"), counted(summary.count, "image")
+    say(f"Would change {shards}. Nothing was written." if dry_run else f"Changed {shards}: {summary.path}, {images}")
+    _list("Relabelled", [f"{key}: {old} -> {new}" for key, old, new in summary.relabelled], dry_run)
+    _list("Dropped", summary.dropped, dry_run)
+    if summary.new_classes:
+        say(f"  New classes: {listed(summary.new_classes, _SHOWN)}")
+    if summary.with_new_extras:
+        say(f"  With new extras: {summary.with_new_extras:,}")
+
+
+def _list(title: str, lines: Sequence[str], is_whole: bool) -> None:
+    if lines:
+        say(f"  {title}: {len(lines):,}")
+    for line in lines if is_whole else lines[:_SHOWN]:
+        say(f"    {line}")

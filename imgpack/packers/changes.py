@@ -1,0 +1,119 @@
+"""What `imgpack edit` is asked to change, worked out from its files before anything is written."""
+
+import dataclasses
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpack.dataset import View
+from imgpack.dataset.index import extras_column
+from imgpack.errors import ImgpackError, listed, warn
+from imgpack.fields import Labels, NoLabels, are_numbered, labels_of
+from imgpack.options import OpenOptions, PathLike
+from imgpack.readers.labels.apply import Labelling
+from imgpack.readers.labels.text import read_text
+from imgpack.storage import join
+
+
+class Relabelling(NamedTuple):
+    key: str
+    old: str
+    new: str
+
+
+@dataclasses.dataclass
+class Change:
+    """To one split's pack. The arrays have an entry for each of its samples."""
+
+    before: View
+    after: View  # still with those that are dropped
+    is_dropped: np.ndarray
+    is_relabelled: np.ndarray
+    has_new_extras: np.ndarray
+
+    @classmethod
+    def none(cls, view: View) -> "Change":
+        return cls(view, view, *np.zeros((3, len(view)), bool))
+
+    def relabellings(self, split: str) -> list[Relabelling]:
+        indices = np.flatnonzero(self.is_relabelled & ~self.is_dropped)
+        old, new = self.before.labels_at(indices), self.after.labels_at(indices)
+        keys = self.before.keys(indices)
+        return [Relabelling(join(split, key), old.text(at), new.text(at)) for at, key in enumerate(keys)]
+
+
+def drop(changes: dict[str, Change], given: PathLike | Iterable[str], encoding: str | None) -> None:
+    """A key may have its split's name in front, and must if several splits have it."""
+    origin = "drop"
+    if isinstance(given, str | os.PathLike):
+        origin = os.path.expanduser(given)
+        given = [line.strip() for line in read_text(origin, encoding).split("\n") if line.strip()]
+    owners: dict[str, list[tuple[str, int]]] = {key: [] for key in given}
+    for split, change in changes.items():
+        for index, key in enumerate(change.before.keys()):
+            for name in {key, join(split, key)} & owners.keys():
+                owners[name].append((split, index))
+    if shared := [key for key, found in owners.items() if len({split for split, _ in found}) > 1]:
+        raise ImgpackError(f"{origin}: {shared[0]!r} is in several splits. Put its split's name and a / in front.")
+    if unknown := [key for key, found in owners.items() if not found]:
+        cause = f"{origin}: {len(unknown):,} of its keys are not in the pack ({listed(map(repr, unknown), 3)})"
+        if len(unknown) == len(owners):
+            raise ImgpackError(f"{cause}. Give a key a line, as `dataset.table` has them.")
+        warn(f"{cause}, and are passed over.")
+    for split, index in (place for found in owners.values() for place in found):
+        changes[split].is_dropped[index] = True
+
+
+def add_columns(changes: dict[str, Change], options: OpenOptions) -> None:
+    """A column that is there already gets the table's values, for the samples that it names."""
+    views = {split: change.after for split, change in changes.items()}
+    table = Labelling(views, dataclasses.replace(options, label_column="", label_type=None), ())
+    for split, (indices, _, added) in table.named_samples(views).items():
+        change = changes[split]
+        extras = change.after.extras(np.arange(len(change.after)))
+        for index, row in zip(indices.tolist(), added, strict=True):
+            extras[index] |= row
+        change.after = change.after.with_extras(extras_column(extras))
+        old, new = (view.column("extras").to_pylist() for view in (change.before, change.after))
+        change.has_new_extras = np.array(old, object) != np.array(new, object)
+
+
+def relabel(changes: dict[str, Change], options: OpenOptions) -> None:
+    """Classes keep their numbers, and new ones follow them."""
+    first = max((change.before for change in changes.values()), key=lambda view: len(view.classes))
+    own, path = first.labels_at(slice(0)), str(options.labels)
+    if first.fields.objects:
+        raise ImgpackError(f"{first.path}: it has objects, and no labels of whole images. Pack it again.")
+    if own.exist and not own.has_classes and not options.label_type:
+        options = dataclasses.replace(options, label_type="number")
+    bare = {split: x.before.changed(new_labels=NoLabels.of(len(x.before))) for split, x in changes.items()}
+    named = Labelling(bare, options, set(own.classes)).named_samples(bare)
+    if not (found := [labels for _, labels, _ in named.values() if labels is not None]):
+        raise ImgpackError(f"{path}: no column looks like a label. Name it with --label-column.")
+    are_names = not are_numbered(found[0].classes) or (own.has_classes and are_numbered(own.classes)) or not own.exist
+    classes = list(dict.fromkeys(own.classes + (found[0].classes if are_names else [])))
+    for split, change in changes.items():
+        old = change.before.labels
+        old = old.matched_to(classes) if old.classes and old.classes != classes else old
+        indices, new, _ = named.get(split, (np.arange(0), None, None))
+        labels = old if new is None else _merged(old, new.under(classes, path) if classes else new, indices, path)
+        change.after, change.is_relabelled = change.after.changed(new_labels=labels), labels.differ_from(old)
+
+
+def _merged(old: Labels, new: Labels, indices: np.ndarray, path: str) -> Labels:
+    count = len(old.values)
+    if not old.exist:
+        if len(indices) < count:
+            raise ImgpackError(f"{path}: the pack has no labels yet, so the table must name all {count:,} samples.")
+        return new[np.argsort(indices)]
+    if old.width and new.class_numbers is not None:  # each of its rows happens to name one class
+        new = new.mixable(old.width)
+    if (new.description, new.width) != (old.description, old.width):
+        remedy = "Give --label-type or --label-column, or pack again."
+        raise ImgpackError(f"{path}: it has {new.description}, but the pack has {old.description}. {remedy}")
+    places = np.arange(count)
+    places[indices] = count + np.arange(len(indices))
+    merged = Labels.joined([old, new])[places]
+    return labels_of(merged.values, merged.classes) if type(merged) is not type(old) else merged

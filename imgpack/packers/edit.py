@@ -1,0 +1,118 @@
+"""`imgpack.edit`: corrects a pack's labels, drops samples or adds columns, in place."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from imgpack.dataset import View
+from imgpack.dataset.manifest import Manifest
+from imgpack.errors import ImgpackError, OptionError, explained
+from imgpack.options import OpenOptions, PackOptions, PathLike, options_from
+from imgpack.packers import changes as asked
+from imgpack.packers.changes import Change, Relabelling
+from imgpack.packers.publish import check_writable, publish
+from imgpack.packers.rewriting import changed_shards, stage
+from imgpack.packers.run import Run
+from imgpack.packers.tasks import RUN
+from imgpack.progress import progress_bar
+from imgpack.readers.locate import with_local_tables
+from imgpack.readers.pack import PackSource, finished_packs
+from imgpack.storage import Place, join
+from imgpack.storage.remote.place import open_place
+
+
+@dataclasses.dataclass(frozen=True)
+class EditSummary:
+    """What `imgpack.edit` returns. In a pack with splits, keys have their split's name in front."""
+
+    path: str
+    count: int  # of the samples that stay
+    relabelled: list[Relabelling]  # (key, old, new), with the labels in words
+    dropped: list[str]
+    with_new_extras: int
+    new_classes: list[str]
+    shards: list[str]  # that are rewritten, or removed since nothing is left of them
+
+
+def edit(
+    path: PathLike,
+    *,
+    relabel: PathLike | None = None,
+    drop: PathLike | Iterable[str] | None = None,
+    add_columns: PathLike | None = None,
+    id_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    label_separator: str | None = None,
+    label_type: Literal["class", "name", "number"] | None = None,
+    decimal: Literal[".", ","] | None = None,
+    encoding: str | None = None,
+    dry_run: bool = False,
+    progress: bool | None = None,
+    storage_options: dict[str, Any] | None = None,
+) -> EditSummary:
+    """Change a pack, or all splits of one. Only the shards that change are rewritten, and no image is decoded.
+
+    relabel: A table of some samples' new labels. Classes keep their numbers, and new ones follow them.
+    drop: A file with a key on each line; or the keys.
+    add_columns: A table whose columns join the extras of the samples that it names.
+    dry_run: Say what would change, and write nothing.
+
+    The other options are those of `imgpack.open` and `imgpack.pack`.
+    """
+    reading, place = options_from(OpenOptions, {**locals(), "labels": "a table"}), open_place(path, storage_options)
+    remedy = "Check its space and permissions, then run the same command again."
+    with explained(place.root, remedy), contextlib.ExitStack() as stack:
+        _manifests(place)  # before the lock, which would be written into whatever is there
+        if relabel is None and drop is None and add_columns is None:
+            raise OptionError(f"{place.root}: nothing to change. Give --relabel, --drop or --add-columns.")
+        if not dry_run:
+            check_writable(place)
+            stack.enter_context(Run(place, PackOptions()))
+            if place.size(RUN) is not None:
+                raise ImgpackError(f"{place.root}: a run of `imgpack pack` has not finished here. Let it finish first.")
+        manifests = _manifests(place)
+        changes = {name: Change.none(View(PackSource(place.under(name), x, None))) for name, x in manifests.items()}
+        for table, apply in ((relabel, asked.relabel), (add_columns, asked.add_columns)):
+            if table is not None:
+                with with_local_tables(dataclasses.replace(reading, labels=table)) as options:
+                    apply(changes, options)
+        if drop is not None:
+            asked.drop(changes, drop, encoding)
+        summary = _summary(place, changes, manifests)
+        if summary.shards and not dry_run:
+            _carry_out(place, changes, manifests, progress)
+    return summary
+
+
+def _manifests(place: Place) -> dict[str, Manifest]:
+    if not (manifests := finished_packs(place)):
+        raise ImgpackError(f"{place.root}: there is no pack here. Pack it first; `imgpack pack` takes --labels too.")
+    return manifests
+
+
+def _summary(place: Place, changes: dict[str, Change], manifests: dict[str, Manifest]) -> EditSummary:
+    relabelled, dropped, shards = list[Relabelling](), list[str](), list[str]()
+    for split, change in changes.items():
+        if change.is_dropped.all():
+            raise ImgpackError(f"{place.path(split)}: no sample would be left. Remove its folder, if that is meant.")
+        relabelled += change.relabellings(split)
+        dropped += [join(split, key) for key in change.before.keys(np.flatnonzero(change.is_dropped))]
+        shards += [join(split, manifests[split].data_files[at]) for at in changed_shards(change, manifests[split])]
+    known = {name for manifest in manifests.values() for name in manifest.classes}
+    new_classes = [name for name in next(iter(changes.values())).after.classes if name not in known]
+    count = sum(manifest.count for manifest in manifests.values()) - len(dropped)
+    with_new_extras = sum(int((change.has_new_extras & ~change.is_dropped).sum()) for change in changes.values())
+    return EditSummary(place.root, count, relabelled, dropped, with_new_extras, new_classes, shards)
+
+
+def _carry_out(place: Place, changes: dict[str, Change], manifests: dict[str, Manifest], progress: bool | None) -> None:
+    total = 0
+    for split, change in changes.items():
+        is_rewritten = np.isin(change.before.values("shard"), changed_shards(change, manifests[split]))
+        total += int((is_rewritten & ~change.is_dropped).sum())
+    with progress_bar("Rewriting", total, progress) as advance:
+        staged = {split: stage(place, split, change, manifests[split], advance) for split, change in changes.items()}
+    publish(place, staged, digest="", append=False, is_edit=True)

@@ -1,0 +1,129 @@
+"""Stages a changed pack: new shards where samples changed, from their stored bytes, and a new index for all."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from imgpack.dataset import Source, View
+from imgpack.dataset.index import FIELDS_CRC, NUMBER_COLUMNS, field_columns, make_index, write_index
+from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, SEEK_NAME, Manifest, shard_number
+from imgpack.fields import Pair
+from imgpack.images import Facts
+from imgpack.images.doubts import Doubts, Look
+from imgpack.images.examine import Examined
+from imgpack.layouts.meta import Meta
+from imgpack.options import OpenOptions
+from imgpack.packers.changes import Change
+from imgpack.packers.formats import ShardInfo, packer
+from imgpack.packers.prepare import Prepared, packed_sample
+from imgpack.packers.publish import Staged
+from imgpack.packers.shard import Receipt, file_entries, write_shard
+from imgpack.packers.summary import PackSummary
+from imgpack.readers.formats.datafile import DataFile
+from imgpack.readers.formats.records import Record
+from imgpack.readers.formats.scan import records
+from imgpack.storage import STAGING, Place, join
+
+_OF_PLACES = ("offset", "seek_size", "seek_crc")  # the ends of the names of the columns that a new shard changes
+
+
+def changed_shards(change: Change, manifest: Manifest) -> list[int]:
+    """By their places in the manifest."""
+    before, after = change.before.labels_at(slice(0)), change.after.labels_at(slice(0))
+    has_new_classes = before.classes != after.classes and packer(manifest.format).shards_share_classes
+    if has_new_classes or before.width != after.width:
+        return list(range(len(manifest.shards)))
+    is_touched = change.is_dropped | change.is_relabelled | change.has_new_extras
+    shards = change.before.values("shard")
+    is_emptied = np.bincount(shards[~change.is_dropped], minlength=len(manifest.shards)) == 0
+    heir = [int(is_emptied.argmin())] if is_emptied[0] else []  # the first shard may be alone in listing the classes
+    return sorted({*shards[is_touched].tolist(), *heir})
+
+
+def stage(place: Place, split: str, change: Change, manifest: Manifest, advance: Callable[[int], None]) -> Staged:
+    view, numbers = change.after, change.after.values("shard")
+    shards = dict(enumerate(manifest.shards))
+    files = {name: entry for name, entry in manifest.files.items() if name not in manifest.indexes}
+    columns = {name: view.column(name) for name in (*NUMBER_COLUMNS, *field_columns(manifest.fields))}
+    places = {name: values.to_numpy().copy() for name, values in columns.items() if name.endswith(_OF_PLACES)}
+    staged_at: dict[str, str] = {}
+    for number in changed_shards(change, manifest):
+        old, indices = shards.pop(number), np.flatnonzero((numbers == number) & ~change.is_dropped)
+        stem = old["data"].rpartition(".")[0]  # which the format's own index of the shard has too
+        files = {name: x for name, x in files.items() if name != old["seek"] and not name.startswith(f"{stem}.")}
+        if len(indices) == 0:
+            continue
+        indices = indices[np.argsort(view.values("offset", indices))]
+        receipt = _rewrite(place, split, manifest, number, view.subset(indices), advance)
+        shards[number] = {"data": receipt.data, "seek": receipt.seek, "count": len(indices)}
+        files |= receipt.files
+        staged_at |= {name: join(receipt.folder, name) for name in receipt.files}
+        for name, values in places.items():
+            values[indices] = receipt.rows[name].to_numpy()
+    columns |= places | {name: np.searchsorted(sorted(shards), numbers) for name in columns if name.endswith("shard")}
+    index = make_index(view.column("key"), view.labels, view.column("extras"), **columns).filter(~change.is_dropped)
+    kept, indexes = [shards[number] for number in sorted(shards)], [INDEX_NAME.format(0)]
+    edited = dataclasses.replace(manifest, classes=view.classes, shards=kept, indexes=indexes, files=files)
+    staged_at |= _stage_listings(place, split, edited, index)
+    summary = PackSummary(place.path(split), edited.format, edited.count, edited.classes, 0, [])
+    return Staged(edited, staged_at, summary, Doubts())
+
+
+def _rewrite(
+    place: Place, split: str, manifest: Manifest, number: int, view: View, advance: Callable[[int], None]
+) -> Receipt:
+    """`view` has what stays of that shard, in the stored order."""
+    name, pack = manifest.data_files[number], place.under(split)
+    file = DataFile(pack.path(name), pack.files([name]), manifest.files[name]["size"])
+    found: Any = (each for each in records(file, manifest.format, OpenOptions()) if isinstance(each, Record))
+    positions = {record.image.offset: record.meta.position for record in found}  # which only the data file has
+    receipt = Receipt("", join(split, STAGING, "work", str(number)), name, SEEK_NAME.format(shard_number(name)))
+    first = sum(shard["count"] for shard in manifest.shards[:number])
+    labels = dataclasses.replace(view.labels_at(slice(0)).dense(), classes=view.classes)
+
+    def samples() -> Iterator[Prepared]:
+        for indices in view.in_tasks(np.arange(len(view))):
+            yield from _as_stored(view.subset(indices), positions)
+            advance(len(indices))
+
+    place.remove_tree(receipt.folder)
+    with place.workspace(receipt.folder) as folder:
+        write_shard(manifest.format, ShardInfo(labels, len(view), first, manifest.fields), samples(), folder, receipt)
+        receipt.files = file_entries(folder)
+    return receipt
+
+
+def _stage_listings(place: Place, split: str, manifest: Manifest, index: pa.Table) -> dict[str, str]:
+    """The index, the format's own lists of shards, and the manifest, which gains their entries."""
+    place.remove_tree(last := join(split, STAGING, "work", "last"))
+    with place.workspace(last) as folder:
+        for name, content in packer(manifest.format).describe(manifest.shards, split or "train").items():
+            (folder / name).write_bytes(content)
+        write_index(index, folder / manifest.indexes[0])
+        manifest.files |= (entries := file_entries(folder))
+        (folder / MANIFEST).write_bytes(manifest.to_bytes())
+    return {name: join(last, name) for name in (*entries, MANIFEST)}
+
+
+def _as_stored(view: View, positions: dict[int, int]) -> Iterator[Prepared]:
+    """Checked against their checksums, and not decoded. `positions` are by the images' offsets."""
+    rows, store, labels = view.rows(), view.fields, view.labels
+    images, contents = _pictures(view.source, rows), store.contents(rows)
+    pairs = {x.name: _pictures(store.blobs[x.name].source, rows) for x in store.fields if isinstance(x, Pair)}
+    noted = {name: view.values(name).tolist() for name in ("offset", "crc", "source_size", "source_crc", FIELDS_CRC)}
+    described = zip(view.source.read(rows), view.keys(), labels.each(), view.extras(np.arange(len(view))), strict=True)
+    for at, (data, key, label, extras) in enumerate(described):
+        offset, checksum, source_size, source_crc, fields_crc = (values[at] for values in noted.values())
+        source = None if (source_size, source_crc) == (len(data), checksum) else (source_size, source_crc)
+        meta = Meta(key, positions[offset], label, labels.class_name(label), extras, source)
+        sample = packed_sample(bytes(data), images[at].facts, meta, store.fields, contents[at], fields_crc)
+        its_pairs = {name: found[at] for name, found in pairs.items()}
+        yield Prepared(sample, checksum, source_size, source_crc, images[at].seek, True, "", Look(), its_pairs)
+
+
+def _pictures(source: Source, rows: np.ndarray) -> list[Examined]:
+    facts = cast(np.ndarray, source.facts(rows)).tolist()
+    return [Examined(Facts(*each), bytes(seek)) for each, seek in zip(facts, source.seek_records(rows), strict=True)]

@@ -1,0 +1,42 @@
+"""Reads a pack whose edit was cut short as the new pack that it is about to be, and writes nothing.
+
+An edit's journal is written once all its files are staged. Each is then either still there, or in its place.
+"""
+
+import contextlib
+import dataclasses
+
+from imgpack.dataset.manifest import MANIFEST, REPLACING, SPLIT_NAMES, WHOLE, Manifest, from_checked_json
+from imgpack.storage import Place, join
+from imgpack.storage.remote.failures import DeniedError
+
+
+def half_edited(place: Place) -> dict[str, Manifest]:
+    """As `finished_packs`; but empty, unless an edit of this place or of all its fellow splits is under way."""
+    outer, name = place.parent()
+    if name in SPLIT_NAMES and (manifest := _journalled(outer).get(name)):
+        return {WHOLE: manifest}
+    return _journalled(place)
+
+
+def _journalled(place: Place) -> dict[str, Manifest]:
+    journal = {}
+    with contextlib.suppress(DeniedError, ValueError, OSError):  # then it is not known to be an edit
+        journal = from_checked_json(place.read(REPLACING) or b"", place.path(REPLACING))
+    splits = [split for split in (WHOLE, *SPLIT_NAMES) if join(split, MANIFEST) in journal.get("manifests", ())]
+    moves = journal.get("moves", {}) | journal.get("manifests", {})
+    return {split: _through(place, split, moves) for split in splits if journal.get("is_edit")}
+
+
+def _through(place: Place, split: str, moves: dict[str, str]) -> Manifest:
+    def where(name: str) -> str:
+        staged = moves.get(join(split, name))
+        return staged.removeprefix(split and f"{split}/") if staged and place.size(staged) is not None else name
+
+    path = join(split, where(MANIFEST))
+    manifest = Manifest.parse(place.read(path) or b"", place.path(path))
+    names = {name: where(name) for name in manifest.files}
+    shards = [shard | {"data": names[shard["data"]], "seek": names.get(shard["seek"])} for shard in manifest.shards]
+    files = {names[name]: entry for name, entry in manifest.files.items()}
+    moved = dataclasses.replace(manifest, shards=shards, indexes=[names[x] for x in manifest.indexes], files=files)
+    return Manifest.parse(moved.to_bytes(), place.path(REPLACING))  # which refuses names that lead elsewhere
