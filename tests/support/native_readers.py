@@ -118,7 +118,7 @@ def datasets(packs):
     import datasets
 
     dataset = datasets.Dataset.from_parquet(_names(packs / "parquet", "*.parquet"), cache_dir=str(packs / "cache"))
-    assert dataset.features["label"].names == sorted(dataset.features["label"].names) != []
+    assert dataset.features["label"].names == ["cat", "dog", "owl", "ant"]
     return ((row["image"], row["label"]) for row in dataset)
 
 
