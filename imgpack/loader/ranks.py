@@ -5,7 +5,7 @@ import sys
 
 from imgpack.errors import OptionError, check_at_least, warn
 
-_STOCK = "Give `dataset.to_torch(recipe)` to torch's own DataLoader, which is as fast; docs/training.md shows how"
+_STOCK = "Give `dataset.to_torch(recipe)` to torch's own DataLoader, as docs/training.md shows"
 
 
 def group_rank() -> tuple[int, int] | None:
