@@ -93,6 +93,9 @@ def _namesake(kind: Any, transform: Any, form: Form) -> Step:
             values[name] = tuple(value) if isinstance(value, list) else value
     if "interpolation" in values:
         values["interpolation"] = _filter_name(values["interpolation"])
+    if kind is geometry.RandomCrop and values["padding"] and ".v2." in type(transform).__module__:
+        left, right, top, bottom = values["padding"]  # as v2 keeps it
+        values["padding"] = left, top, right, bottom
     if isinstance(values.get("fill"), dict):
         raise OptionError("its fill differs by type. Give one colour, and the recipe's mask_fill for masks.")
     if kind is finishing.RandomErasing and values["value"] is None:

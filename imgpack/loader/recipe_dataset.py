@@ -7,13 +7,14 @@ import numpy as np
 import torch
 
 from imgpack import hashing
+from imgpack.augment import ops
 from imgpack.augment.plan import UnfitImage
-from imgpack.augment.recipe import Recipe, draw_plan
+from imgpack.augment.recipe import Recipe, draw_plan, outline
 from imgpack.augment.scaling import AspectBuckets
 from imgpack.dataset import Dataset, view_of
 from imgpack.dataset.map_style import MapDataset, Names
 from imgpack.dataset.view import Indices
-from imgpack.errors import OptionError
+from imgpack.errors import OptionError, warn
 from imgpack.fields import grid_of
 from imgpack.loader.batch import Batch
 from imgpack.loader.checks import check_dataset, hint_at_index
@@ -30,10 +31,14 @@ class RecipeDataset(MapDataset):
         super().__init__(dataset, recipe, (), [], names)
         self._fields = fields
         self._maker: Maker | None = None
+        self._outlined: tuple[Any, list[ops.Op]] = None, []  # a transform, and what it does
         self._maker_of_transform()
         hint_at_index(view_of(dataset))
 
     def __getitem__(self, index: int) -> Any:
+        if any(isinstance(op, ops.Blend | ops.Tiles) for op in self._ops()):
+            cause = "One sample at a time, as ConcatDataset asks for them, has no others for MixUp, CutMix or Mosaic"
+            warn(f"{cause}. Join sources with imgpack.open([a, b]).")
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Indices) -> list[Any]:
@@ -53,13 +58,21 @@ class RecipeDataset(MapDataset):
 
     def _maker_of_transform(self) -> Maker:
         """`transform` may be set anew, as ImageFolder's may. A worker is one of several, so it has one thread."""
-        threads = None if torch.utils.data.get_worker_info() is None else 1
+        is_own = any(isinstance(op, ops.Call) for op in self._ops())  # which may draw from the global generators
+        threads = 1 if is_own or torch.utils.data.get_worker_info() else None
         if not self._maker or self._maker.recipe is not self.transform or self._maker.how.threads != threads:
             how = Making(self._fields, threads=threads, prefetch=1)
             self._maker = Maker(view_of(self.dataset), self.transform, 1, how)
             grid = grid_of(self._maker.setup.store.fields)
             self._has_one_size = all(_has_one_size(each, grid) for each in self._maker.setup.recipes)
         return self._maker
+
+    def _ops(self) -> list[ops.Op]:
+        if self._outlined[0] is not self.transform:
+            recipes = self.transform if isinstance(self.transform, Sequence) else [self.transform]
+            plans = [outline(recipe) for recipe in recipes if isinstance(recipe, Recipe)]
+            self._outlined = self.transform, [op for plan in plans for op in (*plan.ops, *plan.finishing)]
+        return self._outlined[1]
 
     def _items(self, batch: Batch) -> list[Any]:
         count = len(batch.indices)

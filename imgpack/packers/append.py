@@ -1,13 +1,15 @@
 """`--append`: works out what a source has gained, and refuses if it has lost or changed anything."""
 
 import dataclasses
+from collections import Counter
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from imgpack.dataset import View
 from imgpack.dataset.index import decode_key, labels_in
-from imgpack.dataset.manifest import WHOLE, Manifest
+from imgpack.dataset.manifest import DROPPED, WHOLE, Manifest
 from imgpack.errors import ImgpackError, OptionError
 from imgpack.fields import Labels, field_conflict
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
@@ -73,7 +75,8 @@ def additions(
             kinds = {"moved or deleted": found.gone, "changed": found.changed, "labelled anew": found.relabelled}
             kinds["annotated anew"] = found.annotated
             faults += [f"{join(split, key)} ({kind})" for kind, keys in kinds.items() for key in keys]
-            new[split] = view.subset(found.new).changed(new_fields=view.fields.in_order_of(earlier[split].fields))
+            added = _without_dropped(view.subset(found.new), split, earlier)
+            new[split] = added.changed(new_fields=view.fields.in_order_of(earlier[split].fields))
     if faults:
         more = "; `imgpack verify --source` lists the rest" if len(faults) > _LISTED else ""
         raise ImgpackError(
@@ -81,6 +84,16 @@ def additions(
             f"samples: {', '.join(faults[:_LISTED])}{more}. Restore them, or pack again with --overwrite."
         )
     return new
+
+
+def _without_dropped(view: View, split: str, earlier: dict[str, Manifest]) -> View:
+    """--split may deal a dropped sample to another side this time."""
+    packs = earlier.values() if earlier[split].options.get("split") else [earlier[split]]
+    dropped = {key for manifest in packs for key in manifest.options.get(DROPPED, ())}
+    keys = view.keys()
+    kept = np.flatnonzero([key not in dropped for key in keys])
+    skipped = view.skipped + Counter({"images that `imgpack edit` dropped": len(view) - len(kept)})
+    return view.subset(kept).changed(skipped=skipped)
 
 
 def _check_kind(given: Labels, packed: Labels, path: str) -> None:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -84,22 +85,50 @@ def relabel(changes: dict[str, Change], options: OpenOptions) -> None:
     """Classes keep their numbers, and new ones follow them."""
     first = max((change.before for change in changes.values()), key=lambda view: len(view.classes))
     own, path = first.labels_at(slice(0)), str(options.labels)
-    if first.fields.objects:
-        raise ImgpackError(f"{first.path}: it has objects, and no labels of whole images. Pack it again.")
-    if own.exist and not own.has_classes and not options.label_type:
-        options = dataclasses.replace(options, label_type="number")
+    _check_relabels([change.before for change in changes.values()], first)
+    options = dataclasses.replace(options, label_type=options.label_type or _label_type(own))
     bare = {split: x.before.changed(new_labels=NoLabels.of(len(x.before))) for split, x in changes.items()}
     named = Labelling(bare, options, set(own.classes)).named_samples(bare)
     if not (found := [labels for _, labels, _ in named.values() if labels is not None]):
         raise ImgpackError(f"{path}: no column looks like a label. Name it with --label-column.")
-    are_names = not are_numbered(found[0].classes) or (own.has_classes and are_numbered(own.classes)) or not own.exist
-    classes = list(dict.fromkeys(own.classes + (found[0].classes if are_names else [])))
+    others = [name for _, _, extras in named.values() for name in extras[0]]
+    if not options.label_column and (rivals := [name for name in others if re.search("label|class", name, re.I)]):
+        raise ImgpackError(f"{path}: {rivals[0]!r} could hold the new labels too. Choose with --label-column.")
+    are_places = options.label_type != "name" and are_numbered(found[0].classes) and not are_numbered(own.classes)
+    classes = own.classes if are_places else list(dict.fromkeys(own.classes + found[0].classes))
+    _check_spellings(own.classes, classes, path)
     for split, change in changes.items():
         old = change.before.labels
         old = old.matched_to(classes) if old.classes and old.classes != classes else old
         indices, new, _ = named.get(split, (np.arange(0), None, None))
+        if new is not None and are_places and options.label_type == "class":  # even if they look like its names
+            new = dataclasses.replace(new, classes=[]) if new.is_single_value else new
         labels = old if new is None else _merged(old, new.under(classes, path) if classes else new, indices, path)
         change.after, change.is_relabelled = change.after.changed(new_labels=labels), labels.differ_from(old)
+
+
+def _check_relabels(views: list[View], longest: View) -> None:
+    if longest.fields.objects:
+        raise ImgpackError(f"{longest.path}: it has objects, and no labels of whole images. Pack it again.")
+    for view in views:
+        if view.classes != longest.classes[: len(view.classes)]:
+            raise ImgpackError(f"{view.path}: its classes are not those of {longest.path}. Edit each by itself.")
+
+
+def _label_type(own: Labels) -> Literal["name", "number"] | None:
+    """A few rows cannot show how they are to be read, so the pack's labels decide."""
+    if own.exist and not own.has_classes:
+        return "number"
+    return "name" if not are_numbered(own.classes) and any(name.isdigit() for name in own.classes) else None
+
+
+def _check_spellings(own: list[str], classes: list[str], path: str) -> None:
+    """A spreadsheet strips the zeros from 002."""
+    spelled = {name.lstrip("0"): name for name in own if name.isdigit()}
+    for name in classes[len(own) :]:
+        if name.isdigit() and (known := spelled.get(name.lstrip("0"))):
+            remedy = "Write it so; or give --label-type class, if the table counts the classes from 0."
+            raise ImgpackError(f"{path}: {name!r} would be a new class beside {known!r}. {remedy}")
 
 
 def _merged(old: Labels, new: Labels, indices: np.ndarray, path: str) -> Labels:

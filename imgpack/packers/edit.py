@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from imgpack.dataset import View
-from imgpack.dataset.manifest import Manifest
+from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE, Manifest
 from imgpack.errors import ImgpackError, OptionError, explained
 from imgpack.options import OpenOptions, PackOptions, PathLike, options_from
 from imgpack.packers import changes as asked
@@ -19,7 +19,7 @@ from imgpack.packers.run import Run
 from imgpack.packers.tasks import RUN
 from imgpack.progress import progress_bar
 from imgpack.readers.locate import with_local_tables
-from imgpack.readers.pack import PackSource, finished_packs
+from imgpack.readers.pack import PackSource, finished_packs, visible_manifest
 from imgpack.storage import Place, join
 from imgpack.storage.remote.place import open_place
 
@@ -90,6 +90,12 @@ def edit(
 def _manifests(place: Place) -> dict[str, Manifest]:
     if not (manifests := finished_packs(place)):
         raise ImgpackError(f"{place.root}: there is no pack here. Pack it first; `imgpack pack` takes --labels too.")
+    outer, name = place.parent()
+    if WHOLE in manifests and name in SPLIT_NAMES:
+        siblings = (visible_manifest(outer.under(split)) for split in SPLIT_NAMES if split != name)
+        if any(sibling and sibling.classes == manifests[WHOLE].classes != [] for sibling in siblings):
+            remedy = f"Edit {outer.root}, where a key may start with {name}/."
+            raise ImgpackError(f"{place.root}: this split shares its classes with the others. {remedy}")
     return manifests
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from imgpack.dataset import Source, View
 from imgpack.dataset.index import FIELDS_CRC, NUMBER_COLUMNS, field_columns, make_index, write_index
-from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, SEEK_NAME, Manifest, shard_number
+from imgpack.dataset.manifest import DROPPED, INDEX_NAME, MANIFEST, SEEK_NAME, Manifest, shard_number
 from imgpack.fields import Pair
 from imgpack.images import Facts
 from imgpack.images.doubts import Doubts, Look
@@ -67,6 +67,8 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
     index = make_index(view.column("key"), view.labels, view.column("extras"), **columns).filter(~change.is_dropped)
     kept, indexes = [shards[number] for number in sorted(shards)], [INDEX_NAME.format(0)]
     edited = dataclasses.replace(manifest, classes=view.classes, shards=kept, indexes=indexes, files=files)
+    if dropped := view.keys(np.flatnonzero(change.is_dropped)):
+        edited.options = manifest.options | {DROPPED: [*manifest.options.get(DROPPED, []), *dropped]}
     staged_at |= _stage_listings(place, split, edited, index)
     summary = PackSummary(place.path(split), edited.format, edited.count, edited.classes, 0, [])
     return Staged(edited, staged_at, summary, Doubts())

@@ -54,6 +54,7 @@ RANDOM = {
     "RandomChoice": v2.Compose(
         [v2.Resize((48, 48)), v2.RandomChoice([v2.RandomInvert(1), v2.RandomRotation(90)], [1, 3])]
     ),
+    "padded unevenly": v2.Compose([v2.Resize((48, 48)), v2.RandomCrop(48, (12, 0))]),
     "sometimes a crop": v2.Compose([v2.RandomApply([v2.RandomResizedCrop(48)], 0.3), v2.Resize((48, 48))]),
     "erasing floats": v2.Compose([v2.Resize((48, 48)), transforms.ToTensor(), v2.RandomErasing(value=0.9), NORMALIZE]),
 }

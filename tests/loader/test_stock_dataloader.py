@@ -132,3 +132,18 @@ def test_each_joined_source_gets_its_share_of_the_draws(dataset):
     assert (drawn >= 26).float().mean() == pytest.approx(0.75, abs=0.04) and len(drawn.unique()) == 28
     with pytest.raises(imgpack.ImgpackError, match="2, one per source"):
         imgpack.Loader(joined, weights=[1, 2, 3])
+
+
+def test_mixing_warns_where_samples_come_one_at_a_time(packs):
+    mixed = imgpack.open(packs["hdf5"]).to_torch(A.Recipe([A.Resize((16, 16)), A.MixUp()]))
+    with pytest.warns(imgpack.ImgpackWarning, match="ConcatDataset"):
+        next(iter(DataLoader(torch.utils.data.ConcatDataset([mixed, mixed]), 4)))
+
+
+def test_torchs_seed_repeats_an_own_random_step_without_workers(packs):
+    recipe = A.Recipe([A.Resize((16, 16)), lambda image: image // int(torch.randint(1, 9, ()))])
+    loader, passes = DataLoader(imgpack.open(packs["hdf5"]).subset([*range(26)] * 8).to_torch(recipe), 208), []
+    for _ in range(2):
+        torch.manual_seed(0)
+        passes.append(next(iter(loader))[0])
+    assert torch.equal(*passes)

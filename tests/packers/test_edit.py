@@ -12,7 +12,7 @@ import imgpack
 from imgpack import ImgpackError, ImgpackWarning
 from imgpack.dataset import view_of
 from tests.packers.test_faults import signalled_when
-from tests.support import ROOT, cli, contents, files_of, write_files
+from tests.support import ROOT, cli, contents, encoded, files_of, picture, write_files
 
 sys.path.append(str(ROOT / "scripts"))
 import faults
@@ -110,11 +110,46 @@ def test_each_kind_of_label(tmp_path, packed, edit, labels, classes):
     check_rebuilds(pack)
 
 
+def test_classes_with_digits_for_names_are_never_taken_for_places(tmp_path):
+    source = write_files(tmp_path / "source", {f"{name}/{i}.jpg": None for name in ("001", "10", "2") for i in (0, 1)})
+    with pytest.warns(ImgpackWarning):
+        imgpack.pack(source, pack := tmp_path / "pack", class_depth=1)
+    with pytest.raises(ImgpackError, match="'1' would be a new class beside '001'"):
+        imgpack.edit(pack, relabel=table(tmp_path, "file,label\n2/0.jpg,1\n"))
+    imgpack.edit(pack, relabel=table(tmp_path, "file,label\n001/0.jpg,0\n001/1.jpg,2\n"))
+    imgpack.edit(pack, relabel=table(tmp_path, "file,label\n10/0.jpg,2\n"), label_type="class")
+    imgpack.edit(pack, relabel=table(tmp_path, "file,label\n2/0.jpg,0\n"), label_type="class")
+    assert [name for name, *_ in named(pack).values()] == ["0", "2", "2", "10", "001", "2"]
+
+
+@pytest.mark.parametrize("split", [None, "0.5,0.5"])
+def test_an_append_does_not_bring_back_what_was_dropped(photos, tmp_path, split):
+    source, pack = shutil.copytree(photos, tmp_path / "source"), tmp_path / "pack"
+    imgpack.pack(source, pack, split=split)
+    imgpack.edit(pack, drop=["cat/000.jpg", "dog/001.jpg"])
+    write_files(source, {"owl/new.jpg": encoded(picture(99, 50, 50))})
+    summary = imgpack.pack(source, pack, append=True)
+    assert (summary.count, summary.skipped) == (1, {"images that `imgpack edit` dropped": 2})
+
+
+def test_splits_are_edited_together_if_they_share_classes_and_else_apart(photos, tmp_path):
+    fixes = table(tmp_path, "file,label\ncat/001.jpg,ant\n")
+    imgpack.pack(photos, tmp_path / "one", split="0.5,0.5")
+    with pytest.raises(ImgpackError, match="shares its classes"):
+        imgpack.edit(tmp_path / "one/train", relabel=fixes)
+    imgpack.pack(photos, tmp_path / "two/train")
+    imgpack.pack(photos, tmp_path / "two/val", classes=["owl", "dog", "cat"])
+    with pytest.raises(ImgpackError, match="Edit each by itself"):
+        imgpack.edit(tmp_path / "two", relabel=fixes)
+    assert imgpack.edit(tmp_path / "two/val", relabel=fixes).new_classes == ["ant"]
+
+
 def test_doubts_are_named_and_change_nothing(packs, photos, tmp_path):
     pack = shutil.copytree(packs["webdataset"], tmp_path / "pack")
     wrong = {
         "different labels": {"relabel": table(tmp_path, "file,label\ncat/001.jpg,owl\ncat/001.jpg,dog\n", "a.csv")},
         "past the 3": {"relabel": table(tmp_path, "file,label\ncat/001.jpg,7\n", "b.csv")},
+        "'new_label' could": {"relabel": table(tmp_path, "file,label,new_label\ncat/001.jpg,cat,dog\n", "c.csv")},
         "not in the pack": {"drop": ["cat/nothing.jpg"]},
         "no sample would be left": {"drop": list(named(pack))},
         "nothing to change": {},

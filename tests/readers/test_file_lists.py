@@ -21,6 +21,7 @@ KEYS = ["owl/002.jpg", "cat/000.jpg", "dog/001.jpg", "cat/003.jpg"]
         (pd.Series(list("baab"), index=[9, 8, 7, 6]), [1, 0, 0, 1], ["a", "b"]),
         (np.array([0.5, 1, 2, 3]), [0.5, 1, 2, 3], []),
         ([["a", "b"], [], ["b"], ["a"]], [[1, 1], [0, 0], [0, 1], [1, 0]], ["a", "b"]),
+        (pd.DataFrame({"label": [2, 0, 1, 1]}).values, [2, 0, 1, 1], list("012")),
         (np.eye(4, 2, dtype=int), np.eye(4, 2).tolist(), ["0", "1"]),
     ],
 )
@@ -39,7 +40,10 @@ def test_a_missing_file_is_named_and_takes_its_label_along(photos):
     assert [(sample.key, sample.label) for sample in dataset] == [(KEYS[0], 3), (KEYS[1], 0)]
 
 
-@pytest.mark.parametrize("labels", [[1, 2], [1, "a", 2, 3], [1, None, 2, 3], [1, np.nan, 2, 3], [[1], [1, 2], [], []]])
+@pytest.mark.parametrize(
+    "labels",
+    [[1, 2], [1, "a", 2, 3], [1, None, 2, 3], [1, np.nan, 2, 3], [[1], [1, 2], [], []], dict.fromkeys(KEYS, 1)],
+)
 def test_labels_that_do_not_fit_are_refused(photos, labels):
     with pytest.raises(ImgpackError, match=r"[Ll]abels"):
         imgpack.open([photos / key for key in KEYS], labels=labels)

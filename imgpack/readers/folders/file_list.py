@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,10 @@ def is_file_list(sources: Sequence[Any]) -> bool:
 
 def _in_memory(given: Any, count: int) -> Labels:
     """Whole numbers are classes, texts are their names, floats are targets, and rows are several of those."""
+    if isinstance(given, Mapping | Set):
+        raise OptionError("Labels go by the files' order, so give a list, such as [labels[file] for file in files].")
+    if getattr(given, "shape", ())[1:] == (1,):  # one column of a data frame
+        given = np.ravel(given)
     if len(given) != count:
         raise OptionError(f"There are {count:,} files, but {len(given):,} labels. Give one for each.")
     rows = np.asarray(given).tolist() if hasattr(given, "__array__") else list(given)
