@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from pathlib import Path
 
 _LOCAL_SIZES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
@@ -17,11 +18,27 @@ def usable_cpus() -> int:
 
 def cpus_per_rank() -> int:
     """This rank's share of the CPUs that the ranks on this machine have in common."""
-    ranks = next((int(os.environ[name]) for name in _LOCAL_SIZES if os.environ.get(name, "").isdigit()), 1)
-    usable = usable_cpus()
+    ranks, usable = _local_ranks(), usable_cpus()
     if ranks > 1 and _bound_apart_from_launcher():
         return usable
     return max(1, usable // max(ranks, 1))
+
+
+def group_rank() -> tuple[int, int] | None:
+    """The rank and the world size of torch's process group, if there is one."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+def _local_ranks() -> int:
+    """Lightning and torch's `spawn` do not say, but they start no more ranks on a machine than it has GPUs."""
+    for name in _LOCAL_SIZES:
+        if os.environ.get(name, "").isdigit():
+            return int(os.environ[name])
+    _, world_size = group_rank() or (0, 1)
+    return min(world_size, sys.modules["torch"].cuda.device_count() or world_size) if world_size > 1 else 1
 
 
 def _bound_apart_from_launcher() -> bool:

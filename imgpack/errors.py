@@ -46,11 +46,15 @@ class ImgpackWarning(UserWarning):
     """Something that deserves a look but loses no data silently."""
 
 
-def warn(message: str) -> None:
+class FallbackWarning(ImgpackWarning):
+    """DALI failed on sound images, and Pillow stood in. Checks and measurements of DALI make it an error."""
+
+
+def warn(message: str, kind: type[ImgpackWarning] = ImgpackWarning) -> None:
     """As from the user's own line, however deep in the package the cause is."""
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())]
     ours = itertools.takewhile(lambda module: module.startswith("imgpack."), modules)
-    warnings.warn(message, ImgpackWarning, stacklevel=len(list(ours)) + 1)
+    warnings.warn(message, kind, stacklevel=len(list(ours)) + 1)
 
 
 @contextlib.contextmanager

@@ -42,7 +42,7 @@ class Rendering(ABC):
 
     @abstractmethod
     def finish(self) -> list[Any]:
-        """Each view's images, N x 3 x H x W, once all samples are added. Calls come one at a time."""
+        """Each view's images, N x 3 x H x W, once all samples are added."""
 
 
 class Pictures:

@@ -34,3 +34,12 @@ class Buffers:
 
     def _create(self, size: int) -> np.ndarray:
         return np.empty(size, np.uint8)
+
+
+class PinnedBuffers(Buffers):
+    """For batches that go to a GPU, which reads them with no copy on the host."""
+
+    def _create(self, size: int) -> np.ndarray:
+        import torch
+
+        return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()

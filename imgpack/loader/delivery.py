@@ -54,12 +54,12 @@ class Delivery:
         tensor = self.on_host(array) if isinstance(array, np.ndarray) else array
         if self._stream is None:
             return tensor if torch is None else tensor.to(self._device)
-        current = torch.cuda.current_stream(self._device)
-        if not tensor.is_cuda:
-            with torch.cuda.stream(self._stream):  # so that the copy overlaps the step that is still running
-                tensor = tensor.pin_memory().to(self._device, non_blocking=True)
-            current.wait_stream(self._stream)
-        tensor.record_stream(current)
+        with torch.cuda.device(self.gpu):  # or leaving the stream would open a context on the thread's own GPU
+            if not tensor.is_cuda:
+                # Beside the step that is still running. It is waited for, since its source is used again once dropped.
+                with torch.cuda.stream(self._stream):
+                    tensor = tensor.to(self._device)
+            tensor.record_stream(torch.cuda.current_stream(self.gpu))
         return tensor
 
     def images(self, array: Any, recipe: Recipe) -> Any:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from imgpack import hashing
 from imgpack.augment.recipe import Recipe
 from imgpack.augment.scaling import AspectBuckets
+from imgpack.cpus import group_rank
 from imgpack.dataset import Dataset, view_of
 from imgpack.dataset.frames import picture_sizes
 from imgpack.errors import ImgpackError, OptionError, check_at_least, check_choice, warn
@@ -20,7 +21,7 @@ from imgpack.loader import order
 from imgpack.loader.batch import Batch
 from imgpack.loader.checks import check_dataset, hint_at_index
 from imgpack.loader.maker import Maker, Making
-from imgpack.loader.ranks import group_rank, resolve_rank, warn_of_misfit
+from imgpack.loader.ranks import resolve_rank, warn_of_misfit
 from imgpack.loader.sampling import Sampling
 from imgpack.loader.schedule import BucketSchedule, Progress, Schedule
 
@@ -239,6 +240,7 @@ class Loader:
         if self._ranked_in not in (None, os.getpid()) and (found := group_rank()):
             self._take_rank(*found)
             self._ranked_in = os.getpid()
+            self.recipe = self.recipe  # with this rank's GPU, and its share of the CPUs
 
     def _buckets_for(self, recipe: Recipe) -> np.ndarray | None:
         """Each sample's."""

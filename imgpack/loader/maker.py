@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpack.augment.backend import Settings
-from imgpack.augment.recipe import Recipe
+from imgpack.augment.recipe import Recipe, outline
 from imgpack.cpus import cpus_per_rank
 from imgpack.dataset import View
 from imgpack.errors import ImgpackError, warn
@@ -20,7 +20,9 @@ from imgpack.loader.work import IMAGES, Rendered, Request, Setup
 
 _IMAGES_PER_THREAD = 48  # in flight: a few chunks each, so that no thread waits for the slowest
 _LEAST_PREFETCH, _LEAST_REMOTE_PREFETCH = 3, 8  # batches; remote ones spend most of their time waiting
+_MOST_BYTES = 1 << 30  # of the batches in flight, unless the least number of them is more
 _SMALL_BATCH = 16  # smaller ones are not prefetched any further
+_VALUE_BYTES = {"uint8": 1, "float32": 4}  # the others have 2
 
 
 class Making(NamedTuple):
@@ -38,6 +40,12 @@ class Making(NamedTuple):
     on_error: str = "fail"
 
 
+def _prefetch(recipes: Sequence[Recipe], batch_size: int, threads: int, is_remote: bool) -> int:
+    batch_bytes = sum(batch_size * 3 * int(outline(x).sizes[0].prod()) * _VALUE_BYTES.get(x.dtype, 2) for x in recipes)
+    wanted = math.ceil(_IMAGES_PER_THREAD * threads / max(batch_size, _SMALL_BATCH))
+    return max(min(wanted, _MOST_BYTES // batch_bytes), _LEAST_REMOTE_PREFETCH if is_remote else _LEAST_PREFETCH)
+
+
 class Maker:
     def __init__(self, view: View, recipe: Recipe | Sequence[Recipe] | None, batch_size: int, how: Making) -> None:
         self.recipe, self.how, self._view = recipe, how, view
@@ -48,8 +56,7 @@ class Maker:
         self._delivery = Delivery(how.output, how.device, recipes)
         gpu, source, threads = self._delivery.gpu, view.source, how.threads or cpus_per_rank()
         cut = how.backend == "cpu" or gpu is None if how.cut is None else how.cut
-        least = _LEAST_REMOTE_PREFETCH if source.is_remote else _LEAST_PREFETCH
-        prefetch = how.prefetch or max(least, math.ceil(_IMAGES_PER_THREAD * threads / max(batch_size, _SMALL_BATCH)))
+        prefetch = how.prefetch or _prefetch(recipes, batch_size, threads, source.is_remote)
         is_packed = source.manifest is not None
         settings = Settings(threads, batch_size, cut, how.dct_scaling, view.max_pixels, gpu, is_packed)
         self.setup = Setup(source, store, recipes, how.backend, settings, prefetch)
@@ -81,7 +88,7 @@ class Maker:
             indices = indices[kept]
         images, fields = [], []
         for view, (recipe, plan) in enumerate(zip(self.setup.recipes, rendered.plans, strict=True)):
-            pixels = delivery.images(only(rendered.arrays[view, IMAGES], kept), recipe)
+            pixels = only(delivery.images(rendered.arrays[view, IMAGES], recipe), kept)
             images.append(delivery.channels(delivery.finish(pixels, plan.finishing, kept), plan.channels))
             carried = delivery.fields(rendered, view, recipe, self.setup.store.fields, kept)
             fields.append({name: carried[name] for name in self._parts})

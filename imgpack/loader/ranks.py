@@ -3,17 +3,10 @@
 import os
 import sys
 
+from imgpack.cpus import group_rank
 from imgpack.errors import OptionError, check_at_least, warn
 
 _STOCK = "Give `dataset.to_torch(recipe)` to torch's own DataLoader, as docs/training.md shows"
-
-
-def group_rank() -> tuple[int, int] | None:
-    """The rank and the world size of torch's process group, if there is one."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return None
 
 
 def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:

@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import platform
 import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from PIL import Image, features
 import imgpack
 from imgpack.augment import presets
 from imgpack.cpus import usable_cpus
-from imgpack.errors import missing_extra
+from imgpack.errors import FallbackWarning, missing_extra
 from imgpack.kernels.jit import processor
 from imgpack.loader.loader import Loader
 from imgpack.tools.compiling import compile_everything
@@ -75,6 +76,7 @@ def _sample_pack(folder: Path) -> imgpack.Dataset:
     for number in range(9):
         smooth = Image.fromarray(rng.integers(0, 256, (30, 40, 3), np.uint8)).resize((320 + number, 240))
         smooth.save(folder / f"photos/{number}.jpg", quality=92, subsampling=number % 3)
+    smooth.save(folder / "photos/rgb.jpg", quality=92, keep_rgb=True)  # which a decoder may take for YCbCr
     imgpack.pack(folder / "photos", folder / "pack", progress=False)
     return imgpack.open(folder / "pack")
 
@@ -87,11 +89,13 @@ def _checks(dataset: imgpack.Dataset, has_dali: bool, has_gpu: bool) -> Iterator
 
     def compare(subject: str, against: str, truth: np.ndarray, limit: float, recipe: Any, **options: Any) -> Finding:
         try:
-            error = float(np.abs(images(recipe, **options) - truth).mean())
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", FallbackWarning)
+                error = float(np.abs(images(recipe, **options) - truth).mean(axis=(1, 2, 3)).max())
         except Exception as problem:  # whatever it is, the user came here to see it
             return Finding(subject, f"FAILED: {problem}", True)
         verdict = "ok" if error <= limit else "FAILED"
-        return Finding(subject, f"{verdict}: mean error {error:.2f} of 255 against {against}", error > limit)
+        return Finding(subject, f"{verdict}: mean error up to {error:.2f} of 255 against {against}", error > limit)
 
     resized = [Image.fromarray(sample.decode()).resize((_SIZE, _SIZE), Image.Resampling.BILINEAR) for sample in dataset]
     plain = presets.evaluation(_SIZE, (_SIZE, _SIZE), dtype="uint8")
@@ -104,4 +108,4 @@ def _checks(dataset: imgpack.Dataset, has_dali: bool, has_gpu: bool) -> Iterator
         others["same, cut=True"] = {"backend": "dali", "device": "cuda", "cut": True}
     recipe = presets.training(_SIZE, 0.4, dtype="uint8")
     for subject, options in others.items():
-        yield compare(subject, "the cpu back end", images(recipe), 1.5, recipe, **options)
+        yield compare(subject, "the cpu back end", images(recipe), 2.5, recipe, **options)

@@ -1,6 +1,7 @@
 """Each operation's mean error against torchvision. `python -m tests.support.parity FOLDER [cuda]` prints them."""
 
 import sys
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +19,7 @@ from imgpack.augment import ops, policies, timm_policy
 from imgpack.augment.noise import draw, quantiles
 from imgpack.augment.plan import Step
 from imgpack.augment.recipe import draw_plan
+from imgpack.errors import FallbackWarning
 
 
 class Primitive(Step):
@@ -194,6 +196,7 @@ def error(dataset, name, backend, device="cpu"):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("error", FallbackWarning)
     chosen = photos(sys.argv[1])
     for case in CASES:
         errors = (f"{error(chosen, case, backend, *sys.argv[2:]):.2f}" for backend in ("cpu", "dali"))

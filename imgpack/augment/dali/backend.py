@@ -1,6 +1,8 @@
 """The `dali` back end: our threads read and cut, and DALI decodes and augments, on the CPU or a GPU."""
 
 import copy
+import itertools
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +13,15 @@ from imgpack.augment.backend import Allocate, Pictures, Rendering, Settings, bat
 from imgpack.augment.dali.graph import build_pipeline, op_inputs
 from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe
-from imgpack.errors import ImgpackError
+from imgpack.errors import FallbackWarning, ImageError, ImgpackError, warn
 from imgpack.images import MIRRORED, Buffer, Decoder, as_array, stored_png, turn
+from imgpack.images.examine import examine
 from imgpack.images.jpeg.crops import cut_out
 from imgpack.images.jpeg.cut import DECODER_TAIL
 from imgpack.images.regions import BOX, stored_regions
 from imgpack.images.resize.windows import make_windows, needed_pixels
+
+_DEFINING = threading.Lock()  # DALI rewrites the source of a graph with conditions, through caches of its own
 
 
 class DaliBackend:
@@ -31,31 +36,39 @@ class _Graph:
     def __init__(self, recipe: Recipe, settings: Settings) -> None:
         self.recipe, self.settings = recipe, settings
         self.dtype = "float32" if recipe.dtype == "bfloat16" else recipe.dtype  # what the graph gives
-        self._pipeline: Any = None
-        self._stream: Any = None
+        self._own = threading.local()  # each thread has a pipeline and a stream
+        self._fall_backs = itertools.count(1)
 
     def run(self, inputs: dict[str, Any]) -> Any:
         """One batch through the graph. The pipeline keeps nothing between batches."""
         threads, batch_size, gpu = self.settings.threads, self.settings.batch_size, self.settings.gpu
-        pipeline = self._pipeline or build_pipeline(self.recipe, batch_size, threads, gpu is not None, gpu)
-        self._pipeline = None  # an error leaves it unusable
+        with _DEFINING:
+            pipeline = getattr(self._own, "pipeline", None)
+            pipeline = pipeline or build_pipeline(self.recipe, batch_size, threads, gpu is not None, gpu)
+        self._own.pipeline = None  # an error leaves it unusable
         pipeline.build()
         for name, values in inputs.items():
             pipeline.feed_input(name, values)
         (images,) = pipeline.run()
-        self._pipeline = pipeline
+        self._own.pipeline = pipeline
         return images
+
+    def note_fall_back(self, error: str) -> None:
+        """It warns of the 1st, the 10th, the 100th and so on."""
+        if str(count := next(self._fall_backs)).rstrip("0") == "1":
+            cause = f"DALI could not decode {count:,} {'batches' if count > 1 else 'batch'}, so Pillow did, slowly"
+            warn(f"{cause}. Run `imgpack doctor`, or use backend='cpu'. DALI said: {error}", FallbackWarning)
 
     def to_cuda_tensor(self, images: Any) -> Any:
         import torch
         from nvidia.dali.plugin.pytorch import feed_ndarray
 
-        self._stream = self._stream or torch.cuda.Stream(self.settings.gpu)
+        stream = self._own.stream = getattr(self._own, "stream", None) or torch.cuda.Stream(self.settings.gpu)
         dense = images.as_tensor()
-        with torch.cuda.stream(self._stream):
-            tensor = torch.empty(dense.shape(), dtype=getattr(torch, self.dtype), device=self._stream.device)
-            feed_ndarray(dense, tensor, cuda_stream=self._stream)
-        self._stream.synchronize()
+        with torch.cuda.stream(stream):
+            tensor = torch.empty(dense.shape(), dtype=getattr(torch, self.dtype), device=stream.device)
+            feed_ndarray(dense, tensor, cuda_stream=stream)
+        stream.synchronize()
         return tensor.permute(0, 3, 1, 2) if self.recipe.channels_last else tensor
 
 
@@ -68,9 +81,10 @@ class _DaliRendering(Rendering):
     def add(self, start: int, items: list[Any], records: list[Buffer]) -> None:
         for sample, (data, record) in enumerate(zip(items, records, strict=True), start):
             self.items[sample] = data
-            if data is not None and self.pictures.facts_of(sample).decoder == Decoder.JPEG:
+            is_jpeg = data is not None and self.pictures.facts_of(sample).decoder == Decoder.JPEG
+            if is_jpeg and (sound_record := self._record_if_sound(data, record)) is not None:
                 for view in self.views:
-                    view.add_jpeg(sample, data, record)
+                    view.add_jpeg(sample, data, sound_record)
             else:
                 self._add_pixels(sample, self.views)
             for view in self.views:
@@ -79,16 +93,31 @@ class _DaliRendering(Rendering):
     def finish(self) -> list[Any]:
         return list(map(self._finished, self.views))
 
+    def _record_if_sound(self, data: Buffer, record: Buffer) -> Buffer | None:
+        """DALI paints over damage, so what packing has not examined is examined here, which also gives a record."""
+        settings = self.pictures.settings
+        if settings.is_proven or len(record):
+            return record
+        try:
+            examined = examine(data, settings.max_pixels)
+        except ImageError:
+            return None
+        return None if examined.damage else examined.seek if settings.cut else b""
+
     def _finished(self, view: "_DaliView") -> Any:
         try:
             return view.finish()
-        except RuntimeError:  # DALI does not say which image it was; ours will, or will decode it after all
-            for sample in range(len(self.items)):
-                self._add_pixels(sample, [view])
+        except RuntimeError as error:  # DALI does not say which image it was; ours will, or will decode it after all
+            said, known = str(error).strip(), len(self.failures)
+        for sample in range(len(self.items)):
+            self._add_pixels(sample, [view])
         try:
-            return view.finish()
+            images = view.finish()
         except RuntimeError as error:
             raise ImgpackError(f"DALI failed: {error} Run `imgpack doctor`, or use backend='cpu'.") from error
+        if len(self.failures) == known:
+            view.graph.note_fall_back(said)
+        return images
 
     def _add_pixels(self, sample: int, views: list["_DaliView"]) -> None:
         """For what DALI cannot decode, or would decode differently."""
@@ -123,7 +152,7 @@ class _DaliView:
         for name, op in self.noises.items():
             width, height = op.sizes[sample].tolist()
             values = noise.draw(op.seeds[sample], noise.quantiles(op.mean, op.sigma, np.int16), 3 * height * width)
-            self.inputs[name][sample] = values.reshape(3, height, width)
+            self.inputs[name][sample] = np.dstack(list(values.reshape(3, height, width)))
 
     def add_jpeg(self, sample: int, data: Buffer, record: Buffer) -> None:
         self.inputs["encoded"][sample] = self._cut(sample, data, record)

@@ -58,6 +58,9 @@ def _canvas(images: Node, op: ops.Canvas, given: Given) -> Node:
 
 
 def _affine(images: Node, op: ops.Affine, given: Given) -> Node:
+    if op.bilinear and images.device == "cpu":  # there, this operator is several times as fast as warp_affine
+        matrix = fn.cat(given["matrix"], np.array([[0, 0, 1]], np.float32), axis=0)
+        return fn.experimental.warp_perspective(images, matrix=matrix, size=given["size"], fill_value=list(op.fill))
     kind = types.INTERP_LINEAR if op.bilinear else types.INTERP_NN
     how = {"matrix": given["matrix"], "size": given["size"], "interp_type": kind}
     if len(set(op.fill)) == 1:
@@ -120,6 +123,9 @@ def _brightness(images: Node, op: Op, given: Given) -> Node:
 
 def _contrast(images: Node, op: Op, given: Given) -> Node:
     mean = fn.reductions.sum(fn.reductions.mean(images, axes=[0, 1]) * _GREY) - 0.5
+    if images.device == "cpu":  # where arithmetic is slow; on a GPU the mean cannot be an operator's argument
+        rounding = {"brightness_shift": -_TRUNCATE / 255}
+        return fn.brightness_contrast(images, contrast=given["amount"], contrast_center=mean, **rounding)
     return _bytes(images * given["amount"] + (mean * (1 - given["amount"]) - _TRUNCATE))
 
 
@@ -180,7 +186,7 @@ def _blur(images: Node, op: ops.Blur, given: Given) -> Node:
 
 
 def _noise(images: Node, op: Op, given: Given) -> Node:
-    return _bytes(images + fn.transpose(given["noise"], perm=[1, 2, 0], output_layout="HWC"))
+    return _bytes(images + given["noise"])
 
 
 def _window_inputs(op: ops.Window, before: np.ndarray) -> Given:
@@ -257,7 +263,7 @@ def _type_of(name: str) -> type:
 def _declare(op: Op, number: int) -> dict[str, Node]:
     given = {name: fn.external_source(name=f"{number}.{name}") for name in op_inputs(op, op.sizes)}
     if isinstance(op, ops.Noise):
-        given["noise"] = fn.external_source(name=f"{number}.noise", layout="CHW")
+        given["noise"] = fn.external_source(name=f"{number}.noise", layout="HWC")
     return given
 
 
