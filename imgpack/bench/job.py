@@ -39,6 +39,7 @@ class Assignment(Job):
     stage: str
     storage: str
     labels: np.ndarray
+    remedies: dict[str, str] = dataclasses.field(default_factory=dict)  # paths of packs made with other options
     url: str = ""  # where the scratch folder is served, in the remote scenario
     rank: int = 0
     ranks: int = 1
@@ -48,7 +49,7 @@ class Assignment(Job):
 
     @property
     def path(self) -> str:
-        return self.packs.get(self.storage, self.folder)
+        return self.packs.get(self.storage) or self.remedies.get(self.storage, self.folder)
 
     @property
     def buffer(self) -> int:

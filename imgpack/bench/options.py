@@ -7,7 +7,7 @@ from typing import Any
 
 from imgpack.augment import Recipe
 from imgpack.bench.job import Job
-from imgpack.bench.loaders import LOADERS
+from imgpack.bench.loaders import LOADERS, PACKER
 from imgpack.errors import OptionError, check_at_least, check_choice
 from imgpack.options import FORMATS, RECIPES, PathLike
 
@@ -23,6 +23,7 @@ class BenchOptions:
     model: str | None = None
     step_ms: float | None = None
     device: str | None = None
+    amp: bool | None = None
     cache: str | None = None
     delay_ms: float = 30.0
     formats: Sequence[str] = FORMATS
@@ -31,7 +32,7 @@ class BenchOptions:
     studies: Sequence[str] = ()
     full: bool = False
     samples: int | None = None
-    repeats: int = 3
+    repeats: int | None = None
     seconds: float = 0.5
     minutes: float | None = None
     case_timeout: float = 120.0
@@ -45,7 +46,7 @@ class BenchOptions:
             raise OptionError("Every loader is compared on float32 batches. Give the recipe that dtype.")
         check_choice("cache", self.cache, (None, "warm", "cold", "remote"))
         check_choice("device", self.device, (None, "cpu", "cuda"))
-        if taken := self.loaders.keys() & LOADERS.keys():
+        if taken := self.loaders.keys() & {*LOADERS, PACKER}:
             raise OptionError(f"A loader called {min(taken)!r} is built in. Give yours another name.")
         for name, choices in {"formats": FORMATS, "studies": STUDIES, "only": (*LOADERS, *self.loaders)}.items():
             given = getattr(self, name)
@@ -76,7 +77,7 @@ class BenchOptions:
 
     def recorded(self) -> dict[str, Any]:
         """What shapes the measurements. An interrupted run continues only if these are unchanged."""
-        names = "size batch_size model step_ms device cache delay_ms formats only studies full samples repeats seconds"
+        names = "size batch_size model step_ms device amp cache delay_ms formats only studies full samples repeats"
         steps = [type(step).__name__ for step in self.recipe.steps] if isinstance(self.recipe, Recipe) else []
         named = {"recipe": self.recipe_name, "own_steps": steps, "loaders": list(self.loaders)}
-        return named | {name: getattr(self, name) for name in names.split()}
+        return named | {name: getattr(self, name) for name in (*names.split(), "seconds")}

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 from imgpack.errors import ImgpackError
 from imgpack.storage import LocalPlace
 
-VERSION = 1
+VERSION = 2
+ROUNDS = 5  # the least that a verdict should rest on
 METRICS = (
     *("rate", "first_batch_s", "waiting_share", "latency_median_ms", "latency_p99_ms"),
-    *("cpu_cores", "peak_memory", "bytes_read", "gpu_use"),
+    *("cpu_cores", "peak_memory", "bytes_read", "gpu_use", "other_cores"),
 )
-_LEAST_NOISE, _NOISE_OF_ONE_RUN = 0.025, 0.05
 
 
 class Case(NamedTuple):
-    stage: str  # read, decode, load or train
+    stage: str  # pack, read, decode, load, train, or paced: with a simulated step, to check the curve
     loader: str
     storage: str
     recipe: str
@@ -35,8 +35,8 @@ class Row:
     groups: list[str]
     note: str = ""  # how it differs from the baseline
     status: str = "not run"  # or ok, failed, absent, unsupported, not cold
-    reason: str = "The time ran out; raise --minutes."
-    runs: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    reason: str = "The run ended before it."
+    runs: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # one for each round
 
     def median(self, metric: str) -> Any:
         values = [run[metric] for run in self.runs if run[metric] is not None]
@@ -51,14 +51,6 @@ class Row:
         rates = [run["rate"] for run in self.runs]
         return min(rates), max(rates)
 
-    @property
-    def noise(self) -> float:
-        low, high = self.range
-        return max((high - low) / 2, self.rate * (_LEAST_NOISE if len(self.runs) > 1 else _NOISE_OF_ONE_RUN))
-
-    def ties(self, other: "Row") -> bool:
-        return abs(self.rate - other.rate) <= self.noise + other.noise
-
 
 @dataclasses.dataclass
 class Results:
@@ -70,6 +62,8 @@ class Results:
     packs: dict[str, dict[str, Any]]
     rows: list[Row] = dataclasses.field(default_factory=list)
     complete: bool = False
+    remedies: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)  # packs made with other options
+    left_out: list[str] = dataclasses.field(default_factory=list)  # what did not fit the time, in words
 
     def find(self, group: str | None = None, **wanted: Any) -> list[Row]:
         rows = [row for row in self.rows if group is None or group in row.groups]
@@ -92,12 +86,19 @@ class Results:
             if content["kind"] == "imgpack bench" and content["version"] > VERSION:
                 cause = f"these results have version {content['version']}, but this imgpack reads up to {VERSION}"
                 raise ImgpackError(f"{path}: {cause}. Upgrade imgpack.")
+            content = _from_version_1(content) if content["version"] == 1 else content
             rows = [_build(Row, {**row, "case": Case(**row["case"])}) for row in content["rows"]]
             return _build(cls, {**content, "rows": rows})
         except OSError as error:
             raise ImgpackError(f"{path}: {error.strerror}. Give a results.json that `imgpack bench` wrote.") from error
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise not_results(path) from error
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    for row in content["rows"]:
+        row["runs"] = [run | {"other_cores": None} for run in row["runs"]]
+    return content | {"setup": content["setup"] | {"amp": False}, "remedies": {}, "left_out": []}
 
 
 def not_results(path: object) -> ImgpackError:

@@ -21,6 +21,7 @@ def _names(context: click.Context, parameter: click.Parameter, text: str | None)
 @click.option("--model", metavar="NAME", help="A torchvision classifier.  [default: resnet18 on a GPU, else small]")
 @click.option("--step-ms", type=float, metavar="MS", help="Simulate an accelerator that takes this long a batch.")
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), help="[default: cuda if there is a GPU]")
+@click.option("--amp/--no-amp", default=None, help="Train in mixed precision.  [default: on a GPU]")
 @click.option("--recipe", metavar="NAME", help="few, extensive, heavy or evaluation.  [default: few]")
 @click.option("--size", type=int, metavar="N", help="The batches' side.  [default: 224, or that of smaller images]")
 @click.option("--batch-size", type=int, metavar="N", help="[default: 32]")
@@ -35,16 +36,16 @@ def _names(context: click.Context, parameter: click.Parameter, text: str | None)
 @click.option("--formats", callback=_names, metavar="NAME,...", help="[default: all six]")
 @click.option("--only", callback=_names, metavar="LOADER,...", help="Compare just these with ImageFolder.")
 @click.option("--samples", type=int, metavar="N", help="Images in the sample.  [default: by their size and the cores]")
-@click.option("--repeats", type=int, metavar="N", help="Rounds, as far as time allows.  [default: 3]")
+@click.option("--repeats", type=int, metavar="N", help="Rounds.  [default: 5, and more if there is time]")
 @click.option("--seconds", type=float, metavar="S", help="The least time for which a case runs.  [default: 0.5]")
-@click.option("--minutes", type=float, metavar="M", help="Start no case after this.  [default: 4.5; none for studies]")
+@click.option("--minutes", type=float, metavar="M", help="The time to plan for.  [default: 4.5; any for studies]")
 @click.option("--case-timeout", type=float, metavar="S", help="Seconds after which a case has failed.  [default: 120]")
 @click.option("--progress/--no-progress", default=True, help="Show progress.")
 @open_options
 def bench_command(source: str, output: str, **options: Any) -> None:
     """Find out which format and loader pay on your data and this machine.
 
-    Packs a sample of SRC in each format, times every loader alone and while training, and writes report.html,
+    Packs a sample of SRC in each format, times loaders alone and while training, and writes report.html,
     report.md, results.json and results.csv. If it is interrupted, the same command continues.
     """
     from imgpack import bench

@@ -9,7 +9,7 @@ from imgpack.images.png.chunks import parse_png
 
 PROGRESSIVE, USUAL_PNG, _UNUSUAL_PNG = "progressive JPEG", "PNG", "unusual PNG"
 _NAMES = {"webp": "WebP", "jp2": "JPEG 2000", "heic": "HEIF"}
-_OFTEN_MENDED = (PROGRESSIVE, _UNUSUAL_PNG, "BMP", "PPM", "TIFF", "GIF")  # by --encode lossless
+OFTEN_MENDED = (PROGRESSIVE, _UNUSUAL_PNG, "BMP", "PPM", "TIFF", "GIF")  # by --encode lossless
 
 
 def slow_kind(data: Buffer) -> str:
@@ -27,7 +27,7 @@ def slowness(counts: Mapping[str, int], total: int, is_lossless: bool) -> list[s
     share, kinds = sum(counts.values()) / total, sorted(counts, key=lambda kind: -counts[kind])
     percent = "under 1%" if share < 0.01 else f"{share:.0%}"
     sentences = [f"{percent} of the images: " + ", ".join(f"{kind} ({counts[kind]:,})" for kind in kinds)]
-    if mended := [kind for kind in kinds if kind in _OFTEN_MENDED and not is_lossless]:
+    if mended := [kind for kind in kinds if kind in OFTEN_MENDED and not is_lossless]:
         scope = PROGRESSIVE if mended == [PROGRESSIVE] else f"most files of these kinds: {', '.join(mended)}"
         sentences.append(f"Packing with --encode lossless keeps every pixel, and speeds up {scope}.")
     if rest := [kind for kind in kinds if kind not in mended]:

@@ -4,24 +4,30 @@ import contextlib
 import dataclasses
 import importlib.util
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import imgpack
 from imgpack import augment
 from imgpack.augment import presets
 from imgpack.bench.job import Assignment
-from imgpack.bench.loaders import CEILING, LOADERS, built_in
+from imgpack.bench.loaders import CEILING, LOADERS, PACKER, built_in
 from imgpack.bench.measuring import page_cache as cache
 from imgpack.bench.measuring.cases import CasePlanner
 from imgpack.bench.measuring.corpus import draw
 from imgpack.bench.measuring.forks import Forks
+from imgpack.bench.measuring.steps import make_step, training_step
 from imgpack.bench.measuring.trial import Trial, check_epochs
 from imgpack.bench.options import BenchOptions
+from imgpack.cpus import usable_cpus
 from imgpack.dataset import view_of
 from tests.support import ROOT, dali_devices, error_between, lacking, peer, python
 
@@ -144,6 +150,36 @@ def test_each_case_has_its_own_process_and_a_time_limit(tmp_path):
     assert 90e6 < memory < 150e6
 
 
+@pytest.mark.slow
+def test_a_busy_loop_beside_a_case_is_other_work(tmp_path):
+    with contextlib.closing(Forks(tmp_path / "log")) as forks:
+        forks.run([], 0)
+        loop = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+        try:
+            (outcome,), _ = forks.run([lambda wait: {"slept": time.sleep(1)}], 60)
+        finally:
+            loop.kill()
+            loop.wait()
+    assert outcome["other_cores"] > 0.25 or usable_cpus() < len(os.sched_getaffinity(0))  # a quota leaves it room
+
+
+def test_mixed_precision_reaches_the_layers():
+    kinds = []
+    with torch.nn.modules.module.register_module_forward_hook(lambda layer, given, out: kinds.append(out.dtype)):
+        for amp in (False, True):
+            training_step("small", 2, "cpu", amp)(torch.randn(2, 3, 32, 32), torch.tensor([0, 1]))
+    assert (kinds[0], kinds[-1]) == (torch.float32, torch.bfloat16)
+
+
+@pytest.mark.parametrize("stage", ["load", "train"])
+def test_on_a_gpu_every_loaders_batch_is_uploaded_and_only_its_stream_is_awaited(job, monkeypatch, stage):
+    done = []
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device, **_: done.append(device))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(synchronize=lambda: done.append("wait")))
+    make_step(job("folder", stage=stage, device="cuda"), None, 1, True)(torch.zeros(1), None)
+    assert done == ["cuda", "wait"]
+
+
 def written(folder):
     with (path := Path(folder, "data")).open("wb") as file:
         file.write(os.urandom(1 << 20))
@@ -180,10 +216,10 @@ def test_the_sample_is_read_in_place_unless_it_must_be_repeated(photos, tmp_path
 
 
 def test_the_full_plan_has_both_studies_and_the_remote_scenario():
-    plan = CasePlanner(BenchOptions(full=True), cores=4, cache="warm", classes=20, wanted=bool, best_workers=8).plan()
+    planner = CasePlanner(BenchOptions(full=True), cores=4, cache="warm", classes=20, wanted=bool, best_workers=8)
 
     def values(group, field):
-        return {getattr(case, field) for case, groups in plan.items() if group in groups}
+        return {getattr(case, field) for wish in planner.wishes() for case in wish.cases if wish.group == group}
 
     assert values("packing", "recipe") == {"few", "extensive", "heavy"}
     assert values("workers", "workers") == {0, 1, 2, 4, 8}
@@ -191,7 +227,7 @@ def test_the_full_plan_has_both_studies_and_the_remote_scenario():
     assert values("classes", "classes") == {0, 4}
     assert values("ranks", "ranks") == {1, 2, 4}
     assert values("remote", "loader") == {"torchvision", "webdataset", "imgpack-cpu"}
-    assert values("main", "loader") == set(LOADERS)
+    assert values("main", "loader") | values("key", "loader") == {*LOADERS, PACKER}
 
 
 @pytest.mark.parametrize(

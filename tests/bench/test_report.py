@@ -2,29 +2,35 @@
 
 import csv
 import html
+import itertools
 import json
 import os
 import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 from imgpack.bench.options import BenchOptions
+from imgpack.bench.ratios import ratio
+from imgpack.bench.reporting import curve, formats
 from imgpack.bench.reporting.tables import ranking
-from imgpack.bench.reporting.verdict import judge
+from imgpack.bench.reporting.verdict import costs, judge
 from imgpack.bench.results import METRICS, Case, Results, Row
 from tests.support import cli, lacking
 
 NAME, CLASS, FILE = '=cmd|"<b>data', "<script>document.title='x'</script>", "a/<img src=x>\x1b[2J\udcff.jpg"
 
 
-def row(stage, loader, storage, *rates, cache="warm"):
-    runs = [{**dict.fromkeys(METRICS, 0.5), "gpu_use": None, "rate": rate, "timeline_s": [0.1, 0.2]} for rate in rates]
-    return Row(Case(stage, loader, storage, "few", cache, 2, 32), ["key", "main"], "", "ok", "", runs)
+def row(stage, loader, storage, *rates, cache="warm", group="key"):
+    """One rate stands for five rounds of it."""
+    metrics = dict.fromkeys(METRICS, 2) | {"gpu_use": None, "other_cores": 0, "timeline_s": [0.1, 0.2], "wall_s": 1}
+    runs = [metrics | {"rate": rate} for rate in (rates * 5 if len(rates) == 1 else rates)]
+    return Row(Case(stage, loader, storage, "few", cache, 2, 32), [group], "", "ok", "", runs)
 
 
-def results(read=9000, decode=700, load=500, ceiling=5000, loose=800, packed=1000, cache="warm", train=None):
+def results(read=9000, decode=700, load=500, ceiling=5000, loose=800, packed=1000, cache="warm", train=None, others=0):
     rows = [
         row("read", "torchvision", "folder", 9000),
         row("read", "torchvision", "folder", read, cache="cold"),
@@ -35,7 +41,12 @@ def results(read=9000, decode=700, load=500, ceiling=5000, loose=800, packed=100
         row("train", "imgpack-cpu", "folder", min(loose, ceiling), cache=cache),
         row("train", "imgpack-cpu", "webdataset", min(packed, ceiling), cache=cache),
         row("train", "imgpack-cpu", "lmdb", min(packed, ceiling) * 1.01, cache=cache),
+        row("load", "imgpack-cpu", "webdataset", packed, cache=cache),
+        row("load", "imgpack-cpu", "lmdb", packed * 1.02, cache=cache),
     ]
+    for run in (run for each in rows for run in each.runs):
+        run["other_cores"] = others
+    setup = {"size": 224, "device": "cpu", "model": "resnet18", "amp": False, "cache": cache}
     disk = {"type": "nfs4", "networked": True}
     source = {"name": NAME, "split": "", "options": {}, "count": 100_000, "bytes": 10**10, "classes": 1}
     sample = {"count": 1000, "distinct": 1000, "bytes": 10**8, "classes": 1, "has_classes": True, "linked": True}
@@ -45,7 +56,7 @@ def results(read=9000, decode=700, load=500, ceiling=5000, loose=800, packed=100
         {**source, "first_classes": [CLASS]},
         {"cpu": "Some CPU", "cores": 2, "memory": 8 * 10**9, "gpu": None, "system": "Linux", "versions": {}},
         {**sample, "source_file_system": disk, "scratch_file_system": disk},
-        {"size": 224, "device": "cpu", "model": "small", "fits_in_memory": False, "cache": cache, "cold_refused": ""},
+        {**setup, "fits_in_memory": False, "cold_refused": ""},
         {name: {"seconds": 2.5, "bytes": 10**8, "rewritten": 0} for name in ("webdataset", "lmdb")},
         rows,
         complete=True,
@@ -55,13 +66,13 @@ def results(read=9000, decode=700, load=500, ceiling=5000, loose=800, packed=100
 @pytest.mark.parametrize(
     ("figures", "bottleneck", "format", "headline"),
     [
-        ({}, "decode", "webdataset", "Decode-bound: webdataset through imgpack-cpu makes epochs 50% shorter"),
-        ({"load": 200}, "augmentation", "webdataset", "Augmentation-bound"),
+        ({}, "decode", "webdataset", "CPU-bound: imgpack-cpu on a pack makes epochs 50% shorter (48% to 51%)"),
+        ({"load": 200}, "augmentation", "webdataset", "CPU-bound"),
         ({"read": 100, "loose": 110, "cache": "cold"}, "disk", "webdataset", "Disk-bound"),
         ({"ceiling": 50}, "model", "folder", "Model-bound: packing will not help"),
         ({"ceiling": 300, "train": 200}, "model", "folder", "Mostly model-bound"),
-        ({"loose": 990}, "decode", "folder", "with no packing"),
-        ({"loose": 510, "packed": 520}, "decode", "folder", "Decode-bound: packing will not help"),
+        ({"loose": 990}, "decode", "folder", "on loose files"),
+        ({"loose": 510, "packed": 520}, "decode", "folder", "CPU-bound: packing will not help"),
     ],
 )
 def test_verdicts(figures, bottleneck, format, headline):
@@ -72,7 +83,7 @@ def test_verdicts(figures, bottleneck, format, headline):
 
 def test_savings_are_scaled_to_the_whole_data_set():
     verdict = judge(results())
-    assert (verdict.epoch_s, verdict.saved_s, verdict.pays_after_epochs) == (200, 100, 2.5)
+    assert (verdict.epoch_s, verdict.saved_s, verdict.pays_after_epochs) == pytest.approx((200, 100, 2.5))
     assert verdict.commands[0] == f"imgpack pack '{NAME}' '{NAME}-webdataset' --format webdataset"
     assert "after 3 epochs" in (said := " ".join(verdict.reasons + verdict.conditions))
     assert "extrapolated from a sample of 1,000" in said
@@ -85,10 +96,81 @@ def test_there_is_no_verdict_without_the_baseline():
     assert (verdict.bottleneck, verdict.reasons) == (None, ["train, torchvision: It broke."])
 
 
-def test_rows_within_noise_are_ties():
-    rates = {"a": (900, 1000, 1100), "b": (890, 900, 910), "c": (690, 700, 710)}
-    table = ranking([row("load", name, "folder", *values) for name, values in rates.items()])
-    assert [cells[3] for cells in table.rows] == ["1 (tie)", "1 (tie)", "3"]
+def test_rows_are_compared_round_by_round():
+    drift = np.array([600, 1000, 1400, 800, 1200])
+    rates = {"a": drift * 1.1, "b": drift * (1.2, 1, 1.1, 1, 1.15), "c": drift}
+    rows = {name: row("load", name, "folder", *values) for name, values in rates.items()}
+    assert [cells[3] for cells in ranking(list(rows.values())).rows] == ["1 (tie)", "1 (tie)", "3"]
+    assert ratio(rows["a"], rows["c"]) == pytest.approx((1.1, 1.067, 1.133), abs=0.001)
+
+
+@pytest.mark.parametrize("rounds", [5, 9])
+def test_the_interval_holds_nineteen_of_twenty_further_runs(rounds):
+    rng, steady = np.random.default_rng(0), row("load", "b", "folder", *[1] * rounds)
+    runs = [ratio(row("load", "a", "folder", *rng.lognormal(1, 0.2, rounds)), steady) for _ in range(2000)]
+    assert 0.935 < np.mean([run.low < later.value < run.high for run, later in itertools.pairwise(runs)]) < 0.965
+
+
+def test_no_gain_is_quoted_above_the_ceiling(tmp_path):
+    lucky = results(ceiling=1146)
+    lucky.rows[7].runs = row("train", "", "", 1386).runs
+    verdict = judge(lucky)
+    assert verdict.gain == verdict.gain_interval[1] == 1146 / 500 and "beat its own ceiling" in verdict.conditions[-1]
+    lucky.save(tmp_path / "results.json")
+    cli("report", tmp_path)
+    assert max(map(float, re.findall(r"(\d\.\d\d)x \(", (tmp_path / "report.md").read_text()))) == 2.29
+
+
+def test_formats_that_tie_are_told_apart_by_what_differs():
+    measured = results()
+    measured.rows += [
+        row("load", "imgpack-cpu", name, rate, cache="cold") for name, rate in (("lmdb", 600), ("webdataset", 900))
+    ]
+    measured.packs["lmdb"]["bytes"] *= 1.2
+    assert judge(measured).tied_formats == ["webdataset", "lmdb"]
+    (section,) = formats.section(measured)
+    assert section.blocks[0] == (
+        "Loading, warm: a tie. Loading, cold: lmdb is slower, webdataset is faster. "
+        "Size: lmdb is 20% above the smallest."
+    )
+
+
+@pytest.mark.parametrize(
+    ("figures", "format"),
+    [({}, None), ({"packed": 4000}, "webdataset"), ({"ceiling": 400}, None), ({"ceiling": 50}, "folder")],
+)
+def test_other_work_is_named_and_a_verdict_that_it_could_have_changed_is_withheld(figures, format):
+    assert judge(results(**figures, others=0.1)).warnings == []
+    verdict = judge(results(**figures, others=0.8))
+    assert "Other work took 0.8 of the 2 cores" in verdict.warnings[0]
+    assert verdict.format == format and verdict.headline.startswith("No verdict") == (format is None)
+
+
+def test_wild_rounds_give_no_verdict_and_few_give_a_warning():
+    wild, brief = results(), results()
+    for each in wild.rows[7:9]:
+        each.runs = row("train", "", "", 400, 3000, 1500, 500, 2500).runs
+    assert judge(wild).headline == "No verdict: the rounds disagree too much"
+    del brief.rows[5].runs[2:]
+    assert "rest on 2 rounds" in judge(brief).warnings[0]
+
+
+def test_a_toy_model_is_named_in_the_headline_and_no_part_is_put_at_nothing():
+    toy = results(decode=480)
+    toy.setup["model"] = "small"
+    assert judge(toy).headline.startswith("CPU-bound with a toy model:")
+    assert list(costs(toy)) == ["disk", "decode and augmentation", "model"]
+
+
+def test_the_curve_bends_where_a_batch_takes_as_long_as_a_step():
+    measured = results()
+    measured.rows.append(row("paced", "torchvision", "folder", 400, group="paced"))
+    measured.setup["paces"] = {"torchvision": 64}
+    epochs, cores = (section.blocks[0] for section in curve.charts(measured))
+    minutes = np.array([(6.4 / 3, 200 / 60), (64, 200 / 60), (192, 10)])
+    assert epochs.series["torchvision on folder"] == pytest.approx(minutes) and epochs.measured[-1] == (64, 250 / 60)
+    assert cores.series["imgpack-cpu on webdataset"][0] == pytest.approx((6.4 / 3, 30))
+    assert re.search(r"runs took \+0% and \+0% .* bends took \+25% ", next(curve.figures(measured)).blocks[0])
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +200,7 @@ def test_the_page_in_chromium(drawn, tmp_path):
     flags += " --disable-component-update --disable-sync --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
     command = [chromium, *flags.split(), f"--user-data-dir={tmp_path}", (drawn[0] / "report.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert re.search(r"<h2>(.*?)</h2>", dom)[1].startswith("Decode-bound")
+    assert re.search(r"<h2>(.*?)</h2>", dom)[1].startswith("CPU-bound")
     text = html.unescape(re.sub(r"<[^>]*>", "", dom))
     assert NAME in text and CLASS in text and "<img src=x>" in text
     assert "<script" not in dom
@@ -130,12 +212,12 @@ def test_two_runs_side_by_side(tmp_path):
     results(ceiling=50, load=432).save(tmp_path / "b.json")
     cli("report", tmp_path / "a.json", tmp_path / "b.json", "-o", tmp_path / "both")
     text = (tmp_path / "both/report.md").read_text()
-    assert "A. Decode-bound" in text and "B. Model-bound" in text
+    assert "A. CPU-bound" in text and "B. Model-bound" in text
     assert "| torchvision on folder | 500 | 432 |" in text
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 2}, "Upgrade"), ({"rows": [{}]}, "damaged"), ({"sample": {}}, "damaged")]
+    ("change", "message"), [({"version": 3}, "Upgrade"), ({"rows": [{}]}, "damaged"), ({"sample": {}}, "damaged")]
 )
 def test_unusable_results_are_refused(drawn, tmp_path, change, message):
     (tmp_path / "r.json").write_text(json.dumps(json.loads((drawn[0] / "results.json").read_text()) | change))

@@ -1,5 +1,6 @@
 """Files of version 2 still open, whole, and give the same batches. Do not edit these tests to pass."""
 
+import csv
 import json
 import os
 import pickle
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import imgpack
+from imgpack import bench
 from imgpack.dataset import view_of
 from tests.golden import observe
 from tests.golden.write import FORMATS
@@ -62,3 +64,12 @@ def test_names_keep_their_parameters_and_commands_their_flags():
     for name, parameters in EXPECTED["names"].items():
         assert parameters.items() <= observe.parameters(observe.public_objects()[name]).items(), name
     assert all(set(flags) <= set(observe.command_line()[name]) for name, flags in EXPECTED["flags"].items())
+
+
+def test_a_results_file_draws_with_all_its_rows(tmp_path):
+    bench.report(GOLDEN / "results.json", tmp_path)
+    rows = json.loads((GOLDEN / "results.json").read_bytes())["rows"]
+    with (tmp_path / "results.csv").open() as file:
+        drawn = [(line["stage"], line["storage"], float(line["rate"])) for line in csv.DictReader(file)]
+    assert drawn == [(row["case"]["stage"], row["case"]["storage"], round(row["rate"], 4)) for row in rows]
+    assert "--encode lossless" in (tmp_path / "report.html").read_text()

@@ -9,6 +9,7 @@ from imgpack.options import FORMATS
 
 FOLDER = "folder"
 BASELINE, CEILING, OURS, UNINDEXED = "torchvision", "replayed-batch", "imgpack-cpu", "imgpack-cpu-no-seek"
+PACKER = "imgpack-pack"  # in the place of a loader's name
 Build = Callable[[Assignment], Iterable[Any]]
 
 
@@ -18,6 +19,7 @@ class Contender(NamedTuple):
     in_workers: bool = False  # it runs in a DataLoader's processes
     needs: str = ""  # a module
     takes_fields: bool = False
+    start_s: float = 0  # that it compiles for, in every process
 
 
 LOADERS = {
@@ -26,7 +28,7 @@ LOADERS = {
     "h5py": Contender("dataloaders:hdf5_loader", ("hdf5",), in_workers=True),
     "pyarrow": Contender("dataloaders:parquet_loader", ("parquet",), in_workers=True),
     "webdataset": Contender("dataloaders:webdataset_loader", ("webdataset",), in_workers=True, needs="webdataset"),
-    "ffcv": Contender("ffcv:loader", ("beton",), needs="ffcv"),
+    "ffcv": Contender("ffcv:loader", ("beton",), needs="ffcv", start_s=10),
     "dali": Contender("dali:Epochs", (FOLDER, "tfrecord", "webdataset", "lmdb"), needs="nvidia.dali"),
     OURS: Contender("ours:cpu", (FOLDER, *FORMATS), takes_fields=True),
     UNINDEXED: Contender("ours:cpu_unindexed", FORMATS, takes_fields=True),
@@ -43,7 +45,7 @@ DIFFERENCES = {  # from the baseline's full shuffle and augmentation
 INSTALLING = {
     "webdataset": "pip install webdataset",
     "ffcv": "install OpenCV's and libturbojpeg's headers, then pip install ffcv opencv-python-headless",
-    "nvidia.dali": "pip install nvidia-dali-cuda120",
+    "nvidia.dali": "pip install nvidia-dali-cuda120, or nvidia-dali-cuda130 for CUDA 13",
 }
 
 

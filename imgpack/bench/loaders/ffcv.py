@@ -1,5 +1,6 @@
 """FFCV's Loader, set up as in its ImageNet example."""
 
+import importlib.util
 from typing import Any
 
 import numba
@@ -44,6 +45,8 @@ def loader(job: Assignment) -> Loader:
     normalise = transforms.NormalizeImage(255 * mean, 255 * std, np.float32)
     ending = [normalise, transforms.ToTensor(), transforms.ToTorchImage()]
     if job.device == "cuda":
+        if importlib.util.find_spec("cupy") is None:
+            raise Unsupported("On a GPU, FFCV needs CuPy: pip install cupy-cuda12x, or cupy-cuda13x.")
         upload = transforms.ToDevice(torch.device("cuda"))
         ending = [transforms.ToTensor(), upload, transforms.ToTorchImage(), normalise]
     pipelines = {"image": [*_operations(job.recipe), *ending], "label": [decoders.IntDecoder(), transforms.ToTensor()]}

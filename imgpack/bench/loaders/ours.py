@@ -1,6 +1,7 @@
 """imgpack's own loader, and the replayed batch that gives a model's ceiling."""
 
 import functools
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from imgpack.bench.job import Assignment
 from imgpack.bench.loaders import FOLDER
 from imgpack.bench.loaders.with_fields import ImagesAndLabels
 from imgpack.dataset import View, view_of
+from imgpack.errors import FallbackWarning
 from imgpack.parallel import ordered_map
 
 
@@ -30,7 +32,11 @@ def cpu(job: Assignment, **options: Any) -> Iterable[Any]:
 
 
 cpu_unindexed = functools.partial(cpu, cut=False)
-dali = functools.partial(cpu, backend="dali")
+
+
+def dali(job: Assignment) -> Iterable[Any]:
+    warnings.simplefilter("error", FallbackWarning)  # or the row would be Pillow's
+    return cpu(job, backend="dali")
 
 
 class _Bytes:

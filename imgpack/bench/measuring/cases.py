@@ -1,16 +1,27 @@
-"""Which cases a run has, most important first, and which of the report's tables each belongs to."""
+"""Which cases a run would like, most important first, and which of the report's tables each belongs to."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from imgpack.bench.loaders import BASELINE, CEILING, FOLDER, LOADERS, OURS, UNINDEXED
+from imgpack.bench.loaders import BASELINE, CEILING, FOLDER, LOADERS, OURS, PACKER, UNINDEXED
 from imgpack.bench.options import BenchOptions
-from imgpack.bench.results import Case
+from imgpack.bench.results import Case, Results
 
 _REMOTE_WORKERS = 8  # per core: loose objects wait on the network, not on the CPU
+_CLEAR_LEAD = 1.15  # in one round
 _PAIRS_OF_STUDY = ((BASELINE, FOLDER), ("py-lmdb", "lmdb"), ("dali", FOLDER), ("dali", "tfrecord"))
 _PAIRS_OF_SWEEPS = ((BASELINE, FOLDER), ("webdataset", "webdataset"), ("ffcv", "beton"), ("dali", FOLDER))
+
+
+class Wish(NamedTuple):
+    group: str  # the verdict rests on "key", and "main" fills the same tables
+    cases: list[Case]
+    about: str = ""  # what the report says was left out, if they do not fit the time
+
+    @property
+    def is_needed(self) -> bool:
+        return not self.about
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +32,7 @@ class CasePlanner:
     classes: int
     wanted: Callable[[Case], bool]
     best_workers: int = 0  # the baseline's, which every DataLoader then gets
-    fastest: tuple[str, str] = (BASELINE, FOLDER)  # at loading; whatever it is, it gets to train too
+    remedies: Sequence[str] = ()
 
     def case(self, stage: str, loader: str, storage: str, **changes: Any) -> Case:
         in_workers = loader in LOADERS and LOADERS[loader].in_workers
@@ -35,19 +46,34 @@ class CasePlanner:
         counts = [self.cores, 2 * self.cores, *([self.cores // 2] if self.cores >= 4 else [])]
         return [self.case("load", BASELINE, FOLDER, workers=count) for count in counts]
 
-    def plan(self) -> dict[Case, list[str]]:
-        """Each case once, with its groups. The verdict rests on those in "key"."""
-        study = self._packing() if "packing" in self.options.studies else iter(())
-        groups = {"key": self._key(), "packing": study, "main": self._main()}
+    def wishes(self) -> Iterator[Wish]:
+        yield self._wish("key", self._key())
+        yield self._wish("remedy", (self.case("load", OURS, name, cache=self.cache) for name in self.remedies))
+        yield self._wish("paced", self._paced(), "the check of the curve")
+        if "packing" in self.options.studies:
+            yield self._wish("packing", self._packing(), "the packing study")
+        yield from self._of_formats()
+        yield from self._of_peers()
         if "remote" in self.options.studies or self.cache == "remote":
-            groups["remote"] = self._remote()
-        if "sweeps" in self.options.studies:
-            groups |= self._sweeps()
-        planned: dict[Case, list[str]] = {}
-        for group, cases in groups.items():
-            for case in filter(self._is_wanted, dict.fromkeys(cases)):
-                planned.setdefault(case, []).append(group)
-        return planned
+            yield self._wish("remote", self._remote(), "the remote study")
+        for field, cases in self._sweeps().items() if "sweeps" in self.options.studies else ():
+            yield self._wish(field, cases, f"the sweep of {field}")
+        if self.options.full or self.options.minutes:
+            yield from (self._wish("main", [case], "further storages and stages") for case in self._all_others())
+
+    def _paced(self) -> list[Case]:
+        return [self.case("paced", *pair, cache=self.cache) for pair in ((BASELINE, FOLDER), (OURS, self._format))]
+
+    def challenger(self, results: Results) -> Wish:
+        """Whatever loads clearly faster than all that train, gets to train too."""
+        rows = [row for row in results.find(stage="load", cache=self.cache) if {"key", "main"} & {*row.groups}]
+        trained = {row.case[1:3] for row in results.find("key", stage="train")}
+        to_beat = _CLEAR_LEAD * max((row.rate for row in rows if row.case[1:3] in trained), default=0)
+        fastest = sorted((row for row in rows if row.rate > to_beat), key=lambda row: row.rate)[-1:]
+        return self._wish("key", (row.case._replace(stage=stage) for row in fastest for stage in ("load", "train")))
+
+    def _wish(self, group: str, cases: Iterable[Case], about: str = "") -> Wish:
+        return Wish(group, list(filter(self._is_wanted, dict.fromkeys(cases))), about)
 
     @property
     def _format(self) -> str:
@@ -56,8 +82,8 @@ class CasePlanner:
 
     def _is_wanted(self, case: Case) -> bool:
         only, formats = self.options.only, self.options.formats
-        is_chosen = not only or case.loader in (*only, *self.options.loaders, BASELINE, CEILING)
-        is_stored = case.storage in (FOLDER, "memory", "own", *formats)
+        is_chosen = not only or case.loader in (*only, *self.options.loaders, BASELINE, CEILING, PACKER)
+        is_stored = case.storage in (FOLDER, "memory", "own", *formats, *self.remedies)
         return is_chosen and is_stored and _is_possible(case) and self.wanted(case)
 
     def _pairs(self) -> list[tuple[str, str]]:
@@ -66,24 +92,35 @@ class CasePlanner:
         return [*((name, "own") for name in self.options.loaders), *pairs]
 
     def _key(self) -> Iterator[Case]:
-        yield from self.tuning()
+        """Those that are compared stand side by side."""
+        named = [(name, LOADERS[name].storages[0]) for name in self.options.only if name in LOADERS]
+        pairs = [(BASELINE, FOLDER), (OURS, self._format), (OURS, FOLDER)]
+        pairs += [pair for pair in named if pair[0] != CEILING] + [(name, "own") for name in self.options.loaders]
         yield self.case("train", CEILING, "memory")
-        for loader, storage in ((BASELINE, FOLDER), (OURS, self._format), (OURS, FOLDER), self.fastest):
-            yield from (self.case(stage, loader, storage, cache=self.cache) for stage in ("train", "load"))
-        yield from (self.case("read", BASELINE, FOLDER, cache=cache) for cache in ("warm", self.cache))
-        yield self.case("decode", BASELINE, FOLDER)
+        yield from (self.case(stage, *pair, cache=self.cache) for stage in ("train", "load") for pair in pairs)
+        yield from (self.case("load", OURS, format, cache=self.cache) for format in self.options.formats)
+        yield from (self.case(stage, BASELINE, FOLDER) for stage in ("load", "decode", "read"))
+        yield self.case("read", BASELINE, FOLDER, cache=self.cache)
+        yield self.case("pack", PACKER, self._format)
 
-    def _main(self) -> Iterator[Case]:
-        pairs, is_full = self._pairs(), self.options.full
-        # FFCV compiles for ten seconds in every case, so the quick run gives it only the one.
-        quick = [pair for pair in pairs if is_full or pair[0] != "ffcv" or "ffcv" in self.options.only]
-        ours = [pair for pair in quick if is_full or pair[0] in (BASELINE, OURS, *self.options.loaders)]
+    def _of_formats(self) -> Iterator[Wish]:
+        formats = self.options.formats
+        for cache in ("warm", "cold", "remote"):
+            cases = (self.case("load", OURS, format, cache=cache) for format in formats)
+            yield self._wish("remote" if cache == "remote" else "main", cases, f"the formats' {cache} reads")
+        yield self._wish("main", (self.case("pack", PACKER, format) for format in formats), "the formats' packing")
+
+    def _of_peers(self) -> Iterator[Wish]:
+        for name in ("dali", "webdataset", "py-lmdb", "h5py", "pyarrow", UNINDEXED, "imgpack-dali", "ffcv"):
+            storage = self._format if name.startswith("imgpack") else LOADERS[name].storages[0]
+            yield self._wish("main", [self.case("load", name, storage, cache=self.cache)], name)
+
+    def _all_others(self) -> Iterator[Case]:
+        pairs = self._pairs()
         yield from self.tuning()
-        yield from (self.case("load", *pair) for pair in (*quick, (UNINDEXED, self._format), *pairs))
-        yield self.case("train", CEILING, "memory")
-        trained = [pair for pair in quick if pair in ours or pair[0] == "imgpack-dali" or self.options.only]
-        yield from (self.case("train", *pair, cache=self.cache) for pair in trained)
-        yield from (self.case("load", *pair, cache="cold") for pair in (quick if self.cache == "cold" else ours))
+        yield from (self.case("load", *pair) for pair in (*pairs, (UNINDEXED, self._format)))
+        yield from (self.case("train", *pair, cache=self.cache) for pair in pairs)
+        yield from (self.case("load", *pair, cache="cold") for pair in pairs)
         readers = [pair for pair in pairs if pair[0] not in ("ffcv", "imgpack-dali", *self.options.loaders)]
         yield from (self.case("read", *pair, cache=cache) for cache in ("cold", "warm") for pair in readers)
 

@@ -1,17 +1,14 @@
-"""Lays a random sample of the source out as an ImageFolder tree, and packs that in each format."""
+"""Lays a random sample of the source out as an ImageFolder tree."""
 
-import contextlib
 import dataclasses
 import shutil
-import time
-from collections.abc import Callable
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rich.filesize import decimal
 
-import imgpack
 from imgpack import hashing
 from imgpack.bench.loaders import FOLDER
 from imgpack.bench.measuring.machine import file_system
@@ -22,12 +19,12 @@ from imgpack.errors import DamagedError, ImageError, ImgpackError, explained
 from imgpack.fields import Pair
 from imgpack.images import Decoder, extension
 from imgpack.images.examine import examine
-from imgpack.packers.job import PER_SAMPLE_BYTES
 from imgpack.storage import sync
 from imgpack.tools import unpack_fields
 
-_BYTES_PER_CPU, _IMAGES_PER_CPU = 60e6, 2048  # either takes ImageFolder about two seconds
+_BYTES_PER_CPU, _IMAGES_PER_CPU = 40e6, 2048  # either takes ImageFolder a second or two
 _MOST_BYTES = 2e9  # which is packed six times over
+_OTHER_COPIES = 4  # loose files, a pack that is being timed, and remedies
 _FRAMING = 8192  # the most that a format or a file system adds to an image
 _SHOWN = 10  # names of unreadable files
 
@@ -38,6 +35,7 @@ class Corpus:
     labels: np.ndarray  # in ImageFolder's order
     facts: dict[str, Any]  # as results.json has them
     opening: dict[str, Any]  # options that open its folder with its labels and fields
+    short_sides: np.ndarray  # of the distinct images
 
     def files(self, storage: str) -> list[Path]:
         folders = (storage, unpack_fields.FOLDER) if storage == FOLDER else (storage,)
@@ -67,18 +65,19 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
     count, source = _count(view, options), Path(view.path)
     is_folder = view.source.format == "folder" and source.is_dir()
     linked, mean = is_folder and count <= len(view), float(view.sizes().mean())
-    check_space(scratch, count * (1.1 * mean + _FRAMING) * (len(options.formats) + 2))
+    check_space(scratch, count * (1.1 * mean + _FRAMING) * (len(options.formats) + _OTHER_COPIES))
     given = view.labels.class_numbers
     labels = np.zeros(len(view), int) if given is None else given
     order = hashing.permutation(hashing.derive(0, len(view)), len(view))[:count]
     all_parts, parts = view.fields.parts, _compared_parts(view)
     view = view.changed(new_fields=view.fields.needed_for(parts))
     sound, unreadable, sides, unusual, decoded = {}, [], [], 0, 0
+    slow = Counter[str]()
     for index in order.tolist():
         try:
             (sample,) = view.read(np.array([index]))
             data, _ = sample.data, dict(sample.fields)  # which decodes them
-            facts, _, ordinary, damage, *_ = examine(data, view.max_pixels)
+            facts, _, ordinary, damage, _, slow_kind = examine(data, view.max_pixels)
             if damage:
                 raise ImageError(damage)
         except (ImageError, DamagedError):
@@ -86,13 +85,14 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
             continue
         sound[index] = extension(data)
         unusual += not ordinary
+        slow.update(filter(None, [slow_kind]))
         sides.append(min(facts.width, facts.height))
         decoded += 0 if facts.decoder == Decoder.JPEG else 3 * facts.width * facts.height
     if not sound:
         raise ImgpackError(f"{source}: no sampled image can be read, such as {unreadable[0]}. Check the files.")
     chosen = np.array(list(sound)) if linked else np.resize(list(sound), count)
     if "beton" in options.formats:  # it stores all but JPEGs as pixels
-        check_space(scratch, (decoded / len(sound) + mean * (len(options.formats) + 2)) * len(chosen))
+        check_space(scratch, (decoded / len(sound) + mean * (len(options.formats) + _OTHER_COPIES)) * len(chosen))
     present, numbers = np.unique(labels[chosen], return_inverse=True)
     field_files = unpack_fields.FieldFiles([view.subset(chosen)], str(scratch))
     for place, (index, number) in enumerate(zip(chosen.tolist(), numbers.tolist(), strict=True)):
@@ -110,6 +110,7 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
         "short_side": int(np.median(sides)),
         "linked": linked,
         "unusual": unusual,
+        "slow": dict(slow.most_common()),
         "unreadable": len(unreadable),
         "unreadable_names": sorted(unreadable)[:_SHOWN],
         "source_file_system": file_system(source) if source.exists() else {"type": "URL", "networked": True},
@@ -121,7 +122,7 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
     if parts:
         described["fields"] = parts
     labelling = {"no_labels": True} if view.fields.objects else {"class_depth": 1}
-    return Corpus(scratch, np.sort(numbers), described, labelling | field_files.finish())
+    return Corpus(scratch, np.sort(numbers), described, labelling | field_files.finish(), np.array(sides))
 
 
 def _compared_parts(view: View) -> list[str]:
@@ -138,23 +139,3 @@ def _place(view: View, index: int, path: Path, linked: bool) -> None:
     else:
         path.write_bytes(view.encoded([index])[0])
         sync(path)  # unwritten pages cannot be evicted
-
-
-def pack_all(corpus: Corpus, formats: list[str], announce: Callable[[str], None]) -> dict[str, dict[str, Any]]:
-    """Each format's pack time and size. Streaming readers deal out whole shards, so every worker gets some."""
-    dataset, packs = imgpack.open(corpus.scratch / FOLDER, **corpus.opening), dict[str, dict[str, Any]]()
-    shard_size = -(-(corpus.facts["bytes"] + PER_SAMPLE_BYTES * len(dataset)) // (2 * max(usable_cpus(), 2)))
-    with contextlib.suppress(ImgpackError):  # untimed, so that the first format does not pay for starting up
-        imgpack.pack(dataset.subset([0]), corpus.scratch / "first", formats[0], progress=False)
-    for format in formats:
-        announce(f"Packing {format}")
-        shards = None if format in ("lmdb", "beton") else shard_size
-        started = time.perf_counter()
-        try:
-            summary = imgpack.pack(dataset, corpus.scratch / format, format, shard_size=shards, progress=False)
-        except ImgpackError as error:
-            packs[format] = {"error": str(error).replace(str(corpus.scratch), "SCRATCH")}
-        else:
-            seconds = time.perf_counter() - started
-            packs[format] = {"seconds": seconds, "bytes": summary.size, "rewritten": summary.rewritten}
-    return packs

@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 import psutil
 
+from imgpack.bench.measuring.usage import OtherWork
 from imgpack.errors import ImgpackError
 
 Outcome = dict[str, Any]
@@ -45,7 +46,10 @@ class Forks:
         self._pipe.send_bytes(cloudpickle.dumps((function, None)))
 
     def run(self, tasks: Sequence[Task], limit: float) -> tuple[list[Outcome], int]:
-        """Run the tasks side by side. Gives their outcomes, or the first failure's, and their peak memory."""
+        """Run the tasks side by side. Gives their outcomes, or the first failure's, and their peak memory.
+
+        Each outcome gains `other_cores`: those that other work took meanwhile.
+        """
         try:
             self._pipe.send_bytes(cloudpickle.dumps(([cloudpickle.dumps(task) for task in tasks], limit)))
             return self._pipe.recv()
@@ -95,6 +99,7 @@ def _supervise(tasks: list[bytes], limit: float, parent: Connection) -> tuple[li
     context, idle = multiprocessing.get_context("fork"), _memory()
     barrier, children, outcomes = context.Barrier(len(tasks)), dict[Any, Any](), list[Outcome]()
     deadline, peak, pause = time.monotonic() + limit, idle, 0.4
+    other_work = OtherWork()
     try:
         for task in tasks:
             ours, theirs = context.Pipe(duplex=False)
@@ -112,11 +117,12 @@ def _supervise(tasks: list[bytes], limit: float, parent: Connection) -> tuple[li
                     if "status" in outcomes[-1]:
                         return outcomes[-1:], 0
             if pending and time.monotonic() > deadline:
-                return [{**_failure(f"Stopped at the time limit of {limit:.0f} s."), "timed_out": True}], 0
+                return [_failure(f"Stopped at the time limit of {limit:.0f} s.")], 0
             before = time.process_time()
             peak = max(peak, _memory())
             pause = max(0.4, 50 * (time.process_time() - before))  # looking must not slow what it looks at
-        return outcomes, peak - idle
+        taken = {"other_cores": other_work.cores()}
+        return [outcome | taken for outcome in outcomes], peak - idle
     finally:
         for pipe, child in children.items():
             with contextlib.suppress(ProcessLookupError):

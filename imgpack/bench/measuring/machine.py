@@ -14,7 +14,9 @@ import psutil
 import imgpack
 from imgpack.cpus import cgroup_settings, system_file, usable_cpus
 
-_PACKAGES = "torch torchvision nvidia-dali-cuda120 ffcv webdataset lmdb h5py pyarrow simplejpeg numba numpy"
+_PACKAGES = """
+    torch torchvision nvidia-dali-cuda120 nvidia-dali-cuda130 ffcv webdataset lmdb h5py pyarrow simplejpeg numba numpy
+"""
 _NETWORKED = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "gluster", "weka", "fuse.", "9p", "virtiofs")
 _PRELOADED = """
     torch._dynamo webdataset fsspec.implementations.http imgpack.readers.api imgpack.loader.loader

@@ -1,4 +1,4 @@
-"""Runs a plan's cases in interleaved rounds, within the time allowed, saving after each."""
+"""Runs one case at a time, and saves the results after each."""
 
 import dataclasses
 import statistics
@@ -9,16 +9,17 @@ from typing import Any
 
 from imgpack.augment import Recipe
 from imgpack.bench.job import Assignment
-from imgpack.bench.loaders import DIFFERENCES, FOLDER, LOADERS
+from imgpack.bench.loaders import DIFFERENCES, FOLDER
 from imgpack.bench.measuring import page_cache
 from imgpack.bench.measuring.corpus import Corpus
 from imgpack.bench.measuring.forks import Forks, Outcome
+from imgpack.bench.measuring.packs import pack_again
 from imgpack.bench.measuring.trial import Trial, check_epochs
 from imgpack.bench.options import BenchOptions
 from imgpack.bench.results import METRICS, Case, Results, Row
 
+_CLEARLY = 1.08  # faster than one worker for each core
 _SUMMED = ("rate", "cpu_cores", "bytes_read", "batches")  # over ranks; the rest are averaged
-_GRACE = 10  # seconds by which a case may overrun the budget
 
 
 @dataclasses.dataclass
@@ -30,53 +31,52 @@ class Runner:
     recipes: dict[str, Recipe]
     forks: Forks
     url: str
-    deadline: float
     announce: Callable[[str, float | None], None]  # what is under way, and the share of the work that is done
 
-    def add(self, planned: dict[Case, list[str]]) -> list[Row]:
-        """The plan's rows, with whatever an interrupted run had measured."""
+    def add(self, cases: list[Case], group: str) -> list[Row]:
+        """Their rows, with whatever has been measured of them."""
         known = {row.case: row for row in self.results.rows}
-        rows = [known.pop(case, Row(case, [], self._note(case))) for case in planned]
+        rows = [known.get(case) or Row(case, [], self._note(case)) for case in cases]
         for row in rows:
-            row.groups = planned[row.case]
-        self.results.rows = [*rows, *known.values()]
+            row.groups = list(dict.fromkeys([*row.groups, group]))
+        self.results.rows += [row for row in rows if row.case not in known]
         return rows
 
-    def run(self, rows: list[Row], rounds: int, shows_share: bool = True) -> None:
-        for repeat in range(rounds):
-            for place, row in enumerate(rows):
-                if row.status not in ("ok", "not run") or len(row.runs) > repeat:
-                    continue
-                if time.monotonic() + (row.runs[-1]["wall_s"] if row.runs else 0) > self.deadline:
-                    continue
-                share = (repeat * len(rows) + place) / (self.options.repeats * len(rows)) if shows_share else None
-                self.announce("Round {}: {} {} on {}, {}".format(repeat + 1, *row.case[:3], row.case.cache), share)
-                self._repeat(row)
-                self.results.save(self.path)
+    def run(self, row: Row, number: int, share: float | None) -> None:
+        """Its turn in that round, counted from 0, unless it has had it or has failed."""
+        if row.status in ("ok", "not run") and len(row.runs) <= number:
+            self.announce("Round {}: {} {} on {}, {}".format(number + 1, *row.case[:3], row.case.cache), share)
+            self._repeat(row)
+            self.results.save(self.path)
 
     def _note(self, case: Case) -> str:
-        notes = [DIFFERENCES.get(case.loader, "") if case.loader in LOADERS else "Your own loader."]
+        notes = ["Your own loader." if case.loader in self.options.loaders else DIFFERENCES.get(case.loader, "")]
         if case.cache == "remote" and case.loader.startswith("imgpack"):
             notes.append("From remote storage, shuffles by blocks.")
-        if rewritten := self.results.packs.get(case.storage, {}).get("rewritten"):
+        if rewritten := self._pack_of(case).get("rewritten"):
             notes.append(f"Packing rewrote {rewritten:,} of its images.")
         return " ".join(filter(None, notes))
 
+    def _pack_of(self, case: Case) -> dict[str, Any]:
+        return (self.results.packs | self.results.remedies).get(case.storage, {})
+
     def _repeat(self, row: Row) -> None:
         started = time.monotonic()
-        outcome = self._prepare(row.case) or self._measure(row.case)
+        outcome = self._prepare(row.case) or (self._pack if row.case.stage == "pack" else self._measure)(row.case)
         if "status" not in outcome:
             row.status, row.reason = "ok", ""
             row.runs.append({**outcome, "wall_s": round(time.monotonic() - started, 2)})
-        elif not (outcome.get("timed_out") and time.monotonic() > self.deadline):  # that is not the case's fault
+        else:
             reason = outcome["reason"].replace(str(self.corpus.scratch), "SCRATCH")
             row.status, row.reason = outcome["status"], reason
 
     def _prepare(self, case: Case) -> Outcome | None:
         """Put the case's files into its cache state, or say why it cannot run."""
-        if error := self.results.packs.get(case.storage, {}).get("error"):
+        if error := self._pack_of(case).get("error"):
             return {"status": "failed", "reason": f"Packing failed: {error}"}
-        storages = [FOLDER, *self.results.packs] if case.storage == "own" else [case.storage]
+        storages = [FOLDER if case.stage == "pack" else case.storage]
+        if case.storage == "own":
+            storages = [FOLDER, *self.results.packs]
         files = [path for storage in storages for path in self.corpus.files(storage)]
         if case.cache != "cold":
             page_cache.warm(files)
@@ -84,9 +84,14 @@ class Runner:
             return {"status": "not cold", "reason": reason}
         return None
 
+    def _pack(self, case: Case) -> Outcome:
+        if error := (packed := pack_again(self.corpus, case.storage)).get("error"):
+            return {"status": "failed", "reason": error}
+        return dict.fromkeys(METRICS) | {"rate": len(self.corpus.labels) / packed["seconds"]}
+
     def _measure(self, case: Case) -> Outcome:
-        limit = min(self.options.case_timeout, self.deadline + _GRACE - time.monotonic())
-        outcomes, memory = self.forks.run([self._trial(case, rank) for rank in range(case.ranks)], limit)
+        trials = [self._trial(case, rank) for rank in range(case.ranks)]
+        outcomes, memory = self.forks.run(trials, self.options.case_timeout)
         if "status" in outcomes[0]:
             return outcomes[0]
         labels = self.corpus.labels
@@ -104,6 +109,8 @@ class Runner:
         job = Assignment(
             folder=str(scratch / FOLDER),
             packs={format: str(scratch / format) for format in self.results.packs},
+            remedies={name: str(scratch / name) for name in self.results.remedies},
+            stage="train" if case.stage == "paced" else case.stage,
             recipe=self.recipes[case.recipe],
             device=setup["device"],
             labels=self.corpus.labels,
@@ -111,18 +118,27 @@ class Runner:
             rank=rank,
             fields=self.corpus.facts.get("fields", []),
             opening=self.corpus.opening,
-            **{name: getattr(case, name) for name in ("batch_size", "workers", "stage", "storage", "ranks", "classes")},
+            **{name: getattr(case, name) for name in ("batch_size", "workers", "storage", "ranks", "classes")},
         )
         seconds = self.options.seconds * (3 if self.options.full else 1) / (2 if case.stage == "read" else 1)
         # Split over threads, the small model would mostly measure their waiting for one another.
         is_small = case.stage == "train" and setup["model"] == "small"
         threads = 1 if is_small else max(self.results.machine["cores"] // case.ranks, 1)
         loader = self.options.loaders.get(case.loader, case.loader)
-        once = case.cache == "cold"
-        return Trial(job, loader, setup["model"], self.options.step_ms, seconds, once, threads)
+        step_ms = self._pace(case) if case.stage == "paced" else self.options.step_ms
+        return Trial(job, loader, setup["model"], step_ms, seconds, case.cache == "cold", threads, setup["amp"])
+
+    def _pace(self, case: Case) -> float:
+        """The time in which it loaded a batch in the first round, where its curve bends."""
+        loading = [
+            run["rate"] for row in self.results.find(**case._replace(stage="load")._asdict()) for run in row.runs
+        ]
+        step_ms = round(1000 * case.batch_size / loading[0], 2) if loading else 1
+        return self.results.setup["paces"].setdefault(case.loader, step_ms)
 
     def best_workers(self, tuning: list[Case]) -> int:
-        """The baseline's best worker count, from one run at each."""
-        rows = self.add({case: ["key", "main"] for case in tuning})
-        self.run(rows, 1, shows_share=False)
-        return max(rows, key=lambda row: row.rate).case.workers
+        """The baseline's best worker count, from one run at each. So little cannot tell near ones apart."""
+        for row in (rows := self.add(tuning, "tuning")):
+            self.run(row, 0, None)
+        best = max(rows, key=lambda row: row.rate)
+        return (best if best.rate > _CLEARLY * rows[0].rate else rows[0]).case.workers

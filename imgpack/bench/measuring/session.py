@@ -21,9 +21,11 @@ from imgpack.augment.recipe import outline
 from imgpack.bench.loaders import FOLDER
 from imgpack.bench.measuring import machine, page_cache, server
 from imgpack.bench.measuring.cases import CasePlanner
-from imgpack.bench.measuring.corpus import Corpus, draw, pack_all
+from imgpack.bench.measuring.corpus import Corpus, draw
 from imgpack.bench.measuring.forks import Forks
+from imgpack.bench.measuring.packs import pack_formats, pack_remedies
 from imgpack.bench.measuring.runner import Runner
+from imgpack.bench.measuring.timetable import Timetable
 from imgpack.bench.options import BenchOptions
 from imgpack.bench.results import Case, Results
 from imgpack.dataset import View
@@ -55,9 +57,11 @@ def measure(
         corpus = draw(view, scratch, options)
         announce("Importing torch and the other loaders", None)
         (described,), _ = forks.run([machine.describe], 300)
+        described.pop("other_cores", None)
         setup = _settle(options, described, source, corpus)
-        packs = pack_all(corpus, list(options.formats), lambda what: announce(what, None))
+        packs = pack_formats(corpus, list(options.formats), lambda what: announce(what, None))
         results = Results(json.loads(json.dumps(options.recorded())), source, described, corpus.facts, setup, packs)
+        results.remedies = pack_remedies(corpus, options.formats[0], setup["size"], lambda what: announce(what, None))
         if earlier and not earlier.complete:
             _continue(results, earlier, path)
 
@@ -65,24 +69,29 @@ def measure(
         names = {options.recipe_name, *(("few", "extensive", "heavy") if "packing" in options.studies else ())}
         recipes: dict[str, Any] = {name: presets.named(name, setup["size"]) for name in names - {"own"}}
         recipes |= {"own": options.recipe} if "own" in names else {}
-        paths = [str(scratch / name) for name in (FOLDER, *packs)]
+        paths = [str(scratch / name) for name in (FOLDER, *packs, *results.remedies)]
         forks.prepare(functools.partial(machine.load_kernels, paths, list(recipes.values())))
-        is_remote = "remote" in options.studies or setup["cache"] == "remote"
-        url = stack.enter_context(server.serve(scratch, options.delay_ms)) if is_remote else ""
+        url = stack.enter_context(server.serve(scratch, options.delay_ms))
         forks.run([], 0)  # wait, so that no case's time includes that
 
-        # Listing a huge folder on slow storage must not leave the verdict's cases no time at all.
-        deadline = max(started + options.budget, time.monotonic() + options.budget / 4)
-        runner = Runner(options, results, path, corpus, recipes, forks, url, deadline, announce)
-        planner = CasePlanner(options, described["cores"], setup["cache"], corpus.facts["classes"], wanted)
-        setup["workers"] = setup.get("workers") or runner.best_workers(planner.tuning())
-        planner = dataclasses.replace(planner, best_workers=setup["workers"])
-        runner.run(runner.add(planner.plan()), rounds=1)
-        if fastest := results.best(stage="load", cache="warm"):
-            planner = dataclasses.replace(planner, fastest=fastest.case[1:3])
-        runner.run(runner.add(planner.plan()), options.repeats)
+        runner = Runner(options, results, path, corpus, recipes, forks, url, announce)
+        _run_cases(runner, wanted, started + options.budget)
     results.complete = True
     return results
+
+
+def _run_cases(runner: Runner, wanted: Callable[[Case], bool], deadline: float) -> None:
+    results, setup = runner.results, runner.results.setup
+    planner = CasePlanner(runner.options, results.machine["cores"], setup["cache"], results.sample["classes"], wanted)
+    setup["workers"] = setup.get("workers") or runner.best_workers(planner.tuning())
+    planner = dataclasses.replace(planner, best_workers=setup["workers"], remedies=list(results.remedies))
+    timetable = Timetable(runner, deadline)
+    timetable.first_round(planner.wishes())
+    timetable.first_round([planner.challenger(results)])
+    timetable.further_rounds()
+    for row in results.find(stage="pack"):
+        if row.rate:
+            results.packs[row.case.storage]["seconds"] = results.sample["count"] / row.rate
 
 
 def _settle(options: BenchOptions, described: dict[str, Any], source: dict[str, Any], corpus: Corpus) -> dict[str, Any]:
@@ -103,6 +112,8 @@ def _settle(options: BenchOptions, described: dict[str, Any], source: dict[str, 
         "size": int(outline(options.recipe).sizes[0].max()) if isinstance(options.recipe, Recipe) else size,
         "device": device,
         "model": None if options.step_ms else options.model or ("resnet18" if device == "cuda" else "small"),
+        "amp": device == "cuda" if options.amp is None else options.amp,
+        "paces": {},  # by loader: the milliseconds of the step that checks its curve
         "fits_in_memory": fits,
         "cache": "warm" if refusal else wanted,
         "cold_refused": refusal,
@@ -111,7 +122,8 @@ def _settle(options: BenchOptions, described: dict[str, Any], source: dict[str, 
 
 def _continue(results: Results, earlier: Results, path: Path) -> None:
     if all(getattr(results, part) == getattr(earlier, part) for part in ("options", "source", "machine", "sample")):
-        results.rows, results.setup["workers"] = earlier.rows, earlier.setup.get("workers")
+        results.rows = earlier.rows
+        results.setup |= {name: earlier.setup.get(name) for name in ("workers", "paces")}
     else:
         warn(f"{path}: the interrupted run had other data, options or versions, so this one starts over.")
 

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import psutil
 
 from imgpack.augment.recipe import outline
 from imgpack.bench.job import Assignment
 from imgpack.bench.loaders import INSTALLING, LOADERS, Build, built_in
+from imgpack.bench.measuring.usage import own_usage
 from imgpack.errors import Unsupported
 
 TIMELINE = 12  # batches whose arrival the report draws
@@ -32,6 +32,7 @@ class Trial:
     seconds: float
     once: bool  # a second epoch would not be cold
     threads: int
+    amp: bool = False
 
     def __call__(self, wait_for_ranks: Callable[[], Any]) -> dict[str, Any]:
         if isinstance(self.loader, str) and (entry := LOADERS[self.loader]).needs:
@@ -56,17 +57,17 @@ class Trial:
         if job.device == "cuda":
             torch.cuda.set_device(job.rank % torch.cuda.device_count())
         torch.set_num_threads(self.threads)
-        step = make_step(job, self.model, self.step_ms) if job.stage == "train" else None
+        step = make_step(job, self.model, self.step_ms, self.amp)
         gpu_use = _watch_gpu() if job.device == "cuda" else []
         wait_for_ranks()
-        started, read_before = time.perf_counter(), _usage()[1]
+        started, read_before = time.perf_counter(), own_usage()[1]
         loader = build(job)
         torch.set_num_threads(self.threads)  # FFCV sets its own
         shape = (3, *outline(job.recipe).sizes[0, ::-1].tolist()) if job.stage in ("load", "train") else None
         epochs: list[_Epoch] = []
         while not epochs or not self._is_enough(epochs):
             epochs.append(_Epoch(loader, step, shape, job, _PATIENCE * self.seconds, not epochs))
-        elapsed, (cpu, read) = epochs[-1].end - epochs[0].first, _usage()
+        elapsed, (cpu, read) = epochs[-1].end - epochs[0].first, own_usage()
         timed = epochs[1:] if epochs[0].is_short and epochs[1:] else epochs  # the first holds the start-up
         sizes, waits, spans = np.concatenate([epoch.steady() for epoch in timed]).T
         return {
@@ -101,7 +102,7 @@ class _Epoch:
         for images, labels in loader:
             got = time.perf_counter()
             if not self.times:
-                self.first, self.cpu = got, _usage()[0] if is_first else 0.0
+                self.first, self.cpu = got, own_usage()[0] if is_first else 0.0
             self.labels.append(np.array(labels.cpu().numpy() if hasattr(labels, "cpu") else labels).ravel())
             if shape and tuple(images.shape) != (expected := (len(self.labels[-1]), *shape)):
                 raise ValueError(f"a batch has the shape {tuple(images.shape)}, not {expected}")
@@ -141,16 +142,6 @@ def check_epochs(ranks: list[list[tuple[np.ndarray, bool]]], expected: np.ndarra
         if not np.isin(values, expected).all() or (counts > np.bincount(expected)[values.astype(int)]).any():
             return "An epoch's labels were not the sample's."
     return ""
-
-
-def _usage() -> tuple[float, int]:
-    """CPU seconds, and bytes fetched from storage, of this process and all below it."""
-    cpu, read, own = 0.0, 0, psutil.Process()
-    for process in (own, *own.children(recursive=True)):
-        with contextlib.suppress(psutil.Error, AttributeError):  # it has ended, or the system does not count reads
-            cpu += sum(process.cpu_times()[:4])
-            read += process.io_counters().read_bytes
-    return cpu, read
 
 
 def _watch_gpu() -> list[int]:

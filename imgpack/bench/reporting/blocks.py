@@ -1,6 +1,7 @@
 """The parts that a report is made of. They hold plain text; each output format escapes it in its own way."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -28,6 +29,9 @@ class Lines(NamedTuple):
     x_label: str
     y_label: str
     series: dict[str, list[tuple[float, float]]]
+    is_curve: bool = False  # worked out and not measured, on logarithmic axes
+    measured: Sequence[tuple[float, float]] = ()  # rings to check curves by
+    level: tuple[str, float] | None = None  # a line across, with its name
 
 
 class Code(NamedTuple):
@@ -43,6 +47,8 @@ class Section:
     blocks: list[Block]
     in_terminal: bool = False
     is_verdict: bool = False
+    is_warning: bool = False
+    is_chart: bool = False  # one of those that stand side by side under the verdict
     is_folded: bool = False
 
 

@@ -1,16 +1,16 @@
 """The report as one HTML page that needs no other file and runs no script."""
 
 import base64
-import io
+import itertools
 from html import escape
 from importlib import resources
 
+from imgpack.bench.reporting import charts
 from imgpack.bench.reporting.blocks import Bar, Block, Code, Document, Lines, Section, Table
 from imgpack.errors import printable
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _PROSE = 44  # characters; a longer cell may wrap
-_COLOURS = ("#6b7280", "#d97706", "#9333ea", "#059669", "#dc2626")
 
 
 def _text(text: object) -> str:
@@ -24,16 +24,22 @@ def html(document: Document) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>{_text(document.title)}</title>\n<style>\n{style}</style>\n"
-        f"<main>\n<h1>{_text(document.title)}</h1>\n{''.join(map(_section, document.sections))}</main>\n</html>\n"
+        f"<main>\n<h1>{_text(document.title)}</h1>\n{_sections(document.sections)}</main>\n</html>\n"
     )
+
+
+def _sections(sections: list[Section]) -> str:
+    runs = itertools.groupby(sections, lambda section: section.is_chart)
+    drawn = ((are_charts, "".join(map(_section, run))) for are_charts, run in runs)
+    return "".join(f'<div class="charts">{text}</div>\n' if are_charts else text for are_charts, text in drawn)
 
 
 def _section(section: Section) -> str:
     title, body = f"<h2>{_text(section.title)}</h2>", "\n".join(map(_block, section.blocks))
     if section.is_folded:
         return f"<details><summary>{title}</summary>\n{body}</details>\n"
-    opening = '<section class="verdict">' if section.is_verdict else "<section>"
-    return f"{opening}{title}\n{body}</section>\n"
+    kind = ' class="verdict"' if section.is_verdict else ' class="warning"' if section.is_warning else ""
+    return f"<section{kind}>{title}\n{body}</section>\n"
 
 
 def _block(block: Block) -> str:
@@ -65,27 +71,7 @@ def _cell(cell: str | Bar, span: int, longest: float) -> str:
 
 
 def _chart(lines: Lines) -> str:
-    import matplotlib
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
-
     if not lines.series:
         return ""
-    settings = {"text.parse_math": False, "svg.hashsalt": "imgpack", "svg.fonttype": "none", "font.size": 11}
-    with matplotlib.rc_context(settings):
-        figure, out = Figure((6, 3.8), layout="constrained"), io.BytesIO()
-        axes = figure.subplots()
-        for number, (name, points) in enumerate(lines.series.items()):
-            colour = "#2563eb" if name.startswith("imgpack") else _COLOURS[number % len(_COLOURS)]
-            marker = "os^Dv"[number % 5]
-            axes.plot(*zip(*sorted(points), strict=True), marker=marker, ms=4, color=colour, label=printable(name))
-        axes.set(xlabel=lines.x_label, ylabel=lines.y_label, ylim=(0, None))
-        axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
-        if all(isinstance(x, int) for points in lines.series.values() for x, _ in points):
-            axes.set_xticks(sorted({x for points in lines.series.values() for x, _ in points}))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", alpha=0.3)
-        figure.legend(loc="outside lower center", ncols=2, frameon=False)
-        figure.savefig(out, format="svg", metadata={"Date": None})
-    source = f"data:image/svg+xml;base64,{base64.b64encode(out.getvalue()).decode()}"
+    source = f"data:image/svg+xml;base64,{base64.b64encode(charts.svg(lines)).decode()}"
     return f'<img alt="{_text(f"{lines.y_label} by {lines.x_label}")}" src="{source}">'

@@ -6,9 +6,11 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from imgpack.bench.loaders import BASELINE, CEILING
+from imgpack.bench.loaders import BASELINE, CEILING, FOLDER
+from imgpack.bench.ratios import gain, ratio
 from imgpack.bench.reporting.blocks import Bar, Lines, Table
 from imgpack.bench.results import Case, Row
+from imgpack.options import FORMATS
 
 _rate = operator.attrgetter("rate")
 _DETAILS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -21,11 +23,16 @@ _DETAILS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "peak_memory": ("Peak memory", lambda size: decimal(max(int(size), 0))),
     "bytes_read": ("Read from disk", lambda size: decimal(int(size))),
     "gpu_use": ("GPU use", "{:.0%}".format),
+    "other_cores": ("Cores of other work", "{:.1f}".format),
 }
 
 
 def name(case: Case) -> str:
-    return case.loader if case.storage in ("memory", "own") else f"{case.loader} on {case.storage}"
+    if case.storage in ("memory", "own"):
+        return case.loader
+    return (
+        f"{case.loader} on {case.storage}" if case.storage in (FOLDER, *FORMATS) else f"{case.loader}, {case.storage}"
+    )
 
 
 def bar(row: Row) -> Bar:
@@ -42,13 +49,14 @@ def rate_text(row: Row | None) -> str:
 
 
 def ranking(rows: Sequence[Row]) -> Table:
-    """Fastest first. A row shares the place of the one that opened its group if it is within noise of it."""
+    """Fastest first. A row shares the place of the one that opened its group if the two tie."""
     baseline = max((row for row in rows if row.case.loader == BASELINE and row.rate), key=_rate, default=None)
     ranked = sorted((row for row in rows if row.rate and row.case.loader != CEILING), key=_rate, reverse=True)
+    ceiling = next((row for row in rows if row.case.loader == CEILING), None)
     leaders: dict[Row, Row] = {}
     for above, row in zip([None, *ranked], ranked, strict=False):
-        leaders[row] = leaders[above] if above and leaders[above].ties(row) else row
-    table = Table(["Loader", "Images/s", "Gain", "Place", "Range (runs)"], [])
+        leaders[row] = leaders[above] if above and ratio(leaders[above], row).is_tie else row
+    table = Table(["Loader", "Images/s", "Gain", "Place", "Range (rounds)"], [])
     for row in sorted(rows, key=_rate, reverse=True):
         label = name(row.case) + (f", {row.case.workers} workers" if row.case.loader == BASELINE else "")
         if not row.rate:
@@ -57,8 +65,8 @@ def ranking(rows: Sequence[Row]) -> Table:
         place = "ceiling"
         if row in leaders:
             place = f"{ranked.index(leaders[row]) + 1}{' (tie)' if [*leaders.values()].count(leaders[row]) > 1 else ''}"
-        gain = f"{row.rate / baseline.rate:.2f}x" if baseline else ""
-        table.rows.append([label, bar(row), gain, place, "{:,.0f}-{:,.0f} ({})".format(*row.range, len(row.runs))])
+        lead = str(gain(row, baseline, ceiling)) if baseline and row is not baseline else ""
+        table.rows.append([label, bar(row), lead, place, "{:,.0f}-{:,.0f} ({})".format(*row.range, len(row.runs))])
     return table
 
 

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
-from imgpack.bench.reporting.blocks import Code, Document, Table
+from imgpack.bench.reporting.blocks import Code, Document, Lines, Table
 from imgpack.bench.results import METRICS, Case, Results
 from imgpack.errors import inert_cell, printable
 
@@ -25,6 +25,8 @@ def _escaped(text: str) -> str:
 def markdown(document: Document) -> str:
     parts = [f"# {_escaped(document.title)}"]
     for section in document.sections:
+        if any(isinstance(block, Lines) for block in section.blocks) and section.is_chart:
+            continue  # a table further down has its figures
         parts.append(f"## {_escaped(section.title)}")
         for block in section.blocks:
             if isinstance(block, str):
@@ -42,7 +44,7 @@ def print_summary(document: Document) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 120
-    for section in sorted(document.sections, key=lambda section: section.is_verdict):
+    for section in sorted(document.sections, key=lambda section: section.is_verdict or section.is_warning):
         if not section.in_terminal:
             continue
         console.print(Text(f"\n{printable(section.title)}", "bold"))

@@ -1,0 +1,42 @@
+"""What our processes use, and how much of the CPUs other work takes meanwhile."""
+
+import contextlib
+import os
+import time
+
+import psutil
+
+from imgpack.cpus import usable_cpus
+
+
+def own_usage() -> tuple[float, int]:
+    """CPU seconds, and bytes fetched from storage, of this process and all below it."""
+    cpu, read, own = 0.0, 0, psutil.Process()
+    for process in (own, *own.children(recursive=True)):
+        with contextlib.suppress(psutil.Error, AttributeError):  # it has ended, or the system does not count reads
+            cpu += sum(process.cpu_times()[:4])
+            read += process.io_counters().read_bytes
+    return cpu, read
+
+
+class OtherWork:
+    """All but this process, those below it, and its parent. What a hypervisor takes counts too."""
+
+    def __init__(self) -> None:
+        self._started, self._before = time.monotonic(), self._seconds()
+
+    def cores(self) -> float:
+        """On average since it was made. Under a quota, CPUs that we could not use anyway are not missed."""
+        busy = (self._seconds() - self._before) / (time.monotonic() - self._started)
+        return max(busy - (len(_times_of_our_cpus()) - usable_cpus()), 0)
+
+    @staticmethod
+    def _seconds() -> float:
+        busy = sum(cpu.user + cpu.nice + cpu.system + getattr(cpu, "steal", 0) for cpu in _times_of_our_cpus())
+        return busy - own_usage()[0] - sum(psutil.Process(os.getppid()).cpu_times()[:2])
+
+
+def _times_of_our_cpus() -> list:
+    times = psutil.cpu_times(percpu=True)
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(times))
+    return [times[number] for number in allowed] if max(allowed) < len(times) else times  # a container may renumber

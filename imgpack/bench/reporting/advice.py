@@ -1,0 +1,53 @@
+"""How to follow a verdict, what it assumes, and where it stops being true."""
+
+import shlex
+from pathlib import PurePath
+
+from rich.filesize import decimal
+
+from imgpack.bench.loaders import BASELINE, CEILING
+from imgpack.bench.ratios import ratio
+from imgpack.bench.results import Results, Row
+from imgpack.options import as_flags
+
+
+def commands(results: Results, best: Row) -> list[str]:
+    loader, storage, source, lines = best.case.loader, best.case.storage, results.source, []
+    is_pack, data = storage in results.packs, source["name"]
+    if is_pack:
+        data = f"{PurePath(source['name']).name.lstrip('-.') or 'data'}-{storage}"
+        flags = as_flags(source["options"])
+        lines.append(shlex.join(["imgpack", "pack", source["name"], data, "--format", storage, *flags]))
+    if loader.startswith("imgpack"):
+        size, recipe = results.setup["size"], best.case.recipe
+        presets = {"few": f"training({size})", "extensive": f"training({size}, jitter=0.4)"}
+        written = "recipe" if recipe == "own" else f"imgpack.augment.{presets.get(recipe, f'{recipe}({size})')}"
+        extra = ", backend='dali'" if loader == "imgpack-dali" else ""
+        extra += ", device='cuda'" if results.setup["device"] == "cuda" else ""
+        shuffle = "block" if best.case.cache == "remote" else True
+        opening = "" if is_pack else "".join(f", {name}={value!r}" for name, value in source["options"].items())
+        opened = f"imgpack.open({data + source['split']!r}{opening})"
+        arguments = f"{opened}, {best.case.batch_size}, {written}, {shuffle=}{extra}"
+        lines.append(f"loader = imgpack.Loader({arguments})")
+    return lines
+
+
+def conditions(results: Results, best: Row) -> list[str]:
+    setup, notes = results.setup, []
+    if loaded := results.best(stage="load", loader=BASELINE, cache=setup["cache"]):
+        notes.append(f"ImageFolder alone loads {loaded.rate:,.0f} images/s here, so it holds back any faster model.")
+        if setup["model"] == "small":
+            notes[-1] += " Read yours off the charts, or give --model or --step-ms for a verdict on it."
+    sizes = decimal(results.source["bytes"]), "fits" if setup["fits_in_memory"] else "does not fit"
+    state = f"remote storage with {results.options['delay_ms']:g} ms of delay"
+    notes.append(
+        "The data set ({}) {} in this machine's memory ".format(*sizes)
+        + f"({decimal(results.machine['memory'])}), and this verdict assumes "
+        + (state if setup["cache"] == "remote" else f"a {setup['cache']} cache")
+        + f". Times for it are extrapolated from a sample of {results.sample['count']:,} images."
+    )
+    if (ceiling := results.best(loader=CEILING)) and ratio(best, ceiling).low > 1:
+        notes.append("Training beat its own ceiling, so something disturbed this run. No gain is quoted beyond it.")
+    if setup["cold_refused"]:
+        notes.append(f"A cold cache was called for, so real epochs may be slower. {setup['cold_refused']}")
+    return notes

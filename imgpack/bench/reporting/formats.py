@@ -1,0 +1,73 @@
+"""The formats through imgpack's one reader: where they tie, and what does tell them apart."""
+
+from collections.abc import Iterator
+
+from imgpack.bench.loaders import OURS, PACKER
+from imgpack.bench.ratios import ratio
+from imgpack.bench.reporting.blocks import Section, Table
+from imgpack.bench.results import Results, Row
+
+_READ_BY = {
+    "webdataset": "tar, webdataset, DALI",
+    "lmdb": "py-lmdb, Caffe, DALI",
+    "hdf5": "h5py",
+    "tfrecord": "TensorFlow, DALI",
+    "beton": "FFCV",
+    "parquet": "pyarrow, pandas, datasets",
+}
+_LIKE_SIZES = 1.05
+
+
+def rows_by_format(results: Results, cache: str, stage: str = "load") -> dict[str, Row]:
+    loader = PACKER if stage == "pack" else OURS
+    rows = results.find(stage=stage, loader=loader, cache=cache)
+    usual = (row for row in rows if {"key", "main", "remote"} & {*row.groups})
+    return {row.case.storage: row for row in usual if row.rate and row.case.storage in results.packs}
+
+
+def standings(rows: dict[str, Row]) -> dict[str, str]:
+    """Each is "faster" or "slower" than most of the others, or else a "tie". The fastest alone may just be lucky."""
+
+    def standing(row: Row) -> str:
+        ratios = [ratio(row, other) for other in rows.values() if other is not row]
+        if 2 * sum(each.low > 1 for each in ratios) > len(ratios):
+            return "faster"
+        return "slower" if 2 * sum(each.high < 1 for each in ratios) > len(ratios) else "tie"
+
+    return {format: standing(row) for format, row in rows.items()}
+
+
+def section(results: Results) -> Iterator[Section]:
+    measures = {f"Loading, {cache}": rows_by_format(results, cache) for cache in ("warm", "cold", "remote")}
+    measures["Packing"] = rows_by_format(results, "warm", "pack")
+    measures = {title: rows for title, rows in measures.items() if rows}
+    places = {title: standings(rows) for title, rows in measures.items()}
+    table = Table(["Format", *measures, "Size", "Also read by"], [])
+    for format, pack in results.packs.items():
+        if "error" in pack:
+            table.rows.append([format, pack["error"]])
+            continue
+        cells = [_cell(rows.get(format), places[title].get(format), format) for title, rows in measures.items()]
+        table.rows.append([format, *cells, f"{pack['bytes'] / results.sample['bytes']:.2f}x", _READ_BY[format]])
+    about = "Images a second through imgpack, and the size against loose files. Unmarked figures in a column tie."
+    yield Section("What tells the formats apart", [_differences(results, places), table, about], in_terminal=True)
+
+
+def _cell(row: Row | None, standing: str | None, format: str) -> str:
+    if row is None:
+        return "not in place" if format == "lmdb" else ""
+    return f"{row.rate:,.0f}" + ("" if standing == "tie" else f", {standing}")
+
+
+def _differences(results: Results, places: dict[str, dict[str, str]]) -> str:
+    sentences = []
+    for title, found in places.items():
+        if len(found) > 1:
+            apart = [f"{format} is {standing}" for format, standing in found.items() if standing != "tie"]
+            sentences.append(f"{title}: {', '.join(apart) or 'a tie'}.")
+    sizes = {format: pack["bytes"] for format, pack in results.packs.items() if "bytes" in pack}
+    if len(sizes) > 1:
+        least = min(sizes.values())
+        larger = [f"{name} is {size / least - 1:.0%}" for name, size in sizes.items() if size > _LIKE_SIZES * least]
+        sentences.append(f"Size: {', '.join(larger)} above the smallest." if larger else "Size: within 5%.")
+    return " ".join(sentences) or "Only one format was measured."

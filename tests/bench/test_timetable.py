@@ -1,0 +1,56 @@
+"""Fitting a run into its time, on a clock that only the cases move."""
+
+import math
+from types import SimpleNamespace
+
+import pytest
+
+from imgpack.bench.measuring import timetable
+from imgpack.bench.measuring.cases import CasePlanner
+from imgpack.bench.measuring.runner import Runner
+from imgpack.bench.options import BenchOptions
+from imgpack.bench.results import Results
+
+SECONDS = {"torchvision": 2.5, "ffcv": 12, "replayed-batch": 0.5, "imgpack-cpu": 0.7, "imgpack-pack": 0.7}
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    def run(deadline, **options):
+        settled, order = BenchOptions(**options), []
+        results = Results({}, {}, {}, {}, {}, {})
+        monkeypatch.setattr(timetable, "time", SimpleNamespace(monotonic=lambda: sum(x for _, x in order)))
+        monkeypatch.setattr(Results, "save", lambda *_: None)
+
+        class Timed(Runner):
+            def _repeat(self, row):
+                order.append((row, SECONDS.get(row.case.loader, 2.5)))
+                row.status = "ok"
+                row.runs.append({"rate": 1, "wall_s": order[-1][1]})
+
+        planned = timetable.Timetable(Timed(settled, results, tmp_path, None, {}, None, "", lambda *_: None), deadline)
+        planned.first_round(CasePlanner(settled, 2, "warm", 10, bool, 2).wishes())
+        planned.further_rounds()
+        return results, order
+
+    return run
+
+
+@pytest.mark.parametrize("deadline", [110, 240, 400])
+def test_every_planned_case_gets_five_rounds_in_time(run, deadline):
+    results, order = run(deadline)
+    assert min(len(row.runs) for row in results.rows) >= 5
+    assert deadline - 25 < sum(seconds for _, seconds in order) <= deadline
+    assert ("ffcv" in results.left_out) == (deadline < 400) == (not results.find(loader="ffcv"))
+    assert len(results.find(cache="cold")) in (0, 6)
+
+
+def test_rounds_are_interleaved_and_turn_about(run):
+    results, order = run(math.inf, studies=["remote"])
+    rows = [row for row, _ in order]
+    assert rows == (results.rows + results.rows[::-1]) * 2 + results.rows
+
+
+def test_the_verdict_gets_its_rounds_unless_the_user_set_the_time(run):
+    assert {len(row.runs) for row in run(30)[0].rows} == {5}
+    assert {len(row.runs) for row in run(30, minutes=0.5)[0].rows} == {2}
