@@ -41,6 +41,7 @@ class Assignment(Job):
     labels: np.ndarray
     remedies: dict[str, str] = dataclasses.field(default_factory=dict)  # paths of packs made with other options
     url: str = ""  # where the scratch folder is served, in the remote scenario
+    seed: int = 0  # the round's, or a few large files would fall in or out of the timed batches in all rounds alike
     rank: int = 0
     ranks: int = 1
     fields: Sequence[str] = ()  # that every loader is to load too

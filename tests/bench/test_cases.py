@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.util
 import os
 import subprocess
@@ -122,17 +123,31 @@ def test_labels_are_checked_across_ranks_and_in_a_cut_epoch():
 
 
 @pytest.mark.parametrize(
-    ("pauses", "timed"),
-    [([0] * 2 + [0.01] * 10 + [0] * 2, 10), ([0.04, 0, 0, 0], 4)],
-    ids=["ends were prefetched", "the whole epoch fits in the queue"],
+    ("pauses", "url", "timed"),
+    [
+        ([0] * 2 + [0.01] * 10 + [0] * 2, "", 10),
+        ([0.04, 0, 0, 0], "", 4),
+        ([0.08] + [0] * 7 + [0.01] * 8, "http://127.0.0.1", 16),
+    ],
+    ids=["ends were prefetched", "the whole epoch fits in the queue", "a remote queue is deeper"],
 )
-def test_a_filled_queue_does_not_raise_the_rate(job, pauses, timed):
+def test_a_filled_queue_does_not_raise_the_rate(job, pauses, url, timed):
     def batches(job):
         return ((time.sleep(pause), np.zeros(4)) for pause in pauses)
 
-    outcome = Trial(job("folder", stage="read"), batches, None, None, seconds=9, once=True, threads=1)(lambda: None)
+    reading = job("folder", stage="read", url=url)
+    outcome = Trial(reading, batches, None, None, seconds=9, once=True, threads=1)(lambda: None)
     assert outcome["batches"] == timed
     assert outcome["rate"] <= 4 / 0.01
+
+
+@pytest.mark.parametrize("loader", ["torchvision", "imgpack-cpu", "dali"])
+def test_each_round_has_an_order_of_its_own(job, loader):
+    def order(seed):
+        trial = Trial(job("folder", seed=seed), functools.partial(build, loader), None, None, 9, once=True, threads=1)
+        return trial(lambda: None)["epochs"][0][0].tolist()
+
+    assert order(0) == order(0) != order(1)
 
 
 @pytest.mark.slow

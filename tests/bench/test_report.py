@@ -170,7 +170,7 @@ def test_the_curve_bends_where_a_batch_takes_as_long_as_a_step():
     minutes = np.array([(6.4 / 3, 200 / 60), (64, 200 / 60), (192, 10)])
     assert epochs.series["torchvision on folder"] == pytest.approx(minutes) and epochs.measured[-1] == (64, 250 / 60)
     assert cores.series["imgpack-cpu on webdataset"][0] == pytest.approx((6.4 / 3, 30))
-    assert re.search(r"runs took \+0% and \+0% .* bends took \+25% ", next(curve.figures(measured)).blocks[0])
+    assert re.search(r" took \+0% and \+0% .* bends took \+25% ", next(curve.figures(measured)).blocks[0])
 
 
 @pytest.fixture(scope="module")

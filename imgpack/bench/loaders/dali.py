@@ -24,7 +24,8 @@ def _read(job: Assignment) -> tuple[Any, Any]:
     if job.storage == "folder":
         files, share = sorted(map(str, root.glob("*/*"))), job.share(job.labels)
         labels = job.labels[share].tolist()
-        return fn.readers.file(files=[files[at] for at in share], labels=labels, shuffle_after_epoch=True, **common)
+        common |= {"shuffle_after_epoch": True, "shuffle_after_epoch_seed": job.seed}
+        return fn.readers.file(files=[files[at] for at in share], labels=labels, **common)
     common |= {"random_shuffle": True, "initial_fill": job.buffer}
     indexes = sorted(map(str, root.glob("*.idx")))
     if job.storage == "lmdb":

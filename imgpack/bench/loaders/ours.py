@@ -26,7 +26,7 @@ def cpu(job: Assignment, **options: Any) -> Iterable[Any]:
     if job.stage == "read":
         return _Bytes(view_of(dataset), job)
     common: dict[str, Any] = {"rank": job.rank, "world_size": job.ranks, "threads": job.workers, "device": job.device}
-    common["shuffle"] = "block" if job.url else True
+    common |= {"shuffle": "block" if job.url else True, "seed": job.seed}
     loader = imgpack.Loader(dataset, job.batch_size, job.recipe, fields=job.fields, **common, **options)
     return ImagesAndLabels(loader) if job.fields else loader
 

@@ -62,7 +62,8 @@ class Runner:
 
     def _repeat(self, row: Row) -> None:
         started = time.monotonic()
-        outcome = self._prepare(row.case) or (self._pack if row.case.stage == "pack" else self._measure)(row.case)
+        case, seed = row.case, len(row.runs)
+        outcome = self._prepare(case) or (self._pack(case) if case.stage == "pack" else self._measure(case, seed))
         if "status" not in outcome:
             row.status, row.reason = "ok", ""
             row.runs.append({**outcome, "wall_s": round(time.monotonic() - started, 2)})
@@ -89,8 +90,8 @@ class Runner:
             return {"status": "failed", "reason": error}
         return dict.fromkeys(METRICS) | {"rate": len(self.corpus.labels) / packed["seconds"]}
 
-    def _measure(self, case: Case) -> Outcome:
-        trials = [self._trial(case, rank) for rank in range(case.ranks)]
+    def _measure(self, case: Case, seed: int) -> Outcome:
+        trials = [self._trial(case, seed, rank) for rank in range(case.ranks)]
         outcomes, memory = self.forks.run(trials, self.options.case_timeout)
         if "status" in outcomes[0]:
             return outcomes[0]
@@ -104,7 +105,7 @@ class Runner:
             run[name] = round((sum if name in _SUMMED else statistics.mean)(values), 4) if values else None
         return run
 
-    def _trial(self, case: Case, rank: int) -> Trial:
+    def _trial(self, case: Case, seed: int, rank: int) -> Trial:
         setup, scratch = self.results.setup, self.corpus.scratch
         job = Assignment(
             folder=str(scratch / FOLDER),
@@ -115,6 +116,7 @@ class Runner:
             device=setup["device"],
             labels=self.corpus.labels,
             url=self.url if case.cache == "remote" else "",
+            seed=seed,
             rank=rank,
             fields=self.corpus.facts.get("fields", []),
             opening=self.corpus.opening,

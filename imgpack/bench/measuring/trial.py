@@ -18,6 +18,7 @@ from imgpack.bench.measuring.usage import own_usage
 from imgpack.errors import Unsupported
 
 TIMELINE = 12  # batches whose arrival the report draws
+_LEAST_BATCHES, _LEAST_REMOTE_BATCHES = 12, 32  # four times what a loader may hold ready
 _PATIENCE = 8  # an epoch is cut short after this many times the seconds asked for
 
 
@@ -57,6 +58,7 @@ class Trial:
         if job.device == "cuda":
             torch.cuda.set_device(job.rank % torch.cuda.device_count())
         torch.set_num_threads(self.threads)
+        torch.manual_seed(job.seed)
         step = make_step(job, self.model, self.step_ms, self.amp)
         gpu_use = _watch_gpu() if job.device == "cuda" else []
         wait_for_ranks()
@@ -120,7 +122,8 @@ class _Epoch:
             raise ValueError("an epoch gave no batch; the loader must start again each time it is iterated")
         self.end = asked
         # A prefetch queue could hold most of a short epoch, so only its whole time means anything.
-        self.is_short = not self.is_cut and len(self.times) < max(4 * self.round, 12)
+        least = _LEAST_REMOTE_BATCHES if job.url else _LEAST_BATCHES
+        self.is_short = not self.is_cut and len(self.times) < max(4 * self.round, least)
 
     def steady(self) -> np.ndarray:
         """Size, wait and span of the batches between the prefetch queue's filling and its last draining."""

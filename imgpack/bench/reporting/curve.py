@@ -88,7 +88,9 @@ def figures(results: Results) -> Iterator[Section]:
         cores = (f"{cores_needed(row, ms):.1f}" for ms in steps)
         table.rows.append([tables.name(row.case), tables.rate_text(row), f"{bend_ms(row):.3g} ms", *cores])
     about = f"From loading alone, in batches of {results.options['batch_size']}. The trainer needs a core besides."
-    runs = {"train": "The training runs", "paced": "Runs with a simulated step at the bends"}
+    shares_cores = results.setup["device"] == "cpu" and not results.options["step_ms"]
+    training = "The training runs, whose model takes cores from loading," if shares_cores else "The training runs"
+    runs = {"train": training, "paced": "Runs with a simulated step at the bends"}
     for stage, subject in runs.items():
         if errors := [f"{check.error:+.0%}" for check in checks(results, stage)]:
             about += f" {subject} took {' and '.join(errors)} against the curve."
