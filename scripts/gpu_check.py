@@ -75,7 +75,10 @@ def run(check: Check, seconds: float, work: Path, args: argparse.Namespace) -> d
             os.killpg(child.pid, signal.SIGKILL)
     if answer.exists():
         return json.loads(answer.read_text())
-    return {"status": "failed", "reason": f"exit status {child.returncode}: {log.read_text(errors='replace')[-1500:]}"}
+    said = log.read_text(errors="replace")
+    if absent := re.search(r"^ModuleNotFoundError: No module named '(.*)'$", said, re.M):
+        return {"status": "skipped", "reason": f"needs {absent[1]}"}
+    return {"status": "failed", "reason": f"exit status {child.returncode}: {said[-1500:]}"}
 
 
 def main() -> int:

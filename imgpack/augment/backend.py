@@ -24,7 +24,8 @@ class Settings(NamedTuple):
     dct_scaling: bool
     max_pixels: int
     gpu: int | None  # the CUDA device that batches go to
-    is_proven: bool = False  # packing has decoded all of every image
+    is_proven: bool  # packing has decoded all of every image
+    reads_records: bool  # to cut with, or as proof that indexing has decoded all of an image
 
 
 class Rendering(ABC):

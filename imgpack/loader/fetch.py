@@ -49,7 +49,8 @@ class Fetch:
         return items, self._records[part] if self._records else self._seek_records(rows)
 
     def _seek_records(self, rows: np.ndarray) -> list[Any]:
-        return self._source.seek_records(rows) if self._settings.cut and not self._as_files else [b""] * len(rows)
+        are_wanted = self._settings.reads_records and not self._as_files
+        return self._source.seek_records(rows) if are_wanted else [b""] * len(rows)
 
     def _read(self, start: int, rows: np.ndarray) -> list[Any]:
         read: Any = self._source.encoded if self._as_files else lambda some: self._source.read(some, bulk=True)

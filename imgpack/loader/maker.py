@@ -58,7 +58,8 @@ class Maker:
         cut = how.backend == "cpu" or gpu is None if how.cut is None else how.cut
         prefetch = how.prefetch or _prefetch(recipes, batch_size, threads, source.is_remote)
         is_packed = source.manifest is not None
-        settings = Settings(threads, batch_size, cut, how.dct_scaling, view.max_pixels, gpu, is_packed)
+        reads_records = cut or (how.backend == "dali" and not is_packed)
+        settings = Settings(threads, batch_size, cut, how.dct_scaling, view.max_pixels, gpu, is_packed, reads_records)
         self.setup = Setup(source, store, recipes, how.backend, settings, prefetch)
         self._pool: Pool | ProcessPool | None = None
 

@@ -15,7 +15,7 @@ import imgpack
 from imgpack import augment as A
 from imgpack import cpus
 from imgpack.errors import FallbackWarning
-from tests.support import ROOT, cli, encoded, error_between, peer, picture, write_files
+from tests.support import ROOT, cli, encoded, error_between, peer, picture, python, write_files, write_photos
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -65,6 +65,40 @@ def test_dali_has_two_batches_under_way(packs, monkeypatch):
     run, meeting = pipeline.run, threading.Barrier(2, timeout=30)
     monkeypatch.setattr(pipeline, "run", lambda self: (meeting.wait(), run(self))[1])
     assert len(list(imgpack.Loader(imgpack.open(packs["hdf5"]), 13, A.training(32), backend="dali"))) == 2
+
+
+def test_dali_does_not_examine_indexed_files_again_when_it_does_not_cut(tmp_path, monkeypatch):
+    peer("nvidia.dali")
+    from imgpack.augment.dali import backend
+
+    folder, examine, examined = write_photos(tmp_path / "photos", {"a": 2, "b": 2}), backend.examine, []
+    monkeypatch.setattr(backend, "examine", lambda *given: (examined.append(1), examine(*given))[1])
+
+    def images():
+        (batch,) = imgpack.Loader(imgpack.open(folder), 4, A.training(32), backend="dali", cut=False)
+        return batch.images
+
+    before = images()
+    cli("index", folder)
+    assert torch.equal(images(), before) and len(examined) == 4
+
+
+@pytest.mark.slow
+def test_a_fork_after_dali_has_run_neither_hangs_nor_dies(packs):
+    peer("nvidia.dali")
+    code = """
+import gc, os, signal, sys, imgpack
+dataset, recipe = imgpack.open(sys.argv[1]), imgpack.augment.training(16)
+loader = imgpack.Loader(dataset, 8, recipe, backend="dali", output="numpy")
+list(loader)
+if os.fork() == 0:
+    signal.alarm(60)
+    del loader
+    gc.collect()
+    os._exit(len(list(imgpack.Loader(dataset, 8, recipe, output="numpy"))))
+print(os.waitstatus_to_exitcode(os.wait()[1]), len(list(loader)))
+"""
+    assert python(code, packs["lmdb"], timeout=120) == "4 4\n"
 
 
 @pytest.fixture
@@ -157,6 +191,16 @@ def test_gpu_check_says_what_it_skipped_where_there_is_no_gpu(tmp_path):
     assert result.returncode == 1 and "Nothing ran on a GPU" in result.stdout
     first, *others = json.loads((tmp_path / "gpu-check.json").read_text())["checks"].values()
     assert "finds no GPU" in first["reason"] and {each["status"] for each in others} == {"skipped"}
+
+
+@pytest.mark.slow
+def test_gpu_check_names_a_missing_dependency_without_a_traceback(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.path[:] = [x for x in sys.path if 'packages' not in x]")
+    (tmp_path / "torch.py").touch()
+    environment = os.environ | {"PYTHON": sys.executable, "PYTHONPATH": str(tmp_path)}
+    result = subprocess.run([ROOT / "scripts/gpu-check"], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.returncode == 1 and "simplejpeg" in result.stdout.splitlines()[0]
+    assert "device: skipped\n  reason: needs numpy\n" in result.stdout
 
 
 @pytest.mark.slow

@@ -2,7 +2,9 @@
 
 import copy
 import itertools
+import os
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +24,22 @@ from imgpack.images.regions import BOX, stored_regions
 from imgpack.images.resize.windows import make_windows, needed_pixels
 
 _DEFINING = threading.Lock()  # DALI rewrites the source of a graph with conditions, through caches of its own
+_pipelines: weakref.WeakSet[Any] = weakref.WeakSet()
+_held: list[list[Any]] = []
+
+
+def _before_fork() -> None:
+    """A child must never free a pipeline: it would wait for threads that it does not have."""
+    _DEFINING.acquire()
+    _held.append(list(_pipelines))
+
+
+def _after_fork_in_parent() -> None:
+    _held.pop()
+    _DEFINING.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_DEFINING.release)
 
 
 class DaliBackend:
@@ -45,6 +63,7 @@ class _Graph:
         with _DEFINING:
             pipeline = getattr(self._own, "pipeline", None)
             pipeline = pipeline or build_pipeline(self.recipe, batch_size, threads, gpu is not None, gpu)
+            _pipelines.add(pipeline)
         self._own.pipeline = None  # an error leaves it unusable
         pipeline.build()
         for name, values in inputs.items():
@@ -96,13 +115,15 @@ class _DaliRendering(Rendering):
     def _record_if_sound(self, data: Buffer, record: Buffer) -> Buffer | None:
         """DALI paints over damage, so what packing has not examined is examined here, which also gives a record."""
         settings = self.pictures.settings
-        if settings.is_proven or len(record):
-            return record
-        try:
-            examined = examine(data, settings.max_pixels)
-        except ImageError:
-            return None
-        return None if examined.damage else examined.seek if settings.cut else b""
+        if not (settings.is_proven or len(record)):
+            try:
+                examined = examine(data, settings.max_pixels)
+            except ImageError:
+                return None
+            if examined.damage:
+                return None
+            record = examined.seek
+        return record if settings.cut else b""
 
     def _finished(self, view: "_DaliView") -> Any:
         try:
