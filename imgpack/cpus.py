@@ -57,7 +57,20 @@ def system_file(path: str | Path) -> str:
 
 def cgroup_settings(name: str, version_1_names: list[str]) -> list[list[int]]:
     """The numbers of a limit, for each group that sets it, from this process's own group up."""
-    own = Path(next((line[4:] for line in system_file("/proc/self/cgroup").split() if line.startswith("0::/")), ""))
-    texts = [system_file(_CGROUPS / group / name) for group in (own, *own.parents)]
+    texts = [system_file(group / name) for group in _own_groups()]
     texts.append(" ".join(system_file(_CGROUPS / each) for each in version_1_names))
     return [list(map(int, words)) for words in map(str.split, texts) if words and words[0].isdigit()]
+
+
+def quota_seconds() -> float:
+    """The CPU time used so far by all the processes that share this one's quota."""
+    for group in _own_groups():
+        if system_file(group / "cpu.max")[:1].isdigit():
+            counters = dict(map(str.split, system_file(group / "cpu.stat").splitlines()))
+            return int(counters.get("usage_usec", 0)) / 1e6
+    return int(system_file(_CGROUPS / "cpuacct/cpuacct.usage") or 0) / 1e9
+
+
+def _own_groups() -> list[Path]:
+    own = Path(next((line[4:] for line in system_file("/proc/self/cgroup").split() if line.startswith("0::/")), ""))
+    return [_CGROUPS / group for group in (own, *own.parents)]

@@ -22,8 +22,8 @@ class Ratio(NamedTuple):
     def is_tie(self) -> bool:
         return self.low <= 1 <= self.high
 
-    def at_most(self, limit: float) -> "Ratio":
-        return Ratio(*(min(each, limit) for each in self))
+    def at_most(self, limit: "Ratio") -> "Ratio":
+        return Ratio(*map(min, self, limit))
 
     def __str__(self) -> str:
         return f"{self.value:.2f}x ({self.low:.2f} to {self.high:.2f})"
@@ -42,7 +42,10 @@ def ratio(row: Row, other: Row) -> Ratio:
     return Ratio(math.exp(middle), math.exp(middle - margin), math.exp(middle + margin))
 
 
-def gain(row: Row, baseline: Row, ceiling: Row | None) -> Ratio:
-    """Training that seems to beat the model's own rate has only been lucky."""
-    found = ratio(row, baseline)
-    return found.at_most(max(ceiling.rate / baseline.rate, 1)) if ceiling and ceiling.rate else found
+def gain(row: Row, baseline: Row, ceiling: Row | None, slack: float = 1) -> Ratio:
+    """Training that seems to beat the model's own rate has only been lucky. `slack` widens the interval."""
+    value, low, high = ratio(row, baseline)
+    found = Ratio(value, low / slack, high * slack)
+    if not (ceiling and ceiling.rate):
+        return found
+    return found.at_most(Ratio(*(max(each, 1) for each in ratio(ceiling, baseline))))

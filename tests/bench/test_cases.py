@@ -17,20 +17,20 @@ import pytest
 import torch
 
 import imgpack
-from imgpack import augment
+from imgpack import augment, cpus
 from imgpack.augment import presets
 from imgpack.bench.job import Assignment
 from imgpack.bench.loaders import CEILING, LOADERS, PACKER, built_in
 from imgpack.bench.measuring import page_cache as cache
+from imgpack.bench.measuring import usage
 from imgpack.bench.measuring.cases import CasePlanner
 from imgpack.bench.measuring.corpus import draw
 from imgpack.bench.measuring.forks import Forks
 from imgpack.bench.measuring.steps import make_step, training_step
 from imgpack.bench.measuring.trial import Trial, check_epochs
 from imgpack.bench.options import BenchOptions
-from imgpack.cpus import usable_cpus
 from imgpack.dataset import view_of
-from tests.support import ROOT, dali_devices, error_between, lacking, peer, python
+from tests.support import ROOT, dali_devices, error_between, lacking, peer, python, write_files
 
 PAIRS = [(name, storage) for name, entry in LOADERS.items() for storage in entry.storages[:4] if name != CEILING]
 EVALUATION = augment.evaluation(64)
@@ -175,7 +175,29 @@ def test_a_busy_loop_beside_a_case_is_other_work(tmp_path):
         finally:
             loop.kill()
             loop.wait()
-    assert outcome["other_cores"] > 0.25 or usable_cpus() < len(os.sched_getaffinity(0))  # a quota leaves it room
+    assert outcome["other_cores"] > 0.25
+
+
+@pytest.mark.parametrize(
+    ("quota", "counter", "used"),
+    [
+        ({"cpu.max": "200000 100000"}, "cpu.stat", "usage_usec {}000000\nnr_periods 1\n"),
+        ({"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, "cpuacct/cpuacct.usage", "{}000000000"),
+    ],
+    ids=["cgroup 2", "cgroup 1"],
+)
+def test_work_that_shares_our_quota_counts_though_other_cpus_are_idle(tmp_path, monkeypatch, quota, counter, used):
+    def after(seconds):
+        write_files(tmp_path, {name: text.encode() for name, text in (quota | {counter: used.format(seconds)}).items()})
+        monkeypatch.setattr(usage, "time", SimpleNamespace(monotonic=lambda: seconds))
+
+    monkeypatch.setattr(cpus, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)))
+    monkeypatch.setattr(usage, "_times_of_our_cpus", lambda: [SimpleNamespace(user=0, nice=0, system=0)] * 64)
+    after(5)
+    others = usage.OtherWork()
+    after(1005)
+    assert others.cores() == pytest.approx(1, abs=0.01)
 
 
 def test_mixed_precision_reaches_the_layers():

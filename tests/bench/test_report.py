@@ -72,7 +72,7 @@ def results(read=9000, decode=700, load=500, ceiling=5000, loose=800, packed=100
         ({"ceiling": 50}, "model", "folder", "Model-bound: packing will not help"),
         ({"ceiling": 300, "train": 200}, "model", "folder", "Mostly model-bound"),
         ({"loose": 990}, "decode", "folder", "on loose files"),
-        ({"loose": 510, "packed": 520}, "decode", "folder", "CPU-bound: packing will not help"),
+        ({"loose": 510, "packed": 515}, "decode", "folder", "CPU-bound: packing will not help"),
     ],
 )
 def test_verdicts(figures, bottleneck, format, headline):
@@ -115,7 +115,8 @@ def test_no_gain_is_quoted_above_the_ceiling(tmp_path):
     lucky = results(ceiling=1146)
     lucky.rows[7].runs = row("train", "", "", 1386).runs
     verdict = judge(lucky)
-    assert verdict.gain == verdict.gain_interval[1] == 1146 / 500 and "beat its own ceiling" in verdict.conditions[-1]
+    assert verdict.gain == pytest.approx(1146 / 500) and "beat its own ceiling" in verdict.conditions[-1]
+    assert verdict.gain_interval == pytest.approx([2.224, 2.362], abs=0.001)  # the ceiling's own
     lucky.save(tmp_path / "results.json")
     cli("report", tmp_path)
     assert max(map(float, re.findall(r"(\d\.\d\d)x \(", (tmp_path / "report.md").read_text()))) == 2.29
@@ -153,6 +154,41 @@ def test_wild_rounds_give_no_verdict_and_few_give_a_warning():
     assert judge(wild).headline == "No verdict: the rounds disagree too much"
     del brief.rows[5].runs[2:]
     assert "rest on 2 rounds" in judge(brief).warnings[0]
+
+
+def test_slight_other_work_on_a_large_machine_withholds_no_verdict():
+    large = results(loose=1000, packed=1000, others=0.6)
+    large.machine["cores"] = 64
+    verdict = judge(large)
+    assert verdict.warnings and (verdict.loader, verdict.format) == ("imgpack-cpu", "folder")
+
+
+def test_a_row_that_ties_with_all_does_not_hide_a_packs_gain():
+    measured = results(packed=600)
+    measured.rows[6].runs = row("train", "", "", 450, 650, 550, 480, 620).runs
+    assert judge(measured).format == "webdataset"
+
+
+def test_an_unproven_gain_is_not_called_none():
+    measured = results(loose=500, packed=500)
+    measured.rows[7].runs = row("train", "", "", 450, 750, 600, 480, 700).runs
+    verdict = judge(measured)
+    assert verdict.headline == "CPU-bound: no gain from packing was measured"
+    assert "trains at 1.17x (0.79 to 1.74) its rate" in verdict.reasons[0]
+
+
+@pytest.mark.parametrize("rate", [600, 1000])
+def test_a_ceiling_that_a_pack_beats_does_not_make_training_model_bound(rate):
+    measured = results(ceiling=510)
+    measured.rows[7].runs = row("train", "", "", rate).runs
+    assert judge(measured).headline.startswith("No verdict")
+
+
+def test_only_its_remote_cell_says_that_lmdb_is_not_read_in_place():
+    measured = results()
+    measured.rows += [row("load", "imgpack-cpu", "webdataset", 900, cache=cache) for cache in ("cold", "remote")]
+    (section,) = formats.section(measured)
+    assert section.blocks[1].rows[1][:4] == ["lmdb", "1,020", "", "not in place"]
 
 
 def test_a_toy_model_is_named_in_the_headline_and_no_part_is_put_at_nothing():

@@ -9,7 +9,7 @@ from imgpack.bench.measuring import timetable
 from imgpack.bench.measuring.cases import CasePlanner
 from imgpack.bench.measuring.runner import Runner
 from imgpack.bench.options import BenchOptions
-from imgpack.bench.results import Results
+from imgpack.bench.results import Results, Row
 
 SECONDS = {"torchvision": 2.5, "ffcv": 12, "replayed-batch": 0.5, "imgpack-cpu": 0.7, "imgpack-pack": 0.7}
 
@@ -54,3 +54,19 @@ def test_rounds_are_interleaved_and_turn_about(run):
 def test_the_verdict_gets_its_rounds_unless_the_user_set_the_time(run):
     assert {len(row.runs) for row in run(30)[0].rows} == {5}
     assert {len(row.runs) for row in run(30, minutes=0.5)[0].rows} == {2}
+
+
+def test_a_named_loader_trains_on_all_that_it_reads_and_on_a_pack_however_short_the_time(run):
+    def trained(deadline):
+        results, _ = run(deadline, only=["dali"], formats=["hdf5", "tfrecord", "lmdb"])
+        return [row.case.storage for row in results.find(stage="train", loader="dali")]
+
+    assert trained(30) == ["folder", "tfrecord"]
+    assert trained(400) == ["folder", "tfrecord", "lmdb"]
+
+
+def test_a_continued_run_takes_up_its_challenger(run):
+    results, _ = run(400)
+    planner = CasePlanner(BenchOptions(), 2, "warm", 10, bool, 2)
+    results.rows.append(Row(begun := planner.case("train", "ffcv", "beton"), ["key"]))
+    assert begun in planner.challenger(results).cases

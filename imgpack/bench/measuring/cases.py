@@ -70,7 +70,9 @@ class CasePlanner:
         trained = {row.case[1:3] for row in results.find("key", stage="train")}
         to_beat = _CLEAR_LEAD * max((row.rate for row in rows if row.case[1:3] in trained), default=0)
         fastest = sorted((row for row in rows if row.rate > to_beat), key=lambda row: row.rate)[-1:]
-        return self._wish("key", (row.case._replace(stage=stage) for row in fastest for stage in ("load", "train")))
+        earlier = [row.case for row in results.find("key")]  # an interrupted run's challenger is among them
+        new = [row.case._replace(stage=stage) for row in fastest for stage in ("load", "train")]
+        return self._wish("key", earlier + new)
 
     def _wish(self, group: str, cases: Iterable[Case], about: str = "") -> Wish:
         return Wish(group, list(filter(self._is_wanted, dict.fromkeys(cases))), about)
@@ -91,11 +93,17 @@ class CasePlanner:
         pairs = [(name, storage) for name in built_in for storage in LOADERS[name].storages]
         return [*((name, "own") for name in self.options.loaders), *pairs]
 
+    def _named(self) -> dict[str, list[str]]:
+        """What each loader of `only` can read of this run's storages: loose files first."""
+        names = [name for name in self.options.only if name in LOADERS]
+        return {name: [x for x in (FOLDER, *self.options.formats) if x in LOADERS[name].storages] for name in names}
+
     def _key(self) -> Iterator[Case]:
         """Those that are compared stand side by side."""
-        named = [(name, LOADERS[name].storages[0]) for name in self.options.only if name in LOADERS]
         pairs = [(BASELINE, FOLDER), (OURS, self._format), (OURS, FOLDER)]
-        pairs += [pair for pair in named if pair[0] != CEILING] + [(name, "own") for name in self.options.loaders]
+        for name, storages in self._named().items():
+            pairs += [(name, storage) for storage in storages[: 2 if FOLDER in storages else 1]]
+        pairs += [(name, "own") for name in self.options.loaders]
         yield self.case("train", CEILING, "memory")
         yield from (self.case(stage, *pair, cache=self.cache) for stage in ("train", "load") for pair in pairs)
         yield from (self.case("load", OURS, format, cache=self.cache) for format in self.options.formats)
@@ -111,6 +119,10 @@ class CasePlanner:
         yield self._wish("main", (self.case("pack", PACKER, format) for format in formats), "the formats' packing")
 
     def _of_peers(self) -> Iterator[Wish]:
+        for name, storages in self._named().items():
+            for storage in storages:
+                cases = (self.case(stage, name, storage, cache=self.cache) for stage in ("load", "train"))
+                yield self._wish("main", cases, f"{name} on {storage}")
         for name in ("dali", "webdataset", "py-lmdb", "h5py", "pyarrow", UNINDEXED, "imgpack-dali", "ffcv"):
             storage = self._format if name.startswith("imgpack") else LOADERS[name].storages[0]
             yield self._wish("main", [self.case("load", name, storage, cache=self.cache)], name)

@@ -6,7 +6,7 @@ import time
 
 import psutil
 
-from imgpack.cpus import usable_cpus
+from imgpack.cpus import quota_seconds, usable_cpus
 
 
 def own_usage() -> tuple[float, int]:
@@ -26,14 +26,17 @@ class OtherWork:
         self._started, self._before = time.monotonic(), self._seconds()
 
     def cores(self) -> float:
-        """On average since it was made. Under a quota, CPUs that we could not use anyway are not missed."""
-        busy = (self._seconds() - self._before) / (time.monotonic() - self._started)
-        return max(busy - (len(_times_of_our_cpus()) - usable_cpus()), 0)
+        """On average since it was made. Under a quota, work outside it is not missed until the spare CPUs are full."""
+        elapsed = time.monotonic() - self._started
+        on_cpus, in_quota = ((now - then) / elapsed for now, then in zip(self._seconds(), self._before, strict=True))
+        spare = len(_times_of_our_cpus()) - usable_cpus()
+        return max(on_cpus - spare, in_quota if spare > 0 else 0, 0)
 
     @staticmethod
-    def _seconds() -> float:
+    def _seconds() -> tuple[float, float]:
         busy = sum(cpu.user + cpu.nice + cpu.system + getattr(cpu, "steal", 0) for cpu in _times_of_our_cpus())
-        return busy - own_usage()[0] - sum(psutil.Process(os.getppid()).cpu_times()[:2])
+        ours = own_usage()[0] + sum(psutil.Process(os.getppid()).cpu_times()[:2])
+        return busy - ours, quota_seconds() - ours
 
 
 def _times_of_our_cpus() -> list:

@@ -15,7 +15,12 @@ _READ_BY = {
     "beton": "FFCV",
     "parquet": "pyarrow, pandas, datasets",
 }
+_ABOUT = (
+    "Images a second through imgpack, and the size against loose files. "
+    "Faster and slower are against most of the others."
+)
 _LIKE_SIZES = 1.05
+_REMOTE = "Loading, remote"
 
 
 def rows_by_format(results: Results, cache: str, stage: str = "load") -> dict[str, Row]:
@@ -47,15 +52,16 @@ def section(results: Results) -> Iterator[Section]:
         if "error" in pack:
             table.rows.append([format, pack["error"]])
             continue
-        cells = [_cell(rows.get(format), places[title].get(format), format) for title, rows in measures.items()]
+        cells = [_cell(rows.get(format), places[title].get(format)) for title, rows in measures.items()]
+        if format == "lmdb" and _REMOTE in measures:
+            cells[list(measures).index(_REMOTE)] = "not in place"
         table.rows.append([format, *cells, f"{pack['bytes'] / results.sample['bytes']:.2f}x", _READ_BY[format]])
-    about = "Images a second through imgpack, and the size against loose files. Unmarked figures in a column tie."
-    yield Section("What tells the formats apart", [_differences(results, places), table, about], in_terminal=True)
+    yield Section("What tells the formats apart", [_differences(results, places), table, _ABOUT], in_terminal=True)
 
 
-def _cell(row: Row | None, standing: str | None, format: str) -> str:
+def _cell(row: Row | None, standing: str | None) -> str:
     if row is None:
-        return "not in place" if format == "lmdb" else ""
+        return ""
     return f"{row.rate:,.0f}" + ("" if standing == "tie" else f", {standing}")
 
 

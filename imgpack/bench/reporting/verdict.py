@@ -7,7 +7,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from imgpack.bench.loaders import BASELINE, CEILING, FOLDER, OURS
-from imgpack.bench.ratios import Ratio, ratio
+from imgpack.bench.ratios import Ratio, gain, ratio
 from imgpack.bench.reporting import advice, formats, slow_files
 from imgpack.bench.reporting.disturbance import disturbance
 from imgpack.bench.reporting.words import duration, step_name
@@ -16,7 +16,7 @@ from imgpack.errors import counted
 
 _NEAR_CEILING = 0.92  # at this share of the model's own rate, the rest is noise
 _WORTHWHILE = 1.05  # the least gain for which a change is advised
-_PLAIN_LEAD = 1.25
+_SMALL_LEAD, _PLAIN_LEAD = 1.1, 1.25
 _LIMITS = {
     "disk": "Disk-bound",
     "decode": "CPU-bound",
@@ -92,20 +92,21 @@ class _Contest:
         return max(self.rows, key=lambda row: row.rate)
 
     def is_at_ceiling(self, row: Row) -> bool:
-        return row.rate >= _NEAR_CEILING * self.ceiling.rate
+        return ratio(row, self.ceiling).value >= _NEAR_CEILING
 
     def recommended(self) -> Row:
-        """Of those that are as good as the fastest, the one that asks least of the user."""
-
-        def is_as_good(row: Row) -> bool:
-            return self.is_at_ceiling(row) or not _is_worthwhile(ratio(self.fastest, row))
-
-        best = min(filter(is_as_good, self.rows), key=self._effort)
-        return best if _is_worthwhile(ratio(best, self.baseline)) else self.baseline
+        """Of those that beat the baseline and are as good as the fastest, the one that asks least of the user."""
+        ahead = [row for row in self.rows if _is_worthwhile(ratio(row, self.baseline))]
+        if not ahead or self.is_at_ceiling(self.baseline):
+            return self.baseline
+        leader = max(ahead, key=lambda row: row.rate)
+        as_good = [row for row in ahead if self.is_at_ceiling(row) or not _is_worthwhile(ratio(leader, row))]
+        return min(as_good, key=self._effort)
 
     def is_open(self, best: Row) -> bool:
-        """Whether it ties with the fastest only because the rounds vary so much."""
-        return not self.is_at_ceiling(best) and ratio(self.fastest, best).value > _PLAIN_LEAD
+        """Whether it stands level with the fastest only because the rounds vary, or the ceiling came out too low."""
+        lead = ratio(self.fastest, best)
+        return lead.value > _PLAIN_LEAD or (best is self.baseline and lead.low > _SMALL_LEAD)
 
     def would_win_anyway(self, best: Row, slack: float) -> bool:
         """If any row were that much faster."""
@@ -114,7 +115,8 @@ class _Contest:
             return False
         loading = self.results.best(**best.case._replace(stage="load")._asdict())
         has_time_to_spare = loading is not None and loading.rate > slack * self.ceiling.rate
-        return best.case.storage in self.results.packs or has_time_to_spare
+        leads = [Ratio(*(slack * each for each in ratio(row, best))) for row in self.rows if row is not best]
+        return best.case.storage in self.results.packs or has_time_to_spare or not any(map(_is_worthwhile, leads))
 
     def _effort(self, row: Row) -> tuple[Any, ...]:
         loader, storage, formats = row.case.loader, row.case.storage, self.results.options["formats"]
@@ -140,10 +142,13 @@ def _decide(verdict: Verdict, contest: _Contest, best: Row, slack: float) -> Non
     )
     if best is baseline:
         verdict.headline = f"{limit}: packing will not help"
+        rival = max((row for row in contest.rows if row is not baseline), key=lambda row: row.rate)
+        if not is_model_bound and (lead := gain(rival, baseline, ceiling, slack)).high > _SMALL_LEAD:
+            verdict.headline = f"{limit}: no gain from packing was measured"
+            verdict.reasons[-1] += f" The best of the others trains at {lead} its rate; more --repeats narrow that."
         verdict.reasons[-1] += f" Keep the folder and its loader. An epoch takes about {duration(before)}."
         return
-    value, low, high = ratio(best, baseline)
-    speed = Ratio(value, low / slack, high * slack).at_most(ceiling.rate / baseline.rate)
+    speed = gain(best, baseline, ceiling, slack)
     verdict.gain, verdict.gain_interval = speed.value, [speed.low, speed.high]
     verdict.saved_s = before - before / speed.value
     verdict.reasons[-1] += (
