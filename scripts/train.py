@@ -57,6 +57,8 @@ def loaders(args: argparse.Namespace, device: torch.device) -> tuple[Any, Any, l
 @torch.no_grad()
 def accuracy(model: nn.Module, loader: Any, device: torch.device) -> float:
     model.eval()
+    for statistics in model.buffers() if dist.is_initialized() else ():
+        dist.broadcast(statistics, 0)  # so that every rank scores the model that is saved
     counts = torch.zeros(2, device=device)
     for batch in loader:
         right = (model(batch.images).argmax(1) == batch.labels) & batch.valid

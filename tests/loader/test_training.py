@@ -1,12 +1,14 @@
 """Real models and real torchrun jobs."""
 
 import json
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
+import torchvision
 from PIL import Image
 
 import imgpack
@@ -57,17 +59,21 @@ def test_a_killed_job_resumes_on_another_world_size(packs, tmp_path):
 def test_train_script_learns_on_two_ranks_and_resumes_alone_with_dali(tmp_path):
     rng, colours = np.random.default_rng(0), {"red": (190, 60, 60), "blue": (60, 60, 190)}
     files = {
-        f"{name}/{i}.jpg": encoded(np.uint8(colour + rng.integers(-50, 50, (40, 40, 3))))
+        f"{name}/{i}.jpg": encoded(np.full((40, 40, 3), colour + rng.integers(-30, 30, 3), np.uint8))
         for name, colour in colours.items()
-        for i in range(26)
+        for i in range(106)
     }
     imgpack.pack(write_files(tmp_path / "src", files), tmp_path / "pack", "parquet", split="0.9,0.1")
     script = [ROOT / "scripts/train.py", tmp_path / "pack/train", "--val", tmp_path / "pack/val", "--size", "32"]
-    script += ["--batch-size", "4", "--device", "cpu", "--checkpoint", tmp_path / "run.pt"]
+    script += ["--batch-size", "19", "--lr", "1e-4", "--device", "cpu", "--checkpoint", tmp_path / "run.pt"]
     first = torchrun(2, *script, "--epochs", "2")
     assert first.returncode == 0, first.stderr
-    assert first.stdout.endswith("validation accuracy 1.000\n")
-    more = ["--epochs", "3", "--backend", "dali", "--amp", "--batch-size", "24"]
+    assert float(re.search(r"epoch 2: loss ([\d.]+)", first.stdout)[1]) < 0.2  # guessing gives 0.69
+    model = torchvision.models.resnet18(num_classes=2).eval()
+    model.load_state_dict(torch.load(tmp_path / "run.pt")["model"])
+    ((images, labels),) = imgpack.Loader(imgpack.open(tmp_path / "pack/val"), 21, imgpack.augment.evaluation(32))
+    assert first.stdout.endswith(f"validation accuracy {(model(images).argmax(1) == labels).float().mean():.3f}\n")
+    more = ["--epochs", "3", "--backend", "dali", "--amp", "--batch-size", "95"]
     second = subprocess.run([sys.executable, *script, *more], capture_output=True, text=True, check=True)
     assert [line.split(":")[0] for line in second.stdout.splitlines()] == ["resuming in epoch 3 at sample 0", "epoch 3"]
 
