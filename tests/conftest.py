@@ -7,6 +7,7 @@ import imgpack
 from imgpack.options import FORMATS
 from imgpack.tools.compiling import all_kernels
 from tests.support import ROOT, lacking, shapes, write_photos
+from tests.support.servers import stop_seaweedfs
 
 os.environ["PYTHONPATH"] = str(ROOT)  # so that a test's own processes find `tests.support`
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -24,6 +25,13 @@ def _own_cache_folder(tmp_path_factory):
         patch.setenv("UV_CACHE_DIR", os.environ.get("UV_CACHE_DIR", str(Path.home() / ".cache/uv")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_idle_s3_server():
+    """An idle SeaweedFS can start to spin, and then takes a core from the other tests."""
+    yield
+    stop_seaweedfs()
 
 
 @pytest.fixture(autouse=True)

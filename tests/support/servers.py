@@ -9,7 +9,6 @@ SeaweedFS runs in a network namespace that holds only loopback, and so does each
             imgpack.open(url, storage_options=s3.options(proxy))
 """
 
-import atexit
 import contextlib
 import dataclasses
 import fcntl
@@ -145,10 +144,14 @@ class SeaweedFS:
 
 @functools.cache
 def seaweedfs():
-    """The server that this process's tests share."""
-    server = SeaweedFS()
-    atexit.register(server.close)
-    return server
+    """The server that a file's tests share."""
+    return SeaweedFS()
+
+
+def stop_seaweedfs():
+    if seaweedfs.cache_info().currsize:
+        seaweedfs().close()
+        seaweedfs.cache_clear()
 
 
 def on_s3(test):
