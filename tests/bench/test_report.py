@@ -137,6 +137,20 @@ def test_formats_that_tie_are_told_apart_by_what_differs():
 
 
 @pytest.mark.parametrize(
+    ("rounds", "format", "said"), [(1, "webdataset", "too few rounds to tell"), (5, "lmdb", "lmdb is faster")]
+)
+def test_a_format_is_preferred_only_over_five_rounds(rounds, format, said):
+    measured = results()
+    for each in measured.rows:
+        if each.case.storage == "lmdb":
+            each.runs = row("", "", "", 1400).runs
+        del each.runs[rounds:]
+    assert judge(measured).format == format
+    (section,) = formats.section(measured)
+    assert said in section.blocks[0] and ("faster" in str(section.blocks[1].rows)) == (rounds == 5)
+
+
+@pytest.mark.parametrize(
     ("figures", "format"),
     [({}, None), ({"packed": 4000}, "webdataset"), ({"ceiling": 400}, None), ({"ceiling": 50}, "folder")],
 )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from imgpack.bench.loaders import OURS, PACKER
 from imgpack.bench.ratios import ratio
 from imgpack.bench.reporting.blocks import Section, Table
-from imgpack.bench.results import Results, Row
+from imgpack.bench.results import ROUNDS, Results, Row
 
 _READ_BY = {
     "webdataset": "tar, webdataset, DALI",
@@ -30,10 +30,17 @@ def rows_by_format(results: Results, cache: str, stage: str = "load") -> dict[st
     return {row.case.storage: row for row in usual if row.rate and row.case.storage in results.packs}
 
 
+def have_few_rounds(*rows: Row) -> bool:
+    """The formats share a reader, so they differ by less than a round or two vary."""
+    return any(len(row.runs) < ROUNDS for row in rows)
+
+
 def standings(rows: dict[str, Row]) -> dict[str, str]:
     """Each is "faster" or "slower" than most of the others, or else a "tie". The fastest alone may just be lucky."""
 
     def standing(row: Row) -> str:
+        if have_few_rounds(*rows.values()):
+            return "tie"
         ratios = [ratio(row, other) for other in rows.values() if other is not row]
         if 2 * sum(each.low > 1 for each in ratios) > len(ratios):
             return "faster"
@@ -56,7 +63,7 @@ def section(results: Results) -> Iterator[Section]:
         if format == "lmdb" and _REMOTE in measures:
             cells[list(measures).index(_REMOTE)] = "not in place"
         table.rows.append([format, *cells, f"{pack['bytes'] / results.sample['bytes']:.2f}x", _READ_BY[format]])
-    yield Section("What tells the formats apart", [_differences(results, places), table, _ABOUT], in_terminal=True)
+    yield Section("What tells the formats apart", [_differences(results, measures), table, _ABOUT], in_terminal=True)
 
 
 def _cell(row: Row | None, standing: str | None) -> str:
@@ -65,12 +72,13 @@ def _cell(row: Row | None, standing: str | None) -> str:
     return f"{row.rate:,.0f}" + ("" if standing == "tie" else f", {standing}")
 
 
-def _differences(results: Results, places: dict[str, dict[str, str]]) -> str:
+def _differences(results: Results, measures: dict[str, dict[str, Row]]) -> str:
     sentences = []
-    for title, found in places.items():
-        if len(found) > 1:
-            apart = [f"{format} is {standing}" for format, standing in found.items() if standing != "tie"]
-            sentences.append(f"{title}: {', '.join(apart) or 'a tie'}.")
+    for title, rows in measures.items():
+        if len(rows) > 1:
+            apart = [f"{format} is {standing}" for format, standing in standings(rows).items() if standing != "tie"]
+            level = "too few rounds to tell" if have_few_rounds(*rows.values()) else "a tie"
+            sentences.append(f"{title}: {', '.join(apart) or level}.")
     sizes = {format: pack["bytes"] for format, pack in results.packs.items() if "bytes" in pack}
     if len(sizes) > 1:
         least = min(sizes.values())

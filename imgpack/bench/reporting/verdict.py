@@ -100,11 +100,13 @@ class _Contest:
         if not ahead or self.is_at_ceiling(self.baseline):
             return self.baseline
         leader = max(ahead, key=lambda row: row.rate)
-        as_good = [row for row in ahead if self.is_at_ceiling(row) or not _is_worthwhile(ratio(leader, row))]
+        as_good = [row for row in ahead if self.is_at_ceiling(row) or not self._leads(leader, row)]
         return min(as_good, key=self._effort)
 
     def is_open(self, best: Row) -> bool:
         """Whether it stands level with the fastest only because the rounds vary, or the ceiling came out too low."""
+        if self._differ_by_unproven_format(self.fastest, best):
+            return False
         lead = ratio(self.fastest, best)
         return lead.value > _PLAIN_LEAD or (best is self.baseline and lead.low > _SMALL_LEAD)
 
@@ -117,6 +119,13 @@ class _Contest:
         has_time_to_spare = loading is not None and loading.rate > slack * self.ceiling.rate
         leads = [Ratio(*(slack * each for each in ratio(row, best))) for row in self.rows if row is not best]
         return best.case.storage in self.results.packs or has_time_to_spare or not any(map(_is_worthwhile, leads))
+
+    def _leads(self, row: Row, other: Row) -> bool:
+        return _is_worthwhile(ratio(row, other)) and not self._differ_by_unproven_format(row, other)
+
+    def _differ_by_unproven_format(self, *rows: Row) -> bool:
+        are_our_packs = all(row.case.loader == OURS and row.case.storage in self.results.packs for row in rows)
+        return are_our_packs and formats.have_few_rounds(*rows)
 
     def _effort(self, row: Row) -> tuple[Any, ...]:
         loader, storage, formats = row.case.loader, row.case.storage, self.results.options["formats"]
