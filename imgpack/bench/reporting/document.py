@@ -12,8 +12,8 @@ from imgpack.bench.reporting.words import step_name
 from imgpack.bench.results import Case, Results, Row
 
 _READING = (
-    "Bars are medians and whiskers the range of the rounds. Gain is against ImageFolder at its best worker count, "
-    "round by round, with the interval in which 19 of 20 further runs would land."
+    "Bars are medians and whiskers the range of the rounds. Gain is against ImageFolder, round by round, "
+    "with the interval in which 19 of 20 further runs would land. ImageFolder has the workers that load fastest."
 )
 
 
