@@ -37,10 +37,10 @@ def have_few_rounds(*rows: Row) -> bool:
 
 def standings(rows: dict[str, Row]) -> dict[str, str]:
     """Each is "faster" or "slower" than most of the others, or else a "tie". The fastest alone may just be lucky."""
+    if have_few_rounds(*rows.values()):
+        return dict.fromkeys(rows, "tie")
 
     def standing(row: Row) -> str:
-        if have_few_rounds(*rows.values()):
-            return "tie"
         ratios = [ratio(row, other) for other in rows.values() if other is not row]
         if 2 * sum(each.low > 1 for each in ratios) > len(ratios):
             return "faster"
@@ -63,7 +63,8 @@ def section(results: Results) -> Iterator[Section]:
         if format == "lmdb" and _REMOTE in measures:
             cells[list(measures).index(_REMOTE)] = "not in place"
         table.rows.append([format, *cells, f"{pack['bytes'] / results.sample['bytes']:.2f}x", _READ_BY[format]])
-    yield Section("What tells the formats apart", [_differences(results, measures), table, _ABOUT], in_terminal=True)
+    differences = _differences(results, measures, places)
+    yield Section("What tells the formats apart", [differences, table, _ABOUT], in_terminal=True)
 
 
 def _cell(row: Row | None, standing: str | None) -> str:
@@ -72,11 +73,11 @@ def _cell(row: Row | None, standing: str | None) -> str:
     return f"{row.rate:,.0f}" + ("" if standing == "tie" else f", {standing}")
 
 
-def _differences(results: Results, measures: dict[str, dict[str, Row]]) -> str:
+def _differences(results: Results, measures: dict[str, dict[str, Row]], places: dict[str, dict[str, str]]) -> str:
     sentences = []
     for title, rows in measures.items():
         if len(rows) > 1:
-            apart = [f"{format} is {standing}" for format, standing in standings(rows).items() if standing != "tie"]
+            apart = [f"{format} is {standing}" for format, standing in places[title].items() if standing != "tie"]
             level = "too few rounds to tell" if have_few_rounds(*rows.values()) else "a tie"
             sentences.append(f"{title}: {', '.join(apart) or level}.")
     sizes = {format: pack["bytes"] for format, pack in results.packs.items() if "bytes" in pack}
