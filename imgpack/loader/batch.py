@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from imgpack.augment.plan import Plan
-from imgpack.dataset import View
+from imgpack.dataset import Dataset, View, view_of
 from imgpack.errors import check_choice, require
 
 if TYPE_CHECKING:
@@ -30,14 +30,20 @@ class Batch:
         labels: Any,
         indices: Any,
         valid: Any,
-        view: View,
+        dataset: Dataset | View | None = None,
         fields: Any = None,
         plans: Sequence[Plan] = (),
         kept: Any = slice(None),
+        *,
+        view: Dataset | View | None = None,
     ) -> None:
+        """`indices` point into `dataset`, for which `view` is another name."""
+        given = view if dataset is None else dataset
         self.images, self.labels, self.indices, self.valid = images, labels, indices, valid
         self.fields = fields or {}
-        self._view, self._plans, self._kept = view, plans, kept
+        self._view: Any = view_of(given) if isinstance(given, Dataset) else given
+        self._plans = plans
+        self._kept = kept
 
     @property
     def matrices(self) -> Any:
@@ -75,7 +81,7 @@ class Batch:
     @cached_property
     def keys(self) -> list[str]:
         """Each sample's path in the source."""
-        return self._view.keys(self.indices)
+        return self._view.keys(np.asarray(self.indices))
 
     @cached_property
     def extras(self) -> dict[str, list[Any]]:

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 import imgpack
 from imgpack import augment, bench
@@ -67,3 +68,22 @@ def test_results_keep_their_attributes(tmp_path):
     assert {"folder", "packs", "recipe", "batch_size", "workers", "device"} <= bench.Job.__annotations__.keys()
     assert dataset.table.column_names[:4] == ["key", "label", "size", "extras"]
     assert all(issubclass(error, imgpack.ImgpackError) for error in (imgpack.DamagedError, imgpack.ImageError))
+
+
+@pytest.mark.parametrize("keywords", [None, "images labels indices valid dataset", "images labels indices valid view"])
+def test_a_batch_can_be_made_by_hand(keywords):
+    dataset = imgpack.open(GOLDEN / "photos").subset([2, 1, 0])
+    values = torch.zeros(2, 3, 4, 4), torch.tensor([7, 8]), torch.tensor([2, 0]), torch.ones(2, dtype=bool), dataset
+    batch = imgpack.Batch(**dict(zip(keywords.split(), values, strict=True))) if keywords else imgpack.Batch(*values)
+    images, labels = moved = batch.to("meta")
+    assert images.is_meta and labels.is_meta and moved.valid.is_meta and batch[0] is values[0]
+    assert moved.keys == batch.keys == [dataset[2].key, dataset[0].key]
+    assert batch.extras == {}
+
+
+def test_a_batch_made_by_hand_has_the_extra_columns(tmp_path):
+    keys = imgpack.open(GOLDEN / "photos").table["key"].to_pylist()
+    (tmp_path / "table.csv").write_text("file,label,note\n" + "".join(f"{key},a,of {key}\n" for key in keys))
+    dataset = imgpack.open(GOLDEN / "photos", labels=tmp_path / "table.csv", label_column="label")
+    batch = imgpack.Batch(None, None, [1, 0], None, dataset)
+    assert batch.extras == {"note": [f"of {dataset[1].key}", f"of {dataset[0].key}"]}
