@@ -1,28 +1,17 @@
 """Reads a table of text, whatever its delimiter, title rows or lack of a header."""
 
-import contextlib
-import csv
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from imgpack.errors import ImgpackError
 from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
+from imgpack.readers.labels.splitting import DELIMITERS, ONE_COLUMN, Rows, UnclosedQuote, any_cell_size, split_rows
 from imgpack.readers.labels.table import ID_NAMES, SEARCHED_ROWS, Column, LabelTable, NoImagesNamed, plain
-from imgpack.readers.labels.text import lines_of
 
-Rows = Iterator[tuple[int, list[str]]]  # line number and cells
-
-_ONE_COLUMN = "none"
-_SPLITTERS: dict[str, Callable[[str], list[str]]] = {
-    "all": str.split,
-    "last": lambda line: line.rsplit(None, 1),
-    "first": lambda line: line.split(None, 1),
-    _ONE_COLUMN: lambda line: [line],
-}
-_WAYS = ("\t", ";", ",", "|", *_SPLITTERS)  # of those that fit alike, the first is taken
+_WAYS = (*DELIMITERS, "all", "last", "first", ONE_COLUMN)  # of those that fit alike, the first is taken
 _SEARCHED_CHARACTERS = 8 << 20
 _ROWS_AT_ONCE = 1000
 
@@ -30,56 +19,38 @@ _ROWS_AT_ONCE = 1000
 def delimited_table(path: str, text: str, names_image: Callable[[str], bool]) -> LabelTable:
     """Which cells name an image settles the delimiter, and where the data starts."""
     is_image = functools.cache(names_image)
-    try:
-        with _any_cell_size():
-            fits = {way: _fit(text[:_SEARCHED_CHARACTERS], way, is_image) for way in _WAYS}
-            way = max(fits, key=fits.__getitem__)
-            if not fits[way]:
-                last = text.strip().rpartition("\n")[2][:80]
-                cause = "no row pairs one of the images with a label" + (f" (its last is {last!r})" if last else "")
-                raise NoImagesNamed(f"{path}: {cause}. Is it the table for them?")
-            return _read(path, text, way, is_image)
-    except csv.Error as error:
-        raise ImgpackError(f"{path}: {error}. Look for an unclosed quote.") from error
-
-
-@contextlib.contextmanager
-def _any_cell_size() -> Iterator[None]:
-    before = csv.field_size_limit(2**31 - 1)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(before)
-
-
-def _split(text: str, way: str) -> Rows:
-    if way in _SPLITTERS:
-        rows: Rows = enumerate(map(_SPLITTERS[way], lines_of(text)), 1)
-    else:
-        reader = csv.reader(lines_of(text), delimiter=way, skipinitialspace=True)
-        rows = ((reader.line_num, cells) for cells in reader)
-    return ((line, cells) for line, cells in rows if any(map(str.strip, cells)))
+    with any_cell_size():
+        fits = {way: _fit(path, text[:_SEARCHED_CHARACTERS], way, is_image) for way in _WAYS}
+        way = max(fits, key=fits.__getitem__)
+        if not fits[way]:
+            last = text.strip().rpartition("\n")[2][:80]
+            cause = "no row pairs one of the images with a label" + (f" (its last is {last!r})" if last else "")
+            raise NoImagesNamed(f"{path}: {cause}. Is it the table for them?")
+        return _read(path, text, way, is_image)
 
 
 def _is_data(cells: list[str], way: str, is_image: Callable[[str], bool]) -> bool:
-    return (len(cells) > 1 or way == _ONE_COLUMN) and any(map(is_image, cells))
+    return (len(cells) > 1 or way == ONE_COLUMN) and any(map(is_image, cells))
 
 
-def _fit(text: str, way: str, is_image: Callable[[str], bool]) -> int:
+def _fit(path: str, text: str, way: str, is_image: Callable[[str], bool]) -> int:
+    widths = []
     try:
-        rows = itertools.islice(_split(text, way), SEARCHED_ROWS)
-        widths = [len(cells) for _, cells in rows if _is_data(cells, way, is_image)]
-    except csv.Error:
-        return 0
+        for _, cells in itertools.islice(split_rows(path, text, way), SEARCHED_ROWS):
+            if _is_data(cells, way, is_image):
+                widths.append(len(cells))
+    except UnclosedQuote as error:
+        if widths or _is_data(error.cells, way, is_image):
+            raise
     return 0 if way == "all" and len(set(widths)) > 1 else len(widths)
 
 
 def _read(path: str, text: str, way: str, is_image: Callable[[str], bool]) -> LabelTable:
-    first = next(i for i, (_, cells) in enumerate(_split(text, way)) if _is_data(cells, way, is_image))
-    top = [_stripped(cells) for _, cells in itertools.islice(_split(text, way), first + _ROWS_AT_ONCE)]
+    first = next(i for i, (_, cells) in enumerate(split_rows(path, text, way)) if _is_data(cells, way, is_image))
+    top = [_stripped(cells) for _, cells in itertools.islice(split_rows(path, text, way), first + _ROWS_AT_ONCE)]
     at = next(i for i, cell in enumerate(top[first]) if is_image(cell))
     start, header = _find_header(top, first, at)
-    rows: Rows = itertools.islice(_split(text, way), start, None)
+    rows: Rows = itertools.islice(split_rows(path, text, way), start, None)
     if header:  # joined files repeat it
         rows = ((line, cells) for line, cells in rows if cells[0].strip() != header[0] or _stripped(cells) != header)
     names = _with_row_names(header, top[first:], at) if header else [""] * len(top[first])
@@ -93,9 +64,15 @@ def _read(path: str, text: str, way: str, is_image: Callable[[str], bool]) -> La
             table.columns[name or str(number + 1)] = column
     for name, column in table.columns.items():
         for value, cell in enumerate(column.values):
-            if "\n" in cell and is_image(cell.split("\n")[1].split(way)[0]):  # an open quote has swallowed a row
+            if "\n" in cell and _has_swallowed_a_row(cell, way, is_image):
                 raise _misfit(table.where(name, value), len(names))
     return table
+
+
+def _has_swallowed_a_row(cell: str, way: str, is_image: Callable[[str], bool]) -> bool:
+    """An open quote runs on to the next quote, which may be lines further down."""
+    cells = cell.split("\n")[1].split(way)
+    return is_image(cells[0]) or any(is_image(each) and suffix(each.strip()) in IMAGE_SUFFIXES for each in cells)
 
 
 def _stripped(cells: list[str]) -> list[str]:

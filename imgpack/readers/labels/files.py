@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,27 +11,39 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from imgpack.errors import ImgpackError
+from imgpack.errors import ImgpackError, explained
 from imgpack.fields import distinct_names
 from imgpack.readers.folders.names import suffix
 from imgpack.readers.labels.delimited import delimited_table
 from imgpack.readers.labels.table import Column, LabelTable
 from imgpack.readers.labels.text import lines_of, read_text, uncompressed_name
 
+_PARQUET_START = b"PAR1\x15"
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
+
 
 def read_table(path: str, encoding: str | None, is_image: Callable[[str], bool]) -> LabelTable:
     """`is_image` tells whether a cell names an image."""
     if not Path(path).is_file():
         raise ImgpackError(f"{path}: no such label file. Give a file with a row for each image.")
-    if suffix(path) in ("parquet", "pq"):
-        return _parquet_table(path)
+    if is_parquet(path):
+        return parquet_table(path)
     text = read_text(path, encoding)
-    if suffix(uncompressed_name(path)) in ("jsonl", "ndjson", "json"):
-        return _json_table(path, text, is_image)
+    if is_json(path, text):
+        return json_table(path, text, is_image)
     return delimited_table(path, text, is_image)
 
 
-def _parquet_table(path: str) -> LabelTable:
+def is_parquet(path: str) -> bool:
+    with explained(path, "Check the path."), open(path, "rb") as file:
+        return file.read(len(_PARQUET_START)) == _PARQUET_START or suffix(path) in ("parquet", "pq")
+
+
+def is_json(path: str, text: str) -> bool:
+    return bool(_JSON_START.match(text)) or suffix(uncompressed_name(path)) in ("jsonl", "ndjson", "json")
+
+
+def parquet_table(path: str) -> LabelTable:
     try:
         table = pq.read_table(path)
     except (pa.ArrowException, OSError) as error:
@@ -47,7 +60,8 @@ def _arrow_column(cells: pa.ChunkedArray) -> Column:
     return Column(coded.dictionary.to_pylist(), codes)
 
 
-def _json_table(path: str, text: str, is_image: Callable[[str], bool]) -> LabelTable:
+def json_table(path: str, text: str, is_id: Callable[[str], bool] | None) -> LabelTable:
+    """`is_id` tells whether an object's key names an image. Without it, the keys are classes."""
     if not text.strip():
         raise ImgpackError(f"{path}: the file is empty. Give a table with a row for each image.")
     document: Any = None
@@ -56,16 +70,30 @@ def _json_table(path: str, text: str, is_image: Callable[[str], bool]) -> LabelT
     match document:
         case {"images": list(), "annotations": list(), "categories": list()}:
             return _coco_table(path, document)
-        case dict() if any(map(is_image, document)):
+        case dict() if is_id and any(map(is_id, document)):
             rows = [{"id": key, **(x if isinstance(x, dict) else {"label": x})} for key, x in document.items()]
             return _of_rows(path, dict(enumerate(rows, 1)))
-        case dict() if len(document) == 1 and isinstance(listed := next(iter(document.values())), list):
+        case dict() if (listed := _wrapped_rows(document, is_id)) is not None:
             return _of_rows(path, dict(enumerate(listed, 1)))
+        case dict() if is_id is None:
+            rows = [{"1": key, **(x if isinstance(x, dict) else {"2": x})} for key, x in document.items()]
+            return _of_rows(path, dict(enumerate(rows, 1)))
         case list():
             return _of_rows(path, dict(enumerate(document, 1)))
         case dict():
             return _of_rows(path, {1: document})
     return _of_rows(path, _json_lines(path, text))
+
+
+def _wrapped_rows(document: dict[str, Any], is_id: Callable[[str], bool] | None) -> list[Any] | None:
+    """The list in {"labels": [...]}, which may stand beside a version or other such entries."""
+    if is_id and any(isinstance(value, str) and is_id(value) for value in document.values()):
+        return None  # it is itself a row, and its lists are that image's
+    lists = [value for value in document.values() if isinstance(value, list) and value]
+    if len(document) == 1 and lists and (is_id or not isinstance(lists[0][0], int | float)):
+        return lists[0]
+    of_objects = [rows for rows in lists if all(isinstance(row, dict) for row in rows)]
+    return of_objects[0] if len(of_objects) == 1 else None
 
 
 def _json_lines(path: str, text: str) -> dict[int, Any]:
