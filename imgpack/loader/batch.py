@@ -1,6 +1,7 @@
 """What the loader yields."""
 
 import copy
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,11 +11,23 @@ import numpy as np
 from imgpack.augment.plan import Plan
 from imgpack.dataset import Dataset, View, view_of
 from imgpack.errors import check_choice, require
+from imgpack.loader.coverage import covered_pixels, image_bounds, picture_bounds
 
 if TYPE_CHECKING:
     import torch
 
 
+class _Origin:
+    """What a batch was made from. It is no dataclass or tuple, since trainers would copy all that those hold."""
+
+    def __init__(self, view: Any, plans: Sequence[Plan], kept: Any) -> None:
+        self.view = view
+        self.plans = plans
+        self.kept = kept  # the batch's places among the samples that were planned
+
+
+# A dataclass, because that is how Lightning and FSDP find the tensors that they cast to the model's precision.
+@dataclasses.dataclass(init=False, repr=False, eq=False)
 class Batch:
     """What a Loader yields. It unpacks as `images, labels`. With `output="numpy"` its tensors are arrays."""
 
@@ -23,6 +36,7 @@ class Batch:
     indices: "torch.Tensor"  # into the dataset as it was given; always on the CPU
     valid: "torch.Tensor"  # false for padding
     fields: Any  # boxes, masks and the like, by name. This and all that follow are lists too, with several recipes
+    _origin: _Origin
 
     def __init__(
         self,
@@ -36,32 +50,40 @@ class Batch:
         kept: Any = slice(None),
         *,
         view: Dataset | View | None = None,
+        _origin: _Origin | None = None,  # from dataclasses.replace
     ) -> None:
         """`indices` point into `dataset`, for which `view` is another name."""
         given = view if dataset is None else dataset
         self.images, self.labels, self.indices, self.valid = images, labels, indices, valid
         self.fields = fields or {}
-        self._view: Any = view_of(given) if isinstance(given, Dataset) else given
-        self._plans = plans
-        self._kept = kept
+        self._origin = _origin or _Origin(view_of(given) if isinstance(given, Dataset) else given, plans, kept)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_view" in state:  # as earlier releases pickled it
+            self._origin = _Origin(state["_view"], state["_plans"], state["_kept"])
 
     @property
     def matrices(self) -> Any:
         """N x 3 x 3: from (x, y, 1) on each upright source picture to the same point of the image."""
-        return self._by_view(self._tensor(plan.routes()[0].matrices.astype(np.float32)) for plan in self._plans)
+        plans = self._origin.plans
+        return self._by_view(self._tensor(plan.routes()[0].matrices.astype(np.float32)) for plan in plans)
 
     @property
     def sizes(self) -> Any:
         """N x 2: each picture's height and width, without what PadToBatch added."""
-        return self._by_view(map(self._sizes, self._plans))
+        return self._by_view(map(self._sizes, self._origin.plans))
 
     @property
     def pixel_mask(self) -> Any:
-        """N x H x W: false where PadToBatch added pixels."""
-        return self._by_view(map(self._pixel_mask, self._plans))
+        """N x H x W: false where a step filled in pixels that are of no picture, as padding and rotations do."""
+        return self._by_view(map(self._pixel_mask, self._origin.plans))
 
-    def targets(self, style: Literal["torchvision", "transformers", "ultralytics"], crowds: bool = True) -> Any:
-        """The objects, as that library's models take them. Without `crowds`, those marked `iscrowd` are left out."""
+    def targets(self, style: Literal["torchvision", "transformers", "detr", "ultralytics"], crowds: bool = True) -> Any:
+        """The objects, as that library's models take them. Without `crowds`, those marked `iscrowd` are left out.
+
+        "detr" is "transformers" for a model that goes by `pixel_mask`: boxes are shares of the picture alone.
+        """
         torch = require("torch", "torch", "batch.targets")
         from imgpack.loader.targets import STYLES, Pictured, objects_by_picture
 
@@ -69,24 +91,24 @@ class Batch:
         image_ids = self.extras.get("image_id") or self.indices.tolist()
 
         def of_view(images: Any, fields: dict[str, Any], plan: Plan) -> Any:
-            objects = objects_by_picture(fields, self._view.fields.objects, crowds)
-            sizes = torch.as_tensor(self._sizes(plan))
+            objects = objects_by_picture(fields, self._origin.view.fields.objects, crowds)
+            frames = torch.as_tensor(self._tensor(picture_bounds(plan) if style == "detr" else image_bounds(plan)))
             source_sizes = torch.as_tensor(self._tensor(plan.source_sizes[:, ::-1]))
-            return STYLES[style](Pictured(torch.as_tensor(images), objects, sizes, source_sizes, image_ids))
+            return STYLES[style](Pictured(torch.as_tensor(images), objects, frames, source_sizes, image_ids))
 
         if isinstance(self.images, list):
-            return list(map(of_view, self.images, self.fields, self._plans))
-        return of_view(self.images, self.fields, *self._plans)
+            return list(map(of_view, self.images, self.fields, self._origin.plans))
+        return of_view(self.images, self.fields, *self._origin.plans)
 
     @cached_property
     def keys(self) -> list[str]:
         """Each sample's path in the source."""
-        return self._view.keys(np.asarray(self.indices))
+        return self._origin.view.keys(np.asarray(self.indices))
 
     @cached_property
     def extras(self) -> dict[str, list[Any]]:
         """Each extra column's values, with None where a sample lacks one."""
-        rows = self._view.extras(np.asarray(self.indices))
+        rows = self._origin.view.extras(np.asarray(self.indices))
         names = dict.fromkeys(name for row in rows for name in row)
         return {name: [row.get(name) for row in rows] for name in names}
 
@@ -121,13 +143,11 @@ class Batch:
         return self._tensor((plan.sizes if plan.unpadded_sizes is None else plan.unpadded_sizes)[:, ::-1])
 
     def _pixel_mask(self, plan: Plan) -> Any:
-        columns, rows = (self._like_valid(np.arange(side)) for side in plan.sizes[0])
-        sizes = self._sizes(plan)[:, :, None, None]
-        return (rows[:, None] < sizes[:, 0]) & (columns < sizes[:, 1])
+        return self._tensor(covered_pixels(plan))
 
     def _tensor(self, planned: np.ndarray) -> Any:
         """From a row for each sample that was planned."""
-        return self._like_valid(planned[self._kept].copy())
+        return self._like_valid(planned[self._origin.kept].copy())
 
     def _like_valid(self, array: np.ndarray) -> Any:
         if isinstance(self.valid, np.ndarray):

@@ -16,7 +16,7 @@ class Pictured(NamedTuple):
 
     images: torch.Tensor
     objects: list[Instances]
-    sizes: torch.Tensor  # height and width, without the batch's padding
+    frames: torch.Tensor  # x1, y1, x2, y2 of the part of each image that the model's boxes are shares of
     source_sizes: torch.Tensor
     image_ids: list[Any]
 
@@ -53,11 +53,13 @@ def _torchvision(view: Pictured) -> list[dict[str, Any]]:
 
 
 def _transformers(view: Pictured) -> list[dict[str, Any]]:
-    """As DETR's processor makes them."""
+    """As its image processors make them."""
     targets = []
-    for own, size, source_size, image_id in zip(*view[1:], strict=True):
+    for own, frame, source_size, image_id in zip(*view[1:], strict=True):
+        corner = frame[:2]
+        size = (frame[2:] - corner).flip(0)
         target = _as_coco_has_them(own) | {
-            "boxes": _centred(own["boxes"], size),
+            "boxes": _centred(own["boxes"] - corner.repeat(2), size),
             "size": size,
             "orig_size": source_size,
         }
@@ -70,7 +72,7 @@ def _transformers(view: Pictured) -> list[dict[str, Any]]:
 
 def _ultralytics(view: Pictured) -> dict[str, Any]:
     """The batch that its models' `loss` takes."""
-    size, objects = view.sizes.new_tensor(view.images.shape[2:]), view.objects
+    size, objects = view.frames.new_tensor(view.images.shape[2:]), view.objects
     whole = {name: torch.cat([own[name] for own in objects]) for name in objects[0] if name != "masks"}
     counts = size.new_tensor([len(own["labels"]) for own in objects])
     batch = {"img": view.images, "bboxes": _centred(whole["boxes"], size), "cls": whole["labels"][:, None].float()}
@@ -96,5 +98,6 @@ def _numbered(masks: torch.Tensor) -> torch.Tensor:
 STYLES: dict[str, Callable[[Pictured], Any]] = {
     "torchvision": _torchvision,
     "transformers": _transformers,
+    "detr": _transformers,  # with other frames
     "ultralytics": _ultralytics,
 }

@@ -125,7 +125,7 @@ def test_transformers_targets_are_its_processors_and_its_model_takes_them(data):
     batch = next(iter(imgpack.Loader(dataset.subset(crowded), 2, A.Recipe([A.Resize(128), A.PadToBatch()]))))
     processor, targets = (
         transformers.DetrImageProcessor(size={"shortest_edge": 128, "longest_edge": 999}),
-        batch.targets("transformers", crowds=False),
+        batch.targets("detr", crowds=False),
     )
     for key, image_id, target in zip(batch.keys, batch.extras["image_id"], targets, strict=True):
         given = {"image_id": image_id, "annotations": truth.imgToAnns[image_id]}

@@ -1,0 +1,29 @@
+"""Which pixels of a batch's images show a picture, and which are fill."""
+
+import numpy as np
+
+from imgpack.augment.plan import Plan
+
+
+def covered_pixels(plan: Plan) -> np.ndarray:
+    """N x H x W. A mask of ones is taken along each route, so this agrees with the batch's masks to the pixel."""
+    width, height = plan.sizes[0]
+    covered = np.zeros((len(plan.sizes), height, width), np.uint8)
+    for route in plan.routes():
+        for sample, source_size in enumerate(route.start_sizes):
+            route.painter(sample).paint(np.ones(source_size[::-1], np.uint8), covered[sample])
+    return covered.view(bool)
+
+
+def image_bounds(plan: Plan) -> np.ndarray:
+    """N x 4: x1, y1, x2, y2 of each whole image."""
+    return np.hstack([np.zeros_like(plan.sizes), plan.sizes])
+
+
+def picture_bounds(plan: Plan) -> np.ndarray:
+    """The same for the box around its covered pixels. An image with none keeps its own bounds."""
+    covered = covered_pixels(plan)
+    spans = covered.any(axis=1), covered.any(axis=2)  # of columns, and of rows
+    starts = [span.argmax(axis=1) for span in spans]
+    ends = [span.shape[1] - span[:, ::-1].argmax(axis=1) for span in spans]
+    return np.column_stack([*starts, *ends])
