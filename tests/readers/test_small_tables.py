@@ -2,12 +2,15 @@
 
 import gzip
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import imgpack
 from imgpack import ImgpackError
 from imgpack.readers.labels.small_tables import read_small_table
+from tests.support import encoded, write_files
 
 NAMED = [["traffic light", "6"], ["car", "13"], ["bus", "15"]]
 
@@ -54,6 +57,7 @@ def test_a_small_table_may_be_compressed_parquet_or_in_another_encoding(tmp_path
         [["a", "b"], ["b", "a"]],
         [["person", ""], ["stop sign", ""]],
         [["255", "1"]],
+        [["train", ""], ["car", "vehicle"]],
     ],
 )
 def test_a_first_row_of_data_is_no_header(tmp_path, rows):
@@ -66,3 +70,91 @@ def test_a_first_row_of_data_is_no_header(tmp_path, rows):
 def test_what_is_no_table_is_refused_by_name(tmp_path, content):
     with pytest.raises(ImgpackError, match=r"table\.txt"):
         read(tmp_path, content)
+
+
+@pytest.fixture
+def coloured(tmp_path):
+    """Opens a mask with a black, a red and a blue stripe under a table of colours."""
+    stripes = np.array([[(0, 0, 0), (255, 0, 0), (0, 0, 255)]], np.uint8).repeat(8, 0).repeat(8, 1)
+    write_files(tmp_path, {"images/a.png": encoded(stripes, "PNG"), "masks/a.png": encoded(stripes, "PNG")})
+
+    def opened(table):
+        (tmp_path / "colours").write_text(table)
+        return imgpack.open(tmp_path / "images", masks=tmp_path / "masks", mask_colours=tmp_path / "colours")
+
+    return opened
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'name,b,g,r\nvoid,0,0,0\n"a, b",0,0,255\nsky,255,0,0\n',
+        "# name blue green red\nvoid 0 0 0\na, b 0 0 255\nsky 255 0 0\n",
+        "Klasse B G R\nvoid 0 0 0\na, b 0 0 255\nsky 255 0 0\n",
+        'class;colour (BGR)\nvoid;(0, 0, 0)\na, b;"(0, 0, 255)"\nsky;(255, 0, 0)\n',
+        'void,0.0,0,0\n# old,1,2,3\n"a, b",255.0,0,0\nsky,0.0,0,255\n',
+        "Our palette\n\npixels;r;g;b;group;name;id\n7;0;0;255;x;sky;2\n7;0;0;0;x;void;0\n9;255;0;0;y;a, b;1\n",
+        ',name,r,g,b\n4,void,0,0,0\n7,"a, b",255,0,0\n9,sky,0,0,255\n',
+        "#000000 void\n#FF0000 a, b\n#0000ff sky\n",
+        "void (0, 0, 0)\na, b (255, 0, 0)\nsky (0, 0, 255)\n",
+        "void\t0\t0\t0\t0\na, b\t255\t0\t0\t255\nsky\t0\t0\t255\t255\n",
+        '{"version": 1, "labels": [{"color": [0, 0, 0], "name": "void"}, {"color": [255, 0, 0], "name": "a, b"},'
+        '{"color": [0, 0, 255], "name": "sky"}]}',
+    ],
+)
+def test_a_table_of_colours_is_read_by_its_header_and_its_quotes(coloured, table):
+    dataset = coloured(table)
+    assert dataset.classes == ["void", "a, b", "sky"]
+    assert dataset[0].fields["mask"][0, ::8].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("grey,70.5,70,70\nvoid,0,0,0\nred,255,0,0\nblue,0,0,255\n", "line 1: it has no one colour"),
+        ("void,0,0,0\nred\nblue,0,0,255\n", "line 2: it has no one colour"),
+        ("1,void,0,0,0\n2,red,255,0,0\n3,blue,0,0,255\n", r"ids \(1, 2, 3\) do not count from 0"),
+        ("0,void,0,0,0\n5,red,255,0,0\n9,blue,0,0,255\n", r"ids \(0, 5, 9\)"),
+        ("void,0,0,0\nred,256,0,0\n", "not colours"),
+        ("", "not colours"),
+    ],
+)
+def test_no_line_of_a_table_of_colours_is_passed_over(coloured, table, cause):
+    with pytest.raises(ImgpackError, match=cause):
+        coloured(table)
+
+
+@pytest.fixture
+def classes_in(tmp_path):
+    """The names that a class file gives to the labels 0, 1 and 2."""
+    write_files(tmp_path, {f"images/{n}.jpg": None for n in range(3)} | {"t.csv": b"0.jpg,0\n1.jpg,1\n2.jpg,2\n"})
+
+    def names(content):
+        (tmp_path / "names").write_text(content)
+        return imgpack.open(tmp_path / "images", labels=tmp_path / "t.csv", classes=tmp_path / "names").classes
+
+    return names
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "train\nbig cat\nold dog\n",
+        "class name\ntrain\nbig cat\nold dog\n",
+        '"train",,\n"big cat",,\n"old dog",,\n,,\n',
+        "Our classes;\n;\nid;name\n2.0;old dog\n0.0;train\n1.0;big cat\n",
+        ",id,name\n0,2,old dog\n1,0,train\n2,1,big cat\n",
+        "0 | train\n1 | big cat\n2 | old dog\n",
+        '[{"id": 1, "name": "big cat"}, {"id": 0, "name": "train"}, {"id": 2, "name": "old dog"}]',
+        '{"names": ["train", "big cat", "old dog"]}',
+    ],
+)
+def test_a_class_file_is_read_as_any_other_table(classes_in, content):
+    assert classes_in(content) == ["train", "big cat", "old dog"]
+
+
+def test_spaces_in_a_class_list_are_no_delimiter(classes_in):
+    assert classes_in("pickup truck\nboeing 737\nairbus 320\n") == ["pickup truck", "boeing 737", "airbus 320"]
+    assert classes_in("class name\nbig cat\nold dog\nwet eel\n") == ["big cat", "old dog", "wet eel"]
+    with pytest.raises(ImgpackError, match="names 'crane' twice"):
+        classes_in("id,name\n1,crane\n0,cat\n2,crane\n")

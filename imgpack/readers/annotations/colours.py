@@ -1,56 +1,127 @@
 """Tables that say which colour of a mask is which class."""
 
-import json
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from imgpack.errors import ImgpackError
+from imgpack.errors import ImgpackError, listed
 from imgpack.fields import distinct_names
-from imgpack.readers.labels.text import read_text
+from imgpack.readers.labels.small_tables import SmallTable, TableRow, read_small_table
+from imgpack.readers.labels.table import plain
 
-_HEX = re.compile(r"#([0-9a-f]{6})\b", re.IGNORECASE)
-_SPACED = re.compile(r"((?:[0-9]+(?: +|$))*)(.*?)((?: +[0-9]+){3})?")  # numbers, a name, numbers
+_HEX = re.compile(r"#([0-9a-f]{2})([0-9a-f]{2})([0-9a-f]{2})(?:ff)?\b", re.IGNORECASE)
+_NUMBER = r"[0-9]{1,9}(?:\.0*)?"  # pandas writes 70 as 70.0
+_NUMBERS = re.compile(rf"(?:rgba?)?[(\[ ]*{_NUMBER}(?:[, ]+{_NUMBER})*[)\] ]*")
+_NAME_LAST = re.compile(rf"((?:{_NUMBER}(?:,? +|,)){{2,4}}{_NUMBER}) +([^,;|].*)")
+_NAME_FIRST = re.compile(rf"(?:({_NUMBER}) +)?(.*?[^,;|: ]) +([(\[]?(?:{_NUMBER}[, ]+){{2}}{_NUMBER}[)\]]?)")
+_CHANNEL_HEADING = re.compile(r"(?:colou?r)?(r|g|b|red|green|blue)(?:value)?")
+_COLOUR_HEADING = re.compile(r"colou?r|rgb|bgr|hex")
+_ID_HEADING = re.compile(r"(class|label|category)?(id|idx|index)")
+_NAME_HEADING = re.compile(r"name|^(class|label|category|title)$")
 _FORMS = "Give a line for each class, in order, such as `road,128,64,128`, `128 64 128 road` or `road #804080`."
 
 
-class _ColourLine(NamedTuple):
+class _ColourRow(NamedTuple):
     name: str
     numbers: list[int]  # the colour's three, maybe after an id or before an alpha
 
 
 def read_colours(path: str, encoding: str | None) -> tuple[list[str], list[int]]:
-    """The classes' names, and their colours as 0xRRGGBB. A class's number is its place."""
-    text, lines = read_text(path, encoding).strip(), list[_ColourLine]()
-    for number, line in enumerate(_json_lines(path, text) if text.startswith("{") else text.split("\n"), 1):
-        if len((found := _parsed(line)).numbers) in (3, 4, 5):
-            lines.append(found)
-        elif number > 1 and line.strip() and not line.startswith("#"):  # else a header or a comment
-            raise ImgpackError(f"{path}, line {number}: it has no one colour. {_FORMS}")
-    has_ids = [line.numbers[0] for line in lines] == list(range(len(lines))) and all(x.numbers[3:] for x in lines)
-    channels = [line.numbers[has_ids:] for line in lines]
-    if not lines or any(max(each) > 255 or each[3:] not in ([], [0], [255]) for each in channels):
+    """The classes' names, and their colours as 0xRRGGBB. A class's number is its id, or else its place."""
+    table = _without_titles(read_small_table(path, encoding, _has_colour))
+    columns = _wanted_columns(table)
+    rows = []
+    for row in table.rows:
+        cells = [row.cells[at] for at in columns if at < len(row.cells)] if columns else row.cells
+        if not _has_colour(cells):
+            raise ImgpackError(f"{table.where(row)}: it has no one colour. {_FORMS}")
+        rows.append(_parsed(cells))
+    if _have_ids(rows):
+        rows = _in_order_of_ids(path, rows)
+    if not rows or any(max(row.numbers) > 255 or row.numbers[3:] not in ([], [0], [255]) for row in rows):
         raise ImgpackError(f"{path}: its lines are not colours, alone or after ids that count from 0. {_FORMS}")
-    colours = [int.from_bytes(bytes(each[:3]), "big") for each in channels]
+    places = _channel_places(table)
+    colours = [int.from_bytes(bytes(row.numbers[at] for at in places), "big") for row in rows]
     if twice := [colour for at, colour in enumerate(colours) if colour in colours[:at]]:
         raise ImgpackError(f"{path}: #{twice[0]:06x} is given twice. Give each class its own colour.")
-    return distinct_names([line.name or str(at) for at, line in enumerate(lines)]), colours
+    return distinct_names([row.name or str(at) for at, row in enumerate(rows)]), colours
 
 
-def _parsed(line: str) -> _ColourLine:
+def _without_titles(table: SmallTable) -> SmallTable:
+    """A row at the top that has no digit cannot be a colour, so it is a title or the header."""
+    while len(table.rows) > 1 and not any(re.search("[0-9#]", cell) for cell in table.rows[0].cells):
+        table = table._replace(header=table.rows[0].cells, rows=table.rows[1:])
+    return table
+
+
+def _wanted_columns(table: SmallTable) -> list[int]:
+    """The places of the id, the name and the colour. Empty unless the header says where the colour is."""
+    headings = list(map(plain, table.header))
+    channels = [at for at, heading in enumerate(headings) if _CHANNEL_HEADING.fullmatch(heading)]
+    colours = [at for at, heading in enumerate(headings) if _COLOUR_HEADING.search(heading) and "name" not in heading]
+    colour = channels if len(channels) == 3 else [at for at in colours if headings[at] == headings[colours[0]]]
+    if not colour or not any(_fills(row, headings) for row in table.rows):
+        return []
+    ids = [at for at, heading in enumerate(headings) if _ID_HEADING.fullmatch(heading)]
+    first = next(row.cells for row in table.rows if _fills(row, headings))
+    words = [at for at, cell in enumerate(first) if at not in (*colours, *channels) and not _NUMBERS.fullmatch(cell)]
+    names = [at for at in words if _NAME_HEADING.search(headings[at])] or words
+    # A column of numbers under another heading, before the colour, is taken for ids and must then be ids.
+    numbered = [at for at in range(colour[0]) if at not in words and headings[at]]
+    return [*(ids or numbered)[:1], *names[:1], *colour]
+
+
+def _fills(row: TableRow, headings: list[str]) -> bool:
+    return len(row.cells) == len(headings)
+
+
+def _channel_places(table: SmallTable) -> list[int]:
+    """Where red, green and blue stand among a colour's three numbers. OpenCV's users write blue first."""
+    for text in (" ".join(table.header), *table.comments[:3]):
+        words = re.findall("[a-z]+", text.lower())
+        channels = [match[1][0] for match in map(_CHANNEL_HEADING.fullmatch, words) if match]
+        for order in ("".join(channels), *words):
+            if sorted(order) == sorted("rgb"):
+                return [order.index(channel) for channel in "rgb"]
+    return [0, 1, 2]
+
+
+def _have_ids(rows: list[_ColourRow]) -> bool:
+    """Whether the first of four numbers is an id, and not red with an alpha after blue."""
+    if not rows or not all(len(row.numbers) > 3 for row in rows):
+        return False
+    firsts = sorted(row.numbers[0] for row in rows)
+    are_counted = firsts in (list(range(len(rows))), list(range(1, len(rows) + 1)))
+    return are_counted or any(row.numbers[3:] not in ([0], [255]) for row in rows) or _has_mixed_alphas(rows)
+
+
+def _has_mixed_alphas(rows: list[_ColourRow]) -> bool:
+    """Only a background is transparent."""
+    return 1 < sum(row.numbers[3] == 0 for row in rows) < len(rows)
+
+
+def _in_order_of_ids(path: str, rows: list[_ColourRow]) -> list[_ColourRow]:
+    rows = sorted(rows, key=lambda row: row.numbers[0])
+    ids = [row.numbers[0] for row in rows]
+    if ids != list(range(len(rows))):
+        cause = f"its ids ({listed(ids, 6)}) do not count from 0 without a gap or a repeat"
+        raise ImgpackError(f"{path}: {cause}. Add a line for each id, or remove the ids to number the lines in order.")
+    return [row._replace(numbers=row.numbers[1:]) for row in rows]
+
+
+def _has_colour(cells: list[str]) -> bool:
+    return len(_parsed(cells).numbers) in (3, 4, 5)
+
+
+def _parsed(cells: list[str]) -> _ColourRow:
     """A number within a name, as in `road 2`, is told from a channel by the separators or by its place."""
-    line = _HEX.sub(lambda x: ",{},{},{},".format(*bytes.fromhex(x[1])), line)
-    cells = [cell.strip(" \"'()[]") for cell in re.split(r"[,;:\t]", line)]
-    if len(cells) == 1 and (parts := _SPACED.fullmatch(cells[0])):
-        cells = list(parts.groups(""))
-    are_numbers = [re.fullmatch(r"[0-9]{1,9}( +[0-9]{1,9})*", cell.strip()) is not None for cell in cells]
-    words = [cell for cell, is_number in zip(cells, are_numbers, strict=True) if cell and not is_number]
-    numbers = [int(x) for cell, is_number in zip(cells, are_numbers, strict=True) if is_number for x in cell.split()]
-    return _ColourLine(words[0] if words else "", numbers)
+    cells = [_HEX.sub(_as_numbers, cell).strip() for cell in cells]
+    if len(cells) == 1 and not _NUMBERS.fullmatch(cells[0]):
+        parts = _NAME_LAST.fullmatch(cells[0]) or _NAME_FIRST.fullmatch(cells[0])
+        cells = list(parts.groups("")) if parts else cells
+    words = [cell.strip("'") for cell in cells if cell and not _NUMBERS.fullmatch(cell)]
+    numbers = [int(float(number)) for cell in filter(_NUMBERS.fullmatch, cells) for number in re.findall(_NUMBER, cell)]
+    return _ColourRow(words[0] if words else "", numbers)
 
 
-def _json_lines(path: str, text: str) -> list[str]:
-    try:
-        colours: dict[str, Any] = json.loads(text)
-    except ValueError as error:
-        raise ImgpackError(f"{path}: it is not whole JSON ({error}). {_FORMS}") from error
-    return ["", *(f"{name}:{colour}" for name, colour in colours.items())]
+def _as_numbers(colour: re.Match[str]) -> str:
+    return " ".join(str(int(channel, 16)) for channel in colour.groups())

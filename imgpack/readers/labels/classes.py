@@ -11,8 +11,8 @@ from imgpack.dataset import View
 from imgpack.errors import ImgpackError, OptionError, warn
 from imgpack.fields import are_numbered, is_number
 from imgpack.options import PathLike
-from imgpack.readers.labels.class_files import ClassNames, from_json, from_text
-from imgpack.readers.labels.text import read_text, uncompressed_name
+from imgpack.readers.labels.class_files import ClassNames, from_table, from_text
+from imgpack.readers.labels.small_tables import table_or_text
 from imgpack.readers.pack import read_manifest
 from imgpack.storage import LocalPlace
 
@@ -103,10 +103,11 @@ def read_classes(given: PathLike | Sequence[str], encoding: str | None) -> Class
     path = os.path.expanduser(given)
     if os.path.isdir(path) and (manifest := read_manifest(LocalPlace(path))):
         return ClassList(path, [ClassNames(manifest.classes)])
-    if os.path.isfile(path) and uncompressed_name(path).lower().endswith(".json"):
-        return ClassList(path, from_json(path, read_text(path, encoding)))
     if os.path.isfile(path):
-        return ClassList(path, from_text(read_text(path, encoding)), is_text=True)
+        content = table_or_text(path, encoding)
+        if isinstance(content, str):
+            return ClassList(path, from_text(content), is_text=True)
+        return ClassList(path, from_table(content))
     if "," in path:
         return ClassList(path, [ClassNames([name.strip() for name in path.split(",")])])
     raise ImgpackError(f"{given}: not a pack or a file of class names. Give one, or names between commas.")

@@ -2,29 +2,30 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from imgpack.errors import ImgpackError
 from imgpack.readers.labels.files import is_json, is_parquet, json_table, parquet_table
-from imgpack.readers.labels.splitting import UnclosedQuote, any_cell_size, split_rows
+from imgpack.readers.labels.splitting import DELIMITERS, UnclosedQuote, any_cell_size, split_rows
 from imgpack.readers.labels.table import LabelTable, plain
 from imgpack.readers.labels.text import read_text
 
 # Of the ways that fit alike, the first is taken.
 _WAYS = ("\t", "number first", ";", ",", "|", ":", "arrow", "number last", "all")
 _COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b).|//.|(;|%|--) |sep=.$")  # #804080 is a colour
-_HEADING = re.compile(
-    r"(from|to|old|new|source|target|src|dst|original|mapped|train)?"
-    r"(class(es)?|labels?|categor(y|ies)|synset|wn|display(?=name)|colou?r)?"
-    r"(names?|ids?|index|description|values?|[rgba]|rgba?|bgr|hex)?"
+_HEADING = r"(class(es)?|labels?|categor(y|ies)|synset|wn|display(?=name))?(names?|ids?|index|description)?"
+# Alone, one of these may well be a class.
+_AMONG_HEADINGS = (
+    rf"(from|to|old|new|source|target|src|dst|original|mapped|train(?=id)|colou?r)?{_HEADING}"
+    r"(values?|[rgba]|rgba?|bgr|hex)?"
 )
 _NUMBERS = re.compile(r"[-+(\[]?[0-9][0-9.,\s]*[)\]]?|#[0-9a-fA-F]{6}")
 _NO_VALUE = ("", "none", "null", "nan", "na")
 _MOST_TITLE_ROWS = 10
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     line: int
     cells: list[str]  # stripped; JSON's null is ""
 
@@ -34,9 +35,11 @@ class SmallTable(NamedTuple):
 
     path: str
     header: list[str]  # empty if there is none
-    rows: list[Row]
+    rows: list[TableRow]
+    is_delimited: bool = True  # unless it was split at spaces, which may rather be a part of a name
+    comments: Sequence[str] = ()
 
-    def where(self, row: Row) -> str:
+    def where(self, row: TableRow) -> str:
         return f"{self.path}, line {row.line}"
 
 
@@ -48,12 +51,16 @@ def read_small_table(
     path: str, encoding: str | None, is_data: Callable[[list[str]], bool] = _has_several_cells
 ) -> SmallTable:
     """From any file that a label table may be. Text is split in the way that gives most rows that `is_data` takes."""
+    content = table_or_text(path, encoding)
+    return text_table(path, content, is_data) if isinstance(content, str) else content
+
+
+def table_or_text(path: str, encoding: str | None) -> SmallTable | str:
+    """The table of a JSON or Parquet file, which says what its cells are; or else the file's text."""
     if is_parquet(path):
         return _of_columns(parquet_table(path))
     text = read_text(path, encoding)
-    if is_json(path, text):
-        return _of_columns(json_table(path, text, is_id=None))
-    return text_table(path, text, is_data)
+    return _of_columns(json_table(path, text, is_id=None)) if is_json(path, text) else text
 
 
 def text_table(path: str, text: str, is_data: Callable[[list[str]], bool] = _has_several_cells) -> SmallTable:
@@ -66,11 +73,11 @@ def text_table(path: str, text: str, is_data: Callable[[list[str]], bool] = _has
     with any_cell_size():
         for way in _WAYS:
             try:
-                rows = [Row(line, [cell.strip() for cell in cells]) for line, cells in split_rows(path, text, way)]
+                rows = [TableRow(line, [cell.strip() for cell in cells]) for line, cells in split_rows(path, text, way)]
             except UnclosedQuote:
                 continue
-            tables.append(_under_header(path, rows, comments))
-    return min(tables, key=lambda table: _misfits(table, is_data))
+            tables.append(_under_header(path, rows, way in DELIMITERS))
+    return min(tables, key=lambda table: _misfits(table, is_data))._replace(comments=comments)
 
 
 def is_comment(line: str) -> bool:
@@ -83,50 +90,53 @@ def _misfits(table: SmallTable, is_data: Callable[[list[str]], bool]) -> float:
     return 1 - max(widths.values()) / len(table.rows) if widths else 1
 
 
-def _without_empty_columns(rows: list[Row]) -> list[Row]:
+def _without_empty_columns(rows: list[TableRow]) -> list[TableRow]:
     """A spreadsheet may save some. The second stays, since a class map may leave all of it blank."""
     used = sorted({at for row in rows for at, cell in enumerate(row.cells) if cell})
     if len(used) == 1:
         used.append(used[0] + 1)
-    return [Row(line, [cells[at] for at in used if at < len(cells)]) for line, cells in rows]
+    return [TableRow(line, [cells[at] for at in used if at < len(cells)]) for line, cells in rows]
 
 
-def _under_header(path: str, rows: list[Row], comments: list[str]) -> SmallTable:
+def _under_header(path: str, rows: list[TableRow], is_delimited: bool) -> SmallTable:
     for at in range(min(len(rows) - 1, _MOST_TITLE_ROWS)):
         row, *below = _without_empty_columns(rows[at:])
-        if header := _headings(row.cells, below, has_title=at > 0):
-            return SmallTable(path, header, [each for each in below if each.cells != row.cells])
+        # In a plain list, a line such as "label" may be a class, unless it is the first.
+        is_in_list = at > 0 and not all(len(each.cells) > 1 for each in below)
+        header = _headings(row.cells, below)
+        if is_delimited and _is_above_numbers(row.cells, below):
+            header = row.cells
+        if header and not is_in_list:
+            return SmallTable(path, header, [each for each in below if each.cells != row.cells], is_delimited)
         if sum(map(bool, row.cells)) > 1:  # it is no title either
             break
-    rows = _without_empty_columns(rows)
-    commented = [re.split(r"\s*[,;|\s]\s*", comment.lstrip("#/;%- ")) for comment in comments]
-    width = len(rows[0].cells) if rows else 0
-    headers = (cells for cells in commented if len(cells) == width > 1 and _are_headings(cells))
-    return SmallTable(path, next(headers, []), rows)
+    return SmallTable(path, [], _without_empty_columns(rows), is_delimited)
 
 
-def _headings(cells: list[str], below: list[Row], has_title: bool) -> list[str]:
-    """A header has words such as "id" and "class name", or else words above a column of numbers."""
-    if has_title and not all(len(row.cells) > 1 for row in below):
-        return []  # in a plain list, any line may be a class
-    if len(cells) == 1 and _are_headings(cells[0].split()):
-        return cells[0].split() if len(below[0].cells) > 1 else cells
-    if _are_headings(cells):
-        return cells
-    if len(below) < 2 or sum(map(bool, cells)) < 2 or any(map(_NUMBERS.fullmatch, cells)):
-        return []
-    for at, cell in enumerate(cells):
-        column = [row.cells[at] if at < len(row.cells) else "?" for row in below]
-        values = [value for value in column if value.lower() not in _NO_VALUE]
-        is_word = cell.lower() not in _NO_VALUE[1:] and not re.search("[0-9]", cell) and (cell or at == 0)
-        if is_word and values and all(map(_NUMBERS.fullmatch, values)):
-            return cells
-    return []
+def _headings(cells: list[str], below: list[TableRow]) -> list[str]:
+    """The cells, if they are words such as "id" and "class name"."""
+    if len(cells) == 1 and len(below[0].cells) > 1:  # the way that splits the data may not split the header
+        cells = cells[0].split()
+    return cells if _are_headings(cells) else []
 
 
 def _are_headings(cells: list[str]) -> bool:
-    words = list(map(plain, cells))
-    return any(len(word) > 1 for word in words) and all(map(_HEADING.fullmatch, words))
+    words = list(filter(None, map(plain, cells)))
+    heading = _AMONG_HEADINGS if len(words) > 1 else _HEADING
+    return any(len(word) > 1 for word in words) and all(re.fullmatch(heading, word) for word in words)
+
+
+def _is_above_numbers(cells: list[str], below: list[TableRow]) -> bool:
+    """Whether these are words, one of which stands above a column of numbers."""
+    if len(below) < 2 or sum(map(bool, cells)) < 2 or any(map(_NUMBERS.fullmatch, cells)):
+        return False
+    for at, cell in enumerate(cells):
+        values = [row.cells[at] for row in below if at < len(row.cells) and row.cells[at].lower() not in _NO_VALUE]
+        is_word = cell.lower() not in _NO_VALUE and not re.search("[0-9]", cell)
+        is_row_index = at == 0 and not cell  # pandas gives that column no heading
+        if (is_word or is_row_index) and values and all(map(_NUMBERS.fullmatch, values)):
+            return True
+    return False
 
 
 def _of_columns(table: LabelTable) -> SmallTable:
@@ -137,7 +147,7 @@ def _of_columns(table: LabelTable) -> SmallTable:
     for at, line in enumerate(table.lines.tolist()):
         cells = [(name, _text(table, line, value)) for name in columns for value in _as_list(columns[name][at])]
         header = header or [name for name, _ in cells]
-        rows.append(Row(line, [text for _, text in cells]))
+        rows.append(TableRow(line, [text for _, text in cells]))
     return SmallTable(table.path, [] if all(map(str.isdigit, header)) else header, rows)
 
 
