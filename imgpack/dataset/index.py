@@ -29,6 +29,8 @@ NUMBER_COLUMNS = {
     "source_size": np.int64,  # of the file that was packed: these differ from size and crc if it was rewritten
     "source_crc": np.uint32,
 }
+# Only an index with shrunk samples has these: the upright size before the first shrinking, or 0 if there was none.
+ORIGINAL_SIZE = ("original_width", "original_height")
 FIELDS_CRC = "fields_crc"  # a pack with fields has this too: the checksum of all a sample's, as its source had them
 VALUE = "value"  # the one column of a field that is no blob
 BLOB_COLUMNS = ("size", "shard", "offset", "crc")
@@ -51,7 +53,28 @@ def field_columns(fields: Sequence[Field]) -> list[str]:
 
 
 def column_type(name: str) -> type:
+    if name in ORIGINAL_SIZE:
+        return np.int32
     return np.uint32 if name == FIELDS_CRC else NUMBER_COLUMNS.get(name.rpartition(":")[2], np.int64)
+
+
+def original_size_columns(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """The table's, if any of its samples was shrunk."""
+    columns = {name: table[name] for name in ORIGINAL_SIZE if name in table.column_names}
+    return columns if any(numbers_of(column).any() for column in columns.values()) else {}
+
+
+def concatenated(tables: Iterable[pa.Table]) -> pa.Table:
+    """Parts of one index, of which only some may have shrunk samples."""
+    parts = list(tables)
+    for name in ORIGINAL_SIZE:
+        if any(name in part.column_names for part in parts):
+            parts = [part if name in part.column_names else _with_zeros(part, name) for part in parts]
+    return pa.concat_tables(parts, promote_options="default")
+
+
+def _with_zeros(table: pa.Table, name: str) -> pa.Table:
+    return table.append_column(name, pa.array(np.zeros(len(table), column_type(name))))
 
 
 def encode_key(key: str) -> bytes:

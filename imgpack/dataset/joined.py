@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from imgpack.dataset.index import ORIGINAL_SIZE
 from imgpack.dataset.source import Source
 from imgpack.dataset.store import Blobs, FieldStore
 from imgpack.dataset.view import View
@@ -95,6 +96,9 @@ class JoinedSource(Source):
         parts = self.parts
         shared = [name for name in _SHARED_COLUMNS if all(name in part.source.index.column_names for part in parts)]
         columns = {name: end_to_end([part.column(name) for part in parts]) for name in ("extras", *shared)}
+        for name in ORIGINAL_SIZE:
+            if any(name in part.source.index.column_names for part in parts):
+                columns[name] = np.concatenate([part.values(name) for part in parts])
         keys = end_to_end([self._renamed.get(number) or part.column("key") for number, part in enumerate(parts)])
         labels = Labels.joined([part.labels for part in parts])
         return pa.table({"key": keys, "label": labels.to_arrow(), **columns})

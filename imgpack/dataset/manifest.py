@@ -17,6 +17,7 @@ REJECTED = "rejected.csv"
 REPLACING = f"{STAGING}/replacing.json"  # there while finished packs take their places, so that none opens early
 SPLIT_NAMES = ("train", "val", "test")
 DROPPED = "dropped"  # among a manifest's options: the keys that an edit removed, which an append leaves out
+DROPPED_FILE = "dropped.json"  # has them too, for when the manifest is lost
 WHOLE = ""  # the name of the only part of a source that has no splits
 INDEX_NAME, SEEK_NAME = "index-{:05d}.arrow", "shard-{:05d}.seek"
 PACK_PART = re.compile(r"index-[0-9]{5,}\.arrow|shard-[0-9]{5,}\.seek")  # files that only a pack has

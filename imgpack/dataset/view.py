@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from imgpack.dataset.index import ORIGINAL_SIZE
 from imgpack.dataset.source import Rejection, Source
 from imgpack.dataset.store import NO_FIELDS, Contents, FieldStore, SampleFields
 from imgpack.errors import ImageError, ImgpackError, OptionError
@@ -156,6 +157,11 @@ class View:
         if column.null_count == len(column):
             return [{} for _ in range(len(rows))]
         return [json.loads(column[row].as_py() or "{}") for row in rows.tolist()]
+
+    def original_sizes(self, indices: Indices | None = None) -> list[tuple[int, int] | None]:
+        """Each picture's upright width and height before a pack first shrank it, if one did."""
+        widths, heights = (self.values(name, indices).tolist() for name in ORIGINAL_SIZE)
+        return [(width, height) if width else None for width, height in zip(widths, heights, strict=True)]
 
     def encoded(self, indices: Indices) -> list[bytes]:
         return self.source.encoded(self.rows(indices))

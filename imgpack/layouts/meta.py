@@ -30,6 +30,7 @@ class Meta(NamedTuple):
     extras: dict[str, Any]
     source: tuple[int, int] | None  # size and CRC32C of the source's file, if it was rewritten
     fields: FieldNotes | None = None
+    original_size: tuple[int, int] | None = None  # the upright width and height before it was first shrunk
 
     @property
     def class_number(self) -> int | None:
@@ -37,6 +38,7 @@ class Meta(NamedTuple):
 
     def to_bytes(self) -> bytes:
         optional: dict[str, Any] = {"class": self.class_name, "extras": self.extras or None, "source": self.source}
+        optional["original-size"] = self.original_size  # no field's name has a hyphen
         if notes := self.fields:
             optional |= {**notes.values, "blobs": notes.blobs, "fields_crc": notes.crc, "schema": notes.schema}
         given = {name: value for name, value in optional.items() if value is not None}
@@ -50,8 +52,17 @@ class Meta(NamedTuple):
                 extras, name = found.get("extras", {}), found.get("class", "")
                 if 0 <= size < 2**62 and 0 <= checksum < 2**32 and isinstance(extras, dict) and isinstance(name, str):
                     source = (int(size), int(checksum)) if size else None
-                    return cls(key, position, label, name or None, extras, source, _field_notes(found))
+                    return cls(key, position, label, name or None, extras, source, _field_notes(found), _size(found))
         raise ValueError("a sample's description is malformed")
+
+
+def _size(found: dict[str, Any]) -> tuple[int, int] | None:
+    match found.get("original-size"):
+        case None:
+            return None
+        case [int(width), int(height)] if 0 < width < 2**31 and 0 < height < 2**31:
+            return width, height
+    raise ValueError("a sample's original size is malformed")
 
 
 def _field_notes(found: dict[str, Any]) -> FieldNotes | None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from imgpack.dataset import View
 from imgpack.dataset.index import decode_key, labels_in
 from imgpack.dataset.manifest import DROPPED, WHOLE, Manifest
-from imgpack.errors import ImgpackError, OptionError
+from imgpack.errors import ImgpackError, OptionError, listed, warn
 from imgpack.fields import Labels, field_conflict
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
@@ -64,6 +64,7 @@ def additions(
     by_value = max((view.classes for view in splits.values()), key=len)
     classes = by_value + old[len(by_value) :] if numeric else list(dict.fromkeys(old + named))
     new, faults = {}, []
+    lacking: list[str] = []  # the pack's extras that new samples will not have
     for split, view in splits.items():
         if view.classes:
             view = view.with_classes(classes)
@@ -71,11 +72,12 @@ def additions(
         if split in earlier:
             _check_kind(view.labels_at(slice(0)), labels_in(indexes[split]["label"][:1], []), place.path(split))
             _check_fields(view, earlier[split], place.path(split))
-            found = compare(view, indexes[split])
+            found = compare(view, indexes[split], allows_added_columns=True)
             kinds = {"moved or deleted": found.gone, "changed": found.changed, "labelled anew": found.relabelled}
             kinds["annotated anew"] = found.annotated
             faults += [f"{join(split, key)} ({kind})" for kind, keys in kinds.items() for key in keys]
             added = _without_dropped(view.subset(found.new), split, earlier)
+            lacking += found.added_columns if len(added) else []
             new[split] = added.changed(new_fields=view.fields.in_order_of(earlier[split].fields))
     if faults:
         more = "; `imgpack verify --source` lists the rest" if len(faults) > _LISTED else ""
@@ -83,6 +85,9 @@ def additions(
             f"{place.root}: nothing was appended, since the source no longer agrees with {len(faults)} of its "
             f"samples: {', '.join(faults[:_LISTED])}{more}. Restore them, or pack again with --overwrite."
         )
+    if lacking:
+        cause = f"the source lacks the pack's columns {listed(map(repr, dict.fromkeys(lacking)), 5)}"
+        warn(f"{place.root}: {cause}, so the new samples do too. Add them with `imgpack edit --add-columns`.")
     return new
 
 

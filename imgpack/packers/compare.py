@@ -1,8 +1,10 @@
 """Compares a source with a pack's index, by key, label and content."""
 
 import dataclasses
+import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +28,7 @@ class Differences:
     changed: list[str]
     relabelled: list[str]  # or with other extras
     annotated: list[str]  # their fields differ
+    added_columns: list[str]  # extras that only the pack has, if they were allowed
 
 
 def fields_checksum(fields: Sequence[Field], contents: Contents) -> int:
@@ -51,7 +54,7 @@ def _of_each(view: View, indices: np.ndarray, find: Callable[[np.ndarray], list[
     return np.concatenate(list(ordered_map(of, view.in_tasks(indices), bytes_of=view.bytes_of)))
 
 
-def compare(view: View, index: pa.Table) -> Differences:
+def compare(view: View, index: pa.Table, allows_added_columns: bool = False) -> Differences:
     """Labels are compared as numbers, so give the dataset the pack's classes first."""
     rows = pc.index_in(_distinct(view.column("key")), _distinct(index["key"])).fill_null(-1).to_numpy()
     shared = np.flatnonzero(rows >= 0)
@@ -62,13 +65,34 @@ def compare(view: View, index: pa.Table) -> Differences:
 
     changed = checksums(view, shared) != index["source_crc"].to_numpy()[rows]
     now, then = view.column("extras").take(shared).fill_null(""), index["extras"].take(rows).fill_null("")
-    relabelled = pc.not_equal(now, then).to_numpy()
-    relabelled = relabelled | view.labels_at(shared).differ_from(labels_in(index["label"].take(rows), []))
+    has_other_extras = pc.not_equal(now, then).to_numpy()
+    added_columns = set[str]()
+    if allows_added_columns and has_other_extras.any():
+        added_columns = _column_names(then) - _column_names(now)
+        both = zip(_extras_without(now, added_columns), _extras_without(then, added_columns), strict=True)
+        has_other_extras = np.array([in_source != in_pack for in_source, in_pack in both])
+    relabelled = has_other_extras | view.labels_at(shared).differ_from(labels_in(index["label"].take(rows), []))
     annotated = np.zeros(len(rows), bool)
     if view.fields and FIELDS_CRC in index.column_names:
         annotated = field_checksums(view, shared) != index[FIELDS_CRC].to_numpy()[rows]
     gone = np.setdiff1d(np.arange(len(index)), rows, assume_unique=True)
-    return Differences(new, keys(gone), keys(rows[changed]), keys(rows[relabelled & ~changed]), keys(rows[annotated]))
+    return Differences(
+        new,
+        gone=keys(gone),
+        changed=keys(rows[changed]),
+        relabelled=keys(rows[relabelled & ~changed]),
+        annotated=keys(rows[annotated]),
+        added_columns=sorted(added_columns),
+    )
+
+
+def _column_names(extras: pa.ChunkedArray) -> set[str]:
+    return {name for row in _extras_without(extras.unique(), set()) for name in row}
+
+
+def _extras_without(extras: pa.ChunkedArray, names: set[str]) -> Iterator[dict[str, Any]]:
+    for text in extras:
+        yield {name: value for name, value in json.loads(text.as_py() or "{}").items() if name not in names}
 
 
 def _distinct(keys: pa.ChunkedArray) -> pa.Array:

@@ -52,13 +52,16 @@ def packed_sample(
     return PackedSample(data, facts, meta, meta.to_bytes(), contents, blobs)
 
 
-def _prepare(sample: Sample, position: int, class_name: str | None, view: View, options: PackOptions) -> Prepared:
+def _prepare(sample: Sample, meta: Meta, view: View, options: PackOptions) -> Prepared:
+    """`meta` describes the sample as the source has it."""
     fields = view.fields.fields
     fit = functools.partial(target_size, options=options, grid=grid_of(fields))
     data, found = stored_form(sample.data, options, view.max_pixels, fit)
     checksum, is_kept = crc32c(data), data is sample.data
     source = len(sample.data), checksum if is_kept else crc32c(sample.data)
-    meta = Meta(sample.key, position, sample.label, class_name, sample.extras, None if is_kept else source)
+    if not is_kept:
+        original_size = meta.original_size or _size_if_shrunk(sample, found.facts, view, options)
+        meta = meta._replace(source=source, original_size=original_size)
     contents, pictures, look = Contents(), dict[str, Examined](), found.look
     if fields:
         frame = frame_of(sample.data, view.max_pixels)
@@ -67,6 +70,13 @@ def _prepare(sample: Sample, position: int, class_name: str | None, view: View, 
     fields_crc = fields_checksum(fields, contents_of(sample)) if fields else 0
     packed = packed_sample(data, found.facts, meta, fields, contents, fields_crc)
     return Prepared(packed, checksum, *source, found.seek, found.ordinary, found.slow, look, pictures)
+
+
+def _size_if_shrunk(sample: Sample, stored: Facts, view: View, options: PackOptions) -> Size | None:
+    if not (options.short_side or options.max_side):
+        return None
+    size = frame_of(sample.data, view.max_pixels).size
+    return None if size == (stored.width, stored.height) else size
 
 
 def _stored_fields(
@@ -104,14 +114,17 @@ def needs_extra(key: str, error: MissingExtraError) -> MissingExtraError:
 
 def _prepare_task(view: View, options: PackOptions, first: int, indices: np.ndarray) -> list[Prepared | Rejection]:
     labels, outcomes = view.labels_at(indices), list[Prepared | Rejection]()
-    for index, sample in zip(indices.tolist(), around_damage(view.read, indices), strict=True):
+    samples = around_damage(view.read, indices)
+    for index, sample, original_size in zip(indices.tolist(), samples, view.original_sizes(indices), strict=True):
         if isinstance(sample, LostFileError):
             raise sample
         if isinstance(sample, DamagedError):
             outcomes.append(Rejection(view.keys([index])[0], str(sample).rstrip(".")))
             continue
+        class_name = labels.class_name(sample.label)
+        meta = Meta(sample.key, first + index, sample.label, class_name, sample.extras, None, None, original_size)
         try:
-            outcomes.append(_prepare(sample, first + index, labels.class_name(sample.label), view, options))
+            outcomes.append(_prepare(sample, meta, view, options))
         except (ImageError, MissingExtraError) as error:
             if isinstance(error, MissingExtraError) and options.on_error != "skip":
                 raise needs_extra(sample.key, error) from error

@@ -15,17 +15,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset import View, name_some
 from imgpack.dataset import manifest as manifests
-from imgpack.dataset.index import NUMBER_COLUMNS, field_columns, make_index, write_index
+from imgpack.dataset import name_some
+from imgpack.dataset.index import (
+    NUMBER_COLUMNS,
+    ORIGINAL_SIZE,
+    concatenated,
+    field_columns,
+    make_index,
+    original_size_columns,
+    write_index,
+)
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REJECTED, REPLACING, SPLIT_NAMES, Manifest
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.images.doubts import Doubts
+from imgpack.packers.dropped import Dropped, dropped_from
 from imgpack.packers.formats import packer
 from imgpack.packers.job import PackJob
 from imgpack.packers.shard import Receipt, file_entries
 from imgpack.packers.summary import PackSummary, rejected_csv, summarise
-from imgpack.readers.pack import read_manifests
+from imgpack.readers.pack import read_index, read_manifests
 from imgpack.storage import STAGING, LocalPlace, Place, is_relative_name, join, real_path
 from imgpack.storage.locks import LOCKS
 
@@ -53,7 +62,9 @@ def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged
     earlier = job.earlier or Manifest(options.format, [], options.recorded() | more_options, [], [], {}, {})
     shards = earlier.shards + [{"data": x.data, "seek": x.seek, "count": len(x.rows)} for x in receipts]
     indexes = [INDEX_NAME.format(job.first_shard)] if receipts else []
-    listings = packer(options.format).describe(shards, job.split or "train")
+    dropped = Dropped.read(place.under(job.split), job.earlier) if job.earlier else Dropped()
+    dropped = dropped._replace(keys=list(dict.fromkeys([*dropped.keys, *dropped_from(view)])))
+    listings = packer(options.format).describe(shards, job.split or "train") | dropped.files
     added = Counter(rewritten=sum(x.rewritten for x in receipts), unusual=sum(x.unusual for x in receipts))
     counts = {"rejected": len(rejected), "skipped": view.skipped.total()}
     counts |= {name: earlier.counts.get(name, 0) + count for name, count in added.items()}
@@ -66,11 +77,18 @@ def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged
         for name, content in (listings | ({REJECTED: rejected_csv(rejected)} if rejected else {})).items():
             (folder / name).write_bytes(content)
         for name in indexes:
-            write_index(_merged_index(view, receipts, len(earlier.shards)), folder / name)
+            write_index(_merged_index(place, job, receipts, len(earlier.shards)), folder / name)
         files |= (entries := file_entries(folder))
         indexes = earlier.indexes + indexes
         manifest = Manifest(
-            options.format, view.classes, earlier.options, shards, indexes, files, counts, view.fields.fields
+            options.format,
+            view.classes,
+            earlier.options | dropped.options,
+            shards,
+            indexes,
+            files,
+            counts,
+            view.fields.fields,
         )
         (folder / MANIFEST).write_bytes(manifest.to_bytes())
     count, size = manifest.count - earlier.count, sum(entry["size"] for entry in files.values())
@@ -89,8 +107,9 @@ def _receipt(place: Place, job: PackJob, number: int) -> Receipt:
     raise ImgpackError(f"{place.path(job.stage)}: {cause}. {remedy}; it keeps the finished shards.")
 
 
-def _merged_index(view: View, receipts: list[Receipt], first_shard: int) -> pa.Table:
-    rows = pa.concat_tables(receipt.rows for receipt in receipts)
+def _merged_index(place: Place, job: PackJob, receipts: list[Receipt], first_shard: int) -> pa.Table:
+    view = job.view
+    rows = concatenated(receipt.rows for receipt in receipts)
     shards = np.arange(first_shard, first_shard + len(receipts), dtype=np.int32)
     rows = rows.append_column("shard", [shards.repeat([len(receipt.rows) for receipt in receipts])])
     order = np.argsort(rows["position"].to_numpy())
@@ -99,6 +118,9 @@ def _merged_index(view: View, receipts: list[Receipt], first_shard: int) -> pa.T
     columns = {name: rows[name] for name in NUMBER_COLUMNS}
     for name in field_columns(view.fields.fields):
         columns[name] = rows["shard" if name.endswith(":shard") else name]
+    columns |= original_size_columns(rows)
+    if job.earlier and original_size_columns(read_index(place.under(job.split), job.earlier)):
+        columns |= {name: rows[name] for name in ORIGINAL_SIZE}  # earlier releases need all index files alike
     return make_index(kept.column("key"), kept.labels, kept.column("extras"), **columns)
 
 

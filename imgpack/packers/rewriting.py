@@ -2,29 +2,34 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
 from imgpack.dataset import Source, View
-from imgpack.dataset.index import FIELDS_CRC, NUMBER_COLUMNS, field_columns, make_index, write_index
-from imgpack.dataset.manifest import DROPPED, INDEX_NAME, MANIFEST, SEEK_NAME, Manifest, shard_number
+from imgpack.dataset.index import (
+    FIELDS_CRC,
+    NUMBER_COLUMNS,
+    field_columns,
+    make_index,
+    original_size_columns,
+    write_index,
+)
+from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, SEEK_NAME, Manifest, shard_number
 from imgpack.fields import Pair
 from imgpack.images import Facts
 from imgpack.images.doubts import Doubts, Look
 from imgpack.images.examine import Examined
 from imgpack.layouts.meta import Meta
-from imgpack.options import OpenOptions
 from imgpack.packers.changes import Change
+from imgpack.packers.dropped import Dropped
 from imgpack.packers.formats import ShardInfo, packer
+from imgpack.packers.positions import Positions
 from imgpack.packers.prepare import Prepared, packed_sample
 from imgpack.packers.publish import Staged
 from imgpack.packers.shard import Receipt, file_entries, write_shard
 from imgpack.packers.summary import PackSummary
-from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import Record
-from imgpack.readers.formats.scan import records
 from imgpack.storage import STAGING, Place, join
 
 _OF_PLACES = ("offset", "seek_size", "seek_crc")  # the ends of the names of the columns that a new shard changes
@@ -48,6 +53,8 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
     shards = dict(enumerate(manifest.shards))
     files = {name: entry for name, entry in manifest.files.items() if name not in manifest.indexes}
     columns = {name: view.column(name) for name in (*NUMBER_COLUMNS, *field_columns(manifest.fields))}
+    columns |= original_size_columns(view.source.index)
+    positions = Positions(place.under(split), manifest, change.before)
     places = {name: values.to_numpy().copy() for name, values in columns.items() if name.endswith(_OF_PLACES)}
     staged_at: dict[str, str] = {}
     for number in changed_shards(change, manifest):
@@ -57,7 +64,7 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
         if len(indices) == 0:
             continue
         indices = indices[np.argsort(view.values("offset", indices))]
-        receipt = _rewrite(place, split, manifest, number, view.subset(indices), advance)
+        receipt = _rewrite(place, split, manifest, number, view.subset(indices), positions, advance)
         shards[number] = {"data": receipt.data, "seek": receipt.seek, "count": len(indices)}
         files |= receipt.files
         staged_at |= {name: join(receipt.folder, name) for name in receipt.files}
@@ -67,21 +74,25 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
     index = make_index(view.column("key"), view.labels, view.column("extras"), **columns).filter(~change.is_dropped)
     kept, indexes = [shards[number] for number in sorted(shards)], [INDEX_NAME.format(0)]
     edited = dataclasses.replace(manifest, classes=view.classes, shards=kept, indexes=indexes, files=files)
-    if dropped := view.keys(np.flatnonzero(change.is_dropped)):
-        edited.options = manifest.options | {DROPPED: [*manifest.options.get(DROPPED, []), *dropped]}
-    staged_at |= _stage_listings(place, split, edited, index)
+    earlier, keys = Dropped.read(place.under(split), manifest), view.keys(np.flatnonzero(change.is_dropped))
+    dropped = Dropped([*earlier.keys, *keys], earlier.gaps + len(keys))
+    edited.options = manifest.options | dropped.options
+    staged_at |= _stage_listings(place, split, edited, index, dropped)
     summary = PackSummary(place.path(split), edited.format, edited.count, edited.classes, 0, [])
     return Staged(edited, staged_at, summary, Doubts())
 
 
 def _rewrite(
-    place: Place, split: str, manifest: Manifest, number: int, view: View, advance: Callable[[int], None]
+    place: Place,
+    split: str,
+    manifest: Manifest,
+    number: int,
+    view: View,
+    positions: Positions,
+    advance: Callable[[int], None],
 ) -> Receipt:
     """`view` has what stays of that shard, in the stored order."""
-    name, pack = manifest.data_files[number], place.under(split)
-    file = DataFile(pack.path(name), pack.files([name]), manifest.files[name]["size"])
-    found: Any = (each for each in records(file, manifest.format, OpenOptions()) if isinstance(each, Record))
-    positions = {record.image.offset: record.meta.position for record in found}  # which only the data file has
+    name = manifest.data_files[number]
     receipt = Receipt("", join(split, STAGING, "work", str(number)), name, SEEK_NAME.format(shard_number(name)))
     first = sum(shard["count"] for shard in manifest.shards[:number])
     labels = dataclasses.replace(view.labels_at(slice(0)).dense(), classes=view.classes)
@@ -98,11 +109,12 @@ def _rewrite(
     return receipt
 
 
-def _stage_listings(place: Place, split: str, manifest: Manifest, index: pa.Table) -> dict[str, str]:
+def _stage_listings(place: Place, split: str, manifest: Manifest, index: pa.Table, dropped: Dropped) -> dict[str, str]:
     """The index, the format's own lists of shards, and the manifest, which gains their entries."""
     place.remove_tree(last := join(split, STAGING, "work", "last"))
     with place.workspace(last) as folder:
-        for name, content in packer(manifest.format).describe(manifest.shards, split or "train").items():
+        listings = packer(manifest.format).describe(manifest.shards, split or "train") | dropped.files
+        for name, content in listings.items():
             (folder / name).write_bytes(content)
         write_index(index, folder / manifest.indexes[0])
         manifest.files |= (entries := file_entries(folder))
@@ -110,17 +122,19 @@ def _stage_listings(place: Place, split: str, manifest: Manifest, index: pa.Tabl
     return {name: join(last, name) for name in (*entries, MANIFEST)}
 
 
-def _as_stored(view: View, positions: dict[int, int]) -> Iterator[Prepared]:
-    """Checked against their checksums, and not decoded. `positions` are by the images' offsets."""
+def _as_stored(view: View, positions: Positions) -> Iterator[Prepared]:
+    """Checked against their checksums, and not decoded."""
     rows, store, labels = view.rows(), view.fields, view.labels
     images, contents = _pictures(view.source, rows), store.contents(rows)
     pairs = {x.name: _pictures(store.blobs[x.name].source, rows) for x in store.fields if isinstance(x, Pair)}
-    noted = {name: view.values(name).tolist() for name in ("offset", "crc", "source_size", "source_crc", FIELDS_CRC)}
+    noted = {name: view.values(name).tolist() for name in ("crc", "source_size", "source_crc", FIELDS_CRC)}
+    original_sizes = view.original_sizes()
     described = zip(view.source.read(rows), view.keys(), labels.each(), view.extras(np.arange(len(view))), strict=True)
     for at, (data, key, label, extras) in enumerate(described):
-        offset, checksum, source_size, source_crc, fields_crc = (values[at] for values in noted.values())
+        checksum, source_size, source_crc, fields_crc = (values[at] for values in noted.values())
         source = None if (source_size, source_crc) == (len(data), checksum) else (source_size, source_crc)
-        meta = Meta(key, positions[offset], label, labels.class_name(label), extras, source)
+        position = positions.of(rows[at])
+        meta = Meta(key, position, label, labels.class_name(label), extras, source, None, original_sizes[at])
         sample = packed_sample(bytes(data), images[at].facts, meta, store.fields, contents[at], fields_crc)
         its_pairs = {name: found[at] for name, found in pairs.items()}
         yield Prepared(sample, checksum, source_size, source_crc, images[at].seek, True, "", Look(), its_pairs)

@@ -16,7 +16,7 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from imgpack.dataset import Rejection
-from imgpack.dataset.index import FIELDS_CRC, as_columns
+from imgpack.dataset.index import FIELDS_CRC, ORIGINAL_SIZE, as_columns
 from imgpack.dataset.manifest import SEEK_NAME, from_checked_json, to_checked_json
 from imgpack.fields import blob_fields
 from imgpack.images import Facts
@@ -29,6 +29,7 @@ from imgpack.packers.prepare import Prepared, prepare_in_order
 from imgpack.storage import LocalPlace, Place, file_checksum, join, sync
 
 _NOTED = ("position", "size", "crc", *Facts._fields, "seek_size", "seek_crc", "source_size", "source_crc")
+_NOTED += ORIGINAL_SIZE
 Observer = Callable[[Prepared | Rejection], None]  # sees every sample's fate, and may raise to stop
 _FLUSH_SECONDS = 0.5  # often enough that the last flush is short
 RECEIPT_SUFFIX = ".done"
@@ -187,6 +188,7 @@ def write_shard(
                 sample, checksum, source_size, source_crc, seek, *_ = outcome
                 noted.extend((sample.meta.position - first, len(sample.data), checksum, *sample.facts))
                 noted.extend((seek_file.write(seek), crc32c(seek), source_size, source_crc))
+                noted.extend(sample.meta.original_size or (0, 0))
                 yield fields.noted(outcome)
             fields.write_seek_records(seek_file)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from imgpack.dataset import RangeSource
-from imgpack.dataset.index import load_index, parse_index
+from imgpack.dataset.index import concatenated, load_index, parse_index
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, PACK_PART, REPLACING, SPLIT_NAMES, STAGING, WHOLE, Manifest
 from imgpack.errors import DamagedError, ImgpackError, listed
 from imgpack.parallel import ordered_map
@@ -51,7 +51,7 @@ class PackSource(RangeSource):
 
 
 def read_index(place: Place, manifest: Manifest, cache: Cache | None = None) -> pa.Table:
-    return pa.concat_tables(_index_file(place, manifest, name, cache) for name in manifest.indexes)
+    return concatenated(_index_file(place, manifest, name, cache) for name in manifest.indexes)
 
 
 def _index_file(place: Place, manifest: Manifest, name: str, cache: Cache | None) -> pa.Table:

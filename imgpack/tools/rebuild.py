@@ -16,18 +16,30 @@ from imgpack.dataset import RangeSource, View
 from imgpack.dataset.index import (
     NUMBER_COLUMNS,
     VALUE,
+    concatenated,
     field_column,
     field_columns,
     labels_in,
     make_index,
+    original_size_columns,
     parse_index,
     write_index,
 )
-from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, PACK_PART, REJECTED, SEEK_NAME, Manifest, shard_number
+from imgpack.dataset.manifest import (
+    DROPPED_FILE,
+    INDEX_NAME,
+    MANIFEST,
+    PACK_PART,
+    REJECTED,
+    SEEK_NAME,
+    Manifest,
+    shard_number,
+)
 from imgpack.errors import DamagedError, ImgpackError, warn
 from imgpack.fields import Field, Pair, blob_fields, numbered_classes, parse_fields
 from imgpack.options import ANY_SIZE, FORMATS, OpenOptions, PackOptions
 from imgpack.packers.compare import checksums
+from imgpack.packers.dropped import Dropped
 from imgpack.packers.formats import packer
 from imgpack.packers.job import POSITIONS_PER_SHARD
 from imgpack.packers.run import Run
@@ -140,14 +152,16 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
         lost = set(old.seek_files) - files.keys()
         files = {name: entry for name, entry in old.files.items() if name not in lost} | files
         return Manifest(format, old.classes, old.options, shards, indexes, files, old.counts, old.fields)
-    _check_whole(folder, names, found, index, indexes)
+    dropped = Dropped.read(LocalPlace(str(folder)))
+    _check_whole(folder, names, found, index, indexes, dropped)
     beside = [*(str(Path(name).with_suffix(".idx")) for name in names), *packer(format).describe(shards, ""), REJECTED]
-    files |= {name: entry for name in (*names, *beside) if (entry := _entry(folder / name))}
+    files |= {name: entry for name in (*names, *beside, *dropped.files) if (entry := _entry(folder / name))}
     rewritten, unusual = int(np.count_nonzero(found.index["source_size"])), sum(x.unusual for x in surveys)
     counts = {"rejected": _rejected(folder), "skipped": 0, "rewritten": rewritten, "unusual": unusual}
     warn(f"{folder}: the options that it was packed with are lost, so --append will use the defaults.")
     classes = _classes(folder, found, options) or view.fields.classes
-    return Manifest(format, classes, PackOptions().recorded(), shards, indexes, files, counts, source.fields)
+    recorded = PackOptions().recorded() | dropped.options
+    return Manifest(format, classes, recorded, shards, indexes, files, counts, source.fields)
 
 
 def _survey_shard(view: View, rows: np.ndarray, seek: Path | None, advance: Callable[[int], None]) -> Survey:
@@ -171,7 +185,7 @@ def _index(found: Scanned, surveyed: dict[str, np.ndarray], fields: Sequence[Fie
         numbers[f"source_{name}"] = np.where(kept, numbers[name], numbers[f"source_{name}"])
     order = np.argsort(found.index["position"].to_numpy(), kind="stable")
     rows = found.index.take(order)
-    names = (*NUMBER_COLUMNS, *field_columns(fields))
+    names = (*NUMBER_COLUMNS, *field_columns(fields), *original_size_columns(rows))
     numbers = {name: numbers[name][order] if name in numbers else rows[name] for name in names}
     return make_index(rows["key"], labels_in(rows["label"], []), rows["extras"], **numbers)
 
@@ -182,7 +196,9 @@ def _rejected(folder: Path) -> int:
     return 0
 
 
-def _check_whole(folder: Path, names: list[str], found: Scanned, index: pa.Table, indexes: list[str]) -> None:
+def _check_whole(
+    folder: Path, names: list[str], found: Scanned, index: pa.Table, indexes: list[str], dropped: Dropped
+) -> None:
     """With no manifest, whatever else is left must show that no sample is missing or changed."""
     numbers = set(map(shard_number, names))
     for name in sorted(os.listdir(folder)):
@@ -193,14 +209,17 @@ def _check_whole(folder: Path, names: list[str], found: Scanned, index: pa.Table
         raise DamagedError(f"{folder}: its data files are of several packs, or one is a copy. Move the strays away.")
     of_fields = [name for name in index.column_names if name.endswith((":crc", f":{VALUE}"))]
     try:
-        earlier = pa.concat_tables(parse_index(str(folder / name)) for name in indexes)
+        earlier = concatenated(parse_index(str(folder / name)) for name in indexes)
         earlier.validate(full=True)
         earlier = earlier.select(compared := ["key", "extras", "size", "crc", *of_fields])
     except (OSError, KeyError, ValueError, pa.ArrowException):
         runs, numbered = np.divmod(positions, POSITIONS_PER_SHARD)  # each append numbers its samples afresh
         gaps = [int(numbered[runs == run].max() + 1 - (runs == run).sum()) for run in np.unique(runs)]
-        if (missing := max(*gaps, max(numbers) + 1 - len(numbers)) - _rejected(folder)) > 0:
+        if (missing := max(*gaps, max(numbers) + 1 - len(numbers)) - _rejected(folder) - dropped.gaps) > 0:
             cause = f"{missing} or more samples are missing, so a data file is lost or cut"
+            cause += (
+                "" if dropped.keys else f"; or `imgpack edit` dropped them, and there is no {DROPPED_FILE} to say so"
+            )
             raise DamagedError(f"{folder}: {cause}. {_SALVAGE}") from None
         warn(f"{folder}: its checksums were lost too. Prove that it is whole with `imgpack verify --source`.")
         return

@@ -20,11 +20,12 @@ from fsspec.spec import AbstractBufferedFile
 
 from imgpack.errors import DamagedError, explained
 from imgpack.layouts import beton, lmdb, tar, tfrecord
-from imgpack.storage import Files, file_stamp, read_failure
+from imgpack.storage import PIECE, Files, file_stamp, read_failure
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HEAD = 4096  # bytes that tell every format: HDF5's signature may be as far in as 2048
 _PIECE = 1 << 20  # inflated at a time
+_LOCAL_BLOCK = 1 << 16  # read ahead on a disk
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _CORRUPT = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
@@ -145,6 +146,23 @@ class DataFile:
                 yield piece
         except _CORRUPT as error:
             raise DamagedError(f"{self.path}: it cannot be decompressed ({error}). Get a whole copy.") from error
+
+
+class BufferedFile(DataFile):
+    """For one thread that walks through a whole file in small steps, each of which would be a call or a request."""
+
+    _block = b""
+    _block_offset = 0
+
+    def read(self, offset: int, size: int) -> bytes:
+        start = offset - self._block_offset
+        if not 0 <= start <= start + size <= len(self._block):
+            self.window(offset, size)
+            ahead = min(PIECE if self.files.is_remote else _LOCAL_BLOCK, self.size - offset)
+            self._block = super().read(offset, max(size, ahead))
+            self._block_offset = offset
+            start = 0
+        return self._block[start : start + size]
 
 
 def _is_compressed(head: bytes) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset.index import as_columns, first_uses, key_column, make_index
+from imgpack.dataset.index import ORIGINAL_SIZE, as_columns, first_uses, key_column, make_index
 from imgpack.errors import DamagedError, ImageError, ImgpackError
 from imgpack.fields import are_numbered, numbered_classes
 from imgpack.images import UNKNOWN_FACTS, UPRIGHT, Decoder, Facts
@@ -22,7 +22,7 @@ from imgpack.readers.formats.own_fields import OwnFields
 from imgpack.readers.formats.records import Classes, Fields, Found, Origin, Record, Shape, Span
 from imgpack.readers.formats.values import foreign_labels, own_labels
 
-_NOTED = ("shard", "offset", "size", *Facts._fields, "layout", "position", "source_size", "source_crc")
+_NOTED = ("shard", "offset", "size", *Facts._fields, "layout", "position", "source_size", "source_crc", *ORIGINAL_SIZE)
 
 
 @dataclasses.dataclass
@@ -64,6 +64,7 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
             width, height, layout = record.shape or Shape(0, 0, 0)
             noted.extend((width, height, UPRIGHT, Decoder.RAW if layout else Decoder.JPEG, layout))
             noted.extend((record.meta.position, *(record.meta.source or (0, 0))) if record.meta else (-1, 0, 0))
+            noted.extend((record.meta and record.meta.original_size) or (0, 0))
             keys.append(record.key or f"{_name(file.path)}/{len(keys) - first:06d}")
             labels.append(record.label)
             extras.append(json.dumps(record.extras, default=str) if record.extras else None)
@@ -88,6 +89,8 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
         _complete_facts(columns, [*files, DataFile.local(spool.path)], options)
     else:
         columns = {name: values for name, values in columns.items() if name not in Facts._fields}
+    if not columns[ORIGINAL_SIZE[0]].any():
+        columns = {name: values for name, values in columns.items() if name not in ORIGINAL_SIZE}
     if not is_own:
         del columns["source_size"], columns["source_crc"], columns["position"]
         keys = _distinct(keys)

@@ -1,0 +1,40 @@
+"""The record of the samples that edits removed. It follows a pack through merges, and outlives its manifest."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from imgpack.dataset import View
+from imgpack.dataset.joined import JoinedSource
+from imgpack.dataset.manifest import DROPPED, DROPPED_FILE, Manifest, from_checked_json, to_checked_json
+from imgpack.storage import Place
+
+
+class Dropped(NamedTuple):
+    keys: Sequence[str] = ()
+    gaps: int = 0  # those that were dropped from this very pack, whose positions its data files now skip
+
+    @classmethod
+    def read(cls, place: Place, manifest: Manifest | None = None) -> "Dropped":
+        """From its own file. A pack that an earlier release edited has only the manifest's list."""
+        keys = manifest.options.get(DROPPED, []) if manifest else []
+        with contextlib.suppress(ValueError, KeyError):
+            content = from_checked_json(place.read(DROPPED_FILE) or b"", place.path(DROPPED_FILE))
+            return cls(keys if manifest else content["keys"], content["gaps"])
+        return cls(keys, len(keys))
+
+    @property
+    def options(self) -> dict[str, list[str]]:
+        """For the manifest."""
+        return {DROPPED: list(self.keys)} if self.keys else {}
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        return {DROPPED_FILE: to_checked_json(self._asdict())} if self.keys else {}
+
+
+def dropped_from(view: View) -> list[str]:
+    """The keys that were dropped from the packs that it reads."""
+    if isinstance(view.source, JoinedSource):
+        return list(dict.fromkeys(key for part in view.source.parts for key in dropped_from(part)))
+    return view.source.manifest.options.get(DROPPED, []) if view.source.manifest else []
