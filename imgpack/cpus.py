@@ -1,12 +1,28 @@
-"""How many CPUs this process may use."""
+"""How many CPUs this process may use, and which other ranks were started with it."""
 
 import math
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
-_LOCAL_SIZES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+_LOCAL_SIZES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+# What launchers call the rank and the number of ranks. Slurm comes last, since the others may run inside its tasks.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),  # a batch script has SLURM_NTASKS too, though it is one process
+)
+_RANKS_ALONE = ("PMIX_RANK", "PALS_RANKID", "PMI_RANK", "SLURM_PROCID")  # for where no launcher gives the number
 _CGROUPS = Path("/sys/fs/cgroup")
+
+
+class Launch(NamedTuple):
+    evidence: str
+    rank_name: str  # of the variable
 
 
 def usable_cpus() -> int:
@@ -32,11 +48,26 @@ def group_rank() -> tuple[int, int] | None:
     return None
 
 
+def launched_ranks() -> Launch | None:
+    """If the environment shows that this process is one of several that a launcher started."""
+    for rank_name, size_name in _LAUNCHERS:
+        if size := _number(size_name):
+            is_shell = size_name.startswith("SLURM") and "SLURM_PTY_PORT" in os.environ  # from srun --pty
+            return Launch(f"{size_name} is {size}", rank_name) if size > 1 and not is_shell else None
+    return next((Launch(f"{name} is {_number(name)}", name) for name in _RANKS_ALONE if _number(name)), None)
+
+
+def _number(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else 0
+
+
 def _local_ranks() -> int:
     """Lightning and torch's `spawn` do not say, but they start no more ranks on a machine than it has GPUs."""
-    for name in _LOCAL_SIZES:
-        if os.environ.get(name, "").isdigit():
-            return int(os.environ[name])
+    slurms = ["SLURM_NTASKS_PER_NODE"] if launched_ranks() else []  # a batch script has it too, and all the CPUs
+    for name in (*_LOCAL_SIZES, *slurms):
+        if _number(name):
+            return _number(name)
     _, world_size = group_rank() or (0, 1)
     return min(world_size, sys.modules["torch"].cuda.device_count() or world_size) if world_size > 1 else 1
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import torch
 
 
-class _Origin:
+class _Provenance:
     """What a batch was made from. It is no dataclass or tuple, since trainers would copy all that those hold."""
 
     def __init__(self, view: Any, plans: Sequence[Plan], kept: Any) -> None:
@@ -36,7 +36,7 @@ class Batch:
     indices: "torch.Tensor"  # into the dataset as it was given; always on the CPU
     valid: "torch.Tensor"  # false for padding
     fields: Any  # boxes, masks and the like, by name. This and all that follow are lists too, with several recipes
-    _origin: _Origin
+    _provenance: _Provenance
 
     def __init__(
         self,
@@ -50,34 +50,36 @@ class Batch:
         kept: Any = slice(None),
         *,
         view: Dataset | View | None = None,
-        _origin: _Origin | None = None,  # from dataclasses.replace
+        _provenance: _Provenance | None = None,  # from dataclasses.replace
     ) -> None:
         """`indices` point into `dataset`, for which `view` is another name."""
         given = view if dataset is None else dataset
         self.images, self.labels, self.indices, self.valid = images, labels, indices, valid
         self.fields = fields or {}
-        self._origin = _origin or _Origin(view_of(given) if isinstance(given, Dataset) else given, plans, kept)
+        self._provenance = _provenance or _Provenance(
+            view_of(given) if isinstance(given, Dataset) else given, plans, kept
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_view" in state:  # as earlier releases pickled it
-            self._origin = _Origin(state["_view"], state["_plans"], state["_kept"])
+            self._provenance = _Provenance(state["_view"], state["_plans"], state["_kept"])
 
     @property
     def matrices(self) -> Any:
         """N x 3 x 3: from (x, y, 1) on each upright source picture to the same point of the image."""
-        plans = self._origin.plans
+        plans = self._provenance.plans
         return self._by_view(self._tensor(plan.routes()[0].matrices.astype(np.float32)) for plan in plans)
 
     @property
     def sizes(self) -> Any:
         """N x 2: each picture's height and width, without what PadToBatch added."""
-        return self._by_view(map(self._sizes, self._origin.plans))
+        return self._by_view(map(self._sizes, self._provenance.plans))
 
     @property
     def pixel_mask(self) -> Any:
         """N x H x W: false where a step filled in pixels that are of no picture, as padding and rotations do."""
-        return self._by_view(map(self._pixel_mask, self._origin.plans))
+        return self._by_view(map(self._pixel_mask, self._provenance.plans))
 
     def targets(self, style: Literal["torchvision", "transformers", "detr", "ultralytics"], crowds: bool = True) -> Any:
         """The objects, as that library's models take them. Without `crowds`, those marked `iscrowd` are left out.
@@ -91,24 +93,24 @@ class Batch:
         image_ids = self.extras.get("image_id") or self.indices.tolist()
 
         def of_view(images: Any, fields: dict[str, Any], plan: Plan) -> Any:
-            objects = objects_by_picture(fields, self._origin.view.fields.objects, crowds)
+            objects = objects_by_picture(fields, self._provenance.view.fields.objects, crowds)
             frames = torch.as_tensor(self._tensor(picture_bounds(plan) if style == "detr" else image_bounds(plan)))
             source_sizes = torch.as_tensor(self._tensor(plan.source_sizes[:, ::-1]))
             return STYLES[style](Pictured(torch.as_tensor(images), objects, frames, source_sizes, image_ids))
 
         if isinstance(self.images, list):
-            return list(map(of_view, self.images, self.fields, self._origin.plans))
-        return of_view(self.images, self.fields, *self._origin.plans)
+            return list(map(of_view, self.images, self.fields, self._provenance.plans))
+        return of_view(self.images, self.fields, *self._provenance.plans)
 
     @cached_property
     def keys(self) -> list[str]:
         """Each sample's path in the source."""
-        return self._origin.view.keys(np.asarray(self.indices))
+        return self._provenance.view.keys(np.asarray(self.indices))
 
     @cached_property
     def extras(self) -> dict[str, list[Any]]:
         """Each extra column's values, with None where a sample lacks one."""
-        rows = self._origin.view.extras(np.asarray(self.indices))
+        rows = self._provenance.view.extras(np.asarray(self.indices))
         names = dict.fromkeys(name for row in rows for name in row)
         return {name: [row.get(name) for row in rows] for name in names}
 
@@ -147,7 +149,7 @@ class Batch:
 
     def _tensor(self, planned: np.ndarray) -> Any:
         """From a row for each sample that was planned."""
-        return self._like_valid(planned[self._origin.kept].copy())
+        return self._like_valid(planned[self._provenance.kept].copy())
 
     def _like_valid(self, array: np.ndarray) -> Any:
         if isinstance(self.valid, np.ndarray):

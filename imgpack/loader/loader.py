@@ -1,10 +1,11 @@
 """Loader: exact epochs of augmented batches, for any number of ranks, resumable at any batch."""
 
+import inspect
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from crc32c import crc32c
@@ -20,7 +21,10 @@ from imgpack.errors import ImgpackError, OptionError, check_at_least, check_choi
 from imgpack.loader import order
 from imgpack.loader.batch import Batch
 from imgpack.loader.checks import check_dataset, hint_at_index
+from imgpack.loader.drift import LONG_PASS, DriftWatch, group_store
+from imgpack.loader.lightning import EpochSetter, is_overfitting, sampler_for
 from imgpack.loader.maker import Maker, Making
+from imgpack.loader.passes import Iteration, OrderCheck, Passes
 from imgpack.loader.ranks import resolve_rank, warn_of_misfit
 from imgpack.loader.sampling import Sampling
 from imgpack.loader.schedule import BucketSchedule, Progress, Schedule
@@ -30,15 +34,6 @@ if TYPE_CHECKING:
 
 STATE_VERSION = 2  # only a loader with buckets writes it; all others write version 1
 _BUCKETS, _ORDER, _CHOICES = -1, 0, 1  # streams of random numbers
-
-
-class _EpochSetter(NamedTuple):
-    loader: "Loader"
-
-    def set_epoch(self, epoch: int) -> None:
-        """Only forwards, so that a trainer that starts its count again does not repeat augmentations."""
-        if epoch > self.loader.epoch:
-            self.loader.set_epoch(epoch)
 
 
 class Loader:
@@ -113,14 +108,34 @@ class Loader:
         how = Making(fields, backend, device, output, threads, prefetch, process, cut, dct_scaling, on_error)
         self._maker = Maker(self._view, recipe, batch_size, how)
         self._buckets = self._buckets_for(self._maker.setup.recipes[0])
-        self._checked_order: tuple[int, int] | None = None  # the latest epoch's number, and its order's checksum
-        self._next = Progress(0)  # where the next pass starts
-        self._reached = Progress(0)  # how far this one is
+        self._checked_order: OrderCheck | None = None  # of the order that was drawn last
+        self._passes = Passes()
+        self._drift = DriftWatch()
         self._ending = {"drop_last": drop_last, "pad": pad}
-        if len(self) == 0:
-            raise OptionError(f"drop_last leaves no batch of {batch_size} for each rank. Lower batch_size.")
+        self._check_has_batches()
         if self._maker.setup.settings.cut and self._rank == 0:
             hint_at_index(self._view)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """An assignment takes effect or is refused. Other names, and options on a subclass, are the user's own."""
+        is_made = "_ending" in vars(self)
+        is_fixed = name == "dataset" or (name in _FIXED and type(self) is Loader)
+        if is_made and is_fixed and value is not getattr(self, name, ...):
+            remedy = "Make a new Loader, and carry on with new.set_epoch(old.epoch)."
+            raise OptionError(f"A Loader's {name} cannot be changed; only its recipe and batch_size can. {remedy}")
+        if is_made and name == "batch_size":
+            self._set_batch_size(value)
+        else:
+            super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_passes" not in state:  # as earlier releases pickled it
+            self._passes = Passes()
+            self._passes.choose(state["_next"])
+            self._passes.reached = state["_reached"]
+            self._passes.order = self._checked_order
+            self._drift = DriftWatch()
 
     @property
     def recipe(self) -> Recipe | Sequence[Recipe] | None:
@@ -131,14 +146,14 @@ class Loader:
         """From the next pass on."""
         maker = Maker(self._view, recipe, self.batch_size, self._maker.how)
         buckets = self._buckets_for(maker.setup.recipes[0])
-        if self._next.position and not np.array_equal(buckets, self._buckets):  # type: ignore[arg-type]
+        if self._passes.next.position and not np.array_equal(buckets, self._buckets):  # type: ignore[arg-type]
             raise OptionError("The state that was loaded has other buckets. Set the recipe first, or between epochs.")
         self._maker, self._buckets = maker, buckets
 
     @property
-    def sampler(self) -> _EpochSetter:
+    def sampler(self) -> EpochSetter:
         """Where Lightning looks for something to tell the epoch to."""
-        return _EpochSetter(self)
+        return sampler_for(self._set_epoch_forwards)
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
@@ -150,14 +165,14 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch under way; between epochs, the one that comes next."""
-        return self._reached.epoch
+        return self._passes.reached.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. A loaded state keeps its place if it is in that epoch."""
         check_at_least("epoch", epoch, 0)
-        if epoch != self._next.epoch:
-            self._next = Progress(int(epoch))
-        self._reached = self._next
+        peek = self._passes.peek
+        start = peek.start if peek and peek.epoch == epoch else self._passes.next
+        self._passes.choose(start if start.epoch == epoch else Progress(int(epoch)))
 
     def __iter__(self) -> Iterator[Batch]:
         self._follow_process_group()
@@ -165,13 +180,14 @@ class Loader:
             warn_of_misfit(self._world_size)
         if self.batch_size != self._maker.setup.settings.batch_size:
             self.recipe = self.recipe
-        start, epoch, maker = self._next, self._next.epoch, self._maker
+        start = self._start()
+        epoch, maker = start.epoch, self._maker
         indices = self._order(epoch, self._seed)
         schedule = self._schedule(start, indices, self._seed)
-        self._next = end = Progress(epoch + 1)
-        self._reached = start if schedule.steps else end
+        end = Progress(epoch + 1)
         pool, pid, key = maker.usable_pool(), os.getpid(), hashing.derive(self._seed, epoch, self._stream)
         pending: deque[tuple[Any, np.ndarray, np.ndarray]] = deque()
+        this = self._passes.begin(start, self._checked_order, is_empty=schedule.steps == 0)
         try:
             for step in range(schedule.steps):
                 if pid != os.getpid():  # after a fork, the batches in the making are the parent's
@@ -184,20 +200,25 @@ class Loader:
                     pending.append((pool.submit(request), chosen, positions < len(indices)))
                 batches = [maker.batch(*pending[0], self.skipped)]
                 pending.popleft()
-                self._reached = schedule.progress(epoch, step + 1) if step + 1 < schedule.steps else end
+                self._passes.advance(this, schedule.progress(epoch, step + 1) if step + 1 < schedule.steps else end)
+                if this.is_finished or this.batches == LONG_PASS:
+                    self._compare_with_ranks(this)
                 yield batches.pop()  # holding no reference, so that its memory is free once the user drops it
         finally:
             for task, _, _ in pending:
                 task.cancel()
+            self._passes.end(this)
+            self._compare_with_ranks(this)
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that counts the batches handed out. It is the same on every rank."""
-        epoch, position, buckets = self._reached
-        checksum = self._checked_order[1] if position and self._checked_order else None
+        epoch, position, buckets = self._passes.reached
+        checked = self._passes.order
+        checksum = checked[1] if position and checked else None
         where = {"seed": self._seed, "epoch": epoch, "position": position, "order": checksum}
         state: dict[str, Any] = {"version": 1, "dataset": self._fingerprint, **where}
-        if not position and self._checked_order and self._sampler is not None and self._sampling.may_remember:
-            state["earlier_order"] = list(self._checked_order)
+        if not position and checked and self._sampler is not None and self._sampling.may_remember:
+            state["earlier_order"] = list(checked)
         return state if self._buckets is None else state | {"version": STATE_VERSION, "buckets": list(buckets)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -220,7 +241,8 @@ class Loader:
                 cause = "The sampler does not repeat its earlier epochs, so the next ones will not be those of that run"
                 warn(f"{cause}. Resume with a new sampler, and seed any generator of its own.")
         self._seed = seed
-        self._next = self._reached = progress
+        self._passes.choose(progress)
+        self._passes.order = self._checked_order
 
     def close(self) -> None:
         """Stop the threads or the process now, rather than when the loader is collected. It can still be used."""
@@ -229,6 +251,50 @@ class Loader:
     @cached_property
     def _fingerprint(self) -> str:
         return self._view.fingerprint()
+
+    @property
+    def _is_shared(self) -> bool:
+        """Whether other ranks read the rest of each epoch."""
+        return self._world_size > 1 or getattr(self._sampler, "num_replicas", 1) > 1
+
+    def _set_batch_size(self, batch_size: int) -> None:
+        """From the next pass on."""
+        check_at_least("batch_size", batch_size, 1)
+        former = self.batch_size
+        super().__setattr__("batch_size", batch_size)
+        try:
+            self._check_has_batches()
+        except OptionError:
+            super().__setattr__("batch_size", former)
+            raise
+
+    def _check_has_batches(self) -> None:
+        if len(self) == 0:
+            raise OptionError(f"drop_last leaves no batch of {self.batch_size} for each rank. Lower batch_size.")
+
+    def _set_epoch_forwards(self, epoch: int) -> None:
+        """So that a trainer that starts its count again does not repeat augmentations. Only a peek is taken back."""
+        peek = self._passes.peek if self._is_shared else None
+        if epoch >= (peek.epoch if peek else self._passes.next.epoch):
+            self.set_epoch(epoch)
+
+    def _start(self) -> Progress:
+        """Of a new pass.
+
+        A peek on one rank must not put it an epoch ahead. Yet a loop may also take one batch an epoch, and then wants
+        a new order each time. So a peek's epoch is run again only if it was chosen, or if no drift could be noticed.
+        """
+        peek = self._passes.peek
+        if peek and self._is_shared and (peek.is_chosen or group_store() is None):
+            return peek.start
+        if self._sampler is not None and self._sampling.may_remember:  # its epochs can only be drawn in turn
+            return self._passes.next
+        return self._passes.fresh_start()
+
+    def _compare_with_ranks(self, this: Iteration) -> None:
+        is_random = self._shuffle or self._sampler is not None or self._weights is not None or self._buckets is not None
+        if is_random and self._is_shared and this is self._passes.main:
+            self._drift.note(self._passes.recent, f"{len(self.dataset)} samples, seed {self._seed}")
 
     def _take_rank(self, rank: int, world_size: int) -> None:
         is_dealt = getattr(self._sampler, "num_replicas", 1) > 1  # the sampler has done that already
@@ -258,7 +324,8 @@ class Loader:
         whole = Schedule(count, self.batch_size, self._world_size, start=start.position, **self._ending)
         if self._buckets is None:
             return whole.evened()
-        return BucketSchedule(whole, self._buckets[indices], start.buckets, hashing.derive(seed, start.epoch, _BUCKETS))
+        key = hashing.derive(seed, 0 if is_overfitting() else start.epoch, _BUCKETS)
+        return BucketSchedule(whole, self._buckets[indices], start.buckets, key)
 
     def _check_resumes(self, progress: Progress, seed: int, checksum: Any) -> None:
         indices = self._order(progress.epoch, seed)
@@ -276,7 +343,9 @@ class Loader:
     def _order(self, epoch: int, seed: int) -> np.ndarray:
         key = hashing.derive(seed, epoch, _ORDER)
         if self._sampler is not None:
-            indices = self._sampling.order(epoch, seed)
+            indices = self._sampling.order(0 if is_overfitting() else epoch, seed)
+        elif is_overfitting():
+            indices = np.arange(len(self.dataset))
         elif self._weights is not None:
             indices = order.weighted_order(self._weights, key)
         elif self._shuffle == "block":
@@ -287,3 +356,6 @@ class Loader:
         checksum = crc32c(indices.data, 0 if self._buckets is None else crc32c(self._buckets.data))
         self._checked_order = epoch, checksum if is_shared else self._sampler.num_replicas
         return indices
+
+
+_FIXED = {*inspect.signature(Loader).parameters, "batch_sampler"} - {"recipe", "batch_size"}

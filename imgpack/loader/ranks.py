@@ -3,7 +3,7 @@
 import os
 import sys
 
-from imgpack.cpus import group_rank
+from imgpack.cpus import group_rank, launched_ranks
 from imgpack.errors import OptionError, check_at_least, warn
 
 _STOCK = "Give `dataset.to_torch(recipe)` to torch's own DataLoader, as docs/training.md shows"
@@ -29,7 +29,14 @@ def warn_of_misfit(world_size: int) -> None:
     """For a loader that found its own rank, among `world_size`."""
     _, ranks = group_rank() or (0, 1)
     accelerate = sys.modules.get("accelerate.state")
-    if ranks > world_size:
+    if group_rank() is None and world_size == 1 and (launch := launched_ranks()):
+        # Only a warning, since the independent tasks of a sweep are started in the same way.
+        cause = f"{launch.evidence}, but there is no torch process group, so every task reads every sample"
+        remedy = (
+            f"Call torch.distributed.init_process_group first, or give rank (from {launch.rank_name}) and world_size"
+        )
+        warn(f"{cause}. {remedy}. If the tasks are independent, give rank=0, world_size=1.")
+    elif ranks > world_size:
         cause = f"This Loader was made before the process group, so each of the {ranks} ranks reads every sample"
         warn(f"{cause}. Make it afterwards; or give rank=0, world_size=1 if that is meant.")
     elif ranks > 1 and accelerate and accelerate.is_initialized():
