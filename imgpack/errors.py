@@ -7,6 +7,7 @@ import itertools
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from types import ModuleType
 
 
@@ -50,8 +51,29 @@ class FallbackWarning(ImgpackWarning):
     """DALI failed on sound images, and Pillow stood in. Checks and measurements of DALI make it an error."""
 
 
+class MisreadWarning(ImgpackWarning):
+    """The data's own evidence speaks against how it is read. No command that gives this is offered as a remedy."""
+
+
+_held: ContextVar[list[ImgpackWarning] | None] = ContextVar("held", default=None)
+
+
+@contextlib.contextmanager
+def held_warnings() -> Iterator[list[ImgpackWarning]]:
+    """Collect this thread's warnings, and show none. `warnings.catch_warnings` would take other threads' too."""
+    held: list[ImgpackWarning] = []
+    token = _held.set(held)
+    try:
+        yield held
+    finally:
+        _held.reset(token)
+
+
 def warn(message: str, kind: type[ImgpackWarning] = ImgpackWarning) -> None:
     """As from the user's own line, however deep in the package the cause is."""
+    if (held := _held.get()) is not None:
+        held.append(kind(message))
+        return
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())]
     ours = itertools.takewhile(lambda module: module.startswith("imgpack."), modules)
     warnings.warn(message, kind, stacklevel=len(list(ours)) + 1)

@@ -15,6 +15,7 @@ PREVIEWED_RECIPES = (*RECIPES, "detection", "segmentation", "letterbox")
 ENCODINGS = ("keep", "lossless", "jpeg", "pixels")
 LABEL_TYPES = ("class", "name", "number")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
+DRAWN_ON = ("upright", "stored")  # the picture after or before its EXIF rotation
 FIELD_NAME = re.compile(r"[a-z][a-z0-9_]{0,14}")  # as every format can hold it
 FIELD_NAMES = {"masks": "mask", "pairs": "pair", "captions": "caption"}  # by option, where none is given
 # What the formats, and our JSON for each sample, call other things.
@@ -55,6 +56,7 @@ class OpenOptions:
     label_base: int | None = None
     annotations: PathLike | Sequence[PathLike] | None = None
     box_format: str | None = None
+    drawn_on: str | None = None
     masks: NamedPaths | None = None
     mask_colours: PathLike | None = None
     pairs: NamedPaths | None = None
@@ -79,10 +81,10 @@ class OpenOptions:
         except (LookupError, TypeError) as error:
             raise OptionError(f"encoding is {self.encoding!r}; expected a name such as cp1252 or utf-16-le.") from error
         check_choice("box_format", self.box_format, (None, *BOX_FORMATS))
+        check_choice("drawn_on", self.drawn_on, (None, *DRAWN_ON))
         self._check_field_names()
-        for name, needed in (("box_format", "annotations"), ("mask_colours", "masks")):
-            if (given := self._given((name,))) and not getattr(self, needed):
-                raise OptionError(f"{given} describes {needed}. Name them with --{needed}.")
+        if (given := self._given(("mask_colours",))) and not self.masks:
+            raise OptionError(f"{given} describes masks. Name them with --masks.")
         of_labels_alone: tuple[str, ...] = ("label_separator", "blank_label") if self.has_fields else _OF_A_TABLE
         if self.has_fields and not self.annotations:
             of_labels_alone = (*of_labels_alone, "label_column")
@@ -90,6 +92,11 @@ class OpenOptions:
             raise OptionError(f"{given} describes a label table. Name one with --labels.")
         if self.no_labels and (given := self._given(_OF_LABELS if self.has_fields else ("classes", *_OF_LABELS))):
             raise OptionError(f"--no-labels and {given} exclude each other. Give one of them.")
+
+    def check_describes_annotations(self) -> None:
+        """For a source that brings no annotations of its own, as a data.yaml does."""
+        if (given := self._given(("box_format", "drawn_on"))) and not self.annotations:
+            raise OptionError(f"{given} describes annotations. Name them with --annotations.")
 
     @property
     def has_fields(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from imgpack.errors import printable
-from imgpack.options import BOX_FORMATS, FIELD_NAMES, LABEL_TYPES, MAX_PIXELS
+from imgpack.options import BOX_FORMATS, DRAWN_ON, FIELD_NAMES, LABEL_TYPES, MAX_PIXELS
 
 
 def _by_name(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> Any:
@@ -50,9 +50,12 @@ _OPEN_OPTIONS = (
         multiple=True,
         callback=lambda context, parameter, paths: list(paths) or None,
         metavar="WHERE",
-        help="Objects: COCO's JSON, a VOC or YOLO folder, a data.yaml, a table or a field. May be repeated.",
+        help="Objects: COCO's JSON, a VOC, YOLO or LabelMe folder, a data.yaml, a table or a field. May be repeated.",
     ),
     click.option("--box-format", type=click.Choice(BOX_FORMATS), help="What a box's numbers are, if no name says."),
+    click.option(
+        "--drawn-on", type=click.Choice(DRAWN_ON), help="Objects fit the picture after or before its EXIF turn."
+    ),
     _field_option("--masks", "A folder, pattern or field with each image's mask or depths. May be repeated."),
     click.option("--mask-colours", metavar="FILE", help="Each class's colour, for masks that are in colour."),
     _field_option("--pairs", "A folder, pattern or field with a second picture for each image. May be repeated."),

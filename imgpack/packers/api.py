@@ -77,6 +77,7 @@ def pack(
     label_base: int | None = None,
     annotations: PathLike | Sequence[PathLike] | None = None,
     box_format: Literal["xyxy", "xywh", "cxcywh"] | None = None,
+    drawn_on: Literal["upright", "stored"] | None = None,
     masks: NamedPaths | None = None,
     mask_colours: PathLike | None = None,
     pairs: NamedPaths | None = None,

@@ -14,13 +14,14 @@ from imgpack.fields import NoLabels, are_numbered
 from imgpack.options import MAX_PIXELS, NamedPaths, OpenOptions, PathLike, most_bytes, options_from
 from imgpack.readers.annotations.apply import Annotating
 from imgpack.readers.annotations.inner import suggest_inner
-from imgpack.readers.annotations.yolo_config import split_trees
+from imgpack.readers.annotations.yolo_config import is_config
+from imgpack.readers.annotations.yolo_splits import source_of_split, split_trees
 from imgpack.readers.caching import read_through_cache
 from imgpack.readers.folders.classes import label_by_folder
 from imgpack.readers.folders.file_list import FileList, is_file_list
 from imgpack.readers.folders.listing import Listing, list_tree, to_view
 from imgpack.readers.folders.misfits import could_be_classes
-from imgpack.readers.folders.names import is_yaml
+from imgpack.readers.folders.path_lists import ListedFiles
 from imgpack.readers.folders.saved_listing import open_saved_listing
 from imgpack.readers.folders.splits import list_splits
 from imgpack.readers.folders.tree import Tree
@@ -29,6 +30,7 @@ from imgpack.readers.join import join_splits
 from imgpack.readers.labels.apply import Labelling
 from imgpack.readers.labels.classes import read_classes
 from imgpack.readers.locate import locate, with_local_tables
+from imgpack.readers.remedies import Trials, WrongPlaceError, few_of
 
 Openable = PathLike | Dataset | Sequence[PathLike | Dataset]
 
@@ -53,6 +55,7 @@ def open(
     label_base: int | None = None,
     annotations: PathLike | Sequence[PathLike] | None = None,
     box_format: Literal["xyxy", "xywh", "cxcywh"] | None = None,
+    drawn_on: Literal["upright", "stored"] | None = None,
     masks: NamedPaths | None = None,
     mask_colours: PathLike | None = None,
     pairs: NamedPaths | None = None,
@@ -78,8 +81,9 @@ def open(
     class_depth: How many folders of an image's path name its class; or -1, for the innermost alone.
     image_key, label_key: In another tool's files, the two fields.
     label_base: The number that the labels in a table or in such files start from.
-    annotations: Objects: COCO's JSON, a folder of VOC's or YOLO's files, a data.yaml, a table, a field; or several.
+    annotations: Objects: COCO's JSON, a VOC, YOLO or LabelMe folder, a data.yaml, a table, a field; or several.
     box_format: What a box's four numbers are, where their names do not say.
+    drawn_on: Whether objects fit the "upright" picture, or the "stored" one before its EXIF rotation.
     masks, pairs: A folder, a pattern or a field, with a second picture for each image; or several of those, by name.
     mask_colours: A table of the classes' colours, for masks that are in colour.
     captions: A table, a folder of .txt files or a field; or several of those, by name.
@@ -101,8 +105,10 @@ def _open(path: Openable, options: OpenOptions, takes_first: bool) -> Dataset:
     saved = open_saved_listing(path, options)
     splits = open_splits(path, options) if saved is None else {WHOLE: saved}
     if len(splits) > 1 and not takes_first:
-        how = ", with this file as its annotations" if _config_path(path) else ""
-        raise ImgpackError(f"{path}: this holds the splits {', '.join(splits)}. Open one of its folders{how}.")
+        remedy = "Open one of its folders"
+        if config := _config_path(path, options):
+            remedy = f"Open one, as imgpack.open({source_of_split(config, options.encoding)!r}, annotations={config!r})"
+        raise ImgpackError(f"{path}: this holds the splits {', '.join(splits)}. {remedy}.")
     view = next(iter(splits.values()))
     if view.rejected:
         key, cause = view.rejected[0]
@@ -113,6 +119,18 @@ def _open(path: Openable, options: OpenOptions, takes_first: bool) -> Dataset:
 
 def open_splits(path: Openable, options: OpenOptions, known: Collection[str] = ()) -> dict[str, View]:
     """The source's splits, with one class map; or all of it, under WHOLE. `known` names are classes for sure."""
+    trials = Trials(_open_few, options)
+    try:
+        return _read_splits(path, options, known, trials)
+    except WrongPlaceError as error:
+        raise trials.with_remedy(error, path) from None
+
+
+def _open_few(path: Openable, options: OpenOptions) -> dict[str, View]:
+    return _read_splits(path, options, (), Trials(None, options))
+
+
+def _read_splits(path: Openable, options: OpenOptions, known: Collection[str], trials: Trials) -> dict[str, View]:
     sources, in_memory = each_source(path), None
     files = FileList(sources) if is_file_list(sources) and not isinstance(path, str | os.PathLike) else None
     if not isinstance(options.labels, str | os.PathLike | None):
@@ -123,10 +141,12 @@ def open_splits(path: Openable, options: OpenOptions, known: Collection[str] = (
         classes = None if options.classes is None else read_classes(options.classes, options.encoding)
         given = classes.possible_names if classes else set()
         settled = {*known, *given}
-        configs = {number: config for number, one in enumerate(sources) if (config := _config_path(one))}
+        configs = {number: config for number, one in enumerate(sources) if (config := _config_path(one, options))}
+        if not configs:
+            options.check_describes_annotations()
         annotating = Annotating(options) if options.has_fields or configs else None
         claimed = annotating.claimed if annotating else set()
-        found = [_find(one, options, settled, claimed) for one in ([files] if files else sources)]
+        found = [_find(one, options, settled, claimed, trials) for one in ([files] if files else sources)]
         by_source = [{_part(number, name): part for name, part in one.items()} for number, one in enumerate(found)]
         # Labelled before they are joined, so that a table's paths can tell the sources apart.
         parts = {name: part for one in by_source for name, part in one.items()}
@@ -134,13 +154,18 @@ def open_splits(path: Openable, options: OpenOptions, known: Collection[str] = (
         views: dict[str, View] = {}
         for one in by_source:
             by_folder = _are_folders_classes(one, options, has_objects=bool(options.annotations or configs))
-            views |= _as_views(one, table, options, settled, by_folder and in_memory is None)
+            views |= _as_views(one, table, options, settled, by_folder and in_memory is None, trials)
         if table:
             views = table.apply(views)
         if files:
             views = {name: files.arranged(view, in_memory) for name, view in views.items()}
+        if trials.is_within_one:
+            views = {name: few_of(view) for name, view in views.items()}
         if annotating:
             views = annotating.apply(views, {config: list(by_source[at]) for at, config in configs.items()})
+        for name, part in parts.items():
+            if isinstance(part, Listing) and isinstance(part.tree, ListedFiles):
+                views[name] = part.tree.with_repeats(views[name], part.prefix)
     if classes:
         views = classes.applied(views, options.label_base)
     elif table and len(found) == 1:
@@ -167,14 +192,18 @@ def _part(source: int, split: str) -> str:
     return f"{source}/{split}"
 
 
-def _config_path(source: object) -> str | None:
+def _config_path(source: object, options: OpenOptions) -> str | None:
     """If it is YOLO's data.yaml."""
     path = os.path.expanduser(source) if isinstance(source, str | os.PathLike) else ""
-    return path if is_yaml(path) and os.path.isfile(path) else None
+    return path if os.path.isfile(path) and is_config(path, options.encoding) else None
 
 
 def _find(
-    path: PathLike | Dataset | FileList, options: OpenOptions, known: Collection[str], claimed: Collection[str]
+    path: PathLike | Dataset | FileList,
+    options: OpenOptions,
+    known: Collection[str],
+    claimed: Collection[str],
+    trials: Trials,
 ) -> dict[str, View | Listing]:
     """By split. What a tree's folders mean is not settled yet."""
     if isinstance(path, Dataset):
@@ -183,14 +212,14 @@ def _find(
         path.index_dir = options.index_dir
         return {WHOLE: list_tree(path, most_bytes(options.max_pixels), claimed)}
     splits: dict[str, View | Listing] = {}
-    if config := _config_path(path):
+    if config := _config_path(path, options):
         for name, tree in split_trees(config, options.encoding).items():
             tree.index_dir = options.index_dir
             splits[name] = list_tree(tree, most_bytes(options.max_pixels), claimed)
         return splits
     for name, found in locate(path, options).items():
         if isinstance(found, Tree):
-            splits |= list_splits(found, options, known, claimed)
+            splits |= list_splits(found, options, known, claimed, trials)
             continue
         found.verify = options.verify
         read_through_cache(found, options)
@@ -217,6 +246,7 @@ def _as_views(
     options: OpenOptions,
     known: Collection[str],
     are_folders_classes: bool,
+    trials: Trials,
 ) -> dict[str, View]:
     """One source's parts. Folders give the labels where nothing else does."""
     listings = {name: part for name, part in parts.items() if isinstance(part, Listing)}
@@ -226,7 +256,7 @@ def _as_views(
     untabled = {name: listing for name, listing in listings.items() if not (table and table.labels(name))}
     by_folder = untabled if are_folders_classes else {}
     if by_folder:
-        views |= label_by_folder(by_folder, options, known)
+        views |= label_by_folder(by_folder, options, known, trials)
     for name, listing in listings.items():
         if name not in by_folder:
             views[name] = to_view(listing, "images, whatever their folders", {}, [])

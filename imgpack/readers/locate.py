@@ -21,6 +21,7 @@ from imgpack.readers import pack
 from imgpack.readers.caching import cache_of
 from imgpack.readers.folders.archive import TarTree, ZipTree
 from imgpack.readers.folders.names import DATA_NAME, IMAGE_SUFFIXES, suffix
+from imgpack.readers.folders.path_lists import ListedFiles, is_path_list, listed_paths
 from imgpack.readers.folders.patterns import WILDCARD, SelectedFiles
 from imgpack.readers.folders.remote import RemoteTree
 from imgpack.readers.folders.tree import LocalTree, Tree
@@ -117,13 +118,15 @@ def _in_folder(path: str, options: OpenOptions) -> Source | LocalTree | TarTree:
     return found
 
 
-def _in_file(path: str, options: OpenOptions) -> Source | TarTree | ZipTree:
+def _in_file(path: str, options: OpenOptions) -> Source | Tree:
     if not os.path.isfile(path):
         raise ImgpackError(f"{path}: this is a pipe or a device, and samples are read by offset. Save it as a file.")
     file = DataFile.local(path)
     # The format comes first, since a tar that ends in a zip passes for a zip.
     if file.format() is None and (file[:2] == b"PK" or zipfile.is_zipfile(path)):
         return ZipTree(path)
+    if file.format() is None and is_path_list(path, options.encoding):
+        return ListedFiles(listed_paths(path, options.encoding), [path])
     return _in_data_files(path, [path], options)
 
 

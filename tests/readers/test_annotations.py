@@ -293,6 +293,7 @@ def coco(tmp_path):
         ({"segmentation": {"size": [9, 9], "counts": [81]}}, "are for 9 x 9"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*outline lies outside its box")
 def test_a_bad_coco_object_rejects_its_image_by_name(coco, change, cause, tmp_path):
     images, document, saved = coco
     document["annotations"][0] |= change

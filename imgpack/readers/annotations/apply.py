@@ -5,19 +5,18 @@ from collections import Counter
 from collections.abc import Iterator
 
 from imgpack.dataset import FieldStore, View
-from imgpack.errors import ImgpackError
+from imgpack.errors import ImgpackError, OptionError
 from imgpack.options import OpenOptions
-from imgpack.readers.annotations import coco, inner, pictures, tables, voc, yolo
+from imgpack.readers.annotations import choosing, coco, inner, pictures, tables, yolo
 from imgpack.readers.annotations.captions import caption_stores, read_caption_files
 from imgpack.readers.annotations.companions import Companions, tree_at
 from imgpack.readers.annotations.drawings import Drawings
 from imgpack.readers.annotations.fitting import object_stores
 from imgpack.readers.annotations.gallery import Gallery
-from imgpack.readers.folders.names import IMAGE_SUFFIXES, is_yaml, suffix
-from imgpack.readers.labels.text import read_text, uncompressed_name
+from imgpack.readers.folders.names import IMAGE_SUFFIXES
 
 Stores = dict[str, FieldStore]  # by part
-_SUFFIXES = {"masks": IMAGE_SUFFIXES, "pairs": IMAGE_SUFFIXES, "captions": ("txt",), "annotations": ("xml", "txt")}
+_SUFFIXES = {"masks": IMAGE_SUFFIXES, "pairs": IMAGE_SUFFIXES, "captions": ("txt",)}
 
 
 class Annotating:
@@ -26,8 +25,13 @@ class Annotating:
         given = {option: list(options.named(option).values()) for option in ("masks", "pairs", "captions")}
         self._folders = {
             (option, where): Companions(where, tree, _SUFFIXES[option])
-            for option, places in (given | {"annotations": options.annotation_paths}).items()
+            for option, places in given.items()
             for where in places
+            if (tree := tree_at(where, options))
+        }
+        self._annotation_folders = {
+            where: choosing.AnnotationFolder(where, tree, options.encoding)
+            for where in options.annotation_paths
             if (tree := tree_at(where, options))
         }
 
@@ -35,11 +39,12 @@ class Annotating:
     def claimed(self) -> set[str]:
         """The files that are read here, and so are no images and no leftovers of a source that holds them."""
         files = (os.path.abspath(os.path.expanduser(where)) for where in self._options.field_places)
-        return {*files, *(path for folder in self._folders.values() for path in folder.paths)}
+        folders = [*self._folders.values(), *self._annotation_folders.values()]
+        return {*files, *(path for folder in folders for path in folder.paths)}
 
     def apply(self, views: dict[str, View], configs: dict[str, list[str]]) -> dict[str, View]:
         """`configs` has each data.yaml that is itself a source, with its parts."""
-        gallery, stores = Gallery(views), {part: view.fields for part, view in views.items()}
+        gallery, stores = Gallery(views, self._options.drawn_on), {part: view.fields for part, view in views.items()}
         for new in self._stores(gallery, configs):
             stores = {part: stores[part] | new[part] for part in views}
         done = {part: view.changed(new_fields=stores[part]) for part, view in gallery.settled().items()}
@@ -51,7 +56,9 @@ class Annotating:
         options = self._options
         found = [yolo.read_by_config(path, gallery, parts, options) for path, parts in configs.items()]
         found += [drawings for where in options.annotation_paths for drawings in self._drawings(where, gallery)]
-        if with_objects := [drawings for drawings in found if drawings.has_objects]:
+        with_objects = [drawings for drawings in found if drawings.has_objects]
+        _check_are_heeded(options, with_objects)
+        if with_objects:
             yield object_stores(with_objects, gallery)
         for option, describe in (("masks", pictures.mask_field), ("pairs", pictures.pair_field)):
             for name, where in options.named(option).items():
@@ -68,24 +75,14 @@ class Annotating:
 
     def _drawings(self, where: str, gallery: Gallery) -> Iterator[Drawings]:
         options = self._options
-        if folder := self._folders.get(("annotations", where)):
-            kinds = Counter(suffix(entry.key) for entry in folder.files)
-            if not kinds:
-                raise ImgpackError(f"{where}: it has no VOC .xml or YOLO .txt files. For COCO, name a .json file.")
-            if kinds["xml"] >= kinds["txt"]:
-                yield voc.read_voc(folder, gallery, options.encoding)
-            else:
-                yield yolo.read_folder(folder, gallery, options)
+        if folder := self._annotation_folders.get(where):
+            yield folder.read(gallery, options)
             return
         for path, parts in gallery.files_named(os.path.expanduser(where)):
-            if not os.path.isfile(path):
-                yield inner.read_inner_boxes(where, gallery, options)
-            elif is_yaml(path):
-                yield yolo.read_by_config(path, gallery, list(gallery.views), options)
-            elif document := self._as_coco(path):
-                yield coco.read_coco(path, document, gallery, parts, options.box_format)
+            if os.path.isfile(path):
+                yield choosing.read_file(where, path, gallery, parts, options)
             else:
-                yield tables.read_box_table(path, gallery, parts, options)
+                yield inner.read_inner_boxes(where, gallery, options)
 
     def _captions(self, name: str, where: str, gallery: Gallery) -> dict[int, list]:
         if folder := self._folders.get(("captions", where)):
@@ -94,15 +91,19 @@ class Annotating:
         for path, parts in gallery.files_named(os.path.expanduser(where)):
             if not os.path.isfile(path):
                 captions |= inner.read_inner_captions(where, gallery)
-            elif document := self._as_coco(path):
+            elif document := choosing.coco_document(path, self._options.encoding):
                 captions |= coco.read_coco(path, document, gallery, parts, None).captions
             else:
                 captions |= tables.read_caption_table(path, name, gallery, parts, self._options)
         return captions
 
-    def _as_coco(self, path: str) -> coco.Document | None:
-        is_json = suffix(uncompressed_name(path)) == "json" or suffix(path) == "zip"
-        return coco.as_coco(path, read_text(path, self._options.encoding)) if is_json else None
+
+def _check_are_heeded(options: OpenOptions, found: list[Drawings]) -> None:
+    if options.drawn_on and not found:
+        raise OptionError("--drawn-on describes objects, and these annotations have none. Leave it out.")
+    if options.box_format and not any(drawings.takes_box_format for drawings in found):
+        cause = "VOC and LabelMe name their numbers, and YOLO's are cxcywh or xyxy" if found else "they have no boxes"
+        raise OptionError(f"--box-format {options.box_format} is not for these annotations: {cause}. Leave it out.")
 
 
 def _check_names(view: View) -> None:

@@ -59,7 +59,7 @@ def read_records(
 def _from_shares(drawings: Drawings, gallery: Gallery) -> None:
     drawings.sizes.clear()
     for image in drawings.objects.keys() & gallery.frames.keys():
-        size = gallery.frames[image].size
+        size = gallery.size_drawn_at(image)
         drawings.objects[image] = [each._replace(box=in_pixels(each.box, size)) for each in drawings.objects[image]]
 
 

@@ -8,14 +8,23 @@ from collections.abc import Collection
 
 from imgpack.errors import ImgpackError, counted, listed, warn
 from imgpack.options import OpenOptions
+from imgpack.readers.annotations.endings import around_numbers, file_endings, shared_ending, without_ending
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.folders.archive import TarTree, ZipTree
 from imgpack.readers.folders.listing import TreeSource
-from imgpack.readers.folders.names import TAR_SUFFIX, is_hidden, suffix
-from imgpack.readers.folders.patterns import WILDCARD, SelectedFiles, expression_of, split_pattern, wild_part
+from imgpack.readers.folders.names import TAR_SUFFIX, is_hidden, split_in, suffix
+from imgpack.readers.folders.patterns import (
+    WILDCARD,
+    SelectedFiles,
+    expression_of,
+    pattern_under,
+    split_pattern,
+    wild_part,
+)
 from imgpack.readers.folders.remote import RemoteTree
 from imgpack.readers.folders.tree import Entry, LocalTree, Tree
 from imgpack.readers.labels.matching import Match
+from imgpack.readers.remedies import Alternative, WrongPlaceError
 from imgpack.storage import is_url
 from imgpack.storage.remote.store import Store
 
@@ -55,13 +64,13 @@ class Companions:
         files = [entry for entry in files if posixpath.basename(entry.key) not in _CLASS_LISTS]
         if not files:
             raise ImgpackError(f"{self.where}: no {what} files found. Check the path.")
-        names = _names(self.tree, [entry.key for entry in files])
-        ways = [gallery.find(names, list(gallery.views), called) for called in _ways_to_call(gallery)]
+        keys = [entry.key for entry in files]
+        names, matches = self._best_matches(keys, gallery)
         found: dict[int, list[Entry]] = defaultdict(list)
-        for at, image in _in_one_folder(gallery, names, max(ways, key=_count), self.where).items():
+        for at, image in self._in_one_folder(gallery, names, matches).items():
             found[image].append(files[at])
         if not found:
-            raise gallery.none_found(self.where, "files", [entry.key for entry in files])
+            raise self._none_found(keys, gallery)
         for image, entries in found.items():
             if len(entries) > 1:
                 gallery.reject(image, f"its {what} could be any of {listed((entry.key for entry in entries), 3)}")
@@ -70,6 +79,63 @@ class Companions:
         used = {entry.key for entries in found.values() for entry in entries}
         account_for_strays(gallery, self.where, [entry.key for entry in files], used, what)
         return {image: entries[0] for image, entries in found.items()}
+
+    def _best_matches(self, keys: list[str], gallery: Gallery) -> tuple[list[str], list[Match]]:
+        """What each file's image is called, and which that is. Names that do not fit as they are lose an ending."""
+        parts = list(gallery.views)
+        names = _names(self.tree, keys)
+        ways = _ways_to_call(gallery)
+        exact = max((gallery.find(names, parts, called) for called in ways), key=_count)
+        if 2 * _count(exact) >= min(len(names), len(gallery)):
+            return names, exact
+        shortened, of_images = _without_endings(gallery)
+        tried = [(called, file_endings(names, called, [])) for called in ways]
+        tried.append((shortened, file_endings(names, shortened, of_images)))
+        called, endings = max(tried, key=lambda each: max(each[1].values(), default=0))
+        most = max(endings.values(), default=0)
+        if most <= 2 * _count(exact):
+            return names, exact
+        ending, *rivals = sorted(each for each, count in endings.items() if 2 * count > most)
+        if rivals:
+            raise self._several_endings([ending, *rivals], keys, names)
+        names = [name.removesuffix(ending) if name.endswith(ending) else "" for name in names]
+        return names, gallery.find(names, parts, called)
+
+    def _several_endings(self, endings: list[str], keys: list[str], names: list[str]) -> ImgpackError:
+        cause = f"its images each have several files, whose names end in {listed(map(repr, endings), 6)}"
+        patterns = []
+        for ending in filter(None, endings):
+            own = [key for key, name in zip(keys, names, strict=True) if name.endswith(ending)]
+            patterns.append(pattern_under(self.tree.path, own, f"*{ending}"))
+        remedy = f"Choose one with a pattern such as '**/*{endings[-1]}.*'."
+        return WrongPlaceError(self.where, cause, remedy, map(Alternative, patterns))
+
+    def _in_one_folder(self, gallery: Gallery, names: list[str], matches: list[Match]) -> dict[int, int]:
+        """Each file's image. `train/1.png` must not stand in for a missing `val/1.png`, so a part's share a folder."""
+        by_part: dict[str, dict[str, dict[int, int]]] = defaultdict(lambda: defaultdict(dict))
+        for at, (name, (images, depth)) in enumerate(zip(names, matches, strict=True)):
+            if len(images) == 1:
+                by_part[gallery.parts[images[0]]]["/".join(name.split("/")[:-depth])][at] = images[0]
+        chosen: dict[int, int] = {}
+        for folders in by_part.values():
+            if "" not in folders and len(folders) > 1:
+                cause = f"files in each of {listed(folders, 4)} fit the images"
+                inner = (Alternative(f"{self.tree.path}/{folder}") for folder in folders)
+                raise WrongPlaceError(self.where, cause, "Give one of those.", inner)
+            chosen |= folders.get("") or next(iter(folders.values()))
+        return chosen
+
+    def _none_found(self, keys: list[str], gallery: Gallery) -> ImgpackError:
+        """Names that start differently, as `image_1` and `mask_1` do, are only paired by patterns."""
+        cause = f"none of its files ({listed(keys, 3)}) goes with just one image of {gallery.path}"
+        cause += f" ({listed(gallery.keys, 3)})"
+        remedy = "Check both paths; if the names differ, give each as a pattern whose * stands for what they share."
+        ours, theirs = around_numbers(gallery.keys), around_numbers(keys)
+        splits = set(map(split_in, (ours, theirs))) - {None}
+        source = pattern_under(gallery.path, gallery.keys, ours)
+        may_pair = len(gallery.views) == 1 and len(splits) < 2
+        patterns = [Alternative(pattern_under(self.tree.path, keys, theirs), source)] if may_pair else []
+        return WrongPlaceError(self.where, cause, remedy, patterns)
 
 
 def account_for_strays(gallery: Gallery, where: str, files: list[str], used: set[str], what: str) -> None:
@@ -99,19 +165,16 @@ def _ways_to_call(gallery: Gallery) -> list[list[str]]:
     return [gallery.keys] if by_wildcards == gallery.keys else [by_wildcards, gallery.keys]
 
 
+def _without_endings(gallery: Gallery) -> tuple[list[str], list[str]]:
+    """The keys less the ending that those of their part share; and those endings."""
+    keys: list[str] = []
+    endings = []
+    for numbers in gallery.numbers.values():
+        own = gallery.keys[numbers.start : numbers.stop]
+        endings.append(shared_ending(own) if len(gallery) > 1 else "")
+        keys += (without_ending(key, endings[-1]) for key in own)
+    return keys, endings
+
+
 def _count(matches: list[Match]) -> int:
     return sum(len(match.images) == 1 for match in matches)
-
-
-def _in_one_folder(gallery: Gallery, names: list[str], matches: list[Match], where: str) -> dict[int, int]:
-    """Each file's image. `train/1.png` must not stand in for a missing `val/1.png`, so a part's share a folder."""
-    by_part: dict[str, dict[str, dict[int, int]]] = defaultdict(lambda: defaultdict(dict))
-    for at, (name, (images, depth)) in enumerate(zip(names, matches, strict=True)):
-        if len(images) == 1:
-            by_part[gallery.parts[images[0]]]["/".join(name.split("/")[:-depth])][at] = images[0]
-    chosen: dict[int, int] = {}
-    for folders in by_part.values():
-        if "" not in folders and len(folders) > 1:
-            raise ImgpackError(f"{where}: files in each of {listed(folders, 4)} fit the images. Give one of those.")
-        chosen |= folders.get("") or next(iter(folders.values()))
-    return chosen

@@ -2,8 +2,12 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+from imgpack.errors import listed, warn
+from imgpack.fields import distinct_names
 
 _MOST_SHARE = 1.5  # of the picture: a box may reach outside
 _SIDES = {"left": "right", "right": "left", "l": "r", "r": "l"}
@@ -34,6 +38,20 @@ class Drawings:
     skeleton: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     has_objects: bool = True
     remedy: str = ""  # for boxes that reach outside, if their form was a guess
+    is_form_assumed: bool = False  # by the format's rule, which some files break
+    is_by_centres: bool = False  # the assumed form; else by the top left corner
+    takes_box_format: bool = True
+    without_file: set[int] = dataclasses.field(default_factory=set)  # images that YOLO takes to have no objects
+    with_stray_outline: set[int] = dataclasses.field(default_factory=set)  # images where one misses its box
+    folder: str = ""  # of YOLO's files, if the user named it
+
+
+def class_names(where: str, names: list[str]) -> list[str]:
+    """Classes that share a name stay apart, as their numbers do."""
+    if twice := [name for name, uses in Counter(names).items() if uses > 1]:
+        cause = f"several of its classes are called {listed(map(repr, twice), 3)}, so each gets a number after its name"
+        warn(f"{where}: {cause}. Rename them; or if they are one class, merge them with --class-map.")
+    return distinct_names(names)
 
 
 def corners(box: Sequence[Any], form: str) -> list[float]:

@@ -1,15 +1,18 @@
 """Checks drawings against their pictures, and makes fields of them."""
 
 import itertools
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from imgpack.dataset import Blobs, FieldStore, MemorySource
-from imgpack.errors import ImageError, ImgpackError, listed, warn
+from imgpack.errors import ImageError, ImgpackError, MisreadWarning, listed, warn
 from imgpack.fields import OBJECTS, OUTLINES, Objects, Outlines, Route
-from imgpack.images import turn
+from imgpack.images import Frame, turn
 from imgpack.images.doubts import HIDDEN_TURN
+from imgpack.images.orientation import UPRIGHT
+from imgpack.readers.annotations.coverage import warn_of_uncovered
 from imgpack.readers.annotations.drawings import Drawings, Drawn, are_shares
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.merging import describe_objects, merged_objects
@@ -17,6 +20,7 @@ from imgpack.readers.annotations.merging import describe_objects, merged_objects
 _SLACK = 2  # pixels by which a box may reach outside, as rounding and counting from 1 make many do
 _MOST_CLIPPED = 0.25  # of the images; more say that the boxes' form was guessed wrongly
 _NO_OUTLINE, _NO_POINT = b"[]", (0, 0, 0)
+_SETTLE_THE_TURN = "Check them with `imgpack preview`, and give --drawn-on upright or --drawn-on stored"
 
 
 def object_stores(found: list[Drawings], gallery: Gallery) -> dict[str, FieldStore]:
@@ -25,6 +29,8 @@ def object_stores(found: list[Drawings], gallery: Gallery) -> dict[str, FieldSto
         if are_shares(list(itertools.chain(*drawings.objects.values()))):
             cause = "most of its boxes lie within the first pixel, so they seem to be shares of the picture"
             raise ImgpackError(f"{drawings.name}: {cause}. Multiply them by its width and height.")
+    warn_of_uncovered(found, gallery)
+    may_be_corners = any(each.is_form_assumed and _may_be_corners(each, gallery) for each in found)
     drawn = merged_objects(found, gallery)
     objects = describe_objects(found, list(itertools.chain(*drawn.values())))
     fitter = _Fitter(objects, found, gallery)
@@ -36,7 +42,7 @@ def object_stores(found: list[Drawings], gallery: Gallery) -> dict[str, FieldSto
             contents[image], outlines[image] = fitter.fitted(image, drawn.pop(image))
         except (ImageError, OverflowError) as error:
             gallery.reject(image, str(error))
-    fitter.voice_doubts()
+    fitter.voice_doubts(may_be_corners)
     stores = {}
     for part, numbers in gallery.numbers.items():
         own, source = slice(numbers.start, numbers.stop), gallery.views[part].source
@@ -54,7 +60,7 @@ class _Fitter:
         # The images that are in doubt:
         self._clipped: list[int] = []
         self._lacking_outlines: list[int] = []
-        self._turned: list[int] = []
+        self._turned: dict[str, list[int]] = defaultdict(list)  # by the cause
         self.has_outlines = False
 
     def columns(self, drawn: list[Drawn]) -> dict[str, np.ndarray]:
@@ -71,46 +77,74 @@ class _Fitter:
 
     def fitted(self, image: int, drawn: list[Drawn]) -> tuple[dict[str, np.ndarray], bytes]:
         """Its objects and their outlines, on the upright picture."""
-        frame, size, columns = self._gallery.frames[image], self._size_drawn_at(image), self.columns(drawn)
+        frame = self._gallery.frames[image]
+        stating = next((drawings for drawings in self._found if image in drawings.sizes), Drawings(""))
+        stated = stating.sizes.get(image)
+        size = self._gallery.size_drawn_at(image, stated, stating.name)
+        columns = self.columns(drawn)
         if not all(np.isfinite(values).all() for values in columns.values()):
             raise ImageError("an object of it has a number that is not finite")
+        if not self._gallery.drawn_on and (cause := _doubt_about_turn(frame, stated, columns["boxes"])):
+            self._turned[cause].append(image)
         if _clip_far_boxes(columns["boxes"], size):
             self._clipped.append(image)
         if not all(each.outline for each in drawn):
             self._lacking_outlines.append(image)
         self.has_outlines |= any(each.outline for each in drawn)
         outlines = b"[%s]" % b",".join(each.outline or _NO_OUTLINE for each in drawn)
-        if size == frame.size:
+        is_stored = size != frame.size or self._gallery.drawn_on == "stored"
+        if frame.orientation == UPRIGHT or not is_stored:
             return columns, outlines
         route = Route.turning_upright(frame)
         return self._objects.moved(columns, route), Outlines(OUTLINES).moved(outlines, route)
 
-    def voice_doubts(self) -> None:
+    def voice_doubts(self, may_be_corners: bool) -> None:
         remedy, outside = next((x.remedy for x in self._found if x.remedy), ""), "have boxes that reach outside them"
         if remedy and len(self._clipped) > _MOST_CLIPPED * len(self._gallery.wanted):
             raise ImgpackError(self._about(self._clipped, outside, remedy))
-        if self._clipped:
+        if self._clipped and may_be_corners:
+            remedy = "Every box's numbers would fit as two corners; if they are, give --box-format xyxy"
+            warn(self._about(self._clipped, f"{outside}, which are clipped", remedy), MisreadWarning)
+        elif self._clipped:
             warn(self._about(self._clipped, f"{outside}, which are clipped", remedy or "Check those boxes"))
-        if self._turned:
-            warn(self._about(self._turned, *HIDDEN_TURN))
+        for cause, images in self._turned.items():
+            warn(self._about(images, cause, _SETTLE_THE_TURN))
+        stray = set().union(*(drawings.with_stray_outline for drawings in self._found)) - self._gallery.causes.keys()
+        if stray:
+            remedy = "Both must be in pixels; if the boxes are not x, y, width and height, give --box-format"
+            warn(self._about(sorted(stray), "have an object whose outline lies outside its box", remedy))
         if self._lacking_outlines and self.has_outlines:
             cause = "have objects with no outline, whose masks are empty"
             warn(self._about(self._lacking_outlines, cause, "Outline those, or use the boxes alone"))
 
-    def _size_drawn_at(self, image: int) -> tuple[int, int]:
-        """A stated size tells whether it was drawn before or after its EXIF rotation."""
-        frame = self._gallery.frames[image]
-        if not (stating := next((drawings for drawings in self._found if image in drawings.sizes), None)):
-            return frame.size
-        if (size := stating.sizes[image]) not in (frame.size, turn(*frame)):
-            raise ImageError("{} gives its size as {} x {}, but it is {} x {}".format(stating.name, *size, *frame.size))
-        if frame.hides_its_turn:
-            self._turned.append(image)
-        return size
-
     def _about(self, images: list[int], cause: str, remedy: str) -> str:
         named = listed((self._gallery.keys[image] for image in images), 3)
         return f"{self._gallery.path}: {len(images):,} of its images ({named}) {cause}. {remedy}."
+
+
+def _doubt_about_turn(frame: Frame, stated: tuple[int, int] | None, boxes: np.ndarray) -> str | None:
+    """Tools that show a picture upright often state the size that it is stored at."""
+    if frame.orientation == UPRIGHT or len(boxes) == 0:
+        return None
+    if frame.hides_its_turn:
+        return HIDDEN_TURN[0] if stated else None
+    fits_upright = (boxes[:, 2:] <= np.add(frame.size, _SLACK)).all()
+    fits_stored = (boxes[:, 2:] <= np.add(turn(*frame), _SLACK)).all()
+    if stated == turn(*frame):
+        cause = "have an EXIF rotation and their stated size is from before it, so their objects are turned with them"
+        return f"{cause}, though they fit the upright picture as they are" if fits_upright else None
+    return "have boxes that fit them only before their EXIF rotation" if fits_stored and not fits_upright else None
+
+
+def _may_be_corners(drawings: Drawings, gallery: Gallery) -> bool:
+    """Whether the numbers that every box was made from would lie in its picture as x1, y1, x2 and y2."""
+    for image in drawings.objects.keys() & gallery.frames.keys():
+        for left, top, right, bottom in (each.box for each in drawings.objects[image]):
+            width, height = right - left, bottom - top
+            x, y = (left + width / 2, top + height / 2) if drawings.is_by_centres else (left, top)
+            if not (x < width <= gallery.frames[image].width + _SLACK and y < height):
+                return False
+    return True
 
 
 def _clip_far_boxes(boxes: np.ndarray, size: tuple[int, int]) -> bool:

@@ -11,8 +11,8 @@ import numpy as np
 from imgpack.dataset import Rejection, View
 from imgpack.dataset.frames import frames_of
 from imgpack.dataset.index import extras_column
-from imgpack.errors import ImgpackError, listed
-from imgpack.images import Frame
+from imgpack.errors import ImageError, ImgpackError, listed
+from imgpack.images import Frame, turn
 from imgpack.readers.folders.names import split_in
 from imgpack.readers.labels.matching import Match, Matcher
 
@@ -20,8 +20,9 @@ from imgpack.readers.labels.matching import Match, Matcher
 class Gallery:
     """Every row of the parts' sources has a number here, end to end. Those that the views hold are *wanted*."""
 
-    def __init__(self, views: dict[str, View]) -> None:
+    def __init__(self, views: dict[str, View], drawn_on: str | None = None) -> None:
         self.views = views
+        self.drawn_on = drawn_on
         counts = [len(view.source.index) for view in views.values()]
         ends = np.cumsum(counts).tolist()
         self.numbers = {part: range(end - count, end) for part, count, end in zip(views, counts, ends, strict=True)}
@@ -92,6 +93,15 @@ class Gallery:
                 else:
                     frames[image] = frame
         return frames
+
+    def size_drawn_at(self, image: int, stated: tuple[int, int] | None = None, by: str = "") -> tuple[int, int]:
+        """The picture's, before or after its EXIF rotation: as the option says, or else the size that a file states."""
+        frame = self.frames[image]
+        if stated and stated not in (frame.size, turn(*frame)):
+            raise ImageError("{} gives its size as {} x {}, but it is {} x {}".format(by, *stated, *frame.size))
+        if self.drawn_on:
+            return turn(*frame) if self.drawn_on == "stored" else frame.size
+        return stated or frame.size
 
     @functools.cached_property
     def extras(self) -> dict[int, dict[str, Any]]:

@@ -13,9 +13,10 @@ from imgpack.readers.labels.text import decoded_text
 _FLAGS = ("difficult", "truncated", "occluded")
 
 
-def read_voc(files: Companions, gallery: Gallery, encoding: str | None) -> Drawings:
-    drawings = Drawings(files.where)
-    for image, entry in files.matched(gallery, "XML", "xml").items():
+def read_voc(files: Companions, kind: str, gallery: Gallery, encoding: str | None) -> Drawings:
+    """`kind` is the files' extension."""
+    drawings = Drawings(files.where, takes_box_format=False)
+    for image, entry in files.matched(gallery, "XML", kind).items():
         if image not in gallery.wanted:
             continue
         try:
@@ -33,6 +34,8 @@ def read_voc(files: Companions, gallery: Gallery, encoding: str | None) -> Drawi
             drawings.sizes[image] = width, height
         if root.find("object/part") is not None:
             gallery.left_out["the objects' parts"] = None
+        if any(root.find(f"object/{shape}") is not None for shape in ("polygon", "segmentation", "robndbox")):
+            gallery.left_out["the objects' polygons and turned boxes"] = None
     gallery.note(f"Pascal VOC's XML in {files.where}", list(drawings.objects))
     return drawings
 

@@ -2,49 +2,82 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
-from imgpack.errors import DamagedError, ImgpackError, counted, warn
-from imgpack.fields import distinct_names
+from imgpack.errors import DamagedError, ImgpackError, MisreadWarning, counted, listed, warn
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations.companions import Companions, account_for_strays
-from imgpack.readers.annotations.drawings import Drawings, Drawn, box_around, corners, in_pixels
+from imgpack.readers.annotations.drawings import Drawings, Drawn, box_around, class_names, corners, in_pixels
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.yolo_config import YoloConfig, read_config
+from imgpack.readers.annotations.yolo_doubts import pose_shape
+from imgpack.readers.annotations.yolo_splits import warn_if_splits_are_mixed
 from imgpack.readers.folders.names import is_yaml
 from imgpack.readers.folders.tree import LocalTree
+from imgpack.readers.kinds import kind_of_most
 from imgpack.readers.labels.text import decoded_text, read_text
 
-_NAME_FILES = ("classes.txt", "obj.names", "classes.names")
+_NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _TURNED_BOX = 8  # numbers: its four corners
 _DECIMALS = 3  # of a polygon's pixels
+_FILES_TRIED = 16
+_LINES_TRIED = 256
+_TASKS_WITH_POLYGONS = ("segment", "obb")
 
 
-def read_by_config(path: str, gallery: Gallery, parts: list[str], options: OpenOptions) -> Drawings:
-    """An image's file lies where the image does, but under `labels` in the place of `images`; or beside it."""
+def read_by_config(path: str, gallery: Gallery, parts: list[str] | None, options: OpenOptions) -> Drawings:
+    """`parts` are those that the data.yaml gave as a source; None if it was given as annotations."""
+    config = read_config(path, options.encoding)
+    if parts is None:
+        parts = list(gallery.views)
+        warn_if_splits_are_mixed(path, config, gallery, options.encoding)
     files = {}
-    for image in (image for part in parts for image in gallery.numbers[part]):
-        stem = posixpath.splitext(f"{gallery.folder_of(image)}/{gallery.keys[image]}")[0]
-        places = ("/labels/".join(stem.rsplit("/images/", 1)) + ".txt", stem + ".txt")
-        if file := next(filter(os.path.exists, places), None):
-            files[image] = file
+    for part in parts:
+        folder = gallery.views[part].path
+        folders = dict.fromkeys([folder, os.path.realpath(folder)])  # Ultralytics looks where a link leads
+        for image in gallery.numbers[part]:
+            places = (place for each in folders for place in _places(f"{each}/{gallery.keys[image]}"))
+            if file := next(filter(os.path.exists, places), None):
+                files[image] = file
     if not files:
         cause = f"no image of {gallery.path} has a .txt file beside it, or under `labels` in the place of `images`"
         raise ImgpackError(f"{path}: {cause}. Give the images' folder, and that of the files as --annotations.")
-    folders = sorted({posixpath.dirname(file) for file in files.values()})
-    present = [f"{folder}/{name}" for folder in folders for name in sorted(os.listdir(folder)) if name.endswith(".txt")]
-    account_for_strays(gallery, path, present, set(files.values()), "YOLO")
-    config, read = read_config(path, options.encoding), LocalTree("").read_file
-    return _read(os.path.basename(path), config, files, read, gallery, parts, options)
+    tree = LocalTree("")
+    if (kind := kind_of_most(tree, list(files.values()), options.encoding, _FILES_TRIED)) and kind.way:
+        raise ImgpackError(f"{path}: its text files hold {kind.refusal}")
+    account_for_strays(gallery, path, _present(files, gallery), set(files.values()), "YOLO")
+    return _read(os.path.basename(path), config, files, tree.read_file, gallery, parts, options)
 
 
-def read_folder(folder: Companions, gallery: Gallery, options: OpenOptions) -> Drawings:
-    files = {image: entry.key for image, entry in folder.matched(gallery, "YOLO", "txt").items()}
+def _places(image: str) -> tuple[str, str]:
+    """An image's file lies where the image does, but under `labels` in the place of `images`; or beside it."""
+    stem = posixpath.splitext(image)[0]
+    return "/labels/".join(stem.rsplit("/images/", 1)) + ".txt", stem + ".txt"
+
+
+def _present(files: dict[int, str], gallery: Gallery) -> list[str]:
+    """The text files among those that were found, less those of images that a list did not choose."""
+    present = []
+    by_folder = {posixpath.dirname(file): image for image, file in files.items()}
+    for folder, image in sorted(by_folder.items()):
+        images = posixpath.dirname(f"{gallery.folder_of(image)}/{gallery.keys[image]}")
+        with_image = {posixpath.splitext(name)[0] for name in os.listdir(images) if not name.endswith(".txt")}
+        texts = (name for name in sorted(os.listdir(folder)) if name.endswith(".txt"))
+        present += [f"{folder}/{name}" for name in texts if name.removesuffix(".txt") not in with_image]
+    return present
+
+
+def read_folder(folder: Companions, kind: str, gallery: Gallery, options: OpenOptions) -> Drawings:
+    """`kind` is the files' extension."""
+    files = {image: entry.key for image, entry in folder.matched(gallery, "YOLO", kind).items()}
     config, name = _config_near(Path(folder.tree.path), options)
-    return _read(folder.where + name, config, files, folder.tree.read_file, gallery, list(gallery.views), options)
+    drawings = _read(folder.where + name, config, files, folder.tree.read_file, gallery, list(gallery.views), options)
+    drawings.folder = folder.tree.path
+    return drawings
 
 
 def _config_near(folder: Path, options: OpenOptions) -> tuple[YoloConfig, str]:
@@ -70,48 +103,82 @@ def _read(
     parts: list[str],
     options: OpenOptions,
 ) -> Drawings:
-    categories = dict(zip(config.categories, distinct_names(list(config.categories.values())), strict=True))
-    drawings, lengths = Drawings(name, categories=categories), set[int]()
-    drawings.keypoints = [str(number) for number in range(config.kpt_shape[0] if config.kpt_shape else 0)]
-    if order := config.flip_idx or ([0] if len(drawings.keypoints) == 1 else None):
-        drawings.counterparts = dict(zip(drawings.keypoints, map(str, order), strict=False))
+    drawings = _described(name, config, options.box_format)
+    form = "xyxy" if options.box_format == "xyxy" else "cxcywh"
+    first_lines: list[list[float]] = []
+    with_repeats = []
     for part in parts:
         images = [image for image in gallery.numbers[part] if image in gallery.frames]
         for image in images:
             drawings.objects[image] = []
+            if image not in files:
+                drawings.without_file.add(image)
+                continue
             try:
-                text = decoded_text(read(files[image]), options.encoding) if image in files else ""
-                for cells in filter(None, map(str.split, text.split("\n"))):
-                    drawings.objects[image].append(_drawn(cells, gallery.frames[image].size, config))
-                    lengths.add(len(cells) - 1)
+                lines = _lines(decoded_text(read(files[image]), options.encoding))
+                if len(distinct := list(dict.fromkeys(lines))) < len(lines):
+                    with_repeats.append(posixpath.basename(files[image]))
+                if len(first_lines) < _LINES_TRIED:
+                    first_lines += (list(line[1:]) for line in distinct)
+                size = gallery.size_drawn_at(image)
+                drawings.objects[image] = [_drawn(line, form, size, config) for line in distinct]
             except (ValueError, OverflowError, DamagedError) as error:
-                gallery.reject(
-                    image, f"{posixpath.basename(files[image])} cannot be read as YOLO's: {error}".rstrip(".")
-                )
+                cause = f"{posixpath.basename(files[image])} cannot be read as YOLO's: {error}"
+                gallery.reject(image, cause.rstrip("."))
         without = sum(image not in files for image in images)
         backgrounds = f"; {counted(without, 'image')} with no file, and so no objects" if without else ""
         gallery.note(f"YOLO's text files, by {name}{backgrounds}", images)
-        if images and without == len(images):
-            warn(f"{gallery.views[part].path}: no image has a YOLO file, so none has objects. Check where those are.")
-    if not config.is_from_yaml and len(lengths) == 1 and min(lengths) > _TURNED_BOX:
-        cause = f"every line has {min(lengths)} numbers, which are taken as a polygon but may be a pose"
-        warn(f"{name}: {cause}. Give their data.yaml as --annotations.")
+    if with_repeats:
+        cause = f"a line is repeated in {counted(len(with_repeats), 'file')} ({listed(with_repeats, 3)})"
+        warn(f"{name}: {cause}, and counts once, as in Ultralytics. Remove the repeats.")
+    if not config.kpt_shape and config.task not in _TASKS_WITH_POLYGONS:
+        _warn_of_poses(name, first_lines, config)
     return drawings
 
 
-def _drawn(cells: list[str], size: tuple[int, int], config: YoloConfig) -> Drawn:
-    category, *shares = map(float, cells)
+def _described(name: str, config: YoloConfig, box_format: str | None) -> Drawings:
+    """With no objects yet."""
+    names = class_names(name, list(config.categories.values()))
+    drawings = Drawings(name, categories=dict(zip(config.categories, names, strict=True)))
+    drawings.is_form_assumed = not box_format
+    drawings.is_by_centres = True
+    drawings.takes_box_format = box_format != "xywh"  # by which Ultralytics means a centre, and imgpack a corner
+    drawings.keypoints = [str(number) for number in range(config.kpt_shape[0] if config.kpt_shape else 0)]
+    if order := config.flip_idx or ([0] if len(drawings.keypoints) == 1 else None):
+        drawings.counterparts = dict(zip(drawings.keypoints, map(str, order), strict=False))
+    return drawings
+
+
+def _lines(text: str) -> list[tuple[float, ...]]:
+    if "." not in text:
+        text = re.sub(r"(?<=[0-9]),(?=[0-9])", ".", text)  # spaces part the numbers, so these are decimal commas
+    return [tuple(map(float, cells)) for cells in map(str.split, text.split("\n")) if cells]
+
+
+def _warn_of_poses(name: str, lines: list[list[float]], config: YoloConfig) -> None:
+    """For lines that were read without a kpt_shape."""
+    lengths = set(map(len, lines))
+    where = "the data.yaml" if config.is_from_yaml else "a data.yaml with their `names`, and give it as --annotations"
+    if shape := pose_shape(lines):
+        cause = "every line seems to hold a box and its keypoints, and so may be a pose and no polygon"
+        warn(f"{name}: {cause}. Put `kpt_shape: {shape}`, or for polygons `task: segment`, in {where}.", MisreadWarning)
+    elif not config.is_from_yaml and len(lengths) == 1 and min(lengths) > _TURNED_BOX:
+        cause = f"every line has {min(lengths)} numbers, which are taken as a polygon but may be a pose"
+        warn(f"{name}: {cause}. Give their data.yaml as --annotations.")
+
+
+def _drawn(line: tuple[float, ...], form: str, size: tuple[int, int], config: YoloConfig) -> Drawn:
+    category, *shares = line
     if not category.is_integer():
-        raise ValueError(f"a line starts with {cells[0]}, which is no class")
-    box = in_pixels(corners(shares[:4], "cxcywh"), size) if len(shares) >= 4 else []
+        raise ValueError(f"a line starts with {category:g}, which is no class")
+    box = in_pixels(corners(shares[:4], form), size) if len(shares) >= 4 else []
     if len(shares) in (4, 5):
         return Drawn(box, int(category), {"confidence": shares[4]} if shares[4:] else {})
     if config.kpt_shape and len(shares) == 4 + config.kpt_shape[0] * config.kpt_shape[1]:
         return Drawn(box, int(category), keypoints=_keypoints(shares[4:], config.kpt_shape[1], size))
     if config.kpt_shape or len(shares) < 6 or len(shares) % 2:
-        raise ValueError(
-            f"a line's {len(shares)} numbers are no box, no polygon, and no pose that a data.yaml describes"
-        )
+        cause = "are no box, no polygon, and no pose that a data.yaml's kpt_shape describes"
+        raise ValueError(f"a line's {len(shares)} numbers {cause}")
     points = in_pixels(shares, size)
     polygon = [round(number, _DECIMALS) for number in points]
     return Drawn(box_around(points), int(category), outline=msgspec.json.encode([polygon]))

@@ -9,9 +9,11 @@ from imgpack.dataset import View
 from imgpack.errors import ImgpackError, warn
 from imgpack.fields import MAX_NUMBERED_CLASSES, is_number
 from imgpack.options import INNERMOST, OpenOptions
-from imgpack.readers.folders import hints, misfits
+from imgpack.readers.folders import misfits
+from imgpack.readers.folders.hints import Hints
 from imgpack.readers.folders.listing import Listing, to_view
 from imgpack.readers.folders.names import SPLITS, is_a_store, speaks_of_a_container
+from imgpack.readers.remedies import Trials
 
 
 class _ClassFolders(NamedTuple):
@@ -20,22 +22,28 @@ class _ClassFolders(NamedTuple):
     empty: Collection[str] = ()  # folders that take a number all the same, as in torchvision
 
 
-def label_by_folder(listings: dict[str, Listing], options: OpenOptions, known: Collection[str]) -> dict[str, View]:
+def label_by_folder(
+    listings: dict[str, Listing], options: OpenOptions, known: Collection[str], trials: Trials
+) -> dict[str, View]:
     """Splits of one tree, under one class list. `known` names are classes for sure."""
     first = next(iter(listings.values()))
     path = first.tree.path if len(listings) > 1 else first.path
+    hints = None
     if options.class_depth:
-        annotations, found = None, {name: _at_depth(x, options.class_depth) for name, x in listings.items()}
+        found = {name: _at_depth(x, options.class_depth) for name, x in listings.items()}
     elif options.numeric_classes:
-        annotations, found = None, {name: _top_folders(*_inside_wrappers(x)) for name, x in listings.items()}
+        found = {name: _top_folders(*_inside_wrappers(x)) for name, x in listings.items()}
     else:
         in_splits = [x.filled_folders() for x in listings.values()]
         settled = {*known, *(name for folders in in_splits if len(folders) > 1 for name in folders)}
-        annotations = hints.annotations_in(first)  # which accounts for the files outside the splits too
-        found = {name: _guessed(x, known, settled, annotations) for name, x in listings.items()}
+        hints = None if options.has_fields else Hints(first, trials, options.encoding)
+        found = {name: _guessed(x, known, settled, hints) for name, x in listings.items()}
     classes = _numbered(path, list(found.values()), options)
-    if annotations and not classes:
-        warn(f"{path}: it gets no labels. {annotations} Or give --labels, or --no-labels to confirm.")
+    if hints and (hint := hints.annotations):
+        if not classes:
+            warn(f"{path}: it gets no labels. {hint.text} Or give --labels, or --no-labels to confirm.")
+        elif hint.is_sure and options.classes is None:
+            warn(f"{path}: only its folders give labels. {hint.text} Or give --class-depth to confirm the folders.")
     return {name: to_view(listings[name], x.layout, x.class_of, classes) for name, x in found.items()}
 
 
@@ -77,7 +85,7 @@ def _top_folders(listing: Listing, within: str = "") -> _ClassFolders:
     return _ClassFolders(layout, class_of, set(listing.top_folders()) - set(class_of.values()))
 
 
-def _guessed(split: Listing, known: Collection[str], settled: set[str], annotations: str | None) -> _ClassFolders:
+def _guessed(split: Listing, known: Collection[str], settled: set[str], hints: Hints | None) -> _ClassFolders:
     """`settled` has the other splits' classes too, of which this one may hold just one."""
     listing, within = split, ""
     while len(folders := listing.filled_folders()) == 1 and folders[0] not in settled:
@@ -94,7 +102,7 @@ def _guessed(split: Listing, known: Collection[str], settled: set[str], annotati
             warn(f"{listing.path}: {cause}. Give {inner.path} to confirm it, or {as_class} for one class.")
         listing, within = inner, f"{within}{name}/"
     if len(folders) > 1 and not set(folders) <= set(known):
-        misfits.check_classes(listing, within.count("/"), annotations)
+        misfits.check_classes(listing, within.count("/"), hints)
     return _top_folders(listing, within)
 
 

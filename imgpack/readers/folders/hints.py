@@ -1,51 +1,223 @@
-"""Says what annotations a tree seems to hold, and the command that reads them."""
+"""Says what annotations and masks a tree holds, and the commands that read them. Each command is tried first."""
 
+import functools
 import posixpath
-import shlex
 from collections import Counter
+from typing import NamedTuple
 
+from imgpack.errors import counted, listed
+from imgpack.readers import kinds
 from imgpack.readers.folders import names
+from imgpack.readers.folders.annotation_files import AnnotationFiles, SkippedFiles, common_folder, stem_of
 from imgpack.readers.folders.listing import Listing
+from imgpack.readers.folders.patterns import pattern_under
+from imgpack.readers.remedies import Command, Trials, Tried, spread
 
-_KINDS = {"json": "COCO", "xml": "Pascal VOC", "txt": "YOLO"}
+_READ = (kinds.YOLO_CONFIG, kinds.COCO, kinds.VOC, kinds.LABELME, kinds.YOLO, kinds.BOX_TABLE)  # the fullest first
+_MOST_COMMANDS = 6
+_NAMES_TRIED = 512
+_LEAST_MASKS = 0.2  # of the images in a folder that they share
 
 
-def command(source: str, *options: str) -> str:
-    return f"`{shlex.join(['imgpack', 'pack', source, 'packed', *options])}`"
+class Hint(NamedTuple):
+    text: str
+    is_sure: bool  # that the files are annotations of these very images
 
 
-def annotations_in(whole: Listing) -> str | None:
-    """A sentence about annotation files that are named as such, or lie in a folder that is, if any do."""
-    keys = [key for key, _ in whole.skipped if not names.is_hidden(key)]
-    found = [(place, key) for key in keys if names.suffix(key) in _KINDS and (place := _annotation_place(key))]
-    if not found:
+class Hints:
+    def __init__(self, listing: Listing, trials: Trials, encoding: str | None) -> None:
+        """They are about the whole tree that the listing is a part of."""
+        self._whole = listing.whole
+        self._trials = trials
+        self._skipped = SkippedFiles(self._whole, encoding)
+
+    @functools.cached_property
+    def annotations(self) -> Hint | None:
+        found = self._skipped.annotations()
+        failures = []
+        for kind in _READ:
+            if own := [files for files in found if files.kind == kind and _is_likely(files)]:
+                trials = self._tried(own)
+                holds = f"{self._holder(own)} annotations, as in {kind.name}"
+                if any(not trial.failure for trial in trials):
+                    opening = "In the place of --annotations" if kind == kinds.YOLO_CONFIG else "With --annotations"
+                    return Hint(f"{holds}. {self._ways(trials, opening)}{self._by_split(trials)}", True)
+                is_sure = any(files.images is not None for files in own)
+                failures.append(Hint(f"{holds}, but --annotations cannot read them so: {trials[0].failure}", is_sure))
+        for files in found:
+            if files.kind.way and _is_likely(files):
+                failures.append(Hint(f"{self._holder([files])} {files.kind.refusal}", files.images is not None))
+        return max(failures, key=lambda hint: hint.is_sure) if failures else self._named_as_annotations()
+
+    def pictures(self, option: str, pairs: list[tuple[Listing, Listing]]) -> str:
+        """How "masks" or "pairs" reads each second listing with its first; or why it does not."""
+        trials = self._trials_of_all(option, pairs) if len({ours.path for ours, _ in pairs}) > 1 else []
+        if not trials or trials[0].failure:
+            trials = []
+            for ours, theirs in pairs[:_MOST_COMMANDS]:
+                stems = {stem_of(image.key) for image in theirs.images}
+                trials += self._narrowed_if_need_be(Command(ours.path, {option: theirs.path}), stems)
+        if all(trial.failure for trial in trials):
+            return f"--{option} cannot read them so: {trials[0].failure}"
+        return self._ways(trials, f"As {option}", {theirs.path for _, theirs in pairs})
+
+    def masks_among_the_images(self) -> str | None:
+        """Those that lie in their images' folder, and differ in how their names end."""
+        for pattern in mask_patterns(self._whole.path, self._whole.keys()):
+            trials = self._trials.of(Command(self._whole.path, {"masks": pattern}))
+            if not trials[0].failure:
+                cause = (
+                    f"the files named {posixpath.basename(pattern)} become samples, but seem to be the others' masks"
+                )
+                return f"{cause}. As masks, {trials[0].command.quoted()} reads them."
         return None
-    (place, kind), _ = Counter((place, names.suffix(key)) for place, key in found).most_common(1)[0]
-    files = sorted(key for each, key in found if each == place and names.suffix(key) == kind)
-    configs = sorted(key for key in keys if names.is_yaml(key) and "/" not in key.removeprefix("../"))
-    if kind == "txt" and configs:
-        reading = command(_path(whole, configs[0]))
-    else:
-        given = next((key for key in files if "instances" in key), files[0]) if kind == "json" else place
-        reading = command(_pictures(whole, given), "--annotations", _path(whole, given))
-    return f"{posixpath.basename(place)!r} holds .{kind} annotations, as in {_KINDS[kind]}, which {reading} reads."
+
+    def _tried(self, found: list[AnnotationFiles]) -> list[Tried]:
+        if self._whole.tree.format in ("zip", "tar"):
+            return self._tried_in_archive(found)
+        if found[0].kind == kinds.YOLO_CONFIG:
+            commands = [Command(self._path(files.place), {}) for files in found[:_MOST_COMMANDS]]
+            return [trial for command in commands for trial in self._trials.of(command)]
+        bundles = _bundles(found)
+        folders = [bundle[0].images or "" for bundle in bundles]
+        if _are_splits(folders):
+            places = [files.place for files in found]
+            together = [common_folder(places)] if found[0].kind.is_per_image else places
+            trials = self._trials.of(self._command(common_folder(folders), together))
+            if not trials[0].failure:
+                return trials
+        trials = []
+        for folder, bundle in list(zip(folders, bundles, strict=True))[:_MOST_COMMANDS]:
+            command = self._command(folder, [files.place for files in bundle])
+            trials += self._narrowed_if_need_be(command, set().union(*(files.stems for files in bundle)))
+        return trials
+
+    def _tried_in_archive(self, found: list[AnnotationFiles]) -> list[Tried]:
+        archive = self._whole.path
+        for where in (archive, found[0].place, posixpath.basename(found[0].place)):
+            if not (trials := self._trials.of(Command(archive, {"annotations": where})))[0].failure:
+                return trials
+        return [trials[0]._replace(failure="they lie in an archive. Unpack it first.")]
+
+    def _trials_of_all(self, option: str, pairs: list[tuple[Listing, Listing]]) -> list[Tried]:
+        """With patterns, as for the `images` and `masks` of each split."""
+        patterns = []
+        for side in zip(*pairs, strict=True):
+            if len(called := {posixpath.basename(listing.path) for listing in side}) > 1:
+                return []
+            keys = [image.key for listing in side for image in listing.images]
+            patterns.append(pattern_under(f"{self._whole.path}/**/{called.pop()}", keys, "*"))
+        return self._trials.of(Command(patterns[0], {option: patterns[1]}))
+
+    def _narrowed_if_need_be(self, command: Command, stems: set[str]) -> list[Tried]:
+        """Where only some images are annotated, as in VOC, a list may name just those."""
+        trials = self._trials.of(command)
+        if trials[0].failure and (lists := [key for key, own in self._lists.items() if own == stems]):
+            narrowed = self._trials.of(Command(command.source, command.options | {"labels": self._path(lists[0])}))
+            return trials if narrowed[0].failure else narrowed
+        return trials
+
+    def _by_split(self, trials: list[Tried]) -> str:
+        """One command may read all of a set whose splits are lists of names."""
+        (source, options), *others = (trial.command for trial in trials)
+        lists = [self._path(key) for key in self._lists if names.split_in(posixpath.basename(key))]
+        if others or not lists or "annotations" not in options:
+            return ""
+        is_working = not self._trials.of(Command(source, options | {"labels": lists[0]}))[0].failure
+        return f" For one split, give its list as --labels, such as {lists[0]}." if is_working else ""
+
+    @functools.cached_property
+    def _lists(self) -> dict[str, set[str]]:
+        return self._skipped.name_lists()
+
+    def _ways(self, trials: list[Tried], opening: str, masks: set[str] | None = None) -> str:
+        """The commands that work, and an account of what they leave."""
+        working = [trial for trial in trials if not trial.failure]
+        sources = list(dict.fromkeys(trial.command.source for trial in working))
+        ways = []
+        for source, destination in zip(sources, _destinations(sources), strict=True):
+            ways.append(" or ".join(x.command.quoted(destination) for x in working if x.command.source == source))
+        said = [f"{opening}, {' and '.join(ways)} {'reads' if len(ways) == 1 else 'read'} them."]
+        said += [f"Others cannot be read so: {trial.failure}" for trial in trials if trial.failure][:1]
+        if left := self._images_left(working, masks or set()):
+            said.append(f"That leaves out {counted(len(left), 'image')} ({listed(left, 2)}).")
+        return " ".join(said)
+
+    def _images_left(self, working: list[Tried], masks: set[str]) -> list[str]:
+        covered = frozenset().union(*(trial.images for trial in working))
+        of_masks = tuple(f"{folder}/" for folder in masks)
+        left = []
+        for folder, images in sorted(self._whole.by_folder.items()):
+            is_named_as_masks = any(map(names.speaks_of_annotations, folder.split("/")))
+            if not (is_named_as_masks or f"{self._path(folder)}/".startswith(of_masks)):
+                left += sorted(image.key for image in images if self._path(image.key) not in covered)
+        return left
+
+    def _named_as_annotations(self) -> Hint | None:
+        keys = (key for key, _ in self._whole.skipped if names.suffix(key) in ("json", "xml", "txt"))
+        key = next((key for key in keys if _speaks_of_annotations(key) and not names.is_hidden(key)), None)
+        cause = f"{key!r} is named as annotations are, but imgpack finds no objects in it"
+        known = "COCO, Pascal VOC, YOLO, LabelMe and tables of boxes"
+        return Hint(f"{cause}. --annotations reads {known}.", False) if key else None
+
+    def _holder(self, found: list[AnnotationFiles]) -> str:
+        places = [repr(files.place or posixpath.basename(self._whole.path)) for files in found]
+        return f"{listed(places, 2)} {'holds' if len(places) == 1 else 'hold'}"
+
+    def _command(self, folder: str, places: list[str]) -> Command:
+        return Command(self._path(folder), {"annotations": list(map(self._path, places))})
+
+    def _path(self, key: str) -> str:
+        return f"{self._whole.path}/{key}".rstrip("/")
 
 
-def _annotation_place(key: str) -> str | None:
-    """The first folder on its path that speaks of annotations; or a JSON file itself, if it does."""
-    parts = key.split("/")
-    for depth, name in enumerate(parts[:-1], 1):
-        if names.speaks_of_annotations(name):
-            return "/".join(parts[:depth])
-    return key if names.suffix(key) == "json" and "annot" in parts[-1].lower() else None
+def mask_patterns(folder: str, keys: list[str]) -> list[str]:
+    """For those of a folder's images whose names end as masks' do, if there are enough to be the others' masks."""
+    tried = spread(sorted(keys), _NAMES_TRIED)
+    endings = Counter(filter(None, map(_mask_ending, tried)))
+    common = [ending for ending, count in endings.most_common() if _LEAST_MASKS <= count / len(tried) < 1]
+    return [pattern_under(folder, [x for x in keys if stem_of(x).endswith(each)], "*" + each) for each in common]
 
 
-def _pictures(whole: Listing, annotations: str) -> str:
-    """The folder that the annotations are named for, or else the one that is named as a place for pictures."""
-    named = [folder for folder in sorted(whole.by_folder) if folder and posixpath.basename(folder) in annotations]
-    likely = named or list(filter(names.is_a_store, whole.filled_folders()))
-    return _path(whole, likely[0]) if likely else whole.path
+def _destinations(sources: list[str]) -> list[str]:
+    if len(sources) == 1:
+        return ["packed"]
+    splits = list(map(names.split_in, sources))
+    are_splits = None not in splits and len(set(splits)) == len(splits)
+    return [f"packed-{split if are_splits else number}" for number, split in enumerate(splits, 1)]
 
 
-def _path(whole: Listing, key: str) -> str:
-    return posixpath.normpath(f"{whole.path}/{key}") if "://" not in whole.path else f"{whole.path}/{key}"
+def _mask_ending(key: str) -> str | None:
+    return next(filter(names.speaks_of_annotations, names.endings_of(stem_of(key))), None)
+
+
+def _speaks_of_annotations(key: str) -> bool:
+    *folders, name = key.split("/")
+    return any(map(names.speaks_of_annotations, folders)) or (names.suffix(key) == "json" and "annot" in name.lower())
+
+
+def _is_likely(files: AnnotationFiles) -> bool:
+    """Lines of numbers may be anything, unless they are named after the images or as annotations."""
+    is_telling = files.kind in (kinds.COCO, kinds.YOLO_CONFIG, kinds.VOC, kinds.LABELME)
+    return is_telling or files.images is not None or _speaks_of_annotations(files.place + "/")
+
+
+def _bundles(found: list[AnnotationFiles]) -> list[list[AnnotationFiles]]:
+    """Those that go in one command. Two files with the same content for one image may be two versions of it."""
+    bundles: list[list[AnnotationFiles]] = []
+    for files in sorted(found, key=lambda files: (files.content != "objects", files.place)):
+        for bundle in bundles:
+            rivals = [other for other in bundle if other.content == files.content and other.stems & files.stems]
+            if bundle[0].images == files.images and not rivals:
+                bundle.append(files)
+                break
+        else:
+            bundles.append([files])
+    return bundles
+
+
+def _are_splits(folders: list[str]) -> bool:
+    """Whether one source would give each of these as a split."""
+    top = common_folder(folders)
+    tops = [folder[len(top) :].lstrip("/").partition("/")[0].lower() for folder in folders]
+    return len(set(tops)) == len(tops) > 1 and all(name in names.SPLITS for name in tops)

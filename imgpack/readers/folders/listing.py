@@ -68,6 +68,11 @@ class Listing:
     folders: set[str] = dataclasses.field(default_factory=set)
     skipped: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # key and kind
     links: list[str] = dataclasses.field(default_factory=list)  # the paths of the tree's links to folders
+    outer: "Listing | None" = None  # that it is a part of
+
+    @property
+    def whole(self) -> "Listing":
+        return self.outer.whole if self.outer else self
 
     @property
     def path(self) -> str:
@@ -99,6 +104,7 @@ class Listing:
             {name[len(start) :] for name in self.folders if name.startswith(start)},
             [(key[len(start) :], kind) for key, kind in self.skipped if key.startswith(start)],
             self.links,
+            self,
         )
 
     def unwrapped(self, folder: str) -> "Listing":

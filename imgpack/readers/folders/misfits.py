@@ -5,9 +5,11 @@ import math
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 from imgpack.errors import ImgpackError, listed, warn
-from imgpack.readers.folders import hints, names
+from imgpack.readers.folders import names
+from imgpack.readers.folders.hints import Hints
 from imgpack.readers.folders.listing import Listing
 
 _NO_LABELS = "Give --labels with a table, or --no-labels."
@@ -16,8 +18,19 @@ _MOST_SIDES = 3  # of a sample, as in before, after and mask; left, right, up an
 _MOST_PARALLEL = 8  # folders that are compared pair by pair; more are not views of the same pictures
 
 
-def check_for_masks(listing: Listing) -> None:
+def check_for_masks(listing: Listing, hints: Hints) -> None:
     """A folder of masks beside its pictures, at any depth, would be read as more samples."""
+    if not (pairs := list(_pictures_and_masks(listing))):
+        if among := hints.masks_among_the_images():
+            warn(f"{listing.path}: {among} Or give --no-labels or --class-depth to confirm that they are samples.")
+        return
+    ours, theirs = (posixpath.basename(each.path) for each in pairs[0])
+    cause = f"{theirs!r} lies beside {ours!r}, so it seems to hold their masks or other annotations, and is no class."
+    said = [cause, hints.pictures("masks", pairs), hints.annotations and hints.annotations.text, _confirm(0)]
+    raise ImgpackError(f"{posixpath.dirname(pairs[0][0].path)}: {' '.join(filter(None, said))}")
+
+
+def _pictures_and_masks(listing: Listing) -> Iterator[tuple[Listing, Listing]]:
     children: dict[str, set[str]] = {}
     for folder in listing.by_folder:
         while folder:
@@ -30,11 +43,12 @@ def check_for_masks(listing: Listing) -> None:
         if not pictures or 2 * (len(masks) + len(pictures)) < len(siblings):
             continue
         ours, theirs = (listing.under(posixpath.join(parent, found[0])) for found in (pictures, masks))
-        if names.is_a_store(pictures[0]) or _overlap(_ids_in(ours), _ids_in(theirs)):
-            cause = f"{masks[0]!r} lies beside {pictures[0]!r}, so it seems to hold their masks or other annotations"
-            as_masks = f"As masks, {hints.command(ours.path, '--masks', theirs.path)} reads them."
-            said = [f"{cause}, and is no class.", as_masks, hints.annotations_in(listing), _confirm(0)]
-            raise ImgpackError(f"{posixpath.dirname(ours.path)}: {' '.join(filter(None, said))}")
+        if not (names.is_a_store(pictures[0]) or _overlap(_ids_in(ours), _ids_in(theirs))):
+            continue
+        for name in masks:
+            # `valannot` is for `val`, and `masks_train` for `images_train`.
+            own = [x for x in pictures if x in name or names.split_in(x) == (names.split_in(name) or "")] or pictures
+            yield listing.under(posixpath.join(parent, own[0])), listing.under(posixpath.join(parent, name))
 
 
 def could_be_classes(listing: Listing) -> bool:
@@ -43,22 +57,23 @@ def could_be_classes(listing: Listing) -> bool:
     return len(folders) > 1 and not _are_splits_or_parts(folders) and not doubt_about(listing)
 
 
-def check_classes(listing: Listing, wrappers: int, annotations: str | None) -> None:
+def check_classes(listing: Listing, wrappers: int, hints: Hints | None) -> None:
     """For a listing whose top folders, two or more, are about to become classes. It lies in `wrappers` folders."""
     folders = listing.filled_folders()
     if _are_splits_or_parts(folders):
         cause = f"its folders ({listed(folders, 5)}) are named as splits or numbered shards are, not as classes"
         remedy = f"Give one of them, such as {listing.path}/{folders[0]}; or for all, --labels with a table"
         deeper = ", --class-depth -1 for the folders in them," if _depth(listing) > 1 else ""
+        annotations = hints.annotations.text if hints and hints.annotations else None
         said = [f"{listing.path}: {cause}.", annotations, f"{remedy}{deeper} or --no-labels.", _confirm(wrappers)]
         raise ImgpackError(" ".join(filter(None, said)))
-    if doubt := doubt_about(listing, wrappers):
+    if doubt := doubt_about(listing, wrappers, hints):
         warn(f"{listing.path}: {doubt} {_confirm(wrappers)}")
 
 
-def doubt_about(listing: Listing, wrappers: int = 0) -> str | None:
+def doubt_about(listing: Listing, wrappers: int = 0, hints: Hints | None = None) -> str | None:
     """Why its top folders may not be the classes, and what to do then."""
-    return _shards(listing) or _parallel(listing) or _nested(listing, wrappers) or _store(listing)
+    return _shards(listing) or _parallel(listing, hints) or _nested(listing, wrappers) or _store(listing)
 
 
 def _are_splits_or_parts(folders: list[str]) -> bool:
@@ -94,7 +109,7 @@ def _shards(listing: Listing) -> str | None:
     return None
 
 
-def _parallel(listing: Listing) -> str | None:
+def _parallel(listing: Listing, hints: Hints | None) -> str | None:
     folders = listing.filled_folders()
     if len(folders) > _MOST_PARALLEL:
         return None
@@ -106,7 +121,9 @@ def _parallel(listing: Listing) -> str | None:
             are_parallel = _hold_the_same_names(inner[first], inner[second])
         if are_parallel:
             cause = f"{first!r} and {second!r} hold files of the same names, as pairs or masks do, but become classes"
-            return f"{cause}. For one side, give {listing.path}/{first}, and the other as --pairs or --masks."
+            ours, theirs = sorted((first, second), key=names.speaks_of_annotations)
+            option = "masks" if names.speaks_of_annotations(theirs) else "pairs"
+            return f"{cause}. {hints.pictures(option, [(inner[ours], inner[theirs])])}" if hints else f"{cause}."
     return None
 
 

@@ -17,6 +17,8 @@ SHARD_NAME = re.compile(r"(\.(tfrec(ords?)?|beton|mdb)|[0-9]{3}\.tar|-of-[0-9]+(
 TAR_SUFFIX = re.compile(r"\.(tar|tgz)" + _PACKED, re.I)
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
+# After a word: a separator with a letter somewhere behind it; or a letter after a digit, as in `0001x4`.
+_ENDING = re.compile(r"(?<=[^-_. ])(?=[-_. ].*[^\W\d_])|(?<=\d)(?=[^\W\d_])")
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
 # Words that name a place to keep pictures in, and not what they show. Those of the first kind are never a class.
 _STORE = re.compile(r"images?|imgs?|photos|pictures|pics|frames|files|jpe?gs?|pngs?|data|datasets?")
@@ -60,6 +62,12 @@ def split_in(name: str) -> str | None:
     """The split that a file's or a field's name speaks of."""
     words = _SPLIT_WORD.findall(" ".join(_words(name)))
     return words[-1] if words else None
+
+
+def endings_of(stem: str) -> list[str]:
+    """What may have been added to a name, the shortest first: `_ids` and `_fine_ids`, for `7_fine_ids`."""
+    name = stem.rpartition("/")[2]
+    return [name[match.start() :] for match in _ENDING.finditer(name)][::-1]
 
 
 def _words(name: str) -> list[str]:

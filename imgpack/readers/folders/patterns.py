@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from imgpack.readers.folders.tree import Entry, LocalTree
 from imgpack.storage import file_stamp
@@ -30,6 +30,14 @@ class SelectedFiles(LocalTree):
             yield Entry(key, stamp.size) if stamp else Entry(key, problem="there is no such file")
 
 
+def pattern_under(folder: str, keys: Collection[str], name: str) -> str:
+    """For files like these keys of the folder, whose names less their extension match the pattern `name`."""
+    extensions = {os.path.splitext(key)[1] for key in keys}
+    extension = extensions.pop() if len(extensions) == 1 else ".*"
+    below = "**/" if any("/" in key for key in keys) else ""
+    return f"{folder.rstrip('/')}/{below}{name}{extension}"
+
+
 def split_pattern(pattern: str) -> tuple[str, str]:
     """The folder before the first wildcard, and the rest."""
     first = WILDCARD.search(pattern)
@@ -45,7 +53,9 @@ def expression_of(pattern: str) -> re.Pattern[str]:
             return "([" + re.sub("^!", "^", token[1:-1].replace("\\", "\\\\")) + "])"
         return _EXPRESSIONS.get(token if token == "**/" else token[0]) or re.escape(token)
 
-    return re.compile("".join(map(of_token, _TOKEN.findall(pattern))), re.DOTALL)
+    has_any_extension = pattern.endswith(".*")  # which is no part of a file's name
+    tokens = _TOKEN.findall(pattern.removesuffix("*") if has_any_extension else pattern)
+    return re.compile("".join(map(of_token, tokens)) + "[^/]*" * has_any_extension, re.DOTALL)
 
 
 def wild_part(expression: re.Pattern[str], key: str) -> str:

@@ -1,36 +1,46 @@
 """Lists a tree, and tells whether its folders are splits."""
 
+import os
 from collections.abc import Collection
 
 from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE
 from imgpack.errors import ImgpackError
 from imgpack.options import OpenOptions, most_bytes
 from imgpack.readers.folders import misfits
+from imgpack.readers.folders.hints import Hints, mask_patterns
 from imgpack.readers.folders.leftovers import check_leftovers
 from imgpack.readers.folders.listing import Listing, list_tree
 from imgpack.readers.folders.names import IMAGE_SUFFIXES, SPLITS, suffix
 from imgpack.readers.folders.tree import Tree
+from imgpack.readers.remedies import Alternative, Trials, WrongPlaceError
 
 
 def list_splits(
-    tree: Tree, options: OpenOptions, known: Collection[str], claimed: Collection[str]
+    tree: Tree, options: OpenOptions, known: Collection[str], claimed: Collection[str], trials: Trials
 ) -> dict[str, Listing]:
     """Its splits, or all of it under WHOLE. `known` names are classes for sure."""
     whole = list_tree(tree, most_bytes(options.max_pixels), claimed)
     if not whole.images and any(path.startswith(tree.path) and suffix(path) in IMAGE_SUFFIXES for path in claimed):
-        remedy = "Tell them apart with patterns, such as 'data/*.jpg' and 'data/*_mask.png'."
-        raise ImgpackError(f"{tree.path}: all its images are taken as masks or pairs. {remedy}")
+        raise _all_taken(tree, options, claimed)
     check_leftovers(whole)
     if set(whole.filled_folders()) <= set(known):
         return {WHOLE: whole}
     if not (options.labels or options.no_labels or options.class_depth or options.numeric_classes or claimed):
-        misfits.check_for_masks(whole)
+        misfits.check_for_masks(whole, Hints(whole, trials, options.encoding))
     inner = whole  # a table goes by keys, so with one they keep any wrapper's name
     while not options.labels and len(folders := inner.filled_folders()) == 1 and folders[0].lower() not in SPLITS:
         if "" in inner.by_folder or folders[0] in known:
             break
         inner = inner.unwrapped(folders[0])
     return _find_splits(inner) or {WHOLE: whole}
+
+
+def _all_taken(tree: Tree, options: OpenOptions, claimed: Collection[str]) -> ImgpackError:
+    keys = [path[len(tree.path) + 1 :] for path in claimed if path.startswith(tree.path + "/")]
+    patterns = mask_patterns(tree.path, [key for key in keys if suffix(key) in IMAGE_SUFFIXES])
+    where = next((x for x in options.field_places if os.path.abspath(os.path.expanduser(x)) == tree.path), tree.path)
+    remedy = "Tell them apart with patterns, such as 'data/*.jpg' and 'data/*_mask.png'."
+    return WrongPlaceError(where, "all its images are taken as masks or pairs", remedy, map(Alternative, patterns))
 
 
 def _find_splits(listing: Listing) -> dict[str, Listing]:

@@ -32,6 +32,22 @@ def decoded_text(data: bytes, encoding: str | None) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def text_start(data: bytes, encoding: str | None) -> str:
+    """Enough to tell a file's kind, from first bytes that may end within a character or be no text at all."""
+    text, _ = webencodings.decode(data, webencodings.Encoding("", codecs.lookup(encoding or "utf-8")), "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_start(path: str, size: int, encoding: str | None) -> str:
+    """As `text_start`, from a file that may be compressed. It is empty if the file cannot be read."""
+    compression = "infer" if uncompressed_name(path) != path else None
+    try:
+        with LocalFileSystem().open(path, compression=compression) as file:
+            return text_start(file.read(size), encoding)
+    except (*_UNREADABLE, IndexError):  # an empty zip has no first member
+        return ""
+
+
 def read_text(path: PathLike, encoding: str | None) -> str:
     try:
         text = decoded_text(_read_bytes(os.fspath(path)), encoding)

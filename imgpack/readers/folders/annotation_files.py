@@ -1,0 +1,156 @@
+"""Finds the annotations among the files that a listing skips, and the folder of images that they are for."""
+
+import contextlib
+import functools
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from imgpack.errors import DamagedError
+from imgpack.readers import kinds
+from imgpack.readers.folders import names
+from imgpack.readers.folders.listing import NOT_FILES, Listing
+from imgpack.readers.labels.text import text_start
+from imgpack.readers.remedies import spread
+
+_MOST_LOOKS = 256  # at files, or an eighth as many where each takes a request
+_FEW_FILES = 12  # of one extension in a folder, which may each be of another kind
+_FILES_TRIED = 4  # of more than that
+_STEMS_TRIED = 256
+_COCO_NAME = re.compile(r'"(?:file_name|coco_url)"\s*:\s*"([^"]+)"')
+_CELL = re.compile(r'[^\n\t,;|"]+')
+# COCO keeps these in separate files, for the same images.
+_COCO_CONTENTS = {
+    "keypoints": r'"keypoints"\s*:\s*\[\s*[0-9]',
+    "objects": '"(bbox|segmentation)"',
+    "captions": '"caption"',
+}
+_NEVER_TEXT = ("zip", "tar", "gz", "mat", "npy", "npz", "mp4", "pt", "pth", "pdf", "py", "md", "ipynb", "html")
+
+
+class AnnotationFiles(NamedTuple):
+    kind: kinds.AnnotationKind
+    place: str  # the key of one file, or of the folder with a file for each image
+    stems: set[str]  # of the images that it speaks of
+    images: str | None  # the key of their folder, if they were found
+    content: str = ""  # one of _COCO_CONTENTS
+
+
+def stem_of(path: str) -> str:
+    """Of an image, or of a file that is named after one: `a.jpg`, `a.txt` and `a.jpg.json` have the same."""
+    stem = posixpath.splitext(path.replace("\\", "/").rpartition("/")[2])[0]
+    return posixpath.splitext(stem)[0] if names.suffix(stem) in names.IMAGE_SUFFIXES else stem
+
+
+def common_folder(keys: Iterable[str]) -> str:
+    return posixpath.commonpath(list(keys))
+
+
+class SkippedFiles:
+    def __init__(self, whole: Listing, encoding: str | None) -> None:
+        self._whole = whole
+        self._encoding = encoding
+        self._groups: dict[tuple[str, str], list[str]] = defaultdict(list)  # by folder and extension
+        for key, kind in whole.skipped:
+            if kind not in NOT_FILES and (extension := names.suffix(key)) not in _NEVER_TEXT:
+                self._groups[posixpath.dirname(key), extension].append(key)
+
+    def annotations(self) -> list[AnnotationFiles]:
+        found = []
+        per_image = defaultdict(list)  # the files, by kind and split
+        for key, kind in self._kinds():
+            if kind.is_per_image:
+                group = posixpath.dirname(key), names.suffix(key)
+                per_image[kind, group[1], names.split_in(group[0])].append(group)
+            elif files := self._one_file(key, kind):
+                found.append(files)
+        for (kind, extension, split), groups in per_image.items():
+            # The looks may have run out before the last of many class folders.
+            are_many = len(self._groups) > self._looks // _FILES_TRIED
+            alike = [x for x in self._groups if x[1] == extension and names.split_in(x[0]) == split]
+            keys = [key for group in (alike if are_many else set(groups)) for key in self._groups[group]]
+            place = common_folder(map(posixpath.dirname, keys))
+            stems = set(map(stem_of, keys))
+            found.append(AnnotationFiles(kind, place, stems, self._folder_of(stems, place)))
+        return found
+
+    def name_lists(self) -> dict[str, set[str]]:
+        """The text files that name an image on each line, as VOC's ImageSets do, with the stems in each."""
+        lists = {}
+        groups = [keys for (_, extension), keys in self._groups.items() if extension == "txt"]
+        keys = (key for own in groups for key in sorted(own) if stem_of(key) not in self._folders_by_stem)
+        for key in sorted(keys, key=len)[: self._looks]:
+            first_line = kinds.start_of_file(self._whole.tree, key, self._encoding).strip().partition("\n")[0]
+            if self._stem_named(first_line) in self._folders_by_stem:
+                lists[key] = set(map(self._stem_named, self._text(key).strip().split("\n")))
+        return lists
+
+    @property
+    def _looks(self) -> int:
+        return _MOST_LOOKS // 8 if self._whole.tree.is_remote else _MOST_LOOKS
+
+    def _kinds(self) -> Iterator[tuple[str, kinds.AnnotationKind]]:
+        """Of some files of each group, those nearest the top first."""
+        groups = [sorted(self._groups[group]) for group in sorted(self._groups, key=lambda x: (x[0].count("/"), x))]
+        tried = [key for keys in groups for key in self._to_try(keys)]
+        half = self._looks // 2
+        for key in tried[:half] + spread(tried[half:], half):
+            if kind := kinds.kind_of(kinds.start_of_file(self._whole.tree, key, self._encoding)):
+                yield key, kind
+
+    def _to_try(self, keys: list[str]) -> list[str]:
+        """A few files that are named after no image may each be of another kind than the rest."""
+        if len(keys) <= _FEW_FILES:
+            return keys
+        others = [key for key in keys if stem_of(key) not in self._folders_by_stem]
+        return [*spread(keys, _FILES_TRIED), *(others if len(others) <= _FEW_FILES else [])]
+
+    def _one_file(self, key: str, kind: kinds.AnnotationKind) -> AnnotationFiles | None:
+        content = ""
+        if kind == kinds.COCO:
+            text = self._text(key)
+            content = next((name for name, pattern in _COCO_CONTENTS.items() if re.search(pattern, text)), "")
+            if not content:  # it labels whole images
+                return None
+            named = _COCO_NAME.findall(text)
+        else:
+            named = _CELL.findall(kinds.start_of_file(self._whole.tree, key, self._encoding))
+        stems = set(map(self._stem_named, named)) & self._folders_by_stem.keys()
+        return AnnotationFiles(kind, key, stems, self._folder_of(stems, key), content)
+
+    def _text(self, key: str) -> str:
+        with contextlib.suppress(DamagedError):
+            return text_start(self._whole.tree.read_file(key), self._encoding)
+        return ""
+
+    @staticmethod
+    def _stem_named(cell: str) -> str:
+        cell = cell.strip()
+        return stem_of(cell if names.suffix(cell) in names.IMAGE_SUFFIXES else cell + ".")
+
+    @functools.cached_property
+    def _folders_by_stem(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for folder, images in self._whole.by_folder.items():
+            for image in images:
+                found[stem_of(image.key)].append(folder)
+        return dict(found)
+
+    def _folder_of(self, stems: set[str], place: str) -> str | None:
+        """The one that holds these images. Where a name recurs, as in splits and masks, the likeliest counts."""
+
+        @functools.cache
+        def likeness(folder: str) -> tuple[bool, bool, int]:
+            is_of_masks = any(map(names.speaks_of_annotations, folder.split("/")))
+            shared_depth = len(common_folder([folder, place]))
+            return not is_of_masks, names.split_in(folder) == names.split_in(place), shared_depth
+
+        chosen = set()
+        for stem in spread(sorted(stems), _STEMS_TRIED):
+            cores = (stem.removesuffix(ending) for ending in ("", *names.endings_of(stem)))
+            if folders := next(filter(None, map(self._folders_by_stem.get, cores)), None):
+                best = max(map(likeness, folders))
+                chosen |= {folder for folder in folders if likeness(folder) == best}
+        return common_folder(chosen) if chosen else None
