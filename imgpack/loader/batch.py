@@ -54,11 +54,10 @@ class Batch:
     ) -> None:
         """`indices` point into `dataset`, for which `view` is another name."""
         given = view if dataset is None else dataset
+        view = view_of(given) if isinstance(given, Dataset) else given
         self.images, self.labels, self.indices, self.valid = images, labels, indices, valid
         self.fields = fields or {}
-        self._provenance = _provenance or _Provenance(
-            view_of(given) if isinstance(given, Dataset) else given, plans, kept
-        )
+        self._provenance = _provenance or _Provenance(view, plans, kept)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -23,7 +23,7 @@ def image_bounds(plan: Plan) -> np.ndarray:
 def picture_bounds(plan: Plan) -> np.ndarray:
     """The same for the box around its covered pixels. An image with none keeps its own bounds."""
     covered = covered_pixels(plan)
-    spans = covered.any(axis=1), covered.any(axis=2)  # of columns, and of rows
+    spans = covered.max(axis=1), covered.max(axis=2)  # of columns, and of rows
     starts = [span.argmax(axis=1) for span in spans]
     ends = [span.shape[1] - span[:, ::-1].argmax(axis=1) for span in spans]
     return np.column_stack([*starts, *ends])

@@ -35,6 +35,11 @@ class RecipeDataset(MapDataset):
         self._maker_of_transform()
         hint_at_index(view_of(dataset))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "dataset" and value is not getattr(self, name, value):
+            raise OptionError("The dataset cannot be changed here. Call to_torch on the other dataset.")
+        super().__setattr__(name, value)
+
     def __getitem__(self, index: int) -> Any:
         if any(isinstance(op, ops.Blend | ops.Tiles) for op in self._ops()):
             cause = "One sample at a time, as ConcatDataset asks for them, has no others for MixUp, CutMix or Mosaic"

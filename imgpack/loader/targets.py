@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from imgpack.errors import OptionError
+from imgpack.errors import OptionError, warn
 from imgpack.fields import OUTLINES, Objects
 
 Instances = dict[str, torch.Tensor]  # one picture's
@@ -70,6 +70,14 @@ def _transformers(view: Pictured) -> list[dict[str, Any]]:
     return targets
 
 
+def _detr(view: Pictured) -> list[dict[str, Any]]:
+    """The same, with the pictures alone for frames."""
+    if view.frames[:, :2].any():
+        cause = "DETR expects each picture in the top left corner, and loses much of its score on padding there"
+        warn(f"{cause}. In place of a letterbox or a padded crop, use [RandomShortestSize, Normalize, PadToBatch].")
+    return _transformers(view)
+
+
 def _ultralytics(view: Pictured) -> dict[str, Any]:
     """The batch that its models' `loss` takes."""
     size, objects = view.frames.new_tensor(view.images.shape[2:]), view.objects
@@ -98,6 +106,6 @@ def _numbered(masks: torch.Tensor) -> torch.Tensor:
 STYLES: dict[str, Callable[[Pictured], Any]] = {
     "torchvision": _torchvision,
     "transformers": _transformers,
-    "detr": _transformers,  # with other frames
+    "detr": _detr,
     "ultralytics": _ultralytics,
 }

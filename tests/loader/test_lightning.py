@@ -46,7 +46,7 @@ def test_a_batch_is_cast_and_stays_whole(shaped, precision, dtype):
     assert torch.equal(batch.images, plain.images.to(dtype))
     assert batch.keys == plain.keys and torch.equal(batch.matrices, plain.matrices)
     assert torch.equal(batch.pixel_mask, plain.pixel_mask)
-    assert batch.targets("detr")[0]["class_labels"].tolist() == shaped[0].fields["labels"].tolist()
+    assert batch.targets("transformers")[0]["class_labels"].tolist() == shaped[0].fields["labels"].tolist()
     assert dataclasses.replace(batch, labels=None).keys == plain.keys  # as FSDP copies it
 
 

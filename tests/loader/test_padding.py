@@ -1,5 +1,6 @@
 """`pixel_mask`, and the boxes of `targets` in padded batches."""
 
+import contextlib
 import json
 
 import pytest
@@ -58,7 +59,9 @@ def test_the_pixel_mask_is_false_where_the_image_is_fill(root, name, output):
 @pytest.mark.parametrize("name", ["letterbox", "batch", "zoom"])
 def test_detrs_boxes_are_shares_of_the_picture_wherever_it_lies(root, name):
     batch = first_batch(root, PADDING[name])
-    for target, mask, size in zip(batch.targets("detr"), batch.pixel_mask, SIZES, strict=True):
+    with contextlib.nullcontext() if name == "batch" else pytest.warns(imgpack.ImgpackWarning, match="top left"):
+        targets = batch.targets("detr")
+    for target, mask, size in zip(targets, batch.pixel_mask, SIZES, strict=True):
         assert target["boxes"].tolist() == [pytest.approx([0.5, 0.375, 0.5, 0.5])]
         assert target["size"].tolist() == [mask.sum(0).max(), mask.sum(1).max()]
         assert target["orig_size"].flip(0).tolist() == list(size)

@@ -141,6 +141,11 @@ def test_what_cannot_change_is_refused(dataset, name):
     assert sorted(indices(loader)) == ALL
 
 
+def test_the_dataset_of_to_torch_cannot_change_either(dataset):
+    with pytest.raises(imgpack.ImgpackError, match="cannot be changed"):
+        dataset.to_torch(A.training(8)).dataset = dataset.subset([3, 4])
+
+
 def test_a_subclass_may_keep_options_as_attributes(dataset):
     class Own(imgpack.Loader):
         def __init__(self, dataset):

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image
 
 import imgpack
 from imgpack import augment as A
-from tests.support import peer, python
+from tests.support import ROOT, peer, python
 
 pytestmark = pytest.mark.slow
 FIELDS = ["boxes", "labels", "masks", "keypoints", "iscrowd", "area"]
@@ -77,13 +78,21 @@ def mean_precision(annotations, detections):
     return evaluation.stats[0]
 
 
-def detections_in(image_id, outputs, at, matrix):
-    """`matrix` leads from the shares of the picture that DETR predicts to the source's pixels."""
-    scores, labels = outputs.logits[at].softmax(-1)[:, :-1].max(-1)
-    centres, sides = outputs.pred_boxes[at].chunk(2, -1)
-    boxes = torch.cat([(centres - sides / 2) @ matrix[:2, :2].T + matrix[:2, 2], sides @ matrix[:2, :2].T], 1)
-    found = zip(scores.tolist(), labels.tolist(), boxes.tolist(), strict=True)
-    return [{"image_id": image_id, "score": score, "category_id": label, "bbox": box} for score, label, box in found]
+def documented_detections():
+    """The function that docs/fields.md gives for evaluating DETR."""
+    names = {"torch": torch, "A": A}
+    exec(re.search(r"```python\n(for_detr = .*?)```", (ROOT / "docs/fields.md").read_text(), re.S)[1], names)
+    return names["detections"]
+
+
+def as_coco_results(pairs):
+    """From each image's id, and what the processor found in it."""
+    results = []
+    for image_id, found in pairs:
+        boxes = torch.cat([found["boxes"][:, :2], found["boxes"][:, 2:] - found["boxes"][:, :2]], 1)
+        for score, label, box in zip(found["scores"].tolist(), found["labels"].tolist(), boxes.tolist(), strict=True):
+            results.append({"image_id": image_id, "score": score, "category_id": label, "bbox": box})
+    return results
 
 
 @torch.no_grad()
@@ -98,17 +107,16 @@ def detr_scores(coco, count, short_side):
     processor = transformers.DetrImageProcessor.from_pretrained(
         name, size={"shortest_edge": short_side, "longest_edge": long_side}
     )
-    dataset, ours, theirs = imgpack.open(coco / "val2017", annotations=annotations).subset(range(count)), [], []
+    dataset = imgpack.open(coco / "val2017", annotations=annotations).subset(range(count))
     recipe = A.Recipe([A.Resize(short_side, max_size=long_side), A.Normalize(), A.PadToBatch(1)])
+    ours, theirs = [], []
     for batch in imgpack.Loader(dataset, 2, recipe):
-        outputs = model(batch.images, batch.pixel_mask)
+        ours += documented_detections()(model, processor, batch)
         pictures = [Image.open(coco / "val2017" / key).convert("RGB") for key in batch.keys]
-        own_outputs = model(**processor(pictures, return_tensors="pt"))
-        for at, (image_id, picture) in enumerate(zip(batch.extras["image_id"], pictures, strict=True)):
-            to_pixels = torch.diag(torch.tensor([*batch.sizes[at].flip(0), 1.0]))
-            ours += detections_in(image_id, outputs, at, batch.matrices[at].inverse() @ to_pixels)
-            theirs += detections_in(image_id, own_outputs, at, torch.diag(torch.tensor([*picture.size, 1.0])))
-    return mean_precision(annotations, ours), mean_precision(annotations, theirs)
+        outputs = model(**processor(pictures, return_tensors="pt"))
+        found = processor.post_process_object_detection(outputs, 0, [picture.size[::-1] for picture in pictures])
+        theirs += zip(batch.extras["image_id"], found, strict=True)
+    return mean_precision(annotations, as_coco_results(ours)), mean_precision(annotations, as_coco_results(theirs))
 
 
 def test_detr_scores_the_same_as_through_its_own_processor(data):
