@@ -107,6 +107,13 @@ class OpenOptions:
         given = self.annotations or []
         return [os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
 
+    @property
+    def lists_annotated(self) -> bool:
+        """Whether the label table is a table of boxes too, and so serves only to choose the images."""
+        if not isinstance(self.labels, str | os.PathLike) or self.no_labels or self.label_column == "":
+            return False
+        return os.path.abspath(self.labels) in map(os.path.abspath, self.annotation_paths)
+
     def named(self, option: str) -> dict[str, str]:
         """Where each of the "masks", "pairs" or "captions" is, by its field's name."""
         given = getattr(self, option) or {}

@@ -13,6 +13,7 @@ from imgpack.readers.annotations.companions import Companions, tree_at
 from imgpack.readers.annotations.drawings import Drawings
 from imgpack.readers.annotations.fitting import object_stores
 from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.annotations.unlisted import warn_of_unlisted
 from imgpack.readers.folders.names import IMAGE_SUFFIXES
 
 Stores = dict[str, FieldStore]  # by part
@@ -59,6 +60,7 @@ class Annotating:
         with_objects = [drawings for drawings in found if drawings.has_objects]
         _check_are_heeded(options, with_objects)
         if with_objects:
+            warn_of_unlisted(with_objects, gallery, options)
             yield object_stores(with_objects, gallery)
         for option, describe in (("masks", pictures.mask_field), ("pairs", pictures.pair_field)):
             for name, where in options.named(option).items():

@@ -1,23 +1,27 @@
 """Boxes among named values: a table's rows, or the fields of samples in another tool's file."""
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from imgpack.errors import listed, warn
+from imgpack.errors import ImgpackError, MisreadWarning, listed, warn
+from imgpack.fields import MAX_NUMBERED_CLASSES
+from imgpack.options import OpenOptions
+from imgpack.readers.annotations.box_classes import object_classes
 from imgpack.readers.annotations.box_columns import WHOLE_BOXES, BoxColumns
+from imgpack.readers.annotations.box_doubts import FORM_NAMES, form_by_areas, forms_that_fit_better
 from imgpack.readers.annotations.drawings import Drawings, Drawn, are_shares, corners, in_pixels
 from imgpack.readers.annotations.gallery import Gallery
-from imgpack.readers.labels.cells import written_list
+from imgpack.readers.labels.cells import written_list, written_value
 from imgpack.readers.labels.numbers import is_blank
 from imgpack.readers.labels.table import plain
 
 Record = Mapping[str, Any]  # of one object, or with a list under each name for several
 _ONE_CLASS = "object"
 _RENAMED = {"is_crowd": "iscrowd"}
+_ID = re.compile(r"-?[0-9]+(\.0)?")
 _BARE_BOX = re.compile(r"([-+.0-9]+[ ,]+){3}[-+.0-9]+")  # in one cell, with no brackets
 
 
@@ -31,21 +35,34 @@ def names_in(records: Mapping[int, list[Record]]) -> list[str]:
 
 
 def read_records(
-    records: Mapping[int, list[Record]], columns: BoxColumns, drawings: Drawings, gallery: Gallery
+    records: Mapping[int, list[Record]],
+    columns: BoxColumns,
+    drawings: Drawings,
+    gallery: Gallery,
+    options: OpenOptions,
+    delimiter: str | None = None,
 ) -> None:
-    """Fills in `drawings`, from each image's records."""
+    """Fills in `drawings`, from each image's records. `delimiter` is set if those are a table's text."""
     reader = _RecordReader(columns)
     for image, own in records.items():
         try:
             drawings.objects[image] = [reader.drawn(each) for record in own for each in reader.one_by_one(record)]
             if size := own and reader.stated_size(own[0]):
                 drawings.sizes[image] = size
-        except (ValueError, TypeError, KeyError, OverflowError) as error:
+        except (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError) as error:
             gallery.reject(image, f"its boxes in {drawings.name} are malformed: {error}")
-    drawn = [each for objects in drawings.objects.values() for each in objects]
-    if not drawings.categories and all(each.category in reader.class_names for each in drawn):
-        drawings.categories = reader.class_names
-    if are_shares(drawn):
+    if _are_sizes_of_boxes(drawings, columns.form):
+        drawings.sizes.clear()
+    if not options.box_format:
+        _check_form(drawings, columns, gallery)
+    if columns.category:
+        cells = [each.category for each in _all_drawn(drawings)]
+        classes = object_classes(drawings.name, columns.category, cells, delimiter, options)
+    else:
+        classes = {_ONE_CLASS: _ONE_CLASS}
+    _settle(drawings, columns.form, classes, gallery)
+    _name_classes(drawings, classes, reader.class_names)
+    if are_shares(_all_drawn(drawings)):
         _from_shares(drawings, gallery)
     if columns.is_guess:
         drawings.remedy = "They are taken as x, y, width and height; give --box-format to correct or confirm that"
@@ -54,6 +71,63 @@ def read_records(
         if not columns.category:
             remedy = f"If one of {unread} is their class, name it with --label-column."
             warn(f"{drawings.name}: all its objects are taken to be of one class. {remedy}")
+
+
+def _all_drawn(drawings: Drawings) -> list[Drawn]:
+    return [each for objects in drawings.objects.values() for each in objects]
+
+
+def _are_sizes_of_boxes(drawings: Drawings, form: str) -> bool:
+    """Beside two corners, columns called width and height may be the box's and not the picture's."""
+    firsts = {image: corners(own[0].box, form) for image, own in drawings.objects.items() if own}
+    sides = [(drawings.sizes[image], box) for image, box in firsts.items() if image in drawings.sizes]
+    alike = [box for (w, h), box in sides if max(abs(box[2] - box[0] - w), abs(box[3] - box[1] - h)) <= 1]
+    return len(alike) == len(sides) and any(min(box[:2]) > 1 for box in alike)
+
+
+def _check_form(drawings: Drawings, columns: BoxColumns, gallery: Gallery) -> None:
+    """While the boxes still have their numbers as they were written."""
+    drawn = _all_drawn(drawings)
+    taken = f"its boxes are taken as {FORM_NAMES[columns.form]}"
+    confirm = f"or --box-format {columns.form} to confirm it"
+    if form := form_by_areas(drawn, columns.form):
+        cause = f"{taken}, but their areas are those of {FORM_NAMES[form]}"
+        raise ImgpackError(f"{drawings.name}: {cause}. Give --box-format {form}, {confirm}.")
+    in_shares = are_shares(drawn)
+    boxes = [
+        (each, (1, 1) if in_shares else drawings.sizes.get(image, frame.size))
+        for image, frame in gallery.frames.items()
+        for each in drawings.objects.get(image, ())
+    ]
+    if forms := forms_that_fit_better(boxes, columns.form):
+        others = " or ".join(FORM_NAMES[form] for form in forms)
+        cause = f"{taken}, so that many reach outside their pictures or have no area. As {others}, they would fit"
+        message = f"{drawings.name}: {cause}. Give --box-format {' or '.join(forms)}, {confirm}."
+        if columns.is_guess:
+            raise ImgpackError(message)
+        warn(message, MisreadWarning)
+
+
+def _settle(drawings: Drawings, form: str, classes: Mapping[str, int | str | None], gallery: Gallery) -> None:
+    """From the boxes and classes as they were written, to corners and to what the classes mean."""
+    for image, written in list(drawings.objects.items()):
+        settled = []
+        for each in written:
+            category = classes[str(each.category)]
+            if category is None:
+                gallery.reject(image, f"a box of it in {drawings.name} has no class, but {each.category!r}")
+            else:
+                settled.append(each._replace(box=corners(each.box, form), category=category))
+        drawings.objects[image] = settled
+
+
+def _name_classes(drawings: Drawings, classes: Mapping[str, int | str | None], called: Mapping[str, str]) -> None:
+    """Both mappings go by the class as it is written. `called` has the names that stood beside ids."""
+    numbers = {written: number for written, number in classes.items() if isinstance(number, int)}
+    if not drawings.categories and numbers.keys() <= called.keys():
+        drawings.categories = {number: called[written] for written, number in numbers.items()}
+    if not drawings.categories and (largest := max(numbers.values(), default=0)) >= MAX_NUMBERED_CLASSES:
+        raise ImgpackError(f"{drawings.name}: {largest} is too large for a class number. Give --label-type name.")
 
 
 def _from_shares(drawings: Drawings, gallery: Gallery) -> None:
@@ -67,7 +141,7 @@ class _RecordReader:
     def __init__(self, columns: BoxColumns) -> None:
         self._columns = columns
         self._taken = {*columns.box, *columns.size, columns.category, columns.class_name, "segmentation", "keypoints"}
-        self.class_names: dict[int, str] = {}  # where records have both an id and a name
+        self.class_names: dict[str, str] = {}  # by id, where records have both
         self.unread: dict[str, None] = {}  # the names of values that are no numbers
 
     def stated_size(self, record: Record) -> tuple[int, int] | None:
@@ -96,8 +170,8 @@ class _RecordReader:
         return [{name: values[at] for name, values in lists.items()} for at in range(count)]
 
     def drawn(self, record: Record) -> Drawn:
-        cells = [record[name] for name in self._columns.box]
-        box = corners(cells[0] if len(cells) == 1 else cells, self._columns.form)
+        """With its box and its class as they are written."""
+        box = _four_numbers([record[name] for name in self._columns.box])
         numbers = {}
         for name, value in record.items():
             if name in self._taken or is_blank(value):
@@ -109,18 +183,24 @@ class _RecordReader:
         outline = msgspec.json.encode(record["segmentation"]) if record.get("segmentation") else None
         return Drawn(box, self._category(record), numbers, _keypoints(record.get("keypoints")), outline)
 
-    def _category(self, record: Record) -> int | str:
+    def _category(self, record: Record) -> Any:
         category = record[self._columns.category] if self._columns.category else _ONE_CLASS
         if isinstance(category, list) and len(category) == 1:
             (category,) = category
-        if is_blank(category) or isinstance(category, list | dict):
+        if is_blank(category) or not isinstance(category, str | int | float):
             raise ValueError("one has no single class")
-        if not isinstance(category, int | float) or category % 1:
-            return str(category)
-        number, name = int(category), record.get(self._columns.class_name or "")
-        if isinstance(name, str) and self.class_names.setdefault(number, name) != name:
-            raise ValueError(f"class {number} is called both {self.class_names[number]!r} and {name!r}")
-        return number
+        name = record.get(self._columns.class_name or "")
+        is_id = _ID.fullmatch(str(category))
+        if is_id and name and isinstance(name, str) and self.class_names.setdefault(str(category), name) != name:
+            raise ValueError(f"class {category} is called both {self.class_names[str(category)]!r} and {name!r}")
+        return category
+
+
+def _four_numbers(cells: list[Any]) -> list[float]:
+    numbers = cells[0] if len(cells) == 1 else cells
+    if not isinstance(numbers, list | tuple) or len(numbers) != 4:
+        raise ValueError(f"{str(numbers)[:40]!r} is not four numbers")
+    return list(map(float, numbers))
 
 
 def _unwritten(cell: Any) -> Any:
@@ -128,7 +208,7 @@ def _unwritten(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     if re.match(r"\[\s*\[", cell):
-        return json.loads(cell)
+        return written_value(cell)
     cells = written_list(f"[{cell}]" if _BARE_BOX.fullmatch(cell) else cell)
     return cell if cells is None else cells
 

@@ -37,6 +37,8 @@ class Drawings:
     counterparts: dict[str, str] | None = None  # of the keypoints in a mirror, if they are known
     skeleton: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     has_objects: bool = True
+    path: str = ""  # of a table
+    without_row: set[int] = dataclasses.field(default_factory=set)  # images that the table does not speak of
     remedy: str = ""  # for boxes that reach outside, if their form was a guess
     is_form_assumed: bool = False  # by the format's rule, which some files break
     is_by_centres: bool = False  # the assumed form; else by the top left corner

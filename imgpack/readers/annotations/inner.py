@@ -54,8 +54,9 @@ def read_inner_boxes(field: str, gallery: Gallery, options: OpenOptions) -> Draw
         own = {name.removeprefix(field + "/"): extras[name] for name in names if name in extras}
         records[image] = as_records(own[field]) if field in own else [own if field == _WHOLE_JSON else _listed(own)]
     columns = box_columns(names_in(records), f"{gallery.path}, {field!r}", options)
-    drawings = Drawings(repr(field), categories=_declared(gallery, field, columns.category))
-    read_records(records, columns, drawings, gallery)
+    declared = {} if options.label_type == "name" else _declared(gallery, field, columns.category)
+    drawings = Drawings(repr(field), categories=declared)
+    read_records(records, columns, drawings, gallery, options)
     gallery.used_extras.update(names if field != _WHOLE_JSON else [*columns.box, columns.category or ""])
     gallery.note(f"boxes as {columns.form} in {field!r}", list(records))
     return drawings

@@ -1,26 +1,29 @@
 """Tables with a row for each box or caption, or with lists of them in a row for each image."""
 
 import dataclasses
+from typing import Any
 
 from imgpack.dataset import View
 from imgpack.errors import ImgpackError, counted
 from imgpack.options import OpenOptions
-from imgpack.readers.annotations.box_columns import box_columns
+from imgpack.readers.annotations.box_columns import BoxColumns, box_columns
 from imgpack.readers.annotations.box_records import Record, as_records, names_in, read_records
 from imgpack.readers.annotations.drawings import Drawings
 from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.labels.cells import written_value
 from imgpack.readers.labels.columns import CAPTION_NAMES
-from imgpack.readers.labels.numbers import extra_values
+from imgpack.readers.labels.numbers import extra_values, lengths_in, numbers_in
 from imgpack.readers.labels.pairing import Paired, pair_up
-from imgpack.readers.labels.table import plain, quoted
+from imgpack.readers.labels.table import LabelTable, plain, quoted
+
+_NESTING_NAMES = ("objects", "annotations")  # of a column with all an image's objects, as in Hugging Face's metadata
 
 
-def _rows_by_image(
+def rows_by_image(
     path: str, gallery: Gallery, parts: list[str], options: OpenOptions
 ) -> tuple[Paired, dict[int, list[int]]]:
     whole = {part: View(gallery.views[part].source) for part in parts}
     paired, rows = pair_up(whole, dataclasses.replace(options, labels=path)), dict[int, list[int]]()
-    gallery.strays += paired.stray
     for part, by_key in paired.rows.items():
         rows |= {image: by_key[key] for image in gallery.numbers[part] if (key := gallery.keys[image]) in by_key}
     return paired, rows
@@ -28,33 +31,87 @@ def _rows_by_image(
 
 def read_box_table(path: str, gallery: Gallery, parts: list[str], options: OpenOptions) -> Drawings:
     """An image with no row has no objects."""
-    paired, rows = _rows_by_image(path, gallery, parts, options)
-    names = [name for name in paired.table.columns if name != paired.ids]
-    cells = {name: extra_values(paired.table, name, options.decimal) for name in names}
-
-    def records_in(row: int) -> list[Record]:
-        if "objects" in cells:  # as Hugging Face's metadata.jsonl has them
-            return as_records(cells["objects"][row])
-        return [{name: values[row] for name, values in cells.items()}]
-
+    paired, rows = rows_by_image(path, gallery, parts, options)
+    gallery.strays += paired.stray
+    table = paired.table
     images = gallery.wanted_in(parts)
-    records = {image: [record for row in rows.get(image, ()) for record in records_in(row)] for image in images}
-    columns, drawings = box_columns(names_in(records) or cells, path, options), Drawings(paired.file)
-    read_records(records, columns, drawings, gallery)
-    without = sum(image not in rows for image in images)
+    names = [name for name in table.columns if name != paired.ids]
+    drawings = Drawings(paired.file, path=path, without_row={image for image in images if image not in rows})
+    nesting = next((name for name in names if plain(name) in _NESTING_NAMES and _is_nested(table, name)), None)
+    if nesting:
+        cells = table.columns[nesting].spread(_nested_records(table, nesting))
+        records = {image: [record for row in rows.get(image, ()) for record in cells[row]] for image in images}
+        columns = box_columns(names_in(records) or ["bbox"], path, options)
+        if len(names) > 1 and not options.labels:
+            unread = quoted([name for name in names if name != nesting])
+            gallery.left_out[f"{unread} of {paired.file}, which --labels with --no-labels would keep as extras"] = None
+    else:
+        columns = _flat_columns(table, names, options)
+        by_row = _flat_records(table, names, columns, options.decimal)
+        records = {image: [by_row[row] for row in rows.get(image, ())] for image in images}
+    read_records(records, columns, drawings, gallery, options, None if nesting else table.delimiter)
+    without = len(drawings.without_row)
     backgrounds = f"; {counted(without, 'image')} with no row, and so no objects" if without else ""
     gallery.note(f"boxes as {columns.form} in {quoted(columns.box)} of {paired.file}{backgrounds}", images)
     return drawings
 
 
+def _is_nested(table: LabelTable, name: str) -> bool:
+    values = table.columns[name].values
+    return any(isinstance(value, list | dict) or str(value).startswith(("[", "{")) for value in values)
+
+
+def _nested_records(table: LabelTable, name: str) -> list[list[Record]]:
+    """For each of the column's values."""
+    records = []
+    for at, value in enumerate(table.columns[name].values):
+        try:
+            records.append(as_records(written_value(value) if value and isinstance(value, str) else value))
+        except ValueError as error:
+            remedy = "Write the objects as JSON, or give a row to each box."
+            raise ImgpackError(f"{table.where(name, at)}: in column {name!r}, {error}. {remedy}") from error
+    return records
+
+
+def _flat_columns(table: LabelTable, names: list[str], options: OpenOptions) -> BoxColumns:
+    columns = box_columns(names, table.path, options)
+    if columns.box[0] != "2" or "6" not in names:
+        return columns
+    # With no header, the class is after the box, unless only the column before it could hold classes.
+    first, last = (numbers_in(table, name, options.decimal, strict=False) for name in ("2", "6"))
+    is_class_first = last is not None and (first is None or (_are_whole(first) and not _are_whole(last)))
+    if is_class_first or columns.category == "2":
+        return columns._replace(box=["3", "4", "5", "6"], category="2", class_name=None)
+    return columns
+
+
+def _are_whole(numbers: list[Any]) -> bool:
+    return all(number % 1 == 0 for number in numbers if number)
+
+
+def _flat_records(table: LabelTable, names: list[str], columns: BoxColumns, decimal: str | None) -> list[Record]:
+    """For each row. A class stays as it is spelled, until the rules for labels say what it is."""
+    lengths = [*columns.box, *columns.size] if len(columns.box) > 1 else columns.size
+    cells = lengths_in(table, lengths, decimal)
+    for name in names:
+        if name in (columns.category, columns.class_name):
+            cells[name] = table.columns[name].cells()
+        elif name not in cells:
+            cells[name] = extra_values(table, name, decimal)
+    return [{name: cells[name][row] for name in names} for row in range(len(table.lines))]
+
+
 def read_caption_table(
     path: str, name: str, gallery: Gallery, parts: list[str], options: OpenOptions
 ) -> dict[int, list]:
-    """From the column that is called as the field is, or as captions are, or else from the only one."""
-    paired, rows = _rows_by_image(path, gallery, parts, options)
+    """From the column that is called as the field is, or as captions are, or else from the only one with text."""
+    paired, rows = rows_by_image(path, gallery, parts, options)
+    gallery.strays += paired.stray
     others = [column for column in paired.table.columns if column != paired.ids]
     namesakes = [column for column in others if plain(column) == plain(name)]
     likely = namesakes or [column for column in others if plain(column).removesuffix("s") in CAPTION_NAMES]
+    if not likely:  # Flickr's table numbers each image's captions
+        likely = [column for column in others if not numbers_in(paired.table, column, options.decimal, strict=False)]
     if len(likely or others) != 1:
         cause = f"the captions could be in any of {quoted(likely or others)}" if others else "it has only ids"
         raise ImgpackError(f"{path}: {cause}. Name their column: --captions COLUMN={path}")

@@ -1,5 +1,6 @@
 """Applies a label table to a dataset, or to all splits of one at once. No row or image goes unaccounted for."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
@@ -35,7 +36,12 @@ class Labelling:
 
     def __init__(self, parts: Parts, options: OpenOptions, known: Collection[str]) -> None:
         self._options, self._known = options, known
-        self._paired = paired = pair_up(parts, options)
+        paired = pair_up(parts, options)
+        if options.lists_annotated:
+            ids = {paired.ids: paired.table.columns[paired.ids]}
+            paired = paired._replace(table=dataclasses.replace(paired.table, columns=ids), stray=[])
+            options = dataclasses.replace(options, label_column="")
+        self._paired = paired
         named = [parts[name] for name in paired.rows]
         labelled = [part for part in named if isinstance(part, View) and part.labels.exist]
         own = {name for view in labelled for name in view.classes} if labelled else None

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dataclasses
+import json
 import re
 import unicodedata
 from collections.abc import Collection
@@ -20,13 +21,14 @@ from imgpack.fields import (
 )
 from imgpack.options import OpenOptions
 from imgpack.readers.labels import meanings
-from imgpack.readers.labels.numbers import MISSING, Number, filled, is_blank, numbers_in
+from imgpack.readers.labels.numbers import MISSING, Number, filled, has_leading_zeros, is_blank, numbers_in
 from imgpack.readers.labels.table import Column, LabelTable, plain, quoted
 
 CLASS_NAMES = frozenset(("label", "labels", "class", "classes", "classname", "classid", "labelid", "category"))
 CLASS_NAMES |= {"categoryid", "categoryname", "labelname", "classlabel"}
 _LIST = re.compile(r"\[.*\]|\(.*,.*\)", re.DOTALL)
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s,]{1,40}""")
+_NO_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)  # all that literal_eval raises
 _LEAST_ID = 100_000  # a class number is smaller
 
 
@@ -55,6 +57,21 @@ class OneColumn:
             return self._from_lists(table)
         numbers = self._numbers(table)
         return self._from_names(table) if numbers is None else self._from_numbers(table, numbers)
+
+    def classes(self, table: LabelTable) -> list[int | str | None]:
+        """The class number or the name in each value, for objects. They have no targets, so 1.5 and 007 are names."""
+        values = table.columns[self.name].values
+        label_type = self.options.label_type
+        is_typed_text = table.delimiter is None and any(isinstance(value, str) for value in values)
+        are_names = label_type == "name" or (label_type is None and (is_typed_text or has_leading_zeros(values)))
+        numbers = None if are_names else numbers_in(table, self.name, self.options.decimal, strict=False)
+        if numbers is None or not _are_whole(numbers) or any(abs(number or 0) >= 2**63 for number in numbers):
+            texts = list(map(_text, values))
+            self._warn_of_odd_names(table.path, sorted(set(texts)), is_of_objects=True)
+            return [*texts]
+        given = [int(number) for number in numbers if number is not None]
+        classes = iter(self._class_numbers(table.path, np.array(given, np.int64)).tolist())
+        return [None if number is None else next(classes) for number in numbers]
 
     def names_in(self, table: LabelTable) -> set[str]:
         """Every class that a cell names."""
@@ -89,15 +106,18 @@ class OneColumn:
         column = table.columns[self.name]
         texts = list(map(_text, column.values))
         found = sorted(set(texts))
-        meanings.warn_if_confusable(table.path, found)
-        if not self.options.label_type and (gaps := sorted(MISSING.intersection(found) - set(self.known))):
-            remedy = "If it means no label, empty those cells or give --blank-label; --label-type name confirms it."
-            warn(f"{table.path}: {gaps[0]!r} becomes a class. {remedy}")
+        self._warn_of_odd_names(table.path, found)
         if not (self.options.label_type or set(found) <= {*self.known, *table.classes}):
             self._warn_if_all_differ(table, len(found), "--label-type name confirms them")
         classes = list(map(_text, table.classes)) or found
         numbers = {text: number for number, text in enumerate(classes)}
         return ClassLabels(np.array([numbers[text] for text in texts], np.int64)[column.codes], classes)
+
+    def _warn_of_odd_names(self, path: str, names: list[str], is_of_objects: bool = False) -> None:
+        meanings.warn_if_confusable(path, names, may_be_several=not is_of_objects)
+        if not self.options.label_type and (gaps := sorted(MISSING.intersection(names) - set(self.known))):
+            way = "remove those boxes" if is_of_objects else "empty those cells or give --blank-label"
+            warn(f"{path}: {gaps[0]!r} becomes a class. If it means no label, {way}; --label-type name confirms it.")
 
     def _from_numbers(self, table: LabelTable, numbers: list[Any]) -> Labels:
         (values, codes), label_type = table.columns[self.name], self.options.label_type
@@ -164,9 +184,18 @@ def written_list(cell: Any) -> list[Any] | None:
     """A list as Python, NumPy or JSON writes it into a cell: ['a', 'b'], ('a',) or [0 1]."""
     if not isinstance(cell, str) or not _LIST.fullmatch(cell):
         return None
-    with contextlib.suppress(ValueError, SyntaxError):
+    with contextlib.suppress(*_NO_LITERAL):
         return [ast.literal_eval(item) for item in _ITEM.findall(cell[1:-1])]
     return None
+
+
+def written_value(cell: str) -> Any:
+    """Nested lists and objects, as JSON or Python writes them into a cell. Raises ValueError for anything else."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    with contextlib.suppress(*_NO_LITERAL):
+        return ast.literal_eval(cell)
+    raise ValueError(f"{cell[:30]!r}... is neither JSON nor a plain list")
 
 
 def _has_lists(values: list[Any]) -> bool:

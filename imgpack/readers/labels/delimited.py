@@ -39,9 +39,9 @@ def _fit(path: str, text: str, way: str, is_image: Callable[[str], bool]) -> int
         for _, cells in itertools.islice(split_rows(path, text, way), SEARCHED_ROWS):
             if _is_data(cells, way, is_image):
                 widths.append(len(cells))
-    except UnclosedQuote as error:
-        if widths or _is_data(error.cells, way, is_image):
-            raise
+    except UnclosedQuote as error:  # reading all the text will name it, unless only the cut has left it open
+        if _is_data(error.cells, way, is_image):
+            widths.append(len(error.cells))
     return 0 if way == "all" and len(set(widths)) > 1 else len(widths)
 
 

@@ -1,10 +1,14 @@
 """Finds the image that a label table's id stands for."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
+
+_CAPTION_NUMBER = re.compile(r"(?<=[A-Za-z0-9])#[0-9]{1,3}$")  # Flickr's a.jpg#0
+_NUMBER = re.compile(r"0*([0-9]+?)(\.0|\.[A-Za-z][A-Za-z0-9]*)?")  # as an id, or as a file's name
 
 
 class Match(NamedTuple):
@@ -18,13 +22,19 @@ def _normal(text: str) -> str:
 
 class Matcher:
     """An id may be the key, its tail (such as the bare name), or a longer path that ends in it; the extension
-    may be left off. `keys` pairs each image's key with the folder that it is relative to."""
+    may be left off. `keys` pairs each image's key with the folder that it is relative to.
 
-    def __init__(self, keys: Sequence[tuple[str, str]]) -> None:
+    With `by_number`, an id that names no image may also be the number in a file's name: 12 or 12.0 for 0012.jpg.
+    """
+
+    def __init__(self, keys: Sequence[tuple[str, str]], by_number: bool = False) -> None:
         self._keys = keys
+        self._by_number: dict[str, list[int]] = {}
         self._by_tail: dict[str, list[int]] = {}
         for image, (_, key) in enumerate(keys):
             parts = _normal(key).split("/")
+            if by_number and (number := _NUMBER.fullmatch(parts[-1])):
+                self._by_number.setdefault(number[1], []).append(image)
             for start in range(len(parts)):
                 tail = "/".join(parts[start:])
                 self._by_tail.setdefault(tail, []).append(image)
@@ -32,9 +42,18 @@ class Matcher:
                     self._by_tail.setdefault("\0" + tail.rpartition(".")[0], []).append(image)
 
     def find(self, cell: Any) -> Match:
-        if not isinstance(cell, str | int) or isinstance(cell, bool):
+        if not isinstance(cell, str | int | float) or isinstance(cell, bool):
             return Match([], 0)
-        parts = [part for part in _normal(str(cell)).split("/") if part not in ("", ".")]
+        text = _normal(str(cell))
+        match = Match([], 0) if isinstance(cell, float) else self._by_path(text)
+        if not match.images and "#" in text and suffix(name := _CAPTION_NUMBER.sub("", text)) in IMAGE_SUFFIXES:
+            return self._by_path(name)
+        if not match.images and self._by_number and (number := _NUMBER.fullmatch(text)):
+            return Match(self._by_number.get(number[1], []), 0)
+        return match
+
+    def _by_path(self, text: str) -> Match:
+        parts = [part for part in text.split("/") if part not in ("", ".")]
         for start in range(len(parts)):
             tail = "/".join(parts[start:])
             found = self._by_tail.get(tail) or self._by_tail.get("\0" + tail, [])
@@ -45,9 +64,18 @@ class Matcher:
                 return Match(best, len(parts) - start + max(depths))
         return Match([], 0)
 
-    def find_all(self, cells: Sequence[Any]) -> list[Match]:
-        """Where several name one image, those whose paths agree less with its own are for other images."""
-        matches, deepest = list(map(self.find, cells)), dict[int, int]()
+    def find_all(self, cells: Sequence[Any], folder: str = "") -> list[Match]:
+        """Where several name one image, those whose paths agree less with its own are for other images.
+
+        An id that fits several images is taken as a path from `folder`, where its table lies.
+        """
+        matches = list(map(self.find, cells))
+        for at, (images, depth) in enumerate(matches):
+            if folder and len(images) > 1:
+                path = f"{folder}/{_normal(str(cells[at]))}"
+                beside = [image for image in self.find(path).images if "/".join(self._keys[image]).startswith(path)]
+                matches[at] = Match(beside or images, depth)
+        deepest: dict[int, int] = {}
         for found, depth in matches:
             if len(found) == 1:
                 deepest[found[0]] = max(depth, deepest.get(found[0], 0))

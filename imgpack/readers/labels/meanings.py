@@ -74,13 +74,13 @@ def _bare(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().strip(" .,")
 
 
-def warn_if_confusable(path: str, names: Sequence[str]) -> None:
+def warn_if_confusable(path: str, names: Sequence[str], may_be_several: bool = True) -> None:
     known, first_spelling = set(names), {_bare(name): name for name in reversed(names)}
     for name in names:
         parts = re.split(r"[ ,;|]+", name)
         if (twin := first_spelling[_bare(name)]) != name:
             message = f"{twin!r} and {name!r} look alike, but become two classes."
-        elif len(parts) > 1 and known.issuperset(parts):
+        elif may_be_several and len(parts) > 1 and known.issuperset(parts):
             message = f"{name!r} becomes one class. If it lists several, give --label-separator."
         else:
             continue

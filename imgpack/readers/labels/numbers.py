@@ -98,11 +98,35 @@ def flags_in(table: LabelTable, name: str, decimal: str | None) -> list[Number |
     return numbers_in(table, name, decimal, strict=False)
 
 
+def has_leading_zeros(values: list[Any]) -> bool:
+    return any(isinstance(value, str) and re.match(r"0[0-9]", value) for value in values)
+
+
+def lengths_in(table: LabelTable, names: list[str], decimal: str | None) -> dict[str, list[Any]]:
+    """For each row, in columns of pixels that share one decimal mark. A cell that is no number stays as it is."""
+    texts = [value for name in names for value in table.columns[name].values if isinstance(value, str)]
+    mark = decimal or _guessed_decimal(table, texts)
+    doubtful = None if decimal else _doubtful_point(table, texts, mark)
+    if doubtful and any("." in text[2:] for text in texts):  # no picture has so many thousands of pixels
+        doubtful = None
+    lengths = {}
+    for name in names:
+        column = table.columns[name]
+        numbers = [_number(value, mark, decimal is not None) for value in column.values]
+        for at, (value, number) in enumerate(zip(column.values, numbers, strict=True)):
+            has_other_mark = number is None and re.fullmatch("[-+0-9.]+,[0-9.]+", str(value))
+            if has_other_mark or (doubtful and value == doubtful):
+                cause = f"{value!r} in column {name!r} may have a decimal mark, or one that parts thousands"
+                raise ImgpackError(f"{table.where(name, at)}: {cause}. Give --decimal . or --decimal ,")
+        cells = [value if number is None else number for value, number in zip(column.values, numbers, strict=True)]
+        lengths[name] = column.spread([None if str(cell).lower() in _NO_NUMBER else cell for cell in cells])
+    return lengths
+
+
 def extra_values(table: LabelTable, name: str, decimal: str | None) -> list[Any]:
     """For each row. Text that is all numbers becomes numbers, unless leading zeros would be lost."""
     column = table.columns[name]
     if table.delimiter is None:
         return column.cells()
-    has_zeros = any(re.match(r"0[0-9]", value or "") for value in column.values)
-    numbers = None if has_zeros else numbers_in(table, name, decimal, strict=False)
+    numbers = None if has_leading_zeros(column.values) else numbers_in(table, name, decimal, strict=False)
     return column.spread(numbers or [value or None for value in column.values])

@@ -9,13 +9,13 @@ import numpy as np
 
 from imgpack.dataset import Rejection, View, name_some
 from imgpack.dataset.index import encode_key
-from imgpack.errors import ImgpackError
+from imgpack.errors import ImgpackError, warn
 from imgpack.options import OpenOptions
 from imgpack.readers.folders.listing import Listing
 from imgpack.readers.labels.columns import id_column
 from imgpack.readers.labels.files import read_table
 from imgpack.readers.labels.matching import Matcher
-from imgpack.readers.labels.table import Column, LabelTable, NoImagesNamed, quoted
+from imgpack.readers.labels.table import ID_NAMES, Column, LabelTable, NoImagesNamed, plain, quoted
 
 Parts = Mapping[str, View | Listing]
 
@@ -40,12 +40,60 @@ def pair_up(parts: Parts, options: OpenOptions) -> Paired:
     images = [(name, key) for name in parts for key in keys[name]]
     failures = []
     for called in _ways_to_call(parts, [key for _, key in images], options.encoding):
-        matcher = Matcher([(parts[name].path, text) for (name, _), text in zip(images, called, strict=True)])
+        places = [(parts[name].path, text) for (name, _), text in zip(images, called, strict=True)]
         try:
-            return _paired(*_read(parts, matcher, options), matcher, images)
+            return _paired_by_names(parts, places, images, options)
         except NoImagesNamed as error:
             failures.append(error)
     raise failures[0]
+
+
+def _paired_by_names(
+    parts: Parts, places: list[tuple[str, str]], images: list[tuple[str, str]], options: OpenOptions
+) -> Paired:
+    """Ids that have lost their leading zeros are matched only if the user has named their column.
+
+    Any other column of small numbers, such as labels or row numbers, would match just as well.
+    """
+    matcher = Matcher(places)
+    try:
+        paired = _paired(*_read(parts, matcher, options), matcher, images)
+    except NoImagesNamed as error:
+        return _paired_by_numbers(parts, Matcher(places, by_number=True), images, options, error)
+    if not paired.stray:
+        return paired
+    by_numbers = _paired(paired.whole, paired.ids, Matcher(places, by_number=True), images)
+    if options.id_column:
+        return by_numbers
+    if _count_images(by_numbers) > _count_images(paired):
+        warn(_about_zeros(by_numbers))
+    return paired
+
+
+def _paired_by_numbers(
+    parts: Parts, matcher: Matcher, images: list[tuple[str, str]], options: OpenOptions, failure: NoImagesNamed
+) -> Paired:
+    try:
+        paired = _paired(*_read(parts, matcher, options), matcher, images)
+    except ImgpackError:
+        raise failure from None
+    if options.id_column:
+        return paired
+    is_id_column = plain(paired.ids) in ID_NAMES or paired.ids == next(iter(paired.table.columns))
+    raise NoImagesNamed(_about_zeros(paired)) if is_id_column else failure
+
+
+def _count_images(paired: Paired) -> int:
+    return sum(map(len, paired.rows.values()))
+
+
+def _about_zeros(paired: Paired) -> str:
+    ids = paired.table.columns[paired.ids].cells()
+    pairs = [(str(ids[rows[0]]), key) for by_key in paired.rows.values() for key, rows in by_key.items()]
+    cell, key = next((pair for pair in pairs if not os.path.basename(pair[1]).startswith(pair[0] + ".")), pairs[0])
+    cause = f"ids such as {cell!r} name no image, but are the numbers of files such as {key!r}"
+    remedy = f"If only their spelling differs, as when leading zeros are lost, give --id-column {paired.ids!r}."
+    return f"{paired.table.path}: {cause}. {remedy}"
 
 
 def _ways_to_call(parts: Parts, keys: list[str], encoding: str | None) -> Iterator[list[str]]:
@@ -97,7 +145,7 @@ def _end_to_end(path: str, tables: list[LabelTable]) -> LabelTable:
 
 def _paired(table: LabelTable, ids: str, matcher: Matcher, images: list[tuple[str, str]]) -> Paired:
     column, file = table.columns[ids], os.path.basename(table.path)
-    matches = matcher.find_all(column.values)
+    matches = matcher.find_all(column.values, os.path.dirname(os.path.abspath(table.path)))
     rows: dict[str, dict[str, list[int]]] = {}
     taken, stray = list[int](), []
     for row, code in enumerate(column.codes.tolist()):

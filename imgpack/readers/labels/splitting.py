@@ -68,7 +68,7 @@ class _QuotedRows:
         self._delimiter = delimiter
         self._position = 0  # of the first character that is not yet read
         ends = re.escape(delimiter) + r"\n"
-        quoted = r' *"(?P<quoted>(?:[^"]|"")*)" *'
+        quoted = r' *"(?P<quoted>[^"]*(?:""[^"]*)*)" *'
         escaped = r' *"(?P<escaped>(?:[^"\\\n]|\\.)*)" *'  # as R and Spark write a quote within a cell
         self._cell = re.compile(rf"(?:{quoted}|{escaped}|(?P<bare>[^{ends}]*))(?P<end>[{ends}]|\Z)")
 
