@@ -78,9 +78,9 @@ class Trials:
                 Command(each.source or command.source, command.options | _replaced(command.options, error.where, each))
                 for each in error.alternatives
             )
-            return self._working(others) or [Tried(command, str(error))]
+            return self._working(others) or [_failed(command, error)]
         except ImgpackError as error:
-            return [Tried(command, str(error))]
+            return [_failed(command, error)]
 
     def with_remedy(self, error: WrongPlaceError, source: Any) -> ImgpackError:
         """The error as the user gets it: with the alternatives that work beside the other options."""
@@ -134,6 +134,11 @@ def few_of(view: View) -> View:
 def spread(items: Sequence[Any], most: int) -> list[Any]:
     """At even steps, from the first to the last."""
     return [items[at] for at in _spread(len(items), most).tolist()]
+
+
+def _failed(command: Command, error: ImgpackError) -> Tried:
+    """In a message, only the commands that work stand in backticks."""
+    return Tried(command, str(error).replace("`", "'"))
 
 
 def _spread(count: int, most: int) -> np.ndarray:

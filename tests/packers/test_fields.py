@@ -223,7 +223,7 @@ def test_exif_rotation_moves_what_was_drawn_before_it(orientation, is_drawn_upri
     else:
         mask = mask.transpose(TRANSPOSES[orientation])
     write_files(tmp_path, {"images/000.jpg": encoded(picture, orientation=orientation, quality=95)})
-    loose = imgpack.open(tmp_path / "images", **options)
+    loose = imgpack.open(tmp_path / "images", drawn_on=None if is_drawn_upright else "stored", **options)
     imgpack.pack(loose, tmp_path / "pack")
     for dataset in (loose, imgpack.open(tmp_path / "pack")):
         batch = next(iter(imgpack.Loader(dataset, 1, fields=dataset.fields, output="numpy")))

@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import warnings
 from xml.etree import ElementTree
 
 import numpy as np
@@ -293,10 +294,10 @@ def coco(tmp_path):
         ({"segmentation": {"size": [9, 9], "counts": [81]}}, "are for 9 x 9"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*outline lies outside its box")
 def test_a_bad_coco_object_rejects_its_image_by_name(coco, change, cause, tmp_path):
     images, document, saved = coco
     document["annotations"][0] |= change
+    warnings.filterwarnings("ignore", ".*outline lies outside its box")
     summary = imgpack.pack(images, tmp_path / "pack", annotations=saved(), dry_run=True)
     assert summary.count == 2 and summary.rejected[0].key == "000.jpg" and cause in summary.rejected[0].cause
 

@@ -84,7 +84,9 @@ class _Fitter:
         columns = self.columns(drawn)
         if not all(np.isfinite(values).all() for values in columns.values()):
             raise ImageError("an object of it has a number that is not finite")
-        if not self._gallery.drawn_on and (cause := _doubt_about_turn(frame, stated, columns["boxes"])):
+        has_run_lengths = any(each.outline.startswith(b"{") for each in drawn if each.outline)  # of a stated size
+        is_settled = self._gallery.drawn_on or (has_run_lengths and not frame.hides_its_turn)
+        if not is_settled and (cause := _doubt_about_turn(frame, stated, columns["boxes"])):
             self._turned[cause].append(image)
         if _clip_far_boxes(columns["boxes"], size):
             self._clipped.append(image)
