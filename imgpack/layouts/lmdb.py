@@ -28,6 +28,8 @@ def entries(read: Read, file_size: int) -> Iterator[tuple[bytes, int, int]]:
         if magic != _MAGIC or version != _FORMAT or not 512 <= page_size <= 65536:
             raise UnreadFeature("it is not a 64-bit LMDB file of format 1")
         metas = [_META.unpack(read(at, _META.size)) for at in (0, page_size)]
+        if any(meta[:2] != (_MAGIC, _FORMAT) for meta in metas):  # LMDB itself would refuse the file
+            raise ValueError("its second header is damaged")
         expected, root = max(metas, key=lambda meta: meta[-1])[3:5]
         pending, visited, found = [root] * (root != _NO_PAGE), set(), 0
         while pending:

@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+_SHORT_VARINTS = [bytes([value]) for value in range(0x80)]  # most are, and packing tiny images spends its time on them
+
 
 def varint(value: int) -> bytes:
+    if 0 <= value < 0x80:
+        return _SHORT_VARINTS[value]
     value &= 2**64 - 1
     out = bytearray()
     while value > 0x7F:
@@ -29,8 +33,10 @@ def bytes_field(number: int, value: bytes) -> bytes:
 
 def read_varint(data: Any, at: int) -> tuple[int, int]:
     """The unsigned value at `at`, and the position after it."""
-    value = 0
-    for i, byte in enumerate(data[at : at + 10]):
+    value, head = 0, data[at : at + 10]
+    if head and head[0] < 0x80:
+        return head[0], at + 1
+    for i, byte in enumerate(head):
         value |= (byte & 0x7F) << 7 * i
         if byte < 0x80:
             return value, at + i + 1

@@ -45,7 +45,8 @@ def _number(field: bytes) -> int:
 
 
 def is_header(block: bytes) -> bool:
-    return len(block) >= BLOCK and _number(block[148:156]) == sum(block[:BLOCK]) - sum(block[148:156]) + 256
+    total = sum(block[:BLOCK].translate(None, b"\0"))  # most bytes are zeros, and are quicker removed than added
+    return len(block) >= BLOCK and _number(block[148:156]) == total - sum(block[148:156]) + 256
 
 
 def _pax_fields(data: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -96,7 +97,7 @@ def _member(block: bytes, extended: dict[bytes, bytes], offset: int, size: int) 
     if prefix and block[257:263] == b"ustar\0":
         name = prefix + b"/" + name
     name, link = extended.get(b"GNU.sparse.name", extended.get(b"path", name)), extended.get(b"linkpath", link)
-    kind = SPARSE if any(field.startswith(b"GNU.sparse") for field in extended) else block[156:157]
+    kind = SPARSE if extended and any(field.startswith(b"GNU.sparse") for field in extended) else block[156:157]
     if kind in b"\x0007":
         kind = FOLDER if name.endswith(b"/") else FILE
     return Member(name.decode("utf-8", "surrogateescape"), kind, offset, size, link.decode("utf-8", "surrogateescape"))

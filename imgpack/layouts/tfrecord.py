@@ -91,6 +91,19 @@ def example(payload: bytes) -> dict[str, list[Any]]:
     return found
 
 
+def bytes_feature(payload: bytes, name: str) -> bytes:
+    """One feature's only value, without the cost of parsing the others."""
+    ((_, features),) = parts(payload, slice(0, len(payload)))
+    opening = bytes_field(1, name.encode())
+    for _, entry in fields(payload, features.start, features.stop):
+        if isinstance(entry, slice) and payload.startswith(opening, entry.start):
+            value = slice(entry.start + len(opening), entry.stop)
+            for _ in ("Feature", "BytesList", "bytes"):
+                ((_, value),) = parts(payload, value)
+            return payload[value]
+    raise ValueError(f"a record lacks {name}")
+
+
 def _values(payload: bytes, kind: int, values: slice) -> Iterator[Any]:
     for _, value in fields(payload, values.start, values.stop):
         if isinstance(value, int) or kind == _BYTES:

@@ -160,6 +160,8 @@ def publish(place: Place, packs: dict[str, Staged], digest: str, append: bool, i
         if place.size(name) is not None:
             cause = "no pack owns this file, so it is not replaced"
             raise ImgpackError(f"{place.path(name)}: {cause}. Move it away and run the same command again.")
+    for pack in packs.values():
+        _check_staged(place, pack)
     wanted = {join(split, name) for split, pack in packs.items() for name in (*pack.manifest.files, MANIFEST)}
     last = {join(split, MANIFEST): moves.pop(join(split, MANIFEST)) for split in packs}
     journal = {
@@ -174,6 +176,16 @@ def publish(place: Place, packs: dict[str, Staged], digest: str, append: bool, i
     with _moving(place, moves) as move_files:  # if that fails, the old packs have not been touched
         place.write(_EXTENDING if append else REPLACING, manifests.to_checked_json(journal))
         _carry_out(place, journal, move_files)
+
+
+def _check_staged(place: Place, pack: Staged) -> None:
+    """Shards were proven where they were written, which for a URL is not where they are now."""
+    sizes = place.sizes(list(pack.staged_at.values()))
+    for name, staged in pack.staged_at.items():
+        written = len(pack.manifest.to_bytes()) if name == MANIFEST else pack.manifest.files[name]["size"]
+        if sizes[staged] != written:
+            cause = "this new file is missing or incomplete, so nothing was published or removed"
+            raise ImgpackError(f"{place.path(staged)}: {cause}. Check the storage, then run the command again.")
 
 
 def finish_publishing(place: Place) -> dict[str, Any] | None:

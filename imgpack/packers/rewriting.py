@@ -28,7 +28,7 @@ from imgpack.packers.formats import ShardInfo, packer
 from imgpack.packers.positions import Positions
 from imgpack.packers.prepare import Prepared, packed_sample
 from imgpack.packers.publish import Staged
-from imgpack.packers.shard import Receipt, file_entries, write_shard
+from imgpack.packers.shard import Receipt, file_entries, proven_entries, write_shard
 from imgpack.packers.summary import PackSummary
 from imgpack.storage import STAGING, Place, join
 
@@ -105,7 +105,7 @@ def _rewrite(
     place.remove_tree(receipt.folder)
     with place.workspace(receipt.folder) as folder:
         write_shard(manifest.format, ShardInfo(labels, len(view), first, manifest.fields), samples(), folder, receipt)
-        receipt.files = file_entries(folder)
+        receipt.files = proven_entries(folder, manifest.format, receipt, view)
     return receipt
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import struct
 import threading
 import uuid
@@ -15,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
-from imgpack.dataset import Rejection
-from imgpack.dataset.index import FIELDS_CRC, ORIGINAL_SIZE, as_columns
+from imgpack.dataset import Rejection, View
+from imgpack.dataset.index import FIELDS_CRC, ORIGINAL_SIZE, as_columns, make_index
 from imgpack.dataset.manifest import SEEK_NAME, from_checked_json, to_checked_json
 from imgpack.fields import blob_fields
 from imgpack.images import Facts
@@ -26,6 +27,7 @@ from imgpack.packers.field_rows import FieldRows
 from imgpack.packers.formats import PackedSample, ShardInfo, packer
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import Prepared, prepare_in_order
+from imgpack.packers.proof import proven_entry
 from imgpack.storage import LocalPlace, Place, file_checksum, join, sync
 
 _NOTED = ("position", "size", "crc", *Facts._fields, "seek_size", "seek_crc", "source_size", "source_crc")
@@ -94,17 +96,29 @@ def file_entry(path: Path) -> dict[str, int]:
     return {"size": path.stat().st_size, "crc32c": file_checksum(path)}
 
 
-def file_entries(folder: Path) -> dict[str, dict[str, int]]:
+def file_entries(folder: Path, known: dict[str, dict[str, int]] | None = None) -> dict[str, dict[str, int]]:
     files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-    return {name: file_entry(files[name]) for name in sorted(files)}
+    return {name: (known or {}).get(name) or file_entry(files[name]) for name in sorted(files)}
+
+
+def proven_entries(folder: Path, format: str, receipt: Receipt, view: View) -> dict[str, dict[str, int]]:
+    """Those of a shard's files, once it has been read back whole. `view` has its samples, in the receipt's order."""
+    if len(view) == 0:  # all were rejected, and the shard is not used
+        return file_entries(folder)
+    columns = dict(zip(receipt.rows.column_names, receipt.rows.columns, strict=True))
+    rows = make_index(view.column("key"), view.labels, view.column("extras"), **columns)
+    entry = proven_entry(LocalPlace(str(folder)), receipt.data, format, rows, view.fields.fields)
+    return file_entries(folder, {receipt.data: entry})
 
 
 def make_shard(place: Place, job: PackJob, number: int, observe: Observer) -> Callable[[], Outcome]:
     """Write shard `number` unless it is finished.
 
-    What is returned makes the shard safe: it checksums, flushes or uploads, and can overlap the next shard.
+    What is returned makes the shard safe: it reads it back, flushes or uploads, and can overlap the next shard.
     """
     before = Receipt.load(place, job, number)
+    if before and not _files_are_unchanged(place, job, before):
+        before = None
     if before and _source_is_unchanged(job, number, before):
         return lambda: _outcome("kept", before)
     attempts = join(job.stage, str(number))
@@ -120,7 +134,8 @@ def make_shard(place: Place, job: PackJob, number: int, observe: Observer) -> Ca
 
     def seal() -> Outcome:
         with workspace:
-            receipt.files = file_entries(folder)
+            packed = job.view.subset(receipt.rows["position"].to_numpy())
+            receipt.files = proven_entries(folder, job.options.format, receipt, packed)
         receipt.save(place, job, number)
         return _outcome("rewritten" if before else "written", receipt)
 
@@ -129,6 +144,15 @@ def make_shard(place: Place, job: PackJob, number: int, observe: Observer) -> Ca
 
 def _outcome(state: Literal["written", "kept", "rewritten"], receipt: Receipt) -> Outcome:
     return Outcome(state, len(receipt.rows), sum(entry["size"] for entry in receipt.files.values()), receipt.rejected)
+
+
+def _files_are_unchanged(place: Place, job: PackJob, receipt: Receipt) -> bool:
+    """They have lain there since an earlier run proved them."""
+    for name, entry in receipt.files.items():
+        pieces = place.pieces(join(job.stage, receipt.folder, name))
+        if functools.reduce(lambda checksum, piece: crc32c(piece, checksum), pieces, 0) != entry["crc32c"]:
+            return False
+    return True
 
 
 def _source_is_unchanged(job: PackJob, number: int, receipt: Receipt) -> bool:

@@ -1,22 +1,21 @@
-"""Checks every checksum of a pack, and whether it holds all of a source."""
+"""Checks every checksum of a pack and its data files' structure, and whether it holds all of a source."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from crc32c import crc32c
 
 from imgpack.cpus import usable_cpus
 from imgpack.dataset import View
-from imgpack.dataset.index import decode_key, field_column
+from imgpack.dataset.index import decode_key
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REPLACING, SPLIT_NAMES, STAGING, WHOLE, Manifest
 from imgpack.errors import DamagedError, ImgpackError, warn
-from imgpack.fields import blob_fields
 from imgpack.options import OpenOptions
 from imgpack.packers.append import open_as_packed
 from imgpack.packers.compare import compare
+from imgpack.packers.proof import RANGE, checked_ranges, ranges_of, rows_by_shard, structure_fault
 from imgpack.parallel import ordered_map
 from imgpack.progress import progress_bar
 from imgpack.readers.pack import read_index, read_manifests, unfinished
@@ -24,7 +23,6 @@ from imgpack.storage import Place, join
 from imgpack.storage.remote.place import open_place
 
 _FILES_AT_ONCE = 8  # more would only make a disk seek
-_RANGE = np.dtype([("offset", np.int64), ("size", np.int64), ("crc", np.int64), ("row", np.int64)])
 
 
 class Problem(NamedTuple):
@@ -42,7 +40,7 @@ class Verification:
 
 
 def verify(path: str, source: str | None, options: OpenOptions) -> Verification:
-    """Reads each file once, from end to end, and goes on past any damage. `options` are for opening `source`."""
+    """Reads each file from end to end, and goes on past any damage. `options` are for opening `source`."""
     place, result = open_place(path, options.storage_options), Verification()
     manifests = read_manifests(place)
     if place.size(REPLACING) is not None or (not manifests and STAGING in place.entries("")):
@@ -74,54 +72,45 @@ def _check_pack(
     place: Place, split: str, manifest: Manifest, index: pa.Table, result: Verification, advance: Callable[[int], None]
 ) -> None:
     """Without an index, only whole files can be checked."""
-    rows_in, ranges = {}, np.zeros(0, _RANGE)
-    if index is not None:
-        fields = [field.name for field in blob_fields(manifest.fields)]
-        ranges = np.concatenate([_ranges(index, field) for field in (None, *fields)])
-        shards = index["shard"].to_numpy()[ranges["row"]]
-        order = np.lexsort((ranges["offset"], shards))
-        by_shard = np.split(order, np.searchsorted(shards[order], np.arange(1, len(manifest.shards))))
-        rows_in = dict(zip(manifest.data_files, by_shard, strict=True))
+    rows_in = {} if index is None else rows_by_shard(index, manifest)
 
-    def check(name: str) -> tuple[str, np.ndarray]:
-        rows, expected = rows_in.get(name, np.zeros(0, np.int64)), manifest.files[name]
+    def check(name: str) -> tuple[str, list[str]]:
+        rows = index.take(rows_in[name]) if name in rows_in else None
         try:
-            size, checksum, sound = _scan(place.pieces(join(split, name)), ranges[rows])
-        except OSError as error:
-            return "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})", rows
+            return _check_file(place.under(split), manifest, name, rows)
         finally:
-            advance(len(np.unique(ranges["row"][rows])))
-        if size != expected["size"]:
-            cause = "truncated" if size < expected["size"] else "too long"
-            return f"is {cause}: {size} bytes, not {expected['size']}", rows[~sound]
-        return "" if checksum == expected["crc32c"] else "fails its checksum", rows[~sound]
+            advance(len(rows_in.get(name, ())))
 
     outcomes = ordered_map(check, manifest.files, min(usable_cpus(), _FILES_AT_ONCE))
-    for name, (cause, rows) in zip(manifest.files, outcomes, strict=True):
+    for name, (cause, keys) in zip(manifest.files, outcomes, strict=True):
         if cause:
             result.damaged_files.append(Problem(join(split, name), cause))
-        keys = index["key"].take(np.unique(ranges["row"][rows])).to_pylist() if len(rows) else []
-        result.damaged_samples += [Problem(join(split, decode_key(key)), f"is damaged in {name}") for key in keys]
+        result.damaged_samples += [Problem(join(split, key), f"is damaged in {name}") for key in keys]
     result.samples += manifest.count
     result.files += len(manifest.files) + 1
 
 
-def _ranges(index: pa.Table, field: str | None) -> np.ndarray:
-    """Of the images, or of a field's blobs."""
-    columns = (index[field_column(field, name) if field else name].to_numpy() for name in ("offset", "size", "crc"))
-    return np.rec.fromarrays([*columns, np.arange(len(index))], _RANGE)
+def _check_file(pack: Place, manifest: Manifest, name: str, rows: pa.Table | None) -> tuple[str, list[str]]:
+    """What is wrong with it, and the keys of its damaged samples. `rows` are the index's, for a data file."""
+    ranges = np.zeros(0, RANGE) if rows is None else ranges_of(rows, manifest.fields)
+    try:
+        entry, is_sound = checked_ranges(pack.pieces(name), ranges)
+        cause = _difference(entry, manifest.files[name])
+    except OSError as error:
+        is_sound = np.zeros(len(ranges), bool)
+        cause = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
+    if rows is None:
+        return cause, []
+    if not cause and (fault := structure_fault(pack, name, manifest.format, rows, manifest.fields)):
+        cause = f"is not whole as {manifest.format}: {fault}"
+    return cause, list(map(decode_key, rows["key"].take(np.unique(ranges["row"][~is_sound])).to_pylist()))
 
 
-def _scan(pieces: Iterable[bytes], ranges: np.ndarray) -> tuple[int, int, np.ndarray]:
-    """The file's size and checksum, and which of `ranges`, which rise, are sound."""
-    starts, ends = ranges["offset"], ranges["offset"] + ranges["size"]
-    found, at, checksum = np.zeros(len(ranges), np.int64), 0, 0
-    for piece in (memoryview(each) for each in pieces):
-        touched = slice(np.searchsorted(ends, at, "right"), np.searchsorted(starts, at + len(piece)))
-        spans = np.column_stack([np.maximum(starts[touched] - at, 0), ends[touched] - at, found[touched]])
-        found[touched] = [crc32c(piece[start:end], so_far) for start, end, so_far in spans.tolist()]
-        at, checksum = at + len(piece), crc32c(piece, checksum)
-    return at, checksum, (found == ranges["crc"]) & (ends <= at)
+def _difference(entry: dict[str, int], expected: dict[str, int]) -> str:
+    if entry["size"] != expected["size"]:
+        cause = "truncated" if entry["size"] < expected["size"] else "too long"
+        return f"is {cause}: {entry['size']} bytes, not {expected['size']}"
+    return "" if entry["crc32c"] == expected["crc32c"] else "fails its checksum"
 
 
 def _differences(

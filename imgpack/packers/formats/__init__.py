@@ -1,15 +1,18 @@
-"""A module for each format, which only encodes one shard; and what those and the driver know of each other."""
+"""A module for each format, which writes one shard and reads it back; and what they share with the driver."""
 
 import dataclasses
 import importlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from imgpack.dataset import Contents
 from imgpack.fields import Field, Labels
 from imgpack.images import Facts
 from imgpack.layouts.meta import Meta
+from imgpack.readers.formats.datafile import DataFile
 
 
 class PackedSample(NamedTuple):
@@ -28,15 +31,53 @@ class ShardInfo(NamedTuple):
     fields: Sequence[Field]
 
 
+class IndexedSample(NamedTuple):
+    """What the index says of a sample, and so what its data file must say too."""
+
+    key: str
+    label: Any
+    facts: Facts
+    spans: list[tuple[int, int]]  # offset and size of its image, and then of each blob
+    contents: Contents  # of the fields that are no blobs
+
+    @property
+    def class_number(self) -> int | None:
+        return self.label if isinstance(self.label, int) else None
+
+
+class StoredShard(NamedTuple):
+    file: DataFile
+    samples: Iterator[IndexedSample]  # by rising offsets
+    labels: Labels  # of no samples: just their kind and type
+    fields: Sequence[Field]
+    dali_index: bytes | None  # if the shard has one
+
+
+def expect(holds: object, part: str, key: str | None = None) -> None:
+    """For reading back. `key` names the sample that the part belongs to."""
+    if not holds:
+        raise ValueError(f"the {part} of {key!r} is wrong" if key else f"its {part} is wrong")
+
+
+def same_label(found: Any, label: Any) -> bool:
+    if label is None or found is None or isinstance(label, int):
+        return found == label
+    return np.array_equal(found, label, equal_nan=True)
+
+
 @dataclasses.dataclass(frozen=True)
 class Format:
     """`write` fills one data file, and index files beside it, and returns offsets: for each sample in turn, that of
     its image and then those of its blobs.
 
+    `read_back` goes through all of a data file's structure that the format's own tools use, and yields each sample's
+    JSON. It raises ValueError where the structure is broken, or does not lead to the samples.
+
     `describe` gives the files that list a whole pack's shards, if the format has any.
     """
 
     write: Callable[[Path, Iterable[PackedSample], ShardInfo], Sequence[int]]
+    read_back: Callable[[StoredShard], Iterator[bytes]]
     shard_name: Callable[[int], str]
     one_file: bool = False  # unless a shard size is given
     describe: Callable[[Sequence[dict[str, Any]], str], dict[str, bytes]] = lambda shards, split: {}

@@ -3,16 +3,17 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from imgpack.fields import ClassLabels, ColumnLabels, Labels, NumberLabels, blob_fields
+from imgpack.fields import ClassLabels, ColumnLabels, Labels, NumberLabels, ValueField, blob_fields
 from imgpack.images import Decoder
 from imgpack.layouts import beton
-from imgpack.layouts.meta import class_list, to_json
-from imgpack.packers.formats import Format, PackedSample, ShardInfo
+from imgpack.layouts.meta import class_list, parse_class_list, to_json
+from imgpack.packers.formats import Format, IndexedSample, PackedSample, ShardInfo, StoredShard, expect, same_label
 
 _LEAST_PAGE = 8 << 20  # FFCV's default
 _LABEL_TYPES = {ClassLabels: beton.INT, NumberLabels: beton.FLOAT, ColumnLabels: beton.ARRAY}
@@ -30,7 +31,7 @@ def _descriptors(fields: dict[str, int], labels: Labels, meta_offset: int, meta_
     return np.array(rows, beton.DESCRIPTOR)
 
 
-def _kinds(shard: ShardInfo) -> dict[str, int]:
+def _kinds(shard: ShardInfo | StoredShard) -> dict[str, int]:
     kinds = {"image": beton.IMAGE} | ({"label": _LABEL_TYPES[type(shard.labels)]} if shard.labels.exist else {})
     files = {field.name for field in blob_fields(shard.fields) if not field.is_json}
     return kinds | {field.name: beton.BYTES if field.name in files else beton.JSON for field in shard.fields}
@@ -87,4 +88,44 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
     return np.column_stack([rows[name]["pointer"][:count] for name in located]).ravel().tolist()
 
 
-FORMAT = Format(write, lambda number: f"data-{number:05d}.beton" if number else "data.beton", one_file=True)
+def read_back(shard: StoredShard) -> Iterator[bytes]:
+    file, kinds = shard.file, _kinds(shard)
+    expect(beton.is_header(file.read(0, beton.HEADER.itemsize)), "header")
+    contents = beton.parse(file.read, file.size)
+    _, meta_offset, meta_size = np.frombuffer(contents.arguments["image"], beton.META_ARGUMENTS, 1)[0].tolist()
+    descriptors = _descriptors(kinds, shard.labels, meta_offset, meta_size).tobytes()
+    expect(file.read(beton.HEADER.itemsize, len(descriptors)) == descriptors, "list of fields")
+    classes, *lines = file.read(meta_offset, meta_size).splitlines()
+    parse_class_list(classes)
+    allocations = []
+    for number, (sample, row, line) in enumerate(zip(shard.samples, contents.rows.tolist(), lines, strict=True)):
+        spans = _checked_row(shard, kinds, sample, dict(zip(kinds, row, strict=True)))
+        allocations += [(number, *span) for span in spans]
+        yield line
+    expect(contents.table.tolist() == sorted(allocations), "allocation table")
+
+
+def _checked_row(
+    shard: StoredShard, kinds: dict[str, int], sample: IndexedSample, row: dict[str, Any]
+) -> list[tuple[int, int]]:
+    """Returns the offset and size of all that the row points to."""
+    read, spans, blobs = shard.file.read, sample.spans[:1], iter(sample.spans[1:])
+    mode = beton.RAW_MODE if sample.facts.decoder == Decoder.RAW else beton.JPEG_MODE
+    expect(row["image"] == (mode, sample.facts.width, sample.facts.height, spans[0][0]), "image entry", sample.key)
+    if kinds.get("label") == beton.ARRAY:
+        spans.append((row["label"], sample.label.nbytes))
+        expect(read(*spans[-1]) == sample.label.tobytes(), "label", sample.key)
+    else:
+        expect(same_label(row.get("label"), sample.label), "label", sample.key)
+    for field in shard.fields:
+        spans.append(row[field.name])
+        offset, size = spans[-1]
+        if isinstance(field, ValueField):
+            is_right = json.loads(read(offset, size - 1)) == field.to_json(sample.contents[field.name])
+        else:
+            is_right = (offset, size - (kinds[field.name] == beton.JSON)) == next(blobs)
+        expect(is_right, field.name, sample.key)
+    return spans
+
+
+FORMAT = Format(write, read_back, lambda number: f"data-{number:05d}.beton" if number else "data.beton", one_file=True)

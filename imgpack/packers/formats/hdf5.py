@@ -4,9 +4,10 @@ Each field is a group, with `offsets` of its own into its other datasets.
 """
 
 import contextlib
+import os
 import tempfile
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,10 +15,15 @@ import h5py
 import numpy as np
 
 from imgpack.dataset.index import key_text
-from imgpack.fields import Objects, ValueField, blob_fields, value_fields
-from imgpack.layouts.meta import class_list
-from imgpack.packers.formats import Format, PackedSample, ShardInfo
+from imgpack.fields import Labels, Objects, ValueField, blob_fields, value_fields
+from imgpack.layouts.hdf5 import REFERENCE, heap_values
+from imgpack.layouts.meta import class_list, parse_class_list
+from imgpack.packers.formats import Format, IndexedSample, PackedSample, ShardInfo, StoredShard, expect
+from imgpack.readers.formats.datafile import DataFile
 from imgpack.storage.place import PIECE
+
+_DATASET_ROOM = 8192  # more than a dataset's header and group take, or the slack in a heap of strings
+_STRING_ROOM = 40  # a string's reference, its header in the heap, and padding
 
 
 class _Spooled:
@@ -49,8 +55,43 @@ def _value_datasets(field: ValueField, contents: list[Any]) -> dict[str, np.ndar
     return {f"{field.name}/{name}": values for name, values in datasets.items()}
 
 
+def _described(
+    keys: list[str], labels: list[Any], kind: Labels, classes: list[str], meta: bytes
+) -> dict[str, np.ndarray]:
+    datasets = {
+        "names": np.array(list(map(key_text, keys)), h5py.string_dtype()),
+        "classes": np.array(list(map(key_text, classes)), h5py.string_dtype()),
+        "imgpack": np.frombuffer(meta, np.uint8),
+    }
+    if kind.exist:
+        datasets["labels"] = np.array(labels, kind.values.dtype)
+    return datasets
+
+
+def _room_for(content: np.ndarray) -> int:
+    """An upper bound. A heap of strings may be half empty."""
+    if content.dtype.kind != "O":
+        return _DATASET_ROOM + content.nbytes
+    return _DATASET_ROOM + 2 * sum(_STRING_ROOM + len(text.encode()) for text in content)
+
+
+@contextlib.contextmanager
+def _created(path: Path, room: int) -> Iterator[h5py.File]:
+    """A file with its disk space reserved.
+
+    HDF5 does not survive a write that fails: h5py loses the error in a destructor, and the process may crash.
+    """
+    with h5py.File(path, "w", locking=False) as file:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.id.get_vfd_handle(), 0, room)
+        yield file
+        file.flush()
+        size = file.id.get_filesize()
+    os.truncate(path, size)
+
+
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
-    names, labels, meta = [], [], bytearray(class_list(shard.labels.classes) + b"\n")
+    keys, labels, meta = [], [], bytearray(class_list(shard.labels.classes) + b"\n")
     values: dict[str, list[Any]] = {field.name: [] for field in value_fields(shard.fields)}
     with contextlib.ExitStack() as stack:
 
@@ -60,27 +101,64 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
         images, blobs = spooled(), {field.name: spooled() for field in blob_fields(shard.fields)}
         for sample in samples:
             images.append(sample.data)
-            names.append(key_text(sample.meta.key))
+            keys.append(sample.meta.key)
             labels.append(sample.meta.label)
             meta += sample.meta_json + b"\n"
             for name, content in sample.contents.items():
                 (blobs[name] if name in blobs else values[name]).append(content)
-        datasets = {
-            "offsets": np.array(images.offsets),
-            "names": np.array(names, h5py.string_dtype()),
-            "classes": np.array([key_text(name) for name in shard.labels.classes], h5py.string_dtype()),
-            "imgpack": np.frombuffer(meta, np.uint8),
-        }
-        if shard.labels.exist:
-            datasets["labels"] = np.array(labels, shard.labels.values.dtype)
+        datasets = {"offsets": np.array(images.offsets)}
+        datasets |= _described(keys, labels, shard.labels, shard.labels.classes, meta)
         datasets |= {f"{name}/offsets": np.array(each.offsets) for name, each in blobs.items()}
         for field in value_fields(shard.fields):
             datasets |= _value_datasets(field, values[field.name])
-        with h5py.File(path, "w", locking=False) as file:
+        room = sum(map(_room_for, datasets.values()))
+        room += sum(_DATASET_ROOM + each.offsets[-1] for each in (images, *blobs.values()))
+        with _created(path, room) as file:
             starts = [images.copy_to(file, "images"), *(x.copy_to(file, f"{name}/bytes") for name, x in blobs.items())]
             for name, content in datasets.items():
                 file.create_dataset(name, data=content, track_times=False)
     return np.column_stack(starts).ravel().tolist()
 
 
-FORMAT = Format(write, "shard-{:05d}.h5".format)
+def read_back(shard: StoredShard) -> Iterator[bytes]:
+    samples = list(shard.samples)
+    try:
+        with h5py.File(shard.file.stream(), "r") as root:
+            meta = root["imgpack"][()].tobytes()
+            classes, *lines = meta.splitlines()
+            keys, labels = [sample.key for sample in samples], [sample.label for sample in samples]
+            datasets = _described(keys, labels, shard.labels, parse_class_list(classes), meta)
+            datasets |= _checked_offsets(root, shard, samples)
+            for field in value_fields(shard.fields):
+                datasets |= _value_datasets(field, [sample.contents[field.name] for sample in samples])
+            for name, content in datasets.items():
+                expect(_holds(shard.file, root[name], content), f"dataset {name!r}")
+    except (OSError, RuntimeError) as error:  # h5py's ways to say that a file is damaged
+        raise ValueError(error) from error
+    yield from lines
+
+
+def _checked_offsets(root: h5py.File, shard: StoredShard, samples: list[IndexedSample]) -> dict[str, np.ndarray]:
+    """The datasets of offsets that lead to the samples' bytes, if those lie where they should."""
+    names = {"images": "offsets"} | {f"{x.name}/bytes": f"{x.name}/offsets" for x in blob_fields(shard.fields)}
+    spans, datasets = np.array([sample.spans for sample in samples]), {}
+    for (name, offsets_name), (starts, sizes) in zip(names.items(), spans.transpose(1, 2, 0), strict=True):
+        datasets[offsets_name] = offsets = np.concatenate([[0], sizes.cumsum()])
+        item = root[name]
+        is_in_place = np.array_equal(item.id.get_offset() + offsets[:-1], starts)
+        expect(is_in_place and item.dtype == np.uint8 and item.shape == (offsets[-1],), f"dataset {name!r}")
+    return datasets
+
+
+def _holds(file: DataFile, item: h5py.Dataset, content: np.ndarray) -> bool:
+    if item.shape != content.shape or item.dtype != content.dtype:
+        return False
+    if content.dtype.kind != "O" or len(content) == 0:
+        return np.array_equal(item[()], content, equal_nan=content.dtype.kind == "f")
+    # HDF5 itself may loop for ever in a damaged heap.
+    references = item.id.get_offset() + REFERENCE.size * np.arange(len(content))
+    found = list(heap_values(file.read, references.tolist()))
+    return all(file.read(*span) == text.encode() for span, text in zip(found, content, strict=True))
+
+
+FORMAT = Format(write, read_back, "shard-{:05d}.h5".format)

@@ -1,10 +1,11 @@
 """LMDB: encoded Caffe Datums under `%010d_key`, and no other entries."""
 
 import errno
+import itertools
 import os
 import shutil
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import lmdb
@@ -15,7 +16,7 @@ from imgpack.errors import ImgpackError
 from imgpack.fields import blob_fields
 from imgpack.layouts import datum
 from imgpack.layouts.lmdb import entries
-from imgpack.packers.formats import Format, PackedSample, ShardInfo
+from imgpack.packers.formats import Format, PackedSample, ShardInfo, StoredShard, expect
 
 _TRANSACTION_BYTES = 16 << 20  # held in memory until they are committed
 _KEY_BYTES = 200  # of a sample's key; LMDB's limit is 511
@@ -58,4 +59,19 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
     return (np.repeat(offsets, 1 + len(blob_fields(shard.fields))) + np.array(starts, np.int64)).tolist()
 
 
-FORMAT = Format(write, lambda number: f"part-{number:05d}/data.mdb" if number else "data.mdb", one_file=True)
+def read_back(shard: StoredShard) -> Iterator[bytes]:
+    names = [field.name for field in blob_fields(shard.fields)]
+    found = list(entries(shard.file.read, shard.file.size))
+    expect(all(before[0] < after[0] for before, after in itertools.pairwise(found)), "order of keys")
+    for sample, (key, offset, size) in zip(shard.samples, sorted(found, key=lambda entry: entry[1]), strict=True):
+        number, _, name = key.partition(b"_")
+        expect(number.isdigit() and name == encode_key(sample.key)[-_KEY_BYTES:], "key", sample.key)
+        value = shard.file.read(offset, size)
+        meta_json = value[datum.decode(value).get(datum.META, slice(0))]
+        image, *blobs = (value[start - offset : start - offset + length] for start, length in sample.spans)
+        wanted, _ = datum.encode(image, sample.class_number, meta_json, dict(zip(names, blobs, strict=True)))
+        expect(value == wanted, "Datum", sample.key)
+        yield meta_json
+
+
+FORMAT = Format(write, read_back, lambda number: f"part-{number:05d}/data.mdb" if number else "data.mdb", one_file=True)

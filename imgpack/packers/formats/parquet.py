@@ -1,6 +1,7 @@
 """Parquet in Hugging Face's image convention, uncompressed so that each image can be read by offset."""
 
-import os
+import itertools
+import json
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from imgpack.dataset.index import key_text
+from imgpack.dataset.index import key_text, labels_in
 from imgpack.fields import BlobField, Captions, Field, Labels, Objects, as_one_text, blob_fields
-from imgpack.layouts.meta import class_list, to_json
+from imgpack.layouts.meta import class_list, parse_class_list, to_json
 from imgpack.layouts.parquet import META_COLUMN, binary_values
-from imgpack.packers.formats import Format, PackedSample, ShardInfo
+from imgpack.packers.formats import Format, IndexedSample, PackedSample, ShardInfo, StoredShard, expect
+from imgpack.readers.formats.datafile import DataFile
 
 # Other readers fetch a whole row group for one row, so groups are small.
 _GROUP_BYTES, _GROUP_ROWS = 8 << 20, 1000
@@ -104,20 +106,63 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
             for name, (field, column) in others.items():
                 columns[name] = [column.cell(sample.contents[field]) for sample in group]
             writer.write_table(pa.table({name: columns[name] for name in schema.names}, schema))
-    located = ("image", *(field.name for field in blob_fields(shard.fields)))
-    return np.column_stack([_offsets(path, name) for name in located]).ravel().tolist()
+    file, metadata, offsets = DataFile.local(str(path)), pq.read_metadata(path), array("q")
+    for group in range(metadata.num_row_groups):
+        offsets.extend(offset for spans in _spans(file, metadata, group, shard.fields) for offset, _ in spans)
+    return offsets
 
 
-def _offsets(path: Path, name: str) -> np.ndarray:
-    offsets, metadata = array("q"), pq.read_metadata(path)
+def _spans(file: DataFile, metadata: pq.FileMetaData, group: int, fields: Sequence[Field]) -> list[list[Any]]:
+    """For each row of the group, the offset and size of its image and then of each blob."""
     leaves = [metadata.schema.column(number).path for number in range(metadata.num_columns)]
-    leaf = leaves.index(name if name in leaves else f"{name}.bytes")
-    with path.open("rb") as file:
-        for number in range(metadata.num_row_groups):
-            column = metadata.row_group(number).column(leaf)
-            chunk = os.pread(file.fileno(), column.total_compressed_size, column.data_page_offset)
-            offsets.extend(column.data_page_offset + offset for offset, _ in binary_values(chunk))
-    return np.array(offsets, np.int64)
+    columns = []
+    for name in ("image", *(field.name for field in blob_fields(fields))):
+        column = metadata.row_group(group).column(leaves.index(name if name in leaves else f"{name}.bytes"))
+        start = column.data_page_offset
+        chunk = file.read(start, column.total_compressed_size)
+        columns.append([(start + offset, size) for offset, size in binary_values(chunk)])
+    return list(map(list, zip(*columns, strict=True)))
 
 
-FORMAT = Format(write, "shard-{:05d}.parquet".format, shards_share_classes=True)
+def read_back(shard: StoredShard) -> Iterator[bytes]:
+    try:
+        table = pq.ParquetFile(shard.file.stream())
+        _check_schema(shard, table)
+        for group in range(table.num_row_groups):
+            # pyarrow's threads would call back into Python for the bytes, which can hang the interpreter's exit.
+            rows = table.read_row_group(group, use_threads=False)
+            samples = list(itertools.islice(shard.samples, len(rows)))
+            spans = _spans(shard.file, table.metadata, group, shard.fields)
+            expect(spans == [sample.spans for sample in samples], f"row group {group}")
+            _check_columns(rows, samples, shard)
+            yield from rows[META_COLUMN].cast(pa.binary()).to_pylist()
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(" ".join(str(error).split()).rstrip(".")) from error
+
+
+def _check_schema(shard: StoredShard, table: pq.ParquetFile) -> None:
+    """A shard may know fewer classes than its pack does by now, so only the form of its lists is checked."""
+    wanted = _schema(shard.labels, _field_columns(shard.fields))
+    expect(shard.file.read(0, 4) == b"PAR1" and set(table.schema_arrow.names) == set(wanted.names), "schema")
+    expect(b"ARROW:schema" in table.metadata.metadata, "schema")
+    for notes in (table.metadata.metadata, table.schema_arrow.metadata):  # the footer has them twice
+        parse_class_list(notes[b"imgpack"])
+        json.loads(notes[b"huggingface"])
+
+
+def _check_columns(rows: pa.Table, samples: list[IndexedSample], shard: StoredShard) -> None:
+    images = rows["image"].combine_chunks()
+    expect(images.field("path").to_pylist() == [key_text(sample.key) for sample in samples], "column of paths")
+    expect(images.field("bytes").null_count == 0, "column of images")
+    if shard.labels.exist:
+        found = labels_in(rows["label"], []).dense().values
+        expect(np.array_equal(found, [sample.label for sample in samples], equal_nan=True), "column of labels")
+    for name, (field, column) in _field_columns(shard.fields).items():
+        if field in samples[0].contents:
+            wanted = pa.array([column.cell(sample.contents[field]) for sample in samples], column.type)
+            expect(rows[name].combine_chunks().equals(wanted), f"column {name!r}")
+        else:
+            expect(rows[name].null_count == 0, f"column {name!r}")
+
+
+FORMAT = Format(write, read_back, "shard-{:05d}.parquet".format, shards_share_classes=True)

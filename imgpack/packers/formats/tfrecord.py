@@ -1,7 +1,7 @@
 """TFRecord: Examples with the ImageNet scripts' keys but labels from 0, and DALI's index."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from imgpack.dataset.index import encode_key
 from imgpack.fields import BlobField, Captions, Field, Objects
 from imgpack.images import Facts, extension, turn
 from imgpack.layouts import tfrecord
-from imgpack.packers.formats import Format, PackedSample, ShardInfo
+from imgpack.packers.formats import Format, PackedSample, ShardInfo, StoredShard, expect
 
 _EDGE_KEYS = ("bbox/xmin", "bbox/ymin", "bbox/xmax", "bbox/ymax")
 _OBJECT_KEYS = {"labels": "class/label", "iscrowd": "is_crowd"}  # as the Object Detection API has them
@@ -81,4 +81,15 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
     return offsets
 
 
-FORMAT = Format(write, "shard-{:05d}.tfrecord".format)
+def read_back(shard: StoredShard) -> Iterator[bytes]:
+    """A record's own checksums cover all its features."""
+    dali_lines, records = [], tfrecord.records(shard.file.read, shard.file.size)
+    for sample, (start, payload) in zip(shard.samples, records, strict=True):
+        expect(sum(sample.spans[0]) == start + len(payload), "place", sample.key)  # the image is the last feature
+        size = tfrecord.HEADER_SIZE + len(payload) + tfrecord.FOOTER_SIZE
+        dali_lines.append(b"%d %d\n" % (start - tfrecord.HEADER_SIZE, size))
+        yield tfrecord.bytes_feature(payload, tfrecord.META_KEY)
+    expect(shard.dali_index in (None, b"".join(dali_lines)), ".idx file")
+
+
+FORMAT = Format(write, read_back, "shard-{:05d}.tfrecord".format)

@@ -1,15 +1,17 @@
 """WebDataset: ustar shards with a few members for each sample, and DALI's, wids' and timm's indexes."""
 
+import itertools
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from imgpack.dataset import Contents
 from imgpack.fields import Captions, Field, as_one_text, blob_fields
 from imgpack.images import extension
 from imgpack.layouts import tar
 from imgpack.layouts.meta import to_json
-from imgpack.packers.formats import Format, PackedSample, ShardInfo
+from imgpack.packers.formats import Format, PackedSample, ShardInfo, StoredShard, expect
 
 
 def _members(sample: PackedSample, fields: Sequence[Field]) -> dict[str, bytes]:
@@ -18,12 +20,22 @@ def _members(sample: PackedSample, fields: Sequence[Field]) -> dict[str, bytes]:
     for field in blob_fields(fields):
         blob = sample.blobs[field.name]
         members[f"{field.name}.{'json' if field.is_json else extension(blob)}"] = blob
-    for name in (field.name for field in fields if isinstance(field, Captions)):
-        members["txt" if name == "caption" else f"{name}.txt"] = as_one_text(sample.contents[name]).encode()
-    if sample.meta.class_number is not None:
-        members["cls"] = b"%d" % sample.meta.class_number
+    members |= _texts(sample.meta.class_number, sample.contents, fields)
     members["json"] = sample.meta_json
     return members
+
+
+def _texts(class_number: int | None, contents: Contents, fields: Sequence[Field]) -> dict[str, bytes]:
+    members = {}
+    for name in (field.name for field in fields if isinstance(field, Captions)):
+        members["txt" if name == "caption" else f"{name}.txt"] = as_one_text(contents[name]).encode()
+    if class_number is not None:
+        members["cls"] = b"%d" % class_number
+    return members
+
+
+def _dali_index(lines: list[bytes]) -> bytes:
+    return b"v1.2 %d\n" % len(lines) + b"".join(lines)
 
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
@@ -39,8 +51,25 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
             offsets.extend(starts[: 1 + len(sample.blobs)])
             dali_lines.append(" ".join(groups).encode() + b"\n")
         file.write(tar.END)
-    path.with_suffix(".idx").write_bytes(b"v1.2 %d\n" % len(dali_lines) + b"".join(dali_lines))
+    path.with_suffix(".idx").write_bytes(_dali_index(dali_lines))
     return offsets
+
+
+def read_back(shard: StoredShard) -> Iterator[bytes]:
+    read, dali_lines = shard.file.read, []
+    members = tar.members(read, shard.file.size)
+    for sample in shard.samples:
+        texts = _texts(sample.class_number, sample.contents, shard.fields)
+        own = list(itertools.islice(members, len(sample.spans) + len(texts) + 1))
+        spans = [(member.offset, member.size) for member in own]
+        expect(spans[: len(sample.spans)] == sample.spans, "place", sample.key)
+        *found_texts, meta_json = (read(*span) for span in spans[len(sample.spans) :])
+        expect(found_texts == list(texts.values()), "class or caption", sample.key)
+        groups = (f"{name.partition('.')[2]} {offset} {size} {name}" for name, _, offset, size, _ in own)
+        dali_lines.append(" ".join(groups).encode() + b"\n")
+        yield meta_json
+    expect(next(members, None) is None, "number of members")
+    expect(shard.dali_index in (None, _dali_index(dali_lines)), ".idx file")
 
 
 def describe(shards: Sequence[dict[str, Any]], split: str) -> dict[str, bytes]:
@@ -53,4 +82,4 @@ def describe(shards: Sequence[dict[str, Any]], split: str) -> dict[str, bytes]:
     }
 
 
-FORMAT = Format(write, "shard-{:05d}.tar".format, describe=describe)
+FORMAT = Format(write, read_back, "shard-{:05d}.tar".format, describe=describe)
