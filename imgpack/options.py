@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ ENCODINGS = ("keep", "lossless", "jpeg", "pixels")
 LABEL_TYPES = ("class", "name", "number")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 DRAWN_ON = ("upright", "stored")  # the picture after or before its EXIF rotation
+MASK_CHANNELS = ("red", "green", "blue", "alpha")
 FIELD_NAME = re.compile(r"[a-z][a-z0-9_]{0,14}")  # as every format can hold it
 FIELD_NAMES = {"masks": "mask", "pairs": "pair", "captions": "caption"}  # by option, where none is given
 # What the formats, and our JSON for each sample, call other things.
@@ -35,6 +37,7 @@ _OF_LABELS = ("numeric_classes", "class_depth", "label_column", "label_key", "la
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 NamedPaths = PathLike | Mapping[str, PathLike]
+GivenClassMap = PathLike | Mapping[Any, str | int | None]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,6 +52,7 @@ class OpenOptions:
     decimal: str | None = None
     encoding: str | None = None
     classes: PathLike | Sequence[str] | None = None
+    class_map: GivenClassMap | None = None
     numeric_classes: bool = False
     class_depth: int | None = None
     image_key: str | None = None
@@ -59,6 +63,8 @@ class OpenOptions:
     drawn_on: str | None = None
     masks: NamedPaths | None = None
     mask_colours: PathLike | None = None
+    mask_channel: str | None = None
+    mask_threshold: float | None = None
     pairs: NamedPaths | None = None
     captions: NamedPaths | None = None
     index_dir: PathLike | None = None
@@ -83,8 +89,7 @@ class OpenOptions:
         check_choice("box_format", self.box_format, (None, *BOX_FORMATS))
         check_choice("drawn_on", self.drawn_on, (None, *DRAWN_ON))
         self._check_field_names()
-        if (given := self._given(("mask_colours",))) and not self.masks:
-            raise OptionError(f"{given} describes masks. Name them with --masks.")
+        self._check_class_and_mask_options()
         of_labels_alone: tuple[str, ...] = ("label_separator", "blank_label") if self.has_fields else _OF_A_TABLE
         if self.has_fields and not self.annotations:
             of_labels_alone = (*of_labels_alone, "label_column")
@@ -131,6 +136,18 @@ class OpenOptions:
     def inner_fields(self) -> list[str]:
         """Those of `field_places` that can only be fields of another tool's files."""
         return [x for x in self.field_places if not (os.path.exists(os.path.expanduser(x)) or re.search("://|[*]", x))]
+
+    def _check_class_and_mask_options(self) -> None:
+        if not isinstance(self.class_map, str | os.PathLike | Mapping | None):
+            raise OptionError(f"class_map is {self.class_map!r}; expected a dict, or the path of a table.")
+        check_choice("mask_channel", self.mask_channel, (None, *MASK_CHANNELS))
+        threshold = self.mask_threshold
+        if threshold is not None and not (isinstance(threshold, numbers.Real) and math.isfinite(threshold)):
+            raise OptionError(f"mask_threshold is {threshold!r}; expected a number such as 127.")
+        if (given := self._given(("mask_colours", "mask_channel"))) and not self.masks:
+            raise OptionError(f"{given} describes masks. Name them with --masks.")
+        if self.mask_colours and (given := self._given(("mask_channel", "mask_threshold"))):
+            raise OptionError(f"--mask-colours and {given} exclude each other. Give one of them.")
 
     def _check_field_names(self) -> None:
         names = [name for option in FIELD_NAMES for name in self.named(option)]

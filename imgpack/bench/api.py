@@ -6,7 +6,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,8 @@ def _printable_options(opening: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in plain.items() if value is not False and name != "verify"}
     options = OpenOptions(**opening)
     of_fields = {"annotations": options.annotation_paths, **{name: options.named(name) for name in FIELD_NAMES}}
+    if isinstance(options.class_map, Mapping):
+        given["class_map"] = ",".join(f"{key}={target}" for key, target in options.class_map.items())
     printed = {name: value for name, value in given.items() if isinstance(value, str | int | float)}
     return {name: value for name, value in of_fields.items() if value} | printed
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from imgpack.errors import printable
-from imgpack.options import BOX_FORMATS, DRAWN_ON, FIELD_NAMES, LABEL_TYPES, MAX_PIXELS
+from imgpack.options import BOX_FORMATS, DRAWN_ON, FIELD_NAMES, LABEL_TYPES, MASK_CHANNELS, MAX_PIXELS
 
 
 def _by_name(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> Any:
@@ -27,6 +27,14 @@ def _field_option(flag: str, text: str) -> Any:
     return click.option(flag, multiple=True, callback=_by_name, metavar="[NAME=]WHERE", help=text)
 
 
+class_map_option = click.option(
+    "--class-map",
+    multiple=True,
+    callback=lambda context, parameter, texts: ",".join(texts) or None,
+    metavar="MAP",
+    help="Rename, merge or drop classes and mask values: a table of two columns, or such as 255=1 or van=car,bus=none.",
+)
+
 _OPEN_OPTIONS = (
     click.option("--labels", metavar="FILE", help="Label table: CSV, TSV, JSON, Parquet or `path label` lines."),
     click.option("--no-labels", is_flag=True, help="Give the images no labels, whatever the folders or fields say."),
@@ -40,11 +48,12 @@ _OPEN_OPTIONS = (
     ),
     click.option("--encoding", metavar="NAME", help="Of the table and class list, such as cp1252.  [default: utf-8]"),
     click.option("--classes", metavar="FILE", help="Class order: a file of names, a pack, or names between commas."),
+    class_map_option,
     click.option("--numeric-classes", is_flag=True, help="A folder called 10 is class 10."),
     click.option("--class-depth", type=int, metavar="N", help="The first N folders name the class; -1, the innermost."),
     click.option("--image-key", metavar="NAME", help="In another tool's file, the field with the image."),
     click.option("--label-key", metavar="NAME", help="In another tool's file, the field with the label."),
-    click.option("--label-base", type=click.IntRange(0, 1), help="The number that the labels start from."),
+    click.option("--label-base", type=click.IntRange(0, 1), help="The number that labels or mask values start from."),
     click.option(
         "--annotations",
         multiple=True,
@@ -58,6 +67,8 @@ _OPEN_OPTIONS = (
     ),
     _field_option("--masks", "A folder, pattern or field with each image's mask or depths. May be repeated."),
     click.option("--mask-colours", metavar="FILE", help="Each class's colour, for masks that are in colour."),
+    click.option("--mask-channel", type=click.Choice(MASK_CHANNELS), help="The channel that holds the masks' numbers."),
+    click.option("--mask-threshold", type=float, metavar="N", help="Mask values above this become 1, and the rest 0."),
     _field_option("--pairs", "A folder, pattern or field with a second picture for each image. May be repeated."),
     _field_option("--captions", "A table, a folder of .txt files, or a field. May be repeated."),
     click.option("--index-dir", metavar="DIR", help="Where `imgpack index` keeps the index.  [default: a cache]"),

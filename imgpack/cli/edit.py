@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import imgpack
-from imgpack.cli.common import given, say
+from imgpack.cli.common import class_map_option, given, say
 from imgpack.errors import counted, listed
 from imgpack.options import LABEL_TYPES
 
@@ -18,6 +18,7 @@ _SHOWN = 10  # changes of each kind; a dry run lists them all
 @click.option("--relabel", metavar="TABLE", help="New labels for some samples. Classes keep their numbers.")
 @click.option("--drop", metavar="FILE", help="Samples to remove: a key a line.")
 @click.option("--add-columns", metavar="TABLE", help="Columns that join the extras of the samples that it names.")
+@class_map_option
 @click.option("--dry-run", is_flag=True, help="List what would change; write nothing.")
 @click.option("--id-column", metavar="NAME", help="The tables' column that names the image.")
 @click.option("--label-column", metavar="NAME[,NAME...]", help="The label columns of --relabel.")
@@ -27,7 +28,7 @@ _SHOWN = 10  # changes of each kind; a dry run lists them all
 @click.option("--encoding", metavar="NAME", help="Of the tables and the list, such as cp1252.")
 @click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: on a terminal]")
 def edit_command(path: str, **options: Any) -> None:
-    """Correct a pack's labels, drop samples, or add columns.
+    """Correct a pack's labels or classes, drop samples, or add columns.
 
     Only the shards that change are rewritten. A kill leaves the old pack or the new.
     """
@@ -39,7 +40,11 @@ def edit_command(path: str, **options: Any) -> None:
     say(f"Would change {shards}. Nothing was written." if dry_run else f"Changed {shards}: {summary.path}, {images}")
     _list("Relabelled", [f"{key}: {old} -> {new}" for key, old, new in summary.relabelled], dry_run)
     _list("Dropped", summary.dropped, dry_run)
-    if summary.new_classes:
+    if summary.dropped_objects:
+        say(f"  Dropped objects: {summary.dropped_objects:,}")
+    if options["class_map"] and summary.classes:
+        say(f"  Classes: {len(summary.classes):,} ({listed(summary.classes, _SHOWN)})")
+    elif summary.new_classes:
         say(f"  New classes: {listed(summary.new_classes, _SHOWN)}")
     if summary.with_new_extras:
         say(f"  With new extras: {summary.with_new_extras:,}")

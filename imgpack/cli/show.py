@@ -55,6 +55,11 @@ def _show(part: dict[str, Any]) -> None:
         note = f" (of {sizes['measured']:,} images)" if sizes["measured"] < part["count"] else ""
         for side in ("width", "height"):
             _row(side.title(), "{min} to {max}, median {median}".format(**sizes[side]) + note)
+    if masks := part.get("mask_values"):
+        from imgpack.fields.mask_values import values_in_words
+
+        note = f" (in {masks['measured']:,} images)" if masks["measured"] < part["count"] else ""
+        _row("Mask values", values_in_words(masks["values"]) + note)
     if stats := part.get("stats"):
         note = f" (of {stats['measured']:,} images)" if stats["measured"] < part["count"] else ""
         for name in ("mean", "std"):

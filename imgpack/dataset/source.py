@@ -136,9 +136,9 @@ class Source(ABC):
 
         return self.cache.through(self._cache_names(rows), fetch_missing)
 
-    def encoded(self, rows: np.ndarray) -> list[bytes]:
+    def encoded(self, rows: np.ndarray, bulk: bool = False) -> list[bytes]:
         """As image files: raw pixels get a PNG's framing."""
-        items = self.read(rows)
+        items = self.read(rows, bulk)
         for at in np.flatnonzero(self.values("decoder", rows) == Decoder.RAW).tolist():
             width = self.values("width", rows)[at]
             items[at] = stored_png.encode(np.frombuffer(items[at], np.uint8).reshape(-1, width, 3))

@@ -15,7 +15,7 @@ from imgpack.dataset.index import ORIGINAL_SIZE
 from imgpack.dataset.source import Rejection, Source
 from imgpack.dataset.store import NO_FIELDS, Contents, FieldStore, SampleFields
 from imgpack.errors import ImageError, ImgpackError, OptionError
-from imgpack.fields import OBJECTS, ClassLabels, Labels, Mask, are_numbered
+from imgpack.fields import OBJECTS, ClassLabels, Labels, Mask, are_numbered, class_masks
 from imgpack.images import decode_image
 from imgpack.options import MAX_PIXELS
 
@@ -139,6 +139,10 @@ class View:
         indices = np.arange(len(self)) if indices is None else np.asarray(indices)
         return indices if self.chosen is None else self.chosen[indices]
 
+    def spread(self, most: int) -> np.ndarray:
+        """Some indices, from the first to the last."""
+        return np.linspace(0, len(self) - 1, min(len(self), most)).round().astype(int)
+
     def keys(self, indices: Indices | None = None) -> list[str]:
         return self.source.keys(self.rows(indices))
 
@@ -211,10 +215,10 @@ class View:
         masks = [field for field in self.fields.fields if isinstance(field, Mask)]
         if self.classified.exist or not masks:
             return self.reclassified(self.classified.under(classes, self.path))
-        mask = next((mask for mask in masks if mask.classes), masks[0])
+        mask = (class_masks(masks) or masks)[0]
         if not are_numbered(mask.classes) and classes[: len(mask.classes)] != mask.classes:
-            cause = f"its {mask.name} numbers the classes in another order, and a mask's numbers are never changed"
-            raise ImgpackError(f"{self.path}: {cause}. Give the classes in that order.")
+            cause = f"its {mask.name} numbers the classes in another order"
+            raise ImgpackError(f"{self.path}: {cause}. Renumber them with --classes.")
         return self.changed(new_fields=self.fields.with_field(dataclasses.replace(mask, classes=classes)))
 
     def disk_order(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from imgpack.fields.classes import (
 )
 from imgpack.fields.field import BlobField, Field, Geometry, PaintedField, ValueField
 from imgpack.fields.labels import ClassLabels, ColumnLabels, FlagLabels, NumberLabels, labels_of
-from imgpack.fields.masks import Mask
+from imgpack.fields.masks import Mask, class_masks
 from imgpack.fields.moves import Move, Route, stretches
 from imgpack.fields.object_rows import ObjectRows
 from imgpack.fields.objects import OBJECTS, Objects, shared_ids

@@ -112,6 +112,8 @@ class ColumnLabels(Labels):
     def renumbered(self, new_numbers: np.ndarray, classes: list[str]) -> Labels:
         values, kept = np.zeros((len(self.values), len(classes)), self.values.dtype), new_numbers >= 0
         values[:, new_numbers[kept]] = self.values[:, kept]
+        for merged in np.flatnonzero(np.bincount(new_numbers[kept]) > 1).tolist():
+            values[:, merged] = self.values[:, new_numbers == merged].max(axis=1)
         return ColumnLabels(values, classes)
 
     def under(self, classes: list[str], path: str) -> Labels:

@@ -1,15 +1,17 @@
-"""A number for each pixel: a class, an id or a depth. The numbers are never converted or blended."""
+"""A number for each pixel: a class, an id or a depth. The numbers are never blended."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from imgpack.errors import ImageError
-from imgpack.fields.field import Geometry, PaintedField
+from imgpack.fields.field import Field, Geometry, PaintedField
 from imgpack.fields.moves import Route
 from imgpack.images import Buffer, Frame, turn
 from imgpack.images.numbers import Numbers, read_numbers, write_numbers
+from imgpack.options import FIELD_NAMES
 
 _GREYS = np.arange(256).repeat(3).reshape(-1, 3)
 
@@ -21,20 +23,25 @@ class Mask(PaintedField):
     kind = "mask"
 
     def opened(self, data: Buffer, frame: Frame, max_pixels: int) -> np.ndarray:
-        return self._upright(self._numbers(read_numbers(data, max_pixels)), frame)
+        return self._upright(self.numbers_in(read_numbers(data, max_pixels)), frame)
 
     def part(self, name: str, content: bytes, frame: Frame, max_pixels: int) -> np.ndarray:
         return np.array(self.opened(content, frame, max_pixels))
 
     def packed(self, content: bytes, frame: Frame, size: tuple[int, int], max_pixels: int) -> bytes:
+        return self.packed_with_numbers(content, frame, size, max_pixels)[0]
+
+    def packed_with_numbers(
+        self, content: bytes, frame: Frame, size: tuple[int, int], max_pixels: int
+    ) -> tuple[bytes, np.ndarray]:
         found = read_numbers(content, max_pixels)
-        values = self._upright(self._numbers(found), frame)
+        values = self._upright(self.numbers_in(found), frame)
         if size != frame.size:
             values = Route.resizing(frame.size, size).painter(0).painted(values)
         if values is found.values:
-            return content
+            return content, values
         colours = np.array(self.colours, ">u4").view(np.uint8).reshape(-1, 4)[:, 1:]
-        return write_numbers(values, colours if self.colours else found.palette)
+        return write_numbers(values, colours if self.colours else found.palette), values
 
     def painted(self, opened: dict[int, Any], geometry: Geometry, sample: int, fill: float) -> np.ndarray:
         masks = [opened[route.sources[sample]] for route in geometry.routes]
@@ -50,12 +57,12 @@ class Mask(PaintedField):
             return "numbers its classes or colours differently"
         return None
 
-    def _numbers(self, found: Numbers) -> np.ndarray:
-        values, palette = found
+    def numbers_in(self, found: Numbers) -> np.ndarray:
         if not self.colours:
-            if values.ndim == 3:
-                raise ImageError("it is in colour; give the colours' table with --mask-colours")
+            if (values := found.likeliest).ndim == 3:
+                raise ImageError("it is in colour; give the colours' table with --mask-colours, or a --mask-channel")
             return values
+        values, palette, _ = found
         if values.dtype != np.uint8:
             return values
         if values.ndim == 3:
@@ -78,6 +85,14 @@ class Mask(PaintedField):
         if size != turn(*frame):
             raise ImageError("it is {} x {}, but the picture is {} x {}".format(*size, *frame.size))
         return Route.turning_upright(frame).painter(0).painted(values)
+
+
+def class_masks(fields: Sequence[Field]) -> list[Mask]:
+    """Those that hold classes, not depths or ids: the masks with names, the one called "mask", or the only one."""
+    masks = [field for field in fields if isinstance(field, Mask)]
+    with_classes = [mask for mask in masks if mask.classes]
+    with_usual_name = [mask for mask in masks if mask.name == FIELD_NAMES["masks"]]
+    return with_classes or with_usual_name or (masks if len(masks) == 1 else [])
 
 
 def _as_one_number(colours: np.ndarray) -> np.ndarray:

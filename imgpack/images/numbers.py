@@ -2,23 +2,56 @@
 
 import io
 import re
+import struct
+import zlib
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from imgpack.errors import ImageError
-from imgpack.images import png
+from imgpack.images import png, stored_png
 from imgpack.images.decode import Buffer, check_pixels, opened
 from imgpack.images.orientation import TRANSPOSES, orientation_of
 from imgpack.images.png.chunks import GREY, PALETTE, parse_png
 
 _PGM_MAXIMUM = re.compile(rb"P[2356](?:(?:\s|#[^\n]*\n)+([0-9]+)){3}\s")  # the last of the three
+_PLACES = {"red": 0, "green": 1, "blue": 2}
+_ROW_ABOVE = 2  # the PNG filter that stores differences from that row
+COLOURS = "colours"  # as a channel: all but the alpha
+BRIGHTEST = "brightest"  # as a channel: the greatest of each pixel's colours
 
 
 class Numbers(NamedTuple):
     values: np.ndarray  # upright: H x W, or H x W x 3 if the channels differ
     palette: np.ndarray | None  # N x 3, if the values are places in one
+    alpha: np.ndarray | None = None
+
+    @property
+    def is_blank(self) -> bool:
+        return bool((self.values == self.values[0, 0]).all())
+
+    @property
+    def is_matte(self) -> bool:
+        """Whether all that it shows lies in its alpha."""
+        return self.alpha is not None and bool(np.ptp(self.alpha)) and self.is_blank
+
+    @property
+    def likeliest(self) -> np.ndarray:
+        """Its numbers, going by this file alone."""
+        return self.alpha if self.alpha is not None and self.is_matte else self.values
+
+    def in_channel(self, channel: str | None) -> "Numbers":
+        """With only that channel. A file that lacks it has only its own numbers to give."""
+        if channel is None:
+            return self
+        if channel == "alpha" and self.alpha is not None:
+            return Numbers(self.alpha, None)
+        if channel in ("alpha", COLOURS) or (self.values.ndim == 2 and self.palette is None):
+            return Numbers(self.values, self.palette)
+        colours = self.values if self.palette is None else self.palette
+        plane = colours.max(axis=-1) if channel == BRIGHTEST else colours[..., _PLACES[channel]]
+        return Numbers(plane if self.palette is None else plane.take(self.values, mode="clip"), None)
 
 
 def read_numbers(data: Buffer, max_pixels: int) -> Numbers:
@@ -47,7 +80,7 @@ def _by_pillow(data: Buffer, max_pixels: int) -> Numbers:
         is_png, orientation = image.format == "PNG", orientation_of(image)
         palette = np.array(image.getpalette(), np.uint8).reshape(-1, 3) if image.mode in ("P", "PA") else None
         if is_png and png.has_16_bits(data) and len(image.getbands()) > 1:
-            return Numbers(_without_repeats(png.all_16_bits(data, image)), None)
+            return _of_channels(png.all_16_bits(data, image), None)
         values = np.asarray(image.transpose(TRANSPOSES[orientation]) if orientation in TRANSPOSES else image)
         if values.dtype == bool:
             values = values.astype(np.uint8)
@@ -55,18 +88,17 @@ def _by_pillow(data: Buffer, max_pixels: int) -> Numbers:
             values = values // (255 // (2 ** png.bit_depth(data) - 1))
         elif image.mode == "I" and (is_png or pgm):
             values = values.astype(np.uint16)
-        return Numbers(_without_repeats(values.astype(values.dtype.newbyteorder("="), copy=False)), palette)
+        return _of_channels(values.astype(values.dtype.newbyteorder("="), copy=False), palette)
 
 
-def _without_repeats(values: np.ndarray) -> np.ndarray:
-    """Grey is often saved as RGB, and a matte as the alpha of a blank picture."""
+def _of_channels(values: np.ndarray, palette: np.ndarray | None) -> Numbers:
+    """Grey is often saved as RGB."""
     if values.ndim == 2:
-        return values
-    has_alpha = values.shape[2] in (2, 4)
-    colours = values[..., :-1] if has_alpha else values
-    if has_alpha and (colours == colours[0, 0]).all() and np.ptp(values[..., -1]):
-        return values[..., -1]
-    return colours[..., 0] if (colours == colours[..., :1]).all() else colours
+        return Numbers(values, palette)
+    alpha = values[..., -1] if values.shape[2] in (2, 4) else None
+    colours = values if alpha is None else values[..., :-1]
+    is_grey = (colours == colours[..., :1]).all()
+    return Numbers(colours[..., 0] if is_grey else colours, palette, alpha)
 
 
 def write_numbers(values: np.ndarray, palette: np.ndarray | None) -> bytes:
@@ -79,3 +111,18 @@ def write_numbers(values: np.ndarray, palette: np.ndarray | None) -> bytes:
     else:
         image.save(out, "PNG")
     return out.getvalue()
+
+
+def write_plain_numbers(values: np.ndarray, compress: bool) -> bytes:
+    """As `write_numbers`, with no palette, and in a tenth of the time: each row is stored as runs of its changes."""
+    if values.itemsize > 2:
+        return write_numbers(values, None)
+    height, width = values.shape
+    lines = np.zeros((height, 1 + width * values.itemsize), np.uint8)
+    lines[:, 1:] = np.ascontiguousarray(values, values.dtype.newbyteorder(">")).view(np.uint8)
+    if compress:
+        lines[1:] = np.diff(lines, axis=0)
+        lines[:, 0] = _ROW_ABOVE
+    deflater = zlib.compressobj(level=int(compress), strategy=zlib.Z_RLE)
+    header = struct.pack(">IIBBBBB", width, height, 8 * values.itemsize, GREY, 0, 0, 0)
+    return stored_png.assembled(header, deflater.compress(lines.data) + deflater.flush())

@@ -25,6 +25,11 @@ def _header(width: int, height: int) -> bytes:
     return SIGNATURE + _chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
 
 
+def assembled(header: bytes, stream: bytes) -> bytes:
+    """Any PNG, from the bodies of its IHDR and IDAT chunks."""
+    return b"".join((SIGNATURE, _chunk(b"IHDR", header), _chunk(b"IDAT", stream), _chunk(b"IEND", b"")))
+
+
 def _row_openings(width: int, height: int) -> np.ndarray:
     opening = struct.pack("<BHHB", 0, 3 * width + 1, (3 * width + 1) ^ 0xFFFF, 0)
     openings = np.tile(np.frombuffer(opening, np.uint8), (height, 1))

@@ -53,8 +53,8 @@ class Fetch:
         return self._source.seek_records(rows) if are_wanted else [b""] * len(rows)
 
     def _read(self, start: int, rows: np.ndarray) -> list[Any]:
-        read: Any = self._source.encoded if self._as_files else lambda some: self._source.read(some, bulk=True)
-        items = around_damage(read, rows)
+        read = self._source.encoded if self._as_files else self._source.read
+        items = around_damage(lambda some: read(some, bulk=True), rows)
         for at, item in enumerate(items):
             if isinstance(item, DamagedError):
                 self._fail(start + at, item)

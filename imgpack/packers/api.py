@@ -17,8 +17,8 @@ from imgpack.images import enable_heif
 from imgpack.images.jpeg.header import read_header
 from imgpack.kernels.ahead import compile_ahead
 from imgpack.kernels.waiting import compiling_since
-from imgpack.options import MAX_PIXELS, NamedPaths, OpenOptions, PackOptions, PathLike, options_from
-from imgpack.packers.append import FOLDER_OPTIONS, additions, open_as_packed, own_options, sides_taken
+from imgpack.options import MAX_PIXELS, GivenClassMap, NamedPaths, OpenOptions, PackOptions, PathLike, options_from
+from imgpack.packers.append import additions, noted_options, open_as_packed, own_options, sides_taken
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import needs_extra
 from imgpack.packers.publish import check_apart, check_vacant, check_writable, has_journal
@@ -70,6 +70,7 @@ def pack(
     decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
     classes: PathLike | Sequence[str] | None = None,
+    class_map: GivenClassMap | None = None,
     numeric_classes: bool = False,
     class_depth: int | None = None,
     image_key: str | None = None,
@@ -80,6 +81,8 @@ def pack(
     drawn_on: Literal["upright", "stored"] | None = None,
     masks: NamedPaths | None = None,
     mask_colours: PathLike | None = None,
+    mask_channel: Literal["red", "green", "blue", "alpha"] | None = None,
+    mask_threshold: float | None = None,
     pairs: NamedPaths | None = None,
     captions: NamedPaths | None = None,
     index_dir: PathLike | None = None,
@@ -139,7 +142,8 @@ def pack(
 
 def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackOptions) -> dict[str, PackSummary]:
     check_writable(place)
-    annotations = filter(os.path.exists, options_from(OpenOptions, given).field_places)
+    opening = options_from(OpenOptions, given)
+    annotations = filter(os.path.exists, opening.field_places)
     check_apart([place.root], [*_paths(source), *annotations])
     if not (packing.overwrite or has_journal(place) or (packing.append and read_manifests(place))):
         check_vacant(place)  # before the lock, which would be the first thing written there
@@ -154,7 +158,7 @@ def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackO
         owned = [join(split, name) for split, manifest in present.items() for name in manifest.files]
         opened = [root for job in jobs for root in job.view.roots]  # a pattern or a link may lead anywhere
         check_apart(map(place.path, (*(job.split for job in jobs), *owned)), [*_paths(source), *opened])
-        summaries = run.carry_out(jobs, {name: given[name] for name in FOLDER_OPTIONS if given[name]})
+        summaries = run.carry_out(jobs, noted_options(opening))
         if jobs[0].options.split and not any(summary.waiting_for for summary in summaries.values()):
             warn_of_shared_files(place)
         return summaries

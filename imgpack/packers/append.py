@@ -14,10 +14,12 @@ from imgpack.errors import ImgpackError, OptionError, listed, warn
 from imgpack.fields import Labels, field_conflict
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
+from imgpack.packers.noted_maps import class_maps_of, given_class_map, noted_class_maps
 from imgpack.readers.api import Openable, open_splits
+from imgpack.readers.labels.class_maps import mapped
 from imgpack.storage import Place, join
 
-FOLDER_OPTIONS = ("numeric_classes", "class_depth", "no_labels")  # a manifest notes those that were given
+_FOLDER_OPTIONS = ("numeric_classes", "class_depth", "no_labels")  # a manifest notes those that were given
 _LISTED = 20  # faults, in a message
 
 
@@ -37,12 +39,29 @@ def own_options(place: Place, earlier: dict[str, Manifest], asked: PackOptions, 
 
 
 def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Manifest]) -> dict[str, View]:
-    """The source's splits, with its folders read as they were when these were packed."""
-    noted = next(iter(packs.values())).options
+    """The source's splits, with its folders and classes read as they were when these were packed."""
+    manifest = next(iter(packs.values()))
+    noted = manifest.options
     if opening.class_depth and opening.class_depth != noted.get("class_depth", opening.class_depth):
         raise OptionError(f"The pack was made with --class-depth {noted['class_depth']}, which is used. Leave it out.")
-    opening = dataclasses.replace(opening, **{name: noted[name] for name in FOLDER_OPTIONS if name in noted})
-    return open_splits(source, opening, {name for manifest in packs.values() for name in manifest.classes})
+    opening = dataclasses.replace(opening, **{name: noted[name] for name in _FOLDER_OPTIONS if name in noted})
+    class_maps, given = class_maps_of(manifest), given_class_map(opening)
+    if given and given.entries not in [each.entries for each in class_maps]:
+        class_maps = [given]  # in their place; the comparison with the pack shows whether it does the same
+    if class_maps:
+        opening = dataclasses.replace(opening, class_map=class_maps[0].entries)
+    known = {name for pack in packs.values() for name in pack.classes}
+    splits = open_splits(source, opening, known.union(*(each.names for each in class_maps)))
+    for later in class_maps[1:]:
+        splits = mapped(later, splits)
+    return splits
+
+
+def noted_options(opening: OpenOptions) -> dict[str, Any]:
+    """What a new pack's manifest notes of how its source was read."""
+    class_map = given_class_map(opening)
+    of_folders = {name: value for name in _FOLDER_OPTIONS if (value := getattr(opening, name))}
+    return of_folders | noted_class_maps([class_map] if class_map else [])
 
 
 def sides_taken(indexes: dict[str, pa.Table]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What `imgpack edit` is asked to change, worked out from its files before anything is written."""
 
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -14,6 +15,8 @@ from imgpack.errors import ImgpackError, listed, warn
 from imgpack.fields import Labels, NoLabels, are_numbered, labels_of
 from imgpack.options import OpenOptions, PathLike
 from imgpack.readers.labels.apply import Labelling
+from imgpack.readers.labels.class_map_files import ClassMap
+from imgpack.readers.labels.class_maps import mapped_with_all_samples
 from imgpack.readers.labels.text import read_text
 from imgpack.storage import join
 
@@ -33,10 +36,25 @@ class Change:
     is_dropped: np.ndarray
     is_relabelled: np.ndarray
     has_new_extras: np.ndarray
+    class_map: ClassMap | None = None
 
     @classmethod
     def none(cls, view: View) -> "Change":
-        return cls(view, view, *np.zeros((3, len(view)), bool))
+        is_dropped, is_relabelled, has_new_extras = np.zeros((3, len(view)), bool)
+        return cls(view, view, is_dropped, is_relabelled, has_new_extras)
+
+    @property
+    def has_new_fields(self) -> bool:
+        return self.has_new_contents or list(self.after.fields.fields) != list(self.before.fields.fields)
+
+    @functools.cached_property
+    def has_new_contents(self) -> bool:
+        """Whether objects or masks change, rather than just their classes' names."""
+        old, new = self.before.fields, self.after.fields
+        if old is new:
+            return False
+        has_new_blobs = any(new.blobs[name] is not blobs for name, blobs in old.blobs.items())
+        return has_new_blobs or any(not new.values[name].equals(column) for name, column in old.values.items())
 
     def relabellings(self, split: str) -> list[Relabelling]:
         indices = np.flatnonzero(self.is_relabelled & ~self.is_dropped)
@@ -47,15 +65,19 @@ class Change:
 
 def drop(changes: dict[str, Change], given: PathLike | Iterable[str], encoding: str | None) -> None:
     """A key may have its split's name in front, and must if several splits have it."""
-    origin = "drop"
+    origin, lines = "drop", None
     if isinstance(given, str | os.PathLike):
         origin = os.path.expanduser(given)
-        given = [line.strip() for line in read_text(origin, encoding).split("\n") if line.strip()]
+        lines = [line for line in read_text(origin, encoding).split("\n") if line.strip()]
+        given = [*lines, *map(str.strip, lines)]
     owners: dict[str, list[tuple[str, int]]] = {key: [] for key in given}
     for split, change in changes.items():
         for index, key in enumerate(change.before.keys()):
             for name in {key, join(split, key)} & owners.keys():
                 owners[name].append((split, index))
+    if lines:  # spaces around a key are left out, unless the key has them
+        keys = (line if owners[line] else line.strip() for line in lines)
+        owners = {key: owners[key] for key in keys}
     if shared := [key for key, found in owners.items() if len({split for split, _ in found}) > 1]:
         raise ImgpackError(f"{origin}: {shared[0]!r} is in several splits. Put its split's name and a / in front.")
     if unknown := [key for key, found in owners.items() if not found]:
@@ -65,6 +87,17 @@ def drop(changes: dict[str, Change], given: PathLike | Iterable[str], encoding: 
         warn(f"{cause}, and are passed over.")
     for split, index in (place for found in owners.values() for place in found):
         changes[split].is_dropped[index] = True
+
+
+def map_classes(changes: dict[str, Change], class_map: ClassMap) -> None:
+    views = {split: change.after for split, change in changes.items()}
+    for split, (view, is_dropped) in mapped_with_all_samples(class_map, views).items():
+        change = changes[split]
+        old, new = change.after.labels, view.labels
+        change.is_relabelled |= new.differ_from(old.matched_to(new.classes) if old.classes else old)
+        change.is_dropped |= is_dropped
+        change.after = view
+        change.class_map = class_map
 
 
 def add_columns(changes: dict[str, Change], options: OpenOptions) -> None:
@@ -109,7 +142,9 @@ def relabel(changes: dict[str, Change], options: OpenOptions) -> None:
 
 def _check_relabels(views: list[View], longest: View) -> None:
     if longest.fields.objects:
-        raise ImgpackError(f"{longest.path}: it has objects, and no labels of whole images. Pack it again.")
+        raise ImgpackError(
+            f"{longest.path}: it has objects, and no labels of whole images. --class-map changes their classes."
+        )
     for view in views:
         if view.classes != longest.classes[: len(view.classes)]:
             raise ImgpackError(f"{view.path}: its classes are not those of {longest.path}. Edit each by itself.")

@@ -1,4 +1,4 @@
-"""`imgpack.edit`: corrects a pack's labels, drops samples or adds columns, in place."""
+"""`imgpack.edit`: corrects a pack's labels or classes, drops samples or adds columns, in place."""
 
 import contextlib
 import dataclasses
@@ -9,15 +9,17 @@ import numpy as np
 
 from imgpack.dataset import View
 from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE, Manifest
-from imgpack.errors import ImgpackError, OptionError, explained
-from imgpack.options import OpenOptions, PackOptions, PathLike, options_from
+from imgpack.errors import ImgpackError, OptionError, explained, warn
+from imgpack.options import GivenClassMap, OpenOptions, PackOptions, PathLike, options_from
 from imgpack.packers import changes as asked
 from imgpack.packers.changes import Change, Relabelling
+from imgpack.packers.noted_maps import class_maps_of, given_class_map
 from imgpack.packers.publish import check_writable, publish
 from imgpack.packers.rewriting import changed_shards, stage
 from imgpack.packers.run import Run
 from imgpack.packers.tasks import RUN
 from imgpack.progress import progress_bar
+from imgpack.readers.labels.class_map_files import ClassMap
 from imgpack.readers.locate import with_local_tables
 from imgpack.readers.pack import PackSource, finished_packs, visible_manifest
 from imgpack.storage import Place, join
@@ -35,6 +37,8 @@ class EditSummary:
     with_new_extras: int
     new_classes: list[str]
     shards: list[str]  # that are rewritten, or removed since nothing is left of them
+    classes: list[str] = dataclasses.field(default_factory=list)  # afterwards
+    dropped_objects: int = 0
 
 
 def edit(
@@ -43,6 +47,7 @@ def edit(
     relabel: PathLike | None = None,
     drop: PathLike | Iterable[str] | None = None,
     add_columns: PathLike | None = None,
+    class_map: GivenClassMap | None = None,
     id_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
     label_separator: str | None = None,
@@ -58,6 +63,7 @@ def edit(
     relabel: A table of some samples' new labels. Classes keep their numbers, and new ones follow them.
     drop: A file with a key on each line; or the keys.
     add_columns: A table whose columns join the extras of the samples that it names.
+    class_map: As in `imgpack.open`. It comes after `relabel`, and decodes the masks that it changes.
     dry_run: Say what would change, and write nothing.
 
     The other options are those of `imgpack.open` and `imgpack.pack`.
@@ -66,8 +72,8 @@ def edit(
     remedy = "Check its space and permissions, then run the same command again."
     with explained(place.root, remedy), contextlib.ExitStack() as stack:
         _manifests(place)  # before the lock, which would be written into whatever is there
-        if relabel is None and drop is None and add_columns is None:
-            raise OptionError(f"{place.root}: nothing to change. Give --relabel, --drop or --add-columns.")
+        if relabel is None and drop is None and add_columns is None and class_map is None:
+            raise OptionError(f"{place.root}: nothing to change. Give --relabel, --drop, --add-columns or --class-map.")
         if not dry_run:
             check_writable(place)
             stack.enter_context(Run(place, PackOptions()))
@@ -79,6 +85,8 @@ def edit(
             if table is not None:
                 with with_local_tables(dataclasses.replace(reading, labels=table)) as options:
                     apply(changes, options)
+        if given_map := given_class_map(reading):
+            _map_classes_once(place, changes, manifests, given_map)
         if drop is not None:
             asked.drop(changes, drop, encoding)
         summary = _summary(place, changes, manifests)
@@ -99,6 +107,17 @@ def _manifests(place: Place) -> dict[str, Manifest]:
     return manifests
 
 
+def _map_classes_once(
+    place: Place, changes: dict[str, Change], manifests: dict[str, Manifest], class_map: ClassMap
+) -> None:
+    """An edit that was cut short is run again, and a map that shifts or swaps numbers must not do so twice."""
+    earlier = class_maps_of(next(iter(manifests.values())))
+    if earlier and earlier[-1].entries == class_map.entries:
+        warn(f"{place.root}: this class map was the last to be applied to it, so it is not applied again.")
+    else:
+        asked.map_classes(changes, class_map)
+
+
 def _summary(place: Place, changes: dict[str, Change], manifests: dict[str, Manifest]) -> EditSummary:
     relabelled, dropped, shards = list[Relabelling](), list[str](), list[str]()
     for split, change in changes.items():
@@ -108,10 +127,19 @@ def _summary(place: Place, changes: dict[str, Change], manifests: dict[str, Mani
         dropped += [join(split, key) for key in change.before.keys(np.flatnonzero(change.is_dropped))]
         shards += [join(split, manifests[split].data_files[at]) for at in changed_shards(change, manifests[split])]
     known = {name for manifest in manifests.values() for name in manifest.classes}
-    new_classes = [name for name in next(iter(changes.values())).after.classes if name not in known]
+    classes = max((change.after.classes for change in changes.values()), key=len)
+    new_classes = [name for name in classes if name not in known]
     count = sum(manifest.count for manifest in manifests.values()) - len(dropped)
     with_new_extras = sum(int((change.has_new_extras & ~change.is_dropped).sum()) for change in changes.values())
-    return EditSummary(place.root, count, relabelled, dropped, with_new_extras, new_classes, shards)
+    dropped_objects = sum(_object_count(x.before) - _object_count(x.after) for x in changes.values())
+    return EditSummary(
+        place.root, count, relabelled, dropped, with_new_extras, new_classes, shards, classes, dropped_objects
+    )
+
+
+def _object_count(view: View) -> int:
+    objects = view.fields.object_rows(view.rows())
+    return len(objects.owners) if objects else 0
 
 
 def _carry_out(place: Place, changes: dict[str, Change], manifests: dict[str, Manifest], progress: bool | None) -> None:

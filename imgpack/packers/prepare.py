@@ -12,6 +12,7 @@ from crc32c import crc32c
 from imgpack.dataset import Contents, Rejection, Sample, View, around_damage, contents_of
 from imgpack.errors import DamagedError, ImageError, ImgpackError, LostFileError, MissingExtraError
 from imgpack.fields import Field, Mask, Pair, grid_of, value_fields
+from imgpack.fields.mask_values import HeldValues, values_in
 from imgpack.images import UPRIGHT, Facts, Frame, frame_of
 from imgpack.images.doubts import Look
 from imgpack.images.examine import Examined
@@ -36,10 +37,17 @@ class Prepared(NamedTuple):
     slow: str  # its `slow_kind`, as it is stored
     look: Look  # of the source's picture
     pictures: dict[str, Examined]  # its pairs
+    mask_values: HeldValues
 
     @property
     def rewritten(self) -> bool:
         return (self.source_size, self.source_crc) != (len(self.sample.data), self.crc)
+
+
+class _StoredFields(NamedTuple):
+    contents: Contents  # that fit the picture as it is stored
+    pictures: dict[str, Examined]  # what was found of those that are pictures too
+    mask_values: HeldValues
 
 
 def packed_sample(
@@ -62,14 +70,16 @@ def _prepare(sample: Sample, meta: Meta, view: View, options: PackOptions) -> Pr
     if not is_kept:
         original_size = meta.original_size or _size_if_shrunk(sample, found.facts, view, options)
         meta = meta._replace(source=source, original_size=original_size)
-    contents, pictures, look = Contents(), dict[str, Examined](), found.look
+    stored, look = _StoredFields({}, {}, {}), found.look
     if fields:
         frame = frame_of(sample.data, view.max_pixels)
-        contents, pictures = _stored_fields(sample, frame, found.facts, view, options)
+        stored = _stored_fields(sample, frame, found.facts, view, options)
         look = look._replace(hides_its_turn=frame.hides_its_turn and _has_unturned_picture(sample, view))
     fields_crc = fields_checksum(fields, contents_of(sample)) if fields else 0
-    packed = packed_sample(data, found.facts, meta, fields, contents, fields_crc)
-    return Prepared(packed, checksum, *source, found.seek, found.ordinary, found.slow, look, pictures)
+    packed = packed_sample(data, found.facts, meta, fields, stored.contents, fields_crc)
+    return Prepared(
+        packed, checksum, *source, found.seek, found.ordinary, found.slow, look, stored.pictures, stored.mask_values
+    )
 
 
 def _size_if_shrunk(sample: Sample, stored: Facts, view: View, options: PackOptions) -> Size | None:
@@ -79,22 +89,23 @@ def _size_if_shrunk(sample: Sample, stored: Facts, view: View, options: PackOpti
     return None if size == (stored.width, stored.height) else size
 
 
-def _stored_fields(
-    sample: Sample, frame: Frame, stored: Facts, view: View, options: PackOptions
-) -> tuple[Contents, dict[str, Examined]]:
-    """The contents that fit the picture as it is stored, and what was found of those that are pictures too."""
-    contents, pictures, size = Contents(), {}, (stored.width, stored.height)
+def _stored_fields(sample: Sample, frame: Frame, stored: Facts, view: View, options: PackOptions) -> _StoredFields:
+    size = stored.width, stored.height
+    contents, pictures, mask_values = found = _StoredFields({}, {}, {})
     for field in view.fields.fields:
         content = contents_of(sample)[field.name]
         try:
             if isinstance(field, Pair):
                 fit = functools.partial(_pair_size, field, frame, size)
                 contents[field.name], pictures[field.name] = stored_form(content, options, view.max_pixels, fit, False)
+            elif isinstance(field, Mask):
+                contents[field.name], numbers = field.packed_with_numbers(content, frame, size, view.max_pixels)
+                mask_values[field.name] = values_in(numbers)
             else:
                 contents[field.name] = field.packed(content, frame, size, view.max_pixels)
         except ImageError as error:
             raise ImageError(f"its {field.name} cannot be used: {error}") from error
-    return contents, pictures
+    return found
 
 
 def _has_unturned_picture(sample: Sample, view: View) -> bool:

@@ -28,6 +28,7 @@ from imgpack.dataset.index import (
 )
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REJECTED, REPLACING, SPLIT_NAMES, Manifest
 from imgpack.errors import DamagedError, ImgpackError
+from imgpack.fields.mask_values import HeldValues, merged_values
 from imgpack.images.doubts import Doubts
 from imgpack.packers.dropped import Dropped, dropped_from
 from imgpack.packers.formats import packer
@@ -47,6 +48,7 @@ class Staged(NamedTuple):
     staged_at: dict[str, str]  # where each new file of the pack, and its manifest, now is in the place
     summary: PackSummary
     doubts: Doubts
+    mask_values: HeldValues
 
 
 def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged:
@@ -94,9 +96,10 @@ def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged
     count, size = manifest.count - earlier.count, sum(entry["size"] for entry in files.values())
     slow = sum((Counter(receipt.slow) for receipt in receipts), Counter[str]())
     others = {"skipped": dict(view.skipped), "earlier": earlier.count, "slow": dict(slow), **added}
-    summary = summarise(job, place.path(job.split), count, size, rejected, **others)
+    mask_values = merged_values(receipt.mask_values for receipt in receipts)
+    summary = summarise(job, place.path(job.split), count, size, rejected, mask_values, **others)
     staged_at |= {name: join(last, name) for name in (*entries, MANIFEST)}
-    return Staged(manifest, staged_at, summary, Doubts.of_all(receipt.doubts for receipt in receipts))
+    return Staged(manifest, staged_at, summary, Doubts.of_all(receipt.doubts for receipt in receipts), mask_values)
 
 
 def _receipt(place: Place, job: PackJob, number: int) -> Receipt:

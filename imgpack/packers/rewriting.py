@@ -11,6 +11,7 @@ from imgpack.dataset import Source, View
 from imgpack.dataset.index import (
     FIELDS_CRC,
     NUMBER_COLUMNS,
+    field_column,
     field_columns,
     make_index,
     original_size_columns,
@@ -23,8 +24,10 @@ from imgpack.images.doubts import Doubts, Look
 from imgpack.images.examine import Examined
 from imgpack.layouts.meta import Meta
 from imgpack.packers.changes import Change
+from imgpack.packers.compare import fields_checksum
 from imgpack.packers.dropped import Dropped
 from imgpack.packers.formats import ShardInfo, packer
+from imgpack.packers.noted_maps import class_maps_of, noted_class_maps
 from imgpack.packers.positions import Positions
 from imgpack.packers.prepare import Prepared, packed_sample
 from imgpack.packers.publish import Staged
@@ -32,14 +35,15 @@ from imgpack.packers.shard import Receipt, file_entries, proven_entries, write_s
 from imgpack.packers.summary import PackSummary
 from imgpack.storage import STAGING, Place, join
 
-_OF_PLACES = ("offset", "seek_size", "seek_crc")  # the ends of the names of the columns that a new shard changes
+_OF_PLACES = ("offset", "size", "crc")  # the ends of the names of the columns that a new shard changes
 
 
 def changed_shards(change: Change, manifest: Manifest) -> list[int]:
     """By their places in the manifest."""
     before, after = change.before.labels_at(slice(0)), change.after.labels_at(slice(0))
     has_new_classes = before.classes != after.classes and packer(manifest.format).shards_share_classes
-    if has_new_classes or before.width != after.width:
+    is_renumbered = after.classes[: len(before.classes)] != before.classes
+    if has_new_classes or is_renumbered or change.has_new_fields or before.width != after.width:
         return list(range(len(manifest.shards)))
     is_touched = change.is_dropped | change.is_relabelled | change.has_new_extras
     shards = change.before.values("shard")
@@ -54,6 +58,7 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
     files = {name: entry for name, entry in manifest.files.items() if name not in manifest.indexes}
     columns = {name: view.column(name) for name in (*NUMBER_COLUMNS, *field_columns(manifest.fields))}
     columns |= original_size_columns(view.source.index)
+    columns |= {field_column(name): values for name, values in view.fields.values.items()}
     positions = Positions(place.under(split), manifest, change.before)
     places = {name: values.to_numpy().copy() for name, values in columns.items() if name.endswith(_OF_PLACES)}
     staged_at: dict[str, str] = {}
@@ -64,7 +69,7 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
         if len(indices) == 0:
             continue
         indices = indices[np.argsort(view.values("offset", indices))]
-        receipt = _rewrite(place, split, manifest, number, view.subset(indices), positions, advance)
+        receipt = _rewrite(place, split, manifest, number, change, indices, positions, advance)
         shards[number] = {"data": receipt.data, "seek": receipt.seek, "count": len(indices)}
         files |= receipt.files
         staged_at |= {name: join(receipt.folder, name) for name in receipt.files}
@@ -77,9 +82,12 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
     earlier, keys = Dropped.read(place.under(split), manifest), view.keys(np.flatnonzero(change.is_dropped))
     dropped = Dropped([*earlier.keys, *keys], earlier.gaps + len(keys))
     edited.options = manifest.options | dropped.options
+    edited.fields = view.fields.fields
+    if change.class_map:
+        edited.options |= noted_class_maps([*class_maps_of(manifest), change.class_map])
     staged_at |= _stage_listings(place, split, edited, index, dropped)
     summary = PackSummary(place.path(split), edited.format, edited.count, edited.classes, 0, [])
-    return Staged(edited, staged_at, summary, Doubts())
+    return Staged(edited, staged_at, summary, Doubts(), {})
 
 
 def _rewrite(
@@ -87,24 +95,27 @@ def _rewrite(
     split: str,
     manifest: Manifest,
     number: int,
-    view: View,
+    change: Change,
+    indices: np.ndarray,
     positions: Positions,
     advance: Callable[[int], None],
 ) -> Receipt:
-    """`view` has what stays of that shard, in the stored order."""
+    """`indices` are what stays of that shard, in the stored order."""
+    view = change.after.subset(indices)
     name = manifest.data_files[number]
     receipt = Receipt("", join(split, STAGING, "work", str(number)), name, SEEK_NAME.format(shard_number(name)))
     first = sum(shard["count"] for shard in manifest.shards[:number])
     labels = dataclasses.replace(view.labels_at(slice(0)).dense(), classes=view.classes)
 
     def samples() -> Iterator[Prepared]:
-        for indices in view.in_tasks(np.arange(len(view))):
-            yield from _as_stored(view.subset(indices), positions)
-            advance(len(indices))
+        for task in view.in_tasks(np.arange(len(view))):
+            yield from _as_stored(view.subset(task), positions, change.has_new_contents)
+            advance(len(task))
 
     place.remove_tree(receipt.folder)
     with place.workspace(receipt.folder) as folder:
-        write_shard(manifest.format, ShardInfo(labels, len(view), first, manifest.fields), samples(), folder, receipt)
+        info = ShardInfo(labels, len(view), first, view.fields.fields)
+        write_shard(manifest.format, info, samples(), folder, receipt)
         receipt.files = proven_entries(folder, manifest.format, receipt, view)
     return receipt
 
@@ -122,7 +133,7 @@ def _stage_listings(place: Place, split: str, manifest: Manifest, index: pa.Tabl
     return {name: join(last, name) for name in (*entries, MANIFEST)}
 
 
-def _as_stored(view: View, positions: Positions) -> Iterator[Prepared]:
+def _as_stored(view: View, positions: Positions, has_new_contents: bool) -> Iterator[Prepared]:
     """Checked against their checksums, and not decoded."""
     rows, store, labels = view.rows(), view.fields, view.labels
     images, contents = _pictures(view.source, rows), store.contents(rows)
@@ -133,11 +144,13 @@ def _as_stored(view: View, positions: Positions) -> Iterator[Prepared]:
     for at, (data, key, label, extras) in enumerate(described):
         checksum, source_size, source_crc, fields_crc = (values[at] for values in noted.values())
         source = None if (source_size, source_crc) == (len(data), checksum) else (source_size, source_crc)
+        if has_new_contents:  # so that an append takes only a source that has the same
+            fields_crc = fields_checksum(store.fields, contents[at])
         position = positions.of(rows[at])
         meta = Meta(key, position, label, labels.class_name(label), extras, source, None, original_sizes[at])
         sample = packed_sample(bytes(data), images[at].facts, meta, store.fields, contents[at], fields_crc)
         its_pairs = {name: found[at] for name, found in pairs.items()}
-        yield Prepared(sample, checksum, source_size, source_crc, images[at].seek, True, "", Look(), its_pairs)
+        yield Prepared(sample, checksum, source_size, source_crc, images[at].seek, True, "", Look(), its_pairs, {})
 
 
 def _pictures(source: Source, rows: np.ndarray) -> list[Examined]:

@@ -11,6 +11,7 @@ import imgpack
 from imgpack.dataset import Rejection
 from imgpack.dataset.manifest import SPLIT_NAMES, STAGING, from_checked_json, to_checked_json
 from imgpack.errors import ImgpackError, warn
+from imgpack.fields.mask_values import warn_of_clashes
 from imgpack.options import PackOptions
 from imgpack.packers.job import PackJob
 from imgpack.packers.publish import assemble, discard_work, finish_publishing, has_journal, publish
@@ -86,6 +87,7 @@ class Run:
             self._published = True
         for job in jobs:
             packs[job.split].doubts.warn(job.view.path)
+            warn_of_clashes(job.view.path, job.view.fields.fields, packs[job.split].mask_values)
         return {split: dataclasses.replace(x.summary, resumed=_kept(outcomes[split])) for split, x in packs.items()}
 
     def _take_up(self, jobs: list[PackJob]) -> None:
@@ -164,4 +166,6 @@ def _kept(outcomes: list[Outcome]) -> int:
 def _part_summary(place: Place, job: PackJob, outcomes: list[Outcome], waiting: list[int]) -> PackSummary:
     count, size = sum(outcome.count for outcome in outcomes), sum(outcome.size for outcome in outcomes)
     rejected = [each for outcome in outcomes for each in outcome.rejected]
-    return summarise(job, place.path(job.split), count, size, rejected, resumed=_kept(outcomes), waiting_for=waiting)
+    return summarise(
+        job, place.path(job.split), count, size, rejected, {}, resumed=_kept(outcomes), waiting_for=waiting
+    )

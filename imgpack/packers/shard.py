@@ -20,6 +20,7 @@ from imgpack.dataset import Rejection, View
 from imgpack.dataset.index import FIELDS_CRC, ORIGINAL_SIZE, as_columns, make_index
 from imgpack.dataset.manifest import SEEK_NAME, from_checked_json, to_checked_json
 from imgpack.fields import blob_fields
+from imgpack.fields.mask_values import HeldValues, merged_values
 from imgpack.images import Facts
 from imgpack.images.doubts import Doubts
 from imgpack.packers.compare import checksums, field_checksums
@@ -53,6 +54,7 @@ class Receipt:
     unusual: int = 0
     slow: dict[str, int] = dataclasses.field(default_factory=dict)
     doubts: Doubts = dataclasses.field(default_factory=Doubts)
+    mask_values: HeldValues = dataclasses.field(default_factory=dict)
 
     def save(self, place: Place, job: PackJob, number: int) -> None:
         table = pa.BufferOutputStream()
@@ -196,6 +198,7 @@ def _observed(job: PackJob, number: int, receipt: Receipt, observe: Observer) ->
         if outcome.slow:
             receipt.slow[outcome.slow] = receipt.slow.get(outcome.slow, 0) + 1
         receipt.doubts.add(outcome.sample.meta.key, outcome.look)
+        receipt.mask_values = merged_values([receipt.mask_values, outcome.mask_values])
         yield outcome
 
 

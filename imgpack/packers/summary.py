@@ -12,6 +12,7 @@ import numpy as np
 from imgpack.dataset import Rejection
 from imgpack.dataset.index import key_text
 from imgpack.errors import inert_cell
+from imgpack.fields.mask_values import HeldValues, merged_values, values_in_words, warn_of_clashes
 from imgpack.images.doubts import Doubts
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import prepare_in_order
@@ -52,8 +53,12 @@ def rejected_csv(rejected: Sequence[Rejection]) -> bytes:
     return out.getvalue().encode()
 
 
-def summarise(job: PackJob, path: str, count: int, size: int, rejected: list[Rejection], **more: Any) -> PackSummary:
+def summarise(
+    job: PackJob, path: str, count: int, size: int, rejected: list[Rejection], mask_values: HeldValues, **more: Any
+) -> PackSummary:
     classes, reading = list(job.view.classes), job.view.how_read()
+    if mask_values:
+        reading["mask_values"] = values_in_words(mask_values)
     return PackSummary(path, job.options.format, count, classes, size, sorted(rejected), reading=reading, **more)
 
 
@@ -61,6 +66,7 @@ def dry_run_of(job: PackJob, path: str) -> PackSummary:
     view, options, rejected = job.view, job.options, list(job.view.rejected)
     count = size = rewritten = unusual = 0
     doubts, slow = Doubts(), Counter[str]()
+    mask_values: HeldValues = {}
     with progress_bar("Checking", len(view), options.progress) as advance:
         for outcome in prepare_in_order(view, np.arange(len(view)), options, job.growth):
             advance(1)
@@ -72,12 +78,14 @@ def dry_run_of(job: PackJob, path: str) -> PackSummary:
             unusual += not outcome.ordinary
             slow[outcome.slow] += bool(outcome.slow)
             doubts.add(outcome.sample.meta.key, outcome.look)
+            mask_values = merged_values([mask_values, outcome.mask_values])
             size += len(outcome.sample.data) + len(outcome.sample.meta_json) + len(outcome.seek)
             size += sum(map(len, outcome.sample.blobs.values()))
     doubts.warn(view.path)
+    warn_of_clashes(view.path, view.fields.fields, mask_values)
     size += count * _OVERHEAD.get(options.format, _USUAL_OVERHEAD)
     counts = {"skipped": dict(view.skipped), "rewritten": rewritten, "unusual": unusual, "earlier": job.starts[0]}
-    return summarise(job, path, count, size, rejected, slow=dict(+slow), **counts)
+    return summarise(job, path, count, size, rejected, mask_values, slow=dict(+slow), **counts)
 
 
 def total(path: str, splits: dict[str, PackSummary]) -> PackSummary:

@@ -9,11 +9,14 @@ from numpy.typing import ArrayLike
 
 from imgpack.dataset import Dataset, Reading, View, view_of
 from imgpack.dataset.manifest import WHOLE
+from imgpack.dataset.mask_survey import mask_values_in
 from imgpack.errors import ImgpackError, OptionError, listed, warn
 from imgpack.fields import NoLabels, are_numbered
-from imgpack.options import MAX_PIXELS, NamedPaths, OpenOptions, PathLike, most_bytes, options_from
+from imgpack.fields.mask_values import warn_of_clashes
+from imgpack.options import MAX_PIXELS, GivenClassMap, NamedPaths, OpenOptions, PathLike, most_bytes, options_from
 from imgpack.readers.annotations.apply import Annotating
 from imgpack.readers.annotations.inner import suggest_inner
+from imgpack.readers.annotations.mask_reading import with_mask_options
 from imgpack.readers.annotations.yolo_config import is_config
 from imgpack.readers.annotations.yolo_splits import source_of_split, split_trees
 from imgpack.readers.caching import read_through_cache
@@ -28,7 +31,9 @@ from imgpack.readers.folders.tree import Tree
 from imgpack.readers.formats.source import ForeignSource
 from imgpack.readers.join import join_splits
 from imgpack.readers.labels.apply import Labelling
-from imgpack.readers.labels.classes import read_classes
+from imgpack.readers.labels.class_map_files import ClassMap, read_class_map
+from imgpack.readers.labels.class_maps import mapped, maps_only
+from imgpack.readers.labels.classes import ClassList, read_classes
 from imgpack.readers.locate import locate, with_local_tables
 from imgpack.readers.remedies import Trials, WrongPlaceError, few_of
 
@@ -48,6 +53,7 @@ def open(
     decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
     classes: PathLike | Sequence[str] | None = None,
+    class_map: GivenClassMap | None = None,
     numeric_classes: bool = False,
     class_depth: int | None = None,
     image_key: str | None = None,
@@ -58,6 +64,8 @@ def open(
     drawn_on: Literal["upright", "stored"] | None = None,
     masks: NamedPaths | None = None,
     mask_colours: PathLike | None = None,
+    mask_channel: Literal["red", "green", "blue", "alpha"] | None = None,
+    mask_threshold: float | None = None,
     pairs: NamedPaths | None = None,
     captions: NamedPaths | None = None,
     index_dir: PathLike | None = None,
@@ -77,15 +85,19 @@ def open(
     label_type: Whether the labels are numbers of a "class", each a "name", or each a "number" to predict.
     blank_label, decimal, encoding: In a table: what a blank label means, the decimal mark, and the text's encoding.
     classes: The order of the classes: a list of names, a file of them, or a pack.
+    class_map: Renames, merges or drops classes and mask values: a dict such as {"car": "vehicle", "person": None} or
+        {255: 1}, or a table of two columns. What it does not list stays.
     numeric_classes: A folder called 10 is class 10.
     class_depth: How many folders of an image's path name its class; or -1, for the innermost alone.
     image_key, label_key: In another tool's files, the two fields.
-    label_base: The number that the labels in a table or in such files start from.
+    label_base: The number that the labels in a table, in such files or in masks start from.
     annotations: Objects: COCO's JSON, a VOC, YOLO or LabelMe folder, a data.yaml, a table, a field; or several.
     box_format: What a box's four numbers are, where their names do not say.
     drawn_on: Whether objects fit the "upright" picture, or the "stored" one before its EXIF rotation.
     masks, pairs: A folder, a pattern or a field, with a second picture for each image; or several of those, by name.
     mask_colours: A table of the classes' colours, for masks that are in colour.
+    mask_channel: The one channel of the masks' files that holds their numbers.
+    mask_threshold: A mask's values above this become 1, and the rest 0.
     captions: A table, a folder of .txt files or a field; or several of those, by name.
     index_dir: Where `imgpack index` kept this data's index, if not in the user's cache.
     cache_dir, cache_size: Keep what is read from a URL or a slow path on a local disk.
@@ -114,6 +126,8 @@ def _open(path: Openable, options: OpenOptions, takes_first: bool) -> Dataset:
         key, cause = view.rejected[0]
         message = f"{view.path}: {len(view.rejected)} left out, such as {key!r}: {cause}."
         warn(message + " `imgpack info` lists them.")
+    if options.masks:
+        warn_of_clashes(view.path, view.fields.fields, mask_values_in(view))
     return Dataset(view)
 
 
@@ -139,8 +153,9 @@ def _read_splits(path: Openable, options: OpenOptions, known: Collection[str], t
         in_memory, options = options.labels, dataclasses.replace(options, labels=None)
     with with_local_tables(options) as options:
         classes = None if options.classes is None else read_classes(options.classes, options.encoding)
+        class_map = None if options.class_map is None else read_class_map(options.class_map, options.encoding)
         given = classes.possible_names if classes else set()
-        settled = {*known, *given}
+        settled = {*known, *given, *(class_map.names if class_map else ())}
         configs = {number: config for number, one in enumerate(sources) if (config := _config_path(one, options))}
         if not configs:
             options.check_describes_annotations()
@@ -166,10 +181,10 @@ def _read_splits(path: Openable, options: OpenOptions, known: Collection[str], t
         for name, part in parts.items():
             if isinstance(part, Listing) and isinstance(part.tree, ListedFiles):
                 views[name] = part.tree.with_repeats(views[name], part.prefix)
-    if classes:
-        views = classes.applied(views, options.label_base)
-    elif table and len(found) == 1:
+    if table and not classes and len(found) == 1:
         views = _following_the_rest(views, table)
+    views = {name: with_mask_options(view, options) for name, view in views.items()}
+    views = _with_users_classes(views, classes, class_map, options.label_base)
     opened = [{name: views[_part(number, name)] for name in one} for number, one in enumerate(found)]
     splits = opened[0] if len(opened) == 1 else join_splits(opened)
     if options.max_pixels != MAX_PIXELS:  # a Dataset that was given keeps its own
@@ -262,6 +277,17 @@ def _as_views(
             views[name] = to_view(listing, "images, whatever their folders", {}, [])
         read_through_cache(views[name].source, options)
     return {name: views[name] for name in parts}
+
+
+def _with_users_classes(
+    views: dict[str, View], classes: ClassList | None, class_map: ClassMap | None, label_base: int | None
+) -> dict[str, View]:
+    """A class list names the classes that the map starts from, if it has them all; and else those that it leaves."""
+    if classes and class_map and maps_only(class_map, classes.possible_names):
+        return mapped(class_map, classes.applied(views, label_base))
+    if class_map:
+        views = mapped(class_map, views)
+    return classes.applied(views, label_base) if classes else views
 
 
 def _following_the_rest(views: dict[str, View], table: Labelling) -> dict[str, View]:

@@ -74,6 +74,7 @@ def with_local_tables(options: OpenOptions) -> Iterator[OpenOptions]:
             options,
             labels=local(options.labels),
             classes=classes,
+            class_map=local(options.class_map),
             mask_colours=local(options.mask_colours),
             annotations=list(map(local, options.annotation_paths)) or None,
             captions={name: local(where) for name, where in options.named("captions").items()} or None,

@@ -125,7 +125,7 @@ class Trials:
 
 def few_of(view: View) -> View:
     """Images from all over it. Damaged ones are not among them, since no remedy is to blame for those."""
-    indices = _spread(len(view), _IMAGES_TRIED)
+    indices = view.spread(_IMAGES_TRIED)
     frames = frames_of(view.source, view.rows(indices), view.max_pixels)
     is_sound = np.array([not isinstance(frame, str) for frame in frames], bool)
     return view.subset(indices[is_sound]).alone()
@@ -133,7 +133,7 @@ def few_of(view: View) -> View:
 
 def spread(items: Sequence[Any], most: int) -> list[Any]:
     """At even steps, from the first to the last."""
-    return [items[at] for at in _spread(len(items), most).tolist()]
+    return [items[round(at)] for at in np.linspace(0, len(items) - 1, min(len(items), most))]
 
 
 def _failed(command: Command, error: ImgpackError) -> Tried:
@@ -141,16 +141,12 @@ def _failed(command: Command, error: ImgpackError) -> Tried:
     return Tried(command, str(error).replace("`", "'"))
 
 
-def _spread(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
-
-
 def _check_fields(view: View) -> None:
     if view.rejected:
         raise ImgpackError("{!r} would be left out: {}.".format(*view.rejected[0]))
     if not (view.fields and len(view)):
         raise ImgpackError(f"no image of {view.path} would get any.")
-    for sample in view.read(_spread(len(view), _IMAGES_DECODED)):
+    for sample in view.read(view.spread(_IMAGES_DECODED)):
         dict(sample.fields)
 
 

@@ -10,7 +10,9 @@ import numpy as np
 
 from imgpack.dataset import View
 from imgpack.dataset.manifest import WHOLE
+from imgpack.dataset.mask_survey import mask_values_in
 from imgpack.errors import ImgpackError
+from imgpack.fields.mask_values import warn_of_clashes
 from imgpack.images import Decoder, extension, holds_pixels, opened, sizes_of, upright_size
 from imgpack.images.decode import decode_with_alpha
 from imgpack.images.doubts import Doubts, Look
@@ -21,6 +23,7 @@ from imgpack.tools.colour_stats import colour_stats
 INFO_VERSION = 1
 _HEADERS_READ = 500  # where no index has the sizes
 _IMAGES_DECODED = 32
+_MASKS_DECODED = 200
 _DUPLICATES_LISTED = 100  # groups; all are counted
 
 
@@ -58,6 +61,9 @@ def _describe_one(view: View) -> dict[str, Any]:
     }
     if view.fields:
         described |= {"fields": view.fields.parts, "objects": _objects(view)}
+    if held := mask_values_in(view, _MASKS_DECODED):
+        described["mask_values"] = {"values": held, "measured": min(len(view), _MASKS_DECODED)}
+        warn_of_clashes(view.path, view.fields.fields, held)
     _warn_of_doubts(view)
     if manifest := source.manifest:
         size = sum(entry["size"] for entry in manifest.files.values())
@@ -91,7 +97,7 @@ def _image_sizes(view: View) -> dict[str, Any] | None:
 
 
 def _header_sizes(view: View) -> Iterator[tuple[int, int]]:
-    for index in _spread(view, _HEADERS_READ):
+    for index in view.spread(_HEADERS_READ):
         with contextlib.suppress(ImgpackError), opened(view.encoded([index])[0], view.max_pixels) as image:
             yield upright_size(image)  # `imgpack pack --dry-run` is what names unreadable files
 
@@ -100,7 +106,7 @@ def _slow_to_load(view: View) -> dict[str, Any]:
     """Counts by kind. Where the index leaves too many in doubt, they are estimated from some."""
     is_fast = (view.values("seek_size") > 0) | holds_pixels(view.values("decoder"))
     others = view.subset(np.flatnonzero(~is_fast))
-    indices, kinds = _spread(others, _HEADERS_READ), Counter[str]()
+    indices, kinds = others.spread(_HEADERS_READ), Counter[str]()
     for index in indices:
         with contextlib.suppress(ImgpackError):
             kinds[slow_kind(others.encoded([index])[0])] += 1
@@ -112,17 +118,13 @@ def _warn_of_doubts(view: View) -> None:
     """Going by a few of the images. Only those that Pillow decodes can be in doubt."""
     if view.source.manifest and view.source.manifest.options.keys() & OF_TONES:
         return  # whoever packed it has settled them
-    doubts, indices = Doubts(), _spread(view, _IMAGES_DECODED)
+    doubts, indices = Doubts(), view.spread(_IMAGES_DECODED)
     for index in indices[view.values("decoder", indices) == Decoder.PILLOW]:
         with contextlib.suppress(ImgpackError):
             (sample,) = view.read(np.array([index]))
             if extension(sample.data) != "jpg":
                 doubts.add(sample.key, Look.of(decode_with_alpha(sample.data, view.max_pixels)))
     doubts.warn(view.path, f"the {len(indices)} images looked at")
-
-
-def _spread(view: View, most: int) -> np.ndarray:
-    return np.linspace(0, len(view) - 1, min(len(view), most)).round().astype(int)
 
 
 def _duplicates(splits: dict[str, View]) -> dict[str, Any]:

@@ -81,8 +81,8 @@ def test_masks_in_colour_take_a_table(table, tmp_path):
     dataset = imgpack.open(tmp_path / "pack")
     assert dataset.classes == ["void", "road 2", "car", "sky"]
     assert [sample.fields["mask"].tolist() for sample in dataset] == [NUMBERS.tolist()] * 2
-    with pytest.raises(ImgpackError, match="another order"):
-        imgpack.open(tmp_path / "pack", classes=dataset.classes[::-1])
+    reordered = imgpack.open(tmp_path / "pack", classes=dataset.classes[::-1])
+    assert reordered[0].fields["mask"].tolist() == (3 - NUMBERS).tolist()
 
 
 def marks(dataset, name="mask"):

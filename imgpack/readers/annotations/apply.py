@@ -62,13 +62,13 @@ class Annotating:
         if with_objects:
             warn_of_unlisted(with_objects, gallery, options)
             yield object_stores(with_objects, gallery)
-        for option, describe in (("masks", pictures.mask_field), ("pairs", pictures.pair_field)):
+        for option, stores_of in (("masks", pictures.mask_stores), ("pairs", pictures.pair_stores)):
             for name, where in options.named(option).items():
                 if folder := self._folders.get((option, where)):
                     blobs = pictures.blobs_of_files(name, folder, gallery, options)
                 else:
                     blobs = pictures.blobs_of_field(name, where, gallery, options)
-                yield pictures.stores_of(describe(name, where, blobs, gallery, options), blobs)
+                yield stores_of(name, where, blobs, gallery, options)
         if with_captions := [drawings for drawings in found if drawings.captions]:
             captions = {image: texts for drawings in with_captions for image, texts in drawings.captions.items()}
             yield caption_stores("caption", with_captions[0].name, captions, gallery)

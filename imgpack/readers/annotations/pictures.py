@@ -7,19 +7,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from imgpack.dataset import Blobs, FieldStore
-from imgpack.errors import DamagedError, ImageError, ImgpackError, warn
-from imgpack.fields import Field, Mask, Pair
-from imgpack.images import extension, frame_of
-from imgpack.images.numbers import read_numbers
+from imgpack.dataset.converted import with_mask_converted
+from imgpack.errors import DamagedError, ImageError, ImgpackError
+from imgpack.fields import Field, Pair
+from imgpack.images import frame_of
 from imgpack.options import OpenOptions
-from imgpack.readers.annotations.colours import read_colours
 from imgpack.readers.annotations.companions import Companions
 from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.annotations.mask_reading import mask_and_channel
 from imgpack.readers.caching import read_through_cache
 from imgpack.readers.folders.listing import Listing, to_view
 from imgpack.readers.formats.source import ForeignSource
 
 _LOOKED_AT = 9  # samples, to tell what a field is like; each one is checked when it is packed or loaded
+_MOST_LOOKED_AT = 500
 
 
 def blobs_of_files(name: str, files: Companions, gallery: Gallery, options: OpenOptions) -> dict[str, Blobs]:
@@ -52,29 +53,23 @@ def blobs_of_field(name: str, field: str, gallery: Gallery, options: OpenOptions
     return blobs
 
 
-def stores_of(field: Field, blobs: dict[str, Blobs]) -> dict[str, FieldStore]:
+def _stores_of(field: Field, blobs: dict[str, Blobs]) -> dict[str, FieldStore]:
     return {part: FieldStore([field], blobs={field.name: own}) for part, own in blobs.items()}
 
 
-def mask_field(name: str, where: str, blobs: dict[str, Blobs], gallery: Gallery, options: OpenOptions) -> Mask:
-    """Of several, the table of colours is for those that are in colour."""
-    masks, found = [mask for _, mask in _some(blobs, gallery)], []
-    if any(extension(mask) == "jpg" for mask in masks):
-        warn(f"{where}: its masks are JPEGs, whose numbers stray near edges. Threshold them, or save them as PNG.")
-    for mask in masks:
-        with contextlib.suppress(ImageError):
-            found.append(read_numbers(mask, options.max_pixels))
-    in_colour = sum(each.values.ndim == 3 for each in found)
-    may_be_in_colour = in_colour or any(each.palette is not None for each in found) or len(options.named("masks")) == 1
-    if options.mask_colours and may_be_in_colour:
-        return Mask(name, *read_colours(str(options.mask_colours), options.encoding))
-    if 2 * in_colour > len(found):
-        remedy = "Give --mask-colours, a table with a line such as `road,128,64,128` for each class"
-        raise ImgpackError(f"{where}: its masks are in colour. {remedy}; or --pairs, if they are pictures.")
-    return Mask(name)
+def mask_stores(
+    name: str, where: str, blobs: dict[str, Blobs], gallery: Gallery, options: OpenOptions
+) -> dict[str, FieldStore]:
+    mask, channel = mask_and_channel(name, where, _masks(blobs, gallery), options)
+    stores = _stores_of(mask, blobs)
+    if channel is None:
+        return stores
+    return {part: with_mask_converted(x, mask, options.max_pixels, channel=channel) for part, x in stores.items()}
 
 
-def pair_field(name: str, where: str, blobs: dict[str, Blobs], gallery: Gallery, options: OpenOptions) -> Pair:
+def pair_stores(
+    name: str, where: str, blobs: dict[str, Blobs], gallery: Gallery, options: OpenOptions
+) -> dict[str, FieldStore]:
     """At the scale that most have."""
     sizes = []
     for image, pair in _some(blobs, gallery):
@@ -84,14 +79,27 @@ def pair_field(name: str, where: str, blobs: dict[str, Blobs], gallery: Gallery,
     if sizes and not scales:
         cause = "its pictures are no whole multiple or fraction of the images: one is {} x {}, for {} x {}"
         raise ImgpackError(f"{where}: {cause.format(*sizes[0][0], *sizes[0][1])}. Crop or resize them to fit.")
-    return scales.most_common(1)[0][0] if scales else Pair(name)
+    return _stores_of(scales.most_common(1)[0][0] if scales else Pair(name), blobs)
 
 
 def _some(blobs: dict[str, Blobs], gallery: Gallery) -> Iterator[tuple[bytes, bytes]]:
     """A few images, each with its blob."""
-    sound = gallery.sound()
-    for image in sound[:: max(len(sound) // _LOOKED_AT, 1)][:_LOOKED_AT]:
-        part = gallery.parts[image]
-        rows, own = np.array([image - gallery.numbers[part].start]), blobs[part]
+    for part, rows in _spread(gallery, _LOOKED_AT):
         with contextlib.suppress(DamagedError):
-            yield gallery.views[part].source.encoded(rows)[0], own.source.encoded(own.rows(rows))[0]
+            yield gallery.views[part].source.encoded(rows)[0], blobs[part].source.encoded(blobs[part].rows(rows))[0]
+
+
+def _masks(blobs: dict[str, Blobs], gallery: Gallery) -> Iterator[bytes]:
+    """A few from all over; then more, for a caller that those have told too little."""
+    places = [*_spread(gallery, _LOOKED_AT), *_spread(gallery, _MOST_LOOKED_AT)]
+    for part, row in dict.fromkeys((part, rows.item()) for part, rows in places):
+        with contextlib.suppress(DamagedError):
+            yield blobs[part].source.encoded(blobs[part].rows(np.array([row])))[0]
+
+
+def _spread(gallery: Gallery, most: int) -> Iterator[tuple[str, np.ndarray]]:
+    """Some images' parts, and their rows there."""
+    sound = gallery.sound()
+    for image in sound[:: max(len(sound) // most, 1)][:most]:
+        part = gallery.parts[image]
+        yield part, np.array([image - gallery.numbers[part].start])

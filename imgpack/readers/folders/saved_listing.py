@@ -20,8 +20,12 @@ LEAST_IMAGES = 10_000  # fewer are listed in a moment, which also notices edits 
 
 
 def _is_plain(options: OpenOptions) -> bool:
-    said = options.no_labels, options.numeric_classes, options.class_depth, options.has_fields
-    return options.classes is None and options.labels is None and not any(said)
+    of_reading = {name: getattr(options, name) for name in ("index_dir", "cache_dir", "cache_size", "max_pixels")}
+    return (
+        options.labels is None
+        and options.classes is None
+        and options == OpenOptions(verify=options.verify, **of_reading)
+    )
 
 
 def folder_times(path: str) -> dict[str, int]:

@@ -3,13 +3,17 @@
 import dataclasses
 import os
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from imgpack.dataset import View
-from imgpack.errors import ImgpackError, OptionError, warn
-from imgpack.fields import are_numbered, is_number
+from imgpack.dataset.converted import with_mask_converted
+from imgpack.dataset.mask_survey import mask_values_in
+from imgpack.errors import ImgpackError, OptionError, listed, warn
+from imgpack.fields import Mask, are_numbered, check_listed, class_masks, is_number
+from imgpack.fields.mask_changes import IGNORED, Lookup
 from imgpack.options import PathLike
 from imgpack.readers.labels.class_files import ClassNames, from_table, from_text
 from imgpack.readers.labels.small_tables import table_or_text
@@ -48,7 +52,9 @@ class ClassList:
         found = {name for view in named or views.values() for name in _used_names(view)}
         reading, done = self.fitting(found, label_base or 0), {}
         for part, view in views.items():
-            if reading.numbers and all(map(is_number, view.classes)) and not _used_names(view) <= set(reading.names):
+            if not view.classified.exist and (masks := class_masks(view.fields.fields)):
+                view = self._with_masks_renumbered(view, masks, reading, label_base or 0)
+            elif reading.numbers and all(map(is_number, view.classes)) and not _used_names(view) <= set(reading.names):
                 view = self._by_its_numbers(view, reading, label_base or 0)
             done[part] = view.with_classes(reading.names)
         if self.is_text and not reading.numbers:
@@ -65,6 +71,35 @@ class ClassList:
         new_numbers = np.array([places.get(int(name), -1) for name in view.classes], np.int64)
         return view.reclassified(view.classified.renumbered(new_numbers, reading.names))
 
+    def _with_masks_renumbered(self, view: View, masks: list[Mask], reading: ClassNames, shift: int) -> View:
+        """Each value becomes its class's place in the list: by its name, or by the number that the list gives it."""
+        store = view.fields
+        places = {name: place for place, name in enumerate(reading.names)}
+        numbers = _shifted(reading, shift)
+        for mask in masks:
+            lookup = None
+            if not are_numbered(mask.classes):
+                check_listed(view.path, mask.classes, reading.names)
+                moved = {old: places[name] for old, name in enumerate(mask.classes) if places[name] != old}
+                lookup = Lookup(dict(moved)) if moved else None
+            elif numbers != list(range(len(numbers))):
+                lookup = Lookup({number: place for place, number in enumerate(numbers)}, drops_others=True)
+                view = self._noting_unlisted(view, mask, numbers)
+            if lookup:
+                store = with_mask_converted(store, mask, view.max_pixels, lookup)
+            store = store.with_field(Mask(mask.name, reading.names, [] if lookup else mask.colours))
+        return view.changed(new_fields=store)
+
+    def _noting_unlisted(self, view: View, mask: Mask, numbers: list[int]) -> View:
+        held = mask_values_in(view).get(mask.name, [])
+        if unlisted := [value for value in held if value not in (*numbers, IGNORED)]:
+            cause = (
+                f"it has no class for the {mask.name}'s value {listed(unlisted, 5, ' or ')}, which becomes {IGNORED}"
+            )
+            warn(f"{self.origin}: {cause}. Add it to the list, or drop it with --class-map to confirm that.")
+        left_out = f"values of the {mask.name} that the class list lacks"
+        return view.changed(reading=view.reading._replace(left_out=(*view.reading.left_out, left_out)))
+
     def _warn_of_header(self, names: list[str], views: dict[str, View], is_by_name: bool) -> None:
         """A header leaves the first line unused where labels go by name, and the last where they go by number."""
         used = {number for view in views.values() for number in view.classified.used_classes()}
@@ -76,6 +111,8 @@ class ClassList:
 
 def _used_names(view: View) -> set[str]:
     classes = view.classes
+    if not view.classified.exist:  # they are a mask's, any of which may be in use
+        return set(classes)
     return {classes[number] for number in view.classified.used_classes()} if classes else set()
 
 
@@ -98,6 +135,8 @@ def _fits_numbers(reading: ClassNames, found: Collection[str], shift: int) -> bo
 
 def read_classes(given: PathLike | Sequence[str], encoding: str | None) -> ClassList:
     """From a list, a pack, a text or JSON file, or names between commas."""
+    if isinstance(given, Mapping):
+        return ClassList("--classes", [_from_dict(given)])
     if not isinstance(given, str | os.PathLike):
         return ClassList("--classes", [ClassNames([str(name) for name in given])])
     path = os.path.expanduser(given)
@@ -111,3 +150,15 @@ def read_classes(given: PathLike | Sequence[str], encoding: str | None) -> Class
     if "," in path:
         return ClassList(path, [ClassNames([name.strip() for name in path.split(",")])])
     raise ImgpackError(f"{given}: not a pack or a file of class names. Give one, or names between commas.")
+
+
+def _from_dict(given: Mapping[Any, Any]) -> ClassNames:
+    """Names by number, or numbers by name, as in torchvision's `class_to_idx`. Of any other dict, the keys."""
+    keys, values = list(map(str, given.keys())), list(map(str, given.values()))
+    for texts, names in ((values, keys), (keys, values)):
+        numbers = [int(text) for text in texts if is_number(text)]
+        rising = sorted(set(numbers))
+        if given and len(rising) == len(given) and (numbers == rising or rising[-1] <= len(given)):
+            return ClassNames([name for _, name in sorted(zip(numbers, names, strict=True))], rising)
+    warn("classes is a dict, of which only the keys are used. To rename or merge classes, give it as class_map.")
+    return ClassNames(keys)

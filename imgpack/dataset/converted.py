@@ -1,0 +1,122 @@
+"""Blobs that change as they are read: masks that get other numbers, and outlines that lose some objects.
+
+The change is made to the bytes, so that the loader, packing, joining and checksums need not know of it.
+"""
+
+import dataclasses
+from abc import abstractmethod
+
+import msgspec
+import numpy as np
+
+from imgpack.dataset.source import Source, bare_index
+from imgpack.dataset.store import Blobs, FieldStore, unfit
+from imgpack.errors import DamagedError, ImageError
+from imgpack.fields import OBJECTS, OUTLINES, Mask
+from imgpack.fields.mask_changes import MaskChange, changed
+from imgpack.images import Buffer
+from imgpack.images.numbers import read_numbers, write_plain_numbers
+
+
+class ConvertedBlobs(Source):
+    """It has a row for each row of the images' source. Its sizes are those from before the change."""
+
+    def __init__(self, field: str, before: Blobs) -> None:
+        source = before.source
+        index = source.index.select(["key", "size"])
+        index = index if before.chosen is None else index.take(before.chosen)
+        super().__init__(source.path, source.format, bare_index(index["key"], {"size": index["size"]}), [])
+        self.field = field
+        self.before = before
+        self.is_remote = source.is_remote
+
+    @property
+    def roots(self) -> list[str]:
+        return self.before.source.roots
+
+    def read_ahead(self, rows: np.ndarray) -> None:
+        self.before.source.read_ahead(self.before.rows(rows))
+
+    def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
+        items: list[Buffer] = []
+        for row, data in zip(rows.tolist(), self.before.source.encoded(self.before.rows(rows), bulk), strict=True):
+            try:
+                items.append(self._converted(data, row, bulk))
+            except ImageError as error:
+                raise DamagedError(str(unfit(self.keys(np.array([row]))[0], self.field, error))) from error
+        return items
+
+    @abstractmethod
+    def _converted(self, data: bytes, row: int, for_the_loader: bool) -> bytes: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskConversion:
+    mask: Mask  # as the files are
+    max_pixels: int
+    channel: str | None = None
+    changes: tuple[MaskChange, ...] = ()
+
+
+class ConvertedMasks(ConvertedBlobs):
+    def __init__(self, before: Blobs, conversion: MaskConversion) -> None:
+        super().__init__(conversion.mask.name, before)
+        self.conversion = conversion
+
+    def _converted(self, data: bytes, row: int, for_the_loader: bool) -> bytes:
+        how = self.conversion
+        found = read_numbers(data, how.max_pixels)
+        values = how.mask.numbers_in(found.in_channel(how.channel))
+        if how.changes:
+            values = changed(values, how.changes)
+        if values.dtype == found.likeliest.dtype and np.array_equal(values, found.likeliest):
+            return data
+        return write_plain_numbers(values, compress=not for_the_loader)
+
+
+def with_mask_converted(
+    store: FieldStore, mask: Mask, max_pixels: int, change: MaskChange | None = None, channel: str | None = None
+) -> FieldStore:
+    """Conversions that follow each other become one, so that each file is decoded once."""
+    before = store.blobs[mask.name]
+    conversion = MaskConversion(mask, max_pixels, channel)
+    if isinstance(before.source, ConvertedMasks):
+        conversion = before.source.conversion
+        before = before.source.before
+    if change:
+        conversion = dataclasses.replace(conversion, changes=(*conversion.changes, change))
+    blobs = {**store.blobs, mask.name: Blobs(ConvertedMasks(before, conversion))}
+    return dataclasses.replace(store.with_field(Mask(mask.name, mask.classes)), blobs=blobs)
+
+
+class KeptOutlines(ConvertedBlobs):
+    def __init__(self, before: Blobs, counts: np.ndarray, is_kept: np.ndarray) -> None:
+        """`counts` has the number of objects in each row, and `is_kept` an entry for each object."""
+        super().__init__(OUTLINES, before)
+        self._starts = np.concatenate([[0], counts.cumsum()])
+        self._is_kept = is_kept
+
+    def _converted(self, data: bytes, row: int, for_the_loader: bool) -> bytes:
+        is_kept = self._is_kept[self._starts[row] : self._starts[row + 1]]
+        if is_kept.all():
+            return data
+        try:
+            outlines = msgspec.json.decode(data, type=list[msgspec.Raw])
+            return msgspec.json.encode([outline for outline, kept in zip(outlines, is_kept, strict=True) if kept])
+        except (msgspec.MsgspecError, ValueError) as error:
+            raise ImageError("it is not a list with an outline for each object") from error
+
+
+def with_objects_kept(store: FieldStore, is_kept: np.ndarray) -> FieldStore:
+    """`is_kept` has an entry for each object of the whole source."""
+    assert store.objects
+    row_count = len(store.values[OBJECTS])
+    old = store.objects.rows_in(store.values[OBJECTS])
+    new = old[is_kept]
+    counts = np.bincount(new.owners, minlength=row_count)
+    values = {**store.values, OBJECTS: store.objects.column_of(new.columns, counts)}
+    blobs = dict(store.blobs)
+    if OUTLINES in blobs:
+        old_counts = np.bincount(old.owners, minlength=row_count)
+        blobs[OUTLINES] = Blobs(KeptOutlines(blobs[OUTLINES], old_counts, is_kept))
+    return dataclasses.replace(store, values=values, blobs=blobs)

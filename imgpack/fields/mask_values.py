@@ -1,0 +1,98 @@
+"""Which numbers some masks hold, and whether those clash with the padding or the class list.
+
+They are listed if all are whole numbers from 0 to 255. Of any others, only the least and the greatest are kept.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+from PIL import Image
+
+from imgpack.errors import listed, warn
+from imgpack.fields.field import Field
+from imgpack.fields.mask_changes import IGNORED
+from imgpack.fields.masks import Mask, class_masks
+
+HeldValues = dict[str, list[float]]  # by field; rising
+_CLASS_NUMBERS = range(1, 50)  # a mask of classes has one of these; shades such as 85 and 170 lie further apart
+_NEARLY_WHITE = range(250, IGNORED)  # the soft edge of a white object
+_RUNS_SHOWN = 16
+
+
+def values_in(mask: np.ndarray) -> list[float]:
+    if mask.dtype != np.uint8:
+        finite = mask[np.isfinite(mask)] if mask.dtype.kind == "f" else mask
+        ends = [finite.min().item(), finite.max().item()] if finite.size else []
+        if not (ends and _are_listed(ends)):
+            return ends
+    counts = Image.fromarray(mask.astype(np.uint8, copy=False)).histogram()  # much faster than NumPy's counts
+    return [value for value, count in enumerate(counts) if count]
+
+
+def merged_values(parts: Iterable[Mapping[str, Sequence[float]]]) -> HeldValues:
+    held: HeldValues = {}
+    for part in parts:
+        for name, values in part.items():
+            both = sorted({*held.get(name, ()), *values})
+            held[name] = both if _are_listed(both) else [both[0], both[-1]]
+    return held
+
+
+def values_in_words(held: HeldValues) -> str:
+    texts = {name: _in_words(values) for name, values in held.items()}
+    return "; ".join(text if len(texts) == 1 else f"{name} has {text}" for name, text in texts.items())
+
+
+def warn_of_clashes(path: str, fields: Sequence[Field], held: HeldValues) -> None:
+    with_classes = class_masks(fields)
+    for mask in fields:
+        if isinstance(mask, Mask) and (values := held.get(mask.name)):
+            for cause in _clashes(mask, values, takes_class_map=mask in with_classes):
+                warn(f"{path}: its {mask.name} holds {_in_words(values)}. {cause}.")
+
+
+def _clashes(mask: Mask, values: list[float], takes_class_map: bool) -> Iterator[str]:
+    if cause := _why_not_ignored(mask, values):
+        remedy = f"Give the recipe mask_fill={{{mask.name!r}: 0}}, or another value"
+        if takes_class_map and len(values) <= 2:
+            remedy = f"Give --class-map {IGNORED}=1"
+        elif takes_class_map and _is_soft(values):
+            remedy = "Give --mask-threshold 127, or give the recipe another mask_fill"
+        elif takes_class_map:
+            remedy = "Number them from 0 with --class-map, or give the recipe another mask_fill"
+        yield f"{cause}, but recipes pad masks with {IGNORED} too, and losses often ignore it. {remedy}"
+    unnamed = [value for value in values if value != IGNORED and not 0 <= value < len(mask.classes)]
+    if mask.classes and unnamed:
+        cause = f"Its {len(mask.classes)} classes count from 0, so none is {listed(unnamed, 3, ' or ')}"
+        base = "--label-base 1" if unnamed == [len(mask.classes)] else "--classes with each class's number"
+        yield f"{cause}. Give {base}, or renumber or drop the values with --class-map"
+
+
+def _why_not_ignored(mask: Mask, values: list[float]) -> str | None:
+    """Many data sets mean 255 as "no class", which is no clash."""
+    if IGNORED not in values or not _are_listed(values):
+        return None
+    if len(mask.classes) > IGNORED:
+        return f"{IGNORED} is the class {mask.classes[IGNORED]!r}"
+    if _is_soft(values) or not any(value in _CLASS_NUMBERS for value in values):
+        return f"{IGNORED} seems to mark an object"
+    return None
+
+
+def _is_soft(values: list[float]) -> bool:
+    return sum(value in _NEARLY_WHITE for value in values) > 1
+
+
+def _are_listed(values: Sequence[float]) -> bool:
+    return all(isinstance(value, int) and 0 <= value <= 255 for value in values)
+
+
+def _in_words(values: list[float]) -> str:
+    if not _are_listed(values):
+        return f"numbers from {values[0]:.7g} to {values[-1]:.7g}"
+    texts = []
+    for _, run in itertools.groupby(enumerate(values), key=lambda item: item[1] - item[0]):
+        numbers = [str(value) for _, value in run]
+        texts += numbers if len(numbers) < 3 else [f"{numbers[0]} to {numbers[-1]}"]
+    return listed(texts, _RUNS_SHOWN) or "no numbers"

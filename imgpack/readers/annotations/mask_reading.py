@@ -1,0 +1,118 @@
+"""Decides once, for a whole field, how its files give numbers: by a table of colours, a channel or a threshold."""
+
+import contextlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from imgpack.dataset import View
+from imgpack.dataset.converted import with_mask_converted
+from imgpack.errors import ImageError, ImgpackError, OptionError, warn
+from imgpack.fields import Mask, class_masks
+from imgpack.fields.mask_changes import CountFromZero, MaskChange, Threshold
+from imgpack.images import extension
+from imgpack.images.numbers import BRIGHTEST, COLOURS, Numbers, read_numbers
+from imgpack.options import FIELD_NAMES, OpenOptions
+from imgpack.readers.annotations.colours import read_colours
+
+_TELLING = 9  # masks that show something, which are enough to tell what a field is like
+_MOST_CLASS_COLOURS = 256  # a file with more is a photograph
+
+
+def mask_and_channel(name: str, where: str, files: Iterable[bytes], options: OpenOptions) -> tuple[Mask, str | None]:
+    """The channel is None where no file has a choice. Of several fields, a table of colours is for those in colour."""
+    found, has_jpegs = _looked_at(files, options.max_pixels)
+    is_alone = len(options.named("masks")) == 1
+    holds_classes = is_alone or name == FIELD_NAMES["masks"]
+    has_threshold = holds_classes and options.mask_threshold is not None
+    if has_jpegs and not has_threshold:
+        remedy = "If they mark one class, give --mask-threshold 127; else save them as PNG."
+        warn(f"{where}: its masks are JPEGs, whose numbers stray near edges. {remedy}")
+    if holds_classes and options.mask_channel:
+        _check_channel(where, options.mask_channel, found)
+        return Mask(name), options.mask_channel
+    in_colour = [each for each in found if each.values.ndim == 3]
+    if options.mask_colours and (in_colour or is_alone or any(each.palette is not None for each in found)):
+        return Mask(name, *read_colours(str(options.mask_colours), options.encoding)), None
+    if _lie_in_alpha(where, found):
+        return Mask(name), "alpha"
+    if has_threshold:
+        return Mask(name), BRIGHTEST
+    if 2 * len(in_colour) > len(found):
+        remedy = "Give --mask-colours, a table with a line such as `road,128,64,128` for each class"
+        others = "--mask-channel, if alpha or one colour holds the numbers; or --pairs, if they are pictures"
+        raise ImgpackError(f"{where}: its masks are in colour. {remedy}; {others}.")
+    return Mask(name), COLOURS if any(each.alpha is not None for each in found) else None
+
+
+def _looked_at(files: Iterable[bytes], max_pixels: int) -> tuple[list[Numbers], bool]:
+    """The first few; more, while they are blank and have an alpha that might tell. And whether any is a JPEG."""
+    found: list[Numbers] = []
+    has_jpegs = False
+    telling = 0
+    for data in files:
+        has_jpegs |= extension(data) == "jpg"
+        with contextlib.suppress(ImageError):
+            numbers = read_numbers(data, max_pixels)
+            tells = numbers.alpha is None or numbers.is_matte or not numbers.is_blank
+            telling += tells
+            if tells or len(found) < _TELLING:
+                found.append(numbers)
+        if telling == _TELLING:
+            break
+    return found, has_jpegs
+
+
+def _lie_in_alpha(where: str, found: list[Numbers]) -> bool:
+    """As a matte on a blank picture, or as a photograph that is cut out."""
+    with_alpha = [(each, each.alpha) for each in found if each.alpha is not None]
+    in_alpha = sum(each.is_matte or (np.ptp(alpha) > 0 and _is_photograph(each)) for each, alpha in with_alpha)
+    in_colours = sum(not each.is_blank and not _is_photograph(each) for each, _ in with_alpha)
+    if not (in_alpha or in_colours):
+        return any(not alpha.any() for _, alpha in with_alpha)  # all are empty or full
+    if in_alpha and in_colours:
+        taken, other = ("alpha", "red") if in_alpha > in_colours else ("colours", "alpha")
+        cause = f"some of its masks lie in the alpha channel and some in the colours; all are read from the {taken}"
+        warn(f"{where}: {cause}. Give --mask-channel {other} for the other reading.")
+    return in_alpha > in_colours
+
+
+def _is_photograph(found: Numbers) -> bool:
+    return (
+        found.values.ndim == 3 and len(np.unique(found.values[::4, ::4].reshape(-1, 3), axis=0)) > _MOST_CLASS_COLOURS
+    )
+
+
+def _check_channel(where: str, channel: str, found: list[Numbers]) -> None:
+    if found and channel == "alpha" and all(each.alpha is None for each in found):
+        raise OptionError(f"{where}: its masks have no alpha channel. Leave --mask-channel out.")
+
+
+def with_mask_options(view: View, options: OpenOptions) -> View:
+    """With the threshold; and with `label_base`, where the masks are all that has classes."""
+    has_masks = any(isinstance(field, Mask) for field in view.fields.fields)
+    if options.mask_channel and not class_masks(view.fields.fields):
+        raise _no_class_mask(view, "--mask-channel")
+    if options.mask_threshold is not None:
+        view = _changed(view, Threshold(options.mask_threshold), "--mask-threshold")
+    if options.label_base == 1 and has_masks and not view.classified.exist:
+        view = _changed(view, CountFromZero(), "--label-base")
+    return view
+
+
+def _changed(view: View, change: MaskChange, flag: str) -> View:
+    store = view.fields
+    if not (masks := class_masks(store.fields)):
+        raise _no_class_mask(view, flag)
+    for mask in masks:
+        if mask.classes:
+            cause = f"the values of its {mask.name} have names, which {flag} would put out of step"
+            raise OptionError(f"{view.path}: {cause}. Change them with --class-map.")
+        store = with_mask_converted(store, mask, view.max_pixels, change)
+    return view.changed(new_fields=store)
+
+
+def _no_class_mask(view: View, flag: str) -> OptionError:
+    if any(isinstance(field, Mask) for field in view.fields.fields):
+        return OptionError(f"{view.path}: {flag} is for one of its masks. Call that one {FIELD_NAMES['masks']!r}.")
+    return OptionError(f"{view.path}: {flag} describes masks, and it has none. Name them with --masks.")

@@ -1,0 +1,66 @@
+"""Reads a class map from a dict, a table of two columns, or text such as `car=vehicle,person=`."""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from imgpack.errors import ImgpackError, OptionError
+from imgpack.fields.class_map import Entries
+from imgpack.options import GivenClassMap
+from imgpack.readers.labels.small_tables import read_small_table
+
+_FORMS = "Give a table with each class or mask value and what it becomes, or pairs such as car=vehicle,person=none."
+
+
+class ClassMap(NamedTuple):
+    """Text is still as it was given: only the data can tell whether "7" is a name, or "none" a class."""
+
+    origin: str
+    entries: Entries
+
+    @property
+    def names(self) -> list[str]:
+        """The keys that are text."""
+        return [key for key in self.entries if isinstance(key, str)]
+
+
+def read_class_map(given: GivenClassMap, encoding: str | None) -> ClassMap:
+    if isinstance(given, Mapping):
+        return _checked("class_map", ((_item(key), _item(target)) for key, target in given.items()))
+    path = os.path.expanduser(given)
+    if os.path.isfile(path):
+        return _checked(path, _rows(path, encoding))
+    pairs = [pair.partition("=") for pair in path.split(",")]
+    if not all(sign for _, sign, _ in pairs):
+        raise ImgpackError(f"{given}: no such file. {_FORMS}")
+    return _checked("--class-map", ((key.strip(), target.strip()) for key, _, target in pairs))
+
+
+def _rows(path: str, encoding: str | None) -> Iterable[tuple[str, str]]:
+    table = read_small_table(path, encoding, is_data=lambda cells: len(cells) == 2)
+    for row in table.rows:
+        if len(row.cells) != 2:
+            raise ImgpackError(f"{table.where(row)}: expected two cells, not {len(row.cells)}. {_FORMS}")
+        yield row.cells[0], row.cells[1]
+
+
+def _item(given: Any) -> Any:
+    if given is None or isinstance(given, str):
+        return given and str(given)
+    try:
+        return operator.index(given)
+    except TypeError as error:
+        raise OptionError(f"class_map has {given!r}; expected a class's name, a whole number or None.") from error
+
+
+def _checked(origin: str, pairs: Iterable[tuple[Any, Any]]) -> ClassMap:
+    entries: Entries = {}
+    for key, target in pairs:
+        if key is None or key == "":
+            raise OptionError(f"{origin}: nothing is named that would become {target!r}. {_FORMS}")
+        if entries.setdefault(key, target) != target:
+            raise OptionError(f"{origin}: {key!r} becomes both {entries[key]!r} and {target!r}. Keep one of them.")
+    if not entries:
+        raise OptionError(f"{origin}: the class map is empty. {_FORMS}")
+    return ClassMap(origin, entries)
