@@ -243,7 +243,7 @@ def _find(
             continue
         splits[name] = view = found.view()
         if not (options.has_fields or options.no_labels):
-            suggest_inner(view)
+            suggest_inner(view, os.fspath(path), trials)
     return splits
 
 

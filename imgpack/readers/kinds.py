@@ -36,6 +36,7 @@ LABELME = AnnotationKind("LabelMe", is_per_image=True)
 _EXPORT = "Export them from it as COCO's JSON"
 _CONVERT = "Convert them to COCO's JSON, or to one table of boxes with the columns file, class, xmin, ymin, xmax, ymax"
 _OUTLINE = "Convert them to COCO's JSON, with each shape's corners as its polygon"
+_GEOJSON = AnnotationKind("GeoJSON", way=f"{_OUTLINE}, in pixels")
 
 # The first kind whose patterns all occur.
 _OF_JSON = (
@@ -53,7 +54,7 @@ _OF_JSON = (
     (AnnotationKind("Datumaro", way=_EXPORT), r'"dm_format_version"\s*:|"label_id"\s*:', r'"items"\s*:'),
     (AnnotationKind("SageMaker Ground Truth", way=_CONVERT), r'"source-ref"\s*:', r'"annotations"\s*:'),
     (AnnotationKind("CrowdHuman", way=_CONVERT), r'"gtboxes"\s*:'),
-    (AnnotationKind("GeoJSON", way=f"{_OUTLINE}, in pixels"), r'"FeatureCollection"'),
+    (_GEOJSON, r'"FeatureCollection"'),
     (COCO, r"\A\{", r'"categories"\s*:\s*\[\s*\{', r'"id"\s*:'),  # so many that the images come after the start
     (BOX_TABLE, r'"(bbox|bboxes|boxes|xmin)"\s*:'),
 )
@@ -84,6 +85,7 @@ _OF_LINES = (
     (AnnotationKind("OIDv4 (a name and four numbers)", True, _CONVERT), rf"{_WORD}( {_WORD})*(\s+{_NUMBER}){{4}}"),
     (AnnotationKind("keras-yolo3", way=_CONVERT), r"\S+(\s+([0-9]+,){4}[0-9]+)+"),
 )
+VAGUE = {BOX_TABLE, _GEOJSON, *(kind for kind, _ in _OF_LINES)}  # other data looks like these too
 
 
 def kind_of(start: str) -> AnnotationKind | None:

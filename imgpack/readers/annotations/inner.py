@@ -17,17 +17,20 @@ from imgpack.readers.annotations.box_records import Record, as_records, names_in
 from imgpack.readers.annotations.drawings import Drawings
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.formats.source import ForeignSource
+from imgpack.readers.remedies import Command, Trials
 
 _USUAL = {"objects": "objects", "image/object/bbox/xmin": "image/object", "objects/bbox": "objects"}
 _WHOLE_JSON = "json"  # a WebDataset member, whose entries are the extras themselves
 
 
-def suggest_inner(view: View) -> None:
+def suggest_inner(view: View, source: str, trials: Trials) -> None:
     first = view.extras(np.arange(min(len(view), 16))) if not (view.fields or view.labels.exist) else []
     if found := [given for name, given in _USUAL.items() if any(name in extras for extras in first)]:
-        warn(
-            f"{view.path}: its boxes are only extras, which no crop moves. Give --annotations {found[0]} to read them."
-        )
+        failure = trials.of(Command(source, {"annotations": found[0]}))[0].failure
+        remedy = f"--annotations {found[0]} cannot read them so: {failure}"
+        if not failure:
+            remedy = f"Give --annotations {found[0]} to read them."
+        warn(f"{view.path}: its boxes are only extras, which no crop moves. {remedy}")
 
 
 def _names_under(field: str, gallery: Gallery) -> list[str]:

@@ -10,7 +10,7 @@ from imgpack.errors import ImgpackError
 from imgpack.readers.annotations.plain_yaml import plain_yaml
 from imgpack.readers.folders.names import is_yaml
 from imgpack.readers.kinds import START_BYTES, YOLO_CONFIG, kind_of
-from imgpack.readers.labels.text import read_start, read_text
+from imgpack.readers.labels.text import read_start, read_text, uncompressed_name
 
 _Places = str | list[str] | None
 
@@ -48,7 +48,7 @@ def is_config(path: str, encoding: str | None) -> bool:
     """By its name, so that a broken one is named as such; or else by its content."""
     if is_yaml(path):
         return True
-    start = read_start(path, START_BYTES, encoding)
+    start = read_start(path, START_BYTES, encoding) if uncompressed_name(path) == path else ""
     return "\0" not in start and kind_of(start) == YOLO_CONFIG  # an archive may start with one
 
 

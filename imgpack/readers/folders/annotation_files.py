@@ -61,11 +61,11 @@ class SkippedFiles:
         found = []
         per_image = defaultdict(list)  # the files, by kind and split
         for key, kind in self._kinds():
-            if kind.is_per_image:
-                group = posixpath.dirname(key), names.suffix(key)
-                per_image[kind, group[1], names.split_in(group[0])].append(group)
-            elif files := self._one_file(key, kind):
-                found.append(files)
+            folder, extension = group = posixpath.dirname(key), names.suffix(key)
+            if not kind.is_per_image:
+                found += filter(None, [self._one_file(key, kind)])
+            elif self._is_an_images(key) or not any(map(self._is_an_images, self._groups[group])):
+                per_image[kind, extension, names.split_in(folder)].append(group)
         for (kind, extension, split), groups in per_image.items():
             # The looks may have run out before the last of many class folders.
             are_many = len(self._groups) > self._looks // _FILES_TRIED
@@ -80,7 +80,7 @@ class SkippedFiles:
         """The text files that name an image on each line, as VOC's ImageSets do, with the stems in each."""
         lists = {}
         groups = [keys for (_, extension), keys in self._groups.items() if extension == "txt"]
-        keys = (key for own in groups for key in sorted(own) if stem_of(key) not in self._folders_by_stem)
+        keys = (key for own in groups for key in sorted(own) if not self._is_an_images(key))
         for key in sorted(keys, key=len)[: self._looks]:
             first_line = kinds.start_of_file(self._whole.tree, key, self._encoding).strip().partition("\n")[0]
             if self._stem_named(first_line) in self._folders_by_stem:
@@ -104,7 +104,7 @@ class SkippedFiles:
         """A few files that are named after no image may each be of another kind than the rest."""
         if len(keys) <= _FEW_FILES:
             return keys
-        others = [key for key in keys if stem_of(key) not in self._folders_by_stem]
+        others = [key for key in keys if not self._is_an_images(key)]
         return [*spread(keys, _FILES_TRIED), *(others if len(others) <= _FEW_FILES else [])]
 
     def _one_file(self, key: str, kind: kinds.AnnotationKind) -> AnnotationFiles | None:
@@ -116,9 +116,13 @@ class SkippedFiles:
                 return None
             named = _COCO_NAME.findall(text)
         else:
-            named = _CELL.findall(kinds.start_of_file(self._whole.tree, key, self._encoding))
+            start = kinds.start_of_file(self._whole.tree, key, self._encoding)
+            named = [*_CELL.findall(start), *start.split()]
         stems = set(map(self._stem_named, named)) & self._folders_by_stem.keys()
         return AnnotationFiles(kind, key, stems, self._folder_of(stems, key), content)
+
+    def _is_an_images(self, key: str) -> bool:
+        return stem_of(key) in self._folders_by_stem
 
     def _text(self, key: str) -> str:
         with contextlib.suppress(DamagedError):

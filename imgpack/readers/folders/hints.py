@@ -29,7 +29,7 @@ class Hints:
         """They are about the whole tree that the listing is a part of."""
         self._whole = listing.whole
         self._trials = trials
-        self._skipped = SkippedFiles(self._whole, encoding)
+        self._encoding = encoding
 
     @functools.cached_property
     def annotations(self) -> Hint | None:
@@ -127,6 +127,10 @@ class Hints:
         return f" For one split, give its list as --labels, such as {lists[0]}." if is_working else ""
 
     @functools.cached_property
+    def _skipped(self) -> SkippedFiles:
+        return SkippedFiles(self._whole, self._encoding)
+
+    @functools.cached_property
     def _lists(self) -> dict[str, set[str]]:
         return self._skipped.name_lists()
 
@@ -173,7 +177,7 @@ class Hints:
 
 def mask_patterns(folder: str, keys: list[str]) -> list[str]:
     """For those of a folder's images whose names end as masks' do, if there are enough to be the others' masks."""
-    tried = spread(sorted(keys), _NAMES_TRIED)
+    tried = spread(keys, _NAMES_TRIED)
     endings = Counter(filter(None, map(_mask_ending, tried)))
     common = [ending for ending, count in endings.most_common() if _LEAST_MASKS <= count / len(tried) < 1]
     return [pattern_under(folder, [x for x in keys if stem_of(x).endswith(each)], "*" + each) for each in common]
@@ -198,8 +202,7 @@ def _speaks_of_annotations(key: str) -> bool:
 
 def _is_likely(files: AnnotationFiles) -> bool:
     """Lines of numbers may be anything, unless they are named after the images or as annotations."""
-    is_telling = files.kind in (kinds.COCO, kinds.YOLO_CONFIG, kinds.VOC, kinds.LABELME)
-    return is_telling or files.images is not None or _speaks_of_annotations(files.place + "/")
+    return files.kind not in kinds.VAGUE or files.images is not None or _speaks_of_annotations(files.place + "/")
 
 
 def _bundles(found: list[AnnotationFiles]) -> list[list[AnnotationFiles]]:

@@ -21,8 +21,6 @@ _MOST_PARALLEL = 8  # folders that are compared pair by pair; more are not views
 def check_for_masks(listing: Listing, hints: Hints) -> None:
     """A folder of masks beside its pictures, at any depth, would be read as more samples."""
     if not (pairs := list(_pictures_and_masks(listing))):
-        if among := hints.masks_among_the_images():
-            warn(f"{listing.path}: {among} Or give --no-labels or --class-depth to confirm that they are samples.")
         return
     ours, theirs = (posixpath.basename(each.path) for each in pairs[0])
     cause = f"{theirs!r} lies beside {ours!r}, so it seems to hold their masks or other annotations, and is no class."

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 
 from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE
-from imgpack.errors import ImgpackError
+from imgpack.errors import ImgpackError, warn
 from imgpack.options import OpenOptions, most_bytes
 from imgpack.readers.folders import misfits
 from imgpack.readers.folders.hints import Hints, mask_patterns
@@ -23,10 +23,15 @@ def list_splits(
     if not whole.images and any(path.startswith(tree.path) and suffix(path) in IMAGE_SUFFIXES for path in claimed):
         raise _all_taken(tree, options, claimed)
     check_leftovers(whole)
-    if set(whole.filled_folders()) <= set(known):
+    hints = Hints(whole, trials, options.encoding)
+    is_settled = options.labels or options.no_labels or options.class_depth or options.numeric_classes or claimed
+    are_classes_known = set(whole.filled_folders()) <= set(known)  # as they are if there are no folders
+    if not (is_settled or are_classes_known):
+        misfits.check_for_masks(whole, hints)
+    if not is_settled and (among := hints.masks_among_the_images()):
+        warn(f"{whole.path}: {among} Or give --no-labels or --class-depth to confirm that they are samples.")
+    if are_classes_known:
         return {WHOLE: whole}
-    if not (options.labels or options.no_labels or options.class_depth or options.numeric_classes or claimed):
-        misfits.check_for_masks(whole, Hints(whole, trials, options.encoding))
     inner = whole  # a table goes by keys, so with one they keep any wrapper's name
     while not options.labels and len(folders := inner.filled_folders()) == 1 and folders[0].lower() not in SPLITS:
         if "" in inner.by_folder or folders[0] in known:
