@@ -18,13 +18,8 @@ from imgpack.options import FIELD_NAMES, OpenOptions, as_flags
 _IMAGES_TRIED = 64  # of each split
 _IMAGES_DECODED = 4  # of those, since masks take long
 _MOST_ALTERNATIVES = 6
-_OF_ANY_COMMAND = (
-    "encoding",
-    "max_pixels",
-    "image_key",
-    "index_dir",
-    "cache_dir",
-)  # the user's options that a command for the same files needs too
+# The user's options that any command for the same files needs too.
+_OF_ANY_COMMAND = ("encoding", "max_pixels", "image_key", "index_dir", "cache_dir", "cache_size")
 _Opener = Callable[[Any, OpenOptions], dict[str, View]]
 
 

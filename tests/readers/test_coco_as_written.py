@@ -133,7 +133,7 @@ def test_boxes_that_fit_only_the_stored_picture(document, tmp_path):
     expected = [[25, 10, 45, 30], [5, 50, 40, 90]]
     assert objects_of(opened(tmp_path, document, turned(6)))[0] == expected
     del document["images"][0]["width"]
-    with pytest.raises(ImgpackWarning, match="only before their EXIF rotation.*--drawn-on"):
+    with pytest.raises(ImgpackWarning, match=r"only before their EXIF rotation.*--drawn-on"):
         opened(tmp_path, document, turned(6))
     write(tmp_path, {"yolo/a.txt": YOLO})
     assert (

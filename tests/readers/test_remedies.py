@@ -127,7 +127,7 @@ def test_the_printed_commands_pack_the_masks(name, tmp_path, monkeypatch):
     [
         (IMAGES | {"a.json": coco(FILES[:2])}, "'c.jpg' would be left out"),
         (IMAGES | each("xml/{}.xml", VOC.replace(">90<", ">9<")), "has no area"),
-        (IMAGES | {"labels/a.txt": YOLO}, "2 of its 3 images .* have no YOLO file"),
+        (IMAGES | {"labels/train/a.txt": YOLO}, "2 of its images .* have no YOLO file"),
         (IMAGES | each("labels/{}.txt", "0 .5 .5 .4 .4 .4 .4 .6 .6"), "kpt_shape"),
         (IMAGES | each("masks/{}.png", mask(scale=2)), "it is 50 x 25"),
         (IMAGES | each("masks/{}.png", mask(), "ab"), "it has no mask"),
@@ -218,10 +218,7 @@ UNREAD_FOLDERS = {
 
 @pytest.mark.parametrize("name", [*UNREAD_FILES, *UNREAD_FOLDERS])
 def test_a_format_that_is_not_read_is_named(name, tmp_path):
-    if name in UNREAD_FILES:
-        files = {"notes": UNREAD_FILES[name]}
-    else:
-        files = each("notes/{}.txt", UNREAD_FOLDERS[name])
+    files = {"notes": UNREAD_FILES[name]} if name in UNREAD_FILES else each("notes/{}.txt", UNREAD_FOLDERS[name])
     root = write(tmp_path / "set", IMAGES | files)
     for message in (said_of(root), said_of(root / "images", annotations=root / "notes")):
         assert re.search(f"{name}.*, which imgpack does not read. (Export|Convert)", message)

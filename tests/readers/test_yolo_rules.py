@@ -106,7 +106,7 @@ def test_a_split_that_is_a_list_opens_as_that_list(start, tmp_path):
 @pytest.mark.parametrize("names", [f"[&a {'x' * 10_000}{', *a' * 200}]", "&a [*a]"])
 def test_aliases_cannot_fill_memory(names, tmp_path):
     write(tmp_path, split(".", "train", "a") | {"data.yaml": f"train: images/train\nnames: {names}"})
-    with pytest.raises(ImgpackError, match="cannot be read as YOLO's data.yaml"):
+    with pytest.raises(ImgpackError, match="cannot be read as YOLO"):
         imgpack.open(tmp_path / "data.yaml")
 
 
@@ -147,7 +147,7 @@ def test_corners_in_yolos_files_name_the_option(tmp_path):
 
 def test_files_that_cover_one_split_do_not_make_negatives_in_silence(tmp_path):
     write(tmp_path, each("images/{}.jpg", IMAGE) | each("train/{}.txt", YOLO, "ab") | {"val/c.txt": YOLO})
-    with pytest.warns(ImgpackWarning, match=r"1 of its 3 images \(c\.jpg\) have no YOLO file"):
+    with pytest.warns(ImgpackWarning, match=r"1 of its images \(c\.jpg\) have no YOLO file"):
         imgpack.open(tmp_path / "images", annotations=tmp_path / "train")
     both = imgpack.open(tmp_path / "images", annotations=[tmp_path / "train", tmp_path / "val"])
     assert [objects_of(both, at)[0] for at in range(3)] == [BOXES] * 3

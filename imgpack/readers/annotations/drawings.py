@@ -38,12 +38,11 @@ class Drawings:
     skeleton: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     has_objects: bool = True
     path: str = ""  # of a table
-    without_row: set[int] = dataclasses.field(default_factory=set)  # images that the table does not speak of
+    unlisted: set[int] = dataclasses.field(default_factory=set)  # images with no row in a table, or no YOLO file
     remedy: str = ""  # for boxes that reach outside, if their form was a guess
     is_form_assumed: bool = False  # by the format's rule, which some files break
     is_by_centres: bool = False  # the assumed form; else by the top left corner
     takes_box_format: bool = True
-    without_file: set[int] = dataclasses.field(default_factory=set)  # images that YOLO takes to have no objects
     with_stray_outline: set[int] = dataclasses.field(default_factory=set)  # images where one misses its box
     folder: str = ""  # of YOLO's files, if the user named it
 

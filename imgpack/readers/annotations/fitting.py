@@ -12,7 +12,6 @@ from imgpack.fields import OBJECTS, OUTLINES, Objects, Outlines, Route
 from imgpack.images import Frame, turn
 from imgpack.images.doubts import HIDDEN_TURN
 from imgpack.images.orientation import UPRIGHT
-from imgpack.readers.annotations.coverage import warn_of_uncovered
 from imgpack.readers.annotations.drawings import Drawings, Drawn, are_shares
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.merging import describe_objects, merged_objects
@@ -29,7 +28,6 @@ def object_stores(found: list[Drawings], gallery: Gallery) -> dict[str, FieldSto
         if are_shares(list(itertools.chain(*drawings.objects.values()))):
             cause = "most of its boxes lie within the first pixel, so they seem to be shares of the picture"
             raise ImgpackError(f"{drawings.name}: {cause}. Multiply them by its width and height.")
-    warn_of_uncovered(found, gallery)
     may_be_corners = any(each.is_form_assumed and _may_be_corners(each, gallery) for each in found)
     drawn = merged_objects(found, gallery)
     objects = describe_objects(found, list(itertools.chain(*drawn.values())))

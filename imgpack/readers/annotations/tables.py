@@ -36,7 +36,7 @@ def read_box_table(path: str, gallery: Gallery, parts: list[str], options: OpenO
     table = paired.table
     images = gallery.wanted_in(parts)
     names = [name for name in table.columns if name != paired.ids]
-    drawings = Drawings(paired.file, path=path, without_row={image for image in images if image not in rows})
+    drawings = Drawings(paired.file, path=path, unlisted={image for image in images if image not in rows})
     nesting = next((name for name in names if plain(name) in _NESTING_NAMES and _is_nested(table, name)), None)
     if nesting:
         cells = table.columns[nesting].spread(_nested_records(table, nesting))
@@ -50,7 +50,7 @@ def read_box_table(path: str, gallery: Gallery, parts: list[str], options: OpenO
         by_row = _flat_records(table, names, columns, options.decimal)
         records = {image: [by_row[row] for row in rows.get(image, ())] for image in images}
     read_records(records, columns, drawings, gallery, options, None if nesting else table.delimiter)
-    without = len(drawings.without_row)
+    without = len(drawings.unlisted)
     backgrounds = f"; {counted(without, 'image')} with no row, and so no objects" if without else ""
     gallery.note(f"boxes as {columns.form} in {quoted(columns.box)} of {paired.file}{backgrounds}", images)
     return drawings

@@ -1,4 +1,4 @@
-"""Doubts about images that get no objects because a table of boxes has no row for them."""
+"""Doubts about images that get no objects because a table has no row for them, or YOLO no file."""
 
 import contextlib
 import os
@@ -15,36 +15,56 @@ from imgpack.readers.folders.names import split_in
 _LEAST_FOR_DOUBT = 5  # images
 _NOTABLE = 0.05  # of the images; a split is seldom smaller
 _MOST_NEIGHBOURS = 8
+_FOR_TABLES = (
+    "Give each split's table as --annotations, or give this one as --labels too, to take only its images."
+    " If they have no objects, give each a row with a blank box"
+)
+_FOR_YOLO = "Give each split's folder of files as --annotations. If they have no objects, give each an empty file"
 
 
 def warn_of_unlisted(found: list[Drawings], gallery: Gallery, options: OpenOptions) -> None:
-    """Images with no objects are common, so this speaks only where something shows that rows are missing."""
-    tables = [drawings for drawings in found if drawings.without_row]
-    listed_images = {image for each in found for image in each.objects.keys() - each.without_row - each.without_file}
-    unlisted = set().union(*(table.without_row for table in tables)) - listed_images
+    """Images with no objects are common, so this speaks only where something shows that annotations are missing."""
+    listed_images = {image for each in found for image in each.objects.keys() - each.unlisted}
+    unlisted = set().union(*(each.unlisted for each in found)) - listed_images
     for part, view in gallery.views.items():
         images = gallery.wanted_in([part])
         lacking = [image for image in images if image in unlisted]
         if not lacking:
             continue
-        table = next(each for each in tables if lacking[0] in each.without_row)
+        drawings = next(each for each in found if lacking[0] in each.unlisted)
         if len(lacking) == len(images):
             evidence: str | None = "Those are all of them"
         elif options.labels:  # which has chosen the images
             evidence = None
+        elif drawings.path:
+            evidence = _evidence_for_table(drawings, part, lacking, gallery, options)
         else:
-            evidence = _evidence(table, part, lacking, gallery, options)
+            evidence = _evidence_for_yolo([each.folder for each in found if each.folder], part, lacking, gallery)
         if evidence:
             keys = listed((gallery.keys[image] for image in lacking), 3)
-            cause = f"{len(lacking):,} of its images ({keys}) have no row in {table.name}, and so no objects"
-            remedy = (
-                "Give each split's table as --annotations, or give this one as --labels too, to take only its images."
-                " If they have no objects, give each a row with a blank box"
-            )
-            warn(f"{view.path}: {cause}. {evidence}. {remedy}.", MisreadWarning)
+            missing = f"row in {drawings.name}" if drawings.path else "YOLO file"
+            cause = f"{len(lacking):,} of its images ({keys}) have no {missing}, and so no objects"
+            warn(f"{view.path}: {cause}. {evidence}. {_FOR_TABLES if drawings.path else _FOR_YOLO}.", MisreadWarning)
 
 
-def _evidence(table: Drawings, part: str, lacking: list[int], gallery: Gallery, options: OpenOptions) -> str | None:
+def _evidence_for_yolo(folders: list[str], part: str, lacking: list[int], gallery: Gallery) -> str | None:
+    """`folders` are those that the user named. A data.yaml's images with no file are backgrounds, however many."""
+    images = gallery.wanted_in([part])
+    with_files = {os.path.dirname(gallery.keys[image]) for image in set(images) - set(lacking)}
+    bare = {os.path.dirname(gallery.keys[image]) for image in lacking} - with_files
+    if split_folders := sorted(filter(split_in, bare)):
+        return f"No image in {split_folders[0]!r} has one"
+    source = gallery.views[part].path
+    split = split_in(os.path.relpath(folders[0], source)) if len(folders) == 1 else None
+    if split and split != split_in(os.path.relpath(source, folders[0])):
+        return f"The files' path says that they are for the split {split!r} alone"
+    are_most = len(lacking) >= _LEAST_FOR_DOUBT and 2 * len(lacking) > len(images)
+    return "Those are most of them" if folders and are_most else None
+
+
+def _evidence_for_table(
+    table: Drawings, part: str, lacking: list[int], gallery: Gallery, options: OpenOptions
+) -> str | None:
     for neighbour in _tables_like(table.path):
         with contextlib.suppress(ImgpackError), held_warnings():
             _, rows = rows_by_image(neighbour, gallery, [part], options)

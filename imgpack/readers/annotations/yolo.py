@@ -112,7 +112,7 @@ def _read(
         for image in images:
             drawings.objects[image] = []
             if image not in files:
-                drawings.without_file.add(image)
+                drawings.unlisted.add(image)
                 continue
             try:
                 lines = _lines(decoded_text(read(files[image]), options.encoding))
