@@ -181,7 +181,8 @@ class Loader:
         if self.batch_size != self._maker.setup.settings.batch_size:
             self.recipe = self.recipe
         start = self._start()
-        epoch, maker = start.epoch, self._maker
+        epoch = start.epoch
+        maker = self._maker
         indices = self._order(epoch, self._seed)
         schedule = self._schedule(start, indices, self._seed)
         end = Progress(epoch + 1)
@@ -285,7 +286,8 @@ class Loader:
         a new order each time. So a peek's epoch is run again only if it was chosen, or if no drift could be noticed.
         """
         peek = self._passes.peek
-        if peek and self._is_shared and (peek.is_chosen or group_store() is None):
+        # One that is still open may be no peek, but the first of `zip(loader, loader)`.
+        if peek and not peek.is_open and self._is_shared and (peek.is_chosen or group_store() is None):
             return peek.start
         if self._sampler is not None and self._sampling.may_remember:  # its epochs can only be drawn in turn
             return self._passes.next

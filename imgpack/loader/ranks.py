@@ -32,9 +32,7 @@ def warn_of_misfit(world_size: int) -> None:
     if group_rank() is None and world_size == 1 and (launch := launched_ranks()):
         # Only a warning, since the independent tasks of a sweep are started in the same way.
         cause = f"{launch.evidence}, but there is no torch process group, so every task reads every sample"
-        remedy = (
-            f"Call torch.distributed.init_process_group first, or give rank (from {launch.rank_name}) and world_size"
-        )
+        remedy = f"Call init_process_group first, or give rank (from {launch.rank_name}) and world_size"
         warn(f"{cause}. {remedy}. If the tasks are independent, give rank=0, world_size=1.")
     elif ranks > world_size:
         cause = f"This Loader was made before the process group, so each of the {ranks} ranks reads every sample"

@@ -47,13 +47,17 @@ def test_ranks_that_drift_apart_warn_and_others_do_not(packs, tmp_path):
         assert len(set(starts)) == len(starts)
 
 
-@pytest.mark.parametrize("keeps_iterator", [False, True])
-def test_without_a_process_group_a_peek_uses_up_no_epoch(dataset, keeps_iterator):
+def test_two_passes_side_by_side_are_two_epochs(dataset):
+    loader = new_loader(dataset, rank=0, world_size=2)
+    loader.set_epoch(3)
+    first, second = zip(*zip(loader, loader, strict=True), strict=True)
+    assert indices(first) != indices(second) and loader.epoch == 5
+
+
+def test_without_a_process_group_a_peek_uses_up_no_epoch(dataset):
     first, second = (new_loader(dataset, rank=rank, world_size=2) for rank in (0, 1))
-    kept = []
     for _ in range(3):
-        kept.append(iter(first))
-        next(kept[-1] if keeps_iterator else kept.pop())
+        next(iter(first))
         assert sorted(indices(first) + indices(second)) == ALL
         assert first.state_dict() == second.state_dict()
 

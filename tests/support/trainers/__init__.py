@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import torch
@@ -27,4 +28,5 @@ def noted(folder, name):
     return [list(map(json.loads, path.read_text().splitlines())) for path in sorted(folder.glob(f"{name}-*.log"))]
 
 
-os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_DISABLED": "true"}
+if "pytest" not in sys.modules:  # only in the jobs, since other tests download a model
+    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_DISABLED": "true"}
