@@ -52,3 +52,19 @@ class RandomChoice(Step):
             return np.full(planner.count, random.Random(int(planner.seeds()[0])).choices(range(count), self.p)[0])
         running = np.cumsum(np.ones(count) if self.p is None else self.p)
         return np.searchsorted(running / running[-1], planner.between(0, 1), side="right")
+
+
+@dataclass(frozen=True)
+class RandomOrder(Step):
+    """All of `transforms`, in an order that is drawn for each image. Each entry is a list of steps."""
+
+    transforms: Sequence[Sequence[Step]]
+
+    def _plan(self, planner: Planner) -> None:
+        if any(step.changes_size for entry in self.transforms for step in entry):
+            raise OptionError("Steps that change the size cannot come in a random order.")
+        for turn in planner.uniform(len(self.transforms)).argsort(axis=1).T:
+            for number, entry in enumerate(self.transforms):
+                with planner.only(turn == number):
+                    for step in entry:
+                        step._plan(planner)

@@ -1,13 +1,16 @@
 """Steps that change pixels' values and leave them where they are."""
 
+import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from imgpack.augment import arguments, ops
+from imgpack.augment import arguments, motion, ops
 from imgpack.augment.arguments import Range, Size
+from imgpack.augment.limits import PLACED, TO_TORCH, Limit
 from imgpack.augment.plan import Planner, Step
 from imgpack.errors import OptionError, check_choice
 
@@ -67,13 +70,11 @@ class Grayscale(Step):
 
     def _plan(self, planner: Planner) -> None:
         check_choice("num_output_channels", self.num_output_channels, (1, 3))
-        if self.num_output_channels == 3:
-            planner.add(ops.Saturation(planner.always(0)))
-        elif planner.active is None:
-            planner.add(ops.Grey())
-            planner.keep_one_channel()
-        else:
-            raise OptionError("A batch's images cannot differ in their channels. Use RandomGrayscale.")
+        if planner.channels == 3:
+            planner.add(ops.Grey() if self.num_output_channels == 1 else ops.Saturation(planner.always(0)))
+        elif not planner.is_finishing:  # only the first channel counts, and noise may have made the others differ
+            planner.add(ops.Permute(planner.each(0, 0, 0)))
+        planner.channels = self.num_output_channels
 
 
 @dataclass(frozen=True)
@@ -122,19 +123,49 @@ class GaussianNoise(Step):
         planner.add(ops.Noise(planner.seeds(), 255 * mean, 255 * sigma))
 
 
+class WrappedTransform(ABC):
+    """A function that stands for another library's transform, of which more is known than its pixels show."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    def __call__(self, pixels: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def limits(self) -> list[Limit]: ...
+
+
 @dataclass(frozen=True)
 class Lambda(Step):
     """Your own function, on the `cpu` back end: from uint8 height x width x 3 to the same shape and type.
 
     It is called from several threads. With `random`, its second argument is a NumPy generator for this sample.
-    Fields do not follow it, so it should move no pixels where there are any.
+    Fields cannot follow it, so a loader with boxes, masks or pairs refuses a function that moves pixels. Unless
+    `moves_pixels` says whether it does, such a loader first tries it on some test patterns.
     """
 
     function: Callable[..., Any]
     random: bool = False
+    moves_pixels: bool | None = None
 
     def _plan(self, planner: Planner) -> None:
         planner.add(ops.Call(planner.seeds(), self.function, self.random))
+        name = f"Your own step {getattr(self.function, '__name__', type(self.function).__name__)}"
+        remedy = "Use a step of imgpack.augment (or Lambda(function, moves_pixels=False), if it moves none)"
+        if isinstance(self.function, WrappedTransform):
+            name = self.function.name
+            remedy = TO_TORCH
+            for limit in self.function.limits():
+                planner.cannot_carry(limit)
+        if self.moves_pixels is not False:
+            cause = "it moves pixels, and they cannot follow"
+            trial = None if self.moves_pixels else functools.partial(motion.moves_pixels, self._call, planner.sizes[0])
+            planner.cannot_carry(Limit(name, PLACED, cause, remedy, trial))
+
+    def _call(self, pixels: np.ndarray, generator: np.random.Generator) -> Any:
+        return self.function(pixels, generator) if self.random else self.function(pixels)
 
 
 def as_step(step: Any) -> Step:

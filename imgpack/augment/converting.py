@@ -1,32 +1,36 @@
 """`from_transform`: a torchvision or timm transform as a recipe."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from imgpack.augment import counterparts
-from imgpack.augment.choices import RandomChoice
-from imgpack.augment.colour import RandomApply
-from imgpack.augment.counterparts import Form, kind_of
+from imgpack.augment import counterparts, field_transforms, references
+from imgpack.augment.choices import RandomChoice, RandomOrder
+from imgpack.augment.colour import Grayscale, RandomApply
+from imgpack.augment.counterparts import Form, kind_of, name_of
 from imgpack.augment.finishing import Normalize
-from imgpack.augment.geometry import CenterCrop
+from imgpack.augment.geometry import CenterCrop, PaddingStep
 from imgpack.augment.own_transforms import as_own_step
 from imgpack.augment.plan import Step
 from imgpack.augment.recipe import Recipe, dtype_name
-from imgpack.errors import OptionError, require
+from imgpack.errors import OptionError, require, warn
 
 _TO_BYTES = ("PILToTensor", "MaybePILToTensor", "ToImage")
 _TO_FLOATS = ("ToTensor", "MaybeToTensor")
-_WITHOUT_EFFECT = ("Identity", "RGB", "ToPureTensor", "SanitizeBoundingBoxes", "ClampBoundingBoxes")
+_TO_OTHER_TYPE = ("ToDtype", "ConvertImageDtype")
 
 
 def from_transform(transform: Callable[..., Any], **output: Any) -> Recipe:
     """From a torchvision v1 or v2 transform, a weights preset, or what `timm.data.create_transform` returns.
 
     A transform with no counterpart runs as your own step if it keeps an 8-bit picture's size, and else is refused.
-    `output` is for `Recipe`. The dtype is by default the transform's, and uint8 if that leaves a PIL image.
+    Fields come out as from a v2 transform, or else the loader refuses the part that cannot carry them.
+    `output` is for `Recipe`. The dtype is by default the transform's, and uint8 if that leaves a PIL image. A
+    `mask_fill` takes the place of the transform's own fills for masks.
     """
     require("torchvision", "torch", "from_transform")
-    conversion, parts = _Conversion(), list(_flattened(transform))
+    parts = list(_flattened(transform))
+    conversion = _Conversion(_first_form(parts), keeps_mask_fills="mask_fill" not in output)
     for at, part in enumerate(parts):
         conversion.add(part, is_normalised_later=any(kind_of(later) == "Normalize" for later in parts[at + 1 :]))
     conversion.start_finishing()
@@ -48,27 +52,44 @@ def _flattened(transform: Any) -> Iterator[Any]:
         yield from (transforms.ToTensor(), transforms.Normalize(transform.mean, transform.std))
     elif kind == "ObjectDetection":
         yield transforms.ToTensor()
-    elif kind not in _WITHOUT_EFFECT:
+    elif (inner := references.wrapped_by(transform)) is not None:
+        yield from _flattened(inner)
+    elif kind != "Identity":
         yield transform
+
+
+def _first_form(parts: list[Any]) -> Form:
+    """A PIL image, as `to_torch` gives; unless the transform needs a tensor and makes none."""
+    kinds = set(map(kind_of, parts))
+    needs_tensor = not kinds.isdisjoint((*_TO_OTHER_TYPE, "Normalize"))
+    return Form(is_wrapped=needs_tensor and kinds.isdisjoint((*_TO_BYTES, *_TO_FLOATS)))
 
 
 class _Conversion:
     """Follows what the original's picture has become, while the recipe's stays of 8 bits until it is normalised."""
 
-    def __init__(self) -> None:
+    def __init__(self, form: Form, keeps_mask_fills: bool) -> None:
         self.steps: list[Step] = []
-        self.form, self.dtype = Form(), "uint8"
+        self.form = form
+        self.dtype = "uint8"
+        self._keeps_mask_fills = keeps_mask_fills
+        self._fields_have_types = True  # torchvision knows them by those, and passes over plain tensors
 
     def add(self, transform: Any, is_normalised_later: bool) -> None:
         kind = kind_of(transform)
         try:
             if kind in _TO_BYTES:
-                self.form = self.form._replace(is_tensor=True)
+                self.form = self.form._replace(is_tensor=True, is_wrapped=self.form.is_wrapped or kind == "ToImage")
             elif kind in _TO_FLOATS:
                 if not self.form.is_tensor:
                     self._change_type("float32", scales=True)
-            elif kind in ("ToDtype", "ConvertImageDtype"):
-                self._change_type(_image_dtype(transform.dtype), getattr(transform, "scale", True))
+            elif kind == "ToPILImage" and transform.mode is None:
+                self._change_type("uint8", scales=True)
+                self.form = Form(channels=self.form.channels)
+            elif kind in _TO_OTHER_TYPE:
+                if (dtype := self._image_dtype(transform.dtype)) is not None:
+                    self._change_type(dtype_name(dtype), getattr(transform, "scale", True))
+                self.steps += self._on_fields(field_transforms.casts_of(transform))
             elif kind == "Normalize":
                 self._normalise(transform.mean, transform.std)
             else:
@@ -78,17 +99,27 @@ class _Conversion:
             Recipe(self.steps)  # which checks their order
         except OptionError as error:
             remedy = "To keep the transform as it is, give it to `to_torch`."
-            raise OptionError(f"{_name(transform)} cannot be converted: {error} {remedy}") from None
+            raise OptionError(f"{name_of(transform)} cannot be converted: {error} {remedy}") from None
 
     def start_finishing(self) -> None:
         if self.dtype != "uint8" and not self.form.is_normalised:
             self._normalise([0], [1])
 
+    def _image_dtype(self, given: Any) -> Any:
+        """None leaves it as it is."""
+        if not isinstance(given, dict):
+            return given
+        tensor_types = [Form(is_tensor=True, is_wrapped=is_wrapped).picture_type for is_wrapped in (True, False)]
+        # Where no step has made a tensor, the dict itself shows which type it was written for.
+        keys = [self.form.picture_type, "others", *tensor_types] if self.form.is_tensor else [*tensor_types, "others"]
+        return next((given[key] for key in keys if key in given), None)
+
     def _change_type(self, dtype: str, scales: bool) -> None:
         if self.dtype != "uint8" and dtype == "uint8" and (self.form.is_normalised or scales != (self.form.white == 1)):
             raise OptionError("it would round floats that are not a picture's.")
         if (self.dtype == "uint8") != (dtype == "uint8"):
-            self.form = Form(is_tensor=True, is_float=dtype != "uint8", white=1 if scales and dtype != "uint8" else 255)
+            is_float = dtype != "uint8"
+            self.form = self.form._replace(is_tensor=True, is_float=is_float, white=1 if scales and is_float else 255)
         self.dtype = dtype
 
     def _normalise(self, mean: Any, std: Any) -> None:
@@ -96,34 +127,67 @@ class _Conversion:
         self.form = self.form._replace(is_normalised=True)
 
     def _steps_of(self, transform: Any) -> list[Step]:
-        def inner(each: Any) -> list[Step]:
-            return [step for part in _flattened(each) for step in self._steps_of(part)]
-
         kind = kind_of(transform)
         if isinstance(transform, Step):
-            return [transform]
-        if kind == "RandomApply":
-            steps = inner(list(transform.transforms))
-            if any(step.changes_size for step in steps):
-                return [RandomChoice([steps, []], [transform.p, 1 - transform.p])]
-            return [RandomApply(steps, transform.p)]
-        if kind == "RandomChoice":
-            return [RandomChoice(list(map(inner, transform.transforms)), transform.p)]
+            return [self._followed(transform)]
+        if (steps := field_transforms.steps_of(transform)) is not None:
+            return self._on_fields(steps)
+        match kind:
+            case "ToPureTensor":
+                self.form = self.form._replace(is_wrapped=False)
+                self._fields_have_types = False
+                return []
+            case "RGB":
+                return [self._followed(Grayscale(3))] if self.form.channels == 1 else []
+            case "Lambda" if getattr(transform, "types", (object,)) != (object,):
+                return self._typed_lambda(transform)
+            case "RandomApply":
+                steps = self._branch(list(transform.transforms))
+                if any(step.changes_size for step in steps):
+                    return [RandomChoice([steps, []], [transform.p, 1 - transform.p])]
+                return [RandomApply(steps, transform.p)]
+            case "RandomChoice":
+                return [RandomChoice(list(map(self._branch, transform.transforms)), transform.p)]
         try:
-            step = counterparts.counterpart(transform, self.form)
+            step = self._counterpart(transform)
             Recipe([Normalize(), step] if self.form.is_normalised else [step])  # which checks its arguments
         except OptionError as error:
-            return [as_own_step(transform, self.form, str(error))]
-        return [step]
+            steps, self.form = as_own_step(transform, self.form, str(error))
+            return steps
+        if isinstance(step, PaddingStep) and not self._keeps_mask_fills:
+            step = dataclasses.replace(step, mask_fill=None)
+        return [self._followed(step)]
 
+    def _counterpart(self, transform: Any) -> Step:
+        if kind_of(transform) == "RandomOrder":
+            return RandomOrder(list(map(self._branch, transform.transforms)))
+        return references.reference_step(transform, self.form) or counterparts.counterpart(transform, self.form)
 
-def _image_dtype(dtype: Any) -> str:
-    if isinstance(dtype, dict):
-        from torchvision import tv_tensors
+    def _branch(self, transform: Any) -> list[Step]:
+        """The steps of what only some images go through."""
+        before = self.form
+        try:
+            return [step for part in _flattened(transform) for step in self._steps_of(part)]
+        finally:
+            self.form = before
 
-        dtype = dtype.get(tv_tensors.Image, dtype.get("others"))
-    return dtype_name(dtype)
+    def _followed(self, step: Step) -> Step:
+        if isinstance(step, Grayscale):
+            self.form = self.form._replace(channels=step.num_output_channels)
+        return step
 
+    def _on_fields(self, steps: list[Step]) -> list[Step]:
+        return steps if self._fields_have_types else []
 
-def _name(transform: Any) -> str:
-    return getattr(transform, "__name__", type(transform).__name__)
+    def _typed_lambda(self, transform: Any) -> list[Step]:
+        on_fields = self._on_fields(field_transforms.steps_of_lambda(transform))
+        if issubclass(self.form.picture_type, transform.types):
+            form = self.form._replace(is_tensor=self.form.is_tensor or self.form.is_wrapped)
+            on_image, self.form = as_own_step(transform, form, "imgpack has no such step.")
+            return [*on_fields, *on_image]
+        if not on_fields:
+            wanted = ", ".join(kind.__qualname__ for kind in transform.types)
+            actual = f"{self.form.picture_type.__module__}.{self.form.picture_type.__name__}"
+            cause = f"A Lambda for {wanted} never runs, here or in torchvision, since the picture is a {actual} there"
+            warn(f"{cause}. Give it that type, or put ToImage before it.")
+        return on_fields

@@ -5,10 +5,11 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from imgpack.augment import colour, finishing, geometry, objects, ops, policies, scaling, timm_policy, turning
 from imgpack.augment.plan import Planner, Step
-from imgpack.errors import OptionError
+from imgpack.errors import OptionError, require
 
 ON_FINISHED = ("RandomErasing", "timm.RandomErasing", "MixUp", "CutMix")
 _LIBRARIES = {"torchvision": "", "timm": "timm.", "torch": ""}
@@ -37,6 +38,15 @@ class Form(NamedTuple):
     is_float: bool = False
     white: int = 255
     is_normalised: bool = False
+    is_wrapped: bool = False  # in tv_tensors.Image
+    channels: int = 3
+
+    @property
+    def picture_type(self) -> type:
+        """By which torchvision looks up a fill or a dtype."""
+        if self.is_wrapped:
+            return tv_type("Image")
+        return require("torch", "torch", "from_transform").Tensor if self.is_tensor else Image.Image
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +68,32 @@ def kind_of(transform: Any) -> str:
     return name if name.startswith("Maybe") else _LIBRARIES[library] + name
 
 
+def name_of(transform: Any) -> str:
+    return getattr(transform, "__name__", type(transform).__name__)
+
+
+def is_v2(transform: Any) -> bool:
+    """The older transforms take no fields, and so say nothing about them."""
+    return ".v2." in type(transform).__module__
+
+
+def tv_type(name: str) -> type:
+    """A class of `tv_tensors`. For one that this torchvision lacks, a type that nothing here has."""
+    return getattr(require("torchvision.tv_tensors", "torch", "from_transform"), name, type(None))
+
+
+def for_type(given: Any, kind: type) -> Any:
+    """From one setting, or from a dict of them by type. As in torchvision, a defaultdict's default is not used."""
+    return given.get(kind, given.get("others")) if isinstance(given, dict) else given
+
+
+def fills_of(given: Any, form: Form) -> tuple[Any, float | None]:
+    """The picture's fill out of 255, and the masks'. Masks have none if it is a colour, which torchvision refuses."""
+    fill = np.multiply(for_type(given, form.picture_type) or 0, 255 / form.white).tolist()
+    mask_fills = np.ravel(for_type(given, tv_type("Mask")) or 0).tolist()
+    return fill, mask_fills[0] if len(mask_fills) == 1 else None
+
+
 def counterpart(transform: Any, form: Form) -> Step:
     """Raises OptionError if there is none."""
     kind = kind_of(transform)
@@ -74,6 +110,9 @@ def counterpart(transform: Any, form: Form) -> Step:
             return _Sometimes(ops.Autocontrast, None, transform.p)
         case "RandomEqualize":
             return _Sometimes(ops.Equalize, None, transform.p)
+        case "RandomResize":
+            sides = range(transform.min_size, transform.max_size)
+            return _namesake(scaling.RandomShortestSize, transform, form, min_size=sides, max_size=None)
         case "timm.RandomResizedCropAndInterpolation":
             return _namesake(geometry.RandomResizedCrop, transform, form)
         case "timm.RandAugment":
@@ -83,7 +122,7 @@ def counterpart(transform: Any, form: Form) -> Step:
     raise OptionError("imgpack has no such step.")
 
 
-def _namesake(kind: Any, transform: Any, form: Form) -> Step:
+def _namesake(kind: Any, transform: Any, form: Form, **other_values: Any) -> Step:
     if form.is_tensor and getattr(transform, "antialias", True) is not True:
         raise OptionError("imgpack's resize is always antialiased.")
     values = {}
@@ -93,17 +132,20 @@ def _namesake(kind: Any, transform: Any, form: Form) -> Step:
             values[name] = tuple(value) if isinstance(value, list) else value
     if "interpolation" in values:
         values["interpolation"] = _filter_name(values["interpolation"])
-    if kind is geometry.RandomCrop and values["padding"] and ".v2." in type(transform).__module__:
+    if kind is geometry.RandomCrop and values["padding"] and is_v2(transform):
         left, right, top, bottom = values["padding"]  # as v2 keeps it
         values["padding"] = left, top, right, bottom
-    if isinstance(values.get("fill"), dict):
-        raise OptionError("its fill differs by type. Give one colour, and the recipe's mask_fill for masks.")
+    fill, mask_fill = fills_of(values.get("fill"), form)
+    if "fill" in values:
+        values["fill"] = fill
+    if issubclass(kind, geometry.PaddingStep) and is_v2(transform):
+        values["mask_fill"] = mask_fill
     if kind is finishing.RandomErasing and values["value"] is None:
         values["value"] = "random"
-    for name in ("fill", "threshold", "value"):
+    for name in ("threshold", "value"):
         if values.get(name) not in (None, "random") and not form.is_normalised:
             values[name] = np.multiply(values[name], 255 / form.white).tolist()
-    return kind(**values)
+    return kind(**values | other_values)
 
 
 def _filter_name(given: Any) -> str:

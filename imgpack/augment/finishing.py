@@ -11,6 +11,7 @@ import numpy as np
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Range, Size
 from imgpack.augment.geometry import random_boxes, random_corners
+from imgpack.augment.limits import ANY_FIELD, Limit
 from imgpack.augment.plan import Planner, Step
 from imgpack.errors import OptionError, check_at_least
 
@@ -84,6 +85,7 @@ class Mix(Step):
         if self.num_classes is not None:
             check_at_least("num_classes", self.num_classes, 1)
         alpha = arguments.number("alpha", self.alpha, 1e-9)
+        planner.cannot_carry(Limit("MixUp and CutMix", (ANY_FIELD,)))
         planner.start_finishing()
         return random.Random(int(planner.seeds()[0])).betavariate(alpha, alpha)
 

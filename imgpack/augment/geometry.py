@@ -2,15 +2,17 @@
 
 import math
 import pkgutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Range, Size
+from imgpack.augment.limits import OF_OBJECTS, Limit
 from imgpack.augment.plan import Planner, Step, UnfitImage
 from imgpack.errors import OptionError, check_at_least, check_choice
+from imgpack.fields import Outlines
 from imgpack.images.regions import PADDING_MODES
 
 RESIZE_FILTERS = ("bilinear", "bicubic", "random")  # the last is one of the two, for each image
@@ -52,7 +54,25 @@ def resize_filter(step: Any) -> str:
 
 def _check_mirror(planner: Planner, mode: str, reach: np.ndarray) -> None:
     if mode in ("reflect", "symmetric"):
+        planner.cannot_carry(Limit("Padding that mirrors the picture", OF_OBJECTS))
         _refuse(planner, reach > planner.sizes - (mode == "reflect"), "too small to mirror that far. Pad less")
+
+
+@dataclass(frozen=True)
+class PaddingStep(Step):
+    """It may add pixels. In masks those get `mask_fill`; without one, the recipe's, or 0 in instance masks."""
+
+    mask_fill: float | None = field(default=None, kw_only=True)
+
+    def _add(
+        self, planner: Planner, op: ops.Shift, active: np.ndarray | None = None, sizes: np.ndarray | None = None
+    ) -> None:
+        if self.mask_fill is not None:
+            op.mask_fill = arguments.number("mask_fill", self.mask_fill, 1 - 2**31, 2**31 - 1)
+            if not (op.mask_fill.is_integer() and 0 <= op.mask_fill <= 255):
+                cause = f"instance masks are bytes, which cannot hold its fill of {op.mask_fill:g}"
+                planner.cannot_carry(Limit(type(self).__name__, (Outlines.kind,), cause, "Give another fill"))
+        planner.add(op, active, sizes)
 
 
 @dataclass(frozen=True)
@@ -111,7 +131,7 @@ class Resize(Step):
 
 
 @dataclass(frozen=True)
-class CenterCrop(Step):
+class CenterCrop(PaddingStep):
     """A smaller image is padded with black."""
 
     size: Size
@@ -123,12 +143,12 @@ class CenterCrop(Step):
         kept = np.minimum(wanted, planner.sizes)
         planner.crop(np.rint((planner.sizes - kept) / 2), kept)
         if planner.least_side < max(size):
-            planner.add(canvas(-((wanted - kept) // 2)), (kept < wanted).any(axis=1), wanted)
+            self._add(planner, canvas(-((wanted - kept) // 2)), (kept < wanted).any(axis=1), wanted)
         planner.least_side = min(size)
 
 
 @dataclass(frozen=True)
-class RandomCrop(Step):
+class RandomCrop(PaddingStep):
     size: Size
     padding: Size | None = None
     pad_if_needed: bool = False
@@ -154,12 +174,12 @@ class RandomCrop(Step):
             if not self.padding and op.mode == "constant" and planner.has_open_window:  # so that only it is decoded
                 planner.crop(np.maximum(corners, 0), np.minimum(wanted, planner.sizes))
                 op.corners = np.minimum(corners, 0)
-            planner.add(op, sizes=wanted)
+            self._add(planner, op, sizes=wanted)
         planner.least_side = min(size)
 
 
 @dataclass(frozen=True)
-class Pad(Step):
+class Pad(PaddingStep):
     padding: Size
     fill: Colour = 0
     padding_mode: str = "constant"
@@ -168,7 +188,7 @@ class Pad(Step):
     def _plan(self, planner: Planner) -> None:
         before, after = np.hsplit(planner.exactly(*arguments.margins(self.padding)), 2)
         _check_mirror(planner, self.padding_mode, np.maximum(before, after))
-        planner.add(canvas(-before, self.padding_mode, self.fill), sizes=planner.sizes + before + after)
+        self._add(planner, canvas(-before, self.padding_mode, self.fill), sizes=planner.sizes + before + after)
 
 
 @dataclass(frozen=True)

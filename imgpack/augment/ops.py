@@ -22,6 +22,7 @@ WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 class Op:
     sizes: np.ndarray  # width and height afterwards; the planner sets both of these
     active: np.ndarray | None  # whether it applies; None if it always does
+    needs_batch = False  # whether an image takes pixels from others of its batch
 
     def applies(self, part: slice | np.ndarray) -> np.ndarray:
         return np.ones(len(self.sizes), bool)[part] if self.active is None else self.active[part]
@@ -43,6 +44,8 @@ class Geometric(Op, ABC):
 
 class Shift(Geometric):
     """Each image comes from itself alone."""
+
+    mask_fill: float | None = None  # what its padding puts in masks, if not the recipe's
 
     @abstractmethod
     def move(self) -> Move: ...
@@ -115,6 +118,7 @@ class Warp(Shift):
 class Tiles(Geometric):
     """Each image is made of parts of four of the batch: top left, top right, bottom left and bottom right."""
 
+    needs_batch = True
     partners: np.ndarray  # N x 4 places in the batch
     own: np.ndarray  # the tile that is of the image itself
     corners: np.ndarray  # N x 4 x 2, in the partners; a tile may reach outside its partner
@@ -215,6 +219,7 @@ class Erase(Op):
 class Blend(Op):
     """Each image and label keeps `share` of itself, and takes the rest from the one before it in the batch."""
 
+    needs_batch = True
     share: np.float64
     classes: int | None
 

@@ -6,6 +6,7 @@ A recipe always gives the same kinds of operation in the same order, so DALI's g
 import contextlib
 import copy
 import dataclasses
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
@@ -14,6 +15,7 @@ import numpy as np
 
 from imgpack import hashing
 from imgpack.augment import arguments
+from imgpack.augment.limits import Limit
 from imgpack.augment.ops import Blend, Canvas, Erase, Geometric, Op, Tiles, Window
 from imgpack.augment.routes import geometry_of, routes_of
 from imgpack.errors import OptionError
@@ -28,9 +30,13 @@ class Plan:
     source_sizes: np.ndarray
     objects: ObjectRows | None = None  # of the sources, less those that a step dropped
     unpadded_sizes: np.ndarray | None = None  # before PadToBatch
-    may_mirror: bool = False  # this and the next two are the same for every batch
+    dropped_from_tiles: tuple[ObjectRows, ...] = ()  # by steps after a mosaic, where a source's object has many copies
+    may_mirror: bool = False  # this and all that follow are the same for every batch
     needs_objects: bool = False
     channels: int = 3  # that are delivered
+    box_format: str = "XYXY"
+    casts: tuple[tuple[tuple[str, ...], str], ...] = ()  # kinds of field, and the type that they are delivered with
+    limits: tuple[Limit, ...] = ()
 
     @property
     def first_window(self) -> Window:
@@ -43,6 +49,16 @@ class Plan:
     @property
     def has_tiles(self) -> bool:
         return any(isinstance(op, Tiles) for op in self.ops)
+
+    @property
+    def needs_batch(self) -> bool:
+        return any(op.needs_batch for op in (*self.ops, *self.finishing))
+
+    def objects_along(self, routes: list[Route]) -> ObjectRows | None:
+        """Those that are left, where they end up."""
+        if self.objects is None:
+            return None
+        return functools.reduce(ObjectRows.without, self.dropped_from_tiles, self.objects.following(routes))
 
     def routes(self) -> list[Route]:
         return routes_of(self.ops, self.source_sizes)
@@ -57,7 +73,9 @@ class Plan:
 
     def for_delivery(self, objects: ObjectRows | None) -> "Plan":
         """Without what only a back end needs, some of which cannot be pickled."""
-        return dataclasses.replace(self, ops=[*geometry_of(self.ops)], objects=objects)
+        return dataclasses.replace(
+            self, ops=[*geometry_of(self.ops)], objects=objects, dropped_from_tiles=(), limits=()
+        )
 
 
 class UnfitImage(Exception):
@@ -126,20 +144,38 @@ class Planner:
         """Whether a crop would cost nothing."""
         return self._windows is not None
 
+    @property
+    def has_objects(self) -> bool:
+        return self._plan.objects is not None
+
+    def require_objects(self) -> None:
+        """The loader then reads boxes even if it does not deliver them, and refuses a dataset that has none."""
+        self._plan.needs_objects = True
+
     def objects_so_far(self) -> ObjectRows:
         """Where the steps before this one leave them."""
-        if self.has_tiles:
-            raise OptionError(f"{self.step!r} goes by each image's own boxes. Put it before Mosaic.")
-        plan, ops = self._plan, self._plan.ops
-        plan.needs_objects = True
-        objects = plan.objects or ObjectRows.of({"boxes": np.empty((0, 4))}, np.zeros(self.count, np.int64))
-        return objects.following(routes_of(ops if self._windows is None else [*ops, self._window()], plan.source_sizes))
+        plan = self._plan
+        ops = plan.ops if self._windows is None else [*plan.ops, self._window()]
+        objects = plan.objects_along(routes_of(ops, plan.source_sizes))
+        return objects or ObjectRows.of({"boxes": np.empty((0, 4), np.float32)}, np.zeros(self.count, np.int64))
 
     def drop(self, unwanted: ObjectRows) -> None:
-        """Some of `objects_so_far`."""
-        if objects := self._plan.objects:
-            names = (each.places * self.count + each.owners for each in (objects, unwanted))
-            self._plan.objects = objects[~np.isin(*names)]
+        """Some of `objects_so_far`. Samples that the step does not apply to keep theirs."""
+        if self.active is not None:
+            unwanted = unwanted[self.active[unwanted.owners]]
+        if self.has_tiles:
+            self._plan.dropped_from_tiles += (unwanted,)
+        elif self._plan.objects:
+            self._plan.objects = self._plan.objects.without(unwanted)
+
+    def cannot_carry(self, limit: Limit) -> None:
+        self._plan.limits += (limit,)
+
+    def deliver_boxes_as(self, format: str) -> None:
+        self._plan.box_format = format
+
+    def cast(self, kinds: tuple[str, ...], dtype: str) -> None:
+        self._plan.casts += ((kinds, dtype),)
 
     def always(self, amount: float) -> np.ndarray:
         return np.full(self.count, float(amount))
@@ -151,8 +187,11 @@ class Planner:
     def only(self, active: np.ndarray) -> Iterator[None]:
         """What is planned inside applies to these samples alone."""
         outer, self.active = self.active, self.narrowed(active)
+        channels = self.channels
         yield
         self.active = outer
+        if self.channels != channels:
+            raise OptionError("A batch's images cannot differ in their channels. Use RandomGrayscale.")
 
     @contextlib.contextmanager
     def apart(self) -> Iterator[list[Op]]:
@@ -181,8 +220,14 @@ class Planner:
         self._windows, self.sizes, self._cubic = (np.stack(each)[chosen, np.arange(self.count)] for each in by_sample)
         self._filter, self.least_side = filters[0] if len(set(filters)) == 1 else "random", min(least_sides)
 
-    def keep_one_channel(self) -> None:
-        self._plan.channels = 1
+    @property
+    def channels(self) -> int:
+        """Back ends always work on three. With one, only the first is delivered."""
+        return self._plan.channels
+
+    @channels.setter
+    def channels(self, count: int) -> None:
+        self._plan.channels = count
 
     def crop(self, corners: np.ndarray, sizes: np.ndarray) -> None:
         windows, corners, sizes = self._open_windows(), self.on_grid(corners), self.on_grid(sizes, 1)

@@ -9,6 +9,7 @@ import numpy as np
 
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour
+from imgpack.augment.limits import OF_OBJECTS, PLACED, Limit
 from imgpack.augment.plan import Planner, Step
 from imgpack.augment.turning import about, affine, rotations
 from imgpack.errors import check_at_least, check_choice, require
@@ -145,6 +146,7 @@ class AugMix(Step):
         check_choice("severity", self.severity, tuple(range(1, _BINS + 1)))
         check_at_least("mixture_width", self.mixture_width, 1)
         alpha = arguments.number("alpha", self.alpha, 1e-3)
+        planner.cannot_carry(Limit("AugMix", (*OF_OBJECTS, *PLACED)))
         shares = np.array([self._shares(random.Random(int(seed)), alpha) for seed in planner.seeds()])
         planner.add(ops.Mixture([self._chain(planner) for _ in range(self.mixture_width)], shares))
 

@@ -15,7 +15,7 @@ def routes_of(ops: Sequence[Op], source_sizes: np.ndarray) -> list[Route]:
         if isinstance(op, Tiles):
             routes = [_into_tile(routes[0], op, (op.own + turn) % 4) for turn in range(4)]
         elif isinstance(op, Shift):
-            move = op.move()
+            move = op.move()._replace(mask_fill=op.mask_fill)
             for route in routes:
                 route.moves.append(move)
     return routes

@@ -9,7 +9,7 @@ import numpy as np
 
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Range, Size
-from imgpack.augment.geometry import RESIZE_FILTERS, canvas, random_corners
+from imgpack.augment.geometry import RESIZE_FILTERS, PaddingStep, canvas, random_corners
 from imgpack.augment.plan import Planner, Step
 from imgpack.errors import OptionError, check_at_least
 
@@ -75,7 +75,7 @@ class Letterbox(Step):
 
 
 @dataclass(frozen=True)
-class RandomZoomOut(Step):
+class RandomZoomOut(PaddingStep):
     """Lays the image at a random place on a canvas whose sides are `side_range` times its own."""
 
     fill: Colour = 0
@@ -88,7 +88,7 @@ class RandomZoomOut(Step):
         is_zoomed = planner.chance(self.p)
         sizes = (planner.sizes * np.where(is_zoomed, factors, 1)[:, None]).astype(np.int64)
         corners = (planner.uniform(2) * (sizes - planner.sizes)).astype(np.int64)
-        planner.add(canvas(-corners, fill=self.fill), is_zoomed, sizes)
+        self._add(planner, canvas(-corners, fill=self.fill), is_zoomed, sizes)
 
 
 @dataclass(frozen=True)

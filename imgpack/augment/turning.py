@@ -8,6 +8,7 @@ import numpy as np
 
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Range
+from imgpack.augment.geometry import PaddingStep
 from imgpack.augment.plan import Planner, Step
 from imgpack.errors import OptionError
 
@@ -40,7 +41,7 @@ def _angles(planner: Planner, name: str, span: Any, most: float = np.inf) -> np.
 
 
 @dataclass(frozen=True)
-class RandomRotation(Step):
+class RandomRotation(PaddingStep):
     degrees: Range
     interpolation: Any = "nearest"
     expand: bool = False
@@ -60,7 +61,7 @@ class RandomRotation(Step):
             sizes = (np.ceil(source + reach) - np.floor(source - reach)).astype(np.int64)
             target = sizes / 2
             planner.least_side = 1
-        planner.add(affine(about(matrices, source, target), self.interpolation, self.fill), sizes=sizes)
+        self._add(planner, affine(about(matrices, source, target), self.interpolation, self.fill), sizes=sizes)
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class RandomRotate90(Step):
 
 
 @dataclass(frozen=True)
-class RandomAffine(Step):
+class RandomAffine(PaddingStep):
     """`translate` is the most in x and y, as shares of the image. `shear` is in degrees: x's range, and then y's."""
 
     degrees: Range
@@ -102,11 +103,11 @@ class RandomAffine(Step):
         shears = np.stack([1 + across * down, across, down, np.ones_like(down)], axis=1).reshape(-1, 2, 2)
         centres = planner.sizes / 2 if self.center is None else planner.each(*self.center)
         matrices = about(shears @ turns / scales[:, None, None], centres, centres + shifts)
-        planner.add(affine(matrices, self.interpolation, self.fill))
+        self._add(planner, affine(matrices, self.interpolation, self.fill))
 
 
 @dataclass(frozen=True)
-class RandomPerspective(Step):
+class RandomPerspective(PaddingStep):
     """Each corner moves inwards by up to `distortion_scale` of half the image."""
 
     distortion_scale: float = 0.5
@@ -120,7 +121,7 @@ class RandomPerspective(Step):
         corners = outwards * (planner.sizes[:, None] - 1.0)
         moved = corners + (1 - 2 * outwards) * np.floor(planner.uniform(8).reshape(-1, 4, 2) * (most[:, None] + 1))
         matrices, is_sound = homographies(moved, corners)
-        planner.add(warp(planner, matrices, self.interpolation, self.fill), planner.chance(self.p) & is_sound)
+        self._add(planner, warp(planner, matrices, self.interpolation, self.fill), planner.chance(self.p) & is_sound)
 
 
 def homographies(points: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

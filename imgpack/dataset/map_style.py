@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from imgpack.dataset.sanitizing import dropping_whole_objects
 from imgpack.dataset.view import Indices, Sample
-from imgpack.errors import require
-from imgpack.fields import Field, PaintedField, Pair
+from imgpack.errors import require, warn
+from imgpack.fields import Field, Objects, Outlines, PaintedField, Pair
 
 Names = Sequence[str] | None  # of the image and the label, if items are dicts
 
@@ -61,8 +62,18 @@ class MapDataset:
         if not self._kinds:
             return self.item(image if self.transform is None else self.transform(image), label, {})
         target = self._target(sample, image.size[::-1]) | ({} if label is None else {"label": label})
-        done = (image, target) if self.transform is None else self.transform(image, target)
+        done = (image, target) if self.transform is None else self._transformed(image, target)
         return self.item(done[0], done[1].pop("label", None), done[1]) if self._names else done
+
+    def _transformed(self, image: Any, target: dict[str, Any]) -> Any:
+        of_objects = [part for part, field in self._kinds.items() if isinstance(field, Objects | Outlines)]
+        if "boxes" not in of_objects:
+            return self.transform(image, target)
+        of_objects += ["visibility"] if "keypoints" in of_objects else []
+        done = dropping_whole_objects(self.transform, of_objects)(image, target)
+        if isinstance(done, tuple | list) and len(done) == 2 and isinstance(done[1], dict):
+            _check_one_row_each({part: done[1].get(part) for part in of_objects})
+        return done
 
     def _target(self, sample: Sample, canvas: tuple[int, ...]) -> dict[str, Any]:
         torch, tv_tensors = (require(name, "torch", "to_torch") for name in ("torch", "torchvision.tv_tensors"))
@@ -81,3 +92,10 @@ class MapDataset:
             else:
                 target[name] = torch.from_numpy(value) if isinstance(value, np.ndarray) else value
         return target
+
+
+def _check_one_row_each(values: dict[str, Any]) -> None:
+    counts = {part: len(rows) for part, rows in values.items() if getattr(rows, "ndim", 0)}
+    if "boxes" in counts and (unlike := [part for part in counts if counts[part] != counts["boxes"]]):
+        cause = f"The transform changed the number of boxes but not of {', '.join(unlike)}, which no longer line up"
+        warn(f"{cause}. Filter those too, or leave them out with `fields=[...]`.")

@@ -14,7 +14,7 @@ from imgpack.fields.field import BlobField, Field, Geometry, PaintedField, Value
 from imgpack.fields.labels import ClassLabels, ColumnLabels, FlagLabels, NumberLabels, labels_of
 from imgpack.fields.masks import Mask, class_masks
 from imgpack.fields.moves import Move, Route, stretches
-from imgpack.fields.object_rows import ObjectRows
+from imgpack.fields.object_rows import BOX_FORMATS, ObjectRows, boxes_as
 from imgpack.fields.objects import OBJECTS, Objects, shared_ids
 from imgpack.fields.outlines import OUTLINES, Outlines
 from imgpack.fields.pairs import Pair, grid_of

@@ -46,9 +46,10 @@ class Mask(PaintedField):
     def painted(self, opened: dict[int, Any], geometry: Geometry, sample: int, fill: float) -> np.ndarray:
         masks = [opened[route.sources[sample]] for route in geometry.routes]
         width, height = geometry.routes[0].sizes[sample].tolist()
-        out = np.full((1, height, width), fill, _type_that_holds(masks, fill))
+        fills = [fill, *geometry.routes[0].mask_fills.values()]
+        out = np.full((1, height, width), fill, _type_that_holds(masks, fills))
         for mask, route in zip(masks, geometry.routes, strict=True):
-            route.painter(sample).paint(mask, out[0])
+            route.painter(sample, with_fills=True).paint(mask, out[0])
         return out
 
     def conflict_with(self, other: "Mask") -> str | None:
@@ -99,8 +100,9 @@ def _as_one_number(colours: np.ndarray) -> np.ndarray:
     return colours.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
 
 
-def _type_that_holds(masks: list[np.ndarray], fill: float) -> type:
+def _type_that_holds(masks: list[np.ndarray], fills: list[float]) -> type:
     """Of those that torch computes with."""
-    if any(mask.dtype.kind == "f" for mask in masks) or not float(fill).is_integer():
+    if any(mask.dtype.kind == "f" for mask in masks) or any(fill % 1 for fill in fills):
         return np.float32
-    return np.uint8 if all(mask.dtype == np.uint8 for mask in masks) and 0 <= fill <= 255 else np.int32
+    are_bytes = all(mask.dtype == np.uint8 for mask in masks) and all(0 <= fill <= 255 for fill in fills)
+    return np.uint8 if are_bytes else np.int32

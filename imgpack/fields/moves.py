@@ -16,9 +16,10 @@ class Move(NamedTuple):
     matrices: np.ndarray  # N x 3 x 3, from a position before to the position after
     sizes: np.ndarray  # width and height afterwards
     padding: int = CONSTANT
+    mask_fill: float | None = None  # for its padding, if it has a fill of its own
 
     def of(self, samples: np.ndarray) -> "Move":
-        return Move(self.matrices[samples], self.sizes[samples], self.padding)
+        return self._replace(matrices=self.matrices[samples], sizes=self.sizes[samples])
 
 
 def stretches(scales: np.ndarray | float, shifts: np.ndarray) -> np.ndarray:
@@ -71,9 +72,15 @@ class Route:
         """All the moves in one."""
         return functools.reduce(lambda so_far, move: move.matrices @ so_far, self.moves, np.eye(3))
 
-    def painter(self, sample: int) -> "Painter":
+    @functools.cached_property
+    def mask_fills(self) -> dict[int, float]:
+        """Of the moves that have their own, by their places."""
+        return {at: move.mask_fill for at, move in enumerate(self.moves) if move.mask_fill is not None}
+
+    def painter(self, sample: int, with_fills: bool = False) -> "Painter":
+        """With fills, it also paints the padding of the moves that have a `mask_fill`."""
         inverses, sizes = self._backwards
-        return Painter(inverses[sample], sizes[sample], self._paddings)
+        return Painter(inverses[sample], sizes[sample], self._paddings, self.mask_fills if with_fills else {})
 
     @functools.cached_property
     def _backwards(self) -> tuple[np.ndarray, np.ndarray]:
@@ -89,7 +96,7 @@ class Route:
 class Painter:
     """Takes masks along one picture's route, with the nearest pixel at every move."""
 
-    def __init__(self, inverses: np.ndarray, sizes: np.ndarray, paddings: np.ndarray) -> None:
+    def __init__(self, inverses: np.ndarray, sizes: np.ndarray, paddings: np.ndarray, fills: dict[int, float]) -> None:
         from imgpack.fields import nearest
 
         self.shape = int(sizes[-1, 1]), int(sizes[-1, 0])
@@ -97,14 +104,24 @@ class Painter:
         is_turned = inverses[:, (0, 1, 2, 2), (1, 0, 0, 1)].any() or (inverses[:, 2, 2] != 1).any()
         trace, self._copy = (nearest.trace_pixels, nearest.copy_pixels) if is_turned else nearest.BY_AXES
         self._traced = trace(inverses, sizes, paddings)
+        self._padded = self._padded_areas(fills) if fills else []
+
+    def _padded_areas(self, fills: dict[int, float]) -> list[tuple[np.ndarray, float]]:
+        columns, rows = self._traced
+        # Where one move pads a column and another a row, the later move has the last word.
+        traced = columns if columns.ndim == 2 else np.minimum(columns, rows[:, None], dtype=np.int32)
+        areas = [(traced == -1 - move, fill) for move, fill in fills.items()]
+        return [(area, fill) for area, fill in areas if area.any()]
 
     def paint(self, mask: np.ndarray, out: np.ndarray) -> None:
-        """The pixels of `out` that do not come from the mask are left as they are."""
+        """The pixels of `out` that come neither from the mask nor from a move's own fill are left as they are."""
         assert mask.shape == self._source_shape and out.shape == self.shape  # the kernels do not check
         bits = f"u{out.itemsize}"  # so that one kernel serves every type of that size
         source = np.ascontiguousarray(mask, out.dtype).view(bits)
         source.flags.writeable = False
         self._copy(source, *self._traced, out.view(bits))
+        for area, fill in self._padded:
+            np.copyto(out, fill, "unsafe", where=area)
 
     def painted(self, mask: np.ndarray) -> np.ndarray:
         out = np.zeros(self.shape, mask.dtype)

@@ -1,6 +1,7 @@
 """Kernels that follow a route backwards to the source pixel of each output pixel, and copy those.
 
-A route is given as M inverse matrices, M + 1 sizes and M padding modes. A pixel that padding fills is traced to -1.
+A route is given as M inverse matrices, M + 1 sizes and M padding modes. A pixel that move number m fills with
+padding is traced to -1 - m.
 """
 
 import math
@@ -32,7 +33,8 @@ def _trace_axis(inverses: _Matrices, sizes: Pairs, paddings: Integers, axis: int
         for at in range(len(places)):
             if places[at] >= 0:
                 source = math.floor(scale * (places[at] + 0.5) + shift)
-                places[at] = padded_source(source, sizes[move, axis], paddings[move])
+                source = padded_source(source, sizes[move, axis], paddings[move])
+                places[at] = source if source >= 0 else -1 - move
     return places
 
 
@@ -84,7 +86,7 @@ def trace_pixels(inverses: _Matrices, sizes: Pairs, paddings: Integers) -> tuple
                     shrink = 1 / (wx * x + wy * y + w0)
                     ys[at] = padded_source(math.floor((yx * x + yy * y + y0) * shrink + _NUDGE), down, padding)
                     column = padded_source(math.floor((xx * x + xy * y + x0) * shrink + _NUDGE), across, padding)
-                    xs[at] = column if ys[at] >= 0 else -1
+                    xs[at] = column if min(column, ys[at]) >= 0 else -1 - move
     return columns, rows
 
 

@@ -8,6 +8,16 @@ import numpy as np
 from imgpack.fields.moves import Move, Route, depths, moved_points
 
 _LEAST_SIDE = 1e-3  # of a box that has something left; a thinner one may round to nothing in float32
+BOX_FORMATS = ("XYXY", "XYWH", "CXCYWH")  # as torchvision names them
+
+
+def boxes_as(format: str, corners: np.ndarray) -> np.ndarray:
+    """From x1, y1, x2, y2."""
+    if format == "XYXY":
+        return corners
+    starts = corners[:, :2]
+    sides = corners[:, 2:] - starts
+    return np.hstack([starts + sides / 2 if format == "CXCYWH" else starts, sides])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +39,13 @@ class ObjectRows:
     def __getitem__(self, rows: np.ndarray | slice) -> "ObjectRows":
         columns = {name: np.ascontiguousarray(values[rows]) for name, values in self.columns.items()}
         return ObjectRows(columns, self.owners[rows], self.places[rows], self.tiles[rows], self.mirrored)
+
+    def without(self, others: "ObjectRows") -> "ObjectRows":
+        """Rows are the same object if they agree in owner, tile and place, wherever their boxes now are."""
+        names = np.hstack([(each.owners, each.tiles, each.places) for each in (self, others)])
+        numbers = np.ravel_multi_index(tuple(names), names.max(axis=1, initial=0) + 1)
+        count = len(self.owners)
+        return self[~np.isin(numbers[:count], numbers[count:])]
 
     def span(self, sample: int) -> slice:
         return slice(*np.searchsorted(self.owners, (sample, sample + 1)).tolist())

@@ -63,7 +63,7 @@ class Outlines(PaintedField):
         masks = np.zeros((len(objects.owners), height, width), np.uint8)
         for tile in np.unique(objects.tiles).tolist():
             route = geometry.routes[tile]
-            painter, outlines = route.painter(sample), opened[route.sources[sample]]
+            painter, outlines = route.painter(sample, with_fills=True), opened[route.sources[sample]]
             for at in np.flatnonzero(objects.tiles == tile):
                 painter.paint(_drawn(outlines[objects.places[at]], *route.start_sizes[sample].tolist()), masks[at])
         return masks

@@ -92,6 +92,9 @@ class Batch:
         image_ids = self.extras.get("image_id") or self.indices.tolist()
 
         def of_view(images: Any, fields: dict[str, Any], plan: Plan) -> Any:
+            if plan.box_format != "XYXY" and plan.objects and "boxes" in fields:  # each style starts from corners
+                corners = [plan.objects[plan.objects.span(at)].columns["boxes"] for at in self._provenance.kept]
+                fields = fields | {"boxes": list(map(self._like_valid, corners))}
             objects = objects_by_picture(fields, self._provenance.view.fields.objects, crowds)
             frames = torch.as_tensor(self._tensor(picture_bounds(plan) if style == "detr" else image_bounds(plan)))
             source_sizes = torch.as_tensor(self._tensor(plan.source_sizes[:, ::-1]))

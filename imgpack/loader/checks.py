@@ -5,10 +5,11 @@ import functools
 import numpy as np
 
 from imgpack.augment import ops
+from imgpack.augment.limits import Limit, is_of
 from imgpack.augment.recipe import Recipe, outline
 from imgpack.dataset import Dataset, FieldStore, View, view_of
 from imgpack.errors import OptionError, check_choice, require, warn
-from imgpack.fields import OUTLINES, Captions, Mask, grid_of
+from imgpack.fields import Mask, grid_of
 
 _LARGE_COUNT, _LARGE_BYTES = 5000, 10**9  # a folder with fewer of both is through in seconds either way
 _KEYS_LOOKED_AT = 64
@@ -64,20 +65,13 @@ def fields_to_load(view: View, parts: list[str], recipes: tuple[Recipe, ...], on
 
 def _check_carries(recipe: Recipe, view: View, store: FieldStore, parts: list[str], on_error: str) -> None:
     plan = outline(recipe, grid_of(store.fields))
-    of_objects = [part for part in parts if store.objects and part in (*store.objects.parts, OUTLINES)]
-    if any(isinstance(op, ops.Blend) for op in plan.finishing):
-        _refuse("MixUp and CutMix", parts)
-    if any(isinstance(op, ops.Mixture) for op in plan.ops):
-        captions = [field.name for field in store.fields if isinstance(field, Captions)]
-        _refuse("AugMix", [part for part in parts if part not in captions])
-    if any(isinstance(op, ops.Canvas) and op.mode in ("reflect", "symmetric") for op in plan.ops):
-        _refuse("Padding that mirrors the picture", of_objects)
+    for limit in plan.limits:
+        _check_limit(limit, store, parts)
     if plan.may_mirror and store.objects and store.objects.mirrored is None and "keypoints" in parts:
         cause = "it is not known which of its keypoints swap in a mirror, so a flip would confuse left and right"
         remedy = "Leave flips out; or say which, with flip_idx in data.yaml or `left` and `right` in COCO's names."
         raise OptionError(f"{view.path}: {cause}. {remedy}")
     if plan.has_tiles:
-        _refuse("Mosaic", [field.name for field in store.fields if isinstance(field, Captions)])
         if view.labels_at(slice(0)).exist:
             raise OptionError("Mosaic cannot carry labels of whole images. Leave it out, or open with no_labels=True.")
         if on_error == "skip":
@@ -87,7 +81,8 @@ def _check_carries(recipe: Recipe, view: View, store: FieldStore, parts: list[st
         raise OptionError(f"mask_fill names {min(unknown)!r}, which is no mask of {view.path}. Check the name.")
 
 
-def _refuse(step: str, parts: list[str]) -> None:
-    if parts:
-        remedy = "Leave the step out, or name only other fields with `fields=[...]`."
-        raise OptionError(f"{step} cannot carry {', '.join(parts)}. {remedy}")
+def _check_limit(limit: Limit, store: FieldStore, parts: list[str]) -> None:
+    owners = {part: field for field in store.fields for part in field.parts}
+    refused = [part for part in parts if is_of(limit.kinds, owners[part], part)]
+    if refused and (limit.holds is None or limit.holds()):
+        raise OptionError(limit.refusal(refused))

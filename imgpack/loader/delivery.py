@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from imgpack.augment.limits import BOXES, is_of
 from imgpack.augment.ops import Blend, Erase, Op, Paste
+from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe, statistics
 from imgpack.errors import ImgpackError, OptionError, check_choice, require
-from imgpack.fields import Captions, Field, Labels, PaintedField, Pair
+from imgpack.fields import Captions, Field, Labels, PaintedField, Pair, boxes_as
 from imgpack.loader.work import Rendered
 
 _FIRST = slice(1)  # mixing is for a whole batch, so its first sample's draw decides
@@ -94,13 +96,23 @@ class Delivery:
                 images = self.images(only(array, kept), recipe)
                 done[field.name] = self.finish(images, plan.for_pair(field).finishing, kept)
             elif isinstance(field, PaintedField) and not field.is_per_object:
-                done[field.name] = self.on_device(only(array, kept))
+                done[field.name] = self._part(only(array, kept), field, field.name, plan)
             elif objects := plan.objects:
                 spans = [objects.span(at) for at in kept.tolist()]
                 for name, values in (objects.columns if array is None else {field.name: array}).items():
-                    whole = self.on_device(values)  # in one copy, of which each sample has a view
+                    whole = self._part(values, field, name, plan)  # in one copy, of which each sample has a view
                     done[name] = [whole[span] for span in spans]
         return done
+
+    def _part(self, values: np.ndarray, field: Field, name: str, plan: Plan) -> Any:
+        """On the device, in the format and the type that the recipe asks for."""
+        if is_of((BOXES,), field, name):
+            values = boxes_as(plan.box_format, values)
+        part = self.on_device(values)
+        for kinds, dtype in plan.casts:
+            if is_of(kinds, field, name):
+                part = part.astype(dtype, copy=False) if self._torch is None else part.to(getattr(self._torch, dtype))
+        return part
 
     def finish(self, images: Any, ops: list[Op], kept: np.ndarray) -> Any:
         """Apply the finishing operations. `kept` has the images' places in the batch that was planned."""

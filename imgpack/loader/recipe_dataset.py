@@ -8,22 +8,26 @@ import torch
 
 from imgpack import hashing
 from imgpack.augment import ops
-from imgpack.augment.plan import UnfitImage
+from imgpack.augment.plan import Plan, UnfitImage
 from imgpack.augment.recipe import Recipe, draw_plan, outline
-from imgpack.augment.scaling import AspectBuckets
+from imgpack.augment.scaling import AspectBuckets, PadToBatch
 from imgpack.dataset import Dataset, view_of
 from imgpack.dataset.map_style import MapDataset, Names
 from imgpack.dataset.view import Indices
 from imgpack.errors import OptionError, warn
-from imgpack.fields import grid_of
+from imgpack.fields import PaintedField, Pair, grid_of
 from imgpack.loader.batch import Batch
+from imgpack.loader.channels_last import ChannelsLastImage
 from imgpack.loader.checks import check_dataset, hint_at_index
 from imgpack.loader.maker import Maker, Making
+from imgpack.loader.work import IMAGES
 
 _UNLIKE_SIZES = np.array([(32768, 32768), (49152, 24576), (24576, 40960)] * 8)  # that every crop fits
 
 
 class RecipeDataset(MapDataset):
+    _made_for: Any = None  # the transform that the maker is of
+
     def __init__(
         self, dataset: Dataset, recipe: Recipe | Sequence[Recipe], fields: Sequence[str] | None, names: Names
     ) -> None:
@@ -31,7 +35,7 @@ class RecipeDataset(MapDataset):
         super().__init__(dataset, recipe, (), [], names)
         self._fields = fields
         self._maker: Maker | None = None
-        self._outlined: tuple[Any, list[ops.Op]] = None, []  # a transform, and what it does
+        self._outlined: tuple[Any, list[Plan]] = None, []  # a transform, and what it does
         self._maker_of_transform()
         hint_at_index(view_of(dataset))
 
@@ -40,8 +44,12 @@ class RecipeDataset(MapDataset):
             raise OptionError("The dataset cannot be changed here. Call to_torch on the other dataset.")
         super().__setattr__(name, value)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """What an earlier release worked out from the transform is of another form."""
+        vars(self).update(state, _outlined=(None, []))
+
     def __getitem__(self, index: int) -> Any:
-        if any(isinstance(op, ops.Blend | ops.Tiles) for op in self._ops()):
+        if any(plan.needs_batch for plan in self._plans()):
             cause = "One sample at a time, as ConcatDataset asks for them, has no others for MixUp, CutMix or Mosaic"
             warn(f"{cause}. Join sources with imgpack.open([a, b]).")
         return self.__getitems__([index])[0]
@@ -54,7 +62,7 @@ class RecipeDataset(MapDataset):
             return []
         # Ranks are often seeded alike, so the samples have a say too.
         key = hashing.derive(int(torch.randint(2**62, (), device="cpu")), int(chosen[0]))
-        groups = np.split(np.arange(len(chosen)), 1 if self._has_one_size else len(chosen))
+        groups = np.split(np.arange(len(chosen)), 1 if self._makes_batches else len(chosen))
         tasks = [maker.usable_pool().submit(maker.request(chosen[group], group, key)) for group in groups]
         items = []
         for task, group in zip(tasks, groups, strict=True):
@@ -63,20 +71,36 @@ class RecipeDataset(MapDataset):
 
     def _maker_of_transform(self) -> Maker:
         """`transform` may be set anew, as ImageFolder's may. A worker is one of several, so it has one thread."""
-        is_own = any(isinstance(op, ops.Call) for op in self._ops())  # which may draw from the global generators
+        # The user's own functions may draw from the global generators.
+        is_own = any(isinstance(op, ops.Call) for plan in self._plans() for op in plan.ops)
         threads = 1 if is_own or torch.utils.data.get_worker_info() else None
-        if not self._maker or self._maker.recipe is not self.transform or self._maker.how.threads != threads:
-            how = Making(self._fields, threads=threads, prefetch=1)
-            self._maker = Maker(view_of(self.dataset), self.transform, 1, how)
-            grid = grid_of(self._maker.setup.store.fields)
-            self._has_one_size = all(_has_one_size(each, grid) for each in self._maker.setup.recipes)
+        if not self._maker or self._made_for is not self.transform or self._maker.how.threads != threads:
+            self._maker = self._new_maker(Making(self._fields, threads=threads, prefetch=1))
+            self._made_for = self.transform
         return self._maker
 
-    def _ops(self) -> list[ops.Op]:
+    def _new_maker(self, how: Making) -> Maker:
+        """Images whose sizes vary are made one at a time, unless they take pixels from each other."""
+        view = view_of(self.dataset)
+        maker = Maker(view, self.transform, 1, how)
+        recipes = maker.setup.recipes
+        sizes_vary = [not _has_one_size(recipe, grid_of(maker.setup.store.fields)) for recipe in recipes]
+        self._makes_batches = not any(sizes_vary) or any(plan.needs_batch for plan in self._plans())
+        # A batch is one array, so such images are padded for it and cut out again. MixUp needs them alike anyway.
+        self._padded_views = [
+            at
+            for at, plan in enumerate(self._plans())
+            if self._makes_batches and sizes_vary[at] and not any(op.needs_batch for op in plan.finishing)
+        ]
+        if not self._padded_views:
+            return maker
+        padded = [_padded(recipe) if at in self._padded_views else recipe for at, recipe in enumerate(recipes)]
+        return Maker(view, padded if isinstance(self.transform, Sequence) else padded[0], 1, how)
+
+    def _plans(self) -> list[Plan]:
         if self._outlined[0] is not self.transform:
             recipes = self.transform if isinstance(self.transform, Sequence) else [self.transform]
-            plans = [outline(recipe) for recipe in recipes if isinstance(recipe, Recipe)]
-            self._outlined = self.transform, [op for plan in plans for op in (*plan.ops, *plan.finishing)]
+            self._outlined = self.transform, [outline(recipe) for recipe in recipes if isinstance(recipe, Recipe)]
         return self._outlined[1]
 
     def _items(self, batch: Batch) -> list[Any]:
@@ -86,12 +110,44 @@ class RecipeDataset(MapDataset):
         else:
             labels = batch.labels.tolist() if batch.labels.dtype == torch.int64 else batch.labels.unbind()
         if isinstance(batch.images, list):
-            images = _by_sample(batch.images)
-            columns = {name: _by_sample(view[name] for view in batch.fields) for name in batch.fields[0]}
+            views = [self._split(batch, at) for at in range(len(batch.images))]
+            columns = {name: _by_sample(view[name] for view in views) for name in views[0]}
         else:
-            images, columns = list(batch.images), batch.fields
+            columns = self._split(batch, 0)
+        images = columns.pop(IMAGES)
         targets = [{name: values[at] for name, values in columns.items()} for at in range(count)]
         return list(map(self.item, images, labels, targets))
+
+    def _split(self, batch: Batch, view: int) -> dict[str, list[Any]]:
+        """One view's images and fields, each as a list with an entry for each sample."""
+
+        def of_view(value: Any) -> Any:
+            return value[view] if isinstance(batch.images, list) else value
+
+        assert self._maker
+        setup = self._maker.setup
+        columns = {name: list(values) for name, values in of_view(batch.fields).items()}
+        columns[IMAGES] = list(of_view(batch.images))
+        pictures = [IMAGES, *(field.name for field in setup.store.fields if isinstance(field, Pair))]
+        if view in self._padded_views:
+            shares = of_view(batch.sizes).numpy() / of_view(batch.images).shape[2:]
+            for name in (*pictures, *(field.name for field in setup.store.fields if isinstance(field, PaintedField))):
+                columns[name] = list(map(_top_left, columns[name], shares))
+        if setup.recipes[view].channels_last:
+            for name in pictures:
+                columns[name] = [image.as_subclass(ChannelsLastImage) for image in columns[name]]
+        return columns
+
+
+def _padded(recipe: Recipe) -> Recipe:
+    output = {"dtype": recipe.dtype, "channels_last": recipe.channels_last, "mask_fill": recipe.mask_fill}
+    return Recipe([*recipe.steps, PadToBatch(1)], **output)  # type: ignore[arg-type]
+
+
+def _top_left(pixels: torch.Tensor, shares: np.ndarray) -> torch.Tensor:
+    """This much of its height and width."""
+    height, width = np.rint(shares * pixels.shape[-2:]).astype(int).tolist()
+    return pixels[..., :height, :width].clone()
 
 
 def _by_sample(views: Iterable[Any]) -> list[Any]:
@@ -99,7 +155,6 @@ def _by_sample(views: Iterable[Any]) -> list[Any]:
 
 
 def _has_one_size(recipe: Recipe, grid: int) -> bool:
-    """If not, images are made one at a time, for a `collate_fn` to put together."""
     if any(isinstance(step, AspectBuckets) for step in recipe.steps):
         raise OptionError("AspectBuckets chooses each batch's samples, which a DataLoader does itself. Use a Loader.")
     try:

@@ -133,7 +133,7 @@ class Work:
         self.outputs[IMAGES] = self.means.backend.start(plans, facts, allocate)
         for plan in plans:
             routes = plan.routes() if setup.store.fields else []
-            geometries.append(Geometry(routes, plan.objects and plan.objects.following(routes)))
+            geometries.append(Geometry(routes, plan.objects_along(routes)))
             self.plans.append(plan.for_delivery(geometries[-1].objects))
         for field in setup.store.fields:
             if isinstance(field, Pair):

@@ -15,6 +15,7 @@ from imgpack import augment as A
 from imgpack import hashing
 from imgpack.augment.recipe import draw_plan
 
+ALL_FIELDS = ("boxes", "labels", "id", "keypoints", "mask", "masks")
 AFFINE = {"angle": 17.0, "translate": [0, 0], "scale": 1.2, "shear": [8.0, -5.0]}
 
 
@@ -82,11 +83,77 @@ def errors(dataset, name):
         assert len(expected) == len(batch.fields["boxes"][0])
         theirs, ours = reference(mask, plan).numpy(), batch.fields["mask"][0].numpy()
         differing.append((theirs != ours).mean())
-        # torchvision's resize takes the pixel at a corner and not at the centre, so one source pixel counts as near.
-        reach = 2 * int(np.ceil(batch.matrices[0, :2, :2].abs().max().item())) + 1
-        is_flat = [ndimage.maximum_filter(x, reach) == ndimage.minimum_filter(x, reach) for x in (theirs, ours)]
-        off_edge += int(((theirs != ours) & is_flat[0] & is_flat[1]).sum())
+        off_edge += _differences_off_edges(ours, theirs, batch.matrices[0].numpy())
     return Errors(box, float(np.mean(differing)), off_edge)
+
+
+def _differences_off_edges(ours, theirs, matrix):
+    # torchvision's resize takes the pixel at a corner and not at the centre, so one source pixel counts as near.
+    reach = 2 * int(np.ceil(np.abs(matrix[:2, :2]).max())) + 1
+    is_flat = [ndimage.maximum_filter(x, reach) == ndimage.minimum_filter(x, reach) for x in (theirs, ours)]
+    return int(((theirs != ours) & is_flat[0] & is_flat[1]).sum())
+
+
+class Item(NamedTuple):
+    image: torch.Tensor
+    fields: dict
+    matrix: np.ndarray
+    source_size: np.ndarray  # width and height
+
+
+def converted_items(dataset, recipe, fields):
+    loader = imgpack.Loader(dataset, 1, recipe, fields=fields, threads=1, dct_scaling=False)
+    for sample, batch in zip(dataset, loader, strict=True):
+        own = {name: values[0] for name, values in batch.fields.items()}
+        size = np.array(sample.fields["mask"].shape[::-1])
+        yield Item(batch.images[0], own, batch.matrices[0].double().numpy(), size)
+
+
+def box_in_source(matrix, size):
+    """The corners of what a crop of this width and height shows."""
+    corners = np.array([(0, 0, 1), (*size, 1)]) @ np.linalg.inv(matrix).T
+    return np.rint(corners[:, :2]).astype(int).tolist()
+
+
+def assert_same_fields(ours, target):
+    """But for what the manual lists: empty boxes go at once, and masks' edges and keypoints may be a pixel off."""
+    kept = slice(None)
+    if isinstance(boxes := target.get("boxes"), tv_tensors.BoundingBoxes):
+        kept = (F.convert_bounding_box_format(boxes, new_format="XYWH")[:, 2:] > 0.01).all(1)
+    for name, value in ours.fields.items():
+        theirs = target[name] if name == "mask" else target[name][kept]
+        theirs = theirs.as_subclass(torch.Tensor)
+        if name == "keypoints":
+            _assert_same_points(value, theirs, ours)
+            continue
+        assert (value.shape, value.dtype) == (theirs.shape, theirs.dtype), name
+        if name not in ("mask", "masks"):
+            assert torch.allclose(value, theirs, atol=0.01), name
+            continue
+        is_resampled = not np.allclose(ours.matrix, np.rint(ours.matrix), atol=1e-4)
+        planes = (each.float().reshape(-1, *value.shape[-2:]).numpy() for each in (value, theirs))
+        for first, second in zip(*planes, strict=True):
+            assert (first != second).mean() <= (0.05 if is_resampled else 0), name
+            assert _differences_off_edges(first, second, ours.matrix) == 0, name
+
+
+def _assert_same_points(points, theirs, ours):
+    """torchvision swaps no sides in a mirror, and keeps points that leave."""
+    assert (points.shape[:2], points.dtype) == (theirs.shape[:2], theirs.dtype)
+    if np.linalg.det(ours.matrix) < 0:
+        theirs = theirs[:, [0, 2, 1]]
+    is_shown = points[..., 2] > 0
+    assert torch.allclose(points[..., :2][is_shown], theirs[is_shown], atol=1.01)
+    is_well_inside = ((theirs > 1) & (theirs < torch.tensor(ours.image.shape[:0:-1]) - 1)).all(2)
+    assert is_shown[is_well_inside].all()
+
+
+def has_same_fields(ours, target):
+    try:
+        assert_same_fields(ours, target)
+    except AssertionError:
+        return False
+    return True
 
 
 if __name__ == "__main__":

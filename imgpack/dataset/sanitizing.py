@@ -1,0 +1,49 @@
+"""torchvision's SanitizeBoundingBoxes drops an object's box, mask and label, and leaves its other values behind.
+
+Those would then belong to other objects. So `to_torch` runs a transform with that step made to drop them all.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Collection
+from typing import Any
+
+from imgpack.errors import require
+
+
+@dataclasses.dataclass(frozen=True)
+class _DroppingWholeObjects:
+    sanitize: Any
+    parts: Collection[str]  # that have a row for each object
+
+    def __call__(self, *inputs: Any) -> Any:
+        outputs = self.sanitize(*inputs)
+        if len(inputs) != 2 or not isinstance(inputs[1], dict) or "boxes" not in inputs[1]:
+            return outputs
+        v2, tv_tensors = (
+            require(f"torchvision.{name}", "torch", "to_torch") for name in ("transforms.v2", "tv_tensors")
+        )
+        before, after = inputs[1], outputs[1]
+        if len(after["boxes"]) < len(before["boxes"]):
+            least = {name: value for name, value in vars(self.sanitize).items() if name in ("min_size", "min_area")}
+            _, kept = v2.functional.sanitize_bounding_boxes(before["boxes"], **least)
+            for name, values in after.items():
+                if name in self.parts and len(values) == len(kept):
+                    is_typed = isinstance(values, tv_tensors.TVTensor)
+                    after[name] = tv_tensors.wrap(values[kept], like=values) if is_typed else values[kept]
+        return outputs
+
+
+def dropping_whole_objects(transform: Any, parts: Collection[str]) -> Any:
+    """The same transform if it has no such step. Otherwise a copy, so that the user's own is left as it is."""
+    if type(transform).__name__ == "SanitizeBoundingBoxes" and type(transform).__module__.startswith("torchvision."):
+        return _DroppingWholeObjects(transform, parts)
+    if isinstance(transform, list | tuple):
+        changed = [dropping_whole_objects(each, parts) for each in transform]
+        return transform if all(new is old for new, old in zip(changed, transform, strict=True)) else changed
+    inner = getattr(transform, "transforms", None)  # as in Compose, the other containers and the reference presets
+    if inner is None or (changed := dropping_whole_objects(inner, parts)) is inner:
+        return transform
+    container = copy.copy(transform)
+    vars(container)["transforms"] = changed
+    return container
