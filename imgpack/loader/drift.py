@@ -35,7 +35,7 @@ os.register_at_fork(after_in_child=_after_fork)
 def group_store() -> Any:
     """That of torch's process group, if this process has one with other ranks in it."""
     _, ranks = group_rank() or (0, 1)
-    if ranks == 1 or _has_parents_group or sys.is_finalizing():
+    if ranks == 1 or _has_parents_group:
         return None
     group = sys.modules["torch.distributed"].group.WORLD
     return group.get_group_store() if hasattr(group, "get_group_store") else None

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -189,6 +190,7 @@ class Loader:
         pool, pid, key = maker.usable_pool(), os.getpid(), hashing.derive(self._seed, epoch, self._stream)
         pending: deque[tuple[Any, np.ndarray, np.ndarray]] = deque()
         this = self._passes.begin(start, self._checked_order, is_empty=schedule.steps == 0)
+        is_exiting = sys.is_finalizing  # a pass that is open at exit ends when this module's names are gone
         try:
             for step in range(schedule.steps):
                 if pid != os.getpid():  # after a fork, the batches in the making are the parent's
@@ -208,8 +210,9 @@ class Loader:
         finally:
             for task, _, _ in pending:
                 task.cancel()
-            self._passes.end(this)
-            self._compare_with_ranks(this)
+            if not is_exiting():
+                self._passes.end(this)
+                self._compare_with_ranks(this)
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that counts the batches handed out. It is the same on every rank."""

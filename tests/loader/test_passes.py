@@ -33,7 +33,7 @@ def indices(batches):
 @pytest.mark.slow
 def test_ranks_that_drift_apart_warn_and_others_do_not(packs, tmp_path):
     result = torchrun(2, "-m", "tests.support.trainers.with_peeks", packs["lmdb"], tmp_path)
-    assert result.returncode == 0, result.stderr[-4000:]
+    assert result.returncode == 0 and "Traceback" not in result.stderr, result.stderr[-4000:]
     for name in DRIFTING:
         for (rank,) in noted(tmp_path, name):
             assert len(rank["warnings"]) == 1 and "different epochs" in rank["warnings"][0], name

@@ -69,4 +69,6 @@ if __name__ == "__main__":
             run(loader, [ALL])
         note(sys.argv[2], name, {"passes": passes, "warnings": [str(each.message) for each in said]})
         dist.barrier()
+    open_at_exit = iter(loader)
+    next(open_at_exit), next(open_at_exit)
     dist.destroy_process_group()
