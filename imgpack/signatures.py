@@ -30,6 +30,13 @@ _SIGNATURES = (
     Signature(rb".{344}n[+i]1\0", r"\.nii(\.gz)?", "a NIfTI volume", "Save its slices as PNG, with nibabel", True),
     Signature(rb"\x76\x2f\x31\x01", None, "OpenEXR", _CONVERT, True),
     Signature(rb"SIMPLE  =", None, "FITS", f"{_CONVERT}, with astropy", True),
+    Signature(
+        rb"\x89PNG.{8}CgBI",
+        None,
+        "Apple's own kind of PNG (CgBI), from an iOS app",
+        f"{_CONVERT}, with pngdefry or `xcrun pngcrush -revert-iphone-optimizations`",
+        True,
+    ),
     Signature(rb"8BPS", None, "a Photoshop file", _CONVERT, True),
     Signature(rb"\xff\x0a|\0\0\0\x0cJXL ", None, "JPEG XL", f"{_CONVERT}, with djxl", True),
     Signature(None, r"\.(cr[23]|nef|arw|dng|raf|orf|rw2)", "a camera's raw file", f"{_CONVERT}, with rawpy", True),

@@ -73,6 +73,8 @@ def _identify(data: Buffer) -> Image.Image:
     if extension(data) == "heic":
         enable_heif()
     if extension(data) == "png":
+        if data[12:16] == b"CgBI":  # Pillow would open it, and then call its data broken
+            raise ImageError(not_an_image(data))
         data = png.without_notes(data)
     Image.init()
     # Image.open would apply Pillow's process-wide pixel limit in place of ours.
@@ -122,6 +124,8 @@ class Decoded(NamedTuple):
     image: Image.Image  # upright and of 8 bits, but in any mode
     is_deep: bool = False  # the file has integers of more than 8 bits, or a value range was applied
     is_stack: bool = False
+    has_extra_bands: bool = False
+    is_float: bool = False
 
 
 def decode_image(data: Buffer, max_pixels: int = MAX_PIXELS) -> Image.Image:
@@ -165,7 +169,8 @@ def _decode_tiff(data: Buffer, max_pixels: int, value_range: ValueRange | None) 
             image.putpalette(palette)
     else:
         image = _upright(to_8_bits(tiff.values(), tiff.bits, value_range, tiff.is_inverted), tiff.orientation)
-    return Decoded(image, value_range is not None or (tiff.bits > 8 and not tiff.is_float), tiff.is_stack)
+    is_deep = value_range is not None or (tiff.bits > 8 and not tiff.is_float)
+    return Decoded(image, is_deep, tiff.is_stack, tiff.has_extra_bands, tiff.is_float)
 
 
 def _holds_numbers(image: Image.Image) -> bool:

@@ -25,13 +25,30 @@ class Look(NamedTuple):
     is_transparent: bool = False
     is_stack: bool = False
     hides_its_turn: bool = False  # and has a mask or a pair, which may have been drawn before the turn
+    has_extra_bands: bool = False
+    has_depth: bool = False  # more than 8 bits, or floats
+    loses_depth: bool = False  # by being stored anew, with no range of values given
 
     @classmethod
     def of(cls, decoded: Decoded) -> "Look":
         brightest = None
         if decoded.is_deep:
             brightest = int(np.quantile(np.asarray(opaque(decoded.image)), _ALL_BUT_HOT, method="higher"))
-        return cls(brightest, transparency_matters(decoded.image), decoded.is_stack)
+        return cls(
+            brightest,
+            transparency_matters(decoded.image),
+            decoded.is_stack,
+            has_extra_bands=decoded.has_extra_bands,
+            has_depth=decoded.is_deep or decoded.is_float,
+        )
+
+    def with_pairs(self, pairs: "list[Look]") -> "Look":
+        """With what the image's paired pictures lose."""
+        looks = [self, *pairs]
+        return self._replace(
+            has_extra_bands=any(look.has_extra_bands for look in looks),
+            loses_depth=any(look.loses_depth for look in looks),
+        )
 
 
 @dataclasses.dataclass
@@ -46,6 +63,7 @@ class Doubts:
         is_dark = look.brightest is not None and look.brightest <= _DARK
         kinds = {"deep": look.brightest is not None, "dark": is_dark}
         kinds |= {"transparent": look.is_transparent, "stack": look.is_stack, "turned": look.hides_its_turn}
+        kinds |= {"bands": look.has_extra_bands, "flattened": look.loses_depth}
         found = [kind for kind, applies in kinds.items() if applies]
         self._merge(Doubts(dict.fromkeys(found, 1), dict.fromkeys(found, key), (look.brightest or 0) if is_dark else 0))
 
@@ -75,6 +93,15 @@ class Doubts:
             ),
             "stack": ("are TIFFs of several pages, of which only the first is used", "Save each page as a file"),
             "turned": HIDDEN_TURN,
+            "bands": (
+                "have TIFF bands beyond their colours, such as near infrared, which are not decoded",
+                "Save each further band as a file, with tifffile or gdal_translate -b, and give those as --masks",
+            ),
+            "flattened": (
+                "have more than 8 bits, and are stored with only 8",
+                "To keep them, pack without --short-side, --max-side, --encode and --background, and not as beton."
+                " --value-range confirms it, such as 0,65535, or 0,1 for floats",
+            ),
         }
         if 2 * self.counts.get("dark", 0) >= self.counts.get("deep", 0):  # else they are just dark pictures
             bits = max(int((self.brightest - 0.5) * 257).bit_length(), 8)

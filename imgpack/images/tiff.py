@@ -8,9 +8,12 @@ import numpy as np
 from imgpack.errors import ImageError
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE = range(4)  # photometric interpretations
+_CMYK, _YCBCR, _LAB = 5, 6, 8
+_COLOURS = {_RGB: 3, _PALETTE: 1, _CMYK: 4, _YCBCR: 3, _LAB: 3}  # grey may have three bands, which are then read
 _UNSIGNED, _FLOAT = 1, 3  # sample formats
 _SEPARATE_PLANES, _UNCOMPRESSED, _UNSPECIFIED = 2, 1, 0
 _ORIENTATION = 274
+_MOST_BANDS_FOR_PILLOW = 6
 
 
 class Tiff:
@@ -34,6 +37,14 @@ class Tiff:
         return any(page.shape == self._page.shape for page in self._file.pages[1:2])
 
     @property
+    def has_extra_bands(self) -> bool:
+        """Whether there are any beyond the colours and one alpha, such as near infrared."""
+        page = self._page
+        colours = _COLOURS.get(page.photometric, page.samplesperpixel)
+        alphas = any(kind != _UNSPECIFIED for kind in page.extrasamples)
+        return page.samplesperpixel > colours + alphas
+
+    @property
     def narrow_palette(self) -> bytes | None:
         """Some writers leave 8-bit colours in the 16-bit table."""
         colours = self._page.colormap if self._page.photometric == _PALETTE else None
@@ -48,7 +59,7 @@ class Tiff:
         page, bands = self._page, self._page.samplesperpixel
         if page.photometric > _RGB:
             return True
-        if self._file.is_bigtiff and self._file.byteorder == ">":
+        if bands > _MOST_BANDS_FOR_PILLOW or (self._file.is_bigtiff and self._file.byteorder == ">"):
             return False
         if self.is_float:
             return bands == 1 and self.bits == 32 and self._file.byteorder == "<"

@@ -10,6 +10,7 @@ from PIL import Image
 from imgpack.errors import ImageError
 from imgpack.images import UPRIGHT, Decoder, Facts, decode_image, extension, stored_png
 from imgpack.images.decode import decode_with_alpha
+from imgpack.images.doubts import Look
 from imgpack.images.examine import Examined, examine
 from imgpack.images.tones import has_alpha, opaque
 from imgpack.layouts import beton
@@ -40,14 +41,20 @@ def _save(image: Image.Image, kind: str, **settings: Any) -> bytes:
     return out.getvalue()
 
 
-def _with_tones_settled(data: bytes, options: PackOptions, max_pixels: int) -> Image.Image | None:
-    """The picture, if --value-range or --background changes it."""
+def _with_tones_settled(data: bytes, options: PackOptions, max_pixels: int) -> tuple[Image.Image, Look] | None:
+    """The picture, if --value-range or --background changes it; and what is still notable about it."""
     background = None if options.background == NO_BACKGROUND else options.background
     if not (options.value_range or background) or extension(data) == "jpg":
         return None
     decoded = decode_with_alpha(data, max_pixels, options.value_range)  # type: ignore[arg-type]
-    is_changed = (options.value_range and decoded.is_deep) or (background and has_alpha(decoded.image))
-    return opaque(decoded.image, background) if is_changed else None
+    if not ((options.value_range and decoded.is_deep) or (background and has_alpha(decoded.image))):
+        return None
+    look = Look.of(decoded)
+    if options.value_range:
+        look = look._replace(brightest=None, has_depth=False)
+    if background:
+        look = look._replace(is_transparent=False)
+    return opaque(decoded.image, background), look
 
 
 def stored_form(
@@ -61,8 +68,12 @@ def stored_form(
 def _converted(
     data: bytes, options: PackOptions, max_pixels: int, fit: Callable[[Size], Size], in_beton: bool
 ) -> tuple[bytes, Examined]:
-    image = _with_tones_settled(data, options, max_pixels)
-    found = Examined(Facts(*image.size)) if image else examine(data, max_pixels)
+    image = None
+    if settled := _with_tones_settled(data, options, max_pixels):
+        image, look = settled
+        found = Examined(Facts(*image.size), look=look)
+    else:
+        found = examine(data, max_pixels)
     if options.background == NO_BACKGROUND:
         found = found._replace(look=found.look._replace(is_transparent=False))
     if found.damage:
@@ -78,6 +89,8 @@ def _converted(
     if options.encode in ("keep", "lossless") and not resized and not unfit and image is None:
         faster = faster_form(data, found, max_pixels) if options.encode == "lossless" else None
         return (faster, examine(faster, max_pixels)._replace(look=found.look)) if faster else (data, found)
+    if not (options.rewrite_unusual or options.value_range):  # which ask for 8 bits
+        found = found._replace(look=found.look._replace(loses_depth=found.look.has_depth))
     image = image or decode_image(data, max_pixels)
     if resized:
         image = image.resize(size, Image.Resampling.BILINEAR)

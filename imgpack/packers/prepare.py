@@ -74,6 +74,7 @@ def _prepare(sample: Sample, meta: Meta, view: View, options: PackOptions) -> Pr
     if fields:
         frame = frame_of(sample.data, view.max_pixels)
         stored = _stored_fields(sample, frame, found.facts, view, options)
+        look = look.with_pairs([pair.look for pair in stored.pictures.values()])
         look = look._replace(hides_its_turn=frame.hides_its_turn and _has_unturned_picture(sample, view))
     fields_crc = fields_checksum(fields, contents_of(sample)) if fields else 0
     packed = packed_sample(data, found.facts, meta, fields, stored.contents, fields_crc)
