@@ -17,6 +17,7 @@ from imgpack.signatures import refusal, unread_format
 
 _NUMBERED = re.compile(r"(.*?)([0-9]+)-of-([0-9]+)[^/]*")
 _BRACES = re.compile(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{}]*,[^{}]*))\}")
+_OF_ONE_RESOLUTION = re.compile(r"(.*)-r[0-9]{2}\.tfrecords")
 _EMPTY_TAR = 10240  # the most zeros that tar writes for no members
 _MOST_ILLUSTRATIONS = 10  # pictures that may come with data files, as those of a README do
 
@@ -108,6 +109,7 @@ def _warn_of_missing(path: str, keys: list[str]) -> None:
 
 def one_format(path: str, paths: list[str]) -> tuple[str, list[str]]:
     """The files' format, and the files without the Parquet tables that come with them."""
+    _check_resolutions(path, paths)
     files = [DataFile.local(name) for name in paths]
     formats = {file.path: file.format() for file in files}
     if "parquet" in formats.values() and len(files) > 1:
@@ -127,6 +129,22 @@ def one_format(path: str, paths: list[str]) -> tuple[str, list[str]]:
     if len(kinds) > 1:
         raise ImgpackError(f"{path}: its files are of several formats ({', '.join(kinds)}). Name those of one.")
     return kinds[0], [file.path for file in files]
+
+
+def _check_resolutions(path: str, paths: list[str]) -> None:
+    """StyleGAN writes all the images again for each resolution, and their labels to a file of their own."""
+    by_name: dict[str, list[str]] = {}
+    for match in filter(None, map(_OF_ONE_RESOLUTION.fullmatch, paths)):
+        by_name.setdefault(match[1], []).append(match[0])
+    for name, files in by_name.items():
+        if len(files) > 1:
+            cause = "its files hold the same images at several resolutions, as StyleGAN writes them"
+            raise ImgpackError(f"{path}: {cause}. Name one, such as the largest, {max(files)}.")
+        if os.path.isfile(labels := f"{name}-rxx.labels"):
+            remedy = (
+                "Load it with numpy.load, and save each row's class beside its sample's key in a table for --labels."
+            )
+            warn(f"{labels}: StyleGAN's labels are not read. {remedy}")
 
 
 def _is_empty_tar(file: DataFile) -> bool:

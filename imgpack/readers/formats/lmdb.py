@@ -1,9 +1,12 @@
-"""LMDB: Caffe Datums, `image-%09d` and `label-%09d` pairs, pickled (bytes, label) pairs, or bare images."""
+"""LMDB: Caffe Datums, `image-%09d` and `label-%09d` pairs, (bytes, label) by pickle or msgpack, or images."""
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
+
+import msgspec
 
 from imgpack.errors import ImgpackError
 from imgpack.layouts import datum, lmdb, pickled
@@ -13,6 +16,8 @@ from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.records import BGR, PLANAR, Fields, Found, Record, Shape, Span, as_text, is_image
 
 _COUNTS = (b"num-samples", b"__len__", b"length")
+_PICKLE = b"\x80"
+_MSGPACK = re.compile(rb"[\x81-\x9f\xc4-\xc6\xdc-\xdf]")  # the first byte of a map, a list or bytes
 _NUMBERED = re.compile(r"(\w+)-([0-9]+)")
 
 
@@ -27,8 +32,25 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         count += isinstance(record, Record)
         yield record
     for stated in counts:
-        if (number := int(stated) if stated.isdigit() else pickled.loads(stated)) != count:
-            raise ValueError(f"it holds {count} samples but says {number if isinstance(number, int) else 'otherwise'}")
+        if count not in (numbers := _stated_counts(stated)):
+            raise ValueError(f"it holds {count} samples but says {numbers[0] if numbers else 'otherwise'}")
+
+
+def _stated_counts(stated: bytes) -> list[int]:
+    """One digit may also be msgpack's way to write a number from 48 to 57."""
+    numbers: list[Any] = [int(stated)] if stated.isdigit() else []
+    for load in (pickled.loads, _unpacked):
+        with contextlib.suppress(ValueError):
+            numbers.append(load(stated))
+    return [number for number in numbers if isinstance(number, int)]
+
+
+def _unpacked(data: bytes) -> Any:
+    try:
+        value = msgspec.msgpack.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(f"it starts as msgpack does, but cannot be read as such ({error})") from error
+    return {as_text(name): item for name, item in value.items()} if isinstance(value, dict) else value
 
 
 def _are_paired(keys: Collection[str], is_stated: bool) -> bool:
@@ -61,15 +83,15 @@ def _singles(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> 
     for key in keys:
         span, head = entries[key], file.window(*entries[key])[:32]
         try:
-            if head.startswith(b"\x80"):
-                record, fields = _from_pickle(file, key, span, options)
+            if head.startswith(_PICKLE) or (_MSGPACK.match(head) and not is_image(head)):
+                record, fields = _from_serialised(file, key, span, options)
                 yield from fields
             else:
                 record = Record(key, span) if is_image(head) else _from_datum(file, key, span)
         except ImgpackError:
             raise
         except ValueError as error:
-            cause = f"entry {key!r} is no image, Caffe Datum or pickled (bytes, label): {error}"
+            cause = f"entry {key!r} is no image, Caffe Datum or (bytes, label) by pickle or msgpack: {error}"
             remedy = "If the file is sound, export its images with the tool that wrote it."
             raise ImgpackError(f"{file.path}: {cause}. {remedy}") from error
         yield record._replace(label=None) if options.label_key == "" else record
@@ -94,9 +116,9 @@ def _from_datum(file: DataFile, key: str, span: Span) -> Record:
     return Record(re.sub(r"^[0-9]{8}_(?=.)", "", key), image, found.get(datum.LABEL), shape=shape)
 
 
-def _from_pickle(file: DataFile, key: str, span: Span, options: OpenOptions) -> tuple[Record, list[Fields]]:
+def _from_serialised(file: DataFile, key: str, span: Span, options: OpenOptions) -> tuple[Record, list[Fields]]:
     data, fields = file.read(*span), []
-    value: Any = pickled.loads(data)
+    value: Any = pickled.loads(data) if data.startswith(_PICKLE) else _unpacked(data)
     if isinstance(value, dict):
         images = [name for name, item in value.items() if isinstance(item, bytes) and is_image(item[:32])]
         image = records.image_field(file.path, options, value, images)
@@ -109,9 +131,10 @@ def _from_pickle(file: DataFile, key: str, span: Span, options: OpenOptions) -> 
         case [bytes(content), label]:
             pass
         case _:
-            raise ValueError("the pickle holds something else")
+            raise ValueError("it holds something else, such as an array")
     label = list(label) if isinstance(label, tuple) else label
-    if isinstance(label, dict) or (isinstance(label, list) and not all(isinstance(x, int | float) for x in label)):
+    is_vector = isinstance(label, list) and all(isinstance(x, int | float) for x in label)
+    if not (is_vector or isinstance(label, int | float | str | bytes | None)):
         raise ValueError("its label is no number, name or list of numbers")
     at = data.find(content)  # protocol 2 stores bytes as text
     return Record(key, content if at < 0 else Span(span.offset + at, len(content)), as_text(label)), fields

@@ -1,6 +1,7 @@
 """TFRecord files of tf.train.Examples."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,12 +11,13 @@ from imgpack.layouts import UnreadFeature, tfrecord
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import Fields, Found, Shape, Span, as_text, is_image
+from imgpack.readers.formats.records import PLANAR, Fields, Found, Shape, Span, as_text, is_image
 
 _CLASS_NAMES = ("image/class/synset", "image/class/text")  # ImageNet's texts are not unique, so synsets come first
 _OF_THE_IMAGE = {f"image/{name}" for name in ("format", "height", "width", "channels", "colorspace")}
 _MOST_TEXT = 1 << 16  # longer bytes are data, not a caption
 _EXAMPLES_START = b"\n"  # the tag of its one field
+_ENCODED_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF")
 _LEAST_RAW = 16 * 16
 
 
@@ -80,19 +82,34 @@ def _stated(features: dict[str, Any], *names: str) -> int | None:
 
 
 def _raw_shape(features: dict[str, Any], payload: bytes, blob: slice) -> Shape | None:
-    """For bytes that are exactly the pixels which the width and height features call for."""
+    """For bytes that are exactly the pixels which the width and height features, or a shape, call for."""
     width, height = _stated(features, "width"), _stated(features, "height")
+    if not (width and height) and not payload[blob].startswith(_ENCODED_STARTS):
+        return _of_shape_feature(features.get("shape"), _size(blob))
     if not width or not height or min(width, height) < 4:
         return None
     channels, rest = divmod(_size(blob), width * height)
     if rest or channels not in (1, 3, 4) or _plain(payload, features.get("image/format", "raw")) not in ("raw", "RAW"):
         return None
-    if payload[blob].startswith((b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF")):
+    if payload[blob].startswith(_ENCODED_STARTS):
         return None
     stated = _stated(features, "depth", "channels")
     if channels == 4 and (stated == 1 or (stated is None and _are_floats(payload[blob]))):
         return None
     return Shape(width, height, channels)
+
+
+def _of_shape_feature(sides: Any, size: int) -> Shape | None:
+    """StyleGAN's has the channels first. Sides that could be read either way are not read."""
+    if not (isinstance(sides, list) and len(sides) == 3 and all(isinstance(side, int) for side in sides)):
+        return None
+    first, middle, last = sides
+    shapes = []
+    if first in (1, 3, 4) and min(middle, last) >= 4:
+        shapes.append(Shape(last, middle, first + PLANAR))
+    if last in (1, 3, 4) and min(first, middle) >= 4:
+        shapes.append(Shape(middle, first, last))
+    return shapes[0] if len(shapes) == 1 and math.prod(sides) == size else None
 
 
 def _are_floats(data: bytes) -> bool:
@@ -109,6 +126,7 @@ def _check_raw(path: str, features: dict[str, Any], name: str) -> None:
         cause = f"it has {size // (width * height)} bytes a pixel, so its values are floats, of 16 bits, or many bands"
     elif not (width and height) and size >= _LEAST_RAW:
         cause = f"its {size:,} bytes are no encoded image, and raw pixels need features called height and width"
+        cause += ", or a shape of three sides with one byte for each value"
     else:
         return
     remedy = "Write the images as PNG or JPEG, or as uint8 with those sides."
