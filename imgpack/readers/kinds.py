@@ -70,7 +70,7 @@ _OF_TEXT = (
     (YOLO_CONFIG, r"""(?m)^["']?names["']?\s*:"""),
     (YOLO_CONFIG, r"(?m)^nc\s*:", r"(?m)^train\s*:"),
     (AnnotationKind("WIDER FACE", way=_CONVERT), r"\A\S+\.jpg\n[0-9]+\n([0-9]+ ){9}"),
-    (BOX_TABLE, r"(?i)\A.{0,500}\b(x_?min|bbox(es)?|x1\W+y1|x\W+y\W+w(idth)?\W+h(eight)?)\b"),
+    (BOX_TABLE, r"(?i)\A.{0,500}\b(x_?min|bbox(es)?|x1\W+(\w+\.)?y1|x\W+y\W+w(idth)?\W+h(eight)?)\b"),
 )
 _NUMBER = r"[-+]?[0-9.][-+0-9.eE]*"
 _WORD = r"[^\W\d]\S*"

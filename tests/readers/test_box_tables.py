@@ -1,6 +1,9 @@
 """Tables of boxes and captions follow the rules of label tables, and heed their own evidence."""
 
+import gc
 import json
+import shutil
+import tempfile
 
 import pytest
 
@@ -191,3 +194,53 @@ def test_odd_cells_give_no_traceback(opened):
     for cell in ("[" * 5000 + "]" * 5000, "[[1, 2], {[]}]", "1234", "[[]]", "[1e999, 1, 1, 1]"):
         with pytest.warns(ImgpackWarning, match="left out"):
             assert len(opened(f'file,bbox,label\na.jpg,"{cell}",x\nb.jpg,10 5 20 20,x\n')) == 2
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_tables_are_read_inside_the_archive_that_holds_the_images(kind, tmp_path, monkeypatch):
+    files = {"set/classes.csv": b"train/a.jpg,cat\nval/a.jpg,dog\n"}
+    for split, name in (("train", "cat"), ("val", "dog")):
+        files[f"set/{split}/a.jpg"] = encoded(picture(len(split), 100, 50))
+        files[f"set/{split}/boxes.csv"] = f"{CORNERS}a.jpg,{name},10,5,30,25".encode()
+        files[f"set/{split}/own.csv"] = f"file,label\na.jpg,{name}".encode()
+    archive = shutil.make_archive(tmp_path / "all", kind, write_files(tmp_path / "unpacked", files))
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    for table in ("classes.csv", "own.csv", f"{archive}/set/classes.csv"):
+        imgpack.pack(archive, tmp_path / "pack", labels=table, classes=["cat", "dog"], overwrite=True)
+        assert [imgpack.open(tmp_path / "pack" / split)[0].label for split in ("train", "val")] == [0, 1]
+    imgpack.pack(archive, tmp_path / "pack", annotations="boxes.csv", overwrite=True)
+    assert names(imgpack.open(tmp_path / "pack/val")) == ["dog"]
+    with pytest.raises(ImgpackError, match="no such label file"):
+        imgpack.open(archive, labels="../classes.csv")
+    gc.collect()
+    assert not list((tmp_path / "temporary").rglob("*.csv"))
+
+
+def test_a_pattern_joins_the_tables_that_lie_among_their_images(tmp_path):
+    header = "Filename;Width;Height;Roi.X1;Roi.Y1;Roi.X2;Roi.Y2;ClassId\n"
+    for number in (3, 5):
+        table = f"{header}a.jpg;100;50;10;5;30;25;{number}\n".encode()
+        write_files(tmp_path, {f"{number}/a.jpg": IMAGE, f"{number}/GT-{number}.csv": table})
+    pattern = str(tmp_path / "*/GT-*.csv")
+    assert imgpack.open(tmp_path, labels=pattern).labels.tolist() == [3, 5]
+    dataset = imgpack.open(tmp_path, annotations=pattern)
+    assert names(dataset) == ["3", "5"] and boxes(dataset) == [BOX]
+
+
+def test_caption_files_may_end_in_caption(tmp_path):
+    write_files(tmp_path, {"10_pot/a.jpg": IMAGE, "10_pot/a.caption": b"a pot, on a table"})
+    pattern = str(tmp_path / "**/*.caption")
+    for where in (tmp_path, pattern):
+        assert imgpack.open(tmp_path, captions=where, no_labels=True)[0].fields["caption"] == ["a pot, on a table"]
+    write_files(tmp_path, {"10_pot/a.txt": b"tags"})
+    with pytest.warns(ImgpackWarning, match=r"only its \.txt files are read.*\*\.caption"):
+        assert imgpack.open(tmp_path, captions=tmp_path, no_labels=True)[0].fields["caption"] == ["tags"]
+    assert imgpack.open(tmp_path, captions=pattern, no_labels=True)[0].fields["caption"] == ["a pot, on a table"]
+
+
+def test_a_column_that_a_field_hides_is_named(opened, tmp_path):
+    imgpack.pack(opened("file,caption\na.jpg,old", "captions", ["a.jpg"]), tmp_path / "pack")
+    write_files(tmp_path, {"new.csv": b"file,Caption,site\na.jpg,new,north"})
+    with pytest.warns(ImgpackWarning, match="'Caption' only joins the extras"):
+        imgpack.edit(tmp_path / "pack", add_columns=tmp_path / "new.csv")

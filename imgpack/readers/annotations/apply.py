@@ -8,7 +8,7 @@ from imgpack.dataset import FieldStore, View
 from imgpack.errors import ImgpackError, OptionError
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations import choosing, coco, inner, pictures, tables, yolo
-from imgpack.readers.annotations.captions import caption_stores, read_caption_files
+from imgpack.readers.annotations.captions import CAPTION_SUFFIXES, caption_stores, read_caption_files
 from imgpack.readers.annotations.companions import Companions, tree_at
 from imgpack.readers.annotations.drawings import Drawings
 from imgpack.readers.annotations.fitting import object_stores
@@ -17,7 +17,7 @@ from imgpack.readers.annotations.unlisted import warn_of_unlisted
 from imgpack.readers.folders.names import IMAGE_SUFFIXES
 
 Stores = dict[str, FieldStore]  # by part
-_SUFFIXES = {"masks": IMAGE_SUFFIXES, "pairs": IMAGE_SUFFIXES, "captions": ("txt",)}
+_SUFFIXES = {"masks": IMAGE_SUFFIXES, "pairs": IMAGE_SUFFIXES, "captions": CAPTION_SUFFIXES}
 
 
 class Annotating:

@@ -14,6 +14,7 @@ from imgpack.readers.annotations.box_columns import WHOLE_BOXES, BoxColumns
 from imgpack.readers.annotations.box_doubts import FORM_NAMES, form_by_areas, forms_that_fit_better
 from imgpack.readers.annotations.drawings import Drawings, Drawn, are_shares, corners, in_pixels
 from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.annotations.merging import OWN_PARTS
 from imgpack.readers.labels.cells import written_list, written_value
 from imgpack.readers.labels.numbers import is_blank
 from imgpack.readers.labels.table import plain
@@ -142,7 +143,7 @@ class _RecordReader:
         self._columns = columns
         self._taken = {*columns.box, *columns.size, columns.category, columns.class_name, "segmentation", "keypoints"}
         self.class_names: dict[str, str] = {}  # by id, where records have both
-        self.unread: dict[str, None] = {}  # the names of values that are no numbers
+        self.unread: dict[str, None] = {}  # the names of values that are no numbers, or that are called as a field is
 
     def stated_size(self, record: Record) -> tuple[int, int] | None:
         sides: list[Any] = [record.get(name) for name in self._columns.size]
@@ -176,7 +177,7 @@ class _RecordReader:
         for name, value in record.items():
             if name in self._taken or is_blank(value):
                 continue
-            if isinstance(value, int | float):
+            if isinstance(value, int | float) and name not in OWN_PARTS:
                 numbers[_RENAMED.get(name, name)] = value
             else:
                 self.unread[name] = None

@@ -1,27 +1,39 @@
 """Captions, wherever they were found, as a field."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from imgpack.dataset import FieldStore
-from imgpack.errors import DamagedError
+from imgpack.errors import DamagedError, ImgpackError, warn
 from imgpack.fields import Captions
 from imgpack.readers.annotations.companions import Companions
 from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.folders.names import suffix
 from imgpack.readers.labels.cells import written_list
 from imgpack.readers.labels.numbers import is_blank
 from imgpack.readers.labels.text import decoded_text
 
+CAPTION_SUFFIXES = ("txt", "caption")
+
 
 def read_caption_files(files: Companions, gallery: Gallery, encoding: str | None) -> dict[int, list]:
-    """Each line of a file is a caption."""
+    """Each line of a file is a caption. Where both kinds of file lie together, the commoner is read."""
+    counts = Counter(suffix(entry.key) for entry in files.files)
+    if not counts:
+        raise ImgpackError(f"{files.where}: it has no .txt or .caption files. Check the path, or name a table.")
+    kind = max(CAPTION_SUFFIXES, key=counts.__getitem__)
+    other = next(each for each in CAPTION_SUFFIXES if each != kind)
+    if 2 * counts[other] > counts[kind]:  # a few may be notes, such as a README
+        cause = f"it has .{other} files too, and only its .{kind} files are read"
+        warn(f"{files.where}: {cause}. Choose with a pattern, such as '{files.tree.path}/**/*.{other}'.")
     captions = {}
-    for image, entry in files.matched(gallery, "caption").items():
+    for image, entry in files.matched(gallery, "caption", kind).items():
         try:
             captions[image] = decoded_text(files.tree.read_file(entry.key), encoding).split("\n")
         except (ValueError, DamagedError) as error:
             gallery.reject(image, f"{entry.key} cannot be read: {error}".rstrip("."))
-    gallery.note(f"captions in the .txt files of {files.where}", list(captions))
+    gallery.note(f"captions in the .{kind} files of {files.where}", list(captions))
     return captions
 
 

@@ -50,6 +50,8 @@ class AnnotationFolder(Companions):
             return labelme.read_labelme(self, self.extension, gallery, options)
         if self.kind == kinds.YOLO:
             return yolo.read_folder(self, self.extension, gallery, options)
+        if self.kind == kinds.BOX_TABLE and self.tree.selection and not self.tree.is_remote:
+            return tables.read_box_table(self.where, gallery, list(gallery.views), options)
         if self.kind is None:
             cause = "it has no files of Pascal VOC, YOLO or LabelMe"
             raise ImgpackError(f"{self.where}: {cause}. For COCO, name a .json file; for pictures, give --masks.")

@@ -15,6 +15,7 @@ from imgpack.errors import ImageError, ImgpackError, listed
 from imgpack.images import Frame, turn
 from imgpack.readers.folders.names import split_in
 from imgpack.readers.labels.matching import Match, Matcher
+from imgpack.readers.labels.places import files_in_parts
 
 
 class Gallery:
@@ -64,9 +65,8 @@ class Gallery:
 
     def files_named(self, path: str) -> Iterator[tuple[str, list[str]]]:
         """Each file that a path stands for, and the parts that it is for. A bare name may be one in each split."""
-        inside = {part: os.path.join(view.path, path) for part, view in self.views.items()}
-        if not os.path.exists(path) and any(map(os.path.isfile, inside.values())):
-            yield from ((file, [part]) for part, file in inside.items() if os.path.isfile(file))
+        if inside := files_in_parts(path, self.views):
+            yield from inside.items()
             return
         split = split_in(os.path.basename(path)) or split_in(os.path.basename(os.path.dirname(path)))
         yield path, [part for part in self.views if part.endswith(f"/{split}")] or list(self.views)

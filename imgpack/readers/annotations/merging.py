@@ -6,7 +6,7 @@ from imgpack.fields import MAX_NUMBERED_CLASSES, OBJECTS, OUTLINES, Objects, num
 from imgpack.readers.annotations.drawings import Drawings, Drawn
 from imgpack.readers.annotations.gallery import Gallery
 
-_OWN_PARTS = ("boxes", "labels", "keypoints", OUTLINES)  # which no other number may be called
+OWN_PARTS = ("boxes", "labels", "keypoints", OUTLINES)  # which no other number may be called
 
 
 def merged_objects(found: list[Drawings], gallery: Gallery) -> dict[int, list[Drawn]]:
@@ -51,7 +51,7 @@ def _add(own: list[Drawn], others: list[Drawn]) -> None:
 
 def describe_objects(found: list[Drawings], drawn: list[Drawn]) -> Objects:
     classes, category_ids = _classes(found, {each.category for each in drawn})
-    kinds = {(name, type(value)) for each in drawn for name, value in each.numbers.items() if name not in _OWN_PARTS}
+    kinds = {(name, type(value)) for each in drawn for name, value in each.numbers.items() if name not in OWN_PARTS}
     floats = {name for name, kind in kinds if kind is float or name == "area"}
     integers = {name for name, _ in kinds} - floats
     used = dict.fromkeys(name for each in drawn for name in each.keypoints or ())

@@ -17,10 +17,11 @@ from imgpack.readers.folders.listing import Listing
 from imgpack.readers.labels.cells import OneColumn
 from imgpack.readers.labels.columns import is_sure, label_columns
 from imgpack.readers.labels.numbers import extra_values
-from imgpack.readers.labels.pairing import Parts, pair_up
+from imgpack.readers.labels.pairing import pair_up
+from imgpack.readers.labels.places import Parts
 from imgpack.readers.labels.rows import RowChoice, choose_rows, further_rows
 from imgpack.readers.labels.several import SeveralColumns
-from imgpack.readers.labels.table import quoted
+from imgpack.readers.labels.table import plain, quoted
 
 
 class Named(NamedTuple):
@@ -48,6 +49,7 @@ class Labelling:
         others = [name for name in paired.table.columns if name != paired.ids]
         self._label_names = label_columns(paired.table, others, options, own)
         self._extra_names = [name for name in others if name not in self._label_names]
+        self._warn_of_namesakes([part for part in named if isinstance(part, View)])
         for part in named:
             if isinstance(part, Listing) and self._label_names and not options.label_column:
                 self._warn_if_folders_differ(part)
@@ -150,6 +152,14 @@ class Labelling:
         if lost := sorted(found - set(labels.classes)):
             cause = f"only rows that label no image have {quoted(lost[:5])}, so those are no classes"
             warn(f"{self._paired.table.path}: {cause}. If other data has them, give it and this the same --classes.")
+
+    def _warn_of_namesakes(self, views: list[View]) -> None:
+        """Whoever adds a column called `caption` to samples that have captions means to replace them."""
+        fields = {plain(name) for view in views for name in view.fields.parts}
+        if hidden := [name for name in self._extra_names if plain(name) in fields]:
+            cause = f"{quoted(hidden)} only joins the extras, and the samples keep their field of that name"
+            remedy = "Rename the column; or, to replace the field, pack the source again with the new one."
+            warn(f"{self._paired.table.path}: {cause}. {remedy}")
 
     def _warn_if_folders_differ(self, listing: Listing) -> None:
         table, folders = self._paired.table, listing.filled_folders()

@@ -1,8 +1,9 @@
 """Reads a label table, and pairs its rows with the images of a source's parts."""
 
 import dataclasses
+import glob
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +12,12 @@ from imgpack.dataset import Rejection, View, name_some
 from imgpack.dataset.index import encode_key
 from imgpack.errors import ImgpackError, warn
 from imgpack.options import OpenOptions
-from imgpack.readers.folders.listing import Listing
+from imgpack.readers.folders.patterns import WILDCARD
 from imgpack.readers.labels.columns import id_column
 from imgpack.readers.labels.files import read_table
 from imgpack.readers.labels.matching import Matcher
+from imgpack.readers.labels.places import Parts, files_in_parts
 from imgpack.readers.labels.table import ID_NAMES, Column, LabelTable, NoImagesNamed, plain, quoted
-
-Parts = Mapping[str, View | Listing]
 
 
 class Paired(NamedTuple):
@@ -113,19 +113,34 @@ def _in_encoding(key: str, encoding: str) -> str:
 
 
 def _read(parts: Parts, matcher: Matcher, options: OpenOptions) -> tuple[LabelTable, str]:
-    """The table and its id column. A bare name such as _classes.csv may stand for one file in each split."""
+    """The table and its id column. A bare name such as _classes.csv, or a pattern, may stand for several files."""
     path = os.path.expanduser(options.labels or "")
-    folders = [part.path for part in parts.values()]
-    inside = [] if os.path.exists(path) else [f for f in folders if os.path.isfile(os.path.join(f, path))]
-    paths = [os.path.join(folder, path) for folder in inside] or [path]
-    tables = [read_table(each, options.encoding, lambda cell: bool(matcher.find(cell).images)) for each in paths]
+    folders = _files_and_folders(path, parts)
+    tables = [read_table(file, options.encoding, lambda cell: bool(matcher.find(cell).images)) for file in folders]
     ids = id_column(tables[0], matcher, options.id_column)
-    if len(parts) == 1 or not inside:
+    for folder, table in zip(folders.values(), tables, strict=True):
+        values, codes = table.columns[table.named(ids)]
+        if folder:
+            values = [f"{folder}/{value}" for value in values]
+        table.columns[table.named(ids)] = Column(values, codes)
+    if len(tables) == 1:
         return tables[0], ids
-    for folder, table in zip(inside, tables, strict=True):
-        values, codes = table.columns.pop(table.named(ids))
-        table.columns[ids] = Column([f"{folder}/{value}" for value in values], codes)
+    for table in tables:  # its spelling may differ
+        table.columns[ids] = table.columns.pop(table.named(ids))
     return _end_to_end(path, tables), ids
+
+
+def _files_and_folders(path: str, parts: Parts) -> dict[str, str | None]:
+    """Each file, with the folder that its ids are paths in if it is one of several."""
+    if inside := files_in_parts(path, parts):
+        is_for_a_split = {file: len(own) == 1 and len(parts) > 1 for file, own in inside.items()}
+        return {file: parts[own[0]].path if is_for_a_split[file] else None for file, own in inside.items()}
+    if os.path.exists(path) or not WILDCARD.search(path):
+        return {path: None}
+    folders = {file: os.path.dirname(os.path.abspath(file)) for file in sorted(glob.glob(path, recursive=True))}
+    if len(set(folders.values())) > 1:  # each lies among its own images, as GTSRB's do
+        return {**folders}
+    return dict.fromkeys(folders or [path])
 
 
 def _end_to_end(path: str, tables: list[LabelTable]) -> LabelTable:
