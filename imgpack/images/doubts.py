@@ -105,8 +105,10 @@ class Doubts:
         }
         if 2 * self.counts.get("dark", 0) >= self.counts.get("deep", 0):  # else they are just dark pictures
             bits = max(int((self.brightest - 0.5) * 257).bit_length(), 8)
-            messages["dark"] = (
-                f"use only about {bits} of their bits, so they come out nearly black in 8",
-                f"Pack with --value-range 0,{2**bits - 1} to spread those values, or 0,65535 to store them dark",
-            )
+            cause = f"use only about {bits} of their bits, so they come out nearly black in 8"
+            if "dark" in self.counts and "flattened" in self.counts:  # one warning says both
+                cause += ", which is all that is stored"
+                del messages["flattened"]
+            remedy = f"Pack with --value-range 0,{2**bits - 1} to spread those values, or 0,65535 to store them dark"
+            messages["dark"] = (cause, remedy)
         return messages

@@ -36,9 +36,10 @@ def _as_png(data: bytes, found: Examined, max_pixels: int) -> bytes | None:
     with opened(data, max_pixels) as image:
         if image.mode not in ("RGB", "L", "P", "1") or has_alpha(image) or getattr(image, "n_frames", 1) > 1:
             return None
-    image, is_deep, _ = decode_with_alpha(data, max_pixels)
-    if is_deep:
+    decoded = decode_with_alpha(data, max_pixels)
+    if decoded.is_deep or decoded.has_extra_bands:
         return None
+    image = decoded.image
     if fits_uncompressed:
         return stored_png.encode(np.asarray(image.convert("RGB")))
     if len(data) >= width * height * len(image.getbands()):  # uncompressed grey is read faster than any PNG

@@ -44,7 +44,8 @@ def with_bands(kinds, dtype=np.uint8, **settings):
 def test_bands_beyond_the_colours_get_a_warning(content, tmp_path):
     source = write_files(tmp_path / "source", {"a.tif": content})
     with pytest.warns(ImgpackWarning, match="'a.tif', have TIFF bands beyond"):
-        imgpack.pack(source, tmp_path / "pack")
+        imgpack.pack(source, tmp_path / "pack", encode="lossless")
+    assert imgpack.open(tmp_path / "pack")[0].data == content
     assert np.array_equal(imgpack.open(tmp_path / "pack")[0].decode(), RGB)
     with pytest.warns(ImgpackWarning, match="TIFF bands beyond"):
         imgpack.pack(source, tmp_path / "spread", value_range="0,65535")

@@ -212,7 +212,7 @@ def test_tables_are_read_inside_the_archive_that_holds_the_images(kind, tmp_path
     imgpack.pack(archive, tmp_path / "pack", annotations="boxes.csv", overwrite=True)
     assert names(imgpack.open(tmp_path / "pack/val")) == ["dog"]
     with pytest.raises(ImgpackError, match="no such label file"):
-        imgpack.open(archive, labels="../classes.csv")
+        imgpack.open(archive, labels="../../../classes.csv")
     gc.collect()
     assert not list((tmp_path / "temporary").rglob("*.csv"))
 

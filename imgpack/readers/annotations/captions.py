@@ -21,7 +21,9 @@ def read_caption_files(files: Companions, gallery: Gallery, encoding: str | None
     """Each line of a file is a caption. Where both kinds of file lie together, the commoner is read."""
     counts = Counter(suffix(entry.key) for entry in files.files)
     if not counts:
-        raise ImgpackError(f"{files.where}: it has no .txt or .caption files. Check the path, or name a table.")
+        raise ImgpackError(
+            f"{files.where}: no caption files (.txt or .caption) found. Check the path, or name a table."
+        )
     kind = max(CAPTION_SUFFIXES, key=counts.__getitem__)
     other = next(each for each in CAPTION_SUFFIXES if each != kind)
     if 2 * counts[other] > counts[kind]:  # a few may be notes, such as a README

@@ -23,8 +23,10 @@ _SHARD_NUMBER = re.compile(r"(^|[-_. ])(0[0-9]+|[0-9]{4,})$|[0-9]-of-[0-9]|[0-9a
 
 def as_tree(path: str, paths: list[str], options: OpenOptions) -> TarTree | None:
     """None if they are shards."""
-    if options.image_key or options.label_key or options.inner_fields:
+    if options.image_key or options.label_key:
         return None
+    if options.inner_fields:
+        return _holding_files(paths, options.inner_fields)
     if by_class := class_archives(path, paths, options):
         return by_class
     if is_shard(DataFile.local(paths[0])):
@@ -34,6 +36,15 @@ def as_tree(path: str, paths: list[str], options: OpenOptions) -> TarTree | None
     cause = "this is an archive of an image folder, not a WebDataset shard"
     remedy = "Open such archives one by one, or as a list; or name the shards' image with --image-key."
     raise ImgpackError(f"{paths[0]}: {cause}. {remedy}")
+
+
+def _holding_files(paths: list[str], names: list[str]) -> TarTree | None:
+    """The archive, if these names are those of tables in it, and not of each sample's members."""
+    if len(paths) > 1 or is_shard(DataFile.local(paths[0])):
+        return None
+    tree = TarTree(paths[0])
+    keys = [f"{tree.path}/{entry.key}" for entry in tree.walk()]
+    return tree if all(any(f"/{key}".endswith(f"/{name}") for key in keys) for name in names) else None
 
 
 def class_archives(path: str, paths: list[str], options: OpenOptions) -> TarTree | None:
