@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from imgpack.errors import OptionError, check_at_least, check_choice
+from imgpack.errors import OptionError, check_at_least, check_choice, warn
 
 FORMATS = ("webdataset", "lmdb", "hdf5", "tfrecord", "beton", "parquet")
 RECIPES = ("few", "extensive", "heavy", "evaluation")  # the presets, as commands and reports name them
@@ -160,7 +160,7 @@ class OpenOptions:
     def _given(self, names: tuple[str, ...]) -> str | None:
         """The flag of the first of these that is set."""
         given = [name for name in names if getattr(self, name) is not None and getattr(self, name) is not False]
-        return "--" + given[0].replace("_", "-") if given else None
+        return flag_of(given[0]) if given else None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -283,11 +283,24 @@ def options_from(kind: type[T], arguments: dict[str, Any]) -> T:
     return kind(**{name: arguments[name] for name in names if name in arguments})
 
 
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def warn_of_idle(path: str, options: OpenOptions | PackOptions, names: Sequence[str], purpose: str) -> None:
+    """Of those options that do not have their defaults, and yet change nothing."""
+    for name in names:
+        value = getattr(options, name)
+        default = getattr(type(options), name)
+        if (value is not None) if default is None else (value != default):
+            warn(f"{path}: {flag_of(name)} has no effect here. It is for {purpose}.")
+
+
 def as_flags(options: Mapping[str, Any]) -> list[str]:
     """The arguments of a command that stand for these keywords."""
     flags = []
     for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
+        flag = flag_of(name)
         if isinstance(value, Mapping):
             value = [f"{field}={where}" for field, where in value.items()]
         for each in value if isinstance(value, list) else [value]:

@@ -50,6 +50,10 @@ class ConvertedBlobs(Source):
     def _converted(self, data: bytes, row: int, for_the_loader: bool) -> bytes: ...
 
 
+def unconverted(blobs: Blobs) -> Blobs:
+    return unconverted(blobs.source.before) if isinstance(blobs.source, ConvertedBlobs) else blobs
+
+
 @dataclasses.dataclass(frozen=True)
 class MaskConversion:
     mask: Mask  # as the files are

@@ -6,7 +6,6 @@ import numpy as np
 
 from imgpack.dataset.view import View
 from imgpack.errors import DamagedError, ImageError
-from imgpack.fields import Mask
 from imgpack.fields.mask_values import HeldValues, merged_values, values_in
 from imgpack.images.numbers import read_numbers
 from imgpack.parallel import ordered_map
@@ -15,7 +14,7 @@ from imgpack.parallel import ordered_map
 def mask_values_in(view: View, most: int = 9) -> HeldValues:
     """In that many samples. Masks that cannot be read are passed over; packing or loading names them."""
     store = view.fields
-    masks = [field for field in store.fields if isinstance(field, Mask)]
+    masks = store.masks
 
     def of_sample(row: int) -> HeldValues:
         held = {}

@@ -64,9 +64,13 @@ class FieldStore:
         return next((field for field in self.fields if isinstance(field, Objects)), None)
 
     @property
+    def masks(self) -> list[Mask]:
+        return [field for field in self.fields if isinstance(field, Mask)]
+
+    @property
     def classes(self) -> list[str]:
         """Those of the objects, or else those of the first mask that names any."""
-        named = [field for field in self.fields if isinstance(field, Mask) and field.classes]
+        named = [mask for mask in self.masks if mask.classes]
         return self.objects.classes if self.objects else named[0].classes if named else []
 
     @property

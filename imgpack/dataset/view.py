@@ -15,7 +15,7 @@ from imgpack.dataset.index import ORIGINAL_SIZE
 from imgpack.dataset.source import Rejection, Source
 from imgpack.dataset.store import NO_FIELDS, Contents, FieldStore, SampleFields
 from imgpack.errors import ImageError, ImgpackError, OptionError
-from imgpack.fields import OBJECTS, ClassLabels, Labels, Mask, are_numbered, class_masks
+from imgpack.fields import OBJECTS, ClassLabels, Labels, are_numbered, class_masks
 from imgpack.images import decode_image
 from imgpack.options import MAX_PIXELS
 
@@ -212,7 +212,7 @@ class View:
         """Renumbered by name, to follow a class list that a user gave or a pack has."""
         if classes == self.classes:
             return self
-        masks = [field for field in self.fields.fields if isinstance(field, Mask)]
+        masks = self.fields.masks
         if self.classified.exist or not masks:
             return self.reclassified(self.classified.under(classes, self.path))
         mask = (class_masks(masks) or masks)[0]

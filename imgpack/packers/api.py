@@ -17,7 +17,16 @@ from imgpack.images import enable_heif
 from imgpack.images.jpeg.header import read_header
 from imgpack.kernels.ahead import compile_ahead
 from imgpack.kernels.waiting import compiling_since
-from imgpack.options import MAX_PIXELS, GivenClassMap, NamedPaths, OpenOptions, PackOptions, PathLike, options_from
+from imgpack.options import (
+    MAX_PIXELS,
+    GivenClassMap,
+    NamedPaths,
+    OpenOptions,
+    PackOptions,
+    PathLike,
+    options_from,
+    warn_of_idle,
+)
 from imgpack.packers.append import additions, noted_options, open_as_packed, own_options, sides_taken
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import needs_extra
@@ -27,8 +36,9 @@ from imgpack.packers.split import split_view, warn_of_shared_files
 from imgpack.packers.summary import PackSummary, dry_run_of, total
 from imgpack.readers.api import Openable, each_source, open_splits
 from imgpack.readers.folders.names import HEIF_SUFFIXES
+from imgpack.readers.idle_options import names_a_url
 from imgpack.readers.pack import read_index, read_manifests
-from imgpack.storage import Place, join
+from imgpack.storage import Place, is_url, join
 from imgpack.storage.remote.place import open_place
 
 DEFAULT: Any = ...  # told apart from a value that was given, which an append would have to check
@@ -180,10 +190,13 @@ def _paths(source: Openable) -> list[str]:
 def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[str, Manifest]) -> list[PackJob]:
     """`earlier` has the packs to append to, by split."""
     opening, options = options_from(OpenOptions, given), options_from(PackOptions, given)
+    if is_url(place.root) and not names_a_url(opening, each_source(source)):
+        opening = dataclasses.replace(opening, storage_options=None)  # they are the destination's
     if earlier:
         options = own_options(place, earlier, options, given)
         splits = open_as_packed(source, dataclasses.replace(opening, numeric_classes=False), earlier)
     else:
+        _warn_of_idle_options(place.root, options)
         splits = open_splits(source, opening)
     for view in splits.values():
         _check_source(view, options)
@@ -196,6 +209,14 @@ def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[s
     for job in jobs:
         job.check_rejections(job.view.rejected)
     return jobs
+
+
+def _warn_of_idle_options(path: str, options: PackOptions) -> None:
+    is_shrunk = options.encode == "keep" and (options.short_side or options.max_side)
+    if not (options.encode == "jpeg" or is_shrunk):
+        warn_of_idle(path, options, ["quality"], "--encode jpeg, and JPEGs that --short-side or --max-side shrinks")
+    if not (options.shuffle or options.split):
+        warn_of_idle(path, options, ["seed"], "shuffling and --split")
 
 
 def _replaced_split(place: Place, options: PackOptions) -> dict[str, pa.Table]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ import numpy as np
 from imgpack.dataset import View
 from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE, Manifest
 from imgpack.errors import ImgpackError, OptionError, explained, warn
-from imgpack.options import GivenClassMap, OpenOptions, PackOptions, PathLike, options_from
+from imgpack.options import GivenClassMap, OpenOptions, PackOptions, PathLike, options_from, warn_of_idle
 from imgpack.packers import changes as asked
 from imgpack.packers.changes import Change, Relabelling
 from imgpack.packers.noted_maps import class_maps_of, given_class_map
@@ -19,6 +20,7 @@ from imgpack.packers.rewriting import changed_shards, stage
 from imgpack.packers.run import Run
 from imgpack.packers.tasks import RUN
 from imgpack.progress import progress_bar
+from imgpack.readers.idle_options import names_a_url
 from imgpack.readers.labels.class_map_files import ClassMap
 from imgpack.readers.locate import with_local_tables
 from imgpack.readers.pack import PackSource, finished_packs, visible_manifest
@@ -74,6 +76,7 @@ def edit(
         _manifests(place)  # before the lock, which would be written into whatever is there
         if relabel is None and drop is None and add_columns is None and class_map is None:
             raise OptionError(f"{place.root}: nothing to change. Give --relabel, --drop, --add-columns or --class-map.")
+        _warn_of_idle_options(place.root, reading, relabel, add_columns, drop)
         if not dry_run:
             check_writable(place)
             stack.enter_context(Run(place, PackOptions()))
@@ -93,6 +96,18 @@ def edit(
         if summary.shards and not dry_run:
             _carry_out(place, changes, manifests, progress)
     return summary
+
+
+def _warn_of_idle_options(path: str, reading: OpenOptions, relabel: Any, add_columns: Any, drop: Any) -> None:
+    has_tables = relabel is not None or add_columns is not None
+    if relabel is None:
+        warn_of_idle(path, reading, ["label_column", "label_separator", "label_type"], "--relabel")
+    if not has_tables:
+        warn_of_idle(path, reading, ["id_column", "decimal"], "--relabel and --add-columns")
+    if not (has_tables or any(isinstance(file, str | os.PathLike) for file in (drop, reading.class_map))):
+        warn_of_idle(path, reading, ["encoding"], "tables and lists in text files")
+    if not names_a_url(reading, [path, relabel, add_columns]):
+        warn_of_idle(path, reading, ["storage_options"], "URLs")
 
 
 def _manifests(place: Place) -> dict[str, Manifest]:

@@ -29,6 +29,7 @@ from imgpack.readers.folders.saved_listing import open_saved_listing
 from imgpack.readers.folders.splits import list_splits
 from imgpack.readers.folders.tree import Tree
 from imgpack.readers.formats.source import ForeignSource
+from imgpack.readers.idle_options import Ingredients
 from imgpack.readers.join import join_splits
 from imgpack.readers.labels.apply import Labelling
 from imgpack.readers.labels.class_map_files import ClassMap, read_class_map
@@ -145,6 +146,7 @@ def _open_few(path: Openable, options: OpenOptions) -> dict[str, View]:
 
 
 def _read_splits(path: Openable, options: OpenOptions, known: Collection[str], trials: Trials) -> dict[str, View]:
+    as_given = options
     sources, in_memory = each_source(path), None
     files = FileList(sources) if is_file_list(sources) and not isinstance(path, str | os.PathLike) else None
     if not isinstance(options.labels, str | os.PathLike | None):
@@ -181,6 +183,7 @@ def _read_splits(path: Openable, options: OpenOptions, known: Collection[str], t
         for name, part in parts.items():
             if isinstance(part, Listing) and isinstance(part.tree, ListedFiles):
                 views[name] = part.tree.with_repeats(views[name], part.prefix)
+    Ingredients(as_given, sources, parts, list(views.values()), table, annotating, classes).warn_of_idle_options()
     if table and not classes and len(found) == 1:
         views = _following_the_rest(views, table)
     views = {name: with_mask_options(view, options) for name, view in views.items()}

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from imgpack.dataset import Rejection, View
+from imgpack.dataset.converted import unconverted
 from imgpack.dataset.manifest import SPLIT_NAMES
 from imgpack.errors import ImgpackError, explained
 from imgpack.options import OpenOptions
@@ -44,7 +45,7 @@ def index(path: str, options: OpenOptions, progress: bool | None = None) -> list
     afresh = dataclasses.replace(options, index_dir=os.devnull, cache_dir=None)  # no index is found in there
     times = folder_times(str(place)) if place.is_dir() else {}
     views = list(open_splits(path, afresh).values())
-    blobs = dict.fromkeys(each.source for view in views for each in view.fields.blobs.values())
+    blobs = dict.fromkeys(unconverted(each).source for view in views for each in view.fields.blobs.values())
     saved: list[Indexed | Rebuilt] = [_save(view, times, options, progress) for view in views]
     return saved + [_save(View(source), {}, options, progress) for source in blobs if getattr(source, "slot", None)]
 

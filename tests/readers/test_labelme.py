@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import imgpack
-from imgpack import ImgpackError, ImgpackWarning
+from imgpack import ImgpackWarning
 from imgpack.dataset import view_of
 from tests.support import encoded
 from tests.support.annotated import BOXES, HEIGHT, IMAGE, NAMES, WIDTH, labelme, objects_of, shape, write
@@ -79,5 +79,5 @@ def test_a_bad_shape_rejects_its_image(bad, cause, tmp_path):
 
 
 def test_box_format_is_refused(tmp_path):
-    with pytest.raises(ImgpackError, match="--box-format xyxy is not for these annotations"):
+    with pytest.warns(ImgpackWarning, match="--box-format xyxy is not for these annotations"):
         opened(tmp_path, None, box_format="xyxy")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from imgpack.dataset import FieldStore, View
-from imgpack.errors import ImgpackError, OptionError
+from imgpack.errors import ImgpackError, OptionError, warn
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations import choosing, coco, inner, pictures, tables, yolo
 from imgpack.readers.annotations.captions import CAPTION_SUFFIXES, caption_stores, read_caption_files
@@ -23,6 +23,8 @@ _SUFFIXES = {"masks": IMAGE_SUFFIXES, "pairs": IMAGE_SUFFIXES, "captions": CAPTI
 class Annotating:
     def __init__(self, options: OpenOptions) -> None:
         self._options = options
+        self.has_tables = False  # among what `apply` has read
+        self.has_class_cells = False  # objects' classes in a table or in a field of another tool's files
         given = {option: list(options.named(option).values()) for option in ("masks", "pairs", "captions")}
         self._folders = {
             (option, where): Companions(where, tree, _SUFFIXES[option])
@@ -82,8 +84,12 @@ class Annotating:
             return
         for path, parts in gallery.files_named(os.path.expanduser(where)):
             if os.path.isfile(path):
-                yield choosing.read_file(where, path, gallery, parts, options)
+                drawings = choosing.read_file(where, path, gallery, parts, options)
+                self.has_tables |= bool(drawings.path)
+                self.has_class_cells |= bool(drawings.path)
+                yield drawings
             else:
+                self.has_class_cells = True
                 yield inner.read_inner_boxes(where, gallery, options)
 
     def _captions(self, name: str, where: str, gallery: Gallery) -> dict[int, list]:
@@ -96,6 +102,7 @@ class Annotating:
             elif document := choosing.coco_document(path, self._options.encoding):
                 captions |= coco.read_coco(path, document, gallery, parts, None).captions
             else:
+                self.has_tables = True
                 captions |= tables.read_caption_table(path, name, gallery, parts, self._options)
         return captions
 
@@ -105,7 +112,7 @@ def _check_are_heeded(options: OpenOptions, found: list[Drawings]) -> None:
         raise OptionError("--drawn-on describes objects, and these annotations have none. Leave it out.")
     if options.box_format and not any(drawings.takes_box_format for drawings in found):
         cause = "VOC and LabelMe name their numbers, and YOLO's are cxcywh or xyxy" if found else "they have no boxes"
-        raise OptionError(f"--box-format {options.box_format} is not for these annotations: {cause}. Leave it out.")
+        warn(f"--box-format {options.box_format} is not for these annotations: {cause}. Leave it out.")
 
 
 def _check_names(view: View) -> None:

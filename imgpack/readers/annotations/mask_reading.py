@@ -90,12 +90,11 @@ def _check_channel(where: str, channel: str, found: list[Numbers]) -> None:
 
 def with_mask_options(view: View, options: OpenOptions) -> View:
     """With the threshold; and with `label_base`, where the masks are all that has classes."""
-    has_masks = any(isinstance(field, Mask) for field in view.fields.fields)
     if options.mask_channel and not class_masks(view.fields.fields):
         raise _no_class_mask(view, "--mask-channel")
     if options.mask_threshold is not None:
         view = _changed(view, Threshold(options.mask_threshold), "--mask-threshold")
-    if options.label_base == 1 and has_masks and not view.classified.exist:
+    if options.label_base == 1 and view.fields.masks and not view.classified.exist:
         view = _changed(view, CountFromZero(), "--label-base")
     return view
 
@@ -113,6 +112,6 @@ def _changed(view: View, change: MaskChange, flag: str) -> View:
 
 
 def _no_class_mask(view: View, flag: str) -> OptionError:
-    if any(isinstance(field, Mask) for field in view.fields.fields):
+    if view.fields.masks:
         return OptionError(f"{view.path}: {flag} is for one of its masks. Call that one {FIELD_NAMES['masks']!r}.")
     return OptionError(f"{view.path}: {flag} describes masks, and it has none. Name them with --masks.")

@@ -47,16 +47,16 @@ class Labelling:
         labelled = [part for part in named if isinstance(part, View) and part.labels.exist]
         own = {name for view in labelled for name in view.classes} if labelled else None
         others = [name for name in paired.table.columns if name != paired.ids]
-        self._label_names = label_columns(paired.table, others, options, own)
-        self._extra_names = [name for name in others if name not in self._label_names]
+        self.label_names = label_columns(paired.table, others, options, own)
+        self._extra_names = [name for name in others if name not in self.label_names]
         self._warn_of_namesakes([part for part in named if isinstance(part, View)])
         for part in named:
-            if isinstance(part, Listing) and self._label_names and not options.label_column:
+            if isinstance(part, Listing) and self.label_names and not options.label_column:
                 self._warn_if_folders_differ(part)
 
     def labels(self, part: str) -> bool:
         """Whether it gives this part its labels."""
-        return bool(self._label_names) and part in self._paired.rows
+        return bool(self.label_names) and part in self._paired.rows
 
     def apply(self, views: dict[str, View]) -> dict[str, View]:
         """Each part in the table's order. One that no row names stays as it is."""
@@ -95,7 +95,7 @@ class Labelling:
 
     def _chosen_labels(self) -> tuple[dict[str, RowChoice], np.ndarray, Labels | None]:
         """Each part's rows; all of those, rising; and their labels."""
-        names, options = self._label_names, self._options
+        names, options = self.label_names, self._options
         if not names:
             return choose_rows(self._paired, []), np.arange(0), None
         columns = OneColumn(names[0], options, self._known) if len(names) == 1 else SeveralColumns(names, options)
@@ -114,7 +114,7 @@ class Labelling:
         """A table that corrects a source's labels leaves its classes their numbers and names."""
         if self._options.classes is not None or not (new.classes and old.classes) or are_numbered(old.classes):
             return new
-        if len(self._label_names) > 1 and new.width and not set(old.classes) <= set(new.classes):
+        if len(self.label_names) > 1 and new.width and not set(old.classes) <= set(new.classes):
             return new  # a column that was left out is not one of zeros
         if not are_numbered(new.classes):
             are_others = set(new.classes).isdisjoint(old.classes)
@@ -138,7 +138,7 @@ class Labelling:
         return part.changed(rejected=rejected, skipped=skipped)
 
     def _with_reading(self, part: View, left_out: tuple[str, ...]) -> View:
-        roles = {"ids": [self._paired.ids], "labels": self._label_names, "extras": self._extra_names}
+        roles = {"ids": [self._paired.ids], "labels": self.label_names, "extras": self._extra_names}
         columns = "; ".join(f"{role} in {listed(map(repr, names), 5)}" for role, names in roles.items() if names)
         table = f"{self._paired.file}, with {columns}"
         return part.changed(reading=part.reading._replace(table=table, left_out=part.reading.left_out + left_out))
@@ -163,8 +163,8 @@ class Labelling:
 
     def _warn_if_folders_differ(self, listing: Listing) -> None:
         table, folders = self._paired.table, listing.filled_folders()
-        if not is_sure(table, self._label_names, folders) and seems_labelled(listing):
-            cause = f"the labels come from {quoted(self._label_names)}, not from the folders ({listed(folders, 3)})"
+        if not is_sure(table, self.label_names, folders) and seems_labelled(listing):
+            cause = f"the labels come from {quoted(self.label_names)}, not from the folders ({listed(folders, 3)})"
             warn(f"{table.path}: {cause}. Give --label-column NAME to confirm it, or '' to use the folders.")
 
 

@@ -71,7 +71,7 @@ class _Mapping:
         if self._used:
             warn(f"{cause}, so that part of the class map changes nothing. Check the spelling.")
             return
-        masks = [field.name for field in view.fields.fields if isinstance(field, Mask)]
+        masks = [mask.name for mask in view.fields.masks]
         if masks and not _masks_of_classes(view):
             usual = FIELD_NAMES["masks"]
             remedy = f"If you mean the values of its {masks[0]}, call that field {usual!r}"
