@@ -85,5 +85,6 @@ def test_examples_of_native_readers_run(workspace, apart):
 
 @pytest.mark.slow
 def test_examples_with_fields_run_and_a_small_model_learns_camvid(data):
-    printed = python("\n".join(_examples("docs/fields.md")), cwd=data)
+    printed = python("\n".join([*_examples("docs/fields.md"), *_examples("docs/classes.md")]), cwd=data)
+    assert printed.endswith("['bicycle', 'vehicle', 'motorcycle']\n")
     assert int(re.search(r"(\d+)% of the held-out pixels", printed)[1]) >= 70  # its commonest class has a third
