@@ -131,6 +131,8 @@ def test_the_printed_commands_pack_the_masks(name, tmp_path, monkeypatch):
         (IMAGES | each("labels/{}.txt", "0 .5 .5 .4 .4 .4 .4 .6 .6"), "kpt_shape"),
         (IMAGES | each("masks/{}.png", mask(scale=2)), "it is 50 x 25"),
         (IMAGES | each("masks/{}.png", mask(), "ab"), "it has no mask"),
+        (each("{}.jpg", IMAGE) | each("{}_mask.png", mask(), "ab"), "seem to be the others' masks.*it has no mask"),
+        (IMAGES | each("labels/{}.txt", "0 10 5 30 25"), "seem to be pixels"),
     ],
 )
 def test_a_command_that_would_lose_data_is_not_printed(files, cause, tmp_path):

@@ -23,6 +23,7 @@ from imgpack.readers.labels.text import decoded_text, read_text
 
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _TURNED_BOX = 8  # numbers: its four corners
+_MOST_SHARE = 2  # of the picture, for a box that reaches outside
 _DECIMALS = 3  # of a polygon's pixels
 _FILES_TRIED = 16
 _LINES_TRIED = 256
@@ -152,7 +153,11 @@ def _described(name: str, config: YoloConfig, box_format: str | None) -> Drawing
 def _lines(text: str) -> list[tuple[float, ...]]:
     if "." not in text:
         text = re.sub(r"(?<=[0-9]),(?=[0-9])", ".", text)  # spaces part the numbers, so these are decimal commas
-    return [tuple(map(float, cells)) for cells in map(str.split, text.split("\n")) if cells]
+    try:
+        return [tuple(map(float, cells)) for cells in map(str.split, text.split("\n")) if cells]
+    except ValueError as error:
+        cell = str(error).partition(": ")[2]
+        raise ValueError(f"{cell} is no number, and a line is a class's number and others, parted by spaces") from error
 
 
 def _warn_of_poses(name: str, lines: list[list[float]], config: YoloConfig) -> None:
@@ -171,6 +176,8 @@ def _drawn(line: tuple[float, ...], form: str, size: tuple[int, int], config: Yo
     category, *shares = line
     if not category.is_integer():
         raise ValueError(f"a line starts with {category:g}, which is no class")
+    if max(shares[:4], default=0) > _MOST_SHARE:
+        raise ValueError("an object lies outside the picture; its numbers seem to be pixels, not shares from 0 to 1")
     box = in_pixels(corners(shares[:4], form), size) if len(shares) >= 4 else []
     if len(shares) in (4, 5):
         return Drawn(box, int(category), {"confidence": shares[4]} if shares[4:] else {})

@@ -63,13 +63,14 @@ class Hints:
 
     def masks_among_the_images(self) -> str | None:
         """Those that lie in their images' folder, and differ in how their names end."""
-        for pattern in mask_patterns(self._whole.path, self._whole.keys()):
-            trials = self._trials.of(Command(self._whole.path, {"masks": pattern}))
-            if not trials[0].failure:
-                cause = (
-                    f"the files named {posixpath.basename(pattern)} become samples, but seem to be the others' masks"
-                )
-                return f"{cause}. As masks, {trials[0].command.quoted()} reads them."
+        keys = self._whole.keys()
+        for pattern in mask_patterns(self._whole.path, keys):
+            cause = f"the files named {posixpath.basename(pattern)} become samples, but seem to be the others' masks"
+            tried = self._trials.of(Command(self._whole.path, {"masks": pattern}))[0]
+            if not tried.failure:
+                return f"{cause}. As masks, {tried.command.quoted()} reads them."
+            if _lie_beside_their_images(keys):
+                return f"{cause}. --masks cannot read them so: {tried.failure}"
         return None
 
     def _tried(self, found: list[AnnotationFiles]) -> list[Tried]:
@@ -193,6 +194,14 @@ def _destinations(sources: list[str]) -> list[str]:
 
 def _mask_ending(key: str) -> str | None:
     return next(filter(names.speaks_of_annotations, names.endings_of(stem_of(key))), None)
+
+
+def _lie_beside_their_images(keys: list[str]) -> bool:
+    """Whether most that are named as masks have a picture of that name, less the ending, in their folder."""
+    stems = {posixpath.splitext(key)[0] for key in keys}
+    endings = {posixpath.splitext(key)[0]: _mask_ending(key) for key in spread(keys, _NAMES_TRIED)}
+    cores = [stem.removesuffix(ending) for stem, ending in endings.items() if ending]
+    return 2 * sum(core in stems for core in cores) > len(cores)
 
 
 def _speaks_of_annotations(key: str) -> bool:
