@@ -60,7 +60,8 @@ def read_coco(path: str, document: Document, gallery: Gallery, parts: list[str],
     except ImgpackError:
         raise
     except _MALFORMED as error:
-        cause = f"its images, annotations and categories are not as COCO's are (at {error})"
+        fault = f"an entry lacks {error}" if isinstance(error, KeyError) else error
+        cause = f"its images, annotations and categories are not as COCO's are ({fault})"
         raise ImgpackError(f"{path}: {cause}. Mend it, or export it again.") from error
     drawings = reader.drawings
     drawings.has_objects |= not drawings.captions
@@ -83,7 +84,7 @@ def _plain_id(given: Hashable) -> Hashable:
 
 def _category_names(path: str, categories: list[dict[str, Any]]) -> list[str]:
     """Roboflow lists a parent of all classes, often named as one of them is. That class keeps its name."""
-    names = [str(category["name"]) for category in categories]
+    names = [str(x["id"] if x["name"] in (None, "") else x["name"]) for x in categories]
     with_namesake_parent = {x["name"] for x in categories if x.get("supercategory") == x["name"]}
     for at, category in enumerate(categories):
         if category["name"] in with_namesake_parent and category.get("supercategory") == "none":

@@ -130,7 +130,8 @@ class Companions:
         cause = f"none of its files ({listed(keys, 3)}) goes with just one image of {gallery.path}"
         cause += f" ({listed(gallery.keys, 3)})"
         remedy = "Check both paths; if the names differ, give each as a pattern whose * stands for what they share."
-        ours, theirs = around_numbers(gallery.keys), around_numbers(keys)
+        ours = around_numbers(gallery.keys)
+        theirs = around_numbers(keys)
         splits = set(map(split_in, (ours, theirs))) - {None}
         source = pattern_under(gallery.path, gallery.keys, ours)
         may_pair = len(gallery.views) == 1 and len(splits) < 2

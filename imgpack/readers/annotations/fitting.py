@@ -140,7 +140,8 @@ def _may_be_corners(drawings: Drawings, gallery: Gallery) -> bool:
     """Whether the numbers that every box was made from would lie in its picture as x1, y1, x2 and y2."""
     for image in drawings.objects.keys() & gallery.frames.keys():
         for left, top, right, bottom in (each.box for each in drawings.objects[image]):
-            width, height = right - left, bottom - top
+            width = right - left
+            height = bottom - top
             x, y = (left + width / 2, top + height / 2) if drawings.is_by_centres else (left, top)
             if not (x < width <= gallery.frames[image].width + _SLACK and y < height):
                 return False

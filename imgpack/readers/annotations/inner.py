@@ -27,7 +27,7 @@ def suggest_inner(view: View, source: str, trials: Trials) -> None:
     first = view.extras(np.arange(min(len(view), 16))) if not (view.fields or view.labels.exist) else []
     if found := [given for name, given in _USUAL.items() if any(name in extras for extras in first)]:
         failure = trials.of(Command(source, {"annotations": found[0]}))[0].failure
-        remedy = f"--annotations {found[0]} cannot read them so: {failure}"
+        remedy = f"--annotations {found[0]} cannot read them as they are: {failure}"
         if not failure:
             remedy = f"Give --annotations {found[0]} to read them."
         warn(f"{view.path}: its boxes are only extras, which no crop moves. {remedy}")

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from imgpack.errors import DamagedError, ImageError, counted, listed, warn
+from imgpack.errors import DamagedError, ImageError, MisreadWarning, counted, listed, warn
 from imgpack.images import decode_image
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations.companions import Companions
@@ -26,11 +26,10 @@ _DECIMALS = 3  # of a polygon's pixels
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 
-def read_labelme(files: Companions, kind: str, gallery: Gallery, options: OpenOptions) -> Drawings:
-    """`kind` is the files' extension."""
+def read_labelme(files: Companions, extension: str, gallery: Gallery, options: OpenOptions) -> Drawings:
     drawings = Drawings(files.where, takes_box_format=False)
     reader = _ShapeReader(options.max_pixels)
-    for image, entry in files.matched(gallery, "LabelMe", kind).items():
+    for image, entry in files.matched(gallery, "LabelMe", extension).items():
         if image not in gallery.wanted or image not in gallery.frames:
             continue
         try:
@@ -53,7 +52,7 @@ def read_labelme(files: Companions, kind: str, gallery: Gallery, options: OpenOp
         shapes = listed((counted(count, f"{name!r} shape") for name, count in sorted(reader.unread.items())), 5)
         gallery.left_out[shapes] = None
         remedy = "Redraw them as polygons, or convert the files to COCO's JSON, where points can be keypoints"
-        warn(f"{files.where}: {shapes} are left out, since they enclose no area. {remedy}.")
+        warn(f"{files.where}: only shapes with an area are read, so {shapes} are left out. {remedy}.", MisreadWarning)
     gallery.note(f"LabelMe's JSON in {files.where}", list(drawings.objects))
     return drawings
 
@@ -89,9 +88,9 @@ class _ShapeReader:
             outline = as_run_lengths(mask)
         else:
             box = box_around([number for polygon in polygons for number in polygon])
-        if not (label := str(shapes[0]["label"]).strip()) or shapes[0]["label"] is None:
+        if (label := shapes[0]["label"]) is None or not str(label).strip():
             raise ValueError("a shape has no label")
-        return Drawn(box, label, _numbers(shapes), outline=msgspec.json.encode(outline))
+        return Drawn(box, str(label).strip(), _numbers(shapes), outline=msgspec.json.encode(outline))
 
     def _paint(self, shape: _Shape, mask: np.ndarray) -> None:
         """Such a shape holds a PNG of its pixels, which starts at its first point."""
@@ -103,7 +102,7 @@ class _ShapeReader:
 
 
 def _type_of(shape: _Shape) -> str:
-    return str(shape.get("shape_type") or "polygon")  # the only type that early versions had
+    return str(shape.get("shape_type") or "polygon").strip().lower()  # the only type that early versions had
 
 
 def _polygon(shape: _Shape) -> list[float]:

@@ -13,10 +13,9 @@ from imgpack.readers.labels.text import decoded_text
 _FLAGS = ("difficult", "truncated", "occluded")
 
 
-def read_voc(files: Companions, kind: str, gallery: Gallery, encoding: str | None) -> Drawings:
-    """`kind` is the files' extension."""
+def read_voc(files: Companions, extension: str, gallery: Gallery, encoding: str | None) -> Drawings:
     drawings = Drawings(files.where, takes_box_format=False)
-    for image, entry in files.matched(gallery, "XML", kind).items():
+    for image, entry in files.matched(gallery, "XML", extension).items():
         if image not in gallery.wanted:
             continue
         try:

@@ -72,9 +72,8 @@ def _present(files: dict[int, str], gallery: Gallery) -> list[str]:
     return present
 
 
-def read_folder(folder: Companions, kind: str, gallery: Gallery, options: OpenOptions) -> Drawings:
-    """`kind` is the files' extension."""
-    files = {image: entry.key for image, entry in folder.matched(gallery, "YOLO", kind).items()}
+def read_folder(folder: Companions, extension: str, gallery: Gallery, options: OpenOptions) -> Drawings:
+    files = {image: entry.key for image, entry in folder.matched(gallery, "YOLO", extension).items()}
     config, name = _config_near(Path(folder.tree.path), options)
     drawings = _read(folder.where + name, config, files, folder.tree.read_file, gallery, list(gallery.views), options)
     drawings.folder = folder.tree.path

@@ -43,7 +43,9 @@ class Hints:
                     opening = "In the place of --annotations" if kind == kinds.YOLO_CONFIG else "With --annotations"
                     return Hint(f"{holds}. {self._ways(trials, opening)}{self._by_split(trials)}", True)
                 is_sure = any(files.images is not None for files in own)
-                failures.append(Hint(f"{holds}, but --annotations cannot read them so: {trials[0].failure}", is_sure))
+                failures.append(
+                    Hint(f"{holds}, but --annotations cannot read them as they are: {trials[0].failure}", is_sure)
+                )
         for files in found:
             if files.kind.way and _is_likely(files):
                 failures.append(Hint(f"{self._holder([files])} {files.kind.refusal}", files.images is not None))
@@ -58,7 +60,7 @@ class Hints:
                 stems = {stem_of(image.key) for image in theirs.images}
                 trials += self._narrowed_if_need_be(Command(ours.path, {option: theirs.path}), stems)
         if all(trial.failure for trial in trials):
-            return f"--{option} cannot read them so: {trials[0].failure}"
+            return f"--{option} cannot read them as they are: {trials[0].failure}"
         return self._ways(trials, f"As {option}", {theirs.path for _, theirs in pairs})
 
     def masks_among_the_images(self) -> str | None:
@@ -70,7 +72,7 @@ class Hints:
             if not tried.failure:
                 return f"{cause}. As masks, {tried.command.quoted()} reads them."
             if _lie_beside_their_images(keys):
-                return f"{cause}. --masks cannot read them so: {tried.failure}"
+                return f"{cause}. --masks cannot read them as they are: {tried.failure}"
         return None
 
     def _tried(self, found: list[AnnotationFiles]) -> list[Tried]:
@@ -143,7 +145,7 @@ class Hints:
         for source, destination in zip(sources, _destinations(sources), strict=True):
             ways.append(" or ".join(x.command.quoted(destination) for x in working if x.command.source == source))
         said = [f"{opening}, {' and '.join(ways)} {'reads' if len(ways) == 1 else 'read'} them."]
-        said += [f"Others cannot be read so: {trial.failure}" for trial in trials if trial.failure][:1]
+        said += [f"Others cannot be read as they are: {trial.failure}" for trial in trials if trial.failure][:1]
         if left := self._images_left(working, masks or set()):
             said.append(f"That leaves out {counted(len(left), 'image')} ({listed(left, 2)}).")
         return " ".join(said)
