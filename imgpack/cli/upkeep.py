@@ -75,6 +75,8 @@ def unpack_command(path: str, target: str, **options: Any) -> None:
         say(f"  Rewritten when packed, so not the source's bytes: {counted(result.rewritten, 'image')}")
     if not result.labels_in_folders:
         say("  The folder names do not give the labels and extras, so keep the pack or its label table.")
+    elif not result.classes_are_sorted:
+        say(f"  The folders sort in another order than the classes. To keep their numbers, give --classes {path}")
     if result.renamed:
         say(f"  Renamed, since the key is taken or is no safe file name: {len(result.renamed):,}")
     for key, name in result.renamed:

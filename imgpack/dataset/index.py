@@ -119,7 +119,16 @@ def numbers_of(column: pa.ChunkedArray) -> np.ndarray:
 
 def extras_column(extras: Iterable[dict[str, Any] | None]) -> pa.Array:
     """Each sample's extras as JSON text, so that any format can carry them."""
-    return pa.array((json.dumps(row, default=str) if row else None for row in extras), pa.large_string())
+    return pa.array(map(extras_json, extras), pa.large_string())
+
+
+def extras_json(extras: dict[str, Any] | None) -> str | None:
+    return json.dumps(extras, default=_as_json_text) if extras else None
+
+
+def _as_json_text(value: object) -> str:
+    """Bytes become text as keys do, so that `encode_key` gives them back."""
+    return decode_key(value) if isinstance(value, bytes) else str(value)
 
 
 def key_column(keys: Iterable[str]) -> pa.Array:

@@ -12,7 +12,7 @@ from imgpack.dataset.source import Source
 from imgpack.dataset.store import Blobs, FieldStore
 from imgpack.dataset.view import View
 from imgpack.errors import warn
-from imgpack.fields import Labels, Objects, shared_ids
+from imgpack.fields import Labels, Objects, needs_integers, shared_ids
 from imgpack.images import Buffer, Decoder, Facts
 from imgpack.parallel import ordered_map
 
@@ -133,6 +133,11 @@ def _objects_column(shared: Objects, part: View) -> pa.Array:
     return shared.column_of(rows.columns, np.bincount(rows.owners, minlength=len(part)))
 
 
+def _values_of(name: str, parts: list[View]) -> np.ndarray:
+    each = (part.fields.object_rows(part.rows()) for part in parts)
+    return np.concatenate([rows.columns[name] for rows in each if rows])
+
+
 def _blob_view(part: View, name: str) -> View:
     blobs = part.fields.blobs[name]
     return View(blobs.source, chosen=blobs.rows(part.rows()))
@@ -144,8 +149,11 @@ def _shared_objects(own: list[Objects], classes: list[str], parts: list[View]) -
     for objects, part in zip(own, parts, strict=True):
         if lost := [name for name in objects.parts if name not in shared]:
             warn(f"{part.path}: its objects' {', '.join(lost)} are left out, since another source has none.")
+    where = " + ".join(part.path for part in parts)
     floats = sorted(shared & {name for objects in own for name in objects.floats})
-    integers = [name for name in own[0].integers if name in shared and name not in floats]
+    mixed = {name for objects in own for name in objects.integers if name in floats}
+    floats = [name for name in floats if not (name in mixed and needs_integers(name, _values_of(name, parts), where))]
+    integers = [name for name in (*own[0].integers, *own[0].floats) if name in shared and name not in floats]
     ids = [dict(zip(objects.classes, objects.category_ids, strict=False)) for objects in own]
-    category_ids = shared_ids(classes, ids, " + ".join(part.path for part in parts))
+    category_ids = shared_ids(classes, ids, where)
     return dataclasses.replace(own[0], classes=classes, category_ids=category_ids, integers=integers, floats=floats)

@@ -15,7 +15,7 @@ from imgpack.fields.labels import ClassLabels, ColumnLabels, FlagLabels, NumberL
 from imgpack.fields.masks import Mask, class_masks
 from imgpack.fields.moves import Move, Route, stretches
 from imgpack.fields.object_rows import BOX_FORMATS, ObjectRows, boxes_as
-from imgpack.fields.objects import OBJECTS, Objects, shared_ids
+from imgpack.fields.objects import OBJECTS, Objects, needs_integers, shared_ids
 from imgpack.fields.outlines import OUTLINES, Outlines
 from imgpack.fields.pairs import Pair, grid_of
 from imgpack.fields.schema import blob_fields, describe_fields, field_conflict, parse_fields, value_fields

@@ -14,6 +14,8 @@ from imgpack.fields.object_rows import ObjectRows
 from imgpack.images import Frame
 
 OBJECTS = "objects"
+_EXACT_IN_FLOAT32 = 2**24  # whole numbers, up to this
+_EXACT_IN_FLOAT64 = 2**53
 Columns = dict[str, np.ndarray]  # one picture's content: a row for each object
 
 
@@ -102,6 +104,22 @@ class Objects(ValueField):
 def _shortest(values: np.ndarray) -> np.ndarray:
     """A float32 gets the fewest digits that tell it apart."""
     return values.astype(str).astype(float) if values.dtype.kind == "f" else values
+
+
+def needs_integers(name: str, values: np.ndarray, where: str) -> bool:
+    """Whether a column of the objects' numbers must be stored as integers, though its source has floats.
+
+    A table's ids become floats once one is blank, and float32 would keep only their first seven digits.
+    """
+    values = values[np.isfinite(values)]
+    large = values[np.abs(values) > _EXACT_IN_FLOAT32]
+    if name == "area" or len(large) == 0:
+        return False
+    if (values % 1 == 0).all() and np.abs(large).max() <= _EXACT_IN_FLOAT64:
+        return True
+    cause = f"the objects' {name!r} is stored as float32, which keeps only 7 digits of values such as {large[0]}"
+    warn(f"{where}: {cause}. If they are ids or times, write them all as integers.")
+    return False
 
 
 def shared_ids(classes: list[str], each: list[dict[str, Any]], where: str) -> list[int | None]:

@@ -1,6 +1,5 @@
 """Instance masks, kept as COCO keeps them: a JSON list with each object's polygons or run lengths."""
 
-import contextlib
 import dataclasses
 from typing import Annotated, Any
 
@@ -8,13 +7,13 @@ import msgspec
 import numpy as np
 
 from imgpack.errors import ImageError
+from imgpack.fields.drawing import bounded_polygon, checked_counts, drawn_polygons, drawn_runs
 from imgpack.fields.field import Geometry, PaintedField
 from imgpack.fields.moves import Route, moved_points
 from imgpack.images import Buffer, Frame
 
 OUTLINES = "masks"
-_FARTHEST = 1 << 20  # pycocotools takes memory for every pixel of an edge
-_LEAST_NUMBERS = 6  # three points; pycocotools would take two for a box
+_FARTHEST = 1 << 20  # of a coordinate
 _DECIMALS = 3  # of a point that was moved
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
@@ -24,8 +23,9 @@ class _RunLengths(msgspec.Struct):
     counts: str | list[_Count]
 
 
-_Outline = list[list[Annotated[float, msgspec.Meta(gt=-_FARTHEST, lt=_FARTHEST)]]] | _RunLengths
-_decode = msgspec.json.Decoder(list[_Outline]).decode
+_Polygons = list[list[Annotated[float, msgspec.Meta(gt=-_FARTHEST, lt=_FARTHEST)]]]
+_Outline = _Polygons | np.ndarray  # one that is checked, with the lengths of its runs as an array
+_decode = msgspec.json.Decoder(list[_Polygons | _RunLengths]).decode
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,9 +46,7 @@ class Outlines(PaintedField):
     def packed(self, content: bytes, frame: Frame, size: tuple[int, int], max_pixels: int) -> bytes:
         if size != frame.size:
             return self.moved(content, Route.resizing(frame.size, size))
-        for outline in _parsed(content, size):
-            if isinstance(outline, _RunLengths):  # only drawing proves that the runs fill the picture
-                _drawn(outline, *size)
+        _parsed(content, size)
         return content
 
     def moved(self, content: bytes, route: Route) -> bytes:
@@ -71,37 +69,23 @@ class Outlines(PaintedField):
 
 def _parsed(data: Buffer, size: tuple[int, ...]) -> list[_Outline]:
     try:
-        outlines = _decode(data)
-    except msgspec.MsgspecError as error:
+        stored = _decode(data)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise ImageError(f"an outline is neither polygons nor run lengths ({error})") from error
-    for outline in outlines:
-        if isinstance(outline, _RunLengths) and outline.size[::-1] != size:
-            raise ImageError(
-                "run lengths are for {} x {}, but the picture is {} x {}".format(*outline.size[::-1], *size)
-            )
-        if isinstance(outline, list) and any(len(polygon) % 2 for polygon in outline):
-            raise ImageError("a polygon has an x without a y")
-    return outlines
+    return [_checked(outline, *size) for outline in stored]
+
+
+def _checked(outline: _Polygons | _RunLengths, width: int, height: int) -> _Outline:
+    if isinstance(outline, list):
+        return [bounded_polygon(polygon, width, height) for polygon in outline]
+    if outline.size != (height, width):
+        cause = "run lengths are for {1} x {0}".format(*outline.size)
+        raise ImageError(f"{cause}, but the picture is {width} x {height}")
+    return checked_counts(outline.counts, width * height)
 
 
 def _drawn(outline: _Outline, width: int, height: int) -> np.ndarray:
-    from pycocotools import mask as coco
-
-    if isinstance(outline, list):
-        if not (polygons := [polygon for polygon in outline if len(polygon) >= _LEAST_NUMBERS]):
-            return np.zeros((height, width), np.uint8)
-        return coco.decode(coco.merge(coco.frPyObjects(polygons, height, width)))
-    runs: Any = {"size": [height, width], "counts": outline.counts}
-    if isinstance(outline.counts, list):
-        runs = coco.frPyObjects(runs, height, width)
-    # pycocotools refuses runs that are too long, but after short ones it leaves whatever was in memory.
-    with contextlib.suppress(ValueError):
-        mask = coco.decode(runs)
-        try:
-            coco.decode({**runs, "size": [1, width * height - 1]})
-        except ValueError:
-            return mask
-    raise ImageError("an outline's run lengths do not add up to the picture")
+    return drawn_polygons(outline, width, height) if isinstance(outline, list) else drawn_runs(outline, width, height)
 
 
 def _moved(outline: _Outline, route: Route) -> Any:

@@ -13,7 +13,6 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from imgpack.dataset.index import decode_key, field_column, labels_in
-from imgpack.dataset.manifest import Manifest
 from imgpack.errors import ImgpackError
 from imgpack.fields import Field, blob_fields, value_fields
 from imgpack.images import Facts
@@ -27,12 +26,12 @@ _ROWS_AT_ONCE = 512
 _MALFORMED = (ValueError, TypeError, LookupError, OverflowError, RecursionError, struct.error)
 
 
-def rows_by_shard(index: pa.Table, manifest: Manifest) -> dict[str, np.ndarray]:
+def rows_by_shard(index: pa.Table, data_files: list[str]) -> dict[str, np.ndarray]:
     """By the data files' names."""
     shards = index["shard"].to_numpy()
     order = np.argsort(shards, kind="stable")
-    rows = np.split(order, np.searchsorted(shards[order], np.arange(1, len(manifest.shards))))
-    return dict(zip(manifest.data_files, rows, strict=True))
+    rows = np.split(order, np.searchsorted(shards[order], np.arange(1, len(data_files))))
+    return dict(zip(data_files, rows, strict=True))
 
 
 def ranges_of(rows: pa.Table, fields: Sequence[Field]) -> np.ndarray:
@@ -57,11 +56,13 @@ def checked_ranges(pieces: Iterable[bytes], ranges: np.ndarray) -> tuple[dict[st
     return {"size": at, "crc32c": checksum}, (found == ranges["crc"]) & (ends <= at)
 
 
-def structure_fault(place: Place, name: str, format: str, rows: pa.Table, fields: Sequence[Field]) -> str | None:
+def structure_fault(
+    place: Place, name: str, format: str, rows: pa.Table, fields: Sequence[Field], with_dali_index: bool = True
+) -> str | None:
     """What the format's own tools would find wrong in the data file that has these rows of an index, if anything."""
     rows = rows.take(np.argsort(rows["offset"].to_numpy()))
     file = BufferedFile(place.path(name), place.files([name]), place.size(name) or 0)
-    dali_index = place.read(name.rpartition(".")[0] + ".idx")
+    dali_index = place.read(name.rpartition(".")[0] + ".idx") if with_dali_index else None
     labels = labels_in(rows["label"][:1], [])[:0].dense()
     try:
         texts = packer(format).read_back(StoredShard(file, _samples(rows, fields), labels, fields, dali_index))

@@ -35,13 +35,14 @@ from imgpack.dataset.manifest import (
     Manifest,
     shard_number,
 )
-from imgpack.errors import DamagedError, ImgpackError, warn
+from imgpack.errors import DamagedError, ImgpackError, listed, warn
 from imgpack.fields import Field, Pair, blob_fields, numbered_classes, parse_fields
 from imgpack.options import ANY_SIZE, FORMATS, OpenOptions, PackOptions
 from imgpack.packers.compare import checksums
 from imgpack.packers.dropped import Dropped
 from imgpack.packers.formats import packer
 from imgpack.packers.job import POSITIONS_PER_SHARD
+from imgpack.packers.proof import rows_by_shard, structure_fault
 from imgpack.packers.run import Run
 from imgpack.packers.shard import file_entry
 from imgpack.progress import progress_bar
@@ -51,6 +52,7 @@ from imgpack.readers.formats.scan import Scanned, records, scan
 from imgpack.readers.labels.classes import read_classes
 from imgpack.readers.pack import read_manifest, unfinished
 from imgpack.storage import STAGING, Files, LocalPlace, sync
+from imgpack.tools.field_damage import changed_fields, undecodable_fields
 from imgpack.tools.survey import Survey, survey
 
 _STAGE = "index-"
@@ -140,6 +142,11 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
             shards.append({"data": name, "seek": seek.name if seek.exists() else None, "count": int(end - start)})
     surveyed = {name: np.concatenate([x.columns[name] for x in surveys]) for name in surveys[0].columns}
     index = _index(found, surveyed, source.fields)
+    pack = LocalPlace(str(folder))
+    for name, rows in rows_by_shard(index, names).items():  # the scanners read only as much as an index needs
+        # A manifest keeps its checksum of a damaged .idx file, so that `verify` names it.
+        if fault := structure_fault(pack, name, format, index.take(rows), source.fields, with_dali_index=not old):
+            raise DamagedError(f"{folder / name}: it is not whole as {format}: {fault}. {_SALVAGE}")
     left = [path.name for path in folder.glob("*.arrow") if PACK_PART.fullmatch(path.name)]
     indexes = old.indexes if old else sorted({INDEX_NAME.format(0), *left})
     # Each append added an index file, which is named for its first shard.
@@ -152,8 +159,12 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
         lost = set(old.seek_files) - files.keys()
         files = {name: entry for name, entry in old.files.items() if name not in lost} | files
         return Manifest(format, old.classes, old.options, shards, indexes, files, old.counts, old.fields)
-    dropped = Dropped.read(LocalPlace(str(folder)))
-    _check_whole(folder, names, found, index, indexes, dropped)
+    dropped = Dropped.read(pack)
+    if not _check_whole(folder, names, found, index, indexes, dropped):
+        if keys := changed_fields(view, surveyed["orientation"]):
+            cause = f"the fields of {listed(map(repr, keys), 3)} are damaged, unless an option rewrote only those"
+            raise DamagedError(f"{folder}: {cause}. {_SALVAGE}")
+        warn(f"{folder}: its checksums were lost too. Prove that it is whole with `imgpack verify --source`.")
     beside = [*(str(Path(name).with_suffix(".idx")) for name in names), *packer(format).describe(shards, ""), REJECTED]
     files |= {name: entry for name in (*names, *beside, *dropped.files) if (entry := _entry(folder / name))}
     rewritten, unusual = int(np.count_nonzero(found.index["source_size"])), sum(x.unusual for x in surveys)
@@ -175,6 +186,8 @@ def _survey_shard(view: View, rows: np.ndarray, seek: Path | None, advance: Call
         else:
             columns = {"crc": checksums(blobs, rows)}
         found.columns.update({field_column(field.name, name): values for name, values in columns.items()})
+    if not found.undecodable:
+        found.undecodable.extend(undecodable_fields(view, rows))
     return found
 
 
@@ -198,8 +211,11 @@ def _rejected(folder: Path) -> int:
 
 def _check_whole(
     folder: Path, names: list[str], found: Scanned, index: pa.Table, indexes: list[str], dropped: Dropped
-) -> None:
-    """With no manifest, whatever else is left must show that no sample is missing or changed."""
+) -> bool:
+    """With no manifest, whatever else is left must show that no sample is missing or changed.
+
+    Returns whether an index was left, whose checksums prove the samples' bytes.
+    """
     numbers = set(map(shard_number, names))
     for name in sorted(os.listdir(folder)):
         if re.fullmatch(r"shard-[0-9]{5,}\.(seek|idx)", name) and shard_number(name) not in numbers:
@@ -221,12 +237,12 @@ def _check_whole(
                 "" if dropped.keys else f"; or `imgpack edit` dropped them, and there is no {DROPPED_FILE} to say so"
             )
             raise DamagedError(f"{folder}: {cause}. {_SALVAGE}") from None
-        warn(f"{folder}: its checksums were lost too. Prove that it is whole with `imgpack verify --source`.")
-        return
+        return False
     if not earlier.equals(index.select(compared)):
         cause = f"its index ({len(earlier)} samples) does not agree with its data files ({len(index)})"
         remedy = f"Restore it; or, to trust the data files, delete {', '.join(indexes)}."
         raise DamagedError(f"{folder}: {cause}, so one of them is damaged or lost. {remedy}")
+    return True
 
 
 def _classes(folder: Path, found: Scanned, options: OpenOptions) -> list[str]:

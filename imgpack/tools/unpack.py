@@ -29,6 +29,7 @@ class Unpacked:
     renamed: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # key, and the name it got instead
     damaged: list[Rejection] = dataclasses.field(default_factory=list)
     labels_in_folders: bool = True
+    classes_are_sorted: bool = True  # as their folders will be when they are read
     field_options: list[str] = dataclasses.field(default_factory=list)  # that read the fields with the images again
 
 
@@ -49,6 +50,7 @@ def unpack(path: str, target: str, options: OpenOptions) -> Unpacked:
                 fields.add(sample, _place(root, folder, sample, f"{split or 'sample'}-{number:09d}", result))
                 result.labels_in_folders &= _label_is_folder(sample, labels.class_name(sample.label))
                 advance(1)
+            result.classes_are_sorted &= labels.classes == sorted(labels.classes)
             result.rewritten += _rewritten(view)
         result.field_options = as_flags(fields.finish())
     if result.labels_in_folders:

@@ -1,5 +1,8 @@
 """Writes unpacked samples' fields in forms that other tools, and `imgpack.open`, read."""
 
+import csv
+import io
+import itertools
 import json
 import os
 import posixpath
@@ -8,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from imgpack.dataset import Sample, View, contents_of
+from imgpack.errors import warn
 from imgpack.fields import OBJECTS, OUTLINES, Captions, Mask, Objects, Pair
 from imgpack.images import extension, frame_of
 from imgpack.options import ANY_SIZE
@@ -15,6 +19,8 @@ from imgpack.storage import create_file
 
 FOLDER = "imgpack-fields"
 _COCO = f"{FOLDER}/objects.json"
+_CLASSES = f"{FOLDER}/classes.json"
+_COLOURS = f"{FOLDER}/mask-colours.csv"
 
 
 class FieldFiles:
@@ -23,6 +29,7 @@ class FieldFiles:
     def __init__(self, views: list[View], target: str) -> None:
         self._fields = max((view.fields for view in views), key=lambda store: len(store.classes)).fields
         self._objects = next((field for field in self._fields if isinstance(field, Objects)), None)
+        self._category_ids = _category_ids(self._objects) if self._objects else []
         self._target = target
         self._images: list[dict[str, Any]] = []
         self._annotations: list[str] = []  # as JSON, which takes far less memory
@@ -55,6 +62,8 @@ class FieldFiles:
             head = json.dumps({"images": self._images, "categories": _categories(self._objects)})[:-1]
             self._create(_COCO, f'{head}, "annotations": [{", ".join(self._annotations)}]}}'.encode())
             options["annotations"] = f"{target}/{_COCO}"
+            self._warn_of_new_ids(self._objects)
+        options |= self._class_options()
         for field in self._fields:
             if isinstance(field, Mask | Pair):
                 options.setdefault(f"{field.kind}s", {})[field.name] = f"{target}/{FOLDER}/{field.name}"
@@ -63,12 +72,36 @@ class FieldFiles:
                 options.setdefault("captions", {})[field.name] = f"{target}/{name}"
         return options
 
+    def _class_options(self) -> dict[str, str]:
+        """Those that give the classes their names and numbers again, where the files alone would not."""
+        options = {}
+        masks = [field for field in self._fields if isinstance(field, Mask)]
+        if in_colour := next((mask for mask in masks if mask.colours), None):
+            self._create(_COLOURS, _colour_table(in_colour))
+            options["mask_colours"] = f"{self._target}/{_COLOURS}"
+        classes = []
+        if self._objects and self._category_ids != sorted(
+            self._category_ids
+        ):  # they are read in the order of their ids
+            classes = self._objects.classes
+        elif not self._objects:
+            classes = next((mask.classes for mask in masks if mask.classes and not mask.colours), [])
+        if classes:
+            self._create(_CLASSES, json.dumps(classes).encode())
+            options["classes"] = f"{self._target}/{_CLASSES}"
+        return options
+
+    def _warn_of_new_ids(self, objects: Objects) -> None:
+        if "category_id" in objects.parts and not any(number is not None for number in objects.category_ids):
+            cause = "its sources gave the classes no one set of ids, so the categories are numbered from 1"
+            warn(f"{self._target}/{_COCO}: {cause}. Match them with other files by name.")
+
     def _create(self, name: str, data: bytes) -> None:
         create_file(os.path.expanduser(f"{self._target}/{name}"), data)
 
     def _add_objects(self, objects: Objects, sample: Sample, name: str) -> None:
         contents, (width, height, _) = contents_of(sample), frame_of(sample.data, ANY_SIZE)
-        columns, ids = objects.to_json(contents[OBJECTS]), _category_ids(objects)
+        columns = objects.to_json(contents[OBJECTS])
         image = {"id": sample.extras["image_id"] if self._keeps_ids else len(self._images) + 1, "file_name": name}
         self._images.append(image | {"width": width, "height": height})
         if OUTLINES in contents:
@@ -79,16 +112,25 @@ class FieldFiles:
             left, top, right, bottom = row.pop("boxes")
             box = [left, top, round(right - left, 4), round(bottom - top, 4)]
             row = {"id": len(self._annotations) + 1, "iscrowd": 0, "area": box[2] * box[3], **row, "bbox": box}
-            row |= {"image_id": image["id"], "category_id": ids[row.pop("labels")]}
+            row |= {"image_id": image["id"], "category_id": self._category_ids[row.pop("labels")]}
             if "keypoints" in row:
                 row["keypoints"] = np.ravel(row["keypoints"]).tolist()
             self._annotations.append(json.dumps(row))
 
 
-def _category_ids(objects: Objects) -> list[Any]:
-    """The source's own, if they rise as the classes do, since that is how they will be read."""
-    ids: list[Any] = objects.category_ids
-    return ids if ids and None not in ids and ids == sorted(set(ids)) else list(range(1, len(objects.classes) + 1))
+def _category_ids(objects: Objects) -> list[int]:
+    """The source's own. A class that has none gets one above them."""
+    ids = objects.category_ids or [None] * len(objects.classes)
+    unused = itertools.count(max((number for number in ids if number is not None), default=0) + 1)
+    return [next(unused) if number is None else number for number in ids]
+
+
+def _colour_table(mask: Mask) -> bytes:
+    names = itertools.chain(mask.classes, map(str, itertools.count(len(mask.classes))))
+    rows = [(name, *colour.to_bytes(3, "big")) for name, colour in zip(names, mask.colours, strict=False)]
+    out = io.StringIO()
+    csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows([("name", "r", "g", "b"), *rows])
+    return out.getvalue().encode()
 
 
 def _categories(objects: Objects) -> list[dict[str, Any]]:

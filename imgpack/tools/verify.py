@@ -72,7 +72,7 @@ def _check_pack(
     place: Place, split: str, manifest: Manifest, index: pa.Table, result: Verification, advance: Callable[[int], None]
 ) -> None:
     """Without an index, only whole files can be checked."""
-    rows_in = {} if index is None else rows_by_shard(index, manifest)
+    rows_in = {} if index is None else rows_by_shard(index, manifest.data_files)
 
     def check(name: str) -> tuple[str, list[str]]:
         rows = index.take(rows_in[name]) if name in rows_in else None

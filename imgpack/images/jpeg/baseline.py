@@ -15,6 +15,10 @@ from imgpack.images.jpeg.segments import Segment, segments_of
 _FRAMES = (jpeg.BASELINE_FRAME, jpeg.EXTENDED_FRAME, jpeg.PROGRESSIVE_FRAME)
 _MOST_BLOCKS = 10  # in an MCU
 _LONGEST_CODE = 16
+# A block of 8-bit samples has a norm of at most 1024, and rounding can at most double a coefficient. Beyond that a
+# decoder's 16-bit arithmetic overflows, each one's in its own way.
+_LARGEST_NORM = 2048
+_MCUS_AT_ONCE = 4096
 _AC = 0x10  # in a Huffman table's number
 
 
@@ -83,6 +87,14 @@ class _Coefficients:
         if not read_scan(as_array(scan.after), described, self.values):
             raise _Unfit
 
+    def check_range(self, factors: np.ndarray) -> None:
+        """`factors` has each component's quantisation table."""
+        mcus, of_blocks = self.values.reshape(-1, self.per_mcu, 64), factors[_owners(self.components)]
+        for start in range(0, len(mcus), _MCUS_AT_ONCE):
+            scaled = mcus[start : start + _MCUS_AT_ONCE] * of_blocks
+            if np.einsum("ijk,ijk->ij", scaled, scaled).max() > _LARGEST_NORM**2:
+                raise _Unfit
+
     def as_one_scan(self) -> list[Segment]:
         """The Huffman tables, and the scan."""
         owners = _owners(self.components)
@@ -128,6 +140,8 @@ def _rewritten(data: bytes, max_pixels: int) -> bytes:
         elif marker == jpeg.SCAN and coefficients:
             coefficients.read(segment, huffman, interval)
         elif marker == jpeg.IMAGE_END and coefficients:
+            tables = _quantisation_tables(b"".join(x.payload for x in kept if x.marker == jpeg.QUANT_TABLES))
+            coefficients.check_range(np.array([tables[number] for number in frame[8::3]], np.float32))
             # Factors of 16 bits are not baseline, and make a table twice as long.
             is_wide = any(len(each.payload) % 65 for each in kept if each.marker == jpeg.QUANT_TABLES)
             kept += [Segment(jpeg.EXTENDED_FRAME if is_wide else jpeg.BASELINE_FRAME, frame)]
@@ -135,6 +149,16 @@ def _rewritten(data: bytes, max_pixels: int) -> bytes:
         else:
             break
     raise _Unfit
+
+
+def _quantisation_tables(payload: bytes) -> dict[int, np.ndarray]:
+    """By their numbers, in zigzag order."""
+    tables = {}
+    while payload:
+        is_wide, number = divmod(payload[0], 16)
+        tables[number] = np.frombuffer(payload, ">u2" if is_wide else "u1", 64, 1)
+        payload = payload[1 + tables[number].nbytes :]
+    return tables
 
 
 def _decoding_tables(payload: bytes) -> dict[int, np.ndarray]:

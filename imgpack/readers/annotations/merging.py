@@ -2,7 +2,17 @@
 
 from typing import Any
 
-from imgpack.fields import MAX_NUMBERED_CLASSES, OBJECTS, OUTLINES, Objects, numbered_classes, shared_ids
+import numpy as np
+
+from imgpack.fields import (
+    MAX_NUMBERED_CLASSES,
+    OBJECTS,
+    OUTLINES,
+    Objects,
+    needs_integers,
+    numbered_classes,
+    shared_ids,
+)
 from imgpack.readers.annotations.drawings import Drawings, Drawn
 from imgpack.readers.annotations.gallery import Gallery
 
@@ -53,9 +63,16 @@ def describe_objects(found: list[Drawings], drawn: list[Drawn]) -> Objects:
     classes, category_ids = _classes(found, {each.category for each in drawn})
     kinds = {(name, type(value)) for each in drawn for name, value in each.numbers.items() if name not in OWN_PARTS}
     floats = {name for name, kind in kinds if kind is float or name == "area"}
+    where = " + ".join(drawings.name for drawings in found)
+    floats = {name for name in floats if not needs_integers(name, _values_of(name, drawn), where)}
     integers = {name for name, _ in kinds} - floats
     used = dict.fromkeys(name for each in drawn for name in each.keypoints or ())
     return Objects(OBJECTS, classes, category_ids, sorted(integers), sorted(floats), **_keypoints(found, list(used)))
+
+
+def _values_of(name: str, drawn: list[Drawn]) -> np.ndarray:
+    values = (each.numbers.get(name, 0) for each in drawn)
+    return np.fromiter((value for value in values if abs(value) < 2**63), np.float64)  # the others are rejected
 
 
 def _classes(found: list[Drawings], used: set[Any]) -> tuple[list[str], list[int | None]]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import json
 import os
 from array import array
 from collections.abc import Iterator, Sequence
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset.index import ORIGINAL_SIZE, as_columns, first_uses, key_column, make_index
+from imgpack.dataset.index import ORIGINAL_SIZE, as_columns, extras_json, first_uses, key_column, make_index
 from imgpack.errors import DamagedError, ImageError, ImgpackError
 from imgpack.fields import are_numbered, numbered_classes
 from imgpack.images import UNKNOWN_FACTS, UPRIGHT, Decoder, Facts
@@ -67,7 +66,7 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
             noted.extend((record.meta and record.meta.original_size) or (0, 0))
             keys.append(record.key or f"{_name(file.path)}/{len(keys) - first:06d}")
             labels.append(record.label)
-            extras.append(json.dumps(record.extras, default=str) if record.extras else None)
+            extras.append(extras_json(record.extras))
             name = record.class_name if isinstance(record.label, int) else None
             if name and names.setdefault(record.label, name) != name:
                 cause = f"label {record.label} is called both {names[record.label]!r} and {name!r}"

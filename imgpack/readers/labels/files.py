@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from imgpack.errors import ImgpackError, explained
 from imgpack.fields import distinct_names
 from imgpack.readers.folders.names import suffix
+from imgpack.readers.formats.records import as_text
 from imgpack.readers.labels.delimited import delimited_table
 from imgpack.readers.labels.table import Column, LabelTable
 from imgpack.readers.labels.text import lines_of, read_text, uncompressed_name
@@ -54,10 +55,10 @@ def parquet_table(path: str) -> LabelTable:
 
 def _arrow_column(cells: pa.ChunkedArray) -> Column:
     if pa.types.is_nested(cells.type) or pa.types.is_dictionary(cells.type) or cells.null_count == len(cells):
-        return Column.of(cells.to_pylist())
+        return Column.of(as_text(cells.to_pylist()))
     coded = cells.combine_chunks().dictionary_encode("encode")
     codes = coded.indices.to_numpy().astype(np.min_scalar_type(len(coded.dictionary)))
-    return Column(coded.dictionary.to_pylist(), codes)
+    return Column(as_text(coded.dictionary.to_pylist()), codes)
 
 
 def json_table(path: str, text: str, is_id: Callable[[str], bool] | None) -> LabelTable:
