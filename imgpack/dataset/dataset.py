@@ -81,7 +81,8 @@ class Dataset:
         if extras.null_count == len(self):
             extras = pa.nulls(len(self))
         else:
-            with contextlib.suppress(pa.ArrowException, OverflowError):  # a field's type varies, so it stays JSON
+            # They stay JSON if a column's type varies, or it has bytes that are no text.
+            with contextlib.suppress(pa.ArrowException, OverflowError, UnicodeError):
                 extras = pa.array([json.loads(text) if text else None for text in extras.to_pylist()])
         labels = view.labels.dense().to_arrow()
         return pa.table({"key": keys, "label": labels, "size": view.column("size"), "extras": extras, **self._sides})

@@ -21,8 +21,11 @@ def is_lmdb(head: bytes) -> bool:
     return struct.pack("<I", _MAGIC) in (head[16:20], head[24:28])
 
 
-def entries(read: Read, file_size: int) -> Iterator[tuple[bytes, int, int]]:
-    """Key, offset and size of every value, in key order. `read(offset, size)` gives the file's bytes."""
+def entries(read: Read, file_size: int, checks_order: bool = False) -> Iterator[tuple[bytes, int, int]]:
+    """Key, offset and size of every value, in key order. `read(offset, size)` gives the file's bytes.
+
+    `checks_order` is for keys that sort as bytes. It proves that a search through the branches finds each of them.
+    """
     try:
         magic, version, page_size = _META.unpack(read(0, _META.size))[:3]
         if magic != _MAGIC or version != _FORMAT or not 512 <= page_size <= 65536:
@@ -31,9 +34,12 @@ def entries(read: Read, file_size: int) -> Iterator[tuple[bytes, int, int]]:
         if any(meta[:2] != (_MAGIC, _FORMAT) for meta in metas):  # LMDB itself would refuse the file
             raise ValueError("its second header is damaged")
         expected, root = max(metas, key=lambda meta: meta[-1])[3:5]
-        pending, visited, found = [root] * (root != _NO_PAGE), set(), 0
+        pending = [(root, b"")] * (root != _NO_PAGE)  # pages, each with the least key that leads to it
+        visited, found = set(), 0
+        last_key = b""
         while pending:
-            start = pending.pop() * page_size
+            number, least_key = pending.pop()
+            start = number * page_size
             if start + page_size > file_size or start in visited:
                 raise ValueError("it is truncated, or its tree is damaged")
             visited.add(start)
@@ -43,9 +49,15 @@ def entries(read: Read, file_size: int) -> Iterator[tuple[bytes, int, int]]:
             nodes = [(at + 8, *struct.unpack_from("<IHH", page, at)) for at in starts]
             if len(set(starts)) < len(starts):
                 raise ValueError("a page lists an entry twice")
+            keys = [page[at : at + key_size] for at, _, _, key_size in nodes]
             if kind & _BRANCH:
-                pending += [low | high << 32 for _, low, high, _ in reversed(nodes)]
+                children = [low | high << 32 for _, low, high, _ in nodes]
+                pending += reversed(list(zip(children, [least_key, *keys[1:]], strict=False)))
                 continue
+            if checks_order and keys:
+                if (found and not last_key < least_key <= keys[0]) or keys != sorted(set(keys)):
+                    raise ValueError("its keys are out of order")
+                last_key = keys[-1]
             for at, size, flags, key_size in nodes if kind & _LEAF else ():
                 offset, found = start + at + key_size, found + 1
                 if flags & _ON_OVERFLOW_PAGES:

@@ -66,9 +66,11 @@ class Batch:
 
     @property
     def matrices(self) -> Any:
-        """N x 3 x 3: from (x, y, 1) on each upright source picture to the same point of the image."""
-        plans = self._provenance.plans
-        return self._by_view(self._tensor(plan.routes()[0].matrices.astype(np.float32)) for plan in plans)
+        """N x 3 x 3: from (x, y, 1) on each upright source picture to the same point of the image.
+
+        Where a pack shrank the picture, they lead from the original.
+        """
+        return self._by_view(map(self._matrices, self._provenance.plans))
 
     @property
     def sizes(self) -> Any:
@@ -97,7 +99,7 @@ class Batch:
                 fields = fields | {"boxes": list(map(self._like_valid, corners))}
             objects = objects_by_picture(fields, self._provenance.view.fields.objects, crowds)
             frames = torch.as_tensor(self._tensor(picture_bounds(plan) if style == "detr" else image_bounds(plan)))
-            source_sizes = torch.as_tensor(self._tensor(plan.source_sizes[:, ::-1]))
+            source_sizes = torch.as_tensor(self._like_valid(self._original_sizes(plan)[:, ::-1].copy()))
             return STYLES[style](Pictured(torch.as_tensor(images), objects, frames, source_sizes, image_ids))
 
         if isinstance(self.images, list):
@@ -142,6 +144,19 @@ class Batch:
 
     def _by_view(self, values: Iterable[Any]) -> Any:
         return list(values) if isinstance(self.images, list) else next(iter(values))
+
+    def _original_sizes(self, plan: Plan) -> np.ndarray:
+        """Each picture's width and height, before any pack shrank it."""
+        stored = plan.source_sizes[self._provenance.kept]
+        originals = self._provenance.view.original_sizes(np.asarray(self.indices))
+        sizes = [original or size for original, size in zip(originals, stored.tolist(), strict=True)]
+        return np.array(sizes, stored.dtype).reshape(-1, 2)
+
+    def _matrices(self, plan: Plan) -> Any:
+        kept = self._provenance.kept
+        matrices = plan.routes()[0].matrices[kept].copy()
+        matrices[:, :, :2] *= (plan.source_sizes[kept] / self._original_sizes(plan))[:, None]
+        return self._like_valid(matrices.astype(np.float32))
 
     def _sizes(self, plan: Plan) -> Any:
         return self._tensor((plan.sizes if plan.unpadded_sizes is None else plan.unpadded_sizes)[:, ::-1])

@@ -1,12 +1,10 @@
 """Finds the positions that a pack's data files give their samples, which its index does not hold."""
 
-import contextlib
-
 import numpy as np
 
 from imgpack.dataset import View
 from imgpack.dataset.manifest import Manifest
-from imgpack.errors import DamagedError
+from imgpack.errors import ImgpackError, LostFileError, StorageError
 from imgpack.options import OpenOptions
 from imgpack.readers.formats.datafile import BufferedFile
 from imgpack.readers.formats.records import Record, Span
@@ -47,8 +45,11 @@ class Positions:
         """By the images' offsets, as far as the file can be read."""
         name, positions = self._manifest.data_files[shard], {}
         file = BufferedFile(self._pack.path(name), self._pack.files([name]), self._manifest.files[name]["size"])
-        with contextlib.suppress(DamagedError):
+        try:
             for record in records(file, self._manifest.format, OpenOptions()):
                 if isinstance(record, Record) and record.meta and isinstance(record.image, Span):
                     positions[record.image.offset] = record.meta.position
+        except ImgpackError as error:
+            if isinstance(error, StorageError | LostFileError):  # which say nothing of what the file holds
+                raise
         return positions

@@ -138,3 +138,11 @@ def test_pack_and_info_give_the_slow_share_and_the_remedy(photos, tmp_path):
     assert slow == {"counts": {"progressive JPEG": 1, "PNG": 1}, "is_estimate": False}
     assert "progressive" not in cli("pack", source, tmp_path / "faster", "--encode", "lossless")
     assert "Slow" not in cli("pack", photos, tmp_path / "fast") + cli("info", photos)
+
+
+def test_a_jpeg_whose_coefficients_would_overflow_a_decoder_is_kept(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (130, 129, 3), np.uint8)
+    data = bytearray(encoded(noise, quality=100, subsampling=0, progressive=True))
+    data[data.index(b"\xff\xdb") + 66] ^= 128  # a factor of the quantisation table
+    imgpack.pack(write_files(tmp_path / "source", {"0.jpg": bytes(data)}), tmp_path / "pack", encode="lossless")
+    assert imgpack.open(tmp_path / "pack")[0].data == data

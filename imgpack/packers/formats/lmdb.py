@@ -1,7 +1,6 @@
 """LMDB: encoded Caffe Datums under `%010d_key`, and no other entries."""
 
 import errno
-import itertools
 import os
 import shutil
 from array import array
@@ -61,8 +60,7 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
 
 def read_back(shard: StoredShard) -> Iterator[bytes]:
     names = [field.name for field in blob_fields(shard.fields)]
-    found = list(entries(shard.file.read, shard.file.size))
-    expect(all(before[0] < after[0] for before, after in itertools.pairwise(found)), "order of keys")
+    found = entries(shard.file.read, shard.file.size, checks_order=True)
     for sample, (key, offset, size) in zip(shard.samples, sorted(found, key=lambda entry: entry[1]), strict=True):
         number, _, name = key.partition(b"_")
         expect(number.isdigit() and name == encode_key(sample.key)[-_KEY_BYTES:], "key", sample.key)
