@@ -71,6 +71,8 @@ def unpack_command(path: str, target: str, **options: Any) -> None:
     say(f"Unpacked {counted(result.count, 'image')}: {target}")
     if result.field_options:
         say(f"  To read them with their fields: {shlex.join(['imgpack', 'info', target, *result.field_options])}")
+    if result.renumbers_categories:
+        say("  Its sources gave the classes different ids, so the categories are numbered anew. Match them by name.")
     if result.rewritten:
         say(f"  Rewritten when packed, so not the source's bytes: {counted(result.rewritten, 'image')}")
     if not result.labels_in_folders:

@@ -31,8 +31,8 @@ from imgpack.packers.prepare import Prepared, prepare_in_order
 from imgpack.packers.proof import proven_entry
 from imgpack.storage import LocalPlace, Place, file_checksum, join, sync
 
-_NOTED = ("position", "size", "crc", *Facts._fields, "seek_size", "seek_crc", "source_size", "source_crc")
-_NOTED += ORIGINAL_SIZE
+_OF_THE_SOURCE = ("source_size", "source_crc", *ORIGINAL_SIZE)
+_NOTED = ("position", "size", "crc", *Facts._fields, "seek_size", "seek_crc", *_OF_THE_SOURCE)
 Observer = Callable[[Prepared | Rejection], None]  # sees every sample's fate, and may raise to stop
 _FLUSH_SECONDS = 0.5  # often enough that the last flush is short
 RECEIPT_SUFFIX = ".done"

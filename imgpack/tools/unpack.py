@@ -30,6 +30,7 @@ class Unpacked:
     damaged: list[Rejection] = dataclasses.field(default_factory=list)
     labels_in_folders: bool = True
     classes_are_sorted: bool = True  # as their folders will be when they are read
+    renumbers_categories: bool = False
     field_options: list[str] = dataclasses.field(default_factory=list)  # that read the fields with the images again
 
 
@@ -53,6 +54,7 @@ def unpack(path: str, target: str, options: OpenOptions) -> Unpacked:
             result.classes_are_sorted &= labels.classes == sorted(labels.classes)
             result.rewritten += _rewritten(view)
         result.field_options = as_flags(fields.finish())
+        result.renumbers_categories = fields.renumbers_categories
     if result.labels_in_folders:
         _restore_empty_classes(root, splits)
     return result

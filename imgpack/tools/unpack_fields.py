@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from imgpack.dataset import Sample, View, contents_of
-from imgpack.errors import warn
 from imgpack.fields import OBJECTS, OUTLINES, Captions, Mask, Objects, Pair
 from imgpack.images import extension, frame_of
 from imgpack.options import ANY_SIZE
@@ -62,7 +61,6 @@ class FieldFiles:
             head = json.dumps({"images": self._images, "categories": _categories(self._objects)})[:-1]
             self._create(_COCO, f'{head}, "annotations": [{", ".join(self._annotations)}]}}'.encode())
             options["annotations"] = f"{target}/{_COCO}"
-            self._warn_of_new_ids(self._objects)
         options |= self._class_options()
         for field in self._fields:
             if isinstance(field, Mask | Pair):
@@ -91,10 +89,11 @@ class FieldFiles:
             options["classes"] = f"{self._target}/{_CLASSES}"
         return options
 
-    def _warn_of_new_ids(self, objects: Objects) -> None:
-        if "category_id" in objects.parts and not any(number is not None for number in objects.category_ids):
-            cause = "its sources gave the classes no one set of ids, so the categories are numbered from 1"
-            warn(f"{self._target}/{_COCO}: {cause}. Match them with other files by name.")
+    @property
+    def renumbers_categories(self) -> bool:
+        """Whether the objects have ids of categories, but their sources disagreed on them."""
+        objects = self._objects
+        return objects is not None and "category_id" in objects.parts and not objects.category_ids
 
     def _create(self, name: str, data: bytes) -> None:
         create_file(os.path.expanduser(f"{self._target}/{name}"), data)

@@ -56,7 +56,7 @@ def _value_datasets(field: ValueField, contents: list[Any]) -> dict[str, np.ndar
 
 
 def _described(
-    keys: list[str], labels: list[Any], kind: Labels, classes: list[str], meta: bytes
+    keys: list[str], labels: list[Any], kind: Labels, classes: list[str], meta: bytes | bytearray
 ) -> dict[str, np.ndarray]:
     datasets = {
         "names": np.array(list(map(key_text, keys)), h5py.string_dtype()),

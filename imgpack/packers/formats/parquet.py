@@ -106,9 +106,14 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
             for name, (field, column) in others.items():
                 columns[name] = [column.cell(sample.contents[field]) for sample in group]
             writer.write_table(pa.table({name: columns[name] for name in schema.names}, schema))
-    file, metadata, offsets = DataFile.local(str(path)), pq.read_metadata(path), array("q")
+    return _offsets(path, shard.fields)
+
+
+def _offsets(path: Path, fields: Sequence[Field]) -> Sequence[int]:
+    file, metadata = DataFile.local(str(path)), pq.read_metadata(path)
+    offsets = array("q")
     for group in range(metadata.num_row_groups):
-        offsets.extend(offset for spans in _spans(file, metadata, group, shard.fields) for offset, _ in spans)
+        offsets.extend(offset for spans in _spans(file, metadata, group, fields) for offset, _ in spans)
     return offsets
 
 
