@@ -36,7 +36,7 @@ from imgpack.readers.labels.class_map_files import ClassMap, read_class_map
 from imgpack.readers.labels.class_maps import mapped, maps_only
 from imgpack.readers.labels.classes import ClassList, read_classes
 from imgpack.readers.locate import locate, with_local_tables
-from imgpack.readers.remedies import Trials, WrongPlaceError, few_of
+from imgpack.readers.remedies import Trials, WrongPlaceError
 
 Openable = PathLike | Dataset | Sequence[PathLike | Dataset]
 
@@ -176,10 +176,9 @@ def _read_splits(path: Openable, options: OpenOptions, known: Collection[str], t
             views = table.apply(views)
         if files:
             views = {name: files.arranged(view, in_memory) for name, view in views.items()}
-        if trials.is_within_one:
-            views = {name: few_of(view) for name, view in views.items()}
         if annotating:
-            views = annotating.apply(views, {config: list(by_source[at]) for at, config in configs.items()})
+            parts_of_configs = {config: list(by_source[at]) for at, config in configs.items()}
+            views = annotating.apply(views, parts_of_configs, is_trial=trials.is_within_one)
         for name, part in parts.items():
             if isinstance(part, Listing) and isinstance(part.tree, ListedFiles):
                 views[name] = part.tree.with_repeats(views[name], part.prefix)

@@ -140,6 +140,14 @@ def test_a_command_that_would_lose_data_is_not_printed(files, cause, tmp_path):
     assert re.search(cause, message) and not commands_in(message)
 
 
+@pytest.mark.parametrize(("file", "content"), [("xml/{}.xml", VOC), ("masks/{}.png", mask())], ids=["voc", "masks"])
+def test_one_image_without_its_file_is_seen_among_more_than_are_tried(file, content, tmp_path):
+    stems = [f"{number:03}" for number in range(200)]
+    files = each("images/{}.jpg", IMAGE, stems) | each(file, content, stems[:1] + stems[2:])
+    message = said_of(write(tmp_path / "set", files))
+    assert "'001.jpg' would be left out" in message and not commands_in(message)
+
+
 def test_a_command_says_which_images_it_leaves(tmp_path):
     files = each("train2017/{}.jpg", IMAGE) | {"test2017/z.jpg": IMAGE, "notes/train.json": coco(FILES)}
     assert "That leaves out 1 image (test2017/z.jpg)" in said_of(write(tmp_path / "set", files))

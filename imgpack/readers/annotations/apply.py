@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-from imgpack.dataset import FieldStore, View
+from imgpack.dataset import FieldStore, Rejection, View
 from imgpack.errors import ImgpackError, OptionError, warn
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations import choosing, coco, inner, pictures, tables, yolo
@@ -15,6 +15,7 @@ from imgpack.readers.annotations.fitting import object_stores
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.unlisted import warn_of_unlisted
 from imgpack.readers.folders.names import IMAGE_SUFFIXES
+from imgpack.readers.remedies import few_of
 
 Stores = dict[str, FieldStore]  # by part
 _SUFFIXES = {"masks": IMAGE_SUFFIXES, "pairs": IMAGE_SUFFIXES, "captions": CAPTION_SUFFIXES}
@@ -45,11 +46,18 @@ class Annotating:
         folders = [*self._folders.values(), *self._annotation_folders.values()]
         return {*files, *(path for folder in folders for path in folder.paths)}
 
-    def apply(self, views: dict[str, View], configs: dict[str, list[str]]) -> dict[str, View]:
-        """`configs` has each data.yaml that is itself a source, with its parts."""
-        gallery, stores = Gallery(views, self._options.drawn_on), {part: view.fields for part, view in views.items()}
+    def apply(self, views: dict[str, View], configs: dict[str, list[str]], is_trial: bool) -> dict[str, View]:
+        """`configs` has each data.yaml that is itself a source, with its parts. A trial reads only a few images'."""
+        offered = Gallery(views).wanted if is_trial else set()
+        if is_trial:
+            views = {part: few_of(view) for part, view in views.items()}
+        gallery = Gallery(views, self._options.drawn_on)
+        stores = {part: view.fields for part, view in views.items()}
         for new in self._stores(gallery, configs):
             stores = {part: stores[part] | new[part] for part in views}
+        # Names are matched for all images, so a trial also sees those of the others that would be rejected.
+        if gallery.with_entry and (lacking := offered - gallery.wanted - gallery.with_entry):
+            gallery.strays.append(Rejection(gallery.keys[min(lacking)], "it has no file or entry of its own there"))
         done = {part: view.changed(new_fields=stores[part]) for part, view in gallery.settled().items()}
         for view in done.values():
             _check_names(view)

@@ -143,6 +143,7 @@ class _CocoReader:
             if image in drawings.objects:
                 gallery.reject(image, f"{drawings.name} lists it twice")
             drawings.objects[image] = []
+            gallery.with_entry.add(image)
             gallery.new_extras[image]["image_id"] = entry["id"]
             if entry.get("width") and entry.get("height"):
                 drawings.sizes[image] = int(float(entry["width"])), int(float(entry["height"]))

@@ -31,6 +31,7 @@ class Gallery:
         self.keys = [key for view in views.values() for key in View(view.source).keys()]  # noqa: SIM118
         self.wanted = {image for part in views for image in self._of_view(part)}
         self.causes: dict[int, str] = {}  # why images are rejected
+        self.with_entry: set[int] = set()  # wanted or not, in annotations or masks that every image must have
         self.strays: list[Rejection] = []  # entries that name no image
         self.skipped: Counter[str] = Counter()
         self.origins: dict[str, dict[str, None]] = defaultdict(dict)  # by part, for Reading

@@ -29,7 +29,9 @@ _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError,
 def read_labelme(files: Companions, extension: str, gallery: Gallery, options: OpenOptions) -> Drawings:
     drawings = Drawings(files.where, takes_box_format=False)
     reader = _ShapeReader(options.max_pixels)
-    for image, entry in files.matched(gallery, "LabelMe", extension).items():
+    found = files.matched(gallery, "LabelMe", extension)
+    gallery.with_entry.update(found)
+    for image, entry in found.items():
         if image not in gallery.wanted or image not in gallery.frames:
             continue
         try:

@@ -26,6 +26,7 @@ _MOST_LOOKED_AT = 500
 def blobs_of_files(name: str, files: Companions, gallery: Gallery, options: OpenOptions) -> dict[str, Blobs]:
     """By part."""
     found = files.matched(gallery, name)
+    gallery.with_entry.update(found)
     files.tree.index_dir = options.index_dir
     view = to_view(Listing(files.tree, images=files.files), "", {}, [])
     view.source.verify = options.verify

@@ -15,7 +15,9 @@ _FLAGS = ("difficult", "truncated", "occluded")
 
 def read_voc(files: Companions, extension: str, gallery: Gallery, encoding: str | None) -> Drawings:
     drawings = Drawings(files.where, takes_box_format=False)
-    for image, entry in files.matched(gallery, "XML", extension).items():
+    found = files.matched(gallery, "XML", extension)
+    gallery.with_entry.update(found)
+    for image, entry in found.items():
         if image not in gallery.wanted:
             continue
         try:

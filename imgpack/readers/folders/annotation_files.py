@@ -58,7 +58,7 @@ class SkippedFiles:
                 self._groups[posixpath.dirname(key), extension].append(key)
 
     def annotations(self) -> list[AnnotationFiles]:
-        found = []
+        found: list[AnnotationFiles] = []
         per_image = defaultdict(list)  # the files, by kind and split
         for key, kind in self._kinds():
             folder, extension = group = posixpath.dirname(key), names.suffix(key)
