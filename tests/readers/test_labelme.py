@@ -78,6 +78,6 @@ def test_a_bad_shape_rejects_its_image(bad, cause, tmp_path):
         assert len(opened(tmp_path, [bad])) == 1
 
 
-def test_box_format_is_refused(tmp_path):
+def test_box_format_is_named_as_idle(tmp_path):
     with pytest.warns(ImgpackWarning, match="--box-format xyxy is not for these annotations"):
         opened(tmp_path, None, box_format="xyxy")

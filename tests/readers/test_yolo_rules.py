@@ -141,7 +141,7 @@ def test_corners_in_yolos_files_name_the_option(tmp_path):
     with pytest.warns(ImgpackWarning, match="--box-format xyxy"):
         with_lines(tmp_path, lines)
     assert objects_of(with_lines(tmp_path, lines, box_format="xyxy")) == (BOXES, NAMES)
-    with pytest.raises(ImgpackError, match="YOLO's are cxcywh or xyxy"):
+    with pytest.raises(ImgpackWarning, match="YOLO's are cxcywh or xyxy"):
         with_lines(tmp_path, lines, box_format="xywh")
 
 
