@@ -1,7 +1,7 @@
 """`from_transform`: a torchvision or timm transform as a recipe."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from imgpack.augment import counterparts, field_transforms, references
@@ -20,7 +20,7 @@ _TO_FLOATS = ("ToTensor", "MaybeToTensor")
 _TO_OTHER_TYPE = ("ToDtype", "ConvertImageDtype")
 
 
-def from_transform(transform: Callable[..., Any], **output: Any) -> Recipe:
+def from_transform(transform: Callable[..., Any] | Sequence[Any], **output: Any) -> Recipe:
     """From a torchvision v1 or v2 transform, a weights preset, or what `timm.data.create_transform` returns.
 
     A transform with no counterpart runs as your own step if it keeps an 8-bit picture's size, and else is refused.

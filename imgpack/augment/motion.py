@@ -7,6 +7,7 @@ is discounted. In doubt the answer is no: moves of a pixel or two go unseen, and
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from imgpack import hashing
 
 _TRIALS = 32  # since a function may move only some images
+_MOST_CALLS = 256  # a call that leaves the picture as it is does not count as a trial
 _SMALL_SIZE = (157, 131)
 _SQUARE_SIZE = (256, 256)
 _LARGEST_SIDE = 2048  # above it, the recipe fixes no size
@@ -37,13 +39,15 @@ def moves_pixels(function: OnPixels, size: np.ndarray) -> bool:
     # A small picture is quick, but some functions take only the size that they were written for.
     own_size = size.tolist() if size.max() <= _LARGEST_SIDE else _SQUARE_SIZE
     trials = [_MotionTrials(function, *_SMALL_SIZE), _MotionTrials(function, *own_size)]
-    for seed in range(_TRIALS):
+
+    def verdict(seed: int) -> bool | None:
         for each in trials:
-            with contextlib.suppress(Exception):  # the loader reports a function that also fails on a real image
-                if each.shows_a_move(seed):
-                    return True
-                break
-    return False
+            with contextlib.suppress(Exception):
+                return each.shows_a_move(seed)
+        return False  # the loader reports a function that also fails on a real image
+
+    verdicts = (each for each in map(verdict, range(_MOST_CALLS)) if each is not None)
+    return any(itertools.islice(verdicts, _TRIALS))
 
 
 class _MotionTrials:
@@ -53,10 +57,14 @@ class _MotionTrials:
         self._function = function
         self._shape = height, width, 3
 
-    def shows_a_move(self, seed: int) -> bool:
+    def shows_a_move(self, seed: int) -> bool | None:
+        """None if the function did nothing."""
         picture = self._picture(seed)
+        result = self._result(picture, seed)
+        if np.array_equal(result, picture):
+            return None
         before = _roughness(picture)
-        after = self._roughness_after(picture, seed)
+        after = _roughness(result)
         full = np.quantile(before, 0.9)
         level = np.quantile(after, 0.9)
         has_come = ((before == 0) & (after > _ROUGH * level)).mean()
@@ -78,13 +86,12 @@ class _MotionTrials:
         found = []
         for seed in range(_TRIALS):
             with contextlib.suppress(Exception):
-                found.append(self._roughness_after(np.full(self._shape, _GREY, np.uint8), seed))
+                found.append(_roughness(self._result(np.full(self._shape, _GREY, np.uint8), seed)))
         return found
 
-    def _roughness_after(self, picture: np.ndarray, seed: int) -> np.ndarray:
+    def _result(self, picture: np.ndarray, seed: int) -> np.ndarray:
         with hashing.seeded(seed):
-            result = self._function(picture.copy(), np.random.default_rng(seed))
-        return _roughness(np.asarray(result))
+            return np.asarray(self._function(picture.copy(), np.random.default_rng(seed)))
 
 
 def _roughness(picture: np.ndarray) -> np.ndarray:

@@ -103,25 +103,28 @@ class _OnArrays(WrappedTransform):
 
     def _changed_among(self, keys: list[str]) -> set[str] | None:
         """None if the transform does not take these fields."""
-        import torch
-
-        changed = set()
+        changed: set[str] = set()
         with contextlib.suppress(Exception), warnings.catch_warnings(), hashing.seeded(0):
             warnings.simplefilter("ignore")  # which would be about fields that are not the user's
             pixels = np.random.randint(0, 256, _SHAPE_WITH_FIELDS, np.uint8)
             before = tried_target(*pixels.shape[:2])
             for _ in range(_TRIES_WITH_FIELDS):
                 _, after = self.transform(self.picture(pixels.copy()), {key: before[key].clone() for key in keys})
-                for key in keys:
-                    value = after.get(key)
-                    if not (torch.is_tensor(value) and value.dtype == before[key].dtype and value.equal(before[key])):
-                        changed.add(key)
+                has_others = not after.keys() <= set(keys)  # which it must have worked out from these
+                changed |= {key for key in keys if has_others or not _is_same(after.get(key), before[key])}
             return changed
         return changed or None
 
 
+def _is_same(value: Any, tensor: Any) -> bool:
+    return getattr(value, "dtype", None) == tensor.dtype and value.equal(tensor)
+
+
 def as_own_step(transform: Any, form: Form, cause: str) -> tuple[list[Step], Form]:
-    """Its steps, and the form afterwards. `cause` is why it has no counterpart. No generator of the caller's moves."""
+    """Its steps, and the form afterwards. `cause` is why it has no counterpart.
+
+    The caller's generators are left as they were.
+    """
     from torchvision import tv_tensors
 
     if form.is_float:

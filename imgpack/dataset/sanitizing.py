@@ -20,10 +20,10 @@ class _DroppingWholeObjects:
         outputs = self.sanitize(*inputs)
         if len(inputs) != 2 or not isinstance(inputs[1], dict) or "boxes" not in inputs[1]:
             return outputs
-        v2, tv_tensors = (
-            require(f"torchvision.{name}", "torch", "to_torch") for name in ("transforms.v2", "tv_tensors")
-        )
-        before, after = inputs[1], outputs[1]
+        v2 = require("torchvision.transforms.v2", "torch", "to_torch")
+        tv_tensors = require("torchvision.tv_tensors", "torch", "to_torch")
+        before = inputs[1]
+        after = outputs[1]
         if len(after["boxes"]) < len(before["boxes"]):
             least = {name: value for name, value in vars(self.sanitize).items() if name in ("min_size", "min_area")}
             _, kept = v2.functional.sanitize_bounding_boxes(before["boxes"], **least)
@@ -36,13 +36,13 @@ class _DroppingWholeObjects:
 
 def dropping_whole_objects(transform: Any, parts: Collection[str]) -> Any:
     """The same transform if it has no such step. Otherwise a copy, so that the user's own is left as it is."""
-    if type(transform).__name__ == "SanitizeBoundingBoxes" and type(transform).__module__.startswith("torchvision."):
+    if not type(transform).__module__.startswith("torchvision."):
+        return transform  # it may keep a state, which a copy would lose
+    if type(transform).__name__ == "SanitizeBoundingBoxes":
         return _DroppingWholeObjects(transform, parts)
-    if isinstance(transform, list | tuple):
-        changed = [dropping_whole_objects(each, parts) for each in transform]
-        return transform if all(new is old for new, old in zip(changed, transform, strict=True)) else changed
-    inner = getattr(transform, "transforms", None)  # as in Compose, the other containers and the reference presets
-    if inner is None or (changed := dropping_whole_objects(inner, parts)) is inner:
+    steps = getattr(transform, "transforms", ())  # of Compose and the other containers
+    changed = [dropping_whole_objects(step, parts) for step in steps]
+    if all(new is old for new, old in zip(changed, steps, strict=True)):
         return transform
     container = copy.copy(transform)
     vars(container)["transforms"] = changed

@@ -108,7 +108,10 @@ def iou_params(matrix, size, new_size):
 CASES = {
     "AugMix": [Refused([v2.AugMix()], ALL_FIELDS)],
     "AutoAugment": [Follows([v2.AutoAugment(v2.AutoAugmentPolicy.SVHN)])],
-    "CenterCrop": [Same([v2.CenterCrop(size)]) for size in (70, (200, 101))],
+    "CenterCrop": [
+        *(Same([v2.CenterCrop(size)]) for size in (70, (200, 101))),
+        Same([v2.CenterCrop(163)], fields=("labels", *MASKS)),  # where torchvision's boxes are a pixel off its masks
+    ],
     "ClampBoundingBoxes": [Same([v2.CenterCrop(70), v2.ClampBoundingBoxes()])],
     "ClampKeyPoints": [Refused([v2.ClampKeyPoints()], ("keypoints",))],
     "ColorJitter": other_pixels(v2.ColorJitter(0.4, 0.4)),
@@ -200,6 +203,7 @@ CASES = {
         *(Same([v2.RandomRotation((65, 65), fill=fill)]) for fill in fills()),
         Same([v2.RandomRotation((25, 25), v2.InterpolationMode.BILINEAR, center=(30, 50))]),
         Same([v2.RandomRotation((90, 90), expand=True)]),
+        Same([v2.RandomRotation((25, 25), expand=True, fill=9)], fields=("labels", *MASKS)),
         Refused([v2.ToPILImage(), v2.RandomRotation(1, v2.InterpolationMode.BICUBIC)], (*MASKS, "boxes", "pair")),
     ],
     "RandomShortestSize": [Same([v2.RandomShortestSize(150, 200)])],

@@ -65,7 +65,7 @@ COLOURS = {
 }
 MOVES = {
     "mirrored": np.fliplr,
-    "mirrored now and then": lambda pixels: pixels[::-1] if random.random() < 0.15 else pixels,
+    "mirrored now and then": lambda pixels: pixels[::-1] if random.random() < 0.02 else pixels,
     "mirrored by its own generator": lambda pixels: pixels[:, ::-1] if UNSEEDED.random() < 0.5 else pixels,
     "transposed": lambda pixels: pixels.transpose(1, 0, 2),
     "shifted": lambda pixels: np.roll(pixels, 4, axis=1),
@@ -133,6 +133,11 @@ class Relabel(torch.nn.Module):
         return image if target is None else (image, target | {"labels": target["labels"] + 1})
 
 
+class Count(torch.nn.Module):
+    def forward(self, image, target=None):
+        return image if target is None else (image, target | {"count": len(target["boxes"])})
+
+
 class Darken(v2.Transform):
     def transform(self, value, params):
         return v2.functional.adjust_gamma(value, 2) if isinstance(value, Image.Image) else value
@@ -143,6 +148,7 @@ class Darken(v2.Transform):
     [
         (Nudge(), "Nudge cannot carry boxes"),
         (Relabel(), "Relabel cannot carry .*labels"),
+        (Count(), "Count cannot carry boxes"),
         (ImageOps.mirror, "mirror cannot carry boxes"),
         (transforms.Lambda(ImageOps.flip), "Lambda cannot carry boxes"),
         (transforms.ElasticTransform(5.0, 1.0), "ElasticTransform cannot carry boxes"),
