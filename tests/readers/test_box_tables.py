@@ -190,6 +190,7 @@ def test_an_unclosed_quote_swallows_no_rows(opened):
 
 
 def test_odd_cells_give_no_traceback(opened):
+    assert boxes(opened("file,objects\na.jpg,\"{'bbox': [(10, 5, 20, 20)], 1.5: [1]}\"")) == [BOX]
     assert opened("file,caption\na.jpg,[{[]}]\n", "captions", ["a.jpg"])[0].fields["caption"] == ["[{[]}]"]
     for cell in ("[" * 5000 + "]" * 5000, "[[1, 2], {[]}]", "1234", "[[]]", "[1e999, 1, 1, 1]"):
         with pytest.warns(ImgpackWarning, match="left out"):

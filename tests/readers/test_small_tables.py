@@ -9,6 +9,7 @@ import pytest
 
 import imgpack
 from imgpack import ImgpackError
+from imgpack.readers.labels.class_map_files import read_class_map
 from imgpack.readers.labels.small_tables import read_small_table
 from tests.support import encoded, write_files
 
@@ -156,5 +157,12 @@ def test_a_class_file_is_read_as_any_other_table(classes_in, content):
 def test_spaces_in_a_class_list_are_no_delimiter(classes_in):
     assert classes_in("pickup truck\nboeing 737\nairbus 320\n") == ["pickup truck", "boeing 737", "airbus 320"]
     assert classes_in("class name\nbig cat\nold dog\nwet eel\n") == ["big cat", "old dog", "wet eel"]
+    assert classes_in("id,name\n1,tench, Tinca\n0,cat\n2,eel\n") == ["cat", "tench, Tinca", "eel"]
     with pytest.raises(ImgpackError, match="names 'crane' twice"):
         classes_in("id,name\n1,crane\n0,cat\n2,crane\n")
+
+
+@pytest.mark.parametrize("text", ["old,new\n7,0\n8,1\n", "new_id,old_id\n0,7\n1,8\n"])
+def test_a_class_map_follows_its_header(tmp_path, text):
+    (tmp_path / "map.csv").write_text(text)
+    assert read_class_map(tmp_path / "map.csv", None).entries == {"7": "0", "8": "1"}

@@ -177,7 +177,7 @@ class _RecordReader:
         for name, value in record.items():
             if name in self._taken or is_blank(value):
                 continue
-            if isinstance(value, int | float) and name not in OWN_PARTS:
+            if isinstance(value, int | float) and name.isprintable() and name not in OWN_PARTS:
                 numbers[_RENAMED.get(name, name)] = value
             else:
                 self.unread[name] = None

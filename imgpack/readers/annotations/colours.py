@@ -8,7 +8,7 @@ from imgpack.fields import distinct_names
 from imgpack.readers.labels.small_tables import SmallTable, TableRow, read_small_table
 from imgpack.readers.labels.table import plain
 
-_HEX = re.compile(r"#([0-9a-f]{2})([0-9a-f]{2})([0-9a-f]{2})(?:ff)?\b", re.IGNORECASE)
+_HEX = re.compile(r"(#[0-9a-f]{6})(?:ff)?\b", re.IGNORECASE)
 _NUMBER = r"[0-9]{1,9}(?:\.0*)?"  # pandas writes 70 as 70.0
 _NUMBERS = re.compile(rf"(?:rgba?)?[(\[ ]*{_NUMBER}(?:[, ]+{_NUMBER})*[)\] ]*")
 _NAME_LAST = re.compile(rf"((?:{_NUMBER}(?:,? +|,)){{2,4}}{_NUMBER}) +([^,;|].*)")
@@ -114,14 +114,14 @@ def _has_colour(cells: list[str]) -> bool:
 
 def _parsed(cells: list[str]) -> _ColourRow:
     """A number within a name, as in `road 2`, is told from a channel by the separators or by its place."""
-    cells = [_HEX.sub(_as_numbers, cell).strip() for cell in cells]
+    cells = [_without_hex(piece.strip()) for cell in cells for piece in _HEX.split(cell)]
     if len(cells) == 1 and not _NUMBERS.fullmatch(cells[0]):
         parts = _NAME_LAST.fullmatch(cells[0]) or _NAME_FIRST.fullmatch(cells[0])
         cells = list(parts.groups("")) if parts else cells
-    words = [cell.strip("'") for cell in cells if cell and not _NUMBERS.fullmatch(cell)]
+    words = [cell.strip("':= ") for cell in cells if cell and not _NUMBERS.fullmatch(cell)]
     numbers = [int(float(number)) for cell in filter(_NUMBERS.fullmatch, cells) for number in re.findall(_NUMBER, cell)]
     return _ColourRow(words[0] if words else "", numbers)
 
 
-def _as_numbers(colour: re.Match[str]) -> str:
-    return " ".join(str(int(channel, 16)) for channel in colour.groups())
+def _without_hex(cell: str) -> str:
+    return " ".join(map(str, bytes.fromhex(cell[1:]))) if _HEX.fullmatch(cell) else cell

@@ -194,7 +194,7 @@ def written_value(cell: str) -> Any:
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(cell)
     with contextlib.suppress(*_NO_LITERAL):
-        return ast.literal_eval(cell)
+        return json.loads(json.dumps(ast.literal_eval(cell)))  # so that it holds only what JSON can
     raise ValueError(f"{cell[:30]!r}... is neither JSON nor a plain list")
 
 

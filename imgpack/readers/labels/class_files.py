@@ -4,10 +4,11 @@ import re
 from typing import NamedTuple
 
 from imgpack.errors import ImgpackError
-from imgpack.readers.labels.small_tables import SmallTable, is_comment, text_table
+from imgpack.readers.labels.small_tables import SmallTable, TableRow, is_comment, text_table
 from imgpack.readers.labels.table import plain
 
-_CLASS_NUMBER = re.compile(r"([0-9]{1,9})(\.0)?")
+_CLASS_NUMBER = re.compile(r"[0-9]{1,9}(\.0)?")
+_NUMBER_AND_NAME = re.compile(r"([0-9]{1,9})\s*[,;|]\s*([^0-9].*)")
 
 
 class ClassNames(NamedTuple):
@@ -35,11 +36,11 @@ def from_text(text: str) -> list[ClassNames]:
     """The likeliest first. A class on each line, maybe with its number or in a table, under comments and a header."""
     table = text_table("", text)
     lines = _lines(text, table)
-    columns = _from_columns(table)
+    columns = _from_columns(table) or _from_columns(_split_after_numbers(table, lines))
     first_words = [line.partition(" ")[0] for line in lines]
     others = [] if all(map(str.isdigit, first_words)) else [ClassNames(first_words, is_far_fetched=True)]
     others.append(ClassNames([line.strip() for line in text.strip().split("\n")], is_far_fetched=True))
-    if columns and (columns[0].numbers or (table.header and table.is_delimited)):
+    if columns and (columns[0].numbers or (len(table.header) > 1 and table.is_delimited)):
         return [*columns, ClassNames(lines, is_far_fetched=not columns[0].is_sparse), *others]
     return [ClassNames(lines), *(each._replace(is_far_fetched=True) for each in columns), *others]
 
@@ -53,6 +54,13 @@ def _lines(text: str, table: SmallTable) -> list[str]:
     cells = [[cell for cell in row.cells if cell] for row in table.rows]
     is_one_column = table.is_delimited and len(cells) == len(lines) and all(len(each) == 1 for each in cells)
     return [each[0] for each in cells] if is_one_column else lines  # without a spreadsheet's quotes and commas
+
+
+def _split_after_numbers(table: SmallTable, lines: list[str]) -> SmallTable:
+    """For lines such as `0,tench, Tinca tinca`, whose names hold the delimiter without quotes."""
+    matches = [_NUMBER_AND_NAME.fullmatch(line) for line in lines if line]
+    rows = [TableRow(0, list(match.groups())) for match in matches if match]
+    return table._replace(rows=rows if len(rows) == len(matches) else [])
 
 
 def _from_columns(table: SmallTable) -> list[ClassNames]:

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from imgpack.options import GivenClassMap
 from imgpack.readers.labels.small_tables import read_small_table
 
 _FORMS = "Give a table with each class or mask value and what it becomes, or pairs such as car=vehicle,person=none."
+_OF_THE_TARGET = re.compile(r"(to|new|dst|mapped)(?![a-z])", re.IGNORECASE)  # as a heading
 
 
 class ClassMap(NamedTuple):
@@ -39,10 +41,12 @@ def read_class_map(given: GivenClassMap, encoding: str | None) -> ClassMap:
 
 def _rows(path: str, encoding: str | None) -> Iterable[tuple[str, str]]:
     table = read_small_table(path, encoding, is_data=lambda cells: len(cells) == 2)
+    is_reversed = bool(table.header and _OF_THE_TARGET.match(table.header[0]))
     for row in table.rows:
         if len(row.cells) != 2:
             raise ImgpackError(f"{table.where(row)}: expected two cells, not {len(row.cells)}. {_FORMS}")
-        yield row.cells[0], row.cells[1]
+        first, second = row.cells
+        yield (second, first) if is_reversed else (first, second)
 
 
 def _item(given: Any) -> Any:

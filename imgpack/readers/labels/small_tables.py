@@ -12,7 +12,7 @@ from imgpack.readers.labels.table import LabelTable, plain
 from imgpack.readers.labels.text import read_text
 
 # Of the ways that fit alike, the first is taken.
-_WAYS = ("\t", "number first", ";", ",", "|", ":", "arrow", "number last", "all")
+_WAYS = ("\t", "number first", ";", ",", "|", ":", "number last", "arrow", "all")
 _COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b).|//.|(;|%|--) |sep=.$")  # #804080 is a colour
 _HEADING = r"(class(es)?|labels?|categor(y|ies)|synset|wn|display(?=name))?(names?|ids?|index|description)?"
 # Alone, one of these may well be a class.
@@ -23,6 +23,7 @@ _AMONG_HEADINGS = (
 _NUMBERS = re.compile(r"[-+(\[]?[0-9][0-9.,\s]*[)\]]?|#[0-9a-fA-F]{6}")
 _NO_VALUE = ("", "none", "null", "nan", "na")
 _MOST_TITLE_ROWS = 10
+_SEARCHED_LINES = 300
 
 
 class TableRow(NamedTuple):
@@ -69,23 +70,30 @@ def text_table(path: str, text: str, is_data: Callable[[list[str]], bool] = _has
     comments = [line.strip() for line in lines if is_comment(line)]
     if len(comments) < sum(bool(line.strip()) for line in lines):
         text = "\n".join("" if is_comment(line) else line for line in lines)
-    tables = []
+    start = "\n".join(text.lstrip("\n").split("\n", _SEARCHED_LINES)[:_SEARCHED_LINES])
     with any_cell_size():
-        for way in _WAYS:
-            try:
-                rows = [TableRow(line, [cell.strip() for cell in cells]) for line, cells in split_rows(path, text, way)]
-            except UnclosedQuote:
-                continue
-            tables.append(_under_header(path, rows, way in DELIMITERS))
-    return min(tables, key=lambda table: _misfits(table, is_data))._replace(comments=comments)
+        ways = sorted(_WAYS, key=lambda way: _misfits(_split_table(path, start, way), is_data))
+        tables = (_split_table(path, text, way) for way in ways)
+        return next(filter(None, tables))._replace(comments=comments)
+
+
+def _split_table(path: str, text: str, way: str) -> SmallTable | None:
+    """None if a quote is left open, which may then be a part of a name."""
+    try:
+        rows = [TableRow(line, [cell.strip() for cell in cells]) for line, cells in split_rows(path, text, way)]
+    except UnclosedQuote:
+        return None
+    return _under_header(path, rows, way in DELIMITERS)
 
 
 def is_comment(line: str) -> bool:
     return _COMMENT.match(line.strip()) is not None
 
 
-def _misfits(table: SmallTable, is_data: Callable[[list[str]], bool]) -> float:
+def _misfits(table: SmallTable | None, is_data: Callable[[list[str]], bool]) -> float:
     """The share of rows that are no data, or not of the usual length."""
+    if table is None:
+        return 1
     widths = Counter(len(row.cells) for row in table.rows if is_data(row.cells))
     return 1 - max(widths.values()) / len(table.rows) if widths else 1
 
@@ -100,27 +108,27 @@ def _without_empty_columns(rows: list[TableRow]) -> list[TableRow]:
 
 def _under_header(path: str, rows: list[TableRow], is_delimited: bool) -> SmallTable:
     for at in range(min(len(rows) - 1, _MOST_TITLE_ROWS)):
-        row, *below = _without_empty_columns(rows[at:])
+        row, *below = _without_empty_columns(rows[at : at + _SEARCHED_LINES])
         # In a plain list, a line such as "label" may be a class, unless it is the first.
         is_in_list = at > 0 and not all(len(each.cells) > 1 for each in below)
-        header = _headings(row.cells, below)
-        if is_delimited and _is_above_numbers(row.cells, below):
-            header = row.cells
-        if header and not is_in_list:
-            return SmallTable(path, header, [each for each in below if each.cells != row.cells], is_delimited)
+        has_headings = _are_headings(_as_split(row.cells, below))
+        has_headings |= is_delimited and _is_above_numbers(row.cells, below)
+        if has_headings and not is_in_list:
+            header, *data = _without_empty_columns(rows[at:])
+            data = [each for each in data if each.cells != header.cells]  # joined files repeat it
+            return SmallTable(path, _as_split(header.cells, data), data, is_delimited)
         if sum(map(bool, row.cells)) > 1:  # it is no title either
             break
     return SmallTable(path, [], _without_empty_columns(rows), is_delimited)
 
 
-def _headings(cells: list[str], below: list[TableRow]) -> list[str]:
-    """The cells, if they are words such as "id" and "class name"."""
-    if len(cells) == 1 and len(below[0].cells) > 1:  # the way that splits the data may not split the header
-        cells = cells[0].split()
-    return cells if _are_headings(cells) else []
+def _as_split(header: list[str], below: list[TableRow]) -> list[str]:
+    """The way that splits the data may leave the header in one piece."""
+    return header[0].split() if len(header) == 1 and below and len(below[0].cells) > 1 else header
 
 
 def _are_headings(cells: list[str]) -> bool:
+    """Whether they are words such as "id" and "class name"."""
     words = list(filter(None, map(plain, cells)))
     heading = _AMONG_HEADINGS if len(words) > 1 else _HEADING
     return any(len(word) > 1 for word in words) and all(re.fullmatch(heading, word) for word in words)

@@ -26,7 +26,7 @@ _SPLITTERS: dict[str, Callable[[str], list[str]]] = {
     "last": lambda line: line.rsplit(None, 1),
     "first": lambda line: line.split(None, 1),
     "number first": _by_pattern(r"([0-9]{1,9})(?:\s*(?::|[-=]>|=)\s*|[.)]?\s+)([^\s,;|].*)"),
-    "number last": _by_pattern(r"(.*?[^\s,;|:=])(?:\s*[:=])?\s+([0-9]{1,9})"),
+    "number last": _by_pattern(r"(.*?[^\s,;|:=])(?:\s*(?::|[-=]>|=))?\s+([0-9]{1,9})"),
     "arrow": lambda line: re.split("[-=]>|=", line),
     ONE_COLUMN: lambda line: [line],
 }
