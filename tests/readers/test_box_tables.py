@@ -98,6 +98,8 @@ def test_tables_as_tools_write_them_give_the_box(opened, text, options):
         ("file;class;xmin;ymin;xmax;ymax\na.jpg;1;1.200;950;1.300;990", "'1.200'.*--decimal"),
         ("file,class,bbox,area\na.jpg,1,10 5 30 25,400", "areas are those of two corners. Give --box-format xyxy"),
         ("file,class,bbox\na.jpg,1,60 30 90 45", "Give --box-format xyxy"),
+        ('file,objects\na.jpg,"[[10, 5, 20, 20]]"', "none of 'objects' holds boxes"),
+        ("file,objects\na.jpg,\"{'bbox': [1, 1, 9, 9]}\"\nb.jpg,[[1]]", "line 3: in column 'objects'"),
         ("file,objects\na.jpg,\"{'bbox': array([1])}\"", "line 2: in column 'objects'"),
     ],
 )
@@ -190,8 +192,8 @@ def test_an_unclosed_quote_swallows_no_rows(opened):
 
 
 def test_odd_cells_give_no_traceback(opened):
-    assert boxes(opened("file,objects\na.jpg,\"{'bbox': [(10, 5, 20, 20)], 1.5: [1]}\"")) == [BOX]
     assert opened("file,caption\na.jpg,[{[]}]\n", "captions", ["a.jpg"])[0].fields["caption"] == ["[{[]}]"]
+    assert boxes(opened("file,objects\na.jpg,\"{'bbox': [(10, 5, 20, 20)], 1.5: [1]}\"")) == [BOX]
     for cell in ("[" * 5000 + "]" * 5000, "[[1, 2], {[]}]", "1234", "[[]]", "[1e999, 1, 1, 1]"):
         with pytest.warns(ImgpackWarning, match="left out"):
             assert len(opened(f'file,bbox,label\na.jpg,"{cell}",x\nb.jpg,10 5 20 20,x\n')) == 2

@@ -1,6 +1,7 @@
 """Tables with a row for each box or caption, or with lists of them in a row for each image."""
 
 import dataclasses
+import re
 from typing import Any
 
 from imgpack.dataset import View
@@ -12,11 +13,12 @@ from imgpack.readers.annotations.drawings import Drawings
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.labels.cells import written_value
 from imgpack.readers.labels.columns import CAPTION_NAMES
-from imgpack.readers.labels.numbers import extra_values, lengths_in, numbers_in
+from imgpack.readers.labels.numbers import extra_values, is_blank, lengths_in, numbers_in
 from imgpack.readers.labels.pairing import Paired, pair_up
 from imgpack.readers.labels.table import LabelTable, plain, quoted
 
 _NESTING_NAMES = ("objects", "annotations")  # of a column with all an image's objects, as in Hugging Face's metadata
+_OPENS_AN_OBJECT = re.compile(r"\[?\s*\{")
 
 
 def rows_by_image(
@@ -41,7 +43,7 @@ def read_box_table(path: str, gallery: Gallery, parts: list[str], options: OpenO
     if nesting:
         cells = table.columns[nesting].spread(_nested_records(table, nesting))
         records = {image: [record for row in rows.get(image, ()) for record in cells[row]] for image in images}
-        columns = box_columns(names_in(records) or ["bbox"], path, options)
+        columns = box_columns(names_in(records) or names, path, options)
         if len(names) > 1 and not options.labels:
             unread = quoted([name for name in names if name != nesting])
             gallery.left_out[f"{unread} of {paired.file}, which --labels with --no-labels would keep as extras"] = None
@@ -57,8 +59,7 @@ def read_box_table(path: str, gallery: Gallery, parts: list[str], options: OpenO
 
 
 def _is_nested(table: LabelTable, name: str) -> bool:
-    values = table.columns[name].values
-    return any(isinstance(value, list | dict) or str(value).startswith(("[", "{")) for value in values)
+    return any(_OPENS_AN_OBJECT.match(str(value)) for value in table.columns[name].values)
 
 
 def _nested_records(table: LabelTable, name: str) -> list[list[Record]]:
@@ -66,10 +67,20 @@ def _nested_records(table: LabelTable, name: str) -> list[list[Record]]:
     records = []
     for at, value in enumerate(table.columns[name].values):
         try:
-            records.append(as_records(written_value(value) if value and isinstance(value, str) else value))
+            records.append(_records_in(value))
         except ValueError as error:
             remedy = "Write the objects as JSON, or give a row to each box."
             raise ImgpackError(f"{table.where(name, at)}: in column {name!r}, {error}. {remedy}") from error
+    return records
+
+
+def _records_in(cell: Any) -> list[Record]:
+    if is_blank(cell):
+        return []
+    value = written_value(cell) if isinstance(cell, str) else cell
+    records = as_records(value)
+    if len(records) != (len(value) if isinstance(value, list) else 1):
+        raise ValueError("an object does not name its values")
     return records
 
 
