@@ -34,10 +34,11 @@ from imgpack.packers.publish import check_apart, check_vacant, check_writable, h
 from imgpack.packers.run import Run
 from imgpack.packers.split import split_view, warn_of_shared_files
 from imgpack.packers.summary import PackSummary, dry_run_of, total
-from imgpack.readers.api import Openable, each_source, open_splits
+from imgpack.readers.api import open_splits
 from imgpack.readers.folders.names import HEIF_SUFFIXES
 from imgpack.readers.idle_options import names_a_url
 from imgpack.readers.pack import read_index, read_manifests
+from imgpack.readers.steps import Openable, each_source
 from imgpack.storage import Place, is_url, join
 from imgpack.storage.remote.place import open_place
 

@@ -15,8 +15,9 @@ from imgpack.fields import Labels, field_conflict
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
 from imgpack.packers.noted_maps import class_maps_of, given_class_map, noted_class_maps
-from imgpack.readers.api import Openable, open_splits
+from imgpack.readers.api import open_splits
 from imgpack.readers.labels.class_maps import mapped
+from imgpack.readers.steps import Openable
 from imgpack.storage import Place, join
 
 _FOLDER_OPTIONS = ("numeric_classes", "class_depth", "no_labels")  # a manifest notes those that were given
