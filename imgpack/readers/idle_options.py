@@ -8,7 +8,7 @@ import os
 from typing import Any
 
 from imgpack.dataset import Dataset, View
-from imgpack.fields import are_numbered, class_masks
+from imgpack.fields import are_numbered
 from imgpack.options import OpenOptions, warn_of_idle
 from imgpack.readers.annotations.apply import Annotating
 from imgpack.readers.folders.file_list import is_file_list
@@ -100,7 +100,7 @@ class Ingredients:
             return any(x.labels.has_classes and (had_labels or are_numbered(x.labels.classes)) for x in self.views)
         if any(view.labels.has_classes for view in self._foreign_views()):
             return True
-        return any(class_masks(view.fields.fields) and not view.classified.exist for view in self.views)
+        return any(view.fields.masks and not view.classified.exist for view in self.views)
 
 
 def _has_classes(view: View) -> bool:
