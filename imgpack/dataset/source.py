@@ -14,6 +14,7 @@ from imgpack.dataset.manifest import Manifest
 from imgpack.errors import DamagedError, LostFileError, listed, warn
 from imgpack.fields import Field, Labels
 from imgpack.images import FACTS, Buffer, Decoder, Facts, stored_png
+from imgpack.kernels.ragged import Ragged
 from imgpack.storage import Cache, Files
 
 
@@ -143,6 +144,14 @@ class Source(ABC):
             width = self.values("width", rows)[at]
             items[at] = stored_png.encode(np.frombuffer(items[at], np.uint8).reshape(-1, width, 3))
         return [bytes(item) for item in items]
+
+    def read_chunk(self, rows: np.ndarray, as_files: bool = False) -> Ragged:
+        """For the loader: what `read` gives, or with `as_files` what `encoded` gives, in one buffer."""
+        return Ragged.of(self.encoded(rows, bulk=True) if as_files else self.read(rows, bulk=True))
+
+    def seek_chunk(self, rows: np.ndarray) -> Ragged:
+        """For the loader: what `seek_records` gives, in one buffer."""
+        return Ragged.of(self.seek_records(rows))
 
     def _cache_names(self, rows: np.ndarray) -> list[str]:
         return [identity.tobytes().hex() for identity in self._identities[rows]]
