@@ -21,11 +21,12 @@ _TRIED_SHAPES = ((256, 320, 3), (333, 250, 3))
 _TRIES = 4  # of each, since a transform may act only now and then
 _SHAPE_WITH_FIELDS = (128, 160, 3)
 _TRIES_WITH_FIELDS = 16
-_KINDS = {"boxes": (BOXES,), "keypoints": (KEYPOINTS,), "mask": MASKS, "masks": MASKS, "labels": OF_OBJECTS}
+_KINDS = {"boxes": (BOXES,), "keypoints": (KEYPOINTS,), "mask": MASKS, "masks": MASKS}
+_KINDS |= dict.fromkeys(("labels", "iscrowd", "area"), OF_OBJECTS)
 
 
 def tried_target(height: int, width: int) -> dict[str, Any]:
-    """Fields as `to_torch` gives them to a transform. One object is large, one is tiny, and one touches the edge."""
+    """Fields as `to_torch` gives them to a transform: a large object, a tiny one, and a crowd at the edge."""
     import torch
     from torchvision import tv_tensors
 
@@ -35,6 +36,8 @@ def tried_target(height: int, width: int) -> dict[str, Any]:
     target = {
         "boxes": tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=(height, width)),
         "labels": torch.arange(len(corners)),
+        "iscrowd": torch.tensor([0, 0, 1]),
+        "area": (corners[:, 2:] - corners[:, :2]).prod(1),
         "mask": tv_tensors.Mask(values),
         "masks": tv_tensors.Mask(torch.stack([values % 3 == number for number in range(len(corners))]).byte()),
     }

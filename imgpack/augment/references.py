@@ -3,6 +3,7 @@
 A copy may have been edited, so one is converted only if it also behaves as the original does on test pictures.
 """
 
+import contextlib
 import copy
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +16,9 @@ from imgpack.augment import arguments
 from imgpack.augment.arguments import Colour, Size
 from imgpack.augment.counterparts import Form, fills_of, kind_of
 from imgpack.augment.geometry import PaddingStep, canvas
-from imgpack.augment.own_transforms import tried_target
+from imgpack.augment.own_transforms import as_own_step, tried_target
 from imgpack.augment.plan import Planner, Step
+from imgpack.errors import OptionError
 
 _TRIES = 100  # of a wrapper, which might skip its transforms now and then
 _OVERSIZES = ((-5, -3), (0, 0), (9, -2), (-2, 9), (40, 40), (40, 40))  # of the test pictures, in width and height
@@ -51,20 +53,29 @@ class FixedSizeCrop(PadIfSmaller):
 
 
 def wrapped_by(preset: Any) -> Any:
-    """The Compose of an object that only hands its arguments on to `self.transforms`; or else None."""
+    """The Compose of an object that only hands its arguments on to `self.transforms`; or else None.
+
+    One that can run as the user's own step is left whole, since its parts may not convert one by one.
+    """
     inner = getattr(preset, "transforms", None)
     if kind_of(preset) or kind_of(inner) != "Compose":
         return None
+    with contextlib.suppress(OptionError):
+        as_own_step(preset, Form(), cause="")
+        return None
     stand_in = copy.copy(preset)
-    vars(stand_in)["transforms"] = lambda *given: [*given]
-    for given in ([object(), object()], [object()]):
-        try:
-            with hashing.seeded(0):
-                if all(stand_in(*given) == given for _ in range(_TRIES)):
-                    return inner
-        except Exception:  # it does more with its arguments, or takes another number of them
-            continue
-    return None
+    vars(stand_in)["transforms"] = lambda *given: [*map(id, given)]
+    # Bare objects fail if it does anything with them. Real ones show what it does only to their types.
+    trials = [object(), object()], [Image.new("RGB", (8, 8)), tried_target(8, 8)]
+    return inner if any(all(_hands_on(stand_in, given[:count]) for given in trials) for count in (2, 1)) else None
+
+
+def _hands_on(stand_in: Any, given: list[Any]) -> bool:
+    try:
+        with hashing.seeded(0):
+            return all(stand_in(*given) == [*map(id, given)] for _ in range(_TRIES))
+    except Exception:  # it does more with its arguments, or takes another number of them
+        return False
 
 
 def reference_step(transform: Any, form: Form) -> Step | None:

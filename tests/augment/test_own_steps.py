@@ -138,6 +138,11 @@ class Count(torch.nn.Module):
         return image if target is None else (image, target | {"count": len(target["boxes"])})
 
 
+class DropCrowds(torch.nn.Module):
+    def forward(self, image, target=None):
+        return image if target is None else (image, target | {"boxes": target["boxes"][target["iscrowd"] == 0]})
+
+
 class Darken(v2.Transform):
     def transform(self, value, params):
         return v2.functional.adjust_gamma(value, 2) if isinstance(value, Image.Image) else value
@@ -149,6 +154,7 @@ class Darken(v2.Transform):
         (Nudge(), "Nudge cannot carry boxes"),
         (Relabel(), "Relabel cannot carry .*labels"),
         (Count(), "Count cannot carry boxes"),
+        (DropCrowds(), "DropCrowds cannot carry boxes"),
         (ImageOps.mirror, "mirror cannot carry boxes"),
         (transforms.Lambda(ImageOps.flip), "Lambda cannot carry boxes"),
         (transforms.ElasticTransform(5.0, 1.0), "ElasticTransform cannot carry boxes"),

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
@@ -156,6 +157,26 @@ def test_a_class_that_only_has_the_name_is_refused():
         A.from_transform(PadIfSmaller(400, {"others": 0}, centres=True))
     with pytest.raises(imgpack.ImgpackError, match="Mirroring cannot be converted"):
         A.from_transform(Mirroring(v2.ToImage()))
+
+
+class ForImages(Preset):
+    def __call__(self, image):
+        return self.transforms(image)
+
+
+class Inverting(Preset):
+    def __call__(self, image):
+        return self.transforms(F.invert(image) if isinstance(image, Image.Image) else image)
+
+
+def test_a_wrapper_loses_nothing_of_what_it_does(shaped):
+    through_floats = ForImages(v2.ToImage(), FLOATS, v2.Lambda(torch.sqrt), v2.ToPILImage())
+    for wrapper in (through_floats, Inverting(v2.RandomPosterize(3, 1))):
+        batch = next(iter(imgpack.Loader(shaped, 1, A.from_transform(wrapper), fields=[])))
+        assert torch.equal(batch.images[0], F.to_image(wrapper(Image.fromarray(shaped[0].decode()))))
+    assert A.from_transform(ForImages(v2.Resize(8))).steps == A.from_transform(v2.Resize(8)).steps
+    with pytest.raises(imgpack.ImgpackError, match="Inverting cannot be converted"):
+        A.from_transform(Inverting(v2.Resize(8)))
 
 
 def test_a_preset_makes_batches_with_padding_after_it(shaped):
