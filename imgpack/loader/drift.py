@@ -65,7 +65,7 @@ class DriftWatch:
             warn(
                 "The ranks are in different epochs, so some samples are missed and others repeated: one rank began a "
                 "pass that the others did not, as `if rank == 0: next(iter(loader))` does. Call "
-                "loader.set_epoch(epoch) on every rank before each epoch, or take that batch on every rank."
+                "loader.set_epoch(epoch) on every rank right before each epoch's loop, or peek on every rank."
             )
 
     def _new_name(self, store: Any, signature: str) -> str:

@@ -6,6 +6,7 @@ from imgpack.loader.schedule import Progress
 
 OrderCheck = tuple[int, int]  # an epoch's number, and its order's checksum
 _REMEMBERED = 8  # passes
+_FEW = 4  # batches; a pass inside another that ends this soon is a look, even at the other's first step
 
 
 @dataclass(eq=False)
@@ -100,7 +101,7 @@ class Passes:
         ending.is_open = False
         if outer is None or not outer.is_open or ending is not self.main:
             return
-        if ending.batches < outer.batches and not ending.is_finished:  # it was a look at a few batches
+        if ending.batches <= max(outer.batches, _FEW) and not ending.is_finished:  # it was only a look
             self._follow(outer)
 
     def _follow(self, main: Iteration) -> None:

@@ -95,10 +95,10 @@ def test_a_peek_inside_an_epoch_changes_neither_the_state_nor_the_batches(datase
 def test_a_longer_look_inside_an_epoch_leaves_the_state_and_each_look_is_new(dataset):
     loader, looks = new_loader(dataset), set()
     for _ in range(2):
-        for step, _ in enumerate(loader):
+        for _ in loader:
             state = loader.state_dict()
             looks.add(tuple(indices(itertools.islice(loader, 3))))
-            assert step < 3 or loader.state_dict() == state
+            assert loader.state_dict() == state
     assert len(looks) == 26 and loader.epoch == 2
 
 
