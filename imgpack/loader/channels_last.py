@@ -24,7 +24,8 @@ class ChannelsLastImage(torch.Tensor):
         return self.clone()
 
 
-def _stack(tensors: Sequence[torch.Tensor], dim: int = 0, *, out: torch.Tensor | None = None) -> torch.Tensor:
+def _stack(tensors: Sequence[torch.Tensor], dim: int = 0, *, axis: int = 0, out: Any = None) -> torch.Tensor:
+    dim = dim or axis  # torch takes NumPy's name too
     if dim != 0 or any(each.shape != tensors[0].shape or each.ndim != 3 for each in tensors):
         return torch.stack(list(tensors), dim, out=out)
     images = [each.permute(1, 2, 0) for each in tensors]

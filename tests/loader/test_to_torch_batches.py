@@ -76,6 +76,7 @@ def test_a_channels_last_item_is_used_as_any_tensor(greys):
     ):
         assert torch.equal(same, image)
     assert torch.stack([image, image], dim=1).shape == (3, 2, 8, 8) and image.numpy().shape == (3, 8, 8)
+    assert torch.stack([image, image], axis=1).shape == (3, 2, 8, 8)
 
 
 @pytest.mark.parametrize("labels_getter", ["default", None])
