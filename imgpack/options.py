@@ -144,6 +144,8 @@ class OpenOptions:
         threshold = self.mask_threshold
         if threshold is not None and not (isinstance(threshold, numbers.Real) and math.isfinite(threshold)):
             raise OptionError(f"mask_threshold is {threshold!r}; expected a number such as 127.")
+        if threshold is not None:
+            object.__setattr__(self, "mask_threshold", float(threshold))  # a manifest cannot note NumPy's numbers
         if (given := self._given(("mask_colours", "mask_channel"))) and not self.masks:
             raise OptionError(f"{given} describes masks. Name them with --masks.")
         if self.mask_colours and (given := self._given(("mask_channel", "mask_threshold"))):

@@ -74,6 +74,7 @@ class View:
     rejected: Sequence[Rejection] = ()
     skipped: Counter[str] = dataclasses.field(default_factory=Counter)  # files that are no samples, by kind
     max_pixels: int = MAX_PIXELS
+    fields_before_edits: tuple[FieldStore, ...] = ()  # where it follows the class maps that a pack was edited with
     # Each of these three, when set, has one entry per sample and stands in for the source's own.
     chosen: np.ndarray | None = None
     new_labels: Labels | None = None

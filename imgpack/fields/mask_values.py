@@ -55,6 +55,7 @@ def warn_of_clashes(path: str, fields: Sequence[Field], held: HeldValues) -> Non
 def _clashes(mask: Mask, values: list[float], takes_class_map: bool) -> Iterator[str]:
     if cause := _why_not_ignored(mask, values):
         remedy = f"Give the recipe mask_fill={{{mask.name!r}: 0}}, or another value"
+        takes_class_map = takes_class_map and _are_listed(values)  # more classes cannot do without 255
         if takes_class_map and len(values) <= 2:
             remedy = f"Give --class-map {IGNORED}=1"
         elif takes_class_map and _is_soft(values):
@@ -71,10 +72,10 @@ def _clashes(mask: Mask, values: list[float], takes_class_map: bool) -> Iterator
 
 def _why_not_ignored(mask: Mask, values: list[float]) -> str | None:
     """Many data sets mean 255 as "no class", which is no clash."""
+    if len(mask.classes) > IGNORED and values[-1] >= IGNORED:
+        return f"{IGNORED} is the class {mask.classes[IGNORED]!r}"
     if IGNORED not in values or not _are_listed(values):
         return None
-    if len(mask.classes) > IGNORED:
-        return f"{IGNORED} is the class {mask.classes[IGNORED]!r}"
     if _is_soft(values) or not any(value in _CLASS_NUMBERS for value in values):
         return f"{IGNORED} seems to mark an object"
     return None

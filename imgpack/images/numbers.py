@@ -49,6 +49,8 @@ class Numbers(NamedTuple):
             return Numbers(self.alpha, None)
         if channel in ("alpha", COLOURS) or (self.values.ndim == 2 and self.palette is None):
             return Numbers(self.values, self.palette)
+        if channel == BRIGHTEST and self.palette is not None and np.ptp(self.palette, axis=1).any():
+            return Numbers(self.values, None)  # a palette that is not grey only tells classes apart
         colours = self.values if self.palette is None else self.palette
         plane = colours.max(axis=-1) if channel == BRIGHTEST else colours[..., _PLACES[channel]]
         return Numbers(plane if self.palette is None else plane.take(self.values, mode="clip"), None)

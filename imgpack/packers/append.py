@@ -14,13 +14,14 @@ from imgpack.errors import ImgpackError, OptionError, listed, warn
 from imgpack.fields import Labels, field_conflict
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
-from imgpack.packers.noted_maps import class_maps_of, given_class_map, noted_class_maps
 from imgpack.readers.api import open_splits
 from imgpack.readers.labels.class_maps import mapped
+from imgpack.readers.labels.noted_maps import WHEN_EDITED, WHEN_PACKED, given_class_map, note_of_maps, noted_maps
 from imgpack.readers.steps import Openable
 from imgpack.storage import Place, join
 
 _FOLDER_OPTIONS = ("numeric_classes", "class_depth", "no_labels")  # a manifest notes those that were given
+_MASK_OPTIONS = ("mask_channel", "mask_threshold", "label_base")  # and these, if masks were named
 _LISTED = 20  # faults, in a message
 
 
@@ -46,23 +47,34 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
     if opening.class_depth and opening.class_depth != noted.get("class_depth", opening.class_depth):
         raise OptionError(f"The pack was made with --class-depth {noted['class_depth']}, which is used. Leave it out.")
     opening = dataclasses.replace(opening, **{name: noted[name] for name in _FOLDER_OPTIONS if name in noted})
-    class_maps, given = class_maps_of(manifest), given_class_map(opening)
-    if given and given.entries not in [each.entries for each in class_maps]:
-        class_maps = [given]  # in their place; the comparison with the pack shows whether it does the same
-    if class_maps:
-        opening = dataclasses.replace(opening, class_map=class_maps[0].entries)
+    if opening.masks:
+        left_out = [name for name in _MASK_OPTIONS if getattr(opening, name) is None]
+        opening = dataclasses.replace(opening, **{name: noted.get(name) for name in left_out})
+    when_packed = noted_maps(manifest, WHEN_PACKED)
+    when_edited = noted_maps(manifest, WHEN_EDITED)
+    given = given_class_map(opening)
+    if given and not any(map(given.says_the_same_as, when_packed + when_edited)):
+        when_packed = [given]  # in the place of all; the comparison with the pack shows whether it does the same
+        when_edited = []
+    opening = dataclasses.replace(opening, class_map=when_packed[0].entries if when_packed else None)
     known = {name for pack in packs.values() for name in pack.classes}
-    splits = open_splits(source, opening, known.union(*(each.names for each in class_maps)))
-    for later in class_maps[1:]:
-        splits = mapped(later, splits)
+    splits = open_splits(source, opening, known.union(*(each.names for each in when_edited)))
+    for class_map in when_edited:
+        splits = {name: x.changed(fields_before_edits=(*x.fields_before_edits, x.fields)) for name, x in splits.items()}
+        splits = mapped(class_map, splits)
     return splits
 
 
 def noted_options(opening: OpenOptions) -> dict[str, Any]:
     """What a new pack's manifest notes of how its source was read."""
-    class_map = given_class_map(opening)
-    of_folders = {name: value for name in _FOLDER_OPTIONS if (value := getattr(opening, name))}
-    return of_folders | noted_class_maps([class_map] if class_map else [])
+    noted = {name: value for name in _FOLDER_OPTIONS if (value := getattr(opening, name))}
+    if opening.masks:
+        noted |= {name: value for name in _MASK_OPTIONS if (value := getattr(opening, name)) is not None}
+    if opening.labels is not None or opening.annotations:  # then it is theirs, and is given with them
+        noted.pop("label_base", None)
+    if class_map := given_class_map(opening):
+        noted |= note_of_maps([class_map], WHEN_PACKED)
+    return noted
 
 
 def sides_taken(indexes: dict[str, pa.Table]) -> dict[str, str]:

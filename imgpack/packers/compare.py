@@ -36,6 +36,11 @@ def fields_checksum(fields: Sequence[Field], contents: Contents) -> int:
     return crc32c(to_json([values.get(name) or crc32c(contents[name]) for name in sorted(contents)]))
 
 
+def marked_as_edited(checksum: int) -> int:
+    """The checksum of a source's fields, cut short. A source matches it only by way of the edits' class maps."""
+    return checksum >> 8 << 8
+
+
 def checksums(view: View, indices: np.ndarray) -> np.ndarray:
     """The CRC32C of these samples' images as they are now. Every one is read: sizes and times can mislead."""
     return _of_each(view, indices, lambda task: list(map(crc32c, view.encoded(task))))
@@ -74,7 +79,7 @@ def compare(view: View, index: pa.Table, allows_added_columns: bool = False) -> 
     relabelled = has_other_extras | view.labels_at(shared).differ_from(labels_in(index["label"].take(rows), []))
     annotated = np.zeros(len(rows), bool)
     if view.fields and FIELDS_CRC in index.column_names:
-        annotated = field_checksums(view, shared) != index[FIELDS_CRC].to_numpy()[rows]
+        annotated = _have_other_fields(view, shared, index[FIELDS_CRC].to_numpy()[rows])
     gone = np.setdiff1d(np.arange(len(index)), rows, assume_unique=True)
     return Differences(
         new,
@@ -84,6 +89,15 @@ def compare(view: View, index: pa.Table, allows_added_columns: bool = False) -> 
         annotated=keys(rows[annotated]),
         added_columns=sorted(added_columns),
     )
+
+
+def _have_other_fields(view: View, indices: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    differ = field_checksums(view, indices) != expected
+    for store in view.fields_before_edits:
+        if differ.any():
+            unedited = field_checksums(view.changed(new_fields=store), indices[differ])
+            differ[differ] = list(map(marked_as_edited, unedited.tolist())) != expected[differ]
+    return differ
 
 
 def _column_names(extras: pa.ChunkedArray) -> set[str]:

@@ -10,18 +10,17 @@ import numpy as np
 
 from imgpack.dataset import View
 from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE, Manifest
-from imgpack.errors import ImgpackError, OptionError, explained, warn
+from imgpack.errors import ImgpackError, OptionError, explained
 from imgpack.options import GivenClassMap, OpenOptions, PackOptions, PathLike, options_from, warn_of_idle
 from imgpack.packers import changes as asked
 from imgpack.packers.changes import Change, Relabelling
-from imgpack.packers.noted_maps import class_maps_of, given_class_map
 from imgpack.packers.publish import check_writable, publish
 from imgpack.packers.rewriting import changed_shards, stage
 from imgpack.packers.run import Run
 from imgpack.packers.tasks import RUN
 from imgpack.progress import progress_bar
 from imgpack.readers.idle_options import names_a_url
-from imgpack.readers.labels.class_map_files import ClassMap
+from imgpack.readers.labels.noted_maps import given_class_map, is_applied_already
 from imgpack.readers.locate import with_local_tables
 from imgpack.readers.pack import PackSource, finished_packs, visible_manifest
 from imgpack.storage import Place, join
@@ -88,8 +87,10 @@ def edit(
             if table is not None:
                 with with_local_tables(dataclasses.replace(reading, labels=table)) as options:
                     apply(changes, options)
-        if given_map := given_class_map(reading):
-            _map_classes_once(place, changes, manifests, given_map)
+        given_map = given_class_map(reading)
+        # An edit that was cut short is run again.
+        if given_map and not is_applied_already(given_map, next(iter(manifests.values())), place.root):
+            asked.map_classes(changes, given_map)
         if drop is not None:
             asked.drop(changes, drop, encoding)
         summary = _summary(place, changes, manifests)
@@ -120,17 +121,6 @@ def _manifests(place: Place) -> dict[str, Manifest]:
             remedy = f"Edit {outer.root}, where a key may start with {name}/."
             raise ImgpackError(f"{place.root}: this split shares its classes with the others. {remedy}")
     return manifests
-
-
-def _map_classes_once(
-    place: Place, changes: dict[str, Change], manifests: dict[str, Manifest], class_map: ClassMap
-) -> None:
-    """An edit that was cut short is run again, and a map that shifts or swaps numbers must not do so twice."""
-    earlier = class_maps_of(next(iter(manifests.values())))
-    if earlier and earlier[-1].entries == class_map.entries:
-        warn(f"{place.root}: this class map was the last to be applied to it, so it is not applied again.")
-    else:
-        asked.map_classes(changes, class_map)
 
 
 def _summary(place: Place, changes: dict[str, Change], manifests: dict[str, Manifest]) -> EditSummary:

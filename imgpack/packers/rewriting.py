@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset import Source, View
+from imgpack.dataset import Contents, Source, View
 from imgpack.dataset.index import (
     FIELDS_CRC,
     NUMBER_COLUMNS,
@@ -24,15 +24,15 @@ from imgpack.images.doubts import Doubts, Look
 from imgpack.images.examine import Examined
 from imgpack.layouts.meta import Meta
 from imgpack.packers.changes import Change
-from imgpack.packers.compare import fields_checksum
+from imgpack.packers.compare import fields_checksum, marked_as_edited
 from imgpack.packers.dropped import Dropped
 from imgpack.packers.formats import ShardInfo, packer
-from imgpack.packers.noted_maps import class_maps_of, noted_class_maps
 from imgpack.packers.positions import Positions
 from imgpack.packers.prepare import Prepared, packed_sample
 from imgpack.packers.publish import Staged
 from imgpack.packers.shard import Receipt, file_entries, proven_entries, write_shard
 from imgpack.packers.summary import PackSummary
+from imgpack.readers.labels.noted_maps import WHEN_EDITED, note_of_maps, noted_maps
 from imgpack.storage import STAGING, Place, join
 
 _OF_PLACES = ("offset", "size", "crc")  # the ends of the names of the columns that a new shard changes
@@ -84,7 +84,7 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
     edited.options = manifest.options | dropped.options
     edited.fields = view.fields.fields
     if change.class_map:
-        edited.options |= noted_class_maps([*class_maps_of(manifest), change.class_map])
+        edited.options |= note_of_maps([*noted_maps(manifest, WHEN_EDITED), change.class_map], WHEN_EDITED)
     staged_at |= _stage_listings(place, split, edited, index, dropped)
     summary = PackSummary(place.path(split), edited.format, edited.count, edited.classes, 0, [])
     return Staged(edited, staged_at, summary, Doubts(), {})
@@ -109,7 +109,7 @@ def _rewrite(
 
     def samples() -> Iterator[Prepared]:
         for task in view.in_tasks(np.arange(len(view))):
-            yield from _as_stored(view.subset(task), positions, change.has_new_contents)
+            yield from _as_stored(view.subset(task), positions, change)
             advance(len(task))
 
     place.remove_tree(receipt.folder)
@@ -133,24 +133,36 @@ def _stage_listings(place: Place, split: str, manifest: Manifest, index: pa.Tabl
     return {name: join(last, name) for name in (*entries, MANIFEST)}
 
 
-def _as_stored(view: View, positions: Positions, has_new_contents: bool) -> Iterator[Prepared]:
+def _as_stored(view: View, positions: Positions, change: Change) -> Iterator[Prepared]:
     """Checked against their checksums, and not decoded."""
     rows, store, labels = view.rows(), view.fields, view.labels
     images, contents = _pictures(view.source, rows), store.contents(rows)
     pairs = {x.name: _pictures(store.blobs[x.name].source, rows) for x in store.fields if isinstance(x, Pair)}
     noted = {name: view.values(name).tolist() for name in ("crc", "source_size", "source_crc", FIELDS_CRC)}
+    if change.has_new_contents:
+        noted[FIELDS_CRC] = _edited_checksums(change, rows, contents, noted[FIELDS_CRC])
     original_sizes = view.original_sizes()
     described = zip(view.source.read(rows), view.keys(), labels.each(), view.extras(np.arange(len(view))), strict=True)
     for at, (data, key, label, extras) in enumerate(described):
         checksum, source_size, source_crc, fields_crc = (values[at] for values in noted.values())
         source = None if (source_size, source_crc) == (len(data), checksum) else (source_size, source_crc)
-        if has_new_contents:  # so that an append takes only a source that has the same
-            fields_crc = fields_checksum(store.fields, contents[at])
         position = positions.of(rows[at])
         meta = Meta(key, position, label, labels.class_name(label), extras, source, None, original_sizes[at])
         sample = packed_sample(bytes(data), images[at].facts, meta, store.fields, contents[at], fields_crc)
         its_pairs = {name: found[at] for name, found in pairs.items()}
         yield Prepared(sample, checksum, source_size, source_crc, images[at].seek, True, "", Look(), its_pairs, {})
+
+
+def _edited_checksums(change: Change, rows: np.ndarray, contents: list[Contents], noted: list[int]) -> list[int]:
+    """What an append expects of the source's fields, now that they have been mapped."""
+    before = change.before.fields
+    checksums = []
+    for old, new, of_source in zip(before.contents(rows), contents, noted, strict=True):
+        if fields_checksum(before.fields, old) == of_source:
+            checksums.append(fields_checksum(change.after.fields.fields, new))
+        else:  # packing shrank or turned them, so the source's will not map to these bytes
+            checksums.append(marked_as_edited(of_source))
+    return checksums
 
 
 def _pictures(source: Source, rows: np.ndarray) -> list[Examined]:

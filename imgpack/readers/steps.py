@@ -28,8 +28,8 @@ from imgpack.readers.idle_options import Ingredients
 from imgpack.readers.join import join_splits
 from imgpack.readers.labels.apply import Labelling
 from imgpack.readers.labels.class_map_files import read_class_map
-from imgpack.readers.labels.class_maps import mapped, maps_only
 from imgpack.readers.labels.classes import read_classes
+from imgpack.readers.labels.users_classes import with_list_and_map
 from imgpack.readers.locate import locate, with_local_tables
 from imgpack.readers.remedies import Trials
 
@@ -127,17 +127,10 @@ class _Steps:
         ).warn_of_idle_options()
 
     def with_users_classes(self, views: Views) -> Views:
-        """A class list names the classes that the map starts from, if it has them all; else those that it leaves."""
-        classes = self._classes
-        class_map = self._class_map
-        if self._table and not classes and len(self._splits_by_source) == 1:
+        if self._table and not self._classes and len(self._splits_by_source) == 1:
             views = _following_the_rest(views, self._table)
         views = {name: with_mask_options(view, self._options) for name, view in views.items()}
-        if classes and class_map and maps_only(class_map, classes.possible_names):
-            return mapped(class_map, classes.applied(views, self._options.label_base))
-        if class_map:
-            views = mapped(class_map, views)
-        return classes.applied(views, self._options.label_base) if classes else views
+        return with_list_and_map(views, self._classes, self._class_map, self._options.label_base)
 
     def joined(self, views: Views) -> Views:
         """By split."""

@@ -83,3 +83,25 @@ def test_a_list_of_keys_to_drop_may_have_one_that_starts_with_a_space(tmp_path):
     imgpack.pack(source, tmp_path / "pack", classes=[" cat", "cat", "dog"])
     (tmp_path / "drop.txt").write_text(" cat/000.jpg\r\n  dog/000.jpg \n")
     assert imgpack.edit(tmp_path / "pack", drop=tmp_path / "drop.txt").dropped == [" cat/000.jpg", "dog/000.jpg"]
+
+
+def test_a_shrunk_pack_takes_appends_after_each_edit(tmp_path):
+    source, pack = tmp_path / "source/images", tmp_path / "pack"
+    imgpack.pack(source, pack, max_side=40, **shapes.write(tmp_path / "source", 2))
+    for count, class_map in ((3, {"red": None, 1: None}), (4, {"blue": "green", 3: 2})):
+        imgpack.edit(pack, class_map=class_map)
+        options = shapes.write(tmp_path / "source", count)
+        with pytest.raises(imgpack.ImgpackError, match="annotated anew"):
+            imgpack.pack(source, pack, append=True, class_map={9: 8}, **options)
+        imgpack.pack(source, pack, append=True, **options)
+    imgpack.pack(source, tmp_path / "whole", max_side=40, class_map=OF_FIELDS, **options)
+    assert shapes.fields_of(imgpack.open(pack)) == shapes.fields_of(imgpack.open(tmp_path / "whole"))
+
+
+def test_an_append_applies_the_map_of_an_edit_after_the_class_list(tmp_path):
+    source, pack = write_photos(tmp_path / "source", {"cat": 1, "dog": 1, "owl": 1}), tmp_path / "pack"
+    imgpack.pack(source, pack, classes=["owl", "dog", "cat"])
+    imgpack.edit(pack, class_map={0: 1})
+    shutil.copy(source / "cat/000.jpg", source / "owl/new.jpg")
+    imgpack.pack(source, pack, append=True, classes=["owl", "dog", "cat"])
+    assert imgpack.open(pack).labels.tolist() == [2, 1, 1, 1]

@@ -171,3 +171,22 @@ def test_beside_objects_numbers_are_the_masks_and_depths_stay(shaped):
         assert np.array_equal(sample.fields["mask"], np.uint8([0, 0, 2, 1])[original.fields["mask"]])
         assert np.array_equal(sample.fields["depth"], original.fields["depth"])
     assert dataset.classes == ["green", "blue"]
+
+
+def test_a_number_is_a_place_in_the_class_list_that_is_given(street):
+    dataset = imgpack.open(street, classes=["truck", "person", "car", "bus"], class_map={0: None})
+    assert by_folder(dataset) == {"bus": "bus", "car": "car", "person": "person"}
+
+
+def test_a_name_that_takes_the_number_of_an_unlisted_class_is_named(street):
+    with pytest.warns(imgpack.ImgpackWarning, match="'truck' merges with 'car', which keeps the number 1"):
+        imgpack.open(street, class_map={"bus": 0, "truck": 1})
+
+
+def test_a_map_from_a_data_frame_has_floats_and_nan(street):
+    assert imgpack.open(street, class_map={0.0: np.nan, 3: np.float64(1)}).labels.tolist() == [1, 2, 1]
+
+
+def test_a_map_may_not_drop_every_image(street):
+    with pytest.raises(imgpack.ImgpackError, match="drops every image"):
+        imgpack.open(street, class_map=dict.fromkeys(range(4)))

@@ -197,3 +197,61 @@ def test_of_several_masks_only_the_one_called_mask_changes(tmp_path, option):
     assert sample.fields["depth"].tolist() == stripes(1, 2).tolist() != sample.fields["mask"].tolist()
     with pytest.raises(imgpack.ImgpackError, match=r"(?i)call that .* 'mask'"):
         imgpack.open(images, masks={"near": masks["masks"], "far": masks["masks"]}, **option)
+
+
+NUMBERED = {7: "road", 8: "path", 26: "car"}
+ALL_IDS = ["void", "sky", "road", "car"]
+
+
+@pytest.mark.parametrize(
+    ("values", "classes", "class_map", "wanted", "names"),
+    [
+        ((0, 255), ["background", "crack"], {255: "crack"}, (0, 1), ["background", "crack"]),
+        ((7, 8, 26), ["road", "car"], {7: "road", 8: "road", 26: "car"}, (0, 0, 1), ["road", "car"]),
+        ((0, 7, 8, 26), NUMBERED, {0: None, "path": "road"}, (255, 0, 0, 1), ["road", "car"]),
+        ((0, 1, 2, 3), ALL_IDS, {0: 255, 1: 255, 2: 0, 3: 1, -1: -1}, (255, 255, 0, 1), ["road", "car"]),
+        ((0, 1, 2, 3), ["road", "car"], {0: 255, 1: 255, 2: 0, 3: 1}, (255, 255, 0, 1), ["road", "car"]),
+    ],
+)
+def test_values_keep_their_names_under_a_list_and_a_map(tmp_path, values, classes, class_map, wanted, names):
+    images, masks = write(tmp_path, stripes(*values))
+    if isinstance(classes, dict):
+        (tmp_path / "classes.txt").write_text("".join(f"{number} {name}\n" for number, name in classes.items()))
+        classes = tmp_path / "classes.txt"
+    mask, found = everywhere(tmp_path, images, **masks, classes=classes, class_map=class_map)
+    assert (mask.tolist(), found) == (stripes(*wanted).tolist(), names)
+
+
+@pytest.mark.parametrize("option", [{"class_map": {2: 1, 1: 0}}, {"mask_threshold": np.uint8(1)}, {"label_base": 1}])
+def test_a_pack_follows_its_option_in_an_append_and_never_applies_it_twice(tmp_path, option):
+    images, masks = write(tmp_path, stripes(1, 2))
+    imgpack.pack(images, tmp_path / "pack", **masks, **option)
+    write(tmp_path, stripes(1, 2), stripes(2, 1))
+    imgpack.pack(images, tmp_path / "pack", **masks, append=True)
+    with pytest.warns(imgpack.ImgpackWarning, match="not applied again"):
+        assert masks_of(imgpack.open(tmp_path / "pack", **option)) == [stripes(0, 1).tolist(), stripes(1, 0).tolist()]
+
+
+def test_a_threshold_that_empties_the_masks_is_named(tmp_path):
+    images, masks = write(tmp_path, stripes(0, 1).astype(bool))
+    with pytest.warns(imgpack.ImgpackWarning, match="up to only 1, so --mask-threshold 127 empties them"):
+        imgpack.open(images, **masks, mask_threshold=127)
+
+
+@pytest.mark.parametrize(("palette", "threshold"), [([200, 0, 200, 0, 0, 90], 0), ([0, 0, 0, 255, 255, 255], 127)])
+def test_a_threshold_is_for_the_shades_of_a_grey_palette_and_the_numbers_of_any_other(tmp_path, palette, threshold):
+    images, masks = write(tmp_path, stripes(0, 1))
+    mask = Image.fromarray(stripes(0, 1))
+    mask.putpalette(palette)
+    mask.save(tmp_path / "masks/000.png")
+    assert masks_of(imgpack.open(images, **masks, mask_threshold=threshold)) == [stripes(0, 1).tolist()]
+
+
+def test_wide_values_neither_meet_at_255_nor_wrap_around_in_silence(tmp_path):
+    images, masks = write(tmp_path, stripes(0, 255, 256, 299, dtype=np.uint16))
+    with pytest.raises(imgpack.ImgpackError, match="go beyond 255"):
+        imgpack.open(images, **masks, label_base=1)
+    with pytest.warns(imgpack.ImgpackWarning, match="255 is the class 'c255'.*mask_fill"):
+        imgpack.open(images, **masks, classes=[f"c{number}" for number in range(300)], class_map={0: None})
+    with pytest.raises(imgpack.ImgpackError, match="too large"):
+        imgpack.open(images, **masks, class_map={256: 2**32})

@@ -7,12 +7,13 @@ import numpy as np
 
 from imgpack.dataset import View
 from imgpack.dataset.converted import with_mask_converted
+from imgpack.dataset.mask_survey import mask_values_in
 from imgpack.errors import ImageError, ImgpackError, OptionError, warn
 from imgpack.fields import Mask, class_masks
-from imgpack.fields.mask_changes import CountFromZero, MaskChange, Threshold
+from imgpack.fields.mask_changes import IGNORED, CountFromZero, MaskChange, Threshold
 from imgpack.images import extension
 from imgpack.images.numbers import BRIGHTEST, COLOURS, Numbers, read_numbers
-from imgpack.options import FIELD_NAMES, OpenOptions
+from imgpack.options import FIELD_NAMES, OpenOptions, flag_of
 from imgpack.readers.annotations.colours import read_colours
 
 _TELLING = 9  # masks that show something, which are enough to tell what a field is like
@@ -92,11 +93,42 @@ def with_mask_options(view: View, options: OpenOptions) -> View:
     """With the threshold; and with `label_base`, where the masks are all that has classes."""
     if options.mask_channel and not class_masks(view.fields.fields):
         raise _no_class_mask(view, "--mask-channel")
-    if options.mask_threshold is not None:
+    if options.mask_threshold is not None and not _was_packed_with(view, options, "mask_threshold"):
+        _warn_if_none_is_above(view, options.mask_threshold)
         view = _changed(view, Threshold(options.mask_threshold), "--mask-threshold")
-    if options.label_base == 1 and view.fields.masks and not view.classified.exist:
+    shifts_masks = options.label_base == 1 and view.fields.masks and not view.classified.exist
+    if shifts_masks and not _was_packed_with(view, options, "label_base"):
+        _check_255_is_no_class(view)
         view = _changed(view, CountFromZero(), "--label-base")
     return view
+
+
+def _was_packed_with(view: View, options: OpenOptions, name: str) -> bool:
+    """It warns if so. One set of options often serves a folder and its pack."""
+    manifest = view.source.manifest
+    if options.masks or not manifest or manifest.options.get(name) != getattr(options, name):
+        return False
+    warn(f"{view.path}: its masks were packed with this {flag_of(name)}, so it is not applied again.")
+    return True
+
+
+def _greatest_value(view: View) -> float:
+    """In some of the masks that hold classes."""
+    held = mask_values_in(view)
+    return max((value for mask in class_masks(view.fields.fields) for value in held.get(mask.name, [])), default=0)
+
+
+def _warn_if_none_is_above(view: View, threshold: float) -> None:
+    greatest = _greatest_value(view)
+    if 0 < greatest <= threshold:
+        cause = f"a sample of its masks goes up to only {greatest:g}, so --mask-threshold {threshold:g} empties them"
+        warn(f"{view.path}: {cause}. Give a lower threshold, or none.")
+
+
+def _check_255_is_no_class(view: View) -> None:
+    if _greatest_value(view) > IGNORED:
+        cause = f"its masks go beyond {IGNORED}, so --label-base cannot use {IGNORED} for pixels of no class"
+        raise OptionError(f"{view.path}: {cause}. Renumber them with --class-map, which can turn 0 into -1.")
 
 
 def _changed(view: View, change: MaskChange, flag: str) -> View:

@@ -1,6 +1,7 @@
 """Reads a class map from a dict, a table of two columns, or text such as `car=vehicle,person=`."""
 
-import operator
+import math
+import numbers
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,8 @@ from imgpack.fields.class_map import Entries
 from imgpack.options import GivenClassMap
 from imgpack.readers.labels.small_tables import read_small_table
 
+NO_CLASS = ("", "none", "null")
+_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0*)?")  # a spreadsheet may write 7.0
 _FORMS = "Give a table with each class or mask value and what it becomes, or pairs such as car=vehicle,person=none."
 _OF_THE_TARGET = re.compile(r"(to|new|dst|mapped)(?![a-z])", re.IGNORECASE)  # as a heading
 
@@ -25,6 +28,24 @@ class ClassMap(NamedTuple):
     def names(self) -> list[str]:
         """The keys that are text."""
         return [key for key in self.entries if isinstance(key, str)]
+
+    def says_the_same_as(self, other: "ClassMap") -> bool:
+        """Even if one is a dict and the other is text."""
+        own, others = ({_plain(key): _plain(new) for key, new in each.entries.items()} for each in (self, other))
+        return own == others
+
+
+def as_number(item: str | int | None) -> int | None:
+    """If it is a number, or is written as one."""
+    number = _NUMBER.fullmatch(str(item))
+    return int(number[1]) if number else None
+
+
+def _plain(item: str | int | None) -> str | int | None:
+    number = as_number(item)
+    if number is not None:
+        return number
+    return None if str(item).lower() in NO_CLASS else item
 
 
 def read_class_map(given: GivenClassMap, encoding: str | None) -> ClassMap:
@@ -52,10 +73,11 @@ def _rows(path: str, encoding: str | None) -> Iterable[tuple[str, str]]:
 def _item(given: Any) -> Any:
     if given is None or isinstance(given, str):
         return given and str(given)
-    try:
-        return operator.index(given)
-    except TypeError as error:
-        raise OptionError(f"class_map has {given!r}; expected a class's name, a whole number or None.") from error
+    if isinstance(given, numbers.Real) and math.isnan(given):  # a blank cell, as pandas reads it
+        return None
+    if isinstance(given, numbers.Real) and given % 1 == 0:
+        return math.floor(given)
+    raise OptionError(f"class_map has {given!r}; expected a class's name, a whole number or None.")
 
 
 def _checked(origin: str, pairs: Iterable[tuple[Any, Any]]) -> ClassMap:
@@ -63,6 +85,8 @@ def _checked(origin: str, pairs: Iterable[tuple[Any, Any]]) -> ClassMap:
     for key, target in pairs:
         if key is None or key == "":
             raise OptionError(f"{origin}: nothing is named that would become {target!r}. {_FORMS}")
+        if abs(as_number(target) or 0) >= 1 << 31:
+            raise OptionError(f"{origin}: {target} is too large for a class's number. Count the classes from 0.")
         if entries.setdefault(key, target) != target:
             raise OptionError(f"{origin}: {key!r} becomes both {entries[key]!r} and {target!r}. Keep one of them.")
     if not entries:

@@ -1,9 +1,7 @@
 """Applies a class map to views: to their labels or objects, and to their masks."""
 
 import dataclasses
-import re
 from collections import Counter
-from collections.abc import Collection
 
 import numpy as np
 
@@ -14,10 +12,7 @@ from imgpack.fields import ClassLabels, Labels, Mask, are_numbered, class_masks,
 from imgpack.fields.class_map import Entries, Renumbering, renumbering_of
 from imgpack.fields.mask_changes import IGNORED, Lookup
 from imgpack.options import FIELD_NAMES
-from imgpack.readers.labels.class_map_files import ClassMap
-
-_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0*)?")  # a spreadsheet may write 7.0
-_NO_CLASS = ("", "none", "null")
+from imgpack.readers.labels.class_map_files import NO_CLASS, ClassMap, as_number
 
 
 def mapped(class_map: ClassMap, views: dict[str, View]) -> dict[str, View]:
@@ -28,6 +23,8 @@ def mapped(class_map: ClassMap, views: dict[str, View]) -> dict[str, View]:
             skipped = view.skipped + Counter({"images of classes that the class map drops": int(is_dropped.sum())})
             view = view.subset(np.flatnonzero(~is_dropped)).changed(skipped=skipped)
         done[part] = view
+    if any(map(len, views.values())) and not any(map(len, done.values())):
+        raise OptionError(f"{class_map.origin}: it drops every image. List only the classes that are to change.")
     return done
 
 
@@ -37,12 +34,6 @@ def mapped_with_all_samples(class_map: ClassMap, views: dict[str, View]) -> dict
     done = {part: mapping.applied(view) for part, view in views.items()}
     mapping.check_all_used()
     return done
-
-
-def maps_only(class_map: ClassMap, names: Collection[str]) -> bool:
-    """Whether it goes by names, and all of those are among these."""
-    keys = [key for key in class_map.names if not _NUMBER.fullmatch(key)]
-    return bool(keys) and all(key in names for key in keys)
 
 
 class _Mapping:
@@ -121,28 +112,40 @@ class _Mapping:
 
     def _entries_for(self, classes: list[str], takes_numbers: bool, is_mask: bool = False) -> Entries:
         """Those about these classes, with each text told to be a name or a number."""
-        names, entries = set(classes), Entries()
+        names = set(classes)
+        entries: Entries = {}
         for given, target in self._entries.items():
-            if not takes_numbers and (isinstance(given, int) or _NUMBER.fullmatch(given)):
+            if not takes_numbers and as_number(given) is not None:
                 continue
             key = self._meaning(given, classes, names, is_mask)
             is_known = key in names if isinstance(key, str) else is_mask or not classes or 0 <= key < len(classes)
             if not is_known:
                 continue
             self._used.add(given)
-            if target is None or (isinstance(target, str) and target.lower() in _NO_CLASS and target not in names):
+            if target is None or (isinstance(target, str) and target.lower() in NO_CLASS and target not in names):
                 entries[key] = None
                 continue
             new = self._meaning(target, classes, names, is_mask)
             entries[key] = None if is_mask and new == IGNORED and len(classes) <= IGNORED else new
+        self._warn_of_taken_numbers(entries, classes)
         return entries
+
+    def _warn_of_taken_numbers(self, entries: Entries, classes: list[str]) -> None:
+        """Whoever gives numbers to names may not know that the classes that are not listed keep theirs."""
+        for key, new in entries.items():
+            if not (isinstance(key, str) and isinstance(new, int) and 0 <= new < len(classes)):
+                continue
+            if new not in entries and classes[new] not in entries and not are_numbered(classes):
+                cause = f"{key!r} merges with {classes[new]!r}, which keeps the number {new}"
+                warn(f"{self._origin}: {cause}. Add {classes[new]!r} to the map, to move it or to confirm that.")
+                return
 
     def _meaning(self, item: str | int, classes: list[str], names: set[str], is_mask: bool) -> str | int:
         """Classes may be called "3" or "10" without having those numbers."""
         has_digits_as_names = not is_mask and any(map(str.isdigit, names)) and not are_numbered(classes)
         if isinstance(item, str):
-            number = _NUMBER.fullmatch(item)
-            return int(number[1]) if number and not has_digits_as_names else item
+            number = as_number(item)
+            return item if number is None or has_digits_as_names else number
         if not has_digits_as_names or str(item) not in names:
             return item
         if item < len(classes) and classes[item] != str(item):
@@ -171,7 +174,7 @@ class _Mapping:
         return labels.renumbered(places, renumbering.classes)
 
     def _warn_of_unnamed_masks(self, view: View, masks: list[Mask]) -> None:
-        has_numbers = any(isinstance(key, int) or _NUMBER.fullmatch(key) for key in self._entries)
+        has_numbers = any(as_number(key) is not None for key in self._entries)
         if not has_numbers and (unnamed := [mask.name for mask in masks if not mask.classes]):
             cause = f"the values of its {unnamed[0]} have no names, so the class map changes only its objects"
             warn(f"{view.path}: {cause}. To change the {unnamed[0]} too, add its values to the map.")

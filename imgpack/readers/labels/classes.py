@@ -46,11 +46,19 @@ class ClassList:
             raise OptionError(f"{self.origin}: the class list {cause}. Give each class once, in order.")
         return reading
 
+    def has_all_of(self, views: dict[str, View]) -> bool:
+        return _found_names(views) <= self.possible_names
+
+    def numbers_by_name(self, views: dict[str, View], label_base: int | None) -> dict[str, int]:
+        """The number that each class has in the data."""
+        reading = self.fitting(_found_names(views), label_base or 0)
+        numbers = _shifted(reading, label_base or 0) or range(len(reading.names))
+        return dict(zip(reading.names, numbers, strict=True))
+
     def applied(self, views: dict[str, View], label_base: int | None) -> dict[str, View]:
         """The views under these classes: by name, or by number where their labels have no names."""
-        named = [view for view in views.values() if not are_numbered(view.classes)]
-        found = {name for view in named or views.values() for name in _used_names(view)}
-        reading, done = self.fitting(found, label_base or 0), {}
+        reading = self.fitting(_found_names(views), label_base or 0)
+        done = {}
         for part, view in views.items():
             if not view.classified.exist and (masks := class_masks(view.fields.fields)):
                 view = self._with_masks_renumbered(view, masks, reading, label_base or 0)
@@ -58,7 +66,7 @@ class ClassList:
                 view = self._by_its_numbers(view, reading, label_base or 0)
             done[part] = view.with_classes(reading.names)
         if self.is_text and not reading.numbers:
-            self._warn_of_header(reading.names, done, is_by_name=bool(named))
+            self._warn_of_header(reading.names, done, is_by_name=bool(_named(views)))
         return done
 
     def _by_its_numbers(self, view: View, reading: ClassNames, shift: int) -> View:
@@ -107,6 +115,15 @@ class ClassList:
         if is_one_over and names[0].lower() not in NOT_A_CLASS:
             cause = f"it has one line more than there are classes. If {names[0]!r} is a header, it shifts every class"
             warn(f"{self.origin}: {cause}: start that line with #. To confirm it, give the names as a JSON list.")
+
+
+def _named(views: dict[str, View]) -> list[View]:
+    return [view for view in views.values() if not are_numbered(view.classes)]
+
+
+def _found_names(views: dict[str, View]) -> set[str]:
+    """Of the classes in use. They are numbers only if no view has names."""
+    return {name for view in _named(views) or views.values() for name in _used_names(view)}
 
 
 def _used_names(view: View) -> set[str]:

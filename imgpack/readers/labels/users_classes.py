@@ -1,0 +1,60 @@
+"""Applies a user's class list and class map, in the order that their names and numbers call for."""
+
+from imgpack.dataset import View
+from imgpack.fields import are_numbered
+from imgpack.fields.class_map import Entries
+from imgpack.fields.mask_changes import IGNORED
+from imgpack.readers.labels.class_map_files import ClassMap, as_number
+from imgpack.readers.labels.class_maps import mapped
+from imgpack.readers.labels.classes import ClassList
+from imgpack.readers.labels.noted_maps import is_applied_already
+
+
+def with_list_and_map(
+    views: dict[str, View], classes: ClassList | None, class_map: ClassMap | None, label_base: int | None
+) -> dict[str, View]:
+    before, after = _around_the_list(class_map, classes, views, label_base) if class_map else ({}, {})
+    unmapped = [
+        part
+        for part, view in views.items()
+        if class_map and not is_applied_already(class_map, view.source.manifest, view.path)
+    ]
+
+    def with_entries(views: dict[str, View], entries: Entries) -> dict[str, View]:
+        if not (class_map and entries and unmapped):
+            return views
+        return views | mapped(class_map._replace(entries=entries), {part: views[part] for part in unmapped})
+
+    views = with_entries(views, before)
+    if classes:
+        views = classes.applied(views, label_base)
+    return with_entries(views, after)
+
+
+def _around_the_list(
+    class_map: ClassMap, classes: ClassList | None, views: dict[str, View], label_base: int | None
+) -> tuple[Entries, Entries]:
+    """The entries that apply before the class list, and those that apply after it."""
+    entries = class_map.entries
+    by_name = {key: target for key, target in entries.items() if as_number(key) is None}
+    by_number = {key: target for key, target in entries.items() if key not in by_name}
+    if classes is None or not by_name.keys() <= classes.possible_names:
+        return entries, {}
+    if not all(are_numbered(view.classes) for view in views.values()):
+        return ({}, entries) if by_name or classes.has_all_of(views) else (entries, {})
+
+    # The data has only numbers, and the map's numbers always mean those.
+    numbers = classes.numbers_by_name(views, label_base)
+    for key, target in by_number.items():
+        if isinstance(target, str) and as_number(target) is None:
+            by_number[key] = numbers.get(target, target)
+    keeps_numbers = list(numbers.values()) == list(range(len(numbers)))
+    if keeps_numbers and (by_name or _empties(by_number, last=len(numbers) - 1)):
+        return {}, entries
+    return by_number, by_name
+
+
+def _empties(entries: Entries, last: int) -> bool:
+    """A list whose `last` number is the greatest that the map takes away names the numbers from before the map."""
+    keys = {as_number(key) or 0 for key in entries} - {IGNORED}
+    return max(keys, default=None) == last and last not in map(as_number, entries.values())
