@@ -65,6 +65,7 @@ class _MotionTrials:
             return None
         before = _roughness(picture)
         after = _roughness(result)
+        after = after - np.quantile(after, 0.25)  # grain that lies over it all would hide where the noise has gone
         full = np.quantile(before, 0.9)
         level = np.quantile(after, 0.9)
         has_come = ((before == 0) & (after > _ROUGH * level)).mean()

@@ -73,6 +73,7 @@ MOVES = {
     "zoomed": with_pillow(lambda image: ImageOps.crop(image, 10).resize(image.size)),
     "mirrored, blurred and darkened": lambda pixels: ndimage.gaussian_filter(pixels[::-1] // 2, (0.8, 0.8, 0)),
     "mirrored, and grainy now and then": lambda pixels: grainy(pixels[::-1]) if random.random() < 0.5 else pixels[::-1],
+    "mirrored, and always grainy": lambda x: (x[::-1] + UNSEEDED.normal(0, 25, x.shape)).clip(0, 255).astype(np.uint8),
     "shuffled tiles of one size": lambda pixels: pixels.reshape(4, 16, 64, 3)[[2, 0, 3, 1]].reshape(64, 64, 3),
 }
 
