@@ -8,7 +8,7 @@ from imgpack.dataset import Dataset, Reading, View, view_of
 from imgpack.dataset.manifest import WHOLE
 from imgpack.dataset.source import Source
 from imgpack.errors import OptionError, listed, warn
-from imgpack.fields import NoLabels, are_numbered
+from imgpack.fields import NoLabels, are_numbered, is_number
 from imgpack.options import MAX_PIXELS, OpenOptions, PathLike, most_bytes
 from imgpack.readers.annotations.apply import Annotating
 from imgpack.readers.annotations.inner import suggest_inner
@@ -187,7 +187,7 @@ class _Steps:
             views = {name: view.changed(new_labels=NoLabels.of(len(view))) for name, view in views.items()}
         has_objects = bool(options.annotations or self._configs)
         by_folder = {}
-        if _are_folders_classes(parts, options, has_objects) and self._labels_in_memory is None:
+        if _are_folders_classes(parts, options, has_objects, self._known) and self._labels_in_memory is None:
             table = self._table
             by_folder = {name: each for name, each in listings.items() if not (table and table.labels(name))}
         if by_folder:
@@ -227,12 +227,20 @@ def config_path(source: object, options: OpenOptions) -> str | None:
     return path if os.path.isfile(path) and is_config(path, options.encoding) else None
 
 
-def _are_folders_classes(parts: Parts, options: OpenOptions, has_objects: bool) -> bool:
+def _are_folders_classes(parts: Parts, options: OpenOptions, has_objects: bool, known: set[str]) -> bool:
     """Data with fields is seldom sorted by class, so there the folders must look like it."""
     if options.no_labels or options.class_depth or options.numeric_classes:
         return not options.no_labels
-    listings = (part for part in parts.values() if isinstance(part, Listing))
-    return not has_objects and (not options.has_fields or any(map(could_be_classes, listings)))
+    if has_objects or not options.has_fields:
+        return not has_objects
+    listings = [part for part in parts.values() if isinstance(part, Listing)]
+    folders = [listing.filled_folders() for listing in listings if could_be_classes(listing)]
+    names = [name for own in folders for name in own]
+    if known & set(names) or all(map(is_number, names)):
+        return bool(names)
+    is_list_for_masks = options.masks and options.classes is not None
+    are_places = len(folders) > 1 and len(set(names)) == len(names)  # as cities are, which no two splits share
+    return not (is_list_for_masks or are_places)
 
 
 def _following_the_rest(views: Views, table: Labelling) -> Views:

@@ -39,6 +39,9 @@ def label_by_folder(
         hints = None if options.has_fields else Hints(first, trials, options.encoding)
         found = {name: _guessed(x, known, settled, hints) for name, x in listings.items()}
     classes = _numbered(path, list(found.values()), options)
+    if options.class_depth == INNERMOST and (stores := [x for x in classes if is_a_store(x) and x not in known]):
+        cause = f"{stores[0]!r} becomes a class, but is named as a place for pictures"
+        warn(f"{path}: {cause}. Give the folder that holds only the classes; --classes confirms them.")
     if hints and (hint := hints.annotations):
         if not classes:
             warn(f"{path}: it gets no labels. {hint.text} Or give --labels, or --no-labels to confirm.")

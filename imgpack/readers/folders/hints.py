@@ -42,7 +42,7 @@ class Hints:
                 if any(not trial.failure for trial in trials):
                     opening = "In the place of --annotations" if kind == kinds.YOLO_CONFIG else "With --annotations"
                     return Hint(f"{holds}. {self._ways(trials, opening)}{self._by_split(trials)}", True)
-                is_sure = any(files.images is not None for files in own)
+                is_sure = kind not in kinds.VAGUE and any(files.images is not None for files in own)
                 failures.append(
                     Hint(f"{holds}, but --annotations cannot read them as they are: {trials[0].failure}", is_sure)
                 )
@@ -53,7 +53,8 @@ class Hints:
 
     def pictures(self, option: str, pairs: list[tuple[Listing, Listing]]) -> str:
         """How "masks" or "pairs" reads each second listing with its first; or why it does not."""
-        trials = self._trials_of_all(option, pairs) if len({ours.path for ours, _ in pairs}) > 1 else []
+        folders = list({ours.path: None for ours, _ in pairs})
+        trials = self._trials_of_all(option, pairs) if len(folders) > 1 and not _would_mix_splits(folders) else []
         if not trials or trials[0].failure:
             trials = []
             for ours, theirs in pairs[:_MOST_COMMANDS]:
@@ -228,6 +229,13 @@ def _bundles(found: list[AnnotationFiles]) -> list[list[AnnotationFiles]]:
         else:
             bundles.append([files])
     return bundles
+
+
+def _would_mix_splits(folders: list[str]) -> bool:
+    """Whether one source would make one set of these, though they are named as several splits."""
+    top = common_folder(folders)
+    splits = {names.split_in(folder[len(top) :]) for folder in folders}
+    return len(splits) > 1 and not _are_splits(folders)
 
 
 def _are_splits(folders: list[str]) -> bool:

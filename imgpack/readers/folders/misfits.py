@@ -61,7 +61,8 @@ def check_classes(listing: Listing, wrappers: int, hints: Hints | None) -> None:
     if _are_splits_or_parts(folders):
         cause = f"its folders ({listed(folders, 5)}) are named as splits or numbered shards are, not as classes"
         remedy = f"Give one of them, such as {listing.path}/{folders[0]}; or for all, --labels with a table"
-        deeper = ", --class-depth -1 for the folders in them," if _depth(listing) > 1 else ""
+        has_classes_within = _depth(listing) > 1 and not any(map(_is_a_store, listing.by_folder))
+        deeper = ", --class-depth -1 for the folders in them," if has_classes_within else ""
         annotations = hints.annotations.text if hints and hints.annotations else None
         said = [f"{listing.path}: {cause}.", annotations, f"{remedy}{deeper} or --no-labels.", _confirm(wrappers)]
         raise ImgpackError(" ".join(filter(None, said)))
@@ -78,6 +79,10 @@ def _are_splits_or_parts(folders: list[str]) -> bool:
     splits = list(filter(None, map(names.split_in, folders)))
     are_splits = len(set(splits)) > 1 and 2 * len(splits) > len(folders)
     return are_splits or all(names.is_only_a_container(name) or names.is_a_numbered_part(name) for name in folders)
+
+
+def _is_a_store(folder: str) -> bool:
+    return names.is_a_store(posixpath.basename(folder))
 
 
 def _store(listing: Listing) -> str | None:

@@ -1,0 +1,105 @@
+"""Whole sets as tools export them keep their splits and class names, and gain no classes."""
+
+import pytest
+
+import imgpack
+from imgpack import ImgpackError, ImgpackWarning
+from tests.readers.test_remedies import FILES, IMAGES, in_splits, mask, packed_by_its_commands, said_of
+from tests.support.annotated import IMAGE, YOLO, each, write
+
+pytestmark = pytest.mark.filterwarnings("error::imgpack.ImgpackWarning")
+
+
+def test_innermost_folders_are_not_offered_as_classes_if_one_is_a_store(tmp_path):
+    folders = ("Final_Training/Images/stop", "Final_Training/Images/yield", "Final_Test/Images")
+    write(tmp_path / "set", {f"{folder}/a.jpg": IMAGE for folder in folders})
+    assert "--class-depth -1" not in said_of(tmp_path / "set")
+    assert "'Images' becomes a class" in said_of(tmp_path / "set", class_depth=-1)
+    assert len(imgpack.open(tmp_path / "set", class_depth=-1, classes=["stop", "yield", "Images"])) == 3
+
+
+@pytest.mark.parametrize("splits", [("training", "test"), ("train", "test"), ("TrainSet", "TestSet")])
+def test_the_command_for_masks_keeps_splits_apart(tmp_path, monkeypatch, splits):
+    for split in splits:
+        write(tmp_path / "set" / split, IMAGES | each("masks/{}.png", mask()))
+    assert list(map(len, packed_by_its_commands(tmp_path / "set", monkeypatch))) == [3, 3]
+
+
+def test_yolo_names_are_found_in_each_split(tmp_path, monkeypatch):
+    names = {"train/_darknet.labels": "dog\ncat\nfox", "valid/_darknet.labels": "dog\ncat"}
+    write(tmp_path / "set", in_splits("{}.jpg", "{}.txt", YOLO) | names)
+    packs = packed_by_its_commands(tmp_path / "set", monkeypatch)
+    assert [pack.classes for pack in packs] == [["dog", "cat", "fox"]] * 2
+
+
+def test_yolo_folders_that_number_their_classes_differently_are_named(tmp_path):
+    names = {"train/classes.txt": "dog\ncat", "valid/classes.txt": "cat\ndog"}
+    write(tmp_path / "set", in_splits("{}.jpg", "{}.txt", YOLO) | names)
+    assert "number the classes differently" in said_of(tmp_path / "set", annotations=tmp_path / "set")
+
+
+@pytest.mark.parametrize(
+    ("header", "said"),
+    [
+        ("file,bbox_x,bbox_y,bbox_width,bbox_height,label_name\n", "reads them"),
+        ("file,cx,cy,w,h,label\n", "reads them"),
+        ("file,left,top,right,bottom,label\n", "reads them"),
+        ("", "--box-format"),
+    ],
+)
+def test_a_table_of_boxes_is_noticed(tmp_path, header, said):
+    write(tmp_path / "set", IMAGES | {"t.csv": header + "".join(f"{name},6,6,10,10,dog\n" for name in FILES)})
+    assert said in said_of(tmp_path / "set")
+
+
+def test_a_table_of_run_lengths_is_named(tmp_path):
+    write(tmp_path, IMAGES | {"t.csv": "ImageId,EncodedPixels\na.jpg,\nb.jpg,3 2 9 4\nc.jpg,\n"})
+    assert "run lengths" in said_of(tmp_path / "images", annotations=tmp_path / "t.csv")
+    assert "it is one file" in said_of(tmp_path / "images", masks=tmp_path / "t.csv")
+
+
+def test_landmarks_in_class_folders_are_not_taken_for_yolo(tmp_path):
+    for name in ("tabby", "siamese"):
+        write(tmp_path / name, each(name + "_{}.jpg", IMAGE) | each(name + "_{}.jpg.cat", "3 17 16 23 16 19 21"))
+    assert imgpack.open(tmp_path).classes == ["siamese", "tabby"]
+
+
+def test_folders_that_no_two_splits_share_are_no_classes_of_masked_images(tmp_path):
+    for city in ("train/aachen", "train/ulm", "val/lindau", "val/munster"):
+        stem = city + city[city.index("/") :] + "_{}"
+        write(tmp_path, each(f"images/{stem}.jpg", IMAGE) | each(f"masks/{stem}.png", mask()))
+    imgpack.pack(tmp_path / "images", tmp_path / "pack", masks=tmp_path / "masks")
+    assert imgpack.open(tmp_path / "pack/val")[0].label is None
+    one_split = imgpack.open(tmp_path / "images/val", masks=tmp_path / "masks", classes=["road", "car"])
+    assert one_split.classes == ["road", "car"]
+    assert one_split[0].label is None
+    assert imgpack.open(tmp_path / "images/val", masks=tmp_path / "masks", classes=["munster", "lindau"])[0].label == 1
+
+
+@pytest.mark.parametrize(("in_data", "in_list"), [("caf\xe9", "cafe\u0301"), ("cafe\u0301", "caf\xe9")])
+def test_a_class_list_fits_however_its_accents_are_saved(tmp_path, in_data, in_list):
+    files = {f"set/{in_data}/a.jpg": IMAGE, "set/tea/b.jpg": IMAGE, "t.csv": f"id,label\na,{in_data}\nb,tea"}
+    write(tmp_path, files | {"classes.txt": f"tea\n{in_list}\n"})
+    for labels in (None, tmp_path / "t.csv"):
+        dataset = imgpack.open(tmp_path / "set", labels=labels, classes=tmp_path / "classes.txt")
+        assert dataset.classes == ["tea", in_list]
+        assert [sample.label for sample in dataset] == [1, 0]
+
+
+def test_a_colour_whose_name_starts_as_a_comment_does_is_named(tmp_path):
+    def classes_with(row):
+        write(
+            tmp_path, IMAGES | each("masks/{}.png", mask(0)) | {"t.csv": f"#name,r,g,b\nvoid,0,0,0\n{row}\nnut,9,9,9"}
+        )
+        return imgpack.open(tmp_path / "images", masks=tmp_path / "masks", mask_colours=tmp_path / "t.csv").classes
+
+    with pytest.raises(ImgpackWarning, match="'#8 bolt,1,2,3' starts with #"):
+        classes_with("#8 bolt,1,2,3")
+    assert classes_with('"#8 bolt",1,2,3') == ["void", "#8 bolt", "nut"]
+    assert classes_with("# 8 bolt,1,2,3") == ["void", "nut"]
+
+
+def test_a_table_of_only_ids_is_not_told_to_name_a_column(tmp_path):
+    write(tmp_path, IMAGES | {"t.csv": "file\n" + "\n".join(FILES)})
+    with pytest.raises(ImgpackError, match="only ids. Add a column"):
+        imgpack.open(tmp_path / "images", captions=tmp_path / "t.csv")
