@@ -37,6 +37,7 @@ _EXPORT = "Export them from it as COCO's JSON"
 _CONVERT = "Convert them to COCO's JSON, or to one table of boxes with the columns file, class, xmin, ymin, xmax, ymax"
 _OUTLINE = "Convert them to COCO's JSON, with each shape's corners as its polygon"
 _GEOJSON = AnnotationKind("GeoJSON", way=f"{_OUTLINE}, in pixels")
+_RUN_LENGTHS = AnnotationKind("Kaggle's run lengths", way="Save each image's mask as a PNG, and give those as --masks")
 
 # The first kind whose patterns all occur.
 _OF_JSON = (
@@ -70,7 +71,9 @@ _OF_TEXT = (
     (YOLO_CONFIG, r"""(?m)^["']?names["']?\s*:"""),
     (YOLO_CONFIG, r"(?m)^nc\s*:", r"(?m)^train\s*:"),
     (AnnotationKind("WIDER FACE", way=_CONVERT), r"\A\S+\.jpg\n[0-9]+\n([0-9]+ ){9}"),
-    (BOX_TABLE, r"(?i)\A.{0,500}\b(x_?min|bbox(es)?|x1\W+(\w+\.)?y1|x\W+y\W+w(idth)?\W+h(eight)?)\b"),
+    (BOX_TABLE, r"(?i)\A.{0,500}\b(x_?min|bbox(es|_\w+)?|x1\W+(\w+\.)?y1|left\W+top\W+(right|width))\b"),
+    (BOX_TABLE, r"(?i)\A.{0,500}\b(c?x|x_?center)\W+(c?y|y_?center)\W+w(idth)?\W+h(eight)?\b"),
+    (_RUN_LENGTHS, r"(?i)\A.{0,500}\b(encoded_?pixels|rle(_\w+)?)\b", r",([0-9]+ ){3}"),
 )
 _NUMBER = r"[-+]?[0-9.][-+0-9.eE]*"
 _WORD = r"[^\W\d]\S*"
@@ -83,6 +86,7 @@ _OF_LINES = (
     (AnnotationKind("MOTChallenge", True, _CONVERT), rf"({_NUMBER},\s*){{8,9}}{_NUMBER}"),
     (AnnotationKind("ICDAR", True, _OUTLINE), r"(-?[0-9]+,\s*){8}.+"),
     (AnnotationKind("OIDv4 (a name and four numbers)", True, _CONVERT), rf"{_WORD}( {_WORD})*(\s+{_NUMBER}){{4}}"),
+    (BOX_TABLE, rf"[^,]+\.\w{{3,4}}(,{_NUMBER}){{4}},[^\W\d][^,]*"),  # with no header
     (AnnotationKind("keras-yolo3", way=_CONVERT), r"\S+(\s+([0-9]+,){4}[0-9]+)+"),
 )
 VAGUE = {BOX_TABLE, _GEOJSON, *(kind for kind, _ in _OF_LINES)}  # other data looks like these too

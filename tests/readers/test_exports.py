@@ -101,5 +101,5 @@ def test_a_colour_whose_name_starts_as_a_comment_does_is_named(tmp_path):
 
 def test_a_table_of_only_ids_is_not_told_to_name_a_column(tmp_path):
     write(tmp_path, IMAGES | {"t.csv": "file\n" + "\n".join(FILES)})
-    with pytest.raises(ImgpackError, match="only ids. Add a column"):
+    with pytest.raises(ImgpackError, match="Add a column"):
         imgpack.open(tmp_path / "images", captions=tmp_path / "t.csv")

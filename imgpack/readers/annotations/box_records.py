@@ -18,8 +18,10 @@ from imgpack.readers.annotations.merging import OWN_PARTS
 from imgpack.readers.labels.cells import written_list, written_value
 from imgpack.readers.labels.numbers import is_blank
 from imgpack.readers.labels.table import plain
+from imgpack.readers.remedies import spread
 
 Record = Mapping[str, Any]  # of one object, or with a list under each name for several
+_IMAGES_TRIED = 1000  # for the form of the boxes
 _ONE_CLASS = "object"
 _RENAMED = {"is_crowd": "iscrowd"}
 _ID = re.compile(r"-?[0-9]+(\.0)?")
@@ -88,7 +90,8 @@ def _are_sizes_of_boxes(drawings: Drawings, form: str) -> bool:
 
 def _check_form(drawings: Drawings, columns: BoxColumns, gallery: Gallery) -> None:
     """While the boxes still have their numbers as they were written."""
-    drawn = _all_drawn(drawings)
+    images = spread([image for image in gallery.frames if drawings.objects.get(image)], _IMAGES_TRIED)
+    drawn = [each for image in images for each in drawings.objects[image]]
     taken = f"its boxes are taken as {FORM_NAMES[columns.form]}"
     confirm = f"or --box-format {columns.form} to confirm it"
     if form := form_by_areas(drawn, columns.form):
@@ -96,9 +99,9 @@ def _check_form(drawings: Drawings, columns: BoxColumns, gallery: Gallery) -> No
         raise ImgpackError(f"{drawings.name}: {cause}. Give --box-format {form}, {confirm}.")
     in_shares = are_shares(drawn)
     boxes = [
-        (each, (1, 1) if in_shares else drawings.sizes.get(image, frame.size))
-        for image, frame in gallery.frames.items()
-        for each in drawings.objects.get(image, ())
+        (each, (1, 1) if in_shares else drawings.sizes.get(image, gallery.frames[image].size))
+        for image in images
+        for each in drawings.objects[image]
     ]
     if forms := forms_that_fit_better(boxes, columns.form):
         others = " or ".join(FORM_NAMES[form] for form in forms)
@@ -191,8 +194,8 @@ class _RecordReader:
         if is_blank(category) or not isinstance(category, str | int | float):
             raise ValueError("one has no single class")
         name = record.get(self._columns.class_name or "")
-        is_id = _ID.fullmatch(str(category))
-        if is_id and name and isinstance(name, str) and self.class_names.setdefault(str(category), name) != name:
+        names_an_id = name and isinstance(name, str) and _ID.fullmatch(str(category))
+        if names_an_id and self.class_names.setdefault(str(category), name) != name:
             raise ValueError(f"class {category} is called both {self.class_names[str(category)]!r} and {name!r}")
         return category
 
@@ -206,7 +209,7 @@ def _four_numbers(cells: list[Any]) -> list[float]:
 
 def _unwritten(cell: Any) -> Any:
     """A list, where a table's cell spells one."""
-    if not isinstance(cell, str):
+    if not isinstance(cell, str) or cell[:1].isalpha():
         return cell
     if re.match(r"\[\s*\[", cell):
         return written_value(cell)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from imgpack.errors import ImgpackError, listed
+from imgpack.errors import ImgpackError, listed, warn
 from imgpack.fields import distinct_names
 from imgpack.readers.labels.small_tables import SmallTable, TableRow, read_small_table
 from imgpack.readers.labels.table import plain
@@ -13,6 +13,7 @@ _NUMBER = r"[0-9]{1,9}(?:\.0*)?"  # pandas writes 70 as 70.0
 _NUMBERS = re.compile(rf"(?:rgba?)?[(\[ ]*{_NUMBER}(?:[, ]+{_NUMBER})*[)\] ]*")
 _NAME_LAST = re.compile(rf"((?:{_NUMBER}(?:,? +|,)){{2,4}}{_NUMBER}) +([^,;|].*)")
 _NAME_FIRST = re.compile(rf"(?:({_NUMBER}) +)?(.*?[^,;|: ]) +([(\[]?(?:{_NUMBER}[, ]+){{2}}{_NUMBER}[)\]]?)")
+_COLOUR_AFTER_HASH = re.compile(rf"#(?! ).*?((?:{_NUMBER}[,;|\s]+){{2}}{_NUMBER}|#[0-9a-fA-F]{{6}}\b)")
 _CHANNEL_HEADING = re.compile(r"(?:colou?r)?(r|g|b|red|green|blue)(?:value)?")
 _COLOUR_HEADING = re.compile(r"colou?r|rgb|bgr|hex")
 _ID_HEADING = re.compile(r"(class|label|category)?(id|idx|index)")
@@ -28,6 +29,9 @@ class _ColourRow(NamedTuple):
 def read_colours(path: str, encoding: str | None) -> tuple[list[str], list[int]]:
     """The classes' names, and their colours as 0xRRGGBB. A class's number is its id, or else its place."""
     table = _without_titles(read_small_table(path, encoding, _has_colour))
+    if hidden := [line for line in table.comments if _COLOUR_AFTER_HASH.match(line)]:
+        cause = f"{hidden[0]!r} starts with #, so it is a comment and takes no class number"
+        warn(f"{path}: {cause}. If it is a class, put its name in double quotes; if not, put a space after the #.")
     columns = _wanted_columns(table)
     rows = []
     for row in table.rows:

@@ -1,6 +1,7 @@
 """Masks and paired images: files beside the images, or a second field of another tool's file."""
 
 import contextlib
+import os
 from collections import Counter
 from collections.abc import Iterator
 
@@ -44,6 +45,9 @@ def blobs_of_field(name: str, field: str, gallery: Gallery, options: OpenOptions
     for part, numbers in gallery.numbers.items():
         images = gallery.views[part].source
         if not isinstance(images, ForeignSource):
+            if os.path.isfile(field):
+                remedy = "Give a folder with a picture for each image; boxes and outlines go to --annotations."
+                raise ImgpackError(f"{field}: it is one file, and neither a folder nor an archive. {remedy}")
             raise ImgpackError(f"{field}: no such folder, and no pattern of files. Check the path.")
         source = images.other_field(field)
         read_through_cache(source, source.options)

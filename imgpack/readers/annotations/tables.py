@@ -123,10 +123,12 @@ def read_caption_table(
     likely = namesakes or [column for column in others if plain(column).removesuffix("s") in CAPTION_NAMES]
     if not likely:  # Flickr's table numbers each image's captions
         likely = [column for column in others if not numbers_in(paired.table, column, options.decimal, strict=False)]
-    if len(likely or others) != 1:
-        cause = f"the captions could be in any of {quoted(likely or others)}" if others else "it has only ids"
-        raise ImgpackError(f"{path}: {cause}. Name their column: --captions COLUMN={path}")
-    (column,) = likely or others
+    if not others:
+        raise ImgpackError(f"{path}: it has only ids. Add a column of captions.")
+    column, *rivals = likely or others
+    if rivals:
+        remedy = "Put the column's name before the path that you gave: --captions COLUMN=PATH"
+        raise ImgpackError(f"{path}: the captions could be in any of {quoted([column, *rivals])}. {remedy}")
     cells = paired.table.columns[column].cells()
     gallery.note(f"captions in {column!r} of {paired.file}", list(rows))
     if len(others) > 1 and not options.labels:

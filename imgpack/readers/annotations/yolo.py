@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import msgspec
@@ -75,6 +75,8 @@ def _present(files: dict[int, str], gallery: Gallery) -> list[str]:
 def read_folder(folder: Companions, extension: str, gallery: Gallery, options: OpenOptions) -> Drawings:
     files = {image: entry.key for image, entry in folder.matched(gallery, "YOLO", extension).items()}
     config, name = _config_near(Path(folder.tree.path), options)
+    if not name:
+        config, name = _names_among(folder, files.values(), options)
     drawings = _read(folder.where + name, config, files, folder.tree.read_file, gallery, list(gallery.views), options)
     drawings.folder = folder.tree.path
     return drawings
@@ -88,10 +90,32 @@ def _config_near(folder: Path, options: OpenOptions) -> tuple[YoloConfig, str]:
         configs = [file for file in place.iterdir() if is_yaml(file.name) and b"names" in file.read_bytes()]
         if len(configs) == 1:
             return read_config(str(configs[0]), options.encoding), f", with {configs[0].name}"
-        for file in filter(Path.is_file, (place / name for name in _NAME_FILES)):
-            names = [line.strip() for line in read_text(file, options.encoding).strip().split("\n")]
-            return YoloConfig(names), f", with {file.name}"
+        if file := _name_file(place):
+            return YoloConfig(_names_in(file, options)), f", with {file.name}"
     return YoloConfig(), ""
+
+
+def _names_among(folder: Companions, keys: Iterable[str], options: OpenOptions) -> tuple[YoloConfig, str]:
+    """As `_config_near`, where each split or batch has its own copy of the names."""
+    places = sorted(set(map(posixpath.dirname, keys)))
+    files = filter(None, (_name_file(Path(folder.tree.path, place)) for place in places))
+    lists = {file: _names_in(file, options) for file in files}
+    if not lists:
+        return YoloConfig(), ""
+    longest = max(lists, key=lambda file: len(lists[file]))  # an editor adds a class when it is first used
+    if others := [file for file, names in lists.items() if names != lists[longest][: len(names)]]:
+        cause = f"{longest} and {others[0]} number the classes differently, so the objects keep their bare numbers"
+        warn(f"{folder.where}: {cause}. Pack each folder by itself, and then join the packs.", MisreadWarning)
+        return YoloConfig(), ""
+    return YoloConfig(lists[longest]), f", with {longest.name}"
+
+
+def _name_file(folder: Path) -> Path | None:
+    return next(filter(Path.is_file, (folder / name for name in _NAME_FILES)), None)
+
+
+def _names_in(file: Path, options: OpenOptions) -> list[str]:
+    return [line.strip() for line in read_text(file, options.encoding).strip().split("\n")]
 
 
 def _read(

@@ -42,10 +42,11 @@ def label_by_folder(
     if options.class_depth == INNERMOST and (stores := [x for x in classes if is_a_store(x) and x not in known]):
         cause = f"{stores[0]!r} becomes a class, but is named as a place for pictures"
         warn(f"{path}: {cause}. Give the folder that holds only the classes; --classes confirms them.")
-    if hints and (hint := hints.annotations):
+    are_confirmed = classes and options.classes is not None
+    if hints and not are_confirmed and (hint := hints.annotations):
         if not classes:
             warn(f"{path}: it gets no labels. {hint.text} Or give --labels, or --no-labels to confirm.")
-        elif hint.is_sure and options.classes is None:
+        elif hint.is_sure:
             warn(f"{path}: only its folders give labels. {hint.text} Or give --class-depth to confirm the folders.")
     return {name: to_view(listings[name], x.layout, x.class_of, classes) for name, x in found.items()}
 

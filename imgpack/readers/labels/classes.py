@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -57,6 +58,7 @@ class ClassList:
 
     def applied(self, views: dict[str, View], label_base: int | None) -> dict[str, View]:
         """The views under these classes: by name, or by number where their labels have no names."""
+        views = {part: self._in_its_spelling(view) for part, view in views.items()}
         reading = self.fitting(_found_names(views), label_base or 0)
         done = {}
         for part, view in views.items():
@@ -68,6 +70,15 @@ class ClassList:
         if self.is_text and not reading.numbers:
             self._warn_of_header(reading.names, done, is_by_name=bool(_named(views)))
         return done
+
+    def _in_its_spelling(self, view: View) -> View:
+        """An accent is one character or two, depending on the system that saved the name."""
+        own = self.possible_names
+        spelled = {unicodedata.normalize("NFC", name): name for name in sorted(own)}
+        names = [x if x in own else spelled.get(unicodedata.normalize("NFC", x), x) for x in view.classes]
+        if names == list(view.classes) or not view.classified.exist:
+            return view
+        return view.reclassified(view.classified.renumbered(np.arange(len(names)), names))
 
     def _by_its_numbers(self, view: View, reading: ClassNames, shift: int) -> View:
         """Label 1 is the class that the list calls 1, wherever it stands."""
