@@ -15,7 +15,7 @@ from imgpack.fields.mask_changes import IGNORED
 from imgpack.fields.masks import Mask, class_masks
 
 HeldValues = dict[str, list[float]]  # by field; rising
-_CLASS_NUMBERS = range(1, 50)  # a mask of classes has one of these; shades such as 85 and 170 lie further apart
+_FEW_CLASSES = 50  # a mask of classes has a number below this; shades such as 85 and 170 lie further apart
 _NEARLY_WHITE = range(250, IGNORED)  # the soft edge of a white object
 _RUNS_SHOWN = 16
 
@@ -54,20 +54,26 @@ def warn_of_clashes(path: str, fields: Sequence[Field], held: HeldValues) -> Non
 
 def _clashes(mask: Mask, values: list[float], takes_class_map: bool) -> Iterator[str]:
     if cause := _why_not_ignored(mask, values):
-        remedy = f"Give the recipe mask_fill={{{mask.name!r}: 0}}, or another value"
-        takes_class_map = takes_class_map and _are_listed(values)  # more classes cannot do without 255
-        if takes_class_map and len(values) <= 2:
-            remedy = f"Give --class-map {IGNORED}=1"
-        elif takes_class_map and _is_soft(values):
-            remedy = "Give --mask-threshold 127, or give the recipe another mask_fill"
-        elif takes_class_map:
-            remedy = "Number them from 0 with --class-map, or give the recipe another mask_fill"
+        remedy = _remedy_for_padding(mask, values, takes_class_map)
         yield f"{cause}, but recipes pad masks with {IGNORED} too, and losses often ignore it. {remedy}"
-    unnamed = [value for value in values if value != IGNORED and not 0 <= value < len(mask.classes)]
-    if mask.classes and unnamed:
-        cause = f"Its {len(mask.classes)} classes count from 0, so none is {listed(unnamed, 3, ' or ')}"
-        base = "--label-base 1" if unnamed == [len(mask.classes)] else "--classes with each class's number"
-        yield f"{cause}. Give {base}, or renumber or drop the values with --class-map"
+    count = len(mask.classes)
+    unnamed = [value for value in values if value != IGNORED and not 0 <= value < count]
+    if count and unnamed:
+        remedy = "Give --classes with each class's number, or renumber or drop the values with --class-map"
+        if unnamed == [count]:
+            remedy = f"Give --label-base 1 if they count from 1, or --class-map {count}=none if {count} is no class"
+        yield f"Its {count} classes count from 0, so none is {listed(unnamed, 3, ' or ')}. {remedy}"
+
+
+def _remedy_for_padding(mask: Mask, values: list[float], takes_class_map: bool) -> str:
+    another_fill = f"Give the recipe mask_fill={{{mask.name!r}: 0}}, or another value"
+    if not (takes_class_map and _are_listed(values)):
+        return another_fill
+    if len(values) <= 2:
+        return f"Give --class-map {IGNORED}=1"
+    if _is_soft(values):  # so are depths, which a threshold would ruin
+        return f"{another_fill}; or give --mask-threshold 127, if it marks one class"
+    return "Number them from 0 with --class-map, or give the recipe another mask_fill"
 
 
 def _why_not_ignored(mask: Mask, values: list[float]) -> str | None:
@@ -76,7 +82,8 @@ def _why_not_ignored(mask: Mask, values: list[float]) -> str | None:
         return f"{IGNORED} is the class {mask.classes[IGNORED]!r}"
     if IGNORED not in values or not _are_listed(values):
         return None
-    if _is_soft(values) or not any(value in _CLASS_NUMBERS for value in values):
+    class_numbers = range(1, max(_FEW_CLASSES, len(mask.classes)))
+    if _is_soft(values) or not any(value in class_numbers for value in values):
         return f"{IGNORED} seems to mark an object"
     return None
 

@@ -48,8 +48,8 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
         raise OptionError(f"The pack was made with --class-depth {noted['class_depth']}, which is used. Leave it out.")
     opening = dataclasses.replace(opening, **{name: noted[name] for name in _FOLDER_OPTIONS if name in noted})
     if opening.masks:
-        left_out = [name for name in _MASK_OPTIONS if getattr(opening, name) is None]
-        opening = dataclasses.replace(opening, **{name: noted.get(name) for name in left_out})
+        left_out = [name for name in _MASK_OPTIONS if name in noted and getattr(opening, name) is None]
+        opening = dataclasses.replace(opening, **{name: noted[name] for name in left_out})
     when_packed = noted_maps(manifest, WHEN_PACKED)
     when_edited = noted_maps(manifest, WHEN_EDITED)
     given = given_class_map(opening)

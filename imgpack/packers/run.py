@@ -66,7 +66,7 @@ class Run:
 
     def carry_out(self, jobs: list[PackJob], more_options: dict[str, Any]) -> dict[str, PackSummary]:
         place, digest = self.place, _digest(jobs)
-        self._take_up(jobs)
+        self._take_up(jobs, more_options)
         tasks = [(job, number) for job in jobs for number in range(len(job.shards))]
         if self._parts:
             tasks = tasks[self._part - 1 :: self._parts]
@@ -90,10 +90,10 @@ class Run:
             warn_of_clashes(job.view.path, job.view.fields.fields, packs[job.split].mask_values)
         return {split: dataclasses.replace(x.summary, resumed=_kept(outcomes[split])) for split, x in packs.items()}
 
-    def _take_up(self, jobs: list[PackJob]) -> None:
+    def _take_up(self, jobs: list[PackJob], more_options: dict[str, Any]) -> None:
         """Keep what an interrupted run of the same jobs left; say so if it has to go."""
         place, options = self.place, jobs[0].options
-        settings = {"imgpack": imgpack.__version__, "format": options.format, **options.recorded()}
+        settings = {"imgpack": imgpack.__version__, "format": options.format, **options.recorded(), **more_options}
         for job in jobs:
             if job.split and place.size(join(job.split, RUN)) is not None:
                 remedy = f"Let it finish, or remove {place.path(join(job.split, STAGING))}."

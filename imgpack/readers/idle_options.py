@@ -51,7 +51,7 @@ class Ingredients:
             ("label_type",): (has_class_cells or has_foreign, "labels in a table or in another tool's files"),
             ("label_base",): (
                 not options.label_base or self._has_numbers_to_shift(),
-                "class numbers in tables, other tools' files and masks; --class-map renumbers any others",
+                "numbers in tables, other tools' files, and masks of unlabelled images; --class-map renumbers others",
             ),
             ("classes",): (any(map(_has_classes, self.views)), "labels, objects or masks that have classes"),
             ("numeric_classes", "class_depth"): (is_labelled and self._has_class_folders(), "class folders"),

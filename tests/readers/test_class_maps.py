@@ -190,3 +190,9 @@ def test_a_map_from_a_data_frame_has_floats_and_nan(street):
 def test_a_map_may_not_drop_every_image(street):
     with pytest.raises(imgpack.ImgpackError, match="drops every image"):
         imgpack.open(street, class_map=dict.fromkeys(range(4)))
+
+
+def test_a_table_with_a_third_column_is_refused_as_such(street, tmp_path):
+    (tmp_path / "map.csv").write_text("car,vehicle,merged\ntruck,vehicle,merged\n")
+    with pytest.raises(imgpack.ImgpackError, match="line 1: expected two cells, not 3"):
+        imgpack.open(street, class_map=tmp_path / "map.csv")

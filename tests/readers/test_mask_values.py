@@ -155,6 +155,7 @@ def test_a_mask_that_the_map_does_not_change_keeps_its_bytes(tmp_path):
         ((0, 255), {}, "0, 255", "pad masks with 255 too.*--class-map 255=1"),
         ((0, 128, 255), {}, "0, 128, 255", "Number them from 0 with --class-map"),
         ((0, 1, 3, 253, 254, 255), {}, "0, 1, 3, 253 to 255", "--mask-threshold 127"),
+        ((0, 1, 2), {"classes": "a,b"}, "0 to 2", "or --class-map 2=none if 2 is no class"),
         ((1, 2), {"classes": "a,b"}, "1, 2", "2 classes count from 0, so none is 2. Give --label-base 1"),
         ((0, 1, 7), {"classes": "a,b"}, "0, 1, 7", "so none is 7"),
         ((0, 1, 2, 255), {"classes": "a,b,c"}, "0 to 2, 255", None),
@@ -255,3 +256,19 @@ def test_wide_values_neither_meet_at_255_nor_wrap_around_in_silence(tmp_path):
         imgpack.open(images, **masks, classes=[f"c{number}" for number in range(300)], class_map={0: None})
     with pytest.raises(imgpack.ImgpackError, match="too large"):
         imgpack.open(images, **masks, class_map={256: 2**32})
+
+
+def test_255_is_no_clash_beside_the_late_classes_of_a_long_list(tmp_path):
+    images, masks = write(tmp_path, stripes(0, 60, 255))
+    assert len(imgpack.open(images, **masks, classes=[f"c{number}" for number in range(171)]).classes) == 171
+
+
+@pytest.mark.parametrize("other", [{"class_map": {1: 6}}, {"mask_threshold": 1}, {}])
+def test_the_parts_of_a_pack_must_agree_on_how_masks_change(tmp_path, other):
+    images, masks = write(tmp_path, *[stripes(1, 2)] * 4)
+    options = {**masks, "shard_size": "5kB"}
+    imgpack.pack(images, tmp_path / "pack", **options, part="1/2", class_map={1: 5})
+    with pytest.raises(imgpack.ImgpackError, match=r"other options \(.*class_map"):
+        imgpack.pack(images, tmp_path / "pack", **options, part="2/2", **other)
+    imgpack.pack(images, tmp_path / "pack", **options, part="2/2", class_map={1: 5})
+    assert masks_of(imgpack.open(tmp_path / "pack")) == [stripes(5, 2).tolist()] * 4

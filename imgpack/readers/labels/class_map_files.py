@@ -61,7 +61,7 @@ def read_class_map(given: GivenClassMap, encoding: str | None) -> ClassMap:
 
 
 def _rows(path: str, encoding: str | None) -> Iterable[tuple[str, str]]:
-    table = read_small_table(path, encoding, is_data=lambda cells: len(cells) == 2)
+    table = read_small_table(path, encoding)
     is_reversed = bool(table.header and _OF_THE_TARGET.match(table.header[0]))
     for row in table.rows:
         if len(row.cells) != 2:
