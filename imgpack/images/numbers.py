@@ -11,12 +11,12 @@ from PIL import Image
 
 from imgpack.errors import ImageError
 from imgpack.images import png, stored_png
-from imgpack.images.decode import Buffer, check_pixels, opened
+from imgpack.images.decode import Buffer, as_array, opened
 from imgpack.images.orientation import TRANSPOSES, orientation_of
-from imgpack.images.png.chunks import GREY, PALETTE, parse_png
 
 _PGM_MAXIMUM = re.compile(rb"P[2356](?:(?:\s|#[^\n]*\n)+([0-9]+)){3}\s")  # the last of the three
 _PLACES = {"red": 0, "green": 1, "blue": 2}
+_GREY = 0  # as a PNG's type of colour
 _ROW_ABOVE = 2  # the PNG filter that stores differences from that row
 COLOURS = "colours"  # as a channel: all but the alpha
 BRIGHTEST = "brightest"  # as a channel: the greatest of each pixel's colours
@@ -62,16 +62,17 @@ def read_numbers(data: Buffer, max_pixels: int) -> Numbers:
 
 def _of_plain_png(data: Buffer, max_pixels: int) -> Numbers | None:
     """Nearly every mask is one, and this takes a fraction of Pillow's time."""
-    from imgpack.images.png.rows import unfiltered_rows
+    from imgpack.images.png.chunks import PALETTE
+    from imgpack.images.png.rows import rows_of_numbers
 
-    found = parse_png(data)
-    if found is None or found.colour not in (GREY, PALETTE) or found.depth < 8:
+    content = as_array(data)
+    found, rows = rows_of_numbers(content, max_pixels)
+    if len(rows) == 0:
         return None
-    check_pixels(found.width, found.height, max_pixels)
-    if (rows := unfiltered_rows(found)) is None:
-        return None
-    palette = np.frombuffer(found.palette, np.uint8).reshape(-1, 3) if found.colour == PALETTE else None
-    return Numbers(rows if found.depth == 8 else rows.view(">u2").astype(np.uint16), palette)
+    size = found.depth // 8
+    values = np.ndarray((found.height, found.width), f">u{size}", rows, strides=(found.width * size + 1, size))
+    palette = content[found.palette_at :][: 3 * found.palette_size].reshape(-1, 3)
+    return Numbers(values.astype(f"u{size}", copy=False), palette.copy() if found.colour == PALETTE else None)
 
 
 def _by_pillow(data: Buffer, max_pixels: int) -> Numbers:
@@ -126,5 +127,5 @@ def write_plain_numbers(values: np.ndarray, compress: bool) -> bytes:
         lines[1:] = np.diff(lines, axis=0)
         lines[:, 0] = _ROW_ABOVE
     deflater = zlib.compressobj(level=int(compress), strategy=zlib.Z_RLE)
-    header = struct.pack(">IIBBBBB", width, height, 8 * values.itemsize, GREY, 0, 0, 0)
+    header = struct.pack(">IIBBBBB", width, height, 8 * values.itemsize, _GREY, 0, 0, 0)
     return stored_png.assembled(header, deflater.compress(lines.data) + deflater.flush())

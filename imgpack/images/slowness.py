@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 
 from imgpack.images import stored_png
-from imgpack.images.decode import Buffer, extension
+from imgpack.images.decode import Buffer, as_array, extension
 from imgpack.images.jpeg.segments import has_four_inks, has_several_scans
-from imgpack.images.png.chunks import parse_png
 
 PROGRESSIVE, USUAL_PNG, _UNUSUAL_PNG = "progressive JPEG", "PNG", "unusual PNG"
 _NAMES = {"webp": "WebP", "jp2": "JPEG 2000", "heic": "HEIF"}
@@ -18,8 +17,14 @@ def slow_kind(data: Buffer) -> str:
     if kind == "jpg":
         return PROGRESSIVE if has_several_scans(bytes(data)) else "CMYK JPEG" if has_four_inks(bytes(data)) else ""
     if kind == "png":
-        return "" if stored_png.view(data) is not None else USUAL_PNG if parse_png(data) else _UNUSUAL_PNG
+        return "" if stored_png.view(data) is not None else _kind_of_png(data)
     return "" if kind == "bin" else _NAMES.get(kind, kind.upper())
+
+
+def _kind_of_png(data: Buffer) -> str:
+    from imgpack.images.png.chunks import is_usual_png
+
+    return USUAL_PNG if is_usual_png(as_array(data)) else _UNUSUAL_PNG
 
 
 def slowness(counts: Mapping[str, int], total: int, is_lossless: bool) -> list[str]:

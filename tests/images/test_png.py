@@ -10,9 +10,7 @@ import imgpack
 from imgpack import augment as A
 from imgpack.augment import backend
 from imgpack.images import decode_image, numbers
-from imgpack.images.png.chunks import parse_png
 from imgpack.images.png.picture import decode_png
-from imgpack.images.png.rows import unfiltered_rows
 from imgpack.images.regions import BOX
 from tests.support import encoded, picture, write_files
 from tests.support.images import KINDS, png_file, png_rows
@@ -87,23 +85,33 @@ def test_numbers_are_pillows_for_every_kind_and_filter(colour, depth):
     rng = np.random.default_rng([colour, depth])
     for width, height in ((1, 9), (7, 1), (33, 40), (130, 25)):
         data = random_png(rng, colour, depth, width, height)
-        rows, found = unfiltered_rows(parse_png(data)), numbers.read_numbers(data, 10**6).values
-        assert np.array_equal(found, numbers._by_pillow(data, 10**6).values)
-        if depth == 8:
-            assert rows.tobytes() == Image.open(io.BytesIO(data)).tobytes()
-        elif depth < 8:
-            bits = np.unpackbits(rows, axis=1).reshape(height, -1, depth)[:, :width]
-            assert np.array_equal(found, bits @ (1 << np.arange(depth)[::-1]))
+        found = numbers.read_numbers(data, 10**6)
+        expected = numbers._by_pillow(data, 10**6)
+        assert np.array_equal(found.values, expected.values) and found.values.dtype == expected.values.dtype
+        assert np.array_equal(found.palette, expected.palette)
 
 
-def test_damage_is_never_taken_for_other_numbers():
+@pytest.mark.parametrize("kind", [1, 4])
+def test_rows_that_are_nearly_all_zeros_are_pillows(kind):
+    rng = np.random.default_rng(kind)
+    rows = rng.integers(1, 4, (200, 94), np.uint8) * (rng.random((200, 94)) < 0.03)
+    rows[:, 0] = rng.choice([kind, kind, kind, 0, 2], 200)
+    data = png_file(rng, rows.tobytes(), 0, 8, 93, 200)
+    assert np.array_equal(numbers._of_plain_png(data, 10**6).values, Image.open(io.BytesIO(data)))
+
+
+def test_every_16_bit_grey_is_rounded_as_elsewhere():
+    data = encoded(np.arange(1 << 16, dtype=np.uint16).reshape(256, 256), "PNG")
+    assert np.array_equal(box_of(data, (256, 256), 0, 0, 256, 256, False), decode_image(data))
+
+
+def test_damage_is_never_taken_for_other_pixels():
     rng, refused = np.random.default_rng(0), 0
     for _ in range(1500):
         sound = random_png(rng, *KINDS[rng.integers(len(KINDS))], 20, 12)
         data = bytearray(sound)
         data[rng.integers(len(data))] ^= 1 << rng.integers(8)
-        found = parse_png(bytes(data[: rng.choice([len(data), rng.integers(len(data))])]))
-        rows = found and unfiltered_rows(found)
-        refused += rows is None
-        assert rows is None or np.array_equal(rows, unfiltered_rows(parse_png(sound)))
+        found = box_of(bytes(data[: rng.choice([len(data), rng.integers(len(data))])]), (20, 12), 0, 0, 20, 12, False)
+        refused += found is None
+        assert found is None or np.array_equal(found, decode_image(sound))
     assert 1000 < refused < 1500

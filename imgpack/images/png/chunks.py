@@ -1,69 +1,111 @@
 """Finds what our own decoder needs in a PNG file. Whatever is unusual about one is left to Pillow."""
 
-import struct
-import zlib
 from typing import NamedTuple
 
-from imgpack.images.stored_png import SIGNATURE
+from imgpack.images.png.isal_calls import big_endian, crc32
+from imgpack.kernels.arrays import Data, Room
+from imgpack.kernels.helpers import inline, leaf
+from imgpack.kernels.jit import S, U, kernel
 
 GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
-CHANNELS = {GREY: 1, RGB: 3, PALETTE: 1, GREY_ALPHA: 2, RGBA: 4}
-_DEPTHS = {GREY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GREY_ALPHA: (8, 16), RGBA: (8, 16)}
-_OPENING = struct.Struct(">I4s")  # a chunk's size and type
-_HEADER = struct.Struct(">8sI4sIIBBBBB")  # the signature, and the first chunk
+CHANNELS = (1, 0, 3, 1, 2, 0, 4)  # of each of those
+_WORDS = (b"\x89PNG", b"\r\n\x1a\n", b"IHDR", b"PLTE", b"IDAT", b"IEND", b"eXIf", b"acTL", b"tEXt", b"exif")
+_SIGNATURE, _REST_OF_SIGNATURE, _IHDR, _PLTE, _IDAT, _IEND, _EXIF, _ANIMATION, _TEXT, _EXIF_KEYWORD = (
+    int.from_bytes(word, "big") for word in _WORDS
+)
+_FIRST_CHUNK = 8  # its position
+_HEADER_END = 33
+_OPENING = 8  # bytes of a chunk's size and type
 _CRC = 4
-_LEFT_TO_PILLOW = (b"eXIf", b"acTL", b"IHDR")  # it may be turned, or animated
-_EXIF_AS_TEXT = b"tEXtexif\0"  # a type, and a keyword
+_MOST_BYTES = 1 << 31  # of a file or of its rows, since ISA-L counts in 32 bits
 
 
 class PngFile(NamedTuple):
-    width: int
+    width: int  # 0 if the file is refused
     height: int
     depth: int  # bits for each channel
     colour: int
-    palette: bytes
-    stream: bytes  # of filtered rows, compressed
-
-    def bytes_of(self, pixels: int) -> int:
-        return -(-pixels * self.depth * CHANNELS[self.colour] // 8)
-
-    @property
-    def row_bytes(self) -> int:
-        return self.bytes_of(self.width)
-
-    @property
-    def pixel_bytes(self) -> int:
-        """How far to the left the filters look."""
-        return max(self.depth * CHANNELS[self.colour] // 8, 1)
+    palette_at: int
+    palette_size: int  # in colours
+    first_piece: int  # the position of the first of the chunks that hold the compressed rows
+    stream_size: int  # of all those pieces
 
 
-def parse_png(data: bytes | memoryview) -> PngFile | None:
-    """None unless it is a whole, still, upright PNG that is not interlaced."""
-    if len(data) < _HEADER.size:
-        return None
-    *start, width, height, depth, colour, compression, filtering, interlacing = _HEADER.unpack_from(data)
-    if start != [SIGNATURE, 13, b"IHDR"] or depth not in _DEPTHS.get(colour, ()) or not width * height:
-        return None
-    if compression or filtering or interlacing:
-        return None
-    view, at, last = memoryview(data), len(SIGNATURE), b""
-    palette, pieces = b"", list[memoryview]()
-    while at + _OPENING.size <= len(view):
-        size, kind = _OPENING.unpack_from(view, at)
-        end = at + _OPENING.size + size
-        if kind == b"IEND":
-            has_colours = colour != PALETTE or (0 < len(palette) <= 3 * 256 and len(palette) % 3 == 0)
-            return PngFile(width, height, depth, colour, palette, b"".join(pieces)) if has_colours else None
-        if kind == b"IDAT" and (last == kind or not pieces):  # the stream has a checksum of its own
-            pieces.append(view[end - size : end])
-        elif (
-            kind == b"IDAT"
-            or (last and kind in _LEFT_TO_PILLOW)
-            or view[at + 4 : at + 4 + len(_EXIF_AS_TEXT)] == _EXIF_AS_TEXT
-            or zlib.crc32(view[at + 4 : end]).to_bytes(_CRC, "big") != view[end : end + _CRC]
-        ):
-            return None
-        elif kind == b"PLTE" and not pieces:
-            palette = bytes(view[end - size : end])
-        at, last = end + _CRC, kind
-    return None
+@inline
+def bytes_of(png: PngFile, pixels: int) -> int:
+    return (pixels * png.depth * CHANNELS[png.colour] + 7) >> 3
+
+
+@kernel
+def is_usual_png(data: Data) -> bool:
+    return parse_png(data).width > 0
+
+
+@leaf
+def parse_png(data: Data) -> PngFile:
+    """It is refused unless it is a whole, still, upright PNG that is not interlaced."""
+    refused = PngFile(0, 0, 0, 0, 0, 0, 0, 0)
+    if not _HEADER_END <= len(data) < _MOST_BYTES or not _has_usual_header(data):
+        return refused
+    width = big_endian(data, 16)
+    height = big_endian(data, 20)
+    colour = S(data[25])
+    palette_at = palette_bytes = first_piece = stream_size = last = 0
+    at = _FIRST_CHUNK
+    while at + _OPENING <= len(data):
+        size = big_endian(data, at)
+        kind = big_endian(data, at + 4)
+        end = at + _OPENING + size
+        if kind == _IEND:
+            png = PngFile(width, height, S(data[24]), colour, palette_at, palette_bytes // 3, first_piece, stream_size)
+            has_colours = colour != PALETTE or (0 < palette_bytes <= 3 * 256 and palette_bytes % 3 == 0)
+            return png if has_colours and 0 < height < _MOST_BYTES // (bytes_of(png, width) + 1) else refused
+        if end + _CRC > len(data):
+            return refused
+        if kind == _IDAT:  # the stream has a checksum of its own
+            if first_piece and last != _IDAT:
+                return refused
+            first_piece = first_piece or at
+            stream_size += size
+        elif (last and _is_for_pillow(data, at, size, kind)) or crc32(data[at + 4 : end]) != big_endian(data, end):
+            return refused
+        elif kind == _PLTE and not first_piece:
+            palette_at = at + _OPENING
+            palette_bytes = size
+        last = kind
+        at = end + _CRC
+    return refused
+
+
+@inline
+def _has_usual_header(data: Data) -> bool:
+    if big_endian(data, 0) != _SIGNATURE or big_endian(data, 4) != _REST_OF_SIGNATURE:
+        return False
+    if big_endian(data, 8) != _HEADER_END - _FIRST_CHUNK - _OPENING - _CRC or big_endian(data, 12) != _IHDR:
+        return False
+    depth = S(data[24])
+    colour = S(data[25])
+    if colour >= len(CHANNELS) or CHANNELS[colour] == 0 or data[26] | data[27] | data[28]:  # the last is interlacing
+        return False
+    is_one_number = CHANNELS[colour] == 1
+    return depth == 8 or (depth == 16 and colour != PALETTE) or (is_one_number and 0 < depth <= 4 and depth != 3)
+
+
+@inline
+def _is_for_pillow(data: Data, at: int, size: int, kind: int) -> bool:
+    """Whether the chunk may turn the picture, or animate it."""
+    if kind == _TEXT:
+        return size > 4 and big_endian(data, at + _OPENING) == _EXIF_KEYWORD and data[at + _OPENING + 4] == 0
+    return kind in (_EXIF, _ANIMATION, _IHDR)
+
+
+@leaf
+def join_stream(data: Data, png: PngFile, stream: Room) -> None:
+    at = png.first_piece
+    filled = 0
+    while filled < png.stream_size:
+        size = big_endian(data, at)
+        for place in range(size):
+            stream[U(filled + place)] = data[U(at + _OPENING + place)]
+        filled += size
+        at += _OPENING + size + _CRC

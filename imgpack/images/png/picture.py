@@ -1,71 +1,91 @@
 """Decodes a box of a PNG to the RGB that `decode_image` gives. Nothing below it or to its right is unfiltered."""
 
-from typing import Annotated
-
 import numpy as np
 
 from imgpack.images.decode import Buffer, as_array
-from imgpack.images.png.chunks import CHANNELS, GREY, PALETTE, RGB, PngFile, parse_png
-from imgpack.images.png.rows import Rows, room_for_rows, unfiltered
+from imgpack.images.png.chunks import CHANNELS, GREY, PALETTE, RGB, PngFile, bytes_of, parse_png
+from imgpack.images.png.rows import packed_number, stride_of, unfiltered
 from imgpack.images.regions import Box
 from imgpack.images.resize.filters import Patch
 from imgpack.images.scratch import scratch
-from imgpack.images.tones import to_8_bits
-from imgpack.kernels.arrays import Holding, Room
-from imgpack.kernels.jit import U, kernel
+from imgpack.kernels.arrays import Data, Room
+from imgpack.kernels.helpers import helper, inline, leaf
+from imgpack.kernels.jit import S, U, kernel
+from imgpack.kernels.making import empty
 
-_Colours = Annotated[np.ndarray, Holding(np.uint8, 2)]  # 256 x 3
+_SPARE = 64  # bytes after the last pixel, for vector loads
+
+
+def png_work(width: int, height: int) -> np.ndarray:
+    """This thread's work space, which is enough for a usual PNG of that size."""
+    return scratch("png", 8 * width * height)
 
 
 def decode_png(data: Buffer, box: Box, size: tuple[int, int], is_proven: bool) -> tuple[np.ndarray, Patch] | None:
-    """The pixels last until this thread's next call. None if it is not a sound and usual PNG of that size.
+    """As `decode_png_box`, with None for a file that it refuses. The pixels last until this thread's next call."""
+    pixels, patch = decode_one_png(as_array(data), box, *size, is_proven, png_work(*size))
+    return (as_array(pixels.data), patch) if len(pixels) else None
+
+
+@kernel
+def decode_one_png(data: Data, box: Box, width: int, height: int, is_proven: bool, work: Room) -> tuple[Room, Patch]:
+    return decode_png_box(data, box, width, height, is_proven, work)
+
+
+@helper
+def decode_png_box(data: Data, box: Box, width: int, height: int, is_proven: bool, work: Room) -> tuple[Room, Patch]:
+    """The array is empty unless the file is a sound and usual PNG of that size. It lies in `work` if it fits there.
 
     Inflating stops at the box's last row if the file `is_proven` whole. Otherwise it goes on to the checksum.
     """
     png = parse_png(data)
-    if png is None or (png.width, png.height) != size:
-        return None
-    left, top, right, bottom, _ = box.tolist()
-    width, height = right - left, bottom - top
-    last_row, last_byte = bottom if is_proven else png.height, png.bytes_of(right)
-    rows = unfiltered(png, last_row, last_byte, scratch("rows", room_for_rows(last_row, last_byte)))
-    if rows is None:
-        return None
-    rows = rows[top:bottom]
-    if (png.colour, png.depth) == (RGB, 8):
-        return as_array(rows.data), Patch(left, top, width, height, rows.shape[1], 3 * left)
-    pixels = scratch("pixels", 3 * width * height)
-    if (png.colour, png.depth) == (GREY, 16):  # which is rounded, where Pillow takes other kinds' high bytes
-        grey = np.array(to_8_bits(rows[:, 2 * left : 2 * right].view(">u2"), 16, None))
-        pick_channels(grey, 0, width, 1, 0, pixels)
-    elif png.colour in (GREY, PALETTE):
-        look_up(rows, left, width, png.depth, _colours(png), pixels)
-    else:
-        pick_channels(rows, left, width, png.pixel_bytes, png.depth // 8 if CHANNELS[png.colour] > 2 else 0, pixels)
-    return as_array(pixels.data), Patch(left, top, width, height, 3 * width, 0)
+    across = box.right - box.left
+    down = box.bottom - box.top
+    patch = Patch(box.left, box.top, across, down, 3 * across, 0)
+    is_inside = 0 <= box.left < box.right <= width and 0 <= box.top < box.bottom <= height
+    if png.width != width or png.height != height or not is_inside:
+        return work[:0], patch
+    is_rgb = png.colour == RGB and png.depth == 8
+    size = 0 if is_rgb else 3 * across * down + _SPARE
+    rows = unfiltered(data, png, box.top, box.right, box.bottom, is_proven, work[: max(len(work) - size, 0)])
+    if len(rows) == 0:
+        return rows, patch
+    if is_rgb:
+        return rows, Patch(box.left, box.top, across, down, stride_of(png), box.top * stride_of(png) + 3 * box.left)
+    pixels = work[len(work) - size :] if size <= len(work) else empty(np.uint8, (size,))
+    for y in range(down):
+        row = rows[(box.top + y) * stride_of(png) :]
+        _row_to_rgb(data, png, row, box.left, across, pixels[3 * across * y :])
+    return pixels, patch
 
 
-def _colours(png: PngFile) -> np.ndarray:
+@leaf
+def _row_to_rgb(data: Data, png: PngFile, row: Room, left: int, width: int, out: Room) -> None:
     if png.colour == PALETTE:
-        return np.frombuffer(bytearray(png.palette.ljust(3 * 256, b"\0")), np.uint8).reshape(256, 3)
-    return (np.arange(256) * (255 // (2**png.depth - 1))).astype(np.uint8).repeat(3).reshape(256, 3)
-
-
-@kernel
-def look_up(rows: Rows, left: int, width: int, depth: int, colours: _Colours, out: Room) -> None:
-    for y in range(len(rows)):
         for x in range(width):
-            bit, to = (left + x) * depth, 3 * (y * width + x)
-            number = rows[y, U(bit >> 3)] >> (8 - depth - (bit & 7)) & ((1 << depth) - 1)
+            number = packed_number(row, left + x, png.depth)
             for channel in range(3):
-                out[U(to + channel)] = colours[U(number), channel]
-
-
-@kernel
-def pick_channels(rows: Rows, left: int, width: int, step: int, spacing: int, out: Room) -> None:
-    """Three bytes that are `spacing` apart, from the start of each pixel of `step` bytes."""
-    for y in range(len(rows)):
+                is_listed = number < png.palette_size
+                out[U(3 * x + channel)] = data[U(png.palette_at + 3 * number + channel)] if is_listed else 0
+    elif png.colour == GREY and png.depth < 8:
+        spread = 255 // ((1 << png.depth) - 1)
         for x in range(width):
-            at, to = (left + x) * step, 3 * (y * width + x)
+            _put_grey(out, x, spread * packed_number(row, left + x, png.depth))
+    elif png.colour == GREY and png.depth == 16:  # which is rounded, where Pillow takes other kinds' high bytes
+        for x in range(width):
+            _put_grey(out, x, ((S(row[U(2 * (left + x))]) << 8 | S(row[U(2 * (left + x) + 1)])) + 128) // 257)
+    elif png.colour == GREY:
+        for x in range(width):
+            _put_grey(out, x, S(row[U(left + x)]))
+    else:
+        step = bytes_of(png, 1)
+        spacing = png.depth // 8 if CHANNELS[png.colour] > 2 else 0
+        for x in range(width):
             for channel in range(3):
-                out[U(to + channel)] = rows[y, U(at + channel * spacing)]
+                out[U(3 * x + channel)] = row[U((left + x) * step + channel * spacing)]
+
+
+@inline
+def _put_grey(out: Room, x: int, grey: int) -> None:
+    for channel in range(3):
+        out[U(3 * x + channel)] = grey
