@@ -1,16 +1,14 @@
 """Inflating and checksums in kernels, by the C functions of Intel's ISA-L library, which the `isal` package holds."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
 from isal import isal_zlib
-from llvmlite import binding
-from numba import types
 
 from imgpack.kernels.arrays import Data, Room
 from imgpack.kernels.helpers import inline, leaf
 from imgpack.kernels.jit import S
+from imgpack.kernels.linking import c_function
 
 STATE_SIZE = 1 << 17  # bytes for its `struct inflate_state`, which takes about 87,000
 OVERSHOOT = 512  # bytes to spare after a part of the output, since it may stop short by a copy of up to 258
@@ -23,21 +21,12 @@ _STATE = np.dtype(
 )
 _STATE_BYTES = _STATE.itemsize
 _FINISHED, _OUTPUT_IS_FULL = 0, 2
-_library = ctypes.CDLL(isal_zlib.__file__)
-_failing = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: -1)
 
-
-def _function(name: str, signature: Any) -> Any:
-    """If a build of `isal` hides the function, every call fails, and so every PNG is left to Pillow."""
-    address = ctypes.cast(getattr(_library, name, _failing), ctypes.c_void_p).value
-    binding.add_symbol(f"imgpack_{name}", address)
-    return types.ExternalFunction(f"imgpack_{name}", signature)
-
-
-_start = _function("isal_inflate_init", types.void(types.uintp))
-_inflate = _function("isal_inflate_stateless", types.intc(types.uintp))
-_adler32 = _function("isal_adler32", types.uint32(types.uint32, types.uintp, types.uint64))
-_crc32 = _function("crc32_gzip_refl", types.uint32(types.uint32, types.uintp, types.uint64))
+# Should a build of `isal` hide these, every PNG would fail its checks here, and be left to Pillow.
+_start = c_function(isal_zlib.__file__, "isal_inflate_init", np.intc, np.uintp)  # its result means nothing
+_inflate = c_function(isal_zlib.__file__, "isal_inflate_stateless", np.intc, np.uintp)
+_adler32 = c_function(isal_zlib.__file__, "isal_adler32", np.uint32, np.uint32, np.uintp, np.uint64)
+_crc32 = c_function(isal_zlib.__file__, "crc32_gzip_refl", np.uint32, np.uint32, np.uintp, np.uint64)
 
 
 @inline
