@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from imgpack.dataset import View
+from imgpack.dataset.index import decode_key, encode_key
 from imgpack.dataset.joined import JoinedSource
 from imgpack.dataset.manifest import DROPPED, DROPPED_FILE, Manifest, from_checked_json, to_checked_json
+from imgpack.readers.join import renamed_key
 from imgpack.storage import Place
 
 
@@ -36,5 +38,19 @@ class Dropped(NamedTuple):
 def dropped_from(view: View) -> list[str]:
     """The keys that were dropped from the packs that it reads."""
     if isinstance(view.source, JoinedSource):
-        return list(dict.fromkeys(key for part in view.source.parts for key in dropped_from(part)))
+        return _dropped_from_join(view.source)
     return view.source.manifest.options.get(DROPPED, []) if view.source.manifest else []
+
+
+def _dropped_from_join(source: JoinedSource) -> list[str]:
+    """The keys that it would have besides, had nothing been dropped. A join renames the keys that repeat."""
+    dropped = [list(map(encode_key, dropped_from(part))) for part in source.parts]
+    concerned = set[bytes]().union(*dropped)
+    if not concerned:
+        return []
+    with_dropped: set[bytes] = set()
+    for number, part in enumerate(source.parts):
+        kept = concerned.intersection(part.column("key").to_pylist())
+        for key in sorted(kept.union(dropped[number])):
+            with_dropped.add(renamed_key(key, number, with_dropped) if key in with_dropped else key)
+    return list(map(decode_key, sorted(with_dropped.difference(source.index["key"].to_pylist()))))

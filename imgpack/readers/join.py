@@ -79,9 +79,7 @@ def _distinct_keys(parts: list[View]) -> dict[int, pa.ChunkedArray]:
     names = keys.to_pylist()
     taken = set(names)
     for row in repeats.tolist():
-        stem, suffix = posixpath.splitext(names[row])
-        tries = (b"%s~%d%s" % (stem, number, suffix) for number in itertools.count(owners[row] + 1))
-        names[row] = next(name for name in tries if name not in taken)
+        names[row] = renamed_key(names[row], owners[row], taken)
         taken.add(names[row])
     row, sizes = repeats[0], end_to_end([part.column("size") for part in parts]).to_numpy()
     alike = np.count_nonzero(sizes[repeats] == sizes[firsts[repeats]])
@@ -92,3 +90,10 @@ def _distinct_keys(parts: list[View]) -> dict[int, pa.ChunkedArray]:
     )
     renamed = pa.array(names, keys.type)
     return {owner: pa.chunked_array([renamed.filter(owners == owner)]) for owner in np.unique(owners[repeats]).tolist()}
+
+
+def renamed_key(key: bytes, part: int, taken: set[bytes]) -> bytes:
+    """What a key becomes if a part before the one with this number has it too."""
+    stem, suffix = posixpath.splitext(key)
+    tries = (b"%s~%d%s" % (stem, number, suffix) for number in itertools.count(part + 1))
+    return next(name for name in tries if name not in taken)

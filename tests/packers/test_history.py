@@ -39,6 +39,19 @@ def test_dropped_samples_stay_out(source, tmp_path):
     assert [imgpack.pack(source, pack, append=True).count for pack in (first, second, third)] == [0, 0, 0]
 
 
+@pytest.mark.filterwarnings("ignore:.*also in an earlier source")
+@pytest.mark.parametrize("edited", ["a", "b", "ab", "ac", "abc"])
+def test_dropped_samples_stay_out_when_a_join_renames_their_keys(edited, source, tmp_path):
+    packs, merged = [tmp_path / name for name in "abc"], tmp_path / "merged"
+    for pack in packs:
+        imgpack.pack(source, pack)
+    for name in edited:
+        imgpack.edit(tmp_path / name, drop=["cat/1.jpg"])
+    assert imgpack.pack(packs, merged).count == 3 * len(KEYS) - len(edited)
+    write_files(source, {"dog/9.jpg": encoded(picture(99, 24, 20))})
+    assert imgpack.pack([source] * 3, merged, append=True).count == 3
+
+
 def test_a_rebuild_tells_dropped_samples_from_a_lost_shard(source, tmp_path):
     pack = tmp_path / "pack"
     imgpack.pack(source, pack, "parquet", shard_size="12kB")
