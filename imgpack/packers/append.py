@@ -11,7 +11,7 @@ from imgpack.dataset import View
 from imgpack.dataset.index import decode_key, labels_in
 from imgpack.dataset.manifest import DROPPED, WHOLE, Manifest
 from imgpack.errors import ImgpackError, OptionError, listed, warn
-from imgpack.fields import Labels, field_conflict
+from imgpack.fields import Labels, Objects, field_conflict
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
 from imgpack.readers.api import open_splits
@@ -96,6 +96,7 @@ def additions(
     by_value = max((view.classes for view in splits.values()), key=len)
     classes = by_value + old[len(by_value) :] if numeric else list(dict.fromkeys(old + named))
     new, faults = {}, []
+    differing: list[str] = []  # the extras that have other values in the source
     lacking: list[str] = []  # the pack's extras that new samples will not have
     for split, view in splits.items():
         if view.classes:
@@ -109,10 +110,13 @@ def additions(
             kinds["annotated anew"] = found.annotated
             faults += [f"{join(split, key)} ({kind})" for kind, keys in kinds.items() for key in keys]
             added = _without_dropped(view.subset(found.new), split, earlier)
+            differing += found.changed_columns
             lacking += found.added_columns if len(added) else []
             new[split] = added.changed(new_fields=view.fields.in_order_of(earlier[split].fields))
     if faults:
         more = "; `imgpack verify --source` lists the rest" if len(faults) > _LISTED else ""
+        if differing:
+            more += f". They differ in the columns {listed(map(repr, dict.fromkeys(differing)), 5)}"
         raise ImgpackError(
             f"{place.root}: nothing was appended, since the source no longer agrees with {len(faults)} of its "
             f"samples: {', '.join(faults[:_LISTED])}{more}. Restore them, or pack again with --overwrite."
@@ -147,3 +151,10 @@ def _check_fields(view: View, packed: Manifest, path: str) -> None:
         cause = f"its objects and those of {path} do not both have {min(differing)!r}"
     if cause:
         raise ImgpackError(f"{view.path}: {cause}. Give the options that it was packed with, or --overwrite.")
+    objects = view.fields.objects
+    packed_floats = {name for field in packed.fields if isinstance(field, Objects) for name in field.floats}
+    if objects and (retyped := packed_floats.symmetric_difference(objects.floats)):
+        name = min(retyped)
+        now, then = ("integers", "floats") if name in packed_floats else ("floats", "integers")
+        cause = f"its objects' {name!r} needs {now}, but {path} stores {then}"
+        raise ImgpackError(f"{view.path}: {cause}. Pack again with --overwrite.")

@@ -29,6 +29,7 @@ class Differences:
     relabelled: list[str]  # or with other extras
     annotated: list[str]  # their fields differ
     added_columns: list[str]  # extras that only the pack has, if they were allowed
+    changed_columns: list[str]  # the other extras that differ, if added ones were allowed
 
 
 def fields_checksum(fields: Sequence[Field], contents: Contents) -> int:
@@ -72,10 +73,12 @@ def compare(view: View, index: pa.Table, allows_added_columns: bool = False) -> 
     now, then = view.column("extras").take(shared).fill_null(""), index["extras"].take(rows).fill_null("")
     has_other_extras = pc.not_equal(now, then).to_numpy()
     added_columns = set[str]()
+    changed_columns = set[str]()
     if allows_added_columns and has_other_extras.any():
         added_columns = _column_names(then) - _column_names(now)
-        both = zip(_extras_without(now, added_columns), _extras_without(then, added_columns), strict=True)
-        has_other_extras = np.array([in_source != in_pack for in_source, in_pack in both])
+        each = [names - added_columns for names in map(_differing_columns, _parsed(now), _parsed(then))]
+        has_other_extras = np.array(list(map(bool, each)))
+        changed_columns.update(*each)
     relabelled = has_other_extras | view.labels_at(shared).differ_from(labels_in(index["label"].take(rows), []))
     annotated = np.zeros(len(rows), bool)
     if view.fields and FIELDS_CRC in index.column_names:
@@ -88,6 +91,7 @@ def compare(view: View, index: pa.Table, allows_added_columns: bool = False) -> 
         relabelled=keys(rows[relabelled & ~changed]),
         annotated=keys(rows[annotated]),
         added_columns=sorted(added_columns),
+        changed_columns=sorted(changed_columns),
     )
 
 
@@ -100,13 +104,17 @@ def _have_other_fields(view: View, indices: np.ndarray, expected: np.ndarray) ->
     return differ
 
 
+def _parsed(extras: pa.ChunkedArray) -> Iterator[dict[str, Any]]:
+    return (json.loads(text.as_py() or "{}") for text in extras)
+
+
 def _column_names(extras: pa.ChunkedArray) -> set[str]:
-    return {name for row in _extras_without(extras.unique(), set()) for name in row}
+    return {name for row in _parsed(extras.unique()) for name in row}
 
 
-def _extras_without(extras: pa.ChunkedArray, names: set[str]) -> Iterator[dict[str, Any]]:
-    for text in extras:
-        yield {name: value for name, value in json.loads(text.as_py() or "{}").items() if name not in names}
+def _differing_columns(first: dict[str, Any], second: dict[str, Any]) -> set[str]:
+    """Values are compared as JSON, in which NaN equals itself."""
+    return {name for name in first | second if to_json(first.get(name)) != to_json(second.get(name))}
 
 
 def _distinct(keys: pa.ChunkedArray) -> pa.Array:

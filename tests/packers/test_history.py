@@ -69,7 +69,7 @@ def test_an_added_column_allows_an_append_but_a_changed_one_does_not(source, tmp
     imgpack.edit(pack, add_columns=tmp_path / "sites.csv")
     write_files(source, {"dog/9.jpg": encoded(picture(99, 24, 20))})
     table.write_text(rows.replace("old", "new", 1) + "dog/9.jpg,dog,new\n")
-    with pytest.raises(ImgpackError, match=r"cat/0.jpg \(labelled anew\)"):
+    with pytest.raises(ImgpackError, match=r"cat/0.jpg \(labelled anew\). They differ in the columns 'camera'\."):
         imgpack.pack(source, pack, labels=table, append=True)
     table.write_text(rows + "dog/9.jpg,dog,new\n")
     with pytest.warns(ImgpackWarning, match="lacks the pack's columns 'site'"):
@@ -146,6 +146,12 @@ def test_object_ids_keep_their_digits(tmp_path):
     assert [sample.fields["track"].item() for sample in imgpack.open(tmp_path / "pack")] == [7, 123456789, 0]
     with pytest.warns(ImgpackWarning, match="'track' is stored as float32"):
         box_table(tmp_path / "c", ["1700000000.25"])
+
+
+def test_an_append_names_the_column_whose_ids_outgrew_floats(tmp_path):
+    imgpack.pack(box_table(tmp_path / "a", ["7.0"]), tmp_path / "pack")
+    with pytest.raises(ImgpackError, match=r"'track' needs integers, but .* stores floats"):
+        imgpack.pack(box_table(tmp_path / "a", ["7.0", "123456789.0"]), tmp_path / "pack", append=True)
 
 
 def read_again(pack, target):
