@@ -78,12 +78,10 @@ class FieldFiles:
             self._create(_COLOURS, _colour_table(in_colour))
             options["mask_colours"] = f"{self._target}/{_COLOURS}"
         classes = []
-        if self._objects and self._category_ids != sorted(
-            self._category_ids
-        ):  # they are read in the order of their ids
-            classes = self._objects.classes
-        elif not self._objects:
+        if not self._objects:
             classes = next((mask.classes for mask in masks if mask.classes and not mask.colours), [])
+        elif self._category_ids != sorted(self._category_ids):  # they are read in the order of their ids
+            classes = self._objects.classes
         if classes:
             self._create(_CLASSES, json.dumps(classes).encode())
             options["classes"] = f"{self._target}/{_CLASSES}"
