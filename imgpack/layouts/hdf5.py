@@ -19,6 +19,8 @@ def heap_values(read: Read, references: Iterable[int]) -> Iterator[tuple[int, in
         found, at = {}, address + _COLLECTION.size
         while magic == b"GCOL" and at + _OBJECT.size <= address + size:
             number, length = _OBJECT.unpack(read(at, _OBJECT.size))
+            if number == length == 0:  # HDF5 itself would loop here for ever
+                raise ValueError("a heap is damaged")
             if number == 0:  # the free space
                 break
             found[number] = at + _OBJECT.size, length

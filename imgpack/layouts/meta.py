@@ -20,6 +20,7 @@ class FieldNotes(NamedTuple):
     blobs: Sequence[str]  # the names of those that the data file holds in its own way
     crc: int  # of them all, as the source had them
     schema: list[dict[str, Any]] | None = None  # in a shard's first sample
+    stored_crc: int | None = None  # of them all, if packing rewrote any. Earlier releases did not note it
 
 
 class Meta(NamedTuple):
@@ -41,6 +42,7 @@ class Meta(NamedTuple):
         optional["original-size"] = self.original_size  # no field's name has a hyphen
         if notes := self.fields:
             optional |= {**notes.values, "blobs": notes.blobs, "fields_crc": notes.crc, "schema": notes.schema}
+            optional["stored-crc"] = notes.stored_crc
         given = {name: value for name, value in optional.items() if value is not None}
         return to_json({"key": self.key, "position": self.position, "label": self.label, **given})
 
@@ -68,7 +70,7 @@ def _size(found: dict[str, Any]) -> tuple[int, int] | None:
 def _field_notes(found: dict[str, Any]) -> FieldNotes | None:
     match found:
         case {"blobs": list(blobs), "fields_crc": int(crc)} if 0 <= crc < 2**32:
-            return FieldNotes(found, blobs, crc, found.get("schema"))
+            return FieldNotes(found, blobs, crc, found.get("schema"), found.get("stored-crc"))
         case {"blobs": _} | {"fields_crc": _}:
             raise ValueError("a sample's description of its fields is malformed")
     return None

@@ -55,7 +55,10 @@ def packed_sample(
 ) -> PackedSample:
     if fields:
         values = {field.name: field.to_json(contents[field.name]) for field in value_fields(fields)}
-        meta = meta._replace(fields=FieldNotes(values, [name for name in contents if name not in values], fields_crc))
+        notes = FieldNotes(values, [name for name in contents if name not in values], fields_crc)
+        if (stored_crc := fields_checksum(fields, contents)) != fields_crc:
+            notes = notes._replace(stored_crc=stored_crc)
+        meta = meta._replace(fields=notes)
     blobs = {name: content for name, content in contents.items() if isinstance(content, bytes)}
     return PackedSample(data, facts, meta, meta.to_bytes(), contents, blobs)
 

@@ -1,5 +1,7 @@
 """Finds damaged fields in a pack's data files, when the index that had their checksums is lost."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from imgpack.dataset import Rejection, Sample, View, contents_of
@@ -32,14 +34,20 @@ def _cause(sample: Sample, view: View) -> str | None:
     return None
 
 
-def changed_fields(view: View, orientations: np.ndarray) -> list[str]:
-    """The keys of samples whose fields fail the checksum that their JSON has of the source's.
+def changed_fields(view: View, stored_crcs: Sequence[int | None], orientations: np.ndarray) -> list[str]:
+    """The keys of samples whose fields fail the checksum in their JSON.
 
-    Fields that packing rewrote fail it too. So samples that were shrunk or turned are not judged, and where most of
-    the others fail, an option such as --mask-colours is taken to be the cause.
+    Earlier releases noted only that of the source's fields, which fields that packing rewrote fail too. So without a
+    stored checksum, samples that were shrunk or turned are not judged, and where most of the others fail, an option
+    such as --mask-colours is taken to be the cause.
     """
-    judged = np.flatnonzero((view.values("source_size") == 0) & (orientations == UPRIGHT))
-    if not view.fields or len(judged) == 0:
+    if not view.fields:
         return []
-    failed = judged[field_checksums(view, judged) != view.values(FIELDS_CRC, judged)]
-    return view.keys(failed) if 2 * len(failed) <= len(judged) else []
+    found = field_checksums(view, np.arange(len(view)))
+    has_stored_crc = np.array([crc is not None for crc in stored_crcs])
+    is_damaged = has_stored_crc & (found != np.array(stored_crcs))
+    seems_kept = ~has_stored_crc & (view.values("source_size") == 0) & (orientations == UPRIGHT)
+    differs_from_source = seems_kept & (found != view.values(FIELDS_CRC))
+    if 2 * differs_from_source.sum() <= seems_kept.sum():
+        is_damaged |= differs_from_source
+    return view.keys(np.flatnonzero(is_damaged))

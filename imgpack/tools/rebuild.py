@@ -161,7 +161,7 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
         return Manifest(format, old.classes, old.options, shards, indexes, files, old.counts, old.fields)
     dropped = Dropped.read(pack)
     if not _check_whole(folder, names, found, index, indexes, dropped):
-        if keys := changed_fields(view, surveyed["orientation"]):
+        if keys := changed_fields(view, found.stored_crcs, surveyed["orientation"]):
             cause = f"the fields of {listed(map(repr, keys), 3)} are damaged, unless an option rewrote only those"
             raise DamagedError(f"{folder}: {cause}. {_SALVAGE}")
         warn(f"{folder}: its checksums were lost too. Prove that it is whole with `imgpack verify --source`.")
@@ -233,9 +233,8 @@ def _check_whole(
         gaps = [int(numbered[runs == run].max() + 1 - (runs == run).sum()) for run in np.unique(runs)]
         if (missing := max(*gaps, max(numbers) + 1 - len(numbers)) - _rejected(folder) - dropped.gaps) > 0:
             cause = f"{missing} or more samples are missing, so a data file is lost or cut"
-            cause += (
-                "" if dropped.keys else f"; or `imgpack edit` dropped them, and there is no {DROPPED_FILE} to say so"
-            )
+            if not dropped.keys:
+                cause += f"; or `imgpack edit` dropped them, and there is no {DROPPED_FILE} to say so"
             raise DamagedError(f"{folder}: {cause}. {_SALVAGE}") from None
         return False
     if not earlier.equals(index.select(compared)):

@@ -7,6 +7,7 @@ import os
 import textwrap
 
 import h5py
+import numpy as np
 import pytest
 
 import imgpack
@@ -14,7 +15,7 @@ from imgpack import ImgpackError
 from imgpack.dataset.manifest import Manifest
 from imgpack.packers.shard import file_entry
 from tests.packers.test_faults import SMALL, interrupt
-from tests.support import cli, contents, files_of, python, shapes, write_files
+from tests.support import cli, contents, encoded, files_of, python, shapes, write_files
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 KEYS = [f"{name}/{i}.jpg" for name in ("cat", "dog") for i in range(3)]
@@ -39,6 +40,13 @@ def dataset(name):
     return damage
 
 
+def free_space(path):
+    """Zeroes the size of the rest of HDF5's heap of strings, which is the last thing in it. h5py hangs on that."""
+    data = path.read_bytes()
+    start = data.index(b"GCOL")
+    zero(path, start + len(data[start : start + 4096].rstrip(b"\0")) - 2, 2)
+
+
 def dali_index(path):
     zero(path.with_suffix(".idx"), 8, 8)
 
@@ -60,6 +68,7 @@ DAMAGE = [
     ("lmdb", True, text(b'"boxes"')),
     *(("hdf5", False, dataset(name)) for name in ("classes", "offsets", "labels", "names", "imgpack")),
     ("hdf5", False, lambda path: zero(path, path.read_bytes().index(b"GCOL") + 16, 64)),
+    ("hdf5", False, free_space),
     *(("hdf5", True, dataset(name)) for name in ("mask/offsets", "objects/boxes", "objects/offsets", "caption/text")),
     ("beton", False, text(b'"cat","dog"')),
     ("beton", False, tail(48)),
@@ -180,3 +189,19 @@ def test_a_rebuild_refuses_a_damaged_blob(name, tmp_path):
     for name in ("imgpack.json", "index-00000.arrow"):
         (pack / name).unlink()
     assert "damaged" in cli("index", pack, status=1)
+
+
+def test_a_rebuild_tells_rewritten_fields_from_damaged_ones(tmp_path):
+    options, pack = shapes.write(tmp_path, 3), tmp_path / "pack"
+    height, width = imgpack.open(tmp_path / "images", **options)[1].fields["pair"].shape[:2]
+    write_files(tmp_path, {"small/001.png": encoded(np.full((height, width, 4), 9, np.uint8), "PNG")})
+    imgpack.pack(tmp_path / "images", pack, background="white", **options)
+    imgpack.pack(pack, tmp_path / "shrunk", max_side=60)
+    shard = tmp_path / "shrunk/shard-00000.tar"
+    data = bytearray(shard.read_bytes())
+    data[data.index(b"[[[") + 3] ^= 1  # another digit in an outline
+    shard.write_bytes(data)
+    for path in (*tmp_path.glob("*/imgpack.json"), *tmp_path.glob("*/*.arrow")):
+        path.unlink()
+    cli("index", pack)
+    assert "are damaged" in cli("index", tmp_path / "shrunk", status=1)

@@ -12,6 +12,7 @@ from imgpack.readers.formats.records import Record
 class OwnFields:
     def __init__(self) -> None:
         self.described: list[dict[str, Any]] = []
+        self.stored_crcs: list[int | None] = []
         self._fields: list[Field] = []
         self._cells: dict[str, list[Any]] = defaultdict(list)
 
@@ -33,6 +34,7 @@ class OwnFields:
         except (KeyError, ValueError) as error:
             raise _damaged(path, error) from error
         self._cells[FIELDS_CRC].append(notes.crc)
+        self.stored_crcs.append(notes.stored_crc)
 
     def columns(self, path: str, count: int) -> dict[str, Any]:
         """For an index of `count` samples."""

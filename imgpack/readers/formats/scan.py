@@ -37,6 +37,7 @@ class Scanned:
     label_field: str = ""
     left_out: Sequence[str] = ()  # fields that the samples do not carry
     fields: Sequence[dict[str, Any]] = ()  # a pack's own, as its manifest describes them
+    stored_crcs: Sequence[int | None] = ()  # of each sample's fields, as in `FieldNotes`
 
 
 def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Spool) -> Scanned:
@@ -98,7 +99,7 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
     )
     unlabelled = labels.count(None) + labels.count("") if found.is_single_value else 0
     named = image_field, label_field, sorted(left_out - set(options.field_places))
-    return Scanned(index, listed.names, listed.origin, is_own, unlabelled, *named, own.described)
+    return Scanned(index, listed.names, listed.origin, is_own, unlabelled, *named, own.described, own.stored_crcs)
 
 
 def _name(path: str) -> str:
