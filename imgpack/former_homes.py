@@ -20,14 +20,29 @@ _MOVED = {
 }
 _RENAMED = {"RemotePackSource": "readers.pack:PackSource", "Folder": "readers.folders.tree:LocalTree"}
 
+# Pickled datasets hold classes of these modules, but only with what they can work out again.
+_GONE = ("augment.backend", "loader.maker", "loader.work")
+
+
+class Discarded:
+    """Takes the place of an object of any class in those."""
+
+    def __new__(cls, *_: object) -> "Discarded":
+        return super().__new__(cls)
+
+    def __init__(self, *_: object) -> None:
+        pass
+
 
 class FormerHomes(Loader):
     """An entry of `sys.meta_path`."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        is_ours = name.startswith("imgpack.") and name.removeprefix("imgpack.") in _MOVED
+        is_ours = name.startswith("imgpack.") and name.removeprefix("imgpack.") in (*_MOVED, *_GONE)
         return ModuleSpec(name, self) if is_ours else None
 
     def exec_module(self, module: ModuleType) -> None:
-        home = _MOVED[module.__name__.removeprefix("imgpack.")]
+        if (home := _MOVED.get(module.__name__.removeprefix("imgpack."))) is None:
+            vars(module).update(dict.fromkeys(("Maker", "Making", "Setup", "Settings"), Discarded))
+            return
         vars(module)["__getattr__"] = lambda name: resolve_name("imgpack." + _RENAMED.get(name, f"{home}:{name}"))

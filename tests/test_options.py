@@ -228,7 +228,7 @@ def test_the_loader_heeds_every_option(packed):
     def run(options):
         loader = imgpack.Loader(dataset, **{"batch_size": 4, "recipe": recipe, "output": "numpy", **options})
         maker = loader._maker
-        how = maker.setup.settings, maker.setup.prefetch, maker.setup.backend, maker.how.process, maker.how.on_error
+        how = maker.spec.options, maker.spec.prefetch, maker.spec.backend, maker.options.process, maker.options.on_error
         if options.keys() & {"backend", "process"}:  # these take seconds to start
             return how
         return how, [(type(x.images), np.asarray(x.images).tobytes(), x.keys, list(x.fields)) for x in loader]

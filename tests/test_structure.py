@@ -133,6 +133,6 @@ def test_both_back_ends_run_every_operation():
     from imgpack.augment.dali.graph import OPERATORS
 
     kinds = {kind for kind in vars(ops).values() if inspect.isclass(kind) and issubclass(kind, ops.Op)}
-    on_pixels = kinds - {ops.Op, ops.Geometric, ops.Shift, ops.Adjustment, ops.Blend, ops.Paste}
-    assert RUNNERS.keys() == on_pixels - {ops.Tiles}  # which needs the whole batch, and is run apart
+    on_pixels = kinds - {ops.Op, ops.Geometric, ops.Shift, ops.Gather, ops.Adjustment, ops.Blend, ops.Paste}
+    assert RUNNERS.keys() == on_pixels
     assert OPERATORS.keys() == on_pixels - {ops.Call}

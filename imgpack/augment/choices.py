@@ -9,7 +9,7 @@ import numpy as np
 
 from imgpack.augment.colour import as_step
 from imgpack.augment.finishing import Mix
-from imgpack.augment.plan import Planner, Step
+from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError
 
 

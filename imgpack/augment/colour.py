@@ -11,7 +11,7 @@ import numpy as np
 from imgpack.augment import arguments, motion, ops
 from imgpack.augment.arguments import Range, Size
 from imgpack.augment.limits import PLACED, TO_TORCH, Limit
-from imgpack.augment.plan import Planner, Step
+from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError, check_choice
 
 

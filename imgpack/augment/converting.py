@@ -11,7 +11,7 @@ from imgpack.augment.counterparts import Form, kind_of, name_of
 from imgpack.augment.finishing import Normalize
 from imgpack.augment.geometry import CenterCrop, PaddingStep
 from imgpack.augment.own_transforms import as_own_step
-from imgpack.augment.plan import Step
+from imgpack.augment.planner import Step
 from imgpack.augment.recipe import Recipe, dtype_name
 from imgpack.errors import OptionError, require, warn
 

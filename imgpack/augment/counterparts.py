@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from imgpack.augment import colour, finishing, geometry, objects, ops, policies, scaling, timm_policy, turning
-from imgpack.augment.plan import Planner, Step
+from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError, require
 
 ON_FINISHED = ("RandomErasing", "timm.RandomErasing", "MixUp", "CutMix")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from imgpack.augment import arguments
 from imgpack.augment.limits import BOXES, Limit
-from imgpack.augment.plan import Planner, Step
+from imgpack.augment.planner import Planner, Step
 from imgpack.fields import BOX_FORMATS
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from imgpack.augment.counterparts import for_type, is_v2, kind_of, tv_type
 from imgpack.augment.field_steps import CastFields, ConvertBoundingBoxFormat, SanitizeBoundingBoxes, Unconverted
 from imgpack.augment.limits import BOXES, KEYPOINTS, MASKS, OF_OBJECTS, TO_TORCH, Limit
-from imgpack.augment.plan import Step
+from imgpack.augment.planner import Step
 
 _KINDS = {"BoundingBoxes": (BOXES,), "KeyPoints": (KEYPOINTS,), "Mask": MASKS}  # by their classes in tv_tensors
 

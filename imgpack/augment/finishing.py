@@ -12,7 +12,7 @@ from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Range, Size
 from imgpack.augment.geometry import random_boxes, random_corners
 from imgpack.augment.limits import ANY_FIELD, Limit
-from imgpack.augment.plan import Planner, Step
+from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError, check_at_least
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

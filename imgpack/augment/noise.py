@@ -6,14 +6,14 @@ from typing import Annotated
 
 import numpy as np
 
-from imgpack.kernels.arrays import Flags, Floats, Holding, Images
+from imgpack.images.planar import Planar, image_at
+from imgpack.kernels.arrays import Flags, Floats, Holding
 from imgpack.kernels.helpers import leaf
 from imgpack.kernels.jit import U, kernel
 from imgpack.kernels.making import chosen, empty, flat
 
 _BITS = 12  # of a draw, so that a 64-bit word gives five
-_Quantiles = Annotated[np.ndarray, Holding((np.int16, np.float32))]
-_WholeQuantiles = Annotated[np.ndarray, Holding(np.int16)]
+_Quantiles = Annotated[np.ndarray, Holding(np.int16)]
 
 
 @functools.lru_cache(16)
@@ -31,11 +31,11 @@ def draw(seed: float, table: np.ndarray, count: int) -> np.ndarray:
 
 @kernel
 def draw_into(seed: float, table: _Quantiles, out: _Quantiles) -> None:
-    _fill(seed, table, out)
+    fill_with_noise(seed, table, out)
 
 
 @leaf
-def _fill(seed: float, table: np.ndarray, out: np.ndarray) -> None:
+def fill_with_noise(seed: float, table: np.ndarray, out: np.ndarray) -> None:
     """Five from each SplitMix64 word, so up to four at the end are left as they were."""
     state = U(seed)
     for at in range(0, out.size - 4, 5):
@@ -48,9 +48,10 @@ def _fill(seed: float, table: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def add_noise(images: Images, seeds: Floats, active: Flags, table: _WholeQuantiles) -> None:
+def add_noise(images: Planar, seeds: Floats, active: Flags, table: _Quantiles) -> None:
     for i in chosen(active):
-        pixels, noise = flat(images[i]), empty(np.int16, (images[i].size + 4,))
-        _fill(seeds[i], table, noise)
+        pixels = flat(image_at(images, i))
+        noise = empty(np.int16, (pixels.size + 4,))
+        fill_with_noise(seeds[i], table, noise)
         for k in range(pixels.size):
             pixels[k] = min(max(np.int16(pixels[k]) + noise[k], 0), 255)

@@ -9,7 +9,7 @@ from imgpack import hashing
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Size
 from imgpack.augment.limits import CAPTIONS, Limit
-from imgpack.augment.plan import Planner, Step
+from imgpack.augment.planner import Planner, Step
 from imgpack.augment.scaling import GREY, scale_by
 from imgpack.errors import OptionError, check_at_least
 
@@ -35,7 +35,7 @@ class RandomIoUCrop(Step):
         arguments.bounds("the aspect ratios", (self.min_aspect_ratio, self.max_aspect_ratio), 0)
         check_at_least("trials", self.trials, 1)
         options = np.array([arguments.number("an option", x, 0) for x in self.sampler_options or _OVERLAPS])
-        if planner.has_tiles:
+        if planner.has_gathered:
             raise OptionError(f"{self!r} goes by each image's own boxes. Put it before Mosaic.")
         planner.require_objects()
         keys, objects = planner.seeds().astype(np.uint64), planner.objects_so_far()
@@ -100,7 +100,7 @@ class Mosaic(Step):
     changes_size = True
 
     def _plan(self, planner: Planner) -> None:
-        if planner.has_tiles:
+        if planner.has_gathered:
             raise OptionError("A recipe can have only one Mosaic. Leave out the other.")
         planner.cannot_carry(Limit("Mosaic", CAPTIONS))
         sizes, samples = planner.sizes, np.arange(planner.count)

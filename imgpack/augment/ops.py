@@ -1,9 +1,11 @@
 """The primitive operations that steps reduce to. Each back end has one table that says how it runs them.
 
-An array has one entry for each sample of the batch. All else is the same for every batch of a recipe.
+An array has a row for each image: one of the batch, or before a `Gather` one that goes into those.
+All else is the same for every batch of a recipe.
 """
 
 import copy
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,12 +22,20 @@ WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 
 
 class Op:
+    """The class attributes say what it does. Checks and back ends go by those, and keep no lists of operations."""
+
     sizes: np.ndarray  # width and height afterwards; the planner sets both of these
     active: np.ndarray | None  # whether it applies; None if it always does
     needs_batch = False  # whether an image takes pixels from others of its batch
+    mixes_labels = False
+    runs_python = False  # the user's own
 
-    def applies(self, part: slice | np.ndarray) -> np.ndarray:
-        return np.ones(len(self.sizes), bool)[part] if self.active is None else self.active[part]
+    def applies(self, rows: slice | np.ndarray) -> np.ndarray:
+        return np.ones(len(self.sizes), bool)[rows] if self.active is None else self.active[rows]
+
+    def makes_images(self, sizes_before: np.ndarray) -> bool:
+        """Whether it needs new images to write to, rather than changing them where they lie."""
+        return False
 
 
 class Geometric(Op, ABC):
@@ -36,6 +46,9 @@ class Geometric(Op, ABC):
         op = copy.copy(self)
         vars(op).update(self._lengths(pair), sizes=np.maximum(pair.scaled(self.sizes), 1))
         return op
+
+    def makes_images(self, sizes_before: np.ndarray) -> bool:
+        return True
 
     @abstractmethod
     def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
@@ -92,6 +105,9 @@ class Affine(Shift):
         backwards[applies, :2] = self.matrices[applies]
         return Move(np.linalg.inv(backwards), self.sizes)
 
+    def makes_images(self, sizes_before: np.ndarray) -> bool:
+        return self.sizes is not sizes_before and not np.array_equal(self.sizes, sizes_before)
+
     def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
         return {"matrices": self.matrices * (1, 1, pair.larger / pair.smaller)}
 
@@ -109,22 +125,61 @@ class Warp(Shift):
         backwards = np.where(self.applies(slice(None))[:, None, None], self.matrices, np.eye(3))
         return Move(np.linalg.inv(backwards), self.sizes)
 
+    def makes_images(self, sizes_before: np.ndarray) -> bool:
+        return False
+
     def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
         scales = np.array([pair.larger / pair.smaller] * 2 + [1])
         return {"matrices": self.matrices * scales[:, None] / scales}
 
 
-@dataclass
-class Tiles(Geometric):
-    """Each image is made of parts of four of the batch: top left, top right, bottom left and bottom right."""
+class Gather(Geometric):
+    """Each image is made of several. So the operations before it may have other rows than those after it."""
 
-    needs_batch = True
-    partners: np.ndarray  # N x 4 places in the batch
+    partners: np.ndarray  # N x T rows of the operation before
+
+    @abstractmethod
+    def _shown(self) -> tuple[np.ndarray, np.ndarray]: ...
+
+    @functools.cached_property
+    def shown(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the column in `partners` of those that are needed. An image's own comes first."""
+        return self._shown()
+
+    def partners_of(self, rows: np.ndarray) -> np.ndarray:
+        """The rows before it that these need, rising."""
+        is_wanted = np.zeros(len(self.partners), bool)
+        is_wanted[rows] = True
+        return np.unique(self.partners[self.shown][is_wanted[self.shown[0]]])
+
+    def moves(self, rows: np.ndarray, columns: np.ndarray) -> list[Move]:
+        """What it does to those partners."""
+        return []
+
+
+@dataclass
+class Tiles(Gather):
+    """Each image is made of parts of four: top left, top right, bottom left and bottom right."""
+
+    partners: np.ndarray
     own: np.ndarray  # the tile that is of the image itself
     corners: np.ndarray  # N x 4 x 2, in the partners; a tile may reach outside its partner
     extents: np.ndarray  # which may be 0
     places: np.ndarray  # in the result
     fill: Fill
+    needs_batch: bool = True  # else the partners are from anywhere in the dataset
+    is_seen: np.ndarray | None = None  # N x 4, if that is known of fewer than those that have an extent
+
+    def _shown(self) -> tuple[np.ndarray, np.ndarray]:
+        is_seen = self.extents.all(axis=2) if self.is_seen is None else self.is_seen
+        in_turn = (self.own[:, None] + np.arange(4)) % 4
+        is_shown = np.take_along_axis(is_seen, in_turn, axis=1)
+        is_shown[:, 0] = True
+        return is_shown.nonzero()[0], in_turn[is_shown]
+
+    def moves(self, rows: np.ndarray, columns: np.ndarray) -> list[Move]:
+        cutting = Move(stretches(1, -self.corners[rows, columns]), self.extents[rows, columns])
+        return [cutting, Move(stretches(1, self.places[rows, columns]), self.sizes[rows])]
 
     def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
         return {name: pair.scaled(getattr(self, name)) for name in ("corners", "extents", "places")}
@@ -201,6 +256,7 @@ class Mixture(Op):
 
 @dataclass
 class Call(Op):
+    runs_python = True
     seeds: np.ndarray
     function: Callable[..., Any]
     takes_generator: bool
@@ -219,7 +275,7 @@ class Erase(Op):
 class Blend(Op):
     """Each image and label keeps `share` of itself, and takes the rest from the one before it in the batch."""
 
-    needs_batch = True
+    needs_batch = mixes_labels = True
     share: np.float64
     classes: int | None
 

@@ -14,7 +14,7 @@ from imgpack import hashing
 from imgpack.augment.colour import Grayscale, Lambda, WrappedTransform
 from imgpack.augment.counterparts import Form, kind_of, name_of
 from imgpack.augment.limits import BOXES, KEYPOINTS, MASKS, OF_OBJECTS, TO_TORCH, Limit
-from imgpack.augment.plan import Step
+from imgpack.augment.planner import Step
 from imgpack.errors import OptionError
 
 _TRIED_SHAPES = ((256, 320, 3), (333, 250, 3))

@@ -1,36 +1,31 @@
-"""A recipe's steps draw their parameters for a whole batch and leave a plan: a list of primitive operations.
+"""A plan is what a recipe does to one batch: a list of primitive operations, with each image's parameters.
 
 A recipe always gives the same kinds of operation in the same order, so DALI's graph is built once.
 """
 
-import contextlib
 import copy
 import dataclasses
 import functools
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+import itertools
 from typing import cast
 
 import numpy as np
 
-from imgpack import hashing
-from imgpack.augment import arguments
 from imgpack.augment.limits import Limit
-from imgpack.augment.ops import Blend, Canvas, Erase, Geometric, Op, Tiles, Window
+from imgpack.augment.ops import Erase, Gather, Op, Window
 from imgpack.augment.routes import geometry_of, routes_of
-from imgpack.errors import OptionError
-from imgpack.fields import ObjectRows, Pair, Route
-from imgpack.images.resize.windows import make_windows
+from imgpack.fields import ObjectRows, Pair, Routes
 
 
 @dataclasses.dataclass
 class Plan:
-    ops: list[Op]  # on uint8 images; the first is always a window, which says what to decode
+    """Its *sources* are the pictures that it reads: the batch's own samples, and then any partners from the dataset."""
+
+    ops: list[Op]  # on uint8 images; the first is always a window, which says what to decode of each source
     finishing: list[Op]  # on the batch, once it has its final type
     source_sizes: np.ndarray
-    objects: ObjectRows | None = None  # of the sources, less those that a step dropped
+    objects: ObjectRows | None = None  # those that are left, where they end up
     unpadded_sizes: np.ndarray | None = None  # before PadToBatch
-    dropped_from_tiles: tuple[ObjectRows, ...] = ()  # by steps after a mosaic, where a source's object has many copies
     may_mirror: bool = False  # this and all that follow are the same for every batch
     needs_objects: bool = False
     channels: int = 3  # that are delivered
@@ -47,21 +42,34 @@ class Plan:
         return self.ops[-1].sizes
 
     @property
-    def has_tiles(self) -> bool:
-        return any(isinstance(op, Tiles) for op in self.ops)
+    def own_sizes(self) -> np.ndarray:
+        """Of the batch's own pictures, as they are stored."""
+        return self.source_sizes[: len(self.sizes)]
+
+    @property
+    def all_ops(self) -> list[Op]:
+        return [*self.ops, *self.finishing]
+
+    @property
+    def gathers(self) -> list[Gather]:
+        return [op for op in self.ops if isinstance(op, Gather)]
 
     @property
     def needs_batch(self) -> bool:
-        return any(op.needs_batch for op in (*self.ops, *self.finishing))
+        return any(op.needs_batch for op in self.all_ops)
 
-    def objects_along(self, routes: list[Route]) -> ObjectRows | None:
-        """Those that are left, where they end up."""
-        if self.objects is None:
-            return None
-        return functools.reduce(ObjectRows.without, self.dropped_from_tiles, self.objects.following(routes))
+    @property
+    def early_finishing(self) -> list[Erase]:
+        """The finishing operations that can be done for part of a batch, since no mixing comes before them."""
+        return cast(list[Erase], list(itertools.takewhile(lambda op: isinstance(op, Erase), self.finishing)))
 
-    def routes(self) -> list[Route]:
+    @functools.cached_property
+    def routes(self) -> Routes:
         return routes_of(self.ops, self.source_sizes)
+
+    def sources_of(self, images: np.ndarray) -> np.ndarray:
+        """Those that these images of the batch are made from, rising."""
+        return functools.reduce(lambda rows, op: op.partners_of(rows), reversed(self.gathers), images)
 
     def for_pair(self, pair: Pair) -> "Plan":
         """Its geometry alone, at the pair's scale."""
@@ -71,253 +79,14 @@ class Plan:
             vars(op).update({name: pair.scaled(getattr(op, name)) for name in ("corners", "extents")})
         return Plan([op.for_pair(pair) for op in geometry_of(self.ops)], finishing, pair.scaled(self.source_sizes))
 
-    def for_delivery(self, objects: ObjectRows | None) -> "Plan":
+    def for_delivery(self) -> "Plan":
         """Without what only a back end needs, some of which cannot be pickled."""
-        return dataclasses.replace(
-            self, ops=[*geometry_of(self.ops)], objects=objects, dropped_from_tiles=(), limits=()
-        )
+        plan = copy.copy(self)
+        plan.ops = [*geometry_of(self.ops)]
+        plan.limits = ()
+        return plan
 
 
 class UnfitImage(Exception):
     def __init__(self, sample: int, cause: str) -> None:
         self.sample, self.cause = sample, cause
-
-
-class Planner:
-    """Crops, one resize and flips that follow each other fold into a single window."""
-
-    def __init__(
-        self, key: int, positions: np.ndarray, sizes: np.ndarray, grid: int = 1, objects: ObjectRows | None = None
-    ) -> None:
-        """Corners and sizes are kept to multiples of `grid`, which are whole pixels of a smaller pair."""
-        self.count, self.sizes, self.grid = len(positions), sizes, grid
-        self.step_number = 0
-        self.step: Step | None = None  # the one being planned
-        self.least_side = 1  # a bound that holds for any image, not just this batch's
-        self.active: np.ndarray | None = None  # narrowed inside RandomApply
-        self.is_finishing = False
-        self._keys = hashing.hashes(key, positions)[:, None]
-        self._numbers, self._drawn = np.empty((self.count, 0)), 0
-        self._plan = Plan([], [], sizes, objects)
-        self._windows: np.ndarray | None = None  # still open, so that more can fold into them
-        self._filter: str | None = None  # of the resize that they hold
-        self._cubic = np.zeros(self.count, bool)
-        self._open_windows()
-
-    def uniform(self, count: int) -> np.ndarray:
-        """`count` numbers in [0, 1) per sample, which depend on nothing but its position and the draws before."""
-        self._drawn += count
-        if self._drawn > self._numbers.shape[1]:  # one call for all of a short recipe's draws
-            self._numbers = hashing.uniform(self._keys, np.arange(2 * self._drawn))
-        return self._numbers[:, self._drawn - count : self._drawn]
-
-    def between(self, low: float, high: float) -> np.ndarray:
-        return low + (high - low) * self.uniform(1)[:, 0]
-
-    def chance(self, p: float) -> np.ndarray:
-        return self.narrowed(self.uniform(1)[:, 0] < arguments.number("p", p, 0, 1))
-
-    def seeds(self) -> np.ndarray:
-        """A whole number per sample that a float holds exactly."""
-        return self.uniform(1)[:, 0] * 2.0**53
-
-    def each(self, *numbers: float) -> np.ndarray:
-        """The same row of numbers for every sample."""
-        return np.full((self.count, len(numbers)), numbers)
-
-    def exactly(self, *lengths: int) -> np.ndarray:
-        """`each`, for lengths that the user gave, which are not to be rounded."""
-        if any(length % self.grid for length in lengths):
-            cause = f"The pair is 1/{self.grid} of the image's size, so {self.step!r} would cut through its pixels"
-            raise OptionError(f"{cause}. Give sizes that are multiples of {self.grid}.")
-        return self.each(*lengths)
-
-    def on_grid(self, lengths: np.ndarray, least: float = -np.inf) -> np.ndarray:
-        return lengths if self.grid == 1 else np.maximum(lengths // self.grid, least).astype(np.int64) * self.grid
-
-    @property
-    def has_tiles(self) -> bool:
-        return self._plan.has_tiles
-
-    @property
-    def has_open_window(self) -> bool:
-        """Whether a crop would cost nothing."""
-        return self._windows is not None
-
-    @property
-    def has_objects(self) -> bool:
-        return self._plan.objects is not None
-
-    def require_objects(self) -> None:
-        """The loader then reads boxes even if it does not deliver them, and refuses a dataset that has none."""
-        self._plan.needs_objects = True
-
-    def objects_so_far(self) -> ObjectRows:
-        """Where the steps before this one leave them."""
-        plan = self._plan
-        ops = plan.ops if self._windows is None else [*plan.ops, self._window()]
-        objects = plan.objects_along(routes_of(ops, plan.source_sizes))
-        return objects or ObjectRows.of({"boxes": np.empty((0, 4), np.float32)}, np.zeros(self.count, np.int64))
-
-    def drop(self, unwanted: ObjectRows) -> None:
-        """Some of `objects_so_far`. Samples that the step does not apply to keep theirs."""
-        if self.active is not None:
-            unwanted = unwanted[self.active[unwanted.owners]]
-        if self.has_tiles:
-            self._plan.dropped_from_tiles += (unwanted,)
-        elif self._plan.objects:
-            self._plan.objects = self._plan.objects.without(unwanted)
-
-    def cannot_carry(self, limit: Limit) -> None:
-        self._plan.limits += (limit,)
-
-    def deliver_boxes_as(self, format: str) -> None:
-        self._plan.box_format = format
-
-    def cast(self, kinds: tuple[str, ...], dtype: str) -> None:
-        self._plan.casts += ((kinds, dtype),)
-
-    def always(self, amount: float) -> np.ndarray:
-        return np.full(self.count, float(amount))
-
-    def narrowed(self, active: np.ndarray) -> np.ndarray:
-        return active if self.active is None else active & self.active
-
-    @contextlib.contextmanager
-    def only(self, active: np.ndarray) -> Iterator[None]:
-        """What is planned inside applies to these samples alone."""
-        outer, self.active = self.active, self.narrowed(active)
-        channels = self.channels
-        yield
-        self.active = outer
-        if self.channels != channels:
-            raise OptionError("A batch's images cannot differ in their channels. Use RandomGrayscale.")
-
-    @contextlib.contextmanager
-    def apart(self) -> Iterator[list[Op]]:
-        """The operations that are added inside go to this list, and not into the plan."""
-        self._close_windows()
-        outer, self._plan.ops = self._plan.ops, []
-        yield self._plan.ops
-        self._plan.ops = outer
-
-    def choose_windows(self, branches: Sequence[Sequence[Callable[["Planner"], None]]], chosen: np.ndarray) -> None:
-        """Each sample gets the crops, resize and flips of its branch."""
-        if self._filter is not None:
-            self._close_windows()
-        before, outcomes = (self._open_windows(), self.sizes, self.least_side, len(self._plan.ops)), []
-        for number, branch in enumerate(branches):
-            windows, self.sizes, self.least_side, count = before
-            self._windows, self._filter, self._cubic = windows.copy(), None, np.zeros(self.count, bool)
-            with self.only(chosen == number):
-                for plan_step in branch:
-                    plan_step(self)
-            if len(self._plan.ops) > count:
-                cause = f"{self.step!r} has a choice that changes the size, so each may only crop, resize once and flip"
-                raise OptionError(f"{cause}. Move its other steps out; to crop without padding, resize first.")
-            outcomes.append((self._windows, self.sizes, self._cubic, self._filter, self.least_side))
-        *by_sample, filters, least_sides = zip(*outcomes, strict=True)
-        self._windows, self.sizes, self._cubic = (np.stack(each)[chosen, np.arange(self.count)] for each in by_sample)
-        self._filter, self.least_side = filters[0] if len(set(filters)) == 1 else "random", min(least_sides)
-
-    @property
-    def channels(self) -> int:
-        """Back ends always work on three. With one, only the first is delivered."""
-        return self._plan.channels
-
-    @channels.setter
-    def channels(self, count: int) -> None:
-        self._plan.channels = count
-
-    def crop(self, corners: np.ndarray, sizes: np.ndarray) -> None:
-        windows, corners, sizes = self._open_windows(), self.on_grid(corners), self.on_grid(sizes, 1)
-        pixel = (windows["end"] - windows["start"]) / self.sizes
-        windows["start"] += corners * pixel
-        windows["end"] = windows["start"] + sizes * pixel
-        if self._filter is None:  # a later resize must not see past this crop
-            windows["low"] = np.minimum(windows["start"], windows["end"])
-            windows["high"] = np.maximum(windows["start"], windows["end"])
-        self.sizes = sizes
-
-    def resize(self, sizes: np.ndarray, interpolation: str) -> None:
-        if self._filter is not None:
-            self._close_windows()
-        self._open_windows()
-        self.sizes, self._filter = self.on_grid(sizes, 1), interpolation
-        self._cubic = self.are_cubic(interpolation)
-
-    def are_cubic(self, interpolation: str) -> np.ndarray:
-        """If it is "random", half are."""
-        if interpolation == "random":
-            return self.between(0, 1) < 0.5
-        return np.full(self.count, interpolation == "bicubic")
-
-    def flip(self, axis: int, p: float) -> None:
-        axes, which = self._open_windows()[:, axis], self.chance(p)
-        self._plan.may_mirror |= p > 0
-        axes["start"][which], axes["end"][which] = axes["end"][which], axes["start"][which]
-
-    def add(self, op: Op, active: np.ndarray | None = None, sizes: np.ndarray | None = None) -> None:
-        """`active` narrows the samples that it applies to. `sizes` are theirs afterwards, if it changes them."""
-        self._close_windows()
-        if not isinstance(op, Erase | Blend):
-            self._check_has_pixels()
-        if isinstance(op, Geometric):
-            self._check_is_unpadded()
-        if isinstance(op, Canvas):
-            op.corners = self.on_grid(op.corners)
-        op.sizes = self.sizes = self.sizes if sizes is None else self.on_grid(sizes, 1)
-        op.active = self.active if active is None else self.narrowed(active)
-        (self._plan.finishing if self.is_finishing else self._plan.ops).append(op)
-
-    def pad_to_batch(self, op: Canvas, sizes: np.ndarray) -> None:
-        """It ends the geometry. It may follow Normalize, since it is all the same what it pads with until then."""
-        if any(isinstance(each, Blend) for each in self._plan.finishing):
-            raise OptionError("MixUp and CutMix need images of one size. Put PadToBatch before them.")
-        own, was_finishing, self.is_finishing = self.sizes, self.is_finishing, False
-        self.add(op, sizes=sizes)
-        self._plan.unpadded_sizes, self.is_finishing = own, was_finishing
-
-    def start_finishing(self) -> None:
-        self._close_windows()
-        self.is_finishing = True
-
-    def finish(self) -> Plan:
-        self._close_windows()
-        return self._plan
-
-    def _check_has_pixels(self) -> None:
-        if self.is_finishing:
-            raise OptionError(f"{self.step!r} works on pixels. Put it before Normalize, MixUp and CutMix.")
-
-    def _check_is_unpadded(self) -> None:
-        if self._plan.unpadded_sizes is not None:
-            raise OptionError(f"{self.step!r} would move the padding too. Put it before PadToBatch.")
-
-    def _open_windows(self) -> np.ndarray:
-        if self._windows is None:
-            self._check_has_pixels()
-            self._check_is_unpadded()
-            self._windows = make_windows(0, self.sizes, 0, self.sizes)
-        return self._windows
-
-    def _window(self) -> Window:
-        op = Window(self._open_windows(), self._cubic, self._filter or "bilinear")
-        op.sizes, op.active = self.sizes, None
-        return op
-
-    def _close_windows(self) -> None:
-        if self._windows is not None:
-            self._plan.ops.append(self._window())
-        self._windows = self._filter = None
-        self._cubic = np.zeros(self.count, bool)
-
-
-class Step(ABC):
-    """One entry of a recipe. Steps are frozen dataclasses, checked when the recipe is made."""
-
-    changes_size = False  # such a step cannot go in RandomApply
-
-    @abstractmethod
-    def _plan(self, planner: Planner) -> None:
-        """Draw the parameters and add the operations. Saved states depend on the order of the draws."""

@@ -10,7 +10,7 @@ import numpy as np
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour
 from imgpack.augment.limits import OF_OBJECTS, PLACED, Limit
-from imgpack.augment.plan import Planner, Step
+from imgpack.augment.planner import Planner, Step
 from imgpack.augment.turning import about, affine, rotations
 from imgpack.errors import check_at_least, check_choice, require
 

@@ -7,7 +7,7 @@ from imgpack.augment.arguments import Colour, Size
 from imgpack.augment.colour import ColorJitter, GaussianNoise
 from imgpack.augment.finishing import IMAGENET_MEAN, IMAGENET_STD, Normalize
 from imgpack.augment.geometry import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Resize
-from imgpack.augment.plan import Step
+from imgpack.augment.planner import Step
 from imgpack.augment.recipe import Recipe, dtype_name
 from imgpack.augment.scaling import GREY, Letterbox, RandomShortestSize, ScaleJitter
 from imgpack.augment.turning import RandomRotation

@@ -10,7 +10,8 @@ import numpy as np
 from imgpack.augment import arguments
 from imgpack.augment.colour import as_step
 from imgpack.augment.finishing import Normalize
-from imgpack.augment.plan import Plan, Planner, Step, UnfitImage
+from imgpack.augment.plan import Plan, UnfitImage
+from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError, check_choice
 from imgpack.fields import ObjectRows
 

@@ -17,7 +17,7 @@ from imgpack.augment.arguments import Colour, Size
 from imgpack.augment.counterparts import Form, fills_of, kind_of
 from imgpack.augment.geometry import PaddingStep, canvas
 from imgpack.augment.own_transforms import as_own_step, tried_target
-from imgpack.augment.plan import Planner, Step
+from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError
 
 _TRIES = 100  # of a wrapper, which might skip its transforms now and then

@@ -4,29 +4,37 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from imgpack.augment.ops import Geometric, Op, Shift, Tiles
-from imgpack.fields import Move, Route, stretches
+from imgpack.augment.ops import Gather, Geometric, Op, Shift
+from imgpack.fields import Move, Routes
+from imgpack.kernels.ragged import ranges
 
 
-def routes_of(ops: Sequence[Op], source_sizes: np.ndarray) -> list[Route]:
-    """One route; or, in a mosaic, one for each tile, of which the first is the sample's own."""
-    routes = [Route(np.arange(len(source_sizes)), source_sizes, [])]
+def routes_of(ops: Sequence[Op], source_sizes: np.ndarray) -> Routes:
+    owners = sources = np.arange(len(source_sizes))
+    moves: list[Move] = []
+    has_branched = False
     for op in ops:
-        if isinstance(op, Tiles):
-            routes = [_into_tile(routes[0], op, (op.own + turn) % 4) for turn in range(4)]
+        if isinstance(op, Gather):
+            parents, partners = branches(op, owners)
+            rows, columns = (each[partners] for each in op.shown)
+            moves = [*(move.of(parents) for move in moves), *op.moves(rows, columns)]
+            owners, sources = rows, sources[parents]
+            has_branched = True
         elif isinstance(op, Shift):
             move = op.move()._replace(mask_fill=op.mask_fill)
-            for route in routes:
-                route.moves.append(move)
-    return routes
+            moves.append(move.of(owners) if has_branched else move)
+    return Routes.of(owners, sources, source_sizes[sources], moves)
 
 
-def _into_tile(route: Route, op: Tiles, tiles: np.ndarray) -> Route:
-    chosen = np.arange(len(tiles)), tiles
-    sources = op.partners[chosen]
-    cutting = Move(stretches(1, -op.corners[chosen]), op.extents[chosen])
-    placing = Move(stretches(1, op.places[chosen]), op.sizes)
-    return Route(sources, route.start_sizes[sources], [*(move.of(sources) for move in route.moves), cutting, placing])
+def branches(op: Gather, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each route after it: the route that it goes on from, and its place in `op.shown`.
+
+    `owners` are those of the routes before it.
+    """
+    partners = op.partners[op.shown]
+    starts = np.searchsorted(owners, partners)
+    counts = np.searchsorted(owners, partners, side="right") - starts
+    return ranges(starts, counts), np.arange(len(partners)).repeat(counts)
 
 
 def geometry_of(ops: Sequence[Op]) -> list[Geometric]:

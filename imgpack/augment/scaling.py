@@ -10,7 +10,7 @@ import numpy as np
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Range, Size
 from imgpack.augment.geometry import RESIZE_FILTERS, PaddingStep, canvas, random_corners
-from imgpack.augment.plan import Planner, Step
+from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError, check_at_least
 
 GREY = 114  # that YOLO models are trained with

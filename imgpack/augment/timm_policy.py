@@ -8,7 +8,7 @@ import numpy as np
 
 from imgpack.augment import ops
 from imgpack.augment.arguments import Colour
-from imgpack.augment.plan import Planner, Step
+from imgpack.augment.planner import Planner, Step
 from imgpack.augment.turning import about, rotations, warp
 from imgpack.errors import OptionError
 

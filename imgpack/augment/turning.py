@@ -9,7 +9,7 @@ import numpy as np
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Range
 from imgpack.augment.geometry import PaddingStep
-from imgpack.augment.plan import Planner, Step
+from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError
 
 

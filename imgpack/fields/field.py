@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from imgpack.fields.moves import Route
+from imgpack.fields.moves import Routes
 from imgpack.fields.object_rows import ObjectRows
 from imgpack.images import Buffer, Frame
 
@@ -15,7 +15,7 @@ from imgpack.images import Buffer, Frame
 class Geometry(NamedTuple):
     """What a plan does to a batch."""
 
-    routes: list[Route]  # one; or, in a mosaic, one for each tile
+    routes: Routes
     objects: ObjectRows | None  # those that are left, where they end up
 
 
@@ -78,4 +78,4 @@ class PaintedField(BlobField):
 
     @abstractmethod
     def painted(self, opened: dict[int, Any], geometry: Geometry, sample: int, fill: float) -> np.ndarray:
-        """One output's arrays, K x H x W, from its sources' contents, which are given by their places in the batch."""
+        """One output's arrays, K x H x W, from its sources' contents, which are given by source."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from imgpack.errors import ImageError
 from imgpack.fields.field import Field, Geometry, PaintedField
-from imgpack.fields.moves import Route
+from imgpack.fields.moves import Routes
 from imgpack.images import Buffer, Frame, turn
 from imgpack.images.numbers import Numbers, read_numbers, write_numbers
 from imgpack.options import FIELD_NAMES
@@ -37,19 +37,19 @@ class Mask(PaintedField):
         found = read_numbers(content, max_pixels)
         values = self._upright(self.numbers_in(found), frame)
         if size != frame.size:
-            values = Route.resizing(frame.size, size).painter(0).painted(values)
+            values = Routes.resizing(frame.size, size).painter(0).painted(values)
         if values is found.values:
             return content, values
         colours = np.array(self.colours, ">u4").view(np.uint8).reshape(-1, 4)[:, 1:]
         return write_numbers(values, colours if self.colours else found.palette), values
 
     def painted(self, opened: dict[int, Any], geometry: Geometry, sample: int, fill: float) -> np.ndarray:
-        masks = [opened[route.sources[sample]] for route in geometry.routes]
-        width, height = geometry.routes[0].sizes[sample].tolist()
-        fills = [fill, *geometry.routes[0].mask_fills.values()]
-        out = np.full((1, height, width), fill, _type_that_holds(masks, fills))
-        for mask, route in zip(masks, geometry.routes, strict=True):
-            route.painter(sample, with_fills=True).paint(mask, out[0])
+        routes, own = geometry.routes, geometry.routes.of_image(sample)
+        masks = [opened[routes.sources[route]] for route in own]
+        width, height = routes.end_sizes[own[0]].tolist()
+        out = np.full((1, height, width), fill, _type_that_holds(masks, [fill, *routes.mask_fills.values()]))
+        for mask, route in zip(masks, own, strict=True):
+            routes.painter(route, with_fills=True).paint(mask, out[0])
         return out
 
     def conflict_with(self, other: "Mask") -> str | None:
@@ -85,7 +85,7 @@ class Mask(PaintedField):
             return values
         if size != turn(*frame):
             raise ImageError("it is {} x {}, but the picture is {} x {}".format(*size, *frame.size))
-        return Route.turning_upright(frame).painter(0).painted(values)
+        return Routes.turning_upright(frame).painter(0).painted(values)
 
 
 def class_masks(fields: Sequence[Field]) -> list[Mask]:

@@ -1,13 +1,15 @@
 """Geometry, as fields follow it. A position is in pixels from the top left corner, so a pixel's centre is at +0.5."""
 
-import dataclasses
 import functools
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from imgpack.images import MIRRORED, Frame, swaps_sides, turn
 from imgpack.images.regions import CONSTANT
+from imgpack.kernels.arrays import Floats, Holding, Integers
 
 
 class Move(NamedTuple):
@@ -24,73 +26,86 @@ class Move(NamedTuple):
 
 def stretches(scales: np.ndarray | float, shifts: np.ndarray) -> np.ndarray:
     """The matrices that scale x and y, and then shift them. `shifts` is N x 2."""
-    matrices = np.tile(np.eye(3), (len(shifts), 1, 1))
-    matrices[:, [0, 1], [0, 1]] = scales
-    matrices[:, :2, 2] = shifts
-    return matrices
-
-
-def depths(points: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    """What a perspective divides each point by. For other moves it is 1."""
-    return (points * matrices[:, None, 2, :2]).sum(axis=2) + matrices[:, None, 2, 2]
+    cells = np.zeros((len(shifts), 9))
+    cells[:, 0:5:4] = scales
+    cells[:, 2:6:3] = shifts
+    cells[:, 8] = 1
+    return cells.reshape(-1, 3, 3)
 
 
 def moved_points(points: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """N x P x 2 points, each row by its own matrix."""
     moved = points @ matrices[:, :2, :2].transpose(0, 2, 1) + matrices[:, None, :2, 2]
-    return moved / depths(points, matrices)[..., None]
+    depths = (points * matrices[:, None, 2, :2]).sum(axis=2) + matrices[:, None, 2, 2]  # 1, but for a perspective
+    return moved / depths[..., None]
 
 
-@dataclasses.dataclass
-class Route:
-    """How N output pictures come from N source pictures."""
+class Routes(NamedTuple):
+    """The ways from source pictures to output images: a row for each, with the same K moves.
 
-    sources: np.ndarray  # for each output, its source's place in the batch
-    start_sizes: np.ndarray  # of those sources
-    moves: list[Move]
+    An image has one route, unless it is made of several pictures. Then the first is that of the sample's own.
+    """
+
+    owners: Integers  # the output image; they rise
+    sources: Integers
+    matrices: Annotated[np.ndarray, Holding(np.float64, 4)]  # routes x K x 3 x 3
+    sizes: Annotated[np.ndarray, Holding(np.int64, 3)]  # routes x (K + 1) x 2: at the start, and after each move
+    paddings: Integers  # K
+    fills: Floats  # K: what a move's padding puts in masks; NaN if it has no fill of its own
 
     @classmethod
-    def resizing(cls, size: tuple[int, int], new_size: tuple[int, int]) -> "Route":
+    def of(cls, owners: np.ndarray, sources: np.ndarray, start_sizes: np.ndarray, moves: Sequence[Move]) -> "Routes":
+        """The sizes and the moves have a row for each route."""
+        matrices = np.empty((len(owners), len(moves), 3, 3))
+        sizes = np.empty((len(owners), len(moves) + 1, 2), np.int64)
+        sizes[:, 0] = start_sizes
+        for at, move in enumerate(moves):
+            matrices[:, at] = move.matrices
+            sizes[:, at + 1] = move.sizes
+        paddings = np.array([move.padding for move in moves], np.int64)
+        fills = np.array([math.nan if move.mask_fill is None else move.mask_fill for move in moves], np.float64)
+        return cls(owners, sources, matrices, sizes, paddings, fills)
+
+    @classmethod
+    def resizing(cls, size: tuple[int, int], new_size: tuple[int, int]) -> "Routes":
+        """Of one picture."""
         matrices = stretches(np.divide(new_size, size), np.zeros((1, 2)))
-        return cls(np.arange(1), np.array([size]), [Move(matrices, np.array([new_size]))])
+        return cls.of(np.arange(1), np.arange(1), np.array([size]), [Move(matrices, np.array([new_size]))])
 
     @classmethod
-    def turning_upright(cls, frame: Frame) -> "Route":
-        """From a picture as it is stored to the picture as its EXIF tag has it shown."""
+    def turning_upright(cls, frame: Frame) -> "Routes":
+        """From one picture as it is stored to the picture as its EXIF tag has it shown."""
         size, is_mirrored = np.array([frame.size]), MIRRORED[frame.orientation]
         matrices = stretches(np.where(is_mirrored, -1, 1), size * is_mirrored)
         if swaps_sides(frame.orientation):
             matrices = matrices[:, :, [1, 0, 2]]
-        return cls(np.arange(1), np.array([turn(*frame)]), [Move(matrices, size)])
+        return cls.of(np.arange(1), np.arange(1), np.array([turn(*frame)]), [Move(matrices, size)])
 
     @property
-    def sizes(self) -> np.ndarray:
-        return self.moves[-1].sizes
+    def start_sizes(self) -> np.ndarray:
+        return self.sizes[:, 0]
 
     @property
-    def matrices(self) -> np.ndarray:
+    def end_sizes(self) -> np.ndarray:
+        return self.sizes[:, -1]
+
+    @property
+    def whole_matrices(self) -> np.ndarray:
         """All the moves in one."""
-        return functools.reduce(lambda so_far, move: move.matrices @ so_far, self.moves, np.eye(3))
+        return functools.reduce(lambda so_far, move: move @ so_far, self.matrices.swapaxes(0, 1), np.eye(3))
 
-    @functools.cached_property
+    @property
     def mask_fills(self) -> dict[int, float]:
         """Of the moves that have their own, by their places."""
-        return {at: move.mask_fill for at, move in enumerate(self.moves) if move.mask_fill is not None}
+        return {at: fill for at, fill in enumerate(self.fills.tolist()) if not math.isnan(fill)}
 
-    def painter(self, sample: int, with_fills: bool = False) -> "Painter":
+    def of_image(self, image: int) -> range:
+        return range(*np.searchsorted(self.owners, (image, image + 1)).tolist())
+
+    def painter(self, route: int, with_fills: bool = False) -> "Painter":
         """With fills, it also paints the padding of the moves that have a `mask_fill`."""
-        inverses, sizes = self._backwards
-        return Painter(inverses[sample], sizes[sample], self._paddings, self.mask_fills if with_fills else {})
-
-    @functools.cached_property
-    def _backwards(self) -> tuple[np.ndarray, np.ndarray]:
-        inverses = np.linalg.inv(np.stack([move.matrices for move in self.moves], axis=1))
-        sizes = np.stack([self.start_sizes, *(move.sizes for move in self.moves)], axis=1)
-        return np.ascontiguousarray(inverses), sizes.astype(np.int64)
-
-    @functools.cached_property
-    def _paddings(self) -> np.ndarray:
-        return np.array([move.padding for move in self.moves], np.int64)
+        inverses = np.linalg.inv(self.matrices[route])
+        return Painter(inverses, self.sizes[route], self.paddings, self.mask_fills if with_fills else {})
 
 
 class Painter:

@@ -9,8 +9,8 @@ import pyarrow as pa
 from imgpack.errors import listed, warn
 from imgpack.fields.field import ValueField
 from imgpack.fields.labels import ClassLabels
-from imgpack.fields.moves import Route
-from imgpack.fields.object_rows import ObjectRows
+from imgpack.fields.moves import Routes
+from imgpack.fields.object_rows import ObjectRows, StoredObjects
 from imgpack.images import Frame
 
 OBJECTS = "objects"
@@ -45,12 +45,12 @@ class Objects(ValueField):
         return content[name].copy()
 
     def packed(self, content: Columns, frame: Frame, size: tuple[int, int], max_pixels: int) -> Columns:
-        return content if size == frame.size else self.moved(content, Route.resizing(frame.size, size))
+        return content if size == frame.size else self.moved(content, Routes.resizing(frame.size, size))
 
-    def moved(self, content: Columns, route: Route) -> Columns:
+    def moved(self, content: Columns, route: Routes) -> Columns:
         """Along a route of one move, which loses nothing."""
         rows = ObjectRows.of(content, np.array([len(content["boxes"])]), self.mirrored)
-        return rows.moved(*route.moves).columns
+        return rows.following(route, clips=False).columns
 
     def in_words(self) -> str:
         return ", ".join(f"{len(self.keypoints)} keypoints" if name == "keypoints" else name for name in self.parts)
@@ -79,11 +79,16 @@ class Objects(ValueField):
         return pa.LargeListArray.from_arrays(np.concatenate([[0], counts.cumsum()]), rows)
 
     def rows_in(self, column: pa.Array) -> ObjectRows:
+        stored = self.stored_in(column)
+        return ObjectRows.of(stored.columns, np.diff(stored.ends), self.mirrored)
+
+    def stored_in(self, column: pa.Array) -> StoredObjects:
         rows, columns = column.flatten(), {}
         for name, kind in self.types.items():
             cells = rows.field(name).flatten() if kind.shape else rows.field(name)
             columns[name] = cells.to_numpy().reshape(-1, *kind.shape)
-        return ObjectRows.of(columns, np.diff(column.offsets.to_numpy()), self.mirrored)
+        ends = column.offsets.to_numpy()
+        return StoredObjects(columns, ends - ends[0], self.mirrored)
 
     def from_arrow(self, column: pa.Array) -> list[Columns]:
         return self.rows_in(column).each(len(column))

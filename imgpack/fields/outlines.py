@@ -9,7 +9,7 @@ import numpy as np
 from imgpack.errors import ImageError
 from imgpack.fields.drawing import bounded_polygon, checked_counts, drawn_polygons, drawn_runs
 from imgpack.fields.field import Geometry, PaintedField
-from imgpack.fields.moves import Route, moved_points
+from imgpack.fields.moves import Routes, moved_points
 from imgpack.images import Buffer, Frame
 
 OUTLINES = "masks"
@@ -45,11 +45,11 @@ class Outlines(PaintedField):
 
     def packed(self, content: bytes, frame: Frame, size: tuple[int, int], max_pixels: int) -> bytes:
         if size != frame.size:
-            return self.moved(content, Route.resizing(frame.size, size))
+            return self.moved(content, Routes.resizing(frame.size, size))
         _parsed(content, size)
         return content
 
-    def moved(self, content: bytes, route: Route) -> bytes:
+    def moved(self, content: bytes, route: Routes) -> bytes:
         """Along one picture's route."""
         outlines = _parsed(content, tuple(route.start_sizes[0].tolist()))
         return msgspec.json.encode([_moved(outline, route) for outline in outlines])
@@ -57,13 +57,13 @@ class Outlines(PaintedField):
     def painted(self, opened: dict[int, Any], geometry: Geometry, sample: int, fill: float) -> np.ndarray:
         assert geometry.objects is not None
         objects = geometry.objects[geometry.objects.span(sample)]
-        width, height = geometry.routes[0].sizes[sample].tolist()
+        routes = geometry.routes
+        width, height = routes.end_sizes[routes.of_image(sample)[0]].tolist()
         masks = np.zeros((len(objects.owners), height, width), np.uint8)
-        for tile in np.unique(objects.tiles).tolist():
-            route = geometry.routes[tile]
-            painter, outlines = route.painter(sample, with_fills=True), opened[route.sources[sample]]
-            for at in np.flatnonzero(objects.tiles == tile):
-                painter.paint(_drawn(outlines[objects.places[at]], *route.start_sizes[sample].tolist()), masks[at])
+        for route in np.unique(objects.routes).tolist():
+            painter, outlines = routes.painter(route, with_fills=True), opened[routes.sources[route]]
+            for at in np.flatnonzero(objects.routes == route):
+                painter.paint(_drawn(outlines[objects.places[at]], *routes.start_sizes[route].tolist()), masks[at])
         return masks
 
 
@@ -88,11 +88,13 @@ def _drawn(outline: _Outline, width: int, height: int) -> np.ndarray:
     return drawn_polygons(outline, width, height) if isinstance(outline, list) else drawn_runs(outline, width, height)
 
 
-def _moved(outline: _Outline, route: Route) -> Any:
+def _moved(outline: _Outline, route: Routes) -> Any:
     from pycocotools import mask as coco
 
     if isinstance(outline, list):
-        polygons = (moved_points(np.reshape(polygon, (1, -1, 2)), route.matrices) for polygon in outline if polygon)
+        polygons = (
+            moved_points(np.reshape(polygon, (1, -1, 2)), route.whole_matrices) for polygon in outline if polygon
+        )
         return [polygon.round(_DECIMALS).ravel().tolist() for polygon in polygons]
     mask = route.painter(0).painted(_drawn(outline, *route.start_sizes[0].tolist()))
     return {"size": mask.shape, "counts": coco.encode(np.asfortranarray(mask))["counts"].decode()}

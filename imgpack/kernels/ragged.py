@@ -32,3 +32,9 @@ class Ragged(NamedTuple):
     def take(self, places: np.ndarray) -> "Ragged":
         """With no copy of the bytes."""
         return Ragged(self.data, self.starts[places], self.ends[places])
+
+
+def ranges(starts: np.ndarray | int, counts: np.ndarray) -> np.ndarray:
+    """`counts` numbers from each of `starts` on, end to end."""
+    ends = counts.cumsum()
+    return np.arange(ends[-1] if len(ends) else 0) + (starts + counts - ends).repeat(counts)

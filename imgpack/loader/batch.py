@@ -59,11 +59,6 @@ class Batch:
         self.fields = fields or {}
         self._provenance = _provenance or _Provenance(view, plans, kept)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "_view" in state:  # as earlier releases pickled it
-            self._provenance = _Provenance(state["_view"], state["_plans"], state["_kept"])
-
     @property
     def matrices(self) -> Any:
         """N x 3 x 3: from (x, y, 1) on each upright source picture to the same point of the image.
@@ -147,15 +142,16 @@ class Batch:
 
     def _original_sizes(self, plan: Plan) -> np.ndarray:
         """Each picture's width and height, before any pack shrank it."""
-        stored = plan.source_sizes[self._provenance.kept]
+        stored = plan.own_sizes[self._provenance.kept]
         originals = self._provenance.view.original_sizes(np.asarray(self.indices))
         sizes = [original or size for original, size in zip(originals, stored.tolist(), strict=True)]
         return np.array(sizes, stored.dtype).reshape(-1, 2)
 
     def _matrices(self, plan: Plan) -> Any:
         kept = self._provenance.kept
-        matrices = plan.routes()[0].matrices[kept].copy()
-        matrices[:, :, :2] *= (plan.source_sizes[kept] / self._original_sizes(plan))[:, None]
+        own_routes = np.searchsorted(plan.routes.owners, np.arange(len(plan.sizes)))
+        matrices = plan.routes.whole_matrices[own_routes][kept]
+        matrices[:, :, :2] *= (plan.own_sizes[kept] / self._original_sizes(plan))[:, None]
         return self._like_valid(matrices.astype(np.float32))
 
     def _sizes(self, plan: Plan) -> Any:

@@ -4,12 +4,11 @@ import functools
 
 import numpy as np
 
-from imgpack.augment import ops
 from imgpack.augment.limits import Limit, is_of
 from imgpack.augment.recipe import Recipe, outline
 from imgpack.dataset import Dataset, FieldStore, View, view_of
 from imgpack.errors import OptionError, check_choice, require, warn
-from imgpack.fields import Mask, grid_of
+from imgpack.fields import grid_of
 
 _LARGE_COUNT, _LARGE_BYTES = 5000, 10**9  # a folder with fewer of both is through in seconds either way
 _KEYS_LOOKED_AT = 64
@@ -27,11 +26,11 @@ def check_recipes(recipes: tuple[Recipe, ...], backend: str, process: bool) -> N
     if not recipes or not all(isinstance(recipe, Recipe) for recipe in recipes):
         remedy = "Wrap steps in augment.Recipe([...]), or convert a transform with augment.from_transform."
         raise OptionError(f"Expected a Recipe, or a list of them for views. {remedy}")
-    kinds = {type(op) for plan in map(outline, recipes) for op in (*plan.ops, *plan.finishing)}
-    if len(recipes) > 1 and kinds & {ops.Blend, ops.Paste}:
+    ops = [op for recipe in recipes for op in outline(recipe).all_ops]
+    if len(recipes) > 1 and any(op.mixes_labels for op in ops):
         raise OptionError("Views share one set of labels, so they cannot be mixed. Leave out MixUp and CutMix.")
     if backend == "dali":
-        if ops.Call in kinds or process:
+        if process or any(op.runs_python for op in ops):
             raise OptionError("Your own functions, and process=True, need backend='cpu'.")
         require("nvidia.dali", "dali", "The DALI back end")
 
@@ -71,12 +70,12 @@ def _check_carries(recipe: Recipe, view: View, store: FieldStore, parts: list[st
         cause = "it is not known which of its keypoints swap in a mirror, so a flip would confuse left and right"
         remedy = "Leave flips out; or say which, with flip_idx in data.yaml or `left` and `right` in COCO's names."
         raise OptionError(f"{view.path}: {cause}. {remedy}")
-    if plan.has_tiles:
+    if plan.gathers:
         if view.labels_at(slice(0)).exist:
             raise OptionError("Mosaic cannot carry labels of whole images. Leave it out, or open with no_labels=True.")
         if on_error == "skip":
             raise OptionError("With Mosaic a damaged image is part of other samples too. Give on_error='fail'.")
-    masks = [field.name for field in view.fields.fields if isinstance(field, Mask)]
+    masks = [mask.name for mask in view.fields.masks]
     if isinstance(recipe.mask_fill, dict) and (unknown := recipe.mask_fill.keys() - set(masks)):
         raise OptionError(f"mask_fill names {min(unknown)!r}, which is no mask of {view.path}. Check the name.")
 

@@ -9,9 +9,9 @@ def covered_pixels(plan: Plan) -> np.ndarray:
     """N x H x W. A mask of ones is taken along each route, so this agrees with the batch's masks to the pixel."""
     width, height = plan.sizes[0]
     covered = np.zeros((len(plan.sizes), height, width), np.uint8)
-    for route in plan.routes():
-        for sample, source_size in enumerate(route.start_sizes):
-            route.painter(sample).paint(np.ones(source_size[::-1], np.uint8), covered[sample])
+    routes = plan.routes
+    for route, (image, source_size) in enumerate(zip(routes.owners, routes.start_sizes, strict=True)):
+        routes.painter(route).paint(np.ones(source_size[::-1], np.uint8), covered[image])
     return covered.view(bool)
 
 

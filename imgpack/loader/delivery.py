@@ -1,28 +1,26 @@
-"""The last stage, in the consumer's thread: to tensors, to the device, then erasing and mixing."""
+"""The last stage, in the consumer's thread: to tensors, to the device, then mixing and any erasing that is left."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+import itertools
 from typing import Any
 
 import numpy as np
 
 from imgpack.augment.limits import BOXES, is_of
 from imgpack.augment.ops import Blend, Erase, Op, Paste
+from imgpack.augment.pixel_types import BFLOAT16_BITS
 from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe, statistics
 from imgpack.errors import ImgpackError, OptionError, check_choice, require
-from imgpack.fields import Captions, Field, Labels, PaintedField, Pair, boxes_as
-from imgpack.loader.work import Rendered
+from imgpack.fields import Field, Labels, Pair, boxes_as
+from imgpack.former_homes import Discarded
 
 _FIRST = slice(1)  # mixing is for a whole batch, so its first sample's draw decides
 
 
-def only(array: Any, kept: np.ndarray) -> Any:
-    return array if len(kept) == len(array) else array[kept]
-
-
-class Delivery:
-    """Works on torch tensors, or on NumPy arrays without importing torch."""
+class Destination:
+    """Where batches go: to torch tensors on some device, or to NumPy arrays without importing torch."""
 
     def __init__(self, output: str, device: Any, recipes: tuple[Recipe, ...]) -> None:
         check_choice("output", output, ("torch", "numpy"))
@@ -46,7 +44,7 @@ class Delivery:
             self._device, self._stream = torch.device("cuda", self.gpu), torch.cuda.Stream(self.gpu)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Delivery, self.arguments
+        return Destination, self.arguments
 
     def on_host(self, array: np.ndarray) -> Any:
         return array if self._torch is None else self._torch.from_numpy(array)
@@ -55,7 +53,7 @@ class Delivery:
         torch = self._torch
         tensor = self.on_host(array) if isinstance(array, np.ndarray) else array
         if self._stream is None:
-            return tensor if torch is None else tensor.to(self._device)
+            return tensor if torch is None or self._device.type == "cpu" else tensor.to(self._device)
         with torch.cuda.device(self.gpu):  # or leaving the stream would open a context on the thread's own GPU
             if not tensor.is_cuda:
                 # Beside the step that is still running. It is waited for, since its source is used again once dropped.
@@ -67,7 +65,7 @@ class Delivery:
     def images(self, array: Any, recipe: Recipe) -> Any:
         if self._torch is None:
             return array
-        if array.dtype == np.uint16:
+        if array.dtype == BFLOAT16_BITS:
             return self.on_device(array.view(np.int16)).view(self._torch.bfloat16)
         tensor = self.on_device(array)
         if tensor.dtype == self._torch.uint8 and recipe.dtype != "uint8":
@@ -85,63 +83,94 @@ class Delivery:
         values = labels.collate()
         return None if values is None else self.on_device(values)
 
-    def fields(self, rendered: Rendered, view: int, recipe: Recipe, fields: Sequence[Field], kept: np.ndarray) -> dict:
-        """One view's, for the samples that are `kept`."""
-        plan, done = rendered.plans[view], dict[str, Any]()
-        for field in fields:
-            array: Any = rendered.arrays.get((view, field.name))
-            if isinstance(field, Captions):
-                done[field.name] = [rendered.captions[field.name][at] for at in kept]
-            elif isinstance(field, Pair):
-                images = self.images(only(array, kept), recipe)
-                done[field.name] = self.finish(images, plan.for_pair(field).finishing, kept)
-            elif isinstance(field, PaintedField) and not field.is_per_object:
-                done[field.name] = self._part(only(array, kept), field, field.name, plan)
-            elif objects := plan.objects:
-                spans = [objects.span(at) for at in kept.tolist()]
-                for name, values in (objects.columns if array is None else {field.name: array}).items():
-                    whole = self._part(values, field, name, plan)  # in one copy, of which each sample has a view
-                    done[name] = [whole[span] for span in spans]
-        return done
+    def cast(self, values: Any, dtype: str) -> Any:
+        return values.astype(dtype, copy=False) if self._torch is None else values.to(getattr(self._torch, dtype))
 
-    def _part(self, values: np.ndarray, field: Field, name: str, plan: Plan) -> Any:
-        """On the device, in the format and the type that the recipe asks for."""
-        if is_of((BOXES,), field, name):
-            values = boxes_as(plan.box_format, values)
-        part = self.on_device(values)
-        for kinds, dtype in plan.casts:
-            if is_of(kinds, field, name):
-                part = part.astype(dtype, copy=False) if self._torch is None else part.to(getattr(self._torch, dtype))
-        return part
-
-    def finish(self, images: Any, ops: list[Op], kept: np.ndarray) -> Any:
-        """Apply the finishing operations. `kept` has the images' places in the batch that was planned."""
-        roll = np.roll if self._torch is None else self._torch.roll
-        for op in ops:
-            if isinstance(op, Erase):
-                for at in np.flatnonzero(op.applies(kept)):
-                    self._erase(images[at], op, kept[at])
-            elif isinstance(op, Paste) and op.applies(_FIRST).all():
-                images[..., op.rows, op.columns] = roll(images[..., op.rows, op.columns], 1, 0)
-            elif isinstance(op, Blend) and op.applies(_FIRST).all():
-                others = roll(images, 1, 0)
-                others *= 1 - op.share.item()
-                images *= op.share.item()
-                images += others
-        return images
+    def split(self, values: Any, ends: list[int]) -> list[Any]:
+        """Views of the rows from each of `ends` to the next."""
+        if self._torch is None:
+            return [values[start:end] for start, end in itertools.pairwise(ends)]
+        return list(values.tensor_split(ends[1:-1]))
 
     def channels(self, images: Any, count: int) -> Any:
         if count == images.shape[1]:
             return images
         return np.ascontiguousarray(images[:, :count]) if self._torch is None else images[:, :count].contiguous()
 
-    def _erase(self, image: Any, op: Erase, sample: int) -> None:
-        from imgpack.augment import noise
+    def mix(self, images: Any, op: Blend) -> None:
+        roll = np.roll if self._torch is None else self._torch.roll
+        if isinstance(op, Paste):
+            images[..., op.rows, op.columns] = roll(images[..., op.rows, op.columns], 1, 0)
+            return
+        others = roll(images, 1, 0)
+        others *= 1 - op.share.item()
+        images *= op.share.item()
+        images += others
 
-        (left, top), (width, height) = op.corners[sample].tolist(), op.extents[sample].tolist()
-        if op.fill is None:
-            values = noise.draw(op.seeds[sample], noise.quantiles(0, 1, np.float32), 3 * height * width)
-            fill = values.reshape(3, height, width)
+    def erase(self, images: Any, dtype: str, op: Erase, rows: np.ndarray) -> None:
+        from imgpack.augment.erasing import erase_on_device, erase_on_host
+
+        if self._torch is None:
+            erase_on_host(images, dtype, op, rows)
+        elif images.is_cpu:
+            erase_on_host(
+                images.view(self._torch.int16 if dtype == "bfloat16" else images.dtype).numpy(), dtype, op, rows
+            )
         else:
-            fill = np.array(op.fill, np.float32).reshape(3, 1, 1)
-        image[:, top : top + height, left : left + width] = self.on_device(fill)
+            erase_on_device(images, op, rows, self.on_device)
+
+
+@dataclasses.dataclass
+class Handover:
+    """Delivers what one recipe made of one batch."""
+
+    destination: Destination
+    recipe: Recipe
+    plan: Plan
+    kept: np.ndarray  # the places of the samples that stay
+    backend: str
+
+    def images(self, array: Any) -> Any:
+        return self.destination.channels(self._pictures(array, self.plan, self.backend), self.plan.channels)
+
+    def pair(self, array: np.ndarray, pair: Pair) -> Any:
+        return self._pictures(array, self.plan.for_pair(pair) if self.plan.finishing else self.plan, "cpu")
+
+    def by_image(self, values: np.ndarray, field: Field) -> Any:
+        return self._as_asked(self._kept_of(values), field, field.name)
+
+    def by_object(self, values: np.ndarray, field: Field, part: str) -> list[Any]:
+        """In one copy, of which each image has a view."""
+        each = self.destination.split(self._as_asked(values, field, part), self._object_ends)
+        return each if len(self.kept) == len(each) else [each[at] for at in self.kept.tolist()]
+
+    @functools.cached_property
+    def _object_ends(self) -> list[int]:
+        assert self.plan.objects
+        return self.plan.objects.ends(len(self.plan.sizes)).tolist()
+
+    def _kept_of(self, array: Any) -> Any:
+        return array if len(self.kept) == len(array) else array[self.kept]
+
+    def _pictures(self, array: Any, plan: Plan, backend: str) -> Any:
+        images = self.destination.images(self._kept_of(array), self.recipe)
+        has_erased = backend == "cpu" and self.destination.gpu is None  # in its workers
+        for op in plan.finishing[len(plan.early_finishing) if has_erased else 0 :]:
+            if isinstance(op, Erase):
+                self.destination.erase(images, self.recipe.dtype, op, self.kept)
+            elif isinstance(op, Blend) and op.applies(_FIRST).all():
+                self.destination.mix(images, op)
+        return images
+
+    def _as_asked(self, values: np.ndarray, field: Field, part: str) -> Any:
+        """On the device, in the format and the type that the recipe asks for."""
+        if self.plan.box_format != "XYXY" and is_of((BOXES,), field, part):
+            values = boxes_as(self.plan.box_format, values)
+        delivered = self.destination.on_device(values)
+        for kinds, dtype in self.plan.casts:
+            if is_of(kinds, field, part):
+                delivered = self.destination.cast(delivered, dtype)
+        return delivered
+
+
+Delivery = Discarded  # as pickles of an earlier release call it

@@ -21,10 +21,10 @@ from imgpack.dataset.frames import picture_sizes
 from imgpack.errors import ImgpackError, OptionError, check_at_least, check_choice, warn
 from imgpack.loader import order
 from imgpack.loader.batch import Batch
+from imgpack.loader.batch_maker import BatchMaker, BatchOptions
 from imgpack.loader.checks import check_dataset, hint_at_index
 from imgpack.loader.drift import LONG_PASS, DriftWatch, group_store
 from imgpack.loader.lightning import EpochSetter, is_overfitting, sampler_for
-from imgpack.loader.maker import Maker, Making
 from imgpack.loader.passes import Iteration, OrderCheck, Passes
 from imgpack.loader.ranks import resolve_rank, warn_of_misfit
 from imgpack.loader.sampling import Sampling
@@ -106,15 +106,15 @@ class Loader:
         self._weights = None if weights is None else order.sample_weights(self._view, weights)
         self._take_rank(*resolve_rank(rank, world_size))
         self._ranked_in = os.getpid() if rank is None else None  # the process that found its own rank
-        how = Making(fields, backend, device, output, threads, prefetch, process, cut, dct_scaling, on_error)
-        self._maker = Maker(self._view, recipe, batch_size, how)
-        self._buckets = self._buckets_for(self._maker.setup.recipes[0])
+        options = BatchOptions(fields, backend, device, output, threads, prefetch, process, cut, dct_scaling, on_error)
+        self._maker = BatchMaker(self._view, recipe, batch_size, options)
+        self._buckets = self._buckets_for(self._maker.spec.recipes[0])
         self._checked_order: OrderCheck | None = None  # of the order that was drawn last
         self._passes = Passes()
         self._drift = DriftWatch()
         self._ending = {"drop_last": drop_last, "pad": pad}
         self._check_has_batches()
-        if self._maker.setup.settings.cut and self._rank == 0:
+        if self._maker.spec.options.cut and self._rank == 0:
             hint_at_index(self._view)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -129,15 +129,6 @@ class Loader:
         else:
             super().__setattr__(name, value)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "_passes" not in state:  # as earlier releases pickled it
-            self._passes = Passes()
-            self._passes.choose(state["_next"])
-            self._passes.reached = state["_reached"]
-            self._passes.order = self._checked_order
-            self._drift = DriftWatch()
-
     @property
     def recipe(self) -> Recipe | Sequence[Recipe] | None:
         return self._maker.recipe
@@ -145,8 +136,8 @@ class Loader:
     @recipe.setter
     def recipe(self, recipe: Recipe | Sequence[Recipe] | None) -> None:
         """From the next pass on."""
-        maker = Maker(self._view, recipe, self.batch_size, self._maker.how)
-        buckets = self._buckets_for(maker.setup.recipes[0])
+        maker = BatchMaker(self._view, recipe, self.batch_size, self._maker.options)
+        buckets = self._buckets_for(maker.spec.recipes[0])
         if self._passes.next.position and not np.array_equal(buckets, self._buckets):  # type: ignore[arg-type]
             raise OptionError("The state that was loaded has other buckets. Set the recipe first, or between epochs.")
         self._maker, self._buckets = maker, buckets
@@ -179,7 +170,7 @@ class Loader:
         self._follow_process_group()
         if self._ranked_in is not None and getattr(self._sampler, "num_replicas", 1) == 1:
             warn_of_misfit(self._world_size)
-        if self.batch_size != self._maker.setup.settings.batch_size:
+        if self.batch_size != self._maker.spec.options.batch_size:
             self.recipe = self.recipe
         start = self._start()
         epoch = start.epoch
@@ -196,7 +187,7 @@ class Loader:
                 if pid != os.getpid():  # after a fork, the batches in the making are the parent's
                     pool, pid = maker.usable_pool(), os.getpid()
                     pending.clear()
-                for ahead in range(step + len(pending), min(step + maker.setup.prefetch + 1, schedule.steps)):
+                for ahead in range(step + len(pending), min(step + maker.spec.prefetch + 1, schedule.steps)):
                     positions = schedule.positions(ahead, self._rank)
                     chosen = indices[positions % len(indices)]
                     request = maker.request(chosen, positions, key)

@@ -16,7 +16,6 @@ import threading
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -25,8 +24,8 @@ import numpy as np
 
 from imgpack.errors import ImgpackError
 from imgpack.loader.buffers import Buffers, lend
-from imgpack.loader.pool import Pool
-from imgpack.loader.work import Rendered, Request, Setup
+from imgpack.loader.job import BatchSpec, PendingBatch, RenderedBatch, Request
+from imgpack.loader.pool import ThreadPool
 
 _MOST_LENT = 8  # batches that the user may hold in shared memory; further ones are copied out
 
@@ -42,7 +41,7 @@ class _Shared(NamedTuple):
 
 
 class ProcessPool:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, spec: BatchSpec) -> None:
         self._pid, self._numbers = os.getpid(), itertools.count()
         has_memfd = hasattr(os, "memfd_create")
         self._file = open(os.memfd_create("imgpack"), "r+b") if has_memfd else tempfile.TemporaryFile()  # noqa: SIM115
@@ -60,20 +59,20 @@ class ProcessPool:
         self._released: deque[int] = deque()
         self._lent = 0
         with self._talking():
-            self._connection.send_bytes(cloudpickle.dumps(setup))
+            self._connection.send_bytes(cloudpickle.dumps(spec))
 
     @property
     def is_usable(self) -> bool:
         return self._pid == os.getpid() and self._child.poll() is None
 
-    def submit(self, request: Request) -> "_Ticket":
+    def submit(self, request: Request) -> PendingBatch:
         number = next(self._numbers)
         self._wanted.add(number)
         released = [self._released.popleft() for _ in range(len(self._released))]
         self._lent -= len(released)
         with self._talking():
             self._connection.send((number, request, released))
-        return _Ticket(lambda: self._result(number), lambda: self._cancel(number))
+        return PendingBatch(lambda: self._result(number), lambda: self._cancel(number))
 
     def _cancel(self, number: int) -> None:
         self._wanted.discard(number)
@@ -82,26 +81,26 @@ class ProcessPool:
             with contextlib.suppress(OSError):
                 self._connection.send((number, None, []))
 
-    def _result(self, number: int) -> Rendered:
+    def _result(self, number: int) -> RenderedBatch:
         while number not in self._replies:
             self._connection.poll(None)  # Ctrl-C lands here, between messages
             with self._talking():
                 answered, reply = self._connection.recv()
-            self._lent += len(reply.arrays) if isinstance(reply, Rendered) else 0
+            self._lent += len(reply.arrays) if isinstance(reply, RenderedBatch) else 0
             if answered in self._wanted:
                 self._replies[answered] = reply
             else:
                 self._discard(reply)
         self._wanted.discard(number)
         reply = self._replies.pop(number)
-        if not isinstance(reply, Rendered):
+        if not isinstance(reply, RenderedBatch):
             raise reply[0] from RuntimeError(f"in the loader's process:\n{reply[1]}")
         crowded = self._lent - len(self._released) > _MOST_LENT * len(reply.arrays)
         arrays = {name: self._view(place) for name, place in reply.arrays.items()}
         return reply._replace(arrays={name: array.copy("K") if crowded else array for name, array in arrays.items()})
 
     def _discard(self, reply: Any) -> None:
-        if isinstance(reply, Rendered):
+        if isinstance(reply, RenderedBatch):
             self._released.extend(place.offset for place in reply.arrays.values())
 
     def _view(self, place: _Shared) -> np.ndarray:
@@ -121,13 +120,6 @@ class ProcessPool:
         except BaseException:  # half a message may have passed
             self.close()
             raise
-
-
-class _Ticket(NamedTuple):
-    """Stands in for a Task."""
-
-    result: Callable[[], Rendered]
-    cancel: Callable[[], None]
 
 
 def _stop(owner: int, child: subprocess.Popen[bytes], *opened: Any) -> None:
@@ -156,7 +148,7 @@ class _SharedBuffers(Buffers):
 def serve(socket_descriptor: int, file_descriptor: int, parent: int) -> None:
     """The child's side. It ends when the parent does, however that happens."""
     connection, buffers = Connection(socket_descriptor), _SharedBuffers(file_descriptor)
-    pool = Pool(cloudpickle.loads(connection.recv_bytes()), buffers)
+    pool = ThreadPool(cloudpickle.loads(connection.recv_bytes()), buffers)
     tasks: dict[int, Any] = {}
     lent: dict[int, np.ndarray] = {}
     order: queue.SimpleQueue[int] = queue.SimpleQueue()

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from imgpack import hashing
-from imgpack.augment import ops
 from imgpack.augment.plan import Plan, UnfitImage
 from imgpack.augment.recipe import Recipe, draw_plan, outline
 from imgpack.augment.scaling import AspectBuckets, PadToBatch
@@ -17,10 +16,10 @@ from imgpack.dataset.view import Indices
 from imgpack.errors import OptionError, warn
 from imgpack.fields import PaintedField, Pair, grid_of
 from imgpack.loader.batch import Batch
+from imgpack.loader.batch_maker import BatchMaker, BatchOptions
 from imgpack.loader.channels_last import ChannelsLastImage
 from imgpack.loader.checks import check_dataset, hint_at_index
-from imgpack.loader.maker import Maker, Making
-from imgpack.loader.work import IMAGES
+from imgpack.loader.tracks import IMAGES
 
 _UNLIKE_SIZES = np.array([(32768, 32768), (49152, 24576), (24576, 40960)] * 8)  # that every crop fits
 
@@ -34,7 +33,7 @@ class RecipeDataset(MapDataset):
         check_dataset(dataset)
         super().__init__(dataset, recipe, (), [], names)
         self._fields = fields
-        self._maker: Maker | None = None
+        self._maker: BatchMaker | None = None
         self._outlined: tuple[Any, list[Plan]] = None, []  # a transform, and what it does
         self._maker_of_transform()
         hint_at_index(view_of(dataset))
@@ -47,6 +46,8 @@ class RecipeDataset(MapDataset):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """What an earlier release worked out from the transform is of another form."""
         vars(self).update(state, _outlined=(None, []))
+        if not isinstance(self._maker, BatchMaker):
+            self._maker = None
 
     def __getitem__(self, index: int) -> Any:
         if any(plan.needs_batch for plan in self._plans()):
@@ -69,22 +70,22 @@ class RecipeDataset(MapDataset):
             items += self._items(maker.batch(task, chosen[group], np.ones(len(group), bool), []))
         return items
 
-    def _maker_of_transform(self) -> Maker:
+    def _maker_of_transform(self) -> BatchMaker:
         """`transform` may be set anew, as ImageFolder's may. A worker is one of several, so it has one thread."""
         # The user's own functions may draw from the global generators.
-        is_own = any(isinstance(op, ops.Call) for plan in self._plans() for op in plan.ops)
+        is_own = any(op.runs_python for plan in self._plans() for op in plan.ops)
         threads = 1 if is_own or torch.utils.data.get_worker_info() else None
-        if not self._maker or self._made_for is not self.transform or self._maker.how.threads != threads:
-            self._maker = self._new_maker(Making(self._fields, threads=threads, prefetch=1))
+        if not self._maker or self._made_for is not self.transform or self._maker.options.threads != threads:
+            self._maker = self._new_maker(BatchOptions(self._fields, threads=threads, prefetch=1))
             self._made_for = self.transform
         return self._maker
 
-    def _new_maker(self, how: Making) -> Maker:
+    def _new_maker(self, options: BatchOptions) -> BatchMaker:
         """Images whose sizes vary are made one at a time, unless they take pixels from each other."""
         view = view_of(self.dataset)
-        maker = Maker(view, self.transform, 1, how)
-        recipes = maker.setup.recipes
-        sizes_vary = [not _has_one_size(recipe, grid_of(maker.setup.store.fields)) for recipe in recipes]
+        maker = BatchMaker(view, self.transform, 1, options)
+        recipes = maker.spec.recipes
+        sizes_vary = [not _has_one_size(recipe, grid_of(maker.spec.store.fields)) for recipe in recipes]
         self._makes_batches = not any(sizes_vary) or any(plan.needs_batch for plan in self._plans())
         # A batch is one array, so such images are padded for it and cut out again. MixUp needs them alike anyway.
         self._padded_views = [
@@ -95,7 +96,7 @@ class RecipeDataset(MapDataset):
         if not self._padded_views:
             return maker
         padded = [_padded(recipe) if at in self._padded_views else recipe for at, recipe in enumerate(recipes)]
-        return Maker(view, padded if isinstance(self.transform, Sequence) else padded[0], 1, how)
+        return BatchMaker(view, padded if isinstance(self.transform, Sequence) else padded[0], 1, options)
 
     def _plans(self) -> list[Plan]:
         if self._outlined[0] is not self.transform:
@@ -125,15 +126,15 @@ class RecipeDataset(MapDataset):
             return value[view] if isinstance(batch.images, list) else value
 
         assert self._maker
-        setup = self._maker.setup
+        spec = self._maker.spec
         columns = {name: list(values) for name, values in of_view(batch.fields).items()}
         columns[IMAGES] = list(of_view(batch.images))
-        pictures = [IMAGES, *(field.name for field in setup.store.fields if isinstance(field, Pair))]
+        pictures = [IMAGES, *(field.name for field in spec.store.fields if isinstance(field, Pair))]
         if view in self._padded_views:
             shares = of_view(batch.sizes).numpy() / of_view(batch.images).shape[2:]
-            for name in (*pictures, *(field.name for field in setup.store.fields if isinstance(field, PaintedField))):
+            for name in (*pictures, *(field.name for field in spec.store.fields if isinstance(field, PaintedField))):
                 columns[name] = list(map(_top_left, columns[name], shares))
-        if setup.recipes[view].channels_last:
+        if spec.recipes[view].channels_last:
             for name in pictures:
                 columns[name] = [image.as_subclass(ChannelsLastImage) for image in columns[name]]
         return columns

@@ -178,9 +178,9 @@ def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackO
 def _compile_for_loading() -> None:
     """While a first pack waits for its own kernels, idle cores make those that its first batch will need."""
     if read_header.missing:
-        from imgpack.images.jpeg.crops import decode_and_resize
+        from imgpack.images.placing import decode_and_place
 
-        compile_ahead([decode_and_resize])
+        compile_ahead([decode_and_place])
 
 
 def _paths(source: Openable) -> list[str]:

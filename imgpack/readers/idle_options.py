@@ -57,7 +57,7 @@ class Ingredients:
             ("numeric_classes", "class_depth"): (is_labelled and self._has_class_folders(), "class folders"),
             ("image_key", "label_key"): (has_foreign, "another tool's files"),
             ("encoding",): (has_tables or self._has_text_files(), "tables, lists and annotations in text files"),
-            ("index_dir",): (has_paths and self._may_be_indexed(), "what `imgpack index` takes, other than packs"),
+            ("index_dir",): (has_paths and self._may_be_indexed(), "folders, archives and other tools' files"),
             ("cache_dir", "verify"): (has_paths, "paths and URLs, not for a Dataset that is open already"),
             ("cache_size",): (bool(options.cache_dir) or has_urls, "--cache-dir and URLs"),
             ("storage_options",): (has_urls, "URLs"),

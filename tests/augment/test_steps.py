@@ -128,7 +128,7 @@ def test_normalising_bytes_on_the_device_equals_normalising_in_the_pool(dataset)
     recipe = A.evaluation(24, channels_last=True)
     loader = imgpack.Loader(dataset, 26, recipe)
     pixels = load(dataset, A.evaluation(24, dtype="uint8", channels_last=True)).images.numpy()
-    images = loader._maker._delivery.images(pixels, recipe)
+    images = loader._maker._destination.images(pixels, recipe)
     torch.testing.assert_close(images, next(iter(loader)).images)
     assert images.is_contiguous(memory_format=torch.channels_last)
 

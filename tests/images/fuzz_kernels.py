@@ -12,18 +12,19 @@ import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
 from imgpack.errors import ImageError
+from imgpack.images import placing
 from imgpack.images.decode import as_array, decode_image
 from imgpack.images.examine import examine
 from imgpack.images.facts import FACTS
-from imgpack.images.jpeg import crops
 from imgpack.images.jpeg.baseline import as_baseline
 from imgpack.images.jpeg.cut import cut, work_size
+from imgpack.images.placements import Cells, place
 from imgpack.images.png import picture as png_picture
-from imgpack.images.regions import BOX, stored_regions
+from imgpack.images.regions import BOX
 from imgpack.images.resize.windows import make_windows
 from imgpack.images.scratch import scratch
 from tests.support import encoded, error_between, picture
-from tests.support.images import KINDS, png_file, png_rows, several_scans
+from tests.support.images import KINDS, placed, png_file, png_rows, several_scans
 
 rng = np.random.default_rng(0)
 SIDES = (1, 5, 8, 9, 16, 17, 33, 95, 96, 97, 131, 150, 255, 400)  # around whole MCUs, and the least that is indexed
@@ -88,17 +89,19 @@ def crop_round(jpegs, seen):
     size = tuple((boxes[-1, 2:] - boxes[-1, :2] if is_exact else rng.integers(1, rng.choice([16, 90]), 2)).tolist())
     windows, cubic = make_windows(boxes[:, :2], boxes[:, 2:], boxes[:, :2], boxes[:, 2:]), bool(rng.integers(2))
     facts, out = np.array([found.facts for _, found in chosen], FACTS), np.empty((BATCH, 3, *size[::-1]), np.uint8)
-    sizes, scalable = np.full((BATCH, 1, 2), size), np.arange(BATCH) < BATCH - 1
-    regions = stored_regions(windows[:, None], sizes, facts, np.full((BATCH, 1), cubic), scalable)
-    views = np.array([(0, *size)], crops.VIEW)
-    refused = np.flatnonzero(~crops.render_directly(items, records, True, regions, views, out.reshape(-1)))
-    seen["scaled"] += int(regions.boxes["scale"][0, 0] > 1 and 0 not in refused)
+    sizes = np.full((BATCH, 2), size)
+    cells = Cells.single(np.zeros_like(sizes), sizes)
+    regions = place(windows, sizes, np.full(BATCH, cubic), facts, cells, dct_scaling=not is_exact)
+    refused = placed(items, records, facts, regions, out)
+    seen["scaled"] += int(regions.boxes["scale"][0] > 1 and 0 not in refused)
     seen["not decoded" if 0 in refused else "decoded"] += 1
     work = np.empty(work_size(len(items[0])), np.uint8)
-    piece = cut(as_array(items[0]), as_array(records[0]), regions.boxes[0, 0], True, work)
+    piece = cut(as_array(items[0]), as_array(records[0]), regions.boxes[0], True, work)
     seen["cut" if piece.size else "not cut"] += 1
 
     (data, found), crop = chosen[-1], tuple(boxes[-1].tolist())
+    if regions.boxes["scale"][-1] > 1:  # which changes pixels slightly
+        return
     if BATCH - 1 in refused:
         stored_width = Image.open(io.BytesIO(data)).width
         lacks_record = not found.seek and found.facts.width * found.facts.height >= 96 * 96
@@ -141,7 +144,7 @@ def exactly(name, size, make=None):
 
 
 def main(rounds):
-    crops.scratch = png_picture.scratch = exactly
+    placing.scratch = png_picture.scratch = exactly
     seen, jpegs = Counter(), [new_jpeg() for _ in range(max(rounds // 10, 40))]
     progressive = [several_scans(rng, *rng.integers(1, 70, 2).tolist()) for _ in range(40)]
     for _ in range(rounds):

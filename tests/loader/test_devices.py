@@ -179,7 +179,7 @@ def test_ranks_that_no_launcher_counts_share_the_cpus(monkeypatch, world_size, g
 def test_batches_in_the_making_are_bounded_in_bytes(packs):
     def in_flight(**options):
         loader = imgpack.Loader(imgpack.open(packs["hdf5"]), 256, A.training(224), threads=128, **options)
-        return loader._maker.setup.prefetch * 256 * 3 * 224 * 224 * 4
+        return loader._maker.spec.prefetch * 256 * 3 * 224 * 224 * 4
 
     assert 0.5e9 < in_flight() < 1.1e9 < in_flight(prefetch=24)
 

@@ -5,7 +5,7 @@ import pytest
 
 import imgpack
 from imgpack import augment as A
-from imgpack.augment import backend
+from imgpack.augment import rendering
 from imgpack.augment.cpu import decoding
 from imgpack.images.regions import BOX, share_boxes
 from tests.support import encoded, picture, write_files
@@ -51,7 +51,7 @@ def test_what_cannot_be_cropped_is_decoded_once(mixed, monkeypatch, name, jpegs)
         real = getattr(module, function)
         monkeypatch.setattr(module, function, lambda data, *more: calls.append((function, data)) or real(data, *more))
 
-    for place in ((decoding, "decode_with_libjpeg"), (backend, "decode_png"), (backend, "decode_image")):
+    for place in ((decoding, "decode_with_libjpeg"), (rendering, "decode_png"), (rendering, "decode_image")):
         count(*place)
     first_batch(mixed / "pack", [A.training(160)] * 6, backend=name)
     assert len(calls) == len({(function, bytes(data)) for function, data in calls}) == jpegs + 3 + 2

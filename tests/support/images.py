@@ -7,26 +7,40 @@ import zlib
 import numpy as np
 from PIL import Image, ImageFile
 
+from imgpack.images import FACTS, Decoder, Facts, placing
 from imgpack.images.jpeg import segments as jpeg
-from imgpack.images.jpeg.crops import VIEW, render_directly
+from imgpack.images.placements import Placements
+from imgpack.images.planar import Planar
 from imgpack.images.png.chunks import CHANNELS
-from imgpack.images.regions import Regions
-from imgpack.images.resize.windows import make_windows
+from imgpack.images.resize.windows import SPOT, make_windows
+from imgpack.kernels.ragged import Ragged
 from tests.support import encoded, picture
 
 KINDS = [(0, 1), (0, 2), (0, 4), (0, 8), (0, 16), (2, 8), (2, 16), (3, 1), (3, 2), (3, 4), (3, 8)]
 KINDS += itertools.product((4, 6), (8, 16))  # PNG's colour types and depths
 
 
+def placed(items, records, facts, placements, out):
+    """Fill a placement for each file and each image of `out`. Returns the files that the kernel does not take."""
+    sources = placing.with_records_for_small_images(placing.Sources(facts, Ragged.of(items), Ragged.of(records)))
+    each = np.arange(len(items))
+    orders = placing.Orders(each, each, np.zeros((len(items), 3), np.uint8))
+    images = Planar.over(out.reshape(-1), np.tile(out.shape[:1:-1], (len(items), 1)))
+    return placing.fill_placements(sources, placements, orders, placing.largest_box(placements.boxes), images)
+
+
 def decoded_directly(items, records, box):
     """That box of each, as H x W x 3 or None."""
     count, scale = len(items), box["scale"]
     low, high = np.array([box["left"], box["top"]]) // scale, -(-np.array([box["right"], box["bottom"]]) // scale)
-    windows = make_windows(low, np.tile(high, (count, 1, 1)), low, high)
-    regions = Regions(windows, *np.zeros((2, count, 1), bool), np.full((count, 1), box))
+    spots = np.zeros(count, SPOT)
+    spots["source"] = range(count)
+    for side, length in zip(("width", "height"), high - low, strict=True):
+        spots[side] = spots[f"cell_{side}"] = spots[f"window_{side}"] = length
+    placements = Placements(spots, make_windows(low, np.tile(high, (count, 1)), low, high), np.full(count, box))
     out = np.empty((count, 3, *(high - low)[::-1]), np.uint8)
-    done = render_directly(items, records, True, regions, np.array([(0, *(high - low))], VIEW), out.reshape(-1))
-    return [pixels.transpose(1, 2, 0) if is_done else None for pixels, (is_done,) in zip(out, done, strict=True)]
+    refused = placed(items, records, np.array([Facts(1, 1, decoder=Decoder.JPEG)] * count, FACTS), placements, out)
+    return [None if at in refused else pixels.transpose(1, 2, 0) for at, pixels in enumerate(out)]
 
 
 def png_rows(rng, colour, depth, width, height, filters=range(5)):

@@ -17,7 +17,7 @@ from imgpack import augment as A
 from imgpack import hashing
 from imgpack.augment import ops, policies, timm_policy
 from imgpack.augment.noise import draw, quantiles
-from imgpack.augment.plan import Step
+from imgpack.augment.planner import Step
 from imgpack.augment.recipe import draw_plan
 from imgpack.errors import FallbackWarning
 

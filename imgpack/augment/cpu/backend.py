@@ -1,88 +1,115 @@
-"""The `cpu` back end: decodes each image's first window, runs the other operations, and writes into the batch."""
+"""The `cpu` back end. For each chunk it fills the placements, runs the other operations, and writes the batch."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from imgpack.augment.backend import Allocate, Pictures, Rendering, Settings, batch_array
-from imgpack.augment.cpu.decoding import Decoding
-from imgpack.augment.cpu.ops import RUNNERS, run, tiles
+from imgpack.augment import ops
+from imgpack.augment.cpu.decoding import Decoding, FirstStage
+from imgpack.augment.cpu.ops import RUNNERS, run
 from imgpack.augment.cpu.output import Output
-from imgpack.augment.ops import Tiles
+from imgpack.augment.erasing import erase_boxes, erase_on_host
 from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe, outline
-from imgpack.images import Buffer
+from imgpack.augment.rendering import Allocate, BackendOptions, Chunk, LibraryDecoder, Renderer, batch_array
+from imgpack.images.planar import Planar
+from imgpack.images.scratch import scratch
 from imgpack.kernels.ahead import compile_ahead
 
 
 class CpuBackend:
-    def __init__(self, recipes: Sequence[Recipe], settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, recipes: Sequence[Recipe], options: BackendOptions) -> None:
+        self.options = options
         # A GPU is sent bytes, and normalises them itself.
-        self.outputs = [Output(recipe, recipe.dtype if settings.gpu is None else "uint8") for recipe in recipes]
-        later = (op for recipe in recipes for op in outline(recipe).ops[1:] if type(op) in RUNNERS)
-        kernels = [*(RUNNERS[type(op)].kernel for op in later), *(output.kernel for output in self.outputs)]
+        self.outputs = [Output(recipe, recipe.dtype if options.gpu is None else "uint8") for recipe in recipes]
+        plans = list(map(outline, recipes))
+        kernels = [RUNNERS[type(op)].kernel for plan in plans for op in FirstStage.of(plan).later_ops]
+        kernels += [erase_boxes for plan in plans if plan.early_finishing]
+        kernels += [output.kernel for output in self.outputs]
         compile_ahead([kernel for kernel in kernels if kernel])  # while a worker compiles the decoder
 
-    def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Rendering:
-        views = [_CpuView(*each, allocate) for each in zip(plans, self.outputs, strict=True)]
-        return _CpuRendering(views, Pictures(facts, self.settings))
+    def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Renderer:
+        erases = self.options.gpu is None
+        results = [_Result(*each, erases, allocate) for each in zip(plans, self.outputs, strict=True)]
+        return _CpuRenderer(results, LibraryDecoder(facts, self.options))
 
 
-class _CpuView:
-    """What follows the first window."""
+class _Result:
+    """One recipe's images for one batch."""
 
-    def __init__(self, plan: Plan, output: Output, allocate: Allocate) -> None:
-        self.first, self.output = plan.first_window, output
-        self.is_uniform = all((op.sizes == op.sizes[0]).all() for op in plan.ops[:-1])
-        self.tiles = next((op for op in plan.ops if isinstance(op, Tiles)), None)
-        cut = next((at for at, op in enumerate(plan.ops) if op is self.tiles), len(plan.ops))
-        self.before_tiles, self.after_tiles = plan.ops[1:cut], plan.ops[cut + 1 :]
-        self.waiting: dict[int, np.ndarray] = {}  # images that are yet to be tiles
+    def __init__(self, plan: Plan, output: Output, erases: bool, allocate: Allocate) -> None:
+        self.first = FirstStage.of(plan)
+        self._output = output
+        self._erasures = plan.early_finishing if erases else []
         self.images, memory = batch_array(allocate, plan, output.dtype, output.channels_last)
-        self.rows = memory.reshape(len(memory), -1)
-        is_plain = output.dtype == np.uint8 and not output.channels_last and not self.tiles
-        self.takes_window = is_plain and (self.first.sizes == plan.sizes).all()  # straight into the batch
+        self._memory = memory.reshape(len(memory), -1)
+        self._makers = _makers(self.first)
+        is_as_planar = output.dtype == np.uint8 and not output.channels_last
+        # Then the last to make new images makes them in the batch itself. -1 stands for the first stage.
+        self._in_batch_from = max(self._makers, default=-1) if is_as_planar else None
 
-    def add(self, part: slice, images: np.ndarray) -> None:
-        images = run(self.before_tiles, images, part)
-        if self.tiles:
-            self.waiting.update(enumerate(images.copy(), part.start))
-        elif not np.may_share_memory(images, self.images):
-            self.output.write(images, self.rows[part])
+    def rows_by_stage(self, images: np.ndarray) -> list[np.ndarray]:
+        """The rows that these images of the batch need: of the first stage, and after each later Gather."""
+        rows = [images]
+        for op in reversed(self.first.later_ops):
+            if isinstance(op, ops.Gather):
+                rows.insert(0, op.partners_of(rows[0]))
+        return rows
 
-    def combine(self, part: slice) -> None:
-        assert self.tiles
-        for sample in range(len(self.images))[part]:
-            one = slice(sample, sample + 1)
-            images = run(self.after_tiles, tiles(self.tiles, self.waiting, sample), one)
-            self.output.write(images, self.rows[one])
+    def batch_for_first_stage(self, part: slice) -> np.ndarray | None:
+        return self._memory[part].reshape(-1) if self._in_batch_from == -1 else None
+
+    def complete(self, part: slice, images: Planar, rows_by_stage: list[np.ndarray], is_in_batch: bool) -> None:
+        """From what the first stage made."""
+        rows, *later_rows = rows_by_stage
+        turn = 0
+        for at, op in enumerate(self.first.later_ops):
+            out, partners = images, None
+            if isinstance(op, ops.Gather):
+                rows, partners = later_rows[0], _places_among(rows, op.partners[later_rows.pop(0)])
+            if at in self._makers:
+                sizes = op.sizes[rows]
+                is_in_batch = at == self._in_batch_from
+                turn ^= 1  # two buffers serve in turn
+                memory = self._memory[part] if is_in_batch else scratch(f"images{turn}", Planar.bytes_for(sizes))
+                out = Planar.over(memory.reshape(-1), sizes)
+            run(op, images, rows, out, partners)
+            images = out
+        if not is_in_batch:
+            self._output.write(images.stacked(), self._memory[part])
+        for erasure in self._erasures:
+            erase_on_host(self.images[part], self._output.type_name, erasure, part)
 
 
-class _CpuRendering(Rendering):
-    def __init__(self, views: list[_CpuView], pictures: Pictures) -> None:
-        self.views, self.failures = views, pictures.failures
-        self.decoding = Decoding(pictures, [view.first for view in views])
-        self.combines = any(view.tiles for view in views)
+def _makers(first: FirstStage) -> set[int]:
+    """The places of the later operations that make new images. All others change them where they lie."""
+    makers, sizes = set(), first.sizes
+    for at, op in enumerate(first.later_ops):
+        if op.makes_images(sizes):
+            makers.add(at)
+        sizes = op.sizes
+    return makers
 
-    def add(self, start: int, items: list[Any], records: list[Buffer]) -> None:
-        if all(view.is_uniform for view in self.views):
-            self._render(slice(start, start + len(items)), items, records)
-        else:  # operations take images of one size
-            for at, (item, record) in enumerate(zip(items, records, strict=True), start):
-                self._render(slice(at, at + 1), [item], [record])
 
-    def combine(self, part: slice) -> None:
-        for view in self.views:
-            if view.tiles:
-                view.combine(part)
+def _places_among(rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    places = np.minimum(np.searchsorted(rows, partners), len(rows) - 1)
+    return np.where(rows[places] == partners, places, -1)
+
+
+class _CpuRenderer(Renderer):
+    def __init__(self, results: list[_Result], library: LibraryDecoder) -> None:
+        self._results = results
+        self._decoding = Decoding(library, [result.first for result in results])
+        self.failures = library.failures
+
+    def render(self, chunk: Chunk) -> None:
+        images = np.arange(chunk.images.start, chunk.images.stop)
+        rows = [result.rows_by_stage(images) for result in self._results]
+        batch = self._results[0].batch_for_first_stage(chunk.images) if len(rows) == 1 else None
+        placed = self._decoding.place(chunk, [by_stage[0] for by_stage in rows], batch)
+        for result, its_images, its_rows in zip(self._results, placed, rows, strict=True):
+            result.complete(chunk.images, its_images, its_rows, is_in_batch=batch is not None)
 
     def finish(self) -> list[Any]:
-        return [view.images for view in self.views]
-
-    def _render(self, part: slice, items: list[Any], records: list[Buffer]) -> None:
-        only, *others = self.views
-        out = only.images[part] if only.takes_window and not others else None
-        for view, images in zip(self.views, self.decoding.render(part, items, records, out), strict=True):
-            view.add(part, images)
+        return [result.images for result in self._results]

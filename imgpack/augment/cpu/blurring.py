@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from imgpack.images.padding import padded_source
+from imgpack.images.planar import Planar, image_at
 from imgpack.images.regions import REFLECT
-from imgpack.kernels.arrays import Flags, Floats, Images
+from imgpack.kernels.arrays import Flags, Floats
 from imgpack.kernels.helpers import helper
 from imgpack.kernels.jit import F, U, kernel
 from imgpack.kernels.making import chosen, empty, zeros
@@ -17,19 +18,20 @@ _NEGLIGIBLE = 1e-6  # as a weight
 
 
 @kernel
-def blur(images: Images, sigmas: Floats, active: Flags, across: int, down: int) -> None:
-    _, _, height, width = images.shape
-    pitch, half = -(-width // _WIDE) * _WIDE, across // 2
-    source, line = zeros(F, ((height + down) * pitch,)), zeros(F, (pitch + across,))
-    sums = empty(F, (pitch,))
+def blur(images: Planar, sigmas: Floats, active: Flags, across: int, down: int) -> None:
     for i in chosen(active):
+        image = image_at(images, i)
+        _, height, width = image.shape
+        pitch, half = -(-width // _WIDE) * _WIDE, across // 2
+        source, line = zeros(F, ((height + down) * pitch,)), zeros(F, (pitch + across,))
+        sums = empty(F, (pitch,))
         x_weights, x_first = _gaussian(across, sigmas[i])
         y_weights, y_first = _gaussian(down, sigmas[i])
         for channel in range(3):
             for y in range(height + down - 1):
                 row = padded_source(y - down // 2, height, REFLECT)
                 for x in range(width):
-                    source[U(y * pitch + x)] = images[i, channel, row, x]
+                    source[U(y * pitch + x)] = image[channel, row, x]
             for y in range(height):
                 for x in range(0, width, _WIDE):
                     _weigh(source, (y + y_first) * pitch + x, pitch, y_weights, 0, line, half + x)
@@ -39,7 +41,7 @@ def blur(images: Images, sigmas: Floats, active: Flags, across: int, down: int) 
                 for x in range(0, width, _WIDE):
                     _weigh(line, x + x_first, 1, x_weights, 1, sums, x)
                 for x in range(width):
-                    images[i, channel, y, x] = np.uint8(np.int32(sums[x]))
+                    image[channel, y, x] = np.uint8(np.int32(sums[x]))
 
 
 @helper

@@ -1,14 +1,19 @@
-"""In-place changes to uint8 images, N x 3 x H x W, with torchvision's arithmetic for uint8 tensors.
+"""In-place changes to uint8 images, with torchvision's arithmetic for uint8 tensors.
 
 `amounts` has a number for each image, and `active` a flag that says whether to touch it.
 """
 
+from typing import Annotated
+
 import numpy as np
 
-from imgpack.kernels.arrays import Flags, Floats, Images
+from imgpack.images.planar import Planar, image_at
+from imgpack.kernels.arrays import Flags, Floats, Holding, Pairs, Room
 from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import F, kernel
 from imgpack.kernels.making import chosen, empty, flat, shaped, zeros
+
+_Shares = Annotated[np.ndarray, Holding(np.float64, 2)]
 
 
 @inline
@@ -34,26 +39,26 @@ def _scale(pixels: np.ndarray, factor: np.float32, offset: np.float32) -> None:
 
 
 @kernel
-def brightness(images: Images, amounts: Floats, active: Flags) -> None:
+def brightness(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
-        _scale(flat(images[i]), F(min(amounts[i], 256.0)), F(0))
+        _scale(flat(image_at(images, i)), F(min(amounts[i], 256.0)), F(0))
 
 
 @kernel
-def contrast(images: Images, amounts: Floats, active: Flags) -> None:
+def contrast(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
-        red, green, blue = _planes(images[i])
+        red, green, blue = _planes(image_at(images, i))
         total = 0
         for k in range(red.size):
             total += _grey(red[k], green[k], blue[k])
-        _scale(flat(images[i]), F(amounts[i]), F(total / red.size * (1 - amounts[i])))
+        _scale(flat(image_at(images, i)), F(amounts[i]), F(total / red.size * (1 - amounts[i])))
 
 
 @kernel
-def saturation(images: Images, amounts: Floats, active: Flags) -> None:
-    greys = empty(np.uint8, (images.shape[2] * images.shape[3],))
+def saturation(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
-        red, green, blue = _planes(images[i])
+        red, green, blue = _planes(image_at(images, i))
+        greys = empty(np.uint8, (red.size,))
         factor, rest = F(amounts[i]), F(1 - amounts[i])
         for k in range(greys.size):
             greys[k] = _grey(red[k], green[k], blue[k])
@@ -63,20 +68,20 @@ def saturation(images: Images, amounts: Floats, active: Flags) -> None:
 
 
 @kernel
-def grey(images: Images, active: Flags) -> None:
+def grey(images: Planar, active: Flags) -> None:
     for i in chosen(active):
-        red, green, blue = _planes(images[i])
+        red, green, blue = _planes(image_at(images, i))
         for k in range(red.size):
             total = np.int32(red[k]) * 19595 + np.int32(green[k]) * 38470 + np.int32(blue[k]) * 7471
             red[k] = green[k] = blue[k] = (total + (1 << 15)) >> 16
 
 
 @kernel
-def hue(images: Images, amounts: Floats, active: Flags) -> None:
-    count = images.shape[2] * images.shape[3]
-    hues, tops, spans = empty(F, (count,)), empty(np.uint8, (count,)), empty(np.uint8, (count,))
+def hue(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
-        red, green, blue = _planes(images[i])
+        red, green, blue = _planes(image_at(images, i))
+        count = red.size
+        hues, tops, spans = empty(F, (count,)), empty(np.uint8, (count,)), empty(np.uint8, (count,))
         for k in range(count):
             r, g, b = F(red[k]), F(green[k]), F(blue[k])
             top = max(r, g, b)
@@ -93,33 +98,33 @@ def hue(images: Images, amounts: Floats, active: Flags) -> None:
 
 
 @kernel
-def posterize(images: Images, amounts: Floats, active: Flags) -> None:
+def posterize(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
-        pixels, mask = flat(images[i]), np.uint8(0xFF00 >> int(amounts[i]) & 0xFF)
+        pixels, mask = flat(image_at(images, i)), np.uint8(0xFF00 >> int(amounts[i]) & 0xFF)
         for k in range(pixels.size):
             pixels[k] &= mask
 
 
 @kernel
-def solarize(images: Images, amounts: Floats, active: Flags) -> None:
+def solarize(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
-        pixels, threshold = flat(images[i]), F(amounts[i])
+        pixels, threshold = flat(image_at(images, i)), F(amounts[i])
         for k in range(pixels.size):
             pixels[k] = 255 - pixels[k] if F(pixels[k]) >= threshold else pixels[k]
 
 
 @kernel
-def lighten(images: Images, amounts: Floats, active: Flags) -> None:
+def lighten(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
-        pixels, amount = flat(images[i]), np.uint8(amounts[i])
+        pixels, amount = flat(image_at(images, i)), np.uint8(amounts[i])
         for k in range(pixels.size):
             pixels[k] += amount if pixels[k] < 128 else np.uint8(0)
 
 
 @kernel
-def autocontrast(images: Images, active: Flags) -> None:
+def autocontrast(images: Planar, active: Flags) -> None:
     for i in chosen(active):
-        for plane in _planes(images[i]):
+        for plane in _planes(image_at(images, i)):
             low, high = F(plane.min()), F(plane.max())
             unit = (high - low) * F(1 / 255)
             for k in range(plane.size if high > low else 0):
@@ -127,9 +132,9 @@ def autocontrast(images: Images, active: Flags) -> None:
 
 
 @kernel
-def equalize(images: Images, active: Flags) -> None:
+def equalize(images: Planar, active: Flags) -> None:
     for i in chosen(active):
-        for plane in _planes(images[i]):
+        for plane in _planes(image_at(images, i)):
             table = zeros(np.int64, (256,))
             for k in range(plane.size):
                 table[plane[k]] += 1
@@ -144,17 +149,46 @@ def equalize(images: Images, active: Flags) -> None:
 
 
 @kernel
-def sharpness(images: Images, amounts: Floats, active: Flags) -> None:
-    _, _, height, width = images.shape
-    sums = empty(F, (width,))
+def sharpness(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
-        rest = F(1 - amounts[i])
+        image, rest = image_at(images, i), F(1 - amounts[i])
+        _, height, width = image.shape
+        sums = empty(F, (width,))
         for channel in range(3):
-            source = images[i, channel].copy()
+            source = image[channel].copy()
             for y in range(1, height - 1):
                 for x in range(width):
                     sums[x] = F(source[y - 1, x]) + F(source[y, x]) + F(source[y + 1, x])
                 for x in range(width - 2):
                     pixel = F(source[y, x + 1])
                     smooth = np.rint((sums[x] + sums[x + 1] + sums[x + 2] + F(4) * pixel) * F(1 / 13))
-                    images[i, channel, y, x + 1] = _byte(pixel + (smooth - pixel) * rest)
+                    image[channel, y, x + 1] = _byte(pixel + (smooth - pixel) * rest)
+
+
+@kernel
+def permute(images: Planar, orders: Pairs, active: Flags) -> None:
+    """`orders` has, for each of an image's channels, the one that it is taken from."""
+    for i in chosen(active):
+        red, green, blue = _planes(image_at(images, i))
+        before = shaped(image_at(images, i).copy(), (3, red.size))
+        for channel, plane in enumerate((red, green, blue)):
+            source = before[orders[i, channel]]
+            for k in range(plane.size):
+                plane[k] = source[k]
+
+
+@kernel
+def mix(images: Planar, others: Room, shares: _Shares, active: Flags) -> None:
+    """A weighted sum. `others` has the images' other versions, each laid out as `images.data` is."""
+    length = others.size // (shares.shape[1] - 1)
+    for i in chosen(active):
+        pixels, start = flat(image_at(images, i)), images.starts[i]
+        total = empty(F, pixels.shape)
+        for k in range(pixels.size):
+            total[k] = F(shares[i, 0]) * F(pixels[k])
+        for version in range(1, shares.shape[1]):
+            other, share = others[(version - 1) * length + start :], F(shares[i, version])
+            for k in range(pixels.size):
+                total[k] += share * F(other[k])
+        for k in range(pixels.size):
+            pixels[k] = np.uint8(np.int32(total[k]))

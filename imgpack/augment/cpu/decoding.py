@@ -1,99 +1,147 @@
-"""From a batch's bytes to each view's first window. Views of one image share a decode wherever that pays."""
+"""The first stage of the `cpu` back end: from a chunk's files to images, by way of placements."""
 
 import contextlib
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpack.augment.backend import Pictures
-from imgpack.augment.ops import Window
-from imgpack.images import Buffer, Decoder, as_array, stored_png, turn
-from imgpack.images.jpeg.crops import VIEW, decode_with_libjpeg, render_directly
+from imgpack.augment import ops
+from imgpack.augment.plan import Plan
+from imgpack.augment.rendering import Chunk, LibraryDecoder
+from imgpack.images import Decoder, as_array, turn
+from imgpack.images.jpeg.crops import decode_with_libjpeg
 from imgpack.images.jpeg.seek import LEAST_PIXELS
-from imgpack.images.regions import Regions, share_boxes, stored_regions
+from imgpack.images.placements import Cells, Placements, place
+from imgpack.images.placing import Orders, Sources, fill_placements, largest_box, with_records_for_small_images
+from imgpack.images.planar import Planar
+from imgpack.images.regions import share_boxes
 from imgpack.images.resize.filters import Patch, resize_into
 from imgpack.images.scratch import scratch
 
 
-class _Held(NamedTuple):
-    """The outcome of one decode."""
+class FirstStage(NamedTuple):
+    """The start of a plan that is done while decoding: its first window, and any padding or tiling right after it."""
 
+    window: ops.Window
+    cells: Cells
+    fill: ops.Fill
+    sizes: np.ndarray  # of the images that it makes
+    later_ops: list[ops.Op]
+
+    @classmethod
+    def of(cls, plan: Plan) -> "FirstStage":
+        window, following = plan.first_window, plan.ops[1:]
+        op = following[0] if following else None
+        if isinstance(op, ops.Tiles):
+            cells = Cells(op.partners, op.corners, op.extents, op.places)
+        elif isinstance(op, ops.Canvas) and op.mode == "constant":
+            cells = Cells.single(op.corners, op.sizes)
+        else:
+            return cls(
+                window, Cells.single(np.zeros_like(window.sizes), window.sizes), (0, 0, 0), window.sizes, following
+            )
+        return cls(window, cells, op.fill, op.sizes, following[1:])
+
+
+class _LibraryPixels(NamedTuple):
+    """The outcome of one decode by a library."""
+
+    source: int
     pixels: np.ndarray | None  # None if it failed
     patch: Patch
     scale: int = 1
-    is_upright: bool = False  # and whole, and so not as the regions have it
+    is_upright: bool = False  # and whole, and so not as the placements have it
 
-    def serves(self, box: Any) -> bool:
+    def serves(self, source: int, box: Any) -> bool:
         left, top, right, bottom, scale = box.tolist()
         x, y, width, height, _, _ = self.patch
         is_inside = x <= left // scale and y <= top // scale and right <= (x + width) * scale
-        return self.is_upright or (scale == self.scale and is_inside and bottom <= (y + height) * scale)
+        has_box = self.is_upright or (scale == self.scale and is_inside and bottom <= (y + height) * scale)
+        return source == self.source and has_box
 
 
 class Decoding:
-    def __init__(self, pictures: Pictures, windows: list[Window]) -> None:
-        """`windows` has one for each view."""
-        facts, settings = pictures.facts, pictures.settings
-        self._pictures, self._windows = pictures, windows
-        self._is_jpeg = facts["decoder"] == Decoder.JPEG
-        self._is_small = self._is_jpeg & (facts["width"] * facts["height"] < LEAST_PIXELS) & settings.cut
-        cubic = np.stack([window.cubic for window in windows], axis=1)
-        self._sizes = np.stack([window.sizes for window in windows], axis=1)
-        axes = np.stack([window.windows for window in windows], axis=1)
-        self._regions = stored_regions(axes, self._sizes, facts, cubic, self._is_jpeg & settings.dct_scaling)
-        share_boxes(self._regions.boxes, self._is_jpeg)
+    """Of one batch, with a first stage for each recipe. Those share a picture's decode wherever that pays."""
 
-    def render(self, part: slice, items: list[Any], records: list[Buffer], out: np.ndarray | None) -> list[np.ndarray]:
-        """Each view's images, N x 3 x H x W. Unless they go to `out`, they last until this thread's next call."""
-        sizes, views, end = self._sizes[part.start].tolist(), np.empty(len(self._windows), VIEW), 0
-        for view, (width, height) in enumerate(sizes):
-            views[view] = end, width, height
-            end += len(items) * 3 * height * width
-        memory = scratch("windows", end)[:end] if out is None else out.reshape(-1)
-        pieces = np.split(memory, views["start"][1:]) if len(views) > 1 else [memory]
-        images = [piece.reshape(-1, 3, height, width) for piece, (width, height) in zip(pieces, sizes, strict=True)]
-        done = self._render_directly(part, items, records, views, memory)
-        for at in np.flatnonzero(~done.all(axis=1)).tolist():
-            targets = {view: images[view][at] for view in np.flatnonzero(~done[at]).tolist()}
-            self._render_one(part.start + at, items[at], records[at], targets)
-        return images
+    def __init__(self, library: LibraryDecoder, stages: list[FirstStage]) -> None:
+        facts, options = library.facts, library.options
+        self._library = library
+        self._stages = stages
+        tables = [
+            place(x.window.windows, x.window.sizes, x.window.cubic, facts, x.cells, options.dct_scaling) for x in stages
+        ]
+        self._firsts = [0, *itertools.accumulate(len(table.spots) for table in tables)]  # each stage's first placement
+        self._placements = tables[0] if len(tables) == 1 else self._shared(tables)
+        self._largest_box = largest_box(self._placements.boxes)
+        self._has_small = options.cut and (facts["width"] * facts["height"]).min() < LEAST_PIXELS
+        self._fills = np.array([stage.fill for stage in stages]).astype(np.uint8)
 
-    def _render_directly(
-        self, part: slice, items: list[Any], records: list[Buffer], views: np.ndarray, out: np.ndarray
-    ) -> np.ndarray:
-        has_small = bool(self._is_small[part].any())
-        if not (has_small or any(records)):
-            return np.zeros((len(items), len(views)), bool)
-        are_jpeg = self._is_jpeg[part]
-        if not (all(items) and are_jpeg.all()):
-            items = [item if item and is_jpeg else b"" for item, is_jpeg in zip(items, are_jpeg, strict=True)]
-        return render_directly(items, records, has_small, Regions(*(each[part] for each in self._regions)), views, out)
+    def place(self, chunk: Chunk, rows: list[np.ndarray], memory: np.ndarray | None) -> list[Planar]:
+        """These rows of each stage. Unless they go to `memory`, they last until this thread's next call."""
+        sizes = np.concatenate([stage.sizes[own] for stage, own in zip(self._stages, rows, strict=True)])
+        out = Planar.over(scratch("placed", Planar.bytes_for(sizes)) if memory is None else memory, sizes)
+        sources = Sources(self._library.facts, chunk.files, chunk.records)
+        if self._has_small:
+            sources = with_records_for_small_images(sources)
+        orders = self._orders(rows)
+        left = fill_placements(sources, self._placements, orders, self._largest_box, out)
+        if len(left):
+            self._place_by_library(chunk, orders.placements[left], orders.images[left], out)
+        if len(rows) == 1:
+            return [out]
+        ends = itertools.pairwise([0, *itertools.accumulate(map(len, rows))])
+        return [Planar.over(out.data[out.starts[start] :], sizes[start:end]) for start, end in ends]
 
-    def _render_one(self, sample: int, data: Buffer | None, record: Buffer, targets: dict[int, np.ndarray]) -> None:
-        windows, turned, cubic, boxes = (each[sample] for each in self._regions)
-        held = None
-        for view in sorted(targets, key=boxes["scale"].__getitem__):
-            if held is None or not held.serves(boxes[view]):
-                held = self._decode(sample, data, record, boxes[view])
-            window = self._windows[view].windows[sample] if held.is_upright else windows[view]
-            if held.pixels is None:
-                targets[view][:] = 0
+    def _shared(self, tables: list[Placements]) -> Placements:
+        whole = Placements(*map(np.concatenate, zip(*tables, strict=True)))
+        facts = self._library.facts
+        if all(stage.cells.partners.shape == (len(facts), 1) for stage in self._stages):
+            share_boxes(whole.boxes.reshape(len(tables), -1).T, facts["decoder"] == Decoder.JPEG)
+        return whole
+
+    def _orders(self, rows: list[np.ndarray]) -> Orders:
+        placements, images, count = [], [], 0
+        for stage, first, own in zip(self._stages, self._firsts, rows, strict=False):
+            cells = stage.cells.partners.shape[1]
+            placements.append((first + cells * own[:, None] + np.arange(cells)).reshape(-1))
+            images.append(np.arange(count, count + len(own)).repeat(cells))
+            count += len(own)
+        fills = self._fills.repeat(list(map(len, rows)), axis=0)
+        if len(rows) == 1:
+            return Orders(placements[0], images[0], fills)
+        chosen = np.concatenate(placements)
+        by_source = np.argsort(self._placements.spots["source"][chosen], kind="stable")
+        return Orders(chosen[by_source], np.concatenate(images)[by_source], fills)
+
+    def _place_by_library(self, chunk: Chunk, placements: np.ndarray, images: np.ndarray, out: Planar) -> None:
+        spots, windows, boxes = self._placements
+        in_order = np.lexsort((boxes["scale"][placements], spots["source"][placements]))
+        decoded = None
+        for row, image in zip(placements[in_order].tolist(), images[in_order].tolist(), strict=True):
+            spot, window = spots[row], windows[row]
+            source = int(spot["source"])
+            if decoded is None or not decoded.serves(source, boxes[row]):
+                decoded = self._decode(source, chunk, boxes[row])
+            if decoded.is_upright:
+                stage = self._stages[np.searchsorted(self._firsts, row, side="right") - 1]
+                spot, window = spot.copy(), stage.window.windows[source]
+                spot["turned"] = False
+            if decoded.pixels is None:
+                out.image(image)[...] = 0
             else:
-                is_turned = bool(turned[view]) and not held.is_upright
-                resize_into(held.pixels, held.patch, window, is_turned, bool(cubic[view]), targets[view])
+                resize_into(decoded.pixels, decoded.patch, window, spot, out.image(image))
 
-    def _decode(self, sample: int, data: Buffer | None, record: Buffer, box: Any) -> _Held:
-        width, height, orientation, decoder = self._pictures.facts_of(sample)
-        whole = Patch(0, 0, width, height, 3 * width, 0)
-        if data is not None and decoder == Decoder.JPEG:
+    def _decode(self, source: int, chunk: Chunk, box: Any) -> _LibraryPixels:
+        width, height, orientation, decoder = self._library.facts_of(source)
+        data = chunk.files.item(source)
+        if decoder == Decoder.JPEG:
             with contextlib.suppress(ValueError):  # Pillow may take it, or will say what is wrong
-                pixels, patch = decode_with_libjpeg(data, record, box, *turn(width, height, orientation))
-                return _Held(as_array(pixels.data), patch, int(box["scale"]))
-        elif data is not None and decoder == Decoder.STORED_PNG:
-            return _Held(as_array(data), whole._replace(stride=stored_png.stride(width), offset=stored_png.FIRST_PIXEL))
-        elif data is not None and decoder == Decoder.RAW:
-            return _Held(as_array(data), whole)
-        elif data is not None and (found := self._pictures.of_png(sample, data, box)):
-            return _Held(*found)
-        upright = self._pictures.upright(sample, data)
-        return _Held(None if upright is None else as_array(upright.data), whole, is_upright=True)
+                stored_size = turn(width, height, orientation)
+                pixels, patch = decode_with_libjpeg(data, chunk.records.item(source), box, *stored_size)
+                return _LibraryPixels(source, as_array(pixels.data), patch, int(box["scale"]))
+        elif found := self._library.of_png(source, data, box):
+            return _LibraryPixels(source, *found)
+        upright = self._library.upright(source, data)
+        pixels_or_none = None if upright is None else as_array(upright.data)
+        return _LibraryPixels(source, pixels_or_none, Patch(0, 0, width, height, 3 * width, 0), is_upright=True)

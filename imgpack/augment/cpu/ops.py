@@ -1,4 +1,4 @@
-"""Runs a plan's operations on uint8 images, N x 3 x H x W, which are a part of their batch and share a size."""
+"""Runs a plan's operations on a chunk's uint8 images, with one kernel call for each operation."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,127 +9,109 @@ from imgpack.augment import noise, ops
 from imgpack.augment.cpu import colour, spatial, warp
 from imgpack.augment.cpu.blurring import blur
 from imgpack.augment.plan import UnfitImage
-from imgpack.images import as_array
+from imgpack.images.placements import Cells
+from imgpack.images.planar import Planar
 from imgpack.images.regions import CONSTANT, PADDING_MODES
-from imgpack.images.resize.filters import Patch, resize_into
+from imgpack.images.resize.windows import SPOT
+
+
+class Operands(NamedTuple):
+    """What an operation is run on."""
+
+    images: Planar
+    rows: np.ndarray  # of the operation, for the images that come out
+    active: np.ndarray  # whether it applies to each of those
+    out: Planar  # `images` itself, unless the operation makes new ones
+    partners: Any = None  # for a Gather: places in `images`, or -1 for a partner that does not show
 
 
 class _OpRunner(NamedTuple):
-    run: Callable[[Any, np.ndarray, slice], np.ndarray | None]  # gives the new images, or None if it changed them
+    run: Callable[[Any, Operands], None]
     kernel: Any = None  # that it calls, so that it can be compiled ahead
 
 
-def _output(op: ops.Op, images: np.ndarray, part: slice) -> np.ndarray:
-    width, height = op.sizes[part.start].tolist()
-    return np.empty((len(images), 3, height, width), np.uint8)
+def fill_of(op: Any) -> np.ndarray:
+    return np.array(op.fill).astype(np.uint8)
 
 
-def _window(op: ops.Window, images: np.ndarray, part: slice) -> np.ndarray:
-    _, _, height, width = images.shape
-    out, patch = _output(op, images, part), Patch(0, 0, width, height, 3 * width, 0)
-    for at, (pixels, target) in enumerate(zip(spatial.interleave(images), out, strict=True), part.start):
-        resize_into(as_array(pixels.data), patch, op.windows[at], False, bool(op.cubic[at]), target)
-    return out
+def _window(op: ops.Window, on: Operands) -> None:
+    spatial.resize(on.images, op.windows[on.rows], op.cubic[on.rows], np.zeros(1, SPOT), on.out)
 
 
-def _canvas(op: ops.Canvas, images: np.ndarray, part: slice) -> np.ndarray:
-    if not op.applies(part).any():
-        return images
-    out = _output(op, images, part)
-    spatial.canvas(images, op.corners[part], PADDING_MODES.index(op.mode), np.array(op.fill).astype(np.uint8), out)
-    return out
+def _canvas(op: ops.Canvas, on: Operands) -> None:
+    cells = Cells.single(op.corners[on.rows], on.out.sizes)
+    spatial.copy_cells(on.images, cells, PADDING_MODES.index(op.mode), fill_of(op), on.out)
 
 
-def _affine(op: ops.Affine, images: np.ndarray, part: slice) -> np.ndarray:
-    width, height = op.sizes[part.start]
-    out = images if images.shape[2:] == (height, width) else _output(op, images, part)
-    for i in np.flatnonzero(op.applies(part)):
-        spatial.affine(images[i], op.matrices[part.start + i], op.bilinear, np.array(op.fill).astype(np.uint8), out[i])
-    return out
+def _tiles(op: ops.Tiles, on: Operands) -> None:
+    cells = Cells(on.partners, op.corners[on.rows], op.extents[on.rows], op.places[on.rows])
+    spatial.copy_cells(on.images, cells, CONSTANT, fill_of(op), on.out)
 
 
-def _warp(op: ops.Warp, images: np.ndarray, part: slice) -> None:
-    for i in np.flatnonzero(op.applies(part)):
-        polynomial = warp.POLYNOMIALS[op.filters[part.start + i]]
-        warp.warp(images[i], op.matrices[part.start + i], polynomial, np.array(op.fill).astype(np.uint8))
+def _affine(op: ops.Affine, on: Operands) -> None:
+    spatial.affine(on.images, np.ascontiguousarray(op.matrices[on.rows]), on.active, op.bilinear, fill_of(op), on.out)
 
 
-def _mixture(op: ops.Mixture, images: np.ndarray, part: slice) -> None:
-    for i in np.flatnonzero(op.applies(part)).tolist():  # one at a time, so that its sum stays in the cache
-        one, (kept, *shares) = slice(part.start + i, part.start + i + 1), op.shares[part.start + i].astype(np.float32)
-        total = kept * images[i]
-        for share, chain in zip(shares, op.chains, strict=True):
-            total += share * run([each for each in chain if each.applies(one)[0]], images[i : i + 1].copy(), one)[0]
-        images[i] = total
+def _warp(op: ops.Warp, on: Operands) -> None:
+    warp.warp(on.images, np.ascontiguousarray(op.matrices[on.rows]), op.filters[on.rows], on.active, fill_of(op))
 
 
-def run(chain: list[ops.Op], images: np.ndarray, part: slice) -> np.ndarray:
-    """`images` may be changed."""
-    for op in chain:
-        result = RUNNERS[type(op)].run(op, images, part)
-        images = images if result is None else result
-    return images
-
-
-def tiles(op: ops.Tiles, images: dict[int, np.ndarray], sample: int) -> np.ndarray:
-    """One image, from all those of the batch. Since it needs them all, it is not among the RUNNERS."""
-    width, height = op.sizes[sample].tolist()
-    out, fill = np.empty((1, 3, height, width), np.uint8), np.array(op.fill).astype(np.uint8)
-    for tile, partner in enumerate(op.partners[sample].tolist()):
-        (left, top), (across, down) = op.places[sample, tile], op.extents[sample, tile]
-        piece = np.empty((1, 3, down, across), np.uint8)
-        spatial.canvas(images[partner][None], op.corners[sample, tile][None].copy(), CONSTANT, fill, piece)
-        out[..., top : top + down, left : left + across] = piece
-    return out
-
-
-def _permute(op: ops.Permute, images: np.ndarray, part: slice) -> None:
-    for i in np.flatnonzero(op.applies(part)):
-        images[i] = images[i, op.orders[part.start + i]]
+def _mixture(op: ops.Mixture, on: Operands) -> None:
+    length = Planar.bytes_for(on.images.sizes)
+    versions = np.tile(on.images.data[:length], (len(op.chains), 1))
+    for chain, version in zip(op.chains, versions, strict=True):
+        changed = on.images._replace(data=version)
+        for each in chain:
+            run(each, changed, on.rows, changed)
+    colour.mix(on.images, versions.reshape(-1), op.shares[on.rows], on.active)
 
 
 def _adjusting(kernel: Callable[..., None]) -> _OpRunner:
-    return _OpRunner(lambda op, images, part: kernel(images, op.amounts[part], op.applies(part)), kernel)
+    return _OpRunner(lambda op, on: kernel(on.images, op.amounts[on.rows], on.active), kernel)
 
 
 def _without_amounts(kernel: Callable[..., None]) -> _OpRunner:
-    return _OpRunner(lambda op, images, part: kernel(images, op.applies(part)), kernel)
+    return _OpRunner(lambda op, on: kernel(on.images, on.active), kernel)
 
 
-def _blur(op: ops.Blur, images: np.ndarray, part: slice) -> None:
-    blur(images, op.sigmas[part], op.applies(part), op.across, op.down)
+def _permute(op: ops.Permute, on: Operands) -> None:
+    colour.permute(on.images, np.ascontiguousarray(op.orders[on.rows], np.int64), on.active)
 
 
-def _noise(op: ops.Noise, images: np.ndarray, part: slice) -> None:
-    noise.add_noise(images, op.seeds[part], op.applies(part), noise.quantiles(op.mean, op.sigma, np.int16))
+def _blur(op: ops.Blur, on: Operands) -> None:
+    blur(on.images, op.sigmas[on.rows], on.active, op.across, op.down)
 
 
-def _erase(op: ops.Erase, images: np.ndarray, part: slice) -> None:
-    for i in np.flatnonzero(op.applies(part)):
-        (left, top), (width, height) = op.corners[part.start + i], op.extents[part.start + i]
-        images[i, :, top : top + height, left : left + width] = np.array(op.fill).reshape(3, 1, 1)
+def _noise(op: ops.Noise, on: Operands) -> None:
+    noise.add_noise(on.images, op.seeds[on.rows], on.active, noise.quantiles(op.mean, op.sigma, np.int16))
 
 
-def _call(op: ops.Call, images: np.ndarray, part: slice) -> None:
-    for i in np.flatnonzero(op.applies(part)).tolist():
-        sample, given = part.start + i, spatial.interleave(images[i : i + 1]).reshape(*images.shape[2:], 3)
-        generator = [np.random.default_rng(int(op.seeds[sample]))] if op.takes_generator else []
+def _erase(op: ops.Erase, on: Operands) -> None:
+    spatial.erase(on.images, op.corners[on.rows], op.extents[on.rows], on.active, fill_of(op))
+
+
+def _call(op: ops.Call, on: Operands) -> None:
+    for at in np.flatnonzero(on.active).tolist():
+        row, image = int(on.rows[at]), on.images.image(at)
+        given = np.dstack(list(image))
+        generator = [np.random.default_rng(int(op.seeds[row]))] if op.takes_generator else []
         try:
             result = np.asarray(op.function(given, *generator))
         except Exception as error:
-            raise UnfitImage(sample, f"the recipe's function raised {error!r}") from error
+            raise UnfitImage(row, f"the recipe's function raised {error!r}") from error
         if result.shape != given.shape or result.dtype != np.uint8:
             cause = f"the recipe's function returned {result.dtype} {result.shape}; it must return uint8 {given.shape}"
-            raise UnfitImage(sample, cause)
-        images[i] = result.transpose(2, 0, 1)
+            raise UnfitImage(row, cause)
+        image[...] = result.transpose(2, 0, 1)
 
 
 RUNNERS: dict[type[ops.Op], _OpRunner] = {
-    ops.Window: _OpRunner(_window, resize_into),
-    ops.Canvas: _OpRunner(_canvas, spatial.canvas),
+    ops.Window: _OpRunner(_window, spatial.resize),
+    ops.Canvas: _OpRunner(_canvas, spatial.copy_cells),
+    ops.Tiles: _OpRunner(_tiles, spatial.copy_cells),
     ops.Affine: _OpRunner(_affine, spatial.affine),
     ops.Warp: _OpRunner(_warp, warp.warp),
-    ops.Mixture: _OpRunner(_mixture),
+    ops.Mixture: _OpRunner(_mixture, colour.mix),
     ops.Lighten: _adjusting(colour.lighten),
     ops.Brightness: _adjusting(colour.brightness),
     ops.Contrast: _adjusting(colour.contrast),
@@ -142,8 +124,14 @@ RUNNERS: dict[type[ops.Op], _OpRunner] = {
     ops.Autocontrast: _without_amounts(colour.autocontrast),
     ops.Equalize: _without_amounts(colour.equalize),
     ops.Blur: _OpRunner(_blur, blur),
-    ops.Permute: _OpRunner(_permute),
+    ops.Permute: _OpRunner(_permute, colour.permute),
     ops.Noise: _OpRunner(_noise, noise.add_noise),
-    ops.Erase: _OpRunner(_erase),
-    ops.Call: _OpRunner(_call, spatial.interleave),
+    ops.Erase: _OpRunner(_erase, spatial.erase),
+    ops.Call: _OpRunner(_call),
 }
+
+
+def run(op: ops.Op, images: Planar, rows: np.ndarray, out: Planar, partners: np.ndarray | None = None) -> None:
+    active = op.applies(rows)
+    if out is not images or op.active is None or np.count_nonzero(active):
+        RUNNERS[type(op)].run(op, Operands(images, rows, active, out, partners))

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from imgpack.augment.pixel_types import as_type
 from imgpack.augment.recipe import Recipe, statistics
 from imgpack.kernels.arrays import UNSIGNED, Holding, Images
 from imgpack.kernels.jit import U, kernel
@@ -22,6 +23,7 @@ class Output:
         mean, std = statistics(recipe)
         self.channels_last, self._statistics = recipe.channels_last, np.array([mean, std])
         self._table = _value_table(mean, std, dtype)
+        self.type_name = dtype
         self.dtype = self._table.dtype
         self.kernel = normalise if dtype == "float32" and not self.channels_last else convert
 
@@ -35,14 +37,10 @@ class Output:
 
 
 def _value_table(mean: np.ndarray, std: np.ndarray, dtype: str) -> np.ndarray:
-    """What each channel's 256 values become. bfloat16, which NumPy lacks, is given as its bits."""
+    """What each channel's 256 values become."""
     if dtype == "uint8":
         return np.tile(np.arange(256, dtype=np.uint8), (3, 1))
-    values = (np.arange(256, dtype=np.float32) / 255 - mean[:, None]) / std[:, None]
-    if dtype != "bfloat16":
-        return values.astype(dtype)
-    bits = values.view(np.uint32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)  # rounded to the nearest, ties to even
+    return as_type((np.arange(256, dtype=np.float32) / 255 - mean[:, None]) / std[:, None], dtype)
 
 
 @kernel

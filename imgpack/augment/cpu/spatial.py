@@ -1,49 +1,144 @@
-"""Kernels that move or blend the pixels of uint8 images, N x 3 x H x W."""
+"""Kernels that move the pixels of uint8 images."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
 from imgpack.images.padding import padded_source
-from imgpack.kernels.arrays import Holding, Images, Pairs, Planes, Room
+from imgpack.images.placements import Cells
+from imgpack.images.planar import Planar, image_at
+from imgpack.images.resize.filters import Patch, resize_window
+from imgpack.images.resize.windows import AXIS, SPOT
+from imgpack.kernels.arrays import Flags, Holding, Pairs, Room
+from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import U, kernel
-from imgpack.kernels.making import empty
+from imgpack.kernels.making import chosen, empty, shaped
 
-_Matrix = Annotated[np.ndarray, Holding(np.float64, 2)]
+_Matrices = Annotated[np.ndarray, Holding(np.float64, 3)]
+_Windows = Annotated[np.ndarray, Holding(AXIS, 2)]
+_Spots = Annotated[np.ndarray, Holding(SPOT)]
 
 
 @kernel
-def canvas(images: Images, corners: Pairs, mode: int, fill: Room, out: Images) -> None:
-    _, _, rows, columns = images.shape
-    _, _, height, width = out.shape
-    for i in range(len(images)):
-        left, top = corners[i]
-        start = min(max(-left, 0), width)
-        stop = max(min(columns - left, width), start)
+def copy_cells(images: Planar, cells: Cells, mode: int, fill: Room, out: Planar) -> None:
+    """A cell whose partner is -1 is all fill."""
+    for i in range(len(out.starts)):
+        for cell in range(cells.partners.shape[1]):
+            partner = cells.partners[i, cell]
+            image = image_at(images, max(partner, 0))
+            place, extent = cells.places[i, cell], cells.extents[i, cell]
+            _copy_cell(image, partner >= 0, cells.corners[i, cell], place, extent, mode, fill, image_at(out, i))
+
+
+@leaf
+def _copy_cell(
+    image: np.ndarray, shows: bool, corner: Any, place: Any, extent: Any, mode: int, fill: np.ndarray, out: np.ndarray
+) -> None:
+    _, rows, columns = image.shape
+    left, width = corner[0], extent[0]
+    start = min(max(-left, 0), width)
+    stop = max(min(columns - left, width), start)
+    for channel in range(3):
+        for y in range(extent[1]):
+            row = padded_source(corner[1] + y, rows, mode) if shows else -1
+            target, value = out[channel, place[1] + y, place[0] :], fill[channel]
+            if row < 0:
+                for x in range(width):
+                    target[x] = value
+                continue
+            source = image[channel, row]
+            for x in range(start, stop):
+                target[U(x)] = source[U(left + x)]
+            for k in range(width - (stop - start)):
+                x = k if k < start else k + stop - start
+                column = padded_source(left + x, columns, mode)
+                target[x] = value if column < 0 else source[column]
+
+
+@kernel
+def resize(images: Planar, windows: _Windows, cubic: Flags, spots: _Spots, out: Planar) -> None:
+    """`spots` is one record of zeros, to work in."""
+    spot = spots[0]
+    for i in range(len(out.starts)):
+        image, target = image_at(images, i), image_at(out, i)
+        _, rows, columns = image.shape
+        _, height, width = target.shape
+        if _is_a_crop(windows[i, 0], width, columns) and _is_a_crop(windows[i, 1], height, rows):
+            _crop(image, windows[i], target)
+            continue
+        spot.width = spot.window_width = width
+        spot.height = spot.window_height = height
+        spot.cubic = cubic[i]
+        resize_window(_interleaved(image), Patch(0, 0, columns, rows, 3 * columns, 0), windows[i], spot, target)
+
+
+@inline
+def _is_a_crop(axis: Any, size: int, length: int) -> bool:
+    """Whether each output is just one pixel, which any filter leaves as it is."""
+    first, last = min(axis.start, axis.end), max(axis.start, axis.end)
+    return first == int(first) and last == first + size and max(axis.low, 0) <= first and last <= min(axis.high, length)
+
+
+@leaf
+def _crop(image: np.ndarray, window: np.ndarray, out: np.ndarray) -> None:
+    _, height, width = out.shape
+    left, top = int(window[0].start), int(window[1].start)
+    for channel in range(3):
+        for y in range(height):
+            source = image[channel, top + y if window[1].end > top else top - 1 - y]
+            target = out[channel, y]
+            if window[0].end > left:
+                for x in range(width):
+                    target[x] = source[U(left + x)]
+            else:
+                for x in range(width):
+                    target[x] = source[U(left - 1 - x)]
+
+
+@helper
+def _interleaved(image: np.ndarray) -> np.ndarray:
+    """Its RGB rows, end to end, as the resize takes them."""
+    planes, out = shaped(image, (3, image.size // 3)), empty(np.uint8, (image.size,))
+    for k in range(planes.shape[1]):
+        out[3 * k], out[3 * k + 1], out[3 * k + 2] = planes[0, k], planes[1, k], planes[2, k]
+    return out
+
+
+@kernel
+def erase(images: Planar, corners: Pairs, extents: Pairs, active: Flags, fill: Room) -> None:
+    for i in chosen(active):
+        image = image_at(images, i)
+        _, height, width = image.shape
         for channel in range(3):
-            for y in range(height):
-                row, target = padded_source(top + y, rows, mode), out[i, channel, y]
-                if row < 0:
-                    target[:] = fill[channel]
-                    continue
-                source = images[i, channel, row]
-                for x in range(start, stop):
-                    target[U(x)] = source[U(left + x)]
-                for k in range(width - (stop - start)):
-                    x = k if k < start else k + stop - start
-                    column = padded_source(left + x, columns, mode)
-                    target[x] = fill[channel] if column < 0 else source[column]
+            for y in range(max(corners[i, 1], 0), min(corners[i, 1] + extents[i, 1], height)):
+                for x in range(max(corners[i, 0], 0), min(corners[i, 0] + extents[i, 0], width)):
+                    image[channel, y, U(x)] = fill[channel]
 
 
 @kernel
-def affine(image: Planes, matrix: _Matrix, bilinear: bool, fill: Room, out: Planes) -> None:
-    """One image. `matrix` takes an output position to its source; a pixel's centre is at +0.5."""
+def affine(images: Planar, matrices: _Matrices, active: Flags, bilinear: bool, fill: Room, out: Planar) -> None:
+    """`out` may be `images` itself. A matrix takes an output position to its source; a pixel's centre is at +0.5."""
+    is_in_place = images.data.ctypes.data == out.data.ctypes.data
+    for i in range(len(out.starts)):
+        image, target = image_at(images, i), image_at(out, i)
+        if active[i]:
+            _affine_one(image, matrices[i], bilinear, fill, target)
+        elif not is_in_place:
+            source, copy = shaped(image, (target.size,)), shaped(target, (target.size,))
+            for k in range(copy.size):
+                copy[k] = source[k]
+
+
+@helper
+def _affine_one(image: np.ndarray, matrix: np.ndarray, bilinear: bool, fill: np.ndarray, out: np.ndarray) -> None:
     _, rows, columns = image.shape
     _, height, width = out.shape
     # A frame of fill lets every position be clamped instead of tested. Three channels share a word, in
     # 20 bits each: 8 for the value, and 10 for a position's fraction that weighs it.
     pitch, colour = columns + 3, U(fill[0]) | U(fill[1]) << U(20) | U(fill[2]) << U(40)
-    framed = np.full((rows + 3) * pitch, colour, U)
+    framed = empty(U, ((rows + 3) * pitch,))
+    for at in range(framed.size):
+        framed[at] = colour
     for y in range(rows):
         line = framed[(y + 1) * pitch + 1 :]
         for x in range(columns):
@@ -67,14 +162,3 @@ def affine(image: Planes, matrix: _Matrix, bilinear: bool, fill: Room, out: Plan
         for channel in range(3):
             for x in range(width):
                 out[channel, y, x] = np.uint8(words[x] >> U(20 * channel) & U(255))
-
-
-@kernel
-def interleave(images: Images) -> np.ndarray:
-    """Each image's RGB rows, end to end, as the resize takes them."""
-    planes = images.reshape(len(images), 3, -1)
-    out = np.empty((len(images), images[0].size), np.uint8)
-    for i, target in enumerate(out):
-        for k in range(planes.shape[2]):
-            target[3 * k], target[3 * k + 1], target[3 * k + 2] = planes[i, 0, k], planes[i, 1, k], planes[i, 2, k]
-    return out

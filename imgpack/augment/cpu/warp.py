@@ -5,26 +5,33 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from imgpack.kernels.arrays import Holding, Planes, Room
+from imgpack.images.planar import Planar, image_at
+from imgpack.kernels.arrays import Flags, Holding, Integers, Room
+from imgpack.kernels.helpers import helper
 from imgpack.kernels.jit import U, kernel
-from imgpack.kernels.making import empty
+from imgpack.kernels.making import chosen, empty
 from imgpack.kernels.simd import FLOATS, I8, I32, I64, Emitter, instructions, vector
 
-_Matrix = Annotated[np.ndarray, Holding(np.float64, 2)]
-_Cubics = Annotated[np.ndarray, Holding(np.float32, 2)]
+_Matrices = Annotated[np.ndarray, Holding(np.float64, 3)]
 _FRAME = 2  # pixels that repeat the edge
 _STEPS = 1 << 20  # in a pixel
 _NUDGE = 1e-3  # so that rounding does not take a flat area a step down
 # For each of ops.WARP_FILTERS: the weights of four neighbours, as a cubic in the distance past the second.
-POLYNOMIALS = np.zeros((3, 4, 4), np.float32)
-POLYNOMIALS[:, 0] = 0, 1, 0, 0
-POLYNOMIALS[1, 1] = 0, -1, 1, 0
-POLYNOMIALS[2, 1:] = (-1, 0, 1, 0), (2, -2, 1, -1), (-1, 1, -1, 1)
+_POLYNOMIALS = np.zeros((3, 4, 4), np.float32)
+_POLYNOMIALS[:, 0] = 0, 1, 0, 0
+_POLYNOMIALS[1, 1] = 0, -1, 1, 0
+_POLYNOMIALS[2, 1:] = (-1, 0, 1, 0), (2, -2, 1, -1), (-1, 1, -1, 1)
 
 
 @kernel
-def warp(image: Planes, matrix: _Matrix, polynomial: _Cubics, fill: Room) -> None:
-    """In place. `matrix` takes an output position to its source; a pixel's centre is at +0.5."""
+def warp(images: Planar, matrices: _Matrices, filters: Integers, active: Flags, fill: Room) -> None:
+    """In place. A matrix takes an output position to its source; a pixel's centre is at +0.5."""
+    for i in chosen(active):
+        _warp_one(image_at(images, i), matrices[i], _POLYNOMIALS[filters[i]], fill)
+
+
+@helper
+def _warp_one(image: np.ndarray, matrix: np.ndarray, polynomial: np.ndarray, fill: np.ndarray) -> None:
     _, height, width = image.shape
     pitch = 4 * (width + 2 * _FRAME)
     framed, line = empty(np.uint8, ((height + 2 * _FRAME) * pitch,)), empty(np.uint8, (4 * width,))

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from imgpack.augment import noise, ops
-from imgpack.augment.backend import Allocate, Pictures, Rendering, Settings, batch_array
 from imgpack.augment.dali.graph import build_pipeline, op_inputs
 from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe
+from imgpack.augment.rendering import Allocate, BackendOptions, Chunk, LibraryDecoder, Renderer, batch_array
 from imgpack.errors import FallbackWarning, ImageError, ImgpackError, warn
 from imgpack.images import MIRRORED, Buffer, Decoder, as_array, stored_png, turn
 from imgpack.images.examine import examine
 from imgpack.images.jpeg.crops import cut_out
 from imgpack.images.jpeg.cut import DECODER_TAIL
-from imgpack.images.regions import BOX, stored_regions
+from imgpack.images.placements import Cells, place
+from imgpack.images.regions import BOX
 from imgpack.images.resize.windows import make_windows, needed_pixels
 
 _DEFINING = threading.Lock()  # DALI rewrites the source of a graph with conditions, through caches of its own
@@ -43,23 +44,23 @@ os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, 
 
 
 class DaliBackend:
-    def __init__(self, recipes: Sequence[Recipe], settings: Settings) -> None:
-        self.graphs, self.settings = [_Graph(recipe, settings) for recipe in recipes], settings
+    def __init__(self, recipes: Sequence[Recipe], options: BackendOptions) -> None:
+        self.graphs, self.options = [_Graph(recipe, options) for recipe in recipes], options
 
-    def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Rendering:
-        return _DaliRendering(self.graphs, plans, Pictures(facts, self.settings), allocate)
+    def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Renderer:
+        return _DaliRenderer(self.graphs, plans, LibraryDecoder(facts, self.options), allocate)
 
 
 class _Graph:
-    def __init__(self, recipe: Recipe, settings: Settings) -> None:
-        self.recipe, self.settings = recipe, settings
+    def __init__(self, recipe: Recipe, options: BackendOptions) -> None:
+        self.recipe, self.options = recipe, options
         self.dtype = "float32" if recipe.dtype == "bfloat16" else recipe.dtype  # what the graph gives
         self._own = threading.local()  # each thread has a pipeline and a stream
         self._fall_backs = itertools.count(1)
 
     def run(self, inputs: dict[str, Any]) -> Any:
         """One batch through the graph. The pipeline keeps nothing between batches."""
-        threads, batch_size, gpu = self.settings.threads, self.settings.batch_size, self.settings.gpu
+        threads, batch_size, gpu = self.options.threads, self.options.batch_size, self.options.gpu
         with _DEFINING:
             pipeline = getattr(self._own, "pipeline", None)
             pipeline = pipeline or build_pipeline(self.recipe, batch_size, threads, gpu is not None, gpu)
@@ -82,7 +83,7 @@ class _Graph:
         import torch
         from nvidia.dali.plugin.pytorch import feed_ndarray
 
-        stream = self._own.stream = getattr(self._own, "stream", None) or torch.cuda.Stream(self.settings.gpu)
+        stream = self._own.stream = getattr(self._own, "stream", None) or torch.cuda.Stream(self.options.gpu)
         dense = images.as_tensor()
         with torch.cuda.stream(stream):
             tensor = torch.empty(dense.shape(), dtype=getattr(torch, self.dtype), device=stream.device)
@@ -91,16 +92,17 @@ class _Graph:
         return tensor.permute(0, 3, 1, 2) if self.recipe.channels_last else tensor
 
 
-class _DaliRendering(Rendering):
-    def __init__(self, graphs: list[_Graph], plans: list[Plan], pictures: Pictures, allocate: Allocate) -> None:
-        self.pictures, self.failures = pictures, pictures.failures
-        self.views = [_DaliView(*each, pictures, allocate) for each in zip(graphs, plans, strict=True)]
-        self.items: list[Any] = [None] * len(pictures.facts)
+class _DaliRenderer(Renderer):
+    def __init__(self, graphs: list[_Graph], plans: list[Plan], library: LibraryDecoder, allocate: Allocate) -> None:
+        self.library, self.failures = library, library.failures
+        self.views = [_DaliView(*each, library, allocate) for each in zip(graphs, plans, strict=True)]
+        self.items: list[Any] = [None] * len(library.facts)
 
-    def add(self, start: int, items: list[Any], records: list[Buffer]) -> None:
-        for sample, (data, record) in enumerate(zip(items, records, strict=True), start):
+    def render(self, chunk: Chunk) -> None:
+        for sample in range(chunk.images.start, chunk.images.stop):
+            data, record = chunk.files.item(sample) or None, chunk.records.item(sample)
             self.items[sample] = data
-            is_jpeg = data is not None and self.pictures.facts_of(sample).decoder == Decoder.JPEG
+            is_jpeg = data is not None and self.library.facts_of(sample).decoder == Decoder.JPEG
             if is_jpeg and (sound_record := self._record_if_sound(data, record)) is not None:
                 for view in self.views:
                     view.add_jpeg(sample, data, sound_record)
@@ -114,16 +116,16 @@ class _DaliRendering(Rendering):
 
     def _record_if_sound(self, data: Buffer, record: Buffer) -> Buffer | None:
         """DALI paints over damage, so what packing has not examined is examined here, which also gives a record."""
-        settings = self.pictures.settings
-        if not (settings.is_proven or len(record)):
+        options = self.library.options
+        if not (options.is_proven or len(record)):
             try:
-                examined = examine(data, settings.max_pixels)
+                examined = examine(data, options.max_pixels)
             except ImageError:
                 return None
             if examined.damage:
                 return None
             record = examined.seek
-        return record if settings.cut else b""
+        return record if options.cut else b""
 
     def _finished(self, view: "_DaliView") -> Any:
         try:
@@ -142,7 +144,7 @@ class _DaliRendering(Rendering):
 
     def _add_pixels(self, sample: int, views: list["_DaliView"]) -> None:
         """For what DALI cannot decode, or would decode differently."""
-        data, (width, height, _, decoder) = self.items[sample], self.pictures.facts_of(sample)
+        data, (width, height, _, decoder) = self.items[sample], self.library.facts_of(sample)
         pixels = None
         if data is not None and decoder == Decoder.RAW:
             pixels = as_array(data).reshape(height, width, 3)
@@ -150,21 +152,21 @@ class _DaliRendering(Rendering):
             pixels = stored_png.view(data)
         elif data is not None:
             right, bottom = np.max([view.highs[sample] for view in views], axis=0)
-            if found := self.pictures.of_png(sample, data, np.array((0, 0, right, bottom, 1), BOX)[()]):
+            if found := self.library.of_png(sample, data, np.array((0, 0, right, bottom, 1), BOX)[()]):
                 pixels = found[1].of(found[0])
         if pixels is None:
-            pixels = self.pictures.upright(sample, data)
+            pixels = self.library.upright(sample, data or b"")
         for view in views:
             view.add_pixels(sample, pixels)
 
 
 class _DaliView:
-    def __init__(self, graph: _Graph, plan: Plan, pictures: Pictures, allocate: Allocate) -> None:
-        self.graph, self.plan, self.pictures, self.allocate = graph, plan, pictures, allocate
-        first, count = plan.first_window, len(pictures.facts)
-        windows, sizes, cubic = first.windows[:, None], first.sizes[:, None], first.cubic[:, None]
-        self.boxes = stored_regions(windows, sizes, pictures.facts, cubic, np.zeros(count, bool)).boxes[:, 0]
-        self.lows, self.highs = needed_pixels(first.windows, first.sizes, cubic)
+    def __init__(self, graph: _Graph, plan: Plan, library: LibraryDecoder, allocate: Allocate) -> None:
+        self.graph, self.plan, self.library, self.allocate = graph, plan, library, allocate
+        first, count = plan.first_window, len(library.facts)
+        cells = Cells.single(np.zeros_like(first.sizes), first.sizes)
+        self.boxes = place(first.windows, first.sizes, first.cubic, library.facts, cells, dct_scaling=False).boxes
+        self.lows, self.highs = needed_pixels(first.windows, first.sizes, first.cubic[:, None])
         self.origins = np.zeros((count, 2), np.int64)  # of what DALI is given, in the upright picture
         self.noises = {f"{number}.noise": op for number, op in enumerate(plan.ops) if isinstance(op, ops.Noise)}
         self.inputs: dict[str, Any] = {name: [None] * count for name in ("encoded", *self.noises)}
@@ -190,7 +192,7 @@ class _DaliView:
         if (found := cut_out(data, record, self.boxes[sample], keep_orientation=True)) is None:
             return as_array(data)
         jpeg, piece = found
-        width, height, orientation, _ = self.pictures.facts_of(sample)
+        width, height, orientation, _ = self.library.facts_of(sample)
         corner, size = turn(piece.left, piece.top, orientation), turn(piece.width, piece.height, orientation)
         self.origins[sample] = np.where(MIRRORED[orientation], np.subtract((width, height), corner) - size, corner)
         return jpeg[:-DECODER_TAIL].copy()
@@ -208,7 +210,7 @@ class _DaliView:
     def finish(self) -> Any:
         graph = self.graph
         images = graph.run(self._inputs())
-        if graph.settings.gpu is not None:
+        if graph.options.gpu is not None:
             return graph.to_cuda_tensor(images)
         batch, memory = batch_array(self.allocate, self.plan, graph.dtype, graph.recipe.channels_last)
         for sample, image in enumerate(memory):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpack.images.resize.arithmetic import WEIGHT_BITS, filter_8_across, filter_32_down, repeat_pair
-from imgpack.images.resize.windows import Axes
+from imgpack.images.resize.windows import Axes, Spot
 from imgpack.kernels.arrays import Data, Planes
 from imgpack.kernels.helpers import helper, inline
 from imgpack.kernels.jit import kernel
@@ -28,6 +28,15 @@ class Patch(NamedTuple):
         return np.ndarray((self.height, self.width, 3), np.uint8, pixels.data, self.offset, (self.stride, 3, 1))
 
 
+class _Outputs(NamedTuple):
+    """Along one axis: `count` of a window's `size` pixels, after the first `skip`, go to an image from `start` on."""
+
+    size: int
+    skip: int
+    count: int
+    start: int
+
+
 @inline
 def _filter(distance: float, cubic: bool) -> float:
     x = abs(distance)
@@ -47,18 +56,18 @@ def _largest(values: np.ndarray) -> int:
 
 
 @helper
-def _taps(axis: Any, origin: int, length: int, size: int, cubic: bool) -> tuple:
+def _taps(axis: Any, origin: int, length: int, outputs: _Outputs, cubic: bool) -> tuple:
     """For each output pixel: its first source pixel, how many taps it takes, and their weights. See AXIS."""
     low = min(max(int(axis.low) - origin, 0), length - 1)
     high = min(max(int(axis.high) - origin, low + 1), length)
-    step = (axis.end - axis.start) / size
+    step, size = (axis.end - axis.start) / outputs.size, outputs.count
     stretch = max(abs(step), 1.0)
     support, shrink = stretch * (2.0 if cubic else 1.0), 1.0 / stretch
     most = min(math.ceil(2 * support) + 1, high - low)
     firsts, counts = empty(np.int64, (size,)), empty(np.int64, (size,))
     weights, running = zeros(np.int16, (size, (most + 3) // 4 * 4)), empty(np.float64, (most,))
     for i in range(size):
-        centre = axis.start + (i + 0.5) * step
+        centre = axis.start + (outputs.skip + i + 0.5) * step
         first = min(max(int(centre - support + 0.5) - origin, low), high - 1)
         count = min(max(min(int(centre + support + 0.5) - origin, high) - first, 1), most)
         total = 0.0
@@ -95,10 +104,19 @@ def _check_size(pixels: np.ndarray, patch: Patch) -> None:
 
 
 @helper
-def _resize(pixels: np.ndarray, patch: Patch, x_axis: Any, y_axis: Any, cubic: bool, out: Planes) -> None:
-    _, height, width = out.shape
-    x_firsts, x_counts, x_weights = _taps(x_axis, patch.left, patch.width, width, cubic)
-    y_firsts, y_counts, y_weights = _taps(y_axis, patch.top, patch.height, height, cubic)
+def _resize(
+    pixels: np.ndarray,
+    patch: Patch,
+    x_axis: Any,
+    y_axis: Any,
+    across: _Outputs,
+    down: _Outputs,
+    cubic: bool,
+    out: Planes,
+) -> None:
+    width, height = across.count, down.count
+    x_firsts, x_counts, x_weights = _taps(x_axis, patch.left, patch.width, across, cubic)
+    y_firsts, y_counts, y_weights = _taps(y_axis, patch.top, patch.height, down, cubic)
 
     groups = (_largest(x_counts) + 3) // 4  # of four taps, which are 12 bytes and are read as 16
     pitch = (width + 31) // 32 * 32
@@ -132,7 +150,7 @@ def _resize(pixels: np.ndarray, patch: Patch, x_axis: Any, y_axis: Any, cubic: b
         for k in range(2 * pairs):
             offsets[k], weights[k] = ((first + k) & (slots - 1)) * 3 * pitch, y_weights[y, k]
         for channel in range(3):
-            at, to = channel * pitch, (channel * height + y) * width
+            at, to = channel * pitch, (channel * out.shape[1] + down.start + y) * out.shape[2] + across.start
             if width >= 32:
                 for x in range(0, width, 32):
                     begin = min(x, width - 32)
@@ -155,24 +173,33 @@ def _transposed(pixels: np.ndarray, patch: Patch) -> tuple[np.ndarray, Patch]:
 
 
 @helper
-def resize_window(pixels: np.ndarray, patch: Patch, window: Axes, turned: bool, cubic: bool, out: Planes) -> None:
-    """Fill `out` with a window of the image, transposed if it is `turned`."""
+def resize_window(pixels: np.ndarray, patch: Patch, window: Axes, spot: Spot, out: Planes) -> None:
+    """Fill a spot of `out` with its part of a window on the picture."""
     _check_size(pixels, patch)
-    _, height, width = out.shape
-    x_axis, y_axis = window[0], window[1]
+    if min(spot.left, spot.top) < 0 or spot.left + spot.width > out.shape[2] or spot.top + spot.height > out.shape[1]:
+        raise ValueError("the spot is not within the image")
+    across = _Outputs(spot.window_width, spot.skip_x, spot.width, spot.left)
+    down = _Outputs(spot.window_height, spot.skip_y, spot.height, spot.top)
+    x_axis, y_axis, turned, target = window[0], window[1], spot.turned, out
     # Bicubic overshoots most when it enlarges, and is clipped between its passes, so there their order shows.
-    if turned and cubic and abs(x_axis.end - x_axis.start) < height and abs(y_axis.end - y_axis.start) < width:
+    enlarges = abs(x_axis.end - x_axis.start) < down.size and abs(y_axis.end - y_axis.start) < across.size
+    if turned and spot.cubic and enlarges:
         pixels, patch = _transposed(pixels, patch)
         x_axis, y_axis, turned = y_axis, x_axis, False
-    filtered = empty(np.uint8, (3, width, height)) if turned else out
-    _resize(pixels, patch, x_axis, y_axis, cubic, filtered)
+    if turned:
+        across, down = (
+            _Outputs(down.size, down.skip, down.count, 0),
+            _Outputs(across.size, across.skip, across.count, 0),
+        )
+        target = empty(np.uint8, (3, spot.width, spot.height))
+    _resize(pixels, patch, x_axis, y_axis, across, down, spot.cubic, target)
     for channel in range(3 if turned else 0):
-        for y in range(height):
-            for x in range(width):
-                out[channel, y, x] = filtered[channel, x, y]
+        for y in range(spot.height):
+            for x in range(spot.width):
+                out[channel, spot.top + y, spot.left + x] = target[channel, x, y]
 
 
 @kernel
-def resize_into(pixels: Data, patch: Patch, window: Axes, turned: bool, cubic: bool, out: Planes) -> None:
+def resize_into(pixels: Data, patch: Patch, window: Axes, spot: Spot, out: Planes) -> None:
     """For Python."""
-    resize_window(pixels, patch, window, turned, cubic, out)
+    resize_window(pixels, patch, window, spot, out)

@@ -15,6 +15,20 @@ AXIS = np.dtype(
     ]
 )
 Axes = Annotated[np.ndarray, Holding(AXIS)]  # one window
+# Where a window's output, or a part of it, goes in an image. All are in the image's own axes.
+SPOT = np.dtype(
+    [
+        ("source", np.int64),
+        *((name, np.int64) for name in ("cell_left", "cell_top", "cell_width", "cell_height")),  # with its padding
+        *((name, np.int64) for name in ("left", "top", "width", "height")),  # of what shows
+        *((name, np.int64) for name in ("skip_x", "skip_y")),  # the window's outputs before that
+        *((name, np.int64) for name in ("window_width", "window_height")),  # all its outputs
+        ("turned", np.bool_),  # whether the stored picture's x is the image's y
+        ("cubic", np.bool_),
+    ],
+    align=True,
+)
+Spot = Annotated[Any, Holding(SPOT, 0)]
 
 
 def make_windows(start: Any, end: Any, low: Any, high: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from imgpack.dataset import Blobs, FieldStore, MemorySource
 from imgpack.errors import ImageError, ImgpackError, MisreadWarning, listed, warn
-from imgpack.fields import OBJECTS, OUTLINES, Objects, Outlines, Route
+from imgpack.fields import OBJECTS, OUTLINES, Objects, Outlines, Routes
 from imgpack.images import Frame, turn
 from imgpack.images.doubts import HIDDEN_TURN
 from imgpack.images.orientation import UPRIGHT
@@ -95,7 +95,7 @@ class _Fitter:
         is_stored = size != frame.size or self._gallery.drawn_on == "stored"
         if frame.orientation == UPRIGHT or not is_stored:
             return columns, outlines
-        route = Route.turning_upright(frame)
+        route = Routes.turning_upright(frame)
         return self._objects.moved(columns, route), Outlines(OUTLINES).moved(outlines, route)
 
     def voice_doubts(self, may_be_corners: bool) -> None:

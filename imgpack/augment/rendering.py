@@ -1,4 +1,4 @@
-"""What the loader's pool and a back end know of each other."""
+"""What the loader and a back end know of each other."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -13,11 +13,12 @@ from imgpack.images.examine import examine
 from imgpack.images.png.picture import decode_png
 from imgpack.images.regions import Box
 from imgpack.images.resize.filters import Patch
+from imgpack.kernels.ragged import Ragged
 
 Allocate = Callable[[int], np.ndarray]  # bytes that nobody else holds
 
 
-class Settings(NamedTuple):
+class BackendOptions(NamedTuple):
     threads: int
     batch_size: int
     cut: bool
@@ -28,59 +29,62 @@ class Settings(NamedTuple):
     reads_records: bool  # to cut with, or as proof that indexing has decoded all of an image
 
 
-class Rendering(ABC):
-    """All views of one batch, on their way from bytes to arrays."""
+class Chunk(NamedTuple):
+    """One track's bytes for some images of a batch. `files` and `records` have a row for every source."""
 
-    failures: dict[int, ImageError]  # of the samples that cannot be decoded
-    combines = False  # whether `combine` must be called
+    images: slice
+    sources: np.ndarray  # that those are made from. All others are empty, and so is one that could not be read
+    files: Ragged
+    records: Ragged
+
+
+class Renderer(ABC):
+    """Makes one track's arrays for one batch: one for each of the loader's recipes."""
+
+    failures: dict[int, ImageError]  # of the sources that cannot be decoded
 
     @abstractmethod
-    def add(self, start: int, items: list[Any], records: list[Buffer]) -> None:
-        """Take the samples from `start` on; an item is None if it could not be read. Called from many threads."""
-
-    def combine(self, part: slice) -> None:  # noqa: B027
-        """Once all samples are added, make these from several of them. Called from many threads."""
+    def render(self, chunk: Chunk) -> None:
+        """Called from many threads."""
 
     @abstractmethod
     def finish(self) -> list[Any]:
-        """Each view's images, N x 3 x H x W, once all samples are added."""
+        """The arrays, once all chunks are rendered."""
 
 
-class Pictures:
-    """The ways to a batch's pixels that both back ends have."""
+class LibraryDecoder:
+    """Decodes those of a batch's pictures that a back end cannot, one at a time, and notes which fail."""
 
-    def __init__(self, facts: np.ndarray, settings: Settings) -> None:
-        self.facts, self.settings = facts, settings
+    def __init__(self, facts: np.ndarray, options: BackendOptions) -> None:
+        self.facts, self.options = facts, options
         self.failures: dict[int, ImageError] = {}
 
-    def facts_of(self, sample: int) -> Facts:
-        return Facts(*self.facts[sample].tolist())
+    def facts_of(self, source: int) -> Facts:
+        return Facts(*self.facts[source].tolist())
 
-    def of_png(self, sample: int, data: Buffer, box: Box) -> tuple[np.ndarray, Patch] | None:
+    def of_png(self, source: int, data: Buffer, box: Box) -> tuple[np.ndarray, Patch] | None:
         """As `decode_png`."""
-        return decode_png(data, box, self.facts_of(sample)[:2], self.settings.is_proven)
+        return decode_png(data, box, self.facts_of(source)[:2], self.options.is_proven)
 
-    def upright(self, sample: int, data: Buffer | None) -> np.ndarray | None:
+    def upright(self, source: int, data: Buffer) -> np.ndarray | None:
         """The whole picture by the slow and tolerant way, for what the fast ways cannot take."""
-        if data is None:
-            return None
-        facts = self.facts_of(sample)
+        facts = self.facts_of(source)
         try:
-            if facts.decoder == Decoder.JPEG and (damage := examine(data, self.settings.max_pixels).damage):
+            if facts.decoder == Decoder.JPEG and (damage := examine(data, self.options.max_pixels).damage):
                 raise ImageError(damage)  # which Pillow would paint over
-            pixels = np.array(decode_image(data, self.settings.max_pixels))
+            pixels = np.array(decode_image(data, self.options.max_pixels))
             if pixels.shape[:2] != (facts.height, facts.width):
                 raise ImageError("its size is not the one that its header or the index gives")
         except ImageError as error:
-            self.failures[sample] = error
+            self.failures[source] = error
             return None
         return pixels
 
 
 class Backend(Protocol):
-    """Runs a recipe for each view."""
+    """Runs recipes on 8-bit RGB pictures. Its arrays are N x 3 x H x W."""
 
-    def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Rendering: ...
+    def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Renderer: ...
 
 
 def batch_array(allocate: Allocate, plan: Plan, dtype: Any, channels_last: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,107 @@
+"""The kernel that takes boxes and keypoints along their routes."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from imgpack.fields.moves import Routes
+from imgpack.kernels.arrays import Floats, Holding, Integers
+from imgpack.kernels.helpers import inline, leaf
+from imgpack.kernels.jit import F, kernel
+from imgpack.kernels.making import empty
+
+_LEAST_SIDE = 1e-3  # of a box that has something left; a thinner one may round to nothing in float32
+
+
+class Shapes(NamedTuple):
+    """What moves of some objects, with a row for each."""
+
+    boxes: Annotated[np.ndarray, Holding(np.float32, 2)]
+    keypoints: Annotated[np.ndarray, Holding(np.float32, 3)]
+    areas: Floats  # those that the annotations state
+    whole_areas: Floats  # of the boxes, if nothing had been cut off them
+
+
+@kernel
+def follow(shapes: Shapes, taken: Integers, routes: Routes, mirrored: Integers, clips: bool) -> np.ndarray:
+    """Move each object in place, along the route that it has `taken`. Returns the rows that have something left."""
+    kept, count = empty(np.int64, (len(taken),)), 0
+    spare = empty(F, (shapes.keypoints.shape[1], 3))
+    for row in range(len(taken)):
+        box = shapes.boxes[row]
+        shapes.whole_areas[row] = (box[2] - box[0]) * (box[3] - box[1])
+        is_left = True
+        for move in range(len(routes.paddings)):
+            matrix = routes.matrices[taken[row], move]
+            growth = _move_box(box, matrix)
+            shapes.areas[row] = F(shapes.areas[row] * abs(growth))
+            shapes.whole_areas[row] *= abs(growth)
+            _move_keypoints(shapes.keypoints[row], matrix)
+            if growth < 0:
+                _swap_sides(shapes.keypoints[row], mirrored, spare)
+            if clips and not _clip(box, shapes.keypoints[row], routes.sizes[taken[row], move + 1]):
+                is_left = False
+                break
+        kept[count] = row
+        count += is_left
+    return kept[:count]
+
+
+@inline
+def moved_point(x: float, y: float, matrix: np.ndarray) -> tuple[float, float, float]:
+    """Its x and y, and what a perspective divided them by."""
+    depth = matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 2]
+    across = (matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2]) / depth
+    down = (matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2]) / depth
+    return across, down, depth
+
+
+@leaf
+def _move_box(box: np.ndarray, matrix: np.ndarray) -> float:
+    """It becomes the smallest that holds its four corners. Returns how areas grow there; below 0 in a mirror."""
+    left = top = np.inf
+    right = bottom = -np.inf
+    depths = 0.0
+    for corner in range(4):
+        x, y, depth = moved_point(box[2 * (corner % 2)], box[1 + 2 * (corner // 2)], matrix)
+        left, right = min(left, x), max(right, x)
+        top, bottom = min(top, y), max(bottom, y)
+        depths += depth
+    box[0], box[1], box[2], box[3] = left, top, right, bottom
+    determinant = 0.0
+    for column in range(3):
+        second, third = (column + 1) % 3, (column + 2) % 3
+        minor = matrix[0, second] * matrix[1, third] - matrix[0, third] * matrix[1, second]
+        determinant += minor * matrix[2, column]
+    depth = depths / 4
+    return determinant / (depth * depth * depth)
+
+
+@leaf
+def _move_keypoints(points: np.ndarray, matrix: np.ndarray) -> None:
+    for at in range(len(points)):
+        x, y, _ = moved_point(points[at, 0], points[at, 1], matrix)
+        is_marked = points[at, 2] > 0
+        points[at, 0] = x * is_marked
+        points[at, 1] = y * is_marked
+
+
+@leaf
+def _swap_sides(points: np.ndarray, mirrored: np.ndarray, spare: np.ndarray) -> None:
+    for at in range(len(points)):
+        for k in range(3):
+            spare[at, k] = points[at, k]
+    for at in range(min(len(mirrored), len(points))):
+        for k in range(3 if 0 <= mirrored[at] < len(points) else 0):
+            points[at, k] = spare[mirrored[at], k]
+
+
+@leaf
+def _clip(box: np.ndarray, points: np.ndarray, size: np.ndarray) -> bool:
+    """Returns whether anything is left of the box."""
+    for side in range(4):
+        box[side] = min(max(box[side], F(0)), F(size[side % 2]))
+    for at in range(len(points)):
+        if not (0 <= points[at, 0] <= size[0] and 0 <= points[at, 1] <= size[1]):
+            points[at, 0] = points[at, 1] = points[at, 2] = 0
+    return box[2] - box[0] >= F(_LEAST_SIDE) and box[3] - box[1] >= F(_LEAST_SIDE)

@@ -1,0 +1,169 @@
+"""The kernel that fills a chunk's placements, from the pictures that need no library: most JPEGs, and stored pixels."""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from imgpack.images import stored_png
+from imgpack.images.decode import as_array
+from imgpack.images.facts import FACTS, Decoder
+from imgpack.images.jpeg.direct import SPARE, decode_box, room_needed
+from imgpack.images.jpeg.header import parse_header
+from imgpack.images.jpeg.lanes import new_work
+from imgpack.images.jpeg.seek import LEAST_PIXELS, walk_and_index
+from imgpack.images.placements import Placements
+from imgpack.images.planar import Planar, image_at
+from imgpack.images.resize.filters import Patch, resize_window
+from imgpack.images.scratch import scratch
+from imgpack.kernels.arrays import Holding, Integers, Room
+from imgpack.kernels.helpers import helper, inline, leaf
+from imgpack.kernels.jit import U, kernel
+from imgpack.kernels.making import chosen, empty, zeros
+from imgpack.kernels.ragged import Ragged
+
+_JPEG, _STORED_PNG, _RAW = int(Decoder.JPEG), int(Decoder.STORED_PNG), int(Decoder.RAW)
+_FIRST_PIXEL = stored_png.FIRST_PIXEL
+_PNG_ROW_OPENING = stored_png.stride(0)
+
+
+class Sources(NamedTuple):
+    """A row for each picture that a batch reads. Those that a chunk does not need are empty."""
+
+    facts: Annotated[np.ndarray, Holding(FACTS)]
+    files: Ragged
+    records: Ragged
+
+
+class Orders(NamedTuple):
+    """A row for each placement that is to be filled. Those of one source follow each other, if they share a decode."""
+
+    placements: Integers
+    images: Integers  # that they are in
+    fills: Annotated[np.ndarray, Holding(np.uint8, 2)]  # the colour of each image where no picture shows
+
+
+def largest_box(boxes: np.ndarray) -> tuple[int, int]:
+    """No box decodes to a greater width or height."""
+    sides = boxes.view(np.int64).reshape(-1, 5)
+    width, height = ((sides[:, 2:4] - sides[:, :2]) // sides[:, 4:]).max(axis=0).tolist()
+    return width + 1, height + 1
+
+
+def with_records_for_small_images(sources: Sources) -> Sources:
+    data, starts, ends = index_small_images(sources)
+    return sources._replace(records=Ragged(as_array(data.data), starts, ends))
+
+
+def fill_placements(
+    sources: Sources, placements: Placements, orders: Orders, largest: tuple[int, int], out: Planar
+) -> np.ndarray:
+    """Returns the orders whose pictures need another way. Their cells have the fill already."""
+    most_bytes = int((sources.files.ends - sources.files.starts).max())
+    work = scratch("direct", room_needed(most_bytes, *largest), new_work)
+    pixels = scratch("pixels", 3 * largest[0] * largest[1] + SPARE)
+    return decode_and_place(sources, placements, orders, work, pixels, out)
+
+
+@kernel
+def decode_and_place(
+    sources: Sources, placements: Placements, orders: Orders, work: Room, pixels: Room, out: Planar
+) -> np.ndarray:
+    count = len(orders.placements)
+    is_left = zeros(np.bool_, (count,))
+    for at in range(count):
+        spot = placements.spots[orders.placements[at]]
+        _fill_around(spot, orders.fills[orders.images[at]], image_at(out, orders.images[at]))
+        is_left[at] = spot.width > 0
+    for first in range(count):
+        if not is_left[first]:
+            continue
+        source, box = placements.spots[orders.placements[first]].source, placements.boxes[orders.placements[first]]
+        facts = sources.facts[source]
+        data = sources.files.data[sources.files.starts[source] : sources.files.ends[source]]
+        record = sources.records.data[sources.records.starts[source] : sources.records.ends[source]]
+        if facts.decoder == _JPEG and record.size and decode_box(data, record, box, work, pixels):
+            width, height = -((box.left - box.right) // box.scale), -((box.top - box.bottom) // box.scale)
+            patch = Patch(box.left // box.scale, box.top // box.scale, width, height, 3 * width, 0)
+            _place_all(_readable(pixels, data), patch, placements, orders, first, is_left, out)
+        elif facts.decoder == _RAW and data.size:
+            patch = Patch(0, 0, facts.width, facts.height, 3 * facts.width, 0)
+            _place_all(data, patch, placements, orders, first, is_left, out)
+        elif facts.decoder == _STORED_PNG and data.size:
+            patch = Patch(0, 0, facts.width, facts.height, 3 * facts.width + _PNG_ROW_OPENING, _FIRST_PIXEL)
+            _place_all(data, patch, placements, orders, first, is_left, out)
+    return chosen(is_left)
+
+
+@helper
+def _readable(pixels: np.ndarray, read_only: np.ndarray) -> np.ndarray:
+    """As an array that cannot be written to, so that the resize is compiled only once."""
+    return pixels if pixels.size else read_only
+
+
+@helper
+def _place_all(
+    pixels: np.ndarray,
+    patch: Patch,
+    placements: Placements,
+    orders: Orders,
+    first: int,
+    is_left: np.ndarray,
+    out: Planar,
+) -> None:
+    """The first order, and those after it that have the same source and box."""
+    leader = orders.placements[first]
+    for at in range(first, len(is_left)):
+        row = orders.placements[at]
+        spot = placements.spots[row]
+        if spot.source != placements.spots[leader].source:
+            break
+        if is_left[at] and _are_same(placements.boxes[row], placements.boxes[leader]):
+            resize_window(pixels, patch, placements.windows[row], spot, image_at(out, orders.images[at]))
+            is_left[at] = False
+
+
+@inline
+def _are_same(box: Any, other: Any) -> bool:
+    has_same_sides = box.left == other.left and box.right == other.right
+    return has_same_sides and box.top == other.top and box.bottom == other.bottom and box.scale == other.scale
+
+
+@leaf
+def _fill_around(spot: Any, fill: np.ndarray, image: np.ndarray) -> None:
+    """What the picture leaves of its cell."""
+    if spot.width == spot.cell_width and spot.height == spot.cell_height:
+        return
+    right = spot.cell_left + spot.cell_width
+    for channel in range(3):
+        for y in range(spot.cell_top, spot.cell_top + spot.cell_height):
+            row, value = image[channel, y], fill[channel]
+            is_beside = spot.top <= y < spot.top + spot.height
+            for x in range(spot.cell_left, spot.left if is_beside else right):
+                row[U(x)] = value
+            for x in range(spot.left + spot.width if is_beside else right, right):
+                row[U(x)] = value
+
+
+@kernel
+def index_small_images(sources: Sources) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The records, with one made on the spot for each JPEG that is too small to have one stored."""
+    files, records, room = sources.files, sources.records, 0
+    for i in range(len(files.starts)):
+        room += files.ends[i] - files.starts[i] + records.ends[i] - records.starts[i]
+    joined, end = empty(np.uint8, (room,)), 0
+    starts, ends = empty(np.int64, files.starts.shape), empty(np.int64, files.starts.shape)
+    for i in range(len(starts)):
+        data, starts[i] = files.data[files.starts[i] : files.ends[i]], end
+        for at in range(records.starts[i], records.ends[i]):
+            joined[end] = records.data[at]
+            end += 1
+        facts = sources.facts[i]
+        if end == starts[i] and data.size and facts.decoder == _JPEG and facts.width * facts.height < LEAST_PIXELS:
+            header = parse_header(data)
+            if header.width * header.height < LEAST_PIXELS:
+                _, record = walk_and_index(data, header, False)
+                for at in range(record.size if record.size <= data.size else 0):
+                    joined[end] = record[at]
+                    end += 1
+        ends[i] = end
+    return joined, starts, ends

@@ -1,0 +1,199 @@
+"""One batch's way through the pool: plan it, read and render it in chunks, and gather the arrays."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpack import hashing
+from imgpack.augment.plan import Plan, UnfitImage
+from imgpack.augment.recipe import Recipe, draw_plan
+from imgpack.augment.rendering import BackendOptions, Renderer
+from imgpack.dataset import FieldStore, Source
+from imgpack.errors import DamagedError, ImgpackError
+from imgpack.fields import OBJECTS, Captions, ObjectRows, StoredObjects, grid_of
+from imgpack.images import holds_pixels, sizes_of
+from imgpack.loader.reading import ChunkReader
+from imgpack.loader.tracks import Planned, RenderTools, Track, tracks_of
+
+_CHUNK_COST = 8 << 20  # JPEG bytes, or their like in other work: about sixty photos
+_OUTPUT_PIXELS_PER_COST = 4  # as much work as one byte of JPEG
+_RAW_BYTE_COST = 2  # not their work, which is little: a chunk of pixels must stay in the CPU's cache once it is read
+_LARGEST_CHUNK = 128  # samples; more would save no time
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchSpec:
+    """What all of a loader's batches are made from."""
+
+    source: Source
+    store: FieldStore  # the fields that are wanted
+    recipes: tuple[Recipe, ...]
+    backend: str
+    options: BackendOptions
+    prefetch: int
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @functools.cached_property
+    def tracks(self) -> list[Track]:
+        return tracks_of(self.source, self.store)
+
+    @functools.cached_property
+    def objects(self) -> StoredObjects | None:
+        return self.store.objects.stored_in(self.store.values[OBJECTS]) if self.store.objects else None
+
+    @functools.cached_property
+    def grid(self) -> int:
+        return grid_of(self.store.fields)
+
+
+class Request(NamedTuple):
+    """Which batch to make."""
+
+    rows: np.ndarray  # of the source
+    positions: np.ndarray  # in the epoch
+    key: int  # of the epoch's random choices
+
+
+class RenderedBatch(NamedTuple):
+    """A batch as the pool leaves it."""
+
+    arrays: dict[tuple[int, str], Any]  # by recipe and track; all are in the pool's memory
+    plans: list[Plan]  # each recipe's, with only its geometry and finishing
+    captions: dict[str, list[str]]
+    failures: dict[int, ImgpackError]  # by source
+
+
+class PendingBatch(NamedTuple):
+    """What a pool gives for a request."""
+
+    result: Callable[[], RenderedBatch]
+    cancel: Callable[[], None]
+
+
+class BatchJob:
+    def __init__(self, spec: BatchSpec, tools: RenderTools, request: Request) -> None:
+        self._spec = spec
+        self._tools = tools
+        self._request = request
+        self._readers: list[ChunkReader] = []  # one for each track
+        self._renderers: list[Renderer] = []
+        self._plans: list[Plan] = []
+        self._is_cancelled = False
+
+    def plan(self, readers: Executor, workers: Executor) -> list[Future[None]]:
+        """Draw the plans, start reading what they need, and hand the chunks to the workers."""
+        if self._is_cancelled:
+            return []
+        spec, rows = self._spec, self._request.rows
+        for track in spec.tracks:
+            self._readers.append(ChunkReader(track.blobs.source, track.blobs.rows(rows), spec.options, track.as_files))
+        facts = self._readers[0].facts()
+        sizes = sizes_of(facts)
+        objects = spec.objects.take(rows) if spec.objects else None
+        self._plans = [self._draw(number, sizes, objects) for number in range(len(spec.recipes))]
+
+        count = len(self._request.positions)
+        sources = self._sources_of(0, count)
+        for reader in self._readers:
+            reader.start(sources, readers)
+        for reader in self._readers:
+            reader.wait()
+
+        planned = Planned(spec.recipes, self._plans, facts, self._readers[0])
+        for track, reader in zip(spec.tracks, self._readers, strict=True):
+            self._renderers.append(track.start(planned, reader, self._tools))
+        step = self._chunk_size(facts, sources)
+        return [workers.submit(self._render, start, min(start + step, count)) for start in range(0, count, step)]
+
+    def finish(self, planned: Future[list[Future[None]]]) -> RenderedBatch:
+        for chunk in planned.result():
+            chunk.result()
+        if self._is_cancelled:
+            return RenderedBatch({}, [], {}, {})
+        arrays = {}
+        for track, renderer in zip(self._spec.tracks, self._renderers, strict=True):
+            arrays |= {(number, track.name): array for number, array in enumerate(renderer.finish())}
+        return RenderedBatch(arrays, [plan.for_delivery() for plan in self._plans], self._captions(), self._failures())
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+
+    def _draw(self, number: int, sizes: np.ndarray, objects: ObjectRows | None) -> Plan:
+        _, positions, key = self._request
+        try:
+            plan = draw_plan(self._spec.recipes[number], key + number, positions, sizes, self._spec.grid, objects)
+            self._check_one_size(plan.sizes)
+        except UnfitImage as error:
+            raise self._named(error) from None
+        return plan
+
+    def _sources_of(self, start: int, stop: int) -> np.ndarray:
+        """Those that these images need, in any recipe."""
+        images = np.arange(start, stop)
+        return functools.reduce(np.union1d, [plan.sources_of(images) for plan in self._plans])
+
+    def _chunk_size(self, facts: np.ndarray, sources: np.ndarray) -> int:
+        """Each chunk costs time under the interpreter lock, but every thread needs a couple to work on."""
+        spec, count = self._spec, len(self._request.positions)
+        cost = int(spec.source.values("size", self._request.rows[sources]).sum()) / count
+        if holds_pixels(facts["decoder"][0]):
+            cost *= _RAW_BYTE_COST
+        output_pixels = sum(math.prod(plan.sizes[0].tolist()) for plan in self._plans)
+        cost += output_pixels / _OUTPUT_PIXELS_PER_COST
+        in_flight = (spec.prefetch + 1) * count
+        most = max(min(_CHUNK_COST / cost, in_flight / (2 * spec.options.threads), _LARGEST_CHUNK), 1)
+        return math.ceil(count / math.ceil(count / most))
+
+    def _render(self, start: int, stop: int) -> None:
+        if self._is_cancelled:
+            return
+        sources = self._sources_of(start, stop)
+        try:
+            for reader, renderer in zip(self._readers, self._renderers, strict=True):
+                renderer.render(reader.chunk(slice(start, stop), sources))
+        except UnfitImage as error:
+            raise self._named(error) from error.__cause__
+
+    def _captions(self) -> dict[str, list[str]]:
+        """One of each sample's. The draws are apart from the recipe's."""
+        rows, positions, key = self._request
+        chosen = {}
+        for field in self._spec.store.fields:
+            if isinstance(field, Captions):
+                draws = hashing.uniform(hashing.derive(key, *field.name.encode()), positions).tolist()
+                each = zip(self._spec.store.contents_of(field, rows[: len(positions)]), draws, strict=True)
+                chosen[field.name] = [texts[int(draw * len(texts))] for texts, draw in each]
+        return chosen
+
+    def _failures(self) -> dict[int, ImgpackError]:
+        """A source's first failure is its cause, so those of reading come before those of rendering."""
+        failures: dict[int, ImgpackError] = {}
+        stages: list[Any] = [*self._readers, *self._renderers]
+        for track, stage in zip(self._spec.tracks * 2, stages, strict=True):
+            for source, error in stage.failures.items():
+                key = self._key(source)
+                if not isinstance(error, DamagedError):
+                    failures.setdefault(source, track.failure(key, error))
+                else:
+                    failures.setdefault(source, error if key in str(error) else DamagedError(f"{key}: {error}"))
+        return failures
+
+    def _check_one_size(self, sizes: np.ndarray) -> None:
+        if np.count_nonzero(differs := sizes != sizes[0]):
+            at = int(differs.any(axis=1).argmax())
+            shapes = "{} x {}, but {} comes out as {} x {}".format(*sizes[at], self._key(0), *sizes[0])
+            remedy = "End the recipe's geometry with a crop, a fixed resize or PadToBatch"
+            raise UnfitImage(at, f"it comes out as {shapes}. {remedy}")
+
+    def _key(self, source: int) -> str:
+        return self._spec.source.keys(self._request.rows[source : source + 1])[0]
+
+    def _named(self, error: UnfitImage) -> ImgpackError:
+        return ImgpackError(f"{self._key(error.sample)}: {error.cause}.")

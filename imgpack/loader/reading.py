@@ -1,0 +1,107 @@
+"""Reads one batch's bytes for one track, a chunk at a time."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+
+import numpy as np
+
+from imgpack.augment.rendering import BackendOptions, Chunk
+from imgpack.dataset import Source, around_damage
+from imgpack.errors import DamagedError, ImageError
+from imgpack.images import FACTS, UNKNOWN_FACTS
+from imgpack.kernels.ragged import Ragged
+
+_MOST_HELD = 24 << 20  # of a batch's bytes that were read for their headers; more are read again when needed
+
+
+class ChunkReader:
+    """`rows` has the source's row for each picture that the batch may read. A *source* is a place in those."""
+
+    def __init__(self, source: Source, rows: np.ndarray, options: BackendOptions, as_files: bool) -> None:
+        """`as_files` is for what no back end decodes: raw pixels get a file's framing, and there are no records."""
+        self._source = source
+        self._rows = rows
+        self._max_pixels = options.max_pixels
+        self._as_files = as_files
+        self._reads_records = options.reads_records and not as_files
+        self._files: Ragged | None = None  # if all that are needed have been read at once
+        self._records: Ragged | None = None
+        self._coming: list[Future[None]] = []
+        self.failures: dict[int, DamagedError | ImageError] = {}  # by source
+
+    def start(self, sources: np.ndarray, readers: Executor) -> None:
+        """All of a remote batch's requests go out together, so that it waits once."""
+        if not self._source.is_remote:
+            self._source.read_ahead(self._rows[sources])
+            return
+        self._coming = [readers.submit(self._hold_records, sources)]
+        if self._files is None:
+            self._coming.append(readers.submit(self._hold_files, sources))
+
+    def wait(self) -> None:
+        for each in self._coming:
+            each.result()
+        self._coming = []
+
+    def facts(self) -> np.ndarray:
+        """From the index, or else from the images' headers."""
+        facts = self._source.facts(self._rows)
+        return self._probed() if facts is None else facts
+
+    def chunk(self, images: slice, sources: np.ndarray) -> Chunk:
+        return Chunk(images, sources, self.files(sources), self._records or self._read_records(sources))
+
+    def files(self, sources: np.ndarray) -> Ragged:
+        return self._files or self._read_files(sources)
+
+    def _hold_files(self, sources: np.ndarray) -> None:
+        self._files = self._read_files(sources)
+
+    def _hold_records(self, sources: np.ndarray) -> None:
+        self._records = self._read_records(sources)
+
+    def _read_records(self, sources: np.ndarray) -> Ragged:
+        if not self._reads_records:
+            return Ragged.blank(len(self._rows))
+        return self._spread(self._source.seek_chunk(self._rows[sources]), sources)
+
+    def _read_files(self, sources: np.ndarray) -> Ragged:
+        rows = self._rows[sources]
+        try:
+            return self._spread(self._source.read_chunk(rows, self._as_files), sources)
+        except DamagedError:
+            read: Callable = self._source.encoded if self._as_files else self._source.read
+            items = around_damage(read, rows)
+        for at, item in enumerate(items):
+            if isinstance(item, DamagedError):
+                self.failures.setdefault(int(sources[at]), item)
+                items[at] = b""
+        return self._spread(Ragged.of(items), sources)
+
+    def _spread(self, ragged: Ragged, sources: np.ndarray) -> Ragged:
+        """With a row for every source."""
+        if len(sources) == len(self._rows):
+            return ragged
+        starts, ends = np.zeros((2, len(self._rows)), np.int64)
+        starts[sources] = ragged.starts
+        ends[sources] = ragged.ends
+        return Ragged(ragged.data, starts, ends)
+
+    def _probed(self) -> np.ndarray:
+        """It holds on to the files if they are few enough bytes, or would be slow to read again."""
+        from imgpack.images.examine import probe
+
+        everything = np.arange(len(self._rows))
+        size = int(self._source.values("size", self._rows).sum())
+        if self._source.is_remote or size <= _MOST_HELD:
+            self._hold_files(everything)
+        facts = {}
+        for sources in np.array_split(everything, 1 if self._files else -(-size // _MOST_HELD)):
+            files = self.files(sources)
+            for source in sources.tolist():
+                try:
+                    facts[source] = probe(files.item(source), self._max_pixels)
+                except ImageError as error:
+                    self.failures.setdefault(source, error)
+        stand_in = next(iter(facts.values()), UNKNOWN_FACTS)
+        return np.array([facts.get(source, stand_in) for source in range(len(self._rows))], FACTS)
