@@ -1,11 +1,13 @@
 """Whole sets as tools export them keep their splits and class names, and gain no classes."""
 
+import json
+
 import pytest
 
 import imgpack
 from imgpack import ImgpackError, ImgpackWarning
-from tests.readers.test_remedies import FILES, IMAGES, in_splits, mask, packed_by_its_commands, said_of
-from tests.support.annotated import IMAGE, YOLO, each, write
+from tests.readers.test_remedies import CONFIG, FILES, IMAGES, in_splits, mask, packed_by_its_commands, said_of
+from tests.support.annotated import HEIGHT, IMAGE, WIDTH, YOLO, coco, each, write
 
 pytestmark = pytest.mark.filterwarnings("error::imgpack.ImgpackWarning")
 
@@ -103,3 +105,23 @@ def test_a_table_of_only_ids_is_not_told_to_name_a_column(tmp_path):
     write(tmp_path, IMAGES | {"t.csv": "file\n" + "\n".join(FILES)})
     with pytest.raises(ImgpackError, match="Add a column"):
         imgpack.open(tmp_path / "images", captions=tmp_path / "t.csv")
+
+
+def test_captions_that_are_nested_objects_are_named(tmp_path):
+    rows = [{"image": name, "sentences": [{"raw": "a dog", "tokens": ["a", "dog"]}]} for name in FILES]
+    write(tmp_path, IMAGES | {"t.json": json.dumps(rows)})
+    assert "'sentences' holds nested objects" in said_of(tmp_path / "images", captions=tmp_path / "t.json")
+
+
+def test_a_yolo_set_that_holds_its_runs_gets_its_command(tmp_path, monkeypatch):
+    others = {"data.yaml": CONFIG, "runs/detect/train/batch0.jpg": IMAGE}
+    write(tmp_path / "set", in_splits("images/{}.jpg", "labels/{}.txt", YOLO) | others)
+    assert list(map(len, packed_by_its_commands(tmp_path / "set", monkeypatch))) == [3, 3]
+
+
+def test_centres_in_coco_that_reach_outside_get_the_option_named(tmp_path):
+    document = coco(FILES)
+    for annotation in document["annotations"]:
+        annotation["bbox"] = [WIDTH * 0.75, HEIGHT / 2, WIDTH / 2, HEIGHT / 2]
+    write(tmp_path, IMAGES | {"a.json": document})
+    assert "name it with --box-format" in said_of(tmp_path / "images", annotations=tmp_path / "a.json")

@@ -194,8 +194,9 @@ class _RecordReader:
         if is_blank(category) or not isinstance(category, str | int | float):
             raise ValueError("one has no single class")
         name = record.get(self._columns.class_name or "")
-        names_an_id = name and isinstance(name, str) and _ID.fullmatch(str(category))
-        if names_an_id and self.class_names.setdefault(str(category), name) != name:
+        if not (name and isinstance(name, str) and _ID.fullmatch(str(category))):
+            return category
+        if self.class_names.setdefault(str(category), name) != name:
             raise ValueError(f"class {category} is called both {self.class_names[str(category)]!r} and {name!r}")
         return category
 

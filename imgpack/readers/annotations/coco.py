@@ -13,7 +13,8 @@ import msgspec
 from imgpack.dataset import Rejection
 from imgpack.errors import ImageError, ImgpackError, MisreadWarning, listed, warn
 from imgpack.fields import distinct_names
-from imgpack.readers.annotations.coco_doubts import FORMS_IN_WORDS, evident_form
+from imgpack.readers.annotations.box_doubts import FORM_NAMES
+from imgpack.readers.annotations.coco_doubts import evident_form
 from imgpack.readers.annotations.drawings import Drawings, Drawn, class_names, corners, counterparts_by_name
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.segmentations import box_of_outline, misses, standard_outline
@@ -68,7 +69,7 @@ def read_coco(path: str, document: Document, gallery: Gallery, parts: list[str],
     drawings.is_form_assumed = not box_format
     tried = list(map(msgspec.json.decode, spread(annotations, _ANNOTATIONS_TRIED)))
     if not box_format and (form := evident_form(tried)):
-        cause = f"its boxes are read as x, y, width and height, but their areas or outlines fit {FORMS_IN_WORDS[form]}"
+        cause = f"its boxes are read as x, y, width and height, but their areas or outlines fit {FORM_NAMES[form]}"
         warn(f"{path}: {cause}. Give --box-format {form}, or xywh to confirm.", MisreadWarning)
     reader.voice_doubts()
     gallery.note(f"COCO's JSON in {drawings.name}", list(drawings.objects))

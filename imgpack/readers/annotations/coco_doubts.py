@@ -12,7 +12,6 @@ from imgpack.readers.annotations.segmentations import box_of_outline, standard_o
 
 _SLACK = 2  # pixels between a box's edge and its outline's
 _AREA_TOLERANCE = 1e-3
-FORMS_IN_WORDS = {"xyxy": "two corners", "cxcywh": "a centre and a size"}
 
 
 def evident_form(annotations: list[Any]) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from imgpack.errors import listed, warn
 from imgpack.fields import distinct_names
 
-_MOST_SHARE = 1.5  # of the picture: a box may reach outside
+MOST_SHARE = 1.5  # of the picture: a box may reach outside
 _SIDES = {"left": "right", "right": "left", "l": "r", "r": "l"}
 _SIDE = re.compile(r"(?i:left|right)|(?<![A-Za-z])[LRlr](?![a-z])")
 
@@ -70,7 +70,7 @@ def in_pixels(shares: Sequence[float], size: tuple[int, int]) -> list[float]:
 
 def are_shares(drawn: Sequence[Drawn]) -> bool:
     """Whether most boxes, taken as pixels, would lie within the picture's very first."""
-    return 2 * sum(max(each.box) <= _MOST_SHARE for each in drawn) > len(drawn)
+    return 2 * sum(max(each.box) <= MOST_SHARE for each in drawn) > len(drawn)
 
 
 def box_around(points: Sequence[float]) -> list[float]:

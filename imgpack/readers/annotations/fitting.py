@@ -99,13 +99,17 @@ class _Fitter:
         return self._objects.moved(columns, route), Outlines(OUTLINES).moved(outlines, route)
 
     def voice_doubts(self, may_be_corners: bool) -> None:
-        remedy, outside = next((x.remedy for x in self._found if x.remedy), ""), "have boxes that reach outside them"
-        if remedy and len(self._clipped) > _MOST_CLIPPED * len(self._gallery.wanted):
+        remedy = next((x.remedy for x in self._found if x.remedy), "")
+        outside = "have boxes that reach outside them"
+        are_many = len(self._clipped) > _MOST_CLIPPED * len(self._gallery.wanted)
+        if remedy and are_many:
             raise ImgpackError(self._about(self._clipped, outside, remedy))
         if self._clipped and may_be_corners:
             remedy = "Every box's numbers would fit as two corners; if they are, give --box-format xyxy"
             warn(self._about(self._clipped, f"{outside}, which are clipped", remedy), MisreadWarning)
         elif self._clipped:
+            if are_many and any(x.is_form_assumed for x in self._found):
+                remedy = "Check those boxes; if their numbers are in another form, name it with --box-format"
             warn(self._about(self._clipped, f"{outside}, which are clipped", remedy or "Check those boxes"))
         for cause, images in self._turned.items():
             warn(self._about(images, cause, _SETTLE_THE_TURN))

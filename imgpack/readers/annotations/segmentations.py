@@ -10,11 +10,10 @@ import numpy as np
 from imgpack.fields import OUTLINES, Outlines
 from imgpack.images import Frame
 from imgpack.options import MAX_PIXELS
-from imgpack.readers.annotations.drawings import box_around
+from imgpack.readers.annotations.drawings import MOST_SHARE, box_around
 
 _LEAST_NUMBERS = 6  # of a polygon: three points
 _SLACK = 2  # pixels by which an outline may reach out of its box
-_MOST_SHARE = 1.5  # of the picture
 
 
 def standard_outline(given: Any) -> list[list[float]] | dict[str, Any] | None:
@@ -49,7 +48,7 @@ def box_of_outline(outline: list[list[float]] | dict[str, Any]) -> list[float]:
 def misses(outline_box: Sequence[float], box: Sequence[float]) -> bool:
     """Whether most of an outline lies outside its object's box, or it is in shares and the box in pixels."""
     left, top, right, bottom = outline_box
-    if max(right, bottom) <= _MOST_SHARE and max(box) > _MOST_SHARE + _SLACK:
+    if max(right, bottom) <= MOST_SHARE and max(box) > MOST_SHARE + _SLACK:
         return True
     width = min(right, box[2] + _SLACK) - max(left, box[0] - _SLACK)
     height = min(bottom, box[3] + _SLACK) - max(top, box[1] - _SLACK)

@@ -25,7 +25,8 @@ def rows_by_image(
     path: str, gallery: Gallery, parts: list[str], options: OpenOptions
 ) -> tuple[Paired, dict[int, list[int]]]:
     whole = {part: View(gallery.views[part].source) for part in parts}
-    paired, rows = pair_up(whole, dataclasses.replace(options, labels=path)), dict[int, list[int]]()
+    paired = pair_up(whole, dataclasses.replace(options, labels=path))
+    rows: dict[int, list[int]] = {}
     for part, by_key in paired.rows.items():
         rows |= {image: by_key[key] for image in gallery.numbers[part] if (key := gallery.keys[image]) in by_key}
     return paired, rows
@@ -130,6 +131,8 @@ def read_caption_table(
         remedy = "Put the column's name before the path that you gave: --captions COLUMN=PATH"
         raise ImgpackError(f"{path}: the captions could be in any of {quoted([column, *rivals])}. {remedy}")
     cells = paired.table.columns[column].cells()
+    if any(map(as_records, cells)):
+        raise ImgpackError(f"{path}: {column!r} holds nested objects. Give each image a text, or a list of texts.")
     gallery.note(f"captions in {column!r} of {paired.file}", list(rows))
     if len(others) > 1 and not options.labels:
         unread = quoted([other for other in others if other != column])

@@ -37,7 +37,7 @@ def list_splits(
         if "" in inner.by_folder or folders[0] in known:
             break
         inner = inner.unwrapped(folders[0])
-    return _find_splits(inner) or {WHOLE: whole}
+    return _find_splits(inner, None if is_settled else hints) or {WHOLE: whole}
 
 
 def _all_taken(tree: Tree, options: OpenOptions, claimed: Collection[str]) -> ImgpackError:
@@ -48,7 +48,7 @@ def _all_taken(tree: Tree, options: OpenOptions, claimed: Collection[str]) -> Im
     return WrongPlaceError(where, "all its images are taken as masks or pairs", remedy, map(Alternative, patterns))
 
 
-def _find_splits(listing: Listing) -> dict[str, Listing]:
+def _find_splits(listing: Listing, hints: Hints | None) -> dict[str, Listing]:
     """The train, val and test folders, if that is what the tree holds. A class may be called "train", too."""
     filled = listing.filled_folders()
     named = [folder for folder in filled if folder.lower() in SPLITS]
@@ -59,8 +59,9 @@ def _find_splits(listing: Listing) -> dict[str, Listing]:
     if others and len(named) == 1 and all(listing.under(folder).filled_folders() for folder in others):
         return {}  # every class has subfolders, and one is called "train"
     if others or len(splits) < len(named):
+        annotations = f"{hints.annotations.text} " if hints and hints.annotations else ""
         raise ImgpackError(
-            f"{listing.path}: its folders ({', '.join(filled[:8])}) could be splits or classes. "
+            f"{listing.path}: its folders ({', '.join(filled[:8])}) could be splits or classes. {annotations}"
             "Use each split's folder by itself, with --classes to share one class map; or, if they are classes, "
             "list them in --classes."
         )

@@ -13,7 +13,6 @@ Rows = Iterator[tuple[int, list[str]]]  # line number and cells
 DELIMITERS = ("\t", ";", ",", "|")
 ONE_COLUMN = "none"
 _SELDOM_QUOTED = ("\t", "|")  # tools that write these delimiters mostly write a cell's text as it is
-_LINE = re.compile(r".*\n|.+")
 
 
 def _by_pattern(pattern: str) -> Callable[[str], list[str]]:
@@ -88,9 +87,9 @@ class _QuotedRows:
         return csv.reader(self._lines(), delimiter=self._delimiter, skipinitialspace=True, strict=True)
 
     def _lines(self) -> Iterator[str]:
-        for match in _LINE.finditer(self._text, self._position):
-            self._position = match.end()
-            yield match[0]
+        for line in lines_of(self._text, self._position):
+            self._position += len(line)
+            yield line
 
     def _loose_row(self, start: int, line: int) -> list[str]:
         cells = []

@@ -17,6 +17,7 @@ from imgpack.readers.folders.names import is_hidden
 from imgpack.signatures import TELLING_BYTES, refusal, unread_format
 
 _MOST_INFLATED = 1 << 30
+_LINE = re.compile(r".*\n|.+")
 _GZIP = b"\x1f\x8b"
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zip)$", re.IGNORECASE)
 _UNREADABLE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
@@ -59,9 +60,9 @@ def read_text(path: PathLike, encoding: str | None) -> str:
     return text
 
 
-def lines_of(text: str) -> Iterator[str]:
+def lines_of(text: str, start: int = 0) -> Iterator[str]:
     """With their ends, and without a copy of the whole."""
-    return (match[0] for match in re.finditer(r".*\n|.+", text))
+    return (match[0] for match in _LINE.finditer(text, start))
 
 
 def _read_bytes(path: str) -> bytes:
