@@ -74,13 +74,13 @@ class View:
     rejected: Sequence[Rejection] = ()
     skipped: Counter[str] = dataclasses.field(default_factory=Counter)  # files that are no samples, by kind
     max_pixels: int = MAX_PIXELS
-    fields_before_edits: tuple[FieldStore, ...] = ()  # where it follows the class maps that a pack was edited with
     # Each of these three, when set, has one entry per sample and stands in for the source's own.
     chosen: np.ndarray | None = None
     new_labels: Labels | None = None
     new_extras: pa.ChunkedArray | None = None
     reading: Reading = Reading()  # noqa: RUF009
     new_fields: FieldStore | None = None  # by the source's rows, so that a subset has the same
+    fields_before_edits: tuple[FieldStore, ...] = ()  # where it follows the class maps that a pack was edited with
 
     def __len__(self) -> int:
         return len(self.source.index if self.chosen is None else self.chosen)
