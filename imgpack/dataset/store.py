@@ -22,6 +22,7 @@ class Blobs(NamedTuple):
 
     source: Source
     chosen: np.ndarray | None = None  # for each row of the images' source, the row of this one
+    is_proven: bool = False  # packing has decoded and checked every one
 
     def rows(self, image_rows: np.ndarray) -> np.ndarray:
         return image_rows if self.chosen is None else self.chosen[image_rows]
@@ -42,7 +43,7 @@ class FieldStore:
                 column = source.index[field_column(field.name)]
                 values[field.name] = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
             else:
-                blobs[field.name] = Blobs(source.blob_source(field.name))
+                blobs[field.name] = Blobs(source.blob_source(field.name), is_proven=source.manifest is not None)
         return cls(source.fields, values, blobs)
 
     def __bool__(self) -> bool:

@@ -10,12 +10,12 @@ from imgpack.fields.classes import (
     is_number,
     numbered_classes,
 )
-from imgpack.fields.field import BlobField, Field, Geometry, PaintedField, ValueField
+from imgpack.fields.field import BlobField, Field, PaintedField, ValueField
 from imgpack.fields.labels import ClassLabels, ColumnLabels, FlagLabels, NumberLabels, labels_of
 from imgpack.fields.masks import Mask, class_masks
 from imgpack.fields.moves import Move, Routes, stretches
 from imgpack.fields.object_rows import BOX_FORMATS, ObjectRows, StoredObjects, boxes_as
 from imgpack.fields.objects import OBJECTS, Objects, needs_integers, shared_ids
-from imgpack.fields.outlines import OUTLINES, Outlines
+from imgpack.fields.outlines import OUTLINES, Outlines, as_run_lengths
 from imgpack.fields.pairs import Pair, grid_of
 from imgpack.fields.schema import blob_fields, describe_fields, field_conflict, parse_fields, value_fields

@@ -2,21 +2,11 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
-import numpy as np
 import pyarrow as pa
 
-from imgpack.fields.moves import Routes
-from imgpack.fields.object_rows import ObjectRows
-from imgpack.images import Buffer, Frame
-
-
-class Geometry(NamedTuple):
-    """What a plan does to a batch."""
-
-    routes: Routes
-    objects: ObjectRows | None  # those that are left, where they end up
+from imgpack.images import Frame
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,13 +59,3 @@ class BlobField(Field):
 
 class PaintedField(BlobField):
     """Arrays of numbers that follow the geometry with nearest sampling."""
-
-    is_per_object: ClassVar[bool] = False
-
-    @abstractmethod
-    def opened(self, data: Buffer, frame: Frame, max_pixels: int) -> Any:
-        """What `painted` takes."""
-
-    @abstractmethod
-    def painted(self, opened: dict[int, Any], geometry: Geometry, sample: int, fill: float) -> np.ndarray:
-        """One output's arrays, K x H x W, from its sources' contents, which are given by source."""

@@ -2,12 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from imgpack.errors import ImageError
-from imgpack.fields.field import Field, Geometry, PaintedField
+from imgpack.fields.field import Field, PaintedField
 from imgpack.fields.moves import Routes
 from imgpack.images import Buffer, Frame, turn
 from imgpack.images.numbers import Numbers, read_numbers, write_numbers
@@ -37,20 +36,11 @@ class Mask(PaintedField):
         found = read_numbers(content, max_pixels)
         values = self._upright(self.numbers_in(found), frame)
         if size != frame.size:
-            values = Routes.resizing(frame.size, size).painter(0).painted(values)
+            values = _moved(values, Routes.resizing(frame.size, size))
         if values is found.values:
             return content, values
         colours = np.array(self.colours, ">u4").view(np.uint8).reshape(-1, 4)[:, 1:]
         return write_numbers(values, colours if self.colours else found.palette), values
-
-    def painted(self, opened: dict[int, Any], geometry: Geometry, sample: int, fill: float) -> np.ndarray:
-        routes, own = geometry.routes, geometry.routes.of_image(sample)
-        masks = [opened[routes.sources[route]] for route in own]
-        width, height = routes.end_sizes[own[0]].tolist()
-        out = np.full((1, height, width), fill, _type_that_holds(masks, [fill, *routes.mask_fills.values()]))
-        for mask, route in zip(masks, own, strict=True):
-            routes.painter(route, with_fills=True).paint(mask, out[0])
-        return out
 
     def conflict_with(self, other: "Mask") -> str | None:
         shared = min(len(self.classes), len(other.classes))
@@ -85,7 +75,7 @@ class Mask(PaintedField):
             return values
         if size != turn(*frame):
             raise ImageError("it is {} x {}, but the picture is {} x {}".format(*size, *frame.size))
-        return Routes.turning_upright(frame).painter(0).painted(values)
+        return _moved(values, Routes.turning_upright(frame))
 
 
 def class_masks(fields: Sequence[Field]) -> list[Mask]:
@@ -96,13 +86,11 @@ def class_masks(fields: Sequence[Field]) -> list[Mask]:
     return with_classes or with_usual_name or (masks if len(masks) == 1 else [])
 
 
+def _moved(values: np.ndarray, route: Routes) -> np.ndarray:
+    from imgpack.fields.nearest import painted
+
+    return painted(values, route)
+
+
 def _as_one_number(colours: np.ndarray) -> np.ndarray:
     return colours.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
-
-
-def _type_that_holds(masks: list[np.ndarray], fills: list[float]) -> type:
-    """Of those that torch computes with."""
-    if any(mask.dtype.kind == "f" for mask in masks) or any(fill % 1 for fill in fills):
-        return np.float32
-    are_bytes = all(mask.dtype == np.uint8 for mask in masks) and all(0 <= fill <= 255 for fill in fills)
-    return np.uint8 if are_bytes else np.int32

@@ -73,6 +73,10 @@ class Routes(NamedTuple):
         return cls.of(np.arange(1), np.arange(1), np.array([size]), [Move(matrices, np.array([new_size]))])
 
     @classmethod
+    def staying(cls, size: tuple[int, int]) -> "Routes":
+        return cls.of(np.arange(1), np.arange(1), np.array([size]), [])
+
+    @classmethod
     def turning_upright(cls, frame: Frame) -> "Routes":
         """From one picture as it is stored to the picture as its EXIF tag has it shown."""
         size, is_mirrored = np.array([frame.size]), MIRRORED[frame.orientation]
@@ -95,50 +99,9 @@ class Routes(NamedTuple):
         return functools.reduce(lambda so_far, move: move @ so_far, self.matrices.swapaxes(0, 1), np.eye(3))
 
     @property
-    def mask_fills(self) -> dict[int, float]:
-        """Of the moves that have their own, by their places."""
-        return {at: fill for at, fill in enumerate(self.fills.tolist()) if not math.isnan(fill)}
+    def mask_fills(self) -> list[float]:
+        """Of the moves that have their own."""
+        return [fill for fill in self.fills.tolist() if not math.isnan(fill)]
 
     def of_image(self, image: int) -> range:
         return range(*np.searchsorted(self.owners, (image, image + 1)).tolist())
-
-    def painter(self, route: int, with_fills: bool = False) -> "Painter":
-        """With fills, it also paints the padding of the moves that have a `mask_fill`."""
-        inverses = np.linalg.inv(self.matrices[route])
-        return Painter(inverses, self.sizes[route], self.paddings, self.mask_fills if with_fills else {})
-
-
-class Painter:
-    """Takes masks along one picture's route, with the nearest pixel at every move."""
-
-    def __init__(self, inverses: np.ndarray, sizes: np.ndarray, paddings: np.ndarray, fills: dict[int, float]) -> None:
-        from imgpack.fields import nearest
-
-        self.shape = int(sizes[-1, 1]), int(sizes[-1, 0])
-        self._source_shape = int(sizes[0, 1]), int(sizes[0, 0])
-        is_turned = inverses[:, (0, 1, 2, 2), (1, 0, 0, 1)].any() or (inverses[:, 2, 2] != 1).any()
-        trace, self._copy = (nearest.trace_pixels, nearest.copy_pixels) if is_turned else nearest.BY_AXES
-        self._traced = trace(inverses, sizes, paddings)
-        self._padded = self._padded_areas(fills) if fills else []
-
-    def _padded_areas(self, fills: dict[int, float]) -> list[tuple[np.ndarray, float]]:
-        columns, rows = self._traced
-        # Where one move pads a column and another a row, the later move has the last word.
-        traced = columns if columns.ndim == 2 else np.minimum(columns, rows[:, None], dtype=np.int32)
-        areas = [(traced == -1 - move, fill) for move, fill in fills.items()]
-        return [(area, fill) for area, fill in areas if area.any()]
-
-    def paint(self, mask: np.ndarray, out: np.ndarray) -> None:
-        """The pixels of `out` that come neither from the mask nor from a move's own fill are left as they are."""
-        assert mask.shape == self._source_shape and out.shape == self.shape  # the kernels do not check
-        bits = f"u{out.itemsize}"  # so that one kernel serves every type of that size
-        source = np.ascontiguousarray(mask, out.dtype).view(bits)
-        source.flags.writeable = False
-        self._copy(source, *self._traced, out.view(bits))
-        for area, fill in self._padded:
-            np.copyto(out, fill, "unsafe", where=area)
-
-    def painted(self, mask: np.ndarray) -> np.ndarray:
-        out = np.zeros(self.shape, mask.dtype)
-        self.paint(mask, out)
-        return out

@@ -1,101 +1,265 @@
-"""Kernels that follow a route backwards to the source pixel of each output pixel, and copy those.
-
-A route is given as M inverse matrices, M + 1 sizes and M padding modes. A pixel that move number m fills with
-padding is traced to -1 - m.
-"""
+"""Follows a route backwards to the source pixel of each output pixel, and copies those. Nothing is ever blended."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from imgpack.fields.moves import Routes
 from imgpack.images.padding import padded_source
-from imgpack.kernels.arrays import UNSIGNED, Holding, Integers, Pairs
-from imgpack.kernels.helpers import helper
-from imgpack.kernels.jit import U, kernel
+from imgpack.kernels.arrays import UNSIGNED, Holding, Planes
+from imgpack.kernels.helpers import helper, inline, leaf
+from imgpack.kernels.jit import S, U, kernel
 from imgpack.kernels.making import empty
+from imgpack.kernels.simd import I32, Emitter, condition
 
-_Matrices = Annotated[np.ndarray, Holding(np.float64, 3)]
-_Places = Annotated[np.ndarray, Holding(np.int32, 2)]
 _Mask = Annotated[np.ndarray, Holding(UNSIGNED, 2, writable=False)]
 _NewMask = Annotated[np.ndarray, Holding(UNSIGNED, 2)]
+_Fills = Annotated[np.ndarray, Holding(UNSIGNED)]
 _NUDGE = 1e-6  # so that rounding does not decide on which side of an edge a centre falls
+_FAR = 1 << 29  # beyond every picture, and well within an int32
+_BLOCK = 16  # output pixels that are written at once, if all their sources hold one number
+_SPAN = 32  # source pixels that are compared for that
+
+
+class Trace(NamedTuple):
+    """Where each output pixel comes from. One that move number m fills with padding has -1 - m."""
+
+    is_turned: bool
+    columns: np.ndarray  # H x W. Unless it is turned, one row stands for all
+    rows: np.ndarray  # H x W. Unless it is turned, one row has a number for each row of the output
+
+
+class Rectangle(NamedTuple):
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+def painted(mask: np.ndarray, route: Routes) -> np.ndarray:
+    """One picture's mask, at the end of its route."""
+    width, height = route.end_sizes[0].tolist()
+    out = np.zeros((height, width), mask.dtype)
+    paint(mask, route, 0, out)
+    return out
+
+
+def paint(mask: np.ndarray, routes: Routes, route: int, out: np.ndarray) -> None:
+    """The pixels of `out` that come neither from the mask nor from a move's own fill are left as they are."""
+    assert list(mask.shape[::-1]) == routes.start_sizes[route].tolist()  # the kernel does not check
+    bits = f"u{out.itemsize}"  # so that one kernel serves every type of that size
+    source = np.ascontiguousarray(mask, out.dtype).view(bits)
+    source.flags.writeable = False
+    fills = np.nan_to_num(routes.fills).astype(out.dtype)
+    paint_array(source, routes, route, fills.view(bits), out.view(bits))
+
+
+@kernel
+def paint_array(mask: _Mask, routes: Routes, route: int, fills: _Fills, out: _NewMask) -> None:
+    trace = trace_route(routes, route, out.shape[1], out.shape[0])
+    copy_along(mask, 0, 0, trace, out)
+    paint_fills(trace, routes.fills, fills, out)
+
+
+@kernel
+def mark_covered(routes: Routes, out: Planes) -> None:
+    """Sets each image's pixels that come from a picture to 1."""
+    _, height, width = out.shape
+    for route in range(len(routes.owners)):
+        trace = trace_route(routes, route, width, height)
+        for y in range(height):
+            columns = trace.columns[y if trace.is_turned else 0]
+            line = out[routes.owners[route], y]
+            for x in range(width if trace.is_turned or trace.rows[0, y] >= 0 else 0):
+                line[U(x)] |= columns[U(x)] >= 0
 
 
 @helper
-def _trace_axis(inverses: _Matrices, sizes: Pairs, paddings: Integers, axis: int) -> np.ndarray:
-    places = empty(np.int64, (sizes[-1, axis],))
+def trace_route(routes: Routes, route: int, width: int, height: int) -> Trace:
+    is_turned = _is_turned(routes.matrices[route])
+    columns = empty(np.int32, (height if is_turned else 1, width))
+    rows = empty(np.int32, (height, width) if is_turned else (1, height))
+    if is_turned:
+        for y in range(height):
+            _trace_row(routes, route, y, columns[y], rows[y])
+    else:
+        _trace_axis(routes, route, S(0), columns[0])
+        _trace_axis(routes, route, S(1), rows[0])
+    return Trace(is_turned, columns, rows)
+
+
+@inline
+def _is_turned(matrices: np.ndarray) -> bool:
+    for move in range(len(matrices)):
+        matrix = matrices[move]
+        if matrix[0, 1] or matrix[1, 0] or matrix[2, 0] or matrix[2, 1] or matrix[2, 2] != 1:
+            return True
+    return False
+
+
+@leaf
+def _trace_axis(routes: Routes, route: int, axis: int, places: np.ndarray) -> None:
     for at in range(len(places)):
-        places[at] = at
-    for move in range(len(inverses) - 1, -1, -1):
-        scale = inverses[move, axis, axis]
-        shift = inverses[move, axis, 2] + math.copysign(_NUDGE, scale)
+        places[U(at)] = at
+    for move in range(len(routes.paddings) - 1, -1, -1):
+        scale = 1 / routes.matrices[route, move, axis, axis]
+        shift = math.copysign(_NUDGE, scale) - scale * routes.matrices[route, move, axis, 2]
+        size = routes.sizes[route, move, axis]
+        padding = routes.paddings[move]
         for at in range(len(places)):
-            if places[at] >= 0:
-                source = math.floor(scale * (places[at] + 0.5) + shift)
-                source = padded_source(source, sizes[move, axis], paddings[move])
-                places[at] = source if source >= 0 else -1 - move
-    return places
+            place = places[U(at)]
+            source = padded_source(_pixel_at(scale * (place + 0.5) + shift), size, padding)
+            places[U(at)] = place if place < 0 else source if source >= 0 else -1 - move
 
 
-@kernel
-def trace_axes(inverses: _Matrices, sizes: Pairs, paddings: Integers) -> tuple:
-    """For moves that keep rows as rows: the source of each column, and of each row."""
-    return _trace_axis(inverses, sizes, paddings, 0), _trace_axis(inverses, sizes, paddings, 1)
+@leaf
+def _trace_row(routes: Routes, route: int, output_row: int, columns: np.ndarray, rows: np.ndarray) -> None:
+    for at in range(len(columns)):
+        columns[U(at)] = at
+        rows[U(at)] = output_row
+    for move in range(len(routes.paddings) - 1, -1, -1):
+        (xx, xy, x0), (yx, yy, y0), (wx, wy, w0) = _inverse(routes.matrices[route, move])
+        width = routes.sizes[route, move, 0]
+        height = routes.sizes[route, move, 1]
+        padding = routes.paddings[move]
+        for at in range(len(columns)):
+            before = columns[U(at)]
+            x = before + 0.5
+            y = rows[U(at)] + 0.5
+            shrink = 1 / (wx * x + wy * y + w0)
+            column = padded_source(_pixel_at((xx * x + xy * y + x0) * shrink + _NUDGE), width, padding)
+            row = padded_source(_pixel_at((yx * x + yy * y + y0) * shrink + _NUDGE), height, padding)
+            rows[U(at)] = row
+            columns[U(at)] = before if before < 0 else column if min(column, row) >= 0 else -1 - move
 
 
-@kernel
-def copy_by_axes(mask: _Mask, columns: Integers, rows: Integers, out: _NewMask) -> None:
-    start, stop, has_gaps = len(columns), 0, False
-    for x in range(len(columns)):
-        if columns[x] >= 0:
-            has_gaps |= 0 < stop < x
-            start, stop = min(start, x), x + 1
-    for y in range(len(rows)):
-        if rows[y] < 0:
-            continue
-        source, target = mask[rows[y]], out[y]
-        if has_gaps:
-            for x in range(start, stop):
-                if columns[x] >= 0:
-                    target[x] = source[columns[x]]
-        elif y and rows[y] == rows[y - 1]:  # a plain copy is several times as fast
-            above = out[y - 1]
-            for x in range(start, stop):
-                target[U(x)] = above[U(x)]
-        else:
-            for x in range(start, stop):
-                target[U(x)] = source[U(columns[U(x)])]
+@inline
+def _inverse(matrix: np.ndarray) -> tuple[Any, Any, Any]:
+    """Its rows, times some factor, which makes no difference to where it takes a point."""
+    a, b, c = matrix[0, 0], matrix[0, 1], matrix[0, 2]
+    d, e, f = matrix[1, 0], matrix[1, 1], matrix[1, 2]
+    g, h, i = matrix[2, 0], matrix[2, 1], matrix[2, 2]
+    return (
+        (e * i - f * h, c * h - b * i, b * f - c * e),
+        (f * g - d * i, a * i - c * g, c * d - a * f),
+        (d * h - e * g, b * g - a * h, a * e - b * d),
+    )
 
 
-@kernel
-def trace_pixels(inverses: _Matrices, sizes: Pairs, paddings: Integers) -> tuple:
-    """For any moves: the column and the row of each pixel's source."""
-    width, height = sizes[-1]
-    columns, rows = empty(np.int32, (height, width)), empty(np.int32, (height, width))
-    for row in range(height):
-        xs, ys = columns[row], rows[row]
-        for at in range(width):
-            xs[at], ys[at] = at, row
-        for move in range(len(inverses) - 1, -1, -1):
-            (xx, xy, x0), (yx, yy, y0), (wx, wy, w0) = inverses[move, 0], inverses[move, 1], inverses[move, 2]
-            (across, down), padding = sizes[move], paddings[move]
-            for at in range(width):
-                if xs[at] >= 0:
-                    x, y = xs[at] + 0.5, ys[at] + 0.5
-                    shrink = 1 / (wx * x + wy * y + w0)
-                    ys[at] = padded_source(math.floor((yx * x + yy * y + y0) * shrink + _NUDGE), down, padding)
-                    column = padded_source(math.floor((xx * x + xy * y + x0) * shrink + _NUDGE), across, padding)
-                    xs[at] = column if min(column, ys[at]) >= 0 else -1 - move
-    return columns, rows
+@inline
+def _pixel_at(position: float) -> int:
+    bounded = position if position > -_FAR else -_FAR  # also for NaN
+    return S(np.int32(np.floor(bounded if bounded < _FAR else _FAR)))
 
 
-@kernel
-def copy_pixels(mask: _Mask, columns: _Places, rows: _Places, out: _NewMask) -> None:
+@leaf
+def sources_of(trace: Trace, part: Rectangle) -> Rectangle:
+    """The source pixels that a part of the output needs. If there are none, it is all zeros."""
+    left = top = _FAR
+    right = bottom = 0
+    for y in range(part.top, part.bottom if trace.is_turned else part.top + 1):
+        columns = trace.columns[y if trace.is_turned else 0]
+        for x in range(part.left, part.right):
+            column = columns[U(x)]
+            left = min(left, column if column >= 0 else _FAR)
+            right = max(right, column + 1)
+        if trace.is_turned:
+            for x in range(part.left, part.right):
+                row = trace.rows[U(y), U(x)]
+                top = min(top, row if columns[U(x)] >= 0 else _FAR)
+                bottom = max(bottom, row + 1 if columns[U(x)] >= 0 else 0)
+    for y in range(part.top, part.top if trace.is_turned else part.bottom):
+        row = trace.rows[0, U(y)]
+        top = min(top, row if row >= 0 else _FAR)
+        bottom = max(bottom, row + 1)
+    return Rectangle(left, top, right, bottom) if right and bottom else Rectangle(0, 0, 0, 0)
+
+
+@leaf
+def paint_fills(trace: Trace, has_fills: np.ndarray, fills: np.ndarray, out: np.ndarray) -> None:
+    """The padding of each move whose number in `has_fills` is not NaN."""
+    for move in range(len(fills)):
+        for y in range(0 if math.isnan(has_fills[move]) else len(out)):
+            columns = trace.columns[y if trace.is_turned else 0]
+            row = 0 if trace.is_turned else trace.rows[0, y]
+            line = out[y]
+            fill = fills[move]
+            for x in range(len(line)):
+                # Where one move pads a column and another a row, the later move has the last word.
+                line[U(x)] = fill if min(columns[U(x)], row) == -1 - move else line[U(x)]
+
+
+@helper
+def copy_along(source: np.ndarray, left: int, top: int, trace: Trace, out: np.ndarray) -> None:
+    """`source` is the part of a mask from (left, top) on, and holds all that is needed. Padding is left as it is."""
+    if trace.is_turned:
+        _copy_pixels(source, left, top, trace, out)
+    else:
+        _copy_by_axes(source, left, top, trace, empty(np.int64, (out.shape[1] // _BLOCK + 1,)), out)
+
+
+@leaf
+def _copy_pixels(source: np.ndarray, left: int, top: int, trace: Trace, out: np.ndarray) -> None:
     for y in range(out.shape[0]):
         for x in range(out.shape[1]):
-            if columns[y, x] >= 0:
-                out[y, x] = mask[U(rows[y, x]), U(columns[y, x])]
+            column = trace.columns[U(y), U(x)]
+            if column >= 0:
+                out[U(y), U(x)] = source[U(trace.rows[U(y), U(x)] - top), U(column - left)]
 
 
-BY_AXES = trace_axes, copy_by_axes
+@leaf
+def _copy_by_axes(source: np.ndarray, left: int, top: int, trace: Trace, spans: np.ndarray, out: np.ndarray) -> None:
+    columns = trace.columns[0]
+    start = 0
+    while start < len(columns):  # each stretch of columns that come from the picture
+        stop = start
+        while stop < len(columns) and columns[stop] >= 0:
+            stop += 1
+        if stop > start:
+            _find_spans(columns[start:stop], left, source.shape[1], spans)
+            for y in range(len(out)):
+                row = trace.rows[0, y]
+                if y and row >= 0 and row == trace.rows[0, y - 1]:
+                    _copy(out[y - 1][start:stop], out[y][start:stop])
+                elif row >= 0:
+                    _pick(source[row - top], left, columns[start:stop], spans, out[y][start:stop])
+        start = stop + 1
+
+
+@inline
+def _find_spans(columns: np.ndarray, left: int, width: int, spans: np.ndarray) -> None:
+    """For each block, where a span that holds all its sources starts; or a negative number."""
+    for block in range(len(columns) // _BLOCK):
+        low = high = columns[block * _BLOCK]
+        for x in range(block * _BLOCK, (block + 1) * _BLOCK):
+            low = min(low, columns[x])
+            high = max(high, columns[x])
+        spans[block] = min(low - left, width - _SPAN) if high - low < _SPAN else -1
+
+
+@inline
+def _pick(row: np.ndarray, left: int, columns: np.ndarray, spans: np.ndarray, out: np.ndarray) -> None:
+    blocks = len(out) // _BLOCK
+    for block in range(blocks):
+        if not (spans[U(block)] >= 0 and _copy_if_flat(row, spans[U(block)], out, block * _BLOCK)):
+            for x in range(block * _BLOCK, block * _BLOCK + _BLOCK):
+                out[U(x)] = row[U(columns[U(x)] - left)]
+    for x in range(blocks * _BLOCK, len(out)):
+        out[U(x)] = row[U(columns[U(x)] - left)]
+
+
+@inline
+def _copy(source: np.ndarray, out: np.ndarray) -> None:
+    for x in range(len(out)):
+        out[U(x)] = source[U(x)]
+
+
+@condition
+def _copy_if_flat(e: Emitter, row: Any, at: Any, out: Any, to: Any) -> Any:
+    """If the span from `at` holds one number, write a block of that to `out`. Returns whether it did."""
+    b = e.builder
+    span = e.load(row, at, row.data.type.pointee, _SPAN)
+    differs = b.bitcast(b.icmp_unsigned("!=", span, e.shuffle(span, span, [0] * _SPAN)), I32)
+    e.store(out, to, e.shuffle(span, span, range(_BLOCK)))  # if it is not flat, the caller writes over this
+    return b.icmp_unsigned("==", differs, I32(0))

@@ -23,14 +23,14 @@ MOST_CHARACTERS = 7
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
 
-class _StoredRuns(msgspec.Struct):
+class _RunLengths(msgspec.Struct):
     size: tuple[int, int]  # height and width
     counts: str | list[_Count]
 
 
 _Polygons = list[list[Annotated[float, msgspec.Meta(gt=-FARTHEST, lt=FARTHEST)]]]
 Outline = _Polygons | np.ndarray  # one that is checked, with the lengths of its runs as an array
-_decode = msgspec.json.Decoder(list[_Polygons | _StoredRuns]).decode
+_decode = msgspec.json.Decoder(list[_Polygons | _RunLengths]).decode
 
 
 def checked_outlines(data: Buffer, size: tuple[int, ...]) -> list[Outline]:
@@ -41,7 +41,7 @@ def checked_outlines(data: Buffer, size: tuple[int, ...]) -> list[Outline]:
     return [_checked(outline, *size) for outline in stored]
 
 
-def _checked(outline: _Polygons | _StoredRuns, width: int, height: int) -> Outline:
+def _checked(outline: _Polygons | _RunLengths, width: int, height: int) -> Outline:
     if isinstance(outline, list):
         return [_bounded_polygon(polygon, width, height) for polygon in outline]
     if outline.size != (height, width):

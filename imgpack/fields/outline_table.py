@@ -50,7 +50,7 @@ def parse_outlines(blobs: Ragged, sizes: np.ndarray) -> tuple[OutlineTable, dict
         table = OutlineTable(*arrays)
         try:
             if is_refused[place]:
-                table = _table_of(checks.checked_outlines(blobs.item(place), tuple(sizes[place].tolist())))
+                table = table_of(checks.checked_outlines(blobs.item(place), tuple(sizes[place].tolist())))
         except ImageError as error:
             errors[place] = error
         tables.append(table)
@@ -70,7 +70,7 @@ def _firsts(counts: np.ndarray | list[int]) -> np.ndarray:
     return np.cumsum([0, *counts], dtype=np.int64)
 
 
-def _table_of(outlines: list[checks.Outline]) -> OutlineTable:
+def table_of(outlines: list[checks.Outline]) -> OutlineTable:
     """Of one picture."""
     all_polygons = [outline if isinstance(outline, list) else [] for outline in outlines]
     drawn = [[polygon for polygon in own if len(polygon) >= 2 * _LEAST_POINTS] for own in all_polygons]

@@ -104,10 +104,15 @@ def instructions(emit: Callable[..., Any], result: Any = types.void) -> Any:
     return intrinsic(functools.wraps(emit)(lambda _, *kinds: (result(*kinds), generate)))
 
 
-@functools.partial(instructions, result=types.boolean)
-def rarely(e: Emitter, condition: Any) -> Any:
+def condition(emit: Callable[..., Any]) -> Any:
+    """As `instructions`, for those that give a bool."""
+    return instructions(emit, types.boolean)
+
+
+@condition
+def rarely(e: Emitter, is_so: Any) -> Any:
     """For an `if` whose body is to lie out of the way."""
-    return e.builder.icmp_unsigned("!=", e.call("llvm.expect.i64", I64, condition, I64(0)), I64(0))
+    return e.builder.icmp_unsigned("!=", e.call("llvm.expect.i64", I64, is_so, I64(0)), I64(0))
 
 
 @functools.partial(instructions, result=types.uint64)

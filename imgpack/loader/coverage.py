@@ -6,12 +6,12 @@ from imgpack.augment.plan import Plan
 
 
 def covered_pixels(plan: Plan) -> np.ndarray:
-    """N x H x W. A mask of ones is taken along each route, so this agrees with the batch's masks to the pixel."""
+    """N x H x W. It agrees with the batch's masks to the pixel."""
+    from imgpack.fields.nearest import mark_covered
+
     width, height = plan.sizes[0]
     covered = np.zeros((len(plan.sizes), height, width), np.uint8)
-    routes = plan.routes
-    for route, (image, source_size) in enumerate(zip(routes.owners, routes.start_sizes, strict=True)):
-        routes.painter(route).paint(np.ones(source_size[::-1], np.uint8), covered[image])
+    mark_covered(plan.routes, covered)
     return covered.view(bool)
 
 

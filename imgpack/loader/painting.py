@@ -1,71 +1,172 @@
 """One batch's masks, on their way from bytes to an array for each recipe. It is the same for both back ends."""
 
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from imgpack.augment.plan import Plan
 from imgpack.augment.rendering import Allocate, Chunk, Renderer
 from imgpack.errors import ImageError
-from imgpack.fields import Geometry, PaintedField
-from imgpack.images import Buffer, Decoder, Frame, frame_of
+from imgpack.fields import Mask
+from imgpack.fields.drawing import draw_objects
+from imgpack.fields.nearest import paint
+from imgpack.fields.outline_table import parse_outlines
+from imgpack.fields.png_masks import PAINTED_TYPES, MaskReading, paint_pngs
+from imgpack.images import Buffer, Decoder, Frame, frame_of, sizes_of
+from imgpack.images.png.rows import png_work
 from imgpack.loader.reading import ChunkReader
 
+_TYPES = (*PAINTED_TYPES, np.float32)  # those that torch computes with. Each holds the numbers of the one before
 
-class Painting(Renderer):
-    def __init__(
-        self,
-        field: PaintedField,
-        geometries: list[Geometry],
-        fills: list[float],
-        facts: np.ndarray,
-        images: ChunkReader,
-        max_pixels: int,
-        allocate: Allocate,
-    ) -> None:
-        """Each recipe has a geometry and a fill."""
-        self._field, self._geometries, self._fills = field, geometries, fills
-        self._facts, self._images, self._max_pixels, self._allocate = facts, images, max_pixels, allocate
-        self._painted: dict[tuple[int, int], np.ndarray] = {}  # by recipe and image
+
+class OutlineRenderer(Renderer):
+    """Its arrays have a plane for each object."""
+
+    def __init__(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> None:
+        self._plans = plans
+        self._sizes = sizes_of(facts)
+        self._arrays = [_new_planes(allocate, len(_objects_of(plan).owners), plan, np.uint8) for plan in plans]
         self.failures = {}
 
     def render(self, chunk: Chunk) -> None:
-        opened = {}
-        for source in chunk.sources.tolist():
-            try:
-                opened[source] = self._opened(source, chunk.files.item(source))
-            except ImageError as error:
-                self.failures[source] = error
-        for image in range(chunk.images.start, chunk.images.stop):
-            for number, (geometry, fill) in enumerate(zip(self._geometries, self._fills, strict=True)):
-                if all(geometry.routes.sources[route] in opened for route in geometry.routes.of_image(image)):
-                    self._painted[number, image] = self._field.painted(opened, geometry, image, fill)
+        sources = chunk.sources
+        table, errors = parse_outlines(chunk.files.take(sources), self._sizes[sources])
+        self.failures.update({int(sources[place]): error for place, error in errors.items()})
+        for plan, planes in zip(self._plans, self._arrays, strict=True):
+            objects = _objects_of(plan)
+            rows = slice(*objects.owners.searchsorted((chunk.images.start, chunk.images.stop)).tolist())
+            routes, places = objects.routes[rows], objects.places[rows]
+            for source in draw_objects(table, sources, plan.routes, routes, places, planes[rows]).tolist():
+                self.failures.setdefault(source, ImageError("it has fewer outlines than boxes"))
 
     def finish(self) -> list[Any]:
-        return list(map(self._joined, range(len(self._geometries))))
+        return self._arrays
 
-    def _opened(self, source: int, data: Buffer) -> Any:
+
+class MaskRenderer(Renderer):
+    """Its arrays have a plane for each image."""
+
+    def __init__(
+        self,
+        mask: Mask,
+        reading: MaskReading,
+        batches: list["MaskBatch"],
+        facts: np.ndarray,
+        images: ChunkReader,
+    ) -> None:
+        self._mask = mask
+        self._reading = reading
+        self._batches = batches
+        self._facts = facts
+        self._images = images
+        self.failures = {}
+
+    def render(self, chunk: Chunk) -> None:
+        opened: dict[int, np.ndarray | None] = {}
+
+        def mask_of(source: int) -> np.ndarray | None:
+            if source not in opened:
+                try:
+                    opened[source] = self._opened(source, chunk.files.item(source))
+                except ImageError as error:
+                    opened[source] = None
+                    self.failures[source] = error
+            return opened[source]
+
+        for batch in self._batches:
+            for image in batch.paint_pngs(chunk, self._reading):
+                batch.paint_decoded(image, mask_of)
+
+    def finish(self) -> list[Any]:
+        return [batch.finish() for batch in self._batches]
+
+    def _opened(self, source: int, data: Buffer) -> np.ndarray:
         width, height, orientation, decoder = self._facts[source].tolist()
+        max_pixels = self._reading.max_pixels
         try:
-            return self._field.opened(data, Frame(width, height, orientation), self._max_pixels)
+            return self._mask.opened(data, Frame(width, height, orientation), max_pixels)
         except ImageError:
             if decoder != Decoder.PILLOW:  # which turns the picture itself, so the facts do not say how
                 raise
         image = self._images.files(np.array([source])).item(source)
-        return self._field.opened(data, frame_of(image, self._max_pixels), self._max_pixels)
+        return self._mask.opened(data, frame_of(image, max_pixels), max_pixels)
 
-    def _joined(self, number: int) -> np.ndarray:
-        """A row for each image, or for each object."""
-        pieces = [self._piece(number, image) for image in range(self._geometries[number].routes.owners[-1] + 1)]
-        kinds = {piece.dtype for piece in pieces}
-        dtype = np.dtype(np.float32) if np.dtype(np.float32) in kinds else np.result_type(*kinds)
-        size = sum(piece.size for piece in pieces) * dtype.itemsize
-        out = self._allocate(max(size, 1))[:size].view(dtype).reshape(sum(map(len, pieces)), *pieces[0].shape[1:])
-        return np.concatenate(pieces, out=out, casting="unsafe")
 
-    def _piece(self, number: int, image: int) -> np.ndarray:
-        """Zeros, for one that failed."""
-        if (number, image) in self._painted:
-            return self._painted[number, image]
-        routes, objects = self._geometries[number]
-        count = np.count_nonzero(objects.owners == image) if objects and self._field.is_per_object else 1
-        return np.zeros((count, *routes.end_sizes[0][::-1]), np.uint8)
+class MaskBatch:
+    """One recipe's masks, in the first of the types that holds them all.
+
+    Only the files tell which that is. So each mask goes to an array of the type that it needs, and in the rare batch
+    that needs several, those are joined at the end.
+    """
+
+    def __init__(self, plan: Plan, fill: float, allocate: Allocate) -> None:
+        self._plan = plan
+        self._routes = plan.routes
+        self._fill = float(fill)
+        self._allocate = allocate
+        self._least_type = _type_for_fills([self._fill, *self._routes.mask_fills])
+        self._types = np.full(len(plan.sizes), self._least_type)  # each image's, like all here as a place in _TYPES
+        self._arrays: dict[int, np.ndarray] = {}
+        self._lock = threading.Lock()
+
+    def paint_pngs(self, chunk: Chunk, reading: MaskReading) -> list[int]:
+        """Returns the images that need another way."""
+        images = np.arange(chunk.images.start, chunk.images.stop)
+        work = png_work()
+        for kind in range(self._least_type, len(PAINTED_TYPES)):
+            self._types[images] = kind
+            images = paint_pngs(chunk.files, reading, self._routes, images, self._fill, work, self._array(kind))
+            if len(images) == 0:
+                break
+        return images.tolist()
+
+    def paint_decoded(self, image: int, mask_of: Callable[[int], np.ndarray | None]) -> None:
+        """`mask_of` gives a source's mask, or None if that is damaged."""
+        routes = self._routes.of_image(image)
+        masks = [mask_of(int(self._routes.sources[route])) for route in routes]
+        kind = max([self._least_type, *(_type_for(mask) for mask in masks if mask is not None)])
+        self._types[image] = kind
+        out = self._array(kind)[image]
+        out[:] = self._fill
+        for route, mask in zip(routes, masks, strict=True):
+            if mask is not None:
+                paint(mask, self._routes, route, out)
+
+    def finish(self) -> np.ndarray:
+        widest = next(iter(self._arrays)) if len(self._arrays) == 1 else int(self._types.max())
+        out = self._arrays.pop(widest)
+        for kind, array in self._arrays.items():
+            if kind < widest:
+                np.copyto(out, array, "unsafe", where=(self._types == kind)[:, None, None])
+        return out
+
+    def _array(self, kind: int) -> np.ndarray:
+        with self._lock:
+            if kind not in self._arrays:
+                self._arrays[kind] = _new_planes(self._allocate, len(self._types), self._plan, _TYPES[kind])
+            return self._arrays[kind]
+
+
+def _type_for_fills(fills: list[float]) -> int:
+    if any(fill % 1 for fill in fills):
+        return _TYPES.index(np.float32)
+    return _TYPES.index(np.uint8 if all(0 <= fill <= 255 for fill in fills) else np.int32)
+
+
+def _type_for(mask: np.ndarray) -> int:
+    if mask.dtype.kind == "f":
+        return _TYPES.index(np.float32)
+    return _TYPES.index(np.uint8 if mask.dtype == np.uint8 else np.int32)
+
+
+def _new_planes(allocate: Allocate, count: int, plan: Plan, dtype: type) -> np.ndarray:
+    width, height = plan.sizes[0].tolist()
+    size = count * height * width * np.dtype(dtype).itemsize
+    return allocate(max(size, 1))[:size].view(dtype).reshape(count, height, width)
+
+
+def _objects_of(plan: Plan) -> Any:
+    assert plan.objects is not None
+    return plan.objects

@@ -14,10 +14,11 @@ from imgpack.augment.recipe import Recipe, mask_fill_of
 from imgpack.augment.rendering import Allocate, Backend, Renderer
 from imgpack.dataset import Blobs, FieldStore, Source, unfit, unreadable
 from imgpack.errors import ImageError
-from imgpack.fields import Geometry, PaintedField, Pair
+from imgpack.fields import Mask, Outlines, Pair
+from imgpack.fields.png_masks import MaskReading
 from imgpack.images import Facts, sizes_of
 from imgpack.loader.delivery import Handover
-from imgpack.loader.painting import Painting
+from imgpack.loader.painting import MaskBatch, MaskRenderer, OutlineRenderer
 from imgpack.loader.reading import ChunkReader
 
 IMAGES = "images"  # no field may have that name
@@ -89,24 +90,38 @@ class PairTrack(Track):
         return handover.pair(array, self._pair)
 
 
-class PaintedTrack(Track):
-    """Numbers that take the nearest pixel: a mask for each image, or one for each object."""
+class MaskTrack(Track):
+    as_files = True
+
+    def __init__(self, mask: Mask, blobs: Blobs) -> None:
+        super().__init__(mask.name, blobs)
+        self._mask = mask
+        self._colours = np.array(mask.colours, np.int64)
+
+    def start(self, planned: Planned, reader: ChunkReader, tools: RenderTools) -> Renderer:
+        fills = [mask_fill_of(recipe, self.name) for recipe in planned.recipes]
+        batches = [MaskBatch(plan, fill, tools.allocate) for plan, fill in zip(planned.plans, fills, strict=True)]
+        reading = MaskReading(self._colours, self.blobs.is_proven, tools.max_pixels)
+        return MaskRenderer(self._mask, reading, batches, planned.facts, planned.images)
+
+    def deliver(self, array: Any, handover: Handover) -> Any:
+        return handover.by_image(array, self._mask)
+
+
+class OutlineTrack(Track):
+    """Instance masks."""
 
     as_files = True
 
-    def __init__(self, field: PaintedField, blobs: Blobs) -> None:
-        super().__init__(field.name, blobs)
-        self._field = field
+    def __init__(self, outlines: Outlines, blobs: Blobs) -> None:
+        super().__init__(outlines.name, blobs)
+        self._outlines = outlines
 
     def start(self, planned: Planned, reader: ChunkReader, tools: RenderTools) -> Renderer:
-        geometries = [Geometry(plan.routes, plan.objects) for plan in planned.plans]
-        fills = [mask_fill_of(recipe, self.name) for recipe in planned.recipes]
-        return Painting(self._field, geometries, fills, planned.facts, planned.images, tools.max_pixels, tools.allocate)
+        return OutlineRenderer(planned.plans, planned.facts, tools.allocate)
 
     def deliver(self, array: Any, handover: Handover) -> Any:
-        if self._field.is_per_object:
-            return handover.by_object(array, self._field, self.name)
-        return handover.by_image(array, self._field)
+        return handover.by_object(array, self._outlines, self.name)
 
 
 def tracks_of(source: Source, store: FieldStore) -> list[Track]:
@@ -115,6 +130,8 @@ def tracks_of(source: Source, store: FieldStore) -> list[Track]:
     for field in store.fields:
         if isinstance(field, Pair):
             tracks.append(PairTrack(field, store.blobs[field.name]))
-        elif isinstance(field, PaintedField):
-            tracks.append(PaintedTrack(field, store.blobs[field.name]))
+        elif isinstance(field, Mask):
+            tracks.append(MaskTrack(field, store.blobs[field.name]))
+        elif isinstance(field, Outlines):
+            tracks.append(OutlineTrack(field, store.blobs[field.name]))
     return tracks

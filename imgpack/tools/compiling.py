@@ -11,8 +11,8 @@ from imgpack.kernels.syscalls import advise_ranges
 _MODULES = """
     images.placing images.jpeg.cut images.jpeg.seek images.jpeg.coefficients images.jpeg.header images.resize.filters
     images.png.picture images.png.rows augment.cpu.colour augment.cpu.spatial augment.cpu.output
-    augment.cpu.warp augment.cpu.blurring augment.noise fields.nearest fields.outline_table
-    images.png.chunks kernels.syscalls
+    augment.cpu.warp augment.cpu.blurring augment.noise fields.nearest fields.png_masks fields.drawing
+    fields.outline_table images.png.chunks kernels.syscalls
     images.placements fields.following augment.erasing
 """
 

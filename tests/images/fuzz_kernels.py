@@ -20,6 +20,7 @@ from imgpack.images.jpeg.baseline import as_baseline
 from imgpack.images.jpeg.cut import cut, work_size
 from imgpack.images.placements import Cells, place
 from imgpack.images.png import picture as png_picture
+from imgpack.images.png import rows as png_inflating
 from imgpack.images.regions import BOX
 from imgpack.images.resize.windows import make_windows
 from imgpack.images.scratch import scratch
@@ -144,7 +145,7 @@ def exactly(name, size, make=None):
 
 
 def main(rounds):
-    placing.scratch = png_picture.scratch = exactly
+    placing.scratch = png_inflating.scratch = exactly
     seen, jpegs = Counter(), [new_jpeg() for _ in range(max(rounds // 10, 40))]
     progressive = [several_scans(rng, *rng.integers(1, 70, 2).tolist()) for _ in range(40)]
     for _ in range(rounds):

@@ -4,10 +4,9 @@ import numpy as np
 
 from imgpack.images.decode import Buffer, as_array
 from imgpack.images.png.chunks import CHANNELS, GREY, PALETTE, RGB, PngFile, bytes_of, parse_png
-from imgpack.images.png.rows import packed_number, stride_of, unfiltered
+from imgpack.images.png.rows import packed_number, png_work, stride_of, unfiltered
 from imgpack.images.regions import Box
 from imgpack.images.resize.filters import Patch
-from imgpack.images.scratch import scratch
 from imgpack.kernels.arrays import Data, Room
 from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import S, U, kernel
@@ -16,14 +15,9 @@ from imgpack.kernels.making import empty
 _SPARE = 64  # bytes after the last pixel, for vector loads
 
 
-def png_work(width: int, height: int) -> np.ndarray:
-    """This thread's work space, which is enough for a usual PNG of that size."""
-    return scratch("png", 8 * width * height)
-
-
 def decode_png(data: Buffer, box: Box, size: tuple[int, int], is_proven: bool) -> tuple[np.ndarray, Patch] | None:
     """As `decode_png_box`, with None for a file that it refuses. The pixels last until this thread's next call."""
-    pixels, patch = decode_one_png(as_array(data), box, *size, is_proven, png_work(*size))
+    pixels, patch = decode_one_png(as_array(data), box, *size, is_proven, png_work(size[0] * size[1]))
     return (as_array(pixels.data), patch) if len(pixels) else None
 
 

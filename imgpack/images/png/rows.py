@@ -6,6 +6,7 @@ import numpy as np
 
 from imgpack.images.png.chunks import CHANNELS, PngFile, bytes_of, join_stream, parse_png
 from imgpack.images.png.isal_calls import OVERSHOOT, STATE_SIZE, inflate
+from imgpack.images.scratch import scratch
 from imgpack.kernels.arrays import Data, Room
 from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import S, U, kernel
@@ -16,6 +17,11 @@ _NONE, _LEFT, _ABOVE, _MEAN, _PAETH = range(5)
 _WORD = 8  # bytes. That is also the widest pixel, and every pixel is read and written as that many
 _ONES = 0x0101010101010101  # times a byte, it fills a word with that byte
 _PIXEL = vector(I16, _WORD)
+
+
+def png_work(pixels: int = 0) -> np.ndarray:
+    """This thread's work space. It is enough for most photos, and for a usual PNG of that many pixels."""
+    return scratch("png", max(8 * pixels, 1))
 
 
 @inline

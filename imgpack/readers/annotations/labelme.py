@@ -11,12 +11,13 @@ import msgspec
 import numpy as np
 
 from imgpack.errors import DamagedError, ImageError, MisreadWarning, counted, listed, warn
+from imgpack.fields import as_run_lengths
 from imgpack.images import decode_image
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations.companions import Companions
 from imgpack.readers.annotations.drawings import Drawings, Drawn, box_around
 from imgpack.readers.annotations.gallery import Gallery
-from imgpack.readers.annotations.segmentations import as_run_lengths, box_of_mask, mask_of
+from imgpack.readers.annotations.segmentations import box_of_mask, mask_of
 from imgpack.readers.labels.text import decoded_text
 
 _Shape = dict[str, Any]

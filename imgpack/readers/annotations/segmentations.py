@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from imgpack.fields import OUTLINES, Outlines
+from imgpack.fields import OUTLINES, Outlines, as_run_lengths
 from imgpack.images import Frame
 from imgpack.options import MAX_PIXELS
 from imgpack.readers.annotations.drawings import MOST_SHARE, box_around
@@ -67,12 +67,6 @@ def box_of_mask(mask: np.ndarray) -> list[float]:
     if len(rows) == 0:
         return [0.0] * 4
     return [float(columns[0]), float(rows[0]), float(columns[-1] + 1), float(rows[-1] + 1)]
-
-
-def as_run_lengths(mask: np.ndarray) -> dict[str, Any]:
-    from pycocotools import mask as coco
-
-    return {"size": mask.shape, "counts": coco.encode(np.asfortranarray(mask, np.uint8))["counts"].decode()}
 
 
 def _size_of(runs: dict[str, Any]) -> tuple[int, int]:
