@@ -8,31 +8,45 @@ from typing import Any
 
 import numpy as np
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN, _FIRST_FACTOR, _SECOND_FACTOR = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_WORD = 2**64 - 1
+# A batch's arrays are small, so the time goes on NumPy's calls. They are quickest with arrays for their constants.
+_AS_ARRAY = {n: np.array(n, np.uint64) for n in (1, 11, 27, 30, 31, _GOLDEN, _FIRST_FACTOR, _SECOND_FACTOR)}
 
 
 def mix(values: np.ndarray) -> np.ndarray:
     """SplitMix64's finaliser: a bijection on uint64."""
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
+    values = values ^ (values >> _AS_ARRAY[30])
+    values *= _AS_ARRAY[_FIRST_FACTOR]
+    values ^= values >> _AS_ARRAY[27]
+    values *= _AS_ARRAY[_SECOND_FACTOR]
+    values ^= values >> _AS_ARRAY[31]
+    return values
 
 
 def derive(*numbers: int) -> int:
-    """One 64-bit key from several integers."""
-    key = np.zeros(1, np.uint64)
+    """One 64-bit key from several integers. It repeats `mix`, since Python is quicker than NumPy with one number."""
+    key = 0
     for number in numbers:
-        key = mix((key + _GOLDEN) ^ np.uint64(int(number) % 2**64))
-    return int(key[0])
+        key = ((key + _GOLDEN) ^ int(number)) & _WORD
+        key = (key ^ (key >> 30)) * _FIRST_FACTOR & _WORD
+        key = (key ^ (key >> 27)) * _SECOND_FACTOR & _WORD
+        key ^= key >> 31
+    return key
 
 
 def hashes(key: int | np.ndarray, counters: np.ndarray) -> np.ndarray:
-    return mix(np.asarray(key, np.uint64) + (counters.astype(np.uint64) + np.uint64(1)) * _GOLDEN)
+    steps = counters.astype(np.uint64)
+    steps += _AS_ARRAY[1]
+    steps *= _AS_ARRAY[_GOLDEN]
+    return mix(np.asarray(key, np.uint64) + steps)
 
 
 def uniform(key: int | np.ndarray, counters: np.ndarray) -> np.ndarray:
     """Floats in [0, 1)."""
-    return (hashes(key, counters) >> np.uint64(11)) * 2.0**-53
+    floats = (hashes(key, counters) >> _AS_ARRAY[11]).astype(np.float64)
+    floats *= 2.0**-53
+    return floats
 
 
 def permutation(key: int, count: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from imgpack.fields import OBJECTS, OUTLINES, Mask
 from imgpack.fields.mask_changes import MaskChange, changed
 from imgpack.images import Buffer
 from imgpack.images.numbers import read_numbers, write_plain_numbers
+from imgpack.kernels.ragged import Ragged
 
 
 class ConvertedBlobs(Source):
@@ -37,11 +38,19 @@ class ConvertedBlobs(Source):
     def read_ahead(self, rows: np.ndarray) -> None:
         self.before.source.read_ahead(self.before.rows(rows))
 
-    def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
+    def fetch(self, rows: np.ndarray) -> list[Buffer]:
+        return self._all_converted(self.before.source.encoded(self.before.rows(rows)), rows, for_the_loader=False)
+
+    def read_chunk(self, rows: np.ndarray, as_files: bool = False) -> Ragged:
+        chunk = self.before.source.read_chunk(self.before.rows(rows), as_files=True)
+        files = [bytes(chunk.item(at)) for at in range(len(rows))]
+        return Ragged.of(self._all_converted(files, rows, for_the_loader=True))
+
+    def _all_converted(self, files: list[bytes], rows: np.ndarray, for_the_loader: bool) -> list[Buffer]:
         items: list[Buffer] = []
-        for row, data in zip(rows.tolist(), self.before.source.encoded(self.before.rows(rows), bulk), strict=True):
+        for row, data in zip(rows.tolist(), files, strict=True):
             try:
-                items.append(self._converted(data, row, bulk))
+                items.append(self._converted(data, row, for_the_loader))
             except ImageError as error:
                 raise DamagedError(str(unfit(self.keys(np.array([row]))[0], self.field, error))) from error
         return items

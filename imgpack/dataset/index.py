@@ -117,6 +117,14 @@ def numbers_of(column: pa.ChunkedArray) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
+def binary_parts(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """Its strings end to end, and their edges. These too are views, where the column is in one piece."""
+    column = column if column.type == pa.large_binary() else column.cast(pa.large_binary())
+    whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    _, edges, data = whole.buffers()
+    return np.frombuffer(data or b"", np.uint8), np.frombuffer(edges, np.int64, len(whole) + 1, 8 * whole.offset)
+
+
 def extras_column(extras: Iterable[dict[str, Any] | None]) -> pa.Array:
     """Each sample's extras as JSON text, so that any format can carry them."""
     return pa.array(map(extras_json, extras), pa.large_string())

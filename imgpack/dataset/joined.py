@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,12 @@ from imgpack.dataset.view import View
 from imgpack.errors import warn
 from imgpack.fields import Labels, Objects, needs_integers, shared_ids
 from imgpack.images import Buffer, Decoder, Facts
+from imgpack.kernels.ragged import Ragged
 from imgpack.parallel import ordered_map
+from imgpack.storage.chunks import RowReader, merged
+from imgpack.storage.files import joined_reader
+
+T = TypeVar("T")
 
 # Those that do not depend on where a sample is stored. A join has the ones that all its parts have.
 _SHARED_COLUMNS = ("size", "crc", *Facts._fields, "seek_size", "source_size", "source_crc")
@@ -43,24 +48,41 @@ class JoinedSource(Source):
     def roots(self) -> list[str]:
         return [root for part in self.parts for root in part.roots]
 
-    def read(self, rows: np.ndarray, bulk: bool = False) -> list[Buffer]:
-        return self.fetch(rows, bulk)
+    def read(self, rows: np.ndarray) -> list[Buffer]:
+        return self.fetch(rows)
 
-    def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
-        def read_part(part: View, indices: np.ndarray) -> list[Any]:
-            # Without facts to say so, raw pixels can only be told from their framing.
-            if self.column("decoder") is None and (part.values("decoder", indices) == Decoder.RAW).any():
-                return part.encoded(indices)
-            return part.source.read(part.rows(indices), bulk)
+    def fetch(self, rows: np.ndarray) -> list[Buffer]:
+        def read_part(source: Source, own_rows: np.ndarray) -> list[Any]:
+            return source.encoded(own_rows) if self._frames_raw_pixels else source.read(own_rows)
 
         return self._gathered(rows, read_part)
 
     def seek_records(self, rows: np.ndarray) -> list[Buffer]:
-        return self._gathered(rows, lambda part, indices: part.source.seek_records(part.rows(indices)))
+        return self._gathered(rows, lambda source, own_rows: source.seek_records(own_rows))
+
+    def new_reader(self, checksums: np.ndarray | None) -> RowReader | None:
+        """Packs on a disk are read as one, so that the number of parts costs nothing."""
+        if self._frames_raw_pixels and any(Decoder.RAW in part.values("decoder") for part in self.parts):
+            return None
+        return self._joined_reader(Source.reader)
+
+    def read_chunk(self, rows: np.ndarray, as_files: bool = False) -> Ragged:
+        if self.reader():
+            return super().read_chunk(rows, as_files)
+        as_files = as_files or self._frames_raw_pixels
+        return self._merged(rows, lambda source, own_rows: source.read_chunk(own_rows, as_files))
+
+    def seek_chunk(self, rows: np.ndarray) -> Ragged:
+        reader = self.seek_reader()
+        chunk = reader and reader.read(np.array(rows, np.int64))
+        return chunk or self._merged(rows, lambda source, own_rows: source.seek_chunk(own_rows))
 
     def read_ahead(self, rows: np.ndarray) -> None:
-        for part, indices, _ in self._divided(rows):
-            part.source.read_ahead(part.rows(indices))
+        if self.reader() and (self.seek_reader() or not any(part.source.seek_reader() for part in self.parts)):
+            super().read_ahead(rows)
+        else:
+            for part, indices, _ in self._divided(rows):
+                part.source.read_ahead(part.rows(indices))
 
     def disk_order(self, rows: np.ndarray) -> np.ndarray:
         orders = [places[part.subset(indices).disk_order()] for part, indices, places in self._divided(rows)]
@@ -81,16 +103,41 @@ class JoinedSource(Source):
             part, places = self.parts[owner], np.flatnonzero(owners == owner)
             yield part, rows[places] - self._starts[owner], places
 
-    def _gathered(self, rows: np.ndarray, read: Callable[[View, np.ndarray], list[Any]]) -> list[Buffer]:
-        shares, items = list(self._divided(rows)), list[Buffer]([b""] * len(rows))
+    @property
+    def _frames_raw_pixels(self) -> bool:
+        """Without facts to say so, raw pixels can only be told from their framing."""
+        return self.column("decoder") is None
+
+    def _new_seek_reader(self) -> RowReader | None:
+        return self._joined_reader(Source.seek_reader)
+
+    def _joined_reader(self, reader_of: Callable[[Source], RowReader | None]) -> RowReader | None:
+        if self.is_remote:  # as it also is if a part has a cache
+            return None
+        return joined_reader([(reader_of(part.source), part.rows()) for part in self.parts])
+
+    def _answers(self, rows: np.ndarray, read: Callable[[Source, np.ndarray], T]) -> list[tuple[np.ndarray, T]]:
+        """For each part that holds some of the rows, their places in `rows` and what `read` gives for them."""
+
+        def answer(share: tuple[View, np.ndarray, np.ndarray]) -> tuple[np.ndarray, T]:
+            part, indices, places = share
+            return places, read(part.source, part.rows(indices))
+
+        shares = list(self._divided(rows))
         if self.is_remote and len(shares) > 1:
-            answers = list(ordered_map(lambda share: read(*share[:2]), shares, min(len(shares), _PARTS_AT_ONCE)))
-        else:
-            answers = [read(part, indices) for part, indices, _ in shares]
-        for (_, _, places), answer in zip(shares, answers, strict=True):
+            return list(ordered_map(answer, shares, min(len(shares), _PARTS_AT_ONCE)))
+        return list(map(answer, shares))
+
+    def _gathered(self, rows: np.ndarray, read: Callable[[Source, np.ndarray], list[Any]]) -> list[Buffer]:
+        items = list[Buffer]([b""] * len(rows))
+        for places, answer in self._answers(rows, read):
             for place, item in zip(places.tolist(), answer, strict=True):
                 items[place] = item
         return items
+
+    def _merged(self, rows: np.ndarray, read: Callable[[Source, np.ndarray], Ragged]) -> Ragged:
+        answers = self._answers(rows, read)
+        return answers[0][1] if len(answers) == 1 else merged(answers, len(rows))
 
     def _index(self) -> pa.Table:
         parts = self.parts

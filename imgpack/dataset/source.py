@@ -9,13 +9,14 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from imgpack import hashing
-from imgpack.dataset.index import decode_key, field_column, labels_in, numbers_of
+from imgpack.dataset.index import binary_parts, decode_key, field_column, labels_in, numbers_of
 from imgpack.dataset.manifest import Manifest
 from imgpack.errors import DamagedError, LostFileError, listed, warn
 from imgpack.fields import Field, Labels
 from imgpack.images import FACTS, Buffer, Decoder, Facts, stored_png
 from imgpack.kernels.ragged import Ragged
-from imgpack.storage import Cache, Files
+from imgpack.kernels.ranges import Ranges, fixed
+from imgpack.storage import Cache, Files, RowReader
 
 
 class Rejection(NamedTuple):
@@ -40,6 +41,9 @@ def around_damage(read: Callable[[np.ndarray], list[Any]], samples: np.ndarray) 
 
 class Source(ABC):
     """Subclasses fetch bytes. Checksums, facts and seek records come into play when the index has their columns.
+
+    `read` and `seek_records` go sample by sample, and name what is wrong. The loader's `read_chunk` and `seek_chunk`
+    give the same bytes through a `RowReader`, and fall back on those two at any flaw.
 
     A source is picklable, and safe across threads and forks.
     """
@@ -74,8 +78,12 @@ class Source(ABC):
         self.cache, self._identities, self.is_remote = cache, identities, True
 
     @abstractmethod
-    def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
-        """The stored bytes. With `bulk` the loader is asking: memory views are welcome, and kernels may run."""
+    def fetch(self, rows: np.ndarray) -> list[Buffer]:
+        """The stored bytes."""
+
+    def new_reader(self, checksums: np.ndarray | None) -> RowReader | None:
+        """One that gives what `fetch` does, checked against any `checksums`; or None if there is no quicker way."""
+        return None
 
     def start_of(self, row: int, size: int) -> bytes:
         """The first `size` bytes of an image's file, unchecked; or more, where that is no slower."""
@@ -94,8 +102,10 @@ class Source(ABC):
 
     def read_ahead(self, rows: np.ndarray) -> None:
         """A hint that these rows will be read soon."""
-        if self.seek_files is not None:
-            self.seek_files.read_ahead(*self._seek_places(rows))
+        rows = _for_kernels(rows)
+        for reader in (self.reader(), self.seek_reader()):
+            if reader:
+                reader.read_ahead(rows)
 
     def disk_order(self, rows: np.ndarray) -> np.ndarray:
         """The permutation that puts `rows` in the order in which they are stored."""
@@ -125,21 +135,15 @@ class Source(ABC):
         """The file to name when this row cannot be read."""
         return self.path
 
-    def read(self, rows: np.ndarray, bulk: bool = False) -> list[Buffer]:
+    def read(self, rows: np.ndarray) -> list[Buffer]:
         """The stored bytes, checked against the index's checksums."""
         if self.cache is None:
-            return self._fetch_checked(rows, bulk)
+            return self._fetch_checked(rows)
+        return self.cache.through(self._cache_names(rows), lambda missing: self._fetch_checked(rows[missing]))
 
-        def fetch_missing(missing: list[int]) -> list[Buffer]:
-            if bulk:
-                self.read_ahead(rows[missing])  # so that a mounted path fetches them side by side
-            return self._fetch_checked(rows[missing], bulk)
-
-        return self.cache.through(self._cache_names(rows), fetch_missing)
-
-    def encoded(self, rows: np.ndarray, bulk: bool = False) -> list[bytes]:
+    def encoded(self, rows: np.ndarray) -> list[bytes]:
         """As image files: raw pixels get a PNG's framing."""
-        items = self.read(rows, bulk)
+        items = self.read(rows)
         for at in np.flatnonzero(self.values("decoder", rows) == Decoder.RAW).tolist():
             width = self.values("width", rows)[at]
             items[at] = stored_png.encode(np.frombuffer(items[at], np.uint8).reshape(-1, width, 3))
@@ -147,17 +151,74 @@ class Source(ABC):
 
     def read_chunk(self, rows: np.ndarray, as_files: bool = False) -> Ragged:
         """For the loader: what `read` gives, or with `as_files` what `encoded` gives, in one buffer."""
-        return Ragged.of(self.encoded(rows, bulk=True) if as_files else self.read(rows, bulk=True))
+        rows = _for_kernels(rows)
+        if as_files and (decoders := self.column("decoder")) is not None and Decoder.RAW in decoders[rows]:
+            return Ragged.of(self.encoded(rows))
+        if self.cache is None:
+            reader = self.reader()
+            return (reader and reader.read(rows)) or Ragged.of(self.read(rows))
+        names, sizes = _in_hex(self._identities[rows]), self.values("size", rows)
+        chunk = self.cache.chunk_through(names, sizes, lambda missing: self._uncached_chunk(rows[missing]))
+        return chunk or Ragged.of(self.read(rows))
 
     def seek_chunk(self, rows: np.ndarray) -> Ragged:
         """For the loader: what `seek_records` gives, in one buffer."""
-        return Ragged.of(self.seek_records(rows))
+        rows = _for_kernels(rows)
+        if self.cache is None or self.seek_reader() is None:
+            return self._uncached_records(rows)
+        names, sizes = self._record_names(rows), self.values("seek_size", rows)
+        chunk = self.cache.chunk_through(names, sizes, lambda missing: self._uncached_records(rows[missing]))
+        return chunk or Ragged.of(self.seek_records(rows))
+
+    def reader(self) -> RowReader | None:
+        """Of its stored bytes, past any cache."""
+        checks = self.verify or self.cache is not None or self.is_remote
+        name = "checking reader" if checks else "trusting reader"
+        if name not in self._columns:
+            self._columns[name] = self.new_reader(self.column("crc") if checks else None)
+        return self._columns[name]
+
+    def seek_reader(self) -> RowReader | None:
+        if "seek reader" not in self._columns:
+            self._columns["seek reader"] = self._new_seek_reader()
+        return self._columns["seek reader"]
+
+    def _new_seek_reader(self) -> RowReader | None:
+        if self.seek_files is None or self.column("seek_size") is None:
+            return None
+        return self.seek_files.row_reader(self.ranges("seek_offset", "seek_size", self.column("seek_crc")))
+
+    def ranges(self, offset: str, size: str, checksums: np.ndarray | None) -> Ranges:
+        """Of all its rows, from the columns of these names."""
+        shards = self.column("shard")
+        numbers = np.zeros(len(self.index), np.int32) if shards is None else shards
+        return Ranges.of(numbers, self.column(offset), self.column(size), checksums)
+
+    def _uncached_chunk(self, rows: np.ndarray) -> Ragged:
+        if reader := self.reader():
+            reader.read_ahead(rows)  # so that a mounted path fetches them side by side
+        return (reader and reader.read(rows)) or Ragged.of(self._fetch_checked(rows))
+
+    def _uncached_records(self, rows: np.ndarray) -> Ragged:
+        if (reader := self.seek_reader()) is None:
+            return Ragged.blank(len(rows))
+        try:
+            chunk = reader.read(rows)
+        except DamagedError:
+            chunk = None
+        return chunk or Ragged.of(self._sound_records(rows))
 
     def _cache_names(self, rows: np.ndarray) -> list[str]:
         return [identity.tobytes().hex() for identity in self._identities[rows]]
 
-    def _fetch_checked(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
-        items = self.fetch(rows, bulk)
+    def _record_names(self, rows: np.ndarray) -> np.ndarray:
+        """In the cache: the sample's name, a dash and the record's checksum."""
+        checksums = self.values("seek_crc", rows).astype(">u4")[:, None]
+        dashes = np.full((len(rows), 1), ord("-"), np.uint8)
+        return np.concatenate([_in_hex(self._identities[rows]), dashes, _in_hex(checksums)], axis=1)
+
+    def _fetch_checked(self, rows: np.ndarray) -> list[Buffer]:
+        items = self.fetch(rows)
         if (expected := self.column("crc")) is None:
             self.check_unchanged(rows)
         elif self.verify or self.cache or self.may_have_changed(rows):
@@ -178,15 +239,16 @@ class Source(ABC):
         """An array of FACTS, or None if only the images' headers can tell."""
         if self.column("decoder") is None:
             return None
-        columns = [self.values(name, rows) for name in Facts._fields]
-        return np.stack(columns, axis=1, dtype=np.int64).view(FACTS)[:, 0]
+        facts = np.empty(len(rows), FACTS)
+        for name in Facts._fields:
+            facts[name] = self.values(name, rows)
+        return facts
 
     def seek_records(self, rows: np.ndarray) -> list[Buffer]:
         """Each row's seek record. It is empty if there is none or it is damaged, since decoding can do without."""
         if self.cache is None or self.seek_files is None:
             return self._sound_records(rows)
-        checksums = self.values("seek_crc", rows).tolist()
-        names = [f"{name}-{checksum:08x}" for name, checksum in zip(self._cache_names(rows), checksums, strict=True)]
+        names = [name.tobytes().decode() for name in self._record_names(rows)]
         return self.cache.through(names, lambda missing: self._sound_records(rows[missing]))
 
     def _sound_records(self, rows: np.ndarray) -> list[Buffer]:
@@ -196,7 +258,7 @@ class Source(ABC):
         if self.seek_files is None or len(wanted) == 0:
             return sound
         try:
-            records = self.seek_files.read_together(shards[wanted], offsets[wanted], sizes[wanted])
+            records = self.seek_files.read(shards[wanted], offsets[wanted], sizes[wanted])
         except DamagedError:
             records = [b""] * len(wanted)
         checksums = self.values("seek_crc", rows[wanted]).tolist()
@@ -220,9 +282,11 @@ class RangeSource(Source):
         self.files = files
         self.is_remote = files.is_remote
 
-    def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
-        read = self.files.read_together if bulk else self.files.read
-        return read(*self._places(rows))
+    def fetch(self, rows: np.ndarray) -> list[Buffer]:
+        return self.files.read(self.values("shard", rows), self.values("offset", rows), self.values("size", rows))
+
+    def new_reader(self, checksums: np.ndarray | None) -> RowReader | None:
+        return self.files.row_reader(self.ranges("offset", "size", checksums), checks_versions=checksums is None)
 
     def blob_source(self, field: str) -> Source:
         prefix, index = field_column(field, ""), self.index
@@ -239,18 +303,11 @@ class RangeSource(Source):
     def check_unchanged(self, rows: np.ndarray) -> None:
         self.files.check_unchanged(self.values("shard", rows))
 
-    def read_ahead(self, rows: np.ndarray) -> None:
-        self.files.read_ahead(*self._places(rows))
-        super().read_ahead(rows)
-
     def disk_order(self, rows: np.ndarray) -> np.ndarray:
         return np.lexsort((self.values("offset", rows), self.values("shard", rows)))
 
     def where(self, row: int) -> str:
         return self.files.paths[self.values("shard", np.array([row]))[0]]
-
-    def _places(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.values("shard", rows), self.values("offset", rows), self.values("size", rows)
 
 
 class MemorySource(Source):
@@ -260,8 +317,24 @@ class MemorySource(Source):
         columns = {"size": np.array(list(map(len, blobs)), np.int64), "data": pa.array(blobs, pa.large_binary())}
         super().__init__(path, "memory", bare_index(keys, columns), [])
 
-    def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
+    def fetch(self, rows: np.ndarray) -> list[Buffer]:
         return [self.index["data"][row].as_py() for row in rows.tolist()]
+
+    def read_chunk(self, rows: np.ndarray, as_files: bool = False) -> Ragged:
+        if "blobs" not in self._columns:
+            data, edges = binary_parts(self.index["data"])
+            self._columns["blobs"] = Ragged(fixed(data, np.uint8), edges[:-1], edges[1:])
+        return self._columns["blobs"].take(rows)
+
+
+def _for_kernels(rows: np.ndarray) -> np.ndarray:
+    return np.array(rows, np.int64)
+
+
+def _in_hex(numbers: np.ndarray) -> np.ndarray:
+    """A row of characters for each row of numbers."""
+    width = 2 * numbers.itemsize * numbers.shape[1]
+    return np.frombuffer(numbers.tobytes().hex().encode(), np.uint8).reshape(-1, width)
 
 
 def bare_index(keys: pa.ChunkedArray, columns: dict[str, Any]) -> pa.Table:

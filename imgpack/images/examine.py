@@ -2,18 +2,21 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import simplejpeg
 
 from imgpack.errors import ImageError
 from imgpack.images import stored_png
 from imgpack.images.decode import Buffer, as_array, check_pixels, decode_image, decode_with_alpha, extension, opened
 from imgpack.images.doubts import Look
-from imgpack.images.facts import Decoder, Facts
+from imgpack.images.facts import FACTS, UNKNOWN_FACTS, Decoder, Facts
+from imgpack.images.headers import read_usual_headers
 from imgpack.images.jpeg.damage import jpeg_damage
 from imgpack.images.jpeg.header import UNUSUAL, Header, read_header
 from imgpack.images.jpeg.seek import seek_record
 from imgpack.images.orientation import UPRIGHT, orientation_of, turn, upright_size
 from imgpack.images.slowness import slow_kind
+from imgpack.kernels.ragged import Ragged
 from imgpack.options import MAX_PIXELS
 
 
@@ -38,6 +41,18 @@ def probe(data: Buffer, max_pixels: int = MAX_PIXELS) -> Facts:
         return Facts(*decode_image(data, max_pixels).size)
     with opened(data, max_pixels) as image:
         return Facts(*upright_size(image))
+
+
+def probe_chunk(files: Ragged, max_pixels: int = MAX_PIXELS) -> tuple[np.ndarray, dict[int, ImageError]]:
+    """Each file's `probe`, as an array of FACTS; and by place, the errors of those that have UNKNOWN_FACTS instead."""
+    facts, errors = np.empty(len(files.starts), FACTS), {}
+    for at in read_usual_headers(files, min(int(max_pixels), 2**62), facts).tolist():
+        try:
+            facts[at] = probe(files.item(at), max_pixels)
+        except ImageError as error:
+            facts[at] = UNKNOWN_FACTS
+            errors[at] = error
+    return facts, errors
 
 
 def examine(data: Buffer, max_pixels: int = MAX_PIXELS) -> Examined:

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import fcntl
 import os
 import pkgutil
 import subprocess
@@ -10,10 +11,11 @@ import threading
 import time
 from collections.abc import Sequence
 
-from imgpack.cpus import cpus_per_rank
+from imgpack.cpus import cpus_per_rank, usable_cpus
+from imgpack.kernels.cache import machine_file
 from imgpack.kernels.jit import Kernel
 
-_MOST_PROCESSES = 4  # each takes 300 MB, and the longest kernel sets the pace anyway
+_MOST_PROCESSES = 4  # on a machine. Each takes 300 MB, and the longest kernel sets the pace anyway
 _asked: set[Kernel] = set()
 
 
@@ -23,11 +25,24 @@ def compile_ahead(kernels: Sequence[Kernel]) -> None:
     _asked.update(kernels)
     names = [f"{kernel.py_func.__module__}:{kernel.py_func.__name__}" for kernel in wanted]
     start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve({names!r}, {os.getpid()})"
+    lacking = min(len(names), cpus_per_rank() - 1)
+    for seat in range(min(usable_cpus() - 1, _MOST_PROCESSES)):
+        if lacking and _start_in_seat(seat, start):
+            lacking -= 1
+
+
+def _start_in_seat(seat: int, program: str) -> bool:
+    """A seat is a lock that the new process inherits, and so is free again however it ends. False if it is taken."""
+    if (path := machine_file(f"compiler-{seat}")) is None:
+        return False
     quiet = subprocess.DEVNULL  # whatever goes wrong there will be met, and told, here
-    for _ in range(min(len(names), cpus_per_rank() - 1, _MOST_PROCESSES)):
-        with contextlib.suppress(OSError):
-            process = subprocess.Popen([sys.executable, "-c", start], stdin=quiet, stdout=quiet, stderr=quiet)
-            atexit.register(_stop, process, os.getpid())
+    with contextlib.suppress(OSError), path.open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        command = [sys.executable, "-c", program]
+        process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[lock.fileno()])
+        atexit.register(_stop, process, os.getpid())
+        return True
+    return False
 
 
 def compile_all(kernels: Sequence[Kernel]) -> None:

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import pickle
+import platform
 import sys
 import uuid
 from collections.abc import Callable, Iterator
@@ -87,6 +88,14 @@ class KernelCache(FunctionCache):
         """Numba's `key` holds the argument types, and the CPU's name and features."""
         target = (key, numba.__version__, np.__version__, sys.implementation.cache_tag, numba.config.BOUNDSCHECK)
         return self.folder / f"{self.name}-{self.sources}-{_digest(repr(target).encode())}.nbc"
+
+
+def machine_file(name: str) -> Path | None:
+    """A path that is the same for all this machine's processes, beside the kernels. None if they cannot be kept."""
+    try:
+        return Path(FunctionCache(machine_file).cache_path, f"{name}-{_digest(platform.node().encode())}")
+    except RuntimeError:
+        return None
 
 
 def _sources_digest(module: str) -> str:

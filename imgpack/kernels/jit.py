@@ -17,7 +17,7 @@ from numba.core.compiler_lock import global_compiler_lock as _lock
 from numba.core.registry import CPUDispatcher, cpu_target
 
 from imgpack.kernels.arrays import Holding
-from imgpack.kernels.cache import KernelCache, warn_of_no_cache
+from imgpack.kernels.cache import KernelCache, machine_file, warn_of_no_cache
 from imgpack.kernels.waiting import waiting_for_compiler
 
 # Casts for kernels, where they make plain machine numbers. An unsigned index skips the test for a negative one.
@@ -59,12 +59,15 @@ class Kernel(CPUDispatcher):
         return [each for each in self.declared if self.disk and not self.disk.holds(each)]
 
     def compile(self, signature: tuple[Any, ...]) -> Any:
-        with contextlib.ExitStack() as stack:
-            if signature not in self.overloads and not (self.disk and self.disk.holds(signature)):
-                stack.enter_context(waiting_for_compiler())
-                if self.disk:
-                    stack.enter_context(self.disk.claimed(_PATIENCE))
-            return super().compile(signature)
+        if signature not in self.overloads and not self._is_on_disk(signature):
+            claim = self.disk.claimed(_PATIENCE) if self.disk else contextlib.nullcontext()
+            with waiting_for_compiler(machine_file("notice")), claim:
+                if not self._is_on_disk(signature):
+                    return super().compile(signature)
+        return super().compile(signature)  # which only loads it, so those who waited need not take turns
+
+    def _is_on_disk(self, signature: tuple[Any, ...]) -> bool:
+        return self.disk is not None and self.disk.holds(signature)
 
     def compile_if_unclaimed(self) -> None:
         if self.disk and self.missing:

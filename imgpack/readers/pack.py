@@ -64,9 +64,10 @@ def _index_file(place: Place, manifest: Manifest, name: str, cache: Cache | None
     entry = f"index-{size}-{checksum:08x}-{manifest.files[manifest.data_files[0]]['crc32c']:08x}"
     data: Any = cache and cache.get(entry)
     if data is None:
+        assert isinstance(place, RemotePlace)
         starts = np.arange(0, size, PIECE)
         sizes = np.minimum(size - starts, PIECE)
-        data = b"".join(place.files([name]).read_together(np.zeros_like(starts), starts, sizes))
+        data = place.files([name]).read_together(np.zeros_like(starts), starts, sizes).data.data
         if crc32c(data) != checksum:
             raise DamagedError(f"{place.path(name)}: the index is damaged or another pack's. Upload it again.")
         if cache:

@@ -1,28 +1,28 @@
 """A bounded folder of fetched bytes that processes share. Each entry is a file that ends with its own checksum."""
 
 import contextlib
-import fcntl
 import mmap
 import os
-import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from crc32c import crc32c
 
 from imgpack.errors import explained, warn
-from imgpack.storage.locks import file_lock
+from imgpack.kernels.ragged import Ragged
+from imgpack.kernels.ranges import Paths, fixed
+from imgpack.storage.chunks import if_sound, merged, reading_kernels
+from imgpack.storage.ledger import Ledger, on_disk
 
 _OWN_FOLDER = "imgpack-cache"  # nothing outside it is ever removed
-_LEDGER, _INCOMING = ".ledger", ".incoming"
-_BLOCK = 4096  # what a file takes on a disk is a multiple of this
+_INCOMING = ".incoming"
 _MAP_FROM = 16 << 20  # large entries, such as indexes, share their pages between processes
 
 
 class Cache:
-    """It makes room only from entries that nobody has used since it was opened, oldest first.
+    """It makes room only from entries that nobody has used since it was opened, the older first.
 
     An epoch reads every sample once, so evicting one of a dataset's samples for another gains nothing.
     """
@@ -41,6 +41,24 @@ class Cache:
                 items[at] = item
             self.put({names[at]: items[at] for at in missing})
         return items
+
+    def chunk_through(
+        self, names: np.ndarray, sizes: np.ndarray, fetch: Callable[[np.ndarray], Ragged]
+    ) -> Ragged | None:
+        """As `through`, for the loader. `names` has a row of characters for each. None if an entry is damaged."""
+        count, width = names.shape
+        paths = Paths.of(os.fsencode(self.folder + "/"), names, np.arange(0, (count + 1) * width, width))
+        opened = int(self._opened * 1e9)
+        found = if_sound(*reading_kernels().read_entries(paths, fixed(sizes), np.arange(count), opened))
+        if found is None:
+            return None
+        missing = np.flatnonzero(found.ends - found.starts != sizes)
+        if len(missing) == 0:
+            return found
+        fetched = fetch(missing)
+        if not self._is_full:
+            self.put({names[place].tobytes().decode(): fetched.item(at) for at, place in enumerate(missing.tolist())})
+        return fetched if len(missing) == count else merged([(np.arange(count), found), (missing, fetched)], count)
 
     def get(self, name: str) -> memoryview | None:
         try:
@@ -73,6 +91,7 @@ class Cache:
             return
         try:
             with self.room(sum(costs.values())) as granted:
+                written = []
                 for name, cost in costs.items():
                     if cost > granted:
                         self._is_full = True
@@ -81,69 +100,20 @@ class Cache:
                     with open(f"{self.folder}/{_INCOMING}", "wb") as file:
                         file.writelines((entries[name], _seal(name, entries[name])))
                     os.replace(file.name, f"{self.folder}/{name}")
+                    written.append(name)
+                Ledger(self.folder).enqueue(written)
         except OSError as error:
             self._is_full = True
             warn(f"{self.folder}: {error.strerror}, so no more is cached. Free some space, or lower cache_size.")
 
-    @contextlib.contextmanager
-    def room(self, wanted: int) -> Iterator[int]:
+    def room(self, wanted: int) -> contextlib.AbstractContextManager[int]:
         """Hold the cache's lock, and give how many of the wanted bytes may be added meanwhile."""
-        os.makedirs(self.folder, exist_ok=True)
-        with file_lock(f"{self.folder}/{_LEDGER}") as ledger:
-            # The ledger is charged before anything is written, so after a crash it errs on the high side.
-            noted = os.pread(ledger, 20, 0)
-            used = int(noted) if noted.isdigit() else None
-            if used is None or used + wanted > self.limit:
-                used = self._evict(wanted)
-            granted = max(min(wanted, self.limit - used), 0)
-            os.pwrite(ledger, b"%020d" % (used + granted), 0)
-            yield granted
-
-    def _evict(self, wanted: int) -> int:
-        """Count what is there, make room, and return the bytes in use."""
-        with os.scandir(self.folder) as found:
-            entries = sorted(filter(None, (_weighed(entry) for entry in found if entry.name[0] != ".")))
-        used = sum(size for _, size, _ in entries)
-        if used + wanted <= self.limit:
-            return used
-        for last_use, size, name in entries:  # a tenth more than is needed, so that counting is rare
-            if used + wanted <= 0.9 * self.limit or (last_use >= self._opened and used <= self.limit):
-                break
-            used -= size if _remove(f"{self.folder}/{name}") else 0
-        return used
+        return Ledger(self.folder).room(wanted, self.limit, self._opened)
 
 
 def user_cache() -> str:
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "imgpack")
 
 
-def on_disk(size: int) -> int:
-    return -(-size // _BLOCK) * _BLOCK
-
-
 def _seal(name: str, data: Any) -> bytes:
     return crc32c(data, crc32c(name.encode())).to_bytes(4, "little")
-
-
-def _weighed(entry: os.DirEntry[str]) -> tuple[float, int, str] | None:
-    try:
-        files = [path for path in Path(entry).rglob("*") if path.is_file()] if entry.is_dir() else [entry]
-        return entry.stat().st_mtime, sum(on_disk(os.stat(file).st_size) for file in files), entry.name
-    except FileNotFoundError:
-        return None
-
-
-def _remove(path: str) -> bool:
-    """A folder stays while a reader holds a lock on it."""
-    if not os.path.isdir(path):
-        Path(path).unlink(missing_ok=True)
-        return True
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        shutil.rmtree(path)
-    except BlockingIOError:
-        return False
-    finally:
-        os.close(descriptor)
-    return True

@@ -2,8 +2,6 @@
 
 import contextlib
 import errno
-import functools
-import itertools
 import os
 import resource
 from collections.abc import Sequence
@@ -14,6 +12,9 @@ import numpy as np
 from crc32c import crc32c
 
 from imgpack.errors import DamagedError, ImgpackError, LostFileError, StorageError
+from imgpack.kernels.ragged import Ragged
+from imgpack.kernels.ranges import FileTable, Paths, Ranges, fixed
+from imgpack.storage.chunks import CAN_ADVISE, RowReader, if_sound, reading_kernels
 
 _OF_ONE_FILE = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _LEAST_KEPT, _MOST_KEPT = 4, 1024  # open files in a list
@@ -26,14 +27,6 @@ def read_failure(path: str, error: OSError, kind: type[DamagedError] = DamagedEr
             return kind(f"{path}: {error.strerror}. Restore the file or its permissions.")
     remedy = "This is no fault of the data: check the disk, the mount and `ulimit -n`, then try again."
     return StorageError(f"{path}: {error.strerror}. {remedy}")
-
-
-class Adjoining(list[Any]):
-    """Views that lie end to end in `buffer`, so that a kernel can take them all with no copy."""
-
-    def __init__(self, buffer: memoryview, ends: list[int]) -> None:
-        super().__init__([buffer[start:end] for start, end in zip([0, *ends], ends, strict=False)])
-        self.buffer = buffer
 
 
 class _OpenFile:
@@ -65,6 +58,7 @@ class Files:
         self._versions = list(versions or map(_version, paths))
         self._kept: dict[int, _OpenFile] = {}
         self._descriptors = np.full(len(paths), -1, np.int64)  # of those
+        self._has_room = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.paths, self._versions)
@@ -86,24 +80,30 @@ class Files:
         """Each range as bytes."""
         return [self._read(*place) for place in zip(numbers.tolist(), offsets.tolist(), sizes.tolist(), strict=True)]
 
-    def read_together(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
-        """Each range as a view of one buffer, letting go of the interpreter lock once instead of once a range."""
-        from imgpack.kernels.syscalls import read_ranges
+    def row_reader(self, ranges: Ranges, checks_versions: bool = False) -> RowReader:
+        """With `checks_versions`, a file that has changed is a flaw."""
+        return RangeReader(self, ranges, checks_versions)
 
-        ends = list(itertools.accumulate(sizes.tolist()))
-        buffer = np.empty(ends[-1] if ends else 0, np.uint8)
-        if not self._call(read_ranges, numbers, offsets, sizes, buffer):
-            return self.read(numbers, offsets, sizes)  # which finds the cause
-        return Adjoining(buffer.data.toreadonly(), ends)
+    def table(self, checks_versions: bool) -> FileTable:
+        names = list(map(os.fsencode, self.paths))
+        paths = Paths.of(b"", b"".join(names), np.cumsum([0, *map(len, names)]))
+        versions = [number for version in self._versions for number in version or (-1, -1)]
+        return FileTable(paths, self._descriptors, fixed(versions if checks_versions else None))
 
-    def read_ahead(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
-        """Have the system start fetching these ranges into its page cache."""
-        if not hasattr(os, "posix_fadvise"):
+    def keep_open(self, ranges: Ranges, rows: np.ndarray) -> None:
+        """As many of these rows' files as may stay open. A kernel opens the others for each read."""
+        if not self._has_room or len(self._kept) == len(self.paths):
             return
-        from imgpack.kernels.syscalls import advise_ranges
-
+        numbers = ranges.numbers[rows]
         with contextlib.suppress(ImgpackError):  # reading the file will say what is wrong, and for which samples
-            self._call(advise_ranges, numbers, offsets, sizes)
+            for number in numbers[(self._descriptors[numbers] < 0) & (ranges.sizes[rows] > 0)].tolist():
+                if self._open(number) is not self._kept.get(number):
+                    self._has_room = False
+                    break
+
+    @classmethod
+    def end_to_end(cls, lists: Sequence["Files"]) -> "Files":
+        return cls([path for each in lists for path in each.paths], [was for each in lists for was in each._versions])
 
     def _open(self, number: int) -> _OpenFile:
         """It stays open if the process has used under a third of its descriptors, which are handed out lowest first."""
@@ -116,21 +116,6 @@ class Files:
             self._descriptors[number] = file.descriptor
         return file
 
-    @functools.cached_property
-    def _joined_paths(self) -> tuple[np.ndarray, np.ndarray]:
-        names = [os.fsencode(path) + b"\0" for path in self.paths]
-        return np.frombuffer(b"".join(names), np.uint8), np.cumsum([0, *map(len, names)])
-
-    def _call(self, kernel: Any, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, *more: Any) -> Any:
-        from imgpack.kernels.syscalls import FileTable
-
-        closed = self._descriptors[numbers] < 0  # which also checks the numbers, as the kernel does not
-        for number in numbers[closed & (sizes > 0)].tolist():
-            if self._open(number) is not self._kept.get(number):
-                break  # no more will stay open, so the kernel opens the rest
-        table = FileTable(self._descriptors, *self._joined_paths)
-        return kernel(table, *np.array([numbers, offsets, sizes], np.int64), *more)
-
     def _read(self, number: int, offset: int, size: int) -> bytes:
         file = self._open(number)
         try:
@@ -142,6 +127,43 @@ class Files:
         if len(data) < size:
             raise LostFileError(f"{self.paths[number]}: truncated before byte {offset + size}. Restore the file.")
         return data
+
+
+class RangeReader(RowReader):
+    def __init__(self, files: Files, ranges: Ranges, checks_versions: bool) -> None:
+        from imgpack.kernels.syscalls import KNOWS_VERSIONS
+
+        self.files = files
+        self.ranges = ranges
+        self.checks_versions = checks_versions
+        self._table = files.table(checks_versions)
+        self._can_check = KNOWS_VERSIONS or not checks_versions
+
+    def read(self, rows: np.ndarray) -> Ragged | None:
+        if not self._can_check:
+            return None
+        self.files.keep_open(self.ranges, rows)
+        return if_sound(*reading_kernels().read_ranges(self._table, self.ranges, rows))
+
+    def read_ahead(self, rows: np.ndarray) -> None:
+        if CAN_ADVISE:
+            self.files.keep_open(self.ranges, rows)
+            reading_kernels().advise_ranges(self._table, self.ranges, rows)
+
+
+def joined_reader(parts: Sequence[tuple[RowReader | None, np.ndarray]]) -> RowReader | None:
+    """One for these rows of each reader, end to end. None unless all read ranges on a disk and check them alike."""
+    readers = [reader for reader, _ in parts if isinstance(reader, RangeReader)]
+    checks = {(reader.checks_versions, len(reader.ranges.checksums) > 0) for reader in readers}
+    if len(readers) < len(parts) or len(checks) != 1:
+        return None
+    shares, files_before = [], 0
+    for reader, (_, rows) in zip(readers, parts, strict=True):
+        numbers, *others = (column[rows] if len(column) else column for column in reader.ranges)
+        shares.append((numbers + files_before, *others))
+        files_before += len(reader.files.paths)
+    ranges = Ranges.of(*map(np.concatenate, zip(*shares, strict=True)))
+    return RangeReader(Files.end_to_end([reader.files for reader in readers]), ranges, readers[0].checks_versions)
 
 
 class Stamp(NamedTuple):

@@ -5,22 +5,24 @@ import os
 
 from imgpack.kernels.ahead import compile_all
 from imgpack.kernels.jit import Kernel
-from imgpack.kernels.syscalls import advise_ranges
+from imgpack.kernels.reading import advise_files, advise_ranges
+from imgpack.storage.chunks import CAN_ADVISE
 
 # The slowest first.
 _MODULES = """
     images.placing images.jpeg.cut images.jpeg.seek images.jpeg.coefficients images.jpeg.header images.resize.filters
     images.png.picture images.png.rows augment.cpu.colour augment.cpu.spatial augment.cpu.output
     augment.cpu.warp augment.cpu.blurring augment.noise fields.nearest fields.png_masks fields.drawing
-    fields.outline_table images.png.chunks kernels.syscalls
+    fields.outline_table images.png.chunks
     images.placements fields.following augment.erasing
+    images.headers kernels.reading kernels.checksums
 """
 
 
 def all_kernels() -> list[Kernel]:
     modules = [importlib.import_module(f"imgpack.{name}") for name in _MODULES.split()]
     found = [each for module in modules for each in vars(module).values() if isinstance(each, Kernel)]
-    return [each for each in dict.fromkeys(found) if each is not advise_ranges or hasattr(os, "posix_fadvise")]
+    return [each for each in dict.fromkeys(found) if CAN_ADVISE or each not in (advise_files, advise_ranges)]
 
 
 def compile_everything() -> str:

@@ -6,6 +6,8 @@ An access out of bounds is then an IndexError. Work space is as small as the loa
 import io
 import json
 import sys
+import zipfile
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -14,7 +16,7 @@ from PIL import Image, ImageFile, ImageOps
 from imgpack.errors import ImageError
 from imgpack.images import placing
 from imgpack.images.decode import as_array, decode_image
-from imgpack.images.examine import examine
+from imgpack.images.examine import examine, probe, probe_chunk
 from imgpack.images.facts import FACTS
 from imgpack.images.jpeg.baseline import as_baseline
 from imgpack.images.jpeg.cut import cut, work_size
@@ -24,6 +26,9 @@ from imgpack.images.png import rows as png_inflating
 from imgpack.images.regions import BOX
 from imgpack.images.resize.windows import make_windows
 from imgpack.images.scratch import scratch
+from imgpack.kernels.ragged import Ragged
+from imgpack.kernels.ranges import fixed
+from imgpack.kernels.reading import strip_zip_headers
 from tests.support import encoded, error_between, picture
 from tests.support.images import KINDS, placed, png_file, png_rows, several_scans
 
@@ -138,6 +143,25 @@ def scans_round(files, seen):
     assert not is_sound or decode_image(rewritten).tobytes() == decode_image(data).tobytes()
 
 
+def headers_round(files, seen):
+    chosen = [files[at] for at in rng.integers(len(files), size=BATCH)]
+    chosen[0] = damaged(chosen[0], [b""])
+    facts, errors = probe_chunk(Ragged.of(chosen), 1 << 22)
+    seen["not probed" if errors else "probed"] += 1
+    assert 0 in errors or facts[0].tolist() == probe(chosen[0], 1 << 22)
+
+
+def zip_round(seen):
+    data, file = rng.bytes(rng.integers(40)), io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("name", data)
+    chunk = Ragged.of([damaged(file.getvalue()[: 40 + len(data)], [b""])])
+    sums = (fixed([zlib.crc32(each)], np.uint32) for each in (b"name", data))
+    is_sound = strip_zip_headers(chunk, fixed([len(data)]), *sums, np.arange(1))
+    seen["unzipped" if is_sound else "not unzipped"] += 1
+    assert not is_sound or chunk.item(0) == data
+
+
 def exactly(name, size, make=None):
     """Just the size asked for, of space that earlier damage has been through."""
     whole = scratch(name, SCRATCH, make)
@@ -148,12 +172,16 @@ def main(rounds):
     placing.scratch = png_inflating.scratch = exactly
     seen, jpegs = Counter(), [new_jpeg() for _ in range(max(rounds // 10, 40))]
     progressive = [several_scans(rng, *rng.integers(1, 70, 2).tolist()) for _ in range(40)]
+    pngs = [png_file(rng, png_rows(rng, *kind, 7, 5), *kind, 7, 5) for kind in KINDS]
     for _ in range(rounds):
+        headers_round(pngs + progressive[:10], seen)
+        zip_round(seen)
         crop_round(jpegs, seen)
         png_round(seen)
         scans_round(progressive, seen)
     names = ["rejected", "cut", "not cut", "decoded", "not decoded", "scaled", "compared"]
     names += ["PNG decoded", "PNG refused", "rewritten", "not rewritten"]
+    names += ["probed", "not probed", "unzipped", "not unzipped"]
     print(json.dumps({name: seen[name] for name in names}))
 
 

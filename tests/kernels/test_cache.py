@@ -1,8 +1,10 @@
 """Machine code on disk is used only for the sources, the CPU and the checks that it was made for."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -35,7 +37,7 @@ def project(tmp_path):
 def start(project, code, **variables):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment |= {"PYTHONDONTWRITEBYTECODE": "1"} | variables
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, "-c", code], cwd=project.parent, env=environment, **pipes)
 
 
@@ -92,26 +94,71 @@ def test_a_cache_that_fails_later_is_named(project):
 def test_compiling_is_announced_once_and_timed(project):
     code = "from project.entry import *; from imgpack.kernels.waiting import *; twice(1), thrice(1)\n"
     code += "print(compiling_since(0) > 0, compiling_since(time.perf_counter()))"
-    printed, said = run(project, code)
+    apart = {"NUMBA_CACHE_DIR": str(project.parent / "cache")}
+    printed, said = run(project, code, **apart)
     assert printed == "True 0.0" and said.count("\n") == 1 and "compiling" in said and "imgpack doctor" in said
-    assert run(project, code) == ("False 0.0", "")
+    assert run(project, code, **apart) == ("False 0.0", "")
 
 
-def test_processes_that_start_together_compile_once(project):
-    processes = [start(project, CALL) for _ in range(3)]
-    assert sorted(process.communicate(timeout=100)[0] for process in processes) == ["22 cached\n"] * 2 + [
-        "22 compiled\n"
-    ]
+def test_processes_that_start_together_compile_once_and_say_so_once(project):
+    processes = [start(project, CALL, NUMBA_CACHE_DIR=str(project.parent / "cache")) for _ in range(3)]
+    printed, said = zip(*(process.communicate(timeout=100) for process in processes), strict=True)
+    assert sorted(printed) == ["22 cached\n", "22 cached\n", "22 compiled\n"] and "".join(said).count("\n") == 1
+
+
+# As a rank on a machine of three CPUs. Its compilers note their ids, and then stay in the middle of a kernel.
+STUCK = """
+import os, pathlib, sys, time
+from imgpack.kernels import jit
+if "SEEN" in os.environ:
+    def stay(*_):
+        pathlib.Path(os.environ["SEEN"], str(os.getpid())).touch()
+        time.sleep(100)
+    jit.CPUDispatcher.compile = stay
+"""
+RANK = """
+import os, types, project.entry as entry
+from imgpack.kernels import ahead
+ahead.usable_cpus = ahead.cpus_per_rank = lambda: 3
+started = []
+ahead.atexit = types.SimpleNamespace(register=lambda stop, process, owner: started.append(process.pid))
+os.environ["SEEN"] = os.path.abspath("seen")
+ahead.compile_ahead([entry.twice, entry.thrice])
+print(*started, flush=True)
+print(entry.twice(10), entry.thrice(10)) if input() else None
+"""
+
+
+def test_a_machine_has_few_compilers_and_killing_them_stops_nobody(project):
+    (project / "__init__.py").write_text(STUCK)
+    (seen := project.parent / "seen").mkdir()
+
+    def start_ranks(count):
+        ranks = [start(project, RANK, NUMBA_CACHE_DIR=str(project.parent / "cache")) for _ in range(count)]
+        return ranks, [int(pid) for rank in ranks for pid in rank.stdout.readline().split()]
+
+    ranks, compilers = start_ranks(3)
+    assert len(compilers) == 2
+    deadline = time.monotonic() + 60
+    while len(list(seen.iterdir())) < 2:  # until each holds a kernel's lock
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    for pid in compilers:
+        os.kill(pid, signal.SIGKILL)
+    (late,), successors = start_ranks(1)
+    assert len(successors) == 2
+    print("call", file=ranks[0].stdin, flush=True)  # it may have to wait for them
+    late.kill()  # its compilers end with it
+    late.communicate()
+    assert [rank.communicate("call\n", timeout=100)[0] for rank in ranks] == ["22 33\n"] * 3
 
 
 def test_an_idle_core_compiles_ahead(project):
     if usable_cpus() < 2:
         lacking("two cores")
     code = "import time; from project.entry import twice; from imgpack.kernels.ahead import compile_ahead\n"
-    assert run(project, f"{code}compile_ahead([twice])\nwhile twice.missing: time.sleep(0.1)\n{CALL}") == (
-        "22 cached",
-        "",
-    )
+    code += f"compile_ahead([twice])\nwhile twice.missing: time.sleep(0.1)\n{CALL}"
+    assert run(project, code, NUMBA_CACHE_DIR=str(project.parent / "cache")) == ("22 cached", "")
 
 
 def test_a_fork_while_another_thread_compiles_can_compile_too(project):

@@ -43,13 +43,13 @@ def gated(source, notes):
     dataset = imgpack.open(source)
 
     class Noting(type(view_of(dataset).source)):
-        def fetch(self, rows, bulk):
+        def fetch(self, rows):
             (notes / f"node-{ray.get_runtime_context().get_node_id()}").touch()
             wait_for(lambda: len(list(notes.glob("node-*"))) == 2)
             if 7 in rows and not (notes / "killed").exists():
                 (notes / "killed").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            return super().fetch(rows, bulk)
+            return super().fetch(rows)
 
     view_of(dataset).source.__class__ = Noting
     return dataset

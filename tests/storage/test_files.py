@@ -7,6 +7,7 @@ from tests.support import python
 READ = """
     import os, resource, sys, numpy as np, pytest
     from imgpack.errors import LostFileError
+    from imgpack.kernels.ranges import Ranges
     from imgpack.storage import Files
     resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
     paths = [f"{sys.argv[1]}/é{number}" for number in range(int(sys.argv[2]))]
@@ -15,14 +16,17 @@ READ = """
             file.write(b"%9d" % number)
     before, files, numbers = len(os.listdir("/dev/fd")), Files(paths), np.arange(len(paths))
     ranges = numbers, np.full(len(paths), 2), np.full(len(paths), 7)
+    reader = files.row_reader(Ranges.of(*ranges))
     for _ in range(3):
-        files.read_ahead(*ranges)
-        assert [int(bytes(each)) for each in files.read_together(*ranges)] == numbers.tolist()
+        reader.read_ahead(numbers)
+        chunk = reader.read(numbers)
+        assert [int(bytes(chunk.item(at))) for at in numbers] == numbers.tolist()
     print(len(os.listdir("/dev/fd")) - before)
     os.truncate(paths[-1], 3)
-    assert paths[-1] in str(pytest.raises(LostFileError, files.read_together, *ranges).value)
+    assert reader.read(numbers) is None
+    assert paths[-1] in str(pytest.raises(LostFileError, files.read, *ranges).value)
     assert files.changed(numbers) == paths[-1:]
-    del files
+    del files, reader
     import gc; gc.collect()
     assert len(os.listdir("/dev/fd")) == before
 """

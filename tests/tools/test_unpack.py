@@ -45,7 +45,7 @@ class Keyed(Source):
         columns |= {"extras": pa.nulls(len(keys), pa.large_string()), "size": list(map(len, self.images))}
         super().__init__("keyed", "keyed", pa.table(columns), [])
 
-    def fetch(self, rows, bulk):
+    def fetch(self, rows):
         return [self.images[row] for row in rows]
 
 

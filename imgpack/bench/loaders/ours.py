@@ -49,7 +49,7 @@ class _Bytes:
         source, rows = self.view.source, self.view.rows(indices)
         source.read_ahead(rows)
         labels = self.view.labels_at(indices)
-        return source.read(rows, bulk=True), labels.values if labels.exist else np.zeros(len(rows), int)
+        return source.read_chunk(rows), labels.values if labels.exist else np.zeros(len(rows), int)
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         order, size = np.random.default_rng().permutation(len(self.view)), self.job.batch_size

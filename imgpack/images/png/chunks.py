@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from imgpack.images.png.isal_calls import big_endian, crc32
+from imgpack.images.png.isal_calls import big_endian
 from imgpack.kernels.arrays import Data, Room
+from imgpack.kernels.checksums import crc32
 from imgpack.kernels.helpers import inline, leaf
 from imgpack.kernels.jit import S, U, kernel
 

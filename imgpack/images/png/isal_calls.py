@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from isal import isal_zlib
 
-from imgpack.kernels.arrays import Data, Room
+from imgpack.kernels.arrays import Room
 from imgpack.kernels.helpers import inline, leaf
 from imgpack.kernels.jit import S
 from imgpack.kernels.linking import c_function
@@ -26,12 +26,6 @@ _FINISHED, _OUTPUT_IS_FULL = 0, 2
 _start = c_function(isal_zlib.__file__, "isal_inflate_init", np.intc, np.uintp)  # its result means nothing
 _inflate = c_function(isal_zlib.__file__, "isal_inflate_stateless", np.intc, np.uintp)
 _adler32 = c_function(isal_zlib.__file__, "isal_adler32", np.uint32, np.uint32, np.uintp, np.uint64)
-_crc32 = c_function(isal_zlib.__file__, "crc32_gzip_refl", np.uint32, np.uint32, np.uintp, np.uint64)
-
-
-@inline
-def crc32(data: Data) -> int:
-    return S(_crc32(0, data.ctypes.data, len(data)))
 
 
 @inline

@@ -12,13 +12,21 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from imgpack.dataset.index import decode_key, numbers_of
 from imgpack.errors import DamagedError, ImgpackError, LostFileError
+from imgpack.kernels.ragged import Ragged
+from imgpack.kernels.ranges import Ranges, fixed
 from imgpack.layouts import tar
 from imgpack.readers.folders.names import IMAGE_SUFFIXES, TAR_SUFFIX, is_hidden, suffix
 from imgpack.readers.folders.tree import Entry, Tree
 from imgpack.readers.formats.datafile import DataFile, Spool
 from imgpack.storage import Files, read_failure
+from imgpack.storage.chunks import RowReader, if_matching, reading_kernels
+
+_UTF_8, _ENCRYPTED_OR_PATCHED = 0x800, 0x61  # among a zip member's flags
+_LONGEST_ZIP_HEADER = 30 + 2 * 0xFFFF  # with the name and the extra fields
 
 
 def _key(name: str) -> str:
@@ -70,6 +78,14 @@ class ZipTree(_Archive):
             cause = f"{key} cannot be read ({error})"
             raise DamagedError(f"{self.path}: {cause}. Get a whole, unencrypted copy.") from error
 
+    def row_reader(self, prefix: str, files: pa.Table, checksums: np.ndarray | None) -> RowReader | None:
+        try:
+            archive = self._archive()
+            members = [archive.getinfo(self._names[key]) for key in _keys(prefix, files)]
+        except (ImgpackError, KeyError):  # it has changed, as reading will say
+            return None
+        return _StoredMemberReader(self.path, archive, members, checksums) if any(map(_is_stored, members)) else None
+
     def _archive(self) -> zipfile.ZipFile:
         if self._opened is None or self._opened[0] != os.getpid():  # a forked child would share the file position
             try:
@@ -80,6 +96,47 @@ class ZipTree(_Archive):
         return self._opened[1]
 
 
+class _StoredMemberReader(RowReader):
+    """Only a member's own header says where its bytes start, so all is read from there to the next member."""
+
+    def __init__(
+        self, path: str, archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], checksums: np.ndarray | None
+    ) -> None:
+        self._sizes = fixed([member.file_size for member in members])
+        self._name_sums = fixed(list(map(_name_sum, members)), np.uint32)
+        self._sums = fixed([member.CRC for member in members], np.uint32)
+        self._checksums = fixed(checksums, np.uint32)
+        starts = np.array([member.header_offset for member in members], np.int64)
+        edges = np.sort([*(member.header_offset for member in archive.infolist()), archive.start_dir])
+        stops = edges[np.searchsorted(edges[:-1], starts, side="right")]
+        spans = np.minimum(stops - starts, self._sizes + _LONGEST_ZIP_HEADER)
+        spans[[not _is_stored(member) for member in members]] = -1  # a flaw, found before anything is read
+        self._spans = Files([path]).row_reader(Ranges.of(np.zeros(len(members), np.int32), starts, spans))
+
+    def read(self, rows: np.ndarray) -> Ragged | None:
+        chunk = self._spans.read(rows)
+        if chunk and reading_kernels().strip_zip_headers(chunk, self._sizes, self._name_sums, self._sums, rows):
+            return if_matching(chunk, self._checksums, rows)
+        return None
+
+    def read_ahead(self, rows: np.ndarray) -> None:
+        self._spans.read_ahead(rows)
+
+
+def _is_stored(member: zipfile.ZipInfo) -> bool:
+    is_verbatim = member.compress_type == zipfile.ZIP_STORED and member.compress_size == member.file_size
+    return is_verbatim and not member.flag_bits & _ENCRYPTED_OR_PATCHED and member.file_size < 2**31
+
+
+def _name_sum(member: zipfile.ZipInfo) -> int:
+    """The CRC-32 of the name that its own header should have."""
+    return zlib.crc32(member.orig_filename.encode("utf-8" if member.flag_bits & _UTF_8 else "cp437"))
+
+
+def _keys(prefix: str, files: pa.Table) -> Iterator[str]:
+    return (prefix + decode_key(key) for key in files["key"].to_pylist())
+
+
 def _raise_if_passing(path: str, error: Exception) -> None:
     """A damaged archive can ask for a seek that is invalid. Any other error from the system is not its fault."""
     if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
@@ -88,7 +145,7 @@ def _raise_if_passing(path: str, error: Exception) -> None:
 
 def _zip_name(member: zipfile.ZipInfo) -> str:
     name = member.filename.replace("\\", "/")
-    if not member.flag_bits & 0x800:  # macOS and Linux tools write UTF-8 without saying so
+    if not member.flag_bits & _UTF_8:  # macOS and Linux tools write UTF-8 without saying so
         with contextlib.suppress(UnicodeError):
             return name.encode("cp437").decode("utf-8")
     return name
@@ -121,6 +178,11 @@ class TarTree(_Archive):
         (data,) = self._files.read(numbers, offsets, sizes)
         self._files.check_unchanged(numbers)
         return data
+
+    def row_reader(self, prefix: str, files: pa.Table, checksums: np.ndarray | None) -> RowReader | None:
+        places = np.array([self._places[key] for key in _keys(prefix, files)], np.int64).reshape(-1, 2)
+        ranges = Ranges.of(places[:, 0], places[:, 1], numbers_of(files["size"]), checksums)
+        return self._files.row_reader(ranges, checks_versions=True)
 
     def _list(self) -> None:
         self._entries, self._spool = {}, Spool()

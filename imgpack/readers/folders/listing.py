@@ -18,6 +18,7 @@ from imgpack.readers.folders.names import IMAGE_SUFFIXES, NEVER_IMAGES, SPLITS, 
 from imgpack.readers.folders.tree import LOOP, REPEAT, Entry, Tree
 from imgpack.readers.saved import Slot, stamp
 from imgpack.signatures import TELLING_BYTES
+from imgpack.storage import RowReader
 
 SNIFFED_FROM = 16 << 20  # a larger file must look like an image before it is read whole
 _OUTSIDE = "../"  # starts the key of a skipped file that lies beside a listing's folder
@@ -47,15 +48,14 @@ class TreeSource(Source):
                     self.index = self.index.append_column(name, saved.index[name])
             self.seek_files = saved.seek_files(1)
 
-    def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
+    def fetch(self, rows: np.ndarray) -> list[Buffer]:
         return [*self.tree.read([self.prefix + key for key in self.keys(rows)])]
 
     def start_of(self, row: int, size: int) -> bytes:
         return self.tree.read_file(self.prefix + self.keys(np.array([row]))[0], size)
 
-    def read_ahead(self, rows: np.ndarray) -> None:
-        self.tree.read_ahead([self.prefix + key for key in self.keys(rows)])
-        super().read_ahead(rows)
+    def new_reader(self, checksums: np.ndarray | None) -> RowReader | None:
+        return self.tree.row_reader(self.prefix, self.index.select(["key", "size"]), checksums)
 
 
 @dataclasses.dataclass(eq=False)

@@ -2,14 +2,21 @@
 
 import heapq
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from imgpack.dataset.index import binary_parts, numbers_of
 from imgpack.errors import DamagedError, StorageError
+from imgpack.kernels.ranges import Paths
 from imgpack.options import PathLike
 from imgpack.readers.folders.names import SPLITS, is_system_folder
 from imgpack.storage import read_failure
+from imgpack.storage.chunks import LooseFileReader, RowReader
 
 
 class Entry(NamedTuple):
@@ -52,8 +59,9 @@ class Tree(ABC):
         """The local files that change when these entries do."""
         return [self.path]
 
-    def read_ahead(self, keys: list[str]) -> None:  # noqa: B027
-        """A hint that these files will be read soon."""
+    def row_reader(self, prefix: str, files: pa.Table, checksums: np.ndarray | None) -> RowReader | None:
+        """For a source's rows. `files` has each one's `size`, and its `key`, which follows `prefix`."""
+        return None
 
 
 class _Folder(NamedTuple):
@@ -102,14 +110,12 @@ class LocalTree(Tree):
     def files_behind(self, keys: Iterable[str]) -> Iterable[str]:
         return (f"{self.path}/{key}" for key in keys)
 
-    def read_ahead(self, keys: list[str]) -> None:
-        for key in keys if hasattr(os, "posix_fadvise") else ():
-            try:
-                descriptor = os.open(f"{self.path}/{key}", os.O_RDONLY)
-            except OSError:
-                continue  # reading it will say why
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
-            os.close(descriptor)
+    def row_reader(self, prefix: str, files: pa.Table, checksums: np.ndarray | None) -> RowReader | None:
+        """The index's keys serve as the files' names, so it takes no memory."""
+        if sys.getfilesystemencoding() != "utf-8":  # which keys are kept in
+            return None
+        paths = Paths.of(os.fsencode(f"{self.path}/{prefix}"), *binary_parts(files["key"]))
+        return LooseFileReader(paths, numbers_of(files["size"]), checksums)
 
     def read_file(self, key: str, most: int | None = None) -> bytes:
         try:  # not `explained`, which would slow the reading of tiny files

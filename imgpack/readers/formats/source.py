@@ -13,6 +13,8 @@ from imgpack.dataset.index import labels_in
 from imgpack.errors import DamagedError, ImgpackError, counted, listed, warn
 from imgpack.fields import ClassLabels, parse_fields
 from imgpack.images import Buffer
+from imgpack.kernels.ragged import Ragged
+from imgpack.kernels.ranges import fixed
 from imgpack.options import OpenOptions, most_bytes
 from imgpack.readers.folders.listing import SNIFFED_FROM, outsize_problem
 from imgpack.readers.formats.datafile import DataFile, Spool
@@ -22,7 +24,8 @@ from imgpack.readers.formats.sidecars import column_names, pack_classes, rebased
 from imgpack.readers.formats.values import NO_LABEL
 from imgpack.readers.labels.meanings import from_signs
 from imgpack.readers.saved import UNPACKED, Slot, stamp
-from imgpack.storage import Files
+from imgpack.storage import Files, RowReader
+from imgpack.storage.chunks import if_matching
 
 _LARGE_SPOOL = 1 << 30  # unpacking more at each open is worth a warning
 _RGB = 3  # the layout that the loader takes as it is
@@ -104,11 +107,18 @@ class ForeignSource(RangeSource):
         if self.spool.size:
             self.files = Files([*self.paths, self.spool.path]) if was_lost else self.files.with_last(self.spool.path)
 
-    def fetch(self, rows: np.ndarray, bulk: bool) -> list[Buffer]:
-        items, layouts = super().fetch(rows, bulk), self.values("layout", rows)
-        for at in np.flatnonzero((layouts != 0) & (layouts != _RGB)).tolist():
-            items[at] = _as_rgb(items[at], int(layouts[at]))
+    def fetch(self, rows: np.ndarray) -> list[Buffer]:
+        items, layouts = super().fetch(rows), self.values("layout", rows)
+        for at in np.flatnonzero(_needs_converting(layouts)).tolist():
+            items[at] = _as_rgb(np.frombuffer(items[at], np.uint8)[None], int(layouts[at])).tobytes()
         return items
+
+    def new_reader(self, checksums: np.ndarray | None) -> RowReader | None:
+        layouts = self.column("layout")
+        if layouts is None or not _needs_converting(layouts).any():
+            return super().new_reader(checksums)
+        stored = self.files.row_reader(self.ranges("offset", "size", None), checks_versions=checksums is None)
+        return _RgbReader(stored, layouts, checksums)
 
     def where(self, row: int) -> str:
         shard = self.values("shard", np.array([row]))[0]
@@ -156,9 +166,41 @@ def _in_source_order(found: Scanned) -> Scanned:
     return dataclasses.replace(found, index=found.index.take(order).drop_columns(["source_size", "source_crc"]))
 
 
-def _as_rgb(data: Buffer, layout: int) -> bytes:
-    values, channels = np.frombuffer(data, np.uint8), layout % PLANAR
-    planes = values.reshape(channels, -1) if layout & PLANAR else values.reshape(-1, channels).T
+class _RgbReader(RowReader):
+    """For raw pixels that are grey, planar or BGR. An index's checksums are of the pixels as RGB."""
+
+    def __init__(self, stored: RowReader, layouts: np.ndarray, checksums: np.ndarray | None) -> None:
+        self._stored = stored
+        self._layouts = layouts
+        self._checksums = fixed(checksums, np.uint32)
+
+    def read(self, rows: np.ndarray) -> Ragged | None:
+        """It takes only images of one size and layout, as those of such files nearly always are."""
+        layouts = self._layouts[rows]
+        if len(rows) == 0 or not _needs_converting(layouts[0]) or (layouts != layouts[0]).any():
+            return None
+        chunk = self._stored.read(rows)
+        if chunk is None or (chunk.ends - chunk.starts != chunk.ends[0]).any():
+            return None
+        pixels = _as_rgb(chunk.data.reshape(len(rows), -1), int(layouts[0]))
+        edges = np.arange(len(rows) + 1) * pixels[0].size
+        return if_matching(Ragged(fixed(pixels.reshape(-1), np.uint8), edges[:-1], edges[1:]), self._checksums, rows)
+
+    def read_ahead(self, rows: np.ndarray) -> None:
+        self._stored.read_ahead(rows)
+
+
+def _needs_converting(layouts: np.ndarray) -> np.ndarray:
+    return (layouts != 0) & (layouts != _RGB)
+
+
+def _as_rgb(images: np.ndarray, layout: int) -> np.ndarray:
+    """From a row of bytes for each image."""
+    count, channels = len(images), layout % PLANAR
+    if layout & PLANAR:
+        planes = images.reshape(count, channels, -1)
+    else:
+        planes = images.reshape(count, -1, channels).swapaxes(1, 2)
     colours = (2, 1, 0) if layout & BGR else (0, 1, 2)
     order = (0, 0, 0) if channels == 1 else colours
-    return np.stack([planes[channel] for channel in order], axis=1).tobytes()
+    return np.stack([planes[:, channel] for channel in order], axis=2)

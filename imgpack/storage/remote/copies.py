@@ -8,8 +8,9 @@ import os
 from pathlib import Path
 
 from imgpack.errors import DamagedError, ImgpackError, explained
-from imgpack.storage.cache import Cache, on_disk
+from imgpack.storage.cache import Cache
 from imgpack.storage.files import file_checksum
+from imgpack.storage.ledger import on_disk
 from imgpack.storage.locks import file_lock
 from imgpack.storage.place import PIECE
 from imgpack.storage.remote.store import Info, Store

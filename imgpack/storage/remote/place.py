@@ -1,7 +1,6 @@
 """Files and a Place behind an fsspec URL. Shards are made in a temporary folder and then uploaded."""
 
 import contextlib
-import dataclasses
 import itertools
 import os
 import tempfile
@@ -12,6 +11,9 @@ from typing import Any
 import numpy as np
 
 from imgpack.errors import ImgpackError, LostFileError
+from imgpack.kernels.ragged import Ragged
+from imgpack.kernels.ranges import Ranges
+from imgpack.storage.chunks import RowReader, if_matching
 from imgpack.storage.files import Files
 from imgpack.storage.place import PIECE, LocalPlace, Place, is_url, join
 from imgpack.storage.remote import multipart
@@ -23,24 +25,20 @@ _LIST_FROM = 32  # files; fewer are quicker to ask about one by one
 _GAP = 64 << 10  # unwanted bytes that cost less than another request
 
 
-@dataclasses.dataclass
-class _Stretch:
-    number: int
-    start: int
-    stop: int
-    members: list[tuple[int, int, int]]  # each range's place in the answer, offset and size
-
-
-def _runs(numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[_Stretch]:
-    runs: list[_Stretch] = []
+def _requests(numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each request: a file's number, a start and a stop. Also where each range is in the answers, joined."""
     order = np.lexsort((offsets, numbers))
-    for at, number, offset, size in np.stack([order, numbers[order], offsets[order], sizes[order]], axis=1).tolist():
-        run = runs[-1] if runs else None
-        if run is None or run.number != number or offset > run.stop + _GAP or offset + size > run.start + PIECE:
-            runs.append(run := _Stretch(number, offset, offset, []))
-        run.stop = max(run.stop, offset + size)
-        run.members.append((at, offset, size))
-    return runs
+    numbers, starts, stops = numbers[order], offsets[order], (offsets + sizes)[order]
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = (numbers[1:] != numbers[:-1]) | (starts[1:] > stops[:-1] + _GAP)
+    pieces = (stops - starts[is_first][is_first.cumsum() - 1] - 1) // PIECE  # a long run is asked for in pieces
+    is_first[1:] |= pieces[1:] != pieces[:-1]
+    firsts = np.flatnonzero(is_first)
+    requests = np.stack([numbers[firsts], starts[firsts], np.maximum.reduceat(stops, firsts)], axis=1)
+    lengths = requests[:, 2] - requests[:, 1]
+    places = np.empty(len(order), np.int64)
+    places[order] = starts + (lengths.cumsum() - requests[:, 2])[is_first.cumsum() - 1]
+    return requests, places
 
 
 class RemoteFiles(Files):
@@ -60,26 +58,44 @@ class RemoteFiles(Files):
         return []
 
     def read(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
-        return [bytes(view) for view in self.read_together(numbers, offsets, sizes)]
+        chunk = self.read_together(numbers, offsets, sizes)
+        return [bytes(chunk.item(at)) for at in range(len(numbers))]
 
-    def read_together(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
-        runs, views = _runs(numbers, offsets, sizes), [memoryview(b"")] * len(numbers)
-        for run, data in zip(runs, self.store.map(self._fetch, runs), strict=True):
-            for at, offset, size in run.members:
-                views[at] = data[offset - run.start : offset - run.start + size]
-        return views
+    def row_reader(self, ranges: Ranges, checks_versions: bool = False) -> RowReader:
+        return _RemoteReader(self, ranges)
 
-    def read_ahead(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> None:
-        """There is nowhere to keep them: the loader makes the reads themselves early."""
+    def read_together(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> Ragged:
+        wanted = np.flatnonzero(sizes)
+        if len(wanted) == 0:
+            return Ragged.blank(len(sizes))
+        starts = np.zeros(len(sizes), np.int64)
+        requests, starts[wanted] = _requests(numbers[wanted], offsets[wanted], sizes[wanted])
+        answers = self.store.map(self._fetch, requests.tolist())
+        data = b"".join(answers)  # which lets go of the interpreter lock if there is much to copy
+        return Ragged(np.frombuffer(data, np.uint8), starts, starts + sizes)
 
-    def _fetch(self, run: _Stretch) -> memoryview:
+    def _fetch(self, request: list[int]) -> bytes:
+        number, start, stop = request
         try:
-            data = self.store.read(self.names[run.number], run.start, run.stop)
+            data = self.store.read(self.names[number], start, stop)
         except MissingError as error:
             raise LostFileError(str(error)) from error
-        if len(data) < run.stop - run.start:
-            raise LostFileError(f"{self.paths[run.number]}: truncated before byte {run.stop}. Restore the file.")
-        return memoryview(data)
+        if len(data) < stop - start:
+            raise LostFileError(f"{self.paths[number]}: truncated before byte {stop}. Restore the file.")
+        return data
+
+
+class _RemoteReader(RowReader):
+    """It does not read ahead, having nowhere to keep the bytes: the loader makes the reads themselves early."""
+
+    def __init__(self, files: RemoteFiles, ranges: Ranges) -> None:
+        self._files = files
+        self._ranges = ranges
+
+    def read(self, rows: np.ndarray) -> Ragged | None:
+        """A request that fails raises here, so that it is not made and waited for twice."""
+        numbers, offsets, sizes, checksums = self._ranges
+        return if_matching(self._files.read_together(numbers[rows], offsets[rows], sizes[rows]), checksums, rows)
 
 
 def open_place(where: str | os.PathLike[str], storage_options: dict[str, Any] | None = None) -> Place:
