@@ -12,9 +12,9 @@ from typing import Any
 
 import imgpack
 import peer_chart
-import peer_fields
 import peer_files
 import peer_loaders
+import peer_recipes
 import peer_timm
 from imgpack.cpus import usable_cpus
 from imgpack.options import FORMATS
@@ -22,6 +22,9 @@ from peer_harness import BASELINE, OURS, measure
 
 PEERS = {
     "torchvision v2": peer_loaders.torchvision_v2,
+    "TorchCodec": peer_loaders.torchcodec,
+    "SPDL, FFmpeg": peer_loaders.spdl_with_ffmpeg,
+    "SPDL, TorchCodec": peer_loaders.spdl_with_torchcodec,
     "tf.data": peer_loaders.tf_data,
     "LitData": peer_loaders.litdata,
     "TurboLoader": peer_loaders.turboloader,
@@ -106,9 +109,7 @@ GROUPS: dict[str, Callable[[argparse.Namespace], Any]] = {
     "first-batch": peer_files.first_batch,
     "stock": lambda args: measure(args, args.photos, [OURS], loaders=peer_timm.LOADERS, samples=2000),
     "cifar10": lambda args: measure(args, args.cifar10, [OURS], samples=20000),
-    "fields": lambda args: (
-        peer_fields.measure(args.yolo, args.work, args.rounds) if args.yolo else print("needs --yolo")
-    ),
+    "recipes": peer_recipes.measure,
     "files": peer_files.leads,  # which the headline includes
     "pillow": lambda args: measure(args, args.photos, [OURS, ("webdataset", "webdataset")]),  # for Pillow-SIMD
 }
@@ -118,11 +119,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="class folders of ImageNet-like JPEGs; repeated or cut to 4,000")
     parser.add_argument("cifar10", type=Path, help="class folders of 32 x 32 JPEGs")
-    parser.add_argument("--yolo", type=Path, help="a YOLO set with images/, labels/ and masks/, each with its splits")
+    parser.add_argument("--coco", type=Path, help="a COCO set: annotations/instances_SPLIT.json, and SPLIT/*.jpg")
     parser.add_argument("--phone", type=Path, help="a folder of full-size phone photos")
     parser.add_argument("--earlier", type=Path, help="another checkout, whose first batch is timed in turn")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS)[:-2])
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rows", nargs="+", choices=peer_recipes.ROW_NAMES, help="of recipes: only these")
+    parser.add_argument("--samples", type=int, default=4000, help="of recipes: how many the photos are repeated to")
+    parser.add_argument("--seconds", type=float, default=2.5, help="of recipes: the least time of a loader's turn")
     parser.add_argument("--chart", type=Path, help="draw the headline to this PNG")
     args = parser.parse_args()
     for group in args.only:

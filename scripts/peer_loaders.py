@@ -1,6 +1,7 @@
 """Loaders for `imgpack.bench.run` that it does not have built in, each at its best documented settings."""
 
 import multiprocessing
+import random
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -38,13 +39,94 @@ def _on_tensors(job: Job) -> v2.Compose:
     steps += [
         v2.ColorJitter(x.brightness, x.contrast, x.saturation) for x in job.recipe.steps if type(x) is ColorJitter
     ]
-    return v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True), v2.Normalize(IMAGENET_MEAN, IMAGENET_STD, True)])
+    return v2.Compose([*steps, *_normalising(job)])
+
+
+def _normalising(job: Job) -> list[v2.Transform]:
+    if job.recipe.dtype == "uint8":
+        return []
+    return [v2.ToDtype(torch.float32, scale=True), v2.Normalize(IMAGENET_MEAN, IMAGENET_STD, inplace=True)]
+
+
+def in_workers(dataset: Any, job: Job, **options: Any) -> DataLoader:
+    workers = {"num_workers": job.workers, "persistent_workers": True, "multiprocessing_context": "fork"}
+    return DataLoader(dataset, job.batch_size, shuffle=True, **workers, **options)
+
+
+def image_folder(job: Job) -> DataLoader:
+    return in_workers(ImageFolder(job.folder, job.transform), job)
 
 
 def torchvision_v2(job: Job) -> DataLoader:
-    dataset = ImageFolder(job.folder, _on_tensors(job), loader=lambda path: decode_image(path, "RGB"))
-    workers = {"num_workers": job.workers, "persistent_workers": True, "multiprocessing_context": "fork"}
-    return DataLoader(dataset, job.batch_size, shuffle=True, **workers)
+    return in_workers(ImageFolder(job.folder, _on_tensors(job), loader=lambda path: decode_image(path, "RGB")), job)
+
+
+def torchcodec(job: Job) -> DataLoader:
+    """torchvision now recommends this decoder. It gives uint8 with channels last, which v2 resizes fastest."""
+    from torchcodec.decoders import decode_jpeg
+
+    return in_workers(ImageFolder(job.folder, _on_tensors(job), loader=decode_jpeg), job)
+
+
+def _spdl_pipeline(job: Job, load_images: Callable[[tuple[str, ...]], torch.Tensor]) -> Epochs:
+    """As in SPDL's ImageNet example: a task loads a whole batch, each core has a thread, and batches keep no order."""
+    from spdl.pipeline import PipelineBuilder
+
+    samples = ImageFolder(job.folder).samples
+
+    def load(batch: list[tuple[str, int]]) -> Any:
+        torch.set_num_threads(1)  # each thread has its own setting, and the pipeline's already fill the cores
+        paths, labels = zip(*batch, strict=True)
+        return load_images(paths), torch.tensor(labels)
+
+    def one_epoch() -> Iterator[Any]:
+        batches = PipelineBuilder().add_source(random.sample(samples, len(samples))).aggregate(job.batch_size)
+        pipeline = batches.pipe(load, concurrency=job.workers).add_sink(3).build(num_threads=job.workers)
+        with pipeline.auto_stop():
+            yield from pipeline
+
+    return Epochs(one_epoch)
+
+
+def spdl_with_torchcodec(job: Job) -> Epochs:
+    """SPDL's other documented way: torch's own operations in its threads. libjpeg-turbo decodes faster than FFmpeg."""
+    from torchcodec.decoders import decode_jpeg
+
+    transform = _on_tensors(job)
+    return _spdl_pipeline(job, lambda paths: torch.stack([transform(decode_jpeg(path)) for path in paths]))
+
+
+def spdl_with_ffmpeg(job: Job) -> Epochs:
+    """As its best practices say: filters crop and scale, and frames become one batch with no tensor in between."""
+    import spdl.io
+
+    no_probing = spdl.io.demux_config(format="image2")  # which halves the time to open a file
+    scaling = f"scale={_size(job)}:{_size(job)}:flags=bilinear"
+    finish = v2.Compose([v2.Identity(), *_normalising(job)])
+
+    def decode(path: str) -> Any:
+        packets = spdl.io.demux_image(path, demux_config=no_probing)
+        left, top, width, height = _random_box(packets.width, packets.height)
+        flip = ",hflip" if random.random() < 0.5 else ""
+        filters = f"crop={width}:{height}:{left}:{top},{scaling},format=pix_fmts=rgb24{flip}"
+        return spdl.io.decode_packets(packets, filter_desc=filters)
+
+    def load_images(paths: tuple[str, ...]) -> torch.Tensor:
+        images = spdl.io.to_torch(spdl.io.convert_frames([decode(path) for path in paths]))
+        return finish(images.permute(0, 3, 1, 2))
+
+    return _spdl_pipeline(job, load_images)
+
+
+def _random_box(width: int, height: int) -> tuple[int, int, int, int]:
+    """Left, top, width and height for a random resized crop. torchvision's own would hold the lock for longer."""
+    for _ in range(10):
+        area = width * height * random.uniform(0.08, 1)
+        aspect = (4 / 3) ** random.uniform(-1, 1)
+        across, down = round((area * aspect) ** 0.5), round((area / aspect) ** 0.5)
+        if 0 < across <= width and 0 < down <= height:
+            return random.randint(0, width - across), random.randint(0, height - down), across, down
+    return 0, 0, width, height
 
 
 def tf_data(job: Job) -> Epochs:
@@ -62,8 +144,10 @@ def tf_data(job: Job) -> Epochs:
         shape = tf.image.extract_jpeg_shape(data)
         start, size, _ = tf.image.sample_distorted_bounding_box(shape, whole, min_object_covered=0.0, **ranges)
         image = tf.io.decode_and_crop_jpeg(data, tf.concat([start[:2], size[:2]], 0), channels=3, **quick)
-        image = tf.image.random_flip_left_right(tf.image.resize(image, (_size(job), _size(job))))
-        return (image - mean) * (1 / std), example["image/class/label"]
+        image = tf.image.resize(image, (_size(job), _size(job)))  # which gives floats
+        if job.recipe.dtype == "uint8":
+            return tf.image.random_flip_left_right(tf.cast(image, tf.uint8)), example["image/class/label"]
+        return (tf.image.random_flip_left_right(image) - mean) * (1 / std), example["image/class/label"]
 
     records = tf.data.TFRecordDataset(sorted(map(str, Path(job.packs["tfrecord"]).glob("*.tfrecord")))).shuffle(250)
     options = tf.data.Options()

@@ -7,6 +7,7 @@ from torchvision.datasets import ImageFolder
 
 import imgpack
 from imgpack.bench import Job
+from peer_loaders import in_workers
 
 
 def _transform() -> Any:
@@ -17,23 +18,21 @@ def _transform() -> Any:
     return create_transform(224, True, auto_augment="rand-m9-mstd0.5-inc1", interpolation="random", **erasing)
 
 
-def _loader(dataset: Any, job: Job) -> DataLoader:
-    workers = {"num_workers": job.workers, "persistent_workers": True, "multiprocessing_context": "fork"}
-    return DataLoader(dataset, job.batch_size, shuffle=True, **workers)
+def recipe() -> imgpack.augment.Recipe:
+    return imgpack.augment.from_transform(_transform())
 
 
 def original(job: Job) -> DataLoader:
-    return _loader(ImageFolder(job.folder, _transform()), job)
+    return in_workers(ImageFolder(job.folder, _transform()), job)
 
 
 def converted(job: Job) -> DataLoader:
-    recipe = imgpack.augment.from_transform(_transform())
-    return _loader(imgpack.open(job.packs["webdataset"]).to_torch(recipe), job)
+    return in_workers(imgpack.open(job.packs["webdataset"]).to_torch(recipe()), job)
 
 
 def plain(job: Job) -> DataLoader:
     """The headline's recipe."""
-    return _loader(imgpack.open(job.packs["webdataset"]).to_torch(job.recipe), job)
+    return in_workers(imgpack.open(job.packs["webdataset"]).to_torch(job.recipe), job)
 
 
 LOADERS = {"timm, ImageFolder": original, "timm, converted": converted, "to_torch": plain}

@@ -4,7 +4,6 @@ import random
 from typing import Any
 
 from PIL import Image, ImageFilter
-from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
@@ -12,7 +11,7 @@ import imgpack
 from imgpack import augment
 from imgpack.augment.finishing import IMAGENET_MEAN, IMAGENET_STD
 from imgpack.bench import Job
-from peer_loaders import Epochs
+from peer_loaders import Epochs, in_workers
 
 # Each view's size, share of the image, and chances of a blur and of solarising.
 VIEWS = [(224, (0.4, 1.0), 1.0, 0.0), (224, (0.4, 1.0), 0.1, 0.2), *[(96, (0.05, 0.4), 0.5, 0.0)] * 8]
@@ -52,5 +51,4 @@ def by_image_folder(job: Job) -> Epochs:
     ending = [transforms.ToTensor(), transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD, inplace=True)]
     each = [transforms.Compose([*_steps(transforms, _blur, *view), *ending]) for view in VIEWS]
     dataset = ImageFolder(job.folder, lambda image: [transform(image) for transform in each])
-    workers = {"num_workers": job.workers, "persistent_workers": True, "multiprocessing_context": "fork"}
-    return _first_views(DataLoader(dataset, job.batch_size, shuffle=True, **workers))
+    return _first_views(in_workers(dataset, job))
