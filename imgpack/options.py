@@ -12,7 +12,7 @@ from imgpack.errors import OptionError, check_at_least, check_choice, warn
 
 FORMATS = ("webdataset", "lmdb", "hdf5", "tfrecord", "beton", "parquet")
 RECIPES = ("few", "extensive", "heavy", "evaluation")  # the presets, as commands and reports name them
-PREVIEWED_RECIPES = (*RECIPES, "detection", "segmentation", "letterbox")
+PREVIEWED_RECIPES = (*RECIPES, "detection", "segmentation", "letterbox", "yolo")
 ENCODINGS = ("keep", "lossless", "jpeg", "pixels")
 LABEL_TYPES = ("class", "name", "number")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")

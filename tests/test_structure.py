@@ -130,7 +130,7 @@ def test_every_option_is_a_typed_keyword_with_its_default(function, options):
 
 def test_both_back_ends_run_every_operation():
     from imgpack.augment.cpu.ops import RUNNERS
-    from imgpack.augment.dali.graph import OPERATORS
+    from imgpack.augment.dali.operators import OPERATORS
 
     kinds = {kind for kind in vars(ops).values() if inspect.isclass(kind) and issubclass(kind, ops.Op)}
     on_pixels = kinds - {ops.Op, ops.Geometric, ops.Shift, ops.Gather, ops.Adjustment, ops.Blend, ops.Paste}

@@ -1,5 +1,6 @@
 """Recipes: lists of augmentations that both back ends run. Steps have torchvision's names and parameters."""
 
+from imgpack.augment.box_steps import FilterBoxes, RefitBoxes
 from imgpack.augment.choices import RandomChoice
 from imgpack.augment.colour import (
     ColorJitter,
@@ -9,6 +10,7 @@ from imgpack.augment.colour import (
     Lambda,
     RandomApply,
     RandomGrayscale,
+    RandomHSV,
     RandomPhotometricDistort,
     RandomSolarize,
 )
@@ -25,17 +27,17 @@ from imgpack.augment.geometry import (
 )
 from imgpack.augment.objects import Mosaic, RandomIoUCrop
 from imgpack.augment.policies import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
-from imgpack.augment.presets import detection, evaluation, heavy, segmentation, training
+from imgpack.augment.presets import detection, evaluation, heavy, segmentation, training, yolo
 from imgpack.augment.recipe import Recipe
 from imgpack.augment.scaling import AspectBuckets, Letterbox, PadToBatch, RandomShortestSize, RandomZoomOut, ScaleJitter
 from imgpack.augment.timm_policy import TimmRandAugment
 from imgpack.augment.turning import RandomAffine, RandomPerspective, RandomRotate90, RandomRotation
 
-__all__ = ["Recipe", "detection", "evaluation", "heavy", "segmentation", "training"]
+__all__ = ["Recipe", "detection", "evaluation", "heavy", "segmentation", "training", "yolo"]
 __all__ += ["CenterCrop", "Pad", "RandomCrop", "RandomResizedCrop", "Resize"]
 __all__ += ["RandomAffine", "RandomHorizontalFlip", "RandomRotate90", "RandomRotation", "RandomVerticalFlip"]
 __all__ += ["AspectBuckets", "Letterbox", "PadToBatch", "RandomShortestSize", "RandomZoomOut", "ScaleJitter"]
-__all__ += ["Mosaic", "RandomIoUCrop", "RandomPhotometricDistort"]
+__all__ += ["FilterBoxes", "Mosaic", "RandomHSV", "RandomIoUCrop", "RandomPhotometricDistort", "RefitBoxes"]
 __all__ += ["ColorJitter", "GaussianBlur", "GaussianNoise", "Grayscale", "RandomGrayscale", "RandomSolarize"]
 __all__ += ["Lambda", "RandAugment", "RandomApply", "TrivialAugmentWide"]
 __all__ += ["CutMix", "Cutout", "MixUp", "Normalize", "RandomChoice", "RandomErasing"]

@@ -63,6 +63,27 @@ class RandomPhotometricDistort(Step):
 
 
 @dataclass(frozen=True)
+class RandomHSV(Step):
+    """YOLO's: the hue moves by up to `hue` of a full turn, and saturation and value change by up to these shares."""
+
+    hue: float = 0.015
+    saturation: float = 0.7
+    value: float = 0.4
+
+    def _plan(self, planner: Planner) -> None:
+        most = [arguments.number(name, getattr(self, name), 0, 1) for name in ("hue", "saturation", "value")]
+        planner.add(ops.Hsv((2 * planner.uniform(3) - 1) * most + (0, 1, 1)))
+
+
+@dataclass(frozen=True)
+class RandomBGR(Step):
+    p: float
+
+    def _plan(self, planner: Planner) -> None:
+        planner.add(ops.Permute(planner.each(2, 1, 0)), planner.chance(self.p))
+
+
+@dataclass(frozen=True)
 class Grayscale(Step):
     """With one channel, the batch is N x 1 x H x W."""
 

@@ -22,7 +22,7 @@ class SanitizeBoundingBoxes(Step):
             objects = planner.objects_so_far()
             boxes = objects.columns["boxes"]
             sides = boxes[:, 2:] - boxes[:, :2]
-            planner.drop(objects[(sides.min(axis=1) < min_size) | (sides.prod(axis=1) < min_area)])
+            planner.keep(objects, (sides.min(axis=1) >= min_size) & (sides.prod(axis=1) >= min_area))
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class RandomIoUCrop(Step):
             found = fits.any(axis=1)
             crops[samples[found]] = tried[found, fits[found].argmax(axis=1)]
             is_open[samples[found | (least >= 1)]] = False
-        planner.drop(objects[~_has_centre(crops[objects.owners], objects.columns["boxes"])])
+        planner.keep(objects, _has_centre(crops[objects.owners], objects.columns["boxes"]))
         planner.crop(crops[:, :2], crops[:, 2:] - crops[:, :2])
         planner.least_side = 1
 

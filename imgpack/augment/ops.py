@@ -186,6 +186,23 @@ class Tiles(Gather):
 
 
 @dataclass
+class Overlay(Gather):
+    """Each image may have a second of its size laid over it: blended with it, or only where some of its objects are."""
+
+    partners: np.ndarray  # N x 2
+    is_laid: np.ndarray
+    shares: np.ndarray | None  # of the first, if they are blended
+    shapes: Any = None  # else the PastedShapes, once there are objects
+
+    def _shown(self) -> tuple[np.ndarray, np.ndarray]:
+        rows, columns = np.column_stack([np.ones_like(self.is_laid), self.is_laid]).nonzero()
+        return rows, columns
+
+    def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
+        return {}
+
+
+@dataclass
 class Adjustment(Op):
     """A change of colour, by an amount that means what it does in torchvision's function of that name."""
 
@@ -215,6 +232,10 @@ class Solarize(Adjustment): ...
 
 class Lighten(Adjustment):
     """Adds the amount to values under 128."""
+
+
+class Hsv(Adjustment):
+    """Each image has three amounts: the turns that are added to its hue, and factors for its saturation and value."""
 
 
 class Grey(Op):

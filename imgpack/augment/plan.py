@@ -28,6 +28,8 @@ class Plan:
     unpadded_sizes: np.ndarray | None = None  # before PadToBatch
     may_mirror: bool = False  # this and all that follow are the same for every batch
     needs_objects: bool = False
+    reads_outlines: bool = False  # if the dataset has them
+    needs_outlines: str = ""  # the step that cannot do without
     channels: int = 3  # that are delivered
     box_format: str = "XYXY"
     casts: tuple[tuple[tuple[str, ...], str], ...] = ()  # kinds of field, and the type that they are delivered with

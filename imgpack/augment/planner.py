@@ -3,6 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,18 +14,31 @@ from imgpack.augment.ops import Blend, Canvas, Erase, Gather, Geometric, Op, Win
 from imgpack.augment.plan import Plan
 from imgpack.augment.routes import branches, routes_of
 from imgpack.errors import OptionError
-from imgpack.fields import ObjectRows
+from imgpack.fields import ObjectRows, Routes
 from imgpack.images.resize.windows import make_windows
+
+if TYPE_CHECKING:
+    from imgpack.fields.outline_table import OutlineTable
 
 
 class Planner:
     """Crops, one resize and flips that follow each other fold into a single window."""
 
     def __init__(
-        self, key: int, positions: np.ndarray, sizes: np.ndarray, grid: int = 1, objects: ObjectRows | None = None
+        self,
+        key: int,
+        positions: np.ndarray,
+        sizes: np.ndarray,
+        grid: int = 1,
+        objects: ObjectRows | None = None,
+        outlines: "OutlineTable | None" = None,
     ) -> None:
-        """Corners and sizes are kept to multiples of `grid`, which are whole pixels of a smaller pair."""
+        """There is a position for each sample. The sizes, objects and outlines are those of the sources.
+
+        Corners and sizes are kept to multiples of `grid`, which are whole pixels of a smaller pair.
+        """
         self.count, self.sizes, self.grid = len(positions), sizes, grid
+        self.outlines = outlines
         self.step_number = 0
         self.step: Step | None = None  # the one being planned
         self.least_side = 1  # a bound that holds for any image, not just this batch's
@@ -34,6 +48,8 @@ class Planner:
         self._numbers, self._drawn = np.empty((self.count, 0)), 0
         self._plan = Plan([], [], sizes)
         self._objects = objects  # one for each route that it takes, less those that were dropped; none has moved yet
+        self._refits = False
+        self._moved: tuple[Routes, ObjectRows] | None = None  # where the operations so far leave them, once known
         self._route_owners = np.arange(len(sizes))
         self._windows: np.ndarray | None = None  # still open, so that more can fold into them
         self._filter: str | None = None  # of the resize that they hold
@@ -88,20 +104,41 @@ class Planner:
         """The loader then reads boxes even if it does not deliver them, and refuses a dataset that has none."""
         self._plan.needs_objects = True
 
+    @property
+    def has_outlines(self) -> bool:
+        return self.outlines is not None
+
+    def require_outlines(self, step: str) -> None:
+        self._plan.needs_objects = self._plan.reads_outlines = True
+        self._plan.needs_outlines = step
+
+    def refit_boxes(self) -> None:
+        """From here on, to the objects' outlines, if they have any."""
+        self._plan.reads_outlines = self._refits = True
+        self._moved = None
+
+    def note_mirroring(self) -> None:
+        self._plan.may_mirror = True
+
     def objects_so_far(self) -> ObjectRows:
         """Where the steps before this one leave them."""
         if self._objects is None:
             return ObjectRows.of({"boxes": np.empty((0, 4), np.float32)}, np.zeros(self.count, np.int64))
-        plan = self._plan
-        ops = plan.ops if self._windows is None else [*plan.ops, self._window()]
-        return self._objects.following(routes_of(ops, plan.source_sizes))
+        return self._follow()[1]
 
-    def drop(self, unwanted: ObjectRows) -> None:
-        """Some of `objects_so_far`. Samples that the step does not apply to keep theirs."""
+    def routes_so_far(self) -> Routes:
+        return self._follow()[0]
+
+    def keep(self, objects: ObjectRows, is_kept: np.ndarray) -> None:
+        """Of `objects_so_far`; the rest are dropped. Samples that the step does not apply to keep all theirs."""
+        if self._objects is None:
+            return
         if self.active is not None:
-            unwanted = unwanted[self.active[unwanted.owners]]
-        if self._objects:
-            self._objects = self._objects.without(unwanted)
+            is_kept = is_kept | ~self.active[objects.owners]
+        objects = objects[is_kept]
+        self._objects = self._objects[self._objects.places_of(objects)]
+        if self._moved:
+            self._moved = self._moved[0], objects
 
     def cannot_carry(self, limit: Limit) -> None:
         self._plan.limits += (limit,)
@@ -203,7 +240,24 @@ class Planner:
             op.corners = self.on_grid(op.corners)
         op.sizes = self.sizes = self.sizes if sizes is None else self.on_grid(sizes, 1)
         op.active = self.active if active is None else self.narrowed(active)
-        (self._plan.finishing if self.is_finishing else self._plan.ops).append(op)
+        self._append(op)
+
+    def start_with(self, window: Window, sizes: np.ndarray) -> None:
+        """For a first step that chooses each source's window itself."""
+        self._windows = None
+        self.add_for_rows(window, sizes)
+
+    def add_for_rows(self, op: Op, sizes: np.ndarray) -> None:
+        """An operation whose rows need not be the batch's samples. The last that a step adds must have those."""
+        op.sizes = self.sizes = sizes
+        op.active = None
+        self._append(op)
+
+    def _append(self, op: Op) -> None:
+        is_finishing = self.is_finishing and not isinstance(op, Geometric)
+        (self._plan.finishing if is_finishing else self._plan.ops).append(op)
+        if isinstance(op, Geometric):
+            self._moved = None
         if isinstance(op, Gather) and self._objects:
             parents, partners = branches(op, self._route_owners)
             self._route_owners = op.shown[0][partners]
@@ -224,8 +278,20 @@ class Planner:
     def finish(self) -> Plan:
         self._close_windows()
         if self._objects:
-            self._plan.objects = self._objects.following(self._plan.routes)
+            self._plan.routes, self._plan.objects = self._follow()
         return self._plan
+
+    def _follow(self) -> tuple[Routes, ObjectRows]:
+        assert self._objects
+        if self._moved and self._windows is None:
+            return self._moved
+        ops = self._plan.ops if self._windows is None else [*self._plan.ops, self._window()]
+        routes = routes_of(ops, self._plan.source_sizes)
+        objects = self._objects.following(routes)
+        if self._refits and self.outlines:
+            objects = objects.refitted(routes, self.outlines)
+        self._moved = (routes, objects) if self._windows is None else None
+        return routes, objects
 
     def _check_has_pixels(self) -> None:
         if self.is_finishing:
@@ -249,7 +315,7 @@ class Planner:
 
     def _close_windows(self) -> None:
         if self._windows is not None:
-            self._plan.ops.append(self._window())
+            self._append(self._window())
         self._windows = self._filter = None
         self._cubic = np.zeros(self.count, bool)
 
@@ -258,6 +324,14 @@ class Step(ABC):
     """One entry of a recipe. Steps are frozen dataclasses, checked when the recipe is made."""
 
     changes_size = False  # such a step cannot go in RandomApply
+
+    @property
+    def picks(self) -> tuple[int, ...]:
+        """For a recipe's first step: what each of a sample's sources is.
+
+        0 is the sample itself. Any other number stands for a partner that is drawn from the dataset.
+        """
+        return (0,)
 
     @abstractmethod
     def _plan(self, planner: Planner) -> None:

@@ -1,16 +1,18 @@
 """Ready recipes."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from imgpack.augment import arguments
-from imgpack.augment.arguments import Colour, Size
-from imgpack.augment.colour import ColorJitter, GaussianNoise
+from imgpack.augment.arguments import Colour, Range, Size
+from imgpack.augment.colour import ColorJitter, GaussianNoise, RandomBGR, RandomHSV
 from imgpack.augment.finishing import IMAGENET_MEAN, IMAGENET_STD, Normalize
 from imgpack.augment.geometry import CenterCrop, Pad, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Resize
 from imgpack.augment.planner import Step
 from imgpack.augment.recipe import Recipe, dtype_name
 from imgpack.augment.scaling import GREY, Letterbox, RandomShortestSize, ScaleJitter
 from imgpack.augment.turning import RandomRotation
+from imgpack.augment.yolo_geometry import YoloGeometry
 from imgpack.errors import check_choice
 from imgpack.options import PREVIEWED_RECIPES
 
@@ -61,6 +63,51 @@ def segmentation(size: Size, train: bool = True, jitter: float = 0.0, **output: 
     return _dense(size, RandomShortestSize(range(max(side // 2, 1), 2 * side + 1)) if train else None, jitter, output)
 
 
+def yolo(
+    size: Size = 640,
+    train: bool = True,
+    *,
+    mosaic: float = 1.0,
+    scale: Range = 0.5,
+    translate: float = 0.1,
+    degrees: float = 0.0,
+    shear: float = 0.0,
+    perspective: float = 0.0,
+    hsv_h: float = 0.015,
+    hsv_s: float = 0.7,
+    hsv_v: float = 0.4,
+    flipud: float = 0.0,
+    fliplr: float = 0.5,
+    bgr: float = 0.0,
+    mixup: float = 0.0,
+    copy_paste: float = 0.0,
+    copy_paste_mode: Literal["flip", "mixup"] = "flip",
+    mean: Colour = 0,
+    std: Colour = 1,
+    **output: Any,
+) -> Recipe:
+    """YOLO's augmentation, with Ultralytics' names and defaults. For evaluation, letterbox. Pixels run from 0 to 1.
+
+    mosaic, mixup, flipud, fliplr, bgr: Probabilities. Partners come from all that the epoch holds.
+    scale: How far the scale may be from 1; or its least and greatest value.
+    translate: The greatest shift, as a share of the image.
+    degrees, shear, perspective: The greatest rotation and shear, in degrees; and the perspective's, such as 0.0005.
+    hsv_h, hsv_s, hsv_v: As in `RandomHSV`.
+    copy_paste, copy_paste_mode: The share of the objects that would fit that are pasted, from the image's mirror image
+        or from another mosaic. They need outlines.
+    """
+    if not train:
+        return _recipe([Letterbox(size)], mean, std, **output)
+    scale = tuple(scale) if isinstance(scale, Sequence) else scale
+    of_the_frame = scale, translate, degrees, shear, perspective, flipud, fliplr
+    steps: list[Step] = [YoloGeometry(size, mosaic, *of_the_frame, mixup, copy_paste, copy_paste_mode)]
+    if hsv_h or hsv_s or hsv_v:
+        steps.append(RandomHSV(hsv_h, hsv_s, hsv_v))
+    if bgr:
+        steps.append(RandomBGR(bgr))
+    return _recipe(steps, mean, std, **output)
+
+
 def _dense(size: Size, scaling: Step | None, jitter: float, output: dict[str, Any]) -> Recipe:
     if scaling is None:
         return _recipe([Letterbox(size)], **output)
@@ -75,5 +122,5 @@ def named(name: str, size: int, **options: Any) -> Recipe:
         return training(size, 0.4 if name == "extensive" else 0.0, **options)
     if name == "letterbox":
         return detection(size, train=False, **options)
-    presets: dict[str, Any] = {preset.__name__: preset for preset in (heavy, evaluation, detection, segmentation)}
+    presets: dict[str, Any] = {preset.__name__: preset for preset in (heavy, evaluation, detection, segmentation, yolo)}
     return presets[name](size, **options)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from imgpack.augment.plan import Plan, UnfitImage
 from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError, check_choice
 from imgpack.fields import ObjectRows
+
+if TYPE_CHECKING:
+    from imgpack.fields.outline_table import OutlineTable
 
 DTYPES = ("float32", "float16", "bfloat16", "uint8")
 IGNORED = 255  # the class that losses for segmentation usually pass over
@@ -64,11 +67,29 @@ class Recipe:
             raise OptionError("uint8 batches are neither normalised nor mixed. Choose a float dtype.")
 
 
+def picks_of(recipe: Recipe) -> tuple[int, ...]:
+    """See `Step.picks`. A batch's sources are its samples' first picks, then their second, and so on."""
+    return recipe.steps[0].picks if recipe.steps else (0,)
+
+
 def draw_plan(
-    recipe: Recipe, key: int, positions: np.ndarray, sizes: np.ndarray, grid: int = 1, objects: ObjectRows | None = None
+    recipe: Recipe,
+    key: int,
+    positions: np.ndarray,
+    sizes: np.ndarray,
+    grid: int = 1,
+    objects: ObjectRows | None = None,
+    outlines: "OutlineTable | None" = None,
 ) -> Plan:
-    """For images of these sizes, at these positions of the epoch that `key` stands for."""
-    planner = Planner(key, positions, sizes, grid, objects)
+    """For the samples at these positions of the epoch that `key` stands for. The rest describes the sources.
+
+    Sizes that are too few for the recipe's sources are repeated. Sources that it has no use for are passed over.
+    """
+    count = len(positions) * len(picks_of(recipe))
+    if count != len(sizes):
+        sizes = np.resize(sizes, (count, 2))
+        objects = objects and objects[objects.owners < count]
+    planner = Planner(key, positions, sizes, grid, objects, outlines)
     for number, step in enumerate(recipe.steps):
         planner.step_number, planner.step = number, step
         step._plan(planner)

@@ -68,6 +68,20 @@ def draw_objects(
     return lacking[:count]
 
 
+@kernel
+def unite(planes: Planes, counts: Integers, out: Planes) -> None:
+    """Each plane of `out` gets all that is set in its share of the planes, which follow each other."""
+    plane = 0
+    for group in range(len(out)):
+        _clear(out[group])
+        for _ in range(counts[group]):
+            for y in range(out.shape[1]):
+                row, target = planes[plane, y], out[group, y]
+                for x in range(len(row)):
+                    target[U(x)] |= row[U(x)]
+            plane += 1
+
+
 @inline
 def _objects_of(table: OutlineTable, sources: Integers, source: int) -> tuple[int, int]:
     for picture in range(len(sources)):

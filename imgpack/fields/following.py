@@ -39,7 +39,7 @@ def follow(shapes: Shapes, taken: Integers, routes: Routes, mirrored: Integers, 
             _move_keypoints(shapes.keypoints[row], matrix)
             if growth < 0:
                 _swap_sides(shapes.keypoints[row], mirrored, spare)
-            if clips and not _clip(box, shapes.keypoints[row], routes.sizes[taken[row], move + 1]):
+            if clips and (growth == 0 or not _clip(box, shapes.keypoints[row], routes.sizes[taken[row], move + 1])):
                 is_left = False
                 break
         kept[count] = row
@@ -58,15 +58,20 @@ def moved_point(x: float, y: float, matrix: np.ndarray) -> tuple[float, float, f
 
 @leaf
 def _move_box(box: np.ndarray, matrix: np.ndarray) -> float:
-    """It becomes the smallest that holds its four corners. Returns how areas grow there; below 0 in a mirror."""
+    """It becomes the smallest that holds its four corners. Returns how areas grow there.
+
+    That is below 0 in a mirror, and 0 for a box that reaches over a perspective's horizon.
+    """
     left = top = np.inf
     right = bottom = -np.inf
     depths = 0.0
+    in_front = 0
     for corner in range(4):
         x, y, depth = moved_point(box[2 * (corner % 2)], box[1 + 2 * (corner // 2)], matrix)
         left, right = min(left, x), max(right, x)
         top, bottom = min(top, y), max(bottom, y)
         depths += depth
+        in_front += depth > 0
     box[0], box[1], box[2], box[3] = left, top, right, bottom
     determinant = 0.0
     for column in range(3):
@@ -74,7 +79,7 @@ def _move_box(box: np.ndarray, matrix: np.ndarray) -> float:
         minor = matrix[0, second] * matrix[1, third] - matrix[0, third] * matrix[1, second]
         determinant += minor * matrix[2, column]
     depth = depths / 4
-    return determinant / (depth * depth * depth)
+    return 0.0 if in_front % 4 else determinant / (depth * depth * depth)
 
 
 @leaf

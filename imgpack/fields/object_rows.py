@@ -2,12 +2,15 @@
 
 import dataclasses
 import itertools
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from imgpack.fields.moves import Routes
 from imgpack.kernels.ragged import ranges
+
+if TYPE_CHECKING:
+    from imgpack.fields.outline_table import OutlineTable
 
 BOX_FORMATS = ("XYXY", "XYWH", "CXCYWH")  # as torchvision names them
 
@@ -42,11 +45,9 @@ class ObjectRows:
         whole_areas = None if self.whole_areas is None else self.whole_areas[rows]
         return ObjectRows(columns, self.owners[rows], self.routes[rows], self.places[rows], self.mirrored, whole_areas)
 
-    def without(self, some: "ObjectRows") -> "ObjectRows":
+    def places_of(self, some: "ObjectRows") -> np.ndarray:
         """Rows are the same object if they agree in route and place, wherever their boxes now are."""
-        is_kept = np.ones(len(self.owners), bool)
-        is_kept[np.searchsorted(self._names, some._names)] = False
-        return self[is_kept]
+        return np.searchsorted(self._names, some._names)
 
     def ends(self, count: int) -> np.ndarray:
         """Where the rows of each of `count` images start, and where the last one's end."""
@@ -82,6 +83,14 @@ class ObjectRows:
         moved = {"boxes": shapes.boxes, "keypoints": shapes.keypoints, "area": shapes.areas.astype(np.float32)}
         columns = {name: moved.get(name, values) for name, values in columns.items()}
         return ObjectRows(columns, self.owners, self.routes, self.places, self.mirrored, shapes.whole_areas)[kept]
+
+    def refitted(self, routes: Routes, outlines: "OutlineTable") -> "ObjectRows":
+        """For objects at the end of their routes: with each box fitted to what is left of its polygons."""
+        from imgpack.fields.refitting import refit
+
+        boxes = self.columns["boxes"].copy()
+        kept = refit(boxes, self.routes, self.places, routes, outlines)
+        return dataclasses.replace(self, columns=self.columns | {"boxes": boxes})[kept]
 
     @property
     def _names(self) -> np.ndarray:

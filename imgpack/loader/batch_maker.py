@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpack.augment.recipe import Recipe, outline
+from imgpack import hashing
+from imgpack.augment.recipe import Recipe, outline, picks_of
 from imgpack.augment.rendering import BackendOptions
 from imgpack.cpus import cpus_per_rank
 from imgpack.dataset import View
@@ -23,6 +24,7 @@ _IMAGES_PER_THREAD = 48  # in flight: a few chunks each, so that no thread waits
 _LEAST_PREFETCH, _LEAST_REMOTE_PREFETCH = 3, 8  # batches; remote ones spend most of their time waiting
 _MOST_BYTES = 1 << 30  # of the batches in flight, unless the least number of them is more
 _SMALL_BATCH = 16  # smaller ones are not prefetched any further
+_PARTNERS = 1  # a stream of random numbers, apart from those of the recipes
 _VALUE_BYTES = {"uint8": 1, "float32": 4}  # the others have 2
 
 
@@ -79,7 +81,8 @@ class BatchMaker:
         self._destination = Destination(options.output, options.device, recipes)
         of_backend = _backend_options(view, batch_size, options, self._destination.gpu)
         prefetch = options.prefetch or _prefetch(recipes, batch_size, of_backend.threads, view.source.is_remote)
-        self.spec = BatchSpec(view.source, store, recipes, options.backend, of_backend, prefetch)
+        self.spec = BatchSpec(view.source, store, self._parts, recipes, options.backend, of_backend, prefetch)
+        self._picks = np.array(max(map(picks_of, recipes), key=len))
         self._pool: ThreadPool | ProcessPool | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -90,7 +93,13 @@ class BatchMaker:
             self._pool = (ProcessPool if self.options.process else ThreadPool)(self.spec)
         return self._pool
 
-    def request(self, indices: np.ndarray, positions: np.ndarray, key: int) -> Request:
+    def request(self, indices: np.ndarray, positions: np.ndarray, key: int, among: np.ndarray | None = None) -> Request:
+        """Any partners are drawn from the indices `among`, or else from the whole dataset."""
+        if len(self._picks) > 1:
+            count = len(self._view if among is None else among)
+            keys = hashing.hashes(hashing.derive(key, _PARTNERS), positions)
+            drawn = (hashing.hashes(keys, self._picks[:, None]) % np.uint64(count)).astype(np.int64)
+            indices = np.where(self._picks[:, None] == 0, indices, drawn if among is None else among[drawn]).reshape(-1)
         return Request(self._view.rows(indices), positions, key)
 
     def close(self) -> None:

@@ -5,10 +5,10 @@ import functools
 import numpy as np
 
 from imgpack.augment.limits import Limit, is_of
-from imgpack.augment.recipe import Recipe, outline
+from imgpack.augment.recipe import Recipe, outline, picks_of
 from imgpack.dataset import Dataset, FieldStore, View, view_of
 from imgpack.errors import OptionError, check_choice, require, warn
-from imgpack.fields import grid_of
+from imgpack.fields import OUTLINES, grid_of
 
 _LARGE_COUNT, _LARGE_BYTES = 5000, 10**9  # a folder with fewer of both is through in seconds either way
 _KEYS_LOOKED_AT = 64
@@ -29,6 +29,8 @@ def check_recipes(recipes: tuple[Recipe, ...], backend: str, process: bool) -> N
     ops = [op for recipe in recipes for op in outline(recipe).all_ops]
     if len(recipes) > 1 and any(op.mixes_labels for op in ops):
         raise OptionError("Views share one set of labels, so they cannot be mixed. Leave out MixUp and CutMix.")
+    if len({picks_of(recipe) for recipe in recipes} - {(0,)}) > 1:
+        raise OptionError("Views share their partners. Give each yolo the same mosaic, mixup and copy_paste.")
     if backend == "dali":
         if process or any(op.runs_python for op in ops):
             raise OptionError("Your own functions, and process=True, need backend='cpu'.")
@@ -52,11 +54,17 @@ def _hint_once(path: str) -> None:
 
 
 def fields_to_load(view: View, parts: list[str], recipes: tuple[Recipe, ...], on_error: str) -> FieldStore:
-    """Those that hold these parts, and the boxes if a step goes by them."""
-    needs_boxes = any(outline(recipe).needs_objects for recipe in recipes)
-    if needs_boxes and not view.fields.objects:
-        raise OptionError(f"RandomIoUCrop goes by boxes, and {view.path} has none. Use RandomResizedCrop.")
-    store = view.fields.needed_for([*parts, "boxes"] if needs_boxes else parts)
+    """Those that hold these parts, and the boxes and outlines that steps go by."""
+    plans, wanted = list(map(outline, recipes)), set(parts)
+    if OUTLINES not in view.fields.parts and (steps := [plan.needs_outlines for plan in plans if plan.needs_outlines]):
+        raise OptionError(f"{steps[0]} goes by the objects' outlines, and {view.path} has none. Leave it out.")
+    if any(plan.needs_objects for plan in plans):
+        if not view.fields.objects:
+            raise OptionError(f"RandomIoUCrop goes by boxes, and {view.path} has none. Use RandomResizedCrop.")
+        wanted.add("boxes")
+    if any(plan.reads_outlines for plan in plans) and view.fields.needed_for(wanted).objects:
+        wanted.add(OUTLINES)
+    store = view.fields.needed_for(wanted)
     for recipe in recipes:
         _check_carries(recipe, view, store, parts, on_error)
     return store
@@ -72,7 +80,9 @@ def _check_carries(recipe: Recipe, view: View, store: FieldStore, parts: list[st
         raise OptionError(f"{view.path}: {cause}. {remedy}")
     if plan.gathers:
         if view.labels_at(slice(0)).exist:
-            raise OptionError("Mosaic cannot carry labels of whole images. Leave it out, or open with no_labels=True.")
+            raise OptionError(
+                "A Mosaic, as in yolo, cannot carry labels of whole images. Leave it out, or open with no_labels=True."
+            )
         if on_error == "skip":
             raise OptionError("With Mosaic a damaged image is part of other samples too. Give on_error='fail'.")
     masks = [mask.name for mask in view.fields.masks]

@@ -11,14 +11,15 @@ import numpy as np
 
 from imgpack import hashing
 from imgpack.augment.plan import Plan, UnfitImage
-from imgpack.augment.recipe import Recipe, draw_plan
+from imgpack.augment.recipe import Recipe, draw_plan, outline
 from imgpack.augment.rendering import BackendOptions, Renderer
-from imgpack.dataset import FieldStore, Source
+from imgpack.dataset import Blobs, FieldStore, Source, unfit, unreadable
 from imgpack.errors import DamagedError, ImgpackError
-from imgpack.fields import OBJECTS, Captions, ObjectRows, StoredObjects, grid_of
+from imgpack.fields import OBJECTS, OUTLINES, Captions, ObjectRows, StoredObjects, grid_of
+from imgpack.fields.outline_table import OutlineTable, parse_outlines
 from imgpack.images import holds_pixels, sizes_of
 from imgpack.loader.reading import ChunkReader
-from imgpack.loader.tracks import Planned, RenderTools, Track, tracks_of
+from imgpack.loader.tracks import IMAGES, Planned, RenderTools, Track, tracks_of
 
 _CHUNK_COST = 8 << 20  # JPEG bytes, or their like in other work: about sixty photos
 _OUTPUT_PIXELS_PER_COST = 4  # as much work as one byte of JPEG
@@ -31,7 +32,8 @@ class BatchSpec:
     """What all of a loader's batches are made from."""
 
     source: Source
-    store: FieldStore  # the fields that are wanted
+    store: FieldStore  # the fields that are delivered, or that steps go by
+    parts: list[str]  # that are delivered
     recipes: tuple[Recipe, ...]
     backend: str
     options: BackendOptions
@@ -42,11 +44,17 @@ class BatchSpec:
 
     @functools.cached_property
     def tracks(self) -> list[Track]:
-        return tracks_of(self.source, self.store)
+        return tracks_of(self.source, self.store.needed_for(self.parts))
 
     @functools.cached_property
     def objects(self) -> StoredObjects | None:
         return self.store.objects.stored_in(self.store.values[OBJECTS]) if self.store.objects else None
+
+    @functools.cached_property
+    def outlines(self) -> Blobs | None:
+        """If a step goes by them."""
+        is_read = any(outline(recipe).reads_outlines for recipe in self.recipes)
+        return self.store.blobs.get(OUTLINES) if is_read else None
 
     @functools.cached_property
     def grid(self) -> int:
@@ -85,6 +93,7 @@ class BatchJob:
         self._readers: list[ChunkReader] = []  # one for each track
         self._renderers: list[Renderer] = []
         self._plans: list[Plan] = []
+        self._outline_failures: dict[int, ImgpackError] = {}  # of those that steps go by
         self._is_cancelled = False
 
     def plan(self, readers: Executor, workers: Executor) -> list[Future[None]]:
@@ -97,7 +106,8 @@ class BatchJob:
         facts = self._readers[0].facts()
         sizes = sizes_of(facts)
         objects = spec.objects.take(rows) if spec.objects else None
-        self._plans = [self._draw(number, sizes, objects) for number in range(len(spec.recipes))]
+        outlines = self._read_outlines(spec.outlines, sizes) if spec.outlines else None
+        self._plans = [self._draw(number, sizes, objects, outlines) for number in range(len(spec.recipes))]
 
         count = len(self._request.positions)
         sources = self._sources_of(0, count)
@@ -125,10 +135,17 @@ class BatchJob:
     def cancel(self) -> None:
         self._is_cancelled = True
 
-    def _draw(self, number: int, sizes: np.ndarray, objects: ObjectRows | None) -> Plan:
+    def _read_outlines(self, blobs: Blobs, sizes: np.ndarray) -> OutlineTable:
+        reader = ChunkReader(blobs.source, blobs.rows(self._request.rows), self._spec.options, as_files=True)
+        table, errors = parse_outlines(reader.files(np.arange(len(sizes))), sizes)
+        self._outline_failures = errors | reader.failures
+        return table
+
+    def _draw(self, number: int, sizes: np.ndarray, objects: ObjectRows | None, outlines: OutlineTable | None) -> Plan:
         _, positions, key = self._request
+        recipe = self._spec.recipes[number]
         try:
-            plan = draw_plan(self._spec.recipes[number], key + number, positions, sizes, self._spec.grid, objects)
+            plan = draw_plan(recipe, key + number, positions, sizes, self._spec.grid, objects, outlines)
             self._check_one_size(plan.sizes)
         except UnfitImage as error:
             raise self._named(error) from None
@@ -174,15 +191,16 @@ class BatchJob:
 
     def _failures(self) -> dict[int, ImgpackError]:
         """A source's first failure is its cause, so those of reading come before those of rendering."""
+        names = [track.name for track in self._spec.tracks]
+        found = [
+            (name, stage.failures)
+            for x in (self._readers, self._renderers)
+            for name, stage in zip(names, x, strict=True)
+        ]
         failures: dict[int, ImgpackError] = {}
-        stages: list[Any] = [*self._readers, *self._renderers]
-        for track, stage in zip(self._spec.tracks * 2, stages, strict=True):
-            for source, error in stage.failures.items():
-                key = self._key(source)
-                if not isinstance(error, DamagedError):
-                    failures.setdefault(source, track.failure(key, error))
-                else:
-                    failures.setdefault(source, error if key in str(error) else DamagedError(f"{key}: {error}"))
+        for name, errors in (*found, (OUTLINES, self._outline_failures)):
+            for source, error in errors.items():
+                failures.setdefault(source, _with_key(self._key(source), name, error))
         return failures
 
     def _check_one_size(self, sizes: np.ndarray) -> None:
@@ -197,3 +215,9 @@ class BatchJob:
 
     def _named(self, error: UnfitImage) -> ImgpackError:
         return ImgpackError(f"{self._key(error.sample)}: {error.cause}.")
+
+
+def _with_key(key: str, track: str, error: ImgpackError) -> ImgpackError:
+    if isinstance(error, DamagedError):
+        return error if key in str(error) else DamagedError(f"{key}: {error}")
+    return unreadable(key, error) if track == IMAGES else unfit(key, track, error)

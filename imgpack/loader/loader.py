@@ -190,7 +190,7 @@ class Loader:
                 for ahead in range(step + len(pending), min(step + maker.spec.prefetch + 1, schedule.steps)):
                     positions = schedule.positions(ahead, self._rank)
                     chosen = indices[positions % len(indices)]
-                    request = maker.request(chosen, positions, key)
+                    request = maker.request(chosen, positions, key, among=indices)
                     pending.append((pool.submit(request), chosen, positions < len(indices)))
                 batches = [maker.batch(*pending[0], self.skipped)]
                 pending.popleft()

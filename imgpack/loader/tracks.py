@@ -12,7 +12,7 @@ import numpy as np
 from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe, mask_fill_of
 from imgpack.augment.rendering import Allocate, Backend, Renderer
-from imgpack.dataset import Blobs, FieldStore, Source, unfit, unreadable
+from imgpack.dataset import Blobs, FieldStore, Source
 from imgpack.errors import ImageError
 from imgpack.fields import Mask, Outlines, Pair
 from imgpack.fields.png_masks import MaskReading
@@ -53,9 +53,6 @@ class Track(ABC):
     @abstractmethod
     def deliver(self, array: Any, handover: Handover) -> Any: ...
 
-    def failure(self, key: str, cause: ImageError) -> ImageError:
-        return unfit(key, self.name, cause)
-
 
 class ImageTrack(Track):
     def start(self, planned: Planned, reader: ChunkReader, tools: RenderTools) -> Renderer:
@@ -63,9 +60,6 @@ class ImageTrack(Track):
 
     def deliver(self, array: Any, handover: Handover) -> Any:
         return handover.images(array)
-
-    def failure(self, key: str, cause: ImageError) -> ImageError:
-        return unreadable(key, cause)
 
 
 class PairTrack(Track):

@@ -14,7 +14,7 @@ _MODULES = """
     images.png.picture images.png.rows augment.cpu.colour augment.cpu.spatial augment.cpu.output
     augment.cpu.warp augment.cpu.blurring augment.noise fields.nearest fields.png_masks fields.drawing
     fields.outline_table images.png.chunks
-    images.placements fields.following augment.erasing
+    images.placements fields.following fields.refitting augment.erasing
     images.headers kernels.reading kernels.checksums
 """
 

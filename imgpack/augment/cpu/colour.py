@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 
 from imgpack.images.planar import Planar, image_at
-from imgpack.kernels.arrays import Flags, Floats, Holding, Pairs, Room
+from imgpack.kernels.arrays import Flags, Floats, Holding, Pairs, Planes, Room
 from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import F, kernel
 from imgpack.kernels.making import chosen, empty, flat, shaped, zeros
@@ -95,6 +95,63 @@ def hue(images: Planar, amounts: Floats, active: Flags) -> None:
                 turn -= F(6) * np.floor(turn * F(1 / 6))
                 value = F(tops[k]) - F(spans[k]) * max(min(turn, F(4) - turn, F(1)), F(0))
                 plane[k] = _byte(value * F(255.999 / 255))
+
+
+@kernel
+def hsv(images: Planar, amounts: _Shares, active: Flags) -> None:
+    for i in chosen(active):
+        red, green, blue = _planes(image_at(images, i))
+        _hsv_planes(red, green, blue, F(6 * amounts[i, 0]), F(amounts[i, 1]), F(amounts[i, 2]))
+
+
+@leaf
+def _hsv_planes(red: np.ndarray, green: np.ndarray, blue: np.ndarray, shift: float, more: float, gain: float) -> None:
+    """`shift` is in sixths of a turn, and `more` multiplies the saturation."""
+    for k in range(red.size):
+        r, g, b = F(red[k]), F(green[k]), F(blue[k])
+        top = max(r, g, b)
+        span = top - min(r, g, b)
+        sixths = g - b if top == r else b - r + F(2) * span if top == g else r - g + F(4) * span
+        share = F(1) / max(span * top, F(1))  # one division serves for both
+        hue = sixths * top * share + shift
+        hue -= F(6) * np.floor(hue * F(1 / 6))
+        value = min(top * gain, F(255))
+        chroma = value * min(span * span * share * more, F(1))
+        value += F(0.5)
+        red[k] = np.int32(value - chroma * _within_one(F(2) - abs(hue - F(3))))
+        green[k] = np.int32(value - chroma * _within_one(abs(hue - F(2)) - F(1)))
+        blue[k] = np.int32(value - chroma * _within_one(abs(hue - F(4)) - F(1)))
+
+
+@inline
+def _within_one(share: np.float32) -> np.float32:
+    return min(max(share, F(0)), F(1))
+
+
+@kernel
+def overlay(images: Planar, partners: Pairs, shares: Floats, stencils: Planes, out: Planar) -> None:
+    """A second partner of -1 is left out. With stencils it shows where they are set; without, it is blended in."""
+    for i in range(len(partners)):
+        first, target = flat(image_at(images, partners[i, 0])), flat(image_at(out, i))
+        second = flat(image_at(images, max(partners[i, 1], 0)))
+        if partners[i, 1] < 0:
+            for k in range(target.size):
+                target[k] = first[k]
+        elif len(stencils):
+            stencil = flat(stencils[i])
+            for start in range(0, target.size, stencil.size):
+                _stencil(first[start:], second[start:], stencil, target[start:])
+        else:
+            share, rest = F(shares[i]), F(1 - shares[i])
+            for k in range(target.size):
+                target[k] = np.int32(share * F(first[k]) + rest * F(second[k]) + F(0.5))
+
+
+@leaf
+def _stencil(first: np.ndarray, second: np.ndarray, stencil: np.ndarray, out: np.ndarray) -> None:
+    for k in range(stencil.size):
+        under, over = first[k], second[k]
+        out[k] = over if stencil[k] else under
 
 
 @kernel

@@ -48,6 +48,13 @@ def _tiles(op: ops.Tiles, on: Operands) -> None:
     spatial.copy_cells(on.images, cells, CONSTANT, fill_of(op), on.out)
 
 
+def _overlay(op: ops.Overlay, on: Operands) -> None:
+    stencils = np.empty((0, 0, 0), np.uint8)
+    if op.shapes:
+        stencils = op.shapes.stencils(op.partners[on.rows, 1], on.out.sizes[0])
+    colour.overlay(on.images, on.partners, np.empty(0) if op.shares is None else op.shares[on.rows], stencils, on.out)
+
+
 def _affine(op: ops.Affine, on: Operands) -> None:
     spatial.affine(on.images, np.ascontiguousarray(op.matrices[on.rows]), on.active, op.bilinear, fill_of(op), on.out)
 
@@ -109,6 +116,7 @@ RUNNERS: dict[type[ops.Op], _OpRunner] = {
     ops.Window: _OpRunner(_window, spatial.resize),
     ops.Canvas: _OpRunner(_canvas, spatial.copy_cells),
     ops.Tiles: _OpRunner(_tiles, spatial.copy_cells),
+    ops.Overlay: _OpRunner(_overlay, colour.overlay),
     ops.Affine: _OpRunner(_affine, spatial.affine),
     ops.Warp: _OpRunner(_warp, warp.warp),
     ops.Mixture: _OpRunner(_mixture, colour.mix),
@@ -117,6 +125,7 @@ RUNNERS: dict[type[ops.Op], _OpRunner] = {
     ops.Contrast: _adjusting(colour.contrast),
     ops.Saturation: _adjusting(colour.saturation),
     ops.Hue: _adjusting(colour.hue),
+    ops.Hsv: _adjusting(colour.hsv),
     ops.Sharpness: _adjusting(colour.sharpness),
     ops.Posterize: _adjusting(colour.posterize),
     ops.Solarize: _adjusting(colour.solarize),

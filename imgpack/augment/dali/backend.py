@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from imgpack.augment import noise, ops
-from imgpack.augment.dali.graph import build_pipeline, op_inputs
+from imgpack.augment.dali.graph import build_pipeline, last_fork
+from imgpack.augment.dali.operators import op_inputs
 from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe
 from imgpack.augment.rendering import Allocate, BackendOptions, Chunk, LibraryDecoder, Renderer, batch_array
@@ -27,6 +28,13 @@ from imgpack.images.resize.windows import make_windows, needed_pixels
 _DEFINING = threading.Lock()  # DALI rewrites the source of a graph with conditions, through caches of its own
 _pipelines: weakref.WeakSet[Any] = weakref.WeakSet()
 _held: list[list[Any]] = []
+
+
+def _as_ppm(pixels: np.ndarray) -> np.ndarray:
+    return as_array(b"P6\n%d %d\n255\n" % pixels.shape[1::-1] + pixels.tobytes())
+
+
+_ONE_PIXEL = _as_ppm(np.zeros((1, 1, 3), np.uint8))
 
 
 def _before_fork() -> None:
@@ -95,24 +103,28 @@ class _Graph:
 class _DaliRenderer(Renderer):
     def __init__(self, graphs: list[_Graph], plans: list[Plan], library: LibraryDecoder, allocate: Allocate) -> None:
         self.library, self.failures = library, library.failures
-        self.views = [_DaliView(*each, library, allocate) for each in zip(graphs, plans, strict=True)]
-        self.items: list[Any] = [None] * len(library.facts)
+        self.feeds = [_Feed(*each, library, allocate) for each in zip(graphs, plans, strict=True)]
+        self.files: dict[int, Buffer] = {}  # of the sources that are needed
 
     def render(self, chunk: Chunk) -> None:
-        for sample in range(chunk.images.start, chunk.images.stop):
-            data, record = chunk.files.item(sample) or None, chunk.records.item(sample)
-            self.items[sample] = data
-            is_jpeg = data is not None and self.library.facts_of(sample).decoder == Decoder.JPEG
-            if is_jpeg and (sound_record := self._record_if_sound(data, record)) is not None:
-                for view in self.views:
-                    view.add_jpeg(sample, data, sound_record)
-            else:
-                self._add_pixels(sample, self.views)
-            for view in self.views:
-                view.add_noise(sample)
+        for source in chunk.sources.tolist():
+            if source not in self.files:  # a mosaic's chunks may share one
+                self.files[source] = chunk.files.item(source)
+                self._add(source, chunk.records.item(source))
+        for feed in self.feeds:
+            feed.add_noise(chunk.images)
+
+    def _add(self, source: int, record: Buffer) -> None:
+        data, feeds = self.files[source], [feed for feed in self.feeds if source < len(feed.encoded)]
+        is_jpeg = len(data) and self.library.facts_of(source).decoder == Decoder.JPEG
+        if is_jpeg and (sound_record := self._record_if_sound(data, record)) is not None:
+            for feed in feeds:
+                feed.add_jpeg(source, data, sound_record)
+        else:
+            self._add_pixels(source, feeds)
 
     def finish(self) -> list[Any]:
-        return list(map(self._finished, self.views))
+        return list(map(self._finished, self.feeds))
 
     def _record_if_sound(self, data: Buffer, record: Buffer) -> Buffer | None:
         """DALI paints over damage, so what packing has not examined is examined here, which also gives a record."""
@@ -127,92 +139,121 @@ class _DaliRenderer(Renderer):
             record = examined.seek
         return record if options.cut else b""
 
-    def _finished(self, view: "_DaliView") -> Any:
+    def _finished(self, feed: "_Feed") -> Any:
         try:
-            return view.finish()
+            return feed.run()
         except RuntimeError as error:  # DALI does not say which image it was; ours will, or will decode it after all
             said, known = str(error).strip(), len(self.failures)
-        for sample in range(len(self.items)):
-            self._add_pixels(sample, [view])
+        for source in self.files.keys() & range(len(feed.encoded)):
+            self._add_pixels(source, [feed])
         try:
-            images = view.finish()
+            images = feed.run()
         except RuntimeError as error:
             raise ImgpackError(f"DALI failed: {error} Run `imgpack doctor`, or use backend='cpu'.") from error
         if len(self.failures) == known:
-            view.graph.note_fall_back(said)
+            feed.graph.note_fall_back(said)
         return images
 
-    def _add_pixels(self, sample: int, views: list["_DaliView"]) -> None:
+    def _add_pixels(self, source: int, feeds: list["_Feed"]) -> None:
         """For what DALI cannot decode, or would decode differently."""
-        data, (width, height, _, decoder) = self.items[sample], self.library.facts_of(sample)
+        data, (width, height, _, decoder) = self.files[source], self.library.facts_of(source)
         pixels = None
-        if data is not None and decoder == Decoder.RAW:
+        if len(data) and decoder == Decoder.RAW:
             pixels = as_array(data).reshape(height, width, 3)
-        elif data is not None and decoder == Decoder.STORED_PNG:
+        elif len(data) and decoder == Decoder.STORED_PNG:
             pixels = stored_png.view(data)
-        elif data is not None:
-            right, bottom = np.max([view.highs[sample] for view in views], axis=0)
-            if found := self.library.of_png(sample, data, np.array((0, 0, right, bottom, 1), BOX)[()]):
+        elif len(data):
+            right, bottom = np.max([feed.highs[source] for feed in feeds], axis=0)
+            if found := self.library.of_png(source, data, np.array((0, 0, right, bottom, 1), BOX)[()]):
                 pixels = found[1].of(found[0])
         if pixels is None:
-            pixels = self.library.upright(sample, data or b"")
-        for view in views:
-            view.add_pixels(sample, pixels)
+            pixels = self.library.upright(source, data)
+        for feed in feeds:
+            feed.add_pixels(source, pixels)
 
 
-class _DaliView:
+class _Feed:
+    """All that one recipe's graph is fed for one batch."""
+
     def __init__(self, graph: _Graph, plan: Plan, library: LibraryDecoder, allocate: Allocate) -> None:
         self.graph, self.plan, self.library, self.allocate = graph, plan, library, allocate
-        first, count = plan.first_window, len(library.facts)
+        first = plan.first_window
         cells = Cells.single(np.zeros_like(first.sizes), first.sizes)
         self.boxes = place(first.windows, first.sizes, first.cubic, library.facts, cells, dct_scaling=False).boxes
         self.lows, self.highs = needed_pixels(first.windows, first.sizes, first.cubic[:, None])
-        self.origins = np.zeros((count, 2), np.int64)  # of what DALI is given, in the upright picture
-        self.noises = {f"{number}.noise": op for number, op in enumerate(plan.ops) if isinstance(op, ops.Noise)}
-        self.inputs: dict[str, Any] = {name: [None] * count for name in ("encoded", *self.noises)}
+        self.origins = np.zeros_like(first.sizes)  # of what DALI is given, in the upright picture
+        self.encoded = [_ONE_PIXEL] * len(first.sizes)  # which stands in for the sources that do not show
+        self.noises: dict[int, list[Any]] = {
+            number: [None] * len(op.sizes) for number, op in enumerate(plan.ops) if isinstance(op, ops.Noise)
+        }
 
-    def add_noise(self, sample: int) -> None:
-        for name, op in self.noises.items():
-            width, height = op.sizes[sample].tolist()
-            values = noise.draw(op.seeds[sample], noise.quantiles(op.mean, op.sigma, np.int16), 3 * height * width)
-            self.inputs[name][sample] = np.dstack(list(values.reshape(3, height, width)))
+    def add_noise(self, images: slice) -> None:
+        for number, noises in self.noises.items():
+            op: Any = self.plan.ops[number]
+            for image in range(images.start, images.stop):
+                width, height = op.sizes[image].tolist()
+                values = noise.draw(op.seeds[image], noise.quantiles(op.mean, op.sigma, np.int16), 3 * height * width)
+                noises[image] = np.dstack(list(values.reshape(3, height, width)))
 
-    def add_jpeg(self, sample: int, data: Buffer, record: Buffer) -> None:
-        self.inputs["encoded"][sample] = self._cut(sample, data, record)
+    def add_jpeg(self, source: int, data: Buffer, record: Buffer) -> None:
+        self.encoded[source] = self._cut(source, data, record)
 
-    def add_pixels(self, sample: int, pixels: np.ndarray | None) -> None:
-        """As a PPM of those that it needs."""
-        (left, top), (right, bottom) = self.lows[sample], self.highs[sample]
+    def add_pixels(self, source: int, pixels: np.ndarray | None) -> None:
+        """Those that it needs."""
+        (left, top), (right, bottom) = self.lows[source], self.highs[source]
         shape = bottom - top, right - left, 3
-        part = np.zeros(shape, np.uint8) if pixels is None else pixels[top:bottom, left:right]
-        self.origins[sample] = left, top
-        self.inputs["encoded"][sample] = as_array(b"P6\n%d %d\n255\n" % (right - left, bottom - top) + part.tobytes())
+        self.origins[source] = left, top
+        self.encoded[source] = _as_ppm(np.zeros(shape, np.uint8) if pixels is None else pixels[top:bottom, left:right])
 
-    def _cut(self, sample: int, data: Buffer, record: Buffer) -> np.ndarray:
-        if (found := cut_out(data, record, self.boxes[sample], keep_orientation=True)) is None:
+    def _cut(self, source: int, data: Buffer, record: Buffer) -> np.ndarray:
+        if (found := cut_out(data, record, self.boxes[source], keep_orientation=True)) is None:
             return as_array(data)
         jpeg, piece = found
-        width, height, orientation, _ = self.library.facts_of(sample)
+        width, height, orientation, _ = self.library.facts_of(source)
         corner, size = turn(piece.left, piece.top, orientation), turn(piece.width, piece.height, orientation)
-        self.origins[sample] = np.where(MIRRORED[orientation], np.subtract((width, height), corner) - size, corner)
+        self.origins[source] = np.where(MIRRORED[orientation], np.subtract((width, height), corner) - size, corner)
         return jpeg[:-DECODER_TAIL].copy()
 
-    def _inputs(self) -> dict[str, Any]:
+    def _inputs_by_op(self) -> list[dict[str, Any]]:
+        """Each with a row for each of the operation's own."""
         first = copy.copy(self.plan.first_window)
         edges = first.windows["start"], first.windows["end"], self.lows, self.highs
         first.windows = make_windows(*(edge - self.origins for edge in edges))
-        sizes = first.sizes
-        for number, op in enumerate([first, *self.plan.ops[1:]]):
-            self.inputs |= {f"{number}.{name}": values for name, values in op_inputs(op, sizes).items()}
-            sizes = op.sizes
-        return self.inputs
+        first.windows[[data is _ONE_PIXEL for data in self.encoded]] = 0, 1, 0, 1
+        chain = [first, *self.plan.ops[1:]]
+        inputs: list[dict[str, Any]] = [
+            op_inputs(op, before.sizes) for op, before in zip(chain, [first, *chain], strict=False)
+        ]
+        inputs[0]["encoded"] = self.encoded
+        for number, op in enumerate(chain):
+            if number in self.noises:
+                inputs[number]["noise"] = self.noises[number]
+            elif isinstance(op, ops.Overlay) and op.shapes:
+                inputs[number]["stencil"] = op.shapes.stencils(op.partners[:, 1], op.sizes[0])[..., None].copy()
+        return inputs
 
-    def finish(self) -> Any:
+    def run(self) -> Any:
         graph = self.graph
-        images = graph.run(self._inputs())
+        images = graph.run(_named_inputs(self.plan.ops, self._inputs_by_op(), np.arange(len(self.plan.sizes))))
         if graph.options.gpu is not None:
             return graph.to_cuda_tensor(images)
         batch, memory = batch_array(self.allocate, self.plan, graph.dtype, graph.recipe.channels_last)
-        for sample, image in enumerate(memory):
-            image[...] = images[sample]
+        for at, image in enumerate(memory):
+            image[...] = images[at]
         return batch
+
+
+def _named_inputs(
+    chain: list[ops.Op], by_op: list[dict[str, Any]], rows: np.ndarray, prefix: str = ""
+) -> dict[str, Any]:
+    """As the graph names them, for these rows of the chain's last operation."""
+    fork, named = last_fork(chain), {}
+    for number in range(fork, len(chain)):
+        for name, values in by_op[number].items():
+            named[f"{prefix}{number}.{name}"] = (
+                [values[row] for row in rows] if isinstance(values, list) else values[rows]
+            )
+    if isinstance(op := chain[fork], ops.Gather):
+        for partner, its_rows in enumerate(op.partners[rows].T):
+            named |= _named_inputs(chain[:fork], by_op, its_rows, f"{prefix}{partner}/")
+    return named
