@@ -125,3 +125,17 @@ def test_centres_in_coco_that_reach_outside_get_the_option_named(tmp_path):
         annotation["bbox"] = [WIDTH * 0.75, HEIGHT / 2, WIDTH / 2, HEIGHT / 2]
     write(tmp_path, IMAGES | {"a.json": document})
     assert "name it with --box-format" in said_of(tmp_path / "images", annotations=tmp_path / "a.json")
+
+
+def test_a_box_that_cvat_turned_is_kept_as_its_polygon(tmp_path):
+    document = coco(FILES, [[30, 20, 70, 30], [5, 5, 15, 15]])
+    for annotation, degrees in zip(document["annotations"], [90.0, 0.0, 45, 360, 0, "left"], strict=True):
+        annotation |= {"segmentation": [], "attributes": {"occluded": False, "rotation": degrees}}
+    write(tmp_path, IMAGES | {"coco.json": document})
+    upright, slanted, unturned = (
+        x.fields for x in imgpack.open(tmp_path / "images", annotations=tmp_path / "coco.json")
+    )
+    assert upright["boxes"].tolist() == [[45, 5, 55, 45], [5, 5, 15, 15]]
+    assert upright["masks"].sum(axis=(1, 2)).tolist() == [400, 100]
+    assert slanted["masks"][0, 35, 60] and not slanted["masks"][0, 15, 60]  # clockwise
+    assert unturned["boxes"].tolist() == [[30, 20, 70, 30], [5, 5, 15, 15]]

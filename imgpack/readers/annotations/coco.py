@@ -17,7 +17,7 @@ from imgpack.readers.annotations.box_doubts import FORM_NAMES
 from imgpack.readers.annotations.coco_doubts import evident_form
 from imgpack.readers.annotations.drawings import Drawings, Drawn, class_names, corners, counterparts_by_name
 from imgpack.readers.annotations.gallery import Gallery
-from imgpack.readers.annotations.segmentations import box_of_outline, misses, standard_outline
+from imgpack.readers.annotations.segmentations import box_as_outline, box_of_outline, misses, standard_outline
 from imgpack.readers.remedies import spread
 
 Document = dict[str, msgspec.Raw]  # parsed a piece at a time, since the polygons would take gigabytes as floats
@@ -71,6 +71,7 @@ def read_coco(path: str, document: Document, gallery: Gallery, parts: list[str],
     if not box_format and (form := evident_form(tried)):
         cause = f"its boxes are read as x, y, width and height, but their areas or outlines fit {FORM_NAMES[form]}"
         warn(f"{path}: {cause}. Give --box-format {form}, or xywh to confirm.", MisreadWarning)
+    reader.outline_upright_boxes()
     reader.voice_doubts()
     gallery.note(f"COCO's JSON in {drawings.name}", list(drawings.objects))
     return drawings
@@ -103,6 +104,7 @@ class _CocoReader:
         self._points_of: dict[int, list[str]] = {}  # each category's keypoints
         self._images: dict[Hashable, int | None] = {}  # the gallery's, by id
         self._runs_drawn = 0
+        self._has_turned_boxes = False
         self._unread: set[str] = set()  # names of values
         self._blank: dict[str, int] = defaultdict(int)  # how often each number is NaN or null
 
@@ -165,6 +167,15 @@ class _CocoReader:
             which = f"annotation {annotation.get('id')} of {self.drawings.name}"
             self._gallery.reject(image, f"{which} is malformed: {_fault(annotation, error)}")
 
+    def outline_upright_boxes(self) -> None:
+        """Beside turned ones, which have outlines."""
+        if not self._has_turned_boxes:
+            return
+        for objects in self.drawings.objects.values():
+            for at, each in enumerate(objects):
+                if each.outline is None:
+                    objects[at] = each._replace(outline=msgspec.json.encode(box_as_outline(each.box)))
+
     def voice_doubts(self) -> None:
         if self._unread:
             self._gallery.left_out[f"the objects' {listed(map(repr, sorted(self._unread)), 6)}"] = None
@@ -192,6 +203,10 @@ class _CocoReader:
             box = corners(annotation["bbox"], self._form)
             if outline and self._misses(outline, box):
                 self.drawings.with_stray_outline.add(image)
+        if not outline and (degrees := _rotation(annotation)):
+            outline = box_as_outline(box, degrees)
+            box = box_of_outline(outline)
+            self._has_turned_boxes = True
         numbers = {"iscrowd": 0, "category_id": category} | self._numbers(annotation)
         keypoints = self._keypoints(annotation.get("keypoints"), category)
         return Drawn(box, category, numbers, keypoints, msgspec.json.encode(outline) if outline else None)
@@ -234,6 +249,13 @@ class _CocoReader:
         if len(points) != 3 * len(names):
             raise ValueError(f"it has {len(points)} numbers for {len(names)} keypoints")
         return {name: list(map(float, points[3 * at : 3 * at + 3])) for at, name in enumerate(names)}
+
+
+def _rotation(annotation: dict[str, Any]) -> float:
+    """CVAT writes a turned box as it was before the turn, and the degrees among its attributes."""
+    attributes = annotation.get("attributes")
+    degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return degrees % 360 if isinstance(degrees, int | float) and not isinstance(degrees, bool) else 0
 
 
 def _fault(annotation: dict[str, Any], error: Exception) -> str:

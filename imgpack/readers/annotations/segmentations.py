@@ -45,6 +45,16 @@ def box_of_outline(outline: list[list[float]] | dict[str, Any]) -> list[float]:
     return list(map(float, box_around(numbers)))
 
 
+def box_as_outline(box: Sequence[float], degrees: float = 0) -> list[list[float]]:
+    """Turned clockwise about its centre."""
+    left, top, right, bottom = box
+    points = np.array([[left, top], [right, top], [right, bottom], [left, bottom]], float)
+    centre = points.mean(axis=0)
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    turned = (points - centre) @ [[cos, sin], [-sin, cos]] + centre
+    return [turned.round(3).ravel().tolist()]
+
+
 def misses(outline_box: Sequence[float], box: Sequence[float]) -> bool:
     """Whether most of an outline lies outside its object's box, or it is in shares and the box in pixels."""
     left, top, right, bottom = outline_box
