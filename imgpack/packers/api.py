@@ -27,7 +27,14 @@ from imgpack.options import (
     options_from,
     warn_of_idle,
 )
-from imgpack.packers.append import additions, noted_options, open_as_packed, own_options, sides_taken
+from imgpack.packers.append import (
+    additions,
+    check_maps_followed,
+    noted_options,
+    open_as_packed,
+    own_options,
+    sides_taken,
+)
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import needs_extra
 from imgpack.packers.publish import check_apart, check_vacant, check_writable, has_journal
@@ -196,6 +203,7 @@ def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[s
     if earlier:
         options = own_options(place, earlier, options, given)
         splits = open_as_packed(source, dataclasses.replace(opening, numeric_classes=False), earlier)
+        check_maps_followed(splits, earlier, opening)
     else:
         _warn_of_idle_options(place.root, options)
         splits = open_splits(source, opening)

@@ -15,8 +15,18 @@ from imgpack.fields import Labels, Objects, field_conflict
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
 from imgpack.readers.api import open_splits
+from imgpack.readers.labels.class_map_files import ClassMap, as_number
 from imgpack.readers.labels.class_maps import mapped
-from imgpack.readers.labels.noted_maps import WHEN_EDITED, WHEN_PACKED, given_class_map, note_of_maps, noted_maps
+from imgpack.readers.labels.noted_maps import (
+    WHEN_EDITED,
+    WHEN_PACKED,
+    all_noted_maps,
+    classes_mapped_before,
+    classes_mapped_in,
+    given_class_map,
+    note_of_maps,
+    noted_maps,
+)
 from imgpack.readers.steps import Openable
 from imgpack.storage import Place, join
 
@@ -50,12 +60,7 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
     if opening.masks:
         left_out = [name for name in _MASK_OPTIONS if name in noted and getattr(opening, name) is None]
         opening = dataclasses.replace(opening, **{name: noted[name] for name in left_out})
-    when_packed = noted_maps(manifest, WHEN_PACKED)
-    when_edited = noted_maps(manifest, WHEN_EDITED)
-    given = given_class_map(opening)
-    if given and not any(map(given.says_the_same_as, when_packed + when_edited)):
-        when_packed = [given]  # in the place of all; the comparison with the pack shows whether it does the same
-        when_edited = []
+    when_packed, when_edited = _maps_to_follow(manifest, given_class_map(opening))
     opening = dataclasses.replace(opening, class_map=when_packed[0].entries if when_packed else None)
     known = {name for pack in packs.values() for name in pack.classes}
     splits = open_splits(source, opening, known.union(*(each.names for each in when_edited)))
@@ -63,6 +68,29 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
         splits = {name: x.changed(fields_before_edits=(*x.fields_before_edits, x.fields)) for name, x in splits.items()}
         splits = mapped(class_map, splits)
     return splits
+
+
+def _maps_to_follow(manifest: Manifest, given: ClassMap | None) -> tuple[list[ClassMap], list[ClassMap]]:
+    """Those of the packing, and those of the edits."""
+    if given and not any(map(given.says_the_same_as, all_noted_maps(manifest))):
+        return [given], []  # in the place of all; the comparison with the pack shows whether it does the same
+    return noted_maps(manifest, WHEN_PACKED), noted_maps(manifest, WHEN_EDITED)
+
+
+def check_maps_followed(splits: dict[str, View], packs: dict[str, Manifest], opening: OpenOptions) -> None:
+    """No class comes back that a map took out of the pack. The samples that both have would not show that."""
+    manifest = next(iter(packs.values()))
+    given = given_class_map(opening)
+    followed = {str(key) for maps in _maps_to_follow(manifest, given) for each in maps for key in each.entries}
+    for view in splits.values():
+        changed = classes_mapped_in(manifest) - classes_mapped_before(view) - followed
+        # A number is a mask's value if there is a mask; and after another map, it is another class's.
+        has_the_numbers = not (given or view.fields.masks)
+        numbers = set(map(as_number, changed)) if has_the_numbers else set()
+        if back := [name for number, name in enumerate(view.classes) if name in changed or number in numbers]:
+            cause = f"a class map changed or dropped its class {listed(map(repr, back), 5)} on the way to the pack"
+            remedy = f"Give that --class-map again; in it, {back[0]}={back[0]} lets the class in as it is"
+            raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. {remedy}.")
 
 
 def noted_options(opening: OpenOptions) -> dict[str, Any]:

@@ -35,6 +35,7 @@ from imgpack.packers.formats import packer
 from imgpack.packers.job import PackJob
 from imgpack.packers.shard import Receipt, file_entries
 from imgpack.packers.summary import PackSummary, rejected_csv, summarise
+from imgpack.readers.labels.noted_maps import note_of_sources
 from imgpack.readers.pack import read_index, read_manifests
 from imgpack.storage import STAGING, LocalPlace, Place, is_relative_name, join, real_path
 from imgpack.storage.locks import LOCKS
@@ -61,7 +62,8 @@ def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged
     if not receipts and not job.earlier:
         raise ImgpackError(f"{view.path}: nothing could be packed ({name_some(rejected)}). Check the source.")
 
-    earlier = job.earlier or Manifest(options.format, [], options.recorded() | more_options, [], [], {}, {})
+    noted = options.recorded() | more_options | note_of_sources(view)
+    earlier = job.earlier or Manifest(options.format, [], noted, [], [], {}, {})
     shards = earlier.shards + [{"data": x.data, "seek": x.seek, "count": len(x.rows)} for x in receipts]
     indexes = [INDEX_NAME.format(job.first_shard)] if receipts else []
     dropped = Dropped.read(place.under(job.split), job.earlier) if job.earlier else Dropped()

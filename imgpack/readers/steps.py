@@ -130,7 +130,7 @@ class _Steps:
         if self._table and not self._classes and len(self._splits_by_source) == 1:
             views = _following_the_rest(views, self._table)
         views = {name: with_mask_options(view, self._options) for name, view in views.items()}
-        return with_list_and_map(views, self._classes, self._class_map, self._options.label_base)
+        return with_list_and_map(views, self._classes, self._class_map, self._options)
 
     def joined(self, views: Views) -> Views:
         """By split."""

@@ -91,7 +91,7 @@ def test_a_shrunk_pack_takes_appends_after_each_edit(tmp_path):
     for count, class_map in ((3, {"red": None, 1: None}), (4, {"blue": "green", 3: 2})):
         imgpack.edit(pack, class_map=class_map)
         options = shapes.write(tmp_path / "source", count)
-        with pytest.raises(imgpack.ImgpackError, match="annotated anew"):
+        with pytest.raises(imgpack.ImgpackError, match="nothing was appended"):
             imgpack.pack(source, pack, append=True, class_map={9: 8}, **options)
         imgpack.pack(source, pack, append=True, **options)
     imgpack.pack(source, tmp_path / "whole", max_side=40, class_map=OF_FIELDS, **options)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from imgpack.dataset import View
+from imgpack.dataset.joined import JoinedSource
 from imgpack.dataset.manifest import Manifest
 from imgpack.errors import warn
 from imgpack.options import OpenOptions
@@ -11,6 +13,8 @@ from imgpack.readers.locate import with_local_tables
 # Among a manifest's options. Each has a list of maps in the order of their use, and each map is a list of pairs.
 WHEN_PACKED = "class_maps_when_packed"
 WHEN_EDITED = "class_maps_when_edited"
+# Beside them: the classes that maps changed in the packs that this one was converted or merged from.
+_IN_SOURCES = "classes_mapped_in_sources"
 
 
 def noted_maps(manifest: Manifest, when: str) -> list[ClassMap]:
@@ -22,9 +26,32 @@ def note_of_maps(class_maps: list[ClassMap], when: str) -> dict[str, Any]:
     return {when: [list(map(list, each.entries.items())) for each in class_maps]}
 
 
+def all_noted_maps(manifest: Manifest) -> list[ClassMap]:
+    return noted_maps(manifest, WHEN_PACKED) + noted_maps(manifest, WHEN_EDITED)
+
+
+def classes_mapped_in(manifest: Manifest) -> set[str]:
+    """The names and numbers that any map changed on the way to this pack."""
+    own = {str(key) for class_map in all_noted_maps(manifest) for key in class_map.entries}
+    return own.union(manifest.options.get(_IN_SOURCES, []))
+
+
+def classes_mapped_before(view: View) -> set[str]:
+    """The same, for the packs that it reads."""
+    if isinstance(view.source, JoinedSource):
+        return set[str]().union(*map(classes_mapped_before, view.source.parts))
+    return classes_mapped_in(view.source.manifest) if view.source.manifest else set()
+
+
+def note_of_sources(view: View) -> dict[str, Any]:
+    """For the options of a new pack of it."""
+    changed = classes_mapped_before(view)
+    return {_IN_SOURCES: sorted(changed)} if changed else {}
+
+
 def is_applied_already(class_map: ClassMap, manifest: Manifest | None, path: str) -> bool:
     """It warns if so. A map that shifts or swaps numbers must not do so twice."""
-    earlier = [*noted_maps(manifest, WHEN_PACKED), *noted_maps(manifest, WHEN_EDITED)] if manifest else []
+    earlier = all_noted_maps(manifest) if manifest else []
     if not (earlier and earlier[-1].says_the_same_as(class_map)):
         return False
     warn(f"{path}: this class map was the last to be applied to it, so it is not applied again.")

@@ -4,6 +4,7 @@ from imgpack.dataset import View
 from imgpack.fields import are_numbered
 from imgpack.fields.class_map import Entries
 from imgpack.fields.mask_changes import IGNORED
+from imgpack.options import OpenOptions
 from imgpack.readers.labels.class_map_files import ClassMap, as_number
 from imgpack.readers.labels.class_maps import mapped
 from imgpack.readers.labels.classes import ClassList
@@ -11,14 +12,11 @@ from imgpack.readers.labels.noted_maps import is_applied_already
 
 
 def with_list_and_map(
-    views: dict[str, View], classes: ClassList | None, class_map: ClassMap | None, label_base: int | None
+    views: dict[str, View], classes: ClassList | None, class_map: ClassMap | None, options: OpenOptions
 ) -> dict[str, View]:
+    label_base = options.label_base
     before, after = _around_the_list(class_map, classes, views, label_base) if class_map else ({}, {})
-    unmapped = [
-        part
-        for part, view in views.items()
-        if class_map and not is_applied_already(class_map, view.source.manifest, view.path)
-    ]
+    unmapped = [part for part, view in views.items() if class_map and _needs(class_map, view, options)]
 
     def with_entries(views: dict[str, View], entries: Entries) -> dict[str, View]:
         if not (class_map and entries and unmapped):
@@ -29,6 +27,14 @@ def with_list_and_map(
     if classes:
         views = classes.applied(views, label_base)
     return with_entries(views, after)
+
+
+def _needs(class_map: ClassMap, view: View, options: OpenOptions) -> bool:
+    """A pack may have had this map. Labels, objects or masks that are read over its own have not."""
+    has_names = any(as_number(key) is None for key in class_map.entries)
+    is_for_masks = view.fields.masks and not (view.classified.has_classes and has_names)
+    is_read_anew = options.masks if is_for_masks else options.annotations or options.labels is not None
+    return bool(is_read_anew) or not is_applied_already(class_map, view.source.manifest, view.path)
 
 
 def _around_the_list(
