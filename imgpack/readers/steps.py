@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Collection, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 
 from imgpack.dataset import Dataset, Reading, View, view_of
 from imgpack.dataset.manifest import WHOLE
@@ -187,9 +188,11 @@ class _Steps:
             views = {name: view.changed(new_labels=NoLabels.of(len(view))) for name, view in views.items()}
         has_objects = bool(options.annotations or self._configs)
         by_folder = {}
-        if _are_folders_classes(parts, options, has_objects, self._known) and self._labels_in_memory is None:
+        if _are_folders_classes(parts, options, has_objects) and self._labels_in_memory is None:
             table = self._table
             by_folder = {name: each for name, each in listings.items() if not (table and table.labels(name))}
+        if options.masks and _are_places(by_folder.values(), options, self._known):
+            by_folder = {}
         if by_folder:
             views |= label_by_folder(by_folder, options, self._known, self._trials)
         for name, listing in listings.items():
@@ -227,20 +230,33 @@ def config_path(source: object, options: OpenOptions) -> str | None:
     return path if os.path.isfile(path) and is_config(path, options.encoding) else None
 
 
-def _are_folders_classes(parts: Parts, options: OpenOptions, has_objects: bool, known: set[str]) -> bool:
+def _are_folders_classes(parts: Parts, options: OpenOptions, has_objects: bool) -> bool:
     """Data with fields is seldom sorted by class, so there the folders must look like it."""
     if options.no_labels or options.class_depth or options.numeric_classes:
         return not options.no_labels
-    if has_objects or not options.has_fields:
-        return not has_objects
-    listings = [part for part in parts.values() if isinstance(part, Listing)]
-    folders = [listing.filled_folders() for listing in listings if could_be_classes(listing)]
-    names = [name for own in folders for name in own]
-    if known & set(names) or all(map(is_number, names)):
-        return bool(names)
-    is_list_for_masks = options.masks and options.classes is not None
-    are_places = len(folders) > 1 and len(set(names)) == len(names)  # as cities are, which no two splits share
-    return not (is_list_for_masks or are_places)
+    listings = (part for part in parts.values() if isinstance(part, Listing))
+    return not has_objects and (not options.has_fields or any(map(could_be_classes, listings)))
+
+
+def _are_places(listings: Iterable[Listing], options: OpenOptions, known: set[str]) -> bool:
+    """Whether the folders of images with masks are no classes, though they look like some. Cities are not."""
+    if options.class_depth or options.numeric_classes:
+        return False
+    splits = list(filter(could_be_classes, listings))
+    names = [name for listing in splits for name in listing.filled_folders()]
+    if set(map(_loosely, known)) & set(map(_loosely, names)) or all(map(is_number, names)):
+        return False
+    if options.classes is not None:  # it names none of them, so it is the masks' list
+        return True
+    if len(splits) == 1 or len(set(names)) < len(names):
+        return False
+    cause = f"no other split has its folders ({listed(splits[0].filled_folders(), 3)}), so they give no labels"
+    warn(f"{splits[0].path}: {cause}. Give --class-depth 1 if they are classes, or --no-labels to confirm.")
+    return True
+
+
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _following_the_rest(views: Views, table: Labelling) -> Views:

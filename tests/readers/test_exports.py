@@ -70,7 +70,9 @@ def test_folders_that_no_two_splits_share_are_no_classes_of_masked_images(tmp_pa
     for city in ("train/aachen", "train/ulm", "val/lindau", "val/munster"):
         stem = city + city[city.index("/") :] + "_{}"
         write(tmp_path, each(f"images/{stem}.jpg", IMAGE) | each(f"masks/{stem}.png", mask()))
-    imgpack.pack(tmp_path / "images", tmp_path / "pack", masks=tmp_path / "masks")
+    with pytest.warns(ImgpackWarning, match="aachen, ulm.*give no labels"):
+        imgpack.pack(tmp_path / "images", tmp_path / "pack", masks=tmp_path / "masks")
+    imgpack.pack(tmp_path / "images", tmp_path / "confirmed", masks=tmp_path / "masks", no_labels=True)
     assert imgpack.open(tmp_path / "pack/val")[0].label is None
     one_split = imgpack.open(tmp_path / "images/val", masks=tmp_path / "masks", classes=["road", "car"])
     assert one_split.classes == ["road", "car"]
@@ -139,3 +141,22 @@ def test_a_box_that_cvat_turned_is_kept_as_its_polygon(tmp_path):
     assert upright["masks"].sum(axis=(1, 2)).tolist() == [400, 100]
     assert slanted["masks"][0, 35, 60] and not slanted["masks"][0, 15, 60]  # clockwise
     assert unturned["boxes"].tolist() == [[30, 20, 70, 30], [5, 5, 15, 15]]
+
+
+@pytest.mark.parametrize("options", [{"captions": "texts"}, {"masks": "masks", "class_depth": 1}])
+def test_splits_may_have_classes_of_their_own_beside_fields(tmp_path, monkeypatch, options):
+    monkeypatch.chdir(tmp_path)
+    for bird in ("train/auk", "train/tern", "test/gull", "test/wren"):
+        write(tmp_path, {f"images/{bird}/a.jpg": IMAGE, f"masks/{bird}/a.png": mask(), f"texts/{bird}/a.txt": "a bird"})
+    with pytest.warns(ImgpackWarning, match="classes that train lacks"):
+        imgpack.pack("images", "pack", **options)
+    assert [sample.label for sample in imgpack.open("pack/test")] == [1, 3]
+
+
+def test_a_list_that_nearly_names_the_folders_is_not_taken_for_that_of_the_masks(tmp_path):
+    for name in ("cafe\u0301", "the\u0301"):
+        write(tmp_path, {f"images/{name}/a.jpg": IMAGE, f"masks/{name}/a.png": mask()})
+    options = {"path": tmp_path / "images", "masks": tmp_path / "masks"}
+    assert imgpack.open(**options, classes=["th\xe9", "caf\xe9"])[0].label == 1
+    with pytest.raises(ImgpackError, match="lacks"):
+        imgpack.open(**options, classes=["Th\xe9", "Caf\xe9"])
