@@ -5,6 +5,7 @@ A remedy works if it gives those images fields that can be read, rejects none, a
 
 import dataclasses
 import shlex
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -114,11 +115,13 @@ class Trials:
         """Raises what keeps this from working."""
         if self._open_few is None:
             raise ImgpackError("it was not tried.")
-        with held_warnings() as warnings:
+        with held_warnings() as held, warnings.catch_warnings():
+            # What libraries say of files that the user has not asked for is noise. Some say it in other threads.
+            warnings.filterwarnings("ignore", module=r"(PIL|pycocotools)\.")
             views = list(self._open_few(source, options).values())
             for view in views:
                 _check_fields(view)
-        for warning in warnings:
+        for warning in held:
             if isinstance(warning, MisreadWarning):
                 raise ImgpackError(str(warning))
         return frozenset(f"{view.path}/{key}" for view in views for key in View(view.source).keys())  # noqa: SIM118

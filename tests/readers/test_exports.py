@@ -1,6 +1,7 @@
 """Whole sets as tools export them keep their splits and class names, and gain no classes."""
 
 import json
+import warnings
 
 import pytest
 
@@ -160,3 +161,14 @@ def test_a_list_that_nearly_names_the_folders_is_not_taken_for_that_of_the_masks
     assert imgpack.open(**options, classes=["th\xe9", "caf\xe9"])[0].label == 1
     with pytest.raises(ImgpackError, match="lacks"):
         imgpack.open(**options, classes=["Th\xe9", "Caf\xe9"])
+
+
+def test_trials_keep_the_warnings_of_libraries_to_themselves(tmp_path):
+    document = coco(FILES)
+    for annotation in document["annotations"]:
+        annotation["segmentation"] = [[10, 10, 30, 10, 30, 25]]
+    write(tmp_path, IMAGES | {"coco.json": document})
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        imgpack.open(tmp_path)
+    assert [warning.category for warning in caught] == [ImgpackWarning]
