@@ -69,6 +69,8 @@ def _remedy_for_padding(mask: Mask, values: list[float], takes_class_map: bool) 
     another_fill = f"Give the recipe mask_fill={{{mask.name!r}: 0}}, or another value"
     if not (takes_class_map and _are_listed(values)):
         return another_fill
+    if len(mask.classes) == IGNORED + 1 and len(values) < _FEW_CLASSES:  # a class map has named the values
+        return "To number the classes from 0, give their names as --classes beside the class map"
     if len(values) <= 2:
         return f"Give --class-map {IGNORED}=1"
     if _is_soft(values):  # so are depths, which a threshold would ruin

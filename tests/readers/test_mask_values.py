@@ -272,3 +272,13 @@ def test_the_parts_of_a_pack_must_agree_on_how_masks_change(tmp_path, other):
         imgpack.pack(images, tmp_path / "pack", **options, part="2/2", **other)
     imgpack.pack(images, tmp_path / "pack", **options, part="2/2", class_map={1: 5})
     assert masks_of(imgpack.open(tmp_path / "pack")) == [stripes(5, 2).tolist()] * 4
+
+
+def test_names_that_would_leave_a_class_at_255_are_told_to_come_with_a_list(tmp_path):
+    images, masks = write(tmp_path, stripes(0, 255))
+    options = masks | {"class_map": {0: "bg", 255: "fg"}}
+    with pytest.warns(imgpack.ImgpackWarning, match="255 is the class 'fg'.*--classes"):
+        imgpack.open(images, **options)
+    listed = imgpack.open(images, **options, classes=["bg", "fg"])
+    assert listed.classes == ["bg", "fg"]
+    assert masks_of(listed) == [stripes(0, 1).tolist()]
