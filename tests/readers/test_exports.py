@@ -172,3 +172,14 @@ def test_trials_keep_the_warnings_of_libraries_to_themselves(tmp_path):
         warnings.simplefilter("always")
         imgpack.open(tmp_path)
     assert [warning.category for warning in caught] == [ImgpackWarning]
+
+
+def test_the_yolo_names_of_one_folder_bind_neither_another_nor_the_user(tmp_path):
+    for batch in ("monday", "friday"):
+        write(tmp_path, each(f"images/{batch}/{{}}.jpg", IMAGE) | each(f"labels/{batch}/{{}}.txt", YOLO))
+    options = {"path": tmp_path / "images", "annotations": tmp_path / "labels"}
+    write(tmp_path, {"labels/monday/classes.txt": "dog"})
+    assert len(imgpack.open(**options)) == 6
+    write(tmp_path, {"labels/friday/classes.txt": "dog\ncat"})
+    assert imgpack.open(**options).classes == ["dog", "cat"]
+    assert imgpack.open(**options, classes=["Hund", "Katze"]).classes == ["Hund", "Katze"]

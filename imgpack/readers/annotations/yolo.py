@@ -98,14 +98,16 @@ def _config_near(folder: Path, options: OpenOptions) -> tuple[YoloConfig, str]:
 def _names_among(folder: Companions, keys: Iterable[str], options: OpenOptions) -> tuple[YoloConfig, str]:
     """As `_config_near`, where each split or batch has its own copy of the names."""
     places = sorted(set(map(posixpath.dirname, keys)))
-    files = filter(None, (_name_file(Path(folder.tree.path, place)) for place in places))
-    lists = {file: _names_in(file, options) for file in files}
+    files = [_name_file(Path(folder.tree.path, place)) for place in places]
+    lists = {file: _names_in(file, options) for file in files if file}
     if not lists:
         return YoloConfig(), ""
     longest = max(lists, key=lambda file: len(lists[file]))  # an editor adds a class when it is first used
     if others := [file for file, names in lists.items() if names != lists[longest][: len(names)]]:
         cause = f"{longest} and {others[0]} number the classes differently, so the objects keep their bare numbers"
         warn(f"{folder.where}: {cause}. Pack each folder by itself, and then join the packs.", MisreadWarning)
+        return YoloConfig(), ""
+    if None in files or options.classes is not None:  # a folder's list says nothing of another's, and the user's wins
         return YoloConfig(), ""
     return YoloConfig(lists[longest]), f", with {longest.name}"
 
