@@ -84,10 +84,12 @@ def check_maps_followed(splits: dict[str, View], packs: dict[str, Manifest], ope
     followed = {str(key) for maps in _maps_to_follow(manifest, given) for each in maps for key in each.entries}
     for view in splits.values():
         changed = classes_mapped_in(manifest) - classes_mapped_before(view) - followed
-        # A number is a mask's value if there is a mask; and after another map, it is another class's.
-        has_the_numbers = not (given or view.fields.masks)
-        numbers = set(map(as_number, changed)) if has_the_numbers else set()
-        if back := [name for number, name in enumerate(view.classes) if name in changed or number in numbers]:
+        numbers = set() if given else set(map(as_number, changed)) - {None}  # after another map, they mean others
+        if view.fields.masks:
+            by_number = sorted(map(str, numbers))
+        else:
+            by_number = [name for number, name in enumerate(view.classes) if number in numbers]
+        if back := [name for name in view.classes if name in changed] or by_number:
             cause = f"a class map changed or dropped its class {listed(map(repr, back), 5)} on the way to the pack"
             remedy = f"Give that --class-map again; in it, {back[0]}={back[0]} lets the class in as it is"
             raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. {remedy}.")

@@ -88,8 +88,9 @@ def edit(
                 with with_local_tables(dataclasses.replace(reading, labels=table)) as options:
                     apply(changes, options)
         given_map = given_class_map(reading)
+        with_most_classes = max((change.after for change in changes.values()), key=lambda view: len(view.classes))
         # An edit that was cut short is run again.
-        if given_map and not is_applied_already(given_map, next(iter(manifests.values())), place.root):
+        if given_map and not is_applied_already(given_map, with_most_classes, place.root):
             asked.map_classes(changes, given_map)
         if drop is not None:
             asked.drop(changes, drop, encoding)

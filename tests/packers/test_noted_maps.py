@@ -51,3 +51,27 @@ def test_labels_and_masks_that_are_read_over_a_pack_are_mapped(source, tmp_path)
     options = {"masks": tmp_path / "masks", "class_map": {7: 1}}
     imgpack.pack(source, tmp_path / "masked", **options)
     assert imgpack.open(tmp_path / "masked", **options)[0].fields["mask"].max() == 1
+
+
+@pytest.mark.parametrize("is_one_edit", [False, True])
+def test_a_name_that_an_edit_brings_back_can_be_mapped_again(source, tmp_path, is_one_edit):
+    pack, table = tmp_path / "pack", tmp_path / "new.csv"
+    table.write_text("file,label\nb/0.jpg,z\n")
+    imgpack.pack(source, pack, class_map={"z": "a"})
+    if not is_one_edit:
+        imgpack.edit(pack, relabel=table)
+    imgpack.edit(pack, relabel=table if is_one_edit else None, class_map={"z": "a"})
+    assert [sample.label for sample in imgpack.open(pack)] == [0, 0, 0, 1, 0, 0]
+
+
+def test_a_dropped_mask_value_does_not_come_with_new_samples(tmp_path):
+    def add(name, value):
+        write_files(tmp_path, {f"images/{name}.jpg": None})
+        write_files(tmp_path, {f"masks/{name}.png": encoded(np.full((20, 24), value, np.uint8), "PNG")})
+
+    add("a", 1)
+    imgpack.pack(tmp_path / "images", tmp_path / "first", masks=tmp_path / "masks", class_map={7: None})
+    imgpack.pack(tmp_path / "first", tmp_path / "second")
+    add("b", 7)
+    with pytest.raises(ImgpackError, match="dropped its class '7'"):
+        imgpack.pack(tmp_path / "images", tmp_path / "second", masks=tmp_path / "masks", append=True)

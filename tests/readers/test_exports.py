@@ -183,3 +183,8 @@ def test_the_yolo_names_of_one_folder_bind_neither_another_nor_the_user(tmp_path
     write(tmp_path, {"labels/friday/classes.txt": "dog\ncat"})
     assert imgpack.open(**options).classes == ["dog", "cat"]
     assert imgpack.open(**options, classes=["Hund", "Katze"]).classes == ["Hund", "Katze"]
+
+
+def test_a_class_map_fits_however_its_accents_are_saved(tmp_path):
+    write(tmp_path, {"cafe\u0301/a.jpg": IMAGE, "tea/b.jpg": IMAGE})
+    assert imgpack.open(tmp_path, class_map={"caf\xe9": "coffee"}).classes == ["coffee", "tea"]

@@ -13,6 +13,7 @@ from imgpack.fields.class_map import Entries, Renumbering, renumbering_of
 from imgpack.fields.mask_changes import IGNORED, Lookup
 from imgpack.options import FIELD_NAMES
 from imgpack.readers.labels.class_map_files import NO_CLASS, ClassMap, as_number
+from imgpack.readers.labels.classes import spelled_as_in
 
 
 def mapped(class_map: ClassMap, views: dict[str, View]) -> dict[str, View]:
@@ -145,7 +146,7 @@ class _Mapping:
         has_digits_as_names = not is_mask and any(map(str.isdigit, names)) and not are_numbered(classes)
         if isinstance(item, str):
             number = as_number(item)
-            return item if number is None or has_digits_as_names else number
+            return spelled_as_in(names, item) if number is None or has_digits_as_names else number
         if not has_digits_as_names or str(item) not in names:
             return item
         if item < len(classes) and classes[item] != str(item):

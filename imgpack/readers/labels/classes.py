@@ -72,10 +72,8 @@ class ClassList:
         return done
 
     def _in_its_spelling(self, view: View) -> View:
-        """An accent is one character or two, depending on the system that saved the name."""
         own = self.possible_names
-        spelled = {unicodedata.normalize("NFC", name): name for name in sorted(own)}
-        names = [x if x in own else spelled.get(unicodedata.normalize("NFC", x), x) for x in view.classes]
+        names = [spelled_as_in(own, name) for name in view.classes]
         if names == list(view.classes) or not view.classified.exist:
             return view
         return view.reclassified(view.classified.renumbered(np.arange(len(names)), names))
@@ -126,6 +124,12 @@ class ClassList:
         if is_one_over and names[0].lower() not in NOT_A_CLASS:
             cause = f"it has one line more than there are classes. If {names[0]!r} is a header, it shifts every class"
             warn(f"{self.origin}: {cause}: start that line with #. To confirm it, give the names as a JSON list.")
+
+
+def spelled_as_in(names: Collection[str], name: str) -> str:
+    """An accent is one character or two, depending on the system that saved the name."""
+    spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+    return next((spelling for spelling in spellings if spelling in names), name)
 
 
 def _named(views: dict[str, View]) -> list[View]:

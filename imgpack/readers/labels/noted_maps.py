@@ -7,7 +7,7 @@ from imgpack.dataset.joined import JoinedSource
 from imgpack.dataset.manifest import Manifest
 from imgpack.errors import warn
 from imgpack.options import OpenOptions
-from imgpack.readers.labels.class_map_files import ClassMap, read_class_map
+from imgpack.readers.labels.class_map_files import ClassMap, as_number, read_class_map
 from imgpack.readers.locate import with_local_tables
 
 # Among a manifest's options. Each has a list of maps in the order of their use, and each map is a list of pairs.
@@ -49,13 +49,21 @@ def note_of_sources(view: View) -> dict[str, Any]:
     return {_IN_SOURCES: sorted(changed)} if changed else {}
 
 
-def is_applied_already(class_map: ClassMap, manifest: Manifest | None, path: str) -> bool:
+def is_applied_already(class_map: ClassMap, view: View, path: str) -> bool:
     """It warns if so. A map that shifts or swaps numbers must not do so twice."""
-    earlier = all_noted_maps(manifest) if manifest else []
-    if not (earlier and earlier[-1].says_the_same_as(class_map)):
+    earlier = all_noted_maps(view.source.manifest) if view.source.manifest else []
+    if not (earlier and earlier[-1].says_the_same_as(class_map)) or _has_new_work(class_map, view.classes):
         return False
     warn(f"{path}: this class map was the last to be applied to it, so it is not applied again.")
     return True
+
+
+def _has_new_work(class_map: ClassMap, classes: list[str]) -> bool:
+    """Whether it only takes names away, and new labels have brought one of them back."""
+    keys = set(class_map.entries)
+    targets = set(class_map.entries.values())
+    has_numbers = any(as_number(item) is not None for item in keys | targets)
+    return not has_numbers and keys.isdisjoint(targets) and not keys.isdisjoint(classes)
 
 
 def given_class_map(options: OpenOptions) -> ClassMap | None:

@@ -34,7 +34,7 @@ def _needs(class_map: ClassMap, view: View, options: OpenOptions) -> bool:
     has_names = any(as_number(key) is None for key in class_map.entries)
     is_for_masks = view.fields.masks and not (view.classified.has_classes and has_names)
     is_read_anew = options.masks if is_for_masks else options.annotations or options.labels is not None
-    return bool(is_read_anew) or not is_applied_already(class_map, view.source.manifest, view.path)
+    return bool(is_read_anew) or not is_applied_already(class_map, view, view.path)
 
 
 def _around_the_list(
