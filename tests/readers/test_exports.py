@@ -188,3 +188,11 @@ def test_the_yolo_names_of_one_folder_bind_neither_another_nor_the_user(tmp_path
 def test_a_class_map_fits_however_its_accents_are_saved(tmp_path):
     write(tmp_path, {"cafe\u0301/a.jpg": IMAGE, "tea/b.jpg": IMAGE})
     assert imgpack.open(tmp_path, class_map={"caf\xe9": "coffee"}).classes == ["coffee", "tea"]
+
+
+@pytest.mark.parametrize("line", ["{1},{0}", "{0};{1}", "{0} | {1}ff", '"{0}","{1}"', "{2},{0},{1}", "{0}, {1}"])
+def test_a_name_beside_a_hex_colour_does_not_keep_the_delimiter(tmp_path, line):
+    table = line.format("void", "#000000", 0) + "\n" + line.format("red nut", "#ff0000", 1)
+    write(tmp_path, IMAGES | each("masks/{}.png", mask(0)) | {"t.csv": table})
+    dataset = imgpack.open(tmp_path / "images", masks=tmp_path / "masks", mask_colours=tmp_path / "t.csv")
+    assert dataset.classes == ["void", "red nut"]

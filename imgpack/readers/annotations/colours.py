@@ -9,6 +9,7 @@ from imgpack.readers.labels.small_tables import SmallTable, TableRow, read_small
 from imgpack.readers.labels.table import plain
 
 _HEX = re.compile(r"(#[0-9a-f]{6})(?:ff)?\b", re.IGNORECASE)
+_DELIMITER_BESIDE_HEX = re.compile(r"[,;|][ \"]*#[0-9a-f]{6}|#[0-9a-f]{6,8}[ \"]*[,;|]", re.IGNORECASE)
 _NUMBER = r"[0-9]{1,9}(?:\.0*)?"  # pandas writes 70 as 70.0
 _NUMBERS = re.compile(rf"(?:rgba?)?[(\[ ]*{_NUMBER}(?:[, ]+{_NUMBER})*[)\] ]*")
 _NAME_LAST = re.compile(rf"((?:{_NUMBER}(?:,? +|,)){{2,4}}{_NUMBER}) +([^,;|].*)")
@@ -28,7 +29,7 @@ class _ColourRow(NamedTuple):
 
 def read_colours(path: str, encoding: str | None) -> tuple[list[str], list[int]]:
     """The classes' names, and their colours as 0xRRGGBB. A class's number is its id, or else its place."""
-    table = _without_titles(read_small_table(path, encoding, _has_colour))
+    table = _without_titles(read_small_table(path, encoding, _is_split_with_colour))
     if hidden := [line for line in table.comments if _COLOUR_AFTER_HASH.match(line)]:
         cause = f"{hidden[0]!r} starts with #, so it is a comment and takes no class number"
         warn(f"{path}: {cause}. If it is a class, put its name in double quotes; if not, put a space after the #.")
@@ -110,6 +111,11 @@ def _in_order_of_ids(path: str, rows: list[_ColourRow]) -> list[_ColourRow]:
         cause = f"its ids ({listed(ids, 6)}) do not count from 0 without a gap or a repeat"
         raise ImgpackError(f"{path}: {cause}. Add a line for each id, or remove the ids to number the lines in order.")
     return [row._replace(numbers=row.numbers[1:]) for row in rows]
+
+
+def _is_split_with_colour(cells: list[str]) -> bool:
+    """A line that is still in one piece shows its hex colour too, but its name would keep the delimiter."""
+    return _has_colour(cells) and not any(map(_DELIMITER_BESIDE_HEX.search, cells))
 
 
 def _has_colour(cells: list[str]) -> bool:
