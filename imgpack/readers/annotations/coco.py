@@ -66,7 +66,7 @@ def read_coco(path: str, document: Document, gallery: Gallery, parts: list[str],
         raise ImgpackError(f"{path}: {cause}. Mend it, or export it again.") from error
     drawings = reader.drawings
     drawings.has_objects |= not drawings.captions
-    drawings.is_form_assumed = not box_format
+    drawings.is_form_assumed = not (box_format or reader.has_turned_boxes)  # those may well reach outside
     tried = list(map(msgspec.json.decode, spread(annotations, _ANNOTATIONS_TRIED)))
     if not box_format and (form := evident_form(tried)):
         cause = f"its boxes are read as x, y, width and height, but their areas or outlines fit {FORM_NAMES[form]}"
@@ -104,7 +104,7 @@ class _CocoReader:
         self._points_of: dict[int, list[str]] = {}  # each category's keypoints
         self._images: dict[Hashable, int | None] = {}  # the gallery's, by id
         self._runs_drawn = 0
-        self._has_turned_boxes = False
+        self.has_turned_boxes = False
         self._unread: set[str] = set()  # names of values
         self._blank: dict[str, int] = defaultdict(int)  # how often each number is NaN or null
 
@@ -169,7 +169,7 @@ class _CocoReader:
 
     def outline_upright_boxes(self) -> None:
         """Beside turned ones, which have outlines."""
-        if not self._has_turned_boxes:
+        if not self.has_turned_boxes:
             return
         for objects in self.drawings.objects.values():
             for at, each in enumerate(objects):
@@ -206,7 +206,7 @@ class _CocoReader:
         if not outline and (degrees := _rotation(annotation)):
             outline = box_as_outline(box, degrees)
             box = box_of_outline(outline)
-            self._has_turned_boxes = True
+            self.has_turned_boxes = True
         numbers = {"iscrowd": 0, "category_id": category} | self._numbers(annotation)
         keypoints = self._keypoints(annotation.get("keypoints"), category)
         return Drawn(box, category, numbers, keypoints, msgspec.json.encode(outline) if outline else None)
