@@ -1,12 +1,16 @@
 """Looks at some of a view's masks, for the numbers that they hold."""
 
 import contextlib
+import dataclasses
 
 import numpy as np
 
+from imgpack.dataset.converted import ConvertedMasks
+from imgpack.dataset.store import Blobs
 from imgpack.dataset.view import View
 from imgpack.errors import DamagedError, ImageError
-from imgpack.fields.mask_values import HeldValues, merged_values, values_in
+from imgpack.fields.mask_changes import IGNORED
+from imgpack.fields.mask_values import HeldValues, merged_values, values_in, warn_of_clashes
 from imgpack.images.numbers import read_numbers
 from imgpack.parallel import ordered_map
 
@@ -25,3 +29,17 @@ def mask_values_in(view: View, most: int = 9) -> HeldValues:
         return held
 
     return merged_values(ordered_map(of_sample, view.rows(view.spread(most)).tolist())) if masks else {}
+
+
+def warn_of_mask_values(view: View, held: HeldValues) -> None:
+    with_drops = [name for name, values in held.items() if IGNORED in values and _gains_255_by_a_change(view, name)]
+    warn_of_clashes(view.path, view.fields.fields, held, with_drops)
+
+
+def _gains_255_by_a_change(view: View, name: str) -> bool:
+    source = view.fields.blobs[name].source
+    if not (isinstance(source, ConvertedMasks) and source.conversion.changes):
+        return False
+    unchanged = ConvertedMasks(source.before, dataclasses.replace(source.conversion, changes=()))
+    store = dataclasses.replace(view.fields.needed_for([name]), blobs={name: Blobs(unchanged)})
+    return IGNORED not in mask_values_in(view.changed(new_fields=store)).get(name, [IGNORED])

@@ -4,7 +4,7 @@ They are listed if all are whole numbers from 0 to 255. Of any others, only the 
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from PIL import Image
@@ -44,11 +44,13 @@ def values_in_words(held: HeldValues) -> str:
     return "; ".join(text if len(texts) == 1 else f"{name} has {text}" for name, text in texts.items())
 
 
-def warn_of_clashes(path: str, fields: Sequence[Field], held: HeldValues) -> None:
+def warn_of_clashes(path: str, fields: Sequence[Field], held: HeldValues, with_drops: Collection[str]) -> None:
+    """In the masks that `with_drops` names, 255 stands only for what the user has dropped."""
     with_classes = class_masks(fields)
     for mask in fields:
         if isinstance(mask, Mask) and (values := held.get(mask.name)):
-            for cause in _clashes(mask, values, takes_class_map=mask in with_classes):
+            kept = [value for value in values if value != IGNORED or mask.name not in with_drops]
+            for cause in _clashes(mask, kept or values, takes_class_map=mask in with_classes):
                 warn(f"{path}: its {mask.name} holds {_in_words(values)}. {cause}.")
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import imgpack
 from imgpack.dataset import Rejection
 from imgpack.dataset.manifest import SPLIT_NAMES, STAGING, from_checked_json, to_checked_json
+from imgpack.dataset.mask_survey import warn_of_mask_values
 from imgpack.errors import ImgpackError, warn
-from imgpack.fields.mask_values import warn_of_clashes
 from imgpack.options import PackOptions
 from imgpack.packers.job import PackJob
 from imgpack.packers.publish import assemble, discard_work, finish_publishing, has_journal, publish
@@ -87,7 +87,7 @@ class Run:
             self._published = True
         for job in jobs:
             packs[job.split].doubts.warn(job.view.path)
-            warn_of_clashes(job.view.path, job.view.fields.fields, packs[job.split].mask_values)
+            warn_of_mask_values(job.view, packs[job.split].mask_values)
         return {split: dataclasses.replace(x.summary, resumed=_kept(outcomes[split])) for split, x in packs.items()}
 
     def _take_up(self, jobs: list[PackJob], more_options: dict[str, Any]) -> None:

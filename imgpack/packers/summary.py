@@ -11,8 +11,9 @@ import numpy as np
 
 from imgpack.dataset import Rejection
 from imgpack.dataset.index import key_text
+from imgpack.dataset.mask_survey import warn_of_mask_values
 from imgpack.errors import inert_cell
-from imgpack.fields.mask_values import HeldValues, merged_values, values_in_words, warn_of_clashes
+from imgpack.fields.mask_values import HeldValues, merged_values, values_in_words
 from imgpack.images.doubts import Doubts
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import prepare_in_order
@@ -82,7 +83,7 @@ def dry_run_of(job: PackJob, path: str) -> PackSummary:
             size += len(outcome.sample.data) + len(outcome.sample.meta_json) + len(outcome.seek)
             size += sum(map(len, outcome.sample.blobs.values()))
     doubts.warn(view.path)
-    warn_of_clashes(view.path, view.fields.fields, mask_values)
+    warn_of_mask_values(view, mask_values)
     size += count * _OVERHEAD.get(options.format, _USUAL_OVERHEAD)
     counts = {"skipped": dict(view.skipped), "rewritten": rewritten, "unusual": unusual, "earlier": job.starts[0]}
     return summarise(job, path, count, size, rejected, mask_values, slow=dict(+slow), **counts)

@@ -7,9 +7,8 @@ from numpy.typing import ArrayLike
 
 from imgpack.dataset import Dataset, View
 from imgpack.dataset.manifest import WHOLE
-from imgpack.dataset.mask_survey import mask_values_in
+from imgpack.dataset.mask_survey import mask_values_in, warn_of_mask_values
 from imgpack.errors import ImgpackError, warn
-from imgpack.fields.mask_values import warn_of_clashes
 from imgpack.options import MAX_PIXELS, GivenClassMap, NamedPaths, OpenOptions, PathLike, options_from
 from imgpack.readers.annotations.yolo_splits import source_of_split
 from imgpack.readers.folders.saved_listing import open_saved_listing
@@ -104,7 +103,7 @@ def _open(path: Openable, options: OpenOptions, takes_first: bool) -> Dataset:
         message = f"{view.path}: {len(view.rejected)} left out, such as {key!r}: {cause}."
         warn(message + " `imgpack info` lists them.")
     if options.masks:
-        warn_of_clashes(view.path, view.fields.fields, mask_values_in(view))
+        warn_of_mask_values(view, mask_values_in(view))
     return Dataset(view)
 
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from imgpack.dataset import View
 from imgpack.dataset.manifest import WHOLE
-from imgpack.dataset.mask_survey import mask_values_in
+from imgpack.dataset.mask_survey import mask_values_in, warn_of_mask_values
 from imgpack.errors import ImgpackError
-from imgpack.fields.mask_values import warn_of_clashes
 from imgpack.images import Decoder, extension, holds_pixels, opened, sizes_of, upright_size
 from imgpack.images.decode import decode_with_alpha
 from imgpack.images.doubts import Doubts, Look
@@ -63,7 +62,7 @@ def _describe_one(view: View) -> dict[str, Any]:
         described |= {"fields": view.fields.parts, "objects": _objects(view)}
     if held := mask_values_in(view, _MASKS_DECODED):
         described["mask_values"] = {"values": held, "measured": min(len(view), _MASKS_DECODED)}
-        warn_of_clashes(view.path, view.fields.fields, held)
+        warn_of_mask_values(view, held)
     _warn_of_doubts(view)
     if manifest := source.manifest:
         size = sum(entry["size"] for entry in manifest.files.values())

@@ -282,3 +282,15 @@ def test_names_that_would_leave_a_class_at_255_are_told_to_come_with_a_list(tmp_
     listed = imgpack.open(images, **options, classes=["bg", "fg"])
     assert listed.classes == ["bg", "fg"]
     assert masks_of(listed) == [stripes(0, 1).tolist()]
+
+
+@pytest.mark.parametrize(
+    ("values", "options"), [((7, 8), {"class_map": {7: 0, 8: None}}), ((0, 1, 150), {"label_base": 1})]
+)
+def test_pixels_that_the_user_drops_are_not_taken_for_an_object(tmp_path, values, options):
+    images, masks = write(tmp_path, stripes(*values))
+    imgpack.pack(images, tmp_path / "pack", **masks, **options)
+    assert imgpack.open(images, **masks, **options)[0].fields["mask"].max() == 255
+    write(tmp_path, stripes(*values, 255))
+    with pytest.warns(imgpack.ImgpackWarning, match="seems to mark an object"):
+        imgpack.open(images, **masks, **options)
