@@ -4,7 +4,7 @@ A shape is first turned into *crossings*: the pixels at which a column of the so
 The picture itself is never made.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from imgpack.fields.outline_table import OutlineTable
 from imgpack.kernels.arrays import Integers, Pairs, Planes
 from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import S, U, kernel
-from imgpack.kernels.making import empty, zeros
+from imgpack.kernels.making import empty, flat, zeros
+from imgpack.kernels.simd import I8, I32, Emitter, instructions, vector
 
 _FINE = 5  # pycocotools walks the edges on a grid with this many steps to a pixel
 _CENTRE = 2  # the last of a pixel's steps that lies before its centre
 _TILE = 32  # a turned output is searched for a shape in squares of this side
+_CACHE_LINE = 64  # bytes
 _END = -1  # of a chain
 
 
@@ -57,7 +59,7 @@ def draw_objects(
         shown_in = _chained(trace.columns[0], S(0), 0 if trace.is_turned else width)
         way = _Way(trace, shown_in, _sources_of_tiles(trace))
         while plane < len(out) and their_routes[plane] == route:
-            _clear(out[plane])
+            _clear(flat(out[plane]))
             paint_fills(trace, routes.fills, routes.fills, out[plane])
             if first + places[plane] < stop:
                 _add_object(table, first + places[plane], width, height, way, out[plane])
@@ -102,9 +104,24 @@ def _add_object(table: OutlineTable, at: int, width: int, height: int, way: _Way
 
 @leaf
 def _clear(plane: np.ndarray) -> None:
-    for y in range(plane.shape[0]):
-        for x in range(plane.shape[1]):
-            plane[U(y), U(x)] = 0
+    """A batch's planes are far more than the CPU's cache holds, and writing past it takes half the time."""
+    start = min(-S(plane.ctypes.data) % _CACHE_LINE, len(plane))
+    lines = (len(plane) - start) // _CACHE_LINE
+    for at in range(start):
+        plane[U(at)] = 0
+    _clear_lines(plane, start, lines)
+    for at in range(start + lines * _CACHE_LINE, len(plane)):
+        plane[U(at)] = 0
+
+
+@instructions
+def _clear_lines(e: Emitter, data: Any, start: Any, count: Any) -> None:
+    line = vector(I8, _CACHE_LINE)
+    with e.loop(count) as loop:
+        place = e.pointer(data, e.offset(start, loop.index, _CACHE_LINE), line, _CACHE_LINE)
+        store = e.builder.store(line(None), place, align=_CACHE_LINE)
+        store.set_metadata("nontemporal", e.builder.module.add_metadata([I32(1)]))
+    e.builder.fence("seq_cst")
 
 
 @helper

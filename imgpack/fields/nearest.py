@@ -7,6 +7,7 @@ import numpy as np
 
 from imgpack.fields.moves import Routes
 from imgpack.images.padding import padded_source
+from imgpack.images.regions import CONSTANT
 from imgpack.kernels.arrays import UNSIGNED, Holding, Planes
 from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import S, U, kernel
@@ -81,8 +82,7 @@ def trace_route(routes: Routes, route: int, width: int, height: int) -> Trace:
     columns = empty(np.int32, (height if is_turned else 1, width))
     rows = empty(np.int32, (height, width) if is_turned else (1, height))
     if is_turned:
-        for y in range(height):
-            _trace_row(routes, route, y, columns[y], rows[y])
+        _trace_pixels(routes, route, columns, rows, empty(np.int32, (width,)))
     else:
         _trace_axis(routes, route, S(0), columns[0])
         _trace_axis(routes, route, S(1), rows[0])
@@ -114,24 +114,37 @@ def _trace_axis(routes: Routes, route: int, axis: int, places: np.ndarray) -> No
 
 
 @leaf
-def _trace_row(routes: Routes, route: int, output_row: int, columns: np.ndarray, rows: np.ndarray) -> None:
+def _trace_pixels(routes: Routes, route: int, columns: np.ndarray, rows: np.ndarray, found: np.ndarray) -> None:
+    """The loops are apart so that the compiler can do several pixels at once in each."""
+    for y in range(len(columns)):
+        xs = columns[y]
+        ys = rows[y]
+        for at in range(len(xs)):
+            xs[U(at)] = at
+            ys[U(at)] = y
+        for move in range(len(routes.paddings) - 1, -1, -1):
+            _step_back(routes.matrices[route, move], xs, ys, found)
+            width = routes.sizes[route, move, 0]
+            height = routes.sizes[route, move, 1]
+            for at in range(0 if routes.paddings[move] == CONSTANT else len(xs)):
+                found[U(at)] = padded_source(found[U(at)], width, routes.paddings[move])
+                ys[U(at)] = padded_source(ys[U(at)], height, routes.paddings[move])
+            for at in range(len(xs)):
+                is_inside = (np.uint32(found[U(at)]) < np.uint32(width)) & (np.uint32(ys[U(at)]) < np.uint32(height))
+                column = found[U(at)] if is_inside else -1 - move
+                xs[U(at)] = column if xs[U(at)] >= 0 else xs[U(at)]
+
+
+@inline
+def _step_back(matrix: np.ndarray, columns: np.ndarray, rows: np.ndarray, new_columns: np.ndarray) -> None:
+    """The rows change in place."""
+    (xx, xy, x0), (yx, yy, y0), (wx, wy, w0) = _inverse(matrix)
     for at in range(len(columns)):
-        columns[U(at)] = at
-        rows[U(at)] = output_row
-    for move in range(len(routes.paddings) - 1, -1, -1):
-        (xx, xy, x0), (yx, yy, y0), (wx, wy, w0) = _inverse(routes.matrices[route, move])
-        width = routes.sizes[route, move, 0]
-        height = routes.sizes[route, move, 1]
-        padding = routes.paddings[move]
-        for at in range(len(columns)):
-            before = columns[U(at)]
-            x = before + 0.5
-            y = rows[U(at)] + 0.5
-            shrink = 1 / (wx * x + wy * y + w0)
-            column = padded_source(_pixel_at((xx * x + xy * y + x0) * shrink + _NUDGE), width, padding)
-            row = padded_source(_pixel_at((yx * x + yy * y + y0) * shrink + _NUDGE), height, padding)
-            rows[U(at)] = row
-            columns[U(at)] = before if before < 0 else column if min(column, row) >= 0 else -1 - move
+        x = columns[U(at)] + 0.5
+        y = rows[U(at)] + 0.5
+        shrink = 1 / (wx * x + wy * y + w0)
+        new_columns[U(at)] = _pixel_at((xx * x + xy * y + x0) * shrink + _NUDGE)
+        rows[U(at)] = _pixel_at((yx * x + yy * y + y0) * shrink + _NUDGE)
 
 
 @inline
