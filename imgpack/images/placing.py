@@ -1,4 +1,4 @@
-"""The kernel that fills a chunk's placements, from the pictures that need no library: most JPEGs, and stored pixels."""
+"""The kernels that fill a chunk's placements, from most JPEGs and PNGs, and from stored pixels."""
 
 from typing import Annotated, Any, NamedTuple
 
@@ -13,6 +13,8 @@ from imgpack.images.jpeg.lanes import new_work
 from imgpack.images.jpeg.seek import LEAST_PIXELS, walk_and_index
 from imgpack.images.placements import Placements
 from imgpack.images.planar import Planar, image_at
+from imgpack.images.png.picture import decode_png_box
+from imgpack.images.png.rows import png_work
 from imgpack.images.resize.filters import Patch, resize_window
 from imgpack.images.scratch import scratch
 from imgpack.kernels.arrays import Holding, Integers, Room
@@ -91,6 +93,36 @@ def decode_and_place(
         elif facts.decoder == _STORED_PNG and data.size:
             patch = Patch(0, 0, facts.width, facts.height, 3 * facts.width + _PNG_ROW_OPENING, _FIRST_PIXEL)
             _place_all(data, patch, placements, orders, first, is_left, out)
+    return chosen(is_left)
+
+
+def fill_from_pngs(
+    sources: Sources, placements: Placements, orders: Orders, left: np.ndarray, is_proven: bool, out: Planar
+) -> np.ndarray:
+    """Fills those of the orders that are `left` whose pictures are usual PNGs, and returns the others."""
+    own = placements.spots["source"][orders.placements[left]]
+    if not np.count_nonzero(sources.facts["decoder"][own] == Decoder.PILLOW):  # so JPEGs never wait for its compiler
+        return left
+    return place_pngs(sources, placements, orders, left, is_proven, png_work(), out)
+
+
+@kernel
+def place_pngs(
+    sources: Sources, placements: Placements, orders: Orders, left: Integers, is_proven: bool, work: Room, out: Planar
+) -> np.ndarray:
+    is_left = zeros(np.bool_, (len(orders.placements),))
+    for order in left:
+        is_left[order] = True
+    for first in left:
+        if not is_left[first]:
+            continue
+        row = orders.placements[first]
+        source = placements.spots[row].source
+        facts = sources.facts[source]
+        data = sources.files.data[sources.files.starts[source] : sources.files.ends[source]]
+        pixels, patch = decode_png_box(data, placements.boxes[row], facts.width, facts.height, is_proven, work)
+        if pixels.size:
+            _place_all(_readable(pixels, data), patch, placements, orders, first, is_left, out)
     return chosen(is_left)
 
 

@@ -164,7 +164,8 @@ def _type_for(mask: np.ndarray) -> int:
 def _new_planes(allocate: Allocate, count: int, plan: Plan, dtype: type) -> np.ndarray:
     width, height = plan.sizes[0].tolist()
     size = count * height * width * np.dtype(dtype).itemsize
-    return allocate(max(size, 1))[:size].view(dtype).reshape(count, height, width)
+    # With few sizes of buffer, a batch of instance masks is likely to find one free.
+    return allocate(1 << size.bit_length())[:size].view(dtype).reshape(count, height, width)
 
 
 def _objects_of(plan: Plan) -> Any:

@@ -37,7 +37,8 @@ class ThreadPool:
         self._spec = spec
         self._pid = os.getpid()
         gpu = None if buffers else spec.options.gpu  # a pool in a process of its own leaves CUDA alone
-        buffers = buffers or (Buffers if gpu is None else PinnedBuffers)(spare=len(spec.recipes) * len(spec.tracks))
+        spare = len(spec.recipes) * sum(track.spare_buffers for track in spec.tracks)
+        buffers = buffers or (Buffers if gpu is None else PinnedBuffers)(spare)
         threads = functools.partial(ThreadPoolExecutor, initializer=_use_gpu, initargs=(gpu,))
         waits = any(track.blobs.source.is_remote for track in spec.tracks) or spec.source.column("decoder") is None
         self._planners = threads(spec.prefetch if waits else 1, "imgpack-plan")

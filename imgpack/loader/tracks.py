@@ -42,6 +42,7 @@ class RenderTools(NamedTuple):
 
 class Track(ABC):
     as_files = False  # whether it takes image files, rather than whatever form a back end decodes best
+    spare_buffers = 1  # that are kept for its next batches
 
     def __init__(self, name: str, blobs: Blobs) -> None:
         self.name = name
@@ -106,6 +107,7 @@ class OutlineTrack(Track):
     """Instance masks."""
 
     as_files = True
+    spare_buffers = 4  # since every batch has another size
 
     def __init__(self, outlines: Outlines, blobs: Blobs) -> None:
         super().__init__(outlines.name, blobs)

@@ -43,8 +43,8 @@ def test_a_view_does_not_depend_on_the_others(mixed, folder, name):
     assert np.array_equal(together[0], first_batch(mixed / folder, RECIPES[0], backend=name))
 
 
-@pytest.mark.parametrize(("name", "jpegs"), [("cpu", 4), ("dali", 0)])
-def test_what_cannot_be_cropped_is_decoded_once(mixed, monkeypatch, name, jpegs):
+@pytest.mark.parametrize(("name", "jpegs", "png_attempts"), [("cpu", 4, 0), ("dali", 0, 3)])
+def test_what_cannot_be_cropped_is_decoded_once(mixed, monkeypatch, name, jpegs, png_attempts):
     calls = []
 
     def count(module, function):
@@ -54,7 +54,7 @@ def test_what_cannot_be_cropped_is_decoded_once(mixed, monkeypatch, name, jpegs)
     for place in ((decoding, "decode_with_libjpeg"), (rendering, "decode_png"), (rendering, "decode_image")):
         count(*place)
     first_batch(mixed / "pack", [A.training(160)] * 6, backend=name)
-    assert len(calls) == len({(function, bytes(data)) for function, data in calls}) == jpegs + 3 + 2
+    assert len(calls) == len({(function, bytes(data)) for function, data in calls}) == jpegs + png_attempts + 2
 
 
 def test_boxes_are_shared_where_that_is_less_work():

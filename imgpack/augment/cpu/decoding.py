@@ -13,7 +13,7 @@ from imgpack.images import Decoder, as_array, turn
 from imgpack.images.jpeg.crops import decode_with_libjpeg
 from imgpack.images.jpeg.seek import LEAST_PIXELS
 from imgpack.images.placements import Cells, Placements, place
-from imgpack.images.placing import Orders, Sources, fill_placements, largest_box, with_records_for_small_images
+from imgpack.images.placing import Orders, Sources, fill_from_pngs, fill_placements, largest_box, with_records_for_small_images
 from imgpack.images.planar import Planar
 from imgpack.images.regions import share_boxes
 from imgpack.images.resize.filters import Patch, resize_into
@@ -87,6 +87,8 @@ class Decoding:
         orders = self._orders(rows)
         left = fill_placements(sources, self._placements, orders, self._largest_box, out)
         if len(left):
+            left = fill_from_pngs(sources, self._placements, orders, left, self._library.options.is_proven, out)
+        if len(left):
             self._place_by_library(chunk, orders.placements[left], orders.images[left], out)
         if len(rows) == 1:
             return [out]
@@ -140,8 +142,6 @@ class Decoding:
                 stored_size = turn(width, height, orientation)
                 pixels, patch = decode_with_libjpeg(data, chunk.records.item(source), box, *stored_size)
                 return _LibraryPixels(source, as_array(pixels.data), patch, int(box["scale"]))
-        elif found := self._library.of_png(source, data, box):
-            return _LibraryPixels(source, *found)
         upright = self._library.upright(source, data)
         pixels_or_none = None if upright is None else as_array(upright.data)
         return _LibraryPixels(source, pixels_or_none, Patch(0, 0, width, height, 3 * width, 0), is_upright=True)

@@ -17,6 +17,7 @@ _NONE, _LEFT, _ABOVE, _MEAN, _PAETH = range(5)
 _WORD = 8  # bytes. That is also the widest pixel, and every pixel is read and written as that many
 _ONES = 0x0101010101010101  # times a byte, it fills a word with that byte
 _PIXEL = vector(I16, _WORD)
+_PIXEL_BYTES = vector(I8, 2 * _WORD)
 
 
 def png_work(pixels: int = 0) -> np.ndarray:
@@ -142,12 +143,12 @@ def _paeth(left: int, above: int, corner: int) -> int:
 
 
 def _nearest_of_three(e: Emitter, left: Any, above: Any, corner: Any) -> Any:
-    """`_paeth`, for all channels."""
+    """`_paeth` for all channels, in a form that has fewer steps between one pixel and the next."""
     b = e.builder
-    down, along = b.sub(above, corner), b.sub(left, corner)
-    to_left, to_above, to_corner = map(e.absolute, (down, along, b.add(down, along)))
-    is_left = b.and_(b.icmp_signed("<=", to_left, to_above), b.icmp_signed("<=", to_left, to_corner))
-    return b.select(is_left, left, b.select(b.icmp_signed("<=", to_above, to_corner), above, corner))
+    low, high = (e.call(f"llvm.{name}.v{_WORD}i16", _PIXEL, left, above) for name in ("smin", "smax"))
+    turning_point = b.sub(b.sub(b.mul(corner, _PIXEL(3)), above), left)
+    low_or_corner = b.select(b.icmp_signed("<=", high, turning_point), low, corner)
+    return b.select(b.icmp_signed("<=", turning_point, low), high, low_or_corner)
 
 
 def _adding(predict: Any) -> Any:
@@ -157,7 +158,9 @@ def _adding(predict: Any) -> Any:
         with e.loop(count) as loop:
             at = b.mul(loop.index, step)
             given, up = (b.zext(e.load(each, at, I8, _WORD), _PIXEL) for each in (line, above))
-            pixel = b.and_(b.add(given, predict(e, b.load(left), up, b.load(corner))), _PIXEL(0xFF))
+            guess = predict(e, b.load(left), up, b.load(corner))
+            # Added as bytes, they wrap around with no further step.
+            pixel = b.bitcast(b.add(b.bitcast(given, _PIXEL_BYTES), b.bitcast(guess, _PIXEL_BYTES)), _PIXEL)
             e.store(row, at, b.trunc(pixel, vector(I8, _WORD)))
             b.store(pixel, left)
             b.store(up, corner)
