@@ -58,4 +58,4 @@ class BlobField(Field):
 
 
 class PaintedField(BlobField):
-    """Arrays of numbers that follow the geometry with nearest sampling."""
+    """Arrays of numbers that follow the geometry with nearest sampling: a mask, or instance masks."""

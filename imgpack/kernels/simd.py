@@ -64,10 +64,6 @@ class Emitter:
         kind = ir.FunctionType(result, [value.type for value in values])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
 
-    def absolute(self, values: Any) -> Any:
-        name = f"llvm.abs.v{values.type.count}i{values.type.element.width}"
-        return self.call(name, values.type, values, ir.IntType(1)(0))
-
     def pair_products(self, first: Any, second: Any) -> Any:
         """Of two vectors of 16 int16s, the 8 sums of neighbouring products."""
         if self.has_avx2:

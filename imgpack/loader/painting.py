@@ -9,7 +9,7 @@ import numpy as np
 from imgpack.augment.plan import Plan
 from imgpack.augment.rendering import Allocate, Chunk, Renderer
 from imgpack.errors import ImageError
-from imgpack.fields import Mask
+from imgpack.fields import Mask, ObjectRows
 from imgpack.fields.drawing import draw_objects
 from imgpack.fields.nearest import paint
 from imgpack.fields.outline_table import parse_outlines
@@ -168,6 +168,6 @@ def _new_planes(allocate: Allocate, count: int, plan: Plan, dtype: type) -> np.n
     return allocate(1 << size.bit_length())[:size].view(dtype).reshape(count, height, width)
 
 
-def _objects_of(plan: Plan) -> Any:
+def _objects_of(plan: Plan) -> ObjectRows:
     assert plan.objects is not None
     return plan.objects

@@ -5,6 +5,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from imgpack.augment.rendering import Backend
+from imgpack.kernels.ahead import compile_ahead
 from imgpack.loader.buffers import Buffers, PinnedBuffers
 from imgpack.loader.job import BatchJob, BatchSpec, PendingBatch, Request
 from imgpack.loader.tracks import RenderTools
@@ -46,6 +47,7 @@ class ThreadPool:
         self._workers = threads(spec.options.threads, "imgpack-work")
         # DALI runs when a batch is finished, so that is done ahead and not in the consumer's thread.
         self._finishers = threads(_DALI_BATCHES, "imgpack-finish") if spec.backend == "dali" else None
+        compile_ahead([kernel for track in spec.tracks for kernel in track.kernels])
         backend = _backend(spec, spec.backend)
         cpu_backend = _backend(spec, "cpu") if len(spec.tracks) > 1 and spec.backend != "cpu" else backend
         self._tools = RenderTools(backend, cpu_backend, buffers.allocate, spec.options.max_pixels)

@@ -15,7 +15,9 @@ from imgpack.augment.rendering import Allocate, Backend, Renderer
 from imgpack.dataset import Blobs, FieldStore, Source
 from imgpack.errors import ImageError
 from imgpack.fields import Mask, Outlines, Pair
-from imgpack.fields.png_masks import MaskReading
+from imgpack.fields.drawing import draw_objects
+from imgpack.fields.outline_table import read_outlines
+from imgpack.fields.png_masks import MaskReading, paint_pngs
 from imgpack.images import Facts, sizes_of
 from imgpack.loader.delivery import Handover
 from imgpack.loader.painting import MaskBatch, MaskRenderer, OutlineRenderer
@@ -43,6 +45,7 @@ class RenderTools(NamedTuple):
 class Track(ABC):
     as_files = False  # whether it takes image files, rather than whatever form a back end decodes best
     spare_buffers = 1  # that are kept for its next batches
+    kernels: tuple[Any, ...] = ()  # that it will need, beside the back end's
 
     def __init__(self, name: str, blobs: Blobs) -> None:
         self.name = name
@@ -87,6 +90,7 @@ class PairTrack(Track):
 
 class MaskTrack(Track):
     as_files = True
+    kernels = (paint_pngs,)
 
     def __init__(self, mask: Mask, blobs: Blobs) -> None:
         super().__init__(mask.name, blobs)
@@ -108,6 +112,7 @@ class OutlineTrack(Track):
 
     as_files = True
     spare_buffers = 4  # since every batch has another size
+    kernels = (draw_objects, read_outlines)
 
     def __init__(self, outlines: Outlines, blobs: Blobs) -> None:
         super().__init__(outlines.name, blobs)

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from pycocotools import mask as coco
 
-from imgpack.fields import Move, Outlines, Routes, stretches
+from imgpack.fields import Outlines
 from imgpack.fields.drawing import draw_objects
 from imgpack.fields.nearest import paint
 from imgpack.fields.outline_table import parse_outlines
 from imgpack.images import Frame
 from imgpack.kernels.ragged import Ragged
+from tests.support.outlines import random_polygons, random_route
 
 # Elsewhere, pycocotools' compiler may fuse a product with a sum, and so round a tie the other way.
 MOST_DIFFERENT = 0 if platform.machine() == "x86_64" else 1e-3
@@ -29,18 +30,6 @@ def assert_drawn_alike(outlines, width, height):
     assert (masks != expected).mean() <= MOST_DIFFERENT
 
 
-def random_polygons(rng, width, height):
-    """They cross themselves and the picture's edges, repeat points, and have points on every kind of tie."""
-
-    def polygon():
-        reach = rng.choice([0.1, 0.6, 1, 30])
-        points = (rng.random(2) + rng.uniform(-reach, reach, (rng.integers(3, 9), 2))) * (width, height)
-        step = rng.choice([1e-9, 0.01, 0.1, 0.5, 1, 8])
-        return ((points / step).round() * step).repeat(rng.integers(1, 3), axis=0).ravel().tolist()
-
-    return [polygon() for _ in range(rng.integers(1, 4))]
-
-
 @pytest.mark.parametrize("size", [(1, 1), (1, 30), (30, 1), (7, 9), (64, 48), (40, 500)])
 def test_any_polygon_has_pycocotools_pixels(size):
     rng = np.random.default_rng(size)
@@ -53,17 +42,6 @@ def test_real_outlines_have_pycocotools_pixels(data):
         for image in found["images"]:
             if outlines := [each["segmentation"] for each in found["annotations"] if each["image_id"] == image["id"]]:
                 assert_drawn_alike(outlines, image["width"], image["height"])
-
-
-def random_route(rng, size, end_size):
-    """With flips, every kind of padding, fills, and often a turn."""
-    moves = []
-    for new_size in (*rng.integers(20, 120, (rng.integers(3), 2)), np.array(end_size)):
-        scales = rng.choice([0.3, 0.7, 1, 1, 2.3], 2) * rng.choice([1, 1, -1], 2)
-        matrices = stretches(scales, (scales < 0) * new_size + rng.integers(-15, 15, (1, 2)))
-        matrices[0, 0, 1] = rng.choice([0, 0, 0, 0.4])
-        moves.append(Move(matrices, new_size[None], rng.integers(4), rng.choice([None, 7])))
-    return Routes.of(np.arange(1), np.arange(1), np.array([size]), moves)
 
 
 def test_drawing_at_a_routes_end_is_drawing_and_then_moving():

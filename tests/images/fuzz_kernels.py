@@ -10,10 +10,15 @@ import zipfile
 import zlib
 from collections import Counter
 
+import msgspec
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
 from imgpack.errors import ImageError
+from imgpack.fields import as_run_lengths
+from imgpack.fields.drawing import draw_objects
+from imgpack.fields.outline_table import parse_outlines
+from imgpack.fields.png_masks import MaskReading, paint_pngs
 from imgpack.images import placing
 from imgpack.images.decode import as_array, decode_image
 from imgpack.images.examine import examine, probe, probe_chunk
@@ -31,6 +36,7 @@ from imgpack.kernels.ranges import fixed
 from imgpack.kernels.reading import strip_zip_headers
 from tests.support import encoded, error_between, picture
 from tests.support.images import KINDS, placed, png_file, png_rows, several_scans
+from tests.support.outlines import random_polygons, random_route
 
 rng = np.random.default_rng(0)
 SIDES = (1, 5, 8, 9, 16, 17, 33, 95, 96, 97, 131, 150, 255, 400)  # around whole MCUs, and the least that is indexed
@@ -136,6 +142,28 @@ def png_round(seen):
         assert np.array_equal(found[1].of(found[0]), np.asarray(decode_image(data))[top:bottom, left:right])
 
 
+def mask_round(seen):
+    (colour, depth), (width, height) = KINDS[rng.integers(len(KINDS))], rng.integers(1, 90, 2).tolist()
+    rows = png_rows(rng, colour, depth, width, height)
+    data = png_file(rng, damaged(rows, [b""]) if rng.random() < 0.2 else rows, colour, depth, width, height)
+    files = Ragged.of([damaged(data, [b""]) if rng.random() < 0.2 else data])
+    greys = np.arange(rng.choice([0, 0, 9, 256])) * 0x010101
+    reading = MaskReading(greys, bool(rng.integers(2)), 1 << 20)
+    route, out = random_route(rng, (width, height), (70, 50)), np.empty((1, 50, 70), np.int32)
+    refused = paint_pngs(files, reading, route, np.arange(1), -1.0, np.empty(0, np.uint8), out)
+    seen["mask refused" if len(refused) else "mask painted"] += 1
+
+
+def outline_round(seen):
+    width, height = rng.integers(1, 90, 2).tolist()
+    runs = as_run_lengths(rng.random((height, width)) < 0.1)
+    content = msgspec.json.encode([random_polygons(rng, width, height), runs])
+    route = random_route(rng, (width, height), (70, 50))
+    table, errors = parse_outlines(Ragged.of([damaged(content, [content])]), route.start_sizes)
+    draw_objects(table, np.arange(1), route, np.zeros(3, np.int64), np.arange(3), np.empty((3, 50, 70), np.uint8))
+    seen["outlines refused" if errors else "outlines drawn"] += 1
+
+
 def scans_round(files, seen):
     data, is_sound = files[rng.integers(len(files))], rng.random() < 0.1
     rewritten = as_baseline(data if is_sound else damaged(data, files), 1 << 20)
@@ -178,10 +206,13 @@ def main(rounds):
         zip_round(seen)
         crop_round(jpegs, seen)
         png_round(seen)
+        mask_round(seen)
+        outline_round(seen)
         scans_round(progressive, seen)
     names = ["rejected", "cut", "not cut", "decoded", "not decoded", "scaled", "compared"]
     names += ["PNG decoded", "PNG refused", "rewritten", "not rewritten"]
     names += ["probed", "not probed", "unzipped", "not unzipped"]
+    names += ["mask painted", "mask refused", "outlines drawn", "outlines refused"]
     print(json.dumps({name: seen[name] for name in names}))
 
 

@@ -13,7 +13,14 @@ from imgpack.images import Decoder, as_array, turn
 from imgpack.images.jpeg.crops import decode_with_libjpeg
 from imgpack.images.jpeg.seek import LEAST_PIXELS
 from imgpack.images.placements import Cells, Placements, place
-from imgpack.images.placing import Orders, Sources, fill_from_pngs, fill_placements, largest_box, with_records_for_small_images
+from imgpack.images.placing import (
+    Orders,
+    Sources,
+    fill_from_pngs,
+    fill_placements,
+    largest_box,
+    with_records_for_small_images,
+)
 from imgpack.images.planar import Planar
 from imgpack.images.regions import share_boxes
 from imgpack.images.resize.filters import Patch, resize_into
