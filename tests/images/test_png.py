@@ -8,7 +8,7 @@ from PIL import Image, PngImagePlugin
 
 import imgpack
 from imgpack import augment as A
-from imgpack.augment import backend
+from imgpack.augment import rendering
 from imgpack.images import decode_image, numbers
 from imgpack.images.png.picture import decode_png
 from imgpack.images.regions import BOX
@@ -67,7 +67,7 @@ def test_the_loader_needs_pillow_only_for_unusual_ones(tmp_path, monkeypatch, na
         return next(iter(loader)).images
 
     expected = images("plain")
-    monkeypatch.setattr(backend, "decode_image", lambda data, *more: by_pillow.append(data) or decode_image(data))
+    monkeypatch.setattr(rendering, "decode_image", lambda data, *more: by_pillow.append(data) or decode_image(data))
     assert np.array_equal(images("pack"), expected) and np.array_equal(images("loose"), expected)
     assert sorted(map(bytes, by_pillow)) == sorted([files["turned.png"], files["upside-down.png"]] * 2)
 
