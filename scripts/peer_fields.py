@@ -38,11 +38,11 @@ class Photo:
     outlines: list[list[list[float]]]
 
     def draw_masks(self) -> np.ndarray:
-        """Objects x height x width, in one call of pycocotools. Its arrays are column-major."""
+        """Objects x height x width, in one call of pycocotools. Both peers are faster with rows in order."""
         if not self.outlines:
             return np.zeros((0, *self.size), np.uint8)
         runs = [pycocotools.mask.merge(pycocotools.mask.frPyObjects(each, *self.size)) for each in self.outlines]
-        return pycocotools.mask.decode(runs).transpose(2, 0, 1)
+        return np.ascontiguousarray(pycocotools.mask.decode(runs).transpose(2, 0, 1))
 
 
 class _Photos:
