@@ -125,7 +125,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS)[:-2])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--rows", nargs="+", choices=peer_recipes.ROW_NAMES, help="of recipes: only these")
-    parser.add_argument("--samples", type=int, default=4000, help="of recipes: how many the photos are repeated to")
+    parser.add_argument("--samples", type=int, default=4000, help="of recipes: ImageNet files; COCO has half as many")
     parser.add_argument("--seconds", type=float, default=2.5, help="of recipes: the least time of a loader's turn")
     parser.add_argument("--chart", type=Path, help="draw the headline to this PNG")
     args = parser.parse_args()

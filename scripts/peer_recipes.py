@@ -32,6 +32,7 @@ Build = Callable[[Job], Iterable[Any]]
 OURS = "imgpack"
 LOCK_THREADS = 16
 _CLASSIFICATION = "webdataset"  # the pack of the ImageNet photos; the others are COCO's
+_LOCK_ROUNDS = 3  # shares of CPU time vary less than speeds do
 _TURN_LIMIT = 300  # seconds
 
 
@@ -129,7 +130,7 @@ def _jobs(args: argparse.Namespace, rows: dict[str, Work]) -> dict[str, Job]:
     if any(work.pack == _CLASSIFICATION for work in rows.values()):
         packs |= peer_data.classification(args.photos, args.work / "photos", args.samples)
     if any(work.pack != _CLASSIFICATION for work in rows.values()):
-        packs |= peer_data.coco(args.coco, args.work / "coco", args.samples)
+        packs |= peer_data.coco(args.coco, args.work / "coco", args.samples // 2)
     os.sync()  # or the disk's writing would compete with the first turns
     page_cache.warm([path for path in args.work.rglob("*") if path.is_file()])
     return {
@@ -229,7 +230,7 @@ def _speed_table(args: argparse.Namespace, rows: dict[str, Work], jobs: dict[str
 
 def _lock_table(args: argparse.Namespace, rows: dict[str, Work], jobs: dict[str, Job]) -> None:
     tasks = {name: functools.partial(_lock, work, jobs[name], args.seconds) for name, work in rows.items()}
-    outcomes = _take_turns(peer_lock.watched_forks(args.work), tasks, args.rounds)
+    outcomes = _take_turns(peer_lock.watched_forks(args.work), tasks, min(args.rounds, _LOCK_ROUNDS))
     print("\n| Work | Batch | CPU, µs an image | Under the lock | Releases an image | Cores that the lock allows |")
     print("|---|---|---|---|---|---|")
     for name, turns in outcomes.items():
