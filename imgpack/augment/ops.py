@@ -138,19 +138,19 @@ class Gather(Geometric):
 
     partners: np.ndarray  # N x T rows of the operation before
 
+    @property
     @abstractmethod
-    def _shown(self) -> tuple[np.ndarray, np.ndarray]: ...
+    def is_shown(self) -> np.ndarray:
+        """Which of the partners are needed."""
 
     @functools.cached_property
-    def shown(self) -> tuple[np.ndarray, np.ndarray]:
-        """The row and the column in `partners` of those that are needed. An image's own comes first."""
-        return self._shown()
+    def shown(self) -> tuple[np.ndarray, ...]:
+        """The row and the column in `partners` of each of those. An image's own comes first."""
+        return self.is_shown.nonzero()
 
     def partners_of(self, rows: np.ndarray) -> np.ndarray:
         """The rows before it that these need, rising."""
-        is_wanted = np.zeros(len(self.partners), bool)
-        is_wanted[rows] = True
-        return np.unique(self.partners[self.shown][is_wanted[self.shown[0]]])
+        return np.bincount(self.partners[rows][self.is_shown[rows]]).nonzero()[0]
 
     def moves(self, rows: np.ndarray, columns: np.ndarray) -> list[Move]:
         """What it does to those partners."""
@@ -170,11 +170,15 @@ class Tiles(Gather):
     needs_batch: bool = True  # else the partners are from anywhere in the dataset
     is_seen: np.ndarray | None = None  # N x 4, if that is known of fewer than those that have an extent
 
-    def _shown(self) -> tuple[np.ndarray, np.ndarray]:
+    @functools.cached_property
+    def is_shown(self) -> np.ndarray:
         is_seen = self.extents.all(axis=2) if self.is_seen is None else self.is_seen
-        in_turn = (self.own[:, None] + np.arange(4)) % 4
-        is_shown = np.take_along_axis(is_seen, in_turn, axis=1)
-        is_shown[:, 0] = True
+        return is_seen | (np.arange(4) == self.own[:, None])
+
+    @functools.cached_property
+    def shown(self) -> tuple[np.ndarray, ...]:
+        rows, in_turn = np.arange(len(self.own))[:, None], (self.own[:, None] + np.arange(4)) % 4
+        is_shown = self.is_shown[rows, in_turn]
         return is_shown.nonzero()[0], in_turn[is_shown]
 
     def moves(self, rows: np.ndarray, columns: np.ndarray) -> list[Move]:
@@ -194,9 +198,9 @@ class Overlay(Gather):
     shares: np.ndarray | None  # of the first, if they are blended
     shapes: Any = None  # else the PastedShapes, once there are objects
 
-    def _shown(self) -> tuple[np.ndarray, np.ndarray]:
-        rows, columns = np.column_stack([np.ones_like(self.is_laid), self.is_laid]).nonzero()
-        return rows, columns
+    @functools.cached_property
+    def is_shown(self) -> np.ndarray:
+        return np.column_stack([np.ones_like(self.is_laid), self.is_laid])
 
     def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
         return {}

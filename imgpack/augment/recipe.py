@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 DTYPES = ("float32", "float16", "bfloat16", "uint8")
 IGNORED = 255  # the class that losses for segmentation usually pass over
 _LARGE_SIDE = 1 << 15  # of an image that every crop fits
+_UNLIKE_SIZES = np.array([(32768, 32768), (49152, 24576), (24576, 40960)] * 8)
 
 
 def dtype_name(dtype: Any) -> str:
@@ -99,6 +100,16 @@ def draw_plan(
 def outline(recipe: Recipe, grid: int = 1) -> Plan:
     """The plan for one large image: it checks every argument, and has the shape that all plans have."""
     return draw_plan(recipe, 0, np.zeros(1, np.int64), np.full((1, 2), _LARGE_SIDE * grid), grid)
+
+
+def has_one_size(recipe: Recipe, grid: int) -> bool:
+    """Whether its images are of one size, whatever the pictures and whichever of them share a batch."""
+    try:
+        plan = draw_plan(recipe, 0, np.arange(len(_UNLIKE_SIZES)), _UNLIKE_SIZES * grid, grid)
+    except UnfitImage:  # a mix of images needs them alike
+        return True
+    sizes = plan.sizes if plan.unpadded_sizes is None else plan.unpadded_sizes
+    return bool((sizes == sizes[0]).all())
 
 
 def mask_fill_of(recipe: Recipe, name: str) -> float:

@@ -26,6 +26,7 @@ from imgpack.images.resize.windows import make_windows
 _FILL = (float(GREY),) * 3
 _QUARTERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])  # whether a tile lies right of the centre, and below it
 _CORNERS = np.column_stack([_QUARTERS, np.ones(4)])
+_DRAWS = 11  # random numbers for each layer
 _MARGIN = 2  # pixels around what a turned frame shows, for its filter
 # Mixup's shares follow Beta(32, 32), which is all but this normal distribution.
 _SHARES = np.array([NormalDist(0.5, math.sqrt(1 / 260)).inv_cdf((step + 0.5) / 1024) for step in range(1024)])
@@ -131,10 +132,10 @@ class YoloGeometry(Step):
 
     def _draw(self, planner: Planner, size: np.ndarray) -> _Layers:
         count = self._mixed * self._pasted
-        draws = planner.uniform(11 * count).reshape(-1, self._mixed, self._pasted, 11)
+        draws: np.ndarray = planner.uniform(_DRAWS * count).reshape(-1, self._mixed, self._pasted, _DRAWS)
         if self._pastes_mirror_image:
             draws = draws[:, :, :1].repeat(self._pasted, axis=2)
-        draws = draws.transpose(1, 2, 0, 3).reshape(-1, 11)
+        draws = draws.transpose(1, 2, 0, 3).reshape(-1, _DRAWS)
         signed = 2 * draws - 1
         low, high = self._scale_range()
         return _Layers(

@@ -103,5 +103,11 @@ class Routes(NamedTuple):
         """Of the moves that have their own."""
         return [fill for fill in self.fills.tolist() if not math.isnan(fill)]
 
+    def to_images(self, images: np.ndarray) -> "Routes":
+        """Those that lead to these, which rise, and which become the images from 0 on."""
+        rows = np.flatnonzero(np.isin(self.owners, images))
+        owners = np.searchsorted(images, self.owners[rows])
+        return Routes(owners, self.sources[rows], self.matrices[rows], self.sizes[rows], self.paddings, self.fills)
+
     def of_image(self, image: int) -> range:
         return range(*np.searchsorted(self.owners, (image, image + 1)).tolist())

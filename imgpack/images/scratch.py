@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 _LEAST = 4 << 20  # enough for most photos, so that it seldom has to grow
-_MOST_KEPT = 32 << 20  # what an outsize image needed is given back
+_MOST_KEPT = 80 << 20  # what an outsize image needed is given back
 _local = threading.local()
 
 

@@ -88,12 +88,14 @@ class Batch:
         check_choice("style", style, tuple(STYLES))
         image_ids = self.extras.get("image_id") or self.indices.tolist()
 
+        bounds = picture_bounds if style == "detr" else image_bounds
+
         def of_view(images: Any, fields: dict[str, Any], plan: Plan) -> Any:
             if plan.box_format != "XYXY" and plan.objects and "boxes" in fields:  # each style starts from corners
                 corners = [plan.objects[plan.objects.span(at)].columns["boxes"] for at in self._provenance.kept]
                 fields = fields | {"boxes": list(map(self._like_valid, corners))}
             objects = objects_by_picture(fields, self._provenance.view.fields.objects, crowds)
-            frames = torch.as_tensor(self._tensor(picture_bounds(plan) if style == "detr" else image_bounds(plan)))
+            frames = torch.as_tensor(self._like_valid(bounds(plan, self._provenance.kept)))
             source_sizes = torch.as_tensor(self._like_valid(self._original_sizes(plan)[:, ::-1].copy()))
             return STYLES[style](Pictured(torch.as_tensor(images), objects, frames, source_sizes, image_ids))
 
@@ -158,7 +160,7 @@ class Batch:
         return self._tensor((plan.sizes if plan.unpadded_sizes is None else plan.unpadded_sizes)[:, ::-1])
 
     def _pixel_mask(self, plan: Plan) -> Any:
-        return self._tensor(covered_pixels(plan))
+        return self._like_valid(covered_pixels(plan, self._provenance.kept))
 
     def _tensor(self, planned: np.ndarray) -> Any:
         """From a row for each sample that was planned."""

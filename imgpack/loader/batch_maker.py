@@ -1,5 +1,7 @@
 """Makes batches of the samples that it is asked for. Which those are is up to the Loader, or to torch's DataLoader."""
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpack import hashing
-from imgpack.augment.recipe import Recipe, outline, picks_of
+from imgpack.augment.recipe import Recipe, has_one_size, outline, picks_of
 from imgpack.augment.rendering import BackendOptions
 from imgpack.cpus import cpus_per_rank
 from imgpack.dataset import View
 from imgpack.errors import ImgpackError, warn
+from imgpack.fields import OUTLINES
 from imgpack.loader.batch import Batch
 from imgpack.loader.checks import check_recipes, fields_to_load
 from imgpack.loader.delivery import Destination, Handover
@@ -20,10 +23,13 @@ from imgpack.loader.pool import ThreadPool
 from imgpack.loader.process import ProcessPool
 from imgpack.loader.tracks import IMAGES
 
-_IMAGES_PER_THREAD = 48  # in flight: a few chunks each, so that no thread waits for the slowest
+_IMAGES_PER_THREAD = 96  # in flight: a few chunks each, so that no thread waits for the slowest
 _LEAST_PREFETCH, _LEAST_REMOTE_PREFETCH = 3, 8  # batches; remote ones spend most of their time waiting
-_MOST_BYTES = 1 << 30  # of the batches in flight, unless the least number of them is more
+# For the batches in flight, unless the least number of them needs more.
+_BYTES_FOR_EIGHT_THREADS, _MOST_BYTES = 1 << 30, 2 << 30
+_USUAL_OBJECTS = 7  # in an image, as in COCO
 _SMALL_BATCH = 16  # smaller ones are not prefetched any further
+_JOB_IMAGES = 64  # smaller batches are made several at once, since planning costs as much for few images as for many
 _PARTNERS = 1  # a stream of random numbers, apart from those of the recipes
 _VALUE_BYTES = {"uint8": 1, "float32": 4}  # the others have 2
 
@@ -43,10 +49,30 @@ class BatchOptions(NamedTuple):
     on_error: str = "fail"
 
 
-def _prefetch(recipes: Sequence[Recipe], batch_size: int, threads: int, is_remote: bool) -> int:
-    batch_bytes = sum(batch_size * 3 * int(outline(x).sizes[0].prod()) * _VALUE_BYTES.get(x.dtype, 2) for x in recipes)
+class Ticket(NamedTuple):
+    """For one batch that is in the making."""
+
+    job: PendingBatch  # which may make other batches too
+    first: int  # its first sample's place in the job
+    indices: np.ndarray
+    positions: np.ndarray
+
+
+def _batches_per_job(spec: BatchSpec) -> int:
+    """Several only if no image depends on which others share its batch."""
+    plans = list(map(outline, spec.recipes))
+    if spec.backend != "cpu" or any(op.needs_batch or op.runs_python for plan in plans for op in plan.all_ops):
+        return 1
+    most = min(_JOB_IMAGES // spec.options.batch_size, spec.prefetch // 3)
+    return most if most > 1 and all(has_one_size(recipe, spec.grid) for recipe in spec.recipes) else 1
+
+
+def _prefetch(recipes: Sequence[Recipe], batch_size: int, threads: int, view: View, parts: list[str]) -> int:
+    of_masks = len({mask.name for mask in view.fields.masks}.intersection(parts)) + _USUAL_OBJECTS * (OUTLINES in parts)
+    sample_bytes = sum(int(outline(x).sizes[0].prod()) * (3 * _VALUE_BYTES.get(x.dtype, 2) + of_masks) for x in recipes)
+    affordable = min(_BYTES_FOR_EIGHT_THREADS * math.ceil(threads / 8), _MOST_BYTES) // (batch_size * sample_bytes)
     wanted = math.ceil(_IMAGES_PER_THREAD * threads / max(batch_size, _SMALL_BATCH))
-    return max(min(wanted, _MOST_BYTES // batch_bytes), _LEAST_REMOTE_PREFETCH if is_remote else _LEAST_PREFETCH)
+    return max(min(wanted, affordable), _LEAST_REMOTE_PREFETCH if view.source.is_remote else _LEAST_PREFETCH)
 
 
 def _backend_options(view: View, batch_size: int, options: BatchOptions, gpu: int | None) -> BackendOptions:
@@ -80,41 +106,69 @@ class BatchMaker:
         store = fields_to_load(view, self._parts, recipes, options.on_error)
         self._destination = Destination(options.output, options.device, recipes)
         of_backend = _backend_options(view, batch_size, options, self._destination.gpu)
-        prefetch = options.prefetch or _prefetch(recipes, batch_size, of_backend.threads, view.source.is_remote)
+        prefetch = options.prefetch or _prefetch(recipes, batch_size, of_backend.threads, view, self._parts)
         self.spec = BatchSpec(view.source, store, self._parts, recipes, options.backend, of_backend, prefetch)
+        self._batches_per_job = _batches_per_job(self.spec)
         self._picks = np.array(max(map(picks_of, recipes), key=len))
         self._pool: ThreadPool | ProcessPool | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_pool": None}
 
-    def usable_pool(self) -> ThreadPool | ProcessPool:
+    def _usable_pool(self) -> ThreadPool | ProcessPool:
         if self._pool is None or not self._pool.is_usable:
             self._pool = (ProcessPool if self.options.process else ThreadPool)(self.spec)
         return self._pool
 
-    def request(self, indices: np.ndarray, positions: np.ndarray, key: int, among: np.ndarray | None = None) -> Request:
-        """Any partners are drawn from the indices `among`, or else from the whole dataset."""
-        if len(self._picks) > 1:
-            count = len(self._view if among is None else among)
-            keys = hashing.hashes(hashing.derive(key, _PARTNERS), positions)
-            drawn = (hashing.hashes(keys, self._picks[:, None]) % np.uint64(count)).astype(np.int64)
-            indices = np.where(self._picks[:, None] == 0, indices, drawn if among is None else among[drawn]).reshape(-1)
-        return Request(self._view.rows(indices), positions, key)
+    def next_steps(self, step: int, pending: int, count: int) -> range:
+        """Of an epoch of `count` steps, those to submit now, when `pending` from `step` on are in the making."""
+        has_room = pending + self._batches_per_job <= self.spec.prefetch + 1
+        return range(step + pending, min(step + pending + self._batches_per_job, count) if has_room else 0)
+
+    def submit(
+        self, batches: list[tuple[np.ndarray, np.ndarray]], key: int, among: np.ndarray | None = None
+    ) -> list[Ticket]:
+        """Start one job for some batches, each given by its samples' indices and their positions in the epoch.
+
+        `among` has the indices of the whole epoch, from which any partners are drawn. Without it, they come from the
+        whole dataset, and the job has the pool to itself.
+        """
+        indices, positions = map(np.concatenate, zip(*batches, strict=True))
+        in_flight = (
+            2 * len(indices) if among is None else min((self.spec.prefetch + 1) * len(batches[0][0]), len(among))
+        )
+        request = Request(
+            self._view.rows(self._with_partners(indices, positions, key, among)), positions, key, in_flight
+        )
+        job = self._usable_pool().submit(request)
+        job = job._replace(result=functools.cache(job.result)) if len(batches) > 1 else job
+        firsts = itertools.accumulate((len(own) for own, _ in batches), initial=0)
+        return [Ticket(job, first, *batch) for first, batch in zip(firsts, batches, strict=False)]
+
+    def _with_partners(
+        self, indices: np.ndarray, positions: np.ndarray, key: int, among: np.ndarray | None
+    ) -> np.ndarray:
+        """The indices of all the sources."""
+        if len(self._picks) == 1:
+            return indices
+        picks, count = self._picks[:, None], len(self._view if among is None else among)
+        keys = hashing.hashes(hashing.derive(key, _PARTNERS), positions)
+        drawn = (hashing.hashes(keys, picks) % np.uint64(count)).astype(np.int64)
+        return np.where(picks == 0, indices, drawn if among is None else among[drawn]).reshape(-1)
 
     def close(self) -> None:
         if self._pool is not None and self._pool.is_usable:
             self._pool.close()
         self._pool = None
 
-    def batch(self, pending: PendingBatch, indices: np.ndarray, valid: np.ndarray, skipped: list[str]) -> Batch:
+    def batch(self, ticket: Ticket, valid: np.ndarray, skipped: list[str]) -> Batch:
         """Wait for it, and deliver it. The keys of damaged samples go to `skipped`."""
-        rendered, destination = pending.result(), self._destination
-        kept = np.arange(len(indices))
-        if rendered.failures:
-            kept = self._skip(rendered.failures, indices, skipped)
-            valid = valid[kept] & ~np.isin(kept, list(rendered.failures))
-            indices = indices[kept]
+        rendered, destination, indices = ticket.job.result(), self._destination, ticket.indices
+        kept = np.arange(ticket.first, ticket.first + len(indices))
+        if rendered.failures and (failures := _failures_among(rendered, kept)):
+            is_sound = self._skip(failures, ticket, skipped)
+            stays = np.flatnonzero(is_sound) if is_sound.any() else np.arange(1)  # so that the ranks stay in step
+            kept, indices, valid = kept[stays], indices[stays], (valid & is_sound)[stays]
         by_recipe = [self._delivered(rendered, number, kept) for number in range(len(rendered.plans))]
         images: Any = [each.pop(IMAGES) for each in by_recipe]
         fields: Any = [{name: each[name] for name in self._parts} for each in by_recipe]
@@ -135,12 +189,19 @@ class BatchMaker:
                 done[name] = handover.by_object(plan.objects.columns[name], spec.store.objects, name)
         return done
 
-    def _skip(self, failures: dict[int, ImgpackError], indices: np.ndarray, skipped: list[str]) -> np.ndarray:
-        """The places that stay. A batch with none keeps one, which is not valid, so that the ranks stay in step."""
+    def _skip(self, failures: dict[int, ImgpackError], ticket: Ticket, skipped: list[str]) -> np.ndarray:
+        """Returns which of the batch's samples are sound."""
         first = failures[min(failures)]
         if self.options.on_error == "fail":
             raise first
         if not skipped:
             warn(f"Skipping damaged samples; loader.skipped lists them. {first}")
-        skipped += self._view.keys(indices[sorted(failures)])
-        return np.array([at for at in range(len(indices)) if at not in failures] or [0])
+        is_sound = ~np.isin(ticket.first + np.arange(len(ticket.indices)), list(failures))
+        skipped += self._view.keys(ticket.indices[~is_sound])
+        return is_sound
+
+
+def _failures_among(rendered: RenderedBatch, images: np.ndarray) -> dict[int, ImgpackError]:
+    """Those of the sources that these images are made from."""
+    sources = {source for plan in rendered.plans for source in plan.sources_of(images).tolist()}
+    return {source: error for source, error in rendered.failures.items() if source in sources}

@@ -127,7 +127,7 @@ class Handover:
     destination: Destination
     recipe: Recipe
     plan: Plan
-    kept: np.ndarray  # the places of the samples that stay
+    kept: np.ndarray  # the batch's places among the job's samples
     backend: str
 
     def images(self, array: Any) -> Any:
@@ -141,16 +141,20 @@ class Handover:
 
     def by_object(self, values: np.ndarray, field: Field, part: str) -> list[Any]:
         """In one copy, of which each image has a view."""
-        each = self.destination.split(self._as_asked(values, field, part), self._object_ends)
-        return each if len(self.kept) == len(each) else [each[at] for at in self.kept.tolist()]
+        ends = self._object_ends
+        own = self._as_asked(values[ends[0] : ends[-1]], field, part)
+        each = self.destination.split(own, [end - ends[0] for end in ends])
+        return each if len(self.kept) == len(each) else [each[at] for at in (self.kept - self.kept[0]).tolist()]
 
     @functools.cached_property
     def _object_ends(self) -> list[int]:
+        """Where the objects of each image start, from the first that is kept to the last; and where those end."""
         assert self.plan.objects
-        return self.plan.objects.ends(len(self.plan.sizes)).tolist()
+        return self.plan.objects.owners.searchsorted(np.arange(self.kept[0], self.kept[-1] + 2)).tolist()
 
     def _kept_of(self, array: Any) -> Any:
-        return array if len(self.kept) == len(array) else array[self.kept]
+        start, stop = int(self.kept[0]), int(self.kept[-1]) + 1
+        return array[start:stop] if stop - start == len(self.kept) else array[self.kept]
 
     def _pictures(self, array: Any, plan: Plan, backend: str) -> Any:
         images = self.destination.images(self._kept_of(array), self.recipe)

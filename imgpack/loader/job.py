@@ -21,9 +21,14 @@ from imgpack.images import holds_pixels, sizes_of
 from imgpack.loader.reading import ChunkReader
 from imgpack.loader.tracks import IMAGES, Planned, RenderTools, Track, tracks_of
 
-_CHUNK_COST = 8 << 20  # JPEG bytes, or their like in other work: about sixty photos
+# A chunk's cost is in JPEG bytes, or their like in other work. Small chunks stay in the CPU's cache, but each takes
+# time under the interpreter lock, which matters more with more threads.
+_LEAST_CHUNK_COST = 8 << 20  # about sixty photos
+_CHUNK_COST_PER_THREAD = 3 << 20
 _OUTPUT_PIXELS_PER_COST = 4  # as much work as one byte of JPEG
 _RAW_BYTE_COST = 2  # not their work, which is little: a chunk of pixels must stay in the CPU's cache once it is read
+_CHUNKS_PER_THREAD = 1.5  # in flight, so that none waits for the slowest
+_MOST_CHUNK_PIXELS = 26 << 20  # so that a thread keeps its work space
 _LARGEST_CHUNK = 128  # samples; more would save no time
 
 
@@ -67,6 +72,7 @@ class Request(NamedTuple):
     rows: np.ndarray  # of the source
     positions: np.ndarray  # in the epoch
     key: int  # of the epoch's random choices
+    in_flight: int  # about how many samples the pool has in the making
 
 
 class RenderedBatch(NamedTuple):
@@ -127,7 +133,7 @@ class BatchJob:
             chunk.result()
         if self._is_cancelled:
             return RenderedBatch({}, [], {}, {})
-        arrays = {}
+        arrays: dict[tuple[int, str], Any] = {}
         for track, renderer in zip(self._spec.tracks, self._renderers, strict=True):
             arrays |= {(number, track.name): array for number, array in enumerate(renderer.finish())}
         return RenderedBatch(arrays, [plan.for_delivery() for plan in self._plans], self._captions(), self._failures())
@@ -138,11 +144,11 @@ class BatchJob:
     def _read_outlines(self, blobs: Blobs, sizes: np.ndarray) -> OutlineTable:
         reader = ChunkReader(blobs.source, blobs.rows(self._request.rows), self._spec.options, as_files=True)
         table, errors = parse_outlines(reader.files(np.arange(len(sizes))), sizes)
-        self._outline_failures = errors | reader.failures
+        self._outline_failures = {**errors, **reader.failures}
         return table
 
     def _draw(self, number: int, sizes: np.ndarray, objects: ObjectRows | None, outlines: OutlineTable | None) -> Plan:
-        _, positions, key = self._request
+        _, positions, key, _ = self._request
         recipe = self._spec.recipes[number]
         try:
             plan = draw_plan(recipe, key + number, positions, sizes, self._spec.grid, objects, outlines)
@@ -157,15 +163,23 @@ class BatchJob:
         return functools.reduce(np.union1d, [plan.sources_of(images) for plan in self._plans])
 
     def _chunk_size(self, facts: np.ndarray, sources: np.ndarray) -> int:
-        """Each chunk costs time under the interpreter lock, but every thread needs a couple to work on."""
         spec, count = self._spec, len(self._request.positions)
         cost = int(spec.source.values("size", self._request.rows[sources]).sum()) / count
         if holds_pixels(facts["decoder"][0]):
             cost *= _RAW_BYTE_COST
         output_pixels = sum(math.prod(plan.sizes[0].tolist()) for plan in self._plans)
         cost += output_pixels / _OUTPUT_PIXELS_PER_COST
-        in_flight = (spec.prefetch + 1) * count
-        most = max(min(_CHUNK_COST / cost, in_flight / (2 * spec.options.threads), _LARGEST_CHUNK), 1)
+        threads = spec.options.threads
+        affordable = max(_LEAST_CHUNK_COST, _CHUNK_COST_PER_THREAD * threads) / cost
+        most = max(
+            min(
+                affordable,
+                _MOST_CHUNK_PIXELS / output_pixels,
+                self._request.in_flight / (_CHUNKS_PER_THREAD * threads),
+                _LARGEST_CHUNK,
+            ),
+            1,
+        )
         return math.ceil(count / math.ceil(count / most))
 
     def _render(self, start: int, stop: int) -> None:
@@ -180,7 +194,7 @@ class BatchJob:
 
     def _captions(self) -> dict[str, list[str]]:
         """One of each sample's. The draws are apart from the recipe's."""
-        rows, positions, key = self._request
+        rows, positions, key, _ = self._request
         chosen = {}
         for field in self._spec.store.fields:
             if isinstance(field, Captions):
@@ -192,13 +206,11 @@ class BatchJob:
     def _failures(self) -> dict[int, ImgpackError]:
         """A source's first failure is its cause, so those of reading come before those of rendering."""
         names = [track.name for track in self._spec.tracks]
-        found = [
-            (name, stage.failures)
-            for x in (self._readers, self._renderers)
-            for name, stage in zip(names, x, strict=True)
-        ]
+        of_reading = zip(names, (reader.failures for reader in self._readers), strict=True)
+        of_rendering = zip(names, (renderer.failures for renderer in self._renderers), strict=True)
+        found: list[tuple[str, Any]] = [*of_reading, *of_rendering, (OUTLINES, self._outline_failures)]
         failures: dict[int, ImgpackError] = {}
-        for name, errors in (*found, (OUTLINES, self._outline_failures)):
+        for name, errors in found:
             for source, error in errors.items():
                 failures.setdefault(source, _with_key(self._key(source), name, error))
         return failures

@@ -21,7 +21,7 @@ from imgpack.dataset.frames import picture_sizes
 from imgpack.errors import ImgpackError, OptionError, check_at_least, check_choice, warn
 from imgpack.loader import order
 from imgpack.loader.batch import Batch
-from imgpack.loader.batch_maker import BatchMaker, BatchOptions
+from imgpack.loader.batch_maker import BatchMaker, BatchOptions, Ticket
 from imgpack.loader.checks import check_dataset, hint_at_index
 from imgpack.loader.drift import LONG_PASS, DriftWatch, group_store
 from imgpack.loader.lightning import EpochSetter, is_overfitting, sampler_for
@@ -178,29 +178,28 @@ class Loader:
         indices = self._order(epoch, self._seed)
         schedule = self._schedule(start, indices, self._seed)
         end = Progress(epoch + 1)
-        pool, pid, key = maker.usable_pool(), os.getpid(), hashing.derive(self._seed, epoch, self._stream)
-        pending: deque[tuple[Any, np.ndarray, np.ndarray]] = deque()
+        key = hashing.derive(self._seed, epoch, self._stream)
+        pid = os.getpid()
+        pending: deque[Ticket] = deque()
         this = self._passes.begin(start, self._checked_order, is_empty=schedule.steps == 0)
         is_exiting = sys.is_finalizing  # a pass that is open at exit ends when this module's names are gone
         try:
             for step in range(schedule.steps):
                 if pid != os.getpid():  # after a fork, the batches in the making are the parent's
-                    pool, pid = maker.usable_pool(), os.getpid()
+                    pid = os.getpid()
                     pending.clear()
-                for ahead in range(step + len(pending), min(step + maker.spec.prefetch + 1, schedule.steps)):
-                    positions = schedule.positions(ahead, self._rank)
-                    chosen = indices[positions % len(indices)]
-                    request = maker.request(chosen, positions, key, among=indices)
-                    pending.append((pool.submit(request), chosen, positions < len(indices)))
-                batches = [maker.batch(*pending[0], self.skipped)]
+                while steps := maker.next_steps(step, len(pending), schedule.steps):
+                    positions = [schedule.positions(ahead, self._rank) for ahead in steps]
+                    pending += maker.submit([(indices[own % len(indices)], own) for own in positions], key, indices)
+                batches = [maker.batch(pending[0], pending[0].positions < len(indices), self.skipped)]
                 pending.popleft()
                 self._passes.advance(this, schedule.progress(epoch, step + 1) if step + 1 < schedule.steps else end)
                 if this.is_finished or this.batches == LONG_PASS:
                     self._compare_with_ranks(this)
                 yield batches.pop()  # holding no reference, so that its memory is free once the user drops it
         finally:
-            for task, _, _ in pending:
-                task.cancel()
+            for ticket in pending:
+                ticket.job.cancel()
             if not is_exiting():
                 self._passes.end(this)
                 self._compare_with_ranks(this)

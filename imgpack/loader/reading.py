@@ -8,7 +8,7 @@ import numpy as np
 from imgpack.augment.rendering import BackendOptions, Chunk
 from imgpack.dataset import Source, around_damage
 from imgpack.errors import DamagedError, ImageError
-from imgpack.images import FACTS, UNKNOWN_FACTS
+from imgpack.images import FACTS
 from imgpack.kernels.ragged import Ragged
 
 _MOST_HELD = 24 << 20  # of a batch's bytes that were read for their headers; more are read again when needed
@@ -89,19 +89,17 @@ class ChunkReader:
 
     def _probed(self) -> np.ndarray:
         """It holds on to the files if they are few enough bytes, or would be slow to read again."""
-        from imgpack.images.examine import probe
+        from imgpack.images.examine import probe_chunk
 
         everything = np.arange(len(self._rows))
         size = int(self._source.values("size", self._rows).sum())
         if self._source.is_remote or size <= _MOST_HELD:
             self._hold_files(everything)
-        facts = {}
+        facts = np.empty(len(everything), FACTS)
         for sources in np.array_split(everything, 1 if self._files else -(-size // _MOST_HELD)):
-            files = self.files(sources)
-            for source in sources.tolist():
-                try:
-                    facts[source] = probe(files.item(source), self._max_pixels)
-                except ImageError as error:
-                    self.failures.setdefault(source, error)
-        stand_in = next(iter(facts.values()), UNKNOWN_FACTS)
-        return np.array([facts.get(source, stand_in) for source in range(len(self._rows))], FACTS)
+            facts[sources], errors = probe_chunk(self.files(sources).take(sources), self._max_pixels)
+            for at, error in errors.items():
+                self.failures.setdefault(int(sources[at]), error)
+        if self.failures and len(self.failures) < len(facts):  # so that they come out at a size that the others have
+            facts[list(self.failures)] = facts[next(at for at in everything.tolist() if at not in self.failures)]
+        return facts

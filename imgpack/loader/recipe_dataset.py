@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from imgpack import hashing
-from imgpack.augment.plan import Plan, UnfitImage
-from imgpack.augment.recipe import Recipe, draw_plan, outline
+from imgpack.augment.plan import Plan
+from imgpack.augment.recipe import Recipe, has_one_size, outline
 from imgpack.augment.scaling import AspectBuckets, PadToBatch
 from imgpack.dataset import Dataset, view_of
 from imgpack.dataset.map_style import MapDataset, Names
@@ -20,8 +20,6 @@ from imgpack.loader.batch_maker import BatchMaker, BatchOptions
 from imgpack.loader.channels_last import ChannelsLastImage
 from imgpack.loader.checks import check_dataset, hint_at_index
 from imgpack.loader.tracks import IMAGES
-
-_UNLIKE_SIZES = np.array([(32768, 32768), (49152, 24576), (24576, 40960)] * 8)  # that every crop fits
 
 
 class RecipeDataset(MapDataset):
@@ -64,10 +62,10 @@ class RecipeDataset(MapDataset):
         # Ranks are often seeded alike, so the samples have a say too.
         key = hashing.derive(int(torch.randint(2**62, (), device="cpu")), int(chosen[0]))
         groups = np.split(np.arange(len(chosen)), 1 if self._makes_batches else len(chosen))
-        tasks = [maker.usable_pool().submit(maker.request(chosen[group], group, key)) for group in groups]
+        tickets = [maker.submit([(chosen[group], group)], key)[0] for group in groups]
         items = []
-        for task, group in zip(tasks, groups, strict=True):
-            items += self._items(maker.batch(task, chosen[group], np.ones(len(group), bool), []))
+        for ticket in tickets:
+            items += self._items(maker.batch(ticket, np.ones(len(ticket.indices), bool), []))
         return items
 
     def _maker_of_transform(self) -> BatchMaker:
@@ -85,7 +83,7 @@ class RecipeDataset(MapDataset):
         view = view_of(self.dataset)
         maker = BatchMaker(view, self.transform, 1, options)
         recipes = maker.spec.recipes
-        sizes_vary = [not _has_one_size(recipe, grid_of(maker.spec.store.fields)) for recipe in recipes]
+        sizes_vary = [not _makes_one_array(recipe, grid_of(maker.spec.store.fields)) for recipe in recipes]
         self._makes_batches = not any(sizes_vary) or any(plan.needs_batch for plan in self._plans())
         # A batch is one array, so such images are padded for it and cut out again. MixUp needs them alike anyway.
         self._padded_views = [
@@ -155,11 +153,7 @@ def _by_sample(views: Iterable[Any]) -> list[Any]:
     return list(map(list, zip(*views, strict=True)))
 
 
-def _has_one_size(recipe: Recipe, grid: int) -> bool:
+def _makes_one_array(recipe: Recipe, grid: int) -> bool:
     if any(isinstance(step, AspectBuckets) for step in recipe.steps):
         raise OptionError("AspectBuckets chooses each batch's samples, which a DataLoader does itself. Use a Loader.")
-    try:
-        sizes = draw_plan(recipe, 0, np.arange(len(_UNLIKE_SIZES)), _UNLIKE_SIZES * grid, grid).sizes
-    except UnfitImage:  # a mix of images needs them alike
-        return True
-    return bool((sizes == sizes[0]).all())
+    return outline(recipe).unpadded_sizes is not None or has_one_size(recipe, grid)

@@ -181,7 +181,7 @@ def test_batches_in_the_making_are_bounded_in_bytes(packs):
         loader = imgpack.Loader(imgpack.open(packs["hdf5"]), 256, A.training(224), threads=128, **options)
         return loader._maker.spec.prefetch * 256 * 3 * 224 * 224 * 4
 
-    assert 0.5e9 < in_flight() < 1.1e9 < in_flight(prefetch=24)
+    assert 1e9 < in_flight() < 2.2e9 < in_flight(prefetch=24)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 import imgpack
 from imgpack import augment as A
-from tests.support import peer, shapes
+from tests.support import peer, shapes, write_files
 
 FILL = 255
 STEPS = [
@@ -97,3 +97,33 @@ def test_the_check_notices_a_field_that_was_left_behind(shaped, name):
     check_sample(picture, fields, False)
     with pytest.raises(AssertionError):
         check_sample(picture, fields | {name: unmoved[name]}, False)
+
+
+@pytest.mark.parametrize("process", [False, True])
+def test_small_batches_that_are_made_together_are_those_made_one_by_one(shaped_packs, process):
+    def batches(**options):
+        dataset = imgpack.open(shaped_packs["hdf5"])
+        recipe = A.Recipe([*A.detection(48).steps, A.RandomErasing(value="random")])
+        loader = imgpack.Loader(dataset, 2, recipe, fields=dataset.fields, shuffle=True, output="numpy", **options)
+        return loader._maker._batches_per_job, [
+            (x.keys, x.images.tobytes(), x.matrices.tobytes(), x.pixel_mask.tobytes(), repr(x.fields)) for x in loader
+        ]
+
+    with np.printoptions(threshold=10**9):
+        (one, alone), (several, together) = (
+            batches(prefetch=1, threads=1),
+            batches(prefetch=12, threads=5, process=process),
+        )
+    assert (one, several) == (1, 4) and alone == together
+
+
+def test_damage_is_met_in_its_own_batch_when_several_are_made_together(tmp_path):
+    write_files(tmp_path, {f"{number}.jpg": b"\xff\xd8\xff cut short" if number == 5 else None for number in range(8)})
+    options = {"recipe": A.training(8), "prefetch": 12, "output": "numpy"}
+    batches = iter(imgpack.Loader(imgpack.open(tmp_path), 2, **options))
+    assert [next(batches).keys for _ in range(2)] == [["0.jpg", "1.jpg"], ["2.jpg", "3.jpg"]]
+    with pytest.raises(imgpack.ImageError, match=r"5\.jpg"):
+        next(batches)
+    with pytest.warns(imgpack.ImgpackWarning, match="Skipping"):
+        sizes = [len(batch.images) for batch in imgpack.Loader(imgpack.open(tmp_path), 2, on_error="skip", **options)]
+    assert sizes == [2, 2, 1, 2]

@@ -29,11 +29,11 @@ class Patch(NamedTuple):
 
 
 class _Outputs(NamedTuple):
-    """Along one axis: `count` of a window's `size` pixels, after the first `skip`, go to an image from `start` on."""
+    """Along one axis: `length` of a window's `size` pixels, after the first `skip`, go to an image from `start` on."""
 
     size: int
     skip: int
-    count: int
+    length: int
     start: int
 
 
@@ -60,7 +60,7 @@ def _taps(axis: Any, origin: int, length: int, outputs: _Outputs, cubic: bool) -
     """For each output pixel: its first source pixel, how many taps it takes, and their weights. See AXIS."""
     low = min(max(int(axis.low) - origin, 0), length - 1)
     high = min(max(int(axis.high) - origin, low + 1), length)
-    step, size = (axis.end - axis.start) / outputs.size, outputs.count
+    step, size = (axis.end - axis.start) / outputs.size, outputs.length
     stretch = max(abs(step), 1.0)
     support, shrink = stretch * (2.0 if cubic else 1.0), 1.0 / stretch
     most = min(math.ceil(2 * support) + 1, high - low)
@@ -114,7 +114,7 @@ def _resize(
     cubic: bool,
     out: Planes,
 ) -> None:
-    width, height = across.count, down.count
+    width, height = across.length, down.length
     x_firsts, x_counts, x_weights = _taps(x_axis, patch.left, patch.width, across, cubic)
     y_firsts, y_counts, y_weights = _taps(y_axis, patch.top, patch.height, down, cubic)
 
@@ -188,8 +188,8 @@ def resize_window(pixels: np.ndarray, patch: Patch, window: Axes, spot: Spot, ou
         x_axis, y_axis, turned = y_axis, x_axis, False
     if turned:
         across, down = (
-            _Outputs(down.size, down.skip, down.count, 0),
-            _Outputs(across.size, across.skip, across.count, 0),
+            _Outputs(down.size, down.skip, down.length, 0),
+            _Outputs(across.size, across.skip, across.length, 0),
         )
         target = empty(np.uint8, (3, spot.width, spot.height))
     _resize(pixels, patch, x_axis, y_axis, across, down, spot.cubic, target)
