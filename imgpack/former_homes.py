@@ -34,6 +34,13 @@ class Discarded:
         pass
 
 
+class _DiscardedTuple(tuple[object, ...]):
+    """The same for a named tuple, which the oldest protocols build as a tuple."""
+
+    def __new__(cls, *_: object) -> "_DiscardedTuple":
+        return super().__new__(cls)
+
+
 class FormerHomes(Loader):
     """An entry of `sys.meta_path`."""
 
@@ -43,6 +50,6 @@ class FormerHomes(Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         if (home := _MOVED.get(module.__name__.removeprefix("imgpack."))) is None:
-            vars(module).update(dict.fromkeys(("Maker", "Making", "Setup", "Settings"), Discarded))
+            vars(module).update(Maker=Discarded, Setup=Discarded, Making=_DiscardedTuple, Settings=_DiscardedTuple)
             return
         vars(module)["__getattr__"] = lambda name: resolve_name("imgpack." + _RENAMED.get(name, f"{home}:{name}"))

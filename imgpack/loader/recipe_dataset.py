@@ -17,8 +17,8 @@ from imgpack.errors import OptionError, warn
 from imgpack.fields import PaintedField, Pair, grid_of
 from imgpack.loader.batch import Batch
 from imgpack.loader.batch_maker import BatchMaker, BatchOptions
-from imgpack.loader.channels_last import ChannelsLastImage
 from imgpack.loader.checks import check_dataset, hint_at_index
+from imgpack.loader.item_image import ItemImage
 from imgpack.loader.tracks import IMAGES
 
 
@@ -132,9 +132,9 @@ class RecipeDataset(MapDataset):
             shares = of_view(batch.sizes).numpy() / of_view(batch.images).shape[2:]
             for name in (*pictures, *(field.name for field in spec.store.fields if isinstance(field, PaintedField))):
                 columns[name] = list(map(_top_left, columns[name], shares))
-        if spec.recipes[view].channels_last:
+        if spec.recipes[view].channels_last or torch.utils.data.get_worker_info():
             for name in pictures:
-                columns[name] = [image.as_subclass(ChannelsLastImage) for image in columns[name]]
+                columns[name] = [image.as_subclass(ItemImage) for image in columns[name]]
         return columns
 
 

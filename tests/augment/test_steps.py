@@ -11,6 +11,7 @@ from torchvision.transforms import v2
 
 import imgpack
 from imgpack import augment as A
+from imgpack.augment.erasing import erase_on_device, erase_on_host
 from imgpack.augment.policies import OPERATIONS
 from imgpack.augment.recipe import draw_plan
 from tests.support import ROOT, dali_devices, error_between, parity
@@ -45,6 +46,37 @@ def test_operation_matches_torchvision_as_the_docs_say(real, name, backend):
     row = re.search(rf"^\| {re.escape(name)} \| (\S+) \| (\S+) \|", (ROOT / "docs/performance.md").read_text(), re.M)
     stated = float(row[2 if backend == "dali" else 1]) if row else 0  # the table leaves out those with no error
     assert parity.error(real, name, backend) <= stated + 0.03
+
+
+@pytest.mark.parametrize("name", parity.CASES)
+def test_operation_matches_torchvision_on_made_up_pictures(dataset, name):
+    """So that a clone with no real data checks the pixels too."""
+    assert parity.error(dataset.subset(range(0, 26, 5)), name, "cpu") <= (0.5 if name.startswith("timm's Co") else 0.05)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16, 64])
+def test_any_number_of_threads_gives_the_same_batches(dataset, threads):
+    steps = [*A.training(32, dtype="uint8").steps, A.TimmRandAugment("rand-m9-mstd0.5-inc1"), A.GaussianNoise()]
+    recipe = A.Recipe([*steps, A.Normalize(), A.RandomErasing(value="random"), A.MixUp()])
+
+    def epoch(threads):
+        loader = imgpack.Loader(dataset, 11, recipe, shuffle=True, threads=threads, output="numpy")
+        return [(images.tobytes(), labels.tobytes()) for images, labels in loader]
+
+    assert epoch(threads) == epoch(1)
+
+
+@pytest.mark.parametrize("value", ["random", (0.5, -1, 2)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_erasing_with_tensor_operations_is_that_of_the_kernel(value, layout):
+    """Batches on a GPU are erased that way."""
+    recipe = A.Recipe([A.Normalize(), A.RandomErasing(0.7, value=value)])
+    (erasure,) = draw_plan(recipe, 1, np.arange(9), np.full((9, 2), (40, 30))).finishing
+    rows = np.array([1, 2, 3, 5, 6, 8])
+    by_kernel, by_tensors = torch.zeros(6, 3, 30, 40), torch.zeros(6, 3, 30, 40).contiguous(memory_format=layout)
+    erase_on_host(by_kernel.numpy(), "float32", erasure, rows)
+    erase_on_device(by_tensors, erasure, rows, torch.from_numpy)
+    assert by_kernel.any() and torch.equal(by_kernel, by_tensors)
 
 
 @pytest.mark.gpu

@@ -12,6 +12,7 @@ import imgpack
 from tests.golden import observe
 from tests.golden import write_release_2 as release
 from tests.golden.write import FORMATS
+from tests.golden.write_to_torch import RECIPE
 from tests.golden.write_version_2 import samples
 from tests.support import cli
 
@@ -76,3 +77,9 @@ def test_results_keep_their_attributes(tmp_path):
     assert [
         (kind, name) for kind, then in EXPECTED["attributes"].items() for name in then if name not in now[kind]
     ] == []
+
+
+def test_a_pickled_torch_dataset_with_a_recipe_loads():
+    stock = pickle.loads((GOLDEN / "to_torch.pickle").read_bytes().replace(observe.ROOT_MARK, os.fsencode(GOLDEN)))
+    (image, target), (new_image, new_target) = stock[2], imgpack.open(GOLDEN / "shrunk").to_torch(RECIPE)[2]
+    assert image.equal(new_image) and target["mask"].equal(new_target["mask"])

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import os
 
 import pytest
 import torch
@@ -99,3 +100,28 @@ def test_a_function_that_drops_boxes_alone_is_named(shaped):
 
     with pytest.warns(imgpack.ImgpackWarning, match="number of boxes but not of id"):
         shaped.to_torch(transform, ["boxes", "labels", "id"])[0]
+
+
+def stacked(items):
+    return torch.stack([image for image, _ in items]), torch.tensor([label for _, label in items])
+
+
+@pytest.mark.parametrize("collate", [None, stacked])
+@pytest.mark.parametrize("sharing", ["file_descriptor", "file_system"])
+def test_a_workers_batch_is_never_overwritten_while_any_view_of_it_is_kept(greys, collate, sharing):
+    order = torch.randint(4, (40, 2), generator=torch.Generator().manual_seed(0)).tolist()
+    loader = DataLoader(
+        greys.to_torch(A.evaluation(8, dtype="uint8")),
+        batch_sampler=[*order, [1]],
+        num_workers=1,
+        collate_fn=collate,
+        worker_init_fn=lambda _: torch.multiprocessing.set_sharing_strategy(sharing),
+    )
+    kept = [(images.numpy()[-1], labels[-1]) for step, (images, labels) in enumerate(loader) if step % 3 != 2]
+    assert len(kept) == 28 and all((image == 80 * int(label)).all() for image, label in kept)
+
+
+def test_a_worker_uses_the_memory_of_dropped_batches_again(greys):
+    loader = DataLoader(greys.to_torch(A.evaluation(8)), batch_sampler=[[0, 1]] * 40, num_workers=1)
+    files = {os.fstat(images.untyped_storage()._get_shared_fd()).st_ino for images, _ in loader}
+    assert len(files) <= 6

@@ -51,7 +51,8 @@ def _erase(image, op):
 
 
 def _noise(image, op):
-    noise = draw(op.seeds, quantiles(0, 25.5, np.float32), image.numel()).reshape(image.shape)
+    unrounded = quantiles(0, 25.5, np.float32)
+    noise = unrounded[draw(op.seeds, np.arange(len(unrounded), dtype=np.int16), image.numel())].reshape(image.shape)
     return (image + torch.from_numpy(noise)).clamp(0, 255).round()
 
 
