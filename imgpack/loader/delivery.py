@@ -137,7 +137,7 @@ class Handover:
         return self._pictures(array, self.plan.for_pair(pair) if self.plan.finishing else self.plan, "cpu")
 
     def by_image(self, values: np.ndarray, field: Field) -> Any:
-        return self._as_asked(self._kept_of(values), field, field.name)
+        return self._kept_of(self._as_asked(values[self._span], field, field.name))
 
     def by_object(self, values: np.ndarray, field: Field, part: str) -> list[Any]:
         """In one copy, of which each image has a view."""
@@ -152,12 +152,16 @@ class Handover:
         assert self.plan.objects
         return self.plan.objects.owners.searchsorted(np.arange(self.kept[0], self.kept[-1] + 2)).tolist()
 
-    def _kept_of(self, array: Any) -> Any:
-        start, stop = int(self.kept[0]), int(self.kept[-1]) + 1
-        return array[start:stop] if stop - start == len(self.kept) else array[self.kept]
+    @property
+    def _span(self) -> slice:
+        return slice(int(self.kept[0]), int(self.kept[-1]) + 1)
+
+    def _kept_of(self, spanned: Any) -> Any:
+        """Only once it is on the device, where it must be claimed for the consumer's stream before it is read."""
+        return spanned if len(spanned) == len(self.kept) else spanned[self.kept - self.kept[0]]
 
     def _pictures(self, array: Any, plan: Plan, backend: str) -> Any:
-        images = self.destination.images(self._kept_of(array), self.recipe)
+        images = self._kept_of(self.destination.images(array[self._span], self.recipe))
         has_erased = backend == "cpu" and self.destination.gpu is None  # in its workers
         for op in plan.finishing[len(plan.early_finishing) if has_erased else 0 :]:
             if isinstance(op, Erase):

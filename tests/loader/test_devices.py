@@ -27,7 +27,7 @@ def dead_decoder(monkeypatch):
     feed = pipeline.feed_input
 
     def spoil(self, name, values):
-        feed(self, name, [x * 0 if x[0] == 0xFF else x for x in values] if name == "encoded" else values)
+        feed(self, name, [x * 0 if x[0] == 0xFF else x for x in values] if name.endswith("encoded") else values)
 
     monkeypatch.setattr(pipeline, "feed_input", spoil)
 
@@ -155,7 +155,8 @@ def test_batches_are_decoded_into_pinned_memory_with_the_right_gpu_set(packs, pr
     ):
         assert torch.allclose(here.images, there.images, atol=1e-5)
     images = [tensor for tensor in pretended_gpu.uploads if tensor.ndim == 4]
-    assert len(images) == 4 and {x.data_ptr() for x in images} <= {x.data_ptr() for x in pretended_gpu.pinned}
+    pinned = [range(x.data_ptr(), x.data_ptr() + x.nbytes) for x in pretended_gpu.pinned]
+    assert len(images) == 4 and all(any(x.data_ptr() in memory for memory in pinned) for x in images)
     assert pretended_gpu.recorded == [(tensor.shape, "current") for tensor in pretended_gpu.uploads]
 
 
