@@ -48,7 +48,10 @@ def test_a_package_imports_only_from_those_below_it():
     [
         (
             {"torch", "torchvision", "nvidia"},
-            ("augment.dali", "augment.converting", "augment.own_transforms", "loader", "tools.doctor", "bench"),
+            (
+                *("augment.dali", "augment.converting", "augment.own_transforms"),
+                *("loader", "tools.doctor", "adapters", "bench"),
+            ),
         ),
         ({"numba", "llvmlite"}, ("kernels", "bench.loaders.ffcv")),  # which reads FFCV's thread limit
     ],
