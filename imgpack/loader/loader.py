@@ -29,12 +29,12 @@ from imgpack.loader.passes import Iteration, OrderCheck, Passes
 from imgpack.loader.ranks import resolve_rank, warn_of_misfit
 from imgpack.loader.sampling import Sampling
 from imgpack.loader.schedule import BucketSchedule, Progress, Schedule
+from imgpack.loader.state import STATE_VERSION, read_state, write_state
 
 if TYPE_CHECKING:
     import torch
 
-STATE_VERSION = 2  # only a loader with buckets writes it; all others write version 1
-_BUCKETS, _ORDER, _CHOICES = -1, 0, 1  # streams of random numbers
+_BUCKETS, _CHOICES = -1, 1  # streams of random numbers, beside the order's
 
 
 class Loader:
@@ -102,7 +102,7 @@ class Loader:
         self._view = view_of(dataset)
         self._shuffle, self._seed = shuffle, int(seed)
         self._sampler: Any = sampler
-        self._sampling = Sampling(sampler, self._view, _ORDER)
+        self._sampling = Sampling(sampler, self._view, order.STREAM)
         self._weights = None if weights is None else order.sample_weights(self._view, weights)
         self._take_rank(*resolve_rank(rank, world_size))
         self._ranked_in = os.getpid() if rank is None else None  # the process that found its own rank
@@ -206,28 +206,17 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that counts the batches handed out. It is the same on every rank."""
-        epoch, position, buckets = self._passes.reached
+        reached = self._passes.reached
         checked = self._passes.order
-        checksum = checked[1] if position and checked else None
-        where = {"seed": self._seed, "epoch": epoch, "position": position, "order": checksum}
-        state: dict[str, Any] = {"version": 1, "dataset": self._fingerprint, **where}
-        if not position and checked and self._sampler is not None and self._sampling.may_remember:
+        state = write_state(self._fingerprint, self._seed, reached, checked[1] if checked else None)
+        if not reached.position and checked and self._sampler is not None and self._sampling.may_remember:
             state["earlier_order"] = list(checked)
-        return state if self._buckets is None else state | {"version": STATE_VERSION, "buckets": list(buckets)}
+        return state if self._buckets is None else state | {"version": STATE_VERSION, "buckets": list(reached.buckets)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass starts at the very next sample, whatever the threads, batch size and world size are now."""
-        fields = state if hasattr(state, "get") else {}
-        version, seed, epoch, position = (fields.get(name, -1) for name in ("version", "seed", "epoch", "position"))
-        if isinstance(version, int) and version > STATE_VERSION:
-            raise ImgpackError(f"The loader state has version {version}, newer than this imgpack. Upgrade imgpack.")
-        if not all(isinstance(number, int) and number >= 0 for number in (version, seed, epoch, position)):
-            raise ImgpackError("This is not a loader state. Give what Loader.state_dict() returned.")
-        if state.get("dataset") != self._fingerprint:
-            cause = "the loader state is from a dataset with other samples or labels"
-            raise ImgpackError(f"{self._view.path}: {cause}. Open that one, or start a new epoch with set_epoch.")
-        progress = Progress(epoch, position, tuple(state.get("buckets") or ()))
-        if position:
+        seed, progress = read_state(state, self._fingerprint, self._view.path)
+        if progress.position:
             self._check_resumes(progress, seed, state.get("order"))
         elif (earlier := state.get("earlier_order")) and self._sampler is not None:
             self._order(earlier[0], seed)
@@ -336,17 +325,12 @@ class Loader:
             warn(f"{cause}, so some are repeated this once, and marked in batch.valid. drop_last=True drops them.")
 
     def _order(self, epoch: int, seed: int) -> np.ndarray:
-        key = hashing.derive(seed, epoch, _ORDER)
         if self._sampler is not None:
             indices = self._sampling.order(0 if is_overfitting() else epoch, seed)
         elif is_overfitting():
             indices = np.arange(len(self.dataset))
-        elif self._weights is not None:
-            indices = order.weighted_order(self._weights, key)
-        elif self._shuffle == "block":
-            indices = order.block_order(self._view, key)
         else:
-            indices = hashing.permutation(key, len(self.dataset)) if self._shuffle else np.arange(len(self.dataset))
+            indices = order.epoch_order(self._view, seed, epoch, self._shuffle, self._weights)
         is_shared = getattr(self._sampler, "num_replicas", 1) == 1
         checksum = crc32c(indices.data, 0 if self._buckets is None else crc32c(self._buckets.data))
         self._checked_order = epoch, checksum if is_shared else self._sampler.num_replicas

@@ -10,8 +10,19 @@ from imgpack.dataset.joined import JoinedSource
 from imgpack.errors import OptionError
 from imgpack.fields import Labels
 
+STREAM = 0  # of random numbers
 BLOCK = 32  # neighbours on disk that a block shuffle keeps together
 _SIDE_BY_SIDE = 768  # blocks read side by side, which is enough to mix the classes of a sorted dataset
+
+
+def epoch_order(view: View, seed: int, epoch: int, shuffle: bool | str, weights: np.ndarray | None) -> np.ndarray:
+    """`weights` are those that `sample_weights` gives."""
+    key = hashing.derive(seed, epoch, STREAM)
+    if weights is not None:
+        return weighted_order(weights, key)
+    if shuffle == "block":
+        return block_order(view, key)
+    return hashing.permutation(key, len(view)) if shuffle else np.arange(len(view))
 
 
 def block_order(view: View, key: int) -> np.ndarray:

@@ -1,0 +1,29 @@
+"""A saved state: the small JSON that says how far training has come. Whatever deals out epochs writes the same."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from imgpack.errors import ImgpackError
+from imgpack.loader.schedule import Progress
+
+STATE_VERSION = 2  # only a loader with buckets writes it; all others write version 1
+
+
+def write_state(fingerprint: str, seed: int, progress: Progress, checksum: int | None) -> dict[str, Any]:
+    """`checksum` is that of the epoch's order, which matters only once the epoch has begun."""
+    where = {"seed": seed, "epoch": progress.epoch, "position": progress.position}
+    return {"version": 1, "dataset": fingerprint, **where, "order": checksum if progress.position else None}
+
+
+def read_state(state: Mapping[str, Any], fingerprint: str, path: str) -> tuple[int, Progress]:
+    """Its seed and progress, if it is of the dataset that has this fingerprint."""
+    fields = state if hasattr(state, "get") else {}
+    version, seed, epoch, position = (fields.get(name, -1) for name in ("version", "seed", "epoch", "position"))
+    if isinstance(version, int) and version > STATE_VERSION:
+        raise ImgpackError(f"The loader state has version {version}, newer than this imgpack. Upgrade imgpack.")
+    if not all(isinstance(number, int) and number >= 0 for number in (version, seed, epoch, position)):
+        raise ImgpackError("This is not a loader state. Give what Loader.state_dict() returned.")
+    if state.get("dataset") != fingerprint:
+        cause = "the loader state is from a dataset with other samples or labels"
+        raise ImgpackError(f"{path}: {cause}. Open that one, or start a new epoch with set_epoch.")
+    return seed, Progress(epoch, position, tuple(state.get("buckets") or ()))
