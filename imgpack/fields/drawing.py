@@ -75,7 +75,7 @@ def unite(planes: Planes, counts: Integers, out: Planes) -> None:
     """Each plane of `out` gets all that is set in its share of the planes, which follow each other."""
     plane = 0
     for group in range(len(out)):
-        _clear(out[group])
+        _clear(flat(out[group]))
         for _ in range(counts[group]):
             for y in range(out.shape[1]):
                 row, target = planes[plane, y], out[group, y]
