@@ -15,7 +15,6 @@ from imgpack.errors import OptionError, check_at_least
 
 _OVERLAPS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)  # torchvision's; 1 means to leave the image as it is
 _ROUNDS = 16  # torchvision goes on for ever, but few images get this far
-_QUARTERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])  # whether a tile lies right of the centre, and below it
 
 
 @dataclass(frozen=True)
@@ -113,8 +112,8 @@ class Mosaic(Step):
         centres = planner.on_grid((sizes * (0.25 + 0.5 * planner.uniform(2))).astype(np.int64))
         centres = np.where(is_mosaic[:, None], centres, sizes)[:, None]  # else its first tile is all there is
         partners = (samples[:, None] + (np.arange(4) - own[:, None]) % 4) % planner.count
-        extents = np.where(_QUARTERS, sizes[:, None] - centres, centres)
-        corners = np.where(_QUARTERS, 0, planner.sizes[partners] - centres)
+        extents = np.where(ops.QUARTERS, sizes[:, None] - centres, centres)
+        corners = np.where(ops.QUARTERS, 0, planner.sizes[partners] - centres)
         corners[~is_mosaic, 0] = planner.on_grid((planner.sizes - sizes) // 2)[~is_mosaic]
         fill = arguments.channels("fill", self.fill)
-        planner.add(ops.Tiles(partners, own, corners, extents, _QUARTERS * centres, fill), sizes=sizes)
+        planner.add(ops.Tiles(partners, own, corners, extents, ops.QUARTERS * centres, fill), sizes=sizes)

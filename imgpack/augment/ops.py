@@ -19,6 +19,7 @@ from imgpack.images.resize.windows import make_windows
 
 Fill = tuple[float, ...]  # red, green and blue
 WARP_FILTERS = ("nearest", "bilinear", "bicubic")
+QUARTERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])  # whether a tile lies right of the centre, and below it
 
 
 class Op:

@@ -24,8 +24,7 @@ from imgpack.fields import Mask, Pair, stretches
 from imgpack.images.resize.windows import make_windows
 
 _FILL = (float(GREY),) * 3
-_QUARTERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])  # whether a tile lies right of the centre, and below it
-_CORNERS = np.column_stack([_QUARTERS, np.ones(4)])
+_CORNERS = np.column_stack([ops.QUARTERS, np.ones(4)])
 _DRAWS = 11  # random numbers for each layer
 _MARGIN = 2  # pixels around what a turned frame shows, for its filter
 # Mixup's shares follow Beta(32, 32), which is all but this normal distribution.
@@ -162,7 +161,7 @@ class YoloGeometry(Step):
         source_sizes = planner.sizes.reshape(self._tiles, -1, 2)
         fitted = source_sizes * (size / source_sizes).min(axis=2, keepdims=True)
         centres = np.where(layers.is_mosaic[:, None], layers.centres, fitted[0] / 2)  # a picture alone is centred
-        starts = centres - fitted * (1 - _QUARTERS[: self._tiles, None])
+        starts = centres - fitted * (1 - ops.QUARTERS[: self._tiles, None])
         edges = np.stack([starts, starts + fitted])
         shown = np.rint(np.clip(edges.clip(-size, size) * gains + shifts, 0, sizes)).astype(np.int64)
         corners, extents = np.minimum(*shown), np.abs(shown[1] - shown[0])
@@ -221,8 +220,8 @@ def _tiles(
     """`corners` and `is_seen` are by picture and then by layer. A mirror puts each picture in another quarter."""
     own = is_mirrored @ (1, 2)
     pictures, layers = np.arange(4) ^ own[:, None], np.arange(len(own))[:, None]
-    places = _QUARTERS * meeting[:, None]
-    extents = np.where(_QUARTERS, sizes[:, None] - places, meeting[:, None])
+    places = ops.QUARTERS * meeting[:, None]
+    extents = np.where(ops.QUARTERS, sizes[:, None] - places, meeting[:, None])
     is_seen = is_seen[pictures, layers]
     is_placed = is_seen | (pictures == 0)  # the sample's own keeps its true place, for `batch.matrices`
     corners = np.where(is_placed[..., None], places - corners[pictures, layers], 1)

@@ -138,6 +138,13 @@ def test_pasted_objects_show_and_cover_little_of_the_others(dataset, mode):
             assert np.median(colour_numbers(image)[mask]) == label + 1
 
 
+def test_no_batch_shows_the_pasted_shapes_of_the_one_before(dataset):
+    recipe = A.yolo(96, copy_paste=1, copy_paste_mode="mixup", **PLAIN)
+    (whole,) = load(dataset, recipe, threads=1)
+    one_by_one = load(dataset, recipe, 1, threads=1, prefetch=1)
+    assert np.array_equal(np.concatenate([batch.images for batch in one_by_one]), whole.images)
+
+
 @pytest.mark.parametrize("settings", [*SETTINGS.values(), *MIXING.values()], ids=[*SETTINGS, *MIXING])
 def test_dali_gives_the_same_batch(dataset, settings):
     peer("nvidia.dali")
@@ -146,6 +153,13 @@ def test_dali_gives_the_same_batch(dataset, settings):
     for first, second in zip(ours, theirs, strict=True):
         assert max(map(error_between, first.images, second.images)) < 1.5
         assert all(map(np.array_equal, first.fields["boxes"], second.fields["boxes"]))
+
+
+def test_dali_takes_a_batch_whose_mosaics_all_meet_outside_the_image(dataset):
+    peer("nvidia.dali")
+    recipe = A.yolo(48, translate=1, **PLAIN)
+    ours, theirs = (load(dataset, recipe, 1, [], backend=name) for name in ("cpu", "dali"))
+    assert max(error_between(first.images, second.images) for first, second in zip(ours, theirs, strict=True)) < 1.5
 
 
 def test_hsv_is_opencvs(photos):

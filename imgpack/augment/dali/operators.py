@@ -112,7 +112,8 @@ def _tiles(images: Node, op: ops.Tiles, given: Given) -> Node:
         start, shape = given[f"start{number}"], given[f"shape{number}"]
         return _slice(partners, start, shape, out_of_bounds_policy="pad", fill_values=list(op.fill))
 
-    return fn.cat(fn.cat(tile(0), tile(1), axis=1), fn.cat(tile(2), tile(3), axis=1), axis=0)
+    framed = fn.cat(fn.cat(tile(0), tile(1), axis=1), fn.cat(tile(2), tile(3), axis=1), axis=0)
+    return framed[1:-1, 1:-1]
 
 
 def _overlay(images: list[Node], op: ops.Overlay, given: Given) -> Node:
@@ -233,7 +234,9 @@ def _canvas_inputs(op: ops.Canvas, before: np.ndarray) -> Given:
 
 
 def _tiles_inputs(op: ops.Tiles, before: np.ndarray) -> Given:
-    parts = {"start": op.corners[..., ::-1], "shape": op.extents[..., ::-1]}
+    """Each tile gets a pixel more on its outer sides, since `fn.cat` gives a wrong shape when its inputs are empty."""
+    starts = op.corners - (1 - ops.QUARTERS)
+    parts = {"start": starts[..., ::-1], "shape": op.extents[..., ::-1] + 1}
     if op.needs_batch:
         parts["partner"] = op.partners
     return {f"{name}{number}": values[:, number] for name, values in parts.items() for number in range(4)}
