@@ -111,6 +111,15 @@ class View:
         """What `classes` names: the labels of the objects, if it has those, and else of the samples."""
         return self.fields.objects.labels_in(self.fields.values[OBJECTS]) if self.fields.objects else self.labels
 
+    def memberships(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """For objects and multi-label rows: a sample's index once for each class that it has, and those classes."""
+        objects = self.fields.object_rows(self.rows())
+        if objects is None:
+            return self.labels.memberships()
+        width = objects.columns["labels"].max(initial=0) + 1
+        pairs = np.sort(objects.owners * width + objects.columns["labels"])
+        return np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], width)
+
     def reclassified(self, labels: Labels) -> "View":
         if self.fields.objects and isinstance(labels, ClassLabels):
             return self.changed(new_fields=self.fields.with_object_labels(labels))

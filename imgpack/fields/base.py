@@ -49,6 +49,10 @@ class Labels:
         """Each sample's class, if it has exactly one."""
         return None
 
+    def memberships(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """If a sample may have any number of classes: the sample and the class of each that it has."""
+        return None
+
     @property
     def width(self) -> int:
         """The number of columns, if there are several."""

@@ -87,6 +87,12 @@ class ColumnLabels(Labels):
     def width(self) -> int:
         return self.values.shape[1]
 
+    def memberships(self) -> tuple[np.ndarray, np.ndarray] | None:
+        if not np.isin(self.values, (0, 1)).all():
+            return None
+        samples, classes = self.values.nonzero()
+        return samples, classes
+
     def each(self) -> list[Any]:
         return list(self.values)
 
@@ -153,6 +159,11 @@ class FlagLabels(ColumnLabels):
 
     def dense(self) -> Labels:
         return ColumnLabels(np.unpackbits(self.values, axis=1, count=self.columns).astype(np.float32), self.classes)
+
+    def memberships(self) -> tuple[np.ndarray, np.ndarray]:
+        samples, places = self.values.nonzero()
+        entries, bits = np.unpackbits(self.values[samples, places][:, None], axis=1).nonzero()
+        return samples[entries], 8 * places[entries] + bits
 
     def each(self) -> list[Any]:
         return self.dense().each()

@@ -44,7 +44,8 @@ class Loader:
     recipe: The augmentations; or a list of recipes, for that many views of each image. It may be set anew.
     fields: The names that `batch.fields` is to have. By default, all but instance masks.
     shuffle: True for a full shuffle, or "block" for runs of neighbours, which suit remote storage.
-    weights: "balanced", or one for each sample or each joined source: draw with replacement.
+    weights: "balanced", or one for each sample or each joined source: draw with replacement. For objects and
+        multi-label rows, "balanced" is repeat-factor sampling.
     sampler: A torch sampler with a length, in place of `shuffle` and `weights`.
     seed: With the epoch, it decides the order and every random choice.
     drop_last, pad: End an uneven epoch by dropping samples, or by repeating some and marking them in `batch.valid`.

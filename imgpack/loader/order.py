@@ -49,6 +49,8 @@ def _is_mixed(labels: Labels, stored: np.ndarray) -> bool:
 
 def sample_weights(view: View, weights: Any) -> np.ndarray:
     if isinstance(weights, str):
+        if weights == "balanced" and (memberships := view.memberships()):
+            return _repeat_factors(len(view), *memberships)
         labels = view.labels.class_numbers
         if weights != "balanced" or labels is None:
             raise OptionError(f'weights is {weights!r}; expected one number per sample, or "balanced" with classes.')
@@ -65,6 +67,17 @@ def sample_weights(view: View, weights: Any) -> np.ndarray:
             f"weights must be {len(view)} numbers, one per sample{shares}, none negative and not all zero."
         )
     return values
+
+
+def _repeat_factors(count: int, samples: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """LVIS's repeat-factor sampling (Gupta et al., 2019): an image counts as much as its rarest class.
+
+    The threshold is the commonest class's frequency. LVIS's own, 0.001, changes nothing in a set of 1,000 images.
+    """
+    images_with = np.bincount(classes)
+    factors = np.ones(count)
+    np.maximum.at(factors, samples, np.sqrt(images_with.max(initial=0) / images_with[classes]))
+    return factors
 
 
 def weighted_order(weights: np.ndarray, key: int) -> np.ndarray:

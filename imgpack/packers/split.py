@@ -10,6 +10,7 @@ from imgpack.dataset import View
 from imgpack.dataset.index import decode_key, encode_key
 from imgpack.dataset.manifest import SPLIT_NAMES
 from imgpack.errors import ImgpackError, counted, listed, warn
+from imgpack.packers.stratifying import deal_by_classes
 from imgpack.readers.pack import read_index, read_manifests
 from imgpack.storage import Place
 
@@ -22,10 +23,13 @@ def split_view(
     known = {key: names.index(side) for key, side in settled.items() if side in names}
     sides = np.array([known.get(key, -1) for key in keys])
     strata = np.zeros(len(keys), np.int64) if classes is None else classes
-    if group_by is None:
+    groups = None if group_by is None else _ranks(_groups(view, group_by), seed)  # a random number for each group
+    if memberships := view.memberships():
+        deal_by_classes(sides, _ranks(keys, seed) if groups is None else groups, memberships, shares)
+    elif groups is None:
         _deal_samples(sides, strata, _ranks(keys, seed), shares)
     else:
-        _deal_groups(sides, strata, _ranks(_groups(view, group_by), seed), shares)
+        _deal_groups(sides, strata, groups, shares)
     parts = {name: view.subset(np.flatnonzero(sides == side)) for side, name in enumerate(names)}
     for name in names[1:]:
         parts[name] = parts[name].alone()  # counted once, with train
