@@ -7,7 +7,7 @@ unset PYTHONDONTWRITEBYTECODE  # or every test's subprocess compiles torch anew
 (cd "$root" && uv pip install --quiet --editable ".[bench,dali,s3,ray,heif]" --group test)
 
 # Ultralytics and FFCV ask for OpenCV's desktop build, which needs a display's libraries.
-uv pip install --quiet opencv-python-headless
+uv pip install --quiet opencv-python-headless polars faster-coco-eval
 uv pip install --quiet --no-deps ultralytics
 if pkg-config --exists opencv4 libturbojpeg 2>/dev/null; then
   uv pip install --quiet assertpy fastargs pandas pytorch-pfn-extras terminaltables tqdm

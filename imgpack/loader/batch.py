@@ -10,7 +10,7 @@ import numpy as np
 
 from imgpack.augment.plan import Plan
 from imgpack.dataset import Dataset, View, view_of
-from imgpack.errors import check_choice, require
+from imgpack.errors import OptionError, check_at_least, check_choice, require
 from imgpack.loader.coverage import covered_pixels, image_bounds, picture_bounds
 
 if TYPE_CHECKING:
@@ -77,15 +77,27 @@ class Batch:
         """N x H x W: false where a step filled in pixels that are of no picture, as padding and rotations do."""
         return self._by_view(map(self._pixel_mask, self._provenance.plans))
 
-    def targets(self, style: Literal["torchvision", "transformers", "detr", "ultralytics"], crowds: bool = True) -> Any:
+    def targets(
+        self,
+        style: Literal["torchvision", "transformers", "detr", "ultralytics"],
+        crowds: bool = True,
+        *,
+        mask_ratio: int = 4,
+        overlap_mask: bool = True,
+    ) -> Any:
         """The objects, as that library's models take them. Without `crowds`, those marked `iscrowd` are left out.
 
         "detr" is "transformers" for a model that goes by `pixel_mask`: boxes are shares of the picture alone.
+        mask_ratio, overlap_mask: For "ultralytics", as its arguments of those names.
         """
         torch = require("torch", "torch", "batch.targets")
         from imgpack.loader.targets import STYLES, Pictured, objects_by_picture
 
         check_choice("style", style, tuple(STYLES))
+        check_at_least("mask_ratio", mask_ratio, 1)
+        if style != "ultralytics" and (mask_ratio != 4 or not overlap_mask):
+            raise OptionError(f'mask_ratio and overlap_mask are for "ultralytics", not {style!r}. Leave them out.')
+        options = {"mask_ratio": mask_ratio, "overlap_mask": overlap_mask} if style == "ultralytics" else {}
         image_ids = self.extras.get("image_id") or self.indices.tolist()
 
         bounds = picture_bounds if style == "detr" else image_bounds
@@ -97,7 +109,7 @@ class Batch:
             objects = objects_by_picture(fields, self._provenance.view.fields.objects, crowds)
             frames = torch.as_tensor(self._like_valid(bounds(plan, self._provenance.kept)))
             source_sizes = torch.as_tensor(self._like_valid(self._original_sizes(plan)[:, ::-1].copy()))
-            return STYLES[style](Pictured(torch.as_tensor(images), objects, frames, source_sizes, image_ids))
+            return STYLES[style](Pictured(torch.as_tensor(images), objects, frames, source_sizes, image_ids), **options)
 
         if isinstance(self.images, list):
             return list(map(of_view, self.images, self.fields, self._provenance.plans))

@@ -78,7 +78,7 @@ def _detr(view: Pictured) -> list[dict[str, Any]]:
     return _transformers(view)
 
 
-def _ultralytics(view: Pictured) -> dict[str, Any]:
+def _ultralytics(view: Pictured, mask_ratio: int, overlap_mask: bool) -> dict[str, Any]:
     """The batch that its models' `loss` takes."""
     size, objects = view.frames.new_tensor(view.images.shape[2:]), view.objects
     whole = {name: torch.cat([own[name] for own in objects]) for name in objects[0] if name != "masks"}
@@ -88,11 +88,26 @@ def _ultralytics(view: Pictured) -> dict[str, Any]:
     if "keypoints" in whole:
         batch["keypoints"] = whole["keypoints"] / torch.cat([size.flip(0), size.new_ones(1)])
     if "masks" in objects[0]:
-        numbered = [_numbered(own["masks"]) for own in objects]
-        batch["masks"] = torch.stack(numbered)
+        masks = [_shrunk(own["masks"], mask_ratio) for own in objects]
+        numbered = list(map(_numbered, masks))
+        batch["masks"] = torch.stack(numbered) if overlap_mask else torch.cat(masks)
         classes = (torch.cat([size.new_zeros(1), own["labels"]]) for own in objects)
         batch["sem_masks"] = torch.stack([of[mask] for of, mask in zip(classes, numbered, strict=True)])
     return batch
+
+
+def _shrunk(masks: torch.Tensor, ratio: int) -> torch.Tensor:
+    """A pixel is set if at least half of the four around its centre are."""
+    if ratio > min(masks.shape[1:]):
+        raise OptionError(f"mask_ratio is {ratio}, which is more than a side of the image. Lower it.")
+    if ratio == 1:
+        return masks
+    sums = masks.to(torch.uint8)
+    for axis in (1, 2):
+        side = masks.shape[axis]
+        centres = (torch.arange(side // ratio, device=masks.device) + 0.5) * side / (side // ratio) - 0.5
+        sums = sums.index_select(axis, centres.floor().long()) + sums.index_select(axis, centres.ceil().long())
+    return (sums >> 1).clamp_(max=1)
 
 
 def _numbered(masks: torch.Tensor) -> torch.Tensor:
@@ -103,7 +118,7 @@ def _numbered(masks: torch.Tensor) -> torch.Tensor:
     return out
 
 
-STYLES: dict[str, Callable[[Pictured], Any]] = {
+STYLES: dict[str, Callable[..., Any]] = {
     "torchvision": _torchvision,
     "transformers": _transformers,
     "detr": _detr,

@@ -143,3 +143,15 @@ def test_transformers_targets_are_its_processors_and_its_model_takes_them(data):
             assert torch.allclose(target[name], theirs[name], atol=1e-4, rtol=1e-4), name
     model = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
     assert model(batch.images, batch.pixel_mask, labels=targets).loss.isfinite()
+
+
+def test_ultralytics_masks_are_shrunk_by_mask_ratio(shaped):
+    batch = next(iter(imgpack.Loader(shaped, 8, A.detection(96, False), fields=["boxes", "labels", "masks"])))
+    whole = torch.cat(batch.fields["masks"])
+    assert batch.targets("ultralytics")["masks"].shape == batch.targets("ultralytics")["sem_masks"].shape == (8, 24, 24)
+    for ratio in (1, 2, 3, 4):
+        expected = torch.nn.functional.interpolate(whole[None].float(), 96 // ratio, mode="bilinear")[0] >= 0.5
+        assert torch.equal(batch.targets("ultralytics", mask_ratio=ratio, overlap_mask=False)["masks"] > 0, expected)
+    for style, ratio in (("torchvision", 2), ("ultralytics", 0), ("ultralytics", 97)):
+        with pytest.raises(imgpack.ImgpackError, match="mask_ratio"):
+            batch.targets(style, mask_ratio=ratio)
