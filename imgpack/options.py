@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from imgpack.errors import OptionError, check_at_least, check_choice, warn
@@ -67,6 +67,7 @@ class OpenOptions:
     mask_threshold: float | None = None
     pairs: NamedPaths | None = None
     captions: NamedPaths | None = None
+    drop_fields: str | Sequence[str] | None = None
     index_dir: PathLike | None = None
     cache_dir: PathLike | None = None
     cache_size: int | str = "50GB"
@@ -89,6 +90,7 @@ class OpenOptions:
         check_choice("box_format", self.box_format, (None, *BOX_FORMATS))
         check_choice("drawn_on", self.drawn_on, (None, *DRAWN_ON))
         self._check_field_names()
+        self._check_dropped_fields()
         self._check_class_and_mask_options()
         of_labels_alone: tuple[str, ...] = ("label_separator", "blank_label") if self.has_fields else _OF_A_TABLE
         if self.has_fields and not self.annotations:
@@ -111,6 +113,13 @@ class OpenOptions:
     def annotation_paths(self) -> list[str]:
         given = self.annotations or []
         return [os.fspath(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+    @property
+    def dropped_fields(self) -> list[str]:
+        """By their names in `sample.fields`, where the boxes stand for whole objects."""
+        given = self.drop_fields or []
+        names = map(str.strip, given.split(",")) if isinstance(given, str) else given
+        return list(dict.fromkeys("boxes" if name == "objects" else name for name in names))
 
     @property
     def lists_annotated(self) -> bool:
@@ -150,6 +159,14 @@ class OpenOptions:
             raise OptionError(f"{given} describes masks. Name them with --masks.")
         if self.mask_colours and (given := self._given(("mask_channel", "mask_threshold"))):
             raise OptionError(f"--mask-colours and {given} exclude each other. Give one of them.")
+
+    def _check_dropped_fields(self) -> None:
+        given = self.drop_fields or []
+        if not (isinstance(given, Collection) and all(isinstance(name, str) for name in given)):
+            raise OptionError(f"drop_fields is {given!r}; expected the name of a field, or a list of names.")
+        if "labels" in self.dropped_fields and "boxes" not in self.dropped_fields:
+            remedy = "Drop 'boxes' to leave out whole objects, or give --no-labels for the labels of images."
+            raise OptionError(f"--drop-fields cannot drop 'labels' alone. {remedy}")
 
     def _check_field_names(self) -> None:
         names = [name for option in FIELD_NAMES for name in self.named(option)]

@@ -52,6 +52,7 @@ OF_OPEN = {
     "mask_threshold": 1,
     "pairs": "absent",
     "captions": "absent",
+    "drop_fields": "boxes",
     "index_dir": "index",
     "cache_dir": "cache",
     "cache_size": "1kB",

@@ -71,6 +71,13 @@ _OPEN_OPTIONS = (
     click.option("--mask-threshold", type=float, metavar="N", help="Mask values above this become 1, and the rest 0."),
     _field_option("--pairs", "A folder, pattern or field with a second picture for each image. May be repeated."),
     _field_option("--captions", "A table, a folder of .txt files, or a field. May be repeated."),
+    click.option(
+        "--drop-fields",
+        multiple=True,
+        callback=lambda context, parameter, texts: ",".join(texts) or None,
+        metavar="NAME[,NAME...]",
+        help="Fields to leave out, such as keypoints or masks. With boxes, whole objects go.",
+    ),
     click.option("--index-dir", metavar="DIR", help="Where `imgpack index` keeps the index.  [default: a cache]"),
     click.option("--cache-dir", metavar="DIR", help="Keep what is read from a URL or a slow path here."),
     click.option("--cache-size", metavar="SIZE", help="The cache's limit.  [default: 50GB]"),

@@ -11,7 +11,6 @@ from imgpack.dataset.index import ORIGINAL_SIZE
 from imgpack.dataset.source import Source
 from imgpack.dataset.store import Blobs, FieldStore
 from imgpack.dataset.view import View
-from imgpack.errors import warn
 from imgpack.fields import Labels, Objects, needs_integers, shared_ids
 from imgpack.images import Buffer, Decoder, Facts
 from imgpack.kernels.ragged import Ragged
@@ -191,16 +190,12 @@ def _blob_view(part: View, name: str) -> View:
 
 
 def _shared_objects(own: list[Objects], classes: list[str], parts: list[View]) -> Objects:
-    """With the numbers that all have."""
-    shared = set.intersection(*(set(objects.parts) for objects in own))
-    for objects, part in zip(own, parts, strict=True):
-        if lost := [name for name in objects.parts if name not in shared]:
-            warn(f"{part.path}: its objects' {', '.join(lost)} are left out, since another source has none.")
+    """They have the same numbers, but one may have floats where another has integers."""
     where = " + ".join(part.path for part in parts)
-    floats = sorted(shared & {name for objects in own for name in objects.floats})
+    floats = sorted({name for objects in own for name in objects.floats})
     mixed = {name for objects in own for name in objects.integers if name in floats}
     floats = [name for name in floats if not (name in mixed and needs_integers(name, _values_of(name, parts), where))]
-    integers = [name for name in (*own[0].integers, *own[0].floats) if name in shared and name not in floats]
+    integers = [name for name in (*own[0].integers, *own[0].floats) if name not in floats]
     ids = [dict(zip(objects.classes, objects.category_ids, strict=False)) for objects in own]
     category_ids = shared_ids(classes, ids, where)
     return dataclasses.replace(own[0], classes=classes, category_ids=category_ids, integers=integers, floats=floats)

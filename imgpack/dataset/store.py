@@ -92,6 +92,16 @@ class FieldStore:
         wanted = {*parts, "boxes"} if OUTLINES in parts else set(parts)
         return self._with([field for field in self.fields if wanted.intersection(field.parts)])
 
+    def without(self, parts: Collection[str]) -> "FieldStore":
+        """Objects and their outlines go with their boxes."""
+        gone = {*parts, OBJECTS, OUTLINES} if "boxes" in parts else set(parts)
+        store = self._with([field for field in self.fields if field.name not in gone])
+        if not store.objects or gone.isdisjoint(store.objects.parts):
+            return store
+        objects, stored = store.objects.without(gone), store.objects.stored_in(store.values[OBJECTS])
+        column = objects.column_of(stored.columns, np.diff(stored.ends))
+        return dataclasses.replace(store.with_field(objects), values={**store.values, OBJECTS: column})
+
     def contents(self, rows: np.ndarray) -> list[Contents]:
         columns = {field.name: self.contents_of(field, rows) for field in self.fields}
         return [{name: column[at] for name, column in columns.items()} for at in range(len(rows))]

@@ -1,6 +1,7 @@
 """A picture's objects: each has a box and a class, and maybe keypoints and other numbers."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -99,6 +100,13 @@ class Objects(ValueField):
     def labels_in(self, column: pa.Array) -> ClassLabels:
         """Of all the objects, end to end."""
         return ClassLabels(column.flatten().field("labels").to_numpy(), self.classes)
+
+    def without(self, parts: Collection[str]) -> "Objects":
+        integers = [name for name in self.integers if name not in parts]
+        floats = [name for name in self.floats if name not in parts]
+        if "keypoints" in parts:
+            return Objects(self.name, self.classes, self.category_ids, integers, floats)
+        return dataclasses.replace(self, integers=integers, floats=floats)
 
     def with_classes(self, classes: list[str]) -> "Objects":
         ids = dict(zip(self.classes, self.category_ids, strict=False))

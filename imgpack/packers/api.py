@@ -103,6 +103,7 @@ def pack(
     mask_threshold: float | None = None,
     pairs: NamedPaths | None = None,
     captions: NamedPaths | None = None,
+    drop_fields: str | Sequence[str] | None = None,
     index_dir: PathLike | None = None,
     cache_dir: PathLike | None = None,
     cache_size: int | str = "50GB",

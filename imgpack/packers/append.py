@@ -60,6 +60,8 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
     if opening.masks:
         left_out = [name for name in _MASK_OPTIONS if name in noted and getattr(opening, name) is None]
         opening = dataclasses.replace(opening, **{name: noted[name] for name in left_out})
+    if opening.drop_fields is None:
+        opening = dataclasses.replace(opening, drop_fields=noted.get("drop_fields"))
     when_packed, when_edited = _maps_to_follow(manifest, given_class_map(opening))
     opening = dataclasses.replace(opening, class_map=when_packed[0].entries if when_packed else None)
     known = {name for pack in packs.values() for name in pack.classes}
@@ -100,6 +102,8 @@ def noted_options(opening: OpenOptions) -> dict[str, Any]:
     noted = {name: value for name in _FOLDER_OPTIONS if (value := getattr(opening, name))}
     if opening.masks:
         noted |= {name: value for name in _MASK_OPTIONS if (value := getattr(opening, name)) is not None}
+    if opening.dropped_fields:
+        noted["drop_fields"] = opening.dropped_fields
     if opening.labels is not None or opening.annotations:  # then it is theirs, and is given with them
         noted.pop("label_base", None)
     if class_map := given_class_map(opening):

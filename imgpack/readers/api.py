@@ -44,6 +44,7 @@ def open(
     mask_threshold: float | None = None,
     pairs: NamedPaths | None = None,
     captions: NamedPaths | None = None,
+    drop_fields: str | Sequence[str] | None = None,
     index_dir: PathLike | None = None,
     cache_dir: PathLike | None = None,
     cache_size: int | str = "50GB",
@@ -75,6 +76,7 @@ def open(
     mask_channel: The one channel of the masks' files that holds their numbers.
     mask_threshold: A mask's values above this become 1, and the rest 0.
     captions: A table, a folder of .txt files or a field; or several of those, by name.
+    drop_fields: Fields to leave out, by their names in `sample.fields`. With "boxes", whole objects go.
     index_dir: Where `imgpack index` kept this data's index, if not in the user's cache.
     cache_dir, cache_size: Keep what is read from a URL or a slow path on a local disk.
     storage_options: For fsspec; also "retries" and "timeout".

@@ -1,4 +1,4 @@
-"""The rules for reading several sources as one: classes match by name, and keys stay distinct."""
+"""The rules for reading several sources as one: classes match by name, keys stay distinct, and shared fields stay."""
 
 import itertools
 import posixpath
@@ -24,11 +24,34 @@ def join_splits(sources: list[dict[str, View]]) -> dict[str, View]:
         raise ImgpackError(f"{next(iter(splits.values())).path}: {cause}. Join one split's folder at a time.")
     names = [name for name in (WHOLE, *SPLIT_NAMES) if any(name in splits for splits in sources)]
     groups = {name: [splits[name] for splits in sources if name in splits] for name in names}
+    for parts in groups.values():
+        _check_labels_alike(parts)
+    groups = {name: _with_shared_fields(parts, groups) for name, parts in groups.items()}
     labelled = [part for parts in groups.values() for part in parts if part.classified.exist]
     for parts in (*groups.values(), labelled):
-        _check_alike(parts)
+        _check_fields_alike(parts)
+    _check_labels_alike(labelled)
     classes = _shared_classes(labelled)
     return {name: _join(parts, classes if parts[0].classified.exist else []) for name, parts in groups.items()}
+
+
+def _with_shared_fields(parts: list[View], groups: dict[str, list[View]]) -> list[View]:
+    """One split's parts. Splits with labels or objects all get the same fields; a test split may well have none."""
+    labelled_splits = [own for own in groups.values() if all(part.classified.exist for part in own)]
+    fellows = list(itertools.chain(*labelled_splits)) if parts in labelled_splits else parts
+    kinds = [{(name, field.kind) for field in each.fields.fields for name in field.parts} for each in fellows]
+    shared = {name for name, _ in set.intersection(*kinds)}
+    narrowed = []
+    for part in parts:
+        if lost := [name for name in part.fields.parts if name not in shared]:
+            note = f"the {', '.join(lost)} of {part.path}, which not all sources have"
+            cause = f"its fields {', '.join(lost)} are left out, since the join has only those that all sources share"
+            remedy = f"Add them to the other sources, or confirm it with --drop-fields {','.join(lost)}"
+            warn(f"{part.path}: {cause}. {remedy}.")
+            reading = part.reading._replace(left_out=(*part.reading.left_out, note))
+            part = part.changed(new_fields=part.fields.without(lost), reading=reading)
+        narrowed.append(part)
+    return narrowed
 
 
 def _join(parts: list[View], classes: list[str]) -> View:
@@ -51,10 +74,15 @@ def _renumbered(part: View, classes: list[str]) -> View:
     return part if keeps_its_numbers else part.reclassified(part.classified.matched_to(classes))
 
 
-def _check_alike(parts: list[View]) -> None:
+def _check_fields_alike(parts: list[View]) -> None:
     for first, part in itertools.pairwise(parts):
         if cause := field_conflict(part.fields.fields, first.fields.fields, first.path):
-            raise ImgpackError(f"{part.path}: {cause}, so they cannot be joined. Open them with the same options.")
+            remedy = "Open them with the same options, or leave that field out with --drop-fields"
+            raise ImgpackError(f"{part.path}: {cause}, so they cannot be joined. {remedy}.")
+
+
+def _check_labels_alike(parts: list[View]) -> None:
+    for first, part in itertools.pairwise(parts):
         if (kind := part.labels.description) != first.labels.description:
             cause = f"it has {kind}, but {first.path} has {first.labels.description}, so they cannot be joined"
             raise ImgpackError(f"{part.path}: {cause}. Give them labels of one kind with --labels.")

@@ -49,6 +49,7 @@ def read_splits(path: Openable, options: OpenOptions, known: Collection[str], tr
         views = steps.annotated(views)
         views = steps.with_listed_repeats(views)
     steps.warn_of_idle_options(views)
+    views = steps.without_dropped_fields(views)
     views = steps.with_users_classes(views)
     splits = steps.joined(views)
     _warn_if_splits_differ(splits, is_settled=options.classes is not None)
@@ -126,6 +127,15 @@ class _Steps:
             annotating=self._annotating,
             classes=self._classes,
         ).warn_of_idle_options()
+
+    def without_dropped_fields(self, views: Views) -> Views:
+        if not (dropped := self._options.dropped_fields):
+            return views
+        parts = list(dict.fromkeys(part for view in views.values() for part in view.fields.parts))
+        if unknown := [name for name in dropped if name not in parts]:
+            cause = f"it has no field {listed(map(repr, unknown), 5, ' or ')}, so --drop-fields does not drop that"
+            warn(f"{next(iter(views.values())).path}: {cause}. It has {listed(map(repr, parts), 20) or 'no fields'}.")
+        return {name: view.changed(new_fields=view.fields.without(dropped)) for name, view in views.items()}
 
     def with_users_classes(self, views: Views) -> Views:
         if self._table and not self._classes and len(self._splits_by_source) == 1:

@@ -182,7 +182,7 @@ def test_sources_with_clashing_ids_lose_no_object_and_claim_no_ids(tmp_path):
     assert len(truth.anns) == sum(len(shapes.paint(seed)[1]) for seed in (0, 1))
 
 
-def test_joining_matches_classes_by_name_and_refuses_other_fields(shaped, shaped_packs, photos, tmp_path):
+def test_joining_matches_classes_by_name_and_refuses_other_labels(shaped, shaped_packs, photos, tmp_path):
     options = shapes.write(tmp_path, 3, first=20)
     other = imgpack.open(tmp_path / "images", classes=["new", "blue", "green", "red"], **options)
     joined = pickle.loads(pickle.dumps(imgpack.open([shaped_packs["parquet"], other.subset([2, 0])])))
@@ -190,7 +190,7 @@ def test_joining_matches_classes_by_name_and_refuses_other_fields(shaped, shaped
     assert joined.classes == [*shapes.CLASSES, "new"] and fields_of(joined) == fields_of(shaped) + fields_of(tail)
     (batch,) = imgpack.Loader(joined.subset([13, 1]), 2, A.detection(32), fields=joined.fields)
     assert batch.fields["caption"][0].endswith(" 20")
-    with pytest.raises(ImgpackError, match=r"fields \(none\) are not those of.*cannot be joined"):
+    with pytest.raises(ImgpackError, match=r"has no labels, so they cannot be joined"):
         imgpack.open([shaped, photos])
 
 
