@@ -30,11 +30,11 @@ _pipelines: weakref.WeakSet[Any] = weakref.WeakSet()
 _held: list[list[Any]] = []
 
 
-def _as_ppm(pixels: np.ndarray) -> np.ndarray:
+def as_ppm(pixels: np.ndarray) -> np.ndarray:
     return as_array(b"P6\n%d %d\n255\n" % pixels.shape[1::-1] + pixels.tobytes())
 
 
-_ONE_PIXEL = _as_ppm(np.zeros((1, 1, 3), np.uint8))
+_ONE_PIXEL = as_ppm(np.zeros((1, 1, 3), np.uint8))
 
 
 def _before_fork() -> None:
@@ -203,7 +203,7 @@ class _Feed:
         (left, top), (right, bottom) = self.lows[source], self.highs[source]
         shape = bottom - top, right - left, 3
         self.origins[source] = left, top
-        self.encoded[source] = _as_ppm(np.zeros(shape, np.uint8) if pixels is None else pixels[top:bottom, left:right])
+        self.encoded[source] = as_ppm(np.zeros(shape, np.uint8) if pixels is None else pixels[top:bottom, left:right])
 
     def _cut(self, source: int, data: Buffer, record: Buffer) -> np.ndarray:
         if (found := cut_out(data, record, self.boxes[source], keep_orientation=True)) is None:
