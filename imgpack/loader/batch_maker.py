@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from imgpack.fields import OUTLINES
 from imgpack.loader.batch import Batch
 from imgpack.loader.checks import check_recipes, fields_to_load
 from imgpack.loader.delivery import Destination, Handover
-from imgpack.loader.job import BatchSpec, PendingBatch, RenderedBatch, Request
+from imgpack.loader.job import BatchSpec, PendingBatch, RenderedBatch, Request, UnfitSampleError
 from imgpack.loader.pool import ThreadPool
 from imgpack.loader.process import ProcessPool
 from imgpack.loader.tracks import IMAGES
@@ -56,12 +56,33 @@ class Ticket(NamedTuple):
     first: int  # its first sample's place in the job
     indices: np.ndarray
     positions: np.ndarray
+    resubmit: Callable[[], list["Ticket"]] | None  # starts a job for it alone, if it shares one
+
+
+def _once(job: PendingBatch) -> PendingBatch:
+    """A job that several tickets can ask for its result, or for its error."""
+
+    @functools.cache
+    def outcome() -> RenderedBatch | UnfitSampleError:
+        try:
+            return job.result()
+        except UnfitSampleError as error:
+            return error
+
+    def result() -> RenderedBatch:
+        if isinstance(found := outcome(), UnfitSampleError):
+            raise found
+        return found
+
+    return job._replace(result=result)
 
 
 def _batches_per_job(spec: BatchSpec) -> int:
     """Several only if no image depends on which others share its batch."""
     plans = list(map(outline, spec.recipes))
     if spec.backend != "cpu" or any(op.needs_batch or op.runs_python for plan in plans for op in plan.all_ops):
+        return 1
+    if any(plan.unpadded_sizes is not None for plan in plans):  # PadToBatch
         return 1
     most = min(_JOB_IMAGES // spec.options.batch_size, spec.prefetch // 3)
     return most if most > 1 and all(has_one_size(recipe, spec.grid) for recipe in spec.recipes) else 1
@@ -94,6 +115,8 @@ def _backend_options(view: View, batch_size: int, options: BatchOptions, gpu: in
 
 
 class BatchMaker:
+    """It owns the pool. `submit` starts batches there, and `batch` waits for one and puts it together."""
+
     def __init__(
         self, view: View, recipe: Recipe | Sequence[Recipe] | None, batch_size: int, options: BatchOptions
     ) -> None:
@@ -134,16 +157,20 @@ class BatchMaker:
         whole dataset, and the job has the pool to itself.
         """
         indices, positions = map(np.concatenate, zip(*batches, strict=True))
-        in_flight = (
-            2 * len(indices) if among is None else min((self.spec.prefetch + 1) * len(batches[0][0]), len(among))
-        )
-        request = Request(
-            self._view.rows(self._with_partners(indices, positions, key, among)), positions, key, in_flight
-        )
-        job = self._usable_pool().submit(request)
-        job = job._replace(result=functools.cache(job.result)) if len(batches) > 1 else job
+        if among is None:
+            in_flight = 2 * len(indices)
+        else:
+            in_flight = min((self.spec.prefetch + 1) * len(batches[0][0]), len(among))
+        rows = self._view.rows(self._with_partners(indices, positions, key, among))
+        job = self._usable_pool().submit(Request(rows, positions, key, in_flight))
+        if len(batches) == 1:
+            return [Ticket(job, 0, indices, positions, None)]
+        job = _once(job)
         firsts = itertools.accumulate((len(own) for own, _ in batches), initial=0)
-        return [Ticket(job, first, *batch) for first, batch in zip(firsts, batches, strict=False)]
+        return [
+            Ticket(job, first, *batch, functools.partial(self.submit, [batch], key, among))
+            for first, batch in zip(firsts, batches, strict=False)
+        ]
 
     def _with_partners(
         self, indices: np.ndarray, positions: np.ndarray, key: int, among: np.ndarray | None
@@ -163,7 +190,9 @@ class BatchMaker:
 
     def batch(self, ticket: Ticket, valid: np.ndarray, skipped: list[str]) -> Batch:
         """Wait for it, and deliver it. The keys of damaged samples go to `skipped`."""
-        rendered, destination, indices = ticket.job.result(), self._destination, ticket.indices
+        ticket, rendered = self._waited_for(ticket)
+        destination = self._destination
+        indices = ticket.indices
         kept = np.arange(ticket.first, ticket.first + len(indices))
         if rendered.failures and (failures := _failures_among(rendered, kept)):
             is_sound = self._skip(failures, ticket, skipped)
@@ -177,6 +206,17 @@ class BatchMaker:
         labels = destination.labels(self._view.labels_at(indices), rendered.plans[0].finishing)
         places = destination.on_host(indices), destination.on_device(valid)
         return Batch(images, labels, *places, self._view, fields, rendered.plans, kept)
+
+    def _waited_for(self, ticket: Ticket) -> tuple[Ticket, RenderedBatch]:
+        """Batches that fail together may be sound apart, as when a step changes the size of only a few images."""
+        try:
+            return ticket, ticket.job.result()
+        except UnfitSampleError:
+            if ticket.resubmit is None:
+                raise
+        self._batches_per_job = 1
+        (ticket,) = ticket.resubmit()
+        return ticket, ticket.job.result()
 
     def _delivered(self, rendered: RenderedBatch, number: int, kept: np.ndarray) -> dict[str, Any]:
         """One recipe's images and fields, by name."""

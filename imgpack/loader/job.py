@@ -91,7 +91,13 @@ class PendingBatch(NamedTuple):
     cancel: Callable[[], None]
 
 
+class UnfitSampleError(ImgpackError):
+    """The recipe cannot take a sample, or leaves it at another size than the others."""
+
+
 class BatchJob:
+    """Makes one request's arrays. A planner thread calls `plan`, workers render its chunks, and `finish` waits."""
+
     def __init__(self, spec: BatchSpec, tools: RenderTools, request: Request) -> None:
         self._spec = spec
         self._tools = tools
@@ -225,8 +231,8 @@ class BatchJob:
     def _key(self, source: int) -> str:
         return self._spec.source.keys(self._request.rows[source : source + 1])[0]
 
-    def _named(self, error: UnfitImage) -> ImgpackError:
-        return ImgpackError(f"{self._key(error.sample)}: {error.cause}.")
+    def _named(self, error: UnfitImage) -> UnfitSampleError:
+        return UnfitSampleError(f"{self._key(error.sample)}: {error.cause}.")
 
 
 def _with_key(key: str, track: str, error: ImgpackError) -> ImgpackError:

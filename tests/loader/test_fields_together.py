@@ -127,3 +127,23 @@ def test_damage_is_met_in_its_own_batch_when_several_are_made_together(tmp_path)
     with pytest.warns(imgpack.ImgpackWarning, match="Skipping"):
         sizes = [len(batch.images) for batch in imgpack.Loader(imgpack.open(tmp_path), 2, on_error="skip", **options)]
     assert sizes == [2, 2, 1, 2]
+
+
+@pytest.mark.parametrize(("ending", "process"), [([], False), ([], True), ([A.PadToBatch(8)], False)], ids=str)
+def test_single_images_keep_their_own_sizes_however_many_are_in_the_making(shaped, ending, process):
+    recipe = A.Recipe([A.Resize((64, 64)), A.RandomIoUCrop(), *ending])
+
+    def shapes_with(**options):
+        loader = imgpack.Loader(shaped, 1, recipe, fields=["boxes"], output="numpy", **options)
+        return [batch.images.shape for batch in loader]
+
+    alone = shapes_with(prefetch=1)
+    assert len(set(alone)) > 3 and shapes_with(prefetch=12, process=process) == alone
+
+
+def test_an_image_that_the_recipe_cannot_take_stops_only_its_own_batch(shaped):
+    recipe = A.Recipe([A.RandomCrop((110, 110))])
+    batches = iter(imgpack.Loader(shaped, 2, recipe, fields=[], output="numpy", prefetch=12))
+    assert [next(batches).indices.tolist() for _ in range(2)] == [[0, 1], [2, 3]]
+    with pytest.raises(imgpack.ImgpackError, match=r"004\.jpg"):
+        next(batches)
