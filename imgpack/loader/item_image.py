@@ -1,6 +1,5 @@
 """The images of `to_torch`, which see to their own stacking when a DataLoader collates them."""
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from imgpack.loader.worker_memory import stack_in_shared_memory
+from imgpack.loader import worker_memory
 
 
 class ItemImage(torch.Tensor):
@@ -39,7 +38,7 @@ def _stack(tensors: Sequence[torch.Tensor], dim: int = 0, *, axis: int = 0, out:
     is_plain = all(each.is_cpu and not each.requires_grad for each in tensors)
     if dim != 0 or out is not None or first.ndim != 3 or not (are_alike and is_plain):
         return torch.stack(list(tensors), dim, out=out)
-    stack = stack_in_shared_memory if get_worker_info() and sys.platform == "linux" else torch.stack
+    stack = worker_memory.stack_in_shared_memory if get_worker_info() and worker_memory.IS_AVAILABLE else torch.stack
     if first.stride(0) != 1:
         return stack(list(tensors))
     return stack([each.permute(1, 2, 0) for each in tensors]).permute(0, 3, 1, 2)

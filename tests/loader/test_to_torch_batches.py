@@ -125,3 +125,29 @@ def test_a_worker_uses_the_memory_of_dropped_batches_again(greys):
     loader = DataLoader(greys.to_torch(A.evaluation(8)), batch_sampler=[[0, 1]] * 40, num_workers=1)
     files = {os.fstat(images.untyped_storage()._get_shared_fd()).st_ino for images, _ in loader}
     assert len(files) <= 6
+
+
+def open_descriptors():
+    return len(os.listdir("/dev/fd"))
+
+
+def test_a_worker_that_stacks_each_samples_views_does_not_run_out_of_descriptors(greys):
+    def collate(items):
+        before = open_descriptors()
+        stacks = [torch.stack(views) for views, _ in items]
+        return torch.stack(stacks), open_descriptors() - before
+
+    stock = greys.to_torch([A.evaluation(8, dtype="uint8")] * 2)
+    order = [0, 1, 2, 3] * 100
+    ((images, opened),) = DataLoader(stock, batch_sampler=[order], num_workers=1, collate_fn=collate)
+    assert opened < 150 and images[:, 1, 0, 0, 0].tolist() == [80 * number for number in order]
+
+
+def test_a_worker_keeps_no_memory_of_sizes_that_it_has_outgrown(greys):
+    def collate(items):
+        return torch.stack([image for image, _ in items]).sum(), open_descriptors()
+
+    growing = [[0] * count for count in range(1, 30)]
+    loader = DataLoader(greys.to_torch(A.evaluation(8)), batch_sampler=growing, num_workers=1, collate_fn=collate)
+    counts = [count for _, count in loader]
+    assert max(counts) - min(counts) < 20
