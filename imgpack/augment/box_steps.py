@@ -8,13 +8,15 @@ from imgpack.augment import arguments
 from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError
 
+_ROUNDING = 1e-5  # so that a box which touches the image's edge counts as whole
+
 
 @dataclass(frozen=True)
 class FilterBoxes(Step):
     """Drops each object whose box is a sliver at this point of the recipe, with all its other values.
 
-    Both sides must be over `min_size` pixels, over `min_visibility` of its area must still be in the image, and the
-    ratio of its sides must be under `max_aspect`.
+    Both sides must be over `min_size` pixels, at least `min_visibility` of its area must still be in the image, and
+    the ratio of its sides must be under `max_aspect`.
     """
 
     min_size: float = 2.0
@@ -31,8 +33,8 @@ class FilterBoxes(Step):
         left, top, right, bottom = objects.columns["boxes"].T
         width, height = right - left, bottom - top
         short, long = np.minimum(width, height), np.maximum(width, height)
-        assert objects.whole_areas is not None
-        is_visible = width * height > min_visibility * objects.whole_areas
+        assert objects.visible_shares is not None
+        is_visible = objects.visible_shares >= min_visibility - _ROUNDING
         planner.keep(objects, (short > min_size) & (long < max_aspect * short) & is_visible)
 
 

@@ -10,7 +10,7 @@ from imgpack.kernels.helpers import inline, leaf
 from imgpack.kernels.jit import F, kernel
 from imgpack.kernels.making import empty
 
-_LEAST_SIDE = 1e-3  # of a box that has something left; a thinner one may round to nothing in float32
+LEAST_SIDE = 1e-3  # of a box that has something left; a thinner one may round to nothing in float32
 
 
 class Shapes(NamedTuple):
@@ -19,32 +19,39 @@ class Shapes(NamedTuple):
     boxes: Annotated[np.ndarray, Holding(np.float32, 2)]
     keypoints: Annotated[np.ndarray, Holding(np.float32, 3)]
     areas: Floats  # those that the annotations state
-    whole_areas: Floats  # of the boxes, if nothing had been cut off them
+    visible_shares: Floats  # of the boxes' areas, which no move has cut off
 
 
 @kernel
 def follow(shapes: Shapes, taken: Integers, routes: Routes, mirrored: Integers, clips: bool) -> np.ndarray:
     """Move each object in place, along the route that it has `taken`. Returns the rows that have something left."""
-    kept, count = empty(np.int64, (len(taken),)), 0
+    kept = empty(np.int64, (len(taken),))
+    count = 0
     spare = empty(F, (shapes.keypoints.shape[1], 3))
     for row in range(len(taken)):
         box = shapes.boxes[row]
-        shapes.whole_areas[row] = (box[2] - box[0]) * (box[3] - box[1])
+        shapes.visible_shares[row] = 1
         is_left = True
         for move in range(len(routes.paddings)):
             matrix = routes.matrices[taken[row], move]
             growth = _move_box(box, matrix)
             shapes.areas[row] = F(shapes.areas[row] * abs(growth))
-            shapes.whole_areas[row] *= abs(growth)
             _move_keypoints(shapes.keypoints[row], matrix)
             if growth < 0:
                 _swap_sides(shapes.keypoints[row], mirrored, spare)
+            whole_area = area_of(box)
             if clips and (growth == 0 or not _clip(box, shapes.keypoints[row], routes.sizes[taken[row], move + 1])):
                 is_left = False
                 break
+            shapes.visible_shares[row] *= area_of(box) / whole_area
         kept[count] = row
         count += is_left
     return kept[:count]
+
+
+@inline
+def area_of(box: np.ndarray) -> float:
+    return (box[2] - box[0]) * (box[3] - box[1])
 
 
 @inline
@@ -109,4 +116,4 @@ def _clip(box: np.ndarray, points: np.ndarray, size: np.ndarray) -> bool:
     for at in range(len(points)):
         if not (0 <= points[at, 0] <= size[0] and 0 <= points[at, 1] <= size[1]):
             points[at, 0] = points[at, 1] = points[at, 2] = 0
-    return box[2] - box[0] >= F(_LEAST_SIDE) and box[3] - box[1] >= F(_LEAST_SIDE)
+    return box[2] - box[0] >= F(LEAST_SIDE) and box[3] - box[1] >= F(LEAST_SIDE)

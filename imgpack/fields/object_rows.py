@@ -33,7 +33,7 @@ class ObjectRows:
     routes: np.ndarray  # its row in the batch's Routes
     places: np.ndarray  # among the objects of the sample that it comes from
     mirrored: list[int] | None = None  # each keypoint's counterpart
-    whole_areas: np.ndarray | None = None  # once they have moved: of the boxes, if nothing had been cut off them
+    visible_shares: np.ndarray | None = None  # once they have moved: how much of each box has not been cut off
 
     @classmethod
     def of(cls, columns: dict[str, np.ndarray], counts: np.ndarray, mirrored: list[int] | None = None) -> "ObjectRows":
@@ -42,8 +42,8 @@ class ObjectRows:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "ObjectRows":
         columns = {name: values[rows] for name, values in self.columns.items()}
-        whole_areas = None if self.whole_areas is None else self.whole_areas[rows]
-        return ObjectRows(columns, self.owners[rows], self.routes[rows], self.places[rows], self.mirrored, whole_areas)
+        shares = None if self.visible_shares is None else self.visible_shares[rows]
+        return ObjectRows(columns, self.owners[rows], self.routes[rows], self.places[rows], self.mirrored, shares)
 
     def places_of(self, some: "ObjectRows") -> np.ndarray:
         """Rows are the same object if they agree in route and place, wherever their boxes now are."""
@@ -77,20 +77,22 @@ class ObjectRows:
             boxes=np.array(columns["boxes"], np.float32),
             keypoints=columns["keypoints"].copy() if "keypoints" in columns else np.empty((count, 0, 3), np.float32),
             areas=columns["area"].astype(np.float64) if "area" in columns else np.zeros(count),
-            whole_areas=np.empty(count),
+            visible_shares=np.empty(count),
         )
         kept = follow(shapes, self.routes, routes, np.array(self.mirrored or (), np.int64), clips)
         moved = {"boxes": shapes.boxes, "keypoints": shapes.keypoints, "area": shapes.areas.astype(np.float32)}
         columns = {name: moved.get(name, values) for name, values in columns.items()}
-        return ObjectRows(columns, self.owners, self.routes, self.places, self.mirrored, shapes.whole_areas)[kept]
+        return ObjectRows(columns, self.owners, self.routes, self.places, self.mirrored, shapes.visible_shares)[kept]
 
     def refitted(self, routes: Routes, outlines: "OutlineTable") -> "ObjectRows":
         """For objects at the end of their routes: with each box fitted to what is left of its polygons."""
         from imgpack.fields.refitting import refit
 
+        assert self.visible_shares is not None
         boxes = self.columns["boxes"].copy()
-        kept = refit(boxes, self.routes, self.places, routes, outlines)
-        return dataclasses.replace(self, columns=self.columns | {"boxes": boxes})[kept]
+        shares = self.visible_shares.copy()
+        kept = refit(boxes, shares, self.routes, self.places, routes, outlines)
+        return dataclasses.replace(self, columns=self.columns | {"boxes": boxes}, visible_shares=shares)[kept]
 
     @property
     def _names(self) -> np.ndarray:
