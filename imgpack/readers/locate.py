@@ -20,13 +20,14 @@ from imgpack.options import OpenOptions, PathLike, parse_size
 from imgpack.readers import pack
 from imgpack.readers.caching import cache_of
 from imgpack.readers.folders.archive import TarTree, ZipTree
-from imgpack.readers.folders.names import DATA_NAME, IMAGE_SUFFIXES, suffix
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
 from imgpack.readers.folders.path_lists import ListedFiles, is_path_list, listed_paths
 from imgpack.readers.folders.patterns import WILDCARD, SelectedFiles
 from imgpack.readers.folders.remote import RemoteTree
 from imgpack.readers.folders.tree import LocalTree, Tree
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.find import data_files, expand, one_format, other_files, spelled_out
+from imgpack.readers.formats.registry import DATA_NAME
 from imgpack.readers.formats.sidecars import CLASS_FILES
 from imgpack.readers.formats.source import ForeignSource
 from imgpack.readers.formats.tars import as_tree, class_archives

@@ -12,7 +12,7 @@ from imgpack.readers.annotations.endings import around_numbers, file_endings, sh
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.folders.archive import TarTree, ZipTree
 from imgpack.readers.folders.listing import TreeSource
-from imgpack.readers.folders.names import TAR_SUFFIX, is_hidden, split_in, suffix
+from imgpack.readers.folders.names import is_hidden, split_in, suffix
 from imgpack.readers.folders.patterns import (
     WILDCARD,
     SelectedFiles,
@@ -23,6 +23,7 @@ from imgpack.readers.folders.patterns import (
 )
 from imgpack.readers.folders.remote import RemoteTree
 from imgpack.readers.folders.tree import Entry, LocalTree, Tree
+from imgpack.readers.formats.registry import TAR_SUFFIX
 from imgpack.readers.labels.matching import Match
 from imgpack.readers.remedies import Alternative, WrongPlaceError
 from imgpack.storage import is_url

@@ -19,9 +19,10 @@ from imgpack.errors import DamagedError, ImgpackError, LostFileError
 from imgpack.kernels.ragged import Ragged
 from imgpack.kernels.ranges import Ranges, fixed
 from imgpack.layouts import tar
-from imgpack.readers.folders.names import IMAGE_SUFFIXES, TAR_SUFFIX, is_hidden, suffix
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, is_hidden, suffix
 from imgpack.readers.folders.tree import Entry, Tree
 from imgpack.readers.formats.datafile import DataFile, Spool
+from imgpack.readers.formats.registry import TAR_SUFFIX
 from imgpack.storage import Files, read_failure
 from imgpack.storage.chunks import RowReader, if_matching, reading_kernels
 

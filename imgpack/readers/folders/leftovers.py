@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from imgpack.errors import DamagedError, ImgpackError, listed, warn
 from imgpack.readers.folders.listing import NOT_FILES, Listing
-from imgpack.readers.folders.names import SHARD_NAME, TEXT_SUFFIXES, suffix
+from imgpack.readers.folders.names import TEXT_SUFFIXES, suffix
+from imgpack.readers.formats.registry import SHARD_NAME
 from imgpack.signatures import TELLING_BYTES, Signature, refusal, unread_format
 
 _KINDS_TRIED = 20

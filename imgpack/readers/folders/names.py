@@ -11,10 +11,6 @@ TEXT_SUFFIXES = frozenset(("txt", "csv", "tsv", "json", "jsonl", "xml", "md", "y
 NEVER_IMAGES = TEXT_SUFFIXES | {"mat", "npy"}
 _SYSTEM_FILES = frozenset((".ds_store", "thumbs.db", "desktop.ini"))
 _SYSTEM_FOLDERS = frozenset(("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found"))
-_PACKED = r"(\.(gz|bz2|xz|zlib|zz))?$"
-DATA_NAME = re.compile(r"(\.(tar|tgz|tfrec(ords?)?|parquet|h5|hdf5|beton|mdb)|-[0-9]+-of-[0-9]+)" + _PACKED, re.I)
-SHARD_NAME = re.compile(r"(\.(tfrec(ords?)?|beton|mdb)|[0-9]{3}\.tar|-of-[0-9]+(\.parquet)?)" + _PACKED, re.I)
-TAR_SUFFIX = re.compile(r"\.(tar|tgz)" + _PACKED, re.I)
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 # After a word: a separator with a letter somewhere behind it; or a letter after a digit, as in `0001x4`.

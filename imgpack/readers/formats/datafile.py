@@ -19,11 +19,9 @@ import numpy as np
 from fsspec.spec import AbstractBufferedFile
 
 from imgpack.errors import DamagedError, explained
-from imgpack.layouts import beton, lmdb, tar, tfrecord
+from imgpack.readers.formats.registry import HEAD, format_of
 from imgpack.storage import PIECE, Files, file_stamp, read_failure
 
-_HDF5 = b"\x89HDF\r\n\x1a\n"
-_HEAD = 4096  # bytes that tell every format: HDF5's signature may be as far in as 2048
 _PIECE = 1 << 20  # inflated at a time
 _LOCAL_BLOCK = 1 << 16  # read ahead on a disk
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
@@ -112,24 +110,28 @@ class DataFile:
         """For libraries that want a file object."""
         return _Stream(self, self.path, size=self.size, block_size=io.DEFAULT_BUFFER_SIZE)
 
+    def beside(self, name: str) -> bytes | None:
+        """The content of another file in its folder, or None if there is none of that name."""
+        return read_if_there(os.path.dirname(self.path), name)
+
     def unpacked(self, spool: Spool, most: int | None = None) -> "DataFile":
         """This file if it is not compressed; else its content, or about `most` bytes of it, at the end of `spool`."""
-        if _format_of(self[:_HEAD]) or not _is_compressed(self[:8]):
+        if format_of(self[:HEAD]) or not _is_compressed(self[:8]):
             return self
         start = spool.append(itertools.islice(self._inflated(_PIECE), most and most // _PIECE))
         return DataFile(self.path, Files([spool.path]), spool.size - start, start, spool)
 
-    def head(self, size: int = _HEAD) -> bytes:
+    def head(self, size: int = HEAD) -> bytes:
         """The start of its content."""
         head = self[:size]
-        if not _format_of(head) and _is_compressed(head):
+        if not format_of(head) and _is_compressed(head):
             with contextlib.suppress(DamagedError):
                 return next(self._inflated(size), b"")
         return head
 
     def format(self) -> str | None:
-        """What the content is, of imgpack's six formats."""
-        return _format_of(self.head())
+        """What the content is, of the registry's formats."""
+        return format_of(self.head())
 
     def _inflated(self, step: int) -> Iterator[bytes]:
         stream, head = self.stream(), self[:8]
@@ -165,22 +167,16 @@ class BufferedFile(DataFile):
         return self._block[start : start + size]
 
 
+def read_if_there(folder: str, name: str) -> bytes | None:
+    path = Path(folder, name)
+    try:
+        return path.read_bytes() if path.is_file() else None
+    except OSError as error:
+        raise read_failure(str(path), error) from error
+
+
 def _is_compressed(head: bytes) -> bool:
     return head.startswith(tuple(_OPENERS)) or (head[:1] == b"\x78" and int.from_bytes(head[:2], "big") % 31 == 0)
-
-
-def _format_of(head: bytes) -> str | None:
-    if tfrecord.is_header(head):
-        return "tfrecord"
-    if tar.is_header(head):
-        return "webdataset"
-    if any(head.startswith(_HDF5, at) for at in (0, 512, 1024, 2048)):
-        return "hdf5"
-    if head.startswith(b"PAR1"):
-        return "parquet"
-    if lmdb.is_lmdb(head):
-        return "lmdb"
-    return "beton" if beton.is_header(head) else None
 
 
 class _Stream(AbstractBufferedFile):

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from imgpack.dataset.manifest import MANIFEST, STAGING
 from imgpack.errors import DamagedError, ImgpackError, warn
 from imgpack.readers.folders.listing import is_image_file
-from imgpack.readers.folders.names import DATA_NAME, SHARD_NAME, TAR_SUFFIX, is_hidden, split_in, suffix
+from imgpack.readers.folders.names import is_hidden, split_in, suffix
 from imgpack.readers.folders.tree import Entry, Tree
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.records import is_image
+from imgpack.readers.formats.registry import DATA_NAME, READERS, SHARD_NAME, TAR_SUFFIX
 from imgpack.readers.pack import check_holds_no_packs
 from imgpack.signatures import refusal, unread_format
 
@@ -79,10 +80,12 @@ def other_files(tree: Tree, has_table: bool) -> list[Entry] | None:
 
 def _holds_samples(tree: Tree, key: str) -> bool:
     if suffix(key) == "parquet" and not tree.is_remote:
-        from imgpack.readers.formats.parquet import is_table_only
-
-        return not is_table_only(DataFile.local(f"{tree.path}/{key}"))
+        return not _is_table_only(DataFile.local(f"{tree.path}/{key}"), "parquet")
     return SHARD_NAME.search(key) is not None
+
+
+def _is_table_only(file: DataFile, format: str | None) -> bool:
+    return format is not None and READERS[format].may_be_table and READERS[format].module.is_table_only(file)
 
 
 def data_files(tree: Tree, has_table: bool) -> list[str]:
@@ -108,14 +111,12 @@ def _warn_of_missing(path: str, keys: list[str]) -> None:
 
 
 def one_format(path: str, paths: list[str]) -> tuple[str, list[str]]:
-    """The files' format, and the files without the Parquet tables that come with them."""
+    """The files' format, and the files without the tables that come with them."""
     _check_resolutions(path, paths)
     files = [DataFile.local(name) for name in paths]
     formats = {file.path: file.format() for file in files}
-    if "parquet" in formats.values() and len(files) > 1:
-        from imgpack.readers.formats.parquet import is_table_only
-
-        files = [file for file in files if formats[file.path] != "parquet" or not is_table_only(file)] or files
+    if len(files) > 1:
+        files = [file for file in files if not _is_table_only(file, formats[file.path])] or files
     kinds = sorted({kind for file in files if (kind := formats[file.path])})
     for file in files:
         if formats[file.path]:
@@ -164,7 +165,7 @@ def not_data(file: DataFile) -> ImgpackError:
     if b"\0" not in head and head.decode("utf-8", "replace")[:-3].count("\ufffd") == 0:
         remedy = "Give the folder that holds the images; a table of their labels goes in --labels."
         return ImgpackError(f"{file.path}: it is a text file. {remedy}")
-    cause = f"{file.path}: it is not a TFRecord, tar, zip, LMDB, HDF5, Parquet or beton file"
+    cause = f"{file.path}: it is not a {', '.join(reader.title for reader in READERS.values())} or zip file"
     if DATA_NAME.search(file.path):
         return DamagedError(f"{cause}, though it is named as one. Get a whole copy.")
     return ImgpackError(f"{cause}. Save its images as files, with the tool that wrote it.")

@@ -1,7 +1,6 @@
 """Goes through data files with their format's scanner, and gathers an index."""
 
 import dataclasses
-import importlib
 import os
 from array import array
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,7 @@ from imgpack.options import OpenOptions
 from imgpack.readers.formats.datafile import DataFile, Spool
 from imgpack.readers.formats.own_fields import OwnFields
 from imgpack.readers.formats.records import Classes, Fields, Found, Origin, Record, Shape, Span
+from imgpack.readers.formats.registry import READERS
 from imgpack.readers.formats.values import foreign_labels, own_labels
 
 _NOTED = ("shard", "offset", "size", *Facts._fields, "layout", "position", "source_size", "source_crc", *ORIGINAL_SIZE)
@@ -109,7 +109,7 @@ def _name(path: str) -> str:
 
 def records(file: DataFile, format: str, options: OpenOptions) -> Iterator[Found]:
     try:
-        for record in importlib.import_module(f"imgpack.readers.formats.{format}").scan(file, options):
+        for record in READERS[format].module.scan(file, options):
             if isinstance(record, Record):
                 for span in (record.image, *record.blobs.values()):
                     if isinstance(span, Span):

@@ -7,15 +7,9 @@ from imgpack.errors import ImgpackError, listed, warn
 from imgpack.layouts import tar
 from imgpack.options import OpenOptions
 from imgpack.readers.folders.archive import TarTree
-from imgpack.readers.folders.names import (
-    IMAGE_SUFFIXES,
-    TAR_SUFFIX,
-    is_hidden,
-    is_only_a_container,
-    speaks_of_a_container,
-    suffix,
-)
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, is_hidden, is_only_a_container, speaks_of_a_container, suffix
 from imgpack.readers.formats.datafile import DataFile
+from imgpack.readers.formats.registry import TAR_SUFFIX
 from imgpack.readers.formats.webdataset import first_members, is_shard
 
 _SHARD_NUMBER = re.compile(r"(^|[-_. ])(0[0-9]+|[0-9]{4,})$|[0-9]-of-[0-9]|[0-9a-f]{16}")
