@@ -44,7 +44,6 @@ _SIGNATURES = (
     Signature(rb"%PDF-", None, "a PDF", "Save its pages as images, with pdftoppm"),
     Signature(rb"\x93NUMPY", r"\.np[yz]", "a NumPy array file (.npy or .npz)", f"Load it with numpy.load. {_ARRAYS}"),
     Signature(rb"MATLAB \d", None, "a MATLAB .mat file", f"Load it with scipy.io.loadmat. {_ARRAYS}"),
-    Signature(rb"\x0a\x23\xd7\xce", None, "MXNet RecordIO", f"Read it with mxnet.recordio. {_EXPORT}"),
     Signature(rb"\0\0\x08[\x01-\x04]", None, "an IDX file, as MNIST has", f"Load it with torchvision. {_EXPORT}"),
     Signature(
         None,
@@ -52,10 +51,13 @@ _SIGNATURES = (
         "raw binary records, as CIFAR has",
         f"Load them with numpy.fromfile. {_EXPORT}",
     ),
-    Signature(None, r"\.mds(\.\w+)?", "a MosaicML MDS shard", f"Read it with streaming.LocalDataset. {_EXPORT}"),
-    Signature(None, r"chunk-\d+-\d+[.\w]*\.bin", "a LitData chunk", f"Read it with litdata. {_EXPORT}"),
     Signature(None, r"\.array_record[-\w]*", "an ArrayRecord file", "Write its records as TFRecord"),
-    Signature(rb"ARROW1|\xff{4}...\0", None, "an Arrow file", "Save it as Parquet: `dataset.to_parquet(...)`"),
+    Signature(
+        rb"ARROW1|\xff{4}...\0",
+        None,
+        "it is an Arrow file, and only the data folders of `save_to_disk` are read",
+        "Save it as Parquet",
+    ),
     Signature(
         rb"\x80[\x02-\x05]",
         r"\.(pkl|pickle|pth?)",

@@ -6,6 +6,10 @@ unset PYTHONDONTWRITEBYTECODE  # or every test's subprocess compiles torch anew
 [ -x "$root/.venv/bin/uv" ] || python -m pip install --quiet uv
 (cd "$root" && uv pip install --quiet --editable ".[bench,dali,s3,ray,heif]" --group test)
 
+# MosaicML Streaming asks for older NumPy and Transformers, and for every cloud's client, but works without them.
+uv pip install --quiet brotli catalogue python-snappy zstd
+uv pip install --quiet --no-deps mosaicml-streaming
+
 # Ultralytics and FFCV ask for OpenCV's desktop build, which needs a display's libraries.
 uv pip install --quiet opencv-python-headless polars faster-coco-eval
 uv pip install --quiet --no-deps ultralytics

@@ -27,11 +27,13 @@ from imgpack.readers.folders.remote import RemoteTree
 from imgpack.readers.folders.tree import LocalTree, Tree
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.find import data_files, expand, one_format, other_files, spelled_out
-from imgpack.readers.formats.registry import DATA_NAME
+from imgpack.readers.formats.listed import split_folders
+from imgpack.readers.formats.registry import DATA_NAME, sidecars_of
 from imgpack.readers.formats.sidecars import CLASS_FILES
 from imgpack.readers.formats.source import ForeignSource
 from imgpack.readers.formats.tars import as_tree, class_archives
 from imgpack.storage import Cache, is_inside, is_url, user_cache
+from imgpack.storage.place import Place
 from imgpack.storage.remote.copies import copy_to_cache
 from imgpack.storage.remote.failures import DeniedError
 from imgpack.storage.remote.place import RemotePlace, open_place
@@ -41,15 +43,18 @@ _PATTERN = re.compile(r"[*?[{]")
 
 
 def locate(path: PathLike, options: OpenOptions) -> dict[str, Source | Tree]:
-    """Packs under their splits' names, or whatever else is there under WHOLE."""
+    """Packs and a DatasetDict's folders under their splits' names, or whatever else is there under WHOLE."""
     if options.cache_dir and is_inside(options.cache_dir, path):
         raise OptionError(f"{options.cache_dir}: the cache is inside the source {path}. Choose a place outside it.")
     place = open_place(path, options.storage_options)
     if packs := pack.finished_packs(place):
         return {split: pack.PackSource(place.under(split), packs[split], cache_of(options)) for split in packs}
-    if isinstance(place, RemotePlace):
-        return {WHOLE: _locate_url(place.store, options)}
-    return {WHOLE: _locate_path(place.root, options)}
+    splits = {split: place.under(folder) for split, folder in split_folders(place).items()} or {WHOLE: place}
+    return {split: _locate_at(inner, options) for split, inner in splits.items()}
+
+
+def _locate_at(place: Place, options: OpenOptions) -> Source | Tree:
+    return _locate_url(place.store, options) if isinstance(place, RemotePlace) else _locate_path(place.root, options)
 
 
 @contextlib.contextmanager
@@ -216,6 +221,7 @@ def _sidecars(folder: Store, names: list[str], options: OpenOptions) -> dict[str
 
     listed = (MANIFEST, "features.json", f"{(options.label_key or 'label').replace('/', '-')}.labels.txt", *CLASS_FILES)
     wanted = [posixpath.join(place, name) for place in set(map(posixpath.dirname, names)) for name in listed]
+    wanted += sidecars_of(names)
     found = zip(wanted, folder.map(find, wanted), strict=True)
     return {name: info for name, info in found if info and not info.is_folder}
 

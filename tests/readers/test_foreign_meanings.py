@@ -167,8 +167,8 @@ def saved_with(save):
     return out.getvalue()
 
 
-def arrow_stream(out, _):
-    with pa.ipc.new_stream(out, pa.schema({"x": pa.int8()})):
+def arrow_file(out, _):
+    with pa.ipc.new_file(out, pa.schema({"x": pa.int8()})):
         pass
 
 
@@ -178,12 +178,9 @@ UNREAD = {
     "x.npz": (saved_with(np.savez), "NumPy"),
     "x.npy": (saved_with(np.save), "NumPy"),
     "x.mat": (b"MATLAB 5.0 MAT-file".ljust(128, b"\0"), "MATLAB"),
-    "train.rec": (struct.pack("<II", 0xCED7230A, 0), "RecordIO"),
     "images-idx3-ubyte.gz": (gzip.compress(struct.pack(">4I", 2051, 12, 20, 24) + PIXELS.tobytes()), "MNIST"),
     "data_batch_1.bin": (b"\6" + PIXELS.tobytes()[:3072], "CIFAR"),
-    "data-00000-of-00001.arrow": (saved_with(arrow_stream), "Arrow"),
-    "shard.00000.mds": (struct.pack("<3I", 1, 12, 99), "MDS"),
-    "chunk-0-0.bin": (struct.pack("<3I", 1, 12, 99), "LitData"),
+    "data.feather": (saved_with(arrow_file), "Arrow"),
 }
 
 

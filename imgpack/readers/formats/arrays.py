@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from imgpack.readers.formats.records import PLANAR, Shape
-
-_CHANNELS = (1, 3, 4)
+from imgpack.readers.formats.records import PLANAR, Shape, pixel_shape
 
 
 class Pixels(NamedTuple):
@@ -24,30 +22,17 @@ def pixels_in(item: h5py.Dataset, describes_one: bool) -> Pixels | None:
     """`describes_one` if the file has a single label, so that the array is a single image if it can be."""
     if item.dtype != np.uint8:
         return None
-    single = _matlab_shape(item.shape) if is_matlabs(item) else _shape(item.shape)
-    each = _matlab_shape(item.shape[1:]) if is_matlabs(item) else _shape(item.shape[1:])
+    single = _matlab_shape(item.shape) if is_matlabs(item) else pixel_shape(item.shape)
+    each = _matlab_shape(item.shape[1:]) if is_matlabs(item) else pixel_shape(item.shape[1:])
     has_colours = item.ndim == 3 and single is not None and (is_matlabs(item) or not single.layout & PLANAR)
     if single and (describes_one or has_colours):
         return Pixels(single, True, is_matlabs(item))
     return Pixels(each, False, is_matlabs(item)) if each else None
 
 
-def _shape(sides: tuple[int, ...]) -> Shape | None:
-    match sides:
-        case height, width:
-            shape = Shape(width, height, 1)
-        case height, width, channels if channels in _CHANNELS:
-            shape = Shape(width, height, channels)
-        case channels, height, width if channels in _CHANNELS:
-            shape = Shape(width, height, channels + PLANAR)
-        case _:
-            return None
-    return shape if min(shape.width, shape.height) > 1 else None  # labels often come with axes of 1
-
-
 def _matlab_shape(sides: tuple[int, ...]) -> Shape | None:
     """Its height x width x channels, which HDF5 sees in reverse."""
-    shape = _shape(sides[::-1])
+    shape = pixel_shape(sides[::-1])
     return shape._replace(layout=shape.layout + PLANAR) if shape and not shape.layout & PLANAR else None
 
 

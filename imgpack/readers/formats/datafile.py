@@ -19,7 +19,7 @@ import numpy as np
 from fsspec.spec import AbstractBufferedFile
 
 from imgpack.errors import DamagedError, explained
-from imgpack.readers.formats.registry import HEAD, format_of
+from imgpack.readers.formats.registry import HEAD, format_by_name, format_of
 from imgpack.storage import PIECE, Files, file_stamp, read_failure
 
 _PIECE = 1 << 20  # inflated at a time
@@ -116,7 +116,7 @@ class DataFile:
 
     def unpacked(self, spool: Spool, most: int | None = None) -> "DataFile":
         """This file if it is not compressed; else its content, or about `most` bytes of it, at the end of `spool`."""
-        if format_of(self[:HEAD]) or not _is_compressed(self[:8]):
+        if format_by_name(self.path) or format_of(self[:HEAD]) or not _is_compressed(self[:8]):
             return self
         start = spool.append(itertools.islice(self._inflated(_PIECE), most and most // _PIECE))
         return DataFile(self.path, Files([spool.path]), spool.size - start, start, spool)
@@ -131,7 +131,7 @@ class DataFile:
 
     def format(self) -> str | None:
         """What the content is, of the registry's formats."""
-        return format_of(self.head())
+        return format_by_name(self.path) or format_of(self.head())
 
     def _inflated(self, step: int) -> Iterator[bytes]:
         stream, head = self.stream(), self[:8]

@@ -4,13 +4,16 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from imgpack.dataset.manifest import MANIFEST, STAGING
 from imgpack.errors import DamagedError, ImgpackError, warn
+from imgpack.layouts.folder_indexes import decompressed_name
 from imgpack.readers.folders.listing import is_image_file
 from imgpack.readers.folders.names import is_hidden, split_in, suffix
 from imgpack.readers.folders.tree import Entry, Tree
 from imgpack.readers.formats.datafile import DataFile
+from imgpack.readers.formats.listed import as_listed
 from imgpack.readers.formats.records import is_image
 from imgpack.readers.formats.registry import DATA_NAME, READERS, SHARD_NAME, TAR_SUFFIX
 from imgpack.readers.pack import check_holds_no_packs
@@ -19,6 +22,7 @@ from imgpack.signatures import refusal, unread_format
 _NUMBERED = re.compile(r"(.*?)([0-9]+)-of-([0-9]+)[^/]*")
 _BRACES = re.compile(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{}]*,[^{}]*))\}")
 _OF_ONE_RESOLUTION = re.compile(r"(.*)-r[0-9]{2}\.tfrecords")
+_CACHED_STEP = re.compile(r"cache-[0-9a-f]{16}\w*\.arrow")  # `datasets` saves what `map` gives beside the data
 _EMPTY_TAR = 10240  # the most zeros that tar writes for no members
 _MOST_ILLUSTRATIONS = 10  # pictures that may come with data files, as those of a README do
 
@@ -53,7 +57,8 @@ def _natural(path: str) -> list[tuple[str, int]]:
 
 def _is_data(path: str) -> bool:
     """A file that is named as data counts even if it is not readable as such, so that it is not passed over."""
-    if os.path.basename(path) == "lock.mdb" or path.endswith(("-lock", ".seek", ".idx")):
+    name = os.path.basename(path)
+    if name == "lock.mdb" or name.endswith(("-lock", ".seek", ".idx")) or _CACHED_STEP.fullmatch(name):
         return False
     return bool(DATA_NAME.search(path)) or (os.path.isfile(path) and DataFile.local(path).format() is not None)
 
@@ -95,8 +100,11 @@ def data_files(tree: Tree, has_table: bool) -> list[str]:
     keys = sorted((key for key in others if _is_data(f"{tree.path}/{key}")), key=_natural)
     if len(splits := {split: key for key in keys[::-1] if (split := split_in(key))}) > 1:
         example = re.sub(r"[0-9]+-of-[0-9]+|[0-9]{2,}(?=\.[^/]*$)", "*", splits.get("train") or min(splits.values()))
+        outermost_first = reversed(PurePosixPath(example).parents)
+        example = next((str(folder) for folder in outermost_first if split_in(folder.name)), example)
         cause = f"its files are of several splits ({', '.join(sorted(splits))})"
         raise ImgpackError(f"{tree.path}: {cause}. Name the files of one, such as '{tree.path}/{example}'.")
+    keys = as_listed(tree.path, keys, others)
     _warn_of_missing(tree.path, keys)
     return [f"{tree.path}/{key}" for key in keys]
 
@@ -113,7 +121,8 @@ def _warn_of_missing(path: str, keys: list[str]) -> None:
 def one_format(path: str, paths: list[str]) -> tuple[str, list[str]]:
     """The files' format, and the files without the tables that come with them."""
     _check_resolutions(path, paths)
-    files = [DataFile.local(name) for name in paths]
+    once = {decompressed_name(name): name for name in paths}
+    files = [DataFile.local(name) for name in once.values()]
     formats = {file.path: file.format() for file in files}
     if len(files) > 1:
         files = [file for file in files if not _is_table_only(file, formats[file.path])] or files
@@ -162,7 +171,7 @@ def not_data(file: DataFile) -> ImgpackError:
         return ImgpackError(f"{file.path}: it is a single image. Give the folder that holds the images.")
     if signature := unread_format(head, file.path):
         return ImgpackError(f"{file.path}: {refusal(signature)}")
-    if b"\0" not in head and head.decode("utf-8", "replace")[:-3].count("\ufffd") == 0:
+    if b"\0" not in head and len(head) > 3 and head.decode("utf-8", "replace")[:-3].count("\ufffd") == 0:
         remedy = "Give the folder that holds the images; a table of their labels goes in --labels."
         return ImgpackError(f"{file.path}: it is a text file. {remedy}")
     cause = f"{file.path}: it is not a {', '.join(reader.title for reader in READERS.values())} or zip file"

@@ -59,7 +59,7 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions) -> Iterat
         yield Classes(parse_class_list(metadata[b"imgpack"]))
     else:
         yield Fields(image, label, set(names) - {image, *columns})
-        yield from _declared_classes(metadata, label)
+        yield from declared_classes(metadata, label)
     has_paths = images[image] != image and table.schema_arrow.field(image).type.get_field_index("path") >= 0
     for group in range(table.num_row_groups):
         # pyarrow's threads would call back into Python for the bytes, which can hang the interpreter's exit.
@@ -83,7 +83,7 @@ def _next(spans: dict[str, Iterator[Span | bytes]], name: str) -> Span | bytes:
     return next(spans[name])
 
 
-def _declared_classes(metadata: dict[bytes, bytes], label: str | None) -> Iterator[Classes]:
+def declared_classes(metadata: dict[bytes, bytes], label: str | None) -> Iterator[Classes]:
     """Hugging Face's ClassLabel, alone or in any of its spellings of a list."""
     with contextlib.suppress(LookupError, TypeError):
         match json.loads(metadata[b"huggingface"])["info"]["features"][label]:

@@ -12,8 +12,9 @@ from imgpack.layouts.meta import Meta, parse_class_list
 from imgpack.options import OpenOptions
 
 PLANAR, BGR = 8, 16
+_CHANNELS = (1, 3, 4)
 KEY_FIELDS = ("image/filename", "file_name", "filename", "filenames", "image_path", "path", "paths", "names")
-_IMAGE_FIELDS = ("image/encoded", "image", "img", "images")
+IMAGE_FIELDS = ("image/encoded", "image", "img", "images")
 _LABEL_FIELDS = ("image/class/label", "cls", "label", "labels", "class", "target", "targets", "y")
 _LIKE_LABEL = re.compile(r"label|class|target|categor|(^|[^a-z])(y|cls)($|[^a-z])", re.IGNORECASE)
 
@@ -111,6 +112,20 @@ def is_image(head: bytes) -> bool:
     return kind != "bin" and (kind not in ("bmp", "tiff") or b"\0" in head[:10])
 
 
+def pixel_shape(sides: tuple[int, ...]) -> Shape | None:
+    """That of an array of these sides, if it may be one image."""
+    match sides:
+        case height, width:
+            shape = Shape(width, height, 1)
+        case height, width, channels if channels in _CHANNELS:
+            shape = Shape(width, height, channels)
+        case channels, height, width if channels in _CHANNELS:
+            shape = Shape(width, height, channels + PLANAR)
+        case _:
+            return None
+    return shape if min(shape.width, shape.height) > 1 else None  # labels often come with axes of 1
+
+
 def as_text(value: Any) -> Any:
     """Bytes as text, also in lists."""
     if isinstance(value, list):
@@ -129,7 +144,7 @@ def image_field(path: str, options: OpenOptions, found: Collection[str], images:
             raise unsettled(path, f"there is no {options.image_key!r}", found, "Give one of them as --image-key.")
         return options.image_key
     images = [name for name in images if name not in options.field_places]
-    usual = [name for name in images if name in _IMAGE_FIELDS] or images
+    usual = [name for name in images if name in IMAGE_FIELDS] or images
     if len(usual) != 1:
         problem = f"the image could be any of {', '.join(usual[:8])}" if usual else "no field holds images"
         raise unsettled(path, problem, found, "Name the image's with --image-key, or others with --masks or --pairs.")
