@@ -12,6 +12,7 @@ from tests.support.servers import stop_seaweedfs
 os.environ["PYTHONPATH"] = str(ROOT)  # so that a test's own processes find `tests.support`
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 os.environ.setdefault("YOLO_OFFLINE", "1")
 os.environ.setdefault("LITDATA_DISABLE_VERSION_CHECK", "1")
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")

@@ -130,9 +130,11 @@ class Dataset:
     ) -> MapDataset:
         """A map-style dataset of (image, label), like ImageFolder. Without labels, just the image.
 
-        transform: A recipe or a list of them, for the fast path, a batch at a time; or a function of a PIL image.
+        transform: A recipe or a list of them, for the fast path, a batch at a time; a function of a PIL image; or an
+            Albumentations transform.
         fields: By default all but instance masks. An item is then the image and a dict of them. A function is given
-            both, with the fields as `tv_tensors`.
+            both, with the fields as `tv_tensors`. Under a recipe, "image_id", "orig_size", "size", "bounds" and
+            "matrix" can be looked up in the dict too. Name them here to have them among its keys, and so in a batch.
         as_dict: Items are dicts of "pixel_values", "labels" and any fields; or give other names for those two.
         """
         names = ("pixel_values", "labels") if as_dict is True else as_dict or None
@@ -140,8 +142,7 @@ class Dataset:
             raise OptionError(f"as_dict is {as_dict!r}; expected True, or names for the image and the label.")
         if transform is not None and not callable(transform):
             return pkgutil.resolve_name("imgpack.loader.recipe_dataset:RecipeDataset")(self, transform, fields, names)
-        store = self._view.fields
-        return MapDataset(self, transform, store.fields, store.chosen_parts(fields, self._view.path), names)
+        return MapDataset(self, transform, fields, names)
 
     @functools.cached_property
     def _dense_labels(self) -> Labels:

@@ -3,13 +3,15 @@
 import functools
 import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from imgpack.dataset.albumentations import AlbumentationsCall, is_albumentations, size_of
+from imgpack.dataset.items import CORNERS, OF_THE_SOURCE, ItemDict, as_tensors, image_ids, split_choice
 from imgpack.dataset.sanitizing import dropping_whole_objects
-from imgpack.dataset.view import Indices, Sample
+from imgpack.dataset.view import Indices, Sample, View
 from imgpack.errors import require, warn
 from imgpack.fields import Field, Objects, Outlines, PaintedField, Pair
 
@@ -19,15 +21,29 @@ Names = Sequence[str] | None  # of the image and the label, if items are dicts
 class MapDataset:
     """What `Dataset.to_torch` returns."""
 
-    _kinds: dict[str, Field] = {}  # noqa: RUF012  # an earlier release's pickles have neither of these
+    _kinds: dict[str, Field] = {}  # noqa: RUF012  # an earlier release's pickles have none of these
     _names: Names = None
+    _asked: Sequence[str] = ()  # the metadata that `fields` named
+    _call: AlbumentationsCall | None = None
 
-    def __init__(self, dataset: Any, transform: Any, fields: Sequence[Field], parts: list[str], names: Names) -> None:
+    def __init__(self, dataset: Any, transform: Any, fields: Sequence[str] | None, names: Names) -> None:
         self._names = names
         self.dataset, self.transform = dataset, transform
         self.classes = dataset.classes
-        self._kinds = {part: field for part in parts for field in fields if part in field.parts}
         self._pid = os.getpid()
+        self._choose(fields)
+
+    def _choose(self, fields: Sequence[str] | None) -> None:
+        store = self._view.fields
+        known = (*OF_THE_SOURCE, "size") if is_albumentations(self.transform) else OF_THE_SOURCE
+        fields, self._asked = split_choice(fields, store.parts, known)
+        parts = store.chosen_parts(fields, self._view.path)
+        self._kinds = {part: field for part in parts for field in store.fields if part in field.parts}
+        self._albumentations()
+
+    @property
+    def _view(self) -> View:
+        return self.dataset._view
 
     @functools.cached_property
     def targets(self) -> np.ndarray | None:
@@ -37,10 +53,10 @@ class MapDataset:
         return len(self.dataset)
 
     def __getitem__(self, index: int) -> Any:
-        return self._item(self.dataset[index])
+        return self._item(self.dataset[index], index)
 
     def __getitems__(self, indices: Indices) -> list[Any]:
-        return [self._item(sample) for sample in self.dataset.read(indices)]
+        return list(map(self._item, self.dataset.read(indices), indices))
 
     def freeze_in_a_worker(self) -> None:
         """Its first collection would copy every object of its parent."""
@@ -48,22 +64,51 @@ class MapDataset:
             self._pid = os.getpid()
             gc.freeze()
 
-    def item(self, image: Any, label: Any, fields: dict[str, Any]) -> Any:
-        if self._names:
-            return {self._names[0]: image, **fields, **({} if label is None else {self._names[1]: label})}
-        if fields:
-            return image, fields | ({} if label is None else {"label": label})
-        return image if label is None else (image, label)
+    def item(self, image: Any, label: Any, fields: dict[str, Any], metadata: Mapping[str, Any] | None = None) -> Any:
+        if not (self._names or fields or metadata):
+            return image if label is None else (image, label)
+        entries = {self._names[0]: image, **fields} if self._names else dict(fields)
+        if label is not None:
+            entries[self._names[1] if self._names else "label"] = label
+        if metadata:
+            entries = ItemDict(entries | self._asked_of(metadata), metadata)
+        return entries if self._names else (image, entries)
 
-    def _item(self, sample: Sample) -> Any:
+    def _asked_of(self, metadata: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: as_tensors(metadata[name]) for name in self._asked if name in metadata}
+
+    def _item(self, sample: Sample, index: int) -> Any:
         self.freeze_in_a_worker()
         image = sample._image()
         label = sample.label if sample.label is None or isinstance(sample.label, int) else np.float32(sample.label)
+        if call := self._albumentations():
+            pixels, fields = call(np.array(image), sample, index)
+            if not (fields or self._asked):
+                return self.item(pixels, label, {})
+            metadata = self._of_the_source(index, image.size) | {"size": np.array(size_of(pixels))}
+            if CORNERS in fields:
+                metadata[CORNERS] = np.asarray(fields.pop(CORNERS))
+            return self.item(pixels, label, fields, metadata)
+        asked = self._asked_of(self._of_the_source(index, image.size)) if self._asked else {}
         if not self._kinds:
-            return self.item(image if self.transform is None else self.transform(image), label, {})
-        target = self._target(sample, image.size[::-1]) | ({} if label is None else {"label": label})
+            return self.item(image if self.transform is None else self.transform(image), label, asked)
+        target = self._target(sample, image.size[::-1]) | asked | ({} if label is None else {"label": label})
         done = (image, target) if self.transform is None else self._transformed(image, target)
         return self.item(done[0], done[1].pop("label", None), done[1]) if self._names else done
+
+    def _albumentations(self) -> AlbumentationsCall | None:
+        """`transform` may be set anew, as ImageFolder's may."""
+        if self._call and self._call.transform is self.transform:
+            return self._call
+        self._call = None
+        if is_albumentations(self.transform):
+            self._call = AlbumentationsCall(self.transform, self._view.fields, list(self._kinds), self._view.path)
+        return self._call
+
+    def _of_the_source(self, index: int, stored_size: tuple[int, int]) -> dict[str, Any]:
+        indices = self._view.checked([index])
+        width, height = self._view.original_sizes(indices)[0] or stored_size
+        return {"image_id": image_ids(self._view, indices)[0], "orig_size": np.array([height, width])}
 
     def _transformed(self, image: Any, target: dict[str, Any]) -> Any:
         of_objects = [part for part, field in self._kinds.items() if isinstance(field, Objects | Outlines)]

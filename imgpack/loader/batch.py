@@ -103,12 +103,11 @@ class Batch:
         bounds = picture_bounds if style == "detr" else image_bounds
 
         def of_view(images: Any, fields: dict[str, Any], plan: Plan) -> Any:
-            if plan.box_format != "XYXY" and plan.objects and "boxes" in fields:  # each style starts from corners
-                corners = [plan.objects[plan.objects.span(at)].columns["boxes"] for at in self._provenance.kept]
-                fields = fields | {"boxes": list(map(self._like_valid, corners))}
+            if "boxes" in fields and (corners := self._corners(plan)):  # each style starts from corners
+                fields = fields | {"boxes": corners}
             objects = objects_by_picture(fields, self._provenance.view.fields.objects, crowds)
             frames = torch.as_tensor(self._like_valid(bounds(plan, self._provenance.kept)))
-            source_sizes = torch.as_tensor(self._like_valid(self._original_sizes(plan)[:, ::-1].copy()))
+            source_sizes = torch.as_tensor(self._source_sizes(plan))
             return STYLES[style](Pictured(torch.as_tensor(images), objects, frames, source_sizes, image_ids), **options)
 
         if isinstance(self.images, list):
@@ -161,6 +160,15 @@ class Batch:
         sizes = [original or size for original, size in zip(originals, stored.tolist(), strict=True)]
         return np.array(sizes, stored.dtype).reshape(-1, 2)
 
+    def _source_sizes(self, plan: Plan) -> Any:
+        return self._like_valid(self._original_sizes(plan)[:, ::-1].copy())
+
+    def _corners(self, plan: Plan) -> list[Any] | None:
+        """The boxes as x1, y1, x2, y2, if the recipe gives them another form."""
+        if plan.box_format == "XYXY" or not plan.objects:
+            return None
+        return [self._like_valid(plan.objects[plan.objects.span(at)].columns["boxes"]) for at in self._provenance.kept]
+
     def _matrices(self, plan: Plan) -> Any:
         kept = self._provenance.kept
         own_routes = np.searchsorted(plan.routes.owners, np.arange(len(plan.sizes)))
@@ -184,3 +192,15 @@ class Batch:
         import torch
 
         return torch.from_numpy(array).to(self.valid.device)
+
+
+def geometry_by_view(batch: Batch) -> Iterator[tuple[dict[str, Any], list[Any] | None]]:
+    """What the items of `to_torch` say of their pictures, and any boxes that had to be made corners again."""
+    for plan in batch._provenance.plans:
+        geometry = {
+            "orig_size": batch._source_sizes(plan),
+            "size": batch._sizes(plan),
+            "bounds": batch._like_valid(picture_bounds(plan, batch._provenance.kept)),
+            "matrix": batch._matrices(plan),
+        }
+        yield geometry, batch._corners(plan)

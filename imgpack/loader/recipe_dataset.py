@@ -1,6 +1,6 @@
 """What `Dataset.to_torch` returns for a recipe: the loader's fast path, for torch's own DataLoader to drive."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe, has_one_size, outline
 from imgpack.augment.scaling import AspectBuckets, PadToBatch
 from imgpack.dataset import Dataset, view_of
+from imgpack.dataset.items import CORNERS, METADATA, image_ids, split_choice
 from imgpack.dataset.map_style import MapDataset, Names
 from imgpack.dataset.view import Indices
 from imgpack.errors import OptionError, warn
 from imgpack.fields import PaintedField, Pair, grid_of
-from imgpack.loader.batch import Batch
+from imgpack.loader.batch import Batch, geometry_by_view
 from imgpack.loader.batch_maker import BatchMaker, BatchOptions
 from imgpack.loader.checks import check_dataset, hint_at_index
 from imgpack.loader.item_image import ItemImage
@@ -29,12 +30,14 @@ class RecipeDataset(MapDataset):
         self, dataset: Dataset, recipe: Recipe | Sequence[Recipe], fields: Sequence[str] | None, names: Names
     ) -> None:
         check_dataset(dataset)
-        super().__init__(dataset, recipe, (), [], names)
-        self._fields = fields
+        super().__init__(dataset, recipe, fields, names)
         self._maker: BatchMaker | None = None
         self._outlined: tuple[Any, list[Plan]] = None, []  # a transform, and what it does
         self._maker_of_transform()
         hint_at_index(view_of(dataset))
+
+    def _choose(self, fields: Sequence[str] | None) -> None:
+        self._fields, self._asked = split_choice(fields, view_of(self.dataset).fields.parts, METADATA)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "dataset" and value is not getattr(self, name, value):
@@ -108,14 +111,22 @@ class RecipeDataset(MapDataset):
             labels = [None] * count
         else:
             labels = batch.labels.tolist() if batch.labels.dtype == torch.int64 else batch.labels.unbind()
-        if isinstance(batch.images, list):
-            views = [self._split(batch, at) for at in range(len(batch.images))]
-            columns = {name: _by_sample(view[name] for view in views) for name in views[0]}
-        else:
-            columns = self._split(batch, 0)
-        images = columns.pop(IMAGES)
-        targets = [{name: values[at] for name, values in columns.items()} for at in range(count)]
-        return list(map(self.item, images, labels, targets))
+        has_views = isinstance(batch.images, list)
+        views = [self._split(batch, at) for at in range(len(batch.images) if has_views else 1)]
+        targets = _by_sample(views, has_views)
+        images = [target.pop(IMAGES) for target in targets]
+        if not (targets[0] or self._asked):
+            return list(map(self.item, images, labels, targets))
+        return list(map(self.item, images, labels, targets, _by_sample(self._metadata(batch), has_views)))
+
+    def _metadata(self, batch: Batch) -> list[dict[str, list[Any]]]:
+        """For each view, with an entry for each sample."""
+        ids = image_ids(view_of(self.dataset), np.asarray(batch.indices))
+        views = []
+        for geometry, corners in geometry_by_view(batch):
+            columns = {"image_id": ids} | {name: list(values.numpy()) for name, values in geometry.items()}
+            views.append(columns if corners is None else columns | {CORNERS: [boxes.numpy() for boxes in corners]})
+        return views
 
     def _split(self, batch: Batch, view: int) -> dict[str, list[Any]]:
         """One view's images and fields, each as a list with an entry for each sample."""
@@ -149,8 +160,13 @@ def _top_left(pixels: torch.Tensor, shares: np.ndarray) -> torch.Tensor:
     return pixels[..., :height, :width].clone()
 
 
-def _by_sample(views: Iterable[Any]) -> list[Any]:
-    return list(map(list, zip(*views, strict=True)))
+def _by_sample(views: list[dict[str, list[Any]]], has_views: bool) -> list[dict[str, Any]]:
+    """From each view's columns to a dict for each sample. If it `has_views`, each value is a list of theirs."""
+    columns = views[0]
+    if has_views:
+        shared = [name for name in columns if all(name in view for view in views)]
+        columns = {name: list(map(list, zip(*(view[name] for view in views), strict=True))) for name in shared}
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
 def _makes_one_array(recipe: Recipe, grid: int) -> bool:
