@@ -1,4 +1,4 @@
-"""Blobs that change as they are read: masks that get other numbers, and outlines that lose some objects.
+"""Blobs that change as they are read: masks that get other numbers, and outlines that lose objects or get new ones.
 
 The change is made to the bytes, so that the loader, packing, joining and checksums need not know of it.
 """
@@ -100,6 +100,15 @@ def with_mask_converted(
         conversion = dataclasses.replace(conversion, changes=(*conversion.changes, change))
     blobs = {**store.blobs, mask.name: Blobs(ConvertedMasks(before, conversion))}
     return dataclasses.replace(store.with_field(Mask(mask.name, mask.classes)), blobs=blobs)
+
+
+class ReplacedBlobs(ConvertedBlobs):
+    def __init__(self, field: str, before: Blobs, by_row: dict[int, bytes]) -> None:
+        super().__init__(field, before)
+        self._by_row = by_row
+
+    def _converted(self, data: bytes, row: int, for_the_loader: bool) -> bytes:
+        return self._by_row.get(row, data)
 
 
 class KeptOutlines(ConvertedBlobs):

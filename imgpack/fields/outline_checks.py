@@ -84,12 +84,17 @@ def _bounded_polygon(polygon: list[float], width: int, height: int) -> list[floa
     points = np.reshape(polygon, (-1, 2))
     if _perimeter(points) <= CLIPPED_FROM:
         return polygon
-    for axis, side in enumerate((width, height)):
-        points = _clipped(points, points[:, axis] + _MARGIN)
-        points = _clipped(points, side + _MARGIN - points[:, axis])
+    points = clipped_polygon(points, width, height, _MARGIN)
     if _perimeter(points) > _LONGEST_PERIMETER:
         raise ImageError(f"a polygon's edges are over {_LONGEST_PERIMETER:,} pixels long; give it as run lengths")
     return points.ravel().tolist()
+
+
+def clipped_polygon(points: np.ndarray, width: int, height: int, margin: int = 0) -> np.ndarray:
+    for axis, side in enumerate((width, height)):
+        points = _clipped(points, points[:, axis] + margin)
+        points = _clipped(points, side + margin - points[:, axis])
+    return points
 
 
 def _perimeter(points: np.ndarray) -> float:

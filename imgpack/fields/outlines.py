@@ -12,6 +12,7 @@ from imgpack.fields.outline_checks import Outline, checked_outlines
 from imgpack.images import Frame
 
 OUTLINES = "masks"
+LEAST_CORNERS = 3  # of a polygon; pycocotools takes four numbers for a box
 _DECIMALS = 3  # of a point that was moved
 
 
@@ -39,6 +40,29 @@ def as_run_lengths(mask: np.ndarray) -> dict[str, Any]:
     from pycocotools import mask as coco
 
     return {"size": mask.shape, "counts": coco.encode(np.asfortranarray(mask, np.uint8))["counts"].decode()}
+
+
+def merged_runs(outline: Outline, size: tuple[int, int]) -> dict[str, Any]:
+    """A checked outline in the form that pycocotools computes with."""
+    from pycocotools import mask as coco
+
+    width, height = size
+    if isinstance(outline, list) and (polygons := [each for each in outline if len(each) >= 2 * LEAST_CORNERS]):
+        return coco.merge(coco.frPyObjects(polygons, height, width))
+    counts = [width * height] if isinstance(outline, list) else outline.tolist()
+    return coco.frPyObjects({"size": [height, width], "counts": counts}, height, width)
+
+
+def area_of(outline: Outline, size: tuple[int, int]) -> int:
+    from pycocotools import mask as coco
+
+    return int(coco.area(merged_runs(outline, size)))
+
+
+def object_areas(outlines: list[Outline], boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The pixels in each outline, or in the box where there is none."""
+    areas = np.array([area_of(outline, size) for outline in outlines])
+    return np.where(areas > 0, areas, (boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
 
 
 def _drawn(outlines: list[Outline], route: Routes) -> np.ndarray:

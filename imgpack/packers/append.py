@@ -10,13 +10,14 @@ import pyarrow as pa
 from imgpack.dataset import View
 from imgpack.dataset.index import decode_key, labels_in
 from imgpack.dataset.manifest import DROPPED, WHOLE, Manifest
-from imgpack.errors import ImgpackError, OptionError, listed, warn
+from imgpack.errors import ImgpackError, OptionError, counted, listed, warn
 from imgpack.fields import Labels, Objects, field_conflict
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
 from imgpack.readers.api import open_splits
 from imgpack.readers.labels.class_map_files import ClassMap, as_number
 from imgpack.readers.labels.class_maps import mapped
+from imgpack.readers.labels.classes import spelled_as_in
 from imgpack.readers.labels.noted_maps import (
     WHEN_EDITED,
     WHEN_PACKED,
@@ -68,8 +69,19 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
     splits = open_splits(source, opening, known.union(*(each.names for each in when_edited)))
     for class_map in when_edited:
         splits = {name: x.changed(fields_before_edits=(*x.fields_before_edits, x.fields)) for name, x in splits.items()}
-        splits = mapped(class_map, splits)
+        if (class_map := _for_the_source(class_map, splits)).entries:
+            splits = mapped(class_map, splits)
     return splits
+
+
+def _for_the_source(class_map: ClassMap, splits: dict[str, View]) -> ClassMap:
+    """An edit's map may name classes of objects that an earlier edit added, and that the source never had."""
+    stores = [view.fields for view in splits.values()]
+    if not all(store.objects and not store.masks for store in stores):
+        return class_map
+    names = {name for store in stores for name in store.classes}
+    absent = {key for key in class_map.names if as_number(key) is None and spelled_as_in(names, key) not in names}
+    return class_map._replace(entries={key: new for key, new in class_map.entries.items() if key not in absent})
 
 
 def _maps_to_follow(manifest: Manifest, given: ClassMap | None) -> tuple[list[ClassMap], list[ClassMap]]:
@@ -132,9 +144,10 @@ def additions(
     new, faults = {}, []
     differing: list[str] = []  # the extras that have other values in the source
     lacking: list[str] = []  # the pack's extras that new samples will not have
+    corrected: list[str] = []
     for split, view in splits.items():
         if view.classes:
-            view = view.with_classes(classes)
+            view = _with_packed_ids(view.with_classes(classes), earlier)
         new[split] = view
         if split in earlier:
             _check_kind(view.labels_at(slice(0)), labels_in(indexes[split]["label"][:1], []), place.path(split))
@@ -144,6 +157,7 @@ def additions(
             kinds["annotated anew"] = found.annotated
             faults += [f"{join(split, key)} ({kind})" for kind, keys in kinds.items() for key in keys]
             added = _without_dropped(view.subset(found.new), split, earlier)
+            corrected += [join(split, key) for key in found.corrected]
             differing += found.changed_columns
             lacking += found.added_columns if len(added) else []
             new[split] = added.changed(new_fields=view.fields.in_order_of(earlier[split].fields))
@@ -155,10 +169,27 @@ def additions(
             f"{place.root}: nothing was appended, since the source no longer agrees with {len(faults)} of its "
             f"samples: {', '.join(faults[:_LISTED])}{more}. Restore them, or pack again with --overwrite."
         )
+    if corrected:
+        cause = (
+            f"the source lacks the edits to the objects of {counted(len(corrected), 'image')} ({listed(corrected, 3)})"
+        )
+        warn(f"{place.root}: {cause}. The pack keeps them; correct the source too, or a new pack will not.")
     if lacking:
         cause = f"the source lacks the pack's columns {listed(map(repr, dict.fromkeys(lacking)), 5)}"
         warn(f"{place.root}: {cause}, so the new samples do too. Add them with `imgpack edit --add-columns`.")
     return new
+
+
+def _with_packed_ids(view: View, earlier: dict[str, Manifest]) -> View:
+    """A class that an edit added keeps its category id, unless the source now has that for another class."""
+    objects = view.fields.objects
+    if not (objects and objects.category_ids):
+        return view
+    packed = [field for manifest in earlier.values() for field in manifest.fields if isinstance(field, Objects)]
+    pairs = (pair for field in packed for pair in zip(field.classes, field.category_ids, strict=False))
+    free = {name: number for name, number in pairs if number not in objects.category_ids}
+    ids = [free.get(name) if x is None else x for name, x in zip(objects.classes, objects.category_ids, strict=True)]
+    return view.changed(new_fields=view.fields.with_field(dataclasses.replace(objects, category_ids=ids)))
 
 
 def _without_dropped(view: View, split: str, earlier: dict[str, Manifest]) -> View:

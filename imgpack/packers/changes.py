@@ -27,6 +27,12 @@ class Relabelling(NamedTuple):
     new: str
 
 
+class Reannotation(NamedTuple):
+    key: str
+    old: int  # objects
+    new: int
+
+
 @dataclasses.dataclass
 class Change:
     """To one split's pack. The arrays have an entry for each of its samples."""
@@ -36,21 +42,26 @@ class Change:
     is_dropped: np.ndarray
     is_relabelled: np.ndarray
     has_new_extras: np.ndarray
+    is_reannotated: np.ndarray
     class_map: ClassMap | None = None
+    unmapped: View | None = None  # just before the class map
 
     @classmethod
     def none(cls, view: View) -> "Change":
-        is_dropped, is_relabelled, has_new_extras = np.zeros((3, len(view)), bool)
-        return cls(view, view, is_dropped, is_relabelled, has_new_extras)
+        return cls(view, view, *np.zeros((4, len(view)), bool))
 
     @property
-    def has_new_fields(self) -> bool:
-        return self.has_new_contents or list(self.after.fields.fields) != list(self.before.fields.fields)
+    def has_mapped_fields(self) -> bool:
+        return self.has_mapped_contents or list(self.after.fields.fields) != list(self.before_map.fields.fields)
+
+    @property
+    def before_map(self) -> View:
+        return self.after if self.unmapped is None else self.unmapped
 
     @functools.cached_property
-    def has_new_contents(self) -> bool:
-        """Whether objects or masks change, rather than just their classes' names."""
-        old, new = self.before.fields, self.after.fields
+    def has_mapped_contents(self) -> bool:
+        """Whether the class map changes objects or masks, rather than just their classes' names."""
+        old, new = self.before_map.fields, self.after.fields
         if old is new:
             return False
         has_new_blobs = any(new.blobs[name] is not blobs for name, blobs in old.blobs.items())
@@ -61,6 +72,17 @@ class Change:
         old, new = self.before.labels_at(indices), self.after.labels_at(indices)
         keys = self.before.keys(indices)
         return [Relabelling(join(split, key), old.text(at), new.text(at)) for at, key in enumerate(keys)]
+
+    def reannotations(self, split: str) -> list[Reannotation]:
+        indices = np.flatnonzero(self.is_reannotated & ~self.is_dropped)
+        keys = [join(split, key) for key in self.before.keys(indices)]
+        old, new = (object_counts(view.subset(indices)).tolist() for view in (self.before, self.after))
+        return list(map(Reannotation, keys, old, new))
+
+
+def object_counts(view: View) -> np.ndarray:
+    objects = view.fields.object_rows(view.rows())
+    return np.bincount(objects.owners, minlength=len(view)) if objects else np.zeros(len(view), np.int64)
 
 
 def drop(changes: dict[str, Change], given: PathLike | Iterable[str], encoding: str | None) -> None:
@@ -96,6 +118,7 @@ def map_classes(changes: dict[str, Change], class_map: ClassMap) -> None:
         old, new = change.after.labels, view.labels
         change.is_relabelled |= new.differ_from(old.matched_to(new.classes) if old.classes else old)
         change.is_dropped |= is_dropped
+        change.unmapped = change.after
         change.after = view
         change.class_map = class_map
 
@@ -119,7 +142,7 @@ def relabel(changes: dict[str, Change], options: OpenOptions) -> None:
     first = max((change.before for change in changes.values()), key=lambda view: len(view.classes))
     own, path = first.labels_at(slice(0)), str(options.labels)
     _check_relabels([change.before for change in changes.values()], first)
-    options = dataclasses.replace(options, label_type=options.label_type or _label_type(own))
+    options = dataclasses.replace(options, label_type=options.label_type or label_type_for(own))
     bare = {split: x.before.changed(new_labels=NoLabels.of(len(x.before))) for split, x in changes.items()}
     named = Labelling(bare, options, set(own.classes)).named_samples(bare)
     if not (found := [labels for _, labels, _ in named.values() if labels is not None]):
@@ -129,7 +152,7 @@ def relabel(changes: dict[str, Change], options: OpenOptions) -> None:
         raise ImgpackError(f"{path}: {rivals[0]!r} could hold the new labels too. Choose with --label-column.")
     are_places = options.label_type != "name" and are_numbered(found[0].classes) and not are_numbered(own.classes)
     classes = own.classes if are_places else list(dict.fromkeys(own.classes + found[0].classes))
-    _check_spellings(own.classes, classes, path)
+    check_spellings(own.classes, classes, path)
     for split, change in changes.items():
         old = change.before.labels
         old = old.matched_to(classes) if old.classes and old.classes != classes else old
@@ -142,22 +165,25 @@ def relabel(changes: dict[str, Change], options: OpenOptions) -> None:
 
 def _check_relabels(views: list[View], longest: View) -> None:
     if longest.fields.objects:
-        raise ImgpackError(
-            f"{longest.path}: it has objects, and no labels of whole images. --class-map changes their classes."
-        )
+        remedy = "--class-map changes their classes, and --annotations replaces them"
+        raise ImgpackError(f"{longest.path}: it has objects, and no labels of whole images. {remedy}.")
+    check_share_classes(views, longest)
+
+
+def check_share_classes(views: list[View], longest: View) -> None:
     for view in views:
         if view.classes != longest.classes[: len(view.classes)]:
             raise ImgpackError(f"{view.path}: its classes are not those of {longest.path}. Edit each by itself.")
 
 
-def _label_type(own: Labels) -> Literal["name", "number"] | None:
+def label_type_for(own: Labels) -> Literal["name", "number"] | None:
     """A few rows cannot show how they are to be read, so the pack's labels decide."""
     if own.exist and not own.has_classes:
         return "number"
     return "name" if not are_numbered(own.classes) and any(name.isdigit() for name in own.classes) else None
 
 
-def _check_spellings(own: list[str], classes: list[str], path: str) -> None:
+def check_spellings(own: list[str], classes: list[str], path: str) -> None:
     """A spreadsheet strips the zeros from 002."""
     spelled = {name.lstrip("0"): name for name in own if name.isdigit()}
     for name in classes[len(own) :]:

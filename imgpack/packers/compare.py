@@ -12,13 +12,17 @@ import pyarrow.compute as pc
 from crc32c import crc32c
 
 from imgpack.dataset import Contents, View, around_damage
-from imgpack.dataset.index import FIELDS_CRC, decode_key, first_uses, labels_in
+from imgpack.dataset.index import FIELDS_CRC, decode_key, field_column, first_uses, labels_in
 from imgpack.errors import DamagedError
-from imgpack.fields import Field, value_fields
+from imgpack.fields import OBJECTS, Field, value_fields
 from imgpack.layouts.meta import to_json
 from imgpack.parallel import ordered_map
 
+# In place of the checksum of a source's fields, once an edit has replaced the sample's objects. `marked_as_edited`
+# leaves it as it is.
+REANNOTATED = 0
 _UNREADABLE = -1
+_SAME_BOX = 0.1  # pixels
 
 
 @dataclasses.dataclass
@@ -28,6 +32,7 @@ class Differences:
     changed: list[str]
     relabelled: list[str]  # or with other extras
     annotated: list[str]  # their fields differ
+    corrected: list[str]  # an edit replaced their objects, and the source has others
     added_columns: list[str]  # extras that only the pack has, if they were allowed
     changed_columns: list[str]  # the other extras that differ, if added ones were allowed
 
@@ -81,8 +86,12 @@ def compare(view: View, index: pa.Table, allows_added_columns: bool = False) -> 
         changed_columns.update(*each)
     relabelled = has_other_extras | view.labels_at(shared).differ_from(labels_in(index["label"].take(rows), []))
     annotated = np.zeros(len(rows), bool)
+    corrected = np.zeros(len(rows), bool)
     if view.fields and FIELDS_CRC in index.column_names:
-        annotated = _have_other_fields(view, shared, index[FIELDS_CRC].to_numpy()[rows])
+        expected = index[FIELDS_CRC].to_numpy()[rows]
+        is_edited = expected == REANNOTATED
+        annotated = _have_other_fields(view, shared, expected) & ~is_edited
+        corrected[is_edited] = _have_other_boxes(view.subset(shared[is_edited]), index.take(rows[is_edited]))
     gone = np.setdiff1d(np.arange(len(index)), rows, assume_unique=True)
     return Differences(
         new,
@@ -90,6 +99,7 @@ def compare(view: View, index: pa.Table, allows_added_columns: bool = False) -> 
         changed=keys(rows[changed]),
         relabelled=keys(rows[relabelled & ~changed]),
         annotated=keys(rows[annotated]),
+        corrected=keys(rows[corrected]),
         added_columns=sorted(added_columns),
         changed_columns=sorted(changed_columns),
     )
@@ -101,6 +111,21 @@ def _have_other_fields(view: View, indices: np.ndarray, expected: np.ndarray) ->
         if differ.any():
             unedited = field_checksums(view.changed(new_fields=store), indices[differ])
             differ[differ] = list(map(marked_as_edited, unedited.tolist())) != expected[differ]
+    return differ
+
+
+def _have_other_boxes(view: View, packed: pa.Table) -> list[bool]:
+    """Or other classes. `packed` has the index's row for each sample, whose picture may be shrunk."""
+    objects = view.fields.object_rows(view.rows())
+    if not objects or field_column(OBJECTS) not in packed.column_names:
+        return [True] * len(view)
+    differ = []
+    for now, row in zip(objects.each(len(view)), packed.to_pylist(), strict=True):
+        then = row[field_column(OBJECTS)]
+        scales = [row[side] / (row.get(f"original_{side}") or row[side]) for side in ("width", "height")]
+        boxes = np.reshape([each["boxes"] for each in then], (-1, 4))
+        has_same_classes = now["labels"].tolist() == [each["labels"] for each in then]
+        differ.append(not (has_same_classes and np.allclose(now["boxes"] * (2 * scales), boxes, 0, _SAME_BOX)))
     return differ
 
 

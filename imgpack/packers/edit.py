@@ -1,4 +1,4 @@
-"""`imgpack.edit`: corrects a pack's labels or classes, drops samples or adds columns, in place."""
+"""`imgpack.edit`: corrects a pack's labels, objects or classes, drops samples or adds columns, in place."""
 
 import contextlib
 import dataclasses
@@ -13,8 +13,9 @@ from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE, Manifest
 from imgpack.errors import ImgpackError, OptionError, explained
 from imgpack.options import GivenClassMap, OpenOptions, PackOptions, PathLike, options_from, warn_of_idle
 from imgpack.packers import changes as asked
-from imgpack.packers.changes import Change, Relabelling
+from imgpack.packers.changes import Change, Reannotation, Relabelling, object_counts
 from imgpack.packers.publish import check_writable, publish
+from imgpack.packers.reannotating import reannotate
 from imgpack.packers.rewriting import changed_shards, stage
 from imgpack.packers.run import Run
 from imgpack.packers.tasks import RUN
@@ -39,7 +40,8 @@ class EditSummary:
     new_classes: list[str]
     shards: list[str]  # that are rewritten, or removed since nothing is left of them
     classes: list[str] = dataclasses.field(default_factory=list)  # afterwards
-    dropped_objects: int = 0
+    dropped_objects: int = 0  # by the class map
+    reannotated: list[Reannotation] = dataclasses.field(default_factory=list)  # (key, old, new), counting objects
 
 
 def edit(
@@ -49,6 +51,9 @@ def edit(
     drop: PathLike | Iterable[str] | None = None,
     add_columns: PathLike | None = None,
     class_map: GivenClassMap | None = None,
+    annotations: PathLike | Sequence[PathLike] | None = None,
+    box_format: Literal["xyxy", "xywh", "cxcywh"] | None = None,
+    drawn_on: Literal["upright", "stored"] | None = None,
     id_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
     label_separator: str | None = None,
@@ -64,7 +69,8 @@ def edit(
     relabel: A table of some samples' new labels. Classes keep their numbers, and new ones follow them.
     drop: A file with a key on each line; or the keys.
     add_columns: A table whose columns join the extras of the samples that it names.
-    class_map: As in `imgpack.open`. It comes after `relabel`, and decodes the masks that it changes.
+    class_map: As in `imgpack.open`. It comes after `relabel` and `annotations`, and decodes the masks that it changes.
+    annotations: As in `imgpack.open`. They replace the objects of the images that they name, and of no others.
     dry_run: Say what would change, and write nothing.
 
     The other options are those of `imgpack.open` and `imgpack.pack`.
@@ -73,8 +79,10 @@ def edit(
     remedy = "Check its space and permissions, then run the same command again."
     with explained(place.root, remedy), contextlib.ExitStack() as stack:
         _manifests(place)  # before the lock, which would be written into whatever is there
-        if relabel is None and drop is None and add_columns is None and class_map is None:
-            raise OptionError(f"{place.root}: nothing to change. Give --relabel, --drop, --add-columns or --class-map.")
+        if relabel is None and drop is None and add_columns is None and class_map is None and not annotations:
+            remedy = "Give --relabel, --annotations, --drop, --add-columns or --class-map"
+            raise OptionError(f"{place.root}: nothing to change. {remedy}.")
+        reading.check_describes_annotations()
         _warn_of_idle_options(place.root, reading, relabel, add_columns, drop)
         if not dry_run:
             check_writable(place)
@@ -85,8 +93,11 @@ def edit(
         changes = {name: Change.none(View(PackSource(place.under(name), x, None))) for name, x in manifests.items()}
         for table, apply in ((relabel, asked.relabel), (add_columns, asked.add_columns)):
             if table is not None:
-                with with_local_tables(dataclasses.replace(reading, labels=table)) as options:
+                with with_local_tables(dataclasses.replace(reading, labels=table, annotations=None)) as options:
                     apply(changes, options)
+        if annotations:
+            with with_local_tables(dataclasses.replace(reading, labels=None, label_separator=None)) as options:
+                reannotate(changes, options)
         given_map = given_class_map(reading)
         with_most_classes = max((change.after for change in changes.values()), key=lambda view: len(view.classes))
         # An edit that was cut short is run again.
@@ -101,11 +112,13 @@ def edit(
 
 
 def _warn_of_idle_options(path: str, reading: OpenOptions, relabel: Any, add_columns: Any, drop: Any) -> None:
-    has_tables = relabel is not None or add_columns is not None
+    has_tables = relabel is not None or add_columns is not None or bool(reading.annotations)
     if relabel is None:
-        warn_of_idle(path, reading, ["label_column", "label_separator", "label_type"], "--relabel")
+        warn_of_idle(path, reading, ["label_separator"], "--relabel")
+    if relabel is None and not reading.annotations:
+        warn_of_idle(path, reading, ["label_column", "label_type"], "--relabel and --annotations")
     if not has_tables:
-        warn_of_idle(path, reading, ["id_column", "decimal"], "--relabel and --add-columns")
+        warn_of_idle(path, reading, ["id_column", "decimal"], "--relabel, --annotations and --add-columns")
     if not (has_tables or any(isinstance(file, str | os.PathLike) for file in (drop, reading.class_map))):
         warn_of_idle(path, reading, ["encoding"], "tables and lists in text files")
     if not names_a_url(reading, [path, relabel, add_columns]):
@@ -137,15 +150,20 @@ def _summary(place: Place, changes: dict[str, Change], manifests: dict[str, Mani
     new_classes = [name for name in classes if name not in known]
     count = sum(manifest.count for manifest in manifests.values()) - len(dropped)
     with_new_extras = sum(int((change.has_new_extras & ~change.is_dropped).sum()) for change in changes.values())
-    dropped_objects = sum(_object_count(x.before) - _object_count(x.after) for x in changes.values())
+    dropped_objects = sum(int((object_counts(x.before_map) - object_counts(x.after)).sum()) for x in changes.values())
+    reannotated = [each for split, change in changes.items() for each in change.reannotations(split)]
     return EditSummary(
-        place.root, count, relabelled, dropped, with_new_extras, new_classes, shards, classes, dropped_objects
+        place.root,
+        count,
+        relabelled,
+        dropped,
+        with_new_extras,
+        new_classes,
+        shards,
+        classes,
+        dropped_objects,
+        reannotated,
     )
-
-
-def _object_count(view: View) -> int:
-    objects = view.fields.object_rows(view.rows())
-    return len(objects.owners) if objects else 0
 
 
 def _carry_out(place: Place, changes: dict[str, Change], manifests: dict[str, Manifest], progress: bool | None) -> None:

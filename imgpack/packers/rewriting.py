@@ -11,6 +11,7 @@ from imgpack.dataset import Contents, Source, View
 from imgpack.dataset.index import (
     FIELDS_CRC,
     NUMBER_COLUMNS,
+    column_type,
     field_column,
     field_columns,
     make_index,
@@ -24,7 +25,7 @@ from imgpack.images.doubts import Doubts, Look
 from imgpack.images.examine import Examined
 from imgpack.layouts.meta import Meta
 from imgpack.packers.changes import Change
-from imgpack.packers.compare import fields_checksum, marked_as_edited
+from imgpack.packers.compare import REANNOTATED, fields_checksum, marked_as_edited
 from imgpack.packers.dropped import Dropped
 from imgpack.packers.formats import ShardInfo, packer
 from imgpack.packers.positions import Positions
@@ -41,11 +42,11 @@ _OF_PLACES = ("offset", "size", "crc")  # the ends of the names of the columns t
 def changed_shards(change: Change, manifest: Manifest) -> list[int]:
     """By their places in the manifest."""
     before, after = change.before.labels_at(slice(0)), change.after.labels_at(slice(0))
-    has_new_classes = before.classes != after.classes and packer(manifest.format).shards_share_classes
+    has_new_classes = change.before.classes != change.after.classes and packer(manifest.format).shards_share_classes
     is_renumbered = after.classes[: len(before.classes)] != before.classes
-    if has_new_classes or is_renumbered or change.has_new_fields or before.width != after.width:
+    if has_new_classes or is_renumbered or change.has_mapped_fields or before.width != after.width:
         return list(range(len(manifest.shards)))
-    is_touched = change.is_dropped | change.is_relabelled | change.has_new_extras
+    is_touched = change.is_dropped | change.is_relabelled | change.has_new_extras | change.is_reannotated
     shards = change.before.values("shard")
     is_emptied = np.bincount(shards[~change.is_dropped], minlength=len(manifest.shards)) == 0
     heir = [int(is_emptied.argmin())] if is_emptied[0] else []  # the first shard may be alone in listing the classes
@@ -56,11 +57,11 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
     view, numbers = change.after, change.after.values("shard")
     shards = dict(enumerate(manifest.shards))
     files = {name: entry for name, entry in manifest.files.items() if name not in manifest.indexes}
-    columns = {name: view.column(name) for name in (*NUMBER_COLUMNS, *field_columns(manifest.fields))}
+    columns = {name: _old_column(view, name) for name in (*NUMBER_COLUMNS, *field_columns(view.fields.fields))}
     columns |= original_size_columns(view.source.index)
     columns |= {field_column(name): values for name, values in view.fields.values.items()}
     positions = Positions(place.under(split), manifest, change.before)
-    places = {name: values.to_numpy().copy() for name, values in columns.items() if name.endswith(_OF_PLACES)}
+    places = {name: np.asarray(values).copy() for name, values in columns.items() if name.endswith(_OF_PLACES)}
     staged_at: dict[str, str] = {}
     for number in changed_shards(change, manifest):
         old, indices = shards.pop(number), np.flatnonzero((numbers == number) & ~change.is_dropped)
@@ -83,11 +84,18 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
     dropped = Dropped([*earlier.keys, *keys], earlier.gaps + len(keys))
     edited.options = manifest.options | dropped.options
     edited.fields = view.fields.fields
+    if left_out := edited.options.get("drop_fields"):  # an append must not drop what the edit has brought back
+        edited.options["drop_fields"] = [name for name in left_out if name not in view.fields.parts]
     if change.class_map:
         edited.options |= note_of_maps([*noted_maps(manifest, WHEN_EDITED), change.class_map], WHEN_EDITED)
     staged_at |= _stage_listings(place, split, edited, index, dropped)
     summary = PackSummary(place.path(split), edited.format, edited.count, edited.classes, 0, [])
     return Staged(edited, staged_at, summary, Doubts(), {})
+
+
+def _old_column(view: View, name: str) -> pa.ChunkedArray | np.ndarray:
+    """Those of a new field are filled in as the shards are written."""
+    return view.column(name) if name in view.source.index.column_names else np.zeros(len(view), column_type(name))
 
 
 def _rewrite(
@@ -139,7 +147,8 @@ def _as_stored(view: View, positions: Positions, change: Change) -> Iterator[Pre
     images, contents = _pictures(view.source, rows), store.contents(rows)
     pairs = {x.name: _pictures(store.blobs[x.name].source, rows) for x in store.fields if isinstance(x, Pair)}
     noted = {name: view.values(name).tolist() for name in ("crc", "source_size", "source_crc", FIELDS_CRC)}
-    if change.has_new_contents:
+    noted[FIELDS_CRC] = np.where(change.is_reannotated[rows], REANNOTATED, noted[FIELDS_CRC]).tolist()
+    if change.has_mapped_contents:
         noted[FIELDS_CRC] = _edited_checksums(change, rows, contents, noted[FIELDS_CRC])
     original_sizes = view.original_sizes()
     described = zip(view.source.read(rows), view.keys(), labels.each(), view.extras(np.arange(len(view))), strict=True)
@@ -155,7 +164,7 @@ def _as_stored(view: View, positions: Positions, change: Change) -> Iterator[Pre
 
 def _edited_checksums(change: Change, rows: np.ndarray, contents: list[Contents], noted: list[int]) -> list[int]:
     """What an append expects of the source's fields, now that they have been mapped."""
-    before = change.before.fields
+    before = change.before_map.fields
     checksums = []
     for old, new, of_source in zip(before.contents(rows), contents, noted, strict=True):
         if fields_checksum(before.fields, old) == of_source:

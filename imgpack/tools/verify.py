@@ -134,6 +134,7 @@ def _differences(
             "differs from the source": found.changed,
             "has another label or other extras in the source": found.relabelled if with_labels else [],
             "has other boxes, masks, captions or pairs in the source": found.annotated,
+            "has other objects in the source than `imgpack edit` gave it": found.corrected,
         }
         problems += [Problem(join(split, key), cause) for cause, keys in kinds.items() for key in keys]
         problems += [Problem(join(split, key), f"is not in the pack: {cause}") for key, cause in view.rejected]

@@ -66,9 +66,9 @@ class Annotating:
     def _stores(self, gallery: Gallery, configs: dict[str, list[str]]) -> Iterator[Stores]:
         options = self._options
         found = [yolo.read_by_config(path, gallery, parts, options) for path, parts in configs.items()]
-        found += [drawings for where in options.annotation_paths for drawings in self._drawings(where, gallery)]
+        found += [drawings for where in options.annotation_paths for drawings in self.drawings(where, gallery)]
         with_objects = [drawings for drawings in found if drawings.has_objects]
-        _check_are_heeded(options, with_objects)
+        self.check_options_are_heeded(with_objects)
         if with_objects:
             warn_of_unlisted(with_objects, gallery, options)
             yield object_stores(with_objects, gallery)
@@ -85,7 +85,7 @@ class Annotating:
         for name, where in options.named("captions").items():
             yield caption_stores(name, where, self._captions(name, where, gallery), gallery)
 
-    def _drawings(self, where: str, gallery: Gallery) -> Iterator[Drawings]:
+    def drawings(self, where: str, gallery: Gallery) -> Iterator[Drawings]:
         options = self._options
         if folder := self._annotation_folders.get(where):
             yield folder.read(gallery, options)
@@ -100,6 +100,15 @@ class Annotating:
                 self.has_class_cells = True
                 yield inner.read_inner_boxes(where, gallery, options)
 
+    def check_options_are_heeded(self, found: list[Drawings]) -> None:
+        options = self._options
+        if options.drawn_on and not found:
+            raise OptionError("--drawn-on describes objects, and these annotations have none. Leave it out.")
+        if options.box_format and not any(drawings.takes_box_format for drawings in found):
+            of_others = "VOC and LabelMe name their numbers, and YOLO's are cxcywh or xyxy"
+            cause = of_others if found else "they have no boxes"
+            warn(f"--box-format {options.box_format} is not for these annotations: {cause}. Leave it out.")
+
     def _captions(self, name: str, where: str, gallery: Gallery) -> dict[int, list]:
         if folder := self._folders.get(("captions", where)):
             return read_caption_files(folder, gallery, self._options.encoding)
@@ -113,14 +122,6 @@ class Annotating:
                 self.has_tables = True
                 captions |= tables.read_caption_table(path, name, gallery, parts, self._options)
         return captions
-
-
-def _check_are_heeded(options: OpenOptions, found: list[Drawings]) -> None:
-    if options.drawn_on and not found:
-        raise OptionError("--drawn-on describes objects, and these annotations have none. Leave it out.")
-    if options.box_format and not any(drawings.takes_box_format for drawings in found):
-        cause = "VOC and LabelMe name their numbers, and YOLO's are cxcywh or xyxy" if found else "they have no boxes"
-        warn(f"--box-format {options.box_format} is not for these annotations: {cause}. Leave it out.")
 
 
 def _check_names(view: View) -> None:

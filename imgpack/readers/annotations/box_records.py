@@ -136,6 +136,7 @@ def _name_classes(drawings: Drawings, classes: Mapping[str, int | str | None], c
 
 def _from_shares(drawings: Drawings, gallery: Gallery) -> None:
     drawings.sizes.clear()
+    drawings.are_in_shares = True
     for image in drawings.objects.keys() & gallery.frames.keys():
         size = gallery.size_drawn_at(image)
         drawings.objects[image] = [each._replace(box=in_pixels(each.box, size)) for each in drawings.objects[image]]

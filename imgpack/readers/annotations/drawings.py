@@ -41,6 +41,7 @@ class Drawings:
     unlisted: set[int] = dataclasses.field(default_factory=set)  # images with no row in a table, or no YOLO file
     remedy: str = ""  # for boxes that reach outside, if their form was a guess
     is_form_assumed: bool = False  # by the format's rule, which some files break
+    are_in_shares: bool = False  # as they were written, and so fit the picture at any size
     is_by_centres: bool = False  # the assumed form; else by the top left corner
     takes_box_format: bool = True
     with_stray_outline: set[int] = dataclasses.field(default_factory=set)  # images where one misses its box

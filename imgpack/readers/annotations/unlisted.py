@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from imgpack.errors import ImgpackError, MisreadWarning, held_warnings, listed, warn
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations.drawings import Drawings
@@ -29,7 +31,7 @@ def warn_of_unlisted(found: list[Drawings], gallery: Gallery, options: OpenOptio
     for part, view in gallery.views.items():
         images = gallery.wanted_in([part])
         lacking = [image for image in images if image in unlisted]
-        if not lacking:
+        if _warn_of_lost_objects(found, part, listed_images, gallery) or not lacking:
             continue
         drawings = next(each for each in found if lacking[0] in each.unlisted)
         if len(lacking) == len(images):
@@ -45,6 +47,20 @@ def warn_of_unlisted(found: list[Drawings], gallery: Gallery, options: OpenOptio
             missing = f"row in {drawings.name}" if drawings.path else "YOLO file"
             cause = f"{len(lacking):,} of its images ({keys}) have no {missing}, and so no objects"
             warn(f"{view.path}: {cause}. {evidence}. {_FOR_TABLES if drawings.path else _FOR_YOLO}.", MisreadWarning)
+
+
+def _warn_of_lost_objects(found: list[Drawings], part: str, listed_images: set[int], gallery: Gallery) -> bool:
+    """Annotations replace all of a pack's objects, and whoever gives a few corrections does not expect that."""
+    view, first = gallery.views[part], gallery.numbers[part].start
+    objects = view.fields.object_rows(view.rows())
+    had_objects = (np.unique(view.rows()[objects.owners]) + first).tolist() if objects else []
+    if losing := [gallery.keys[image] for image in had_objects if image not in listed_images]:
+        names = listed((drawings.name for drawings in found), 3)
+        cause = f"the annotations in {names} replace all of its own, but cover only some of its images"
+        loss = f"{len(losing):,} of {len(view):,} ({listed(losing, 3)}) lose their objects"
+        remedy = "To replace only those of the images that they name, use `imgpack edit --annotations`"
+        warn(f"{view.path}: {cause}, so {loss}. {remedy}.", MisreadWarning)
+    return bool(losing)
 
 
 def _evidence_for_yolo(folders: list[str], part: str, lacking: list[int], gallery: Gallery) -> str | None:

@@ -15,7 +15,7 @@ from imgpack.readers.annotations.drawings import Drawings, Drawn, box_around, cl
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.yolo_config import YoloConfig, read_config
 from imgpack.readers.annotations.yolo_doubts import pose_shape
-from imgpack.readers.annotations.yolo_splits import warn_if_splits_are_mixed
+from imgpack.readers.annotations.yolo_splits import split_trees, warn_if_splits_are_mixed
 from imgpack.readers.folders.names import is_yaml
 from imgpack.readers.folders.tree import LocalTree
 from imgpack.readers.kinds import kind_of_most
@@ -52,6 +52,23 @@ def read_by_config(path: str, gallery: Gallery, parts: list[str] | None, options
         raise ImgpackError(f"{path}: its text files hold {kind.refusal}")
     account_for_strays(gallery, path, _present(files, gallery), set(files.values()), "YOLO")
     return _read(os.path.basename(path), config, files, tree.read_file, gallery, parts, options)
+
+
+def read_for_pack(path: str, gallery: Gallery, options: OpenOptions) -> Drawings:
+    """A pack's images lie nowhere, so their files are looked for where the data.yaml has images of those names."""
+    folders = {split: tree.path for split, tree in split_trees(path, options.encoding).items()}
+    files = {}
+    for part, numbers in gallery.numbers.items():
+        own = {folder for split, folder in folders.items() if part.endswith(f"/{split}")} or set(folders.values())
+        for image in numbers:
+            each = (next(filter(os.path.exists, _places(f"{folder}/{gallery.keys[image]}")), "") for folder in own)
+            found = sorted(filter(None, each))
+            if len(found) > 1:
+                gallery.reject(image, f"its YOLO file could be any of {listed(found, 3)}")
+            elif found:
+                files[image] = found[0]
+    config = read_config(path, options.encoding)
+    return _read(os.path.basename(path), config, files, LocalTree("").read_file, gallery, list(gallery.views), options)
 
 
 def _places(image: str) -> tuple[str, str]:
@@ -167,6 +184,7 @@ def _described(name: str, config: YoloConfig, box_format: str | None) -> Drawing
     names = class_names(name, list(config.categories.values()))
     drawings = Drawings(name, categories=dict(zip(config.categories, names, strict=True)))
     drawings.is_form_assumed = not box_format
+    drawings.are_in_shares = True
     drawings.is_by_centres = True
     drawings.takes_box_format = box_format != "xywh"  # by which Ultralytics means a centre, and imgpack a corner
     drawings.keypoints = [str(number) for number in range(config.kpt_shape[0] if config.kpt_shape else 0)]

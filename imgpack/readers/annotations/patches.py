@@ -1,0 +1,129 @@
+"""Reads annotations for some of a pack's images, and fits them to the pictures as they are stored."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imgpack.dataset import Rejection, View, name_some
+from imgpack.errors import ImageError, ImgpackError, MisreadWarning, counted, listed, warn
+from imgpack.fields import OUTLINES, Objects, Outlines
+from imgpack.fields.objects import Columns
+from imgpack.images import UPRIGHT, Frame, turn
+from imgpack.options import OpenOptions
+from imgpack.readers.annotations import yolo
+from imgpack.readers.annotations.apply import Annotating
+from imgpack.readers.annotations.drawings import Drawings
+from imgpack.readers.annotations.fitting import object_stores
+from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.steps import config_path
+from imgpack.storage import join
+
+
+class PatchedImage(NamedTuple):
+    split: str
+    row: int
+    size: tuple[int, int]  # as it is stored
+    columns: Columns
+    outlines: bytes | None
+
+
+class ObjectPatch(NamedTuple):
+    name: str  # for messages
+    objects: Objects  # with the files' own classes and numbers
+    has_outlines: bool
+    is_table: bool
+    images: list[PatchedImage]
+
+
+def read_patch(views: dict[str, View], options: OpenOptions) -> ObjectPatch:
+    """`views` are whole packs, by split. Any fault in an image that the files name stops it."""
+    name = " + ".join(options.annotation_paths)
+    splits = {_part(split, view): split for split, view in views.items()}
+    gallery = Gallery({part: views[split] for part, split in splits.items()}, options.drawn_on)
+    stored = _stored_frames(gallery)
+    gallery.frames = stored | _original_frames(gallery)
+    found = _drawings(gallery, options)
+    gallery.wanted = {image for drawings in found for image in drawings.objects.keys() - drawings.unlisted}
+    _settle_frames(name, found, gallery, stored)
+    stores = object_stores(found, gallery)
+
+    images = []
+    for part, store in stores.items():
+        chosen = [image for image in gallery.wanted_in([part]) if image not in gallery.causes]
+        rows = np.array(chosen, np.int64) - gallery.numbers[part].start
+        for image, row, contents in zip(chosen, rows.tolist(), store.contents(rows), strict=True):
+            size = stored[image].size
+            try:
+                fitted = {x.name: x.packed(contents[x.name], gallery.frames[image], size, 0) for x in store.fields}
+                images.append(PatchedImage(splits[part], row, size, fitted[store.fields[0].name], fitted.get(OUTLINES)))
+            except ImageError as error:
+                gallery.reject(image, str(error))
+    if faults := [Rejection(join(splits[gallery.parts[x]], gallery.keys[x]), y) for x, y in gallery.causes.items()]:
+        raise ImgpackError(f"{name}: nothing was changed, since {name_some(faults)}. Mend or remove those entries.")
+    if not images:
+        raise ImgpackError(f"{name}: it names no image of {gallery.path}. Name them by their keys.")
+    if gallery.strays:
+        warn(f"{name}: {len(gallery.strays):,} of its entries are passed over: {name_some(gallery.strays)}.")
+    if unread := [*gallery.left_out, *(["its captions"] if any(drawings.captions for drawings in found) else [])]:
+        warn(f"{name}: the edit leaves out {'; '.join(unread)}.")
+    objects, *others = next(iter(stores.values())).fields
+    assert isinstance(objects, Objects)
+    has_outlines = any(isinstance(field, Outlines) for field in others)
+    return ObjectPatch(name, objects, has_outlines, any(drawings.path for drawings in found), images)
+
+
+def _part(split: str, view: View) -> str:
+    """A file named after a split is for the part that ends in `/split`. The sides of --split had one source."""
+    manifest = view.source.manifest
+    return split if manifest and manifest.options.get("split") else f"0/{split}"
+
+
+def _stored_frames(gallery: Gallery) -> dict[int, Frame]:
+    frames: dict[int, Frame] = {}
+    for part, view in gallery.views.items():
+        columns = (view.values(name).tolist() for name in Frame._fields)
+        frames.update(zip(gallery.numbers[part], map(Frame, *columns), strict=True))
+    return frames
+
+
+def _original_frames(gallery: Gallery) -> dict[int, Frame]:
+    """Of the pictures that were shrunk."""
+    sizes = (size for view in gallery.views.values() for size in view.original_sizes())
+    return {image: Frame(*size) for image, size in enumerate(sizes) if size}
+
+
+def _drawings(gallery: Gallery, options: OpenOptions) -> list[Drawings]:
+    annotating = Annotating(options)
+    found = []
+    for where in options.annotation_paths:
+        if config := config_path(where, options):
+            found.append(yolo.read_for_pack(config, gallery, options))
+        else:
+            found += annotating.drawings(where, gallery)
+    if bare := [drawings.name for drawings in found if not drawings.has_objects]:
+        raise ImgpackError(f"{bare[0]}: it has only captions, and an edit replaces objects. Pack again with it.")
+    annotating.check_options_are_heeded(found)
+    return found
+
+
+def _settle_frames(name: str, found: list[Drawings], gallery: Gallery, stored: dict[int, Frame]) -> None:
+    """Objects are in the source's pixels, unless they state the size of the shrunk picture."""
+    gallery.frames = {image: gallery.frames[image] for image in gallery.wanted}
+    stated = {image: size for drawings in found for image, size in drawings.sizes.items()}
+    is_rewritten = np.concatenate([view.values("crc") != view.values("source_crc") for view in gallery.views.values()])
+    in_doubt = []
+    for image in sorted(gallery.wanted):
+        frame, size = gallery.frames[image], stated.get(image)
+        boxes = [each.box for x in found if not x.are_in_shares for each in x.objects.get(image, ())]
+        is_turned = gallery.drawn_on == "stored" or (size != frame.size and size == frame.size[::-1])
+        if is_turned and is_rewritten[image] and frame.orientation == UPRIGHT:
+            cause = "its objects are from before any EXIF rotation, but packing rewrote it upright and without its tag"
+            gallery.reject(image, f"{cause}, so they must be drawn on the upright picture")
+        elif size in (stored[image].size, turn(*stored[image])):
+            gallery.frames[image] = stored[image]
+        elif frame != stored[image] and not size and boxes and (np.array(boxes)[:, 2:] <= stored[image].size).all():
+            in_doubt.append(gallery.keys[image])
+    if in_doubt:
+        cause = f"the boxes of {counted(len(in_doubt), 'image')} ({listed(in_doubt, 3)}) are taken to be in the pixels"
+        remedy = "To settle it, state the width and height of the picture that they were drawn on"
+        warn(f"{name}: {cause} of the source, though they would fit the shrunk pictures too. {remedy}.", MisreadWarning)
