@@ -13,7 +13,7 @@ from imgpack.former_homes import FormerHomes
 sys.meta_path.append(FormerHomes())
 
 __version__ = "0.1.0"
-__all__ = ["Batch", "Dataset", "Loader", "Sample", "augment", "edit", "open", "pack"]
+__all__ = ["Batch", "Dataset", "Loader", "Sample", "augment", "edit", "open", "pack", "unpack"]
 __all__ += ["DamagedError", "ImageError", "ImgpackError", "ImgpackWarning"]
 
 if TYPE_CHECKING:
@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     from imgpack.packers.api import pack
     from imgpack.packers.edit import edit
     from imgpack.readers.api import open
+    from imgpack.tools.unpack import unpack
 
 # Imported on first use, so that `imgpack --help` and programs that only read start quickly.
 _HOMES = {"Dataset": "dataset", "Sample": "dataset", "Batch": "loader.batch", "Loader": "loader.loader"}
-_HOMES |= {"open": "readers.api", "pack": "packers.api", "edit": "packers.edit"}
+_HOMES |= {"open": "readers.api", "pack": "packers.api", "edit": "packers.edit", "unpack": "tools.unpack"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 from imgpack.cli.common import given, open_options, say
 from imgpack.errors import DamagedError, ImgpackError, counted
-from imgpack.options import OpenOptions
+from imgpack.options import OpenOptions, as_flags
 
 _SHOWN = 10  # names; the rest are counted
 
@@ -62,28 +62,31 @@ def index_command(path: str, progress: bool | None, **options: Any) -> None:
 @click.command("unpack")
 @click.argument("path")
 @click.argument("target", metavar="DIR")
+@click.option(
+    "--as",
+    "layout",
+    type=click.Choice(["yolo", "coco", "voc"]),
+    help="Write the images and their objects in this layout, and say what it cannot hold.",
+)
 @open_options
-def unpack_command(path: str, target: str, **options: Any) -> None:
+def unpack_command(path: str, target: str, layout: str | None, **options: Any) -> None:
     """Restore the source's images under their own names, and any fields, in the new folder DIR."""
-    from imgpack.tools.unpack import unpack
+    from imgpack.tools.exports.export import RENAMED_LIST
+    from imgpack.tools.unpack import write_out
 
-    result = unpack(path, target, OpenOptions(**given(options)))
+    result = write_out(path, target, layout, OpenOptions(**given(options)))
     say(f"Unpacked {counted(result.count, 'image')}: {target}")
-    if result.field_options:
-        say(f"  To read them with their fields: {shlex.join(['imgpack', 'info', target, *result.field_options])}")
-    if result.renumbers_categories:
-        say("  Its sources gave the classes different ids, so the categories are numbered anew. Match them by name.")
-    if result.rewritten:
-        say(f"  Rewritten when packed, so not the source's bytes: {counted(result.rewritten, 'image')}")
-    if not result.labels_in_folders:
-        say("  The folder names do not give the labels and extras, so keep the pack or its label table.")
-    elif not result.classes_are_sorted:
-        say(f"  The folders sort in another order than the classes. To keep their numbers, give --classes {path}")
-    if result.renamed:
+    if layout or result.options:
+        command = shlex.join(["imgpack", "info", result.source, *as_flags(result.options)])
+        say(f"  To read them with their fields: {command}")
+    for note in result.notes:
+        say(f"  {note}")
+    if result.renamed and layout:
+        say(f"  Renamed to fit the layout, and listed in {RENAMED_LIST}: {len(result.renamed):,}")
+    elif result.renamed:
         say(f"  Renamed, since the key is taken or is no safe file name: {len(result.renamed):,}")
-    for key, name in result.renamed:
+    for key, name in result.renamed[: _SHOWN if layout else None]:
         say(f"    {key} is {name}")
     for key, _ in result.damaged:
         say(f"  Damaged, and left out: {key}")
-    if result.damaged:
-        raise DamagedError(f"{counted(len(result.damaged), 'image')} could not be read. {result.damaged[0].cause}")
+    result.raise_if_damaged()

@@ -1,20 +1,26 @@
-"""Writes a dataset's samples out as files, under their keys and never outside the target."""
+"""Writes a dataset's samples out as files, under their keys or in a layout, and never outside the target."""
 
 import contextlib
 import dataclasses
 import errno
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, Literal
 
-from imgpack.dataset import Rejection, Sample, View, around_damage
+from imgpack.dataset import Rejection, Sample, View, around_damage, name_some
 from imgpack.dataset.manifest import WHOLE
-from imgpack.errors import DamagedError, ImgpackError, explained
+from imgpack.dataset.view import unreadable
+from imgpack.errors import DamagedError, ImageError, ImgpackError, OptionError, counted, explained, warn
 from imgpack.images import extension
-from imgpack.options import OpenOptions, as_flags
+from imgpack.options import OpenOptions, PathLike
 from imgpack.packers.publish import check_apart
 from imgpack.progress import progress_bar
 from imgpack.readers.api import open_splits
-from imgpack.storage import create_file, join
+from imgpack.readers.steps import Openable
+from imgpack.storage import create_file, is_url, join
+from imgpack.tools.coco_file import has_lost_category_ids
+from imgpack.tools.exports import EXPORTS, Export
 from imgpack.tools.unpack_fields import FOLDER, FieldFiles
 
 RENAMED = "imgpack-renamed"
@@ -24,40 +30,104 @@ _BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errn
 
 @dataclasses.dataclass
 class Unpacked:
+    """What `imgpack.unpack` returns."""
+
     count: int = 0
-    rewritten: int = 0  # when they were packed, so they differ from the source's files
     renamed: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # key, and the name it got instead
+    notes: list[str] = dataclasses.field(default_factory=list)  # what the files lack or change, in words
+    source: str = ""  # with which, and `options`, imgpack reads the files again
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
     damaged: list[Rejection] = dataclasses.field(default_factory=list)
-    labels_in_folders: bool = True
-    classes_are_sorted: bool = True  # as their folders will be when they are read
-    renumbers_categories: bool = False
-    field_options: list[str] = dataclasses.field(default_factory=list)  # that read the fields with the images again
+
+    def raise_if_damaged(self) -> None:
+        if self.damaged:
+            raise DamagedError(f"{counted(len(self.damaged), 'image')} could not be read. {self.damaged[0].cause}")
 
 
-def unpack(path: str, target: str, options: OpenOptions) -> Unpacked:
-    root, result = Path(target).expanduser(), Unpacked()
-    check_apart([str(root)], [path])
-    splits = open_splits(path, options)
+def unpack(
+    source: Openable, destination: PathLike, layout: Literal["yolo", "coco", "voc"] | None = None, **options: Any
+) -> Unpacked:
+    """Write a dataset's images and fields out as files, into a new or empty folder. It takes `open`'s options.
+
+    layout: Write the images and their objects as that format's tools read them. Without it, the images get back their
+        own names and bytes.
+
+    What the files cannot hold is named in a warning. DamagedError is raised after all sound samples are written.
+    """
+    result = write_out(source, os.fspath(destination), layout, OpenOptions(**options))
+    for note in result.notes:
+        warn(f"{destination}: {note}")
+    result.raise_if_damaged()
+    return result
+
+
+def write_out(source: Openable, target: str, layout: str | None, options: OpenOptions) -> Unpacked:
+    if layout is not None and layout not in EXPORTS:
+        raise OptionError(f"layout is {layout!r}; expected one of {', '.join(EXPORTS)}.")
+    if is_url(target):
+        raise OptionError(f"{target}: only a local folder can be unpacked into. Choose one, and upload it.")
+    root, result = Path(target).expanduser(), Unpacked(source=target)
+    splits = open_splits(source, options)
+    named = [os.fspath(source)] if isinstance(source, str | os.PathLike) else []
+    check_apart([str(root)], [*named, *(path for view in splits.values() for path in view.roots)])
     # With nothing there, no link can lead outside and no file can be lost.
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise ImgpackError(f"{target}: the target is not an empty folder. Choose a new one.")
+    export = EXPORTS[layout](splits, target) if layout else None
     total, remedy = sum(map(len, splits.values())), "Check its space and permissions, empty it, and unpack again."
     with explained(target, remedy), progress_bar("Unpacking", total, None) as advance:
         root.mkdir(parents=True, exist_ok=True)
-        fields = FieldFiles(list(splits.values()), target)
-        for split, view in splits.items():
-            folder, labels = _folder_of(split, view), view.labels
-            for number, sample in _samples(view, folder, result):
-                fields.add(sample, _place(root, folder, sample, f"{split or 'sample'}-{number:09d}", result))
-                result.labels_in_folders &= _label_is_folder(sample, labels.class_name(sample.label))
-                advance(1)
-            result.classes_are_sorted &= labels.classes == sorted(labels.classes)
-            result.rewritten += _rewritten(view)
-        result.field_options = as_flags(fields.finish())
-        result.renumbers_categories = fields.renumbers_categories
-    if result.labels_in_folders:
-        _restore_empty_classes(root, splits)
+        if export:
+            _write_layout(export, splits, result, advance)
+        else:
+            _restore(root, splits, named[0] if named else "PACK", result, advance)
+    result.notes += _notes_on_source(list(splits.values()), writes_category_ids=layout in (None, "coco"))
     return result
+
+
+def _write_layout(export: Export, splits: dict[str, View], result: Unpacked, advance: Callable[[int], None]) -> None:
+    for folder, (split, view) in zip(splits, export.views.items(), strict=True):
+        for index, sample in _samples(view, folder, result):
+            try:
+                export.add(split, index, sample)
+                result.count += 1
+            except ImageError as error:
+                result.damaged.append(Rejection(join(folder, sample.key), str(unreadable(sample.key, error))))
+            advance(1)
+    result.source, result.options = export.finish()
+    result.renamed = export.renamed
+    result.notes += export.notes()
+
+
+def _restore(root: Path, splits: dict[str, View], path: str, result: Unpacked, advance: Callable[[int], None]) -> None:
+    fields = FieldFiles(list(splits.values()), result.source)
+    labels_in_folders = True
+    for split, view in splits.items():
+        folder, labels = _folder_of(split, view), view.labels
+        for number, sample in _samples(view, folder, result):
+            fields.add(sample, _place(root, folder, sample, f"{split or 'sample'}-{number:09d}", result))
+            labels_in_folders &= _label_is_folder(sample, labels.class_name(sample.label))
+            advance(1)
+    result.options = fields.finish()
+    if not labels_in_folders:
+        result.notes.append("The folder names do not give the labels and extras, so keep the pack or its label table.")
+        return
+    _restore_empty_classes(root, splits)
+    if any(view.labels.classes != sorted(view.labels.classes) for view in splits.values()):
+        remedy = f"To keep their numbers, give --classes {path}"
+        result.notes.append(f"The folders sort in another order than the classes. {remedy}")
+
+
+def _notes_on_source(views: list[View], writes_category_ids: bool) -> list[str]:
+    notes = []
+    if writes_category_ids and any(x.fields.objects and has_lost_category_ids(x.fields.objects) for x in views):
+        cause = "Its sources gave the classes different ids, so the categories are numbered anew"
+        notes.append(f"{cause}. Match them by name.")
+    if rewritten := sum(map(_rewritten, views)):
+        notes.append(f"Rewritten when packed, so not the source's bytes: {counted(rewritten, 'image')}")
+    if rejected := [each for view in views for each in view.rejected]:
+        notes.append(f"Rejected when the source was read, and left out: {len(rejected):,} ({name_some(rejected)})")
+    return notes
 
 
 def _folder_of(split: str, view: View) -> str:
