@@ -103,11 +103,20 @@ def _shrunk(masks: torch.Tensor, ratio: int) -> torch.Tensor:
     if ratio == 1:
         return masks
     sums = masks.to(torch.uint8)
-    for axis in (1, 2):
-        side = masks.shape[axis]
-        centres = (torch.arange(side // ratio, device=masks.device) + 0.5) * side / (side // ratio) - 0.5
-        sums = sums.index_select(axis, centres.floor().long()) + sums.index_select(axis, centres.ceil().long())
+    before, after = _around_centres(masks.shape[1], ratio)
+    sums = sums[:, before] + sums[:, after]
+    before, after = _around_centres(masks.shape[2], ratio)
+    sums = sums[:, :, before] + sums[:, :, after]
     return (sums >> 1).clamp_(max=1)
+
+
+def _around_centres(side: int, ratio: int) -> tuple[Any, Any]:
+    """The pixels before and after the centre of each that is `ratio` times as large."""
+    if side % ratio == 0:  # slices take a third of the time
+        return slice((ratio - 1) // 2, None, ratio), slice(ratio // 2, None, ratio)
+    count = side // ratio
+    centres = (torch.arange(count) + 0.5) * side / count - 0.5
+    return centres.floor().long(), centres.ceil().long()
 
 
 def _numbered(masks: torch.Tensor) -> torch.Tensor:

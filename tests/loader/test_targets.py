@@ -152,6 +152,8 @@ def test_ultralytics_masks_are_shrunk_by_mask_ratio(shaped):
     for ratio in (1, 2, 3, 4):
         expected = torch.nn.functional.interpolate(whole[None].float(), 96 // ratio, mode="bilinear")[0] >= 0.5
         assert torch.equal(batch.targets("ultralytics", mask_ratio=ratio, overlap_mask=False)["masks"] > 0, expected)
+    uneven = batch.targets("ultralytics", mask_ratio=5, overlap_mask=False)["masks"]
+    assert uneven.shape[1:] == (19, 19) and uneven.float().mean() == pytest.approx(whole.float().mean(), rel=0.25)
     for style, ratio in (("torchvision", 2), ("ultralytics", 0), ("ultralytics", 97)):
         with pytest.raises(imgpack.ImgpackError, match="mask_ratio"):
             batch.targets(style, mask_ratio=ratio)

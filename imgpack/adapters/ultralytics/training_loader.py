@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ from imgpack.parallel import ordered_map
 
 _FIELDS = {"detect": [], "segment": [OUTLINES], "pose": ["keypoints"]}  # beside boxes and labels
 _MIXING = ("mosaic", "mixup", "copy_paste")
+_WORKERS_FOR_EACH_CONVERTER = 3  # shrinking a batch's masks takes about a third as long as making the batch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +95,8 @@ class TrainingLoader:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """A generator, since the trainer may close the mosaic between `iter` and the first batch."""
         if self._args.task == "segment":  # shrinking the masks would hold up the trainer
-            yield from ordered_map(self._converted, self.loader, threads=1, bytes_of=_bytes_of_masks)
+            threads = math.ceil(self.num_workers / _WORKERS_FOR_EACH_CONVERTER)
+            yield from ordered_map(self._converted, self.loader, threads, _bytes_of_masks)
         else:
             yield from map(self._converted, self.loader)
 
