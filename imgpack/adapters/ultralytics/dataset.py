@@ -18,7 +18,7 @@ from imgpack.dataset import Dataset, Sample, contents_of, unfit, view_of
 from imgpack.dataset.frames import picture_sizes
 from imgpack.errors import ImageError, OptionError
 from imgpack.fields import OUTLINES
-from imgpack.fields.object_rows import boxes_as
+from imgpack.fields.object_rows import ObjectRows, boxes_as
 from imgpack.fields.outline_checks import checked_outlines
 
 Label = dict[str, Any]  # one picture's, as Ultralytics has it
@@ -51,13 +51,12 @@ class SplitDataset(YOLODataset):
         return view_of(self.samples).keys()
 
     def get_labels(self) -> list[Label]:
-        """Without crowds. Until a picture is loaded, `segments` has only its objects' places among its outlines."""
+        """Until a picture is loaded, `segments` has only its objects' places among its outlines."""
         view = view_of(self.samples)
         sizes = picture_sizes(view.source, view.rows(), view.max_pixels)
         objects = view.fields.object_rows(view.rows())
         assert objects
-        if "iscrowd" in objects.columns:
-            objects = objects[objects.columns["iscrowd"] == 0]
+        objects = objects[is_usable(objects, self.use_keypoints)]
         scales = sizes[objects.owners].astype(np.float32)
         columns = {
             "cls": objects.columns["labels"][:, None].astype(np.float32),
@@ -106,6 +105,21 @@ class SplitDataset(YOLODataset):
         if index not in self._read_ahead:
             self._read_ahead = {index: self.samples[index]}
         return self._read_ahead[index]
+
+
+def is_usable(objects: ObjectRows, for_pose: bool) -> np.ndarray:
+    """False for the objects that COCO's evaluation ignores: crowds, and for pose, those without a labelled keypoint.
+
+    Ultralytics would count them as missed, so it leaves them out when it converts COCO's JSON. It keeps every line of
+    YOLO's own files, whose objects have no `iscrowd`.
+    """
+    columns = objects.columns
+    if "iscrowd" not in columns:
+        return np.ones(len(objects.owners), bool)
+    usable = columns["iscrowd"] == 0
+    if for_pose:
+        usable &= columns["keypoints"][..., 2].any(axis=1)
+    return usable
 
 
 def _check_classes(classes: Any, names: list[str]) -> None:

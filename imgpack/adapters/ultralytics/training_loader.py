@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from imgpack import augment
-from imgpack.adapters.ultralytics.dataset import SplitDataset
+from imgpack.adapters.ultralytics.dataset import SplitDataset, is_usable
 from imgpack.augment.planner import Planner, Step
 from imgpack.cpus import cpus_per_rank
 from imgpack.dataset import view_of
@@ -28,10 +28,11 @@ _WORKERS_FOR_EACH_CONVERTER = 3  # shrinking a batch's masks takes about a third
 
 @dataclasses.dataclass(frozen=True)
 class OnWantedObjects(Step):
-    """Drops crowds and unwanted classes before a recipe's first step, so that it does not paste them."""
+    """Drops unusable objects and unwanted classes before a recipe's first step, so that it does not paste them."""
 
     step: Step
     classes: tuple[int, ...] | None
+    for_pose: bool
     changes_size = True
 
     @property
@@ -41,10 +42,9 @@ class OnWantedObjects(Step):
     def _plan(self, planner: Planner) -> None:
         if planner.has_objects:
             objects = planner.objects_so_far()
-            labels = objects.columns["labels"]
-            is_wanted = objects.columns.get("iscrowd", np.zeros_like(labels)) == 0
+            is_wanted = is_usable(objects, self.for_pose)
             if self.classes is not None:
-                is_wanted &= np.isin(labels, self.classes)
+                is_wanted &= np.isin(objects.columns["labels"], self.classes)
             planner.keep(objects, is_wanted)
         self.step._plan(planner)
 
@@ -114,7 +114,8 @@ class TrainingLoader:
     def _recipe(self) -> augment.Recipe:
         first, *rest = augment.yolo(self._args.imgsz, dtype="uint8", **self._hyperparameters).steps
         classes = None if self._args.classes is None else tuple(np.ravel(self._args.classes).tolist())
-        return augment.Recipe([OnWantedObjects(first, classes), *rest], dtype="uint8")
+        first = OnWantedObjects(first, classes, for_pose=self._args.task == "pose")
+        return augment.Recipe([first, *rest], dtype="uint8")
 
     def _converted(self, batch: Batch) -> dict[str, Any]:
         args = self._args
