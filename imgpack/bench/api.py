@@ -4,7 +4,6 @@ import dataclasses
 import importlib.util
 import json
 import os
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from imgpack.dataset import Dataset
 from imgpack.errors import ImgpackError, OptionError, explained, missing_extra
 from imgpack.options import FIELD_NAMES, OpenOptions, PathLike
 from imgpack.readers.api import open_splits
+from imgpack.storage import without_credentials
 
 
 def _require(*modules: str) -> None:
@@ -49,7 +49,7 @@ def run_cases(source: PathLike | Dataset, output: PathLike, wanted: Callable[[Ca
         raise ImgpackError(f"{view.path}: there are no images to measure. Check the source and its labels.")
     name = view.path if isinstance(source, Dataset) else os.fspath(source)
     described = {
-        "name": re.sub(r"(?<=://)[^/]*@|\?.*", "", name) if "://" in name else name,  # a URL may hold credentials
+        "name": without_credentials(name),
         "split": f"/{split}" if split else "",
         "format": view.source.format,
         "options": _printable_options(opening),

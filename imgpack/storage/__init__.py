@@ -15,4 +15,5 @@ from imgpack.storage.place import (
     join,
     real_path,
     sync,
+    without_credentials,
 )

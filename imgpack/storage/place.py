@@ -23,6 +23,11 @@ def is_url(path: str) -> bool:
     return re.match(r"([a-z][a-z0-9+]*::)*[a-z][a-z0-9+.-]*://", path) is not None
 
 
+def without_credentials(path: str) -> str:
+    """A URL without its user, password and query, which may be a token. Any other path stays as it is."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", path) if is_url(path) else path
+
+
 def real_path(path: str | os.PathLike[str]) -> Path:
     """Where a path leads, through any links. It may be a URL."""
     text = os.fspath(path).removeprefix("file://")

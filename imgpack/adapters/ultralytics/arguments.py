@@ -14,7 +14,7 @@ from imgpack.fields import OUTLINES
 from imgpack.options import OpenOptions
 from imgpack.readers.api import open_splits
 from imgpack.readers.steps import config_path
-from imgpack.storage import user_cache
+from imgpack.storage import user_cache, without_credentials
 
 Data = dict[str, Any]  # as Ultralytics has it after reading a data.yaml, but with a Dataset for each split
 SPLITS = ("train", "val", "test")
@@ -48,13 +48,15 @@ def check_training(args: Any) -> None:
 
 
 def recorded(data: Any) -> Any:
-    """What checkpoints and args.yaml say of `data`. They must not hold a Dataset, which may have credentials."""
+    """What checkpoints and args.yaml say of `data`. People share them, so they must hold no credentials."""
     if isinstance(data, Dataset):
         return repr(data)
     if isinstance(data, Mapping):
         return {name: recorded(value) if name in SPLITS else value for name, value in data.items()}
     if isinstance(data, list | tuple):
         return list(map(recorded, data))
+    if isinstance(data, str) and not data.startswith(_DATASET_REPR) and without_credentials(data) != data:
+        return f"{_DATASET_REPR}{without_credentials(data)!r}>"
     if isinstance(data, str | os.PathLike):
         return os.path.abspath(data) if os.path.exists(data) else os.fspath(data)
     return data
@@ -64,7 +66,8 @@ def open_data(given: Any, args: Any, needed: tuple[str, ...]) -> Data:
     """A source without splits stands for the first of the `needed` ones."""
     check_choice("split", args.split, SPLITS)
     if _DATASET_REPR in str(given) and recorded(given) == given:
-        raise OptionError("The run was given Datasets, which its checkpoint does not hold. Give them as `data` again.")
+        cause = "The run was given Datasets or URLs with credentials, which its checkpoint does not hold"
+        raise OptionError(f"{cause}. Give them as `data` again.")
     splits = _open_splits(given, _cache_dir(args.cache))
     if WHOLE in splits:
         splits = {needed[0]: splits[WHOLE]}
