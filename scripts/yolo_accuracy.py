@@ -19,8 +19,9 @@ _SCORED = {"detect": "box", "segment": "seg", "pose": "pose"}
 
 def compare(root: Path, task: str, seeds: int, epochs: int) -> None:
     """Prints two rows of a table. Ultralytics' own validator scores every model, and ours checks it."""
-    from ultralytics import YOLO
+    from ultralytics import YOLO, settings
 
+    settings.update(sync=False, raytune=False)
     config = yolo_shapes.write_shapes(root / task, task, {"train": 192, "val": 200})
     packed = root / f"{task}-packed"
     imgpack.pack(config, packed)

@@ -1,5 +1,6 @@
 """The adapter against the real Ultralytics. test_ultralytics.py runs these, off the network."""
 
+import inspect
 import json
 import pickle
 import re
@@ -115,6 +116,16 @@ def test_the_validators_agree_under_other_arguments(root, trained, task, changes
     assert ours.results_dict == pytest.approx(theirs.results_dict, abs=0.005)
 
 
+def test_the_examples_in_the_docs_run(root, tmp_path, monkeypatch, capsys):
+    examples = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/ultralytics.md").read_text(), re.S | re.M)
+    brief = "\n".join(examples).replace("epochs=100, imgsz=640", "epochs=1, imgsz=64")
+    brief = brief.replace(", data=", f", plots=False, project={str(tmp_path)!r}, data=")
+    monkeypatch.chdir(tmp_path)
+    imgpack.pack(yolo_shapes.write_shapes(tmp_path / "yolo", "detect", {"train": 10, "val": 2}), "packed")
+    exec(brief, {})
+    assert capsys.readouterr().out.endswith("{0: 'polygon', 1: 'disc'}\n")
+
+
 def test_plots_are_drawn(trained):
     drawn = {path.name for path in trained["segment"].trainer.save_dir.iterdir()}
     assert {"labels.jpg", "train_batch0.jpg", "val_batch0_labels.jpg", "val_batch0_pred.jpg", "results.png"} <= drawn
@@ -138,6 +149,16 @@ def test_any_source_gives_the_same_scores(root, trained, tmp_path, monkeypatch):
         validated(root, model, data=imgpack.open(reordered, class_map={"square": "box"}))
 
 
+def test_a_run_does_not_record_the_token_of_a_url(root):
+    with served(root) as proxy:
+        model = new_model(root)
+        url = proxy.at(root / "detect-packed") + "?token=hush"
+        model.train(trainer=adapter.DetectionTrainer, **settings(root, "detect", data=url, epochs=1, fraction=[8, 2]))
+    assert b"hush" not in pickle.dumps(model.ckpt) + (model.trainer.save_dir / "args.yaml").read_bytes()
+    with pytest.raises(OptionError, match="Give them as `data` again"):
+        loader_of(root, data=model.ckpt["train_args"]["data"])
+
+
 def test_predictions_are_in_the_pixels_and_ids_of_the_source_of_a_shrunk_pack(root, trained):
     images, annotations = [], []
     for number, sample in enumerate(imgpack.open("detect-packed/val"), 500):
@@ -151,13 +172,16 @@ def test_predictions_are_in_the_pixels_and_ids_of_the_source_of_a_shrunk_pack(ro
     Path("val.json").write_text(json.dumps({"images": images, "annotations": annotations, "categories": categories}))
     imgpack.pack("detect/images/val", "shrunk", annotations="val.json", max_side=72)
 
-    metrics = validated(root, trained["detect"], data="shrunk", save_json=True, save_txt=True)
+    how = {"data": "shrunk", "imgsz": 64, "rect": True, "plots": False, "save_json": True, "save_txt": True}
+    validator = adapter.DetectionValidator(save_dir=root / "runs/shrunk", args=how)
+    stats = validator(model=trained["detect"].model)
+    metrics = validator.metrics
     truth = COCO("val.json")
     evaluation = COCOeval(truth, truth.loadRes(str(metrics.save_dir / "predictions.json")), "bbox")
     evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
     assert evaluation.stats[1] == pytest.approx(metrics.box.map50, abs=0.1)  # they interpolate differently
     assert metrics.box.map50 == pytest.approx(validated(root, trained["detect"]).box.map50, abs=0.05)
-    assert metrics.results_dict["metrics/mAP_small(B)"] > 0
+    assert stats["metrics/mAP_medium(B)"] == pytest.approx(evaluation.stats[4], abs=0.005)
     assert (metrics.save_dir / "labels/0000.txt").exists()
 
 
@@ -232,6 +256,34 @@ def test_fraction_classes_and_single_cls_choose_what_is_trained_on(root):
         assert torch.cat([batch["cls"] for batch in loader]).ravel().tolist() == [label] * discs
         assert np.concatenate([each["cls"] for each in loader.dataset.labels]).ravel().tolist() == [label] * discs
     assert [len(batch["img"]) for batch in loader_of(root, fraction=20, compile=True)] == [8, 8]
+
+
+@pytest.mark.parametrize("mode", ["train", "val"])
+def test_pose_leaves_out_objects_without_keypoints_only_if_they_are_cocos(root, tmp_path, mode):
+    def labels_of(task, data):
+        return torch.cat([batch["cls"] for batch in loader_of(root, task, mode, data=data, **STILL)])
+
+    annotations = shapes.write(tmp_path, 8)["annotations"]
+    content = json.loads(annotations.read_text())
+    unlabelled = [each for each in content["annotations"] if each["category_id"] == shapes.CATEGORY_IDS[1]]
+    for each in unlabelled:
+        each["keypoints"] = [0] * 9
+    annotations.write_text(json.dumps(content))
+    coco = dict.fromkeys(("train", "val"), imgpack.open(tmp_path / "images", annotations=annotations))
+    assert 1 in labels_of("detect", coco) and 1 not in labels_of("pose", coco)
+    assert len(labels_of("pose", coco)) == len(content["annotations"]) - len(unlabelled)
+
+    config = yolo_shapes.write_shapes(tmp_path / "yolo", "pose", {"train": 1, "val": 1})
+    (tmp_path / f"yolo/labels/{mode}/0000.txt").write_text("1 0.5 0.5 0.4 0.4" + " 0" * 9)
+    assert labels_of("pose", config).tolist() == [[1]]
+
+
+def test_each_augmentation_of_ultralytics_is_passed_on_or_refused():
+    """So that one which a new version adds is noticed."""
+    source = inspect.getsource(ultralytics.data.augment.v8_transforms) + inspect.getsource(ultralytics.data.YOLODataset)
+    used = set(re.findall(r"\bhyp\.(\w+)", source))
+    passed_on = {*inspect.signature(imgpack.augment.yolo).parameters, "mask_ratio", "overlap_mask"}
+    assert used - passed_on == {"augmentations", "cutmix"}
 
 
 def test_keypoints_of_unknown_sides_are_not_flipped_and_a_data_yaml_describes_them(root):
