@@ -27,15 +27,19 @@ class FilterBoxes(Step):
         min_size = arguments.number("min_size", self.min_size, 0)
         min_visibility = arguments.number("min_visibility", self.min_visibility, 0, 1)
         max_aspect = arguments.number("max_aspect", self.max_aspect, 1)
-        if not planner.has_objects:
-            return
-        objects = planner.objects_so_far()
-        left, top, right, bottom = objects.columns["boxes"].T
-        width, height = right - left, bottom - top
-        short, long = np.minimum(width, height), np.maximum(width, height)
-        assert objects.visible_shares is not None
-        is_visible = objects.visible_shares >= min_visibility - _ROUNDING
-        planner.keep(objects, (short > min_size) & (long < max_aspect * short) & is_visible)
+        if planner.has_objects:
+            drop_slivers(planner, min_size, min_visibility, max_aspect)
+
+
+def drop_slivers(planner: Planner, min_size: float, min_visibility: float | np.ndarray, max_aspect: float) -> None:
+    """`min_visibility` may have a number for each of the objects so far."""
+    objects = planner.objects_so_far()
+    left, top, right, bottom = objects.columns["boxes"].T
+    width, height = right - left, bottom - top
+    short, long = np.minimum(width, height), np.maximum(width, height)
+    assert objects.visible_shares is not None
+    is_visible = objects.visible_shares >= min_visibility - _ROUNDING
+    planner.keep(objects, (short > min_size) & (long < max_aspect * short) & is_visible)
 
 
 @dataclass(frozen=True)

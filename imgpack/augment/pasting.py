@@ -52,6 +52,8 @@ def choose_pasted(planner: Planner, partners: np.ndarray, shares: np.ndarray, ro
     offered = ranges(ends[partners[:, 1]], counts[partners[:, 1]])
     images = np.arange(len(partners)).repeat(counts[partners[:, 1]])
     covered = _most_covered(objects.columns["boxes"], offered, ends[partners[images, 0]], counts[partners[images, 0]])
+    has_polygons, has_runs = objects.outline_kinds(planner.routes_so_far(), planner.outlines)
+    covered[~(has_polygons | has_runs)[offered]] = np.inf  # no pixel would come with their boxes
 
     fitting = np.bincount(images[covered < _MOST_COVERED], minlength=len(partners))
     wanted = (shares * fitting + roundings).astype(np.int64)

@@ -104,10 +104,6 @@ class Planner:
         """The loader then reads boxes even if it does not deliver them, and refuses a dataset that has none."""
         self._plan.needs_objects = True
 
-    @property
-    def has_outlines(self) -> bool:
-        return self.outlines is not None
-
     def require_outlines(self, step: str) -> None:
         self._plan.needs_objects = self._plan.reads_outlines = True
         self._plan.needs_outlines = step

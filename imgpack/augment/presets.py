@@ -94,7 +94,7 @@ def yolo(
     degrees, shear, perspective: The greatest rotation and shear, in degrees; and the perspective's, such as 0.0005.
     hsv_h, hsv_s, hsv_v: As in `RandomHSV`.
     copy_paste, copy_paste_mode: The share of the objects that would fit that are pasted, from the image's mirror image
-        or from another mosaic. They need outlines.
+        or from another mosaic. Only objects that have outlines are pasted.
     """
     if not train:
         return _recipe([Letterbox(size)], mean, std, **output)

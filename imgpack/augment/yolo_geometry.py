@@ -14,7 +14,7 @@ import numpy as np
 
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Range, Size
-from imgpack.augment.box_steps import FilterBoxes
+from imgpack.augment.box_steps import FilterBoxes, drop_slivers
 from imgpack.augment.limits import CAPTIONS, Limit
 from imgpack.augment.pasting import choose_pasted
 from imgpack.augment.planner import Planner, Step
@@ -29,7 +29,7 @@ _DRAWS = 11  # random numbers for each layer
 _MARGIN = 2  # pixels around what a turned frame shows, for its filter
 # Mixup's shares follow Beta(32, 32), which is all but this normal distribution.
 _SHARES = np.array([NormalDist(0.5, math.sqrt(1 / 260)).inv_cdf((step + 0.5) / 1024) for step in range(1024)])
-_LEAST_VISIBLE, _LEAST_VISIBLE_OUTLINE = 0.1, 0.01
+_LEAST_VISIBLE, _LEAST_VISIBLE_REFITTED = 0.1, 0.01
 
 
 class _Layers(NamedTuple):
@@ -102,8 +102,8 @@ class YoloGeometry(Step):
             self._add_placed(planner, layers, np.where(flips, -gains, gains), shifts, sizes)
 
         planner.refit_boxes()
-        least_visible = _LEAST_VISIBLE_OUTLINE if planner.has_outlines else _LEAST_VISIBLE
-        FilterBoxes(min_visibility=least_visible)._plan(planner)
+        if planner.has_objects:
+            drop_slivers(planner, FilterBoxes.min_size, _least_visible(planner), FilterBoxes.max_aspect)
         if self.copy_paste:
             self._add_pasting(planner)
         if self.mixup:
@@ -212,6 +212,14 @@ class YoloGeometry(Step):
         )
         shares = self.copy_paste * (self._pastes_mirror_image | (chances < self.copy_paste))
         planner.add_for_rows(choose_pasted(planner, partners, shares, roundings), planner.sizes[partners[:, 0]])
+
+
+def _least_visible(planner: Planner) -> float | np.ndarray:
+    """A little of a refitted box still shows its object. A little of any other is mostly an empty corner."""
+    if planner.outlines is None:
+        return _LEAST_VISIBLE
+    has_polygons, _ = planner.objects_so_far().outline_kinds(planner.routes_so_far(), planner.outlines)
+    return np.where(has_polygons, _LEAST_VISIBLE_REFITTED, _LEAST_VISIBLE)
 
 
 def _tiles(

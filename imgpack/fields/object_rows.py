@@ -94,6 +94,15 @@ class ObjectRows:
         kept = refit(boxes, shares, self.routes, self.places, routes, outlines)
         return dataclasses.replace(self, columns=self.columns | {"boxes": boxes}, visible_shares=shares)[kept]
 
+    def outline_kinds(self, routes: Routes, outlines: "OutlineTable") -> tuple[np.ndarray, np.ndarray]:
+        """Which have polygons, and which have run lengths. An object may have neither."""
+        sources = routes.sources[self.routes]
+        rows = outlines.first_objects[sources] + self.places
+        starts, ends = np.minimum([rows, rows + 1], outlines.first_objects[sources + 1])
+        has_polygons = outlines.first_polygons[starts] < outlines.first_polygons[ends]
+        has_runs = outlines.first_runs[starts] < outlines.first_runs[ends]
+        return has_polygons, has_runs
+
     @property
     def _names(self) -> np.ndarray:
         return self.routes << 32 | self.places

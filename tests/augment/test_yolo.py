@@ -1,5 +1,7 @@
 """`augment.yolo`, and its steps for boxes: every field must lie where its object's pixels are."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -30,6 +32,20 @@ MIXING = {
 @pytest.fixture(scope="module")
 def dataset(shaped_packs):
     return imgpack.open(shaped_packs["lmdb"])
+
+
+@pytest.fixture(scope="module")
+def green_outlines(tmp_path_factory):
+    """The other objects have boxes alone. It comes with the same data less all outlines."""
+    root = tmp_path_factory.mktemp("green-outlines")
+    path = shapes.write(root, 12)["annotations"]
+    coco = json.loads(path.read_text())
+    for annotation in coco["annotations"]:
+        if annotation["category_id"] != shapes.CATEGORY_IDS[1]:
+            annotation["segmentation"] = []
+    path.write_text(json.dumps(coco))
+    with pytest.warns(imgpack.ImgpackWarning, match="no outline"):
+        return [imgpack.open(root / "images", annotations=path, **more) for more in ({}, {"drop_fields": ["masks"]})]
 
 
 def load(dataset, recipe, batch_size=12, fields=FIELDS, **options):
@@ -136,6 +152,22 @@ def test_pasted_objects_show_and_cover_little_of_the_others(dataset, mode):
         assert all((old & new).sum() < 0.35 * old.sum() for old in masks[:count] for new in masks[count:])
         for mask, label in zip(masks[count:], pasted.fields["labels"][at][count:], strict=True):
             assert np.median(colour_numbers(image)[mask]) == label + 1
+
+
+def test_an_object_with_no_outline_is_not_pasted(green_outlines):
+    settings = PLAIN | {"mosaic": 0, "copy_paste_mode": "mixup", "scale": 0, "translate": 0, "fliplr": 0}
+    (without,), (pasted,) = (load(green_outlines[0], A.yolo(128, copy_paste=share, **settings)) for share in (0, 1))
+    each = zip(without.fields["labels"], pasted.fields["labels"], strict=True)
+    assert {label for own, labels in each for label in labels[len(own) :].tolist()} == {1}
+
+
+def test_an_object_with_no_outline_must_show_as_much_as_in_a_dataset_with_none(green_outlines):
+    def counts_by_class(dataset):
+        batches = load(dataset, A.yolo(64, scale=(2, 3), **PLAIN), 100, ["labels"], sampler=[*range(12)] * 25)
+        return np.bincount(np.concatenate([labels for batch in batches for labels in batch.fields["labels"]]))
+
+    red, green, blue = counts_by_class(green_outlines[0]) - counts_by_class(green_outlines[1])
+    assert red == blue == 0 < green
 
 
 def test_no_batch_shows_the_pasted_shapes_of_the_one_before(dataset):
