@@ -42,6 +42,7 @@ class Renderer(ABC):
     """Makes one track's arrays for one batch: one for each of the loader's recipes."""
 
     failures: dict[int, ImageError]  # of the sources that cannot be decoded
+    is_divisible = True  # whether any share of its finished arrays is what those images would get by themselves
 
     @abstractmethod
     def render(self, chunk: Chunk) -> None:

@@ -1,5 +1,6 @@
 """Makes batches of the samples that it is asked for. Which those are is up to the Loader, or to torch's DataLoader."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -208,12 +209,15 @@ class BatchMaker:
         return Batch(images, labels, *places, self._view, fields, rendered.plans, kept)
 
     def _waited_for(self, ticket: Ticket) -> tuple[Ticket, RenderedBatch]:
-        """Batches that fail together may be sound apart, as when a step changes the size of only a few images."""
-        try:
+        """It is made again by itself if the other batches of its job have had a say in it.
+
+        They have when a step changes the size of only a few images, or when only a few masks need a wider type.
+        """
+        if ticket.resubmit is None:
             return ticket, ticket.job.result()
-        except UnfitSampleError:
-            if ticket.resubmit is None:
-                raise
+        with contextlib.suppress(UnfitSampleError):
+            if (rendered := ticket.job.result()).is_divisible:
+                return ticket, rendered
         self._batches_per_job = 1
         (ticket,) = ticket.resubmit()
         return ticket, ticket.job.result()

@@ -82,6 +82,7 @@ class RenderedBatch(NamedTuple):
     plans: list[Plan]  # each recipe's, with only its geometry and finishing
     captions: dict[str, list[str]]
     failures: dict[int, ImgpackError]  # by source
+    is_divisible: bool = True  # into smaller batches; see `Renderer`
 
 
 class PendingBatch(NamedTuple):
@@ -142,7 +143,9 @@ class BatchJob:
         arrays: dict[tuple[int, str], Any] = {}
         for track, renderer in zip(self._spec.tracks, self._renderers, strict=True):
             arrays |= {(number, track.name): array for number, array in enumerate(renderer.finish())}
-        return RenderedBatch(arrays, [plan.for_delivery() for plan in self._plans], self._captions(), self._failures())
+        plans = [plan.for_delivery() for plan in self._plans]
+        is_divisible = all(renderer.is_divisible for renderer in self._renderers)
+        return RenderedBatch(arrays, plans, self._captions(), self._failures(), is_divisible)
 
     def cancel(self) -> None:
         self._is_cancelled = True

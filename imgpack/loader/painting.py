@@ -80,6 +80,7 @@ class MaskRenderer(Renderer):
                 batch.paint_decoded(image, mask_of)
 
     def finish(self) -> list[Any]:
+        self.is_divisible = all(batch.has_one_type for batch in self._batches)
         return [batch.finish() for batch in self._batches]
 
     def _opened(self, source: int, data: Buffer) -> np.ndarray:
@@ -133,6 +134,10 @@ class MaskBatch:
         for route, mask in zip(routes, masks, strict=True):
             if mask is not None:
                 paint(mask, self._routes, route, out)
+
+    @property
+    def has_one_type(self) -> bool:
+        return bool((self._types == self._types[0]).all())
 
     def finish(self) -> np.ndarray:
         widest = next(iter(self._arrays)) if len(self._arrays) == 1 else int(self._types.max())

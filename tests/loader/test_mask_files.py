@@ -101,3 +101,10 @@ def test_a_batch_of_mixed_files_has_the_type_that_holds_them_all(tmp_path, kinds
     masks = [encoded(each, "TIFF" if each.dtype == np.float32 else "PNG") for each in values]
     found = masks_of(opened(tmp_path, masks), A.Recipe([A.Resize((HEIGHT, WIDTH))]))
     assert found.dtype == dtype and np.array_equal(found, values)
+
+
+def test_a_masks_type_does_not_depend_on_the_batches_that_are_made_with_it(tmp_path):
+    kinds = [np.uint8, np.uint8, np.uint16, np.uint8]
+    dataset = opened(tmp_path, [encoded(classes(0).astype(kind), "PNG") for kind in kinds])
+    batches = imgpack.Loader(dataset, 1, A.segmentation(16), output="numpy", prefetch=12)
+    assert [batch.fields["mask"].dtype for batch in batches] == [np.uint8, np.uint8, np.int32, np.uint8]
