@@ -41,7 +41,9 @@ def bounds(name: str, value: Any, least: float = -math.inf, most: float = math.i
 
 
 def number(name: str, value: float, least: float, most: float = math.inf) -> float:
-    return bounds(name, [value], least, most)[0]
+    if not (isinstance(value, Real) and least <= value <= most):
+        raise OptionError(f"{name} is {value!r}; expected a number from {least:g} to {most:g}.")
+    return float(value)
 
 
 def channels(name: str, value: Colour, least: float = 0, most: float = 255) -> tuple[float, ...]:

@@ -98,6 +98,8 @@ def yolo(
     """
     if not train:
         return _recipe([Letterbox(size)], mean, std, **output)
+    for name, value in {"hsv_h": hsv_h, "hsv_s": hsv_s, "hsv_v": hsv_v, "bgr": bgr}.items():
+        arguments.number(name, value, 0, 1)  # their steps know them by other names
     scale = tuple(scale) if isinstance(scale, Sequence) else scale
     of_the_frame = scale, translate, degrees, shear, perspective, flipud, fliplr
     steps: list[Step] = [YoloGeometry(size, mosaic, *of_the_frame, mixup, copy_paste, copy_paste_mode)]
