@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from imgpack.augment import ops
+from imgpack.augment.plan import Plan
 from imgpack.augment.planner import Planner
+from imgpack.augment.routes import branches
 from imgpack.fields import ObjectRows, Routes
 from imgpack.images.scratch import scratch
 from imgpack.kernels.ragged import ranges
@@ -32,11 +34,27 @@ class PastedShapes(NamedTuple):
         planes = planes[: (len(chosen) + len(rows)) * height * width].reshape(-1, height, width)
         stencils, drawn = planes[: len(rows)], planes[len(rows) :]
         sources = np.arange(len(self.outlines.first_objects) - 1)
-        draw_objects(
-            self.outlines, sources, self.routes, self.objects.routes[chosen], self.objects.places[chosen], drawn
-        )
+        routes = self.routes._replace(fills=np.full_like(self.routes.fills, np.nan))  # padding is no part of an object
+        draw_objects(self.outlines, sources, routes, self.objects.routes[chosen], self.objects.places[chosen], drawn)
         unite(drawn, counts, stencils)
         return stencils
+
+
+def pasted_at_the_end(plan: Plan) -> tuple[np.ndarray, PastedShapes | None]:
+    """Which of the plan's routes give their images only pasted objects; and those objects, on those routes."""
+    owners = np.arange(len(plan.source_sizes))
+    is_pasted = np.zeros(len(owners), bool)
+    shapes = None
+    for op in plan.gathers:
+        parents, partners = branches(op, owners)
+        owners, columns = (each[partners] for each in op.shown)
+        is_pasted = is_pasted[parents]
+        if isinstance(op, ops.Overlay) and op.shapes:
+            is_pasted = columns > 0
+            shapes = op.shapes
+        if shapes:
+            shapes = PastedShapes(shapes.objects.branched(parents, owners), plan.routes, shapes.outlines)
+    return is_pasted, shapes
 
 
 def choose_pasted(planner: Planner, partners: np.ndarray, shares: np.ndarray, roundings: np.ndarray) -> ops.Overlay:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from imgpack.augment.pasting import pasted_at_the_end
 from imgpack.augment.plan import Plan
 
 
@@ -11,7 +12,11 @@ def covered_pixels(plan: Plan, images: np.ndarray) -> np.ndarray:
 
     width, height = plan.sizes[0]
     covered = np.zeros((len(images), height, width), np.uint8)
-    mark_covered(plan.routes.to_images(images), covered)
+    is_pasted, shapes = pasted_at_the_end(plan)
+    owners = np.where(is_pasted, -1, plan.routes.owners)  # so those routes lead to no image
+    mark_covered(plan.routes._replace(owners=owners).to_images(images), covered)
+    if shapes:
+        covered |= shapes.stencils(images, plan.sizes[0]) > 0
     return covered.view(bool)
 
 

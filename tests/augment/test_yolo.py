@@ -170,6 +170,14 @@ def test_an_object_with_no_outline_must_show_as_much_as_in_a_dataset_with_none(g
     assert red == blue == 0 < green
 
 
+@pytest.mark.parametrize("mixup", [0, 0.5])
+def test_the_pixel_mask_has_only_the_pasted_objects_of_a_pasted_picture(dataset, mixup):
+    geometry = A.yolo(96, mosaic=0, translate=0.4, copy_paste=1, copy_paste_mode="mixup", mixup=mixup, **PLAIN).steps
+    recipe = A.Recipe([*geometry, A.Pad(4, fill=114, mask_fill=7)], dtype="uint8")
+    for batch in load(dataset, recipe, 4, [], prefetch=9):
+        assert np.mean(batch.pixel_mask != (batch.images != 114).any(axis=1)) < 0.005
+
+
 def test_no_batch_shows_the_pasted_shapes_of_the_one_before(dataset):
     recipe = A.yolo(96, copy_paste=1, copy_paste_mode="mixup", **PLAIN)
     (whole,) = load(dataset, recipe, threads=1)
@@ -248,6 +256,8 @@ def test_evaluation_is_a_letterbox_from_0_to_1(dataset):
     ("recipe", "options", "message"),
     [
         (lambda: A.yolo(mosaic=2), {}, "mosaic is"),
+        (lambda: A.yolo(hsv_h=2), {}, "hsv_h is 2;"),
+        (lambda: A.yolo(degrees=(-10, 10)), {}, r"degrees is \(-10, 10\); expected a number from 0 to 360"),
         (lambda: A.yolo(copy_paste_mode="cut"), {}, "copy_paste_mode is"),
         (lambda: A.Recipe([A.Resize(8), *A.yolo().steps]), {}, "first step"),
         (lambda: A.yolo(), {"fields": ["pair"]}, "yolo cannot carry pair"),
