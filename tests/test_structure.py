@@ -97,7 +97,8 @@ def foreign_underscore_names(trees):
 
 def test_no_module_uses_another_packages_underscore_names():
     numbas = foreign_underscore_names(TREES)
-    others = {module for module, _ in numbas} - {"imgpack.adapters.dali.pipelines"}  # which uses DALI's
+    torchs = {("imgpack.loader.worker_memory", "_new_shared_fd_cpu")}  # which it does without if torch drops it
+    others = {module for module, _ in numbas - torchs} - {"imgpack.adapters.dali.pipelines"}  # which uses DALI's
     assert {module.rpartition(".")[0] for module in others} == {"imgpack.kernels"}
     intruder = {"imgpack.tools.new": ast.parse("from imgpack.dataset.view import _TASK_BYTES\ndataset._view = 1")}
     assert len(foreign_underscore_names(TREES | intruder) - numbas) == 2

@@ -13,7 +13,11 @@ import weakref
 
 import torch
 
-IS_AVAILABLE = sys.platform == "linux" and hasattr(os, "memfd_create")  # which some builds of Python lack
+IS_AVAILABLE = (
+    sys.platform == "linux"
+    and hasattr(os, "memfd_create")  # some builds of Python lack it
+    and hasattr(torch.UntypedStorage, "_new_shared_fd_cpu")  # torch has no public way to map a descriptor
+)
 _MOST_FILES = 32  # each takes descriptors. A worker has only as many as were ever in use at once
 
 
