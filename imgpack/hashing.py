@@ -10,6 +10,7 @@ import numpy as np
 
 _GOLDEN, _FIRST_FACTOR, _SECOND_FACTOR = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _WORD = 2**64 - 1
+_PIECE = 1 << 16
 # A batch's arrays are small, so the time goes on NumPy's calls. They are quickest with arrays for their constants.
 _AS_ARRAY = {n: np.array(n, np.uint64) for n in (1, 11, 27, 30, 31, _GOLDEN, _FIRST_FACTOR, _SECOND_FACTOR)}
 
@@ -50,8 +51,11 @@ def uniform(key: int | np.ndarray, counters: np.ndarray) -> np.ndarray:
 
 
 def permutation(key: int, count: int) -> np.ndarray:
+    values = np.empty(count, np.uint64)
+    for start in range(0, count, _PIECE):  # all at once would take several more arrays of this length
+        values[start : start + _PIECE] = hashes(key, np.arange(start, min(start + _PIECE, count)))
     # The hashes are distinct, so the result does not depend on the sorting algorithm.
-    return np.argsort(hashes(key, np.arange(count)))
+    return np.argsort(values)
 
 
 @contextlib.contextmanager

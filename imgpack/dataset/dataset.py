@@ -6,17 +6,19 @@ import json
 import operator
 import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset.frames import picture_sizes
-from imgpack.dataset.index import decode_key, key_text
+from imgpack.dataset.columns import key_texts, sides_of
 from imgpack.dataset.map_style import MapDataset
 from imgpack.dataset.view import Indices, Sample, View
 from imgpack.errors import OptionError, listed
 from imgpack.fields import Labels, labels_of
+
+if TYPE_CHECKING:
+    import pyarrow.compute as pc
 
 
 class Dataset:
@@ -73,11 +75,7 @@ class Dataset:
         Without an index the last two come from the files' headers, once; or are null, if the files are remote.
         """
         view = self._view
-        keys, extras = view.column("key"), view.column("extras")
-        try:
-            keys = keys.cast(pa.large_string())
-        except pa.ArrowInvalid:
-            keys = pa.array([key_text(decode_key(key)) for key in keys.to_pylist()], pa.large_string())
+        keys, extras = key_texts(view.column("key")), view.column("extras")
         if extras.null_count == len(self):
             extras = pa.nulls(len(self))
         else:
@@ -105,14 +103,29 @@ class Dataset:
         is_mask = given.dtype == bool and given.shape == (len(self),)
         return Dataset(self._view.alone().subset(np.flatnonzero(given) if is_mask else self._view.checked(given)))
 
-    def filter(self, *, classes: Iterable[str | int], relabel: bool = False) -> "Dataset":
-        """The samples of these classes, by name or number. `relabel` numbers them from 0 in the order given.
+    def filter(
+        self, *, classes: Iterable[str | int] | None = None, relabel: bool = False, where: "pc.Expression | None" = None
+    ) -> "Dataset":
+        """The samples that meet all that is given.
 
-        With objects: the samples that have one of these classes, with all their objects.
+        classes: By name or number. With objects: the samples that have one of these classes, with all their objects.
+        relabel: Number those classes from 0, in the order given.
+        where: An Arrow expression, such as `pc.field("similarity") > 0.3`, over the extras, "key", "label", "size",
+            "width", "height" and captions. Null counts as false. It sees the labels as they are before `relabel`.
         """
+        if classes is None and (relabel or where is None):
+            raise OptionError("relabel goes with classes." if relabel else "Give classes, where or both to filter by.")
+        part = self
+        if where is not None:
+            from imgpack.dataset.where import matching  # Arrow's expressions are slow to import
+
+            part = Dataset(self._view.alone().subset(matching(self._view, where)))
+        return part if classes is None else part._of_classes(classes, relabel)
+
+    def _of_classes(self, classes: Iterable[str | int], relabel: bool) -> "Dataset":
         labels = self._view.classified
         if not labels.has_classes:
-            raise OptionError(f"{self._view.path} has no classes to filter by. Use subset() with its table.")
+            raise OptionError(f"{self._view.path} has no classes to filter by. Give where=, or use subset().")
         wanted = list(dict.fromkeys(map(self._class_number, [classes] if isinstance(classes, str) else classes)))
         if objects := self._view.fields.object_rows(self._view.rows()):
             if relabel:
@@ -151,11 +164,7 @@ class Dataset:
 
     @functools.cached_property
     def _sides(self) -> dict[str, pa.Array]:
-        view, sizes = self._view, np.zeros((len(self), 2), np.int64)
-        if len(self) and (view.source.column("width") is not None or not view.source.is_remote):
-            sizes = picture_sizes(view.source, view.rows(), view.max_pixels, unreadable=0)
-        width, height = (pa.array(side, pa.int32(), mask=side == 0) for side in sizes.T)
-        return {"width": width, "height": height}
+        return sides_of(self._view, self._view.rows())
 
     def _class_number(self, name: str | int) -> int:
         classes = self._view.classes

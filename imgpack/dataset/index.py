@@ -2,13 +2,14 @@
 
 import json
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from imgpack.dataset.spill import Spill, in_one_piece, in_pieces
 from imgpack.fields import BlobField, Field, Labels, NoLabels, Pair, labels_of, rows_in_a_piece
 from imgpack.images import Facts
 from imgpack.storage import file_checksum, file_stamp
@@ -86,6 +87,10 @@ def decode_key(key: bytes) -> str:
     return key.decode("utf-8", "surrogateescape")
 
 
+def each_key(keys: pa.Array | pa.ChunkedArray) -> Iterator[str]:
+    return (decode_key(key) for piece in in_pieces(len(keys)) for key in keys[piece].to_pylist())
+
+
 def key_text(key: str) -> str:
     """The key as valid Unicode, for formats that insist on it."""
     return encode_key(key).decode("utf-8", "backslashreplace")
@@ -95,6 +100,15 @@ def first_uses(keys: pa.Array) -> np.ndarray:
     """For each row, the first row that has its key. Those who need distinct keys rename the others."""
     numbers = keys.dictionary_encode().indices.to_numpy()
     return np.unique(numbers, return_index=True)[1][numbers]
+
+
+def may_repeat(keys: pa.Array | pa.ChunkedArray) -> bool:
+    """False only if all differ. It takes 8 bytes a key, where `first_uses` takes about 100."""
+    hashes = np.empty(len(keys), np.int64)
+    for piece in in_pieces(len(keys)):
+        hashes[piece] = list(map(hash, keys[piece].to_pylist()))
+    hashes.sort()
+    return bool((hashes[1:] == hashes[:-1]).any())
 
 
 def labels_in(column: pa.ChunkedArray, classes: list[str]) -> Labels:
@@ -117,6 +131,13 @@ def numbers_of(column: pa.ChunkedArray) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
+def cells_at(column: pa.ChunkedArray, rows: np.ndarray) -> list[Any]:
+    """Arrow's own `take` would first copy a column that is in several pieces."""
+    if column.null_count == len(column):
+        return [None] * len(rows)
+    return [column[row].as_py() for row in rows.tolist()]
+
+
 def binary_parts(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """Its strings end to end, and their edges. These too are views, where the column is in one piece."""
     column = column if column.type == pa.large_binary() else column.cast(pa.large_binary())
@@ -127,7 +148,10 @@ def binary_parts(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
 
 def extras_column(extras: Iterable[dict[str, Any] | None]) -> pa.Array:
     """Each sample's extras as JSON text, so that any format can carry them."""
-    return pa.array(map(extras_json, extras), pa.large_string())
+    column = Spill(pa.large_string())
+    for own in extras:
+        column.append(extras_json(own))
+    return column.finish()
 
 
 def extras_json(extras: dict[str, Any] | None) -> str | None:
@@ -166,15 +190,15 @@ def write_index(table: pa.Table, path: str | Path) -> None:
     if width := _list_width(schema, pa.bool_()):
         schema, rows = _with_label_cells(schema, pa.float32()), rows_in_a_piece(width)
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, schema) as writer:
-        for batch in table.combine_chunks().to_batches(rows):
+        for batch in pa.table(list(map(in_one_piece, table.columns)), table.schema).to_batches(rows):
             writer.write_batch(batch.cast(schema) if width else batch)
 
 
 def parse_index(data: pa.NativeFile | pa.Buffer | str) -> pa.Table:
     reader = pa.ipc.open_file(data)
-    if not _list_width(reader.schema, pa.float32()):
+    schema = with_flag_labels(reader.schema)
+    if schema == reader.schema:
         return reader.read_all()
-    schema = _with_label_cells(reader.schema, pa.bool_())
     batches = (reader.get_batch(number).cast(schema) for number in range(reader.num_record_batches))
     copies = [batch.take(np.arange(len(batch))) for batch in batches]  # the other columns would hold on to the floats
     return pa.Table.from_batches(copies, schema).combine_chunks()
@@ -192,6 +216,11 @@ def load_index(path: str | Path, checksum: int) -> pa.Table | None:
         return None
     after = file_stamp(str(path))
     return index if before and after and before.modified == after.modified else None
+
+
+def with_flag_labels(stored: pa.Schema) -> pa.Schema:
+    """An index file's schema, as the index has it in memory."""
+    return _with_label_cells(stored, pa.bool_()) if _list_width(stored, pa.float32()) else stored
 
 
 def _list_width(schema: pa.Schema, cell: pa.DataType) -> int:

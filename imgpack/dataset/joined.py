@@ -1,17 +1,17 @@
 """Several datasets end to end. Each part still reads, checks and caches its own samples."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset.index import ORIGINAL_SIZE
+from imgpack.dataset.index import ORIGINAL_SIZE, field_column
 from imgpack.dataset.source import Source
-from imgpack.dataset.store import Blobs, FieldStore
+from imgpack.dataset.spill import in_one_piece, spilled, taken
 from imgpack.dataset.view import View
-from imgpack.fields import Labels, Objects, needs_integers, shared_ids
+from imgpack.fields import Field, Labels, Objects, needs_integers, shared_ids, value_fields
 from imgpack.images import Buffer, Decoder, Facts
 from imgpack.kernels.ragged import Ragged
 from imgpack.parallel import ordered_map
@@ -26,9 +26,12 @@ _PARTS_AT_ONCE = 16  # remote ones, whose reads mostly wait
 
 
 class JoinedSource(Source):
-    def __init__(self, parts: list[View], classes: list[str], renamed: dict[int, pa.ChunkedArray]) -> None:
+    def __init__(
+        self, parts: list[View], classes: list[str], renamed: dict[int, pa.ChunkedArray], fields: Sequence[Field] = ()
+    ) -> None:
         """The parts' labels already follow `classes`. `renamed` has new keys for some parts, by their number."""
         self.parts, self._renamed = parts, renamed
+        self.fields = fields
         self._starts = np.cumsum([0, *map(len, parts)])
         sources = [part.source for part in parts]
         path = " + ".join(source.path for source in sources)
@@ -58,6 +61,16 @@ class JoinedSource(Source):
 
     def seek_records(self, rows: np.ndarray) -> list[Buffer]:
         return self._gathered(rows, lambda source, own_rows: source.seek_records(own_rows))
+
+    def extras_texts(self, rows: np.ndarray) -> list[str | None]:
+        texts: list[str | None] = [None] * len(rows)
+        for part, indices, places in self._divided(rows):
+            for place, text in zip(places.tolist(), part.extras_texts(indices), strict=True):
+                texts[place] = text
+        return texts
+
+    def blob_source(self, field: str) -> Source:
+        return JoinedSource([_blob_view(part, field) for part in self.parts], [], {})
 
     def new_reader(self, checksums: np.ndarray | None) -> RowReader | None:
         """Packs on a disk are read as one, so that the number of parts costs nothing."""
@@ -141,13 +154,15 @@ class JoinedSource(Source):
     def _index(self) -> pa.Table:
         parts = self.parts
         shared = [name for name in _SHARED_COLUMNS if all(name in part.source.index.column_names for part in parts)]
-        columns = {name: end_to_end([part.column(name) for part in parts]) for name in ("extras", *shared)}
+        columns = {name: in_one_piece(end_to_end([part.column(name) for part in parts])) for name in shared}
         for name in ORIGINAL_SIZE:
             if any(name in part.source.index.column_names for part in parts):
-                columns[name] = np.concatenate([part.values(name) for part in parts])
+                columns[name] = spilled((pa.array(part.values(name)) for part in parts), pa.int32())
+        for field in value_fields(self.fields):
+            columns[field_column(field.name)] = in_one_piece(end_to_end([_values_in(part, field) for part in parts]))
         keys = end_to_end([self._renamed.get(number) or part.column("key") for number, part in enumerate(parts)])
-        labels = Labels.joined([part.labels for part in parts])
-        return pa.table({"key": keys, "label": labels.to_arrow(), **columns})
+        labels = Labels.joined([part.labels for part in parts]).to_arrow()
+        return pa.table({"key": in_one_piece(keys), "label": spilled([labels], labels.type), **columns})
 
 
 def end_to_end(columns: list[pa.ChunkedArray]) -> pa.ChunkedArray:
@@ -155,22 +170,23 @@ def end_to_end(columns: list[pa.ChunkedArray]) -> pa.ChunkedArray:
     return pa.chunked_array([chunk.cast(kind) for column in columns for chunk in column.chunks], kind)
 
 
-def joined_fields(parts: list[View], classes: list[str]) -> FieldStore:
+def joined_fields(parts: list[View], classes: list[str]) -> list[Field]:
     """For parts whose fields do not conflict, and whose objects' labels already follow `classes`."""
-    fields, values, blobs = [], {}, {}
+    fields: list[Field] = []
     for name in (field.name for field in parts[0].fields.fields):
         own: list[Any] = [next(field for field in part.fields.fields if field.name == name) for part in parts]
         field = max(own, key=lambda field: len(getattr(field, "classes", ())))
         if isinstance(field, Objects):
             field = _shared_objects(own, classes, parts)
-            values[name] = pa.concat_arrays([_objects_column(field, part) for part in parts])
-        elif name in parts[0].fields.values:
-            values[name] = pa.concat_arrays([part.fields.values[name].take(part.rows()) for part in parts])
-        else:
-            views = [_blob_view(part, name) for part in parts]
-            blobs[name] = Blobs(JoinedSource(views, [], {}))
         fields.append(field)
-    return FieldStore(fields, values, blobs)
+    return fields
+
+
+def _values_in(part: View, field: Field) -> pa.ChunkedArray:
+    if isinstance(field, Objects):
+        return pa.chunked_array([_objects_column(field, part)])
+    values = part.fields.values[field.name]
+    return pa.chunked_array([values]) if part.chosen is None else taken(values, part.chosen)
 
 
 def _objects_column(shared: Objects, part: View) -> pa.Array:
@@ -186,7 +202,7 @@ def _values_of(name: str, parts: list[View]) -> np.ndarray:
 
 def _blob_view(part: View, name: str) -> View:
     blobs = part.fields.blobs[name]
-    return View(blobs.source, chosen=blobs.rows(part.rows()))
+    return View(blobs.source, chosen=blobs.chosen if part.chosen is None else blobs.rows(part.chosen))
 
 
 def _shared_objects(own: list[Objects], classes: list[str], parts: list[View]) -> Objects:

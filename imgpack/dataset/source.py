@@ -9,8 +9,10 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from imgpack import hashing
-from imgpack.dataset.index import binary_parts, decode_key, field_column, labels_in, numbers_of
+from imgpack.dataset.identities import Identities
+from imgpack.dataset.index import binary_parts, cells_at, decode_key, field_column, labels_in, numbers_of
 from imgpack.dataset.manifest import Manifest
+from imgpack.dataset.spill import in_pieces
 from imgpack.errors import DamagedError, LostFileError, listed, warn
 from imgpack.fields import Field, Labels
 from imgpack.images import FACTS, Buffer, Decoder, Facts, stored_png
@@ -73,8 +75,8 @@ class Source(ABC):
         """The paths or URLs that it reads from."""
         return [self.path, *self.reached]
 
-    def use_cache(self, cache: Cache, identities: np.ndarray) -> None:
-        """Keep what is read in `cache`. `identities` has a row of numbers per sample that changes if its bytes do."""
+    def use_cache(self, cache: Cache, identities: Identities) -> None:
+        """Keep what is read in `cache`."""
         self.cache, self._identities, self.is_remote = cache, identities, True
 
     @abstractmethod
@@ -130,6 +132,10 @@ class Source(ABC):
     def keys(self, rows: np.ndarray) -> list[str]:
         keys = self.index["key"]
         return [decode_key(keys[row].as_py()) for row in rows.tolist()]
+
+    def extras_texts(self, rows: np.ndarray) -> list[str | None]:
+        """As JSON. A source whose index has no such column overrides this."""
+        return cells_at(self.index["extras"], rows)
 
     def where(self, row: int) -> str:
         """The file to name when this row cannot be read."""
@@ -304,7 +310,11 @@ class RangeSource(Source):
         self.files.check_unchanged(self.values("shard", rows))
 
     def disk_order(self, rows: np.ndarray) -> np.ndarray:
-        return np.lexsort((self.values("offset", rows), self.values("shard", rows)))
+        places = self.values("offset", rows)
+        span = int(places.max(initial=0)) + 1
+        for piece in in_pieces(len(rows)):  # one key to sort by takes half the memory of two
+            places[piece] += self.values("shard", rows[piece]).astype(np.int64) * span
+        return np.argsort(places, kind="stable")
 
     def where(self, row: int) -> str:
         return self.files.paths[self.values("shard", np.array([row]))[0]]

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from imgpack.dataset.index import field_column
 from imgpack.dataset.source import Source
+from imgpack.dataset.spill import in_one_piece
 from imgpack.errors import ImageError, OptionError, listed
 from imgpack.fields import OBJECTS, OUTLINES, ClassLabels, Field, Mask, ObjectRows, Objects, ValueField
 from imgpack.images import Frame, frame_of
@@ -33,18 +34,37 @@ class FieldStore:
     fields: Sequence[Field] = ()
     values: Mapping[str, pa.Array] = dataclasses.field(default_factory=dict)
     blobs: Mapping[str, Blobs] = dataclasses.field(default_factory=dict)
+    origin: Source | None = None  # whose index some of them may come from
 
     @classmethod
     def of(cls, source: Source) -> "FieldStore":
         """Those that its own index has."""
+        if "fields" not in source._columns:
+            source._columns["fields"] = cls._read_from(source)
+        return source._columns["fields"]
+
+    @classmethod
+    def _read_from(cls, source: Source) -> "FieldStore":
         values, blobs = {}, {}
         for field in source.fields:
             if isinstance(field, ValueField):
-                column = source.index[field_column(field.name)]
-                values[field.name] = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+                values[field.name] = in_one_piece(source.index[field_column(field.name)])
             else:
                 blobs[field.name] = Blobs(source.blob_source(field.name), is_proven=source.manifest is not None)
-        return cls(source.fields, values, blobs)
+        return cls(source.fields, values, blobs, source if source.fields else None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What its origin's index has is taken from there again, which keeps the pickle small."""
+        own = FieldStore.of(self.origin) if self.origin else FieldStore()
+        values = {name: None if each is own.values.get(name) else each for name, each in self.values.items()}
+        blobs = {name: None if each is own.blobs.get(name) else each for name, each in self.blobs.items()}
+        return {**vars(self), "values": values, "blobs": blobs}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        own = FieldStore.of(state["origin"]) if state.get("origin") else FieldStore()
+        values = {name: own.values[name] if each is None else each for name, each in state["values"].items()}
+        blobs = {name: own.blobs[name] if each is None else each for name, each in state["blobs"].items()}
+        vars(self).update(state, values=values, blobs=blobs)
 
     def __bool__(self) -> bool:
         return bool(self.fields)
@@ -53,7 +73,8 @@ class FieldStore:
         """The other's fields take the places of those with their names."""
         new = {field.name for field in other.fields} | ({OUTLINES} if other.objects else set())
         kept = self._with([field for field in self.fields if field.name not in new])
-        return FieldStore([*kept.fields, *other.fields], {**kept.values, **other.values}, {**kept.blobs, **other.blobs})
+        values, blobs = {**kept.values, **other.values}, {**kept.blobs, **other.blobs}
+        return FieldStore([*kept.fields, *other.fields], values, blobs, self.origin)
 
     @property
     def parts(self) -> list[str]:
@@ -138,7 +159,8 @@ class FieldStore:
     def _with(self, fields: list[Field]) -> "FieldStore":
         names = {field.name for field in fields}
         values = {name: column for name, column in self.values.items() if name in names}
-        return FieldStore(fields, values, {name: blobs for name, blobs in self.blobs.items() if name in names})
+        blobs = {name: each for name, each in self.blobs.items() if name in names}
+        return FieldStore(fields, values, blobs, self.origin)
 
 
 def unfit(key: str, field: str, cause: Exception) -> ImageError:

@@ -4,15 +4,16 @@ import dataclasses
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from imgpack.dataset.index import ORIGINAL_SIZE
+from imgpack.dataset.index import ORIGINAL_SIZE, binary_parts, cells_at
 from imgpack.dataset.source import Rejection, Source
+from imgpack.dataset.spill import in_pieces, spilled, taken
 from imgpack.dataset.store import NO_FIELDS, Contents, FieldStore, SampleFields
 from imgpack.errors import ImageError, ImgpackError, OptionError
 from imgpack.fields import OBJECTS, ClassLabels, Labels, are_numbered, class_masks
@@ -102,9 +103,7 @@ class View:
 
     @property
     def fields(self) -> FieldStore:
-        if self.new_fields is None and "fields" not in self.source._columns:
-            self.source._columns["fields"] = FieldStore.of(self.source)
-        return self.source._columns["fields"] if self.new_fields is None else self.new_fields
+        return FieldStore.of(self.source) if self.new_fields is None else self.new_fields
 
     @property
     def classified(self) -> Labels:
@@ -162,15 +161,22 @@ class View:
     def column(self, name: str) -> pa.ChunkedArray:
         if name == "extras" and self.new_extras is not None:
             return self.new_extras
-        return self.source.index[name] if self.chosen is None else self.source.index[name].take(self.chosen)
+        if name == "extras" and name not in self.source.index.column_names:
+            texts = (pa.array(self.extras_texts(indices), pa.large_string()) for indices in self.pieces())
+            return pa.chunked_array([spilled(texts, pa.large_string())])
+        return self.source.index[name] if self.chosen is None else taken(self.source.index[name], self.chosen)
+
+    def pieces(self) -> Iterator[np.ndarray]:
+        """All its indices, in runs whose metadata takes little memory."""
+        return (np.arange(piece.start, piece.stop) for piece in in_pieces(len(self)))
+
+    def extras_texts(self, indices: np.ndarray) -> list[str | None]:
+        if self.new_extras is None:
+            return self.source.extras_texts(self.rows(indices))
+        return cells_at(self.new_extras, indices)
 
     def extras(self, indices: np.ndarray) -> list[dict[str, Any]]:
-        column, rows = self.new_extras, indices
-        if column is None:
-            column, rows = self.source.index["extras"], self.rows(indices)
-        if column.null_count == len(column):
-            return [{} for _ in range(len(rows))]
-        return [json.loads(column[row].as_py() or "{}") for row in rows.tolist()]
+        return [json.loads(text) if text else {} for text in self.extras_texts(indices)]
 
     def original_sizes(self, indices: Indices | None = None) -> list[tuple[int, int] | None]:
         """Each picture's upright width and height before a pack first shrank it, if one did."""
@@ -207,7 +213,7 @@ class View:
         return dataclasses.replace(self, **changes)
 
     def subset(self, indices: np.ndarray) -> "View":
-        extras = None if self.new_extras is None else self.new_extras.take(indices)
+        extras = None if self.new_extras is None else taken(self.new_extras, indices)
         labels = self.new_labels and self.new_labels[indices]
         return self.changed(chosen=self.rows(indices), new_labels=labels, new_extras=extras)
 
@@ -248,14 +254,13 @@ class View:
 
     def fingerprint(self) -> str:
         """A digest of keys and labels, in order. It survives moving, repacking and converting."""
-        import pyarrow.compute as pc
-
         digest, keys = hashlib.sha256(), self.column("key")
-        digest.update(pc.binary_length(keys).to_numpy().astype("<i8").data)
-        for chunk in filter(len, keys.chunks):
-            _, offsets, text = chunk.buffers()
-            ends = np.frombuffer(offsets, np.int64)[chunk.offset :]
-            digest.update(memoryview(text)[ends[0] : ends[len(chunk)]])
-        for piece in self.labels.pieces():
-            digest.update(piece.values.astype("<f8").tobytes())
+        parts = [binary_parts(keys[piece]) for piece in in_pieces(len(keys))]
+        for _, edges in parts:
+            digest.update(np.diff(edges).astype("<i8").data)
+        for text, edges in parts:
+            digest.update(text[edges[0] : edges[-1]].data)
+        for rows in in_pieces(len(self)):
+            for piece in self.labels_at(rows).pieces():
+                digest.update(piece.values.astype("<f8").tobytes())
         return digest.hexdigest()[:32]

@@ -32,17 +32,24 @@ def block_order(view: View, key: int) -> np.ndarray:
     # Where neighbours tend to share a class, many blocks are read side by side, a sample from each in turn.
     lanes = 1 if _is_mixed(view.labels, stored) else _SIDE_BY_SIDE
     block = BLOCK if lanes == 1 else min(max(count // (8 * lanes), 1), BLOCK)
-    blocks, within = np.divmod(np.arange(count) + key % block, block)
-    turn = hashing.permutation(key, int(blocks[-1]) + 1)[blocks]
-    return stored[np.lexsort((turn, within, turn // lanes))]
+    shift = key % block
+    firsts = np.argsort(hashing.permutation(key, (count - 1 + shift) // block + 1)) * block - shift  # by turn
+    order, filled = np.empty(count, np.int64), 0
+    for start in range(0, len(firsts), _SIDE_BY_SIDE):
+        places = firsts[start : start + _SIDE_BY_SIDE, None] + np.arange(block)
+        places = (places if lanes == 1 else places.T).reshape(-1)
+        places = places[(places >= 0) & (places < count)]
+        order[filled : filled + len(places)] = stored[places]
+        filled += len(places)
+    return order
 
 
 def _is_mixed(labels: Labels, stored: np.ndarray) -> bool:
     """Whether neighbours on disk share a label hardly more often than by chance."""
     if not labels.is_single_value or len(stored) < 2:
         return True
+    counts = np.unique(labels.values, return_counts=True)[1]
     values = labels.values[stored]
-    counts = np.unique(values, return_counts=True)[1]
     by_chance = (counts * (counts - 1)).sum() / len(values) / (len(values) - 1)
     return bool(np.mean(values[1:] == values[:-1]) < by_chance + 0.02)  # under one more pair in a block
 

@@ -27,6 +27,7 @@ from imgpack.dataset.index import (
     write_index,
 )
 from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REJECTED, REPLACING, SPLIT_NAMES, Manifest
+from imgpack.dataset.spill import taken_table
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.fields.mask_values import HeldValues, merged_values
 from imgpack.images.doubts import Doubts
@@ -119,7 +120,7 @@ def _merged_index(place: Place, job: PackJob, receipts: list[Receipt], first_sha
     rows = rows.append_column("shard", [shards.repeat([len(receipt.rows) for receipt in receipts])])
     order = np.argsort(rows["position"].to_numpy())
     kept = view.subset(rows["position"].to_numpy()[order])
-    rows = rows.take(order)
+    rows = taken_table(rows, order)
     columns = {name: rows[name] for name in NUMBER_COLUMNS}
     for name in field_columns(view.fields.fields):
         columns[name] = rows["shard" if name.endswith(":shard") else name]

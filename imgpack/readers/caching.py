@@ -7,15 +7,21 @@ import numpy as np
 
 from imgpack import hashing
 from imgpack.dataset import Source
+from imgpack.dataset.identities import Identities, PlaceIdentities
 from imgpack.options import OpenOptions, parse_size
 from imgpack.readers.folders.listing import TreeSource
 from imgpack.readers.folders.remote import RemoteTree
 from imgpack.readers.folders.tree import LocalTree
-from imgpack.storage import Cache, file_stamp
+from imgpack.storage import Cache, file_stamp, user_cache
+from imgpack.storage.shared_table import Shelf
 
 
 def cache_of(options: OpenOptions) -> Cache | None:
     return Cache(options.cache_dir, parse_size("cache_size", options.cache_size)) if options.cache_dir else None
+
+
+def shelf_of(options: OpenOptions) -> Shelf:
+    return Shelf(options.cache_dir or user_cache(), parse_size("cache_size", options.cache_size))
 
 
 def read_through_cache(source: Source, options: OpenOptions) -> None:
@@ -24,14 +30,13 @@ def read_through_cache(source: Source, options: OpenOptions) -> None:
         source.use_cache(cache, _identities(source, options))
 
 
-def _identities(source: Source, options: OpenOptions) -> np.ndarray:
-    rows = np.arange(len(source.index))
+def _identities(source: Source, options: OpenOptions) -> Identities:
     if manifest := source.manifest:
         # By checksums alone, so copies of a pack share their entries, and so does a pack that has grown.
         shards = [manifest.files[name] for name in manifest.data_files]
         files = np.array([hashing.derive(file["size"], file["crc32c"]) for file in shards], np.uint64)
-        places = hashing.mix(source.values("offset", rows).astype(np.uint64)) ^ source.values("crc", rows)
-        return np.stack([files[source.values("shard", rows)], places], axis=1)
+        return PlaceIdentities(source.values, files)
+    rows = np.arange(len(source.index))
     if isinstance(source, TreeSource) and isinstance(tree := source.tree, RemoteTree | LocalTree):
         keys = (source.prefix + key for key in source.keys(rows))
         if isinstance(tree, RemoteTree):

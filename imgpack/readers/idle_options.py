@@ -15,6 +15,7 @@ from imgpack.readers.folders.file_list import is_file_list
 from imgpack.readers.folders.listing import Listing
 from imgpack.readers.folders.path_lists import ListedFiles
 from imgpack.readers.formats.source import ForeignSource
+from imgpack.readers.index_copy import is_large
 from imgpack.readers.labels.apply import Labelling
 from imgpack.readers.labels.classes import ClassList
 from imgpack.storage import is_url
@@ -41,6 +42,7 @@ class Ingredients:
         has_urls = names_a_url(options, self.sources)
         has_foreign = has_paths and bool(self._foreign_views())
         is_labelled = any(view.labels_at(slice(0)).exist for view in self.views)
+        has_large_index = any(view.source.manifest and is_large(view.source.manifest) for view in self.views)
         uses = {
             ("no_labels",): (not is_labelled, "labels that come from folders, tables or files"),
             ("id_column",): (has_tables, "tables"),
@@ -59,7 +61,10 @@ class Ingredients:
             ("encoding",): (has_tables or self._has_text_files(), "tables, lists and annotations in text files"),
             ("index_dir",): (has_paths and self._may_be_indexed(), "folders, archives and other tools' files"),
             ("cache_dir", "verify"): (has_paths, "paths and URLs, not for a Dataset that is open already"),
-            ("cache_size",): (bool(options.cache_dir) or has_urls, "--cache-dir and URLs"),
+            ("cache_size",): (
+                bool(options.cache_dir) or has_urls or (has_paths and has_large_index),
+                "--cache-dir, URLs and large packs",
+            ),
             ("storage_options",): (has_urls, "URLs"),
         }
         for names, (is_used, purpose) in uses.items():

@@ -7,8 +7,8 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset import Reading, View
-from imgpack.dataset.index import decode_key, first_uses
+from imgpack.dataset import FieldStore, Reading, View
+from imgpack.dataset.index import decode_key, first_uses, may_repeat
 from imgpack.dataset.joined import JoinedSource, end_to_end, joined_fields
 from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE
 from imgpack.errors import ImgpackError, warn
@@ -58,8 +58,8 @@ def _join(parts: list[View], classes: list[str]) -> View:
     parts = [_renumbered(part, classes) for part in parts]
     rejected = [rejection for part in parts for rejection in part.rejected]
     skipped = sum((part.skipped for part in parts), Counter())
-    source = JoinedSource(parts, classes, _distinct_keys(parts))
-    return View(source, rejected, skipped, reading=_reading(parts), new_fields=joined_fields(parts, classes))
+    source = JoinedSource(parts, classes, _distinct_keys(parts), joined_fields(parts, classes))
+    return View(source, rejected, skipped, reading=_reading(parts), new_fields=FieldStore.of(source))
 
 
 def _reading(parts: list[View]) -> Reading:
@@ -100,6 +100,8 @@ def _shared_classes(parts: list[View]) -> list[str]:
 def _distinct_keys(parts: list[View]) -> dict[int, pa.ChunkedArray]:
     """New keys for each part that repeats an earlier part's, since unpacking and label tables go by key."""
     keys = end_to_end([part.column("key") for part in parts])
+    if not may_repeat(keys):
+        return {}
     firsts, owners = first_uses(keys.combine_chunks()), np.repeat(np.arange(len(parts)), list(map(len, parts)))
     repeats = np.flatnonzero(owners != owners[firsts])
     if len(repeats) == 0:

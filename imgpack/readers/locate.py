@@ -18,7 +18,7 @@ from imgpack.dataset.manifest import MANIFEST, SPLIT_NAMES, WHOLE
 from imgpack.errors import ImgpackError, OptionError
 from imgpack.options import OpenOptions, PathLike, parse_size
 from imgpack.readers import pack
-from imgpack.readers.caching import cache_of
+from imgpack.readers.caching import cache_of, shelf_of
 from imgpack.readers.folders.archive import TarTree, ZipTree
 from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
 from imgpack.readers.folders.path_lists import ListedFiles, is_path_list, listed_paths
@@ -48,7 +48,8 @@ def locate(path: PathLike, options: OpenOptions) -> dict[str, Source | Tree]:
         raise OptionError(f"{options.cache_dir}: the cache is inside the source {path}. Choose a place outside it.")
     place = open_place(path, options.storage_options)
     if packs := pack.finished_packs(place):
-        return {split: pack.PackSource(place.under(split), packs[split], cache_of(options)) for split in packs}
+        cache, shelf = cache_of(options), shelf_of(options)
+        return {split: pack.PackSource(place.under(split), packs[split], cache, shelf) for split in packs}
     splits = {split: place.under(folder) for split, folder in split_folders(place).items()} or {WHOLE: place}
     return {split: _locate_at(inner, options) for split, inner in splits.items()}
 

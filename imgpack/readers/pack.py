@@ -14,22 +14,28 @@ from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, PACK_PART, REPLACING,
 from imgpack.errors import DamagedError, ImgpackError, listed
 from imgpack.parallel import ordered_map
 from imgpack.readers.edited import half_edited
+from imgpack.readers.index_copy import StoredExtras, copied_index, damaged_index, is_large
 from imgpack.storage import PIECE, Cache, LocalPlace, Place, join
 from imgpack.storage.remote.failures import DeniedError
 from imgpack.storage.remote.place import RemotePlace
+from imgpack.storage.shared_table import Shelf
 
 
 class PackSource(RangeSource):
     manifest: Manifest
+    _shelf: Shelf | None = None  # where its index is mapped from, if it is
+    _extras: StoredExtras | None = None  # if that index lacks them
 
-    def __init__(self, place: Place, manifest: Manifest, cache: Cache | None) -> None:
+    def __init__(self, place: Place, manifest: Manifest, cache: Cache | None, shelf: Shelf | None = None) -> None:
+        """Without a shelf, even a large index is read into memory."""
         self.place, self.manifest = place, manifest
+        self._shelf = shelf if is_large(manifest) else None
         # An index on a disk is checked as it is read. A remote one may come from the cache instead.
         needed = manifest.data_files if isinstance(place, LocalPlace) else [*manifest.indexes, *manifest.data_files]
         sizes = place.sizes([*needed, *manifest.seek_files])
         for name in needed:
             _check_size(place.path(name), sizes[name], manifest.files[name]["size"])
-        index = read_index(place, manifest, cache)
+        index = self._load_index(cache)
         if len(index) != manifest.count:
             raise DamagedError(f"{place.path(MANIFEST)}: it does not fit the index. Delete it; run `imgpack index`.")
         super().__init__(place.root, manifest.format, index, manifest.classes, place.files(manifest.data_files))
@@ -39,15 +45,24 @@ class PackSource(RangeSource):
 
     def __getstate__(self) -> dict[str, Any]:
         """An index on a disk is read again, which keeps the pickle small."""
-        is_on_disk = isinstance(self.place, LocalPlace) or self.cache is not None
-        return {**super().__getstate__(), "index": None if is_on_disk else self.index}
+        is_on_disk = isinstance(self.place, LocalPlace) or self.cache is not None or self._shelf is not None
+        return {**super().__getstate__(), "index": None if is_on_disk else self.index, "_extras": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "place" not in state:  # an earlier release's pickle
             self.place = RemotePlace(state["store"]) if "store" in state else LocalPlace(self.path)
         if self.index is None:  # and checked again, since the pack may have been overwritten
-            self.index = read_index(self.place, self.manifest, self.cache)
+            self.index = self._load_index(self.cache)
+
+    def extras_texts(self, rows: np.ndarray) -> list[str | None]:
+        return self._extras.texts(rows) if self._extras else super().extras_texts(rows)
+
+    def _load_index(self, cache: Cache | None) -> pa.Table:
+        if self._shelf is None:
+            return read_index(self.place, self.manifest, cache)
+        index, self._extras = copied_index(self.place, self.manifest, self._shelf)
+        return index
 
 
 def read_index(place: Place, manifest: Manifest, cache: Cache | None = None) -> pa.Table:
@@ -58,8 +73,7 @@ def _index_file(place: Place, manifest: Manifest, name: str, cache: Cache | None
     size, checksum = manifest.files[name]["size"], manifest.files[name]["crc32c"]
     if isinstance(place, LocalPlace):
         if (index := load_index(place.path(name), checksum)) is None:
-            cause = "the index is missing, damaged or another pack's"
-            raise DamagedError(f"{place.path(name)}: {cause}. Rebuild it: `imgpack index`.")
+            raise damaged_index(place, name)
         return index
     entry = f"index-{size}-{checksum:08x}-{manifest.files[manifest.data_files[0]]['crc32c']:08x}"
     data: Any = cache and cache.get(entry)
@@ -69,7 +83,7 @@ def _index_file(place: Place, manifest: Manifest, name: str, cache: Cache | None
         sizes = np.minimum(size - starts, PIECE)
         data = place.files([name]).read_together(np.zeros_like(starts), starts, sizes).data.data
         if crc32c(data) != checksum:
-            raise DamagedError(f"{place.path(name)}: the index is damaged or another pack's. Upload it again.")
+            raise damaged_index(place, name)
         if cache:
             cache.put({entry: data})
             data = cache.get(entry) or data

@@ -1,6 +1,7 @@
 """A bounded folder of fetched bytes that processes share. Each entry is a file that ends with its own checksum."""
 
 import contextlib
+import fcntl
 import mmap
 import os
 import time
@@ -105,6 +106,18 @@ class Cache:
         except OSError as error:
             self._is_full = True
             warn(f"{self.folder}: {error.strerror}, so no more is cached. Free some space, or lower cache_size.")
+
+    def pin(self, name: str) -> int:
+        """Make an entry that is a folder, if there is none. It is not evicted until the descriptor is closed."""
+        path = os.path.join(self.folder, name)
+        with self.room(0), contextlib.ExitStack() as on_failure:
+            os.makedirs(path, exist_ok=True)
+            descriptor = os.open(path, os.O_RDONLY)
+            on_failure.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            os.utime(path)
+            on_failure.pop_all()
+        return descriptor
 
     def room(self, wanted: int) -> contextlib.AbstractContextManager[int]:
         """Hold the cache's lock, and give how many of the wanted bytes may be added meanwhile."""

@@ -15,9 +15,11 @@ from imgpack.errors import DamagedError, ImgpackError, LostFileError, StorageErr
 from imgpack.kernels.ragged import Ragged
 from imgpack.kernels.ranges import FileTable, Paths, Ranges, fixed
 from imgpack.storage.chunks import CAN_ADVISE, RowReader, if_sound, reading_kernels
+from imgpack.storage.scratch import Scratch
 
 _OF_ONE_FILE = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _LEAST_KEPT, _MOST_KEPT = 4, 1024  # open files in a list
+_PIECE_ROWS = 1 << 16
 
 
 def read_failure(path: str, error: OSError, kind: type[DamagedError] = DamagedError) -> ImgpackError:
@@ -157,12 +159,15 @@ def joined_reader(parts: Sequence[tuple[RowReader | None, np.ndarray]]) -> RowRe
     checks = {(reader.checks_versions, len(reader.ranges.checksums) > 0) for reader in readers}
     if len(readers) < len(parts) or len(checks) != 1:
         return None
-    shares, files_before = [], 0
+    columns, files_before = [Scratch() for _ in Ranges._fields], 0
     for reader, (_, rows) in zip(readers, parts, strict=True):
-        numbers, *others = (column[rows] if len(column) else column for column in reader.ranges)
-        shares.append((numbers + files_before, *others))
+        for piece in np.array_split(rows, len(rows) // _PIECE_ROWS + 1):
+            numbers, *others = (column[piece] if len(column) else column for column in reader.ranges)
+            for column, values in zip(columns, (numbers + files_before, *others), strict=True):
+                column.write(values)
         files_before += len(reader.files.paths)
-    ranges = Ranges.of(*map(np.concatenate, zip(*shares, strict=True)))
+    each = zip(columns, readers[0].ranges, strict=True)
+    ranges = Ranges.of(*(np.frombuffer(column.finish(), like.dtype) for column, like in each))
     return RangeReader(Files.end_to_end([reader.files for reader in readers]), ranges, readers[0].checks_versions)
 
 

@@ -64,6 +64,15 @@ def public_objects():
     return found
 
 
+def broken_parameters(then, now):
+    """Those that went, moved or got another default. One that had to be given may gain a default."""
+
+    def is_kept(name, place, default):
+        return name in now and now[name][0] == place and (now[name][1] == default or "_empty" in default)
+
+    return [name for name, (place, default) in then.items() if not is_kept(name, place, default)]
+
+
 def parameters(thing):
     """The place (None for a keyword) and default of each parameter that users give."""
     made_by_imgpack = (imgpack.Dataset, imgpack.Sample, imgpack.Batch, bench.Job)

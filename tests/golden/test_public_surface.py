@@ -29,7 +29,7 @@ PRESET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "dtype": 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_name_keeps_its_parameters_with_their_places_and_defaults(name):
     now = observe.parameters(observe.public_objects()[name])
-    assert {parameter: now.get(parameter) for parameter in NAMES[name]} == NAMES[name]
+    assert observe.broken_parameters(NAMES[name], now) == []
     assert [new for new in now.keys() - NAMES[name].keys() if "_empty" in now[new][1]] == []
 
 

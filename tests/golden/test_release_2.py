@@ -63,7 +63,7 @@ def test_pickles_load():
 @pytest.mark.parametrize("name", EXPECTED["names"])
 def test_a_name_keeps_its_parameters_with_their_places_and_defaults(name):
     then, now = EXPECTED["names"][name], observe.parameters(observe.public_objects()[name])
-    assert {parameter: now.get(parameter) for parameter in then} == then
+    assert observe.broken_parameters(then, now) == []
     assert [new for new in now.keys() - then.keys() if "_empty" in now[new][1]] == []
 
 

@@ -81,7 +81,7 @@ class Annotating:
                 yield stores_of(name, where, blobs, gallery, options)
         if with_captions := [drawings for drawings in found if drawings.captions]:
             captions = {image: texts for drawings in with_captions for image, texts in drawings.captions.items()}
-            yield caption_stores("caption", with_captions[0].name, captions, gallery)
+            yield caption_stores("caption", with_captions[0].name, captions.items(), gallery)
         for name, where in options.named("captions").items():
             yield caption_stores(name, where, self._captions(name, where, gallery), gallery)
 
@@ -109,19 +109,18 @@ class Annotating:
             cause = of_others if found else "they have no boxes"
             warn(f"--box-format {options.box_format} is not for these annotations: {cause}. Leave it out.")
 
-    def _captions(self, name: str, where: str, gallery: Gallery) -> dict[int, list]:
+    def _captions(self, name: str, where: str, gallery: Gallery) -> Iterator[tuple[int, list]]:
         if folder := self._folders.get(("captions", where)):
-            return read_caption_files(folder, gallery, self._options.encoding)
-        captions: dict[int, list] = {}
+            yield from read_caption_files(folder, gallery, self._options.encoding).items()
+            return
         for path, parts in gallery.files_named(os.path.expanduser(where)):
             if not os.path.isfile(path):
-                captions |= inner.read_inner_captions(where, gallery)
+                yield from inner.read_inner_captions(where, gallery)
             elif document := choosing.coco_document(path, self._options.encoding):
-                captions |= coco.read_coco(path, document, gallery, parts, None).captions
+                yield from coco.read_coco(path, document, gallery, parts, None).captions.items()
             else:
                 self.has_tables = True
-                captions |= tables.read_caption_table(path, name, gallery, parts, self._options)
-        return captions
+                yield from tables.read_caption_table(path, name, gallery, parts, self._options).items()
 
 
 def _check_names(view: View) -> None:

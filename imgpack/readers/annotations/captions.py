@@ -1,10 +1,13 @@
 """Captions, wherever they were found, as a field."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from imgpack.dataset import FieldStore
+from imgpack.dataset.spill import Spill, taken
 from imgpack.errors import DamagedError, ImgpackError, warn
 from imgpack.fields import Captions
 from imgpack.readers.annotations.companions import Companions
@@ -39,15 +42,22 @@ def read_caption_files(files: Companions, gallery: Gallery, encoding: str | None
     return captions
 
 
-def caption_stores(name: str, where: str, captions: dict[int, list], gallery: Gallery) -> dict[str, FieldStore]:
-    """By part. `captions` may have blanks, and lists within lists."""
-    field, contents = Captions(name), [[""]] * len(gallery)
-    for image in gallery.sound():
-        if texts := list(_texts(captions.get(image))):
-            contents[image] = texts
-        else:
-            gallery.reject(image, f"it has no {name} in {where}")
-    columns = {part: field.to_arrow(contents[own.start : own.stop]) for part, own in gallery.numbers.items()}
+def caption_stores(
+    name: str, where: str, captions: Iterable[tuple[int, list]], gallery: Gallery
+) -> dict[str, FieldStore]:
+    """By part. `captions` has images and their cells, which may have blanks, and lists within lists."""
+    field = Captions(name)
+    contents = Spill(field.to_arrow([]).type)
+    contents.append([""])  # for every image that has none
+    places = np.zeros(len(gallery), np.int64)
+    for image, cell in captions:
+        texts = list(_texts(cell))
+        places[image] = len(contents) if texts else 0
+        contents.append(texts)
+    for image in np.flatnonzero(places == 0).tolist():
+        gallery.reject(image, f"it has no {name} in {where}")
+    column = contents.finish()
+    columns = {part: taken(column, places[own.start : own.stop]).chunk(0) for part, own in gallery.numbers.items()}
     return {part: FieldStore([field], {name: column}) for part, column in columns.items()}
 
 

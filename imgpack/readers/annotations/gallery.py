@@ -1,6 +1,8 @@
 """The images that annotations are being found for, and the account of what does not fit."""
 
 import functools
+import itertools
+import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -104,10 +106,13 @@ class Gallery:
             return turn(*frame) if self.drawn_on == "stored" else frame.size
         return stated or frame.size
 
-    @functools.cached_property
-    def extras(self) -> dict[int, dict[str, Any]]:
-        each = (zip(self._of_view(part), x.extras(np.arange(len(x))), strict=True) for part, x in self.views.items())
-        return {image: extras for pairs in each for image, extras in pairs}
+    def extras(self, parts: Sequence[str] = ()) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each wanted image, and its extras. They are parsed as they go by, since all at once may not fit in memory."""
+        for part in parts or self.views:
+            view, first = self.views[part], self.numbers[part].start
+            for indices in view.pieces():
+                for row, text in zip(view.rows(indices).tolist(), view.extras_texts(indices), strict=True):
+                    yield first + row, json.loads(text or "{}")
 
     def settled(self) -> dict[str, View]:
         """The views without their rejected images, and with this account."""
@@ -115,7 +120,7 @@ class Gallery:
         for part, view in self.views.items():
             images = self._of_view(part)
             if self.new_extras or self.used_extras:
-                view = view.with_extras(extras_column(map(self._extras_of, images)))
+                view = view.with_extras(extras_column(itertools.starmap(self._settled_extras, self.extras([part]))))
             rejected = [Rejection(self.keys[image], self.causes[image]) for image in images if image in self.causes]
             kept = view.subset(np.flatnonzero([image not in self.causes for image in images])) if rejected else view
             left_out, origins = (*view.reading.left_out, *self.left_out), tuple(self.origins[part])
@@ -129,6 +134,6 @@ class Gallery:
     def _of_view(self, part: str) -> list[int]:
         return (self.views[part].rows() + self.numbers[part].start).tolist()
 
-    def _extras_of(self, image: int) -> dict[str, Any]:
-        kept = {name: value for name, value in self.extras[image].items() if name not in self.used_extras}
+    def _settled_extras(self, image: int, extras: dict[str, Any]) -> dict[str, Any]:
+        kept = {name: value for name, value in extras.items() if name not in self.used_extras}
         return kept | self.new_extras.get(image, {})

@@ -34,7 +34,7 @@ def suggest_inner(view: View, source: str, trials: Trials) -> None:
 
 
 def _names_under(field: str, gallery: Gallery) -> list[str]:
-    names = dict.fromkeys(name for extras in gallery.extras.values() for name in extras)
+    names = dict.fromkeys(name for _, extras in gallery.extras() for name in extras)
     found = [name for name in names if name == field or name.startswith(field + "/")]
     if not (found := found or (list(names) if field == _WHOLE_JSON else [])):
         fields = f", and no field of {gallery.path}, which has {listed(map(repr, names), 12)}" if names else ""
@@ -42,18 +42,19 @@ def _names_under(field: str, gallery: Gallery) -> list[str]:
     return found
 
 
-def read_inner_captions(field: str, gallery: Gallery) -> dict[int, list]:
-    if field not in _names_under(field, gallery):
+def read_inner_captions(field: str, gallery: Gallery) -> Iterator[tuple[int, list]]:
+    if not any(field in extras for _, extras in gallery.extras()):
+        _names_under(field, gallery)  # which raises if nothing has such a name
         raise ImgpackError(f"{gallery.path}: {field!r} holds no captions. Name the field that does.")
     gallery.used_extras.add(field)
-    gallery.note(f"captions in {field!r}", list(gallery.extras))
-    return {image: [extras.get(field)] for image, extras in gallery.extras.items()}
+    gallery.note(f"captions in {field!r}", list(gallery.wanted))
+    return ((image, [extras.get(field)]) for image, extras in gallery.extras())
 
 
 def read_inner_boxes(field: str, gallery: Gallery, options: OpenOptions) -> Drawings:
     field = field.removesuffix("/bbox")
     names, records = _names_under(field, gallery), {}
-    for image, extras in gallery.extras.items():
+    for image, extras in gallery.extras():
         own = {name.removeprefix(field + "/"): extras[name] for name in names if name in extras}
         records[image] = as_records(own[field]) if field in own else [own if field == _WHOLE_JSON else _listed(own)]
     columns = box_columns(names_in(records), f"{gallery.path}, {field!r}", options)

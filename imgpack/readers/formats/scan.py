@@ -9,7 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset.index import ORIGINAL_SIZE, as_columns, extras_json, first_uses, key_column, make_index
+from imgpack.dataset.index import (
+    ORIGINAL_SIZE,
+    as_columns,
+    each_key,
+    encode_key,
+    extras_json,
+    first_uses,
+    make_index,
+    may_repeat,
+)
+from imgpack.dataset.spill import Spill
 from imgpack.errors import DamagedError, ImageError, ImgpackError
 from imgpack.fields import are_numbered, numbered_classes
 from imgpack.images import UNKNOWN_FACTS, UPRIGHT, Decoder, Facts
@@ -41,7 +51,8 @@ class Scanned:
 
 
 def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Spool) -> Scanned:
-    keys, labels, extras, noted, names = list[str](), [], [], array("q"), dict[int, str]()
+    keys, extras = Spill(pa.large_binary()), Spill(pa.large_string())
+    labels, noted, names = [], array("q"), dict[int, str]()
     listed: Classes | None = None
     own = OwnFields()
     spool_shard, image_field, label_field, left_out = len(files), "", "", set[str]()
@@ -65,7 +76,7 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
             noted.extend((width, height, UPRIGHT, Decoder.RAW if layout else Decoder.JPEG, layout))
             noted.extend((record.meta.position, *(record.meta.source or (0, 0))) if record.meta else (-1, 0, 0))
             noted.extend((record.meta and record.meta.original_size) or (0, 0))
-            keys.append(record.key or f"{_name(file.path)}/{len(keys) - first:06d}")
+            keys.append(encode_key(record.key or f"{_name(file.path)}/{len(keys) - first:06d}"))
             labels.append(record.label)
             extras.append(extras_json(record.extras))
             name = record.class_name if isinstance(record.label, int) else None
@@ -73,12 +84,14 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
                 cause = f"label {record.label} is called both {names[record.label]!r} and {name!r}"
                 raise ImgpackError(f"{file.path}: {cause}. Open files with different class maps one by one.")
     columns = as_columns(noted, _NOTED)
+    del noted
+    key_column = keys.finish()
     is_own = bool(keys) and bool((columns["position"] >= 0).all())
     path = os.path.commonpath([file.path for file in files])
     if is_own:
-        found = own_labels(path, keys, labels)
+        found = own_labels(path, each_key(key_column), labels)
     else:
-        found = foreign_labels(path, keys, labels, options.label_type, label_field, listed)
+        found = foreign_labels(path, each_key(key_column), labels, options.label_type, label_field, listed)
     if names and not (listed and listed.names):
         classes = [names.get(number, name) for number, name in enumerate(numbered_classes(max(names)))]
         listed = Classes(classes, Origin.ZERO if is_own or 0 in names else Origin.BY_VALUE)
@@ -93,10 +106,8 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
         columns = {name: values for name, values in columns.items() if name not in ORIGINAL_SIZE}
     if not is_own:
         del columns["source_size"], columns["source_crc"], columns["position"]
-        keys = _distinct(keys)
-    index = make_index(
-        key_column(keys), found, pa.array(extras, pa.large_string()), **columns, **own.columns(path, len(keys))
-    )
+        key_column = _distinct(key_column)
+    index = make_index(key_column, found, extras.finish(), **columns, **own.columns(path, len(keys)))
     unlabelled = labels.count(None) + labels.count("") if found.is_single_value else 0
     named = image_field, label_field, sorted(left_out - set(options.field_places))
     return Scanned(index, listed.names, listed.origin, is_own, unlabelled, *named, own.described, own.stored_crcs)
@@ -134,11 +145,16 @@ def _longer(path: str, first: Classes, second: Classes) -> Classes:
     return long
 
 
-def _distinct(keys: list[str]) -> list[str]:
+def _distinct(keys: pa.Array) -> pa.Array:
     """Other tools often keep only a file's last name, which many may share."""
-    firsts = first_uses(key_column(keys))
+    if not may_repeat(keys):
+        return keys
+    firsts = first_uses(keys)
     uses = np.bincount(firsts)[firsts]
-    return [key if uses[row] == 1 else f"{row:06d}/{key}" for row, key in enumerate(keys)]
+    renamed = Spill(keys.type)
+    for row, key in enumerate(each_key(keys)):
+        renamed.append(encode_key(key if uses[row] == 1 else f"{row:06d}/{key}"))
+    return renamed.finish()
 
 
 def _complete_facts(columns: dict[str, np.ndarray], files: list[DataFile], options: OpenOptions) -> None:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from imgpack.dataset import RangeSource, Reading, Rejection, View
 from imgpack.dataset.index import labels_in
+from imgpack.dataset.spill import taken_table
 from imgpack.errors import DamagedError, ImgpackError, counted, listed, warn
 from imgpack.fields import ClassLabels, parse_fields
 from imgpack.images import Buffer
@@ -163,7 +164,7 @@ def _in_source_order(found: Scanned) -> Scanned:
     if not found.is_own:
         return found
     order = np.argsort(found.index["position"].to_numpy(), kind="stable")
-    return dataclasses.replace(found, index=found.index.take(order).drop_columns(["source_size", "source_crc"]))
+    return dataclasses.replace(found, index=taken_table(found.index, order).drop_columns(["source_size", "source_crc"]))
 
 
 class _RgbReader(RowReader):

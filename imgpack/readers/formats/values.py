@@ -1,6 +1,7 @@
 """Turns the values that a scanner found in each sample's label field into labels of one kind."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _OTHER_FIELD = "Name another field with --label-key, or give --no-labels"
 
 
-def own_labels(path: str, keys: list[str], values: list[Any]) -> Labels:
+def own_labels(path: str, keys: Iterable[str], values: list[Any]) -> Labels:
     """A pack's, whose types say what they are."""
     if all(value is None for value in values):
         return NoLabels.of(len(values))
@@ -23,7 +24,7 @@ def own_labels(path: str, keys: list[str], values: list[Any]) -> Labels:
 
 
 def foreign_labels(
-    path: str, keys: list[str], values: list[Any], label_type: str | None, field: str, listed: Classes | None
+    path: str, keys: Iterable[str], values: list[Any], label_type: str | None, field: str, listed: Classes | None
 ) -> Labels:
     """They have classes only if they were names, or lists of classes."""
     values = [None if value == "" else value for value in values]
@@ -50,7 +51,7 @@ def foreign_labels(
     return own_labels(path, keys, values) if label_type != "number" else _floats(path, keys, values)
 
 
-def _from_text(path: str, keys: list[str], texts: list[Any], label_type: str | None, field: str) -> Labels:
+def _from_text(path: str, keys: Iterable[str], texts: list[Any], label_type: str | None, field: str) -> Labels:
     distinct = {text for text in texts if text is not None}
     if label_type == "number":
         try:
@@ -92,7 +93,7 @@ def _integers(values: list[Any], names: list[str]) -> Labels:
     return ClassLabels(np.array([NO_LABEL if value is None else value for value in values], np.int64), names)
 
 
-def _floats(path: str, keys: list[str], values: list[Any]) -> Labels:
+def _floats(path: str, keys: Iterable[str], values: list[Any]) -> Labels:
     first = next(value for value in values if value is not None)
     width = len(first) if isinstance(first, list) else None
     for key, value in zip(keys, values, strict=True):

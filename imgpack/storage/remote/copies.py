@@ -1,7 +1,6 @@
 """Whole remote files, copied into the cache for readers that need them on a disk."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
@@ -25,11 +24,7 @@ def copy_to_cache(store: Store, files: dict[str, Info], cache: Cache) -> tuple[P
     sums_size = 12 * len(files) + 2  # a JSON list of numbers of up to ten digits
     sizes = {entry / "checksums": sums_size, **{copy / name: info.size for name, info in files.items()}}
     with explained(cache.folder, f"Give a cache_dir with room for {store.url}."), contextlib.ExitStack() as on_failure:
-        with cache.room(0):
-            entry.mkdir(exist_ok=True)
-            on_failure.callback(os.close, pin := os.open(entry, os.O_RDONLY))
-            fcntl.flock(pin, fcntl.LOCK_SH)
-        os.utime(entry)
+        on_failure.callback(os.close, pin := cache.pin(entry.name))
         with file_lock(entry / "checksums") as sums:  # one rank fetches, and the others find it done
             _reserve(store, cache, sizes)
             noted = _parsed(os.pread(sums, sums_size, 0), len(files))

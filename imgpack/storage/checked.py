@@ -1,0 +1,45 @@
+"""Reads any part of a file as surely as the whole, though only the whole has a checksum of record.
+
+One pass notes the running CRC at the end of each block. If the last is the file's, then all of them are right, and any
+run of blocks must lead from the one before it to its own.
+"""
+
+from array import array
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+from crc32c import crc32c
+
+from imgpack.errors import LostFileError
+from imgpack.storage.files import Files
+
+BLOCK = 16 << 10
+
+
+def running_checksums(pieces: Iterable[bytes]) -> np.ndarray:
+    """From 0 to the whole file's. All pieces but the last are whole blocks."""
+    running = array("I", [0])
+    for piece in map(memoryview, pieces):
+        for start in range(0, len(piece), BLOCK):
+            running.append(crc32c(piece[start : start + BLOCK], running[-1]))
+    return np.frombuffer(running, np.uint32)
+
+
+class CheckedFile:
+    def __init__(self, path: str, size: int, running: np.ndarray) -> None:
+        self.size = size
+        self._running = running
+        self._files = Files([path])
+        self.read(0, 0)  # which opens it, so that it outlasts a file that is moved into its place
+
+    def read(self, start: int, stop: int) -> pa.Buffer:
+        if not 0 <= start <= stop <= self.size:
+            raise ValueError("it points outside itself")
+        first, last = start // BLOCK, -(-stop // BLOCK)
+        offset, end = first * BLOCK, min(last * BLOCK, self.size)
+        (data,) = self._files.read(np.array([0]), np.array([offset]), np.array([end - offset]))
+        if crc32c(data, int(self._running[first])) != self._running[last]:
+            remedy = "Open the pack again, and check it with `imgpack verify`."
+            raise LostFileError(f"{self._files.paths[0]}: it is damaged, or has changed since it was opened. {remedy}")
+        return pa.py_buffer(data).slice(start - offset, stop - start)
