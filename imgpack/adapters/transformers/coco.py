@@ -55,7 +55,8 @@ def coco_truth(dataset: Any, *, masks: bool = False) -> Any:
     view = collating.view_behind(dataset)
     objects = collating.objects_of(view)
     category_ids = _category_ids(objects)
-    images, annotations = [], []
+    images = []
+    annotations: list[dict[str, Any]] = []
     for image, rows in _annotated_images(view, masks):
         images.append(image)
         for row in rows:
