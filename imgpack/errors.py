@@ -88,6 +88,19 @@ def explained(path: object, remedy: str) -> Iterator[None]:
         raise ImgpackError(f"{path}: {error.strerror or error}. {remedy}") from error
 
 
+EXTRAS = {  # as in pyproject.toml
+    "torch": "torch torchvision",
+    "dali": "torch torchvision nvidia-dali-cuda120",
+    "dali-cuda13": "torch torchvision nvidia-dali-cuda130",
+    "bench": "torch torchvision matplotlib nvidia-ml-py psutil webdataset",
+    "http": "aiohttp urllib3",
+    "s3": "aiohttp urllib3 s3fs",
+    "ray": "ray",
+    "ultralytics": "torch torchvision ultralytics",
+    "heif": "pillow-heif",
+}
+
+
 def require(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say in one line how to get it."""
     try:
@@ -97,7 +110,8 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def missing_extra(extra: str, cause: str) -> MissingExtraError:
-    return MissingExtraError(f'{cause}. Install the "{extra}" extra: pip install ".[{extra}]" in imgpack\'s checkout.')
+    """It names the packages, since `pip install imgpack[...]` would look for imgpack on PyPI, where it is not."""
+    return MissingExtraError(f'{cause}. Install the "{extra}" extra\'s packages: pip install {EXTRAS[extra]}')
 
 
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:

@@ -10,6 +10,7 @@ import sys
 import pytest
 
 import imgpack
+from imgpack.errors import EXTRAS
 from imgpack.options import FORMATS
 from tests.support import ROOT, lacking, peer, python
 
@@ -45,6 +46,17 @@ def test_a_wheel_and_a_git_install_work_with_the_core_dependencies_alone(photos,
     run(uv, "pip", "uninstall", "--quiet", "--python", inside, "imgpack")
     run(sys.executable, "-m", "pip", "--python", inside, "install", "--quiet", "--no-deps", f"git+{ROOT.as_uri()}")
     assert "26," in run(tmp_path / "env/bin/imgpack", "info", "lmdb")
+
+
+def test_messages_name_the_packages_that_an_extra_has():
+    declared = peer("tomllib").loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+
+    def packages(extra):
+        for requirement in declared[extra]:
+            inner = re.fullmatch(r"imgpack\[(.+)\]", requirement)
+            yield from packages(inner[1]) if inner else [re.match(r"[\w.-]+", requirement)[0]]
+
+    assert {extra: " ".join(packages(extra)) for extra in declared} == EXTRAS
 
 
 def _examples(page):

@@ -275,7 +275,8 @@ def test_a_missing_package_names_the_extra(web, module, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setitem(sys.modules, module, None)
     output = cli("info", "s3://bucket/pack" if module == "s3fs" else web.url, status=1)
-    assert '"s3" extra' in output and output.count("\n") == 1
+    assert f'"{"s3" if module == "s3fs" else "http"}" extra' in output and module in output.partition("pip install")[2]
+    assert output.count("\n") == 1
 
 
 def test_http_goes_through_the_proxy_that_the_environment_names(packs, monkeypatch):

@@ -50,8 +50,13 @@ def _answer(error: BaseException | None) -> Answer | None:
             details = response.get("ResponseMetadata", {})
             code = response.get("Error", {}).get("Code", "")
             answer = Answer(details.get("HTTPStatusCode"), code, details.get("HTTPHeaders", {}))
+        elif response is not None and hasattr(response, "status_code"):  # huggingface_hub's
+            answer = Answer(response.status_code, "", response.headers)
+        elif type(error) is OSError and str(error).startswith("Forbidden: "):  # all that gcsfs keeps of this status
+            answer = Answer(403, "", {})
         else:
-            answer = Answer(getattr(error, "status", 0), "", getattr(error, "headers", None) or {})
+            status = getattr(error, "status", 0) or getattr(error, "code", 0)  # aiohttp's, or gcsfs's
+            answer = Answer(status, "", getattr(error, "headers", None) or {})
         if isinstance(answer.status, int) and 300 <= answer.status < 600:
             return answer
         error = error.__cause__

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 CONNECTIONS = 64  # requests under way at once, in each process
 HTTP, S3 = ("http", "https"), ("s3", "s3a")
+_PACKAGES = {"gs": "gcsfs", "gcs": "gcsfs", "hf": "huggingface_hub"}
 
 os.register_at_fork(after_in_child=fsspec.asyn.reset_lock)  # older versions keep the parent's dead event loop
 
@@ -45,6 +46,8 @@ def _connect(url: str, options: dict[str, Any], timeout: float) -> Session:
         return _connect_s3(url, options, timeout)
     if protocol in HTTP:
         return _connect_http(url, options, timeout)
+    if protocol == "hf":  # it reads a range through a buffered file, which by default fetches 5 MB more
+        options = {"block_size": 1, **options}
     return Session(_file_system(url, options), None)
 
 
@@ -69,8 +72,8 @@ def _connect_s3(url: str, options: dict[str, Any], timeout: float) -> Session:
 
 
 def _connect_http(url: str, options: dict[str, Any], timeout: float) -> Session:
-    aiohttp = require("aiohttp", "s3", "Reading over HTTP")
-    require("urllib3", "s3", "Reading over HTTP")
+    aiohttp = require("aiohttp", "http", "Reading over HTTP")
+    require("urllib3", "http", "Reading over HTTP")
     from imgpack.storage.remote.sockets import Sockets
 
     limits = aiohttp.ClientTimeout(sock_connect=timeout, sock_read=timeout)
@@ -85,6 +88,8 @@ def _file_system(url: str, options: dict[str, Any]) -> Any:
     try:
         return fsspec.core.url_to_fs(url, **{"use_listings_cache": False, "skip_instance_cache": True, **options})[0]
     except ImportError as error:
-        raise MissingExtraError(f"{url}: fsspec lacks the package for this kind of URL. {error}") from error
+        package = _PACKAGES.get(url.partition("://")[0])
+        remedy = f"Install it: pip install {package}" if package else error
+        raise MissingExtraError(f"{url}: fsspec lacks the package for this kind of URL. {remedy}") from error
     except (ValueError, TypeError, KeyError) as error:
         raise OptionError(f"{url}: {error}. Check the URL and storage_options.") from error

@@ -21,7 +21,17 @@ T = TypeVar("T")
 RETRIES, TIMEOUT = 8, 30.0  # the pauses between 8 tries outlast an outage of about half a minute
 _QUEUED_AT_ONCE = 4096  # requests; a future for each of millions would fill memory
 _DEEPEST = 32  # folders in folders; more means that links loop
-_VERSION_FIELDS = ("ETag", "etag", "md5Hash", "generation", "Last-Modified", "LastModified", "mtime", "created")
+_VERSION_FIELDS = (
+    "ETag",
+    "etag",
+    "md5Hash",
+    "generation",
+    "blob_id",
+    "Last-Modified",
+    "LastModified",
+    "mtime",
+    "created",
+)
 
 
 class Info(NamedTuple):
