@@ -20,7 +20,7 @@ from imgpack.images.scratch import scratch
 from imgpack.kernels.arrays import Holding, Integers, Room
 from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import U, kernel
-from imgpack.kernels.making import chosen, empty, zeros
+from imgpack.kernels.making import chosen, empty, readable, zeros
 from imgpack.kernels.ragged import Ragged
 
 _JPEG, _STORED_PNG, _RAW = int(Decoder.JPEG), int(Decoder.STORED_PNG), int(Decoder.RAW)
@@ -86,7 +86,7 @@ def decode_and_place(
         if facts.decoder == _JPEG and record.size and decode_box(data, record, box, work, pixels):
             width, height = -((box.left - box.right) // box.scale), -((box.top - box.bottom) // box.scale)
             patch = Patch(box.left // box.scale, box.top // box.scale, width, height, 3 * width, 0)
-            _place_all(_readable(pixels, data), patch, placements, orders, first, is_left, out)
+            _place_all(readable(pixels, data), patch, placements, orders, first, is_left, out)
         elif facts.decoder == _RAW and data.size:
             patch = Patch(0, 0, facts.width, facts.height, 3 * facts.width, 0)
             _place_all(data, patch, placements, orders, first, is_left, out)
@@ -122,14 +122,8 @@ def place_pngs(
         data = sources.files.data[sources.files.starts[source] : sources.files.ends[source]]
         pixels, patch = decode_png_box(data, placements.boxes[row], facts.width, facts.height, is_proven, work)
         if pixels.size:
-            _place_all(_readable(pixels, data), patch, placements, orders, first, is_left, out)
+            _place_all(readable(pixels, data), patch, placements, orders, first, is_left, out)
     return chosen(is_left)
-
-
-@helper
-def _readable(pixels: np.ndarray, read_only: np.ndarray) -> np.ndarray:
-    """As an array that cannot be written to, so that the resize is compiled only once."""
-    return pixels if pixels.size else read_only
 
 
 @helper

@@ -60,6 +60,12 @@ def flat(array: np.ndarray) -> np.ndarray:
 
 
 @helper
+def readable(array: np.ndarray, read_only: np.ndarray) -> np.ndarray:
+    """The first, which is not empty, typed as the second, so that a helper that takes either is compiled only once."""
+    return array if array.size else read_only
+
+
+@helper
 def chosen(flags: np.ndarray) -> np.ndarray:
     """The places of those that are set."""
     places, count = empty(np.int64, (len(flags),)), 0

@@ -24,10 +24,12 @@ from imgpack.loader.pool import ThreadPool
 from imgpack.loader.process import ProcessPool
 from imgpack.loader.tracks import IMAGES
 
-_IMAGES_PER_THREAD = 96  # in flight: a few chunks each, so that no thread waits for the slowest
+# In flight: more than a chunk each, so that no thread waits for the slowest. Many threads take larger chunks.
+_IMAGES_PER_THREAD, _IMAGES_PER_THREAD_OF_MANY = 96, 192
+_FEW_THREADS = 8
 _LEAST_PREFETCH, _LEAST_REMOTE_PREFETCH = 3, 8  # batches; remote ones spend most of their time waiting
 # For the batches in flight, unless the least number of them needs more.
-_BYTES_FOR_EIGHT_THREADS, _MOST_BYTES = 1 << 30, 2 << 30
+_BYTES_FOR_FEW_THREADS, _BYTES_FOR_MANY = 1 << 30, 2 << 30
 _USUAL_OBJECTS = 7  # in an image, as in COCO
 _SMALL_BATCH = 16  # smaller ones are not prefetched any further
 _JOB_IMAGES = 64  # smaller batches are made several at once, since planning costs as much for few images as for many
@@ -89,12 +91,23 @@ def _batches_per_job(spec: BatchSpec) -> int:
     return most if most > 1 and all(has_one_size(recipe, spec.grid) for recipe in spec.recipes) else 1
 
 
-def _prefetch(recipes: Sequence[Recipe], batch_size: int, threads: int, view: View, parts: list[str]) -> int:
-    of_masks = len({mask.name for mask in view.fields.masks}.intersection(parts)) + _USUAL_OBJECTS * (OUTLINES in parts)
-    sample_bytes = sum(int(outline(x).sizes[0].prod()) * (3 * _VALUE_BYTES.get(x.dtype, 2) + of_masks) for x in recipes)
-    affordable = min(_BYTES_FOR_EIGHT_THREADS * math.ceil(threads / 8), _MOST_BYTES) // (batch_size * sample_bytes)
-    wanted = math.ceil(_IMAGES_PER_THREAD * threads / max(batch_size, _SMALL_BATCH))
-    return max(min(wanted, affordable), _LEAST_REMOTE_PREFETCH if view.source.is_remote else _LEAST_PREFETCH)
+def _sample_bytes(recipes: Sequence[Recipe], view: View, parts: list[str], gpu: int | None) -> int:
+    """About how much of the pool's memory one takes. Images for a GPU are bytes until they are there."""
+    masks = {mask.name for mask in view.fields.masks}.intersection(parts)
+    of_masks = len(masks) + (_USUAL_OBJECTS if OUTLINES in parts else 0)
+    total = 0
+    for recipe in recipes:
+        value_bytes = _VALUE_BYTES.get(recipe.dtype, 2) if gpu is None else 1
+        total += int(outline(recipe).sizes[0].prod()) * (3 * value_bytes + of_masks)
+    return total
+
+
+def _prefetch(batch_size: int, sample_bytes: int, threads: int, is_remote: bool) -> int:
+    are_few = threads <= _FEW_THREADS
+    affordable = (_BYTES_FOR_FEW_THREADS if are_few else _BYTES_FOR_MANY) // (batch_size * sample_bytes)
+    images = threads * (_IMAGES_PER_THREAD if are_few else _IMAGES_PER_THREAD_OF_MANY)
+    wanted = math.ceil(images / max(batch_size, _SMALL_BATCH))
+    return max(min(wanted, affordable), _LEAST_REMOTE_PREFETCH if is_remote else _LEAST_PREFETCH)
 
 
 def _backend_options(view: View, batch_size: int, options: BatchOptions, gpu: int | None) -> BackendOptions:
@@ -130,7 +143,8 @@ class BatchMaker:
         store = fields_to_load(view, self._parts, recipes, options.on_error)
         self._destination = Destination(options.output, options.device, recipes)
         of_backend = _backend_options(view, batch_size, options, self._destination.gpu)
-        prefetch = options.prefetch or _prefetch(recipes, batch_size, of_backend.threads, view, self._parts)
+        sample_bytes = _sample_bytes(recipes, view, self._parts, self._destination.gpu)
+        prefetch = options.prefetch or _prefetch(batch_size, sample_bytes, of_backend.threads, view.source.is_remote)
         self.spec = BatchSpec(view.source, store, self._parts, recipes, options.backend, of_backend, prefetch)
         self._batches_per_job = _batches_per_job(self.spec)
         self._picks = np.array(max(map(picks_of, recipes), key=len))

@@ -101,31 +101,35 @@ def hue(images: Planar, amounts: Floats, active: Flags) -> None:
 def hsv(images: Planar, amounts: _Shares, active: Flags) -> None:
     for i in chosen(active):
         red, green, blue = _planes(image_at(images, i))
-        _hsv_planes(red, green, blue, F(6 * amounts[i, 0]), F(amounts[i, 1]), F(amounts[i, 2]))
+        shift = (6 * amounts[i, 0] - 1) % 6 + 1
+        _hsv_planes(red, green, blue, F(shift), F(amounts[i, 1]), F(amounts[i, 2]))
 
 
 @leaf
 def _hsv_planes(red: np.ndarray, green: np.ndarray, blue: np.ndarray, shift: float, more: float, gain: float) -> None:
-    """`shift` is in sixths of a turn, and `more` multiplies the saturation."""
+    """`shift` is in sixths of a turn, from 1 to 7, and `more` multiplies the saturation.
+
+    A sixth of a turn is measured as the span of the pixel's channels, so that no division holds up the hue.
+    """
     for k in range(red.size):
         r, g, b = F(red[k]), F(green[k]), F(blue[k])
         top = max(r, g, b)
         span = top - min(r, g, b)
-        sixths = g - b if top == r else b - r + F(2) * span if top == g else r - g + F(4) * span
-        share = F(1) / max(span * top, F(1))  # one division serves for both
-        hue = sixths * top * share + shift
-        hue -= F(6) * np.floor(hue * F(1 / 6))
+        two, three, four, six = F(2) * span, F(3) * span, F(4) * span, F(6) * span
+        hue = g - b if top == r else b - r + two if top == g else r - g + four
+        hue += shift * span
+        hue -= six if hue >= six else F(0)
         value = min(top * gain, F(255))
-        chroma = value * min(span * span * share * more, F(1))
+        slope = value * min(span * more, top) / (span * top + F(1e-6))  # the new span, over the old
         value += F(0.5)
-        red[k] = np.int32(value - chroma * _within_one(F(2) - abs(hue - F(3))))
-        green[k] = np.int32(value - chroma * _within_one(abs(hue - F(2)) - F(1)))
-        blue[k] = np.int32(value - chroma * _within_one(abs(hue - F(4)) - F(1)))
+        red[k] = np.int32(value - slope * _within(two - abs(hue - three), span))
+        green[k] = np.int32(value - slope * _within(abs(hue - two) - span, span))
+        blue[k] = np.int32(value - slope * _within(abs(hue - four) - span, span))
 
 
 @inline
-def _within_one(share: np.float32) -> np.float32:
-    return min(max(share, F(0)), F(1))
+def _within(length: np.float32, most: np.float32) -> np.float32:
+    return min(max(length, F(0)), most)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The inner loops of the resize, in fixed point."""
 
+import contextlib
 from typing import Any
 
 from imgpack.kernels.simd import BYTES, DOUBLE_WORDS, I8, I16, I32, I64, WORDS, Emitter, instructions, vector
@@ -26,31 +27,47 @@ def repeat_pair(e: Emitter, source: Any, at: Any, target: Any, to: Any) -> None:
     e.store(target, to, e.shuffle(pair, pair, [0, 1] * 4))
 
 
-@instructions
-def filter_8_across(
-    e: Emitter, row: Any, at: Any, starts: Any, x: Any, weights: Any, groups: Any, planes: Any, to: Any, pitch: Any
-) -> None:
-    """Output pixels x to x + 7 of one RGB row, stored as three planes `pitch` apart.
+def _filter_across(known_pairs: int | None) -> Any:
+    """With a known number of pairs of taps, it needs no loop."""
 
-    Each pixel takes `groups` groups of four taps from row[at + starts[x]:], and reads 4 bytes past the last.
-    `weights` is laid out [x // 8][group][x % 4][taps 01 or 23][x // 4 % 2][8], the tap pair repeated per channel.
-    """
-    b, sums = e.builder, _sums(e)
-    firsts = [b.add(at, b.load(e.pointer(starts, b.add(x, I64(i)), I64, 1))) for i in range(8)]
-    with e.loop(groups) as loop:
-        block = e.offset(b.mul(b.mul(x, groups), I64(16)), loop.index, 128)
-        for i in range(4):
-            pixels = e.join(*(e.load(row, e.offset(firsts[j], loop.index, 12), I8, 16) for j in (i, i + 4)))
-            for pair in (0, 1):
-                taps = [16 * half + 6 * pair + k for half in (0, 1) for k in (0, 3, 1, 4, 2, 5, 0, 3)]
-                spread = e.shuffle(pixels, BYTES(0), [pick for tap in taps for pick in (tap, 32)])
-                factors = e.load(weights, b.add(block, I64(32 * i + 16 * pair)), I16, 16)
-                _accumulate(e, sums[i], b.bitcast(spread, WORDS), factors)
-    rgbx = _bytes(e, sums)
-    planar = e.shuffle(rgbx, rgbx, [4 * i + channel for channel in range(4) for i in range(8)])
-    for channel in range(3):
-        plane = e.shuffle(planar, planar, range(8 * channel, 8 * channel + 8))
-        e.store(planes, e.offset(b.add(to, x), pitch, channel), plane)
+    def emit(
+        e: Emitter, row: Any, at: Any, starts: Any, x: Any, weights: Any, groups: Any, planes: Any, to: Any, pitch: Any
+    ) -> None:
+        """Output pixels x to x + 15 of one RGB row, stored as three planes `pitch` apart.
+
+        Each pixel takes `groups` groups of four taps from row[at + starts[x]:], and reads 4 bytes past the last.
+        `weights` is laid out [x // 16][group][taps 01 or 23][x % 8][x // 8 % 2][8], the tap pair repeated per channel.
+        """
+        b, halves = e.builder, []
+        for first in (0, 4):  # a vector holds two pixels that are 8 apart
+            sums = _sums(e)
+            with contextlib.nullcontext() if known_pairs else e.loop(groups) as loop:
+                group = loop.index if loop else I64(0)
+                block = e.offset(b.mul(b.mul(x, groups), I64(16)), group, 256)
+                for i, total in enumerate(sums, first):
+                    offsets = (b.load(e.pointer(starts, b.add(x, I64(j)), I64, 1)) for j in (i, i + 8))
+                    pixels = e.join(*(e.load(row, b.add(e.offset(at, group, 12), each), I8, 16) for each in offsets))
+                    for pair in range(known_pairs or 2):
+                        factors = e.load(weights, b.add(block, I64(128 * pair + 16 * i)), I16, 16)
+                        _accumulate(e, total, _pair_of_taps(e, pixels, pair), factors)
+            halves.append(_bytes(e, sums))
+        places = [32 * (pixel // 4 % 2) + 16 * (pixel // 8) + 4 * (pixel % 4) for pixel in range(16)]
+        red_green = e.shuffle(*halves, [place + channel for channel in (0, 1) for place in places])
+        blue = e.shuffle(*halves, [place + 2 for place in places])
+        red, green = (e.shuffle(red_green, red_green, range(start, start + 16)) for start in (0, 16))
+        for channel, plane in enumerate((red, green, blue)):
+            e.store(planes, e.offset(b.add(to, x), pitch, channel), plane)
+
+    return instructions(emit)
+
+
+def _pair_of_taps(e: Emitter, pixels: Any, pair: int) -> Any:
+    """From each half's four RGB pixels: two of them as words, channel by channel."""
+    taps = [16 * half + 6 * pair + k for half in (0, 1) for k in (0, 3, 1, 4, 2, 5, 0, 3)]
+    return e.builder.bitcast(e.shuffle(pixels, BYTES(0), [pick for tap in taps for pick in (tap, 32)]), WORDS)
+
+
+filter_2_taps_across, filter_4_taps_across, filter_any_taps_across = map(_filter_across, (1, 2, None))
 
 
 @instructions

@@ -5,12 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgpack.images.resize.arithmetic import WEIGHT_BITS, filter_8_across, filter_32_down, repeat_pair
+from imgpack.images.resize.arithmetic import (
+    WEIGHT_BITS,
+    filter_2_taps_across,
+    filter_4_taps_across,
+    filter_32_down,
+    filter_any_taps_across,
+    repeat_pair,
+)
 from imgpack.images.resize.windows import Axes, Spot
 from imgpack.kernels.arrays import Data, Planes
-from imgpack.kernels.helpers import helper, inline
+from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import kernel
-from imgpack.kernels.making import empty, flat, zeros
+from imgpack.kernels.making import empty, flat, readable, zeros
 
 
 class Patch(NamedTuple):
@@ -86,12 +93,12 @@ def _taps(axis: Any, origin: int, length: int, outputs: _Outputs, cubic: bool) -
 
 @helper
 def _spread(weights: np.ndarray, groups: int, pitch: int) -> np.ndarray:
-    """The weights across, laid out as `filter_8_across` takes them."""
+    """The weights across, laid out as the filters in arithmetic.py take them."""
     spread = zeros(np.int16, (pitch * groups * 16,))
     for x in range(len(weights)):
         for pair in range(2 * groups):
-            block = (x >> 3) * groups + (pair >> 1)  # of 8 pixels and 4 taps
-            to = 128 * block + 32 * (x & 3) + 16 * (pair & 1) + 2 * (x & 4)
+            block = (x >> 4) * 2 * groups + pair  # of 16 pixels and 2 taps
+            to = 128 * block + 16 * (x & 7) + (x & 8)
             repeat_pair(weights, x * weights.shape[1] + 2 * pair, spread, to)
     return spread
 
@@ -101,6 +108,21 @@ def _check_size(pixels: np.ndarray, patch: Patch) -> None:
     end = patch.offset + (patch.height - 1) * patch.stride + 3 * patch.width
     if patch.offset < 0 or min(patch.width, patch.height, patch.stride) < 1 or end > pixels.size:
         raise ValueError("the pixels are fewer than the image's size implies")
+
+
+@leaf
+def _filter_row(
+    row: np.ndarray, at: int, starts: Any, weights: Any, taps: int, width: int, ring: Any, to: int, pitch: int
+) -> None:
+    if taps <= 2:
+        for x in range(0, width, 16):
+            filter_2_taps_across(row, at, starts, x, weights, 1, ring, to, pitch)
+    elif taps <= 4:
+        for x in range(0, width, 16):
+            filter_4_taps_across(row, at, starts, x, weights, 1, ring, to, pitch)
+    else:
+        for x in range(0, width, 16):
+            filter_any_taps_across(row, at, starts, x, weights, (taps + 3) // 4, ring, to, pitch)
 
 
 @helper
@@ -118,7 +140,8 @@ def _resize(
     x_firsts, x_counts, x_weights = _taps(x_axis, patch.left, patch.width, across, cubic)
     y_firsts, y_counts, y_weights = _taps(y_axis, patch.top, patch.height, down, cubic)
 
-    groups = (_largest(x_counts) + 3) // 4  # of four taps, which are 12 bytes and are read as 16
+    taps = _largest(x_counts)
+    groups = (taps + 3) // 4  # of four taps, which are 12 bytes and are read as 16
     pitch = (width + 31) // 32 * 32
     starts, spread = zeros(np.int64, (pitch,)), _spread(x_weights, groups, pitch)
     for x in range(width):
@@ -139,13 +162,11 @@ def _resize(
         for row in range(max(next_row, first), first + y_counts[y]):
             at, to = patch.offset + row * patch.stride, (row & (slots - 1)) * 3 * pitch
             if at + reach <= pixels.size:
-                for x in range(0, width, 8):
-                    filter_8_across(pixels, at, starts, x, spread, groups, ring, to, pitch)
+                _filter_row(pixels, at, starts, spread, taps, width, ring, to, pitch)
             else:
                 for k in range(3 * patch.width):
                     padded[k] = pixels[at + k]
-                for x in range(0, width, 8):
-                    filter_8_across(padded, 0, starts, x, spread, groups, ring, to, pitch)
+                _filter_row(readable(padded, pixels), 0, starts, spread, taps, width, ring, to, pitch)
             next_row = row + 1
         for k in range(2 * pairs):
             offsets[k], weights[k] = ((first + k) & (slots - 1)) * 3 * pitch, y_weights[y, k]
