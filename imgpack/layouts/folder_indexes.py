@@ -13,7 +13,7 @@ Beside = Callable[[str], bytes | None]  # a file of one folder, by its name; Non
 
 INDEX, STATE, SPLIT_LIST = "index.json", "state.json", "dataset_dict.json"
 MDS_NAME = r"\.mds(?:\.(zstd|br|snappy|gz|bz2))?"  # in both, the group is the compression
-LITDATA_NAME = r"chunk-[0-9]+-[0-9]+(?:\.(zstd)(?::[0-9]+)?)?\.bin"
+LITDATA_NAME = r"chunk-[0-9]+-[0-9]+(?:-u\w+)?(?:\.(zstd)(?::[0-9]+)?)?\.bin"
 
 
 @functools.lru_cache(2)  # a long index is asked for with each of its shards

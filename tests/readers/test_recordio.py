@@ -1,4 +1,4 @@
-"""MXNet's RecordIO. MXNet itself does not import with NumPy 2, so these tests write its layout by hand."""
+"""MXNet's RecordIO. MXNet 1.9.1 predates NumPy 2, so `write_rec` stands in for its writer, byte for byte."""
 
 import struct
 

@@ -292,6 +292,16 @@ def test_tuples_of_bytes_that_the_writer_does_not_compress(tmp_path, level):
     check(imgpack.open(write_litdata(tmp_path, rows, compression="zstd", compression_level=level)))
 
 
+def test_an_updated_chunk_takes_the_place_of_the_old_one(tmp_path):
+    index = plain_litdata(tmp_path) / "index.json"
+    updated = "chunk-0-0-u1f2e3d4c.bin"  # as `litdata.dataset_update` names it
+    (tmp_path / "chunk-0-0.bin").rename(tmp_path / updated)
+    shutil.copy(tmp_path / "chunk-0-1.bin", tmp_path / "chunk-0-0.bin")
+    index.write_text(index.read_text().replace("chunk-0-0.bin", updated))
+    with pytest.warns(ImgpackWarning, match=r"does not list chunk-0-0\.bin"):
+        check(imgpack.open(tmp_path))
+
+
 def test_chunks_that_cannot_be_read_say_why(tmp_path):
     index = plain_litdata(tmp_path) / "index.json"
     stated = json.loads(index.read_text())
