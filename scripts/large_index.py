@@ -4,7 +4,7 @@
     convert   `imgpack pack` from Parquet files of COUNT such samples
 
 The pack's index is made up: its rows point at 1,024 real images, over and over. Everything is written in a temporary
-folder inside WORK and then removed; `pack` needs about 1.2 kB a sample there. Memory is `Anonymous` in
+folder inside WORK and then removed; `pack` needs about 1.4 kB a sample there. Memory is `Anonymous` in
 /proc/self/smaps_rollup, which leaves out mapped files, since their pages are shared and can be dropped. A figure for
 each sample is the excess over the same run on 1,024 samples.
 """
@@ -145,9 +145,9 @@ def filtering(pack: Path) -> Figures:
     return figures | {"share kept": len(kept) / len(dataset), "peak bytes": peak.bytes}
 
 
-def converting(source: Path, captions: str | None) -> Figures:
+def converting(source: Path) -> Figures:
     figures, peak = Figures(), Peak()
-    options: dict[str, Any] = {"captions": captions, "shard_size": "20MB", "overwrite": True, "progress": False}
+    options: dict[str, Any] = {"captions": "text", "shard_size": "20MB", "progress": False}
     timed(figures, "pack", lambda: imgpack.pack(source, source.with_suffix(".pack"), **options))
     return figures | {"peak bytes": peak.bytes}
 
@@ -191,9 +191,8 @@ def measure_pack(work: Path, count: int, filters: bool) -> None:
 def measure_converting(work: Path, count: int) -> None:
     """The figure for each sample is the excess over half as many, since a shard's writer takes memory of its own."""
     sources = write_parquet(work / "all", count), write_parquet(work / "half", count // 2)
-    for captions in (None, "text"):
-        large, small = (in_processes(converting, (source, captions)) for source in sources)
-        report(f"captions={captions}", large, small, count - count // 2)
+    large, small = (in_processes(converting, (source,)) for source in sources)
+    report("converting", large, small, count - count // 2)
 
 
 def main() -> None:

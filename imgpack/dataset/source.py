@@ -9,7 +9,6 @@ import pyarrow as pa
 from crc32c import crc32c
 
 from imgpack import hashing
-from imgpack.dataset.identities import Identities
 from imgpack.dataset.index import binary_parts, cells_at, decode_key, field_column, labels_in, numbers_of
 from imgpack.dataset.manifest import Manifest
 from imgpack.dataset.spill import in_pieces
@@ -75,8 +74,11 @@ class Source(ABC):
         """The paths or URLs that it reads from."""
         return [self.path, *self.reached]
 
-    def use_cache(self, cache: Cache, identities: Identities) -> None:
-        """Keep what is read in `cache`."""
+    def use_cache(self, cache: Cache, identities: np.ndarray) -> None:
+        """Keep what is read in `cache`. `identities` has a row of numbers per sample that changes if its bytes do.
+
+        A pack's has only one number per shard, since its index has the rest.
+        """
         self.cache, self._identities, self.is_remote = cache, identities, True
 
     @abstractmethod
@@ -163,7 +165,7 @@ class Source(ABC):
         if self.cache is None:
             reader = self.reader()
             return (reader and reader.read(rows)) or Ragged.of(self.read(rows))
-        names, sizes = _in_hex(self._identities[rows]), self.values("size", rows)
+        names, sizes = _in_hex(self._identities_of(rows)), self.values("size", rows)
         chunk = self.cache.chunk_through(names, sizes, lambda missing: self._uncached_chunk(rows[missing]))
         return chunk or Ragged.of(self.read(rows))
 
@@ -214,14 +216,20 @@ class Source(ABC):
             chunk = None
         return chunk or Ragged.of(self._sound_records(rows))
 
+    def _identities_of(self, rows: np.ndarray) -> np.ndarray:
+        if self._identities.ndim == 2:
+            return self._identities[rows]
+        places = hashing.mix(self.values("offset", rows).astype(np.uint64)) ^ self.values("crc", rows)
+        return np.stack([self._identities[self.values("shard", rows)], places], axis=1)
+
     def _cache_names(self, rows: np.ndarray) -> list[str]:
-        return [identity.tobytes().hex() for identity in self._identities[rows]]
+        return [identity.tobytes().hex() for identity in self._identities_of(rows)]
 
     def _record_names(self, rows: np.ndarray) -> np.ndarray:
         """In the cache: the sample's name, a dash and the record's checksum."""
         checksums = self.values("seek_crc", rows).astype(">u4")[:, None]
         dashes = np.full((len(rows), 1), ord("-"), np.uint8)
-        return np.concatenate([_in_hex(self._identities[rows]), dashes, _in_hex(checksums)], axis=1)
+        return np.concatenate([_in_hex(self._identities_of(rows)), dashes, _in_hex(checksums)], axis=1)
 
     def _fetch_checked(self, rows: np.ndarray) -> list[Buffer]:
         items = self.fetch(rows)

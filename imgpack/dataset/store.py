@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -34,7 +35,7 @@ class FieldStore:
     fields: Sequence[Field] = ()
     values: Mapping[str, pa.Array] = dataclasses.field(default_factory=dict)
     blobs: Mapping[str, Blobs] = dataclasses.field(default_factory=dict)
-    origin: Source | None = None  # whose index some of them may come from
+    origin: weakref.ref[Source] | None = None  # whose index some may come from. Weak, since that source keeps its store
 
     @classmethod
     def of(cls, source: Source) -> "FieldStore":
@@ -51,20 +52,22 @@ class FieldStore:
                 values[field.name] = in_one_piece(source.index[field_column(field.name)])
             else:
                 blobs[field.name] = Blobs(source.blob_source(field.name), is_proven=source.manifest is not None)
-        return cls(source.fields, values, blobs, source if source.fields else None)
+        return cls(source.fields, values, blobs, weakref.ref(source) if source.fields else None)
 
     def __getstate__(self) -> dict[str, Any]:
         """What its origin's index has is taken from there again, which keeps the pickle small."""
-        own = FieldStore.of(self.origin) if self.origin else FieldStore()
+        origin = self.origin() if self.origin else None
+        own = FieldStore.of(origin) if origin else FieldStore()
         values = {name: None if each is own.values.get(name) else each for name, each in self.values.items()}
         blobs = {name: None if each is own.blobs.get(name) else each for name, each in self.blobs.items()}
-        return {**vars(self), "values": values, "blobs": blobs}
+        return {**vars(self), "values": values, "blobs": blobs, "origin": origin}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        own = FieldStore.of(state["origin"]) if state.get("origin") else FieldStore()
+        origin = state.get("origin")
+        own = FieldStore.of(origin) if origin else FieldStore()
         values = {name: own.values[name] if each is None else each for name, each in state["values"].items()}
         blobs = {name: own.blobs[name] if each is None else each for name, each in state["blobs"].items()}
-        vars(self).update(state, values=values, blobs=blobs)
+        vars(self).update(state, values=values, blobs=blobs, origin=origin and weakref.ref(origin))
 
     def __bool__(self) -> bool:
         return bool(self.fields)

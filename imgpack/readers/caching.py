@@ -7,7 +7,6 @@ import numpy as np
 
 from imgpack import hashing
 from imgpack.dataset import Source
-from imgpack.dataset.identities import Identities, PlaceIdentities
 from imgpack.options import OpenOptions, parse_size
 from imgpack.readers.folders.listing import TreeSource
 from imgpack.readers.folders.remote import RemoteTree
@@ -30,12 +29,11 @@ def read_through_cache(source: Source, options: OpenOptions) -> None:
         source.use_cache(cache, _identities(source, options))
 
 
-def _identities(source: Source, options: OpenOptions) -> Identities:
+def _identities(source: Source, options: OpenOptions) -> np.ndarray:
     if manifest := source.manifest:
         # By checksums alone, so copies of a pack share their entries, and so does a pack that has grown.
         shards = [manifest.files[name] for name in manifest.data_files]
-        files = np.array([hashing.derive(file["size"], file["crc32c"]) for file in shards], np.uint64)
-        return PlaceIdentities(source.values, files)
+        return np.array([hashing.derive(file["size"], file["crc32c"]) for file in shards], np.uint64)
     rows = np.arange(len(source.index))
     if isinstance(source, TreeSource) and isinstance(tree := source.tree, RemoteTree | LocalTree):
         keys = (source.prefix + key for key in source.keys(rows))

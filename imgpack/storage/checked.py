@@ -20,9 +20,9 @@ BLOCK = 16 << 10
 def running_checksums(pieces: Iterable[bytes]) -> np.ndarray:
     """From 0 to the whole file's. All pieces but the last are whole blocks."""
     running = array("I", [0])
-    for piece in map(memoryview, pieces):
+    for piece in pieces:
         for start in range(0, len(piece), BLOCK):
-            running.append(crc32c(piece[start : start + BLOCK], running[-1]))
+            running.append(crc32c(memoryview(piece)[start : start + BLOCK], running[-1]))
     return np.frombuffer(running, np.uint32)
 
 

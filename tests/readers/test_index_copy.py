@@ -1,7 +1,6 @@
 """A large index is mapped from one copy for each machine. Here every index counts as large."""
 
 import errno
-import gc
 import os
 import pickle
 import shutil
@@ -164,13 +163,13 @@ def test_a_copy_that_was_harmed_is_made_again_beside_its_readers(made, cache, ha
 
 def test_the_cache_bounds_the_copies_and_keeps_those_in_use(made, cache):
     first = imgpack.open(made / "b")
+    assert first.fields == ["caption"]
     (copy,) = copies(cache)
     room_for_one = copy.stat().st_size + 12_000
     with pytest.warns(imgpack.ImgpackWarning, match="its index cannot be kept.*Raise cache_size"):
         assert imgpack.open(made / "c", cache_size=room_for_one)[1].extras["note"] == note("c", 1)
     assert copies(cache) == [copy]
     del first
-    gc.collect()
     imgpack.open(made / "c", cache_size=room_for_one)
     assert len(copies(cache)) == 1 and not copy.exists()
 
