@@ -45,7 +45,7 @@ def test_a_wheel_and_a_git_install_work_with_the_core_dependencies_alone(photos,
     assert list(tmp_path.glob("env/lib/*/site-packages/imgpack/py.typed"))
     run(uv, "pip", "uninstall", "--quiet", "--python", inside, "imgpack")
     run(sys.executable, "-m", "pip", "--python", inside, "install", "--quiet", "--no-deps", f"git+{ROOT.as_uri()}")
-    assert "26," in run(tmp_path / "env/bin/imgpack", "info", "lmdb")
+    assert "26," in run(tmp_path / "env/bin/imgpack", "info", "lmdb", "--no-near-duplicates")
 
 
 def test_messages_name_the_packages_that_an_extra_has():

@@ -13,31 +13,49 @@ from imgpack.errors import counted, explained
 from imgpack.options import PREVIEWED_RECIPES, OpenOptions
 
 _SHOWN = 12  # classes and rejections; the rest are counted
+_GROUPS_SHOWN = 5  # of duplicates
 
 
 @click.command("info")
 @click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, for programs.")
 @click.option("--stats", is_flag=True, help="Decode every image, for each channel's mean and standard deviation.")
+@click.option(
+    "--near-duplicates/--no-near-duplicates",
+    default=None,
+    help="Decode every image, to find re-saved and resized copies.  [default: unless the data is large or remote]",
+)
 @open_options
-def info_command(path: str, as_json: bool, stats: bool, **options: Any) -> None:
+def info_command(path: str, as_json: bool, stats: bool, near_duplicates: bool | None, **options: Any) -> None:
     """Show format, counts, sizes, class balance and duplicates."""
     from imgpack.readers.api import open_splits
     from imgpack.tools.info import describe
 
-    found = describe(path, open_splits(path, OpenOptions(**given(options))), stats)
+    found = describe(path, open_splits(path, OpenOptions(**given(options))), stats, near_duplicates)
     if as_json:
         click.echo(json.dumps(found, indent=1))
         return
     for name, part in found.get("splits", {"": found}).items():
         say(f"{path.rstrip('/')}/{name}".rstrip("/"))
         _show(part)
-    duplicates = found["duplicates"]
-    across = f", {duplicates['across_splits']:,} shared between splits" if "splits" in found else ""
+    _show_duplicates("Duplicates", found["duplicates"], " = ", "splits" in found)
+    if near := found["near_duplicates"]:
+        _show_duplicates("Near-copies", near, " ~ ", "splits" in found)
+        if len(near["groups"]) > _GROUPS_SHOWN:
+            _row("", f"and {len(near['groups']) - _GROUPS_SHOWN:,} more (--json lists all)")
+        if near["not_decoded"]:
+            _row("", f"{counted(near['not_decoded'], 'image')} could not be decoded; `pack --dry-run` says why")
+    elif near_duplicates is None:
+        _row("Near-copies", "not sought in large or remote data; --near-duplicates reads every image to find them")
+
+
+def _show_duplicates(title: str, duplicates: dict[str, Any], sign: str, has_splits: bool) -> None:
+    across = f", {duplicates['across_splits']:,} shared between splits" if has_splits else ""
     differing = duplicates["with_different_labels"]
-    _row("Duplicates", f"{duplicates['copies']:,}{across}" + (f", {differing:,} under two labels" if differing else ""))
-    for group in duplicates["groups"][:5]:
-        _row("", " = ".join(group[:4]) + (" = ..." if len(group) > 4 else ""))
+    _row(title, f"{duplicates['copies']:,}{across}" + (f", {differing:,} under two labels" if differing else ""))
+    for group in duplicates["groups"][:_GROUPS_SHOWN]:
+        shown = group if len(group) <= 4 else [*group[:3], "...", group[-1]]  # the ends show that it spans splits
+        _row("", sign.join(shown))
 
 
 def _row(title: str, text: str) -> None:

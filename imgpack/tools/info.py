@@ -1,7 +1,6 @@
-"""Describes a dataset: counts, sizes, class balance and exact duplicates."""
+"""Describes a dataset: counts, sizes, class balance and duplicates."""
 
 import contextlib
-import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -18,16 +17,18 @@ from imgpack.images.doubts import Doubts, Look
 from imgpack.images.slowness import slow_kind
 from imgpack.options import OF_TONES
 from imgpack.tools.colour_stats import colour_stats
+from imgpack.tools.repeats import identical_files, is_quick_to_decode, near_duplicates
 
 INFO_VERSION = 1
 _HEADERS_READ = 500  # where no index has the sizes
 _IMAGES_DECODED = 32
 _MASKS_DECODED = 200
-_DUPLICATES_LISTED = 100  # groups; all are counted
 
 
-def describe(path: str, splits: dict[str, View], with_stats: bool = False) -> dict[str, Any]:
-    """What `imgpack info --json` prints."""
+def describe(
+    path: str, splits: dict[str, View], with_stats: bool = False, with_near_duplicates: bool | None = None
+) -> dict[str, Any]:
+    """What `imgpack info --json` prints. By default, near-duplicates are sought where that is quick."""
     parts = {name: _describe_one(view) for name, view in splits.items()}
     for name, view in splits.items() if with_stats else ():
         parts[name]["stats"] = colour_stats(view)
@@ -39,7 +40,15 @@ def describe(path: str, splits: dict[str, View], with_stats: bool = False) -> di
         "classes": max((part["classes"] for part in parts.values()), key=len),
         "splits": parts,
     }
-    return {"version": INFO_VERSION, "path": path, **whole, "duplicates": _duplicates(splits)}
+    if with_near_duplicates is None:
+        with_near_duplicates = is_quick_to_decode(splits)
+    return {
+        "version": INFO_VERSION,
+        "path": path,
+        **whole,
+        "duplicates": identical_files(splits),
+        "near_duplicates": near_duplicates(splits) if with_near_duplicates else None,
+    }
 
 
 def _describe_one(view: View) -> dict[str, Any]:
@@ -124,31 +133,3 @@ def _warn_of_doubts(view: View) -> None:
             if extension(sample.data) != "jpg":
                 doubts.add(sample.key, Look.of(decode_with_alpha(sample.data, view.max_pixels)))
     doubts.warn(view.path, f"the {len(indices)} images looked at")
-
-
-def _duplicates(splits: dict[str, View]) -> dict[str, Any]:
-    """Only samples that agree in size, and in checksum where the index has one, are read and compared."""
-    views = list(splits.items())
-    owners = np.repeat(np.arange(len(views)), [len(view) for _, view in views])
-    indices = np.concatenate([np.arange(len(view)) for _, view in views])
-    has_checksums = all(view.source.column("crc") is not None for _, view in views)
-    sizes, checksums = (np.concatenate([view.values(name) for _, view in views]) for name in ("size", "crc"))
-    signatures = sizes << 32 | checksums if has_checksums else sizes
-    _, groups, counts = np.unique(signatures, return_inverse=True, return_counts=True)
-    by_content: dict[bytes, list[tuple[str, str, Any]]] = {}
-    for at in np.flatnonzero(counts[groups] > 1):
-        name, view = views[owners[at]]
-        try:
-            (sample,) = view.read(indices[at : at + 1])
-        except ImgpackError:
-            continue
-        key = f"{name}/{sample.key}".lstrip("/")
-        by_content.setdefault(hashlib.sha256(sample.data).digest(), []).append((name, key, str(sample.label)))
-    same = [group for group in by_content.values() if len(group) > 1]
-    same.sort(key=lambda group: -len({name for name, _, _ in group}))
-    return {
-        "copies": sum(len(group) - 1 for group in same),
-        "across_splits": sum(len({name for name, _, _ in group}) > 1 for group in same),
-        "with_different_labels": sum(len({label for _, _, label in group} - {"None"}) > 1 for group in same),
-        "groups": [[key for _, key, _ in group] for group in same[:_DUPLICATES_LISTED]],
-    }
