@@ -28,7 +28,8 @@ _TAKEN_NAMES = re.compile(
 INNERMOST = -1  # as a class depth: the folder that holds the image
 NO_BACKGROUND = "none"
 OF_TONES = ("value_range", "background")
-RECORDED_IF_GIVEN = (*OF_TONES, "group_by")  # so that other packs keep the bytes that they always had
+OF_GROUPS = ("group_by", "group_duplicates")
+RECORDED_IF_GIVEN = (*OF_TONES, *OF_GROUPS)  # so that other packs keep the bytes that they always had
 MAX_PIXELS = 178_956_970  # where Pillow, too, suspects a decompression bomb
 ANY_SIZE = 2**60  # as a limit on pixels
 _OF_A_TABLE = ("id_column", "label_column", "label_separator", "blank_label", "decimal")
@@ -198,6 +199,7 @@ class PackOptions:
     seek_index: bool = True
     split: str | Sequence[float] | None = None
     group_by: str | None = None
+    group_duplicates: bool | None = None
     on_error: str | None = None
     append: bool = False
     overwrite: bool = False
@@ -224,8 +226,9 @@ class PackOptions:
             object.__setattr__(self, "shard_size", parse_size("shard_size", self.shard_size))
         if self.split is not None:
             object.__setattr__(self, "split", _parse_split(self.split))
-        if self.group_by is not None and self.split is None and not self.append:
-            raise OptionError("--group-by keeps groups on one side of a split. Give --split too.")
+        object.__setattr__(self, "group_duplicates", bool(self.group_duplicates) or None)  # False is not recorded
+        if not self.append:
+            self.check_groups()
         if self.value_range is not None:
             object.__setattr__(self, "value_range", _parse_value_range(self.value_range))
         if self.background not in (None, NO_BACKGROUND):
@@ -235,6 +238,11 @@ class PackOptions:
         for first, second in (("append", "overwrite"), ("part", "ray"), ("part", "dry_run"), ("ray", "dry_run")):
             if getattr(self, first) and getattr(self, second):
                 raise OptionError(f"--{first} and --{second.replace('_', '-')} exclude each other. Give one of them.")
+
+    def check_groups(self) -> None:
+        for name in OF_GROUPS:
+            if getattr(self, name) is not None and self.split is None:
+                raise OptionError(f"{flag_of(name)} keeps groups on one side of a split. Give --split too.")
 
     def recorded(self) -> dict[str, Any]:
         """The options that shape a pack's bytes."""

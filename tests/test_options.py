@@ -75,6 +75,7 @@ OF_PACK = {
     "seek_index": False,
     "split": (0.5, 0.5),
     "group_by": "absent",
+    "group_duplicates": True,
     "on_error": "fail",
     "append": True,
     "overwrite": True,

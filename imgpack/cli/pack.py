@@ -38,6 +38,9 @@ if TYPE_CHECKING:
 @click.option("--split", metavar="0.9,0.1", help="Make a stratified DST/train, DST/val and maybe DST/test.")
 @click.option("--group-by", metavar="COLUMN", help="With --split: samples that agree in this column stay together.")
 @click.option(
+    "--group-duplicates", is_flag=True, default=None, help="With --split: re-saved and resized copies stay together."
+)
+@click.option(
     "--on-error",
     type=click.Choice(["skip", "fail"]),
     help="Tolerate any number of bad files, or none.  [default: up to 10, or 1% if that is more]",

@@ -19,6 +19,7 @@ from imgpack.kernels.ahead import compile_ahead
 from imgpack.kernels.waiting import compiling_since
 from imgpack.options import (
     MAX_PIXELS,
+    OF_GROUPS,
     GivenClassMap,
     NamedPaths,
     OpenOptions,
@@ -70,6 +71,7 @@ def pack(
     seek_index: bool = DEFAULT,
     split: str | Sequence[float] | None = DEFAULT,
     group_by: str | None = DEFAULT,
+    group_duplicates: bool = DEFAULT,
     on_error: Literal["skip", "fail"] | None = None,
     append: bool = False,
     overwrite: bool = False,
@@ -113,7 +115,7 @@ def pack(
 ) -> PackSummary:
     """Pack anything that `imgpack.open` takes into `destination`, a directory or an fsspec URL.
 
-    The options from `format` to `group_by` shape the pack. In an append, their defaults are the pack's own.
+    The options from `format` to `group_duplicates` shape the pack. In an append, their defaults are the pack's own.
 
     format: "webdataset" (the default), "lmdb", "hdf5", "tfrecord", "beton" or "parquet".
     shuffle, seed: Shuffle the layout on disk, by default with seed 0. `dataset[i]` keeps the source's order.
@@ -127,6 +129,7 @@ def pack(
     seek_index: False leaves out the index that lets a crop be decoded alone.
     split: Shares such as (0.9, 0.1), for a stratified train, val and maybe test.
     group_by: An extra column, such as a patient's id. Samples that agree in it stay on one side of the split.
+    group_duplicates: Copies of a picture stay on one side too, even if they were re-saved or resized.
     on_error: Tolerate any number of bad files, or none. By default up to 10, or 1% if that is more.
     append, overwrite: Add what the source has gained to the pack that is there, or replace it.
     part, ray: Do one share of the work, such as "1/8"; or do it on the Ray cluster at this address.
@@ -206,6 +209,7 @@ def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[s
         splits = open_as_packed(source, dataclasses.replace(opening, numeric_classes=False), earlier)
         check_maps_followed(splits, earlier, opening)
     else:
+        options.check_groups()  # an append that finds no pack has no split to follow
         _warn_of_idle_options(place.root, options)
         splits = open_splits(source, opening)
     for view in splits.values():
@@ -230,11 +234,12 @@ def _warn_of_idle_options(path: str, options: PackOptions) -> None:
 
 
 def _replaced_split(place: Place, options: PackOptions) -> dict[str, pa.Table]:
-    """The indexes of the packs being overwritten, if they were divided by the same shares and seed."""
+    """The indexes of the packs being overwritten, if they were divided by the same shares, seed and any groups."""
+    deciding = ["split", "seed", *(name for name in OF_GROUPS if getattr(options, name))]
     same = {
         split: manifest
         for split, manifest in (read_manifests(place) if options.overwrite else {}).items()
-        if all(manifest.options.get(name) == getattr(options, name) for name in ("split", "seed"))
+        if all(manifest.options.get(name) == getattr(options, name) for name in deciding)
     }
     try:
         return {split: read_index(place.under(split), manifest) for split, manifest in same.items()}
@@ -261,7 +266,7 @@ def _check_source(view: View, options: PackOptions) -> None:
 def _divide(splits: dict[str, View], options: PackOptions, settled: dict[str, str]) -> dict[str, View]:
     if WHOLE not in splits:
         raise OptionError(f"The source already has splits ({', '.join(splits)}). Use --split on one of its folders.")
-    parts = split_view(splits[WHOLE], list(map(float, options.split or ())), options.seed, settled, options.group_by)
+    parts = split_view(splits[WHOLE], options, settled)
     if empty := [name for name, part in parts.items() if len(part) == 0 and not options.append]:
         raise OptionError(f"--split leaves {empty[0]} empty with {len(splits[WHOLE])} samples. Give it a larger share.")
     return parts

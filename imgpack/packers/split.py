@@ -9,22 +9,30 @@ import numpy as np
 from imgpack.dataset import View
 from imgpack.dataset.index import decode_key, encode_key
 from imgpack.dataset.manifest import SPLIT_NAMES
-from imgpack.errors import ImgpackError, counted, listed, warn
+from imgpack.errors import counted, warn
+from imgpack.options import PackOptions
+from imgpack.packers.grouping import group_names, warn_of_divided_groups
 from imgpack.packers.stratifying import deal_by_classes
 from imgpack.readers.pack import read_index, read_manifests
 from imgpack.storage import Place
 
 
-def split_view(
-    view: View, shares: Sequence[float], seed: int, settled: dict[str, str], group_by: str | None = None
-) -> dict[str, View]:
-    """Divide each class by `shares`. Keys in `settled` stay on the side it names; the rest fill up the shares."""
+def split_view(view: View, options: PackOptions, settled: dict[str, str]) -> dict[str, View]:
+    """Divide each class by the shares. Keys in `settled` stay on the side it names; the rest fill up the shares."""
+    shares, seed = list(map(float, options.split or ())), options.seed
     names, keys, classes = SPLIT_NAMES[: len(shares)], view.keys(), view.labels.class_numbers
     known = {key: names.index(side) for key, side in settled.items() if side in names}
     sides = np.array([known.get(key, -1) for key in keys])
     strata = np.zeros(len(keys), np.int64) if classes is None else classes
-    groups = None if group_by is None else _ranks(_groups(view, group_by), seed)  # a random number for each group
-    if memberships := view.memberships():
+    groups = None
+    if names_of_groups := group_names(view, options):
+        warn_of_divided_groups(view, names_of_groups, settled)
+        groups = _ranks(names_of_groups, seed)  # a random number for each group
+    memberships = view.memberships()
+    if options.group_duplicates and not memberships:
+        # Most of these groups are single samples. `_deal_groups` would be slow, and give small classes to train alone.
+        memberships = np.arange(len(keys)), np.unique(strata, return_inverse=True)[1]
+    if memberships:
         deal_by_classes(sides, _ranks(keys, seed) if groups is None else groups, memberships, shares)
     elif groups is None:
         _deal_samples(sides, strata, _ranks(keys, seed), shares)
@@ -55,15 +63,6 @@ def _deal_samples(sides: np.ndarray, strata: np.ndarray, ranks: np.ndarray, shar
         sides[free] = sorted(picks)
 
 
-def _groups(view: View, column: str) -> list[str]:
-    extras = view.extras(np.arange(len(view)))
-    if lacking := [at for at, row in enumerate(extras) if row.get(column) in (None, "")]:
-        columns = listed(map(repr, dict.fromkeys(name for row in extras for name in row)), 10) or "none"
-        cause = f"{len(lacking):,} samples, such as {view.keys(lacking[:1])[0]!r}, have no {column!r} to group by"
-        raise ImgpackError(f"{view.path}: {cause}. Give it in a table with --labels; the extra columns are {columns}.")
-    return [str(row[column]) for row in extras]
-
-
 def _deal_groups(sides: np.ndarray, strata: np.ndarray, ranks: np.ndarray, shares: Sequence[float]) -> None:
     """Samples of one rank are a group. Each goes to the side that is furthest behind with its classes."""
     _, strata, totals = np.unique(strata, return_inverse=True, return_counts=True)
@@ -88,5 +87,5 @@ def warn_of_shared_files(place: Place) -> None:
         if len(shared):
             keys = [decode_key(indexes[x]["key"][at[0]].as_py()) for x, at in zip((first, second), rows, strict=True)]
             cause = f"{counted(len(shared), 'file')} of {second} also in {first}, such as {keys[1]!r} = {keys[0]!r}"
-            remedy = "`imgpack info` lists them, and `imgpack edit --drop` removes them."
+            remedy = "`imgpack info` lists them. Remove them with `imgpack edit --drop`, or use --group-duplicates."
             warn(f"{place.root}: identical images on both sides flatter the scores: {cause}. {remedy}")
