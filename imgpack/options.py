@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from imgpack.errors import OptionError, check_at_least, check_choice, warn
 
 FORMATS = ("webdataset", "lmdb", "hdf5", "tfrecord", "beton", "parquet")
-RECIPES = ("few", "extensive", "heavy", "evaluation")  # the presets, as commands and reports name them
-PREVIEWED_RECIPES = (*RECIPES, "detection", "segmentation", "letterbox", "yolo")
+# The presets, as commands and reports name them.
+RECIPES = ("few", "training", "extensive", "heavy", "evaluation", "detection", "segmentation", "letterbox", "yolo")
 ENCODINGS = ("keep", "lossless", "jpeg", "pixels")
 LABEL_TYPES = ("class", "name", "number")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")

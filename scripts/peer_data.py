@@ -17,6 +17,7 @@ from PIL import Image, ImageDraw
 import imgpack
 
 CLASSES = 91  # COCO's ids go up to 90
+_CLASS = "photos"  # the loaders of `imgpack bench` read a tree of class folders
 
 
 def classification(photos: Path, target: Path, samples: int) -> dict[str, str]:
@@ -33,18 +34,20 @@ def classification(photos: Path, target: Path, samples: int) -> dict[str, str]:
 def coco(source: Path, target: Path, samples: int) -> dict[str, str]:
     """Writes images/, YOLO's boxes in labels/, class masks in masks/, and instances.json. Gives a pack of each."""
     for folder in ("images", "labels", "masks"):
-        (target / folder).mkdir(parents=True)
+        (target / folder / _CLASS).mkdir(parents=True)
     photos = list(itertools.islice(_photos(source), samples))
     images, annotations = [], []
     for number in range(samples):
         path, size, objects = photos[number % len(photos)]
-        shutil.copyfile(path, target / f"images/{number}.jpg")
-        (target / f"labels/{number}.txt").write_text("".join(_yolo_line(each, size) for each in objects))
+        shutil.copyfile(path, target / f"images/{_CLASS}/{number}.jpg")
+        (target / f"labels/{_CLASS}/{number}.txt").write_text("".join(_yolo_line(each, size) for each in objects))
         if number < len(photos):
-            _class_mask(objects, size).save(target / f"masks/{number}.png")
+            _class_mask(objects, size).save(target / f"masks/{_CLASS}/{number}.png")
         else:
-            shutil.copyfile(target / f"masks/{number % len(photos)}.png", target / f"masks/{number}.png")
-        images.append({"id": number, "file_name": f"{number}.jpg", "width": size[0], "height": size[1]})
+            shutil.copyfile(
+                target / f"masks/{_CLASS}/{number % len(photos)}.png", target / f"masks/{_CLASS}/{number}.png"
+            )
+        images.append({"id": number, "file_name": f"{_CLASS}/{number}.jpg", "width": size[0], "height": size[1]})
         for each in objects:
             annotations.append({**each, "id": len(annotations), "image_id": number})
     categories = [{"id": number, "name": str(number)} for number in range(CLASSES)]
@@ -57,8 +60,13 @@ def coco(source: Path, target: Path, samples: int) -> dict[str, str]:
         "masks": {"masks": target / "masks"},
     }
     for name, options in fields.items():
-        imgpack.pack(target / "images", target / "packs" / name, **options)
+        imgpack.pack(target / "images", target / "packs" / name, no_labels=True, **options)
     return {name: str(target / "packs" / name) for name in fields}
+
+
+def opening(target: Path) -> dict[str, Any]:
+    """The options that open the images that `coco` wrote, with their objects and class masks."""
+    return {"annotations": target / "instances.json", "masks": {"mask": target / "masks"}, "no_labels": True}
 
 
 def images_with_objects(file: Path) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]:

@@ -10,8 +10,10 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 import imgpack
@@ -23,12 +25,14 @@ import peer_timm
 from imgpack import augment
 from imgpack.augment.recipe import outline
 from imgpack.bench import Job
+from imgpack.bench.job import Assignment
+from imgpack.bench.loaders import ALBUMENTATIONS, FOLDER, ULTRALYTICS, built_in
 from imgpack.bench.measuring import machine, page_cache
 from imgpack.bench.measuring.forks import Forks, Outcome
 from imgpack.cpus import usable_cpus
 from imgpack.tools.compiling import compile_everything
 
-Build = Callable[[Job], Iterable[Any]]
+Build = Callable[[Assignment], Iterable[Any]]
 OURS = "imgpack"
 LOCK_THREADS = 16
 _CLASSIFICATION = "webdataset"  # the pack of the ImageNet photos; the others are COCO's
@@ -59,7 +63,7 @@ WITH_FIELDS = {
         batch_size=16,
         pack="yolo",
         fields=("boxes", "labels"),
-        peers={"Ultralytics": peer_fields.ultralytics},
+        peers={"Ultralytics": built_in(ULTRALYTICS)},
     ),
     "detection": Work(
         "`detection(640)`",
@@ -69,7 +73,7 @@ WITH_FIELDS = {
         fields=("boxes", "labels"),
         peers={
             "torchvision v2": peer_fields.torchvision_detection,
-            "Albumentations": peer_fields.albumentations_detection,
+            "Albumentations": built_in(ALBUMENTATIONS),
         },
     ),
     "segmentation": Work(
@@ -80,7 +84,7 @@ WITH_FIELDS = {
         fields=("mask",),
         peers={
             "torchvision v2": peer_fields.torchvision_segmentation,
-            "Albumentations": peer_fields.albumentations_segmentation,
+            "Albumentations": built_in(ALBUMENTATIONS),
         },
     ),
     "instances": Work(
@@ -90,8 +94,8 @@ WITH_FIELDS = {
         pack="instances",
         fields=("boxes", "labels", "masks"),
         peers={
-            "torchvision v2": functools.partial(peer_fields.torchvision_detection, with_masks=True),
-            "Albumentations": functools.partial(peer_fields.albumentations_detection, with_masks=True),
+            "torchvision v2": peer_fields.torchvision_detection,
+            "Albumentations": built_in(ALBUMENTATIONS),
         },
     ),
 }
@@ -134,13 +138,18 @@ def _jobs(args: argparse.Namespace, rows: dict[str, Work]) -> dict[str, Job]:
     os.sync()  # or the disk's writing would compete with the first turns
     page_cache.warm([path for path in args.work.rglob("*") if path.is_file()])
     return {
-        name: Job(
-            folder=str(args.work / ("photos/images" if work.pack == _CLASSIFICATION else "coco")),
+        name: Assignment(
+            folder=str(args.work / ("photos/images" if work.pack == _CLASSIFICATION else "coco/images")),
             packs=packs,
             recipe=work.recipe(),
             batch_size=work.batch_size,
             workers=usable_cpus(),
             device="cpu",
+            stage="load",
+            storage=FOLDER,
+            labels=np.zeros(args.samples, int),
+            fields=work.fields,
+            opening=peer_data.opening(args.work / "coco") if work.fields else {},
         )
         for name, work in rows.items()
     }
@@ -187,11 +196,11 @@ def _lock(work: Work, job: Job, seconds: float, _wait_for_others: Any) -> Outcom
     return {"cpu_us": 1e6 * cpu, "held_us": 1e6 * held, "releases": releases, "cores": cpu / held, "keep_alive": sizes}
 
 
-def _take_turns(forks: Forks, tasks: dict[Any, Any], rounds: int) -> dict[Any, list[Outcome]]:
+def _take_turns(forks: Forks, work: Path, tasks: dict[Any, Any], rounds: int) -> dict[Any, list[Outcome]]:
     """Each turn has a new process. A task that fails is reported, and left out."""
     outcomes: dict[Any, list[Outcome]] = {name: [] for name in tasks}
     with contextlib.closing(forks):
-        forks.prepare(machine.preload)
+        forks.prepare(functools.partial(machine.preload, work))
         for number in range(rounds):
             print(f"Round {number + 1} of {rounds}", file=sys.stderr)
             for name in list(outcomes):
@@ -213,7 +222,7 @@ def _speed_table(args: argparse.Namespace, rows: dict[str, Work], jobs: dict[str
         for name, work in rows.items()
         for loader, build in {OURS: work.ours or work.loader, **work.peers}.items()
     }
-    outcomes = _take_turns(Forks(args.work / "log"), tasks, args.rounds)
+    outcomes = _take_turns(Forks(args.work / "log"), args.work, tasks, args.rounds)
     rates = {key: [turn["rate"] for turn in turns] for key, turns in outcomes.items()}
     print("\n| Work | imgpack, images/s | Peer | Peer, images/s | Times as fast |\n|---|---|---|---|---|")
     for name, work in rows.items():
@@ -230,7 +239,7 @@ def _speed_table(args: argparse.Namespace, rows: dict[str, Work], jobs: dict[str
 
 def _lock_table(args: argparse.Namespace, rows: dict[str, Work], jobs: dict[str, Job]) -> None:
     tasks = {name: functools.partial(_lock, work, jobs[name], args.seconds) for name, work in rows.items()}
-    outcomes = _take_turns(peer_lock.watched_forks(args.work), tasks, min(args.rounds, _LOCK_ROUNDS))
+    outcomes = _take_turns(peer_lock.watched_forks(args.work), args.work, tasks, min(args.rounds, _LOCK_ROUNDS))
     print("\n| Work | Batch | CPU, µs an image | Under the lock | Releases an image | Cores that the lock allows |")
     print("|---|---|---|---|---|---|")
     for name, turns in outcomes.items():

@@ -14,7 +14,8 @@ from imgpack.augment.scaling import GREY, Letterbox, RandomShortestSize, ScaleJi
 from imgpack.augment.turning import RandomRotation
 from imgpack.augment.yolo_geometry import YoloGeometry
 from imgpack.errors import check_choice
-from imgpack.options import PREVIEWED_RECIPES
+from imgpack.fields import Field, Mask, Objects
+from imgpack.options import RECIPES
 
 
 def _recipe(steps: list[Step], mean: Colour = IMAGENET_MEAN, std: Colour = IMAGENET_STD, **output: Any) -> Recipe:
@@ -117,10 +118,16 @@ def _dense(size: Size, scaling: Step | None, jitter: float, output: dict[str, An
     return _recipe([*steps, *([ColorJitter(jitter, jitter, jitter)] if jitter else [])], **output)
 
 
+def suiting(fields: Sequence[Field]) -> str:
+    """The name of the preset that data with these fields is usually trained with."""
+    kinds = set(map(type, fields))
+    return "detection" if Objects in kinds else "segmentation" if Mask in kinds else "few"
+
+
 def named(name: str, size: int, **options: Any) -> Recipe:
     """A recipe by the name that the command line and reports use."""
-    check_choice("recipe", name, PREVIEWED_RECIPES)
-    if name in ("few", "extensive"):
+    check_choice("recipe", name, RECIPES)
+    if name in ("few", "training", "extensive"):
         return training(size, 0.4 if name == "extensive" else 0.0, **options)
     if name == "letterbox":
         return detection(size, train=False, **options)

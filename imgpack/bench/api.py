@@ -59,7 +59,7 @@ def run_cases(source: PathLike | Dataset, output: PathLike, wanted: Callable[[Ca
         "first_classes": view.classes[:5],
         "fingerprint": view.fingerprint(),
     }
-    results = measure(view, described, folder, settled, wanted, started)
+    results = measure(view, described, folder, settled.suited_to(view, options), wanted, started)
     results.save(folder / "results.json", dataclasses.asdict(judge(results)))
     report([folder / "results.json"], folder)
     return results

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from imgpack.augment import Recipe
+from imgpack.augment.yolo_geometry import YoloGeometry
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,14 @@ class Assignment(Job):
     fields: Sequence[str] = ()  # that every loader is to load too
     opening: dict[str, Any] = dataclasses.field(default_factory=dict)  # options that open `folder` with them
     classes: int = 0  # if not 0, only labels below it are wanted
+    library: str = "torchvision"  # that decodes and augments in a DataLoader's workers
+    is_cold: bool = False
+
+    @property
+    def file_fields(self) -> dict[str, str]:
+        """The folders of the masks and pairs among `fields`, by name."""
+        folders = self.opening.get("masks", {}) | self.opening.get("pairs", {})
+        return {name: folder for name, folder in folders.items() if name in self.fields}
 
     @property
     def path(self) -> str:
@@ -60,3 +69,7 @@ class Assignment(Job):
     def share(self, labels: Any) -> np.ndarray:
         """This rank's samples among the wanted classes, given a reader's labels in its own order."""
         return np.flatnonzero(np.ravel(labels) < (self.classes or np.inf))[self.rank :: self.ranks]
+
+
+def is_yolo(recipe: Recipe) -> bool:
+    return any(isinstance(step, YoloGeometry) for step in recipe.steps)

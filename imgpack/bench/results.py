@@ -6,10 +6,11 @@ import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from imgpack.bench.loaders import TORCHVISION
 from imgpack.errors import ImgpackError
 from imgpack.storage import LocalPlace
 
-VERSION = 2
+VERSION = 3
 ROUNDS = 5  # the least that a verdict should rest on
 METRICS = (
     *("rate", "first_batch_s", "waiting_share", "latency_median_ms", "latency_p99_ms"),
@@ -58,12 +59,17 @@ class Results:
     source: dict[str, Any]
     machine: dict[str, Any]
     sample: dict[str, Any]
-    setup: dict[str, Any]  # what the options left open: size, model, device, cache, workers
+    setup: dict[str, Any]  # what the options left open: size, model, device, cache, baseline, workers
     packs: dict[str, dict[str, Any]]
     rows: list[Row] = dataclasses.field(default_factory=list)
     complete: bool = False
     remedies: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)  # packs made with other options
     left_out: list[str] = dataclasses.field(default_factory=list)  # what did not fit the time, in words
+
+    @property
+    def baseline(self) -> str:
+        """The loader that gains are measured against. Before version 3 it was always torchvision's."""
+        return self.setup.get("baseline", TORCHVISION)
 
     def find(self, group: str | None = None, **wanted: Any) -> list[Row]:
         rows = [row for row in self.rows if group is None or group in row.groups]

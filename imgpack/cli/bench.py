@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from imgpack.cli.common import given, open_options, say
-from imgpack.options import PathLike
+from imgpack.options import RECIPES, PathLike
 
 
 def _names(context: click.Context, parameter: click.Parameter, text: str | None) -> list[str] | None:
@@ -22,9 +22,10 @@ def _names(context: click.Context, parameter: click.Parameter, text: str | None)
 @click.option("--step-ms", type=float, metavar="MS", help="Simulate an accelerator that takes this long a batch.")
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), help="[default: cuda if there is a GPU]")
 @click.option("--amp/--no-amp", default=None, help="Train in mixed precision.  [default: on a GPU]")
-@click.option("--recipe", metavar="NAME", help="few, extensive, heavy or evaluation.  [default: few]")
-@click.option("--size", type=int, metavar="N", help="The batches' side.  [default: 224, or that of smaller images]")
-@click.option("--batch-size", type=int, metavar="N", help="[default: 32]")
+@click.option("--recipe", type=click.Choice(RECIPES), help="[default: few, or what suits the fields]")
+@click.option("--fields", callback=_names, metavar="NAME,...", help="To load.  [default: all but instance masks]")
+@click.option("--size", type=int, metavar="N", help="The batches' side.  [default: by the recipe and the images]")
+@click.option("--batch-size", type=int, metavar="N", help="[default: 32; 16 with a recipe for boxes or masks]")
 @click.option(
     "--cache",
     type=click.Choice(["warm", "cold", "remote"]),
@@ -34,7 +35,7 @@ def _names(context: click.Context, parameter: click.Parameter, text: str | None)
 @click.option("--studies", callback=_names, metavar="NAME,...", help="Some of: packing, sweeps, remote.")
 @click.option("--delay-ms", type=float, metavar="MS", help="Remote storage's delay per request.  [default: 30]")
 @click.option("--formats", callback=_names, metavar="NAME,...", help="[default: all six]")
-@click.option("--only", callback=_names, metavar="LOADER,...", help="Compare just these with ImageFolder.")
+@click.option("--only", callback=_names, metavar="LOADER,...", help="Compare just these with the baseline.")
 @click.option("--samples", type=int, metavar="N", help="Images in the sample.  [default: by their size and the cores]")
 @click.option("--repeats", type=int, metavar="N", help="Rounds.  [default: 5, and more if there is time]")
 @click.option("--seconds", type=float, metavar="S", help="The least time for which a case runs.  [default: 0.5]")

@@ -10,7 +10,7 @@ from rich.filesize import decimal
 import imgpack
 from imgpack.cli.common import given, open_options, reading_lines, say
 from imgpack.errors import counted, explained
-from imgpack.options import PREVIEWED_RECIPES, OpenOptions
+from imgpack.options import RECIPES, OpenOptions
 
 _SHOWN = 12  # classes and rejections; the rest are counted
 _GROUPS_SHOWN = 5  # of duplicates
@@ -127,7 +127,7 @@ def _show_objects(objects: dict[str, Any], classes: list[str]) -> None:
 @click.command("preview")
 @click.argument("path")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="grid.png", show_default=True)
-@click.option("--recipe", type=click.Choice(PREVIEWED_RECIPES), help="[default: few, or what suits the fields]")
+@click.option("--recipe", type=click.Choice(RECIPES), help="[default: few, or what suits the fields]")
 @click.option("--size", type=click.IntRange(1, 2048), default=224, show_default=True)
 @click.option("--count", type=click.IntRange(1, 256), default=24, show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)

@@ -24,8 +24,7 @@ _CAPTION_LINES, _LETTER = 3, 5  # for each caption; and a letter's usual width
 def recipe_for(dataset: Dataset, name: str | None, size: int) -> Recipe:
     """By default, the preset that suits its fields."""
     store = view_of(dataset).fields
-    has_masks = any(isinstance(field, Mask) for field in store.fields)
-    usual = "detection" if store.objects else "segmentation" if has_masks else "few"
+    usual = presets.suiting(store.fields)
     if store.objects and store.objects.keypoints and store.objects.mirrored is None:
         usual = "letterbox"  # which does not flip
     return presets.named(name or usual, size + -size % grid_of(store.fields), dtype="uint8")

@@ -20,7 +20,7 @@ import imgpack
 from imgpack import augment, cpus
 from imgpack.augment import presets
 from imgpack.bench.job import Assignment
-from imgpack.bench.loaders import CEILING, LOADERS, PACKER, built_in
+from imgpack.bench.loaders import BASELINES, CEILING, LOADERS, PACKER, ULTRALYTICS, built_in
 from imgpack.bench.measuring import page_cache as cache
 from imgpack.bench.measuring import usage
 from imgpack.bench.measuring.cases import CasePlanner
@@ -30,9 +30,10 @@ from imgpack.bench.measuring.steps import make_step, training_step
 from imgpack.bench.measuring.trial import Trial, check_epochs
 from imgpack.bench.options import BenchOptions
 from imgpack.dataset import view_of
+from imgpack.options import FORMATS
 from tests.support import ROOT, dali_devices, error_between, lacking, peer, python, write_files
 
-PAIRS = [(name, storage) for name, entry in LOADERS.items() for storage in entry.storages[:4] if name != CEILING]
+PAIRS = [(name, x) for name, entry in LOADERS.items() for x in entry.storages[:4] if name not in (CEILING, ULTRALYTICS)]
 EVALUATION = augment.evaluation(64)
 
 
@@ -85,7 +86,7 @@ def test_every_loader_gives_the_same_pictures_under_the_same_labels(job, photos,
 
 
 @pytest.mark.parametrize("recipe", ["few", "extensive", "heavy"])
-@pytest.mark.parametrize("name", ["torchvision", "dali"])
+@pytest.mark.parametrize("name", ["torchvision", "albumentations", "dali"])
 def test_peers_run_the_named_recipes(job, photos, name, recipe):
     ours, _ = epoch(imgpack.Loader(imgpack.open(photos), 26, presets.named(recipe, 56)))
     theirs, _ = epoch(build(name, job("folder", presets.named(recipe, 56))))
@@ -253,7 +254,9 @@ def test_the_sample_is_read_in_place_unless_it_must_be_repeated(photos, tmp_path
 
 
 def test_the_full_plan_has_both_studies_and_the_remote_scenario():
-    planner = CasePlanner(BenchOptions(full=True), cores=4, cache="warm", classes=20, wanted=bool, best_workers=8)
+    planner = CasePlanner(
+        BenchOptions(full=True, fields=["boxes"]), cores=4, cache="warm", classes=20, wanted=bool, best_workers=8
+    )
 
     def values(group, field):
         return {getattr(case, field) for wish in planner.wishes() for case in wish.cases if wish.group == group}
@@ -263,7 +266,8 @@ def test_the_full_plan_has_both_studies_and_the_remote_scenario():
     assert values("batch_size", "stage") == {"load", "train"}
     assert values("classes", "classes") == {0, 4}
     assert values("ranks", "ranks") == {1, 2, 4}
-    assert values("remote", "loader") == {"torchvision", "webdataset", "imgpack-cpu"}
+    assert values("remote", "loader") == {*BASELINES, "webdataset", "imgpack-cpu"}
+    assert values("remote", "storage") == {"folder", *FORMATS}
     assert values("main", "loader") | values("key", "loader") == {*LOADERS, PACKER}
 
 

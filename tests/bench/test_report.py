@@ -12,12 +12,14 @@ import subprocess
 import numpy as np
 import pytest
 
+import imgpack
 from imgpack.bench.options import BenchOptions
 from imgpack.bench.ratios import ratio
 from imgpack.bench.reporting import curve, formats
 from imgpack.bench.reporting.tables import ranking
 from imgpack.bench.reporting.verdict import costs, judge
 from imgpack.bench.results import METRICS, Case, Results, Row
+from imgpack.options import RECIPES
 from tests.support import cli, lacking
 
 NAME, CLASS, FILE = '=cmd|"<b>data', "<script>document.title='x'</script>", "a/<img src=x>\x1b[2J\udcff.jpg"
@@ -198,11 +200,32 @@ def test_a_ceiling_that_a_pack_beats_does_not_make_training_model_bound(rate):
     assert judge(measured).headline.startswith("No verdict")
 
 
-def test_only_its_remote_cell_says_that_lmdb_is_not_read_in_place():
+def test_the_formats_table_has_remote_lmdb_and_each_formats_own_reader():
     measured = results()
-    measured.rows += [row("load", "imgpack-cpu", "webdataset", 900, cache=cache) for cache in ("cold", "remote")]
+    measured.rows += [row("load", "imgpack-cpu", "lmdb", 900, cache="remote"), row("load", "py-lmdb", "lmdb", 400, 420)]
+    measured.rows.append(Row(row("load", "webdataset", "webdataset").case, ["main"], status="unsupported"))
     (section,) = formats.section(measured)
-    assert section.blocks[1].rows[1][:4] == ["lmdb", "1,020", "", "not in place"]
+    assert section.blocks[1].rows[0][:4] == ["webdataset", "1,000", "", "webdataset: cannot run this"]
+    assert section.blocks[1].rows[1][:4] == ["lmdb", "1,020", "900", "py-lmdb: 410 (2 rounds)"]
+
+
+def test_the_gain_is_against_the_runs_baseline():
+    measured = results()
+    measured.setup["baseline"], measured.sample["fields"] = "albumentations", ["boxes", "labels"]
+    stages = {"read": 9000, "decode": 1200, "load": 900, "train": 800}
+    measured.rows += [row(stage, "albumentations", "folder", rate) for stage, rate in stages.items()]
+    verdict = judge(measured)
+    assert verdict.gain == pytest.approx(1000 / 800) and "Albumentations trains on 800" in verdict.reasons[0]
+    assert "fields=['boxes', 'labels']" in verdict.commands[1]
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_the_advised_call_makes_the_recipe_that_was_measured(name):
+    measured = results()
+    for each in measured.rows:
+        each.case = each.case._replace(recipe=name)
+    call = re.search(r"(imgpack\.augment.*), shuffle", judge(measured).commands[1])[1]
+    assert eval(call, {"imgpack": imgpack}) == BenchOptions(recipe=name).recipe_at(224)
 
 
 def test_a_toy_model_is_named_in_the_headline_and_no_part_is_put_at_nothing():
@@ -267,7 +290,7 @@ def test_two_runs_side_by_side(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 3}, "Upgrade"), ({"rows": [{}]}, "damaged"), ({"sample": {}}, "damaged")]
+    ("change", "message"), [({"version": 4}, "Upgrade"), ({"rows": [{}]}, "damaged"), ({"sample": {}}, "damaged")]
 )
 def test_unusable_results_are_refused(drawn, tmp_path, change, message):
     (tmp_path / "r.json").write_text(json.dumps(json.loads((drawn[0] / "results.json").read_text()) | change))

@@ -87,7 +87,7 @@ def test_a_run_leaves_the_four_files_and_no_scratch(slow_model):
     root, results = slow_model
     assert sorted(files_of(root / "out")) == ["report.html", "report.md", "results.csv", "results.json"]
     assert list((root / "scratch").iterdir()) == []
-    assert (results["version"], results["complete"]) == (2, True)
+    assert (results["version"], results["complete"]) == (3, True)
     assert results["sample"]["unreadable_names"] == [f"{ODD[0]}/<i>broken.jpg"]
     with (root / "out/results.csv").open() as file:
         assert len(list(csv.DictReader(file))) == len(results["rows"])
@@ -185,14 +185,18 @@ def test_wrong_usage(photos, tmp_path, flags):
     cli("bench", photos, "-o", tmp_path, *flags.split(), status=2)
 
 
-def test_data_with_fields_is_compared_with_them(tmp_path):
+def test_data_with_fields_is_compared_with_them_against_the_fastest_baseline(tmp_path):
+    peer("albumentations")
     options = shapes.write(tmp_path / "data", 8)
-    chosen = {"formats": ["parquet"], "only": ["imgpack-cpu", "pyarrow"], "step_ms": 1, "studies": []}
+    chosen = {"formats": ["parquet"], "only": ["imgpack-cpu", "albumentations", "ultralytics", "dali"], "step_ms": 1}
     results = bench.run(tmp_path / "data/images", tmp_path / "report", **QUICK, **chosen, **options)
     assert {"boxes", "mask", "caption"} < set(results["sample"]["fields"])
-    assert results["sample"]["fields_left_out"] == ["keypoints", "masks", "pair"]
+    assert {row["case"]["recipe"] for row in results["rows"]} == {"detection"}
+    tried = [row for row in rows(results, workers=results["machine"]["cores"]) if "tuning" in row["groups"]]
+    assert max(tried, key=lambda row: row["rate"] or 0)["case"]["loader"] == results["setup"]["baseline"]
     statuses = {(row["case"]["loader"], row["status"]) for row in rows(results, cache="warm")}
-    assert statuses == {(name, "ok") for name in ("torchvision", "imgpack-cpu", "replayed-batch", "imgpack-pack")} | {
-        ("pyarrow", "unsupported")
-    }
-    assert "measured without keypoints" in (tmp_path / "report/report.md").read_text()
+    ran = ("torchvision", "albumentations", "imgpack-cpu", "replayed-batch", "imgpack-pack")
+    assert statuses == {(name, "ok") for name in ran} | {("ultralytics", "unsupported"), ("dali", "unsupported")}
+    text = (tmp_path / "report/report.md").read_text()
+    assert "Measured without keypoints, masks, pair" in text
+    assert "Cannot run this (ultralytics): It runs only YOLO's augmentation" in text

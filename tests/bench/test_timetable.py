@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from imgpack.bench.loaders import OWN_READERS
 from imgpack.bench.measuring import timetable
 from imgpack.bench.measuring.cases import CasePlanner
 from imgpack.bench.measuring.runner import Runner
@@ -23,6 +24,9 @@ def run(monkeypatch, tmp_path):
         monkeypatch.setattr(Results, "save", lambda *_: None)
 
         class Timed(Runner):
+            def is_refused(self, case):
+                return False
+
             def _repeat(self, row):
                 order.append((row, SECONDS.get(row.case.loader, 2.5)))
                 row.status = "ok"
@@ -37,12 +41,21 @@ def run(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("deadline", [110, 240, 400])
-def test_every_planned_case_gets_five_rounds_in_time(run, deadline):
+def test_every_formats_own_reader_and_dali_load_in_time(run, deadline):
     results, order = run(deadline)
-    assert min(len(row.runs) for row in results.rows) >= 5
     assert deadline - 25 < sum(seconds for _, seconds in order) <= deadline
-    assert ("ffcv" in results.left_out) == (deadline < 400) == (not results.find(loader="ffcv"))
+    for storage, loader in (*OWN_READERS.items(), ("webdataset", "imgpack-dali")):
+        assert results.find(stage="load", loader=loader, storage=storage)[0].runs
+    short = {row.case.loader for row in results.rows if len(row.runs) < 5}
+    readers = {*OWN_READERS.values(), "imgpack-dali", "albumentations"}
+    assert short == {110: {*readers, "imgpack-cpu"}, 240: {"ffcv"}, 400: set()}[deadline]
     assert len(results.find(cache="cold")) in (0, 6)
+
+
+def test_readers_are_left_out_by_name_only_if_the_user_set_the_time(run):
+    assert run(20)[0].find(loader="h5py")
+    results, _ = run(20, minutes=1 / 3)
+    assert not results.find(loader="h5py") and "py-lmdb, h5py" in results.left_out[0]
 
 
 def test_rounds_are_interleaved_and_turn_about(run):
@@ -52,8 +65,8 @@ def test_rounds_are_interleaved_and_turn_about(run):
 
 
 def test_the_verdict_gets_its_rounds_unless_the_user_set_the_time(run):
-    assert {len(row.runs) for row in run(30)[0].rows} == {5}
-    assert {len(row.runs) for row in run(30, minutes=0.5)[0].rows} == {2}
+    assert {len(row.runs) for row in run(30)[0].find("key")} == {5}
+    assert {len(row.runs) for row in run(30, minutes=0.5)[0].find("key")} <= {1, 2}
 
 
 def test_a_named_loader_trains_on_all_that_it_reads_and_on_a_pack_however_short_the_time(run):

@@ -1,8 +1,11 @@
 """The readers that people put in a torch DataLoader: ImageFolder, py-lmdb, h5py, pyarrow and webdataset."""
 
+import dataclasses
 import functools
+import gc
 import http.client
 import io
+import json
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -17,118 +20,168 @@ from torch.utils import data
 from torchvision.datasets import ImageFolder
 
 from imgpack.bench.job import Assignment
-from imgpack.bench.loaders import with_fields
-from imgpack.errors import Unsupported
+from imgpack.bench.loaders import ALBUMENTATIONS, TORCHVISION
+from imgpack.bench.loaders.transforms import TorchvisionPreparer
+from imgpack.bench.loaders.with_fields import ImagesAndLabels, field_files
 from imgpack.layouts import datum, protobuf
 
+Stored = tuple[Any, int, str, dict[str, Any]]  # an image's bytes, label and key, and the bytes of its masks and pairs
 
-def _preparer(job: Assignment) -> Callable[[Any], Any]:
-    """From an image's bytes to what the stage wants."""
+
+def _preparer(job: Assignment) -> Callable[..., Any]:
+    """From what is stored of a sample to the item that the stage wants. It may have a `collate` for those."""
     if job.stage == "read":
-        return len
+        return lambda encoded, label, *_: (len(encoded), label)
+    if job.stage == "decode" and job.library != TORCHVISION:
+        from imgpack.bench.loaders import opencv
+
+        return lambda encoded, label, *_: (len(opencv.decode(encoded)), label)
+    if job.library == ALBUMENTATIONS:
+        from imgpack.bench.loaders.albumentations import AlbumentationsPreparer
+
+        return AlbumentationsPreparer(job)
+    if job.stage != "decode" and job.fields:
+        return TorchvisionPreparer(job)
     transform = (lambda image: image.width) if job.stage == "decode" else job.transform
-    return lambda encoded: transform(Image.open(io.BytesIO(encoded)).convert("RGB"))
+    return lambda encoded, label, *_: (transform(Image.open(io.BytesIO(encoded)).convert("RGB")), label)
 
 
-def _batches(job: Assignment, dataset: Any, collate: Any = None) -> data.DataLoader:
-    return data.DataLoader(
+def _batches(job: Assignment, dataset: Any, prepare: Any = None) -> Iterable[Any]:
+    if job.workers:
+        gc.freeze()  # or each worker's collector would walk, and so copy, all the annotations
+    loader = data.DataLoader(
         dataset,
         job.batch_size,
         shuffle=not isinstance(dataset, data.IterableDataset),
         num_workers=job.workers,
-        collate_fn=collate,
+        collate_fn=getattr(prepare, "collate", None),
         pin_memory=job.device == "cuda",
         persistent_workers=job.workers > 0,
         multiprocessing_context="fork" if job.workers else None,
     )
+    return ImagesAndLabels(loader)
 
 
+@dataclasses.dataclass
 class _ByKey(data.Dataset):
-    def __init__(self, job: Assignment, keys: Sequence[Any], read: Callable[[Any], tuple[Any, int]]) -> None:
-        self.keys, self.read, self.prepare = keys, read, _preparer(job)
+    keys: Sequence[Any]
+    read: Callable[[Any], Stored]
+    prepare: Callable[..., Any]
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
-        encoded, label = self.read(self.keys[index])
-        return self.prepare(encoded), label
+    def __getitem__(self, index: int) -> Any:
+        return self.prepare(*self.read(self.keys[index]))
+
+
+def _by_key(job: Assignment, keys: Sequence[Any], read: Callable[[Any], Stored]) -> Iterable[Any]:
+    prepare = _preparer(job)
+    return _batches(job, _ByKey(keys, read, prepare), prepare)
 
 
 def image_folder(job: Assignment) -> Iterable[Any]:
-    folder = ImageFolder(job.folder, job.transform, is_valid_file=lambda path: True)
+    is_plain = job.stage in ("load", "train") and job.library == TORCHVISION and not (job.fields or job.url)
+    folder = ImageFolder(job.folder, job.transform if is_plain else None, is_valid_file=lambda path: True)
     share = job.share(folder.targets).tolist()
-    if job.stage in ("load", "train") and job.fields:
-        if job.url:
-            raise Unsupported("It is not set up to load fields from remote storage.")
-        dataset = data.Subset(with_fields.baseline_dataset(job), share)
-        return with_fields.ImagesAndLabels(_batches(job, dataset, with_fields.collate))
-    if job.stage in ("load", "train") and not job.url:
+    if is_plain:
         return _batches(job, data.Subset(folder, share))
-    url = urlsplit(job.url)
+    url, files = urlsplit(job.url), field_files(job)
     connection = functools.cache(lambda: http.client.HTTPConnection(url.netloc))  # one per worker
 
-    def read(index: int) -> tuple[bytes, int]:
-        path, label = folder.samples[index]
+    def fetch(path: Path) -> bytes:
         if not job.url:
-            return Path(path).read_bytes(), label
-        connection().request("GET", f"{url.path}/{Path(path).relative_to(Path(job.folder).parent)}")
-        return connection().getresponse().read(), label
+            return path.read_bytes()
+        connection().request("GET", f"{url.path}/{path.relative_to(Path(job.folder).parent)}")
+        return connection().getresponse().read()
 
-    return _batches(job, _ByKey(job, share, read))
+    def read(index: int) -> Stored:
+        path, label = folder.samples[index]
+        key = path[len(job.folder) + 1 :]
+        return fetch(Path(path)), label, key, {name: fetch(file) for name, file in files(key).items()}
+
+    return _by_key(job, share, read)
 
 
-def lmdb_loader(job: Assignment) -> data.DataLoader:
+def torchvision_loader(job: Assignment) -> Iterable[Any]:
+    return image_folder(dataclasses.replace(job, library=TORCHVISION))
+
+
+def albumentations_loader(job: Assignment) -> Iterable[Any]:
+    return image_folder(dataclasses.replace(job, library=ALBUMENTATIONS))
+
+
+def lmdb_loader(job: Assignment) -> Iterable[Any]:
     transaction = lmdb.open(job.path, readonly=True, lock=False, readahead=False).begin()
+    names = list(job.file_fields)
 
-    def read(key: bytes) -> tuple[bytes, int]:
+    def read(key: bytes) -> Stored:
         value = transaction.get(key)
         fields: dict[int, Any] = dict(protobuf.fields(value, 0, len(value)))
-        return value[fields[datum.DATA]], fields[datum.LABEL]
+        places = datum.blobs_in(value) if names else {}
+        blobs = {name: value[places[name]] for name in names}
+        return value[fields[datum.DATA]], fields.get(datum.LABEL, 0), key.partition(b"_")[2].decode(), blobs
 
-    return _batches(job, _ByKey(job, list(transaction.cursor().iternext(values=False)), read))
+    return _by_key(job, list(transaction.cursor().iternext(values=False)), read)
 
 
-def hdf5_loader(job: Assignment) -> data.DataLoader:
+def hdf5_loader(job: Assignment) -> Iterable[Any]:
+    paths = sorted(Path(job.path).glob("*.h5"))
+    groups = {"images": "offsets", **{f"{name}/bytes": f"{name}/offsets" for name in job.file_fields}}
     places = []
-    for path in sorted(Path(job.path).glob("*.h5")):
+    for path in paths:
         with h5py.File(path, locking=False) as file:
-            offsets, labels = file["offsets"][:].tolist(), file["labels"][:].tolist()
-        places += [(path, *place) for place in zip(offsets, offsets[1:], labels, strict=False)]
-    images = functools.cache(lambda path: h5py.File(path, locking=False)["images"])  # opened in each worker
-    return _batches(job, _ByKey(job, places, lambda place: (images(place[0])[place[1] : place[2]], place[3])))
+            offsets = {name: file[ends][:].tolist() for name, ends in groups.items()}
+            keys = file["names"].asstr()[:].tolist()
+            labels = file["labels"][:].tolist() if "labels" in file else [0] * len(keys)
+        for at, (label, key) in enumerate(zip(labels, keys, strict=True)):
+            places.append((path, label, key, {name: slice(*ends[at : at + 2]) for name, ends in offsets.items()}))
+    opened = functools.cache(lambda path, name: h5py.File(path, locking=False)[name])  # in each worker
+
+    def read(place: tuple[Path, int, str, dict[str, slice]]) -> Stored:
+        path, label, key, spans = place
+        encoded, *blobs = (opened(path, name)[span] for name, span in spans.items())
+        return encoded, label, key, dict(zip(job.file_fields, blobs, strict=True))
+
+    return _by_key(job, places, read)
 
 
 class _RowGroups(data.IterableDataset):
     def __init__(self, job: Assignment) -> None:
         self.paths, self.prepare = sorted(Path(job.path).glob("*.parquet")), _preparer(job)
+        self.names = list(job.file_fields)
 
-    def __iter__(self) -> Iterator[tuple[Any, int]]:
+    def __iter__(self) -> Iterator[Any]:
         worker = data.get_worker_info()
         files = map(pq.ParquetFile, self.paths[worker.id :: worker.num_workers] if worker else self.paths)
         groups = [(file, number) for file in files for number in range(file.num_row_groups)]
         for file, number in random.sample(groups, len(groups)):
-            rows = file.read_row_group(number, ["image", "label"], use_threads=False).to_pylist()
+            rows = file.read_row_group(number, ["image", "label", *self.names], use_threads=False).to_pylist()
             for row in random.sample(rows, len(rows)):
-                yield self.prepare(row["image"]["bytes"]), row["label"]
+                blobs = {name: row[name]["bytes"] for name in self.names}
+                yield self.prepare(row["image"]["bytes"], row.get("label", 0), row["image"]["path"], blobs)
 
 
-def parquet_loader(job: Assignment) -> data.DataLoader:
-    return _batches(job, _RowGroups(job))
+def parquet_loader(job: Assignment) -> Iterable[Any]:
+    groups = _RowGroups(job)
+    return _batches(job, groups, groups.prepare)
 
 
-def webdataset_loader(job: Assignment) -> data.DataLoader:
+def webdataset_loader(job: Assignment) -> Iterable[Any]:
     import webdataset
 
     base = f"{job.url}/webdataset" if job.url else job.path
     shards = [f"{base}/{path.name}" for path in sorted(Path(job.path).glob("*.tar"))][job.rank :: job.ranks]
-    prepare = _preparer(job)
+    prepare, names = _preparer(job), list(job.file_fields)
 
-    def item(sample: dict[str, Any]) -> tuple[Any, int]:
-        (encoded,) = (value for key, value in sample.items() if key not in ("cls", "json") and key[0] != "_")
-        return prepare(encoded), int(sample["cls"])
+    def item(sample: dict[str, Any]) -> Any:
+        members = {suffix: value for suffix, value in sample.items() if suffix[0] != "_"}
+        encoded = next(iter(members.values()))  # the image comes first
+        blobs = {name: value for suffix, value in members.items() if (name := suffix.rpartition(".")[0]) in names}
+        key = json.loads(sample["json"])["key"] if job.fields else ""
+        return prepare(encoded, int(sample.get("cls", 0)), key, blobs)
 
     stream = webdataset.WebDataset(shards, shardshuffle=len(shards), empty_check=False)
     if job.classes:
-        stream = stream.select(lambda sample: int(sample["cls"]) < job.classes)
-    return _batches(job, stream.shuffle(job.buffer, initial=job.buffer).map(item))
+        stream = stream.select(lambda sample: int(sample.get("cls", 0)) < job.classes)
+    return _batches(job, stream.shuffle(job.buffer, initial=job.buffer).map(item), prepare)

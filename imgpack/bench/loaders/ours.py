@@ -10,7 +10,7 @@ import torch
 
 import imgpack
 from imgpack.augment.recipe import outline
-from imgpack.bench.job import Assignment
+from imgpack.bench.job import Assignment, is_yolo
 from imgpack.bench.loaders import FOLDER
 from imgpack.bench.loaders.with_fields import ImagesAndLabels
 from imgpack.dataset import View, view_of
@@ -28,6 +28,8 @@ def cpu(job: Assignment, **options: Any) -> Iterable[Any]:
     common: dict[str, Any] = {"rank": job.rank, "world_size": job.ranks, "threads": job.workers, "device": job.device}
     common |= {"shuffle": "block" if job.url else True, "seed": job.seed}
     loader = imgpack.Loader(dataset, job.batch_size, job.recipe, fields=job.fields, **common, **options)
+    if is_yolo(job.recipe):  # with the targets that Ultralytics' loader gives
+        return ImagesAndLabels(loader, lambda batch: (batch.targets("ultralytics")["img"], None))
     return ImagesAndLabels(loader) if job.fields else loader
 
 
@@ -67,4 +69,7 @@ class Replay:
 def blank_batch(job: Assignment) -> torch.Tensor:
     """Noise in the shape of the recipe's batches."""
     width, height = outline(job.recipe).sizes[0].tolist()
-    return torch.randn(job.batch_size, 3, height, width, device=job.device)
+    shape = job.batch_size, 3, height, width
+    if job.recipe.dtype == "uint8":
+        return torch.randint(256, shape, dtype=torch.uint8, device=job.device)
+    return torch.randn(shape, device=job.device)

@@ -16,7 +16,6 @@ from imgpack.bench.options import BenchOptions
 from imgpack.cpus import usable_cpus
 from imgpack.dataset import View
 from imgpack.errors import DamagedError, ImageError, ImgpackError, explained
-from imgpack.fields import Pair
 from imgpack.images import Decoder, extension
 from imgpack.images.examine import examine
 from imgpack.storage import sync
@@ -24,7 +23,7 @@ from imgpack.tools import unpack_fields
 
 _BYTES_PER_CPU, _IMAGES_PER_CPU = 40e6, 2048  # either takes ImageFolder a second or two
 _MOST_BYTES = 2e9  # which is packed six times over
-_OTHER_COPIES = 4  # loose files, a pack that is being timed, and remedies
+_OTHER_COPIES = 5  # loose files, Ultralytics' copy of them, a pack that is being timed, and remedies
 _FRAMING = 8192  # the most that a format or a file system adds to an image
 _SHOWN = 10  # names of unreadable files
 
@@ -66,11 +65,11 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
     is_folder = view.source.format == "folder" and source.is_dir()
     linked, mean = is_folder and count <= len(view), float(view.sizes().mean())
     check_space(scratch, count * (1.1 * mean + _FRAMING) * (len(options.formats) + _OTHER_COPIES))
-    given = view.labels.class_numbers
+    all_parts, parts = view.fields.parts, list(options.fields)
+    view = view.changed(new_fields=view.fields.needed_for(parts))
+    given = None if view.fields.objects else view.labels.class_numbers
     labels = np.zeros(len(view), int) if given is None else given
     order = hashing.permutation(hashing.derive(0, len(view)), len(view))[:count]
-    all_parts, parts = view.fields.parts, _compared_parts(view)
-    view = view.changed(new_fields=view.fields.needed_for(parts))
     sound, unreadable, sides, unusual, decoded = {}, [], [], 0, 0
     slow = Counter[str]()
     for index in order.tolist():
@@ -123,12 +122,6 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
         described["fields"] = parts
     labelling = {"no_labels": True} if view.fields.objects else {"class_depth": 1}
     return Corpus(scratch, np.sort(numbers), described, labelling | field_files.finish(), np.array(sides))
-
-
-def _compared_parts(view: View) -> list[str]:
-    """Those of a loader's default fields that torchvision's transforms can carry too."""
-    others = {x.name for x in view.fields.fields if isinstance(x, Pair) and x.larger * x.smaller > 1}
-    return [part for part in view.fields.chosen_parts(None, view.path) if part not in (*others, "keypoints")]
 
 
 def _place(view: View, index: int, path: Path, linked: bool) -> None:

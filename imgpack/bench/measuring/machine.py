@@ -12,17 +12,19 @@ import PIL
 import psutil
 
 import imgpack
+from imgpack.bench.loaders import keep_offline
 from imgpack.cpus import cgroup_settings, system_file, usable_cpus
 
 _PACKAGES = """
     torch torchvision nvidia-dali-cuda120 nvidia-dali-cuda130 ffcv webdataset lmdb h5py pyarrow simplejpeg numba numpy
+    albumentations ultralytics
 """
 _NETWORKED = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "gluster", "weka", "fuse.", "9p", "virtiofs")
 _PRELOADED = """
     torch._dynamo webdataset fsspec.implementations.http imgpack.readers.api imgpack.loader.loader
     imgpack.augment.cpu.backend imgpack.augment.dali.backend imgpack.bench.measuring.steps
     imgpack.bench.measuring.trial imgpack.bench.loaders.dataloaders imgpack.bench.loaders.transforms
-    imgpack.bench.loaders.dali
+    imgpack.bench.loaders.dali imgpack.bench.loaders.albumentations
 """
 
 
@@ -61,21 +63,25 @@ def file_system(path: Path) -> dict[str, Any]:
     return {"type": kind, "networked": kind.startswith(_NETWORKED)}
 
 
-def preload() -> None:
-    """Import what cases need. FFCV is left to its own cases: importing it starts threads, which no fork survives."""
+def preload(scratch: Path) -> None:
+    """Import what cases need.
+
+    Two are left to their own cases. FFCV starts threads, which no fork survives, and Ultralytics patches Pillow.
+    """
+    keep_offline(str(scratch))
     for name in _PRELOADED.split():
         with contextlib.suppress(Exception):  # the rows that need it will say what is wrong
             importlib.import_module(name)
 
 
-def load_kernels(paths: list[str], recipes: list[Any]) -> None:
+def load_kernels(paths: list[str], recipes: list[Any], wanted: list[str]) -> None:
     """Use the kernels once, so that no case pays for loading them."""
     for path in paths:
         for recipe in recipes:
             with contextlib.suppress(Exception):  # as above
                 dataset = imgpack.open(path)
                 few = dataset.subset(range(min(len(dataset), 8)))
-                fields = [name for name in dataset.fields if name not in ("keypoints", "masks")]
+                fields = [name for name in dataset.fields if name in wanted]
                 loader = imgpack.Loader(few, 8, recipe, fields=fields, output="numpy", rank=0, world_size=1)
                 with contextlib.closing(loader):
                     list(loader)

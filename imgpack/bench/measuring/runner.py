@@ -9,7 +9,7 @@ from typing import Any
 
 from imgpack.augment import Recipe
 from imgpack.bench.job import Assignment
-from imgpack.bench.loaders import DIFFERENCES, FOLDER
+from imgpack.bench.loaders import ALBUMENTATIONS, BASELINES, DIFFERENCES, FOLDER, LOADERS, TORCHVISION, refusal
 from imgpack.bench.measuring import page_cache
 from imgpack.bench.measuring.corpus import Corpus
 from imgpack.bench.measuring.forks import Forks, Outcome
@@ -49,13 +49,24 @@ class Runner:
             self._repeat(row)
             self.results.save(self.path)
 
+    def is_refused(self, case: Case) -> bool:
+        return case.loader in LOADERS and bool(refusal(case.loader, self._job(case, 0, 0)))
+
     def _note(self, case: Case) -> str:
         notes = ["Your own loader." if case.loader in self.options.loaders else DIFFERENCES.get(case.loader, "")]
+        is_a_reader = case.loader in LOADERS and LOADERS[case.loader].in_workers and case.loader not in BASELINES
+        if is_a_reader and self._library(case) == ALBUMENTATIONS:
+            notes.append("Decodes and augments as Albumentations does.")
         if case.cache == "remote" and case.loader.startswith("imgpack"):
             notes.append("From remote storage, shuffles by blocks.")
         if rewritten := self._pack_of(case).get("rewritten"):
             notes.append(f"Packing rewrote {rewritten:,} of its images.")
         return " ".join(filter(None, notes))
+
+    def _library(self, case: Case) -> str:
+        """A format's own reader gets the baseline's, so that only the storage differs."""
+        is_the_recipe = case.recipe == self.options.recipe_name
+        return ALBUMENTATIONS if is_the_recipe and self.results.baseline == ALBUMENTATIONS else TORCHVISION
 
     def _pack_of(self, case: Case) -> dict[str, Any]:
         return (self.results.packs | self.results.remedies).get(case.storage, {})
@@ -105,9 +116,9 @@ class Runner:
             run[name] = round((sum if name in _SUMMED else statistics.mean)(values), 4) if values else None
         return run
 
-    def _trial(self, case: Case, seed: int, rank: int) -> Trial:
+    def _job(self, case: Case, seed: int, rank: int) -> Assignment:
         setup, scratch = self.results.setup, self.corpus.scratch
-        job = Assignment(
+        return Assignment(
             folder=str(scratch / FOLDER),
             packs={format: str(scratch / format) for format in self.results.packs},
             remedies={name: str(scratch / name) for name in self.results.remedies},
@@ -119,9 +130,14 @@ class Runner:
             seed=seed,
             rank=rank,
             fields=self.corpus.facts.get("fields", []),
+            library=self._library(case),
+            is_cold=case.cache == "cold",
             opening=self.corpus.opening,
             **{name: getattr(case, name) for name in ("batch_size", "workers", "storage", "ranks", "classes")},
         )
+
+    def _trial(self, case: Case, seed: int, rank: int) -> Trial:
+        setup, job = self.results.setup, self._job(case, seed, rank)
         seconds = self.options.seconds * (3 if self.options.full else 1) / (2 if case.stage == "read" else 1)
         # Split over threads, the small model would mostly measure their waiting for one another.
         is_small = case.stage == "train" and setup["model"] == "small"
@@ -138,9 +154,17 @@ class Runner:
         step_ms = round(1000 * case.batch_size / loading[0], 2) if loading else 1
         return self.results.setup["paces"].setdefault(case.loader, step_ms)
 
+    def best_baseline(self, cases: list[Case]) -> str:
+        """The fastest. If none runs, one that would if it were installed or mended."""
+        return max(self._tried(cases), key=lambda row: (row.rate, row.status != "unsupported")).case.loader
+
+    def _tried(self, cases: list[Case]) -> list[Row]:
+        for row in (rows := self.add(cases, "tuning")):
+            self.run(row, 0, None)
+        return rows
+
     def best_workers(self, tuning: list[Case]) -> int:
         """The baseline's best worker count, from one run at each. So little cannot tell near ones apart."""
-        for row in (rows := self.add(tuning, "tuning")):
-            self.run(row, 0, None)
+        rows = self._tried(tuning)
         best = max(rows, key=lambda row: row.rate)
         return (best if best.rate > _CLEARLY * rows[0].rate else rows[0]).case.workers

@@ -18,7 +18,7 @@ from rich.console import Console
 
 from imgpack.augment import Recipe, presets
 from imgpack.augment.recipe import outline
-from imgpack.bench.loaders import FOLDER
+from imgpack.bench.loaders import FOLDER, TORCHVISION
 from imgpack.bench.measuring import machine, page_cache, server
 from imgpack.bench.measuring.cases import CasePlanner
 from imgpack.bench.measuring.corpus import Corpus, draw
@@ -50,7 +50,7 @@ def measure(
         earlier = Results.load(path) if path.exists() else None
         announce = stack.enter_context(_progress(options, started))
         forks = stack.enter_context(contextlib.closing(Forks(scratch / "log")))
-        forks.prepare(machine.preload)
+        forks.prepare(functools.partial(machine.preload, scratch))
         announce("Compiling kernels", None)
         compile_everything()
         announce("Drawing a sample", None)
@@ -66,11 +66,11 @@ def measure(
             _continue(results, earlier, path)
 
         announce("Loading kernels", None)
-        names = {options.recipe_name, *(("few", "extensive", "heavy") if "packing" in options.studies else ())}
-        recipes: dict[str, Any] = {name: presets.named(name, setup["size"]) for name in names - {"own"}}
-        recipes |= {"own": options.recipe} if "own" in names else {}
+        studied = ("few", "extensive", "heavy") if "packing" in options.studies else ()
+        recipes = {name: presets.named(name, setup["size"]) for name in studied}
+        recipes[options.recipe_name] = options.recipe_at(setup["size"])
         paths = [str(scratch / name) for name in (FOLDER, *packs, *results.remedies)]
-        forks.prepare(functools.partial(machine.load_kernels, paths, list(recipes.values())))
+        forks.prepare(functools.partial(machine.load_kernels, paths, list(recipes.values()), list(options.fields)))
         url = stack.enter_context(server.serve(scratch, options.delay_ms))
         forks.run([], 0)  # wait, so that no case's time includes that
 
@@ -83,8 +83,11 @@ def measure(
 def _run_cases(runner: Runner, wanted: Callable[[Case], bool], deadline: float) -> None:
     results, setup = runner.results, runner.results.setup
     planner = CasePlanner(runner.options, results.machine["cores"], setup["cache"], results.sample["classes"], wanted)
-    setup["workers"] = setup.get("workers") or runner.best_workers(planner.tuning())
-    planner = dataclasses.replace(planner, best_workers=setup["workers"], remedies=list(results.remedies))
+    if not setup.get("workers"):
+        setup["baseline"] = runner.best_baseline(planner.baselines())
+        setup["workers"] = runner.best_workers(dataclasses.replace(planner, baseline=setup["baseline"]).tuning())
+    settled = {"baseline": setup["baseline"], "best_workers": setup["workers"], "remedies": list(results.remedies)}
+    planner = dataclasses.replace(planner, **settled)
     timetable = Timetable(runner, deadline)
     timetable.first_round(planner.wishes())
     timetable.first_round([planner.challenger(results)])
@@ -107,12 +110,13 @@ def _settle(options: BenchOptions, described: dict[str, Any], source: dict[str, 
     wanted = options.cache or ("warm" if fits else "cold")
     refusal = page_cache.evict(corpus.files(FOLDER)) if wanted == "cold" else ""
     side = corpus.facts["short_side"]
-    size = options.size or (224 if side > 128 else side)
+    size = options.size or (options.usual_size if side > 128 else side)
     return {
         "size": int(outline(options.recipe).sizes[0].max()) if isinstance(options.recipe, Recipe) else size,
         "device": device,
         "model": None if options.step_ms else options.model or ("resnet18" if device == "cuda" else "small"),
         "amp": device == "cuda" if options.amp is None else options.amp,
+        "baseline": TORCHVISION,
         "paces": {},  # by loader: the milliseconds of the step that checks its curve
         "fits_in_memory": fits,
         "cache": "warm" if refusal else wanted,
@@ -123,7 +127,7 @@ def _settle(options: BenchOptions, described: dict[str, Any], source: dict[str, 
 def _continue(results: Results, earlier: Results, path: Path) -> None:
     if all(getattr(results, part) == getattr(earlier, part) for part in ("options", "source", "machine", "sample")):
         results.rows = earlier.rows
-        results.setup |= {name: earlier.setup.get(name) for name in ("workers", "paces")}
+        results.setup |= {name: earlier.setup.get(name) for name in ("baseline", "workers", "paces")}
     else:
         warn(f"{path}: the interrupted run had other data, options or versions, so this one starts over.")
 

@@ -43,6 +43,7 @@ def training_step(model: str, classes: int, device: str, amp: bool) -> Step:
 
     def step(images: Any, labels: Any) -> None:
         images = torch.as_tensor(images).to(device, non_blocking=True, memory_format=torch.channels_last)
+        images = images / 255 if images.dtype == torch.uint8 else images
         labels = torch.as_tensor(labels).reshape(-1).to(device, torch.int64, non_blocking=True)
         with torch.autocast(device, torch.bfloat16 if has_bfloat16 else torch.float16, enabled=amp):
             scores = network(images)

@@ -4,7 +4,7 @@ import dataclasses
 import time
 from collections.abc import Iterable
 
-from imgpack.bench.loaders import BASELINE, LOADERS
+from imgpack.bench.loaders import LOADERS
 from imgpack.bench.measuring.cases import Wish
 from imgpack.bench.measuring.runner import Runner
 from imgpack.bench.results import ROUNDS, Case, Row
@@ -16,7 +16,8 @@ _MOST_ROUNDS = 12
 class Timetable:
     runner: Runner
     deadline: float
-    rows: list[Row] = dataclasses.field(default_factory=list)
+    promised: dict[Row, int] = dataclasses.field(default_factory=dict)  # the rounds that each row is to have
+    flexible: list[list[Row]] = dataclasses.field(default_factory=list)  # of the wishes that take fewer rounds
 
     @property
     def _rounds(self) -> int:
@@ -26,23 +27,32 @@ class Timetable:
         """A wish's cases are compared with one another, so they are taken all or none."""
         results = self.runner.results
         for wish in wishes:
-            taken = {row.case for row in self.rows}
+            if not wish.takes_fewer_rounds:
+                # A loader that compiles anew in every round waits for the time that is left in the end.
+                self._promise_more([rows for rows in self.flexible if not any(_start_s(row.case) for row in rows)])
+            taken = {row.case for row in self.promised}
             new = [case for case in wish.cases if case not in taken]
-            if not (wish.is_needed or self._fits(new)):
+            if not self._is_taken(wish, new):
                 results.left_out = list(dict.fromkeys([*results.left_out, wish.about]))
                 continue
             rows = self.runner.add(wish.cases, wish.group)
-            self.rows += [row for row in rows if row.case in new]
             for row in rows:
                 self.runner.run(row, 0, 0)
+            if wish.takes_fewer_rounds:
+                self.flexible.append([row for row in rows if row.case in new])
+                self.promised |= dict.fromkeys(self.flexible[-1], 1)
+            else:
+                self.promised |= {row: self._rounds for row in rows if row.case in new or wish.is_needed}
 
     def further_rounds(self) -> None:
         """Time that is left over goes into more rounds; in the end, of the verdict's cases alone."""
-        options, rows = self.runner.options, self.rows
+        options, rows = self.runner.options, list(self.promised)
+        self._promise_more(self.flexible)
         has_spare_rounds = options.repeats is None and self.deadline < float("inf")
         most = _MOST_ROUNDS if has_spare_rounds else self._rounds
         for number in range(1, most):
             left = self.deadline - time.monotonic()
+            rows = [row for row in rows if self.promised[row] > min(number, self._rounds - 1)]
             if number >= self._rounds and _seconds(rows) > left:
                 rows = [row for row in rows if "key" in row.groups]
             if (number >= self._rounds and _seconds(rows) > left) or (options.minutes and left < 0):
@@ -50,24 +60,44 @@ class Timetable:
             for place, row in enumerate(rows[::-1] if number % 2 else rows):  # so that a drift favours none
                 self.runner.run(row, number, (number + place / len(rows)) / most)
 
-    def _fits(self, cases: list[Case]) -> bool:
+    def _is_taken(self, wish: Wish, cases: list[Case]) -> bool:
         """Those of an interrupted run were found to fit then."""
         begun = {row.case for row in self.runner.results.rows if row.groups != ["tuning"]}
-        added = self._rounds * sum(self._guess(case) for case in cases if case not in begun)
-        owed = sum(max(self._rounds - len(row.runs), 0) * _seconds([row]) for row in self.rows)
-        return not added or time.monotonic() + owed + added <= self.deadline
+        seconds = sum(self._guess(case) for case in cases if case not in begun)
+        if wish.is_needed or not seconds:
+            return True
+        if wish.takes_fewer_rounds:  # one round of these is worth more than the verdict's last
+            return not self.runner.options.minutes or time.monotonic() + seconds <= self.deadline
+        return self._rounds * seconds <= self._spare()
+
+    def _promise_more(self, groups: list[list[Row]]) -> None:
+        """As many rounds as fit, the same for all of a group."""
+        for group in groups:
+            rows = [row for row in group if self.promised[row] < self._rounds]
+            more = max(self._spare(), 0) / seconds if (seconds := _seconds(rows)) else self._rounds
+            self.promised |= {row: int(min(self.promised[row] + more, self._rounds)) for row in rows}
+
+    def _spare(self) -> float:
+        owed = sum(max(rounds - len(row.runs), 0) * _seconds([row]) for row, rounds in self.promised.items())
+        return self.deadline - time.monotonic() - owed
 
     def _guess(self, case: Case) -> float:
         """Its seconds, going by the likest case that has run."""
 
+        if self.runner.is_refused(case):
+            return 0
+
         def likeness(row: Row) -> tuple[bool, ...]:
-            is_stand_in = row.case.loader in (case.loader, BASELINE)
+            is_stand_in = row.case.loader in (case.loader, self.runner.results.baseline)
             return is_stand_in and row.case.stage == case.stage, row.case.loader == case.loader, row.case == case
 
         likest = max((row for row in self.runner.results.rows if row.runs), key=likeness, default=None)
         is_first = likest is None or likest.case.loader != case.loader
-        start = LOADERS[case.loader].start_s if is_first and case.loader in LOADERS else 0
-        return start + (_seconds([likest]) if likest else 0)
+        return (_start_s(case) if is_first else 0) + (_seconds([likest]) if likest else 0)
+
+
+def _start_s(case: Case) -> float:
+    return LOADERS[case.loader].start_s if case.loader in LOADERS else 0
 
 
 def _seconds(rows: list[Row]) -> float:

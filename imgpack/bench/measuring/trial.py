@@ -13,7 +13,7 @@ import numpy as np
 
 from imgpack.augment.recipe import outline
 from imgpack.bench.job import Assignment
-from imgpack.bench.loaders import INSTALLING, LOADERS, Build, built_in
+from imgpack.bench.loaders import INSTALLING, LOADERS, Build, built_in, refusal
 from imgpack.bench.measuring.usage import own_usage
 from imgpack.errors import Unsupported
 
@@ -36,13 +36,13 @@ class Trial:
     amp: bool = False
 
     def __call__(self, wait_for_ranks: Callable[[], Any]) -> dict[str, Any]:
+        if isinstance(self.loader, str) and (reason := refusal(self.loader, self.job)):
+            return {"status": "unsupported", "reason": reason}
         if isinstance(self.loader, str) and (entry := LOADERS[self.loader]).needs:
             try:
                 importlib.import_module(entry.needs)
             except ImportError as error:
                 return {"status": "absent", "reason": f"Not installed ({error}): {INSTALLING[entry.needs]}"}
-        if self.job.fields and isinstance(self.loader, str) and not LOADERS[self.loader].takes_fields:
-            return {"status": "unsupported", "reason": f"It is not set up to load {', '.join(self.job.fields)}."}
         try:
             return self._measure(built_in(self.loader) if isinstance(self.loader, str) else self.loader, wait_for_ranks)
         except Unsupported as error:

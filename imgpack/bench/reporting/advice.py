@@ -5,10 +5,18 @@ from pathlib import PurePath
 
 from rich.filesize import decimal
 
-from imgpack.bench.loaders import BASELINE, CEILING
+from imgpack.bench.loaders import CEILING, OURS_DALI
 from imgpack.bench.ratios import ratio
+from imgpack.bench.reporting.words import baseline_name
 from imgpack.bench.results import Results, Row
 from imgpack.options import as_flags
+
+_CALLS = {  # of the presets that are not called by their names and a size alone
+    "few": "training({})",
+    "extensive": "training({}, jitter=0.4)",
+    "letterbox": "detection({}, train=False)",
+    "yolo": "yolo({}, dtype='uint8')",
+}
 
 
 def commands(results: Results, best: Row) -> list[str]:
@@ -19,10 +27,11 @@ def commands(results: Results, best: Row) -> list[str]:
         flags = as_flags(source["options"])
         lines.append(shlex.join(["imgpack", "pack", source["name"], data, "--format", storage, *flags]))
     if loader.startswith("imgpack"):
-        size, recipe = results.setup["size"], best.case.recipe
-        presets = {"few": f"training({size})", "extensive": f"training({size}, jitter=0.4)"}
-        written = "recipe" if recipe == "own" else f"imgpack.augment.{presets.get(recipe, f'{recipe}({size})')}"
-        extra = ", backend='dali'" if loader == "imgpack-dali" else ""
+        call = _CALLS.get(best.case.recipe, best.case.recipe + "({})").format(results.setup["size"])
+        written = "recipe" if best.case.recipe == "own" else f"imgpack.augment.{call}"
+        fields = results.sample.get("fields")
+        extra = f", {fields=}" if fields else ""
+        extra += ", backend='dali'" if loader == OURS_DALI else ""
         extra += ", device='cuda'" if results.setup["device"] == "cuda" else ""
         shuffle = "block" if best.case.cache == "remote" else True
         opening = "" if is_pack else "".join(f", {name}={value!r}" for name, value in source["options"].items())
@@ -34,8 +43,9 @@ def commands(results: Results, best: Row) -> list[str]:
 
 def conditions(results: Results, best: Row) -> list[str]:
     setup, notes = results.setup, []
-    if loaded := results.best(stage="load", loader=BASELINE, cache=setup["cache"]):
-        notes.append(f"ImageFolder alone loads {loaded.rate:,.0f} images/s here, so it holds back any faster model.")
+    if loaded := results.best(stage="load", loader=results.baseline, cache=setup["cache"]):
+        name = baseline_name(results)
+        notes.append(f"{name} alone loads {loaded.rate:,.0f} images/s here, so it holds back any faster model.")
         if setup["model"] == "small":
             notes[-1] += " Read yours off the charts, or give --model or --step-ms for a verdict on it."
     sizes = decimal(results.source["bytes"]), "fits" if setup["fits_in_memory"] else "does not fit"

@@ -7,7 +7,7 @@ from imgpack.bench.reporting.blocks import Lines
 from imgpack.errors import printable
 
 _OURS = ("#2563eb", "#38bdf8", "#1e3a8a", "#0d9488", "#818cf8")
-_OTHERS = ("#4b5563", "#d97706", "#9333ea", "#dc2626", "#65a30d", "#db2777", "#a16207")
+_OTHERS = ("#4b5563", "#d97706", "#9333ea", "#dc2626", "#65a30d", "#db2777", "#a16207", "#fb923c", "#a8a29e")
 _INCHES, _LEGEND_LINE = (4.6, 2.9), 0.19
 
 

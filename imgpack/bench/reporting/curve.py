@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from imgpack.bench.loaders import BASELINE, CEILING, FOLDER, OURS, UNINDEXED
+from imgpack.bench.loaders import CEILING, FOLDER, OURS, UNINDEXED
 from imgpack.bench.reporting import tables
 from imgpack.bench.reporting.blocks import Lines, Section, Table
 from imgpack.bench.results import Results, Row
@@ -31,9 +31,9 @@ def loading_rows(results: Results) -> list[Row]:
     loading = {"stage": "load", "cache": results.setup["cache"]}
     names = dict.fromkeys(row.case.loader for row in results.find(**loading))
     formats = (results.best(loader=OURS, storage=format, **loading) for format in results.options["formats"])
-    rows = [results.best(loader=BASELINE, **loading), next(filter(None, formats), None)]
+    rows = [results.best(loader=results.baseline, **loading), next(filter(None, formats), None)]
     rows.append(results.best(loader=OURS, storage=FOLDER, **loading))
-    rows += [results.best(loader=name, **loading) for name in names if name not in (BASELINE, OURS, UNINDEXED)]
+    rows += [results.best(loader=name, **loading) for name in names if name not in (results.baseline, OURS, UNINDEXED)]
     return [row for row in (*rows, *results.find("remedy")) if row and row.rate]
 
 
@@ -46,7 +46,7 @@ class Check(NamedTuple):
 
 
 def checks(results: Results, stage: str) -> Iterator[Check]:
-    """ImageFolder's, and ours on a pack."""
+    """The baseline's, and ours on a pack."""
     ceiling = results.best(loader=CEILING)
     for loading in loading_rows(results)[:2]:
         for row in results.find(**loading.case._replace(stage=stage)._asdict()):
@@ -77,6 +77,10 @@ def charts(results: Results) -> Iterator[Section]:
     yield Section("Cores that keep it busy", [cores, "For one GPU, if loading scales with the cores."], is_chart=True)
 
 
+def _milliseconds(value: float) -> str:
+    return f"{value:.3g} ms" if value < 100 else f"{value:,.0f} ms"
+
+
 def figures(results: Results) -> Iterator[Section]:
     """The charts as a table."""
     if not (rows := loading_rows(results)):
@@ -86,7 +90,7 @@ def figures(results: Results) -> Iterator[Section]:
     table = Table(["Loader", "Images/s", "Holds back steps under", *(f"Cores for {ms:g} ms" for ms in steps)], [])
     for row in sorted(rows, key=lambda row: -row.rate):
         cores = (f"{cores_needed(row, ms):.1f}" for ms in steps)
-        table.rows.append([tables.name(row.case), tables.rate_text(row), f"{bend_ms(row):.3g} ms", *cores])
+        table.rows.append([tables.name(row.case), tables.rate_text(row), _milliseconds(bend_ms(row)), *cores])
     about = f"From loading alone, in batches of {results.options['batch_size']}. The trainer needs a core besides."
     shares_cores = results.setup["device"] == "cpu" and not results.options["step_ms"]
     training = "The training runs, whose model takes cores from loading," if shares_cores else "The training runs"

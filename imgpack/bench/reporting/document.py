@@ -3,17 +3,18 @@
 import dataclasses
 from collections.abc import Iterator
 
-from imgpack.bench.loaders import BASELINE, CEILING, FOLDER, LOADERS, OURS, UNINDEXED
+from imgpack.bench.loaders import CEILING, FOLDER, LOADERS, OURS, UNINDEXED
 from imgpack.bench.ratios import ratio
 from imgpack.bench.reporting import curve, facts, formats, slow_files, studies, tables
 from imgpack.bench.reporting.blocks import Bar, Block, Code, Document, Section, Table
 from imgpack.bench.reporting.verdict import Verdict, costs, judge
-from imgpack.bench.reporting.words import step_name
+from imgpack.bench.reporting.words import baseline_name, step_name, work_name
 from imgpack.bench.results import Case, Results, Row
+from imgpack.fields import OUTLINES
 
 _READING = (
-    "Bars are medians and whiskers the range of the rounds. Gain is against ImageFolder, round by round, "
-    "with the interval in which 19 of 20 further runs would land. ImageFolder has the workers that load fastest."
+    "Bars are medians and whiskers the range of the rounds. Gain is against {}, round by round, "
+    "with the interval in which 19 of 20 further runs would land. It has the workers that load fastest."
 )
 
 
@@ -71,7 +72,8 @@ def _training(results: Results) -> Iterator[Section]:
             ["no loading at all" if row.case.loader == CEILING else tables.name(row.case), tables.bar(row)]
         )
     if rows:
-        yield Section("Training, images a second", [table, f"With {step_name(results)}."], is_chart=True)
+        about = f"With {step_name(results)}. The work is {work_name(results)}."
+        yield Section("Training, images a second", [table, about], is_chart=True)
 
 
 def _slow_files(results: Results, verdict: Verdict) -> Iterator[Section]:
@@ -85,12 +87,16 @@ def _slow_files(results: Results, verdict: Verdict) -> Iterator[Section]:
 
 def _limits(results: Results, verdict: Verdict) -> Section:
     blocks: list[Block] = [*verdict.conditions, *_storage_notes(results)]
+    if fields := results.sample.get("fields_left_out"):
+        remedy = " --fields can add the instance masks." if OUTLINES in fields else ""
+        blocks.append(f"Measured without {', '.join(fields)}.{remedy}")
     if results.left_out:
         blocks.append(f"Left out to fit the time: {', '.join(results.left_out)}. More --minutes make room for them.")
     problems = {(row.case.loader, row.status, row.reason) for row in results.rows if row.status != "ok"}
     for status, reason in sorted({problem[1:] for problem in problems}):
         loaders = sorted(problem[0] for problem in problems if problem[1:] == (status, reason))
-        blocks.append(f"{status.capitalize()} ({', '.join(loaders)}): {reason}")
+        what = "Cannot run this" if status == "unsupported" else status.capitalize()
+        blocks.append(f"{what} ({', '.join(loaders)}): {reason}")
     return Section("Limits of this run", blocks, in_terminal=True)
 
 
@@ -118,7 +124,7 @@ def _evidence(results: Results) -> Iterator[Section]:
     if parts := costs(results):
         bars = {part: Bar(f"{1e6 * cost:,.0f}", cost, cost, cost, "baseline") for part, cost in parts.items()}
         lines: list[list[str | Bar]] = [[part, bar] for part, bar in bars.items()]
-        about = "Wall time per image with ImageFolder, from the differences between its stages."
+        about = f"Wall time per image with {baseline_name(results)}, from the differences between its stages."
         yield Section("Where the time goes", [about, Table(["Part", "Microseconds per image"], lines)])
     if steps := _gains(results):
         table = Table(["Change", "Images/s", "To the row above"], [])
@@ -131,11 +137,20 @@ def _evidence(results: Results) -> Iterator[Section]:
             rows = [row for row in _main(results) if (row.case.stage, row.case.cache) == (stage, cache)]
             rows = [row for row in rows if row.case.loader != CEILING]
             if any(row.rate for row in rows) and (stage, cache) != ("load", "remote"):
-                intro = [f"With {step_name(results)}. {_READING}"] if stage == "train" else []
-                table = tables.ranking([*rows, *results.find(loader=CEILING, stage=stage)])
+                intro = (
+                    [f"With {step_name(results)}. {_READING.format(baseline_name(results))}"]
+                    if stage == "train"
+                    else []
+                )
+                table = tables.ranking([*rows, *results.find(loader=CEILING, stage=stage)], results.baseline)
                 state = "remote storage" if cache == "remote" else f"{cache} cache"
                 yield Section(f"{title}, {state}", [*intro, table])
-    pairs = ((BASELINE, FOLDER), ("webdataset", "webdataset"), ("dali", FOLDER), (OURS, results.options["formats"][0]))
+    pairs = (
+        (results.baseline, FOLDER),
+        ("webdataset", "webdataset"),
+        ("dali", FOLDER),
+        (OURS, results.options["formats"][0]),
+    )
     found = [results.best(stage="load", cache="warm", loader=loader, storage=storage) for loader, storage in pairs]
     if first := [row for row in found if row]:
         about = "After imports. Every loader's time to its first batch is in the last table."
@@ -146,7 +161,7 @@ def _gains(results: Results) -> list[tuple[str, Row]]:
     """Warm loading with one change at a time, so that each one's part stands apart."""
     format = results.options["formats"][0]
     steps = {
-        "ImageFolder on loose files": (BASELINE, FOLDER),
+        f"{baseline_name(results)} on loose files": (results.baseline, FOLDER),
         "+ imgpack's loader": (OURS, FOLDER),
         f"+ packed as {format}": (UNINDEXED, format),
         "+ seek index": (OURS, format),

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from rich.filesize import decimal
 
+from imgpack.bench.loaders import TORCHVISION
 from imgpack.bench.reporting import tables
 from imgpack.bench.reporting.blocks import Section, Table
-from imgpack.bench.reporting.words import duration, step_name
+from imgpack.bench.reporting.words import baseline_name, duration, step_name
 from imgpack.bench.results import Results
 
 
@@ -24,20 +25,21 @@ def setup(results: Results) -> dict[str, str]:
     drawn += "read in place" if sample["linked"] else "copied to the scratch storage"
     drawn += "" if sample["has_classes"] else "; all given one class"
     if fields := sample.get("fields"):
-        drawn += f"; loaded with {', '.join(fields)}, for which the baseline is torchvision's v2 transforms"
+        drawn += f"; loaded with {', '.join(fields)}"
     if fields := sample.get("fields_left_out"):
         drawn += f"; measured without {', '.join(fields)}"
     if unusual := sample["unusual"]:
         drawn += f"; other loaders may show {unusual:,} of them differently (EXIF rotation, CMYK and the like)"
     steps = f" ({', '.join(options['own_steps'])})" if options["own_steps"] else ""
     decoder = "Pillow-SIMD" if "Pillow-SIMD" in results.machine["versions"] else "Pillow"
+    decoder = decoder if results.baseline == TORCHVISION else "OpenCV"
     systems = (f"{place} {sample[f'{place}_file_system']['type']}" for place in ("source", "scratch"))
     return {
         "Data": f"{source['name']}: {source['count']:,} images, {decimal(source['bytes'])}{classes}",
         "Sample": drawn,
         "Recipe": f"{options['recipe']}{steps} at {results.setup['size']}, batches of {options['batch_size']}",
         "Step": step_name(results),
-        "Baseline": f"ImageFolder and DataLoader with {decoder}; best at {results.setup.get('workers')} workers",
+        "Baseline": f"{baseline_name(results)} with {decoder}; best at {results.setup.get('workers')} workers",
         "Packing": ", ".join(f"{name} {duration(x['seconds'])}" for name, x in results.packs.items() if "seconds" in x),
         "Hardware": f"{hardware(results)}; {results.machine['system']}",
         "File systems": ", ".join(systems),

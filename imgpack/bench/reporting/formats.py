@@ -1,11 +1,12 @@
-"""The formats through imgpack's one reader: where they tie, and what does tell them apart."""
+"""The formats through imgpack's reader and their own: where they tie, and what does tell them apart."""
 
 from collections.abc import Iterator
 
-from imgpack.bench.loaders import OURS, PACKER
+from imgpack.bench.loaders import OURS, OWN_READERS, PACKER
 from imgpack.bench.ratios import ratio
 from imgpack.bench.reporting.blocks import Section, Table
 from imgpack.bench.results import ROUNDS, Results, Row
+from imgpack.errors import counted
 
 _READ_BY = {
     "webdataset": "tar, webdataset, DALI",
@@ -16,11 +17,11 @@ _READ_BY = {
     "parquet": "pyarrow, pandas, datasets",
 }
 _ABOUT = (
-    "Images a second through imgpack, and the size against loose files. "
+    "Images a second through imgpack and through the format's own reader, and the size against loose files. "
     "Faster and slower are against most of the others."
 )
 _LIKE_SIZES = 1.05
-_REMOTE = "Loading, remote"
+_STATUSES = {"unsupported": "cannot run this", "absent": "not installed"}
 
 
 def rows_by_format(results: Results, cache: str, stage: str = "load") -> dict[str, Row]:
@@ -54,17 +55,28 @@ def section(results: Results) -> Iterator[Section]:
     measures["Packing"] = rows_by_format(results, "warm", "pack")
     measures = {title: rows for title, rows in measures.items() if rows}
     places = {title: standings(rows) for title, rows in measures.items()}
-    table = Table(["Format", *measures, "Size", "Also read by"], [])
+    table = Table(["Format", *measures, "Its own reader", "Size", "Also read by"], [])
     for format, pack in results.packs.items():
         if "error" in pack:
             table.rows.append([format, pack["error"]])
             continue
         cells = [_cell(rows.get(format), places[title].get(format)) for title, rows in measures.items()]
-        if format == "lmdb" and _REMOTE in measures:
-            cells[list(measures).index(_REMOTE)] = "not in place"
+        cells.append(_own_reader(results, format))
         table.rows.append([format, *cells, f"{pack['bytes'] / results.sample['bytes']:.2f}x", _READ_BY[format]])
     differences = _differences(results, measures, places)
     yield Section("What tells the formats apart", [differences, table, _ABOUT], in_terminal=True)
+
+
+def _own_reader(results: Results, format: str) -> str:
+    name = OWN_READERS[format]
+    rows = [row for row in results.find(stage="load", loader=name, storage=format) if {"key", "main"} & {*row.groups}]
+    if not rows:
+        return ""
+    row = max(rows, key=lambda row: row.case.cache == results.setup["cache"])
+    if not row.rate:
+        return f"{name}: {_STATUSES.get(row.status, row.status)}"
+    rounds = f" ({counted(len(row.runs), 'round')})" if have_few_rounds(row) else ""
+    return f"{name}: {row.rate:,.0f}{rounds}"
 
 
 def _cell(row: Row | None, standing: str | None) -> str:

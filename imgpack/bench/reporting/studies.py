@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from imgpack.bench.loaders import BASELINE, CEILING
+from imgpack.bench.loaders import CEILING, TORCHVISION
 from imgpack.bench.ratios import gain
 from imgpack.bench.reporting import tables
 from imgpack.bench.reporting.blocks import Block, Section, Table
@@ -18,9 +18,13 @@ def sections(results: Results) -> Iterator[Section]:
     if rows := results.find("remote"):
         about = (
             f"Loading over HTTP from a server on this machine, which waits {results.options['delay_ms']:g} ms before "
-            "each answer, limits no bandwidth, and shares the cores. torchvision fetches one object per image."
+            "each answer, limits no bandwidth, and shares the cores. Loose files are fetched one by one."
         )
-        yield Section("Remote storage", [about, tables.ranking(rows)], in_terminal=bool(results.options["studies"]))
+        yield Section(
+            "Remote storage",
+            [about, tables.ranking(rows, results.baseline)],
+            in_terminal=bool(results.options["studies"]),
+        )
     for field, label in _SWEEPS.items():
         for stage, title in (("load", "without a model"), ("train", f"with {step_name(results)}")):
             if rows := results.find(field, stage=stage):
@@ -41,7 +45,9 @@ def _packing(results: Results, rows: list[Row]) -> list[Block]:
     table = Table(["Loader", "Recipe", "Images/s", "Epoch", "To ImageFolder", "Waiting", "Loading's share"], [])
     ceiling = results.best(loader=CEILING)
     for row in sorted(rows, key=lambda row: ("few", "extensive", "heavy").index(row.case.recipe)):
-        (baseline,) = (other for other in rows if (other.case.loader, other.case.recipe) == (BASELINE, row.case.recipe))
+        (baseline,) = (
+            other for other in rows if (other.case.loader, other.case.recipe) == (TORCHVISION, row.case.recipe)
+        )
         cells = [f"{row.status}: {row.reason}"]
         if row.rate:
             speed = gain(row, baseline, ceiling) if row is not baseline and baseline.rate else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from imgpack.bench.loaders import BASELINE, CEILING, FOLDER
+from imgpack.bench.loaders import BASELINES, CEILING, FOLDER, TORCHVISION
 from imgpack.bench.ratios import gain, ratio
 from imgpack.bench.reporting.blocks import Bar, Lines, Table
 from imgpack.bench.results import Case, Row
@@ -37,7 +37,7 @@ def name(case: Case) -> str:
 
 def bar(row: Row) -> Bar:
     loader = row.case.loader
-    kind = "baseline" if loader in (BASELINE, CEILING) else "ours" if loader.startswith("imgpack") else "peer"
+    kind = "baseline" if loader in (*BASELINES, CEILING) else "ours" if loader.startswith("imgpack") else "peer"
     return Bar(f"{row.rate:,.0f}", row.rate, *row.range, kind)
 
 
@@ -48,9 +48,9 @@ def rate_text(row: Row | None) -> str:
     return f"{row.rate:,.0f}" + (f" ±{(high - low) / 2 / row.rate:.0%}" if len(row.runs) > 1 else "")
 
 
-def ranking(rows: Sequence[Row]) -> Table:
+def ranking(rows: Sequence[Row], against: str = TORCHVISION) -> Table:
     """Fastest first. A row shares the place of the one that opened its group if the two tie."""
-    baseline = max((row for row in rows if row.case.loader == BASELINE and row.rate), key=_rate, default=None)
+    baseline = max((row for row in rows if row.case.loader == against and row.rate), key=_rate, default=None)
     ranked = sorted((row for row in rows if row.rate and row.case.loader != CEILING), key=_rate, reverse=True)
     ceiling = next((row for row in rows if row.case.loader == CEILING), None)
     leaders: dict[Row, Row] = {}
@@ -58,7 +58,7 @@ def ranking(rows: Sequence[Row]) -> Table:
         leaders[row] = leaders[above] if above and ratio(leaders[above], row).is_tie else row
     table = Table(["Loader", "Images/s", "Gain", "Place", "Range (rounds)"], [])
     for row in sorted(rows, key=_rate, reverse=True):
-        label = name(row.case) + (f", {row.case.workers} workers" if row.case.loader == BASELINE else "")
+        label = name(row.case) + (f", {row.case.workers} workers" if row.case.loader in BASELINES else "")
         if not row.rate:
             table.rows.append([label, f"{row.status}: {row.reason}"])
             continue

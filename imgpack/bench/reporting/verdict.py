@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from imgpack.bench.loaders import BASELINE, CEILING, FOLDER, OURS
+from imgpack.bench.loaders import CEILING, FOLDER, OURS
 from imgpack.bench.ratios import Ratio, gain, ratio
 from imgpack.bench.reporting import advice, formats, slow_files
 from imgpack.bench.reporting.disturbance import disturbance
-from imgpack.bench.reporting.words import duration, step_name
+from imgpack.bench.reporting.words import baseline_name, duration, step_name, work_name
 from imgpack.bench.results import ROUNDS, Results, Row
 from imgpack.errors import counted
 
@@ -48,7 +48,7 @@ class Verdict:
 def costs(results: Results) -> dict[str, float]:
     """Seconds per image in each part of the baseline, from the differences between its stages."""
     stages = (("read", results.setup["cache"]), ("read", "warm"), ("decode", "warm"), ("load", "warm"))
-    found = [results.best(loader=BASELINE, stage=stage, cache=state) for stage, state in stages]
+    found = [results.best(loader=results.baseline, stage=stage, cache=state) for stage, state in stages]
     if len(rows := list(filter(None, (*found, results.best(loader=CEILING))))) < 5:
         return {}
     read, warm_read, decoded, loaded, model = (1 / row.rate for row in rows)
@@ -61,10 +61,10 @@ def judge(results: Results) -> Verdict:
     cache = results.setup["cache"]
     trained = [row for row in results.find(stage="train", cache=cache) if {"key", "main"} & {*row.groups}]
     rows = [row for row in trained if row.rate and row.case.loader != CEILING]
-    baseline, ceiling = results.best(stage="train", loader=BASELINE, cache=cache), results.best(loader=CEILING)
+    baseline, ceiling = results.best(stage="train", loader=results.baseline, cache=cache), results.best(loader=CEILING)
     if not (baseline and ceiling and costs(results) and len(rows) > 1):
-        lacking = [row for row in results.find("key") if row.status != "ok"]
-        reasons = [f"{row.case.stage}, {row.case.loader}: {row.reason}" for row in lacking[:3]]
+        lacking = {row.reason: row for row in reversed(results.find("key")) if row.status != "ok"}
+        reasons = [f"{row.case.stage}, {row.case.loader}: {row.reason}" for row in [*lacking.values()][::-1][:3]]
         return Verdict("No verdict: cases that it needs did not finish", reasons=reasons, warnings=_warnings(results))
 
     contest = _Contest(results, rows, baseline, ceiling)
@@ -129,7 +129,7 @@ class _Contest:
 
     def _effort(self, row: Row) -> tuple[Any, ...]:
         loader, storage, formats = row.case.loader, row.case.storage, self.results.options["formats"]
-        return loader != BASELINE, storage != FOLDER, loader != OURS, storage != formats[0], -row.rate
+        return loader != self.results.baseline, storage != FOLDER, loader != OURS, storage != formats[0], -row.rate
 
 
 def _is_worthwhile(lead: Ratio) -> bool:
@@ -146,7 +146,8 @@ def _decide(verdict: Verdict, contest: _Contest, best: Row, slack: float) -> Non
     verdict.epoch_s = before = results.source["count"] / baseline.rate
     verdict.conditions = advice.conditions(results, best)
     verdict.reasons.append(
-        f"With {step_name(results)}, ImageFolder trains on {baseline.rate:,.0f} images/s. "
+        f"The work is {work_name(results)}. "
+        f"With {step_name(results)}, {baseline_name(results)} trains on {baseline.rate:,.0f} images/s. "
         f"With no loading at all, the step reaches {ceiling.rate:,.0f}."
     )
     if best is baseline:
@@ -162,7 +163,7 @@ def _decide(verdict: Verdict, contest: _Contest, best: Row, slack: float) -> Non
     verdict.saved_s = before - before / speed.value
     verdict.reasons[-1] += (
         f" Over {counted(verdict.rounds, 'round')}, {best.case.loader} on {best.case.storage} trains at {speed} "
-        f"ImageFolder's rate, so an epoch of all {results.source['count']:,} images would take about "
+        f"the rate of {baseline_name(results)}, so an epoch of all {results.source['count']:,} images would take about "
         f"{duration(before / speed.value)} instead of {duration(before)}."
     )
     change = _describe_pack(verdict, results, best) if best.case.storage in results.packs else "loose files"

@@ -1,5 +1,6 @@
 """Phrases that several parts of the report use."""
 
+from imgpack.bench.loaders import TORCHVISION
 from imgpack.bench.results import Results
 
 
@@ -7,6 +8,19 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def baseline_name(results: Results) -> str:
+    if results.baseline != TORCHVISION:
+        return results.baseline.capitalize()
+    return "torchvision v2" if results.sample.get("fields") else "ImageFolder"
+
+
+def work_name(results: Results) -> str:
+    """The recipe, and the fields that go with it."""
+    name, fields = results.options["recipe"], results.sample.get("fields")
+    recipe = "your own recipe" if name == "own" else f"the recipe {name}"
+    return f"{recipe} at {results.setup['size']}" + (f", with {', '.join(fields)}" if fields else "")
 
 
 def step_name(results: Results) -> str:
