@@ -54,9 +54,10 @@ def _answer(error: BaseException | None) -> Answer | None:
             answer = Answer(response.status_code, "", response.headers)
         elif type(error) is OSError and str(error).startswith("Forbidden: "):  # all that gcsfs keeps of this status
             answer = Answer(403, "", {})
+        elif type(error).__module__.startswith("gcsfs"):  # aiohttp's `code` is 400 for an answer that was cut short
+            answer = Answer(getattr(error, "code", 0), "", {})
         else:
-            status = getattr(error, "status", 0) or getattr(error, "code", 0)  # aiohttp's, or gcsfs's
-            answer = Answer(status, "", getattr(error, "headers", None) or {})
+            answer = Answer(getattr(error, "status", 0), "", getattr(error, "headers", None) or {})  # aiohttp's
         if isinstance(answer.status, int) and 300 <= answer.status < 600:
             return answer
         error = error.__cause__
