@@ -72,7 +72,7 @@ class Manifest:
             self.indexes
             and {*self.data_files, *self.seek_files, *self.indexes} <= self.files.keys()
             and all(map(is_relative_name, self.files))
-            and all(isinstance(number, int) for number in numbers)
+            and all(isinstance(number, int) and 0 <= number < 2**63 for number in numbers)
             and all(isinstance(name, str) for name in [self.format, *self.classes])
             and isinstance(self.classes, list)
             and isinstance(self.options, dict)
