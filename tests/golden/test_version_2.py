@@ -62,7 +62,7 @@ def test_pickles_load():
 
 def test_names_keep_their_parameters_and_commands_their_flags():
     for name, parameters in EXPECTED["names"].items():
-        assert parameters.items() <= observe.parameters(observe.public_objects()[name]).items(), name
+        assert observe.broken_parameters(parameters, observe.parameters(observe.public_objects()[name])) == [], name
     assert all(set(flags) <= set(observe.command_line()[name]) for name, flags in EXPECTED["flags"].items())
 
 

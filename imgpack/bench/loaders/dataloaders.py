@@ -21,7 +21,7 @@ from torchvision.datasets import ImageFolder
 
 from imgpack.bench.job import Assignment
 from imgpack.bench.loaders import ALBUMENTATIONS, TORCHVISION
-from imgpack.bench.loaders.transforms import TorchvisionPreparer
+from imgpack.bench.loaders.torchvision_fields import TorchvisionPreparer
 from imgpack.bench.loaders.with_fields import ImagesAndLabels, field_files
 from imgpack.layouts import datum, protobuf
 

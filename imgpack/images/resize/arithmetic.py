@@ -52,8 +52,9 @@ def _filter_across(known_pairs: int | None) -> Any:
                         _accumulate(e, total, _pair_of_taps(e, pixels, pair), factors)
             halves.append(_bytes(e, sums))
         places = [32 * (pixel // 4 % 2) + 16 * (pixel // 8) + 4 * (pixel % 4) for pixel in range(16)]
-        red_green = e.shuffle(*halves, [place + channel for channel in (0, 1) for place in places])
-        blue = e.shuffle(*halves, [place + 2 for place in places])
+        low, high = halves
+        red_green = e.shuffle(low, high, [place + channel for channel in (0, 1) for place in places])
+        blue = e.shuffle(low, high, [place + 2 for place in places])
         red, green = (e.shuffle(red_green, red_green, range(start, start + 16)) for start in (0, 16))
         for channel, plane in enumerate((red, green, blue)):
             e.store(planes, e.offset(b.add(to, x), pitch, channel), plane)
