@@ -27,6 +27,10 @@ class LostFileError(DamagedError):
     """A file of many samples went, or changed, after it was opened. A loader may skip them; packing stops."""
 
 
+class LeftOutError(DamagedError):
+    """A streamed sample that opening the whole source would have left out, such as one with no caption."""
+
+
 class StorageError(ImgpackError):
     """Storage failed or could not be reached. It says nothing about the samples, so none may be skipped for it."""
 
@@ -97,6 +101,7 @@ EXTRAS = {  # as in pyproject.toml
     "s3": "aiohttp urllib3 s3fs",
     "ray": "ray",
     "ultralytics": "torch torchvision ultralytics",
+    "bfloat16": "ml-dtypes",
     "heif": "pillow-heif",
 }
 

@@ -234,7 +234,7 @@ class PackOptions:
         if self.background not in (None, NO_BACKGROUND):
             _check_colour(self.background)
         if self.part is not None:
-            object.__setattr__(self, "part", _parse_part(self.part))
+            object.__setattr__(self, "part", parse_part(self.part))
         for first, second in (("append", "overwrite"), ("part", "ray"), ("part", "dry_run"), ("ray", "dry_run")):
             if getattr(self, first) and getattr(self, second):
                 raise OptionError(f"--{first} and --{second.replace('_', '-')} exclude each other. Give one of them.")
@@ -291,7 +291,7 @@ def _parse_split(split: str | Sequence[float]) -> list[float]:
     return shares
 
 
-def _parse_part(part: str | Sequence[int]) -> tuple[int, int]:
+def parse_part(part: str | Sequence[int]) -> tuple[int, int]:
     text = "/".join(map(str, part)) if isinstance(part, tuple | list) else str(part)
     match = re.fullmatch(r"([0-9]+)/([0-9]+)", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):

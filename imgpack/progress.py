@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from rich import progress
 from rich.console import Console
@@ -14,9 +15,18 @@ class _Rate(progress.ProgressColumn):
 
 
 @contextlib.contextmanager
-def progress_bar(action: str, total: int, shown: bool | None) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    action: str, total: int, shown: bool | None, counts_images: bool = True
+) -> Iterator[Callable[[int], None]]:
     """Yields a function that advances the bar. By default it is shown on a terminal only."""
-    columns = (action, progress.BarColumn(), progress.MofNCompleteColumn(), _Rate(), progress.TimeRemainingColumn())
+    rate = [_Rate()] if counts_images else []
+    columns: tuple[Any, ...] = (
+        action,
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        *rate,
+        progress.TimeRemainingColumn(),
+    )
     hidden = not (sys.stderr.isatty() if shown is None else shown)
     with progress.Progress(*columns, console=Console(stderr=True), disable=hidden, refresh_per_second=4) as bar:
         task = bar.add_task(action, total=total)

@@ -112,8 +112,12 @@ OF_LOADER = {
     "cut": False,
     "dct_scaling": False,
     "on_error": "skip",
+    "prepare": lambda batch: batch.fields.update(prepared=True),
+    "layout": "NHWC",
+    "fixed_shapes": True,
+    "max_objects": 50,
 }
-TESTED_ELSEWHERE = {"ray"}  # it needs a cluster; tests/packers/test_ray.py has one
+TESTED_ELSEWHERE = {"ray", "stream"}  # in tests/packers/test_ray.py, which has a cluster, and in test_streams.py
 
 
 def outcome(run, options):

@@ -7,12 +7,14 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import imgpack
 from imgpack.errors import EXTRAS
 from imgpack.options import FORMATS
-from tests.support import ROOT, lacking, peer, python
+from tests.support import ROOT, encoded, lacking, peer, python, write_files
+from tests.support.shards import write_tars
 
 CORE_ONLY = """
 import importlib.util, sys, imgpack
@@ -81,6 +83,33 @@ def test_examples_of_use_run(workspace):
     rows = [line.split(",") for line in (workspace / "predictions.csv").read_text().splitlines()[1:]]
     assert [row[0] for row in rows] == imgpack.open(workspace / "photos").table["key"].to_pylist()
     assert {row[1] for row in rows} <= {"cat", "dog", "owl"}
+
+
+@pytest.mark.slow
+def test_examples_of_streaming_run(tmp_path):
+    write_tars(tmp_path / "shards", [9, 7])
+    write_tars(tmp_path / "other-shards", [8], first=100)
+    check = "assert sum(len(batch.keys) for batch in mixed) == 24"
+    assert python("\n".join([*_examples("docs/streaming.md"), check]), cwd=tmp_path).count("['caption', ") == 2
+
+
+@pytest.mark.slow
+def test_the_jax_example_learns_and_compiles_once_without_torch(tmp_path):
+    if not importlib.util.find_spec("jax"):
+        lacking("jax")
+    colours = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
+    files = {
+        f"{name}/{n}.jpg": encoded(np.full((40, 40 + n, 3), rgb, np.uint8))
+        for name, rgb in colours.items()
+        for n in range(7)
+    }
+    imgpack.pack(write_files(tmp_path / "colours", files), tmp_path / "packed/train")
+    checks = """
+import sys
+assert "torch" not in sys.modules and step._cache_size() == 1 and not batch.valid.all()
+assert sum(losses[-6:]) < 0.5 * sum(losses[:6]), losses
+"""
+    python("\n".join([*_examples("docs/jax.md"), checks]), cwd=tmp_path)
 
 
 @pytest.mark.slow

@@ -1,14 +1,16 @@
 """The commands that look after a pack: verify, index and unpack."""
 
 import shlex
+from collections.abc import Sequence
 from typing import Any
 
 import click
 from rich.filesize import decimal
 
 from imgpack.cli.common import given, open_options, say
-from imgpack.errors import DamagedError, ImgpackError, counted
+from imgpack.errors import DamagedError, ImgpackError, OptionError, counted
 from imgpack.options import OpenOptions, as_flags
+from imgpack.storage import is_url
 
 _SHOWN = 10  # names; the rest are counted
 
@@ -38,10 +40,17 @@ def verify_command(path: str, source: str | None, **options: Any) -> None:
 
 @click.command("index")
 @click.argument("path")
+@click.option("--part", metavar="K/N", help="For shards at a URL: do the Kth of N shares, from 1.")
+@click.option("--ray", metavar="ADDRESS", help="For shards at a URL: index them on this Ray cluster.")
 @click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: on a terminal]")
 @open_options
-def index_command(path: str, progress: bool | None, **options: Any) -> None:
-    """Index a folder or another tool's files, or rebuild a pack's index."""
+def index_command(path: str, part: str | None, ray: str | None, progress: bool | None, **options: Any) -> None:
+    """Index a folder, another tool's files or shards at a URL; or rebuild a pack's index."""
+    if is_url(path):
+        _index_shards(path, OpenOptions(**given(options)), part, ray, progress)
+        return
+    if part or ray:
+        raise OptionError(f"{path}: --part and --ray are for shards at a URL. Leave them out, or give a file:// URL.")
     from imgpack.tools.index import Indexed, index
 
     for result in index(path, OpenOptions(**given(options)), progress):
@@ -53,10 +62,29 @@ def index_command(path: str, progress: bool | None, **options: Any) -> None:
             continue
         say(f"Indexed {images}: {result.path}")
         say(f"  {decimal(result.size)} in {result.folder}")
-        if result.undecodable:
-            say(f"  Cannot be decoded: {len(result.undecodable):,}")
-            for key, cause in result.undecodable[:_SHOWN]:
-                say(f"    {key}: {cause}")
+        _say_undecodable(result.undecodable)
+
+
+def _index_shards(url: str, options: OpenOptions, part: str | None, ray: str | None, progress: bool | None) -> None:
+    from imgpack.tools.shard_index import index_shards
+
+    result = index_shards(url, options, part, ray, progress)
+    kept = f", of which {result.kept:,} had been done before" if result.kept else ""
+    say(f"Indexed {counted(result.samples, 'image')} in {counted(result.shards, 'shard')}{kept}: {result.path}")
+    say(f"  The index is in {result.place}")
+    if result.only_counted:
+        cause = "since their images are compressed or encoded within them"
+        say(f"  Only counted, {cause}: {counted(result.only_counted, 'shard')}. Open them with stream=True.")
+    if result.waiting:
+        say(f"  Not complete yet: other parts have {counted(result.waiting, 'shard')} left")
+    _say_undecodable(result.undecodable)
+
+
+def _say_undecodable(undecodable: Sequence[tuple[str, str]]) -> None:
+    if undecodable:
+        say(f"  Cannot be decoded: {len(undecodable):,}")
+    for key, cause in undecodable[:_SHOWN]:
+        say(f"    {key}: {cause}")
 
 
 @click.command("unpack")

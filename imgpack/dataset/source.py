@@ -1,7 +1,7 @@
 """What a reader provides: an index, and the bytes of its rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +55,7 @@ class Source(ABC):
     cache: Cache | None = None
     fields: Sequence[Field] = ()  # that its index has columns for
     reached: Sequence[str] = ()  # what its path led to: the files of a pattern, or the folders behind links
+    file_identities: np.ndarray | None = None  # a number for each shard that changes if it does, where that is known
 
     def __init__(self, path: str, format: str, index: pa.Table, classes: list[str]) -> None:
         self.path, self.format, self.index, self.classes = path, format, index, classes
@@ -96,6 +97,14 @@ class Source(ABC):
     def blob_source(self, field: str) -> "Source":
         """One of its `fields`, row for row."""
         raise KeyError(field)
+
+    def other_field(self, field: str) -> "Source | None":
+        """In another tool's files: the same samples, row for row, with this field for their images."""
+        return None
+
+    def described_features(self) -> Mapping[str, str]:
+        """By file: Hugging Face's JSON about the columns, which may name classes."""
+        return {}
 
     def may_have_changed(self, rows: np.ndarray) -> bool:
         """Whether other bytes may lie where these rows' did. Then even `verify=False` checks them."""

@@ -159,6 +159,15 @@ class FieldStore:
         names = [field.name for field in others]
         return self._with(sorted(self.fields, key=lambda field: names.index(field.name)))
 
+    def as_fields(self, shared: Sequence[Field]) -> "FieldStore":
+        """Only these, as a join describes them. The objects' labels already follow their classes."""
+        store = self._with(list(shared))
+        if not (self.objects and store.objects) or store.objects == self.objects:
+            return store
+        stored = self.objects.stored_in(self.values[OBJECTS])
+        column = store.objects.column_of(stored.columns, np.diff(stored.ends))
+        return dataclasses.replace(store, values={**store.values, OBJECTS: column})
+
     def _with(self, fields: list[Field]) -> "FieldStore":
         names = {field.name for field in fields}
         values = {name: column for name, column in self.values.items() if name in names}

@@ -61,7 +61,10 @@ def _pax_fields(data: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def members(read: Read, file_size: int) -> Iterator[Member]:
-    """Every member. Unlike tarfile, this takes neither a cut nor a damaged header for the end."""
+    """Every member. Unlike tarfile, this takes neither a cut nor a damaged header for the end.
+
+    Where the size is not known, `file_size` may be too great, if `read` gives fewer bytes at the end.
+    """
     at, extended = 0, dict[bytes, bytes]()
     while True:
         if at + BLOCK > file_size:
@@ -70,8 +73,9 @@ def members(read: Read, file_size: int) -> Iterator[Member]:
         if block == END[:BLOCK]:
             # More may follow: archives get joined with cat, and a zeroed header must not hide the rest.
             rest = read(at, min(file_size - at, 64 * BLOCK))
-            at += (len(rest) - len(rest.lstrip(b"\0"))) // BLOCK * BLOCK
-            if at + BLOCK > file_size:
+            zeros = len(rest) - len(rest.lstrip(b"\0"))
+            at += zeros // BLOCK * BLOCK
+            if at + BLOCK > file_size or (zeros == len(rest) and len(read(at, BLOCK)) < BLOCK):
                 return
             continue
         kind, size = block[156:157], _number(block[124:136])

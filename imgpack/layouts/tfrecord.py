@@ -65,8 +65,7 @@ def is_header(head: bytes) -> bool:
 def records(read: Read, file_size: int) -> Iterator[tuple[int, bytes]]:
     """Offset and bytes of each payload, with both checksums checked."""
     at = 0
-    while at < file_size:
-        head = read(at, min(HEADER_SIZE, file_size - at))
+    while at < file_size and (head := read(at, min(HEADER_SIZE, file_size - at))):
         start, size = at + HEADER_SIZE, int.from_bytes(head[:8], "little")
         if start <= file_size and not is_header(head):
             raise ValueError(f"the length of the record at byte {at} fails its checksum")

@@ -17,13 +17,14 @@ if TYPE_CHECKING:
     import torch
 
 
-class _Provenance:
+class Provenance:
     """What a batch was made from. It is no dataclass or tuple, since trainers would copy all that those hold."""
 
-    def __init__(self, view: Any, plans: Sequence[Plan], kept: Any) -> None:
+    def __init__(self, view: Any, plans: Sequence[Plan], kept: Any, is_reshaped: bool = False) -> None:
         self.view = view
         self.plans = plans
         self.kept = kept  # the batch's places among the samples that were planned
+        self.is_reshaped = is_reshaped  # by the loader's `layout` or `fixed_shapes`
 
 
 # A dataclass, because that is how Lightning and FSDP find the tensors that they cast to the model's precision.
@@ -36,7 +37,7 @@ class Batch:
     indices: "torch.Tensor"  # into the dataset as it was given; always on the CPU
     valid: "torch.Tensor"  # false for padding
     fields: Any  # boxes, masks and the like, by name. This and all that follow are lists too, with several recipes
-    _provenance: _Provenance
+    _provenance: Provenance
 
     def __init__(
         self,
@@ -50,14 +51,14 @@ class Batch:
         kept: Any = slice(None),
         *,
         view: Dataset | View | None = None,
-        _provenance: _Provenance | None = None,  # from dataclasses.replace
+        _provenance: Provenance | None = None,  # from dataclasses.replace
     ) -> None:
         """`indices` point into `dataset`, for which `view` is another name."""
         given = view if dataset is None else dataset
         view = view_of(given) if isinstance(given, Dataset) else given
         self.images, self.labels, self.indices, self.valid = images, labels, indices, valid
         self.fields = fields or {}
-        self._provenance = _provenance or _Provenance(view, plans, kept)
+        self._provenance = _provenance or Provenance(view, plans, kept)
 
     @property
     def matrices(self) -> Any:
@@ -94,6 +95,8 @@ class Batch:
         from imgpack.loader.targets import STYLES, Pictured, objects_by_picture
 
         check_choice("style", style, tuple(STYLES))
+        if self._provenance.is_reshaped:
+            raise OptionError("targets are for torch's models, and need a loader without layout or fixed_shapes.")
         check_at_least("mask_ratio", mask_ratio, 1)
         if style != "ultralytics" and (mask_ratio != 4 or not overlap_mask):
             raise OptionError(f'mask_ratio and overlap_mask are for "ultralytics", not {style!r}. Leave them out.')
@@ -180,7 +183,9 @@ class Batch:
         return self._tensor((plan.sizes if plan.unpadded_sizes is None else plan.unpadded_sizes)[:, ::-1])
 
     def _pixel_mask(self, plan: Plan) -> Any:
-        return self._like_valid(covered_pixels(plan, self._provenance.kept))
+        images, places = np.unique(self._provenance.kept, return_inverse=True)  # padding repeats an image
+        covered = covered_pixels(plan, images)
+        return self._like_valid(covered if len(images) == len(places) else covered[places])
 
     def _tensor(self, planned: np.ndarray) -> Any:
         """From a row for each sample that was planned."""

@@ -1,6 +1,7 @@
 """Makes batches of the samples that it is asked for. Which those are is up to the Loader, or to torch's DataLoader."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import math
@@ -14,14 +15,17 @@ from imgpack.augment.recipe import Recipe, has_one_size, outline, picks_of
 from imgpack.augment.rendering import BackendOptions
 from imgpack.cpus import cpus_per_rank
 from imgpack.dataset import View
-from imgpack.errors import ImgpackError, warn
+from imgpack.dataset.held import Held
+from imgpack.dataset.stream import Lost
+from imgpack.errors import ImgpackError, LeftOutError, warn
 from imgpack.fields import OUTLINES
-from imgpack.loader.batch import Batch
+from imgpack.loader.batch import Batch, Provenance
 from imgpack.loader.checks import check_recipes, fields_to_load
 from imgpack.loader.delivery import Destination, Handover
 from imgpack.loader.job import BatchSpec, PendingBatch, RenderedBatch, Request, UnfitSampleError
 from imgpack.loader.pool import ThreadPool
 from imgpack.loader.process import ProcessPool
+from imgpack.loader.shaping import FixedShapes
 from imgpack.loader.tracks import IMAGES
 
 # In flight: more than a chunk each, so that no thread waits for the slowest. Many threads take larger chunks.
@@ -50,6 +54,9 @@ class BatchOptions(NamedTuple):
     cut: bool | None = None
     dct_scaling: bool = True
     on_error: str = "fail"
+    layout: str = "NCHW"
+    fixed_shapes: bool = False
+    max_objects: int | None = None
 
 
 class Ticket(NamedTuple):
@@ -59,7 +66,9 @@ class Ticket(NamedTuple):
     first: int  # its first sample's place in the job
     indices: np.ndarray
     positions: np.ndarray
+    view: View  # in which `indices` are looked up
     resubmit: Callable[[], list["Ticket"]] | None  # starts a job for it alone, if it shares one
+    surplus: Sequence[Lost] = ()  # samples that a stream's pieces held beyond their counts
 
 
 def _once(job: PendingBatch) -> PendingBatch:
@@ -78,6 +87,17 @@ def _once(job: PendingBatch) -> PendingBatch:
         return found
 
     return job._replace(result=result)
+
+
+def _tickets(
+    job: PendingBatch, batches: list[tuple[np.ndarray, np.ndarray]], view: View, alone: Callable[[int], list[Ticket]]
+) -> list[Ticket]:
+    """`alone` starts a job for just one of the batches."""
+    if len(batches) == 1:
+        return [Ticket(job, 0, *batches[0], view, None)]
+    job = _once(job)
+    firsts = list(itertools.accumulate((len(own) for own, _ in batches), initial=0))
+    return [Ticket(job, firsts[at], *batch, view, functools.partial(alone, at)) for at, batch in enumerate(batches)]
 
 
 def _batches_per_job(spec: BatchSpec) -> int:
@@ -131,6 +151,8 @@ def _backend_options(view: View, batch_size: int, options: BatchOptions, gpu: in
 class BatchMaker:
     """It owns the pool. `submit` starts batches there, and `batch` waits for one and puts it together."""
 
+    _fixed: FixedShapes | None = None
+
     def __init__(
         self, view: View, recipe: Recipe | Sequence[Recipe] | None, batch_size: int, options: BatchOptions
     ) -> None:
@@ -139,9 +161,13 @@ class BatchMaker:
         self._view = view
         recipes = tuple(recipe) if isinstance(recipe, Sequence) else (recipe or Recipe(),)
         check_recipes(recipes, options.backend, options.process)
+        if options.layout == "NHWC":  # so that delivering is a change of view
+            recipes = tuple(dataclasses.replace(each, channels_last=True) for each in recipes)
         self._parts = view.fields.chosen_parts(options.fields, view.path)
         store = fields_to_load(view, self._parts, recipes, options.on_error)
         self._destination = Destination(options.output, options.device, recipes)
+        if options.fixed_shapes:
+            self._fixed = FixedShapes(view, self._parts, batch_size, options.max_objects, self._destination)
         of_backend = _backend_options(view, batch_size, options, self._destination.gpu)
         sample_bytes = _sample_bytes(recipes, view, self._parts, self._destination.gpu)
         prefetch = options.prefetch or _prefetch(batch_size, sample_bytes, of_backend.threads, view.source.is_remote)
@@ -176,18 +202,24 @@ class BatchMaker:
             in_flight = 2 * len(indices)
         else:
             in_flight = min((self.spec.prefetch + 1) * len(batches[0][0]), len(among))
-        rows = self._view.rows(self._with_partners(indices, positions, key, among))
+        rows = self._view.rows(self.with_partners(indices, positions, key, among))
         job = self._usable_pool().submit(Request(rows, positions, key, in_flight))
-        if len(batches) == 1:
-            return [Ticket(job, 0, indices, positions, None)]
-        job = _once(job)
-        firsts = itertools.accumulate((len(own) for own, _ in batches), initial=0)
-        return [
-            Ticket(job, first, *batch, functools.partial(self.submit, [batch], key, among))
-            for first, batch in zip(firsts, batches, strict=False)
-        ]
+        return _tickets(job, batches, self._view, lambda at: self.submit([batches[at]], key, among))
 
-    def _with_partners(
+    def submit_held(self, held: Held, batches: list[tuple[np.ndarray, np.ndarray]], key: int) -> list[Ticket]:
+        """For a stream. A batch is its sources' places in `held`, with a row for each pick, and its positions."""
+        rows = np.hstack([places for places, _ in batches]).reshape(-1)
+        positions = np.concatenate([own for _, own in batches])
+        in_flight = (self.spec.prefetch + 1) * len(batches[0][1])
+        job = self._usable_pool().submit(Request(rows, positions, key, in_flight, held))
+        numbered = [(held.numbers[places[0]], own) for places, own in batches]
+        return _tickets(job, numbered, held.view_by_numbers(), lambda at: self.submit_held(held, [batches[at]], key))
+
+    @property
+    def takes_partners(self) -> bool:
+        return len(self._picks) > 1
+
+    def with_partners(
         self, indices: np.ndarray, positions: np.ndarray, key: int, among: np.ndarray | None
     ) -> np.ndarray:
         """The indices of all the sources."""
@@ -205,6 +237,8 @@ class BatchMaker:
 
     def batch(self, ticket: Ticket, valid: np.ndarray, skipped: list[str]) -> Batch:
         """Wait for it, and deliver it. The keys of damaged samples go to `skipped`."""
+        if ticket.surplus:
+            self._pass_over([lost.error for lost in ticket.surplus], [lost.key for lost in ticket.surplus], skipped)
         ticket, rendered = self._waited_for(ticket)
         destination = self._destination
         indices = ticket.indices
@@ -214,13 +248,19 @@ class BatchMaker:
             stays = np.flatnonzero(is_sound) if is_sound.any() else np.arange(1)  # so that the ranks stay in step
             kept, indices, valid = kept[stays], indices[stays], (valid & is_sound)[stays]
         by_recipe = [self._delivered(rendered, number, kept) for number in range(len(rendered.plans))]
+        labels = destination.labels(ticket.view.labels_at(indices), rendered.plans[0].finishing)
+        if fixed := self._fixed:
+            by_recipe = [fixed.padded(number, each, ticket.view, indices) for number, each in enumerate(by_recipe)]
+            labels, kept, indices = map(fixed.filled, (labels, kept, indices))
+            valid = np.pad(valid, (0, len(indices) - len(valid)))
         images: Any = [each.pop(IMAGES) for each in by_recipe]
-        fields: Any = [{name: each[name] for name in self._parts} for each in by_recipe]
+        fields: Any = by_recipe
         if not isinstance(self.recipe, Sequence):
             images, fields = images[0], fields[0]
-        labels = destination.labels(self._view.labels_at(indices), rendered.plans[0].finishing)
         places = destination.on_host(indices), destination.on_device(valid)
-        return Batch(images, labels, *places, self._view, fields, rendered.plans, kept)
+        is_reshaped = bool(fixed) or self.options.layout == "NHWC"
+        provenance = Provenance(ticket.view, rendered.plans, kept, is_reshaped)
+        return Batch(images, labels, *places, fields=fields, _provenance=provenance)
 
     def _waited_for(self, ticket: Ticket) -> tuple[Ticket, RenderedBatch]:
         """It is made again by itself if the other batches of its job have had a say in it.
@@ -239,24 +279,27 @@ class BatchMaker:
     def _delivered(self, rendered: RenderedBatch, number: int, kept: np.ndarray) -> dict[str, Any]:
         """One recipe's images and fields, by name."""
         spec, plan = self.spec, rendered.plans[number]
-        handover = Handover(self._destination, spec.recipes[number], plan, kept, spec.backend)
+        handover = Handover(self._destination, spec.recipes[number], plan, kept, spec.backend, self.options.layout)
         done = {track.name: track.deliver(rendered.arrays[number, track.name], handover) for track in spec.tracks}
         done |= {name: [texts[at] for at in kept.tolist()] for name, texts in rendered.captions.items()}
         if plan.objects and spec.store.objects:
             for name in plan.objects.columns.keys() & self._parts:
                 done[name] = handover.by_object(plan.objects.columns[name], spec.store.objects, name)
-        return done
+        return {name: done[name] for name in (IMAGES, *self._parts)}
 
     def _skip(self, failures: dict[int, ImgpackError], ticket: Ticket, skipped: list[str]) -> np.ndarray:
         """Returns which of the batch's samples are sound."""
-        first = failures[min(failures)]
-        if self.options.on_error == "fail":
-            raise first
-        if not skipped:
-            warn(f"Skipping damaged samples; loader.skipped lists them. {first}")
         is_sound = ~np.isin(ticket.first + np.arange(len(ticket.indices)), list(failures))
-        skipped += self._view.keys(ticket.indices[~is_sound])
+        errors = [failures[source] for source in sorted(failures)]
+        self._pass_over(errors, ticket.view.keys(ticket.indices[~is_sound]), skipped)
         return is_sound
+
+    def _pass_over(self, errors: Sequence[ImgpackError], keys: list[str], skipped: list[str]) -> None:
+        if self.options.on_error == "fail" and (fatal := [x for x in errors if not isinstance(x, LeftOutError)]):
+            raise fatal[0]
+        if not skipped:
+            warn(f"Skipping damaged samples; loader.skipped lists them. {errors[0]}")
+        skipped += keys
 
 
 def _failures_among(rendered: RenderedBatch, images: np.ndarray) -> dict[int, ImgpackError]:

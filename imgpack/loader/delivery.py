@@ -29,8 +29,10 @@ class Destination:
         self._stream = None
         self._torch: Any = None
         if output == "numpy":
-            if str(device) != "cpu" or any(recipe.dtype == "bfloat16" for recipe in recipes):
-                raise OptionError("NumPy has neither devices nor bfloat16. Use output='torch' for those.")
+            if str(device) != "cpu":
+                raise OptionError("NumPy has no devices. Use output='torch', or move the arrays yourself.")
+            if any(recipe.dtype == "bfloat16" for recipe in recipes):
+                require("ml_dtypes", "bfloat16", "bfloat16 in NumPy")  # which gives NumPy a type of that name
             return
         self._torch = torch = require("torch", "torch", "A Loader that gives tensors (not output='numpy')")
         try:
@@ -64,7 +66,7 @@ class Destination:
 
     def images(self, array: Any, recipe: Recipe) -> Any:
         if self._torch is None:
-            return array
+            return array.view(recipe.dtype) if array.dtype == BFLOAT16_BITS else array.astype(recipe.dtype, copy=False)
         if array.dtype == BFLOAT16_BITS:
             return self.on_device(array.view(np.int16)).view(self._torch.bfloat16)
         tensor = self.on_device(array)
@@ -96,6 +98,19 @@ class Destination:
         if count == images.shape[1]:
             return images
         return np.ascontiguousarray(images[:, :count]) if self._torch is None else images[:, :count].contiguous()
+
+    def channels_last(self, images: Any) -> Any:
+        if self._torch is None:
+            return np.ascontiguousarray(images.transpose(0, 2, 3, 1))
+        return images.permute(0, 2, 3, 1).contiguous()
+
+    def scattered(self, parts: list[Any], places: Any, fill: int) -> Any:
+        """An array with the rows of all parts where `places` is true, and `fill` elsewhere."""
+        rows = (np if self._torch is None else self._torch).concatenate(parts)
+        shape = *places.shape, *rows.shape[1:]
+        whole = np.full(shape, fill, rows.dtype) if self._torch is None else rows.new_full(shape, fill)
+        whole[places] = rows
+        return whole
 
     def mix(self, images: Any, op: Blend) -> None:
         roll = np.roll if self._torch is None else self._torch.roll
@@ -129,12 +144,15 @@ class Handover:
     plan: Plan
     kept: np.ndarray  # the batch's places among the job's samples
     backend: str
+    layout: str
 
     def images(self, array: Any) -> Any:
-        return self.destination.channels(self._pictures(array, self.plan, self.backend), self.plan.channels)
+        pictures = self._pictures(array, self.plan, self.backend)
+        return self._laid_out(self.destination.channels(pictures, self.plan.channels))
 
     def pair(self, array: np.ndarray, pair: Pair) -> Any:
-        return self._pictures(array, self.plan.for_pair(pair) if self.plan.finishing else self.plan, "cpu")
+        plan = self.plan.for_pair(pair) if self.plan.finishing else self.plan
+        return self._laid_out(self._pictures(array, plan, "cpu"))
 
     def by_image(self, values: np.ndarray, field: Field) -> Any:
         return self._kept_of(self._as_asked(values[self._span], field, field.name))
@@ -169,6 +187,9 @@ class Handover:
             elif isinstance(op, Blend) and op.applies(_FIRST).all():
                 self.destination.mix(images, op)
         return images
+
+    def _laid_out(self, pictures: Any) -> Any:
+        return self.destination.channels_last(pictures) if self.layout == "NHWC" else pictures
 
     def _as_asked(self, values: np.ndarray, field: Field, part: str) -> Any:
         """On the device, in the format and the type that the recipe asks for."""

@@ -14,6 +14,7 @@ from imgpack.augment.plan import Plan, UnfitImage
 from imgpack.augment.recipe import Recipe, draw_plan, outline
 from imgpack.augment.rendering import BackendOptions, Renderer
 from imgpack.dataset import Blobs, FieldStore, Source, unfit, unreadable
+from imgpack.dataset.held import Held
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.fields import OBJECTS, OUTLINES, Captions, ObjectRows, StoredObjects, grid_of
 from imgpack.fields.outline_table import OutlineTable, parse_outlines
@@ -47,6 +48,11 @@ class BatchSpec:
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
+    def reading(self, held: Held) -> "BatchSpec":
+        view = held.view()
+        parts = [part for field in self.store.fields for part in field.parts]
+        return dataclasses.replace(self, source=view.source, store=view.fields.needed_for(parts))
+
     @functools.cached_property
     def tracks(self) -> list[Track]:
         return tracks_of(self.source, self.store.needed_for(self.parts))
@@ -73,6 +79,7 @@ class Request(NamedTuple):
     positions: np.ndarray  # in the epoch
     key: int  # of the epoch's random choices
     in_flight: int  # about how many samples the pool has in the making
+    held: Held | None = None  # a stream's samples, which then are the source
 
 
 class RenderedBatch(NamedTuple):
@@ -157,7 +164,7 @@ class BatchJob:
         return table
 
     def _draw(self, number: int, sizes: np.ndarray, objects: ObjectRows | None, outlines: OutlineTable | None) -> Plan:
-        _, positions, key, _ = self._request
+        positions, key = self._request.positions, self._request.key
         recipe = self._spec.recipes[number]
         try:
             plan = draw_plan(recipe, key + number, positions, sizes, self._spec.grid, objects, outlines)
@@ -203,7 +210,7 @@ class BatchJob:
 
     def _captions(self) -> dict[str, list[str]]:
         """One of each sample's. The draws are apart from the recipe's."""
-        rows, positions, key, _ = self._request
+        rows, positions, key, *_ = self._request
         chosen = {}
         for field in self._spec.store.fields:
             if isinstance(field, Captions):

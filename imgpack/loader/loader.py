@@ -1,11 +1,10 @@
 """Loader: exact epochs of augmented batches, for any number of ranks, resumable at any batch."""
 
+import functools
 import inspect
 import os
 import sys
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -18,18 +17,23 @@ from imgpack.augment.scaling import AspectBuckets
 from imgpack.cpus import group_rank
 from imgpack.dataset import Dataset, view_of
 from imgpack.dataset.frames import picture_sizes
+from imgpack.dataset.stream_dataset import needs_whole_table, stream_of
 from imgpack.errors import ImgpackError, OptionError, check_at_least, check_choice, warn
 from imgpack.loader import order
 from imgpack.loader.batch import Batch
-from imgpack.loader.batch_maker import BatchMaker, BatchOptions, Ticket
+from imgpack.loader.batch_maker import BatchMaker, BatchOptions
 from imgpack.loader.checks import check_dataset, hint_at_index
 from imgpack.loader.drift import LONG_PASS, DriftWatch, group_store
+from imgpack.loader.feed import TableFeed
 from imgpack.loader.lightning import EpochSetter, is_overfitting, sampler_for
 from imgpack.loader.passes import Iteration, OrderCheck, Passes
 from imgpack.loader.ranks import resolve_rank, warn_of_misfit
 from imgpack.loader.sampling import Sampling
-from imgpack.loader.schedule import BucketSchedule, Progress, Schedule
-from imgpack.loader.state import STATE_VERSION, read_state, write_state
+from imgpack.loader.schedule import AnySchedule, BucketSchedule, Progress, Schedule, StreamSchedule
+from imgpack.loader.state import OF_A_STREAM, WITH_BUCKETS, read_state, write_state
+from imgpack.loader.streams.deal import StreamOrder
+from imgpack.loader.streams.feed import StreamFeed
+from imgpack.loader.supply import Supply, batches_of, prepared
 
 if TYPE_CHECKING:
     import torch
@@ -45,7 +49,8 @@ class Loader:
     fields: The names that `batch.fields` is to have. By default, all but instance masks.
     shuffle: True for a full shuffle, or "block" for runs of neighbours, which suit remote storage.
     weights: "balanced", or one for each sample or each joined source: draw with replacement. For objects and
-        multi-label rows, "balanced" is repeat-factor sampling.
+        multi-label rows, "balanced" is repeat-factor sampling. In a stream or a block shuffle there is one for each
+        source, and a source repeats no sample until it has given all of them.
     sampler: A torch sampler with a length, in place of `shuffle` and `weights`.
     seed: With the epoch, it decides the order and every random choice.
     drop_last, pad: End an uneven epoch by dropping samples, or by repeating some and marking them in `batch.valid`.
@@ -56,9 +61,16 @@ class Loader:
     cut: Use the seek index. By default on, but not for DALI on a GPU.
     dct_scaling: Decode large JPEGs at a reduced scale, which changes pixels slightly.
     on_error: "skip" leaves damaged samples out and lists them in `skipped`.
+    prepare: A function that a thread runs on each batch ahead of the trainer, such as a tokeniser. The loader yields
+        what it returns; or the batch, if that is None.
+    layout: With "NHWC", images and pairs have the shape N x H x W x C.
+    fixed_shapes, max_objects: Pad every batch to `batch_size` samples, and every image to `max_objects` objects.
+        `batch.valid` and `batch.fields["object_valid"]` are false for the padding.
     """
 
     batch_sampler = None  # Lightning reads it of whatever has a `sampler`
+    _streaming: StreamOrder | None = None
+    _prepare: Callable[[Batch], Any] | None = None
 
     def __init__(
         self,
@@ -84,15 +96,24 @@ class Loader:
         cut: bool | None = None,
         dct_scaling: bool = True,
         on_error: Literal["fail", "skip"] = "fail",
+        prepare: Callable[[Batch], Any] | None = None,
+        layout: Literal["NCHW", "NHWC"] = "NCHW",
+        fixed_shapes: bool = False,
+        max_objects: int | None = None,
     ) -> None:
         check_dataset(dataset)
         check_choice("shuffle", shuffle, (False, True, "block"))
         check_choice("on_error", on_error, ("fail", "skip"))
+        check_choice("layout", layout, ("NCHW", "NHWC"))
+        if prepare is not None and not callable(prepare):
+            raise OptionError(f"prepare is {prepare!r}; expected a function that takes a batch.")
+        if max_objects is not None and not fixed_shapes:
+            raise OptionError("max_objects goes with fixed_shapes=True. Give that too, or leave it out.")
         for name, value in {"batch_size": batch_size, "threads": threads, "prefetch": prefetch}.items():
             check_at_least(name, 1 if value is None else value, 1)
         check_at_least("seed", seed, 0)
-        if (sampler is not None and (shuffle or weights is not None)) or (weights is not None and shuffle == "block"):
-            raise OptionError("shuffle, weights and sampler each set the order. Give one of them.")
+        if sampler is not None and (shuffle or weights is not None):
+            raise OptionError("A sampler sets the order itself. Give one of it and shuffle or weights.")
         if sampler is not None and not (hasattr(sampler, "__len__") and len(sampler)):
             raise OptionError("The sampler must have a length above 0, so that every rank knows the epoch's.")
         if drop_last and pad:
@@ -100,20 +121,27 @@ class Loader:
 
         self.dataset, self.batch_size = dataset, batch_size
         self.skipped: list[str] = []  # keys of the damaged samples that on_error="skip" passed over
-        self._view = view_of(dataset)
+        stream = stream_of(dataset)
+        self._view = view_of(dataset) if stream is None else stream.specimen.view()  # of a stream, just one sample
         self._shuffle, self._seed = shuffle, int(seed)
         self._sampler: Any = sampler
         self._sampling = Sampling(sampler, self._view, order.STREAM)
-        self._weights = None if weights is None else order.sample_weights(self._view, weights)
+        self._weights = None if weights is None else order.checked_weights(self._view, stream, weights, shuffle)
+        if stream is not None:
+            if sampler is not None:
+                raise needs_whole_table(stream, "A sampler")
+            self._streaming = StreamOrder(stream, bool(shuffle), self._weights)
         self._take_rank(*resolve_rank(rank, world_size))
         self._ranked_in = os.getpid() if rank is None else None  # the process that found its own rank
         options = BatchOptions(fields, backend, device, output, threads, prefetch, process, cut, dct_scaling, on_error)
+        options = options._replace(layout=layout, fixed_shapes=fixed_shapes, max_objects=max_objects)
         self._maker = BatchMaker(self._view, recipe, batch_size, options)
+        self._prepare = prepare
         self._buckets = self._buckets_for(self._maker.spec.recipes[0])
         self._checked_order: OrderCheck | None = None  # of the order that was drawn last
         self._passes = Passes()
         self._drift = DriftWatch()
-        self._ending = {"drop_last": drop_last, "pad": pad}
+        self._ending = {"drop_last": drop_last, "pad": pad or (fixed_shapes and not drop_last)}
         self._check_has_batches()
         if self._maker.spec.options.cut and self._rank == 0:
             hint_at_index(self._view)
@@ -178,29 +206,29 @@ class Loader:
         maker = self._maker
         indices = self._order(epoch, self._seed)
         schedule = self._schedule(start, indices, self._seed)
+        new_feed = self._feeds(schedule, indices, epoch)
+
+        def supply_from(step: int) -> Supply:
+            batches = batches_of(maker, new_feed(step), range(step, schedule.steps), self.skipped)
+            return batches if self._prepare is None else prepared(batches, self._prepare)
+
+        supply = supply_from(0)
         end = Progress(epoch + 1)
-        key = hashing.derive(self._seed, epoch, self._stream)
         pid = os.getpid()
-        pending: deque[Ticket] = deque()
         this = self._passes.begin(start, self._checked_order, is_empty=schedule.steps == 0)
         is_exiting = sys.is_finalizing  # a pass that is open at exit ends when this module's names are gone
         try:
             for step in range(schedule.steps):
                 if pid != os.getpid():  # after a fork, the batches in the making are the parent's
                     pid = os.getpid()
-                    pending.clear()
-                while steps := maker.next_steps(step, len(pending), schedule.steps):
-                    positions = [schedule.positions(ahead, self._rank) for ahead in steps]
-                    pending += maker.submit([(indices[own % len(indices)], own) for own in positions], key, indices)
-                batches = [maker.batch(pending[0], pending[0].positions < len(indices), self.skipped)]
-                pending.popleft()
+                    supply = supply_from(step)
+                batches = [next(supply)]
                 self._passes.advance(this, schedule.progress(epoch, step + 1) if step + 1 < schedule.steps else end)
                 if this.is_finished or this.batches == LONG_PASS:
                     self._compare_with_ranks(this)
                 yield batches.pop()  # holding no reference, so that its memory is free once the user drops it
         finally:
-            for ticket in pending:
-                ticket.job.cancel()
+            supply.close()
             if not is_exiting():
                 self._passes.end(this)
                 self._compare_with_ranks(this)
@@ -212,7 +240,9 @@ class Loader:
         state = write_state(self._fingerprint, self._seed, reached, checked[1] if checked else None)
         if not reached.position and checked and self._sampler is not None and self._sampling.may_remember:
             state["earlier_order"] = list(checked)
-        return state if self._buckets is None else state | {"version": STATE_VERSION, "buckets": list(reached.buckets)}
+        if self._streaming:
+            return state | {"version": OF_A_STREAM, "legs": list(map(list, reached.legs))}
+        return state if self._buckets is None else state | {"version": WITH_BUCKETS, "buckets": list(reached.buckets)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass starts at the very next sample, whatever the threads, batch size and world size are now."""
@@ -232,9 +262,9 @@ class Loader:
         """Stop the threads or the process now, rather than when the loader is collected. It can still be used."""
         self._maker.close()
 
-    @cached_property
+    @functools.cached_property
     def _fingerprint(self) -> str:
-        return self._view.fingerprint()
+        return (self._streaming.stream if self._streaming else self._view).fingerprint()
 
     @property
     def _is_shared(self) -> bool:
@@ -297,6 +327,8 @@ class Loader:
         """Each sample's."""
         if not (recipe.steps and isinstance(recipe.steps[0], AspectBuckets)):
             return None
+        if self._streaming:
+            raise needs_whole_table(self._streaming.stream, "AspectBuckets")
         if getattr(self._sampler, "num_replicas", 1) > 1:
             raise OptionError(
                 "With AspectBuckets the loader deals out the samples. Give shuffle=True, not that sampler."
@@ -304,9 +336,22 @@ class Loader:
         view = self._view
         return recipe.steps[0].buckets_of(picture_sizes(view.source, view.rows(), view.max_pixels))
 
-    def _schedule(self, start: Progress, indices: np.ndarray | slice, seed: int) -> Schedule | BucketSchedule:
+    def _feeds(self, schedule: AnySchedule, indices: np.ndarray, epoch: int) -> Callable[[int], TableFeed | StreamFeed]:
+        """What submits this rank's batches of a pass, given the step that it starts at."""
+        maker, rank, key = self._maker, self._rank, hashing.derive(self._seed, epoch, self._stream)
+        if not isinstance(schedule, StreamSchedule):
+            return lambda step: TableFeed(maker, schedule, indices, rank, key)
+        assert self._streaming
+        deal = self._streaming.deal(
+            self._seed, 0 if is_overfitting() else epoch, schedule.earlier_legs, self._world_size
+        )
+        return functools.partial(StreamFeed, maker, self._streaming, deal, schedule, rank, key)
+
+    def _schedule(self, start: Progress, indices: np.ndarray | slice, seed: int) -> AnySchedule:
         count = len(self.dataset if self._sampler is None else self._sampler)
         whole = Schedule(count, self.batch_size, self._world_size, start=start.position, **self._ending)
+        if self._streaming:
+            return StreamSchedule(whole.evened(), start.legs)
         if self._buckets is None:
             return whole.evened()
         key = hashing.derive(seed, 0 if is_overfitting() else start.epoch, _BUCKETS)
@@ -315,7 +360,8 @@ class Loader:
     def _check_resumes(self, progress: Progress, seed: int, checksum: Any) -> None:
         indices = self._order(progress.epoch, seed)
         counts = [] if self._buckets is None else np.bincount(self._buckets[indices]).tolist()
-        starts, left = progress.buckets, len(indices) - progress.position
+        starts = progress.buckets
+        left = len(self.dataset if self._streaming else indices) - progress.position
         are_within = (start in range(count + 1) for start, count in zip(starts, counts, strict=False))
         fits = len(starts) == len(counts) and all(are_within)
         if left <= 0 or not fits or (progress.epoch, checksum) != self._checked_order:
@@ -326,6 +372,10 @@ class Loader:
             warn(f"{cause}, so some are repeated this once, and marked in batch.valid. drop_last=True drops them.")
 
     def _order(self, epoch: int, seed: int) -> np.ndarray:
+        """A stream's is never spelled out, so it is empty here."""
+        if self._streaming:
+            self._checked_order = epoch, self._streaming.checksum
+            return np.arange(0)
         if self._sampler is not None:
             indices = self._sampling.order(0 if is_overfitting() else epoch, seed)
         elif is_overfitting():

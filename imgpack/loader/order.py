@@ -7,6 +7,7 @@ import numpy as np
 from imgpack import hashing
 from imgpack.dataset import View
 from imgpack.dataset.joined import JoinedSource
+from imgpack.dataset.stream import Stream
 from imgpack.errors import OptionError
 from imgpack.fields import Labels
 
@@ -16,10 +17,10 @@ _SIDE_BY_SIDE = 768  # blocks read side by side, which is enough to mix the clas
 
 
 def epoch_order(view: View, seed: int, epoch: int, shuffle: bool | str, weights: np.ndarray | None) -> np.ndarray:
-    """`weights` are those that `sample_weights` gives."""
+    """`weights` are those that `checked_weights` gives."""
     key = hashing.derive(seed, epoch, STREAM)
     if weights is not None:
-        return weighted_order(weights, key)
+        return block_mixture(view, weights, seed, epoch) if shuffle == "block" else weighted_order(weights, key)
     if shuffle == "block":
         return block_order(view, key)
     return hashing.permutation(key, len(view)) if shuffle else np.arange(len(view))
@@ -44,6 +45,46 @@ def block_order(view: View, key: int) -> np.ndarray:
     return order
 
 
+def block_mixture(view: View, weights: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+    """Each source goes through all its samples again and again, in a new block order each time, from epoch 0 on."""
+    assert isinstance(view.source, JoinedSource)
+    owners, drawn, turns = view.source.owners(view.rows()), [], []
+    for source, quota in enumerate(quotas_of(weights, len(view))):
+        if quota:
+            members = np.flatnonzero(owners == source)
+            own, (first, start) = view.subset(members), divmod(epoch * quota, len(members))
+            passes = range(first, first + -(-(start + quota) // len(members)))
+            orders = [block_order(own, hashing.derive(seed, number, STREAM, source)) for number in passes]
+            drawn.append(members[np.concatenate(orders)[start : start + quota]])
+            jitter = hashing.uniform(hashing.derive(seed, epoch, STREAM, source, -1), np.arange(quota))
+            turns.append((np.arange(quota) + jitter) / quota)  # so that every batch has about each source's share
+    return np.concatenate(drawn)[np.argsort(np.concatenate(turns), kind="stable")]
+
+
+def _source_counts(view: View) -> list[int]:
+    if not isinstance(view.source, JoinedSource):
+        return [len(view)]
+    return np.bincount(view.source.owners(view.rows()), minlength=len(view.source.parts)).tolist()
+
+
+def _source_weights(weights: Any, counts: list[int], why: str) -> np.ndarray:
+    """`counts` has each source's samples. `why` names what rules out other kinds of weights."""
+    values = np.array([] if isinstance(weights, str) else weights, np.float64)
+    if len(counts) < 2 or values.shape != (len(counts),):
+        sources = f"{len(counts)} numbers" if len(counts) > 1 else "as imgpack.open([a, b]) joins them"
+        remedy = "Other weights draw samples at random from the whole table, as shuffle=True does without streaming"
+        raise OptionError(f"With {why}, weights must be one for each source: {sources}. {remedy}.")
+    if not np.isfinite(values).all() or values.min() < 0 or not values[np.array(counts) > 0].any():
+        raise OptionError(f"weights is {weights!r}; expected none negative, and not all zero.")
+    return np.where(np.array(counts) > 0, values, 0)
+
+
+def quotas_of(weights: np.ndarray, count: int) -> list[int]:
+    """Each source's share of an epoch of `count` samples."""
+    running = weights.cumsum()
+    return np.diff(np.round(running / running[-1] * count).astype(np.int64), prepend=0).tolist()
+
+
 def _is_mixed(labels: Labels, stored: np.ndarray) -> bool:
     """Whether neighbours on disk share a label hardly more often than by chance."""
     if not labels.is_single_value or len(stored) < 2:
@@ -52,6 +93,14 @@ def _is_mixed(labels: Labels, stored: np.ndarray) -> bool:
     values = labels.values[stored]
     by_chance = (counts * (counts - 1)).sum() / len(values) / (len(values) - 1)
     return bool(np.mean(values[1:] == values[:-1]) < by_chance + 0.02)  # under one more pair in a block
+
+
+def checked_weights(view: View, stream: Stream | None, weights: Any, shuffle: bool | str) -> np.ndarray:
+    if stream is not None:
+        return _source_weights(weights, stream.source_counts, "a stream")
+    if shuffle == "block":
+        return _source_weights(weights, _source_counts(view), 'shuffle="block"')
+    return sample_weights(view, weights)
 
 
 def sample_weights(view: View, weights: Any) -> np.ndarray:

@@ -57,7 +57,8 @@ class ThreadPool:
         return self._pid == os.getpid()  # a fork has none of its threads
 
     def submit(self, request: Request) -> PendingBatch:
-        job = BatchJob(self._spec, self._tools, request)  # it holds no future, so no cycle keeps its memory
+        spec = self._spec if request.held is None else self._spec.reading(request.held)
+        job = BatchJob(spec, self._tools, request)  # it holds no future, so no cycle keeps its memory
         planned = self._planners.submit(job.plan, self._readers, self._workers)
         result = self._finishers.submit(job.finish, planned).result if self._finishers else None
         return PendingBatch(result or functools.partial(job.finish, planned), job.cancel)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,23 @@ from imgpack import hashing
 from imgpack.errors import OptionError
 
 
+class Leg(NamedTuple):
+    """A stretch of a stream's epoch with one number of ranks."""
+
+    ranks: int
+    done: int  # samples that each has handed out
+
+
 class Progress(NamedTuple):
     epoch: int
     position: int = 0  # samples handed out in it, on all ranks
     buckets: tuple[int, ...] = ()  # the same for each bucket, if there are any
+    legs: tuple[Leg, ...] = ()  # of a stream
+
+
+def dealt(count: int, rank: Any, ranks: int) -> Any:
+    """How many of `count` cards a rank gets, when they are dealt out in turn. `rank` may be an array."""
+    return (count - rank + ranks - 1) // ranks
 
 
 @dataclass(frozen=True)
@@ -109,3 +122,35 @@ class BucketSchedule:
     def _taken(self, bucket: int, step: int) -> int:
         """The bucket's steps that come before this one."""
         return int(np.searchsorted(self._steps_of[bucket], step))
+
+
+class StreamSchedule:
+    """Each rank goes through samples of its own. All take equally many in each step but the last."""
+
+    def __init__(self, whole: Schedule, legs: Sequence[Leg]) -> None:
+        """With as many ranks as the last leg had, that leg goes on."""
+        self._whole = whole
+        goes_on = bool(legs) and legs[-1].ranks == whole.world_size
+        self.earlier_legs = tuple(legs[:-1] if goes_on else legs)
+        self.done = legs[-1].done if goes_on else 0  # by each rank, in this leg
+        self.steps = whole.steps
+        self.pad = whole.pad
+
+    def progress(self, epoch: int, step: int) -> Progress:
+        ranks, taken = self._whole.world_size, self._taken(step)
+        legs = (*self.earlier_legs, Leg(ranks, self.done + taken))
+        return Progress(epoch, self._whole.start + ranks * taken, legs=legs)
+
+    def sizes(self, step: int, rank: int) -> tuple[int, int]:
+        """The samples that the rank takes in this step, and the repeats that pad them."""
+        whole, start = self._whole, self._taken(step)
+        stop = self._taken(step + 1) if step + 1 < self.steps else dealt(whole.total, rank, whole.world_size)
+        padding = max(stop - dealt(whole.count - whole.start, rank, whole.world_size), 0)
+        return stop - start - padding, padding
+
+    def _taken(self, step: int) -> int:
+        """By each rank, before `step`. Steps are full, except to leave each later one a sample."""
+        return min(step * self._whole.batch_size, self._whole.total // self._whole.world_size - (self.steps - step))
+
+
+AnySchedule = Schedule | BucketSchedule | StreamSchedule

@@ -4,14 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import os
-import re
-import socket
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from imgpack.cluster import connected, on_cluster
 from imgpack.dataset import Rejection
 from imgpack.dataset.manifest import STAGING
-from imgpack.errors import ImgpackError, require, warn
+from imgpack.errors import ImgpackError, warn
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import Prepared
 from imgpack.packers.shard import Outcome, make_shard
@@ -19,7 +18,6 @@ from imgpack.progress import progress_bar
 from imgpack.storage import Place
 
 RUN = f"{STAGING}/run.json"  # says which jobs the staged work belongs to
-_RAY_RETRIES = 5  # for a task whose worker dies, as those on spot instances do
 
 Task = tuple[PackJob, int]  # a shard, by its number in the job
 
@@ -75,41 +73,17 @@ def _here(place: Place, tasks: list[Task], tally: _Tally) -> None:
 
 
 def _on_ray(place: Place, jobs: list[PackJob], tasks: list[Task], tally: _Tally) -> None:
-    ray, address = require("ray", "ray", "--ray"), jobs[0].options.ray
-    with contextlib.ExitStack() as stack:
-        if not ray.is_initialized():
-            try:
-                _check_reachable(str(address))
-                ray.init(address, log_to_driver=False, logging_level="ERROR")
-            except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-                raise ImgpackError(f"{address}: Ray could not connect ({error}). Check `ray status`.") from error
-            stack.callback(ray.shutdown)
+    with connected(str(jobs[0].options.ray)) as ray:
         # More than any node has would wait for ever. Processes scale better than threads, hence the default.
         most = max((int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]), default=0)
         threads = max(1, min(jobs[0].options.workers or 1, most))
-        task = ray.remote(num_cpus=threads, max_retries=_RAY_RETRIES)(_make_on_worker)
         shared = {job.split: ray.put(job) for job in jobs}
         sources = [job.view.source for job in jobs] + [x.source for job in jobs for x in job.view.fields.blobs.values()]
         paths = sorted({source.path for source in sources if os.path.exists(source.path)})
-        pending = {task.remote(place, shared[job.split], number, threads, paths): job for job, number in tasks}
-        try:
-            while pending:
-                (done,), _ = ray.wait(list(pending))
-                tally.shard(pending.pop(done), ray.get(done), samples_seen=False)
-        except ray.exceptions.RayError as error:
-            if isinstance(cause := getattr(error, "cause", None), ImgpackError | OSError):
-                raise cause from None
-            remedy = "Check that every node has this version of imgpack and enough memory, then run the command again."
-            raise ImgpackError(f"{place.root}: Ray could not finish a shard ({cause or error}). {remedy}") from error
-        finally:
-            for waiting in pending:
-                ray.cancel(waiting, force=True)
-
-
-def _check_reachable(address: str) -> None:
-    """Ray itself would go on trying for minutes."""
-    if match := re.fullmatch(r"(?:ray://)?\[?([^/]+?)\]?:([0-9]+)", address):
-        socket.create_connection((match[1], int(match[2])), timeout=30).close()
+        calls = [(place, shared[job.split], number, threads, paths) for job, number in tasks]
+        with contextlib.closing(on_cluster(ray, _make_on_worker, calls, threads, place.root)) as outcomes:
+            for at, outcome in outcomes:
+                tally.shard(tasks[at][0], outcome, samples_seen=False)
 
 
 def _make_on_worker(place: Place, job: PackJob, number: int, threads: int, paths: list[str]) -> Outcome:

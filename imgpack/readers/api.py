@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 from imgpack.dataset import Dataset, View
 from imgpack.dataset.manifest import WHOLE
 from imgpack.dataset.mask_survey import mask_values_in, warn_of_mask_values
+from imgpack.dataset.stream_dataset import StreamDataset
 from imgpack.errors import ImgpackError, warn
 from imgpack.options import MAX_PIXELS, GivenClassMap, NamedPaths, OpenOptions, PathLike, options_from
 from imgpack.readers.annotations.yolo_splits import source_of_split
 from imgpack.readers.folders.saved_listing import open_saved_listing
 from imgpack.readers.remedies import Trials, WrongPlaceError
-from imgpack.readers.steps import Openable, config_path, read_splits
+from imgpack.readers.steps import Openable, config_path, each_source, read_splits
 
 
 def open(
@@ -51,6 +52,7 @@ def open(
     storage_options: dict[str, Any] | None = None,
     max_pixels: int = MAX_PIXELS,
     verify: bool = True,
+    stream: bool = False,
 ) -> Dataset:
     """Open a pack, an image folder, an archive of one, another tool's files, a URL, or a list of them.
 
@@ -77,13 +79,21 @@ def open(
     mask_threshold: A mask's values above this become 1, and the rest 0.
     captions: A table, a folder of .txt files or a field; or several of those, by name.
     drop_fields: Fields to leave out, by their names in `sample.fields`. With "boxes", whole objects go.
-    index_dir: Where `imgpack index` kept this data's index, if not in the user's cache.
+    index_dir: Where `imgpack index` kept this data's index, if not in the user's cache. It may be a URL, for
+        shards at a URL.
     cache_dir, cache_size: Keep what is read from a URL or a slow path on a local disk.
     storage_options: For fsspec; also "retries" and "timeout".
     max_pixels: Larger images are refused.
     verify: Check each sample's CRC as it is read.
+    stream: Open shards or a pack from their counts alone, for a Loader to read from front to back. Memory does not grow
+        with the data, and nothing is copied first. docs/streaming.md says what such a Dataset cannot do.
     """
-    return _open(path, options_from(OpenOptions, locals()), takes_first=False)
+    options = options_from(OpenOptions, locals())
+    if stream or any(isinstance(source, StreamDataset) for source in each_source(path)):
+        from imgpack.readers.shards.opening import open_stream
+
+        return StreamDataset(open_stream(each_source(path), options))
+    return _open(path, options, takes_first=False)
 
 
 def first_split(path: Openable, options: OpenOptions) -> Dataset:

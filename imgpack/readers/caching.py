@@ -34,6 +34,8 @@ def _identities(source: Source, options: OpenOptions) -> np.ndarray:
         # By checksums alone, so copies of a pack share their entries, and so does a pack that has grown.
         shards = [manifest.files[name] for name in manifest.data_files]
         return np.array([hashing.derive(file["size"], file["crc32c"]) for file in shards], np.uint64)
+    if source.file_identities is not None:
+        return source.file_identities
     rows = np.arange(len(source.index))
     if isinstance(source, TreeSource) and isinstance(tree := source.tree, RemoteTree | LocalTree):
         keys = (source.prefix + key for key in source.keys(rows))

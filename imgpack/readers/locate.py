@@ -5,7 +5,6 @@ import dataclasses
 import fnmatch
 import os
 import posixpath
-import re
 import tempfile
 import weakref
 import zipfile
@@ -29,17 +28,17 @@ from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.find import data_files, expand, one_format, other_files, spelled_out
 from imgpack.readers.formats.listed import split_folders
 from imgpack.readers.formats.registry import DATA_NAME, sidecars_of
-from imgpack.readers.formats.sidecars import CLASS_FILES
+from imgpack.readers.formats.sidecars import sidecar_names
 from imgpack.readers.formats.source import ForeignSource
 from imgpack.readers.formats.tars import as_tree, class_archives
+from imgpack.readers.shards.indexed import open_indexed
+from imgpack.readers.shards.listing import Shards, shards_among, split_pattern
 from imgpack.storage import Cache, is_inside, is_url, user_cache
 from imgpack.storage.place import Place
 from imgpack.storage.remote.copies import copy_to_cache
 from imgpack.storage.remote.failures import DeniedError
 from imgpack.storage.remote.place import RemotePlace, open_place
 from imgpack.storage.remote.store import Info, Store
-
-_PATTERN = re.compile(r"[*?[{]")
 
 
 def locate(path: PathLike, options: OpenOptions) -> dict[str, Source | Tree]:
@@ -170,10 +169,7 @@ def _locate_in_folder(store: Store, options: OpenOptions) -> Source | Tree:
 
 def _locate_pattern(store: Store, options: OpenOptions) -> Source | Tree:
     """For a URL such as `.../shard-{000..009}.tar` or `.../train-*`."""
-    folder, pattern = store, ""
-    while _PATTERN.search(folder.url.partition("://")[2].partition("/")[2]):
-        folder, name = folder.parent()
-        pattern = f"{name}/{pattern}".rstrip("/")
+    folder, pattern = split_pattern(store)
     if not pattern:
         raise _nothing_at(store.url)
     if suffix(pattern) in IMAGE_SUFFIXES:
@@ -194,9 +190,12 @@ def _locate_pattern(store: Store, options: OpenOptions) -> Source | Tree:
 
 
 def _locate_copy(folder: Store, files: dict[str, Info], inside: str, options: OpenOptions) -> Source | Tree:
-    """Copy these files of the folder, and open the path or pattern `inside` the copy."""
+    """Copy these files of the folder, and open the path or pattern `inside` the copy. Indexed shards need no copy."""
     if not files:
         raise ImgpackError(f"{folder.where(inside)}: there are no files here. Check the URL.")
+    shards = shards_among(files) if WILDCARD.search(inside) or not inside else list(filter(DATA_NAME.search, files))
+    if indexed := open_indexed(Shards(folder.where(inside), folder, shards or [inside]), options):
+        return indexed
     cache = cache_of(options) or Cache(user_cache(), parse_size("cache_size", options.cache_size))
     copy, pin = copy_to_cache(folder, files, cache)
     try:
@@ -220,7 +219,7 @@ def _sidecars(folder: Store, names: list[str], options: OpenOptions) -> dict[str
             return folder.find(name)
         return None
 
-    listed = (MANIFEST, "features.json", f"{(options.label_key or 'label').replace('/', '-')}.labels.txt", *CLASS_FILES)
+    listed = sidecar_names(options)
     wanted = [posixpath.join(place, name) for place in set(map(posixpath.dirname, names)) for name in listed]
     wanted += sidecars_of(names)
     found = zip(wanted, folder.map(find, wanted), strict=True)

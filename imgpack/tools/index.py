@@ -11,14 +11,19 @@ import pyarrow as pa
 from imgpack.dataset import Rejection, View
 from imgpack.dataset.converted import unconverted
 from imgpack.dataset.manifest import SPLIT_NAMES
-from imgpack.errors import ImgpackError, explained
+from imgpack.errors import ImgpackError, OptionError, explained
 from imgpack.options import OpenOptions
 from imgpack.progress import progress_bar
 from imgpack.readers.api import open_splits
 from imgpack.readers.folders.listing import TreeSource
 from imgpack.readers.folders.saved_listing import folder_times, listing_notes
+from imgpack.readers.formats.datafile import DataFile, Spool
+from imgpack.readers.formats.records import Record
+from imgpack.readers.formats.registry import READERS
+from imgpack.readers.formats.scan import records
 from imgpack.readers.formats.source import ForeignSource
 from imgpack.readers.saved import SEEK, UNPACKED
+from imgpack.readers.shards.saved import ShardIndex
 from imgpack.storage import is_inside, is_url
 from imgpack.tools.rebuild import Rebuilt, is_pack, rebuild
 from imgpack.tools.survey import survey
@@ -33,9 +38,9 @@ class Indexed(NamedTuple):
 
 
 def index(path: str, options: OpenOptions, progress: bool | None = None) -> list[Indexed | Rebuilt]:
-    """One result for the source, or for each of its splits."""
-    if is_url(path):
-        raise ImgpackError(f"{path}: only local data can be indexed. Copy it here first, or pack it.")
+    """Of local data: one result for the source, or for each of its splits."""
+    if options.index_dir and is_url(os.fspath(options.index_dir)):
+        raise OptionError(f"{options.index_dir}: only shards at a URL can have their index at one. Name a folder.")
     place = Path(os.path.abspath(os.path.expanduser(path)))
     splits = [place / name for name in SPLIT_NAMES]
     if packs := [place] if is_pack(place) else list(filter(is_pack, splits)):
@@ -70,5 +75,18 @@ def _save(view: View, times: dict[str, int], options: OpenOptions, progress: boo
         elif notes := listing_notes(view, times, options):
             columns = places | columns
         slot.publish(stage, pa.table(columns), before, notes)
+        if isinstance(source, ForeignSource):
+            _save_counts(source, options)
     size = sum(file.stat().st_size for file in slot.folder.iterdir())
     return Indexed(source.path, count, slot.folder, size, sorted(found.undecodable + found.damaged))
+
+
+def _save_counts(source: ForeignSource, options: OpenOptions) -> None:
+    """So that the files can be streamed."""
+    if not READERS[source.format].is_sequential or source.format == "parquet":
+        return
+    counts = np.bincount(source.values("shard", np.arange(len(source.index))), minlength=len(source.paths)).tolist()
+    if source.spool.size:  # which does not say which file a sample came from
+        files = (DataFile.local(path).unpacked(Spool()) for path in source.paths)
+        counts = [sum(isinstance(x, Record) for x in records(file, source.format, source.options)) for file in files]
+    ShardIndex(options).save_counts([f"file://{path}" for path in source.paths], counts, are_by_range=False)

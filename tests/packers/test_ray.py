@@ -14,8 +14,9 @@ import pytest
 
 import imgpack
 from imgpack.dataset import view_of
-from tests.support import cli, files_of, lacking, shapes, write_files
-from tests.support.servers import loopback_only
+from tests.support import cli, contents, files_of, lacking, shapes, write_files
+from tests.support.servers import loopback_only, served
+from tests.support.shards import write_tars
 
 QUIET = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
@@ -86,6 +87,11 @@ def on_a_cluster(work):
         imgpack.pack(work / "shapes/images", work / "local-fields", shard_size="20kB", **options)
         imgpack.pack(work / "shapes/images", work / "fields", shard_size="20kB", ray=cluster.address, **options)
         assert files_of(work / "fields") == files_of(work / "local-fields")
+
+        with served(work) as server:
+            url = server.at(write_tars(work / "tars", [5, 4, 6], stats=False))
+            assert "15 images in 3 shards" in cli("index", url, "--index-dir", work / "index", "--ray", cluster.address)
+            assert contents(imgpack.open(url, index_dir=work / "index")) == contents(imgpack.open(work / "tars"))
 
         write_files(source, {"cat/bad.jpg": b"no image"})
         with pytest.raises(imgpack.ImgpackError, match=r"cat/bad\.jpg"):

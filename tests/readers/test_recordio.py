@@ -8,7 +8,7 @@ import pytest
 import imgpack
 from imgpack import ImgpackError
 from imgpack.errors import DamagedError
-from tests.support import contents
+from tests.support import cli, contents
 from tests.support.foreign import LABELS, PNGS, check
 from tests.support.servers import served
 
@@ -89,3 +89,11 @@ def test_records_that_are_no_images_are_refused(tmp_path):
     (tmp_path / "text.rec").write_bytes(framed(b"a record may hold any bytes, such as a sentence"))
     with pytest.raises(ImgpackError, match="does not read this kind of recordio"):
         imgpack.open(tmp_path)
+
+
+def test_a_remote_file_is_read_by_range_and_streamed_once_indexed(tmp_path):
+    path = write_rec(tmp_path / "train.rec", [(number, number % 3, image) for number, image in enumerate(PNGS)])
+    with served(tmp_path) as web:
+        cli("index", web.at(path))
+        for stream in (False, True):
+            assert contents(imgpack.open(web.at(path), stream=stream)) == contents(imgpack.open(path))

@@ -118,6 +118,20 @@ def test_a_folder_opens_in_place_by_url_and_packed(tmp_path, kind):
     assert files_of(folder) == before
 
 
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_folder_streams_by_its_own_counts_and_once_indexed(tmp_path, kind):
+    folder = WRITERS[kind](tmp_path / "data")
+    expected = contents(imgpack.open(folder))
+    with served(tmp_path) as web:
+        if kind != "arrow":  # whose folders do not count each file's rows
+            assert contents(imgpack.open(web.at(folder), stream=True)) == expected
+        cli("index", web.at(folder))
+        assert contents(imgpack.open(web.at(folder), stream=True)) == expected
+        shards_in(folder)[1].unlink()
+        with pytest.raises(DamagedError, match="lacks 1 of the 3 files"):
+            imgpack.open(web.at(folder), stream=True)
+
+
 @pytest.mark.parametrize("kind", [kind for kind in WRITERS if kind != "arrow"])
 def test_the_index_counts_each_files_samples(tmp_path, kind):
     shards = shards_in(WRITERS[kind](tmp_path))

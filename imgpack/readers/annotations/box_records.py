@@ -22,7 +22,7 @@ from imgpack.readers.remedies import spread
 
 Record = Mapping[str, Any]  # of one object, or with a list under each name for several
 _IMAGES_TRIED = 1000  # for the form of the boxes
-_ONE_CLASS = "object"
+ONE_CLASS = "object"
 _RENAMED = {"is_crowd": "iscrowd"}
 _ID = re.compile(r"-?[0-9]+(\.0)?")
 _BARE_BOX = re.compile(r"([-+.0-9]+[ ,]+){3}[-+.0-9]+")  # in one cell, with no brackets
@@ -62,7 +62,7 @@ def read_records(
         cells = [each.category for each in _all_drawn(drawings)]
         classes = object_classes(drawings.name, columns.category, cells, delimiter, options)
     else:
-        classes = {_ONE_CLASS: _ONE_CLASS}
+        classes = {ONE_CLASS: ONE_CLASS}
     _settle(drawings, columns.form, classes, gallery)
     _name_classes(drawings, classes, reader.class_names)
     if are_shares(_all_drawn(drawings)):
@@ -189,7 +189,7 @@ class _RecordReader:
         return Drawn(box, self._category(record), numbers, _keypoints(record.get("keypoints")), outline)
 
     def _category(self, record: Record) -> Any:
-        category = record[self._columns.category] if self._columns.category else _ONE_CLASS
+        category = record[self._columns.category] if self._columns.category else ONE_CLASS
         if isinstance(category, list) and len(category) == 1:
             (category,) = category
         if is_blank(category) or not isinstance(category, str | int | float):

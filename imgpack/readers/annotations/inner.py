@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from imgpack.dataset import View
 from imgpack.errors import ImgpackError, listed, warn
@@ -16,7 +15,6 @@ from imgpack.readers.annotations.box_columns import box_columns
 from imgpack.readers.annotations.box_records import Record, as_records, names_in, read_records
 from imgpack.readers.annotations.drawings import Drawings
 from imgpack.readers.annotations.gallery import Gallery
-from imgpack.readers.formats.source import ForeignSource
 from imgpack.readers.remedies import Command, Trials
 
 _USUAL = {"objects": "objects", "image/object/bbox/xmin": "image/object", "objects/bbox": "objects"}
@@ -77,18 +75,18 @@ def _listed(features: dict[str, Any]) -> Record:
 
 def _declared(gallery: Gallery, field: str, category: str | None) -> dict[int, str]:
     """The names of Hugging Face's ClassLabel, on which all the files must agree."""
-    sources = (view.source for view in gallery.views.values())
-    paths = [path for x in sources if isinstance(x, ForeignSource) and x.format == "parquet" for path in x.paths]
-    names = {path: _class_label(path, field, category) for path in paths}
+    described = (view.source.described_features().items() for view in gallery.views.values())
+    names = {path: _class_label(features, field, category) for each in described for path, features in each}
+    paths = list(names)
     if other := next((path for path in paths if names[path] != names[paths[0]]), None):
         raise ImgpackError(f"{other}: its classes are not those of {paths[0]}. Pack each by itself, then join them.")
     return dict(enumerate(distinct_names(names[paths[0]]))) if paths else {}
 
 
-def _class_label(path: str, field: str, category: str | None) -> list[str]:
+def _class_label(described: str, field: str, category: str | None) -> list[str]:
     """In any of its spellings of a list."""
     with contextlib.suppress(LookupError, TypeError, ValueError, StopIteration):
-        features = json.loads(pq.read_schema(path).metadata[b"huggingface"])["info"]["features"]
+        features = json.loads(described)["info"]["features"]
         return list(map(str, next(_values_called("names", next(_values_called(category, features[field]))))))
     return []
 

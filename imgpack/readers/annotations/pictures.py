@@ -43,14 +43,13 @@ def blobs_of_files(name: str, files: Companions, gallery: Gallery, options: Open
 def blobs_of_field(name: str, field: str, gallery: Gallery, options: OpenOptions) -> dict[str, Blobs]:
     blobs = {}
     for part, numbers in gallery.numbers.items():
-        images = gallery.views[part].source
-        if not isinstance(images, ForeignSource):
+        if (source := gallery.views[part].source.other_field(field)) is None:
             if os.path.isfile(field):
                 remedy = "Give a folder with a picture for each image; boxes and outlines go to --annotations."
                 raise ImgpackError(f"{field}: it is one file, and neither a folder nor an archive. {remedy}")
             raise ImgpackError(f"{field}: no such folder, and no pattern of files. Check the path.")
-        source = images.other_field(field)
-        read_through_cache(source, source.options)
+        if isinstance(source, ForeignSource):
+            read_through_cache(source, source.options)
         for row in np.flatnonzero(source.values("size", np.arange(len(numbers))) == 0).tolist():
             gallery.reject(numbers[row], f"it has no {name} in {field!r}")
         gallery.note(f"{name} in {field!r}", numbers)

@@ -12,8 +12,8 @@ from imgpack.options import OpenOptions
 from imgpack.readers.formats.columns import ImageValue, LeftOut, Row, Undeclared, records_of
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.offsets import Extent
-from imgpack.readers.formats.parquet import declared_classes
-from imgpack.readers.formats.records import Fields, Found
+from imgpack.readers.formats.parquet import features_of
+from imgpack.readers.formats.records import Fields, Found, declared_classes
 
 _OFFSET_TYPES = {pa.binary(): np.int32, pa.large_binary(): np.int64}
 
@@ -31,7 +31,11 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     for found in records_of(file.path, batches.rows(), options):
         yield found
         if isinstance(found, Fields):
-            yield from declared_classes(batches.schema.metadata or {}, found.label)
+            yield from filter(None, [declared_classes(features_of(batches.schema), found.label)])
+
+
+def features_in(file: DataFile) -> str:
+    return features_of(Batches(file).schema)
 
 
 class _Tape(io.RawIOBase):
@@ -55,11 +59,11 @@ class _Tape(io.RawIOBase):
         return self._last.size == 0
 
     def extent_of(self, buffer: Any) -> Extent:
-        """Its place in the file; or its bytes, if it had to be inflated."""
+        """Its place in the file; or its bytes, if it had to be inflated or would have to be fetched again."""
         if not buffer:
             return Extent.of(b"")
         start = buffer.address - self._last.address
-        if 0 <= start <= self._last.size - buffer.size:
+        if 0 <= start <= self._last.size - buffer.size and not self._file.is_streamed:
             return Extent(self._file, self._position - self._last.size + start, buffer.size)
         return Extent.of(buffer.to_pybytes())
 

@@ -13,13 +13,13 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 import numpy as np
 from fsspec.spec import AbstractBufferedFile
 
 from imgpack.errors import DamagedError, explained
-from imgpack.readers.formats.registry import HEAD, format_by_name, format_of
+from imgpack.readers.formats.registry import HEAD, format_of, unsigned_format
 from imgpack.storage import PIECE, Files, file_stamp, read_failure
 
 _PIECE = 1 << 20  # inflated at a time
@@ -83,6 +83,7 @@ class DataFile:
     size: int
     start: int = 0
     spool: Spool | None = None  # that it lies in, which must last as long
+    is_streamed: ClassVar[bool] = False  # going back in it is slow, so a scanner gives each sample as it meets it
 
     @classmethod
     def local(cls, path: str) -> "DataFile":
@@ -116,10 +117,16 @@ class DataFile:
 
     def unpacked(self, spool: Spool, most: int | None = None) -> "DataFile":
         """This file if it is not compressed; else its content, or about `most` bytes of it, at the end of `spool`."""
-        if format_by_name(self.path) or format_of(self[:HEAD]) or not _is_compressed(self[:8]):
+        if (pieces := self.inflated()) is None:
             return self
-        start = spool.append(itertools.islice(self._inflated(_PIECE), most and most // _PIECE))
+        start = spool.append(itertools.islice(pieces, most and most // _PIECE))
         return DataFile(self.path, Files([spool.path]), spool.size - start, start, spool)
+
+    def inflated(self) -> Iterator[bytes] | None:
+        """Its content, a piece at a time; or None if it is not compressed."""
+        if unsigned_format(self.path) or format_of(self[:HEAD]) or not _is_compressed(self[:8]):
+            return None
+        return self._inflated(_PIECE)
 
     def head(self, size: int = HEAD) -> bytes:
         """The start of its content."""
@@ -131,7 +138,7 @@ class DataFile:
 
     def format(self) -> str | None:
         """What the content is, of the registry's formats."""
-        return format_by_name(self.path) or format_of(self.head())
+        return unsigned_format(self.path) or format_of(self.head())
 
     def _inflated(self, step: int) -> Iterator[bytes]:
         stream, head = self.stream(), self[:8]

@@ -1,9 +1,10 @@
 """Finds the data files that a pattern or a folder stands for."""
 
+import functools
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import PurePosixPath
 
 from imgpack.dataset.manifest import MANIFEST, STAGING
@@ -12,7 +13,7 @@ from imgpack.layouts.folder_indexes import decompressed_name
 from imgpack.readers.folders.listing import is_image_file
 from imgpack.readers.folders.names import is_hidden, split_in, suffix
 from imgpack.readers.folders.tree import Entry, Tree
-from imgpack.readers.formats.datafile import DataFile
+from imgpack.readers.formats.datafile import DataFile, read_if_there
 from imgpack.readers.formats.listed import as_listed
 from imgpack.readers.formats.records import is_image
 from imgpack.readers.formats.registry import DATA_NAME, READERS, SHARD_NAME, TAR_SUFFIX
@@ -31,7 +32,7 @@ def expand(pattern: str) -> list[str]:
     """The files of `shard-{000..009}.tar`, `{a,b}.tar` or `train-*`. Braces name files, which must all exist."""
     paths = []
     for spelled in spelled_out(pattern):
-        found = [spelled] if os.path.isfile(spelled) else sorted(glob.glob(spelled), key=_natural)
+        found = [spelled] if os.path.isfile(spelled) else in_natural_order(glob.glob(spelled))
         found = [os.path.join(path, "data.mdb") if os.path.isdir(path) else path for path in found]
         if not (found := [path for path in found if path == spelled or _is_data(path)]):
             raise ImgpackError(f"{spelled}: no such file or folder. Check the path.")
@@ -49,6 +50,10 @@ def spelled_out(pattern: str) -> Iterator[str]:
     width = len(first) if first and first.startswith("0") else 0
     for choice in listed.split(",") if listed else (f"{n:0{width}d}" for n in range(int(first), int(last) + 1)):
         yield from spelled_out(pattern[: match.start()] + choice + pattern[match.end() :])
+
+
+def in_natural_order(paths: Iterable[str]) -> list[str]:
+    return sorted(paths, key=_natural)
 
 
 def _natural(path: str) -> list[tuple[str, int]]:
@@ -97,16 +102,24 @@ def data_files(tree: Tree, has_table: bool) -> list[str]:
     """The data files in a folder; none if it is an image folder."""
     others = [entry.key for entry in other_files(tree, has_table) or ()]
     check_holds_no_packs(tree.path, others)
-    keys = sorted((key for key in others if _is_data(f"{tree.path}/{key}")), key=_natural)
+    keys = in_natural_order(key for key in others if _is_data(f"{tree.path}/{key}"))
+    keys = whole_series(tree.path, keys, others, functools.partial(read_if_there, tree.path))
+    return [f"{tree.path}/{key}" for key in keys]
+
+
+def whole_series(
+    path: str, keys: list[str], all_keys: Collection[str], read: Callable[[str], bytes | None]
+) -> list[str]:
+    """A folder's data files, as any index of theirs lists them. They must be of one split, and should all be there."""
     if len(splits := {split: key for key in keys[::-1] if (split := split_in(key))}) > 1:
         example = re.sub(r"[0-9]+-of-[0-9]+|[0-9]{2,}(?=\.[^/]*$)", "*", splits.get("train") or min(splits.values()))
         outermost_first = reversed(PurePosixPath(example).parents)
         example = next((str(folder) for folder in outermost_first if split_in(folder.name)), example)
         cause = f"its files are of several splits ({', '.join(sorted(splits))})"
-        raise ImgpackError(f"{tree.path}: {cause}. Name the files of one, such as '{tree.path}/{example}'.")
-    keys = as_listed(tree.path, keys, others)
-    _warn_of_missing(tree.path, keys)
-    return [f"{tree.path}/{key}" for key in keys]
+        raise ImgpackError(f"{path}: {cause}. Name the files of one, such as '{path}/{example}'.")
+    keys = as_listed(path, keys, all_keys, read)
+    _warn_of_missing(path, keys)
+    return keys
 
 
 def _warn_of_missing(path: str, keys: list[str]) -> None:

@@ -3,12 +3,11 @@
 import contextlib
 import functools
 import posixpath
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from imgpack.errors import DamagedError, ImgpackError, listed, warn
 from imgpack.layouts.folder_indexes import arrow_splits, decompressed_name
 from imgpack.readers.folders.names import SPLITS
-from imgpack.readers.formats.datafile import read_if_there
 from imgpack.readers.formats.registry import READERS
 from imgpack.storage.place import Place, is_relative_name
 
@@ -29,18 +28,26 @@ def split_folders(place: Place) -> dict[str, str]:
     return folders
 
 
-def as_listed(root: str, keys: list[str], all_keys: Collection[str]) -> list[str]:
+def listed_files(folder: str, read: Callable[[str], bytes | None]) -> Collection[str]:
+    """The data files that a folder's index lists; none if it has no index."""
+
+    @functools.cache
+    def beside(name: str) -> bytes | None:
+        return read(posixpath.join(folder, name))
+
+    return next(filter(None, (reader.files and reader.files(beside) for reader in READERS.values())), ())
+
+
+def as_listed(root: str, keys: list[str], all_keys: Collection[str], read: Callable[[str], bytes | None]) -> list[str]:
     """The data files `keys`, with those of a folder that has an index as that lists them."""
     present, governed, in_order = set(all_keys), set[str](), list[str]()
-    readers = [reader for reader in READERS.values() if reader.files]
-    names = {reader.index_name for reader in readers}
+    names = {reader.index_name for reader in READERS.values()}
     indexes = [key for key in all_keys if posixpath.basename(key) in names]
     for index in sorted(indexes, key=lambda key: (key.count("/"), len(key), key)):
         folder = posixpath.dirname(index)
         if folder in governed:  # MDS's merged index lists its subfolders' shards
             continue
-        beside = functools.partial(read_if_there, f"{root}/{folder}")
-        files = next(filter(None, (reader.files and reader.files(beside) for reader in readers)), ())
+        files = listed_files(folder, read)
         wanted = [posixpath.normpath(posixpath.join(folder, name)) for name in files]
         found = [key if key in present else decompressed_name(key) for key in wanted]
         if missing := [key for key, there in zip(wanted, found, strict=True) if there not in present]:

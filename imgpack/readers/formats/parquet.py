@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +14,8 @@ from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.records import Classes, Fields, Found, Span
+
+_STREAMED_BUFFER = 1 << 18
 
 
 def _binary_leaves(table: pq.ParquetFile) -> dict[str, int]:
@@ -36,14 +37,19 @@ def is_table_only(file: DataFile) -> bool:
         return False
 
 
-def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
+def scan(
+    file: DataFile, options: OpenOptions, footer: pq.FileMetaData | None = None, groups: range | None = None
+) -> Iterator[Found]:
+    """Of these row groups, or of all."""
     try:
-        yield from _scan(file, pq.ParquetFile(file.stream(), page_checksum_verification=True), options)
+        buffer_size = _STREAMED_BUFFER if file.is_streamed else 0  # with none, a column chunk is read whole
+        table = pq.ParquetFile(file.stream(), metadata=footer, buffer_size=buffer_size, page_checksum_verification=True)
+        yield from _scan(file, table, options, range(table.num_row_groups) if groups is None else groups)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(" ".join(str(error).split()).rstrip(".")) from error
 
 
-def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions) -> Iterator[Found]:
+def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions, groups: range) -> Iterator[Found]:
     names, metadata = table.schema_arrow.names, table.schema_arrow.metadata or {}
     images, leaves = _image_columns(table), _binary_leaves(table)
     if not images or (options.image_key in names and options.image_key not in images):
@@ -59,13 +65,15 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions) -> Iterat
         yield Classes(parse_class_list(metadata[b"imgpack"]))
     else:
         yield Fields(image, label, set(names) - {image, *columns})
-        yield from declared_classes(metadata, label)
+        yield from filter(None, [records.declared_classes(features_of(table.schema_arrow), label)])
     has_paths = images[image] != image and table.schema_arrow.field(image).type.get_field_index("path") >= 0
-    for group in range(table.num_row_groups):
+    in_place = is_own or not file.is_streamed  # finding the places takes a pass of its own over the images
+    for group in groups:
         # pyarrow's threads would call back into Python for the bytes, which can hang the interpreter's exit.
         wanted = [*columns, f"{image}.path"] if has_paths else columns
         rows = table.read_row_group(group, wanted, use_threads=False).to_pylist() if wanted else None
-        count, spans = 0, {name: _images(file, table, group, leaf, leaves[leaf]) for name, leaf in images.items()}
+        spans = {name: _images(file, table, group, leaf, leaves[leaf], in_place) for name, leaf in images.items()}
+        count = 0
         for count, stored in enumerate(spans.pop(image), 1):
             values = {} if rows is None else rows[count - 1]
             key = (values.pop(image, None) or {}).get("path")
@@ -83,20 +91,21 @@ def _next(spans: dict[str, Iterator[Span | bytes]], name: str) -> Span | bytes:
     return next(spans[name])
 
 
-def declared_classes(metadata: dict[bytes, bytes], label: str | None) -> Iterator[Classes]:
-    """Hugging Face's ClassLabel, alone or in any of its spellings of a list."""
-    with contextlib.suppress(LookupError, TypeError):
-        match json.loads(metadata[b"huggingface"])["info"]["features"][label]:
-            case {"names": list(names)} if names:
-                yield Classes(list(map(str, names)))
-            case {"feature": {"names": list(names)}} | [{"names": list(names)}]:
-                yield Classes(list(map(str, names)), are_sets=True)
+def features_in(file: DataFile) -> str:
+    return features_of(pq.read_schema(file.stream()))
 
 
-def _images(file: DataFile, table: pq.ParquetFile, group: int, leaf: str, number: int) -> Iterator[Span | bytes]:
+def features_of(schema: pa.Schema) -> str:
+    """Hugging Face's description of the columns, if it wrote the file."""
+    return (schema.metadata or {}).get(b"huggingface", b"").decode("utf-8", "replace")
+
+
+def _images(
+    file: DataFile, table: pq.ParquetFile, group: int, leaf: str, number: int, in_place: bool
+) -> Iterator[Span | bytes]:
     rows = table.metadata.row_group(group)
     chunk, spans = rows.column(number), None
-    if chunk.compression == "UNCOMPRESSED" and not chunk.has_dictionary_page:
+    if in_place and chunk.compression == "UNCOMPRESSED" and not chunk.has_dictionary_page:
         start, is_optional = chunk.data_page_offset, table.schema.column(number).max_definition_level > 0
         with contextlib.suppress(ValueError):  # another encoding, which pyarrow decodes or refuses
             values = binary_values(file.window(start, chunk.total_compressed_size), is_optional)

@@ -1,9 +1,11 @@
 """What a format's scanner yields, and the rules that find the image and the label among a sample's fields."""
 
+import contextlib
 import enum
 import functools
+import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from imgpack.errors import ImgpackError, listed
@@ -17,6 +19,19 @@ KEY_FIELDS = ("image/filename", "file_name", "filename", "filenames", "image_pat
 IMAGE_FIELDS = ("image/encoded", "image", "img", "images")
 _LABEL_FIELDS = ("image/class/label", "cls", "label", "labels", "class", "target", "targets", "y")
 _LIKE_LABEL = re.compile(r"label|class|target|categor|(^|[^a-z])(y|cls)($|[^a-z])", re.IGNORECASE)
+
+
+class UnclearError(ImgpackError):
+    """Several fields could be the image, or the label."""
+
+    def __init__(self, message: str, images: Sequence[str] = (), labels: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.images = images
+        self.labels = labels
+
+
+class NotStreamable(ValueError):
+    """The file is sound, but its samples cannot be read from front to back."""
 
 
 class Span(NamedTuple):
@@ -147,8 +162,20 @@ def image_field(path: str, options: OpenOptions, found: Collection[str], images:
     usual = [name for name in images if name in IMAGE_FIELDS] or images
     if len(usual) != 1:
         problem = f"the image could be any of {', '.join(usual[:8])}" if usual else "no field holds images"
-        raise unsettled(path, problem, found, "Name the image's with --image-key, or others with --masks or --pairs.")
+        remedy = "Name the image's with --image-key, or others with --masks or --pairs."
+        raise UnclearError(str(unsettled(path, problem, found, remedy)), images=usual)
     return usual[0]
+
+
+def declared_classes(features: str, label: str | None) -> Classes | None:
+    """Hugging Face's ClassLabel, alone or in any of its spellings of a list."""
+    with contextlib.suppress(LookupError, TypeError, ValueError):
+        match json.loads(features)["info"]["features"][label]:
+            case {"names": list(names)} if names:
+                return Classes(list(map(str, names)))
+            case {"feature": {"names": list(names)}} | [{"names": list(names)}]:
+                return Classes(list(map(str, names)), are_sets=True)
+    return None
 
 
 def is_like_label(name: str) -> bool:
@@ -168,7 +195,8 @@ def label_field(path: str, options: OpenOptions, found: Collection[str], usable:
     likely = list(filter(is_like_label, usable))
     if len(likely) > 1:
         problem = f"the label could be any of {', '.join(sorted(likely)[:8])}"
-        raise unsettled(path, problem, found, "Name it with --label-key, or give --no-labels.")
+        remedy = "Name it with --label-key, or give --no-labels."
+        raise UnclearError(str(unsettled(path, problem, found, remedy)), labels=likely)
     return likely[0] if likely else None
 
 

@@ -118,12 +118,16 @@ SHARD_NAME = _ending_in(reader.shard_name for reader in _READERS)
 TAR_SUFFIX = _ending_in([READERS["webdataset"].file_name])
 
 
+def format_by_name(name: str) -> str | None:
+    return next((reader.name for reader in _READERS if _ending_in([reader.file_name]).search(name)), None)
+
+
 def format_of(head: bytes) -> str | None:
     return next((reader.name for reader in _READERS if reader.has_signature and reader.has_signature(head)), None)
 
 
-def format_by_name(path: str) -> str | None:
-    """Of those with no signature. They start with a count, which may look like any signature, or like compression."""
+def unsigned_format(path: str) -> str | None:
+    """By its name, of those with no signature. Their first bytes may look like any other, or like compression."""
     unsigned = (reader for reader in _READERS if reader.has_signature is None)
     return next((reader.name for reader in unsigned if re.search(f"{reader.file_name}$", path)), None)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,13 @@ from imgpack.dataset.index import (
 )
 from imgpack.dataset.spill import Spill
 from imgpack.errors import DamagedError, ImageError, ImgpackError
-from imgpack.fields import are_numbered, numbered_classes
+from imgpack.fields import Labels, are_numbered, numbered_classes
 from imgpack.images import UNKNOWN_FACTS, UPRIGHT, Decoder, Facts
 from imgpack.layouts import UnreadFeature
 from imgpack.options import OpenOptions
 from imgpack.readers.formats.datafile import DataFile, Spool
 from imgpack.readers.formats.own_fields import OwnFields
-from imgpack.readers.formats.records import Classes, Fields, Found, Origin, Record, Shape, Span
+from imgpack.readers.formats.records import Classes, Fields, Found, NotStreamable, Origin, Record, Shape, Span
 from imgpack.readers.formats.registry import READERS
 from imgpack.readers.formats.values import foreign_labels, own_labels
 
@@ -60,7 +60,7 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
         file, first = given.unpacked(spool), len(keys)
         for record in records(file, format, options):
             if isinstance(record, Classes):
-                listed = _longer(file.path, listed or record, record)
+                listed = longer_list(file.path, listed, record)
                 continue
             if isinstance(record, Fields):
                 image_field, label_field = image_field or record.image, label_field or record.label or ""
@@ -76,28 +76,18 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
             noted.extend((width, height, UPRIGHT, Decoder.RAW if layout else Decoder.JPEG, layout))
             noted.extend((record.meta.position, *(record.meta.source or (0, 0))) if record.meta else (-1, 0, 0))
             noted.extend((record.meta and record.meta.original_size) or (0, 0))
-            keys.append(encode_key(record.key or f"{_name(file.path)}/{len(keys) - first:06d}"))
+            keys.append(encode_key(record.key or key_by_row(file.path, len(keys) - first)))
             labels.append(record.label)
             extras.append(extras_json(record.extras))
-            name = record.class_name if isinstance(record.label, int) else None
-            if name and names.setdefault(record.label, name) != name:
-                cause = f"label {record.label} is called both {names[record.label]!r} and {name!r}"
-                raise ImgpackError(f"{file.path}: {cause}. Open files with different class maps one by one.")
+            note_class_name(file.path, names, record.label, record.class_name)
     columns = as_columns(noted, _NOTED)
     del noted
     key_column = keys.finish()
     is_own = bool(keys) and bool((columns["position"] >= 0).all())
     path = os.path.commonpath([file.path for file in files])
-    if is_own:
-        found = own_labels(path, each_key(key_column), labels)
-    else:
-        found = foreign_labels(path, each_key(key_column), labels, options.label_type, label_field, listed)
-    if names and not (listed and listed.names):
-        classes = [names.get(number, name) for number, name in enumerate(numbered_classes(max(names)))]
-        listed = Classes(classes, Origin.ZERO if is_own or 0 in names else Origin.BY_VALUE)
-    if found.classes and not (found.width and are_numbered(found.classes)):
-        listed = Classes(found.classes)
-    listed = listed or Classes([], Origin.ZERO if is_own else Origin.UNKNOWN)
+    found, listed, unlabelled = settled_labels(
+        path, each_key(key_column), labels, options.label_type, label_field, listed, names, is_own
+    )
     if columns["width"].any():
         _complete_facts(columns, [*files, DataFile.local(spool.path)], options)
     else:
@@ -106,21 +96,26 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
         columns = {name: values for name, values in columns.items() if name not in ORIGINAL_SIZE}
     if not is_own:
         del columns["source_size"], columns["source_crc"], columns["position"]
-        key_column = _distinct(key_column)
+        key_column = distinct_keys(key_column)
     index = make_index(key_column, found, extras.finish(), **columns, **own.columns(path, len(keys)))
-    unlabelled = labels.count(None) + labels.count("") if found.is_single_value else 0
     named = image_field, label_field, sorted(left_out - set(options.field_places))
     return Scanned(index, listed.names, listed.origin, is_own, unlabelled, *named, own.described, own.stored_crcs)
 
 
-def _name(path: str) -> str:
+def key_by_row(path: str, row: int) -> str:
+    """For a sample that has none of its own."""
     name = os.path.basename(path)
-    return os.path.basename(os.path.dirname(path)) if name == "data.mdb" else name
+    return f"{os.path.basename(os.path.dirname(path)) if name == 'data.mdb' else name}/{row:06d}"
 
 
 def records(file: DataFile, format: str, options: OpenOptions) -> Iterator[Found]:
+    return checked(READERS[format].module.scan(file, options), file, format)
+
+
+def checked(found: Iterator[Found], file: DataFile, format: str) -> Iterator[Found]:
+    """What a scanner yields, with its errors in our words."""
     try:
-        for record in READERS[format].module.scan(file, options):
+        for record in found:
             if isinstance(record, Record):
                 for span in (record.image, *record.blobs.values()):
                     if isinstance(span, Span):
@@ -130,6 +125,9 @@ def records(file: DataFile, format: str, options: OpenOptions) -> Iterator[Found
             yield record
     except ImgpackError:
         raise
+    except NotStreamable as error:
+        remedy = "Run `imgpack index` on the shards, which finds each sample's place."
+        raise ImgpackError(f"{file.path}: it cannot be streamed as it is: {error}. {remedy}") from error
     except UnreadFeature as error:
         remedy = "Export its images with the tool that wrote it."
         raise ImgpackError(f"{file.path}: imgpack does not read this kind of {format}: {error}. {remedy}") from error
@@ -137,15 +135,51 @@ def records(file: DataFile, format: str, options: OpenOptions) -> Iterator[Found
         raise DamagedError(f"{file.path}: it cannot be read as {format}: {error}. Get a whole copy.") from error
 
 
-def _longer(path: str, first: Classes, second: Classes) -> Classes:
+def settled_labels(
+    path: str,
+    keys: Iterable[str],
+    values: list[Any],
+    label_type: str | None,
+    label_field: str,
+    listed: Classes | None,
+    names: dict[int, str],
+    is_own: bool = False,
+) -> tuple[Labels, Classes, int]:
+    """The labels, the classes that the files give, and how many samples have no label.
+
+    `listed` is the files' list of classes, and `names` has those that stood beside the labels.
+    """
+    found = (
+        own_labels(path, keys, values)
+        if is_own
+        else foreign_labels(path, keys, values, label_type, label_field, listed)
+    )
+    if names and not (listed and listed.names):
+        classes = [names.get(number, name) for number, name in enumerate(numbered_classes(max(names)))]
+        listed = Classes(classes, Origin.ZERO if is_own or 0 in names else Origin.BY_VALUE)
+    if found.classes and not (found.width and are_numbered(found.classes)):
+        listed = Classes(found.classes)
+    unlabelled = values.count(None) + values.count("") if found.is_single_value else 0
+    return found, listed or Classes([], Origin.ZERO if is_own else Origin.UNKNOWN), unlabelled
+
+
+def note_class_name(path: str, names: dict[int, str], label: Any, name: str | None) -> None:
+    if name and isinstance(label, int) and names.setdefault(label, name) != name:
+        cause = f"label {label} is called both {names[label]!r} and {name!r}"
+        raise ImgpackError(f"{path}: {cause}. Open files with different class maps one by one.")
+
+
+def longer_list(path: str, first: Classes | None, second: Classes | None) -> Classes | None:
     """Shards that were appended to a pack know more classes."""
+    if first is None or second is None:
+        return first or second
     short, long = sorted((first, second), key=lambda classes: len(classes.names))
     if long.names[: len(short.names)] != short.names:
         raise ImgpackError(f"{path}: its classes differ from those of the files before it. Open them one by one.")
     return long
 
 
-def _distinct(keys: pa.Array) -> pa.Array:
+def distinct_keys(keys: pa.Array) -> pa.Array:
     """Other tools often keep only a file's last name, which many may share."""
     if not may_repeat(keys):
         return keys

@@ -10,7 +10,7 @@ import numpy as np
 
 from imgpack.dataset.manifest import MANIFEST, Manifest
 from imgpack.errors import ImgpackError, warn
-from imgpack.fields import MAX_NUMBERED_CLASSES, FlagLabels, Labels, distinct_names, numbered_classes
+from imgpack.fields import MAX_NUMBERED_CLASSES, ClassLabels, FlagLabels, Labels, distinct_names, numbered_classes
 from imgpack.options import OpenOptions
 from imgpack.readers.formats.records import Classes, Origin
 from imgpack.readers.labels import meanings
@@ -19,6 +19,11 @@ from imgpack.readers.labels.classes import NOT_A_CLASS
 from imgpack.readers.labels.text import read_text
 
 CLASS_FILES = ("labels.txt", "classes.txt", "classnames.txt", "class_names.txt", "synsets.txt")
+
+
+def sidecar_names(options: OpenOptions) -> list[str]:
+    """The files beside data files that may be read with them."""
+    return [MANIFEST, "features.json", f"{(options.label_key or 'label').replace('/', '-')}.labels.txt", *CLASS_FILES]
 
 
 def pack_classes(data: Path) -> Classes | None:
@@ -52,6 +57,13 @@ def sidecar_classes(data: Path, field: str, options: OpenOptions) -> Classes | N
         if not any(name.isdigit() for name in names):
             return Classes(names, Origin.BY_VALUE if names[0].lower() in NOT_A_CLASS else Origin.UNKNOWN)
     return None
+
+
+def named_labels(path: str, labels: Labels, classes: Classes, options: OpenOptions) -> Labels:
+    """Under the names that their files give, and counted from 0."""
+    if labels.class_numbers is not None:
+        return ClassLabels(*rebased(path, labels.class_numbers, classes, options))
+    return column_names(path, labels, classes, options) if labels.width else labels
 
 
 def column_names(path: str, labels: Labels, classes: Classes, options: OpenOptions) -> Labels:

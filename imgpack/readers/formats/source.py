@@ -1,56 +1,55 @@
 """Data files without a manifest, read in place: another tool's, or some of a pack's."""
 
+import contextlib
 import dataclasses
 import functools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset import RangeSource, Reading, Rejection, View
+from imgpack.dataset import Reading, Rejection, View
 from imgpack.dataset.index import labels_in
 from imgpack.dataset.spill import taken_table
 from imgpack.errors import DamagedError, ImgpackError, counted, listed, warn
 from imgpack.fields import ClassLabels, parse_fields
-from imgpack.images import Buffer
-from imgpack.kernels.ragged import Ragged
-from imgpack.kernels.ranges import fixed
 from imgpack.options import OpenOptions, most_bytes
 from imgpack.readers.folders.listing import SNIFFED_FROM, outsize_problem
 from imgpack.readers.formats.datafile import DataFile, Spool
-from imgpack.readers.formats.records import BGR, PLANAR, Classes
+from imgpack.readers.formats.raw_pixels import LaidOutSource
+from imgpack.readers.formats.records import Classes
+from imgpack.readers.formats.registry import READERS
 from imgpack.readers.formats.scan import Scanned, scan
-from imgpack.readers.formats.sidecars import column_names, pack_classes, rebased, sidecar_classes
+from imgpack.readers.formats.sidecars import named_labels, pack_classes, sidecar_classes
 from imgpack.readers.formats.values import NO_LABEL
 from imgpack.readers.labels.meanings import from_signs
-from imgpack.readers.saved import UNPACKED, Slot, stamp
-from imgpack.storage import Files, RowReader
-from imgpack.storage.chunks import if_matching
+from imgpack.readers.saved import UNPACKED, Saved, Slot, stamp
+from imgpack.storage import Files
 
 _LARGE_SPOOL = 1 << 30  # unpacking more at each open is worth a warning
-_RGB = 3  # the layout that the loader takes as it is
 
 
-class ForeignSource(RangeSource):
+def scanning_options(options: OpenOptions) -> OpenOptions:
+    """Scanners look for no label if the user wants none, or if the files' own boxes have the classes."""
+    has_objects = any(place in options.inner_fields for place in options.annotation_paths)
+    if options.no_labels or (has_objects and options.label_key is None):
+        return dataclasses.replace(options, no_labels=False, label_key="")
+    return options
+
+
+def features_in(file: DataFile, format: str) -> str:
+    """Hugging Face's JSON about the file's columns, if it has any."""
+    read = getattr(READERS[format].module, "features_in", None)
+    return read(file) if read else ""
+
+
+class ForeignSource(LaidOutSource):
     def __init__(self, path: str, format: str, paths: list[str], options: OpenOptions, warns: bool = True) -> None:
-        has_objects = any(place in options.inner_fields for place in options.annotation_paths)
-        if options.no_labels or (has_objects and options.label_key is None):
-            options = dataclasses.replace(options, no_labels=False, label_key="")
-        self.paths, self.options, self.spool = paths, options, Spool()
+        self.paths, self.options, self.spool = paths, scanning_options(options), Spool()
         self.reached = paths
-        name = paths[0] if len(paths) == 1 else path  # a folder, a pattern and a file's name may all mean one file
-        label_type = [options.label_type] if options.label_type else []  # so that other slots keep their names
-        self.slot = Slot(
-            name, options.index_dir, options.image_key, options.label_key, *label_type, *options.inner_fields
-        )
-        self.scanned_stamp = self.stamp()
-        if saved := self.slot.load(lambda: self.scanned_stamp):
-            found, unpacked = Scanned(saved.index, **saved.notes), saved.folder / UNPACKED
-            files = [*paths, str(unpacked)] if unpacked.exists() else paths
-        else:
-            found = _in_source_order(scan([DataFile.local(path) for path in paths], format, options, self.spool))
-            files = [*paths, self.spool.path] if self.spool.size else paths
+        found, files, seek_files = self._found(path, format)
         if len(found.index) == 0:
             raise ImgpackError(f"{path}: it holds no samples. Check the path, and that the files are whole.")
         # What a saved index keeps: nothing in these depends on sidecars or on --label-base.
@@ -58,18 +57,49 @@ class ForeignSource(RangeSource):
         self.notes = {name: value for name, value in vars(found).items() if name != "index"}
         if not found.fields:  # so that the saved index is of version 1
             del self.notes["fields"]
-        super().__init__(path, format, *self._labelled(path, found), Files(files))
-        self.seek_files = saved.seek_files(len(files)) if saved else None
+        super().__init__(path, format, *self._labelled(path, found), files)
+        self.seek_files = seek_files
         self.fields = parse_fields(list(found.fields))
         if warns:
             self._warn_of_gaps(found)
 
+    def _found(self, path: str, format: str) -> tuple[Scanned, Files, Files | None]:
+        """From a saved index, or else by scanning. With the files of its shards, and those of any seek records."""
+        paths, options = self.paths, self.options
+        name = paths[0] if len(paths) == 1 else path  # a folder, a pattern and a file's name may all mean one file
+        label_type = [options.label_type] if options.label_type else []  # so that other slots keep their names
+        reading = options.image_key, options.label_key, *label_type
+        self.slot = Slot(name, options.index_dir, *reading, *options.inner_fields)
+        self.scanned_stamp = self.stamp()
+        if saved := self.slot.load(lambda: self.scanned_stamp) or self._saved_without_fields(name, reading):
+            unpacked = saved.folder / UNPACKED
+            paths = [*paths, str(unpacked)] if unpacked.exists() else paths
+            return Scanned(saved.index, **saved.notes), Files(paths), saved.seek_files(len(paths))
+        found = _in_source_order(scan([DataFile.local(path) for path in paths], format, options, self.spool))
+        return found, Files([*paths, self.spool.path] if self.spool.size else paths), None
+
+    def _saved_without_fields(self, name: str, reading: tuple[Any, ...]) -> Saved | None:
+        """An index that was made without the options for fields serves, unless they name its image or its label."""
+        fields = self.options.inner_fields
+        saved = Slot(name, self.options.index_dir, *reading).load(lambda: self.scanned_stamp) if fields else None
+        if saved is None or {saved.notes.get("image_field"), saved.notes.get("label_field")} & set(fields):
+            return None
+        left_out = [field for field in saved.notes.get("left_out", ()) if field not in fields]
+        return saved._replace(notes=saved.notes | {"left_out": left_out})
+
+    def _with_sidecars(self) -> contextlib.AbstractContextManager[Path]:
+        """The path of its first file, beside which those that name the classes lie."""
+        return contextlib.nullcontext(Path(self.paths[0]))
+
+    def _with_options(self, options: OpenOptions) -> "ForeignSource":
+        return ForeignSource(self.path, self.format, self.paths, options, warns=False)
+
+    def described_features(self) -> Mapping[str, str]:
+        return {path: features_in(DataFile.local(path), self.format) for path in self.paths}
+
     def other_field(self, field: str) -> "ForeignSource":
-        """The same samples, row for row, with this field for their images."""
         kept = {name: getattr(self.options, name) for name in ("index_dir", "cache_dir", "cache_size", "max_pixels")}
-        other = ForeignSource(
-            self.path, self.format, self.paths, OpenOptions(image_key=field, label_key="", **kept), False
-        )
+        other = self._with_options(OpenOptions(image_key=field, label_key="", **kept))
         if len(other.index) != len(self.index) or self.notes["is_own"]:
             raise ImgpackError(f"{self.path}: {field!r} does not have a row for each image. Name another field.")
         return other
@@ -108,37 +138,20 @@ class ForeignSource(RangeSource):
         if self.spool.size:
             self.files = Files([*self.paths, self.spool.path]) if was_lost else self.files.with_last(self.spool.path)
 
-    def fetch(self, rows: np.ndarray) -> list[Buffer]:
-        items, layouts = super().fetch(rows), self.values("layout", rows)
-        for at in np.flatnonzero(_needs_converting(layouts)).tolist():
-            items[at] = _as_rgb(np.frombuffer(items[at], np.uint8)[None], int(layouts[at])).tobytes()
-        return items
-
-    def new_reader(self, checksums: np.ndarray | None) -> RowReader | None:
-        layouts = self.column("layout")
-        if layouts is None or not _needs_converting(layouts).any():
-            return super().new_reader(checksums)
-        stored = self.files.row_reader(self.ranges("offset", "size", None), checks_versions=checksums is None)
-        return _RgbReader(stored, layouts, checksums)
-
     def where(self, row: int) -> str:
         shard = self.values("shard", np.array([row]))[0]
         return self.paths[shard] if shard < len(self.paths) else self.path
 
     def _labelled(self, path: str, found: Scanned) -> tuple[pa.Table, list[str]]:
-        labels, first = labels_in(found.index["label"], []), Path(self.paths[0])
-        classes = Classes(found.classes, found.origin)
+        labels, classes = labels_in(found.index["label"], []), Classes(found.classes, found.origin)
         if found.is_own:
-            classes = pack_classes(first) or classes
-        if not classes.names and not found.is_own and labels.has_classes:
-            classes = sidecar_classes(first, found.label_field, self.options) or classes
-        if labels.class_numbers is not None:
-            numbers = labels.class_numbers
-            if not (found.is_own or found.unlabelled):
-                numbers = from_signs(path, numbers, self.options.label_type)
-            labels = ClassLabels(*rebased(path, numbers, classes, self.options))
-        elif labels.width:
-            labels = column_names(path, labels, classes, self.options)
+            classes = pack_classes(Path(self.paths[0])) or classes
+        elif not classes.names and labels.has_classes:
+            with self._with_sidecars() as first:
+                classes = sidecar_classes(first, found.label_field, self.options) or classes
+        if labels.class_numbers is not None and not (found.is_own or found.unlabelled):
+            labels = ClassLabels(from_signs(path, labels.class_numbers, self.options.label_type), [])
+        labels = named_labels(path, labels, classes, self.options)
         place = found.index.column_names.index("label")
         return found.index.set_column(place, "label", labels.to_arrow()), labels.classes
 
@@ -165,43 +178,3 @@ def _in_source_order(found: Scanned) -> Scanned:
         return found
     order = np.argsort(found.index["position"].to_numpy(), kind="stable")
     return dataclasses.replace(found, index=taken_table(found.index, order).drop_columns(["source_size", "source_crc"]))
-
-
-class _RgbReader(RowReader):
-    """For raw pixels that are grey, planar or BGR. An index's checksums are of the pixels as RGB."""
-
-    def __init__(self, stored: RowReader, layouts: np.ndarray, checksums: np.ndarray | None) -> None:
-        self._stored = stored
-        self._layouts = layouts
-        self._checksums = fixed(checksums, np.uint32)
-
-    def read(self, rows: np.ndarray) -> Ragged | None:
-        """It takes only images of one size and layout, as those of such files nearly always are."""
-        layouts = self._layouts[rows]
-        if len(rows) == 0 or not _needs_converting(layouts[0]) or (layouts != layouts[0]).any():
-            return None
-        chunk = self._stored.read(rows)
-        if chunk is None or (chunk.ends - chunk.starts != chunk.ends[0]).any():
-            return None
-        pixels = _as_rgb(chunk.data.reshape(len(rows), -1), int(layouts[0]))
-        edges = np.arange(len(rows) + 1) * pixels[0].size
-        return if_matching(Ragged(fixed(pixels.reshape(-1), np.uint8), edges[:-1], edges[1:]), self._checksums, rows)
-
-    def read_ahead(self, rows: np.ndarray) -> None:
-        self._stored.read_ahead(rows)
-
-
-def _needs_converting(layouts: np.ndarray) -> np.ndarray:
-    return (layouts != 0) & (layouts != _RGB)
-
-
-def _as_rgb(images: np.ndarray, layout: int) -> np.ndarray:
-    """From a row of bytes for each image."""
-    count, channels = len(images), layout % PLANAR
-    if layout & PLANAR:
-        planes = images.reshape(count, channels, -1)
-    else:
-        planes = images.reshape(count, -1, channels).swapaxes(1, 2)
-    colours = (2, 1, 0) if layout & BGR else (0, 1, 2)
-    order = (0, 0, 0) if channels == 1 else colours
-    return np.stack([planes[:, channel] for channel in order], axis=2)

@@ -42,24 +42,28 @@ def _holding_files(paths: list[str], names: list[str]) -> TarTree | None:
 
 
 def class_archives(path: str, paths: list[str], options: OpenOptions) -> TarTree | None:
-    """Tars that hold only images, and whose names are not those of a series."""
+    return TarTree(path, paths) if are_class_archives(path, paths, options) else None
+
+
+def are_class_archives(path: str, paths: list[str], options: OpenOptions) -> bool:
+    """Tars that hold only images, and whose names are not those of a series. Only the first is looked into."""
     if len(paths) < 2 or options.labels or options.no_labels or options.image_key or options.label_key is not None:
-        return None
+        return False
     stems = [TAR_SUFFIX.sub("", os.path.basename(each)) for each in paths]
     _, members = first_members(DataFile.local(paths[0]))
     paths_inside = [member.name.removeprefix("./") for member in members if member.kind == tar.FILE]
     files = [os.path.basename(name) for name in paths_inside if not is_hidden(name)]
     if not files or not all(suffix(name) in IMAGE_SUFFIXES for name in files):
-        return None
+        return False
     if options.class_depth or options.numeric_classes:
-        return TarTree(path, paths)
+        return True
     if all(_SHARD_NUMBER.search(stem) or is_only_a_container(stem) for stem in stems):
-        return None
+        return False
     if _are_class_names(stems, files):
-        return TarTree(path, paths)
+        return True
     cause = f"its tars ({listed(stems, 3)}) are read as shards with no labels, but may be one for each class"
     warn(f"{path}: {cause}. If they are, give --class-depth 1; --no-labels confirms it.")
-    return None
+    return False
 
 
 def _are_class_names(stems: list[str], files_of_first: list[str]) -> bool:

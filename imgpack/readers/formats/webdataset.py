@@ -11,17 +11,37 @@ from imgpack.options import OpenOptions
 from imgpack.readers.folders.names import IMAGE_SUFFIXES
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile, Spool
-from imgpack.readers.formats.records import Fields, Found, Span, as_text
+from imgpack.readers.formats.records import Fields, Found, NotStreamable, Span, as_text
 
 Group = dict[str, tar.Member]  # by what follows the first dot, in lower case
 _TEXT_FIELDS = ("cls", "cls2", "class", "label", "index", "id", "txt", "text", "caption", "json")
 _MOST_TEXT = 16 << 20  # a longer member is data, not a caption
 _MEMBERS_SAMPLED, _BYTES_SAMPLED = 1000, 16 << 20  # enough to tell a shard from an archive
+_GROUPS_AHEAD = 4  # that tell which members the samples of a streamed shard have
 
 
 def _groups(members: Iterable[tar.Member]) -> list[Group]:
-    """Members need not be neighbours, since `tar` does not sort. A name that comes again starts a new sample."""
-    groups, latest, files = [], dict[str, Group](), dict[str, tar.Member]()
+    """Members need not be neighbours, since `tar` does not sort."""
+    return [group for group, is_new in _grouping(members) if is_new]
+
+
+def _neighbouring_groups(members: Iterable[tar.Member]) -> Iterator[Group]:
+    """Each as soon as the next one begins."""
+    last: Group = {}
+    for group, is_new in _grouping(members):
+        if is_new and last:
+            yield last
+        elif not is_new and group is not last:
+            cause = f"the members of a sample are not next to each other, such as {next(iter(group.values())).name}"
+            raise NotStreamable(cause)
+        last = group
+    if last:
+        yield last
+
+
+def _grouping(members: Iterable[tar.Member]) -> Iterator[tuple[Group, bool]]:
+    """The group that each member joins, and whether it is new. A name that comes again starts a new sample."""
+    latest, files = dict[str, Group](), dict[str, tar.Member]()
     for member in members:
         folder, _, name = member.name.rpartition("/")
         stem, _, field = name.partition(".")
@@ -31,11 +51,10 @@ def _groups(members: Iterable[tar.Member]) -> list[Group]:
             continue
         files[member.name] = member = member if member.kind == tar.FILE else member._replace(size=0)
         key, field = f"{folder}/{stem}", field.lower()
-        if key not in latest or field in latest[key]:
+        if is_new := key not in latest or field in latest[key]:
             latest[key] = {}
-            groups.append(latest[key])
         latest[key][field] = member
-    return groups
+        yield latest[key], is_new
 
 
 def _images(group: Group) -> list[str]:
@@ -87,13 +106,17 @@ def _values(file: DataFile, group: Group, label: str | None) -> dict[str, Any]:
 
 
 def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
-    groups = _groups(tar.members(file.read, file.size))
+    members = tar.members(file.read, file.size)
+    later = _neighbouring_groups(members) if file.is_streamed else iter(_groups(members))
+    groups = list(itertools.islice(later, _GROUPS_AHEAD if file.is_streamed else None))
     wanted = options.image_key and options.image_key.lower()
     found = {field for group in groups if wanted in group or _images(group) for field in group}
+    if groups and not found and file.is_streamed:
+        raise NotStreamable(f"its first members ({', '.join(groups[0])}) have no image beside them")
     if groups and (not found or (wanted and wanted not in found)):
         records.image_field(file.path, options, {field for group in groups for field in group}, [])
     label, looked_for, others = None, False, {name.lower() for name in options.field_places}
-    for group in groups:
+    for group in itertools.chain(groups, later):
         images = [field for field in group if field == wanted] if wanted else _images(group)
         if not images and not (group.keys() & found or _images(group)):
             continue  # a stray file, such as a README

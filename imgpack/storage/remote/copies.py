@@ -30,7 +30,7 @@ def copy_to_cache(store: Store, files: dict[str, Info], cache: Cache) -> tuple[P
             noted = _parsed(os.pread(sums, sums_size, 0), len(files))
             for at, name in enumerate(sorted(files)):
                 if noted[at] is None or file_checksum(copy / name) != noted[at]:
-                    _fetch(store, name, files[name].size, copy / name)
+                    fetch_whole(store, name, files[name].size, copy / name)
                     noted[at] = file_checksum(copy / name)
                     os.pwrite(sums, json.dumps(noted).ljust(sums_size).encode(), 0)
         on_failure.pop_all()
@@ -58,7 +58,9 @@ def _parsed(text: bytes, count: int) -> list[int | None]:
     return [None] * count
 
 
-def _fetch(store: Store, name: str, size: int, target: Path) -> None:
+def fetch_whole(store: Store, name: str, size: int, target: Path) -> None:
+    """Into a file that exists."""
+
     def fetch_piece(start: int) -> None:
         stop = min(start + PIECE, size)
         data = store.read(name, start, stop)

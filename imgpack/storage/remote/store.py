@@ -21,6 +21,7 @@ T = TypeVar("T")
 RETRIES, TIMEOUT = 8, 30.0  # the pauses between 8 tries outlast an outage of about half a minute
 _QUEUED_AT_ONCE = 4096  # requests; a future for each of millions would fill memory
 _DEEPEST = 32  # folders in folders; more means that links loop
+_UNKNOWN = "unknown "  # starts a version that matches no other
 _VERSION_FIELDS = (
     "ETag",
     "etag",
@@ -38,6 +39,11 @@ class Info(NamedTuple):
     size: int
     version: str  # changes when the content does
     is_folder: bool = False
+
+    @property
+    def etag(self) -> str:
+        """The version, or nothing if the store tells none."""
+        return "" if self.version.startswith(_UNKNOWN) else self.version
 
 
 class Store:
@@ -65,6 +71,11 @@ class Store:
     @property
     def is_s3(self) -> bool:
         return self._address.partition("://")[0] in S3
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """Equal for stores that ask for the same place in the same way. Each signed link has a query of its own."""
+        return self._identity, self._root, self._query
 
     def under(self, name: str) -> "Store":
         inner = copy.copy(self)
@@ -129,13 +140,20 @@ class Store:
 
     def walk(self) -> dict[str, Info]:
         """Every file and folder. A folder that cannot be listed is an error, since it may hold samples."""
-        found, folders = dict[str, Info](), [""]
+        return {name: info for name, info in self._walk(asks_of_each=True).items() if info}
+
+    def names(self) -> list[str]:
+        """Those of `walk`, with no request for each file."""
+        return list(self._walk(asks_of_each=False))
+
+    def _walk(self, asks_of_each: bool) -> dict[str, Info | None]:
+        found, folders = dict[str, Info | None](), [""]
         while folders:
             level = {name: info for part in self.map(self.list_folder, folders) for name, info in part.items()}
-            bare = [name for name, info in level.items() if info is None]
-            found |= {name: info for name, info in level.items() if info}
-            found |= zip(bare, self.map(self.info, bare), strict=True)
-            folders = [name for name in level if found[name].is_folder]
+            bare = [name for name, info in level.items() if info is None and asks_of_each]
+            level |= zip(bare, self.map(self.info, bare), strict=True)
+            found |= level
+            folders = [name for name, info in level.items() if info and info.is_folder]
             if folders and folders[0].count("/") > _DEEPEST:
                 raise StorageError(f"{self.where(folders[0])}: the folders nest without end. Remove the link loop.")
         return found
@@ -176,4 +194,4 @@ def _unquoted(name: str) -> str:
 
 def _info(entry: dict[str, Any]) -> Info:
     version = " ".join(str(entry[field]) for field in _VERSION_FIELDS if entry.get(field))
-    return Info(entry["size"] or 0, version or uuid.uuid4().hex, entry["type"] == "directory")
+    return Info(entry["size"] or 0, version or _UNKNOWN + uuid.uuid4().hex, entry["type"] == "directory")

@@ -1,0 +1,61 @@
+"""One pass's batches in their order, and the user's function on each, a batch ahead of the trainer."""
+
+import itertools
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from imgpack.loader.batch import Batch
+from imgpack.loader.batch_maker import BatchMaker, Ticket
+from imgpack.loader.feed import TableFeed
+from imgpack.loader.streams.feed import StreamFeed
+
+Supply = Generator[Any, None, None]
+
+
+def batches_of(maker: BatchMaker, feed: TableFeed | StreamFeed, steps: range, skipped: list[str]) -> Supply:
+    """It holds no batch that it has given, so that the memory is free once the user drops it."""
+    pending: deque[Ticket] = deque()
+    pid = os.getpid()
+    getpid, is_exiting = os.getpid, sys.is_finalizing  # at exit, this module's names may be gone
+    try:
+        for step in steps:
+            feed.fill(pending, step)
+            batches = [maker.batch(pending[0], pending[0].positions < feed.count, skipped)]
+            pending.popleft()
+            yield batches.pop()
+    finally:
+        if getpid() == pid:  # after a fork, the batches in the making are the parent's
+            for ticket in pending:
+                ticket.job.cancel()
+            if not is_exiting():
+                feed.close()
+
+
+def prepared(batches: Supply, function: Callable[[Batch], Any]) -> Supply:
+    """One thread runs the function, so it sees the batches in their order and need not be thread-safe."""
+    futures = _submitted(batches, function)
+    coming: deque[Future[Any]] = deque()
+    try:
+        coming.extend(itertools.islice(futures, 1))
+        while coming:
+            coming.extend(itertools.islice(futures, 1))
+            yield coming.popleft().result()
+    finally:
+        batches.close()
+
+
+def _submitted(batches: Supply, function: Callable[[Batch], Any]) -> Iterator[Future[Any]]:
+    def apply(batch: Batch) -> Any:
+        return batch if (result := function(batch)) is None else result
+
+    thread = ThreadPoolExecutor(1, "imgpack-prepare")  # which ends when it is dropped
+    try:
+        yield from map(lambda batch: thread.submit(apply, batch), batches)  # noqa: C417 - a loop would hold the batch
+    except Exception as error:  # a batch's error waits for that batch's turn
+        failed: Future[Any] = Future()
+        failed.set_exception(error)
+        yield failed

@@ -1,0 +1,138 @@
+"""The pieces of a stream, by what is known of its shards: only their counts, their footers, or an index."""
+
+import functools
+import posixpath
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from imgpack.dataset import View
+from imgpack.errors import ImgpackError, LostFileError
+from imgpack.options import OpenOptions
+from imgpack.readers.caching import cache_of, read_through_cache
+from imgpack.readers.formats.find import not_data
+from imgpack.readers.formats.raw_pixels import LaidOutSource
+from imgpack.readers.formats.records import Classes
+from imgpack.readers.formats.registry import READERS
+from imgpack.readers.formats.scan import longer_list, records
+from imgpack.readers.shards.indexed import identities_of
+from imgpack.readers.shards.items import Description
+from imgpack.readers.shards.listing import Shards
+from imgpack.readers.shards.ranged import Ranged, RangedCursor
+from imgpack.readers.shards.saved import AGAIN, Seal, ShardIndex
+from imgpack.readers.shards.scanning import ScannedPiece, Scanning, ScanningCursor, picture_fields
+from imgpack.readers.shards.streamed_file import StreamedFile
+from imgpack.readers.shards.tables import ShardTable, chosen_table
+from imgpack.storage.remote.blocks import BLOCK, BlockFile
+from imgpack.storage.remote.place import RemoteFiles
+from imgpack.storage.remote.store import Info
+
+
+class Pieces(ABC):
+    counts: np.ndarray
+    piece_bytes = 4 * BLOCK  # in memory, while one is being read
+    classes: Classes | None = None  # that the first shard lists, with which the others must agree
+    features = ""
+
+    def __init__(self, shards: Shards, format: str, options: OpenOptions) -> None:
+        """The options are those for a scanner."""
+        self.shards = shards._replace(listing=())
+        self.format = format
+        self.options = options
+        self._cache = cache_of(options)
+        self._folder_indexes: dict[str, bytes | None] = {}  # which a scanner may ask for with every shard
+
+    @abstractmethod
+    def cursor(self, piece: int) -> ScanningCursor | RangedCursor: ...
+
+    def probing_cursor(self, piece: int) -> ScanningCursor | RangedCursor:
+        """For just the first few samples."""
+        return self.cursor(piece)
+
+    def sample_bytes(self) -> int:
+        """On average, in the first shard that has samples."""
+        first = int(np.flatnonzero(self.counts)[0])
+        return self.info(first).size // int(self.counts[first])
+
+    def shard_counts(self) -> list[int]:
+        return self.counts.tolist()
+
+    def url(self, shard: int) -> str:
+        return self.shards.folder.where(self.shards.names[shard])
+
+    def info(self, shard: int) -> Info:
+        if (info := self.shards.folder.find(self.shards.names[shard])) is None:
+            raise LostFileError(f"{self.url(shard)}: no such file. Restore it, or check the URL.")
+        return info
+
+    def streamed(self, shard: int, info: Info, wanted: range) -> tuple[BlockFile, StreamedFile]:
+        name = self.shards.names[shard]
+        blocks = BlockFile(self.shards.folder, name, info, wanted, self._cache)
+        return blocks, StreamedFile.of(blocks, info.size, functools.partial(self._beside, name))
+
+    def _beside(self, shard: str, name: str) -> bytes | None:
+        if name != READERS[self.format].index_name:
+            return self.shards.read_beside(shard, name)
+        if (folder := posixpath.dirname(shard)) not in self._folder_indexes:
+            self._folder_indexes[folder] = self.shards.read_beside(shard, name)
+        return self._folder_indexes[folder]
+
+
+class ScannedPieces(Pieces):
+    """Each is a whole shard."""
+
+    def __init__(self, shards: Shards, format: str, options: OpenOptions, counts: list[int]) -> None:
+        super().__init__(shards, format, options)
+        self.counts = np.array(counts, np.int64)
+
+    def cursor(self, piece: int) -> ScanningCursor | RangedCursor:
+        described = ScannedPiece(self.url(piece), 0, int(self.counts[piece]), self.classes)
+        return ScanningCursor(described, lambda row: self._scanning(piece), self.options)
+
+    def _scanning(self, shard: int) -> Scanning:
+        info = self.info(shard)
+        blocks, file = self.streamed(shard, info, range(info.size))
+        if (format := file.format()) is None:
+            raise not_data(file)
+        if format != self.format:
+            raise ImgpackError(f"{file.path}: it is not of the other shards' format, {self.format}. Leave it out.")
+        content = file.content()
+        return Scanning(blocks, content, functools.partial(records, content, format), 0)
+
+
+class IndexedPieces(Pieces):
+    """Each is a whole shard, whose table is fetched when its turn comes."""
+
+    def __init__(self, shards: Shards, format: str, options: OpenOptions, counts: list[int]) -> None:
+        super().__init__(shards, format, options)
+        self.counts = np.array(counts, np.int64)
+        self._index = ShardIndex(options)
+
+    def cursor(self, piece: int) -> ScanningCursor | RangedCursor:
+        return RangedCursor(self.url(piece), functools.partial(self._ranged, piece))
+
+    def _ranged(self, shard: int) -> Ranged:
+        seal = self._index.seal(self.url(shard))
+        if seal is None or seal.count != self.counts[shard] or seal.table_crc is None:
+            raise ImgpackError(f"{self.url(shard)}: its index is gone or has changed. {AGAIN}, and open them anew.")
+        seal.check_fits(self.info(shard))
+        table = self._index.table(seal)
+        chosen = chosen_table(seal, table, self.options)
+        longer_list(seal.url, self.classes, chosen.classes)
+        pictures = {
+            field: self._source(shard, seal, chosen_table(seal, table, OpenOptions(image_key=field, label_key="")))
+            for field in picture_fields(self.options)
+        }
+        description = Description(
+            False, chosen.image_field, chosen.label_field, sorted(chosen.left_out), chosen.classes, (), seal.features
+        )
+        return Ranged(View(self._source(shard, seal, chosen)), chosen.labels, chosen.class_names, pictures, description)
+
+    def _source(self, shard: int, seal: Seal, table: ShardTable) -> LaidOutSource:
+        files = RemoteFiles(self.shards.folder, [self.shards.names[shard]])
+        source = LaidOutSource(seal.url, self.format, table.index, [], files)
+        source.remedy = f"Restore the shard. {AGAIN} if it was meant to change."
+        source.seek_files = self._index.seek_files([seal.url])
+        source.file_identities = identities_of([seal])
+        read_through_cache(source, self.options)
+        return source
