@@ -15,6 +15,7 @@ import peer_chart
 import peer_files
 import peer_loaders
 import peer_recipes
+import peer_streams
 import peer_timm
 from imgpack.cpus import usable_cpus
 from imgpack.options import FORMATS
@@ -110,6 +111,7 @@ GROUPS: dict[str, Callable[[argparse.Namespace], Any]] = {
     "stock": lambda args: measure(args, args.photos, [OURS], loaders=peer_timm.LOADERS, samples=2000),
     "cifar10": lambda args: measure(args, args.cifar10, [OURS], samples=20000),
     "recipes": peer_recipes.measure,
+    "streams": peer_streams.measure,
     "files": peer_files.leads,  # which the headline includes
     "pillow": lambda args: measure(args, args.photos, [OURS, ("webdataset", "webdataset")]),  # for Pillow-SIMD
 }
@@ -125,7 +127,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS)[:-2])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--rows", nargs="+", choices=peer_recipes.ROW_NAMES, help="of recipes: only these")
-    parser.add_argument("--samples", type=int, default=4000, help="of recipes: ImageNet files; COCO has half as many")
+    parser.add_argument("--loaders", nargs="+", choices=peer_streams.LOADERS, help="of streams: only these")
+    parser.add_argument("--samples", type=int, default=4000, help="of recipes; COCO has half, streams twice as many")
     parser.add_argument("--seconds", type=float, default=2.5, help="of recipes: the least time of a loader's turn")
     parser.add_argument("--chart", type=Path, help="draw the headline to this PNG")
     args = parser.parse_args()

@@ -1,15 +1,22 @@
-"""Runs some cases of `imgpack bench` in interleaved rounds, and prints them as a table."""
+"""Runs cases of `imgpack bench`, or other tasks, in interleaved rounds."""
 
 import argparse
+import contextlib
+import functools
+import statistics
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from imgpack.bench.api import run_cases
+from imgpack.bench.measuring import machine
+from imgpack.bench.measuring.forks import Forks, Outcome
 from imgpack.bench.results import Case, Results
 from imgpack.options import FORMATS
 
 OURS, BASELINE = ("imgpack-cpu", "webdataset"), ("torchvision", "folder")
+_TURN_LIMIT = 300  # seconds
 
 
 def measure(args: argparse.Namespace, source: Path, rows: list[tuple[str, ...]], **options: Any) -> Results:
@@ -34,3 +41,23 @@ def measure(args: argparse.Namespace, source: Path, rows: list[tuple[str, ...]],
         low, high = row.range
         print(f"| {name} | {row.rate:,.0f} | {low:,.0f}-{high:,.0f} | {start:.2f} s | {memory:.0f} MB |")
     return results
+
+
+def take_turns(forks: Forks, work: Path, tasks: dict[Any, Any], rounds: int) -> dict[Any, list[Outcome]]:
+    """Each turn has a new process. A task that fails is reported, and left out."""
+    outcomes: dict[Any, list[Outcome]] = {name: [] for name in tasks}
+    with contextlib.closing(forks):
+        forks.prepare(functools.partial(machine.preload, work))
+        for number in range(rounds):
+            print(f"Round {number + 1} of {rounds}", file=sys.stderr)
+            for name in list(outcomes):
+                (outcome,), _ = forks.run([tasks[name]], _TURN_LIMIT)
+                outcomes[name].append(outcome)
+                if "status" in outcome:
+                    print(f"Failed: {name}: {outcome['reason']}")
+                    del outcomes[name]
+    return outcomes
+
+
+def spread(values: list[float], digits: int = 0) -> str:
+    return "{:,.{d}f} ({:,.{d}f}-{:,.{d}f})".format(statistics.median(values), min(values), max(values), d=digits)

@@ -1,16 +1,13 @@
 """The recipes that people train with: imgpack's speed beside its peers', and the cores that the lock allows it."""
 
 import argparse
-import contextlib
 import dataclasses
 import functools
 import itertools
 import os
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,17 +24,17 @@ from imgpack.augment.recipe import outline
 from imgpack.bench import Job
 from imgpack.bench.job import Assignment
 from imgpack.bench.loaders import ALBUMENTATIONS, FOLDER, ULTRALYTICS, built_in
-from imgpack.bench.measuring import machine, page_cache
+from imgpack.bench.measuring import page_cache
 from imgpack.bench.measuring.forks import Forks, Outcome
 from imgpack.cpus import usable_cpus
 from imgpack.tools.compiling import compile_everything
+from peer_harness import spread, take_turns
 
 Build = Callable[[Assignment], Iterable[Any]]
 OURS = "imgpack"
 LOCK_THREADS = 16
 _CLASSIFICATION = "webdataset"  # the pack of the ImageNet photos; the others are COCO's
 _LOCK_ROUNDS = 3  # shares of CPU time vary less than speeds do
-_TURN_LIMIT = 300  # seconds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -196,33 +193,13 @@ def _lock(work: Work, job: Job, seconds: float, _wait_for_others: Any) -> Outcom
     return {"cpu_us": 1e6 * cpu, "held_us": 1e6 * held, "releases": releases, "cores": cpu / held, "keep_alive": sizes}
 
 
-def _take_turns(forks: Forks, work: Path, tasks: dict[Any, Any], rounds: int) -> dict[Any, list[Outcome]]:
-    """Each turn has a new process. A task that fails is reported, and left out."""
-    outcomes: dict[Any, list[Outcome]] = {name: [] for name in tasks}
-    with contextlib.closing(forks):
-        forks.prepare(functools.partial(machine.preload, work))
-        for number in range(rounds):
-            print(f"Round {number + 1} of {rounds}", file=sys.stderr)
-            for name in list(outcomes):
-                (outcome,), _ = forks.run([tasks[name]], _TURN_LIMIT)
-                outcomes[name].append(outcome)
-                if "status" in outcome:
-                    print(f"Failed: {name}: {outcome['reason']}")
-                    del outcomes[name]
-    return outcomes
-
-
-def _spread(values: list[float], digits: int = 0) -> str:
-    return "{:,.{d}f} ({:,.{d}f}-{:,.{d}f})".format(statistics.median(values), min(values), max(values), d=digits)
-
-
 def _speed_table(args: argparse.Namespace, rows: dict[str, Work], jobs: dict[str, Job]) -> None:
     tasks = {
         (name, loader): functools.partial(_speed, build, jobs[name], args.seconds)
         for name, work in rows.items()
         for loader, build in {OURS: work.ours or work.loader, **work.peers}.items()
     }
-    outcomes = _take_turns(Forks(args.work / "log"), args.work, tasks, args.rounds)
+    outcomes = take_turns(Forks(args.work / "log"), args.work, tasks, args.rounds)
     rates = {key: [turn["rate"] for turn in turns] for key, turns in outcomes.items()}
     print("\n| Work | imgpack, images/s | Peer | Peer, images/s | Times as fast |\n|---|---|---|---|---|")
     for name, work in rows.items():
@@ -231,20 +208,20 @@ def _speed_table(args: argparse.Namespace, rows: dict[str, Work], jobs: dict[str
         peers = {peer: rates[name, peer] for peer in work.peers if (name, peer) in rates}
         for place, peer in enumerate(sorted(peers, key=lambda peer: -statistics.median(peers[peer]))):
             ratios = [own / other for own, other in zip(ours, peers[peer], strict=True)]
-            opening = f"{work.title} | {_spread(ours)}" if place == 0 else "|"
-            print(f"| {opening} | {peer} | {_spread(peers[peer])} | {_spread(ratios, 1)} |")
+            opening = f"{work.title} | {spread(ours)}" if place == 0 else "|"
+            print(f"| {opening} | {peer} | {spread(peers[peer])} | {spread(ratios, 1)} |")
     taken = [turn["other_cores"] for turns in outcomes.values() for turn in turns]
-    print(f"\nCores that other work took during a turn: {_spread(taken or [0], 2)}.")
+    print(f"\nCores that other work took during a turn: {spread(taken or [0], 2)}.")
 
 
 def _lock_table(args: argparse.Namespace, rows: dict[str, Work], jobs: dict[str, Job]) -> None:
     tasks = {name: functools.partial(_lock, work, jobs[name], args.seconds) for name, work in rows.items()}
-    outcomes = _take_turns(peer_lock.watched_forks(args.work), args.work, tasks, min(args.rounds, _LOCK_ROUNDS))
+    outcomes = take_turns(peer_lock.watched_forks(args.work), args.work, tasks, min(args.rounds, _LOCK_ROUNDS))
     print("\n| Work | Batch | CPU, µs an image | Under the lock | Releases an image | Cores that the lock allows |")
     print("|---|---|---|---|---|---|")
     for name, turns in outcomes.items():
         cpu, held, releases = (statistics.median(x[key] for x in turns) for key in ("cpu_us", "held_us", "releases"))
-        cores = _spread([turn["cores"] for turn in turns])
+        cores = spread([turn["cores"] for turn in turns])
         print(f"| {rows[name].title} | {rows[name].batch_size} | {cpu:,.0f} | {held:,.1f} | {releases:.2f} | {cores} |")
 
 

@@ -32,7 +32,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         with self.server.files[self.path].open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
+            stat = os.fstat(file.fileno())
+            size = stat.st_size
             asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
             start, end = (int(asked[1]), min(int(asked[2] or size) + 1, size)) if asked else (0, size)
             if asked and start >= end:
@@ -42,6 +43,8 @@ class _Handler(BaseHTTPRequestHandler):
             if asked:
                 self.send_header("Content-Range", f"bytes {start}-{end - 1}/{size}")
             self.send_header("Accept-Ranges", "bytes")
+            self.send_header("ETag", f'"{size}-{stat.st_mtime_ns}"')
+            self.send_header("Last-Modified", self.date_time_string(stat.st_mtime))
             self.send_header("Content-Length", str(end - start))
             self.end_headers()
             if self.command == "GET" and end > start:
