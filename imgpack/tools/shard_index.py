@@ -153,7 +153,7 @@ def _described(blank: Seal, copy: Path, shards: Shards, options: OpenOptions) ->
     if format == "webdataset" and not options.image_key:
         _check_is_shard(stored, shards, options)
     file = stored.unpacked(Spool())
-    found = _Scan(BufferedFile(**vars(file)), format, options)
+    found = _ShardRecords(BufferedFile(**vars(file)), format, options)
     seal = msgspec.structs.replace(blank, format=format, count=len(found.records))
     if file is not stored or not found.records or not all(isinstance(each.image, Span) for each in found.records):
         return seal, None
@@ -213,7 +213,7 @@ def _source_of(copy: Path, format: str, field: str | None, count: int, is_sure: 
     return source if is_sure or len(source.index) == count else None
 
 
-class _Scan:
+class _ShardRecords:
     """A shard's records. Where the image or the label could be several fields, that is left for `open` to settle."""
 
     def __init__(self, file: DataFile, format: str, options: OpenOptions) -> None:

@@ -45,7 +45,7 @@ def test_a_saved_index_with_fields_is_used(tmp_path):
     file = shutil.copy(GOLDEN / "alone.tfrecord", tmp_path)
     os.utime(file, ns=(observe.TIME, observe.TIME))
     cli("index", file, "--index-dir", tmp_path / "indexes")
-    (slot,) = (tmp_path / "indexes").iterdir()
+    (slot,) = (path.parent for path in (tmp_path / "indexes").glob("*/saved.json"))
     stamp = json.loads((slot / "saved.json").read_bytes())["stamp"]  # which depends on the file's path
     shutil.rmtree(slot)
     seal = shutil.copytree(GOLDEN / "saved-index", slot) / "saved.json"

@@ -109,7 +109,7 @@ class DataFile:
 
     def stream(self) -> IO[bytes]:
         """For libraries that want a file object."""
-        return _Stream(self, self.path, size=self.size, block_size=io.DEFAULT_BUFFER_SIZE)
+        return _FileObject(self, self.path, size=self.size, block_size=io.DEFAULT_BUFFER_SIZE)
 
     def beside(self, name: str) -> bytes | None:
         """The content of another file in its folder, or None if there is none of that name."""
@@ -186,6 +186,6 @@ def _is_compressed(head: bytes) -> bool:
     return head.startswith(tuple(_OPENERS)) or (head[:1] == b"\x78" and int.from_bytes(head[:2], "big") % 31 == 0)
 
 
-class _Stream(AbstractBufferedFile):
+class _FileObject(AbstractBufferedFile):
     def _fetch_range(self, start: int, end: int) -> bytes:
         return self.fs[start:end]

@@ -21,7 +21,7 @@ _HEADER = struct.Struct("<IfQQ")  # the count of labels that follow it, the labe
 _LEAST_IMAGE = 16  # bytes
 
 
-class _Item(NamedTuple):
+class _ImageRecord(NamedTuple):
     id: int
     labels: list[int | float]
     image: Extent
@@ -84,7 +84,7 @@ def _record_at(file: DataFile, offset: int) -> tuple[Extent, int]:
             return Extent.of(RECORDIO_MAGIC.join(parts)), offset
 
 
-def _item_in(record: Extent) -> _Item:
+def _item_in(record: Extent) -> _ImageRecord:
     if record.size < _HEADER.size:
         raise UnreadFeature("its records do not have the header of an image")
     count, label, number, _ = record.unpack(_HEADER.format)
@@ -94,4 +94,4 @@ def _item_in(record: Extent) -> _Item:
     labels = list(rest.unpack(f"<{count}f")) if count else [label]
     if all(value.is_integer() for value in labels):  # class numbers are stored as floats too
         labels = list(map(int, labels))
-    return _Item(number, labels, rest.after(4 * count))
+    return _ImageRecord(number, labels, rest.after(4 * count))
