@@ -1,9 +1,13 @@
 """Batch memory that is used again only once nothing refers to it. Fresh memory costs a page fault per 4 kB."""
 
+import contextlib
+import mmap
 import weakref
 from collections import deque
 
 import numpy as np
+
+_LARGE = 1 << 20  # bytes
 
 
 def lend(memory: memoryview, on_release: "deque", token: object) -> np.ndarray:
@@ -33,7 +37,13 @@ class Buffers:
         return self._create(size)
 
     def _create(self, size: int) -> np.ndarray:
-        return np.empty(size, np.uint8)
+        """NumPy holds the interpreter lock while it frees memory, as at every epoch's end. `mmap` does not."""
+        if size < _LARGE:
+            return np.empty(size, np.uint8)
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        return np.frombuffer(memory, np.uint8)
 
 
 class PinnedBuffers(Buffers):
