@@ -51,8 +51,12 @@ def largest_box(boxes: np.ndarray) -> tuple[int, int]:
     return width + 1, height + 1
 
 
-def with_records_for_small_images(sources: Sources) -> Sources:
-    data, starts, ends = index_small_images(sources)
+def with_all_records(sources: Sources, rows: np.ndarray) -> Sources:
+    """A walk and the decoding of a crop take less time than libjpeg-turbo does, and no Python for each image."""
+    lacks_record = sources.records.starts[rows] == sources.records.ends[rows]
+    if not (lacks_record & (sources.facts["decoder"][rows] == _JPEG)).any():
+        return sources
+    data, starts, ends = complete_records(sources, rows)
     return sources._replace(records=Ragged(as_array(data.data), starts, ends))
 
 
@@ -171,25 +175,23 @@ def _fill_around(spot: Any, fill: np.ndarray, image: np.ndarray) -> None:
 
 
 @kernel
-def index_small_images(sources: Sources) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The records, with one made on the spot for each JPEG that is too small to have one stored."""
+def complete_records(sources: Sources, rows: Integers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The records of these rows, with one made on the spot for each JPEG that has none."""
     files, records, room = sources.files, sources.records, 0
-    for i in range(len(files.starts)):
-        room += files.ends[i] - files.starts[i] + records.ends[i] - records.starts[i]
+    for row in rows:
+        room += files.ends[row] - files.starts[row] + records.ends[row] - records.starts[row]
     joined, end = empty(np.uint8, (room,)), 0
-    starts, ends = empty(np.int64, files.starts.shape), empty(np.int64, files.starts.shape)
-    for i in range(len(starts)):
-        data, starts[i] = files.data[files.starts[i] : files.ends[i]], end
-        for at in range(records.starts[i], records.ends[i]):
+    starts, ends = zeros(np.int64, files.starts.shape), zeros(np.int64, files.starts.shape)
+    for row in rows:
+        data, starts[row] = files.data[files.starts[row] : files.ends[row]], end
+        for at in range(records.starts[row], records.ends[row]):
             joined[end] = records.data[at]
             end += 1
-        facts = sources.facts[i]
-        if end == starts[i] and data.size and facts.decoder == _JPEG and facts.width * facts.height < LEAST_PIXELS:
+        if end == starts[row] and data.size and sources.facts[row].decoder == _JPEG:
             header = parse_header(data)
-            if header.width * header.height < LEAST_PIXELS:
-                _, record = walk_and_index(data, header, False)
-                for at in range(record.size if record.size <= data.size else 0):
-                    joined[end] = record[at]
-                    end += 1
-        ends[i] = end
+            _, record = walk_and_index(data, header, header.width * header.height >= LEAST_PIXELS)
+            for at in range(record.size if record.size <= data.size else 0):
+                joined[end] = record[at]
+                end += 1
+        ends[row] = end
     return joined, starts, ends

@@ -58,7 +58,7 @@ class Loader:
     backend, device, output: What decodes and augments, where batches go, and whether they are tensors.
     threads, prefetch: By default, this rank's CPUs; and enough batches in the making to keep them busy.
     process: Run the threads in a process of their own.
-    cut: Use the seek index. By default on, but not for DALI on a GPU.
+    cut: Decode only the crop, by the seek index where there is one. By default on, but not for DALI on a GPU.
     dct_scaling: Decode large JPEGs at a reduced scale, which changes pixels slightly.
     on_error: "skip" leaves damaged samples out and lists them in `skipped`.
     prepare: A function that a thread runs on each batch ahead of the trainer, such as a tokeniser. The loader yields

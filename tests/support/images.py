@@ -9,6 +9,7 @@ from PIL import Image, ImageFile
 
 from imgpack.images import FACTS, Decoder, Facts, placing
 from imgpack.images.jpeg import segments as jpeg
+from imgpack.images.jpeg.seek import LEAST_PIXELS
 from imgpack.images.placements import Placements
 from imgpack.images.planar import Planar
 from imgpack.images.png.chunks import CHANNELS
@@ -22,7 +23,9 @@ KINDS += itertools.product((4, 6), (8, 16))  # PNG's colour types and depths
 
 def placed(items, records, facts, placements, out):
     """Fill a placement for each file and each image of `out`. Returns the files that the kernel does not take."""
-    sources = placing.with_records_for_small_images(placing.Sources(facts, Ragged.of(items), Ragged.of(records)))
+    is_small = facts["width"] * facts["height"] < LEAST_PIXELS  # which have no stored record
+    sources = placing.Sources(facts, Ragged.of(items), Ragged.of(records))
+    sources = placing.with_all_records(sources, np.arange(len(items))) if is_small.any() else sources
     each = np.arange(len(items))
     orders = placing.Orders(each, each, np.zeros((len(items), 3), np.uint8))
     images = Planar.over(out.reshape(-1), np.tile(out.shape[:1:-1], (len(items), 1)))

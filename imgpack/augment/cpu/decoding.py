@@ -11,7 +11,6 @@ from imgpack.augment.plan import Plan
 from imgpack.augment.rendering import Chunk, LibraryDecoder
 from imgpack.images import Decoder, as_array, turn
 from imgpack.images.jpeg.crops import decode_with_libjpeg
-from imgpack.images.jpeg.seek import LEAST_PIXELS
 from imgpack.images.placements import Cells, Placements, place
 from imgpack.images.placing import (
     Orders,
@@ -19,7 +18,7 @@ from imgpack.images.placing import (
     fill_from_pngs,
     fill_placements,
     largest_box,
-    with_records_for_small_images,
+    with_all_records,
 )
 from imgpack.images.planar import Planar
 from imgpack.images.regions import share_boxes
@@ -81,7 +80,6 @@ class Decoding:
         self._firsts = [0, *itertools.accumulate(len(table.spots) for table in tables)]  # each stage's first placement
         self._placements = tables[0] if len(tables) == 1 else self._shared(tables)
         self._largest_box = largest_box(self._placements.boxes)
-        self._has_small = options.cut and (facts["width"] * facts["height"]).min() < LEAST_PIXELS
         self._fills = np.array([stage.fill for stage in stages]).astype(np.uint8)
 
     def place(self, chunk: Chunk, rows: list[np.ndarray], memory: np.ndarray | None) -> list[Planar]:
@@ -89,8 +87,8 @@ class Decoding:
         sizes = np.concatenate([stage.sizes[own] for stage, own in zip(self._stages, rows, strict=True)])
         out = Planar.over(scratch("placed", Planar.bytes_for(sizes)) if memory is None else memory, sizes)
         sources = Sources(self._library.facts, chunk.files, chunk.records)
-        if self._has_small:
-            sources = with_records_for_small_images(sources)
+        if self._library.options.cut:
+            sources = with_all_records(sources, chunk.sources)
         orders = self._orders(rows)
         left = fill_placements(sources, self._placements, orders, self._largest_box, out)
         if len(left):

@@ -115,7 +115,8 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         raise NotStreamable(f"its first members ({', '.join(groups[0])}) have no image beside them")
     if groups and (not found or (wanted and wanted not in found)):
         records.image_field(file.path, options, {field for group in groups for field in group}, [])
-    label, looked_for, others = None, False, {name.lower() for name in options.field_places}
+    label, others = None, {name.lower() for name in options.field_places}
+    searched: set[tuple[str, ...]] = set()  # the kinds of samples in which no label was found
     for group in itertools.chain(groups, later):
         images = [field for field in group if field == wanted] if wanted else _images(group)
         if not images and not (group.keys() & found or _images(group)):
@@ -135,9 +136,9 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
             blobs = {field.partition(".")[0]: Span(each.offset, each.size) for field, each in group.items()}
             yield records.own_record(file.read(meta.offset, meta.size), span, native, blobs.__getitem__, may_lack=True)
             continue
-        if label is None and not (looked_for and options.label_key):
+        if label is None and (*group, *values) not in searched and not (searched and options.label_key):
             label = records.label_field(file.path, options, {*group, *values}, values)
-            looked_for = True
+            searched.add((*group, *values))
         unread = [field for field, each in group.items() if each.size and not _is_text(field, each, label)]
         yield Fields(images[0] if images else "", label, set(unread) - {*images, *others})
         yield records.from_fields(span, values, label, key=member.name.removeprefix("./"))
