@@ -54,6 +54,10 @@ class StreamPart(ABC):
     specimen: Held  # its first sound sample, whose number counts from the part's start
 
     @abstractmethod
+    def urls(self) -> list[str]:
+        """Of the shards."""
+
+    @abstractmethod
     def cursor(self, piece: int) -> Cursor: ...
 
     @abstractmethod

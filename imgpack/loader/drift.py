@@ -68,6 +68,18 @@ class DriftWatch:
                 "loader.set_epoch(epoch) on every rank right before each epoch's loop, or peek on every rank."
             )
 
+    def compare_stream(self, path: str, fingerprint: str) -> None:
+        """After a note. Each rank deals the epoch out by itself, so all must have found the same pieces."""
+        if not self._name or self._has_warned or (store := group_store()) is None:
+            return
+        with contextlib.suppress(RuntimeError):
+            self._has_warned = store.compare_set(f"{self._name}/stream", "", fingerprint) != fingerprint.encode()
+        if self._has_warned:
+            warn(
+                f"{path}: the ranks have found different shards or indexes, so some samples are missed and others "
+                "repeated. Give them all the same URL, and the same index_dir, which every node can read."
+            )
+
     def _new_name(self, store: Any, signature: str) -> str:
         """Loaders with one signature are numbered as they come."""
         rank, _ = group_rank() or (0, 1)

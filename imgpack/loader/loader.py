@@ -33,7 +33,7 @@ from imgpack.loader.schedule import AnySchedule, BucketSchedule, Progress, Sched
 from imgpack.loader.state import OF_A_STREAM, WITH_BUCKETS, read_state, write_state
 from imgpack.loader.streams.deal import StreamOrder
 from imgpack.loader.streams.feed import StreamFeed
-from imgpack.loader.supply import Supply, batches_of, prepared
+from imgpack.loader.supply import Preparer, Supply, batches_of
 
 if TYPE_CHECKING:
     import torch
@@ -70,7 +70,7 @@ class Loader:
 
     batch_sampler = None  # Lightning reads it of whatever has a `sampler`
     _streaming: StreamOrder | None = None
-    _prepare: Callable[[Batch], Any] | None = None
+    _preparer: Preparer | None = None
 
     def __init__(
         self,
@@ -136,7 +136,7 @@ class Loader:
         options = BatchOptions(fields, backend, device, output, threads, prefetch, process, cut, dct_scaling, on_error)
         options = options._replace(layout=layout, fixed_shapes=fixed_shapes, max_objects=max_objects)
         self._maker = BatchMaker(self._view, recipe, batch_size, options)
-        self._prepare = prepare
+        self._preparer = None if prepare is None else Preparer(prepare)
         self._buckets = self._buckets_for(self._maker.spec.recipes[0])
         self._checked_order: OrderCheck | None = None  # of the order that was drawn last
         self._passes = Passes()
@@ -210,7 +210,7 @@ class Loader:
 
         def supply_from(step: int) -> Supply:
             batches = batches_of(maker, new_feed(step), range(step, schedule.steps), self.skipped)
-            return batches if self._prepare is None else prepared(batches, self._prepare)
+            return batches if self._preparer is None else self._preparer.prepared(batches)
 
         supply = supply_from(0)
         end = Progress(epoch + 1)
@@ -310,6 +310,8 @@ class Loader:
         is_random = self._shuffle or self._sampler is not None or self._weights is not None or self._buckets is not None
         if is_random and self._is_shared and this is self._passes.main:
             self._drift.note(self._passes.recent, f"{len(self.dataset)} samples, seed {self._seed}")
+            if self._streaming:
+                self._drift.compare_stream(self._streaming.stream.path, self._fingerprint)
 
     def _take_rank(self, rank: int, world_size: int) -> None:
         is_dealt = getattr(self._sampler, "num_replicas", 1) > 1  # the sampler has done that already

@@ -8,7 +8,7 @@ from imgpack import hashing
 from imgpack.dataset import View
 from imgpack.dataset.joined import JoinedSource
 from imgpack.dataset.stream import Stream
-from imgpack.errors import OptionError
+from imgpack.errors import OptionError, warn
 from imgpack.fields import Labels
 
 STREAM = 0  # of random numbers
@@ -76,7 +76,11 @@ def _source_weights(weights: Any, counts: list[int], why: str) -> np.ndarray:
         raise OptionError(f"With {why}, weights must be one for each source: {sources}. {remedy}.")
     if not np.isfinite(values).all() or values.min() < 0 or not values[np.array(counts) > 0].any():
         raise OptionError(f"weights is {weights!r}; expected none negative, and not all zero.")
-    return np.where(np.array(counts) > 0, values, 0)
+    values = np.where(np.array(counts) > 0, values, 0)
+    if unheard := np.flatnonzero((values > 0) & (np.array(quotas_of(values, sum(counts))) == 0)).tolist():
+        cause = f"weights[{unheard[0]}] is less than one sample of an epoch of {sum(counts):,}"
+        warn(f"{cause}, so that source never gives any. Raise it.")
+    return values
 
 
 def quotas_of(weights: np.ndarray, count: int) -> list[int]:

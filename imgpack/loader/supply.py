@@ -35,27 +35,37 @@ def batches_of(maker: BatchMaker, feed: TableFeed | StreamFeed, steps: range, sk
                 feed.close()
 
 
-def prepared(batches: Supply, function: Callable[[Batch], Any]) -> Supply:
-    """One thread runs the function, so it sees the batches in their order and need not be thread-safe."""
-    futures = _submitted(batches, function)
-    coming: deque[Future[Any]] = deque()
-    try:
-        coming.extend(itertools.islice(futures, 1))
-        while coming:
+class Preparer:
+    """One thread runs the function for all of a loader's passes, so it need not be thread-safe."""
+
+    def __init__(self, function: Callable[[Batch], Any]) -> None:
+        self._function = function
+        self._threads: dict[int, ThreadPoolExecutor] = {}  # by process, since a fork has none of its parent's
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Preparer, (self._function,)
+
+    def prepared(self, batches: Supply) -> Supply:
+        futures = self._submitted(batches)
+        coming: deque[Future[Any]] = deque()
+        try:
             coming.extend(itertools.islice(futures, 1))
-            yield coming.popleft().result()
-    finally:
-        batches.close()
+            while coming:
+                coming.extend(itertools.islice(futures, 1))
+                yield coming.popleft().result()
+        finally:
+            batches.close()
 
+    def _submitted(self, batches: Supply) -> Iterator[Future[Any]]:
+        function = self._function
 
-def _submitted(batches: Supply, function: Callable[[Batch], Any]) -> Iterator[Future[Any]]:
-    def apply(batch: Batch) -> Any:
-        return batch if (result := function(batch)) is None else result
+        def apply(batch: Batch) -> Any:
+            return batch if (result := function(batch)) is None else result
 
-    thread = ThreadPoolExecutor(1, "imgpack-prepare")  # which ends when it is dropped
-    try:
-        yield from map(lambda batch: thread.submit(apply, batch), batches)  # noqa: C417 - a loop would hold the batch
-    except Exception as error:  # a batch's error waits for that batch's turn
-        failed: Future[Any] = Future()
-        failed.set_exception(error)
-        yield failed
+        thread = self._threads.setdefault(os.getpid(), ThreadPoolExecutor(1, "imgpack-prepare"))  # it ends when dropped
+        try:
+            yield from map(lambda batch: thread.submit(apply, batch), batches)  # noqa: C417 - a loop would hold the batch
+        except Exception as error:  # a batch's error waits for that batch's turn
+            failed: Future[Any] = Future()
+            failed.set_exception(error)
+            yield failed

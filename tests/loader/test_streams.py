@@ -6,13 +6,18 @@ import os
 import pickle
 import random
 import shutil
+import threading
+import time
+import warnings
 
 import numpy as np
 import pytest
+import torch
 
 import imgpack
 from imgpack import augment
 from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning, OptionError, StorageError
+from imgpack.loader import drift
 from tests.support import cli
 from tests.support.foreign import write_tar
 from tests.support.servers import Proxy, faults, on_s3, served
@@ -289,3 +294,68 @@ def test_a_mosaic_takes_its_partners_from_the_window_and_resumes_exactly(shaped_
     rest, resumed = list(batches), list(second)
     assert np.array_equal(*(np.concatenate([batch.images for batch in each]) for each in (rest, resumed)))
     assert sum(len(boxes) for batch in rest for boxes in batch.fields["boxes"]) > 9
+
+
+@pytest.mark.parametrize("batch_size", [4, 8, 23])
+def test_drop_last_does_not_hide_samples_beyond_a_count(tmp_path, batch_size):
+    folder = write_tars(tmp_path / "tars", [15, 16, 15], stats=False)
+    (folder / "sizes.json").write_text(json.dumps({f"{shard:05d}.tar": 15 for shard in range(3)}))
+    dataset = imgpack.open(folder, stream=True)
+    with pytest.raises(DamagedError, match=r"00001.tar: it holds 16 samples"):
+        epoch_of(loader_of(dataset, batch_size, drop_last=True))
+    loader = loader_of(dataset, batch_size, drop_last=True, on_error="skip")
+    with pytest.warns(ImgpackWarning, match="Skipping damaged"):
+        epoch_of(loader)
+    assert loader.skipped == ["000000030.png"]
+
+
+def test_a_shard_that_is_stated_to_be_empty_must_be(tmp_path):
+    folder = write_tars(tmp_path / "tars", [3, 0, 3])
+    write_tar(folder / "00001.tar", members_of(99))
+    with pytest.raises(DamagedError, match=r"00001.tar: it holds samples, but none were stated"):
+        imgpack.open(folder, stream=True)
+
+
+def test_what_would_repeat_samples_or_have_no_effect_is_told(root, tmp_path):
+    with pytest.warns(ImgpackWarning, match="Several sources have .*00001.tar"):
+        imgpack.open([root / "others", root / "others" / "00001.tar"], stream=True)
+    with pytest.warns(ImgpackWarning, match="only with cache_dir"):
+        imgpack.open(root / "others", stream=True, cache_size="1GB")
+    with pytest.warns(ImgpackWarning, match="has no index of these shards"):
+        imgpack.open(root / "others", stream=True, index_dir=tmp_path)
+    with pytest.warns(ImgpackWarning, match=r"weights\[1\] is less than one sample"):
+        loader_of(imgpack.open([root / "tars", root / "others"], stream=True), weights=[1000, 1])
+
+
+def test_ranks_notice_that_only_one_has_an_index_that_changes_the_order(tmp_path, monkeypatch):
+    folder = write_parquets(
+        tmp_path / "parquet", [40, 40], side=128, row_group_size=10, compression="none", use_dictionary=False
+    )
+    with served(tmp_path) as server:
+        cli("index", server.at(folder), "--index-dir", tmp_path / "index")
+        store = torch.distributed.HashStore()
+        monkeypatch.setattr(drift, "group_store", lambda: store)
+
+        def run(rank, **options):
+            monkeypatch.setattr(drift, "group_rank", lambda: (rank, 3))
+            epoch_of(loader_of(streamed(server, folder, **options), rank=rank, world_size=3))
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", ImgpackWarning)
+            run(0)
+            run(1)
+        with pytest.warns(ImgpackWarning, match="different shards or indexes"):
+            run(2, index_dir=tmp_path / "index")
+
+
+def test_prepare_sees_one_batch_at_a_time_even_after_a_peek(root):
+    lock = threading.Lock()
+
+    def alone(batch):
+        assert lock.acquire(blocking=False)
+        time.sleep(0.1)
+        lock.release()
+
+    loader = loader_of(imgpack.open(root / "others"), 10, prepare=alone)
+    next(iter(loader))
+    assert len(list(zip(loader, loader, strict=True))) == 2

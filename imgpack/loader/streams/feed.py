@@ -1,6 +1,7 @@
 """Reads one rank's windows ahead of the loader, and hands their samples to the batch maker."""
 
 import itertools
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,6 +26,12 @@ class _Queued:
         self.round_number = round_number
         self.start = start  # of what has not been taken yet
         self.stop = stop
+        self._has_told = False
+
+    def surplus(self) -> list[Lost]:
+        """Only the first time, so that it is told even if the pass stops within this window."""
+        has_told, self._has_told = self._has_told, True
+        return [] if has_told else self.read.result().surplus
 
 
 class _Taken(NamedTuple):
@@ -65,15 +72,18 @@ class _SourceQueue:
     def take(self, count: int, on_surplus: Callable[[list[Lost]], None]) -> Iterator[_Taken]:
         while count:
             queued = self._queue[0]
-            window, surplus = queued.read.result()
+            on_surplus(queued.surplus())
             places = np.arange(queued.start, min(queued.start + count, queued.stop))
-            yield _Taken(window, places, queued.round_number)
+            yield _Taken(queued.read.result().held, places, queued.round_number)
             count -= len(places)
             queued.start += len(places)
             if queued.start == queued.stop:
                 self._queue.popleft()
-                if surplus:
-                    on_surplus(surplus)
+
+    def surplus_of_rest(self) -> list[Lost]:
+        """`drop_last` may leave out the last windows, in which the pieces end."""
+        self.ask_for(sys.maxsize, prepares=False)
+        return [lost for queued in self._queue for lost in queued.surplus()]
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
@@ -121,7 +131,7 @@ class StreamFeed:
             if pending and not all(map(_SourceQueue.has, self._queues, counts)):
                 return
             self._sources = self._sources[len(sources) :]
-            pending += self._submit(sources, counts, sizes)
+            pending += self._submit(sources, counts, sizes, is_last=steps.stop == self._schedule.steps)
 
     def close(self) -> None:
         for queue in self._queues:
@@ -132,11 +142,15 @@ class StreamFeed:
             self._sources = np.concatenate([self._sources, next(self._more_sources)])
         return self._sources[:count]
 
-    def _submit(self, sources: np.ndarray, counts: list[int], sizes: list[tuple[int, int]]) -> list[Ticket]:
+    def _submit(
+        self, sources: np.ndarray, counts: list[int], sizes: list[tuple[int, int]], is_last: bool
+    ) -> list[Ticket]:
         stream = self._order.stream
         surplus: list[Lost] = []
         by_source = zip(self._queues, counts, strict=True)
         taken = [each for queue, count in by_source for each in queue.take(count, surplus.extend)]
+        if is_last:
+            surplus += [lost for queue in self._queues for lost in queue.surplus_of_rest()]
         # A sample's random choices go by its number, so that they do not depend on the ranks.
         positions = [each.window.numbers[each.places] + each.round_number % 2**20 * len(stream) for each in taken]
         if padding := sizes[-1][1]:
@@ -152,8 +166,8 @@ class StreamFeed:
         cuts = np.cumsum([sum(size) for size in sizes[:-1]], dtype=int)
         by_step = np.split(np.hstack(rows)[:, in_turn], cuts, axis=1)
         batches = zip(by_step, np.split(np.concatenate(positions)[in_turn], cuts), strict=True)
-        *tickets, last = self._maker.submit_held(Held.joined(parts), list(batches), self._key)
-        return [*tickets, last._replace(surplus=surplus)]
+        first, *others = self._maker.submit_held(Held.joined(parts), list(batches), self._key)
+        return [first._replace(surplus=surplus), *others]
 
     def _partners_in(self, window: Held) -> np.ndarray | None:
         if not self._maker.takes_partners:

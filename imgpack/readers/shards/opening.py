@@ -3,6 +3,7 @@
 import itertools
 import os
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from imgpack.dataset import Dataset
 from imgpack.dataset.manifest import WHOLE
 from imgpack.dataset.stream import Stream, StreamPart
 from imgpack.dataset.stream_dataset import stream_of
-from imgpack.errors import ImgpackError, OptionError, listed
+from imgpack.errors import ImgpackError, OptionError, listed, warn
 from imgpack.options import OpenOptions, PathLike, flag_of, warn_of_idle
 from imgpack.readers import pack
 from imgpack.readers.formats.find import not_data
@@ -54,6 +55,7 @@ def open_stream(sources: list[PathLike | Dataset], options: OpenOptions) -> Stre
     like = (specimens[0] if len(parts) == 1 else join_splits(specimens))[WHOLE]
     stream = Stream(parts, source_counts, like)
     _warn_of_idle_options(stream, sources, options)
+    _warn_of_repeats(stream)
     return stream
 
 
@@ -73,6 +75,10 @@ def _warn_of_idle_options(stream: Stream, sources: list[Any], options: OpenOptio
         ("id_column", "decimal"): (False, "tables"),
         _OF_SCANNERS: (not all(part.is_pack for part in stream.parts), "another tool's files"),
         ("classes", "label_base"): (view.classified.has_classes or bool(view.fields.masks), "data that has classes"),
+        ("cache_size",): (
+            bool(options.cache_dir) or any(part.is_pack for part in stream.parts),
+            "a cache, which a stream has only with cache_dir",
+        ),
         ("storage_options",): (any(map(is_url, [*paths, os.fspath(options.index_dir or "")])), "URLs"),
     }
     for names, (is_used, purpose) in uses.items():
@@ -80,6 +86,14 @@ def _warn_of_idle_options(stream: Stream, sources: list[Any], options: OpenOptio
             warn_of_idle(stream.path, options, names, purpose)
         if not paths:
             return
+
+
+def _warn_of_repeats(stream: Stream) -> None:
+    if len(stream.parts) == 1:
+        return
+    times = Counter(url for part in stream.parts for url in part.urls())
+    if repeated := [url for url, count in times.items() if count > 1]:
+        warn(f"Several sources have {listed(repeated, 2)}, whose samples therefore repeat. Name each shard once.")
 
 
 def _groups(sources: list[PathLike | Dataset], options: OpenOptions) -> Iterator[Stream | list[Store]]:
@@ -126,21 +140,30 @@ def _counted(shards: Shards, options: OpenOptions) -> Pieces:
     format = format_by_name(shards.names[0]) or _format_by_content(shards, options)
     if counts and by_range:
         return IndexedPieces(shards, format, options, counts)
-    if format == "parquet":
-        return RowGroupPieces(shards, options)
+    pieces = RowGroupPieces(shards, options) if format == "parquet" else _scanned(shards, format, options, counts)
+    if counts is None and options.index_dir:
+        cause = f"{os.fspath(options.index_dir)} has no index of these shards, so they are streamed without one"
+        warn(f"{shards.path}: {cause}. {_index_them(shards, options)}.")
+    return pieces
+
+
+def _scanned(shards: Shards, format: str, options: OpenOptions, counts: list[int] | None) -> Pieces:
+    """`counts` are the index's."""
     if counts and not READERS[format].is_sequential:
         cause = (
             f"its images are compressed or encoded within the {READERS[format].title} files, so they cannot be streamed"
         )
         raise ImgpackError(f"{shards.path}: {cause}. Pack them, and stream the pack.")
     stated = counts or stated_counts(shards, format)
-    uncounted = [url for url, count in zip(urls, stated, strict=True) if count is None]
+    uncounted = [shards.folder.where(name) for name, count in zip(shards.names, stated, strict=True) if count is None]
     if uncounted or not READERS[format].is_sequential:
         cause = (
             f"no file says how many samples {listed(uncounted, 2)} hold" if uncounted else "its format needs an index"
         )
         raise ImgpackError(f"{shards.path}: {cause}. {_index_them(shards, options)}.")
-    return ScannedPieces(shards, format, options, [count or 0 for count in stated])
+    pieces = ScannedPieces(shards, format, options, [count or 0 for count in stated])
+    pieces.check_empty_shards()
+    return pieces
 
 
 def _format_by_content(shards: Shards, options: OpenOptions) -> str:

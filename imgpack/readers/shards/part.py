@@ -49,6 +49,9 @@ class ShardPart(StreamPart):
             )
             warn(f"{self.path}: {cause}. {remedy}.")
 
+    def urls(self) -> list[str]:
+        return list(map(self._pieces.url, range(len(self.names))))
+
     def cursor(self, piece: int) -> Cursor:
         return self._pieces.cursor(piece)
 

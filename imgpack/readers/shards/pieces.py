@@ -7,8 +7,9 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from imgpack.dataset import View
-from imgpack.errors import ImgpackError, LostFileError
+from imgpack.errors import DamagedError, ImgpackError, LostFileError, StorageError
 from imgpack.options import OpenOptions
+from imgpack.parallel import ordered_map
 from imgpack.readers.caching import cache_of, read_through_cache
 from imgpack.readers.formats.find import not_data
 from imgpack.readers.formats.raw_pixels import LaidOutSource
@@ -16,7 +17,7 @@ from imgpack.readers.formats.records import Classes
 from imgpack.readers.formats.registry import READERS
 from imgpack.readers.formats.scan import longer_list, records
 from imgpack.readers.shards.indexed import identities_of
-from imgpack.readers.shards.items import Description
+from imgpack.readers.shards.items import Description, Item
 from imgpack.readers.shards.listing import Shards
 from imgpack.readers.shards.ranged import Ranged, RangedCursor
 from imgpack.readers.shards.saved import AGAIN, Seal, ShardIndex
@@ -26,6 +27,8 @@ from imgpack.readers.shards.tables import ShardTable, chosen_table
 from imgpack.storage.remote.blocks import BLOCK, BlockFile
 from imgpack.storage.remote.place import RemoteFiles
 from imgpack.storage.remote.store import Info
+
+_AT_ONCE = 32  # shards that are being looked into
 
 
 class Pieces(ABC):
@@ -88,6 +91,22 @@ class ScannedPieces(Pieces):
     def cursor(self, piece: int) -> ScanningCursor | RangedCursor:
         described = ScannedPiece(self.url(piece), 0, int(self.counts[piece]), self.classes)
         return ScanningCursor(described, lambda row: self._scanning(piece), self.options)
+
+    def check_empty_shards(self) -> None:
+        """No epoch opens a shard that is stated to have no samples, so none would notice that it has some."""
+        empty = np.flatnonzero(self.counts == 0).tolist()
+        for shard, has_samples in zip(empty, ordered_map(self._has_samples, empty, _AT_ONCE), strict=True):
+            if has_samples:
+                remedy = "Correct its count, or run `imgpack index`, which counts them"
+                raise DamagedError(f"{self.url(shard)}: it holds samples, but none were stated for it. {remedy}.")
+
+    def _has_samples(self, shard: int) -> bool:
+        try:
+            return isinstance(self.cursor(shard).read([0], _AT_ONCE)[0], Item)
+        except StorageError:
+            raise
+        except ImgpackError:  # an empty file is of no format
+            return False
 
     def _scanning(self, shard: int) -> Scanning:
         info = self.info(shard)
