@@ -293,6 +293,27 @@ def test_what_it_cannot_do_is_refused_by_name(photos, options):
         pipeline(photos, **options)
 
 
+def test_a_stream_is_refused(packs):
+    with pytest.raises(OptionError, match="without stream=True"):
+        pipeline(imgpack.open(packs["webdataset"], stream=True))
+
+
+def test_sources_are_mixed_in_blocks_as_the_loader_mixes_them(photos):
+    dataset = imgpack.open(photos)
+    sources = [dataset.subset(range(10)), dataset.subset(range(10, 26))]
+    order = taken(ranks(imgpack.open(sources), 1, random_shuffle="block", weights=[3, 1]))
+    assert order == loaders_order(sources, 0, shuffle="block", weights=[3, 1])
+
+
+def test_weights_are_those_of_the_whole_dataset_when_empty_images_are_skipped(tmp_path):
+    dataset = imgpack.open(tmp_path / "images", annotations=shapes.write(tmp_path, 8)["annotations"])
+    filled = [at for at, sample in enumerate(dataset) if len(sample.fields["boxes"])]
+    assert len(filled) < len(dataset)
+    weights = np.arange(len(dataset)) == filled[-1]
+    indices = outputs(lambda: reader(dataset, skip_empty=True, weights=weights, indices=True), 4)[-1]
+    assert np.ravel(indices).tolist() == [filled[-1]] * 4
+
+
 def test_what_would_repeat_or_lose_samples_is_refused(photos):
     running = iterator(pipeline(photos))
     next(running)

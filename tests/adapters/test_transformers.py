@@ -76,6 +76,18 @@ def test_perfect_boxes_score_one_against_the_sources_own_file(hf, source, kind, 
         assert result["bbox"] == pytest.approx(given["bbox"], abs=0.01)
 
 
+def test_results_go_by_name_if_the_evaluated_dataset_numbers_its_classes_otherwise(hf, source):
+    dataset, config = imgpack.open(source / "packed/val"), hf.DetrConfig(id2label=NAMED)
+    collator = DetrCollator(config, dataset)
+    labels = collator(items_of(dataset, SHRUNK))["labels"]
+    found = collator.detections(perfect_outputs(labels, config), labels)
+    expected = coco_results(found, dataset, 0.5)
+    assert coco_results(found, imgpack.open(source / "packed/val", classes=dataset.classes[::-1]), 0.5) == expected
+    fewer = imgpack.open(source / "packed/val", class_map={dataset.classes[0]: None})
+    with pytest.warns(imgpack.errors.ImgpackWarning, match="lacks the classes of"):
+        assert coco_results(found, fewer, 0.5) == [x for x in expected if x["category_id"] != dataset.category_ids[0]]
+
+
 def test_perfect_masks_score_one(hf, source):
     dataset = imgpack.open(source / "images", annotations=source / "coco.json").subset(range(8))
     collator = Mask2FormerCollator(hf.Mask2FormerConfig(id2label=NAMED), dataset)
@@ -149,7 +161,7 @@ def test_class_masks_are_padded_with_what_the_loss_ignores(hf, shaped):
         assert masks.bool().equal(own == classes[:, None, None])
 
 
-def test_mistakes_are_named(hf, shaped, photos):
+def test_mistakes_are_named(hf, shaped, photos, source):
     config, two = hf.DetrConfig(id2label=NAMED), shaped.subset([0, 1])
     collator = DetrCollator(config, shaped)
     labels = collator(items_of(two, SHRUNK, OBJECTS[:3]))["labels"]
@@ -166,6 +178,7 @@ def test_mistakes_are_named(hf, shaped, photos):
         (lambda: coco_results((torch.zeros(2, 3),), two), "raw outputs"),
         (lambda: coco_results(found, shaped.subset([2])), "the evaluated dataset"),
         (lambda: coco_truth(shaped.subset([0, 0])), "same id"),
+        (lambda: DetrCollator(config, imgpack.open(source / "packed/val", stream=True)), "without stream=True"),
     ):
         with pytest.raises(imgpack.ImgpackError, match=cause):
             mistake()

@@ -18,7 +18,7 @@ class Feeder:
 
     def __init__(self, options: ReaderOptions, batch_size: int, threads: int) -> None:
         self.outputs = ReaderOutputs(options.open(), options)
-        self.steps = ReaderSteps(self.outputs.view, options, batch_size)
+        self.steps = ReaderSteps(self.outputs.view, options, batch_size, self.outputs.weights)
         self.has_started = False
         least = _LEAST_REMOTE_AHEAD if self.outputs.view.source.is_remote else _LEAST_AHEAD
         self._ahead = options.prefetch_queue_depth or max(threads, least)

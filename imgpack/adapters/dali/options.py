@@ -68,8 +68,6 @@ class ReaderOptions:
         check_choice("random_shuffle", self.shuffle, (False, True, "block"))
         if self.prefetch_queue_depth is not None:
             check_at_least("prefetch_queue_depth", self.prefetch_queue_depth, 1)
-        if self.weights is not None and self.shuffle == "block":
-            raise OptionError('random_shuffle="block" and weights each set the order. Give one of them.')
         if isinstance(self.source, Dataset) and (self.file_list or self.annotations_file):
             raise OptionError("file_list and annotations_file go with a path. Give them to imgpack.open instead.")
 

@@ -42,6 +42,8 @@ class ReaderOutputs:
     def __init__(self, whole: View, options: ReaderOptions) -> None:
         self._places = _samples_to_read(whole, options.boxes)  # in the user's dataset
         self.view = view = whole.subset(self._places) if len(self._places) < len(whole) else whole
+        is_by_sample = np.shape(options.weights) == (len(whole),)
+        self.weights = np.asarray(options.weights)[self._places] if is_by_sample else options.weights
         self._options = options
         self._is_sound = np.full(len(view), view.source.manifest is not None)  # packing has examined every image
         objects = view.fields.objects

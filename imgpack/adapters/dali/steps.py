@@ -30,13 +30,13 @@ class EpochStep(NamedTuple):
 
 
 class ReaderSteps:
-    def __init__(self, view: View, options: ReaderOptions, batch_size: int) -> None:
+    def __init__(self, view: View, options: ReaderOptions, batch_size: int, weights: Any) -> None:
         self.view = view
         self.options = options
         self.seed = options.seed
         self.whole = _FullSteps(len(view), batch_size, options.num_shards)
         self._start = Progress(0)
-        self._weights = None if options.weights is None else order.sample_weights(view, options.weights)
+        self._weights = None if weights is None else order.checked_weights(view, None, weights, options.shuffle)
         self._orders: dict[int, np.ndarray] = {}  # by epoch
 
     @cached_property

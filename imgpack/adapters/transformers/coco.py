@@ -1,6 +1,5 @@
 """Predictions and annotations in the forms that pycocotools reads."""
 
-import itertools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,8 +11,9 @@ from imgpack.adapters.transformers import collating
 from imgpack.dataset import View
 from imgpack.dataset.frames import picture_sizes
 from imgpack.dataset.items import image_ids
-from imgpack.errors import OptionError
+from imgpack.errors import OptionError, counted, warn
 from imgpack.fields import OBJECTS, OUTLINES, Objects, Outlines, Routes, as_run_lengths, boxes_as
+from imgpack.tools.coco_file import category_ids_of
 
 _AT_ONCE = 1024  # samples
 
@@ -23,25 +23,32 @@ def coco_results(predictions: Any, dataset: Any, threshold: float = 0.0) -> list
 
     predictions: What the Trainer gives `compute_metrics` or returns from `predict`, if a collator's `detections` is its
         `preprocess_logits_for_metrics`. In a loop of your own, what `detections` returns, or a list of those.
-    dataset: The one that was evaluated.
+    dataset: The one that was evaluated. Its classes are matched with the collator's by name.
     threshold: The least score.
     """
     view = collating.view_behind(dataset)
-    category_ids = _category_ids(collating.objects_of(view))
+    objects = collating.objects_of(view)
+    category_ids = dict(zip(collating.class_digests(objects.classes), category_ids_of(objects), strict=True))
     ids = {collating.id_digest(image_id): image_id for image_id in _distinct_ids(view)}
-    results = []
+    results, strays = [], 0
     for found in _by_image(getattr(predictions, "predictions", predictions)):
         image_id = ids.get(int(found["id_digest"]))
         if image_id is None:
             raise OptionError(f"{view.path} lacks some images of these predictions. Give the evaluated dataset.")
         is_kept = (found["labels"] != collating.NO_CLASS) & (found["scores"] >= threshold)
+        is_known = np.isin(found["class_digests"], list(category_ids))
+        strays += np.count_nonzero(is_kept & ~is_known)
+        is_kept &= is_known
         if "boxes" in found:
             name, places = "bbox", boxes_as("XYWH", found["boxes"][is_kept]).tolist()
         else:
             name, places = "segmentation", list(map(_run_lengths, found[OUTLINES][is_kept]))
-        each = zip(found["labels"][is_kept].tolist(), found["scores"][is_kept].tolist(), places, strict=True)
-        for label, score, place in each:
-            results.append({"image_id": image_id, "category_id": category_ids[label], name: place, "score": score})
+        each = zip(found["class_digests"][is_kept].tolist(), found["scores"][is_kept].tolist(), places, strict=True)
+        for kind, score, place in each:
+            results.append({"image_id": image_id, "category_id": category_ids[kind], name: place, "score": score})
+    if strays:
+        cause = f"it lacks the classes of {counted(strays, 'prediction')}, so the results leave those out"
+        warn(f"{view.path}: {cause}. Open it with the classes of the collator's dataset, as classes=train.classes.")
     return results
 
 
@@ -54,7 +61,7 @@ def coco_truth(dataset: Any, *, masks: bool = False) -> Any:
 
     view = collating.view_behind(dataset)
     objects = collating.objects_of(view)
-    category_ids = _category_ids(objects)
+    category_ids = category_ids_of(objects)
     images = []
     annotations: list[dict[str, Any]] = []
     for image, rows in _annotated_images(view, masks):
@@ -89,13 +96,6 @@ def _by_image(predictions: Any) -> Iterator[dict[str, np.ndarray]]:
 
 def _run_lengths(mask: np.ndarray) -> dict[str, Any]:
     return as_run_lengths(mask) | {"size": list(mask.shape)}
-
-
-def _category_ids(objects: Objects) -> list[int]:
-    """The source's own. A class that has none gets one above them."""
-    ids = objects.category_ids or [None] * len(objects.classes)
-    unused = itertools.count(max((number for number in ids if number is not None), default=0) + 1)
-    return [next(unused) if number is None else number for number in ids]
 
 
 def _annotated_images(view: View, masks: bool) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:

@@ -105,6 +105,11 @@ def id_digest(image_id: Any) -> int:
     return int.from_bytes(hashlib.blake2b(repr(image_id).encode(), digest_size=7).digest(), "little")
 
 
+def class_digests(classes: Sequence[str]) -> list[int]:
+    """Classes that share a name are told apart by their order."""
+    return [id_digest((name, classes[:at].count(name))) for at, name in enumerate(classes)]
+
+
 def no_way_back() -> OptionError:
     cause = "The way back to the source's pixels is known only under a recipe"
     return OptionError(f"{cause}. Evaluate on to_torch(recipe), whatever transform you train with.")
@@ -127,6 +132,8 @@ class ModelClasses:
             raise OptionError(f"{view.path} {cause}. Make the model with id2label=dict(enumerate(dataset.classes)).")
         self._classes = torch.full((config.num_labels,), NO_CLASS)
         self._classes[self._labels] = torch.arange(len(classes))
+        self._digests = torch.full((config.num_labels,), NO_CLASS)
+        self._digests[self._labels] = torch.tensor(class_digests(classes), dtype=torch.int64)
 
     def objects_in(self, targets: Sequence[Target], crowds: bool) -> list[Instances]:
         """With corners for boxes, and the model's labels."""
@@ -142,8 +149,10 @@ class ModelClasses:
     def needed(self, crowds: bool) -> list[str]:
         return ["boxes", "labels", *([] if crowds or "iscrowd" not in self.objects.parts else ["iscrowd"])]
 
-    def classes_of(self, labels: torch.Tensor) -> torch.Tensor:
-        return self._classes.to(labels.device)[labels]
+    def classes_of(self, labels: torch.Tensor) -> dict[str, torch.Tensor]:
+        """By number, and by name too, since the dataset that is evaluated may number its classes otherwise."""
+        tables = {"labels": self._classes, "class_digests": self._digests}
+        return {name: table.to(labels.device)[labels] for name, table in tables.items()}
 
 
 def _are_in_order(classes: list[str], labels: dict[str, int], count: int) -> bool:

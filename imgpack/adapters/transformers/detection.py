@@ -75,7 +75,7 @@ class DetrCollator:
         scores, queries, found = self._best(logits.detach().float())
         boxes = boxes.detach().float().take_along_dim(queries[..., None], 1)
         boxes = _moved_boxes(boxes, to_source.to(boxes))
-        return {"id_digest": digests, "scores": scores, "labels": self._classes.classes_of(found), "boxes": boxes}
+        return {"id_digest": digests, "scores": scores, "boxes": boxes} | self._classes.classes_of(found)
 
     def _best(self, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The score, query and label of as many detections as there are queries, as the models' processors choose."""

@@ -82,9 +82,9 @@ class Mask2FormerCollator:
             # As in the paper, a score also counts how sure the model is of the mask's pixels.
             scores[at] *= (logits.sigmoid() * is_inside).sum((1, 2)) / is_inside.sum((1, 2)).clamp(min=1)
             masks.append(_in_source(logits, target, collating.largest(images)))
-        labels = self._segments.classes_of(places % chances.shape[2])
+        classes = self._segments.classes_of(places % chances.shape[2])
         digests = torch.tensor([collating.id_digest(target["image_id"]) for target in targets])
-        return {"id_digest": digests, "scores": scores, "labels": labels, "masks": masks}
+        return {"id_digest": digests, "scores": scores, "masks": masks, **classes}
 
 
 class _ClassMasks:
