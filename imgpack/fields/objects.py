@@ -140,7 +140,7 @@ def shared_ids(classes: list[str], each: list[dict[str, Any]], where: str) -> li
     pairs = {(name, number) for ids in each for name, number in ids.items() if number is not None}
     if len(pairs) > min(len({name for name, _ in pairs}), len({number for _, number in pairs})):
         cause = "its sources give the classes different ids, so `category_ids` is None"
-        warn(f"{where}: {cause}. Labels are matched by name, and each object keeps its own `category_id`.")
+        warn(f"{where}: {cause}. Labels are matched by name, and any `category_id` field keeps each object's own.")
         return []
     ids = dict(pairs)
     return [ids.get(name) for name in classes] if ids else []

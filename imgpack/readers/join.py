@@ -11,7 +11,7 @@ from imgpack.dataset import FieldStore, Reading, View
 from imgpack.dataset.index import decode_key, first_uses, may_repeat
 from imgpack.dataset.joined import JoinedSource, end_to_end, joined_fields
 from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE
-from imgpack.errors import ImgpackError, warn
+from imgpack.errors import ImgpackError, counted, warn
 from imgpack.fields import field_conflict
 
 
@@ -46,12 +46,19 @@ def _with_shared_fields(parts: list[View], groups: dict[str, list[View]]) -> lis
         if lost := [name for name in part.fields.parts if name not in shared]:
             note = f"the {', '.join(lost)} of {part.path}, which not all sources have"
             cause = f"its fields {', '.join(lost)} are left out, since the join has only those that all sources share"
+            if "iscrowd" in lost and "boxes" in shared and (crowds := _crowds_in(part)):
+                cause += f". Its {counted(crowds, 'crowd')} will then be trained on and scored as single objects"
             remedy = f"Add them to the other sources, or confirm it with --drop-fields {','.join(lost)}"
             warn(f"{part.path}: {cause}. {remedy}.")
             reading = part.reading._replace(left_out=(*part.reading.left_out, note))
             part = part.changed(new_fields=part.fields.without(lost), reading=reading)
         narrowed.append(part)
     return narrowed
+
+
+def _crowds_in(view: View) -> int:
+    objects = view.fields.object_rows(view.rows())
+    return int(np.count_nonzero(objects.columns.get("iscrowd", ()))) if objects else 0
 
 
 def _join(parts: list[View], classes: list[str]) -> View:

@@ -43,6 +43,16 @@ def test_a_join_has_the_shared_fields_and_names_the_rest(rich, voc, tmp_path):
         assert annotated.objects_of(dataset, 4) == (annotated.BOXES, annotated.NAMES)
 
 
+def test_a_join_says_that_crowds_become_single_objects(rich, voc, tmp_path):
+    given = json.loads(rich[1]["annotations"].read_text())
+    for at, each in enumerate(given["annotations"]):
+        each["iscrowd"] = int(at < 2)
+    (tmp_path / "crowded.json").write_text(json.dumps(given))
+    with pytest.warns(imgpack.ImgpackWarning) as caught:
+        imgpack.open([imgpack.open(rich[0], annotations=tmp_path / "crowded.json"), voc])
+    assert "Its 2 crowds will then be trained on" in str(caught[0].message)
+
+
 def test_the_remedy_of_the_warning_silences_it(rich, voc, recwarn):
     first = imgpack.open(rich[0], **rich[1])
     imgpack.open([first, voc])

@@ -37,7 +37,7 @@ def coco_results(predictions: Any, dataset: Any, threshold: float = 0.0) -> list
             raise OptionError(f"{view.path} lacks some images of these predictions. Give the evaluated dataset.")
         is_kept = (found["labels"] != collating.NO_CLASS) & (found["scores"] >= threshold)
         is_known = np.isin(found["class_digests"], list(category_ids))
-        strays += np.count_nonzero(is_kept & ~is_known)
+        strays += int((is_kept & ~is_known).sum())
         is_kept &= is_known
         if "boxes" in found:
             name, places = "bbox", boxes_as("XYWH", found["boxes"][is_kept]).tolist()

@@ -23,7 +23,7 @@ def setup(results: Results) -> dict[str, str]:
     classes = f", {source['classes']:,} classes ({names})" if source["classes"] else ""
     drawn = f"{sample['count']:,} images ({sample['distinct']:,} distinct), {decimal(sample['bytes'])}, "
     drawn += "read in place" if sample["linked"] else "copied to the scratch storage"
-    drawn += "" if sample["has_classes"] else "; all given one class"
+    drawn += "" if sample["has_classes"] or sample.get("fields") else "; all given one class"
     if fields := sample.get("fields"):
         drawn += f"; loaded with {', '.join(fields)}"
     if fields := sample.get("fields_left_out"):
