@@ -17,15 +17,15 @@ from imgpack.tools.compiling import compile_everything
 from large_index import Figures, Peak, in_processes, memory
 
 SHARDS, IN_A_SHARD, RANKS = 100_000, 10_000, 64
-BATCH_SIZE, BATCHES = 64, 150
+BATCH_SIZE, BATCHES = 64, 250
 
 
-def rank(url: str) -> Figures:
+def rank(url: str, dtype: str) -> Figures:
     peak, fetched, started = Peak(), peer_shards.fetched_bytes(), time.perf_counter()
     dataset = imgpack.open(url, stream=True, captions="txt")
     opened = time.perf_counter()
     options = {"rank": 5, "world_size": RANKS, "output": "numpy"}
-    loader = imgpack.Loader(dataset, BATCH_SIZE, augment.training(224), shuffle=True, **options)
+    loader = imgpack.Loader(dataset, BATCH_SIZE, augment.training(224, dtype=dtype), shuffle=True, **options)
     batches = iter(loader)
     next(batches)
     figures = {"samples": len(dataset), "open, s": opened - started, "first batch, s": time.perf_counter() - started}
@@ -35,21 +35,26 @@ def rank(url: str) -> Figures:
     return figures | {"peak private MB": peak.bytes / 1e6, "resident MB": memory("Rss") / 1e6}
 
 
+def measure(images: list[bytes], holder: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=holder) as work:
+        shard = Path(work, "real/0.tar").absolute()
+        peer_shards.write_tar(shard, peer_shards.rows(images, IN_A_SHARD))
+        peer_shards.write_aliases(shard, Path(work, "many"), SHARDS, IN_A_SHARD)
+        with peer_shards.server(Path(work)) as url:
+            for dtype in ("float32", "uint8"):
+                figures = in_processes(rank, (f"{url}/many/{{000000..{SHARDS - 1:06d}}}.tar", dtype))
+                rounded = json.dumps({name: round(value, 1) for name, value in figures.items()})
+                print(f"Shards of {shard.stat().st_size / 1e9:.2f} GB, {dtype}: {rounded}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path, help="class folders of ImageNet-like JPEGs")
     parser.add_argument("work", type=Path)
     args = parser.parse_args()
     compile_everything()
-    with tempfile.TemporaryDirectory(dir=args.work) as work:
-        shard = Path(work, "real/0.tar").absolute()
-        peer_shards.write_tar(shard, peer_shards.rows(peer_shards.jpegs(args.photos, None), IN_A_SHARD))
-        peer_shards.write_aliases(shard, Path(work, "many"), SHARDS, IN_A_SHARD)
-        print(f"The shard has {shard.stat().st_size / 1e9:.2f} GB.")
-        with peer_shards.server(Path(work)) as url:
-            for _ in range(3):
-                figures = in_processes(rank, (f"{url}/many/{{000000..{SHARDS - 1:06d}}}.tar",))
-                print(json.dumps({name: round(value, 1) for name, value in figures.items()}), flush=True)
+    for short_side in (256, None):
+        measure(peer_shards.jpegs(args.photos, short_side), args.work)
 
 
 if __name__ == "__main__":

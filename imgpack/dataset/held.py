@@ -98,6 +98,11 @@ class Held:
             blobs={name: blobs[places] for name, blobs in self.blobs.items()},
         )
 
+    def forget(self, places: np.ndarray) -> None:
+        """Let go of these samples' bytes, which will not be taken again."""
+        for blobs in self.blobs.values():
+            blobs[places] = None
+
     def stand_ins(self, numbers: Sequence[int], keys: Sequence[str], errors: Sequence[DamagedError]) -> "Held":
         """For samples that could not be read. They keep their places, with the first sample's label and fields."""
         copies = self.take(np.zeros(len(numbers), np.int64))

@@ -174,12 +174,17 @@ def _fill_around(spot: Any, fill: np.ndarray, image: np.ndarray) -> None:
                 row[U(x)] = value
 
 
+@inline
+def _room_for_record(file_size: int) -> int:
+    return file_size // 16 + 1024
+
+
 @kernel
 def complete_records(sources: Sources, rows: Integers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The records of these rows, with one made on the spot for each JPEG that has none."""
     files, records, room = sources.files, sources.records, 0
     for row in rows:
-        room += files.ends[row] - files.starts[row] + records.ends[row] - records.starts[row]
+        room += _room_for_record(files.ends[row] - files.starts[row]) + records.ends[row] - records.starts[row]
     joined, end = empty(np.uint8, (room,)), 0
     starts, ends = zeros(np.int64, files.starts.shape), zeros(np.int64, files.starts.shape)
     for row in rows:
@@ -190,7 +195,7 @@ def complete_records(sources: Sources, rows: Integers) -> tuple[np.ndarray, np.n
         if end == starts[row] and data.size and sources.facts[row].decoder == _JPEG:
             header = parse_header(data)
             _, record = walk_and_index(data, header, header.width * header.height >= LEAST_PIXELS)
-            for at in range(record.size if record.size <= data.size else 0):
+            for at in range(record.size if record.size <= _room_for_record(data.size) else 0):
                 joined[end] = record[at]
                 end += 1
         ends[row] = end

@@ -89,8 +89,11 @@ def test_a_billion_samples_need_only_megabytes():
     assert len(set(first)) == 5000 and peak < 40e6
 
 
-@pytest.mark.parametrize(("shards", "in_a_shard", "in_a_class"), [(40, 500, 500), (20, 2000, 100), (200, 100, 20)])
-def test_sorted_classes_mix_as_well_as_with_webdatasets_usual_buffer(shards, in_a_shard, in_a_class):
+@pytest.mark.parametrize(
+    ("shards", "in_a_shard", "in_a_class", "sample_bytes"),
+    [(40, 500, 500, 30_000), (20, 2000, 100, 30_000), (200, 100, 20, 30_000), (64, 1251, 1281, 110_000)],
+)
+def test_sorted_classes_mix_as_well_as_with_webdatasets_usual_buffer(shards, in_a_shard, in_a_class, sample_bytes):
     def classes_in_a_batch(numbers):
         batches = np.array(numbers)[: len(numbers) // 256 * 256].reshape(-1, 256) // in_a_class
         return np.mean([len(set(batch)) for batch in batches])
@@ -99,5 +102,6 @@ def test_sorted_classes_mix_as_well_as_with_webdatasets_usual_buffer(shards, in_
     order = rng.sample(range(shards), shards)
     by_shard = (number for shard in order for number in range(shard * in_a_shard, (shard + 1) * in_a_shard))
     theirs = list(peer("webdataset").shuffle(1000, rng=rng)(by_shard))
-    ours = list(samples_of(StreamOrder(stream_of([in_a_shard] * shards), True, None).deal(0, 0, [], 1), 0))
+    stream = stream_of([in_a_shard] * shards, sample_bytes=sample_bytes)
+    ours = list(samples_of(StreamOrder(stream, True, None).deal(0, 0, [], 1), 0))
     assert classes_in_a_batch(ours) >= classes_in_a_batch(theirs)

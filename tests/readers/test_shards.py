@@ -111,9 +111,10 @@ def test_compressed_shards_stream_and_a_cut_one_is_named(tmp_path, server):
         epoch_of(loader_of(dataset))
 
 
-def test_a_tar_whose_members_are_scattered_needs_its_index(tmp_path, server):
+@pytest.mark.parametrize("first", ["txt", "png"])
+def test_a_tar_whose_members_are_scattered_needs_its_index(tmp_path, server, first):
     members = [each for number in range(12) for each in members_of(number)]
-    write_tar(tmp_path / "data/a.tar", sorted(members, key=lambda member: member[0][-3:], reverse=True))
+    write_tar(tmp_path / "data/a.tar", sorted(members, key=lambda member: not member[0].endswith(first)))
     url = server.at(with_sizes(tmp_path / "data", a=12))
     with pytest.raises(ImgpackError, match="imgpack index"):
         list(imgpack.open(url, stream=True))

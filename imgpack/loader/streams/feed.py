@@ -127,7 +127,7 @@ class StreamFeed:
             sources = self._next_sources(sum(own for own, _ in sizes))
             counts = np.bincount(sources, minlength=len(self._queues)).tolist()
             for queue, count, mixing in zip(self._queues, counts, self._order.mixings, strict=True):
-                queue.ask_for(count if is_first else count + mixing.window * 3 // 4, prepares=not is_first)
+                queue.ask_for(count if is_first else count + mixing.window // 2, prepares=not is_first)
             if pending and not all(map(_SourceQueue.has, self._queues, counts)):
                 return
             self._sources = self._sources[len(sources) :]
@@ -162,6 +162,8 @@ class StreamFeed:
             with_partners = self._maker.with_partners(places, own_positions, self._key, self._partners_in(window))
             rows.append(sum(map(len, parts)) + np.arange(len(with_partners)).reshape(-1, len(places)))
             parts.append(window.take(with_partners))
+            if not self._maker.takes_partners and window is not stream.specimen:
+                window.forget(places)
         in_turn = np.argsort(np.argsort(np.append(sources, [len(counts)] * padding), kind="stable"))
         cuts = np.cumsum([sum(size) for size in sizes[:-1]], dtype=int)
         by_step = np.split(np.hstack(rows)[:, in_turn], cuts, axis=1)

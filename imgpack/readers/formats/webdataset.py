@@ -21,27 +21,37 @@ _GROUPS_AHEAD = 4  # that tell which members the samples of a streamed shard hav
 
 
 def _groups(members: Iterable[tar.Member]) -> list[Group]:
-    """Members need not be neighbours, since `tar` does not sort."""
-    return [group for group, is_new in _grouping(members) if is_new]
+    """Members need not be neighbours, since `tar` does not sort. A name that comes again starts a new sample."""
+    groups, latest, files = [], dict[str, Group](), dict[str, tar.Member]()
+    for key, field, member in _keyed(members, files):
+        if key not in latest or field in latest[key]:
+            latest[key] = {}
+            groups.append(latest[key])
+        latest[key][field] = member
+    return groups
 
 
 def _neighbouring_groups(members: Iterable[tar.Member]) -> Iterator[Group]:
-    """Each as soon as the next one begins."""
-    last: Group = {}
-    for group, is_new in _grouping(members):
-        if is_new and last:
-            yield last
-        elif not is_new and group is not last:
-            cause = f"the members of a sample are not next to each other, such as {next(iter(group.values())).name}"
-            raise NotStreamable(cause)
-        last = group
-    if last:
-        yield last
+    """The same, each as soon as the next one begins. Of earlier ones it keeps only the keys and the fields' names."""
+    group, group_key, files = Group(), "", dict[str, tar.Member]()
+    finished, kinds = dict[str, frozenset[str]](), dict[frozenset[str], frozenset[str]]()
+    for key, field, member in _keyed(members, files):
+        if group and (key != group_key or field in group):
+            finished[group_key] = kinds.setdefault(frozenset(group), frozenset(group))
+            files.clear()
+            yield group
+            group = {}
+        is_stray = not group and field not in finished.get(key, [field])
+        if is_stray or member.kind == tar.HARD_LINK:
+            cause = "is not next to the other members of its sample" if is_stray else "is a link to an earlier member"
+            raise NotStreamable(f"{member.name} {cause}")
+        group_key, group[field] = key, member
+    if group:
+        yield group
 
 
-def _grouping(members: Iterable[tar.Member]) -> Iterator[tuple[Group, bool]]:
-    """The group that each member joins, and whether it is new. A name that comes again starts a new sample."""
-    latest, files = dict[str, Group](), dict[str, tar.Member]()
+def _keyed(members: Iterable[tar.Member], files: dict[str, tar.Member]) -> Iterator[tuple[str, str, tar.Member]]:
+    """Those of samples, with their keys and fields. Hard links are looked up in `files`, which it fills."""
     for member in members:
         folder, _, name = member.name.rpartition("/")
         stem, _, field = name.partition(".")
@@ -50,11 +60,7 @@ def _grouping(members: Iterable[tar.Member]) -> Iterator[tuple[Group, bool]]:
         if member.kind == tar.FOLDER or not stem or stem[:2] == stem[-2:] == "__":
             continue
         files[member.name] = member = member if member.kind == tar.FILE else member._replace(size=0)
-        key, field = f"{folder}/{stem}", field.lower()
-        if is_new := key not in latest or field in latest[key]:
-            latest[key] = {}
-        latest[key][field] = member
-        yield latest[key], is_new
+        yield f"{folder}/{stem}", field.lower(), member
 
 
 def _images(group: Group) -> list[str]:
