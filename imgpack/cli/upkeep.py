@@ -10,7 +10,6 @@ from rich.filesize import decimal
 from imgpack.cli.common import given, open_options, say
 from imgpack.errors import DamagedError, ImgpackError, OptionError, counted
 from imgpack.options import OpenOptions, as_flags
-from imgpack.storage import is_url
 
 _SHOWN = 10  # names; the rest are counted
 
@@ -46,6 +45,8 @@ def verify_command(path: str, source: str | None, **options: Any) -> None:
 @open_options
 def index_command(path: str, part: str | None, ray: str | None, progress: bool | None, **options: Any) -> None:
     """Index a folder, another tool's files or shards at a URL; or rebuild a pack's index."""
+    from imgpack.storage import is_url
+
     if is_url(path):
         _index_shards(path, OpenOptions(**given(options)), part, ray, progress)
         return
