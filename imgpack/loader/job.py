@@ -64,8 +64,10 @@ class BatchSpec:
     @functools.cached_property
     def outlines(self) -> Blobs | None:
         """If a step goes by them."""
+        if OUTLINES not in self.store.blobs:  # a stream has a spec for each job, so draw no plan in vain
+            return None
         is_read = any(outline(recipe).reads_outlines for recipe in self.recipes)
-        return self.store.blobs.get(OUTLINES) if is_read else None
+        return self.store.blobs[OUTLINES] if is_read else None
 
     @functools.cached_property
     def grid(self) -> int:

@@ -133,8 +133,21 @@ class Loader:
             self._streaming = StreamOrder(stream, bool(shuffle), self._weights)
         self._take_rank(*resolve_rank(rank, world_size))
         self._ranked_in = os.getpid() if rank is None else None  # the process that found its own rank
-        options = BatchOptions(fields, backend, device, output, threads, prefetch, process, cut, dct_scaling, on_error)
-        options = options._replace(layout=layout, fixed_shapes=fixed_shapes, max_objects=max_objects)
+        options = BatchOptions(
+            fields=fields,
+            backend=backend,
+            device=device,
+            output=output,
+            threads=threads,
+            prefetch=prefetch,
+            process=process,
+            cut=cut,
+            dct_scaling=dct_scaling,
+            on_error=on_error,
+            layout=layout,
+            fixed_shapes=fixed_shapes,
+            max_objects=max_objects,
+        )
         self._maker = BatchMaker(self._view, recipe, batch_size, options)
         self._preparer = None if prepare is None else Preparer(prepare)
         self._buckets = self._buckets_for(self._maker.spec.recipes[0])
@@ -315,7 +328,7 @@ class Loader:
 
     def _take_rank(self, rank: int, world_size: int) -> None:
         is_dealt = getattr(self._sampler, "num_replicas", 1) > 1  # the sampler has done that already
-        self._stream = _CHOICES + rank if is_dealt else _CHOICES
+        self._choices = _CHOICES + rank if is_dealt else _CHOICES
         self._rank, self._world_size = (0, 1) if is_dealt else (rank, world_size)
 
     def _follow_process_group(self) -> None:
@@ -340,7 +353,7 @@ class Loader:
 
     def _feeds(self, schedule: AnySchedule, indices: np.ndarray, epoch: int) -> Callable[[int], TableFeed | StreamFeed]:
         """What submits this rank's batches of a pass, given the step that it starts at."""
-        maker, rank, key = self._maker, self._rank, hashing.derive(self._seed, epoch, self._stream)
+        maker, rank, key = self._maker, self._rank, hashing.derive(self._seed, epoch, self._choices)
         if not isinstance(schedule, StreamSchedule):
             return lambda step: TableFeed(maker, schedule, indices, rank, key)
         assert self._streaming

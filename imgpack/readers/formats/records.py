@@ -189,7 +189,8 @@ def label_field(path: str, options: OpenOptions, found: Collection[str], usable:
             problem = f"there are no labels under {options.label_key!r}"
             raise unsettled(path, problem, found, "Give one of them as --label-key.")
         return options.label_key or None
-    usable = [name for name in usable if name not in options.field_places]
+    taken = options.field_places
+    usable = [name for name in usable if name not in taken]
     if usual := [name for name in _LABEL_FIELDS if name in usable]:
         return usual[0]
     likely = list(filter(is_like_label, usable))

@@ -16,7 +16,7 @@ from imgpack.readers.formats.raw_pixels import LaidOutSource
 from imgpack.readers.formats.records import Classes
 from imgpack.readers.formats.registry import READERS
 from imgpack.readers.formats.scan import longer_list, records
-from imgpack.readers.shards.indexed import identities_of
+from imgpack.readers.shards.indexed import IndexedShards, identities_of
 from imgpack.readers.shards.items import Description, Item
 from imgpack.readers.shards.listing import Shards
 from imgpack.readers.shards.ranged import Ranged, RangedCursor
@@ -150,7 +150,7 @@ class IndexedPieces(Pieces):
     def _source(self, shard: int, seal: Seal, table: ShardTable) -> LaidOutSource:
         files = RemoteFiles(self.shards.folder, [self.shards.names[shard]])
         source = LaidOutSource(seal.url, self.format, table.index, [], files)
-        source.remedy = f"Restore the shard. {AGAIN} if it was meant to change."
+        source.remedy = IndexedShards.remedy
         source.seek_files = self._index.seek_files([seal.url])
         source.file_identities = identities_of([seal])
         read_through_cache(source, self.options)

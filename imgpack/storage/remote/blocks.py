@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from abc import ABC, abstractmethod
 from concurrent.futures import Future
 
 import numpy as np
@@ -17,7 +18,7 @@ BLOCK = _FIRST_BLOCK << _DOUBLINGS
 _KEPT_BEHIND = 2 * BLOCK  # a scanner goes back from a sample's last member to its image
 
 
-class ForwardFile(Files):
+class ForwardFile(Files, ABC):
     """One file, for one thread. Going far back in it is slow or impossible."""
 
     is_remote = True
@@ -28,12 +29,12 @@ class ForwardFile(Files):
     def read(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[bytes]:
         return list(map(self.read_one, offsets.tolist(), sizes.tolist()))
 
-    def read_one(self, offset: int, size: int) -> bytes:
-        raise NotImplementedError
+    @abstractmethod
+    def read_one(self, offset: int, size: int) -> bytes: ...
 
+    @abstractmethod
     def release(self, offset: int) -> None:
         """Nothing before this will be read again."""
-        raise NotImplementedError
 
 
 class BlockFile(ForwardFile):
