@@ -1,5 +1,6 @@
 """A chunk has the bytes and the errors that reading sample by sample gives, with no Python for each sample."""
 
+import gc
 import os
 import pickle
 import shutil
@@ -98,13 +99,15 @@ def check_is_the_same(source, rows):
 
 
 def python_calls(source, rows):
-    calls = []
-    sys.setprofile(lambda frame, event, argument: calls.append(event))
+    """Those of our own code. How often `threading` is called depends on timing."""
+    files = []
+    gc.collect()  # or other tests' objects could be finalised meanwhile
+    sys.setprofile(lambda frame, event, argument: files.append(frame.f_code.co_filename))
     try:
         source.read_ahead(rows), source.read_chunk(rows), source.seek_chunk(rows), source.facts(rows)
     finally:
         sys.setprofile(None)
-    return len(calls)
+    return sum(file.startswith(imgpack.__path__[0]) for file in files)
 
 
 @pytest.mark.filterwarnings("ignore::imgpack.ImgpackWarning")
@@ -116,7 +119,7 @@ def test_a_chunk_has_the_same_bytes_and_more_rows_take_no_more_python(path, sett
     for rows in (few[:0], few[:5].astype(np.int32), few[::-2], np.arange(len(source.index))):
         check_is_the_same(source, rows)
     if not (setting == "cached" and str(path).endswith(".h5")):  # whose entries are larger than the index says
-        assert python_calls(source, many) < python_calls(source, few) + 900  # threads add a varying few
+        assert python_calls(source, many) < python_calls(source, few) + 900  # 960 more rows
     check_is_the_same(pickle.loads(pickle.dumps(source)), few)
 
 
