@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from imgpack.errors import OptionError, check_at_least, check_choice, warn
+from imgpack.tables import as_columns, as_file, has_ids, is_frame, is_table_of_texts
 
 FORMATS = ("webdataset", "lmdb", "hdf5", "tfrecord", "beton", "parquet")
 # The presets, as commands and reports name them.
@@ -18,8 +19,8 @@ LABEL_TYPES = ("class", "name", "number")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 DRAWN_ON = ("upright", "stored")  # the picture after or before its EXIF rotation
 MASK_CHANNELS = ("red", "green", "blue", "alpha")
-FIELD_NAME = re.compile(r"[a-z][a-z0-9_]{0,14}")  # as every format can hold it
-FIELD_NAMES = {"masks": "mask", "pairs": "pair", "captions": "caption"}  # by option, where none is given
+FIELD_NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")  # as the formats can hold it; beton takes only 15 characters
+FIELD_NAMES = {"masks": "mask", "pairs": "pair", "captions": "caption", "arrays": "array"}  # where none is given
 # What the formats, and our JSON for each sample, call other things.
 _TAKEN_NAMES = re.compile(
     r"images?|labels?|class(es)?|cls|names|offsets|imgpack|json|txt|key|position|extras|source|schema|blobs|fields_crc"
@@ -37,6 +38,7 @@ _OF_LABELS = ("numeric_classes", "class_depth", "label_column", "label_key", "la
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
+GivenTable = Any  # a path, a data frame, an Arrow table or a dict
 NamedPaths = PathLike | Mapping[str, PathLike]
 GivenClassMap = PathLike | Mapping[Any, str | int | None]
 
@@ -68,6 +70,7 @@ class OpenOptions:
     mask_threshold: float | None = None
     pairs: NamedPaths | None = None
     captions: NamedPaths | None = None
+    arrays: NamedPaths | None = None
     drop_fields: str | Sequence[str] | None = None
     index_dir: PathLike | None = None
     cache_dir: PathLike | None = None
@@ -77,6 +80,7 @@ class OpenOptions:
     verify: bool = True
 
     def __post_init__(self) -> None:
+        self._save_tables_in_memory()
         check_at_least("max_pixels", self.max_pixels, 1)
         check_choice("label_base", self.label_base, (None, 0, 1))
         check_choice("label_type", self.label_type, (None, *LABEL_TYPES))
@@ -101,6 +105,29 @@ class OpenOptions:
         if self.no_labels and (given := self._given(_OF_LABELS if self.has_fields else ("classes", *_OF_LABELS))):
             raise OptionError(f"--no-labels and {given} exclude each other. Give one of them.")
 
+    def _save_tables_in_memory(self) -> None:
+        """From here on, every table is a file."""
+
+        def saved(option: str, given: Any) -> Any:
+            return as_file(given, option, self.id_column)
+
+        labels, annotations, captions = self.labels, self.annotations, self.captions
+        if isinstance(labels, Mapping) or (is_frame(labels) and has_ids(labels, self.id_column)):
+            labels = saved("labels", labels)
+        if annotations is self.labels:
+            annotations = labels
+        elif isinstance(annotations, list | tuple):
+            annotations = [saved("annotations", each) for each in annotations]
+        if isinstance(captions, Mapping) and not is_table_of_texts(captions):
+            captions = {name: saved("captions", each) for name, each in captions.items()}
+        else:
+            captions = saved("captions", as_columns(captions, "caption"))
+        changed = {"labels": labels, "annotations": saved("annotations", annotations), "captions": captions}
+        changed["mask_colours"] = saved("mask_colours", self.mask_colours)
+        changed |= {x: saved(x, getattr(self, x)) for x in ("classes", "class_map") if is_frame(getattr(self, x))}
+        for name, value in changed.items():
+            object.__setattr__(self, name, value)
+
     def check_describes_annotations(self) -> None:
         """For a source that brings no annotations of its own, as a data.yaml does."""
         if (given := self._given(("box_format", "drawn_on"))) and not self.annotations:
@@ -108,7 +135,12 @@ class OpenOptions:
 
     @property
     def has_fields(self) -> bool:
-        return bool(self.annotations or self.masks or self.pairs or self.captions)
+        return bool(self.annotations or self.masks or self.pairs or self.captions or self.arrays)
+
+    @property
+    def scans_arrays(self) -> bool:
+        """Whether a scanner is to give the arrays in `image_key`, each as a .npy file, in the place of images."""
+        return self.image_key in self.named("arrays").values()
 
     @property
     def annotation_paths(self) -> list[str]:
@@ -130,9 +162,9 @@ class OpenOptions:
         return os.path.abspath(self.labels) in map(os.path.abspath, self.annotation_paths)
 
     def named(self, option: str) -> dict[str, str]:
-        """Where each of the "masks", "pairs" or "captions" is, by its field's name."""
+        """Where each of the "masks", "pairs", "captions" or "arrays" is, by its field's name."""
         given = getattr(self, option) or {}
-        by_name = given if isinstance(given, Mapping) else {FIELD_NAMES[option]: given}
+        by_name = given if isinstance(given, Mapping) else {default_name(option, given): given}
         if not all(isinstance(where, str | os.PathLike) for where in by_name.values()):
             raise OptionError(f"{option} is {given!r}; expected a path, or a dict of paths by name.")
         return {name: os.fspath(where) for name, where in by_name.items()}
@@ -172,9 +204,8 @@ class OpenOptions:
     def _check_field_names(self) -> None:
         names = [name for option in FIELD_NAMES for name in self.named(option)]
         for name in names:
-            if not (isinstance(name, str) and FIELD_NAME.fullmatch(name)):
-                raise OptionError(f"A field is called {name!r}; expected up to 15 small letters, digits or _.")
-            if _TAKEN_NAMES.fullmatch(name) or names.count(name) > 1:
+            check_field_name(name)
+            if names.count(name) > 1:
                 raise OptionError(f"The name {name!r} is taken. Give that field another.")
 
     def _given(self, names: tuple[str, ...]) -> str | None:
@@ -249,6 +280,27 @@ class PackOptions:
         names = "shuffle seed shard_size short_side max_side encode quality rewrite_unusual seek_index split"
         given = [name for name in RECORDED_IF_GIVEN if getattr(self, name) is not None]
         return {name: getattr(self, name) for name in (*names.split(), *given)}
+
+
+def is_taken_name(name: str) -> bool:
+    return bool(_TAKEN_NAMES.fullmatch(name))
+
+
+def is_field_name(name: object) -> bool:
+    return isinstance(name, str) and bool(FIELD_NAME.fullmatch(name)) and not is_taken_name(name)
+
+
+def check_field_name(name: object) -> None:
+    if not (isinstance(name, str) and FIELD_NAME.fullmatch(name)):
+        raise OptionError(f"A field is called {name!r}; expected up to 40 small letters, digits or _.")
+    if not is_field_name(name):
+        raise OptionError(f"The name {name!r} is taken. Give that field another.")
+
+
+def default_name(option: str, where: Any) -> str:
+    """Of a field that was given none. Arrays are called after their folder or their field, if that name will do."""
+    own = os.path.basename(str(where).rstrip("/")).removesuffix(".npy")
+    return own if option == "arrays" and is_field_name(own) else FIELD_NAMES[option]
 
 
 def parse_size(name: str, size: int | str) -> int:

@@ -16,7 +16,7 @@ class _Rate(progress.ProgressColumn):
 
 @contextlib.contextmanager
 def progress_bar(
-    action: str, total: int, shown: bool | None, counts_images: bool = True
+    action: str, total: int | None, shown: bool | None, counts_images: bool = True
 ) -> Iterator[Callable[[int], None]]:
     """Yields a function that advances the bar. By default it is shown on a terminal only."""
     rate = [_Rate()] if counts_images else []

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import imgpack
+import peer_arrays
 import peer_chart
 import peer_files
 import peer_loaders
@@ -112,6 +113,10 @@ GROUPS: dict[str, Callable[[argparse.Namespace], Any]] = {
     "cifar10": lambda args: measure(args, args.cifar10, [OURS], samples=20000),
     "recipes": peer_recipes.measure,
     "streams": peer_streams.measure,
+    "from-python": peer_arrays.packing,
+    "adding": peer_arrays.adding,
+    "latents": peer_arrays.latents,
+    "with-latents": peer_arrays.beside_images,
     "files": peer_files.leads,  # which the headline includes
     "pillow": lambda args: measure(args, args.photos, [OURS, ("webdataset", "webdataset")]),  # for Pillow-SIMD
 }

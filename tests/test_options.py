@@ -52,6 +52,7 @@ OF_OPEN = {
     "mask_threshold": 1,
     "pairs": "absent",
     "captions": "absent",
+    "arrays": "absent",
     "drop_fields": "boxes",
     "index_dir": "index",
     "cache_dir": "cache",
@@ -88,6 +89,8 @@ OF_EDIT = {
     "relabel": "absent.csv",
     "drop": "absent.txt",
     "add_columns": "absent.csv",
+    "add_fields": {"latent": "absent.npy"},
+    "part": "1/2",
     "dry_run": True,
     "progress": True,
 } | {name: OF_OPEN[name] for name in OF_OPEN.keys() & inspect.signature(imgpack.edit).parameters}
@@ -116,6 +119,7 @@ OF_LOADER = {
     "layout": "NHWC",
     "fixed_shapes": True,
     "max_objects": 50,
+    "images": False,
 }
 TESTED_ELSEWHERE = {"ray", "stream"}  # in tests/packers/test_ray.py, which has a cluster, and in test_streams.py
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from imgpack.fields import Captions, Field, Mask, Objects, Outlines, Pair
+from imgpack.fields import Array, Captions, Field, Mask, Objects, Outlines, Pair
 
 # A kind stands for all the parts of such a field, and "kind.part" for one of them.
 ANY_FIELD = "*"
 BOXES = f"{Objects.kind}.boxes"
 KEYPOINTS = f"{Objects.kind}.keypoints"
-CAPTIONS = (Captions.kind,)
+OF_ONE_PICTURE = (Captions.kind, Array.kind)  # which are wrong once pictures are combined
 MASKS = (Mask.kind, Outlines.kind)
 OF_OBJECTS = (Objects.kind, Outlines.kind)
 PLACED = (BOXES, KEYPOINTS, *MASKS, Pair.kind)  # which are wrong once pixels move without them

@@ -8,7 +8,7 @@ import numpy as np
 from imgpack import hashing
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Size
-from imgpack.augment.limits import CAPTIONS, Limit
+from imgpack.augment.limits import OF_ONE_PICTURE, Limit
 from imgpack.augment.planner import Planner, Step
 from imgpack.augment.scaling import GREY, scale_by
 from imgpack.errors import OptionError, check_at_least
@@ -101,7 +101,7 @@ class Mosaic(Step):
     def _plan(self, planner: Planner) -> None:
         if planner.has_gathered:
             raise OptionError("A recipe can have only one Mosaic. Leave out the other.")
-        planner.cannot_carry(Limit("Mosaic", CAPTIONS))
+        planner.cannot_carry(Limit("Mosaic", OF_ONE_PICTURE))
         sizes, samples = planner.sizes, np.arange(planner.count)
         if self.size is not None:
             sizes = planner.exactly(*arguments.width_and_height(self.size))

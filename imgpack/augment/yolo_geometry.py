@@ -15,7 +15,7 @@ import numpy as np
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Range, Size
 from imgpack.augment.box_steps import FilterBoxes, drop_slivers
-from imgpack.augment.limits import CAPTIONS, Limit
+from imgpack.augment.limits import OF_ONE_PICTURE, Limit
 from imgpack.augment.pasting import choose_pasted
 from imgpack.augment.planner import Planner, Step
 from imgpack.augment.scaling import GREY
@@ -120,7 +120,7 @@ class YoloGeometry(Step):
             arguments.number(name, getattr(self, name), 0, 1)
         planner.cannot_carry(Limit("yolo", (Pair.kind,), remedy="Use another recipe"))
         if len(self.picks) > 1:
-            planner.cannot_carry(Limit("yolo", CAPTIONS, "it mixes pictures", "Use another recipe"))
+            planner.cannot_carry(Limit("yolo", OF_ONE_PICTURE, "it mixes pictures", "Use another recipe"))
         for name in ("mixup", "copy_paste"):
             if getattr(self, name):
                 planner.cannot_carry(Limit(f"yolo's {name}", (Mask.kind,), remedy="Set it to 0"))

@@ -8,15 +8,16 @@ from imgpack.augment.recipe import outline
 from imgpack.bench.job import is_yolo
 from imgpack.dataset import View
 from imgpack.errors import OptionError
-from imgpack.fields import Pair
+from imgpack.fields import Pair, array_fields
 
 
 def chosen_fields(view: View, wanted: Sequence[str]) -> list[str]:
     """By default a loader's own default, without what the baselines cannot carry."""
     store = view.fields
     scaled = [field.name for field in store.fields if isinstance(field, Pair) and field.larger * field.smaller > 1]
+    arrays = [field.name for field in array_fields(store.fields)]
     parts = store.chosen_parts(wanted or None, view.path)
-    refused = [part for part in parts if part in (*scaled, "keypoints")]
+    refused = [part for part in parts if part in (*scaled, *arrays, "keypoints")]
     if wanted and refused:
         raise OptionError(f"The baselines are not set up to load {refused[0]}. Leave it out of --fields.")
     if store.needed_for(parts).objects and not {"boxes", "labels"} <= set(parts):

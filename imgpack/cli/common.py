@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from imgpack.errors import printable
-from imgpack.options import BOX_FORMATS, DRAWN_ON, FIELD_NAMES, LABEL_TYPES, MASK_CHANNELS, MAX_PIXELS
+from imgpack.options import BOX_FORMATS, DRAWN_ON, LABEL_TYPES, MASK_CHANNELS, MAX_PIXELS, default_name
 
 
 def _by_name(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> Any:
@@ -16,7 +16,7 @@ def _by_name(context: click.Context, parameter: click.Parameter, texts: tuple[st
     for text in texts:
         name, is_named, where = text.partition("=")
         if not is_named or os.path.exists(text) or not name.isidentifier():
-            name, where = FIELD_NAMES[str(parameter.name)], text
+            name, where = default_name(str(parameter.name), text), text
         if name in named:
             raise click.BadParameter(f"two are called {name!r}. Give each a name: NAME=WHERE.")
         named[name] = where
@@ -71,6 +71,7 @@ _OPEN_OPTIONS = (
     click.option("--mask-threshold", type=float, metavar="N", help="Mask values above this become 1, and the rest 0."),
     _field_option("--pairs", "A folder, pattern or field with a second picture for each image. May be repeated."),
     _field_option("--captions", "A table, a folder of .txt files, or a field. May be repeated."),
+    _field_option("--arrays", "A folder or pattern of .npy files, or a field. May be repeated."),
     click.option(
         "--drop-fields",
         multiple=True,

@@ -13,6 +13,13 @@ from imgpack.options import BOX_FORMATS, DRAWN_ON, LABEL_TYPES
 _SHOWN = 10  # changes of each kind; a dry run lists them all
 
 
+def _by_name(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str] | None:
+    named = {name: where for name, _, where in (text.partition("=") for text in texts)}
+    if len(named) < len(texts) or not all(named.values()):
+        raise click.BadParameter("give each as NAME=WHERE, with a name of its own.")
+    return named or None
+
+
 @click.command("edit")
 @click.argument("path", metavar="PACK")
 @click.option("--relabel", metavar="TABLE", help="New labels for some samples. Classes keep their numbers.")
@@ -25,6 +32,15 @@ _SHOWN = 10  # changes of each kind; a dry run lists them all
 )
 @click.option("--drop", metavar="FILE", help="Samples to remove: a key a line.")
 @click.option("--add-columns", metavar="TABLE", help="Columns that join the extras of the samples that it names.")
+@click.option(
+    "--add-fields",
+    multiple=True,
+    callback=_by_name,
+    metavar="NAME=WHERE",
+    help="Arrays, captions, masks or a column, from a .npy file, a table or a folder. May be repeated.",
+)
+@click.option("--drop-fields", metavar="NAME[,NAME...]", help="Arrays, captions, masks or columns to remove.")
+@click.option("--part", metavar="K/N", help="These --add-fields are one of N shares. The last to end publishes all.")
 @class_map_option
 @click.option("--dry-run", is_flag=True, help="List what would change; write nothing.")
 @click.option("--box-format", type=click.Choice(BOX_FORMATS), help="What a box's numbers are, if no name says.")
@@ -37,16 +53,22 @@ _SHOWN = 10  # changes of each kind; a dry run lists them all
 @click.option("--encoding", metavar="NAME", help="Of the tables and the list, such as cp1252.")
 @click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: on a terminal]")
 def edit_command(path: str, **options: Any) -> None:
-    """Correct a pack's labels, objects or classes, drop samples, or add columns.
+    """Correct a pack's labels, objects or classes, drop samples, or add and remove fields.
 
     Only the shards that change are rewritten. A kill leaves the old pack or the new.
     """
     summary, dry_run = imgpack.edit(path, **given(options)), options["dry_run"]
-    if not summary.shards:
+    if summary.waiting_for:
+        say(f"Handed in part {options['part']}. Still to come: {listed(summary.waiting_for, _SHOWN)}")
+        return
+    if not (summary.shards or summary.added_fields or summary.removed_fields):
         say(f"Nothing changes: {summary.path}")
         return
     shards, images = counted(len(summary.shards), "shard"), counted(summary.count, "image")
     say(f"Would change {shards}. Nothing was written." if dry_run else f"Changed {shards}: {summary.path}, {images}")
+    for title, names in (("Fields written", summary.added_fields), ("Fields removed", summary.removed_fields)):
+        if names:
+            say(f"  {title}: {listed(names, _SHOWN)}")
     _list("Relabelled", [f"{key}: {old} -> {new}" for key, old, new in summary.relabelled], dry_run)
     _list(
         "Annotated anew",

@@ -9,9 +9,9 @@ import numpy as np
 from imgpack import hashing
 from imgpack.dataset.items import CORNERS
 from imgpack.dataset.store import FieldStore
-from imgpack.dataset.view import Sample
+from imgpack.dataset.view import Sample, contents_of
 from imgpack.errors import OptionError, require, warn
-from imgpack.fields import OUTLINES, Mask, Pair, boxes_as, class_masks
+from imgpack.fields import OUTLINES, Mask, Pair, array_fields, boxes_as, class_masks
 
 _LAYOUTS = {"pascal_voc": "XYXY", "albumentations": "XYXY", "coco": "XYWH", "yolo": "CXCYWH"}
 _IN_SHARES = ("albumentations", "yolo")
@@ -53,7 +53,8 @@ class AlbumentationsCall:
     def __init__(self, transform: Any, store: FieldStore, parts: list[str], path: str) -> None:
         self.transform = transform
         self._path = path
-        self._parts = parts
+        self._arrays = array_fields(store.needed_for(parts).fields)  # which it never sees
+        self._parts = parts = [part for part in parts if part not in (array.name for array in self._arrays)]
         self._compose = transform if "Compose" in _kinds(transform) else _composed(transform, parts)
         self._of_objects = [part for part in parts if store.objects and part in (*store.objects.parts, OUTLINES)]
         self._keys = self._keys_of_pictures(store)
@@ -86,7 +87,11 @@ class AlbumentationsCall:
             fields["keypoints"] = self._points_left(fields["keypoints"], outputs["keypoints"])
         if self._box_params and self._of_objects:
             fields |= self._objects_left(fields, outputs["bboxes"], size_of(image)[::-1], sample.key)
-        return image, {name: _like(image, value) for name, value in fields.items()}
+        fields = {name: _like(image, value) for name, value in fields.items()}
+        for array in self._arrays:
+            stored = array.stored(contents_of(sample)[array.name]).copy()
+            fields[array.name] = array.typed(stored) if isinstance(image, np.ndarray) else array.tensor(stored)
+        return image, fields
 
     def _seed(self, index: int) -> None:
         """The transform has generators of its own, of which every worker gets the same copy in every epoch."""

@@ -1,6 +1,7 @@
 """Several datasets end to end. Each part still reads, checks and caches its own samples."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from imgpack.dataset.index import ORIGINAL_SIZE, field_column
 from imgpack.dataset.source import Source
 from imgpack.dataset.spill import in_one_piece, spilled, taken
 from imgpack.dataset.view import View
-from imgpack.fields import Field, Labels, Objects, needs_integers, shared_ids, value_fields
+from imgpack.fields import Array, Field, Labels, Objects, needs_integers, shared_ids, value_fields
 from imgpack.images import Buffer, Decoder, Facts
 from imgpack.kernels.ragged import Ragged
 from imgpack.parallel import ordered_map
@@ -178,6 +179,8 @@ def joined_fields(parts: list[View], classes: list[str]) -> list[Field]:
         field = max(own, key=lambda field: len(getattr(field, "classes", ())))
         if isinstance(field, Objects):
             field = _shared_objects(own, classes, parts)
+        elif isinstance(field, Array):
+            field = functools.reduce(Array.widened, own)
         fields.append(field)
     return fields
 

@@ -4,12 +4,12 @@ import dataclasses
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from crc32c import crc32c
 
 from imgpack.errors import DamagedError, ImgpackError
-from imgpack.fields import Field, describe_fields, parse_fields
+from imgpack.fields import BlobField, Field, array_fields, describe_fields, parse_fields
 from imgpack.storage import STAGING, is_relative_name
 
 MANIFEST = "imgpack.json"
@@ -20,8 +20,37 @@ DROPPED = "dropped"  # among a manifest's options: the keys that an edit removed
 DROPPED_FILE = "dropped.json"  # has them too, for when the manifest is lost
 WHOLE = ""  # the name of the only part of a source that has no splits
 INDEX_NAME, SEEK_NAME = "index-{:05d}.arrow", "shard-{:05d}.seek"
+ADDED_NAME = "added-{:05d}"  # and an ending. Each edit takes new numbers, so that no file changes under a reader
 PACK_PART = re.compile(r"index-[0-9]{5,}\.arrow|shard-[0-9]{5,}\.seek")  # files that only a pack has
-VERSION = 2  # only a pack with fields has it; all others are of version 1
+VERSION = 3  # a pack has the lowest version that holds it: 2 with fields, and 3 with arrays or added fields
+
+
+@dataclasses.dataclass
+class Added:
+    """A field or a column that an edit added or removed. It takes the place of any that the shards have."""
+
+    name: str
+    kind: Literal["field", "column", "removed"]
+    table: str  # a file with a row for each of the first `count` samples
+    count: int  # fewer than the pack has, if samples were appended since
+    data: str | None = None  # the file that holds a field's blobs
+    field: Field | None = None
+
+    def described(self) -> dict[str, Any]:
+        return vars(self) | {"field": self.field and describe_fields([self.field])[0]}
+
+    @classmethod
+    def parse(cls, described: dict[str, Any]) -> "Added":
+        field = described["field"] and parse_fields([described["field"]])[0]
+        added = dataclasses.replace(cls(**described), field=field)
+        has_its_field = (added.kind == "field") == bool(field) and bool(added.data) == isinstance(field, BlobField)
+        if not (has_its_field and isinstance(added.name, str) and isinstance(added.count, int)):
+            raise ValueError("an added field is malformed")
+        return added
+
+    @property
+    def files(self) -> list[str]:
+        return [self.table, self.data] if self.data else [self.table]
 
 
 @dataclasses.dataclass
@@ -33,7 +62,15 @@ class Manifest:
     indexes: list[str]  # file names; their rows, end to end, are the samples
     files: dict[str, dict[str, int]]  # every file that the pack owns but this one: "size" and "crc32c"
     counts: dict[str, int]  # "rejected", "skipped", "rewritten" and "unusual"
-    fields: Sequence[Field] = ()
+    fields: Sequence[Field] = ()  # those in the shards
+    added: Sequence[Added] = ()
+
+    @property
+    def offered_fields(self) -> list[Field]:
+        """Those that its samples have. An added field counts once every sample has it."""
+        whole = {each.name: each.field for each in self.added if each.field and each.count == self.count}
+        replaced = {each.name for each in self.added}
+        return [*(field for field in self.fields if field.name not in replaced), *whole.values()]
 
     @property
     def count(self) -> int:
@@ -48,9 +85,11 @@ class Manifest:
         return [shard["seek"] for shard in self.shards if shard["seek"]]
 
     def to_bytes(self) -> bytes:
-        content = {name: value for name, value in vars(self).items() if name != "fields"}
+        content = {name: value for name, value in vars(self).items() if name not in ("fields", "added")}
         if self.fields:
-            content |= {"version": VERSION, "fields": describe_fields(self.fields)}
+            content |= {"version": 3 if array_fields(self.fields) else 2, "fields": describe_fields(self.fields)}
+        if self.added:
+            content |= {"version": 3, "added": [each.described() for each in self.added]}
         return to_checked_json(content)
 
     @classmethod
@@ -58,6 +97,7 @@ class Manifest:
         try:
             content = from_checked_json(data, path)
             content["fields"] = parse_fields(content.get("fields", []))
+            content["added"] = list(map(Added.parse, content.get("added", [])))
             manifest = cls(**{field.name: content[field.name] for field in dataclasses.fields(cls)})
             manifest._check()
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -71,6 +111,7 @@ class Manifest:
         if not (
             self.indexes
             and {*self.data_files, *self.seek_files, *self.indexes} <= self.files.keys()
+            and all(name in self.files for each in self.added for name in each.files)
             and all(map(is_relative_name, self.files))
             and all(isinstance(number, int) and 0 <= number < 2**63 for number in numbers)
             and all(isinstance(name, str) for name in [self.format, *self.classes])

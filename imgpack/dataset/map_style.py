@@ -11,9 +11,9 @@ import numpy as np
 from imgpack.dataset.albumentations import AlbumentationsCall, is_albumentations, size_of
 from imgpack.dataset.items import CORNERS, OF_THE_SOURCE, ItemDict, as_tensors, image_ids, split_choice
 from imgpack.dataset.sanitizing import dropping_whole_objects
-from imgpack.dataset.view import Indices, Sample, View
+from imgpack.dataset.view import Indices, Sample, View, contents_of
 from imgpack.errors import require, warn
-from imgpack.fields import Field, Objects, Outlines, PaintedField, Pair
+from imgpack.fields import Array, Field, Objects, Outlines, PaintedField, Pair
 
 Names = Sequence[str] | None  # of the image and the label, if items are dicts
 
@@ -124,6 +124,9 @@ class MapDataset:
         torch, tv_tensors = (require(name, "torch", "to_torch") for name in ("torch", "torchvision.tv_tensors"))
         target: dict[str, Any] = {}
         for name, field in self._kinds.items():
+            if isinstance(field, Array):
+                target[name] = field.tensor(field.stored(contents_of(sample)[name]).copy())
+                continue
             value = sample.fields[name]
             if isinstance(field, PaintedField):  # torch does little with uint16
                 target[name] = tv_tensors.Mask(value.astype(np.int32) if value.dtype == np.uint16 else value)

@@ -12,7 +12,7 @@ from imgpack import hashing
 from imgpack.dataset.index import binary_parts, cells_at, decode_key, field_column, labels_in, numbers_of
 from imgpack.dataset.manifest import Manifest
 from imgpack.dataset.spill import in_pieces
-from imgpack.errors import DamagedError, LostFileError, listed, warn
+from imgpack.errors import DamagedError, ImgpackError, LostFileError, listed, warn
 from imgpack.fields import Field, Labels
 from imgpack.images import FACTS, Buffer, Decoder, Facts, stored_png
 from imgpack.kernels.ragged import Ragged
@@ -51,6 +51,7 @@ class Source(ABC):
 
     remedy = "Restore the file or pack again; `imgpack verify` lists all damage."  # for a failed checksum
     is_remote = False  # reads are slow to start, so the loader makes them early and many at a time
+    may_be_partial = False  # in an append, it need not have the pack's earlier samples
     manifest: Manifest | None = None  # if it is a pack
     cache: Cache | None = None
     fields: Sequence[Field] = ()  # that its index has columns for
@@ -98,13 +99,22 @@ class Source(ABC):
         """One of its `fields`, row for row."""
         raise KeyError(field)
 
-    def other_field(self, field: str) -> "Source | None":
-        """In another tool's files: the same samples, row for row, with this field for their images."""
+    def other_field(self, field: str, as_array: bool = False) -> "Source | None":
+        """In another tool's files: the same samples, row for row, with this field for their images.
+
+        With `as_array`, each is a .npy file.
+        """
         return None
 
     def described_features(self) -> Mapping[str, str]:
         """By file: Hugging Face's JSON about the columns, which may name classes."""
         return {}
+
+    def too_many_rejected(self, rejected: Sequence[Rejection], count: int) -> ImgpackError:
+        """The error with which packing stops, after it has come across these among `count` samples."""
+        cause = f"at least {len(rejected)} of {count} files cannot be packed ({name_some(rejected)})"
+        remedy = "List them all with --dry-run, then mend them, or leave them out with --on-error skip."
+        return ImgpackError(f"{self.path}: {cause}. {remedy}")
 
     def may_have_changed(self, rows: np.ndarray) -> bool:
         """Whether other bytes may lie where these rows' did. Then even `verify=False` checks them."""

@@ -54,7 +54,11 @@ class ValueField(Field):
 class BlobField(Field):
     """Its contents are bytes, each with a CRC, which lie in the data files as the images do."""
 
-    is_json: ClassVar[bool] = False  # else an image file
+    is_json: ClassVar[bool] = False
+
+    def header(self, size: int) -> bytes:
+        """What makes a file of a content of this size, for the formats that hold files."""
+        return b""
 
 
 class PaintedField(BlobField):

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from imgpack.fields.arrays import Array
 from imgpack.fields.captions import Captions
 from imgpack.fields.field import BlobField, Field, ValueField
 from imgpack.fields.masks import Mask
@@ -14,7 +15,7 @@ from imgpack.fields.outlines import Outlines
 from imgpack.fields.pairs import Pair
 from imgpack.options import FIELD_NAME
 
-KINDS = {kind.kind: kind for kind in (Objects, Outlines, Mask, Pair, Captions)}
+KINDS = {kind.kind: kind for kind in (Objects, Outlines, Mask, Pair, Captions, Array)}
 
 
 def describe_fields(fields: Sequence[Field]) -> list[dict[str, Any]]:
@@ -34,6 +35,10 @@ def parse_fields(described: list[dict[str, Any]]) -> list[Field]:
 
 def blob_fields(fields: Sequence[Field]) -> list[BlobField]:
     return [field for field in fields if isinstance(field, BlobField)]
+
+
+def array_fields(fields: Sequence[Field]) -> list[Array]:
+    return [field for field in fields if isinstance(field, Array)]
 
 
 def value_fields(fields: Sequence[Field]) -> list[ValueField]:

@@ -1,7 +1,6 @@
 """FFCV's .beton file: header, field descriptors, one row per sample, blobs, allocation table."""
 
 import json
-import math
 import re
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ FLOAT, INT, IMAGE, BYTES, ARRAY, JSON, TENSOR = range(7)
 CUSTOM = 255
 JPEG_MODE, RAW_MODE = 0, 1
 MAX_SIDE, MAX_BYTES = 65535, 2**31 - 2**20  # of an image: sides are uint16s, and it must fit in a page of 2 GiB
+LONGEST_NAME = 15  # of a field
 ARGUMENTS_SIZE, MOST_AXES = 1024, 32
 
 HEADER = np.dtype([("version", "<u2"), ("fields", "<u2"), ("page_size", "<u4"), ("count", "<u8"), ("table", "<u8")])
@@ -92,10 +92,10 @@ def parse(read: Read, file_size: int) -> Contents:
     return Contents(kinds, arguments, rows, table[np.lexsort((table["size"], table["pointer"]))])
 
 
-def array_type(arguments: bytes) -> tuple[np.dtype, int]:
-    """An array field's element type and number of elements."""
+def array_type(arguments: bytes) -> tuple[np.dtype, tuple[int, ...]]:
+    """An array field's element type and shape."""
     shape, size = np.frombuffer(arguments, ARRAY_ARGUMENTS, 1)[0].tolist()
     match json.loads(arguments[ARRAY_ARGUMENTS.itemsize :][:size]):
-        case [["", str(element)]] if re.fullmatch("[<>|](b1|[iu][1248]|f[248])", element):
-            return np.dtype(element), math.prod(int(side) for side in shape if side)
+        case [["", str(element)]] if re.fullmatch("[<>|](b1|[iu][1248]|f[248]|c8|c16)", element):
+            return np.dtype(element), tuple(int(side) for side in shape if side)
     raise UnreadFeature("an array field does not hold plain numbers")

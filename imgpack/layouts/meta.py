@@ -21,6 +21,7 @@ class FieldNotes(NamedTuple):
     crc: int  # of them all, as the source had them
     schema: list[dict[str, Any]] | None = None  # in a shard's first sample
     stored_crc: int | None = None  # of them all, if packing rewrote any. Earlier releases did not note it
+    array_sizes: dict[str, int] | None = None  # in bytes, without any header that the format puts in front
 
 
 class Meta(NamedTuple):
@@ -43,6 +44,7 @@ class Meta(NamedTuple):
         if notes := self.fields:
             optional |= {**notes.values, "blobs": notes.blobs, "fields_crc": notes.crc, "schema": notes.schema}
             optional["stored-crc"] = notes.stored_crc
+            optional["array-sizes"] = notes.array_sizes or None
         given = {name: value for name, value in optional.items() if value is not None}
         return to_json({"key": self.key, "position": self.position, "label": self.label, **given})
 
@@ -70,7 +72,7 @@ def _size(found: dict[str, Any]) -> tuple[int, int] | None:
 def _field_notes(found: dict[str, Any]) -> FieldNotes | None:
     match found:
         case {"blobs": list(blobs), "fields_crc": int(crc)} if 0 <= crc < 2**32:
-            return FieldNotes(found, blobs, crc, found.get("schema"), found.get("stored-crc"))
+            return FieldNotes(found, blobs, crc, found.get("schema"), found.get("stored-crc"), found.get("array-sizes"))
         case {"blobs": _} | {"fields_crc": _}:
             raise ValueError("a sample's description of its fields is malformed")
     return None

@@ -1,4 +1,4 @@
-"""Finds the values of an uncompressed, plainly encoded binary column in a Parquet file."""
+"""Finds the values of an uncompressed, plainly encoded column in a Parquet file."""
 
 import struct
 from collections.abc import Iterator
@@ -32,27 +32,40 @@ def _thrift_struct(data: Any, at: int, depth: int = 0) -> tuple[dict[int, Any], 
     return found, at + 1
 
 
-def binary_values(chunk: Any, optional: bool = True) -> Iterator[tuple[int, int]]:
-    """Offset and size, within a column chunk, of each value that is not null. `chunk` need only be sliceable."""
+def _pages(chunk: Any, kinds_of_levels: int) -> Iterator[tuple[int, int]]:
+    """Where each page's values start and end, past its levels of repetition and of definition."""
     at = 0
     try:
         while at < len(chunk):
-            header, at = _thrift_struct(chunk, at)
-            end = at + header[_STORED_SIZE]
+            header, start = _thrift_struct(chunk, at)
+            at = start + header[_STORED_SIZE]
             if header[_TYPE] == _DATA_PAGE_V2 and header[_V2][_V2_ENCODING] == _PLAIN:
                 levels = header[_V2][_V2_DEFINITION_BYTES] + header[_V2][_V2_REPETITION_BYTES]
             elif header[_TYPE] == _DATA_PAGE and header[_V1][_V1_ENCODING] == _PLAIN:
-                levels = 4 + struct.unpack("<I", chunk[at : at + 4])[0] if optional else 0
+                levels = 0
+                for _ in range(kinds_of_levels):
+                    levels += 4 + struct.unpack("<I", chunk[start + levels : start + levels + 4])[0]
             else:
                 raise ValueError("a page is not plainly encoded")
-            if not at <= at + levels <= end <= len(chunk):
+            if not start <= start + levels <= at <= len(chunk):
                 raise ValueError("a page runs past its column chunk")
-            at += levels
-            while at < end:
-                (size,) = struct.unpack("<I", chunk[at : at + 4])
-                if at + 4 + size > end:
-                    raise ValueError("a value runs past its page")
-                yield at + 4, size
-                at += 4 + size
+            yield start + levels, at
     except (IndexError, KeyError, TypeError, struct.error) as error:
         raise ValueError("a page header is malformed") from error
+
+
+def list_values(chunk: Any) -> tuple[int, int]:
+    """Offset and size of the numbers in a column chunk of lists, which must be one page."""
+    ((start, end),) = _pages(chunk, kinds_of_levels=2)
+    return start, end - start
+
+
+def binary_values(chunk: Any, optional: bool = True) -> Iterator[tuple[int, int]]:
+    """Offset and size, within a column chunk, of each value that is not null. `chunk` need only be sliceable."""
+    for at, end in _pages(chunk, kinds_of_levels=int(optional)):
+        while at < end:
+            size = int.from_bytes(chunk[at : at + 4], "little")
+            if at + 4 + size > end:
+                raise ValueError("a value runs past its page")
+            yield at + 4, size
+            at += 4 + size

@@ -33,6 +33,8 @@ def _entry(name: str, value: Feature) -> bytes:
         feature = bytes_field(_BYTES, b"".join(bytes_field(1, text) for text in texts))
     elif isinstance(value, int):
         feature = bytes_field(_INTEGERS, bytes_field(1, varint(value)))
+    elif value.dtype == np.float32:
+        feature = bytes_field(_FLOATS, bytes_field(1, value.tobytes()))
     elif value.dtype.kind == "i":
         feature = bytes_field(_INTEGERS, bytes_field(1, b"".join(map(varint, value.ravel().tolist()))))
     else:
@@ -90,8 +92,8 @@ def example(payload: bytes) -> dict[str, list[Any]]:
     return found
 
 
-def bytes_feature(payload: bytes, name: str) -> bytes:
-    """One feature's only value, without the cost of parsing the others."""
+def feature_place(payload: bytes, name: str) -> slice:
+    """Where one feature's only value or its packed numbers lie, without the cost of parsing the others."""
     ((_, features),) = parts(payload, slice(0, len(payload)))
     opening = bytes_field(1, name.encode())
     for _, entry in fields(payload, features.start, features.stop):
@@ -99,7 +101,7 @@ def bytes_feature(payload: bytes, name: str) -> bytes:
             value = slice(entry.start + len(opening), entry.stop)
             for _ in ("Feature", "BytesList", "bytes"):
                 ((_, value),) = parts(payload, value)
-            return payload[value]
+            return value
     raise ValueError(f"a record lacks {name}")
 
 

@@ -95,6 +95,8 @@ class Batch:
         from imgpack.loader.targets import STYLES, Pictured, objects_by_picture
 
         check_choice("style", style, tuple(STYLES))
+        if self.images is None:
+            raise OptionError("targets go with pictures, and this batch's loader has images=False.")
         if self._provenance.is_reshaped:
             raise OptionError("targets are for torch's models, and need a loader without layout or fixed_shapes.")
         check_at_least("mask_ratio", mask_ratio, 1)
@@ -154,6 +156,8 @@ class Batch:
         return f"<Batch of {len(self.indices)}>"
 
     def _by_view(self, values: Iterable[Any]) -> Any:
+        if self.images is None:
+            raise OptionError("This batch has no pictures, since its loader has images=False.")
         return list(values) if isinstance(self.images, list) else next(iter(values))
 
     def _original_sizes(self, plan: Plan) -> np.ndarray:

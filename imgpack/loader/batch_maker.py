@@ -14,13 +14,14 @@ from imgpack import hashing
 from imgpack.augment.recipe import Recipe, has_one_size, outline, picks_of
 from imgpack.augment.rendering import BackendOptions
 from imgpack.cpus import cpus_per_rank
-from imgpack.dataset import View
+from imgpack.dataset import FieldStore, View
 from imgpack.dataset.held import Held
 from imgpack.dataset.stream import Lost
 from imgpack.errors import ImgpackError, LeftOutError, warn
-from imgpack.fields import OUTLINES
+from imgpack.fields import OUTLINES, array_fields
+from imgpack.loader.arrays import deliver_arrays
 from imgpack.loader.batch import Batch, Provenance
-from imgpack.loader.checks import check_recipes, fields_to_load
+from imgpack.loader.checks import check_recipes, fields_to_load, parts_without_images
 from imgpack.loader.delivery import Destination, Handover
 from imgpack.loader.job import BatchSpec, PendingBatch, RenderedBatch, Request, UnfitSampleError
 from imgpack.loader.pool import ThreadPool
@@ -37,6 +38,7 @@ _BYTES_FOR_FEW_THREADS, _BYTES_FOR_MANY = 1 << 30, 2 << 30
 _USUAL_OBJECTS = 7  # in an image, as in COCO
 _SMALL_BATCH = 16  # smaller ones are not prefetched any further
 _JOB_IMAGES = 64  # smaller batches are made several at once, since planning costs as much for few images as for many
+_JOB_BYTES, _JOB_ARRAYS = 4 << 20, 2048  # likewise without images; more would not stay in the CPU's cache
 _PARTNERS = 1  # a stream of random numbers, apart from those of the recipes
 _VALUE_BYTES = {"uint8": 1, "float32": 4}  # the others have 2
 
@@ -57,6 +59,7 @@ class BatchOptions(NamedTuple):
     layout: str = "NCHW"
     fixed_shapes: bool = False
     max_objects: int | None = None
+    images: bool = True
 
 
 class Ticket(NamedTuple):
@@ -122,6 +125,12 @@ def _sample_bytes(recipes: Sequence[Recipe], view: View, parts: list[str], gpu: 
     return total
 
 
+def _array_bytes(store: FieldStore) -> int:
+    """Of a usual sample."""
+    sizes = (store.blobs[array.name].source.column("size") for array in array_fields(store.fields))
+    return sum(int(each[:_JOB_ARRAYS].mean()) for each in sizes if each is not None)
+
+
 def _prefetch(batch_size: int, sample_bytes: int, threads: int, is_remote: bool) -> int:
     are_few = threads <= _FEW_THREADS
     affordable = (_BYTES_FOR_FEW_THREADS if are_few else _BYTES_FOR_MANY) // (batch_size * sample_bytes)
@@ -164,15 +173,24 @@ class BatchMaker:
         if options.layout == "NHWC":  # so that delivering is a change of view
             recipes = tuple(dataclasses.replace(each, channels_last=True) for each in recipes)
         self._parts = view.fields.chosen_parts(options.fields, view.path)
+        if not options.images:
+            self._parts = parts_without_images(view, self._parts, recipe, options)
         store = fields_to_load(view, self._parts, recipes, options.on_error)
         self._destination = Destination(options.output, options.device, recipes)
         if options.fixed_shapes:
             self._fixed = FixedShapes(view, self._parts, batch_size, options.max_objects, self._destination)
         of_backend = _backend_options(view, batch_size, options, self._destination.gpu)
-        sample_bytes = _sample_bytes(recipes, view, self._parts, self._destination.gpu)
-        prefetch = options.prefetch or _prefetch(batch_size, sample_bytes, of_backend.threads, view.source.is_remote)
-        self.spec = BatchSpec(view.source, store, self._parts, recipes, options.backend, of_backend, prefetch)
-        self._batches_per_job = _batches_per_job(self.spec)
+        threads, is_remote = of_backend.threads, view.source.is_remote
+        spec = functools.partial(BatchSpec, view.source, store, self._parts, recipes, options.backend, of_backend)
+        if options.images:
+            sample_bytes = _sample_bytes(recipes, view, self._parts, self._destination.gpu) + _array_bytes(store)
+            self.spec = spec(options.prefetch or _prefetch(batch_size, sample_bytes, threads, is_remote))
+            self._batches_per_job = _batches_per_job(self.spec)
+        else:
+            per_job = max(min(_JOB_BYTES // max(_array_bytes(store), 1), _JOB_ARRAYS) // batch_size, 1)
+            jobs = max(threads + 1, _LEAST_REMOTE_PREFETCH if is_remote else _LEAST_PREFETCH)
+            self.spec = spec(options.prefetch or per_job * jobs, has_images=False)
+            self._batches_per_job = max(min(per_job, self.spec.prefetch // 3), 1)
         self._picks = np.array(max(map(picks_of, recipes), key=len))
         self._pool: ThreadPool | ProcessPool | None = None
 
@@ -247,8 +265,11 @@ class BatchMaker:
             is_sound = self._skip(failures, ticket, skipped)
             stays = np.flatnonzero(is_sound) if is_sound.any() else np.arange(1)  # so that the ranks stay in step
             kept, indices, valid = kept[stays], indices[stays], (valid & is_sound)[stays]
-        by_recipe = [self._delivered(rendered, number, kept) for number in range(len(rendered.plans))]
-        labels = destination.labels(ticket.view.labels_at(indices), rendered.plans[0].finishing)
+        unmoved = self._unmoved_fields(rendered, kept)
+        by_recipe = [self._delivered(rendered, number, kept, unmoved) for number in range(len(rendered.plans))]
+        by_recipe = by_recipe or [{IMAGES: None, **unmoved}]
+        finishing = rendered.plans[0].finishing if rendered.plans else []
+        labels = destination.labels(ticket.view.labels_at(indices), finishing)
         if fixed := self._fixed:
             by_recipe = [fixed.padded(number, each, ticket.view, indices) for number, each in enumerate(by_recipe)]
             labels, kept, indices = map(fixed.filled, (labels, kept, indices))
@@ -276,12 +297,24 @@ class BatchMaker:
         (ticket,) = ticket.resubmit()
         return ticket, ticket.job.result()
 
-    def _delivered(self, rendered: RenderedBatch, number: int, kept: np.ndarray) -> dict[str, Any]:
+    def _unmoved_fields(self, rendered: RenderedBatch, kept: np.ndarray) -> dict[str, Any]:
+        """Captions and arrays, which are the same in every view."""
+        fields: dict[str, Any] = {
+            name: [texts[at] for at in kept.tolist()] for name, texts in rendered.captions.items()
+        }
+        for array in self.spec.arrays:
+            memory, edges = rendered.arrays[0, array.name], rendered.edges[array.name]
+            fields[array.name] = deliver_arrays(array, memory, edges, kept, self._destination)
+        return fields
+
+    def _delivered(
+        self, rendered: RenderedBatch, number: int, kept: np.ndarray, unmoved: dict[str, Any]
+    ) -> dict[str, Any]:
         """One recipe's images and fields, by name."""
         spec, plan = self.spec, rendered.plans[number]
         handover = Handover(self._destination, spec.recipes[number], plan, kept, spec.backend, self.options.layout)
         done = {track.name: track.deliver(rendered.arrays[number, track.name], handover) for track in spec.tracks}
-        done |= {name: [texts[at] for at in kept.tolist()] for name, texts in rendered.captions.items()}
+        done |= {name: values.copy() if isinstance(values, list) else values for name, values in unmoved.items()}
         if plan.objects and spec.store.objects:
             for name in plan.objects.columns.keys() & self._parts:
                 done[name] = handover.by_object(plan.objects.columns[name], spec.store.objects, name)
@@ -305,4 +338,5 @@ class BatchMaker:
 def _failures_among(rendered: RenderedBatch, images: np.ndarray) -> dict[int, ImgpackError]:
     """Those of the sources that these images are made from."""
     sources = {source for plan in rendered.plans for source in plan.sources_of(images).tolist()}
+    sources = sources or set(images.tolist())  # with no images, there are no plans
     return {source: error for source, error in rendered.failures.items() if source in sources}

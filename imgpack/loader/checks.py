@@ -1,10 +1,11 @@
 """When a loader is made: refuses what could not work or would quietly come out wrong, and names what is slow."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
-from imgpack.augment.limits import Limit, is_of
+from imgpack.augment.limits import OF_ONE_PICTURE, Limit, is_of
 from imgpack.augment.recipe import Recipe, outline, picks_of
 from imgpack.dataset import Dataset, FieldStore, View, view_of
 from imgpack.errors import OptionError, check_choice, require, warn
@@ -12,6 +13,7 @@ from imgpack.fields import OUTLINES, grid_of
 
 _LARGE_COUNT, _LARGE_BYTES = 5000, 10**9  # a folder with fewer of both is through in seconds either way
 _KEYS_LOOKED_AT = 64
+_OF_IMAGES = ("backend", "cut", "dct_scaling", "layout")
 
 
 def check_dataset(dataset: Dataset) -> None:
@@ -51,6 +53,17 @@ def hint_at_index(view: View) -> None:
 def _hint_once(path: str) -> None:
     remedy = "Run `imgpack index` on it once, which leaves the folder as it is; or pack it."
     warn(f"{path}: it has no index, so its JPEGs are decoded whole, which is up to three times as slow. {remedy}")
+
+
+def parts_without_images(view: View, parts: list[str], recipe: object, options: Any) -> list[str]:
+    """Those of `parts` that need no picture. `options` are the `BatchOptions`."""
+    given = [name for name in _OF_IMAGES if getattr(options, name) != options._field_defaults[name]]
+    if recipe is not None or given:
+        raise OptionError(f"With images=False there is no picture for {(given or ['a recipe'])[0]}. Leave it out.")
+    unmoved = [field.name for field in view.fields.fields if field.kind in OF_ONE_PICTURE]
+    if options.fields is not None and (moved := [part for part in parts if part not in unmoved]):
+        raise OptionError(f"{moved[0]!r} goes with the picture, so images=False cannot load it. Leave it out.")
+    return [part for part in parts if part in unmoved]
 
 
 def fields_to_load(view: View, parts: list[str], recipes: tuple[Recipe, ...], on_error: str) -> FieldStore:

@@ -13,7 +13,7 @@ from imgpack.augment.pixel_types import BFLOAT16_BITS
 from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe, statistics
 from imgpack.errors import ImgpackError, OptionError, check_choice, require
-from imgpack.fields import Field, Labels, Pair, boxes_as
+from imgpack.fields import Array, Field, Labels, Pair, boxes_as
 from imgpack.former_homes import Discarded
 
 _FIRST = slice(1)  # mixing is for a whole batch, so its first sample's draw decides
@@ -74,6 +74,9 @@ class Destination:
             mean, std = (self.on_device(255 * values).view(3, 1, 1) for values in statistics(recipe))
             tensor = tensor.float().sub_(mean).div_(std)
         return tensor.to(getattr(self._torch, recipe.dtype))
+
+    def array(self, stored: np.ndarray, field: Array) -> Any:
+        return field.typed(stored) if self._torch is None else self.on_device(field.tensor(stored))
 
     def labels(self, labels: Labels, ops: list[Op]) -> Any:
         for op in ops:

@@ -12,13 +12,14 @@ import numpy as np
 from imgpack import hashing
 from imgpack.augment.plan import Plan, UnfitImage
 from imgpack.augment.recipe import Recipe, draw_plan, outline
-from imgpack.augment.rendering import BackendOptions, Renderer
+from imgpack.augment.rendering import Allocate, BackendOptions, Renderer
 from imgpack.dataset import Blobs, FieldStore, Source, unfit, unreadable
 from imgpack.dataset.held import Held
 from imgpack.errors import DamagedError, ImgpackError
-from imgpack.fields import OBJECTS, OUTLINES, Captions, ObjectRows, StoredObjects, grid_of
+from imgpack.fields import OBJECTS, OUTLINES, Array, Captions, ObjectRows, StoredObjects, array_fields, grid_of
 from imgpack.fields.outline_table import OutlineTable, parse_outlines
 from imgpack.images import holds_pixels, sizes_of
+from imgpack.loader.arrays import ReadArrays, read_arrays
 from imgpack.loader.reading import ChunkReader
 from imgpack.loader.tracks import IMAGES, Planned, RenderTools, Track, tracks_of
 
@@ -44,6 +45,7 @@ class BatchSpec:
     backend: str
     options: BackendOptions
     prefetch: int
+    has_images: bool = True
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -55,7 +57,16 @@ class BatchSpec:
 
     @functools.cached_property
     def tracks(self) -> list[Track]:
-        return tracks_of(self.source, self.store.needed_for(self.parts))
+        return tracks_of(self.source, self.store.needed_for(self.parts)) if self.has_images else []
+
+    @functools.cached_property
+    def arrays(self) -> list[Array]:
+        return array_fields(self.store.fields)
+
+    @functools.cached_property
+    def is_remote(self) -> bool:
+        blobs = [*(track.blobs for track in self.tracks), *(self.store.blobs[array.name] for array in self.arrays)]
+        return any(each.source.is_remote for each in blobs)
 
     @functools.cached_property
     def objects(self) -> StoredObjects | None:
@@ -87,11 +98,14 @@ class Request(NamedTuple):
 class RenderedBatch(NamedTuple):
     """A batch as the pool leaves it."""
 
-    arrays: dict[tuple[int, str], Any]  # by recipe and track; all are in the pool's memory
+    arrays: dict[
+        tuple[int, str], Any
+    ]  # by recipe and track; all are in the pool's memory. Array fields go under recipe 0
     plans: list[Plan]  # each recipe's, with only its geometry and finishing
     captions: dict[str, list[str]]
     failures: dict[int, ImgpackError]  # by source
     is_divisible: bool = True  # into smaller batches; see `Renderer`
+    edges: dict[str, np.ndarray] = {}  # noqa: RUF012  # for each array field, those of the samples' bytes
 
 
 class PendingBatch(NamedTuple):
@@ -108,21 +122,23 @@ class UnfitSampleError(ImgpackError):
 class BatchJob:
     """Makes one request's arrays. A planner thread calls `plan`, workers render its chunks, and `finish` waits."""
 
-    def __init__(self, spec: BatchSpec, tools: RenderTools, request: Request) -> None:
+    def __init__(self, spec: BatchSpec, allocate: Allocate, request: Request) -> None:
         self._spec = spec
-        self._tools = tools
+        self._allocate = allocate
         self._request = request
         self._readers: list[ChunkReader] = []  # one for each track
         self._renderers: list[Renderer] = []
         self._plans: list[Plan] = []
+        self._arrays: dict[str, ReadArrays] = {}
         self._outline_failures: dict[int, ImgpackError] = {}  # of those that steps go by
         self._is_cancelled = False
 
-    def plan(self, readers: Executor, workers: Executor) -> list[Future[None]]:
+    def plan(self, tools: RenderTools, readers: Executor, workers: Executor) -> list[Future[None]]:
         """Draw the plans, start reading what they need, and hand the chunks to the workers."""
         if self._is_cancelled:
             return []
         spec, rows = self._spec, self._request.rows
+        of_arrays = [(readers if spec.is_remote else workers).submit(self._read_arrays)] if spec.arrays else []
         for track in spec.tracks:
             self._readers.append(ChunkReader(track.blobs.source, track.blobs.rows(rows), spec.options, track.as_files))
         facts = self._readers[0].facts()
@@ -140,24 +156,41 @@ class BatchJob:
 
         planned = Planned(spec.recipes, self._plans, facts, self._readers[0])
         for track, reader in zip(spec.tracks, self._readers, strict=True):
-            self._renderers.append(track.start(planned, reader, self._tools))
+            self._renderers.append(track.start(planned, reader, tools))
         step = self._chunk_size(facts, sources)
-        return [workers.submit(self._render, start, min(start + step, count)) for start in range(0, count, step)]
+        chunks = (workers.submit(self._render, start, min(start + step, count)) for start in range(0, count, step))
+        return [*of_arrays, *chunks]
+
+    def without_images(self) -> RenderedBatch:
+        """All of a job that has nothing to plan or render."""
+        if not self._is_cancelled:
+            self._read_arrays()
+        return self._gathered()
 
     def finish(self, planned: Future[list[Future[None]]]) -> RenderedBatch:
         for chunk in planned.result():
             chunk.result()
+        return self._gathered()
+
+    def _gathered(self) -> RenderedBatch:
         if self._is_cancelled:
             return RenderedBatch({}, [], {}, {})
-        arrays: dict[tuple[int, str], Any] = {}
+        arrays: dict[tuple[int, str], Any] = {(0, name): each.memory for name, each in self._arrays.items()}
+        edges = {name: each.edges for name, each in self._arrays.items()}
         for track, renderer in zip(self._spec.tracks, self._renderers, strict=True):
             arrays |= {(number, track.name): array for number, array in enumerate(renderer.finish())}
         plans = [plan.for_delivery() for plan in self._plans]
         is_divisible = all(renderer.is_divisible for renderer in self._renderers)
-        return RenderedBatch(arrays, plans, self._captions(), self._failures(), is_divisible)
+        return RenderedBatch(arrays, plans, self._captions(), self._failures(), is_divisible, edges)
 
     def cancel(self) -> None:
         self._is_cancelled = True
+
+    def _read_arrays(self) -> None:
+        spec, rows = self._spec, self._request.rows[: len(self._request.positions)]
+        for array in spec.arrays:
+            blobs = spec.store.blobs[array.name]
+            self._arrays[array.name] = read_arrays(array, blobs, rows, spec.options, self._allocate)
 
     def _read_outlines(self, blobs: Blobs, sizes: np.ndarray) -> OutlineTable:
         reader = ChunkReader(blobs.source, blobs.rows(self._request.rows), self._spec.options, as_files=True)
@@ -227,6 +260,7 @@ class BatchJob:
         of_reading = zip(names, (reader.failures for reader in self._readers), strict=True)
         of_rendering = zip(names, (renderer.failures for renderer in self._renderers), strict=True)
         found: list[tuple[str, Any]] = [*of_reading, *of_rendering, (OUTLINES, self._outline_failures)]
+        found += [(name, each.failures) for name, each in self._arrays.items()]
         failures: dict[int, ImgpackError] = {}
         for name, errors in found:
             for source, error in errors.items():

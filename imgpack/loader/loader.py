@@ -66,6 +66,7 @@ class Loader:
     layout: With "NHWC", images and pairs have the shape N x H x W x C.
     fixed_shapes, max_objects: Pad every batch to `batch_size` samples, and every image to `max_objects` objects.
         `batch.valid` and `batch.fields["object_valid"]` are false for the padding.
+    images: False reads no picture, for training on arrays alone. `batch.images` is then None.
     """
 
     batch_sampler = None  # Lightning reads it of whatever has a `sampler`
@@ -100,9 +101,11 @@ class Loader:
         layout: Literal["NCHW", "NHWC"] = "NCHW",
         fixed_shapes: bool = False,
         max_objects: int | None = None,
+        images: bool = True,
     ) -> None:
         check_dataset(dataset)
         check_choice("shuffle", shuffle, (False, True, "block"))
+        check_choice("images", images, (True, False))
         check_choice("on_error", on_error, ("fail", "skip"))
         check_choice("layout", layout, ("NCHW", "NHWC"))
         if prepare is not None and not callable(prepare):
@@ -147,6 +150,7 @@ class Loader:
             layout=layout,
             fixed_shapes=fixed_shapes,
             max_objects=max_objects,
+            images=images,
         )
         self._maker = BatchMaker(self._view, recipe, batch_size, options)
         self._preparer = None if prepare is None else Preparer(prepare)
@@ -156,7 +160,9 @@ class Loader:
         self._drift = DriftWatch()
         self._ending = {"drop_last": drop_last, "pad": pad or (fixed_shapes and not drop_last)}
         self._check_has_batches()
-        if self._maker.spec.options.cut and self._rank == 0:
+        if stream is not None and not images:
+            warn(f"{stream.path}: a stream fetches the pictures even with images=False. Open it without stream=True.")
+        if images and self._maker.spec.options.cut and self._rank == 0:
             hint_at_index(self._view)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from imgpack.dataset import View
 from imgpack.errors import ImgpackError, OptionError, check_at_least
-from imgpack.fields import OUTLINES
+from imgpack.fields import OUTLINES, array_fields
 from imgpack.loader.delivery import Destination
 
 OBJECT_VALID = "object_valid"
@@ -23,6 +23,8 @@ class FixedShapes:
         self._max_objects = max_objects or 0
         self._destination = destination
         self._first: dict[tuple[int, str], str] = {}  # the form of each recipe's arrays in the first batch
+        if varying := [array.name for array in array_fields(view.fields.needed_for(parts).fields) if array.varies]:
+            raise OptionError(f"fixed_shapes cannot pad {varying[0]!r}, whose length varies. Store it padded.")
         if self._object_parts and max_objects is None:
             raise OptionError("With objects, fixed_shapes needs max_objects: the most that an image may have.")
         if max_objects is not None:
@@ -57,6 +59,8 @@ class FixedShapes:
 
     def _check_like_first(self, recipe: int, delivered: dict[str, Any]) -> None:
         for name, values in delivered.items():
+            if values is None:  # there are no images
+                continue
             form = "a list" if isinstance(values, list) else f"{tuple(values.shape)} of {values.dtype}"
             if (first := self._first.setdefault((recipe, name), form)) != form:
                 cause = f"fixed_shapes is on, but {name!r} was {first} in the first batch, and is now {form}"

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from imgpack.images import enable_heif
 from imgpack.images.jpeg.header import read_header
 from imgpack.kernels.ahead import compile_ahead
 from imgpack.kernels.waiting import compiling_since
+from imgpack.layouts import beton
 from imgpack.options import (
     MAX_PIXELS,
     OF_GROUPS,
@@ -28,6 +29,7 @@ from imgpack.options import (
     options_from,
     warn_of_idle,
 )
+from imgpack.packers.added.following import complete_from_source
 from imgpack.packers.append import (
     additions,
     check_maps_followed,
@@ -38,7 +40,8 @@ from imgpack.packers.append import (
 )
 from imgpack.packers.job import PackJob
 from imgpack.packers.prepare import needs_extra
-from imgpack.packers.publish import check_apart, check_vacant, check_writable, has_journal
+from imgpack.packers.publish import check_apart, check_may_write, check_vacant, check_writable
+from imgpack.packers.python import as_source
 from imgpack.packers.run import Run
 from imgpack.packers.split import split_view, warn_of_shared_files
 from imgpack.packers.summary import PackSummary, dry_run_of, total
@@ -46,6 +49,7 @@ from imgpack.readers.api import open_splits
 from imgpack.readers.folders.names import HEIF_SUFFIXES
 from imgpack.readers.idle_options import names_a_url
 from imgpack.readers.pack import read_index, read_manifests
+from imgpack.readers.python.collections import are_samples
 from imgpack.readers.steps import Openable, each_source
 from imgpack.storage import Place, is_url, join
 from imgpack.storage.remote.place import open_place
@@ -54,7 +58,7 @@ DEFAULT: Any = ...  # told apart from a value that was given, which an append wo
 
 
 def pack(
-    source: Openable,
+    source: Openable | Iterable[Any] | Sized,
     destination: PathLike,
     format: str | None = None,
     *,
@@ -105,6 +109,7 @@ def pack(
     mask_threshold: float | None = None,
     pairs: NamedPaths | None = None,
     captions: NamedPaths | None = None,
+    arrays: NamedPaths | None = None,
     drop_fields: str | Sequence[str] | None = None,
     index_dir: PathLike | None = None,
     cache_dir: PathLike | None = None,
@@ -114,6 +119,9 @@ def pack(
     verify: bool = True,
 ) -> PackSummary:
     """Pack anything that `imgpack.open` takes into `destination`, a directory or an fsspec URL.
+
+    `source` may also be the samples themselves: any iterable, a torch or Hugging Face dataset, a data frame, an Arrow
+    table, or an array of pictures with `labels`. An item is an image, (image, label), or a dict.
 
     The options from `format` to `group_duplicates` shape the pack. In an append, their defaults are the pack's own.
 
@@ -130,7 +138,8 @@ def pack(
     split: Shares such as (0.9, 0.1), for a stratified train, val and maybe test.
     group_by: An extra column, such as a patient's id. Samples that agree in it stay on one side of the split.
     group_duplicates: Copies of a picture stay on one side too, even if they were re-saved or resized.
-    on_error: Tolerate any number of bad files, or none. By default up to 10, or 1% if that is more.
+    on_error: Tolerate any number of bad files, or none. By default up to 10, or 1% if that is more; but no bad
+        item among samples that a program gives.
     append, overwrite: Add what the source has gained to the pack that is there, or replace it.
     part, ray: Do one share of the work, such as "1/8"; or do it on the Ray cluster at this address.
     dry_run: Check every file, and write nothing.
@@ -141,14 +150,17 @@ def pack(
     format = DEFAULT if format is None else format
     given = {name: value for name, value in locals().items() if value is not DEFAULT}
     started = time.perf_counter()
-    options_from(OpenOptions, given)  # which checks them before anything is made
+    given |= vars(options_from(OpenOptions, given))  # which checks them, and saves any tables in memory as files
     packing, place = options_from(PackOptions, given), open_place(destination, storage_options)
+    opened: Any = source
+    if are_samples(source):
+        opened, given = as_source(source, place, given)
     try:
         if packing.dry_run:
-            jobs = _jobs(source, place, given, read_manifests(place) if packing.append else {})
+            jobs = _jobs(opened, place, given, read_manifests(place) if packing.append else {})
             summaries = {job.split: dry_run_of(job, place.path(job.split)) for job in jobs}
         else:
-            summaries = _write(source, place, given, packing)
+            summaries = _write(opened, place, given, packing)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
         remedy = "Check its space and permissions, then run the same command again; finished shards are kept."
@@ -167,8 +179,7 @@ def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackO
     opening = options_from(OpenOptions, given)
     annotations = filter(os.path.exists, opening.field_places)
     check_apart([place.root], [*_paths(source), *annotations])
-    if not (packing.overwrite or has_journal(place) or (packing.append and read_manifests(place))):
-        check_vacant(place)  # before the lock, which would be the first thing written there
+    check_may_write(place, packing)
     _compile_for_loading()
     with Run(place, packing) as run:
         present = read_manifests(place)
@@ -180,7 +191,7 @@ def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackO
         owned = [join(split, name) for split, manifest in present.items() for name in manifest.files]
         opened = [root for job in jobs for root in job.view.roots]  # a pattern or a link may lead anywhere
         check_apart(map(place.path, (*(job.split for job in jobs), *owned)), [*_paths(source), *opened])
-        summaries = run.carry_out(jobs, noted_options(opening))
+        summaries = run.carry_out(jobs, noted_options(opening), lambda: complete_from_source(place, jobs, run))
         if jobs[0].options.split and not any(summary.waiting_for for summary in summaries.values()):
             warn_of_shared_files(place)
         return summaries
@@ -217,9 +228,10 @@ def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[s
     indexes = {split: read_index(place.under(split), manifest) for split, manifest in earlier.items()}
     if options.split is not None:
         splits = _divide(splits, options, sides_taken(indexes or _replaced_split(place, options)))
+    offered = {split: view.fields for split, view in splits.items()}
     if earlier:
         splits = additions(place, splits, earlier, indexes)
-    jobs = [PackJob(split, view, options, earlier.get(split)) for split, view in splits.items()]
+    jobs = [PackJob(split, view, options, earlier.get(split), offered[split]) for split, view in splits.items()]
     for job in jobs:
         job.check_rejections(job.view.rejected)
     return jobs
@@ -253,6 +265,10 @@ def _check_source(view: View, options: PackOptions) -> None:
     if len(view) == 0:
         cause = f" ({name_some(view.rejected)})" if view.rejected else ""
         raise ImgpackError(f"{path}: there is nothing to pack{cause}. Check the source and its labels.")
+    too_long = [field.name for field in view.fields.fields if len(field.name) > beton.LONGEST_NAME]
+    if too_long and options.format == "beton":
+        cause = f"beton takes names of up to {beton.LONGEST_NAME} characters, and {too_long[0]!r} is longer"
+        raise OptionError(f"{path}: {cause}. Rename that field, or choose another format.")
     if options.on_error != "skip":
         pattern = rf"\.({'|'.join(HEIF_SUFFIXES)})$"
         heif = pc.match_substring_regex(view.column("key"), pattern, ignore_case=True).to_numpy()

@@ -11,7 +11,7 @@ from imgpack.dataset import View
 from imgpack.dataset.index import decode_key, labels_in
 from imgpack.dataset.manifest import DROPPED, WHOLE, Manifest
 from imgpack.errors import ImgpackError, OptionError, counted, listed, warn
-from imgpack.fields import Labels, Objects, field_conflict
+from imgpack.fields import Array, Labels, Objects, array_fields, field_conflict
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
 from imgpack.readers.api import open_splits
@@ -150,10 +150,14 @@ def additions(
             view = _with_packed_ids(view.with_classes(classes), earlier)
         new[split] = view
         if split in earlier:
+            view = with_packed_fields(view, earlier[split])
             _check_kind(view.labels_at(slice(0)), labels_in(indexes[split]["label"][:1], []), place.path(split))
             _check_fields(view, earlier[split], place.path(split))
-            found = compare(view, indexes[split], allows_added_columns=True)
-            kinds = {"moved or deleted": found.gone, "changed": found.changed, "labelled anew": found.relabelled}
+            found = compare(
+                view, indexes[split], allows_added_columns=True, ignored=[x.name for x in earlier[split].added]
+            )
+            gone = [] if view.source.may_be_partial else found.gone
+            kinds = {"moved or deleted": gone, "changed": found.changed, "labelled anew": found.relabelled}
             kinds["annotated anew"] = found.annotated
             faults += [f"{join(split, key)} ({kind})" for kind, keys in kinds.items() for key in keys]
             added = _without_dropped(view.subset(found.new), split, earlier)
@@ -178,6 +182,19 @@ def additions(
         cause = f"the source lacks the pack's columns {listed(map(repr, dict.fromkeys(lacking)), 5)}"
         warn(f"{place.root}: {cause}, so the new samples do too. Add them with `imgpack edit --add-columns`.")
     return new
+
+
+def with_packed_fields(view: View, manifest: Manifest) -> View:
+    """A source with the pack's own description of its arrays, and without the fields that lie beside the shards."""
+    packed = {field.name: field for field in manifest.fields}
+    store = view.fields.without([added.name for added in manifest.added if added.name not in packed])
+    for array in array_fields(store.fields):
+        if isinstance(own := packed.get(array.name), Array) and not own.conflict_with(array):
+            if own.widened(array) != own:
+                cause = f"its {array.name!r} is {array.form}, but the pack's are all {own.form}"
+                raise ImgpackError(f"{view.path}: {cause}. Pack again with --overwrite.")
+            store = store.with_field(own)
+    return view.changed(new_fields=store)
 
 
 def _with_packed_ids(view: View, earlier: dict[str, Manifest]) -> View:

@@ -19,6 +19,7 @@ from imgpack.readers.labels.class_map_files import ClassMap
 from imgpack.readers.labels.class_maps import mapped_with_all_samples
 from imgpack.readers.labels.text import read_text
 from imgpack.storage import join
+from imgpack.tables import as_arrow, is_frame
 
 
 class Relabelling(NamedTuple):
@@ -88,6 +89,11 @@ def object_counts(view: View) -> np.ndarray:
 def drop(changes: dict[str, Change], given: PathLike | Iterable[str], encoding: str | None) -> None:
     """A key may have its split's name in front, and must if several splits have it."""
     origin, lines = "drop", None
+    if is_frame(given):
+        table = as_arrow(given, "drop")
+        if "key" not in table.column_names and table.num_columns != 1:
+            raise ImgpackError("drop: the table has several columns, and none is called 'key'. Give the keys' column.")
+        given = map(str, table["key" if "key" in table.column_names else 0].to_pylist())
     if isinstance(given, str | os.PathLike):
         origin = os.path.expanduser(given)
         lines = [line for line in read_text(origin, encoding).split("\n") if line.strip()]
@@ -129,6 +135,10 @@ def add_columns(changes: dict[str, Change], options: OpenOptions) -> None:
     table = Labelling(views, dataclasses.replace(options, label_column="", label_type=None), ())
     for split, (indices, _, added) in table.named_samples(views).items():
         change = changes[split]
+        beside = {each.name for each in getattr(change.before.source.manifest, "added", ())}
+        if taken := beside.intersection(added[0]):
+            cause = f"{min(taken)!r} was added with --add-fields, or removed"
+            raise ImgpackError(f"{change.before.path}: {cause}. Give its new values with --add-fields too.")
         extras = change.after.extras(np.arange(len(change.after)))
         for index, row in zip(indices.tolist(), added, strict=True):
             extras[index] |= row

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,8 +65,10 @@ def _of_each(view: View, indices: np.ndarray, find: Callable[[np.ndarray], list[
     return np.concatenate(list(ordered_map(of, view.in_tasks(indices), bytes_of=view.bytes_of)))
 
 
-def compare(view: View, index: pa.Table, allows_added_columns: bool = False) -> Differences:
-    """Labels are compared as numbers, so give the dataset the pack's classes first."""
+def compare(
+    view: View, index: pa.Table, allows_added_columns: bool = False, ignored: Collection[str] = ()
+) -> Differences:
+    """Labels are compared as numbers, so give the dataset the pack's classes first. `ignored` names extras."""
     rows = pc.index_in(_distinct(view.column("key")), _distinct(index["key"])).fill_null(-1).to_numpy()
     shared = np.flatnonzero(rows >= 0)
     new, rows = np.flatnonzero(rows < 0), rows[shared]
@@ -79,9 +81,10 @@ def compare(view: View, index: pa.Table, allows_added_columns: bool = False) -> 
     has_other_extras = pc.not_equal(now, then).to_numpy()
     added_columns = set[str]()
     changed_columns = set[str]()
-    if allows_added_columns and has_other_extras.any():
-        added_columns = _column_names(then) - _column_names(now)
-        each = [names - added_columns for names in map(_differing_columns, _parsed(now), _parsed(then))]
+    if (allows_added_columns or ignored) and has_other_extras.any():
+        if allows_added_columns:
+            added_columns = _column_names(then) - _column_names(now) - set(ignored)
+        each = [names - added_columns - set(ignored) for names in map(_differing_columns, _parsed(now), _parsed(then))]
         has_other_extras = np.array(list(map(bool, each)))
         changed_columns.update(*each)
     relabelled = has_other_extras | view.labels_at(shared).differ_from(labels_in(index["label"].take(rows), []))

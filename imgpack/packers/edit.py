@@ -1,18 +1,28 @@
-"""`imgpack.edit`: corrects a pack's labels, objects or classes, drops samples or adds columns, in place."""
+"""`imgpack.edit`: corrects a pack's labels, objects or classes, drops samples, or adds fields, in place."""
 
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from imgpack.dataset import View
-from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE, Manifest
+from imgpack.dataset.manifest import SPLIT_NAMES, STAGING, WHOLE, Manifest
 from imgpack.errors import ImgpackError, OptionError, explained
-from imgpack.options import GivenClassMap, OpenOptions, PackOptions, PathLike, options_from, warn_of_idle
+from imgpack.options import (
+    GivenClassMap,
+    GivenTable,
+    OpenOptions,
+    PackOptions,
+    PathLike,
+    flag_of,
+    options_from,
+    warn_of_idle,
+)
 from imgpack.packers import changes as asked
+from imgpack.packers.added import following
+from imgpack.packers.added.editing import SHARES, FieldEdit
 from imgpack.packers.changes import Change, Reannotation, Relabelling, object_counts
 from imgpack.packers.publish import check_writable, publish
 from imgpack.packers.reannotating import reannotate
@@ -23,9 +33,12 @@ from imgpack.progress import progress_bar
 from imgpack.readers.idle_options import names_a_url
 from imgpack.readers.labels.noted_maps import given_class_map, is_applied_already
 from imgpack.readers.locate import with_local_tables
-from imgpack.readers.pack import PackSource, finished_packs, visible_manifest
+from imgpack.readers.pack import finished_packs, visible_manifest
 from imgpack.storage import Place, join
 from imgpack.storage.remote.place import open_place
+from imgpack.tables import as_file
+
+_REMEDY = "Check its space and permissions, then run the same command again."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,14 +55,20 @@ class EditSummary:
     classes: list[str] = dataclasses.field(default_factory=list)  # afterwards
     dropped_objects: int = 0  # by the class map
     reannotated: list[Reannotation] = dataclasses.field(default_factory=list)  # (key, old, new), counting objects
+    added_fields: list[str] = dataclasses.field(default_factory=list)  # or written anew; columns too
+    removed_fields: list[str] = dataclasses.field(default_factory=list)
+    waiting_for: list[int] = dataclasses.field(default_factory=list)  # with `part`: the parts that are not in yet
 
 
 def edit(
     path: PathLike,
     *,
-    relabel: PathLike | None = None,
+    relabel: GivenTable | None = None,
     drop: PathLike | Iterable[str] | None = None,
-    add_columns: PathLike | None = None,
+    add_columns: GivenTable | None = None,
+    add_fields: Mapping[str, Any] | None = None,
+    drop_fields: str | Sequence[str] | None = None,
+    part: str | Sequence[int] | None = None,
     class_map: GivenClassMap | None = None,
     annotations: PathLike | Sequence[PathLike] | None = None,
     box_format: Literal["xyxy", "xywh", "cxcywh"] | None = None,
@@ -69,6 +88,11 @@ def edit(
     relabel: A table of some samples' new labels. Classes keep their numbers, and new ones follow them.
     drop: A file with a key on each line; or the keys.
     add_columns: A table whose columns join the extras of the samples that it names.
+    add_fields: Arrays, captions, masks or columns to add or replace, by name. No shard is touched. The values of each
+        are an array or a list in the dataset's order; a table or a dict with keys; an iterable of (keys, values)
+        batches; or the path of a .npy file, a table, or a folder with a file for each image.
+    drop_fields: Arrays, captions, masks or columns to remove. No shard is touched.
+    part: With `add_fields`: this call gives one share of the values, such as "1/8". The last to end publishes all.
     class_map: As in `imgpack.open`. It comes after `relabel` and `annotations`, and decodes the masks that it changes.
     annotations: As in `imgpack.open`. They replace the objects of the images that they name, and of no others.
     dry_run: Say what would change, and write nothing.
@@ -76,26 +100,35 @@ def edit(
     The other options are those of `imgpack.open` and `imgpack.pack`.
     """
     reading, place = options_from(OpenOptions, {**locals(), "labels": "a table"}), open_place(path, storage_options)
-    remedy = "Check its space and permissions, then run the same command again."
-    with explained(place.root, remedy), contextlib.ExitStack() as stack:
+    relabel, add_columns = as_file(relabel, "relabel", id_column), as_file(add_columns, "add_columns", id_column)
+    of_shards = {"relabel": relabel, "drop": drop, "add_columns": add_columns, "class_map": class_map}
+    asked_of_shards = [name for name, value in of_shards.items() if value is not None]
+    asked_of_shards += ["annotations"] if reading.annotations else []
+    reading.check_describes_annotations()
+    if part is not None and not add_fields:
+        raise OptionError("part is for the shares of add_fields. Leave it out.")
+    if add_fields is not None or reading.dropped_fields:
+        if asked_of_shards:
+            cause = f"{flag_of(asked_of_shards[0])} rewrites shards, and --add-fields and --drop-fields do not"
+            raise OptionError(f"{cause}. Make them two edits.")
+        return _edit_fields(
+            place, add_fields or {}, reading, PackOptions(part=part, dry_run=dry_run, progress=progress)
+        )
+    with explained(place.root, _REMEDY), contextlib.ExitStack() as stack:
         _manifests(place)  # before the lock, which would be written into whatever is there
-        if relabel is None and drop is None and add_columns is None and class_map is None and not annotations:
-            remedy = "Give --relabel, --annotations, --drop, --add-columns or --class-map"
+        if not asked_of_shards:
+            remedy = "Give --relabel, --annotations, --drop, --add-fields, --add-columns or --class-map"
             raise OptionError(f"{place.root}: nothing to change. {remedy}.")
-        reading.check_describes_annotations()
         _warn_of_idle_options(place.root, reading, relabel, add_columns, drop)
         if not dry_run:
-            check_writable(place)
-            stack.enter_context(Run(place, PackOptions()))
-            if place.size(RUN) is not None:
-                raise ImgpackError(f"{place.root}: a run of `imgpack pack` has not finished here. Let it finish first.")
+            stack.enter_context(_writing(place, PackOptions()))
         manifests = _manifests(place)
-        changes = {name: Change.none(View(PackSource(place.under(name), x, None))) for name, x in manifests.items()}
+        changes = {name: Change.none(following.view_for_edit(place.under(name), x)) for name, x in manifests.items()}
         for table, apply in ((relabel, asked.relabel), (add_columns, asked.add_columns)):
             if table is not None:
                 with with_local_tables(dataclasses.replace(reading, labels=table, annotations=None)) as options:
                     apply(changes, options)
-        if annotations:
+        if reading.annotations:
             with with_local_tables(dataclasses.replace(reading, labels=None, label_separator=None)) as options:
                 reannotate(changes, options)
         given_map = given_class_map(reading)
@@ -106,9 +139,42 @@ def edit(
         if drop is not None:
             asked.drop(changes, drop, encoding)
         summary = _summary(place, changes, manifests)
-        if summary.shards and not dry_run:
+        if (summary.shards or summary.added_fields) and not dry_run:
             _carry_out(place, changes, manifests, progress)
     return summary
+
+
+@contextlib.contextmanager
+def _writing(place: Place, options: PackOptions) -> Iterator[Run]:
+    check_writable(place)
+    if options.part is None and place.entries(SHARES):  # which leaving the run would discard
+        remedy = f"Run the other parts, or give those shares up by removing {place.path(STAGING)}"
+        raise ImgpackError(f"{place.root}: some parts of an edit have handed in their shares. {remedy}.")
+    with Run(place, options) as run:
+        if place.size(RUN) is not None:
+            raise ImgpackError(f"{place.root}: a run of `imgpack pack` has not finished here. Let it finish first.")
+        yield run
+
+
+def _edit_fields(place: Place, values: Mapping[str, Any], reading: OpenOptions, options: PackOptions) -> EditSummary:
+    """An error of the user's own code, which may be an OSError too, goes on as it is."""
+    manifests = _packs(place)
+    paths = [each for each in getattr(values, "values", list)() if isinstance(each, str | os.PathLike)]
+    warn_of_idle(place.root, reading, ["label_separator", "label_column", "label_type"], "--relabel")
+    if not paths:
+        warn_of_idle(place.root, reading, ["decimal", "encoding"], "tables in text files")
+    if not names_a_url(reading, [place.root, *paths]):
+        warn_of_idle(place.root, reading, ["storage_options"], "URLs")
+    if options.dry_run:
+        done = FieldEdit(place, values, reading, options.progress).dry_run()
+    else:
+        with _writing(place, options) as run:
+            work = FieldEdit(place, values, reading, options.progress)
+            done = work.hand_in_share(run) if options.part else work.carry_out(run)
+    count = sum(manifest.count for manifest in manifests.values())
+    classes = max((manifest.classes for manifest in manifests.values()), key=len)
+    changes = {"added_fields": done.added, "removed_fields": done.removed, "waiting_for": done.waiting_for}
+    return EditSummary(place.root, count, [], [], 0, [], [], classes, **changes)  # type: ignore[arg-type]
 
 
 def _warn_of_idle_options(path: str, reading: OpenOptions, relabel: Any, add_columns: Any, drop: Any) -> None:
@@ -125,9 +191,15 @@ def _warn_of_idle_options(path: str, reading: OpenOptions, relabel: Any, add_col
         warn_of_idle(path, reading, ["storage_options"], "URLs")
 
 
-def _manifests(place: Place) -> dict[str, Manifest]:
+def _packs(place: Place) -> dict[str, Manifest]:
     if not (manifests := finished_packs(place)):
         raise ImgpackError(f"{place.root}: there is no pack here. Pack it first; `imgpack pack` takes --labels too.")
+    return manifests
+
+
+def _manifests(place: Place) -> dict[str, Manifest]:
+    """Of packs whose classes may be changed."""
+    manifests = _packs(place)
     outer, name = place.parent()
     if WHOLE in manifests and name in SPLIT_NAMES:
         siblings = (visible_manifest(outer.under(split)) for split in SPLIT_NAMES if split != name)
@@ -139,12 +211,16 @@ def _manifests(place: Place) -> dict[str, Manifest]:
 
 def _summary(place: Place, changes: dict[str, Change], manifests: dict[str, Manifest]) -> EditSummary:
     relabelled, dropped, shards = list[Relabelling](), list[str](), list[str]()
+    rewritten: dict[str, None] = {}  # added fields
     for split, change in changes.items():
         if change.is_dropped.all():
             raise ImgpackError(f"{place.path(split)}: no sample would be left. Remove its folder, if that is meant.")
         relabelled += change.relabellings(split)
         dropped += [join(split, key) for key in change.before.keys(np.flatnonzero(change.is_dropped))]
-        shards += [join(split, manifests[split].data_files[at]) for at in changed_shards(change, manifests[split])]
+        manifest = manifests[split]
+        numbers = changed_shards(following.as_in_shards(change, manifest), manifest)
+        shards += [join(split, manifest.data_files[number]) for number in numbers]
+        rewritten |= dict.fromkeys(following.changed_additions(change, manifest))
     known = {name for manifest in manifests.values() for name in manifest.classes}
     classes = max((change.after.classes for change in changes.values()), key=len)
     new_classes = [name for name in classes if name not in known]
@@ -163,14 +239,25 @@ def _summary(place: Place, changes: dict[str, Change], manifests: dict[str, Mani
         classes,
         dropped_objects,
         reannotated,
+        list(rewritten),
     )
 
 
 def _carry_out(place: Place, changes: dict[str, Change], manifests: dict[str, Manifest], progress: bool | None) -> None:
-    total = 0
+    total, added_at = 0, {}
+    for split, change in changes.items():
+        manifest, folder = manifests[split], join(split, STAGING, "work", "added")
+        names = following.changed_additions(change, manifest)
+        place.remove_tree(folder)
+        with place.workspace(folder) as local_folder:
+            revision = following.revised(place, split, change, names, local_folder)
+        added_at[split] = {name: join(folder, name) for name in revision.new_files}
+        changes[split], manifests[split] = following.as_in_shards(change, manifest), revision.manifest
     for split, change in changes.items():
         is_rewritten = np.isin(change.before.values("shard"), changed_shards(change, manifests[split]))
         total += int((is_rewritten & ~change.is_dropped).sum())
     with progress_bar("Rewriting", total, progress) as advance:
         staged = {split: stage(place, split, change, manifests[split], advance) for split, change in changes.items()}
+    for split, pack in staged.items():
+        pack.staged_at.update(added_at[split])
     publish(place, staged, digest="", append=False, is_edit=True)

@@ -10,9 +10,9 @@ import numpy as np
 
 import imgpack
 from imgpack import hashing
-from imgpack.dataset import Rejection, View, name_some
+from imgpack.dataset import FieldStore, Rejection, View
 from imgpack.dataset.manifest import STAGING, Manifest, shard_number
-from imgpack.errors import ImgpackError, warn
+from imgpack.errors import warn
 from imgpack.fields import describe_fields, value_fields
 from imgpack.layouts.meta import to_json
 from imgpack.options import PackOptions
@@ -36,6 +36,9 @@ class PackJob:
     view: View  # in an append, only the new samples
     options: PackOptions
     earlier: Manifest | None = None  # of the pack that is appended to
+    source_fields: FieldStore = dataclasses.field(
+        default_factory=FieldStore
+    )  # with any that the pack has as added ones
 
     def __post_init__(self) -> None:
         """Decide, before anything is written, which samples go to which shard and in what order."""
@@ -119,6 +122,4 @@ class PackJob:
         known = self.earlier.counts.get("rejected", 0) if self.earlier else 0
         tolerated = 0 if on_error == "fail" else known + max(_TOLERATED, _TOLERATED_SHARE * found)
         if len(rejected) > tolerated and on_error != "skip" and not self.options.dry_run:
-            cause = f"at least {len(rejected)} of {found} files cannot be packed ({name_some(rejected)})"
-            remedy = "List them all with --dry-run, then mend them, or leave them out with --on-error skip."
-            raise ImgpackError(f"{self.view.path}: {cause}. {remedy}")
+            raise self.view.source.too_many_rejected(rejected, found)

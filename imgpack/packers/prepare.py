@@ -11,7 +11,7 @@ from crc32c import crc32c
 
 from imgpack.dataset import Contents, Rejection, Sample, View, around_damage, contents_of
 from imgpack.errors import DamagedError, ImageError, ImgpackError, LostFileError, MissingExtraError
-from imgpack.fields import Field, Mask, Pair, grid_of, value_fields
+from imgpack.fields import Field, Mask, Pair, array_fields, grid_of, value_fields
 from imgpack.fields.mask_values import HeldValues, values_in
 from imgpack.images import UPRIGHT, Facts, Frame, frame_of
 from imgpack.images.doubts import Look
@@ -55,7 +55,9 @@ def packed_sample(
 ) -> PackedSample:
     if fields:
         values = {field.name: field.to_json(contents[field.name]) for field in value_fields(fields)}
-        notes = FieldNotes(values, [name for name in contents if name not in values], fields_crc)
+        blob_names = [name for name in contents if name not in values]
+        sizes = {array.name: len(contents[array.name]) for array in array_fields(fields)}
+        notes = FieldNotes(values, blob_names, fields_crc, array_sizes=sizes)
         if (stored_crc := fields_checksum(fields, contents)) != fields_crc:
             notes = notes._replace(stored_crc=stored_crc)
         meta = meta._replace(fields=notes)

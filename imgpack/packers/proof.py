@@ -41,7 +41,7 @@ def ranges_of(rows: pa.Table, fields: Sequence[Field]) -> np.ndarray:
         columns = [rows[prefix + name].to_numpy() for name in ("offset", "size", "crc")]
         parts.append(np.rec.fromarrays([*columns, np.arange(len(rows))], RANGE))
     ranges = np.concatenate(parts)
-    return ranges[np.argsort(ranges["offset"], kind="stable")]
+    return ranges[np.lexsort((ranges["size"], ranges["offset"]))]  # an empty array shares its offset
 
 
 def checked_ranges(pieces: Iterable[bytes], ranges: np.ndarray) -> tuple[dict[str, int], np.ndarray]:

@@ -31,6 +31,7 @@ from imgpack.dataset.spill import taken_table
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.fields.mask_values import HeldValues, merged_values
 from imgpack.images.doubts import Doubts
+from imgpack.options import PackOptions
 from imgpack.packers.dropped import Dropped, dropped_from
 from imgpack.packers.formats import packer
 from imgpack.packers.job import PackJob
@@ -94,6 +95,7 @@ def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged
             files,
             counts,
             view.fields.fields,
+            earlier.added,
         )
         (folder / MANIFEST).write_bytes(manifest.to_bytes())
     count, size = manifest.count - earlier.count, sum(entry["size"] for entry in files.values())
@@ -151,6 +153,13 @@ def check_vacant(place: Place) -> None:
         if name not in SPLIT_NAMES or set(place.entries(name)) - {STAGING}:
             remedy = "Choose another, add to its pack with --append, or replace its pack with --overwrite."
             raise ImgpackError(f"{place.root}: the destination exists. {remedy}")
+
+
+def check_may_write(place: Place, options: PackOptions) -> None:
+    """Before the lock, which would be the first thing written there."""
+    check_writable(place)
+    if not (options.overwrite or has_journal(place) or (options.append and read_manifests(place))):
+        check_vacant(place)
 
 
 def has_journal(place: Place) -> bool:

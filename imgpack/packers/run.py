@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import imgpack
@@ -29,8 +29,8 @@ class Run:
 
     def __init__(self, place: Place, options: PackOptions) -> None:
         self.place = place
-        self._part, self._parts = map(int, options.part or (0, 0))
-        self._published = False
+        self.part, self._parts = map(int, options.part or (0, 0))
+        self.has_published = False
 
     def __enter__(self) -> "Run":
         place, created = self.place, self.place.size("") is None
@@ -38,8 +38,8 @@ class Run:
             raise ImgpackError(f"{place.root}: a run aimed at the folder above has not finished. Let it finish first.")
         with contextlib.ExitStack() as stack:
             stack.callback(self._remove_empty_folders, created)
-            role = f"{self._part}-of-{self._parts}" if self._parts else ALONE
-            self._check_lock = stack.enter_context(locked(place, role))
+            role = f"{self.part}-of-{self._parts}" if self._parts else ALONE
+            self.check_lock = stack.enter_context(locked(place, role))
             stack.callback(self._tidy)
             self.finished = None  # the journal of the interrupted run
             if has_journal(place):
@@ -56,7 +56,7 @@ class Run:
         appended = all(job.earlier and not job.shards for job in jobs)
         if not self.finished or not (appended or self.finished["digest"] == _digest(jobs)):
             return None
-        self._published = True
+        self.has_published = True
         summaries = {}
         for job in jobs:
             fields = self.finished["summaries"][job.split]
@@ -64,31 +64,50 @@ class Run:
             summaries[job.split] = PackSummary(**fields | {"rejected": rejected, "resumed": len(job.shards)})
         return summaries
 
-    def carry_out(self, jobs: list[PackJob], more_options: dict[str, Any]) -> dict[str, PackSummary]:
+    def carry_out(
+        self, jobs: list[PackJob], more_options: dict[str, Any], then: Callable[[], None]
+    ) -> dict[str, PackSummary]:
+        """`then` is called once the packs are published, and before any other writer may come."""
         place, digest = self.place, _digest(jobs)
         self._take_up(jobs, more_options)
         tasks = [(job, number) for job in jobs for number in range(len(job.shards))]
         if self._parts:
-            tasks = tasks[self._part - 1 :: self._parts]
-            place.remove([self._mark(self._part)])
+            tasks = tasks[self.part - 1 :: self._parts]
+            self.withdraw_part()
         outcomes = make_shards(place, jobs, tasks)
-        self._check_lock()
-        if self._parts:
-            place.write(self._mark(self._part), to_checked_json({"digest": digest}))
-            if (waiting := self._parts_missing()) and self._part not in waiting:
+        self.check_lock()
+        waiting = self.hand_in({"digest": digest}) if self._parts else []
+        with self.turn_of_last_part(waiting) as notes:
+            if self._parts and not notes:
                 return {job.split: _part_summary(place, job, outcomes[job.split], waiting) for job in jobs}
-        with self._turn_to_publish():
-            if self._parts and self._parts_missing():  # another part that ended at the same moment has done it
-                self._published = True
-                return {job.split: _part_summary(place, job, outcomes[job.split], []) for job in jobs}
             packs = {job.split: assemble(place, job, more_options) for job in jobs}
-            self._check_lock()
+            self.check_lock()
             publish(place, packs, digest, append=any(job.earlier for job in jobs))
-            self._published = True
+            self.has_published = True
+            then()
         for job in jobs:
             packs[job.split].doubts.warn(job.view.path)
             warn_of_mask_values(job.view, packs[job.split].mask_values)
         return {split: dataclasses.replace(x.summary, resumed=_kept(outcomes[split])) for split, x in packs.items()}
+
+    def withdraw_part(self) -> None:
+        """So that what this part handed in before is not taken for what it is doing now."""
+        self.place.remove([self._mark(self.part)])
+
+    def hand_in(self, note: dict[str, Any]) -> list[int]:
+        """Mark this part as done. Returns the parts that are still to come."""
+        self.place.write(self._mark(self.part), to_checked_json(note))
+        waiting = self._parts_missing()
+        return [] if self.part in waiting else waiting  # its mark is gone if another has published meanwhile
+
+    @contextlib.contextmanager
+    def turn_of_last_part(self, waiting: list[int]) -> Iterator[list[dict[str, Any]]]:
+        """Gives the notes of all parts, if it is for this one to publish."""
+        with contextlib.nullcontext() if waiting else self._turn_to_publish():
+            if not waiting and self._parts_missing():  # another part that ended at the same moment has done it
+                self.has_published = True
+            marks = [] if waiting or self.has_published else map(self._mark, range(1, self._parts + 1))
+            yield [from_checked_json(self.place.read(mark) or b"", self.place.path(mark)) for mark in marks]
 
     def _take_up(self, jobs: list[PackJob], more_options: dict[str, Any]) -> None:
         """Keep what an interrupted run of the same jobs left; say so if it has to go."""
@@ -144,9 +163,9 @@ class Run:
     def _tidy(self) -> None:
         """Leave no trace, unless there is work worth keeping or other parts may be at it."""
         with contextlib.suppress(ImgpackError, OSError):  # the error that brought us here says more
-            if self._published or not (self._parts or has_journal(self.place) or self._has_shards()):
-                if not self._published:
-                    self._check_lock()
+            if self.has_published or not (self._parts or has_journal(self.place) or self._has_shards()):
+                if not self.has_published:
+                    self.check_lock()
                     discard_work(self.place)
                 self.place.remove_tree(LOCKS)
 

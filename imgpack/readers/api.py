@@ -45,6 +45,7 @@ def open(
     mask_threshold: float | None = None,
     pairs: NamedPaths | None = None,
     captions: NamedPaths | None = None,
+    arrays: NamedPaths | None = None,
     drop_fields: str | Sequence[str] | None = None,
     index_dir: PathLike | None = None,
     cache_dir: PathLike | None = None,
@@ -78,6 +79,7 @@ def open(
     mask_channel: The one channel of the masks' files that holds their numbers.
     mask_threshold: A mask's values above this become 1, and the rest 0.
     captions: A table, a folder of .txt files or a field; or several of those, by name.
+    arrays: A folder or a pattern of .npy files, or a field, with an array for each image; or several, by name.
     drop_fields: Fields to leave out, by their names in `sample.fields`. With "boxes", whole objects go.
     index_dir: Where `imgpack index` kept this data's index, if not in the user's cache. It may be a URL, for
         shards at a URL.

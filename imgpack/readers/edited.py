@@ -38,5 +38,7 @@ def _through(place: Place, split: str, moves: dict[str, str]) -> Manifest:
     names = {name: where(name) for name in manifest.files}
     shards = [shard | {"data": names[shard["data"]], "seek": names.get(shard["seek"])} for shard in manifest.shards]
     files = {names[name]: entry for name, entry in manifest.files.items()}
-    moved = dataclasses.replace(manifest, shards=shards, indexes=[names[x] for x in manifest.indexes], files=files)
+    indexes = [names[name] for name in manifest.indexes]
+    added = [dataclasses.replace(x, table=names[x.table], data=x.data and names[x.data]) for x in manifest.added]
+    moved = dataclasses.replace(manifest, shards=shards, indexes=indexes, files=files, added=added)
     return Manifest.parse(moved.to_bytes(), place.path(REPLACING))  # which refuses names that lead elsewhere

@@ -17,6 +17,7 @@ from imgpack.dataset.manifest import MANIFEST, SPLIT_NAMES, WHOLE
 from imgpack.errors import ImgpackError, OptionError
 from imgpack.options import OpenOptions, PathLike, parse_size
 from imgpack.readers import pack
+from imgpack.readers.added import open_pack, warn_of_incomplete
 from imgpack.readers.caching import cache_of, shelf_of
 from imgpack.readers.folders.archive import TarTree, ZipTree
 from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
@@ -48,7 +49,9 @@ def locate(path: PathLike, options: OpenOptions) -> dict[str, Source | Tree]:
     place = open_place(path, options.storage_options)
     if packs := pack.finished_packs(place):
         cache, shelf = cache_of(options), shelf_of(options)
-        return {split: pack.PackSource(place.under(split), packs[split], cache, shelf) for split in packs}
+        for split, manifest in packs.items():
+            warn_of_incomplete(place.path(split), manifest)
+        return {split: open_pack(place.under(split), packs[split], cache, shelf) for split in packs}
     splits = {split: place.under(folder) for split, folder in split_folders(place).items()} or {WHOLE: place}
     return {split: _locate_at(inner, options) for split, inner in splits.items()}
 

@@ -34,7 +34,7 @@ class PackSource(RangeSource):
         needed = manifest.data_files if isinstance(place, LocalPlace) else [*manifest.indexes, *manifest.data_files]
         sizes = place.sizes([*needed, *manifest.seek_files])
         for name in needed:
-            _check_size(place.path(name), sizes[name], manifest.files[name]["size"])
+            check_size(place.path(name), sizes[name], manifest.files[name]["size"])
         index = self._load_index(cache)
         if len(index) != manifest.count:
             raise DamagedError(f"{place.path(MANIFEST)}: it does not fit the index. Delete it; run `imgpack index`.")
@@ -168,7 +168,7 @@ def lost_manifest(path: str) -> DamagedError:
     return DamagedError(f"{path}: {cause}. Restore that file, or rebuild it with `imgpack index`.")
 
 
-def _check_size(path: str, size: int | None, expected: int) -> None:
+def check_size(path: str, size: int | None, expected: int) -> None:
     if size is None:
         raise DamagedError(f"{path}: this file of the pack is missing. Restore it, or pack again.")
     if size != expected:

@@ -216,7 +216,9 @@ def _without_labels_in_memory(options: OpenOptions, files: FileList | None) -> O
     if isinstance(options.labels, str | os.PathLike | None):
         return options
     if files is None:
-        raise OptionError("Labels in memory go with a list of image files. For other sources, name a table.")
+        raise OptionError(
+            "Labels without keys go with a list of images. For other sources, give a table that names them."
+        )
     return dataclasses.replace(options, labels=None)
 
 
@@ -226,7 +228,8 @@ def each_source(path: Openable) -> list[PathLike | Dataset]:
     if hasattr(path, "tolist"):  # an array, or a column of a data frame
         path = path.tolist()
     if isinstance(path, bytes) or not isinstance(path, Sequence) or len(path) == 0:
-        raise OptionError(f"Expected a path, a URL, a Dataset or a list of them, not {path!r}.")
+        remedy = "Samples in memory go to imgpack.pack"
+        raise OptionError(f"Expected a path, a URL, a Dataset or a list of them, not {path!r:.60}. {remedy}.")
     return [one for item in path for one in each_source(item)]
 
 

@@ -13,7 +13,7 @@ from imgpack.augment import presets
 from imgpack.augment.recipe import Recipe
 from imgpack.dataset import Dataset, FieldStore, view_of
 from imgpack.errors import ImgpackError, listed
-from imgpack.fields import Captions, Mask, Pair, grid_of
+from imgpack.fields import Captions, Mask, Pair, array_fields, grid_of
 from imgpack.loader.loader import Loader
 from imgpack.tools import overlays
 
@@ -48,7 +48,9 @@ def narrowed(dataset: Dataset, classes: Sequence[str], keys: Sequence[str]) -> D
 def preview(dataset: Dataset, recipe: Recipe, count: int, seed: int, backend: str) -> Image.Image:
     """The first batch of a shuffled epoch. `recipe` must give uint8."""
     options = {"shuffle": True, "seed": seed, "backend": backend, "output": "numpy", "rank": 0, "world_size": 1}
-    batch: Any = next(iter(Loader(dataset, count, recipe, fields=dataset.fields, **options)))  # type: ignore[arg-type]
+    arrays = [field.name for field in array_fields(view_of(dataset).fields.fields)]
+    shown = [name for name in dataset.fields if name not in arrays]
+    batch: Any = next(iter(Loader(dataset, count, recipe, fields=shown, **options)))  # type: ignore[arg-type]
     view, cells = view_of(dataset), []
     labels = view.labels_at(batch.indices)
     for at, (pixels, key) in enumerate(zip(batch.images, batch.keys, strict=True)):

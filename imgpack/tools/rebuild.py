@@ -38,6 +38,7 @@ from imgpack.dataset.manifest import (
 from imgpack.errors import DamagedError, ImgpackError, listed, warn
 from imgpack.fields import Field, Pair, blob_fields, numbered_classes, parse_fields
 from imgpack.options import ANY_SIZE, FORMATS, OpenOptions, PackOptions
+from imgpack.packers.added.files import Written, described_by_table
 from imgpack.packers.compare import checksums
 from imgpack.packers.dropped import Dropped
 from imgpack.packers.formats import packer
@@ -46,6 +47,7 @@ from imgpack.packers.proof import rows_by_shard, structure_fault
 from imgpack.packers.run import Run
 from imgpack.packers.shard import file_entry
 from imgpack.progress import progress_bar
+from imgpack.readers.added import damaged_addition
 from imgpack.readers.formats.datafile import DataFile, Spool
 from imgpack.readers.formats.records import Record
 from imgpack.readers.formats.scan import Scanned, records, scan
@@ -102,6 +104,9 @@ def rebuild(folder: Path, options: OpenOptions, progress: bool | None) -> Rebuil
         for name in names:
             if _entry(folder / name) != old.files[name]:
                 raise DamagedError(f"{folder / name}: this data file is missing or damaged. {_SALVAGE}")
+        for added in old.added:
+            if damaged := [name for name in added.files if _entry(folder / name) != old.files[name]]:
+                raise damaged_addition(LocalPlace(str(folder)), added, damaged[0])
         if all(_entry(folder / name) == old.files[name] for name in (*old.indexes, *old.seek_files)):
             return Rebuilt(str(folder), old.count, [])
     lock = Run(LocalPlace(str(folder)), PackOptions())
@@ -158,7 +163,7 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
     if old:
         lost = set(old.seek_files) - files.keys()
         files = {name: entry for name, entry in old.files.items() if name not in lost} | files
-        return Manifest(format, old.classes, old.options, shards, indexes, files, old.counts, old.fields)
+        return Manifest(format, old.classes, old.options, shards, indexes, files, old.counts, old.fields, old.added)
     dropped = Dropped.read(pack)
     if not _check_whole(folder, names, found, index, indexes, dropped):
         if keys := changed_fields(view, found.stored_crcs, surveyed["orientation"]):
@@ -172,7 +177,23 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
     warn(f"{folder}: the options that it was packed with are lost, so --append will use the defaults.")
     classes = _classes(folder, found, options) or view.fields.classes
     recorded = PackOptions().recorded() | dropped.options
-    return Manifest(format, classes, recorded, shards, indexes, files, counts, source.fields)
+    additions = _additions(pack, index)
+    files |= {name: entry for written in additions for name, entry in written.entries.items()}
+    added = [written.added for written in additions]
+    return Manifest(format, classes, recorded, shards, indexes, files, counts, source.fields, added)
+
+
+def _additions(pack: LocalPlace, index: pa.Table) -> list[Written]:
+    """Each table of an added field says what it is, and has the checksums."""
+    by_name = {}  # an edit that was cut short may have left an older one
+    for name in sorted(name for name in pack.entries("") if re.fullmatch(r"added-[0-9]{5,}\.feather", name)):
+        written, table = described_by_table(pack, name) or (None, None)
+        is_sound = written and all(_entry(Path(pack.path(file))) == entry for file, entry in written.entries.items())
+        if not (written and table is not None and is_sound and table["key"].equals(index["key"][: len(table)])):
+            cause = "this added field is damaged, or is another pack's"
+            raise DamagedError(f"{pack.path(name)}: {cause}. Restore its files; or delete them, and add it again.")
+        by_name[written.added.name] = written
+    return list(by_name.values())
 
 
 def _survey_shard(view: View, rows: np.ndarray, seek: Path | None, advance: Callable[[int], None]) -> Survey:

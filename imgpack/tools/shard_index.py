@@ -14,6 +14,7 @@ from imgpack.cluster import connected, on_cluster
 from imgpack.dataset import View
 from imgpack.dataset.index import extras_column, field_column, key_column
 from imgpack.errors import ImgpackError, OptionError, explained, held_warnings
+from imgpack.fields.arrays import NPY_START
 from imgpack.options import OpenOptions, parse_part, warn_of_idle
 from imgpack.parallel import ordered_map
 from imgpack.progress import progress_bar
@@ -172,7 +173,8 @@ def _described(blank: Seal, copy: Path, shards: Shards, options: OpenOptions) ->
             return seal, None
         view = View(source, max_pixels=options.max_pixels)
         surveyed = survey(view, view.rows(), _seek_path(copy), advance=lambda count: None)
-        if pictures and len(surveyed.undecodable) == seal.count:
+        holds_arrays = view.encoded([0])[0].startswith(NPY_START)
+        if pictures and len(surveyed.undecodable) == seal.count and not holds_arrays:
             continue
         own = {name: source.index[name] for name in ("key", "offset", "size", "layout")} | surveyed.columns
         if not pictures:

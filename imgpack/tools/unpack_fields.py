@@ -9,7 +9,7 @@ import posixpath
 from typing import Any
 
 from imgpack.dataset import Sample, View, contents_of
-from imgpack.fields import OBJECTS, Captions, Mask, Objects, Pair
+from imgpack.fields import OBJECTS, Array, Captions, Mask, Objects, Pair
 from imgpack.images import extension, frame_of
 from imgpack.options import ANY_SIZE
 from imgpack.storage import create_file
@@ -22,7 +22,7 @@ _COLOURS = f"{FOLDER}/mask-colours.csv"
 
 
 class FieldFiles:
-    """Masks and pairs become files under the images' names, objects COCO's JSON, and captions JSON Lines."""
+    """Masks, pairs and arrays become files under the images' names, objects COCO's JSON, and captions JSON Lines."""
 
     def __init__(self, views: list[View], target: str) -> None:
         self._fields = max((view.fields for view in views), key=lambda store: len(store.classes)).fields
@@ -38,9 +38,10 @@ class FieldFiles:
         stem = name if stem in self._stems else stem  # as for `1.png` beside `1.jpg`
         for field in self._fields:
             content = contents[field.name]
-            if isinstance(field, Mask | Pair):
+            if isinstance(field, Mask | Pair | Array):
                 self._stems.add(stem)
-                self._create(f"{FOLDER}/{field.name}/{stem}.{extension(content)}", content)
+                suffix = "npy" if isinstance(field, Array) else extension(content)
+                self._create(f"{FOLDER}/{field.name}/{stem}.{suffix}", field.header(len(content)) + content)
             elif isinstance(field, Captions):
                 self._captions[field.name] += [json.dumps({"file_name": name, "text": text}) + "\n" for text in content]
         if self._coco:
@@ -55,7 +56,7 @@ class FieldFiles:
             options["annotations"] = f"{target}/{_COCO}"
         options |= self._class_options()
         for field in self._fields:
-            if isinstance(field, Mask | Pair):
+            if isinstance(field, Mask | Pair | Array):
                 options.setdefault(f"{field.kind}s", {})[field.name] = f"{target}/{FOLDER}/{field.name}"
             elif isinstance(field, Captions):
                 self._create(name := f"{FOLDER}/{field.name}.jsonl", "".join(self._captions[field.name]).encode())

@@ -10,14 +10,15 @@ import pyarrow as pa
 from imgpack.cpus import usable_cpus
 from imgpack.dataset import View
 from imgpack.dataset.index import decode_key
-from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REPLACING, SPLIT_NAMES, STAGING, WHOLE, Manifest
+from imgpack.dataset.manifest import INDEX_NAME, MANIFEST, REPLACING, SPLIT_NAMES, STAGING, WHOLE, Added, Manifest
 from imgpack.errors import DamagedError, ImgpackError, warn
 from imgpack.options import OpenOptions
-from imgpack.packers.append import open_as_packed
+from imgpack.packers.append import open_as_packed, with_packed_fields
 from imgpack.packers.compare import compare
 from imgpack.packers.proof import RANGE, checked_ranges, ranges_of, rows_by_shard, structure_fault
 from imgpack.parallel import ordered_map
 from imgpack.progress import progress_bar
+from imgpack.readers.added import added_table
 from imgpack.readers.pack import read_index, read_manifests, unfinished
 from imgpack.storage import Place, join
 from imgpack.storage.remote.place import open_place
@@ -77,6 +78,8 @@ def _check_pack(
     def check(name: str) -> tuple[str, list[str]]:
         rows = index.take(rows_in[name]) if name in rows_in else None
         try:
+            if added := next((each for each in manifest.added if each.data == name), None):
+                return _check_added(place.under(split), manifest, added)
             return _check_file(place.under(split), manifest, name, rows)
         finally:
             advance(len(rows_in.get(name, ())))
@@ -106,6 +109,18 @@ def _check_file(pack: Place, manifest: Manifest, name: str, rows: pa.Table | Non
     return cause, list(map(decode_key, rows["key"].take(np.unique(ranges["row"][~is_sound])).to_pylist()))
 
 
+def _check_added(pack: Place, manifest: Manifest, added: Added) -> tuple[str, list[str]]:
+    """As `_check_file`, for the blobs of an added field."""
+    name = str(added.data)
+    try:
+        table = added_table(pack, added, manifest.files[added.table]["crc32c"])
+        ranges = np.rec.fromarrays([table[column].to_numpy() for column in RANGE.names or ()], RANGE)
+        entry, is_sound = checked_ranges(pack.pieces(name), ranges)
+    except (DamagedError, OSError):  # the table has its own turn
+        return _check_file(pack, manifest, name, None)
+    return _difference(entry, manifest.files[name]), list(map(decode_key, table["key"].filter(~is_sound).to_pylist()))
+
+
 def _difference(entry: dict[str, int], expected: dict[str, int]) -> str:
     if entry["size"] != expected["size"]:
         cause = "truncated" if entry["size"] < expected["size"] else "too long"
@@ -127,13 +142,14 @@ def _differences(
             continue
         if (with_labels or view.fields) and view.classes:
             view = view.with_classes(list(dict.fromkeys(classes + view.classes)))
-        found = compare(view, indexes[split])
+        manifest = manifests.get(split) or next(iter(manifests.values()))
+        found = compare(with_packed_fields(view, manifest), indexes[split], ignored=[x.name for x in manifest.added])
         kinds = {
             "is not in the pack": view.keys(found.new),
             "is no longer in the source": found.gone,
             "differs from the source": found.changed,
             "has another label or other extras in the source": found.relabelled if with_labels else [],
-            "has other boxes, masks, captions or pairs in the source": found.annotated,
+            "has other boxes, masks, captions, pairs or arrays in the source": found.annotated,
             "has other objects in the source than `imgpack edit` gave it": found.corrected,
         }
         problems += [Problem(join(split, key), cause) for cause, keys in kinds.items() for key in keys]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpack.dataset import Contents
-from imgpack.fields import Field, Labels
+from imgpack.fields import BlobField, Field, Labels, blob_fields
 from imgpack.images import Facts
 from imgpack.layouts.meta import Meta
 from imgpack.readers.formats.datafile import DataFile
@@ -22,6 +22,10 @@ class PackedSample(NamedTuple):
     meta_json: bytes
     contents: Contents  # of its fields
     blobs: dict[str, bytes]  # those of the contents that are bytes
+
+    def offsets_from(self, ends: Sequence[int]) -> list[int]:
+        """Those of the image and of each blob, from where they end. A format may put a header in front of one."""
+        return [end - len(data) for end, data in zip(ends, (self.data, *self.blobs.values()), strict=False)]
 
 
 class ShardInfo(NamedTuple):
@@ -44,6 +48,11 @@ class IndexedSample(NamedTuple):
     def class_number(self) -> int | None:
         return self.label if isinstance(self.label, int) else None
 
+    def file_spans(self, shard: "StoredShard") -> list[tuple[int, int]]:
+        """Its spans with their headers, in a format that holds files. Raises ValueError if a header is wrong."""
+        blobs = zip(blob_fields(shard.fields), self.spans[1:], strict=True)
+        return [self.spans[0], *(with_header(shard.file, field, span, self.key) for field, span in blobs)]
+
 
 class StoredShard(NamedTuple):
     file: DataFile
@@ -57,6 +66,13 @@ def expect(holds: object, part: str, key: str | None = None) -> None:
     """For reading back. `key` names the sample that the part belongs to."""
     if not holds:
         raise ValueError(f"the {part} of {key!r} is wrong" if key else f"its {part} is wrong")
+
+
+def with_header(file: DataFile, field: BlobField, span: tuple[int, int], key: str) -> tuple[int, int]:
+    offset, size = span
+    header = field.header(size)
+    expect(not header or file.read(offset - len(header), len(header)) == header, field.name, key)
+    return offset - len(header), len(header) + size
 
 
 def same_label(found: Any, label: Any) -> bool:

@@ -1,4 +1,4 @@
-"""FFCV's beton: an `image` field, a `label` field, and a bytes or JSON field for each of ours."""
+"""FFCV's beton: an `image` field, a `label` field, and an NDArray, bytes or JSON field for each of ours."""
 
 import json
 import shutil
@@ -9,22 +9,50 @@ from typing import Any
 
 import numpy as np
 
-from imgpack.fields import ClassLabels, ColumnLabels, Labels, NumberLabels, ValueField, blob_fields
+from imgpack.fields import (
+    Array,
+    BlobField,
+    ClassLabels,
+    ColumnLabels,
+    Field,
+    NumberLabels,
+    ValueField,
+    array_fields,
+    blob_fields,
+)
 from imgpack.images import Decoder
 from imgpack.layouts import beton
 from imgpack.layouts.meta import class_list, parse_class_list, to_json
-from imgpack.packers.formats import Format, IndexedSample, PackedSample, ShardInfo, StoredShard, expect, same_label
+from imgpack.packers.formats import (
+    Format,
+    IndexedSample,
+    PackedSample,
+    ShardInfo,
+    StoredShard,
+    expect,
+    same_label,
+    with_header,
+)
 
 _LEAST_PAGE = 8 << 20  # FFCV's default
+_JSON_END = b"\0"
 _LABEL_TYPES = {ClassLabels: beton.INT, NumberLabels: beton.FLOAT, ColumnLabels: beton.ARRAY}
 
 
-def _descriptors(fields: dict[str, int], labels: Labels, meta_offset: int, meta_size: int) -> np.ndarray:
+def _array_arguments(element: np.dtype, shape: Sequence[Any]) -> bytes:
+    described = json.dumps(element.descr).encode()
+    sides = [*shape, *[0] * (beton.MOST_AXES - len(shape))]
+    return np.array((sides, len(described)), beton.ARRAY_ARGUMENTS).tobytes() + described
+
+
+def _descriptors(shard: ShardInfo | StoredShard, meta_offset: int, meta_size: int) -> np.ndarray:
+    fields, labels = _kinds(shard), shard.labels
     arguments = {"image": np.array((beton.META_MAGIC, meta_offset, meta_size), beton.META_ARGUMENTS).tobytes()}
     if fields.get("label") == beton.ARRAY:
-        element = json.dumps(labels.values.dtype.descr).encode()
-        shape = [labels.width] + [0] * (beton.MOST_AXES - 1)
-        arguments["label"] = np.array((shape, len(element)), beton.ARRAY_ARGUMENTS).tobytes() + element
+        arguments["label"] = _array_arguments(labels.values.dtype, [labels.width])
+    for array in array_fields(shard.fields):
+        if not array.varies:
+            arguments[array.name] = _array_arguments(array.stored_type, array.shape)
     rows = [
         (kind, name, list(arguments.get(name, b"").ljust(beton.ARGUMENTS_SIZE, b"\0"))) for name, kind in fields.items()
     ]
@@ -33,13 +61,23 @@ def _descriptors(fields: dict[str, int], labels: Labels, meta_offset: int, meta_
 
 def _kinds(shard: ShardInfo | StoredShard) -> dict[str, int]:
     kinds = {"image": beton.IMAGE} | ({"label": _LABEL_TYPES[type(shard.labels)]} if shard.labels.exist else {})
-    files = {field.name for field in blob_fields(shard.fields) if not field.is_json}
-    return kinds | {field.name: beton.BYTES if field.name in files else beton.JSON for field in shard.fields}
+    return kinds | {field.name: _kind(field) for field in shard.fields}
 
 
-def _field_data(sample: PackedSample, name: str, kind: int) -> bytes:
-    data = sample.blobs.get(name) or to_json(sample.meta.fields and sample.meta.fields.values[name])
-    return data + b"\0" if kind == beton.JSON else data  # FFCV's JSON ends at a NUL
+def _kind(field: Field) -> int:
+    """FFCV's arrays have one shape, so one that varies is a .npy file."""
+    if isinstance(field, Array) and not field.varies:
+        return beton.ARRAY
+    return beton.BYTES if isinstance(field, BlobField) and not field.is_json else beton.JSON
+
+
+def _field_data(sample: PackedSample, field: Field, kind: int) -> tuple[bytes, int]:
+    """And the size of any header in it."""
+    if not isinstance(field, BlobField):
+        return to_json(sample.meta.fields and sample.meta.fields.values[field.name]) + _JSON_END, 0
+    blob = sample.blobs[field.name]
+    header = field.header(len(blob)) if kind == beton.BYTES else b""
+    return header + blob + (_JSON_END if kind == beton.JSON else b""), len(header)
 
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
@@ -49,13 +87,14 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
     table = np.zeros((shard.most, 1 + in_blob + len(names)), beton.ALLOCATION)
     at = beton.HEADER.itemsize + len(fields) * beton.DESCRIPTOR.itemsize + rows.nbytes
     count, page = 0, _LEAST_PAGE
+    offsets, blob_names = list[int](), {field.name for field in blob_fields(shard.fields)}
     with path.open("wb", buffering=1 << 20) as file, tempfile.TemporaryFile(dir=path.parent) as meta:
         file.seek(at)
         meta.write(class_list(shard.labels.classes) + b"\n")
         for sample in samples:
             vector = sample.meta.label.tobytes() if in_blob else b""
-            others = {name: _field_data(sample, name, fields[name]) for name in names}
-            size = len(vector) + len(sample.data) + sum(map(len, others.values()))
+            others = {field.name: _field_data(sample, field, fields[field.name]) for field in shard.fields}
+            size = len(vector) + len(sample.data) + sum(len(data) for data, _ in others.values())
             # A sample must lie within one page. Doubling the page keeps that true of those already written.
             while size + 8 > page:
                 page *= 2
@@ -66,13 +105,16 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
             mode = beton.RAW_MODE if sample.facts.decoder == Decoder.RAW else beton.JPEG_MODE
             rows["image"][count] = (mode, sample.facts.width, sample.facts.height, start + len(vector))
             table[count, 0] = (count, start + len(vector), len(sample.data))
+            offsets.append(start + len(vector))
             if in_blob:
                 rows["label"][count] = start
                 table[count, 1] = (count, start, len(vector))
             elif "label" in fields:
                 rows["label"][count] = sample.meta.label
-            for place, (name, data) in enumerate(others.items(), 1 + in_blob):
-                rows[name][count], table[count, place] = (at, len(data)), (count, at, len(data))
+            for place, (name, (data, header_size)) in enumerate(others.items(), 1 + in_blob):
+                rows[name][count] = at if fields[name] == beton.ARRAY else (at, len(data))
+                table[count, place] = (count, at, len(data))
+                offsets += [at + header_size] if name in blob_names else []
                 at += file.write(data)
             meta.write(sample.meta_json + b"\n")
             count += 1
@@ -82,10 +124,9 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
         file.write(table[:count].tobytes())
         file.seek(0)
         file.write(np.array((beton.VERSION, len(fields), page, count, at + meta_size), beton.HEADER).tobytes())
-        file.write(_descriptors(fields, shard.labels, at, meta_size).tobytes())
+        file.write(_descriptors(shard, at, meta_size).tobytes())
         file.write(rows[:count].view(np.uint8).data)
-    located = ("image", *(field.name for field in blob_fields(shard.fields)))
-    return np.column_stack([rows[name]["pointer"][:count] for name in located]).ravel().tolist()
+    return offsets
 
 
 def read_back(shard: StoredShard) -> Iterator[bytes]:
@@ -93,7 +134,7 @@ def read_back(shard: StoredShard) -> Iterator[bytes]:
     expect(beton.is_header(file.read(0, beton.HEADER.itemsize)), "header")
     contents = beton.parse(file.read, file.size)
     _, meta_offset, meta_size = np.frombuffer(contents.arguments["image"], beton.META_ARGUMENTS, 1)[0].tolist()
-    descriptors = _descriptors(kinds, shard.labels, meta_offset, meta_size).tobytes()
+    descriptors = _descriptors(shard, meta_offset, meta_size).tobytes()
     expect(file.read(beton.HEADER.itemsize, len(descriptors)) == descriptors, "list of fields")
     classes, *lines = file.read(meta_offset, meta_size).splitlines()
     parse_class_list(classes)
@@ -118,12 +159,19 @@ def _checked_row(
     else:
         expect(same_label(row.get("label"), sample.label), "label", sample.key)
     for field in shard.fields:
-        spans.append(row[field.name])
-        offset, size = spans[-1]
-        if isinstance(field, ValueField):
-            is_right = json.loads(read(offset, size - 1)) == field.to_json(sample.contents[field.name])
+        entry, kind = row[field.name], kinds[field.name]
+        if kind == beton.ARRAY:
+            spans.append(next(blobs))
+            is_right = entry == spans[-1][0]
+        elif isinstance(field, BlobField):
+            spans.append(entry)
+            offset, size = with_header(shard.file, field, next(blobs), sample.key)
+            is_right = entry == (offset, size + len(_JSON_END) * (kind == beton.JSON))
         else:
-            is_right = (offset, size - (kinds[field.name] == beton.JSON)) == next(blobs)
+            assert isinstance(field, ValueField)
+            spans.append(entry)
+            text = read(*entry).removesuffix(_JSON_END)
+            is_right = len(text) < entry[1] and json.loads(text) == field.to_json(sample.contents[field.name])
         expect(is_right, field.name, sample.key)
     return spans
 

@@ -1,6 +1,6 @@
 """HDF5: `images` holds all bytes end to end, and image i is images[offsets[i] : offsets[i + 1]].
 
-Each field is a group, with `offsets` of its own into its other datasets.
+Each field is a group, with `offsets` of its own into its other datasets. Arrays of one shape are one dataset.
 """
 
 import contextlib
@@ -9,13 +9,13 @@ import tempfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from imgpack.dataset.index import key_text
-from imgpack.fields import Labels, Objects, ValueField, blob_fields, value_fields
+from imgpack.fields import Array, BlobField, Field, Labels, Objects, ValueField, blob_fields, value_fields
 from imgpack.layouts.hdf5 import REFERENCE, heap_values
 from imgpack.layouts.meta import class_list, parse_class_list
 from imgpack.packers.formats import Format, IndexedSample, PackedSample, ShardInfo, StoredShard, expect
@@ -24,6 +24,30 @@ from imgpack.storage.place import PIECE
 
 _DATASET_ROOM = 8192  # more than a dataset's header and group take, or the slack in a heap of strings
 _STRING_ROOM = 40  # a string's reference, its header in the heap, and padding
+
+
+class _Layout(NamedTuple):
+    """Of the dataset that has the images, or a field's blobs."""
+
+    name: str
+    offsets: str | None  # the dataset that says at which row each sample starts, unless each has one
+    row: np.dtype  # with its shape
+
+    @classmethod
+    def all_of(cls, fields: Sequence[Field]) -> list["_Layout"]:
+        return [cls("images", "offsets", np.dtype(np.uint8)), *map(cls.of, blob_fields(fields))]
+
+    @classmethod
+    def of(cls, field: BlobField) -> "_Layout":
+        if not isinstance(field, Array):
+            return cls(f"{field.name}/bytes", f"{field.name}/offsets", np.dtype(np.uint8))
+        if field.shape[0] is None:
+            return cls(f"{field.name}/values", f"{field.name}/offsets", np.dtype((field.stored_type, field.row_shape)))
+        return cls(field.name, None, np.dtype((field.stored_type, (field.shape[0], *field.row_shape))))
+
+    def offsets_dataset(self, edges: np.ndarray) -> dict[str, np.ndarray]:
+        """From the samples' edges in bytes."""
+        return {self.offsets: edges // self.row.itemsize} if self.offsets else {}
 
 
 class _Spooled:
@@ -35,12 +59,14 @@ class _Spooled:
     def append(self, data: bytes) -> None:
         self.offsets.append(self.offsets[-1] + self._spool.write(data))
 
-    def copy_to(self, file: h5py.File, name: str) -> np.ndarray:
+    def copy_to(self, file: h5py.File, layout: _Layout) -> np.ndarray:
         """Returns where each piece lies in the file."""
         self._spool.seek(0)
-        dataset = file.create_dataset(name, (self.offsets[-1],), np.uint8, track_times=False)
-        for at in range(0, self.offsets[-1], PIECE):
-            dataset[at : at + PIECE] = np.frombuffer(self._spool.read(PIECE), np.uint8)
+        row = layout.row
+        count, step = self.offsets[-1] // row.itemsize, max(PIECE // row.itemsize, 1)
+        dataset = file.create_dataset(layout.name, (count, *row.shape), row.base, track_times=False)
+        for at in range(0, count, step):
+            dataset[at : at + step] = np.frombuffer(self._spool.read(step * row.itemsize), row)
         return np.array(self.offsets[:-1], np.int64) + (dataset.id.get_offset() or 0)
 
 
@@ -108,13 +134,15 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
                 (blobs[name] if name in blobs else values[name]).append(content)
         datasets = {"offsets": np.array(images.offsets)}
         datasets |= _described(keys, labels, shard.labels, shard.labels.classes, meta)
-        datasets |= {f"{name}/offsets": np.array(each.offsets) for name, each in blobs.items()}
+        spools = list(zip((images, *blobs.values()), _Layout.all_of(shard.fields), strict=True))
+        for spool, layout in spools[1:]:
+            datasets |= layout.offsets_dataset(np.array(spool.offsets))
         for field in value_fields(shard.fields):
             datasets |= _value_datasets(field, values[field.name])
         room = sum(map(_room_for, datasets.values()))
         room += sum(_DATASET_ROOM + each.offsets[-1] for each in (images, *blobs.values()))
         with _created(path, room) as file:
-            starts = [images.copy_to(file, "images"), *(x.copy_to(file, f"{name}/bytes") for name, x in blobs.items())]
+            starts = [spool.copy_to(file, layout) for spool, layout in spools]
             for name, content in datasets.items():
                 file.create_dataset(name, data=content, track_times=False)
     return np.column_stack(starts).ravel().tolist()
@@ -140,13 +168,15 @@ def read_back(shard: StoredShard) -> Iterator[bytes]:
 
 def _checked_offsets(root: h5py.File, shard: StoredShard, samples: list[IndexedSample]) -> dict[str, np.ndarray]:
     """The datasets of offsets that lead to the samples' bytes, if those lie where they should."""
-    names = {"images": "offsets"} | {f"{x.name}/bytes": f"{x.name}/offsets" for x in blob_fields(shard.fields)}
-    spans, datasets = np.array([sample.spans for sample in samples]), {}
-    for (name, offsets_name), (starts, sizes) in zip(names.items(), spans.transpose(1, 2, 0), strict=True):
-        datasets[offsets_name] = offsets = np.concatenate([[0], sizes.cumsum()])
-        item = root[name]
-        is_in_place = np.array_equal(item.id.get_offset() + offsets[:-1], starts)
-        expect(is_in_place and item.dtype == np.uint8 and item.shape == (offsets[-1],), f"dataset {name!r}")
+    spans = np.array([sample.spans for sample in samples])
+    datasets: dict[str, np.ndarray] = {}
+    for layout, (starts, sizes) in zip(_Layout.all_of(shard.fields), spans.transpose(1, 2, 0), strict=True):
+        edges = np.concatenate([[0], sizes.cumsum()])
+        datasets |= layout.offsets_dataset(edges)
+        item, row = root[layout.name], layout.row
+        is_in_place = np.array_equal((item.id.get_offset() or 0) + edges[:-1], starts)
+        has_its_form = item.dtype == row.base and item.shape == (edges[-1] // row.itemsize, *row.shape)
+        expect(is_in_place and has_its_form, f"dataset {layout.name!r}")
     return datasets
 
 

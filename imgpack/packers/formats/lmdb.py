@@ -40,9 +40,11 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
                 if not -(2**31) <= (meta.class_number or 0) < 2**31:
                     raise ImgpackError(f"{meta.key}: label {meta.label} exceeds a Datum's int32. Use another format.")
                 key = b"%010d_%s" % (number, encode_key(meta.key)[-_KEY_BYTES:])
-                value, within = datum.encode(sample.data, meta.class_number, sample.meta_json, sample.blobs)
+                blobs = ((field, sample.blobs[field.name]) for field in blob_fields(shard.fields))
+                files = {field.name: field.header(len(blob)) + blob for field, blob in blobs}
+                value, ends = datum.encode(sample.data, meta.class_number, sample.meta_json, files)
                 items.append((key, value))
-                starts.extend(within)
+                starts.extend(sample.offsets_from(ends))
                 pending += len(value)
                 if pending >= _TRANSACTION_BYTES:
                     _commit(env, items)
@@ -66,7 +68,7 @@ def read_back(shard: StoredShard) -> Iterator[bytes]:
         expect(number.isdigit() and name == encode_key(sample.key)[-_KEY_BYTES:], "key", sample.key)
         value = shard.file.read(offset, size)
         meta_json = value[datum.decode(value).get(datum.META, slice(0))]
-        image, *blobs = (value[start - offset : start - offset + length] for start, length in sample.spans)
+        image, *blobs = (value[start - offset : start - offset + size] for start, size in sample.file_spans(shard))
         wanted, _ = datum.encode(image, sample.class_number, meta_json, dict(zip(names, blobs, strict=True)))
         expect(value == wanted, "Datum", sample.key)
         yield meta_json

@@ -12,15 +12,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from imgpack.dataset.index import key_text, labels_in
-from imgpack.fields import BlobField, Captions, Field, Labels, Objects, as_one_text, blob_fields
+from imgpack.errors import ImageError
+from imgpack.fields import Array, BlobField, Captions, Field, Labels, Objects, array_fields, as_one_text, blob_fields
+from imgpack.fields.arrays import read_npy
 from imgpack.layouts.meta import class_list, parse_class_list, to_json
 from imgpack.layouts.parquet import META_COLUMN, binary_values
 from imgpack.packers.formats import Format, IndexedSample, PackedSample, ShardInfo, StoredShard, expect
 from imgpack.readers.formats.datafile import DataFile
+from imgpack.readers.formats.parquet import list_spans
 
 # Other readers fetch a whole row group for one row, so groups are small.
 _GROUP_BYTES, _GROUP_ROWS = 8 << 20, 1000
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+_LISTED_TYPES = ("float16", "float32", "float64", "int32", "int64", "uint32", "uint64")  # Parquet keeps their bytes
+_ONE_PAGE = 1 << 30  # as a page's size, so that no page ends within an array
 _OBJECT_KEYS = {"boxes": "bbox", "labels": "category"}
 
 
@@ -48,12 +53,38 @@ def _objects_column(objects: Objects) -> _NativeColumn:
     return _NativeColumn(pa.struct(types), features, cell_of)
 
 
+def _is_listed(field: Field) -> bool:
+    return isinstance(field, Array) and field.dtype in _LISTED_TYPES
+
+
+def _array_column(field: Array) -> _NativeColumn:
+    """Lists of numbers; or for the other types, .npy files."""
+    if not _is_listed(field):
+        return _NativeColumn(pa.binary(), None, lambda content: field.header(len(content)) + content)
+    kind = pa.from_numpy_dtype(field.stored_type)
+    for side in reversed(field.shape):
+        kind = pa.list_(kind, side or -1)
+    return _NativeColumn(kind, None, bytes)
+
+
+def _lists(field: Array, contents: list[bytes]) -> pa.Array:
+    cells = pa.array(field.stored(b"".join(contents)).reshape(-1))
+    for side in reversed(field.shape):
+        if side:
+            cells = pa.FixedSizeListArray.from_arrays(cells, side)
+        else:
+            cells = pa.ListArray.from_arrays(np.cumsum([0, *map(len, contents)]) // field.row_bytes, cells)
+    return cells
+
+
 def _field_columns(fields: Sequence[Field]) -> dict[str, tuple[str, _NativeColumn]]:
     """By the column's name: the field's, and how it is stored."""
     columns, names = {}, [field.name for field in fields]
     for field in fields:
         if isinstance(field, Objects):
             column = _objects_column(field)
+        elif isinstance(field, Array):
+            column = _array_column(field)
         elif isinstance(field, BlobField) and field.is_json:
             column = _NativeColumn(pa.binary(), None, bytes)
         elif isinstance(field, BlobField):
@@ -96,37 +127,53 @@ def _groups(samples: Iterable[PackedSample]) -> Iterator[list[PackedSample]]:
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
     others = _field_columns(shard.fields)
     schema = _schema(shard.labels, others)
-    with pq.ParquetWriter(path, schema, compression="none", use_dictionary=False, write_statistics=False) as writer:
+    listed = list(filter(_is_listed, array_fields(shard.fields)))
+    settings: dict[str, Any] = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    with pq.ParquetWriter(path, schema, data_page_size=_ONE_PAGE if listed else None, **settings) as writer:
         for group in _groups(samples):
-            columns = {
+            columns: dict[str, Any] = {
                 "image": [{"bytes": sample.data, "path": key_text(sample.meta.key)} for sample in group],
                 "label": [sample.meta.label for sample in group],
                 META_COLUMN: [sample.meta_json for sample in group],
             }
             for name, (field, column) in others.items():
                 columns[name] = [column.cell(sample.contents[field]) for sample in group]
+            columns |= {field.name: _lists(field, columns[field.name]) for field in listed}
             writer.write_table(pa.table({name: columns[name] for name in schema.names}, schema))
     return _offsets(path, shard.fields)
 
 
 def _offsets(path: Path, fields: Sequence[Field]) -> Sequence[int]:
-    file, metadata = DataFile.local(str(path)), pq.read_metadata(path)
-    offsets = array("q")
-    for group in range(metadata.num_row_groups):
-        offsets.extend(offset for spans in _spans(file, metadata, group, fields) for offset, _ in spans)
+    file, offsets = DataFile.local(str(path)), array("q")
+    with pq.ParquetFile(path) as table:
+        for group in range(table.num_row_groups):
+            offsets.extend(offset for spans in _spans(file, table, group, fields) for offset, _ in spans)
     return offsets
 
 
-def _spans(file: DataFile, metadata: pq.FileMetaData, group: int, fields: Sequence[Field]) -> list[list[Any]]:
+def _spans(file: DataFile, table: pq.ParquetFile, group: int, fields: Sequence[Field]) -> list[list[Any]]:
     """For each row of the group, the offset and size of its image and then of each blob."""
-    leaves = [metadata.schema.column(number).path for number in range(metadata.num_columns)]
-    columns = []
-    for name in ("image", *(field.name for field in blob_fields(fields))):
-        column = metadata.row_group(group).column(leaves.index(name if name in leaves else f"{name}.bytes"))
-        start = column.data_page_offset
-        chunk = file.read(start, column.total_compressed_size)
-        columns.append([(start + offset, size) for offset, size in binary_values(chunk)])
+    columns: list[Sequence[tuple[int, int]]] = [_binary_spans(file, table.metadata, group, "image")]
+    for field in blob_fields(fields):
+        if _is_listed(field):
+            columns.append(list_spans(file, table, group, field.name))
+        else:
+            columns.append(_binary_spans(file, table.metadata, group, field.name, are_npy=isinstance(field, Array)))
     return list(map(list, zip(*columns, strict=True)))
+
+
+def _binary_spans(
+    file: DataFile, metadata: pq.FileMetaData, group: int, name: str, are_npy: bool = False
+) -> list[tuple[int, int]]:
+    leaves = [metadata.schema.column(number).path for number in range(metadata.num_columns)]
+    column = metadata.row_group(group).column(leaves.index(name if name in leaves else f"{name}.bytes"))
+    start = column.data_page_offset
+    chunk = memoryview(file.read(start, column.total_compressed_size))
+    spans = []
+    for offset, size in binary_values(chunk):
+        own_size = read_npy(chunk[offset : offset + size]).values.nbytes if are_npy else size
+        spans.append((start + offset + size - own_size, own_size))
+    return spans
 
 
 def read_back(shard: StoredShard) -> Iterator[bytes]:
@@ -137,11 +184,11 @@ def read_back(shard: StoredShard) -> Iterator[bytes]:
             # pyarrow's threads would call back into Python for the bytes, which can hang the interpreter's exit.
             rows = table.read_row_group(group, use_threads=False)
             samples = list(itertools.islice(shard.samples, len(rows)))
-            spans = _spans(shard.file, table.metadata, group, shard.fields)
+            spans = _spans(shard.file, table, group, shard.fields)
             expect(spans == [sample.spans for sample in samples], f"row group {group}")
             _check_columns(rows, samples, shard)
             yield from rows[META_COLUMN].cast(pa.binary()).to_pylist()
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, ImageError) as error:
         raise ValueError(" ".join(str(error).split()).rstrip(".")) from error
 
 

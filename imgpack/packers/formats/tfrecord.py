@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from imgpack.dataset.index import encode_key
-from imgpack.fields import BlobField, Captions, Field, Objects
+from imgpack.fields import Array, BlobField, Captions, Field, Objects, blob_fields
 from imgpack.images import Facts, extension, turn
 from imgpack.layouts import tfrecord
 from imgpack.packers.formats import Format, PackedSample, ShardInfo, StoredShard, expect
@@ -34,7 +34,19 @@ def _of_objects(objects: Objects, columns: dict[str, np.ndarray], facts: Facts) 
     return {f"image/object/{name}": values for name, values in features.items()}
 
 
+def _of_array(field: Array, content: bytes) -> dict[str, tfrecord.Feature]:
+    """A list of floats holds float32 as it is. Other types are bytes, for `tf.io.decode_raw`."""
+    values = field.stored(content)
+    return {
+        field.name: values if field.dtype == "float32" else content,
+        f"{field.name}/shape": np.array(values.shape),
+        f"{field.name}/dtype": field.dtype.encode(),
+    }
+
+
 def _of_field(field: Field, content: Any, facts: Facts) -> dict[str, tfrecord.Feature]:
+    if isinstance(field, Array):
+        return _of_array(field, content)
     if isinstance(field, Objects):
         return _of_objects(field, content, facts)
     if isinstance(field, Captions):
@@ -69,13 +81,13 @@ def _features(sample: PackedSample, fields: Sequence[Field]) -> dict[str, tfreco
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
     offsets, at = array("q"), 0
+    keys = [x.name if isinstance(x, Array) else tfrecord.blob_key(x.name) for x in blob_fields(shard.fields)]
     with path.open("wb", buffering=1 << 20) as file, path.with_suffix(".idx").open("w") as dali_index:
         for sample in samples:
             before, after, ends = tfrecord.frame(_features(sample, shard.fields), sample.data)
             size = file.write(before) + file.write(sample.data) + file.write(after)
             start = at + len(before)
-            offsets.append(start)
-            offsets.extend(start - ends[tfrecord.blob_key(name)] - len(blob) for name, blob in sample.blobs.items())
+            offsets.extend(sample.offsets_from([start + len(sample.data), *(start - ends[key] for key in keys)]))
             dali_index.write(f"{at} {size}\n")
             at += size
     return offsets
@@ -88,7 +100,7 @@ def read_back(shard: StoredShard) -> Iterator[bytes]:
         expect(sum(sample.spans[0]) == start + len(payload), "place", sample.key)  # the image is the last feature
         size = tfrecord.HEADER_SIZE + len(payload) + tfrecord.FOOTER_SIZE
         dali_lines.append(b"%d %d\n" % (start - tfrecord.HEADER_SIZE, size))
-        yield tfrecord.bytes_feature(payload, tfrecord.META_KEY)
+        yield payload[tfrecord.feature_place(payload, tfrecord.META_KEY)]
     expect(shard.dali_index in (None, b"".join(dali_lines)), ".idx file")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from imgpack.dataset import Contents
-from imgpack.fields import Captions, Field, as_one_text, blob_fields
+from imgpack.fields import Array, Captions, Field, as_one_text, blob_fields
 from imgpack.images import extension
 from imgpack.layouts import tar
 from imgpack.layouts.meta import to_json
@@ -19,7 +19,8 @@ def _members(sample: PackedSample, fields: Sequence[Field]) -> dict[str, bytes]:
     members = {extension(sample.data): sample.data}
     for field in blob_fields(fields):
         blob = sample.blobs[field.name]
-        members[f"{field.name}.{'json' if field.is_json else extension(blob)}"] = blob
+        suffix = "npy" if isinstance(field, Array) else "json" if field.is_json else extension(blob)
+        members[f"{field.name}.{suffix}"] = field.header(len(blob)) + blob
     members |= _texts(sample.meta.class_number, sample.contents, fields)
     members["json"] = sample.meta_json
     return members
@@ -42,13 +43,13 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
     offsets, dali_lines, at = array("q"), [], 0
     with path.open("wb", buffering=1 << 20) as file:
         for sample in samples:
-            groups, starts = [], []
+            groups, ends = [], []
             for suffix, data in _members(sample, shard.fields).items():
                 name = f"{sample.meta.position:09d}.{suffix}"
-                starts.append(at + tar.BLOCK)
-                groups.append(f"{suffix} {starts[-1]} {len(data)} {name}")
+                ends.append(at + tar.BLOCK + len(data))
+                groups.append(f"{suffix} {at + tar.BLOCK} {len(data)} {name}")
                 at += file.write(tar.header(name, len(data))) + file.write(data) + file.write(tar.padding(len(data)))
-            offsets.extend(starts[: 1 + len(sample.blobs)])
+            offsets.extend(sample.offsets_from(ends))
             dali_lines.append(" ".join(groups).encode() + b"\n")
         file.write(tar.END)
     path.with_suffix(".idx").write_bytes(_dali_index(dali_lines))
@@ -62,7 +63,7 @@ def read_back(shard: StoredShard) -> Iterator[bytes]:
         texts = _texts(sample.class_number, sample.contents, shard.fields)
         own = list(itertools.islice(members, len(sample.spans) + len(texts) + 1))
         spans = [(member.offset, member.size) for member in own]
-        expect(spans[: len(sample.spans)] == sample.spans, "place", sample.key)
+        expect(spans[: len(sample.spans)] == sample.file_spans(shard), "place", sample.key)
         *found_texts, meta_json = (read(*span) for span in spans[len(sample.spans) :])
         expect(found_texts == list(texts.values()), "class or caption", sample.key)
         groups = (f"{name.partition('.')[2]} {offset} {size} {name}" for name, _, offset, size, _ in own)

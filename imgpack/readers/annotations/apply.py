@@ -4,10 +4,11 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-from imgpack.dataset import FieldStore, Rejection, View
+from imgpack.dataset import Blobs, FieldStore, Rejection, View
 from imgpack.errors import ImgpackError, OptionError, warn
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations import choosing, coco, inner, pictures, tables, yolo
+from imgpack.readers.annotations.arrays import ARRAY_SUFFIXES, array_stores
 from imgpack.readers.annotations.captions import CAPTION_SUFFIXES, caption_stores, read_caption_files
 from imgpack.readers.annotations.companions import Companions, tree_at
 from imgpack.readers.annotations.drawings import Drawings
@@ -18,7 +19,7 @@ from imgpack.readers.folders.names import IMAGE_SUFFIXES
 from imgpack.readers.remedies import few_of
 
 Stores = dict[str, FieldStore]  # by part
-_SUFFIXES = {"masks": IMAGE_SUFFIXES, "pairs": IMAGE_SUFFIXES, "captions": CAPTION_SUFFIXES}
+_SUFFIXES = {"masks": IMAGE_SUFFIXES, "pairs": IMAGE_SUFFIXES, "captions": CAPTION_SUFFIXES, "arrays": ARRAY_SUFFIXES}
 
 
 class Annotating:
@@ -26,7 +27,7 @@ class Annotating:
         self._options = options
         self.has_tables = False  # among what `apply` has read
         self.has_class_cells = False  # objects' classes in a table or in a field of another tool's files
-        given = {option: list(options.named(option).values()) for option in ("masks", "pairs", "captions")}
+        given = {option: list(options.named(option).values()) for option in _SUFFIXES}
         self._folders = {
             (option, where): Companions(where, tree, _SUFFIXES[option])
             for option, places in given.items()
@@ -74,16 +75,19 @@ class Annotating:
             yield object_stores(with_objects, gallery)
         for option, stores_of in (("masks", pictures.mask_stores), ("pairs", pictures.pair_stores)):
             for name, where in options.named(option).items():
-                if folder := self._folders.get((option, where)):
-                    blobs = pictures.blobs_of_files(name, folder, gallery, options)
-                else:
-                    blobs = pictures.blobs_of_field(name, where, gallery, options)
-                yield stores_of(name, where, blobs, gallery, options)
+                yield stores_of(name, where, self._blobs(option, name, where, gallery), gallery, options)
+        for name, where in options.named("arrays").items():
+            yield array_stores(name, where, self._blobs("arrays", name, where, gallery), gallery)
         if with_captions := [drawings for drawings in found if drawings.captions]:
             captions = {image: texts for drawings in with_captions for image, texts in drawings.captions.items()}
             yield caption_stores("caption", with_captions[0].name, captions.items(), gallery)
         for name, where in options.named("captions").items():
             yield caption_stores(name, where, self._captions(name, where, gallery), gallery)
+
+    def _blobs(self, option: str, name: str, where: str, gallery: Gallery) -> dict[str, Blobs]:
+        if folder := self._folders.get((option, where)):
+            return pictures.blobs_of_files(name, folder, gallery, self._options)
+        return pictures.blobs_of_field(name, where, gallery, as_array=option == "arrays")
 
     def drawings(self, where: str, gallery: Gallery) -> Iterator[Drawings]:
         options = self._options

@@ -40,10 +40,13 @@ def blobs_of_files(name: str, files: Companions, gallery: Gallery, options: Open
     return {part: Blobs(view.source, rows[numbers.start : numbers.stop]) for part, numbers in gallery.numbers.items()}
 
 
-def blobs_of_field(name: str, field: str, gallery: Gallery, options: OpenOptions) -> dict[str, Blobs]:
+def blobs_of_field(name: str, field: str, gallery: Gallery, as_array: bool) -> dict[str, Blobs]:
     blobs = {}
     for part, numbers in gallery.numbers.items():
-        if (source := gallery.views[part].source.other_field(field)) is None:
+        if (source := gallery.views[part].source.other_field(field, as_array)) is None:
+            if as_array and os.path.isfile(field):
+                remedy = "Give a folder with a .npy file for each image; or pack, and use `imgpack edit --add-fields`."
+                raise ImgpackError(f"{field}: it is one file, which does not say whose each row is. {remedy}")
             if os.path.isfile(field):
                 remedy = "Give a folder with a picture for each image; boxes and outlines go to --annotations."
                 raise ImgpackError(f"{field}: it is one file, and neither a folder nor an archive. {remedy}")

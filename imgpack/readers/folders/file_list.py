@@ -32,7 +32,7 @@ class FileList(SelectedFiles):
         lost = [Rejection(key, "it is hidden, or was passed over") for key in self.keys if key not in accounted]
         view = view.subset(np.array([places[self.given[at]] for at in kept], np.int64))
         view = view.changed(rejected=[*view.rejected, *lost])
-        return view if labels is None else view.changed(new_labels=_in_memory(labels, len(self.given))[kept])
+        return view if labels is None else view.changed(new_labels=labels_in_memory(labels, len(self.given))[kept])
 
 
 def is_file_list(sources: Sequence[Any]) -> bool:
@@ -44,7 +44,7 @@ def is_file_list(sources: Sequence[Any]) -> bool:
     return all(map(is_image, sources))
 
 
-def _in_memory(given: Any, count: int) -> Labels:
+def labels_in_memory(given: Any, count: int) -> Labels:
     """Whole numbers are classes, texts are their names, floats are targets, and rows are several of those."""
     if isinstance(given, Mapping | Set):
         raise OptionError("Labels go by the files' order, so give a list, such as [labels[file] for file in files].")

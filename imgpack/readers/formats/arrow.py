@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from imgpack.fields.arrays import arrays_in, holds_arrays
 from imgpack.options import OpenOptions
 from imgpack.readers.formats.columns import ImageValue, LeftOut, Row, Undeclared, records_of
 from imgpack.readers.formats.datafile import DataFile
@@ -28,7 +29,7 @@ def is_table_only(file: DataFile) -> bool:
 
 def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     batches = Batches(file)
-    for found in records_of(file.path, batches.rows(), options):
+    for found in records_of(file.path, batches.rows(options), options):
         yield found
         if isinstance(found, Fields):
             yield from filter(None, [declared_classes(features_of(batches.schema), found.label)])
@@ -78,11 +79,16 @@ class Batches:
             self._reader = pa.ipc.open_stream(self._tape, options=pa.ipc.IpcReadOptions(use_threads=False))
         self.schema = self._reader.schema
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self, options: OpenOptions) -> Iterator[Row]:
+        arrays = options.named("arrays").values()
         with _as_value_errors():
             for batch in self._reader:
                 batch.validate(full=True)
-                for values in zip(*map(self._values, batch.columns), strict=True):
+                named = zip(self.schema.names, batch.columns, strict=True)
+                columns = [
+                    arrays_in(x) if name in arrays and holds_arrays(x.type) else self._values(x) for name, x in named
+                ]
+                for values in zip(*columns, strict=True):
                     yield dict(zip(self.schema.names, values, strict=True))
         if self._tape.has_run_out:  # pyarrow takes the file's end for the stream's
             raise ValueError("it is truncated")

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,9 @@ from imgpack.readers.formats.records import Fields, Found, Shape, Span, is_image
 def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     contents = beton.parse(file.read, file.size)
     kinds, rows = contents.kinds, contents.rows
+    if options.scans_arrays and kinds.get(name := str(options.image_key)) in (beton.ARRAY, beton.TENSOR):
+        yield from map(records.array_record, _arrays(file, contents, name))
+        return
     firsts = {name: rows[name][0].tolist() for name in kinds if kinds[name] == beton.BYTES and len(rows)}
     images = [name for name in kinds if kinds[name] == beton.IMAGE]
     images = images or [name for name, span in firsts.items() if is_image(file.window(*span)[:32])]
@@ -39,6 +43,9 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
 
 
 def _own_blobs(contents: beton.Contents, name: str) -> Iterator[Span]:
+    if contents.kinds[name] == beton.ARRAY:
+        element, shape = beton.array_type(contents.arguments[name])
+        return (Span(pointer, math.prod(shape) * element.itemsize) for pointer in contents.rows[name].tolist())
     ending = contents.kinds[name] == beton.JSON  # its NUL
     return (Span(pointer, size - ending) for pointer, size in contents.rows[name].tolist())
 
@@ -60,6 +67,11 @@ def _column(file: DataFile, contents: beton.Contents, name: str) -> Iterator[Any
     if kind == beton.JSON:
         return (json.loads(file.read(*entry).rstrip(b"\0")) for entry in entries)
     if kind in (beton.ARRAY, beton.TENSOR):
-        element, count = beton.array_type(contents.arguments[name])
-        return (np.frombuffer(file.read(pointer, count * element.itemsize), element).tolist() for pointer in entries)
+        return (values.ravel().tolist() for values in _arrays(file, contents, name))
     return iter(entries)
+
+
+def _arrays(file: DataFile, contents: beton.Contents, name: str) -> Iterator[np.ndarray]:
+    element, shape = beton.array_type(contents.arguments[name])
+    for pointer in contents.rows[name].tolist():
+        yield np.frombuffer(file.read(pointer, math.prod(shape) * element.itemsize), element).reshape(shape)

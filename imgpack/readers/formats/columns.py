@@ -13,9 +13,9 @@ from imgpack.errors import ImgpackError, warn
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.offsets import Extent
-from imgpack.readers.formats.records import Fields, Found, Shape, is_image
+from imgpack.readers.formats.records import Fields, Found, Record, Shape, is_image
 
-Row = dict[str, Any]  # a value is an `ImageValue`, `Undeclared`, `LeftOut`, or what JSON could hold
+Row = dict[str, Any]  # a value is an `ImageValue`, `ArrayValue`, `Undeclared`, `LeftOut`, or what JSON could hold
 
 _MOST_TEXT = 1 << 16  # longer bytes are data, not a caption
 _MOST_NUMBERS = 1 << 15  # enough for a score for each of ImageNet-21k's classes
@@ -34,6 +34,15 @@ class Undeclared(NamedTuple):
     """Bytes that may be an image, text or anything else."""
 
     data: Extent
+
+
+class ArrayValue(NamedTuple):
+    data: Extent
+    dtype: str
+    sides: tuple[int, ...]
+
+    def values(self) -> np.ndarray:
+        return np.frombuffer(self.data.read(), self.dtype).reshape(self.sides)
 
 
 class LeftOut(NamedTuple):
@@ -67,26 +76,39 @@ def pillow_pixels(value: Extent) -> ImageValue | LeftOut:
 
 
 def array_value(data: Extent, dtype: str | None, sides: Sequence[int] | None = None) -> Any:
-    """An image if it is uint8 of an image's shape; else numbers. With no `sides` it is flat."""
+    """With no `sides` it is flat."""
     if dtype is None:
         return LeftOut("an array of an unusual type")
     size = np.dtype(dtype).itemsize
     sides = (data.size // size,) if sides is None else tuple(sides)
     if math.prod(sides) * size != data.size:
         raise ValueError(f"{data.size} bytes are no {dtype} array of shape {sides}")
+    return ArrayValue(data, dtype, sides)
+
+
+def _as_image_or_numbers(value: Any) -> Any:
+    """An array that nobody named is an image if it is uint8 of an image's shape."""
+    if not isinstance(value, ArrayValue):
+        return value
+    data, dtype, sides = value
     if dtype == "uint8" and (shape := records.pixel_shape(sides)):
         return ImageValue(data, shape)
     if dtype == "uint8" and len(sides) == 1 and is_image(data.head(_SNIFFED)):  # as torchvision's `read_file` gives
         return ImageValue(data)
     if len(sides) > 2 or math.prod(sides) > _MOST_NUMBERS:
         return LeftOut(f"a {dtype} array of shape {sides}, which is no 8-bit image")
-    return np.frombuffer(data.read(), dtype).reshape(sides).tolist()
+    return value.values().tolist()
 
 
 def records_of(path: str, rows: Iterable[Row], options: OpenOptions, are_named: bool = True) -> Iterator[Found]:
     """The first row settles the fields. Unless they `are_named`, the columns are numbered, as those of a tuple."""
     fields, has_warned = None, options.image_key is not None
+    arrays = options.named("arrays").values()
     for row in rows:
+        if options.scans_arrays:
+            yield _array_record(row.get(str(options.image_key)))
+            continue
+        row = {name: _as_image_or_numbers(value) for name, value in row.items() if name not in arrays}
         image = fields.image if fields else _image_column(path, row, options)
         stored = row.pop(image, None)
         values = {name: _text_if_any(value) for name, value in row.items()}
@@ -105,6 +127,12 @@ def records_of(path: str, rows: Iterable[Row], options: OpenOptions, are_named: 
             has_warned = True
         values = {name: value for name, value in values.items() if name not in left_out}
         yield records.from_fields(stored.data.as_image(), values, label, key=stored.name, shape=stored.shape)
+
+
+def _array_record(value: Any) -> Record:
+    if isinstance(value, Undeclared):
+        return Record(None, value.data.as_image())
+    return records.array_record(value.values() if isinstance(value, ArrayValue) else value)
 
 
 def _image_column(path: str, row: Row, options: OpenOptions) -> str:

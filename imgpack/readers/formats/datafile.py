@@ -31,16 +31,21 @@ _CORRUPT = (OSError, EOFError, zlib.error, lzma.LZMAError)
 class Spool:
     """Bytes that had to be unpacked, in a file with no name, so that nothing is left behind after a kill."""
 
-    def __init__(self) -> None:
+    _folder: str | None = None
+
+    def __init__(self, folder: str | None = None) -> None:
+        """By default in the temporary folder."""
+        self._folder = folder
         self.file: IO[bytes] | None = None
         self.size = 0
 
     def append(self, pieces: Iterable[bytes]) -> int:
         """Returns where the pieces start."""
         start = self.size
+        remedy = "Make room there for the data" if self._folder else "Set TMPDIR to a folder with room for the data"
         for piece in pieces:
-            with explained(tempfile.gettempdir(), "Set TMPDIR to a folder with room to unpack compressed data."):
-                self.file = self.file or tempfile.TemporaryFile(prefix="imgpack-")  # noqa: SIM115
+            with explained(self._folder or tempfile.gettempdir(), f"{remedy}."):
+                self.file = self.file or tempfile.TemporaryFile(prefix="imgpack-", dir=self._folder)  # noqa: SIM115
                 self.file.seek(0, os.SEEK_END)
                 self.size += self.file.write(piece)
                 self.file.flush()

@@ -33,6 +33,10 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
 def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Found]:
     found: dict[str, Any] = {}
     root.visititems(lambda name, item: found.update({name: item}) if _is_held_here(item) else None)
+    if options.scans_arrays:
+        name = records.image_field(file.path, options, found, [])
+        yield from map(records.array_record, found[name] if found[name].ndim else ())
+        return
     describes_one = any(item.size == 1 and records.is_like_label(name) for name, item in found.items())
     describes_one |= any(np.size(value) == 1 and name in _LABEL_ATTRIBUTES for name, value in root.attrs.items())
     pixels = {name: arrays.pixels_in(item, describes_one) for name, item in found.items()}
@@ -59,7 +63,12 @@ def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Fou
 
 
 def _own_blobs(found: dict[str, Any], name: str) -> Iterator[Span | bytes]:
-    return _between(found[f"{name}/bytes"], found[f"{name}/offsets"][()].tolist())
+    if f"{name}/bytes" in found:
+        return _between(found[f"{name}/bytes"], found[f"{name}/offsets"][()].tolist())
+    arrays = found[name] if name in found else found[f"{name}/values"]
+    rows = np.arange(len(arrays) + 1) if name in found else found[f"{name}/offsets"][()]
+    edges = (arrays.id.get_offset() or 0) + rows * arrays.dtype.itemsize * math.prod(arrays.shape[1:])
+    return map(Span, edges[:-1].tolist(), np.diff(edges).tolist())
 
 
 def _other_fields(

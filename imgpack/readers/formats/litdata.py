@@ -54,12 +54,12 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     try:
         tree = json.loads(config["data_spec"])[1]
         are_named = _child_names(tree) is not None
-        yield from records_of(file.path, _rows(file, config, tree), options, are_named)
+        yield from records_of(file.path, _rows(file, config, tree, options), options, are_named)
     except LookupError as error:
         raise ValueError(f"its {INDEX} does not describe its samples") from error
 
 
-def _rows(file: DataFile, config: dict[str, Any], tree: dict[str, Any]) -> Iterator[Row]:
+def _rows(file: DataFile, config: dict[str, Any], tree: dict[str, Any], options: OpenOptions) -> Iterator[Row]:
     named = re.search(f"{LITDATA_NAME}$", file.path)
     walk = Walk(file, named[1] if named else None)
     if file[: len(_FRAMED)] == _FRAMED:
@@ -69,7 +69,7 @@ def _rows(file: DataFile, config: dict[str, Any], tree: dict[str, Any]) -> Itera
         if offsets[0] != 4 * (len(offsets) + 1):
             raise ValueError("its offsets are false")
         if offsets[0] == offsets[-1] and file[offsets[0] : offsets[0] + len(_ARROW_FILE)] == _ARROW_FILE:
-            yield from _arrow_rows(file, offsets)
+            yield from _arrow_rows(file, offsets, options)
             return
         samples = walk.samples(offsets)
     encodings = list(map(str, config["data_format"]))
@@ -81,10 +81,10 @@ def _rows(file: DataFile, config: dict[str, Any], tree: dict[str, Any]) -> Itera
         yield _columns(tree, leaves[::-1])
 
 
-def _arrow_rows(file: DataFile, offsets: tuple[int, ...]) -> Iterator[Row]:
+def _arrow_rows(file: DataFile, offsets: tuple[int, ...], options: OpenOptions) -> Iterator[Row]:
     """Dicts of plain values and bytes are written as an Arrow file, after offsets that are all the same."""
     count = 0
-    for row in Batches(file, offsets[0] + len(_ARROW_FILE)).rows():
+    for row in Batches(file, offsets[0] + len(_ARROW_FILE)).rows(options):
         count += 1
         yield row
     if count != len(offsets) - 1:

@@ -5,11 +5,13 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from imgpack.fields.arrays import arrays_in, holds_arrays
 from imgpack.layouts.meta import parse_class_list
-from imgpack.layouts.parquet import META_COLUMN, binary_values
+from imgpack.layouts.parquet import META_COLUMN, binary_values, list_values
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
@@ -52,12 +54,16 @@ def scan(
 def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions, groups: range) -> Iterator[Found]:
     names, metadata = table.schema_arrow.names, table.schema_arrow.metadata or {}
     images, leaves = _image_columns(table), _binary_leaves(table)
+    if options.scans_arrays and options.image_key in names and options.image_key not in images:
+        yield from _array_records(table, str(options.image_key), groups)
+        return
     if not images or (options.image_key in names and options.image_key not in images):
         remedy = "Name a column of bytes with --image-key. A table of labels goes with its images, as --labels."
         problem = "there are no images in the column" if images else "it has no images"
         raise records.unsettled(file.path, problem, names, remedy)
     image = records.image_field(file.path, options, names, list(images))
     columns = [name for name in names if not any(f"{leaf}.".startswith(f"{name}.") for leaf in leaves)]
+    columns = [name for name in columns if name not in options.named("arrays").values()]
     is_own = b"imgpack" in metadata and META_COLUMN in columns and options.label_key is None
     label = None if is_own else records.label_field(file.path, options, names, columns)
     if is_own:
@@ -73,6 +79,9 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions, groups: r
         wanted = [*columns, f"{image}.path"] if has_paths else columns
         rows = table.read_row_group(group, wanted, use_threads=False).to_pylist() if wanted else None
         spans = {name: _images(file, table, group, leaf, leaves[leaf], in_place) for name, leaf in images.items()}
+        if is_own:
+            lists = (field.name for field in table.schema_arrow if holds_arrays(field.type) and field.name != "label")
+            spans |= {name: iter(list_spans(file, table, group, name)) for name in lists}
         count = 0
         for count, stored in enumerate(spans.pop(image), 1):
             values = {} if rows is None else rows[count - 1]
@@ -85,6 +94,27 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions, groups: r
                 yield records.from_fields(stored, values, label, key=key)
         if count != table.metadata.row_group(group).num_rows or (rows is not None and count != len(rows)):
             raise ValueError(f"the columns of row group {group} differ in length")
+
+
+def _array_records(table: pq.ParquetFile, name: str, groups: range) -> Iterator[Found]:
+    is_lists = holds_arrays(table.schema_arrow.field(name).type)
+    for batch in table.iter_batches(256, groups, [name], use_threads=False):
+        yield from map(records.array_record, arrays_in(batch[0]) if is_lists else [None] * len(batch))
+
+
+def list_spans(file: DataFile, table: pq.ParquetFile, group: int, name: str) -> list[Span]:
+    """Of each row's numbers, in a column of arrays that imgpack wrote."""
+    rows = table.metadata.row_group(group)
+    chunks = map(rows.column, range(rows.num_columns))
+    chunk = next(each for each in chunks if each.path_in_schema.startswith(f"{name}."))
+    offset, size = list_values(file.window(chunk.data_page_offset, chunk.total_compressed_size))
+    lengths = np.ones(rows.num_rows, np.int64)
+    if not pa.types.is_fixed_size_list(table.schema_arrow.field(name).type):
+        column = table.read_row_group(group, [name], use_threads=False)[0].combine_chunks()
+        lengths = column.value_lengths().to_numpy().astype(np.int64)
+    sizes = lengths * (size // max(lengths.sum(), 1))
+    starts = chunk.data_page_offset + offset + sizes.cumsum() - sizes
+    return list(map(Span, starts.tolist(), sizes.tolist()))
 
 
 def _next(spans: dict[str, Iterator[Span | bytes]], name: str) -> Span | bytes:

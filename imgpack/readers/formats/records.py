@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from imgpack.errors import ImgpackError, listed
+from imgpack.errors import ImageError, ImgpackError, listed
+from imgpack.fields.arrays import TypedValues
 from imgpack.images import extension
 from imgpack.layouts.meta import Meta, parse_class_list
 from imgpack.options import OpenOptions
@@ -102,6 +103,10 @@ def own_record(
         raise ValueError(f"a field of {meta.key} is missing") from error
     if not all(isinstance(span, Span) for span in blobs.values()):
         raise ValueError(f"a field of {meta.key} is not stored as imgpack does it")
+    for name, size in dict((meta.fields and meta.fields.array_sizes) or {}).items():
+        if name not in blobs or not 0 <= size <= blobs[name].size:
+            raise ValueError(f"an array of {meta.key} is cut short")
+        blobs[name] = Span(sum(blobs[name]) - size, size)  # past any header
     return Record(meta.key, image, meta.label, meta.extras, meta.class_name, meta=meta, blobs=blobs)
 
 
@@ -117,6 +122,13 @@ def own_records(
     labels, spans = [None] * len(texts) if labels is None else labels.tolist(), functools.cache(blobs)
     for text, (image, shape), label in zip(texts, images, labels, strict=True):
         yield own_record(text, image, label, lambda name: next(spans(name)))._replace(shape=shape)
+
+
+def array_record(values: Any) -> Record:
+    """For `OpenOptions.scans_arrays`. A sample that has none, or something else, gets no bytes."""
+    with contextlib.suppress(ImageError):
+        return Record(None, b"" if values is None else TypedValues.of(values).to_npy())
+    return Record(None, b"")
 
 
 def is_image(head: bytes) -> bool:

@@ -39,6 +39,11 @@ def scanning_options(options: OpenOptions) -> OpenOptions:
     return options
 
 
+def options_for_field(field: str, as_array: bool) -> OpenOptions:
+    """With which a scanner gives this field in the place of the images."""
+    return OpenOptions(image_key=field, label_key="", arrays={"array": field} if as_array else None)
+
+
 def features_in(file: DataFile, format: str) -> str:
     """Hugging Face's JSON about the file's columns, if it has any."""
     read = getattr(READERS[format].module, "features_in", None)
@@ -97,9 +102,9 @@ class ForeignSource(LaidOutSource):
     def described_features(self) -> Mapping[str, str]:
         return {path: features_in(DataFile.local(path), self.format) for path in self.paths}
 
-    def other_field(self, field: str) -> "ForeignSource":
+    def other_field(self, field: str, as_array: bool = False) -> "ForeignSource":
         kept = {name: getattr(self.options, name) for name in ("index_dir", "cache_dir", "cache_size", "max_pixels")}
-        other = self._with_options(OpenOptions(image_key=field, label_key="", **kept))
+        other = self._with_options(dataclasses.replace(options_for_field(field, as_array), **kept))
         if len(other.index) != len(self.index) or self.notes["is_own"]:
             raise ImgpackError(f"{self.path}: {field!r} does not have a row for each image. Name another field.")
         return other
@@ -166,7 +171,7 @@ class ForeignSource(LaidOutSource):
             warn(f"{self.path}: {count} of its samples have no label, and get {NO_LABEL}. Check --label-key.")
         if found.left_out and self.options.image_key is None:
             cause = f"the fields {listed(map(repr, found.left_out), 8)} are left out"
-            remedy = "Name those that are pictures with --masks or --pairs, and keep these files for the rest"
+            remedy = "Name them with --masks, --pairs or --arrays, and keep these files for the rest"
             warn(f"{self.path}: {cause}. {remedy}. --image-key {found.image_field} confirms it.")
         if self.spool.size > _LARGE_SPOOL:
             warn(f"{self.path}: its images are compressed, so each open unpacks them. `imgpack index` does that once.")

@@ -11,7 +11,7 @@ from imgpack.layouts import UnreadFeature, tfrecord
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import PLANAR, Fields, Found, Shape, Span, as_text, is_image
+from imgpack.readers.formats.records import PLANAR, Fields, Found, Record, Shape, Span, as_text, is_image
 
 _CLASS_NAMES = ("image/class/synset", "image/class/text")  # ImageNet's texts are not unique, so synsets come first
 _OF_THE_IMAGE = {f"image/{name}" for name in ("format", "height", "width", "channels", "colorspace")}
@@ -30,6 +30,9 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
             if payload.startswith(_EXAMPLES_START):
                 raise
             raise UnreadFeature("its records are not tf.train.Examples") from error
+        if options.scans_arrays:
+            yield _array_record(payload, offset, example, str(options.image_key))
+            continue
         features = {name: values[0] if len(values) == 1 else values for name, values in example.items()}
         blobs = {name: value for name, value in features.items() if isinstance(value, slice)}
         shapes = {name: _raw_shape(features, payload, blob) for name, blob in blobs.items()}
@@ -43,7 +46,7 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         span = Span(offset + place.start, _size(place))
         if tfrecord.META_KEY in blobs and options.label_key is None:
             meta = payload[blobs[tfrecord.META_KEY]]
-            blob = functools.partial(_own_blob, blobs, offset)
+            blob = functools.partial(_own_blob, payload, blobs, offset)
             yield records.own_record(meta, span, features.get(tfrecord.LABEL_KEY), blob, may_lack=True)
             continue
         values = {name: _plain(payload, value) for name, value in features.items() if name not in (image, *images)}
@@ -58,8 +61,19 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         yield records.from_fields(span, values, label, class_name=class_name, shape=shapes.get(image))
 
 
-def _own_blob(blobs: dict[str, slice], offset: int, name: str) -> Span:
-    place = blobs[tfrecord.blob_key(name)]
+def _array_record(payload: bytes, offset: int, example: dict[str, list[Any]], name: str) -> Record:
+    """From a list of numbers, with any `NAME/shape`; or from a .npy file."""
+    values = example.get(name)
+    if values and isinstance(values[0], slice):
+        return Record(None, Span(offset + values[0].start, _size(values[0])))
+    if not values:
+        return records.array_record(None)
+    numbers = np.array(values, np.float32 if isinstance(values[0], float) else np.int64)
+    return records.array_record(numbers.reshape(example.get(f"{name}/shape", -1)))
+
+
+def _own_blob(payload: bytes, blobs: dict[str, slice], offset: int, name: str) -> Span:
+    place = blobs.get(tfrecord.blob_key(name)) or tfrecord.feature_place(payload, name)
     return Span(offset + place.start, _size(place))
 
 

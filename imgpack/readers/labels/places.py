@@ -2,23 +2,15 @@
 
 import os
 import posixpath
-import shutil
-import tempfile
-import weakref
 from collections.abc import Mapping
-from pathlib import Path
 
 from imgpack.dataset import View
-from imgpack.errors import explained
 from imgpack.readers.folders.archive import TarTree, ZipTree
 from imgpack.readers.folders.listing import Listing, TreeSource
 from imgpack.readers.folders.tree import Tree
+from imgpack.tables import TemporaryPath
 
 Parts = Mapping[str, View | Listing]
-
-
-class _UnpackedFile(str):
-    """The path of a copy that lasts as long as this object does."""
 
 
 def files_in_parts(name: str, parts: Parts) -> dict[str, list[str]]:
@@ -63,11 +55,4 @@ def _local_file(path: str, tree: Tree | None) -> str | None:
     key = path.removeprefix(tree.path + "/")
     if key == path or not any(entry.key == key and not entry.is_folder for entry in tree.walk()):
         return None
-    data = tree.read_file(key)
-    with explained(tempfile.gettempdir(), "Make room there, or set TMPDIR."):
-        folder = tempfile.mkdtemp(prefix="imgpack-")
-        copy = _UnpackedFile(Path(folder, os.path.basename(tree.path), key))
-        weakref.finalize(copy, shutil.rmtree, folder, ignore_errors=True)
-        Path(copy).parent.mkdir(parents=True)
-        Path(copy).write_bytes(data)
-    return copy
+    return TemporaryPath.holding(f"{os.path.basename(tree.path)}/{key}", tree.read_file(key))

@@ -58,7 +58,7 @@ class _ItemSource(HeldSource):
         self._items = items
         self._features = features
 
-    def other_field(self, field: str) -> Source | None:
+    def other_field(self, field: str, as_array: bool = False) -> Source | None:
         if field not in self._items[0].blobs:
             return None
         return HeldSource(self.path, bare_index(self.index["key"], {}), [item.blobs[field] for item in self._items])

@@ -9,9 +9,9 @@ import numpy as np
 from imgpack.dataset import View
 from imgpack.dataset.manifest import Manifest
 from imgpack.options import OpenOptions
+from imgpack.readers.added import open_pack, warn_of_incomplete
 from imgpack.readers.caching import read_through_cache, shelf_of
 from imgpack.readers.formats.records import Classes
-from imgpack.readers.pack import PackSource
 from imgpack.readers.shards.items import Description
 from imgpack.readers.shards.listing import Shards
 from imgpack.readers.shards.pieces import ScannedPieces
@@ -27,6 +27,7 @@ class PackPieces(ScannedPieces):
     def __init__(self, shards: Shards, place: Place, manifest: Manifest, options: OpenOptions) -> None:
         super().__init__(shards, manifest.format, options, [shard["count"] for shard in manifest.shards])
         self.manifest = manifest
+        warn_of_incomplete(place.root, manifest)
         self._place = place
         self._lock = threading.Lock()
         self._opened: tuple[View, np.ndarray] | None = None
@@ -39,19 +40,23 @@ class PackPieces(ScannedPieces):
 
     def cursor(self, piece: int) -> ScanningCursor | RangedCursor:
         index_size = sum(self.manifest.files[name]["size"] for name in self.manifest.indexes)
-        if self.format in _SELF_CONTAINED and index_size > _LARGEST_INDEX:
+        if self._is_self_contained and index_size > _LARGEST_INDEX:
             return super().cursor(piece)
         return RangedCursor(self.url(piece), functools.partial(self._ranged, piece))
 
     def probing_cursor(self, piece: int) -> ScanningCursor | RangedCursor:
-        return super().cursor(piece) if self.format in _SELF_CONTAINED else self.cursor(piece)
+        return super().cursor(piece) if self._is_self_contained else self.cursor(piece)
+
+    @property
+    def _is_self_contained(self) -> bool:
+        return self.format in _SELF_CONTAINED and not self.manifest.added
 
     def sample_bytes(self) -> int:
         return sum(self.manifest.files[name]["size"] for name in self.manifest.data_files) // self.manifest.count
 
     @property
     def description(self) -> Description:
-        return Description(is_own=True, classes=Classes(self.manifest.classes), fields=self.manifest.fields)
+        return Description(is_own=True, classes=Classes(self.manifest.classes), fields=self.manifest.offered_fields)
 
     def _ranged(self, piece: int) -> Ranged:
         whole, stored = self._whole()
@@ -65,7 +70,7 @@ class PackPieces(ScannedPieces):
         """The pack, and its samples in the order in which they are stored."""
         with self._lock:
             if self._opened is None:
-                source = PackSource(self._place, self.manifest, self._cache, shelf_of(self.options))
+                source = open_pack(self._place, self.manifest, self._cache, shelf_of(self.options))
                 source.verify = self.options.verify
                 read_through_cache(source, self.options)
                 self._opened = View(source), View(source).disk_order()

@@ -44,9 +44,7 @@ class ShardPart(StreamPart):
         left_out = [name for name in description.left_out if name not in options.field_places]
         if left_out and options.image_key is None:
             cause = f"the fields {listed(map(repr, left_out), 8)} are left out"
-            remedy = (
-                f"Name those that are pictures with masks or pairs. image_key={description.image_field!r} confirms it"
-            )
+            remedy = f"Name them with masks, pairs or arrays. image_key={description.image_field!r} confirms it"
             warn(f"{self.path}: {cause}. {remedy}.")
 
     def urls(self) -> list[str]:

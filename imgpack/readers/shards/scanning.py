@@ -1,6 +1,5 @@
 """Streams a piece that has no index, by running its format's scanner while its bytes arrive."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from imgpack.options import OpenOptions, most_bytes
 from imgpack.readers.formats.raw_pixels import as_rgb
 from imgpack.readers.formats.records import Classes, Fields, Found, Record, Span
 from imgpack.readers.formats.scan import key_by_row, longer_list
+from imgpack.readers.formats.source import options_for_field
 from imgpack.readers.shards.items import Description, Item
 from imgpack.readers.shards.streamed_file import StreamedFile
 from imgpack.storage.remote.blocks import BlockFile
@@ -85,7 +85,8 @@ class ScanningCursor(Cursor):
         if self._scanning is None:
             self._scanning = scanning = self._open_at(row)
             self._row = scanning.first_row
-            others = (OpenOptions(image_key=field, label_key="") for field in self._pictures)
+            arrays = self._options.named("arrays").values()
+            others = (options_for_field(field, field in arrays) for field in self._pictures)
             scans = [self._noting(scanning.scan(self._options)), *map(scanning.scan, others)]
             self._records = zip(*((x for x in scan if isinstance(x, Record)) for scan in scans), strict=False)
         self._scanning.blocks.ahead = ahead
@@ -160,5 +161,5 @@ class ScanningCursor(Cursor):
 
 
 def picture_fields(options: OpenOptions) -> list[str]:
-    """The shards' fields that hold masks and pairs."""
-    return list(dict.fromkeys(itertools.chain(options.named("masks").values(), options.named("pairs").values())))
+    """The shards' fields that hold masks, pairs and arrays."""
+    return list(dict.fromkeys(x for option in ("masks", "pairs", "arrays") for x in options.named(option).values()))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from imgpack.dataset.index import extras_column, field_column
+from imgpack.errors import ImgpackError
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.records import Classes
@@ -43,6 +44,9 @@ def chosen_table(seal: Seal, table: pa.Table, options: OpenOptions) -> ShardTabl
 def _image_field(seal: Seal, options: OpenOptions) -> str:
     if options.image_key is None and seal.is_image_clear and seal.pictures[0] not in options.field_places:
         return seal.pictures[0]
+    if options.scans_arrays and options.image_key not in seal.pictures:
+        cause = f"its index has no place for the arrays in {options.image_key!r}, which are not .npy files"
+        raise ImgpackError(f"{seal.url}: {cause}. Open it with another index_dir, so that the index is not used.")
     return records.image_field(seal.url, options, seal.pictures, seal.pictures)
 
 

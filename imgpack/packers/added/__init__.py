@@ -1,0 +1,1 @@
+"""Adds fields and columns to a pack, and removes them, without touching a shard."""

@@ -1,0 +1,59 @@
+"""Keys for the items that have none: a path's end, or a number."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from imgpack.dataset.index import each_key
+from imgpack.errors import counted, warn
+
+_NUMBERED = re.compile(r"([0-9]{9,})\.[a-z0-9]+")
+_TRIED = 16  # of the first items, to find where in a pack they may be
+
+
+def numbered_key(number: int, extension: str) -> str:
+    return f"{number:09d}.{extension}"
+
+
+def relative_paths(paths: list[str]) -> list[str]:
+    """From the folder that holds them all."""
+    paths = [path if "://" in path else os.path.abspath(os.path.expanduser(path)) for path in paths]
+    paths = [os.path.normpath("/" + path.lstrip("/")) for path in paths]
+    folder = os.path.commonpath(set(map(os.path.dirname, paths))) if paths else ""
+    return [path[len(folder) :].lstrip("/") for path in paths]
+
+
+def first_number(places: np.ndarray, marks: np.ndarray, indexes: Sequence[pa.Table], path: str) -> int:
+    """The number of the item at place 0, in an append to packs with these indexes.
+
+    Items that are in the pack already, in their order, get the numbers that they have there: so a source that has
+    grown, or an append that is run twice, repeats no sample. Any others come after the pack's own. A mark is an
+    image's size and checksum.
+    """
+    packed: dict[int, int] = {}
+    for index in indexes:
+        own_marks = mark_of(index["source_size"].to_numpy(), index["source_crc"].to_numpy())
+        numbers = map(_NUMBERED.fullmatch, each_key(index["key"]))
+        packed |= {int(match[1]): mark for match, mark in zip(numbers, own_marks.tolist(), strict=True) if match}
+    firsts = dict(zip(marks[:_TRIED].tolist(), places.tolist(), strict=False))
+    starts = Counter(number - firsts[mark] for number, mark in packed.items() if mark in firsts)
+    for start, _ in starts.most_common(_TRIED):
+        agree = [
+            packed[at] == mark
+            for at, mark in zip((places + start).tolist(), marks.tolist(), strict=True)
+            if at in packed
+        ]
+        if start >= 0 and 2 * sum(agree) > len(agree):
+            return start
+    if known := int(np.isin(marks, list(packed.values())).sum()):
+        cause = f"{counted(known, 'item')} of those appended seem to be images that the pack has already"
+        warn(f"{path}: {cause}. Give each item a key, so that an append can tell which are new.")
+    return max(packed, default=-1) + 1
+
+
+def mark_of(sizes: np.ndarray, checksums: np.ndarray) -> np.ndarray:
+    return sizes.astype(np.int64) << 32 | checksums
