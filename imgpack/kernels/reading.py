@@ -63,9 +63,23 @@ def _is_unchanged(descriptor: int, versions: np.ndarray, number: int) -> bool:
 @kernel
 def read_ranges(files: FileTable, ranges: Ranges, rows: Integers) -> Any:
     is_sound, data, starts, ends = _laid_out(ranges.sizes, rows, 0)
+    return is_sound and _read_ranges(files, ranges, rows, data, starts, ends), data, starts, ends
+
+
+@kernel
+def read_ranges_into(files: FileTable, ranges: Ranges, rows: Integers, data: Room, edges: Integers) -> bool:
+    """Each row's bytes must fill its room, from one of the edges to the next."""
+    return len(edges) == len(rows) + 1 and _read_ranges(files, ranges, rows, data, edges[:-1], edges[1:])
+
+
+@helper
+def _read_ranges(
+    files: FileTable, ranges: Ranges, rows: np.ndarray, data: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> bool:
+    is_sound = True
     for at in range(len(rows)):
         row, size = rows[at], ends[at] - starts[at]
-        is_sound = is_sound and _has_row(files, ranges, row)
+        is_sound = is_sound and _has_row(files, ranges, row) and size == ranges.sizes[row] < LONGEST
         if is_sound and size:
             number = ranges.numbers[row]
             kept = files.descriptors[number]
@@ -76,7 +90,7 @@ def read_ranges(files: FileTable, ranges: Ranges, rows: Integers) -> Any:
             if descriptor != kept:
                 close(descriptor)
         is_sound = is_sound and _matches(data, starts[at], ends[at], ranges.checksums, row)
-    return is_sound, data, starts, ends
+    return is_sound
 
 
 @kernel

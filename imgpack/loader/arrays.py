@@ -1,11 +1,12 @@
 """Array fields in a batch. They follow no plan, so they are read and delivered, and never rendered."""
 
+import resource
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from imgpack.augment.rendering import Allocate, BackendOptions
-from imgpack.dataset import Blobs
+from imgpack.dataset import Blobs, Source
 from imgpack.errors import DamagedError, ImageError
 from imgpack.fields import Array
 from imgpack.loader.delivery import Destination
@@ -21,23 +22,50 @@ class ReadArrays(NamedTuple):
     failures: dict[int, DamagedError | ImageError]
 
 
-def read_arrays(
-    field: Array, blobs: Blobs, rows: np.ndarray, options: BackendOptions, allocate: Allocate
-) -> ReadArrays:
-    own_rows = blobs.rows(rows)
-    blobs.source.read_ahead(own_rows)
-    reader = ChunkReader(blobs.source, own_rows, options, as_files=True)
-    chunk = reader.files(np.arange(len(rows)))
-    edges = np.zeros(len(rows) + 1, np.int64)
-    if field.shape[0] is None:
-        np.cumsum(chunk.ends - chunk.starts, out=edges[1:])
-    else:  # one that cannot be read keeps its place
-        edges[1:] = np.arange(1, len(rows) + 1) * (field.shape[0] * field.row_bytes)
-    memory = allocate(max(int(edges[-1]), 1))
-    if reader.failures:
-        memory[:] = 0
-    reading_kernels().copy_strings(chunk, memory, edges)
-    return ReadArrays(memory, edges, reader.failures)
+class ArrayReader:
+    """Reads for all of a pool's jobs, straight into their memory where the source allows it."""
+
+    def __init__(self, options: BackendOptions, allocate: Allocate) -> None:
+        self._options = options
+        self._allocate = allocate
+        self._in_page_cache: dict[str, bool] = {}  # by field, going by its last job
+
+    def read(self, field: Array, blobs: Blobs, rows: np.ndarray) -> ReadArrays:
+        source, rows = blobs.source, np.array(blobs.rows(rows), np.int64)
+        blocks_before = _blocks_read()
+        if not self._in_page_cache.get(field.name):  # else the hint costs a fifth as much as the reading
+            source.read_ahead(rows)
+        found = self._read_in_place(field, source, rows) or self._read_and_copy(field, source, rows)
+        self._in_page_cache[field.name] = _blocks_read() == blocks_before
+        return found
+
+    def _read_in_place(self, field: Array, source: Source, rows: np.ndarray) -> ReadArrays | None:
+        if source.is_remote or (reader := source.reader()) is None:
+            return None
+        memory, edges = self._room(field, source.values("size", rows))
+        return ReadArrays(memory, edges, {}) if reader.read_into(rows, memory, edges) else None
+
+    def _read_and_copy(self, field: Array, source: Source, rows: np.ndarray) -> ReadArrays:
+        reader = ChunkReader(source, rows, self._options, as_files=True)
+        chunk = reader.files(np.arange(len(rows)))
+        memory, edges = self._room(field, chunk.ends - chunk.starts)
+        if reader.failures:
+            memory[:] = 0
+        reading_kernels().copy_strings(chunk, memory, edges)
+        return ReadArrays(memory, edges, reader.failures)
+
+    def _room(self, field: Array, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """An array of a fixed shape keeps its room even if it cannot be read."""
+        if field.shape[0] is None:
+            edges = np.concatenate([[0], sizes.cumsum()])
+        else:
+            edges = np.arange(len(sizes) + 1) * (field.shape[0] * field.row_bytes)
+        return self._allocate(max(int(edges[-1]), 1)), edges
+
+
+def _blocks_read() -> int:
+    """From a disk, by this thread."""
+    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_inblock
 
 
 def deliver_arrays(field: Array, memory: np.ndarray, edges: np.ndarray, kept: np.ndarray, to: Destination) -> Any:

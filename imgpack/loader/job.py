@@ -12,14 +12,14 @@ import numpy as np
 from imgpack import hashing
 from imgpack.augment.plan import Plan, UnfitImage
 from imgpack.augment.recipe import Recipe, draw_plan, outline
-from imgpack.augment.rendering import Allocate, BackendOptions, Renderer
+from imgpack.augment.rendering import BackendOptions, Renderer
 from imgpack.dataset import Blobs, FieldStore, Source, unfit, unreadable
 from imgpack.dataset.held import Held
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.fields import OBJECTS, OUTLINES, Array, Captions, ObjectRows, StoredObjects, array_fields, grid_of
 from imgpack.fields.outline_table import OutlineTable, parse_outlines
 from imgpack.images import holds_pixels, sizes_of
-from imgpack.loader.arrays import ReadArrays, read_arrays
+from imgpack.loader.arrays import ArrayReader, ReadArrays
 from imgpack.loader.reading import ChunkReader
 from imgpack.loader.tracks import IMAGES, Planned, RenderTools, Track, tracks_of
 
@@ -122,9 +122,9 @@ class UnfitSampleError(ImgpackError):
 class BatchJob:
     """Makes one request's arrays. A planner thread calls `plan`, workers render its chunks, and `finish` waits."""
 
-    def __init__(self, spec: BatchSpec, allocate: Allocate, request: Request) -> None:
+    def __init__(self, spec: BatchSpec, array_reader: ArrayReader, request: Request) -> None:
         self._spec = spec
-        self._allocate = allocate
+        self._array_reader = array_reader
         self._request = request
         self._readers: list[ChunkReader] = []  # one for each track
         self._renderers: list[Renderer] = []
@@ -189,8 +189,7 @@ class BatchJob:
     def _read_arrays(self) -> None:
         spec, rows = self._spec, self._request.rows[: len(self._request.positions)]
         for array in spec.arrays:
-            blobs = spec.store.blobs[array.name]
-            self._arrays[array.name] = read_arrays(array, blobs, rows, spec.options, self._allocate)
+            self._arrays[array.name] = self._array_reader.read(array, spec.store.blobs[array.name], rows)
 
     def _read_outlines(self, blobs: Blobs, sizes: np.ndarray) -> OutlineTable:
         reader = ChunkReader(blobs.source, blobs.rows(self._request.rows), self._spec.options, as_files=True)

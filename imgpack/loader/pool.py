@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from imgpack.augment.rendering import Backend
 from imgpack.kernels.ahead import compile_ahead
+from imgpack.loader.arrays import ArrayReader
 from imgpack.loader.buffers import Buffers, PinnedBuffers
 from imgpack.loader.job import BatchJob, BatchSpec, PendingBatch, Request
 from imgpack.loader.tracks import RenderTools
@@ -48,7 +49,7 @@ class ThreadPool:
         self._workers = threads(spec.options.threads, "imgpack-work")
         # DALI runs when a batch is finished, so that is done ahead and not in the consumer's thread.
         self._finishers = threads(_DALI_BATCHES, "imgpack-finish") if spec.backend == "dali" else None
-        self._allocate = buffers.allocate
+        self._array_reader = ArrayReader(spec.options, buffers.allocate)
         if not spec.has_images:
             return
         compile_ahead([kernel for track in spec.tracks for kernel in track.kernels])
@@ -62,7 +63,7 @@ class ThreadPool:
 
     def submit(self, request: Request) -> PendingBatch:
         spec = self._spec if request.held is None else self._spec.reading(request.held)
-        job = BatchJob(spec, self._allocate, request)  # it holds no future, so no cycle keeps its memory
+        job = BatchJob(spec, self._array_reader, request)  # it holds no future, so no cycle keeps its memory
         if not spec.has_images:
             threads = self._readers if spec.is_remote else self._workers
             return PendingBatch(threads.submit(job.without_images).result, job.cancel)

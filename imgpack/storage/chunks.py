@@ -25,6 +25,10 @@ class RowReader(ABC):
     def read(self, rows: np.ndarray) -> Ragged | None:
         """None on any flaw. The source then reads them one by one, and names the sample that is at fault."""
 
+    def read_into(self, rows: np.ndarray, memory: np.ndarray, edges: np.ndarray) -> bool:
+        """As `read`, between these edges of the caller's memory. False on any flaw, or if it has no such way."""
+        return False
+
     def read_ahead(self, rows: np.ndarray) -> None:  # noqa: B027
         """Have the system start fetching them into its page cache."""
 

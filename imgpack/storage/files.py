@@ -147,6 +147,10 @@ class RangeReader(RowReader):
         self.files.keep_open(self.ranges, rows)
         return if_sound(*reading_kernels().read_ranges(self._table, self.ranges, rows))
 
+    def read_into(self, rows: np.ndarray, memory: np.ndarray, edges: np.ndarray) -> bool:
+        self.files.keep_open(self.ranges, rows)
+        return self._can_check and reading_kernels().read_ranges_into(self._table, self.ranges, rows, memory, edges)
+
     def read_ahead(self, rows: np.ndarray) -> None:
         if CAN_ADVISE:
             self.files.keep_open(self.ranges, rows)
