@@ -5,7 +5,7 @@ import functools
 import io
 import multiprocessing
 import os
-import resource
+import re
 import shutil
 import statistics
 import subprocess
@@ -145,7 +145,8 @@ def _add(pack: str, form: str) -> None:
     imgpack.edit(
         pack, add_fields={"embedding": batches() if form == "batches" else np.load(form, mmap_mode="r")[:count]}
     )
-    seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    seconds = time.perf_counter() - started
+    peak = int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
     growth = (sum(file.stat().st_size for file in Path(pack).iterdir()) - before) / (count * ADDED_WIDTH * 4)
     title = "shuffled batches with keys" if form == "batches" else "a memory map"
     print(f"| {count:,}, from {title} | {seconds:.0f} s | {growth:.3f} | {peak:,.0f} MB |", flush=True)

@@ -125,6 +125,14 @@ def test_examples_of_native_readers_run(workspace, apart):
 
 
 @pytest.mark.slow
+def test_a_linear_probe_learns_the_flowers_from_added_embeddings(data, tmp_path):
+    (tmp_path / "flowers").symlink_to(data / "flowers")
+    printed = python("\n".join(_examples("docs/arrays.md")), cwd=tmp_path)
+    assert int(re.search(r"(\d+)% of the held-out photos", printed)[1]) >= 85  # there are five classes
+    assert printed.endswith("1 (4, 8, 8) {'camera': 'left'}\n")
+
+
+@pytest.mark.slow
 def test_examples_with_fields_run_and_a_small_model_learns_camvid(data):
     printed = python("\n".join([*_examples("docs/fields.md"), *_examples("docs/classes.md")]), cwd=data)
     assert printed.endswith("['bicycle', 'vehicle', 'motorcycle']\n")

@@ -158,7 +158,7 @@ class Labelling:
         fields = {plain(name) for view in views for name in view.fields.parts}
         if hidden := [name for name in self._extra_names if plain(name) in fields]:
             cause = f"{quoted(hidden)} only joins the extras, and the samples keep their field of that name"
-            remedy = "Rename the column; or, to replace the field, pack the source again with the new one."
+            remedy = "Rename the column; or replace the field, with `imgpack edit --add-fields`."
             warn(f"{self._paired.table.path}: {cause}. {remedy}")
 
     def _warn_if_folders_differ(self, listing: Listing) -> None:
