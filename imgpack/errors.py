@@ -103,6 +103,8 @@ EXTRAS = {  # as in pyproject.toml
     "ultralytics": "torch torchvision ultralytics",
     "bfloat16": "ml-dtypes",
     "heif": "pillow-heif",
+    "tiff": "imagecodecs",
+    "dicom": "imagecodecs pydicom",
 }
 
 

@@ -15,6 +15,7 @@ FORMATS = ("webdataset", "lmdb", "hdf5", "tfrecord", "beton", "parquet")
 # The presets, as commands and reports name them.
 RECIPES = ("few", "training", "extensive", "heavy", "evaluation", "detection", "segmentation", "letterbox", "yolo")
 ENCODINGS = ("keep", "lossless", "jpeg", "pixels")
+PIXELS = ("rgb", "native")
 LABEL_TYPES = ("class", "name", "number")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 DRAWN_ON = ("upright", "stored")  # the picture after or before its EXIF rotation
@@ -72,6 +73,9 @@ class OpenOptions:
     captions: NamedPaths | None = None
     arrays: NamedPaths | None = None
     drop_fields: str | Sequence[str] | None = None
+    pixels: str | None = None
+    bands: Sequence[int] | None = None
+    nodata: float | None = None
     index_dir: PathLike | None = None
     cache_dir: PathLike | None = None
     cache_size: int | str = "50GB"
@@ -94,6 +98,7 @@ class OpenOptions:
             raise OptionError(f"encoding is {self.encoding!r}; expected a name such as cp1252 or utf-16-le.") from error
         check_choice("box_format", self.box_format, (None, *BOX_FORMATS))
         check_choice("drawn_on", self.drawn_on, (None, *DRAWN_ON))
+        self._check_pixel_options()
         self._check_field_names()
         self._check_dropped_fields()
         self._check_class_and_mask_options()
@@ -178,6 +183,19 @@ class OpenOptions:
     def inner_fields(self) -> list[str]:
         """Those of `field_places` that can only be fields of another tool's files."""
         return [x for x in self.field_places if not (os.path.exists(os.path.expanduser(x)) or re.search("://|[*]", x))]
+
+    def _check_pixel_options(self) -> None:
+        check_choice("pixels", self.pixels, (None, *PIXELS))
+        if self.bands is not None:
+            object.__setattr__(self, "bands", parse_bands(self.bands))
+        if self.nodata is not None:
+            if not (isinstance(self.nodata, numbers.Real) and math.isfinite(self.nodata)):
+                raise OptionError(f"nodata is {self.nodata!r}; expected a number such as -9999. NaN always counts.")
+            object.__setattr__(self, "nodata", float(self.nodata))
+
+    @property
+    def is_native(self) -> bool:
+        return self.pixels == "native"
 
     def _check_class_and_mask_options(self) -> None:
         if not isinstance(self.class_map, str | os.PathLike | Mapping | None):
@@ -318,6 +336,13 @@ def _numbers(given: str | Sequence[float]) -> list[float]:
         return [float(number) for number in (given.split(",") if isinstance(given, str) else given)]
     except (ValueError, TypeError):
         return []
+
+
+def parse_bands(bands: str | Sequence[int]) -> list[int]:
+    chosen = _numbers(bands)
+    if not (chosen and all(band >= 0 and band % 1 == 0 for band in chosen)):
+        raise OptionError(f"bands is {bands!r}; expected the numbers of some bands, from 0, such as 3,2,1.")
+    return list(map(int, chosen))
 
 
 def _parse_value_range(value_range: str | Sequence[float]) -> list[float]:

@@ -20,13 +20,15 @@ class Signature(NamedTuple):
 _EXPORT = "Save its images as files, a folder for each class"
 _ARRAYS = "Save its images as files or as a uint8 array in HDF5, and its labels as CSV"
 _CONVERT = "Convert it to PNG"
+_NATIVE = "Give --pixels native to read it"
+_NUMPY = "load it with numpy.load, and give its pictures to imgpack.pack"
 _SIGNATURES = (
     Signature(rb"version https://git-lfs", None, "it is a Git LFS pointer, not the data", "Run `git lfs pull`"),
     Signature(rb"(<\?xml.*)?<svg", None, "an SVG drawing", _CONVERT, True),
     Signature(
         rb"(\xef\xbb\xbf)?\s*<[!?A-Za-z]", None, "it holds HTML or XML (a failed download?)", "Download it again"
     ),
-    Signature(rb".{128}DICM", r"\.(dcm|dicom)", "DICOM", f"{_CONVERT}, with pydicom or dcmj2pnm", True),
+    Signature(rb".{128}DICM", r"\.(dcm|dicom)", "it is DICOM, which is not 8-bit RGB", _NATIVE, True),
     Signature(rb".{344}n[+i]1\0", r"\.nii(\.gz)?", "a NIfTI volume", "Save its slices as PNG, with nibabel", True),
     Signature(rb"\x76\x2f\x31\x01", None, "OpenEXR", _CONVERT, True),
     Signature(rb"SIMPLE  =", None, "FITS", f"{_CONVERT}, with astropy", True),
@@ -42,7 +44,8 @@ _SIGNATURES = (
     Signature(None, r"\.(cr[23]|nef|arw|dng|raf|orf|rw2)", "a camera's raw file", f"{_CONVERT}, with rawpy", True),
     Signature(rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3", None, "a video", "Save its frames as files, with ffmpeg"),
     Signature(rb"%PDF-", None, "a PDF", "Save its pages as images, with pdftoppm"),
-    Signature(rb"\x93NUMPY", r"\.np[yz]", "a NumPy array file (.npy or .npz)", f"Load it with numpy.load. {_ARRAYS}"),
+    Signature(rb"\x93NUMPY", r"\.npy", "it is a NumPy array file", f"If it is one picture: {_NATIVE}. Else {_NUMPY}"),
+    Signature(None, r"\.npz", "a NumPy archive (.npz)", _NUMPY.capitalize()),
     Signature(rb"MATLAB \d", None, "a MATLAB .mat file", f"Load it with scipy.io.loadmat. {_ARRAYS}"),
     Signature(rb"\0\0\x08[\x01-\x04]", None, "an IDX file, as MNIST has", f"Load it with torchvision. {_EXPORT}"),
     Signature(

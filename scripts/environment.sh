@@ -4,7 +4,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 export VIRTUAL_ENV="$root/.venv" PATH="$root/.venv/bin:$PATH"
 unset PYTHONDONTWRITEBYTECODE  # or every test's subprocess compiles torch anew
 [ -x "$root/.venv/bin/uv" ] || python -m pip install --quiet uv
-(cd "$root" && uv pip install --quiet --editable ".[bench,dali,s3,ray,heif]" --group test)
+(cd "$root" && uv pip install --quiet --editable ".[bench,dali,dicom,s3,ray,heif]" --group test)
 
 # MosaicML Streaming asks for older NumPy and Transformers, and for every cloud's client, but works without them.
 uv pip install --quiet brotli catalogue python-snappy zstd

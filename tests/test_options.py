@@ -54,6 +54,9 @@ OF_OPEN = {
     "captions": "absent",
     "arrays": "absent",
     "drop_fields": "boxes",
+    "pixels": "native",
+    "bands": (0,),
+    "nodata": 0,
     "index_dir": "index",
     "cache_dir": "cache",
     "cache_size": "1kB",
@@ -120,6 +123,7 @@ OF_LOADER = {
     "fixed_shapes": True,
     "max_objects": 50,
     "images": False,
+    "bands": (0,),
 }
 TESTED_ELSEWHERE = {"ray", "stream"}  # in tests/packers/test_ray.py, which has a cluster, and in test_streams.py
 

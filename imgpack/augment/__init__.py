@@ -9,10 +9,12 @@ from imgpack.augment.colour import (
     Grayscale,
     Lambda,
     RandomApply,
+    RandomGamma,
     RandomGrayscale,
     RandomHSV,
     RandomPhotometricDistort,
     RandomSolarize,
+    ValueRange,
 )
 from imgpack.augment.converting import from_transform
 from imgpack.augment.finishing import CutMix, Cutout, MixUp, Normalize, RandomErasing
@@ -39,6 +41,6 @@ __all__ += ["RandomAffine", "RandomHorizontalFlip", "RandomRotate90", "RandomRot
 __all__ += ["AspectBuckets", "Letterbox", "PadToBatch", "RandomShortestSize", "RandomZoomOut", "ScaleJitter"]
 __all__ += ["FilterBoxes", "Mosaic", "RandomHSV", "RandomIoUCrop", "RandomPhotometricDistort", "RefitBoxes"]
 __all__ += ["ColorJitter", "GaussianBlur", "GaussianNoise", "Grayscale", "RandomGrayscale", "RandomSolarize"]
-__all__ += ["Lambda", "RandAugment", "RandomApply", "TrivialAugmentWide"]
+__all__ += ["Lambda", "RandAugment", "RandomApply", "RandomGamma", "TrivialAugmentWide", "ValueRange"]
 __all__ += ["CutMix", "Cutout", "MixUp", "Normalize", "RandomChoice", "RandomErasing"]
 __all__ += ["AugMix", "AutoAugment", "RandomPerspective", "TimmRandAugment", "from_transform"]

@@ -46,11 +46,12 @@ def number(name: str, value: float, least: float, most: float = math.inf) -> flo
     return float(value)
 
 
-def channels(name: str, value: Colour, least: float = 0, most: float = 255) -> tuple[float, ...]:
-    values = _listed(value)
-    if len(values) not in (1, 3):
-        raise OptionError(f"{name} is {value!r}; expected one number, or one for each of red, green and blue.")
-    return tuple(number(name, each, least, most) for each in values * (3 // len(values)))
+def channels(name: str, value: Colour, least: float = -math.inf, most: float = math.inf) -> tuple[float, ...]:
+    """One number becomes three. Only a loader knows how many bands there are, and what values they hold."""
+    values = _listed(value.tolist() if hasattr(value, "tolist") else value)
+    if not values:
+        raise OptionError(f"{name} is {value!r}; expected one number, or one for each channel.")
+    return tuple(number(name, each, least, most) for each in (values * 3 if len(values) == 1 else values))
 
 
 def filter_name(interpolation: Any, *choices: str) -> str:

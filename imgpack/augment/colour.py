@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from imgpack.augment import arguments, motion, ops
-from imgpack.augment.arguments import Range, Size
+from imgpack.augment.arguments import Colour, Range, Size
 from imgpack.augment.limits import PLACED, TO_TORCH, Limit
 from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError, check_choice
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,10 @@ class GaussianBlur(Step):
 
 @dataclass(frozen=True)
 class GaussianNoise(Step):
-    """`mean` and `sigma` are shares of full scale. The result is always clipped."""
+    """`mean` and `sigma` are shares of full scale, and the result is clipped to that.
+
+    For native pixels with no ValueRange before it, they are in the files' units, and nothing is clipped.
+    """
 
     mean: float = 0.0
     sigma: float = 0.1
@@ -140,8 +145,43 @@ class GaussianNoise(Step):
 
     def _plan(self, planner: Planner) -> None:
         check_choice("clip", self.clip, (True,))
-        mean, sigma = arguments.number("mean", self.mean, -1, 1), arguments.number("sigma", self.sigma, 0, 10)
+        mean, sigma = arguments.number("mean", self.mean, -np.inf), arguments.number("sigma", self.sigma, 0)
         planner.add(ops.Noise(planner.seeds(), 255 * mean, 255 * sigma))
+
+
+@dataclass(frozen=True)
+class RandomGamma(Step):
+    """Raises values from 0 to 1 to a power from the range `gamma`.
+
+    For native pixels with no ValueRange before it, 0 and 1 are each band's least and greatest value in the image.
+    """
+
+    gamma: Range = (0.8, 1.25)
+    p: float = 1.0
+
+    def _plan(self, planner: Planner) -> None:
+        planner.add(ops.Gamma(planner.between(*arguments.bounds("gamma", self.gamma, 1e-6))), planner.chance(self.p))
+
+
+@dataclass(frozen=True)
+class ValueRange(Step):
+    """For native pixels: `low` becomes 0 and `high` 1, and what lies beyond is clipped. Each may be given by band.
+
+    With `percentiles`, they are percentiles of each band of the image as the steps before have left it.
+    """
+
+    low: Colour
+    high: Colour
+    percentiles: bool = False
+    changes_size = True  # as far as RandomApply is concerned: it is for all images or none
+
+    def _plan(self, planner: Planner) -> None:
+        limits = (0, 100) if self.percentiles else (-_LARGEST, _LARGEST)
+        low, high = arguments.channels("low", self.low, *limits), arguments.channels("high", self.high, *limits)
+        most = max(len(low), len(high))
+        if (np.resize(low, most) >= np.resize(high, most)).any():
+            raise OptionError(f"{self!r} has a low that is not below its high. Swap them.")
+        planner.add(ops.Stretch(low, high, self.percentiles))
 
 
 class WrappedTransform(ABC):
@@ -162,6 +202,7 @@ class WrappedTransform(ABC):
 class Lambda(Step):
     """Your own function, on the `cpu` back end: from uint8 height x width x 3 to the same shape and type.
 
+    Native pixels come as float32, height x width x bands, with NaN for no data.
     It is called from several threads. With `random`, its second argument is a NumPy generator for this sample.
     Fields cannot follow it, so a loader with boxes, masks or pairs refuses a function that moves pixels. Unless
     `moves_pixels` says whether it does, such a loader first tries it on some test patterns.

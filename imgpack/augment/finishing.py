@@ -20,7 +20,7 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True)
 class Normalize(Step):
-    """(pixel / 255 - mean) / std."""
+    """(pixel / 255 - mean) / std. Native pixels are not divided by 255, and take a number for each band."""
 
     mean: Colour = IMAGENET_MEAN
     std: Colour = IMAGENET_STD
@@ -35,8 +35,7 @@ class Normalize(Step):
 def _erase(planner: Planner, corners: np.ndarray, boxes: np.ndarray, active: np.ndarray, value: Colour | str) -> None:
     if value == "random" and not planner.is_finishing:
         raise OptionError('value="random" draws normalised values. Put this step after Normalize.')
-    limits = (-math.inf, math.inf) if planner.is_finishing else (0, 255)
-    colour = None if value == "random" else arguments.channels("value", value, *limits)  # type: ignore[arg-type]
+    colour = None if value == "random" else arguments.channels("value", value)  # type: ignore[arg-type]
     planner.add(ops.Erase(corners, boxes, planner.seeds(), colour), active)
 
 

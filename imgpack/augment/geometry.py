@@ -10,7 +10,7 @@ import numpy as np
 from imgpack.augment import arguments, ops
 from imgpack.augment.arguments import Colour, Range, Size
 from imgpack.augment.limits import OF_OBJECTS, Limit
-from imgpack.augment.plan import UnfitImage
+from imgpack.augment.ops import UnfitImage
 from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError, check_at_least, check_choice
 from imgpack.fields import Outlines

@@ -17,9 +17,15 @@ from imgpack.fields import Move, Pair, stretches
 from imgpack.images.regions import EDGE, PADDING_MODES
 from imgpack.images.resize.windows import make_windows
 
-Fill = tuple[float, ...]  # red, green and blue
+Fill = tuple[float, ...]  # a number for each band; three that are alike serve for any bands
+RGB_ONLY, NATIVE_ONLY, ANY_PIXELS = "rgb", "native", "any"
 WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 QUARTERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])  # whether a tile lies right of the centre, and below it
+
+
+class UnfitImage(Exception):
+    def __init__(self, sample: int, cause: str) -> None:
+        self.sample, self.cause = sample, cause
 
 
 class Op:
@@ -30,6 +36,8 @@ class Op:
     needs_batch = False  # whether an image takes pixels from others of its batch
     mixes_labels = False
     runs_python = False  # the user's own
+    pixels = RGB_ONLY  # that it can work on
+    changes_units = False  # so that a value for no data would lose its meaning
 
     def applies(self, rows: slice | np.ndarray) -> np.ndarray:
         return np.ones(len(self.sizes), bool)[rows] if self.active is None else self.active[rows]
@@ -41,6 +49,8 @@ class Op:
 
 class Geometric(Op, ABC):
     """It moves pixels, and every field follows. The other operations touch the image alone."""
+
+    pixels = ANY_PIXELS
 
     def for_pair(self, pair: Pair) -> "Geometric":
         """The same, in the pixels of a picture at another scale."""
@@ -235,6 +245,10 @@ class Posterize(Adjustment): ...
 class Solarize(Adjustment): ...
 
 
+class Gamma(Adjustment):
+    pixels = ANY_PIXELS
+
+
 class Lighten(Adjustment):
     """Adds the amount to values under 128."""
 
@@ -254,12 +268,24 @@ class Equalize(Op): ...
 
 
 @dataclass
+class Stretch(Op):
+    """Each band's `low` becomes 0 and its `high` 1. A pair gets it too."""
+
+    pixels = NATIVE_ONLY
+    changes_units = True
+    low: Fill
+    high: Fill
+    by_percentiles: bool
+
+
+@dataclass
 class Permute(Op):
     orders: np.ndarray  # for each of the three channels, the one that it is taken from
 
 
 @dataclass
 class Blur(Op):
+    pixels = ANY_PIXELS
     sigmas: np.ndarray
     across: int
     down: int
@@ -267,6 +293,7 @@ class Blur(Op):
 
 @dataclass
 class Noise(Op):
+    pixels = ANY_PIXELS
     seeds: np.ndarray
     mean: float  # out of 255
     sigma: float
@@ -282,14 +309,23 @@ class Mixture(Op):
 
 @dataclass
 class Call(Op):
+    pixels = ANY_PIXELS
     runs_python = True
     seeds: np.ndarray
     function: Callable[..., Any]
     takes_generator: bool
 
+    def result_for(self, pixels: np.ndarray, row: int) -> np.ndarray:
+        generator = [np.random.default_rng(int(self.seeds[row]))] if self.takes_generator else []
+        try:
+            return np.asarray(self.function(pixels, *generator))
+        except Exception as error:
+            raise UnfitImage(row, f"the recipe's function raised {error!r}") from error
+
 
 @dataclass
 class Erase(Op):
+    pixels = ANY_PIXELS
     corners: np.ndarray
     extents: np.ndarray
     seeds: np.ndarray
@@ -301,7 +337,8 @@ class Erase(Op):
 class Blend(Op):
     """Each image and label keeps `share` of itself, and takes the rest from the one before it in the batch."""
 
-    needs_batch = mixes_labels = True
+    pixels = ANY_PIXELS
+    needs_batch = mixes_labels = changes_units = True
     share: np.float64
     classes: int | None
 

@@ -7,12 +7,12 @@ import copy
 import dataclasses
 import functools
 import itertools
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from imgpack.augment.limits import Limit
-from imgpack.augment.ops import Erase, Gather, Op, Window
+from imgpack.augment.ops import Erase, Gather, Geometric, Op, Window
 from imgpack.augment.routes import geometry_of, routes_of
 from imgpack.fields import ObjectRows, Pair, Routes
 
@@ -34,6 +34,7 @@ class Plan:
     box_format: str = "XYXY"
     casts: tuple[tuple[tuple[str, ...], str], ...] = ()  # kinds of field, and the type that they are delivered with
     limits: tuple[Limit, ...] = ()
+    steps_by_pixels: dict[str, Any] = dataclasses.field(default_factory=dict)  # the first step for each `Op.pixels`
 
     @property
     def first_window(self) -> Window:
@@ -74,21 +75,18 @@ class Plan:
         return functools.reduce(lambda rows, op: op.partners_of(rows), reversed(self.gathers), images)
 
     def for_pair(self, pair: Pair) -> "Plan":
-        """Its geometry alone, at the pair's scale."""
+        """Its geometry at the pair's scale, and any change of units."""
         padding = [op for op in self.finishing if isinstance(op, Erase) and op.is_padding]
         finishing: list[Op] = list(map(copy.copy, padding))
         for op in finishing:
             vars(op).update({name: pair.scaled(getattr(op, name)) for name in ("corners", "extents")})
-        return Plan([op.for_pair(pair) for op in geometry_of(self.ops)], finishing, pair.scaled(self.source_sizes))
+        shared = [op for op in self.ops if isinstance(op, Geometric) or op.changes_units]
+        own = [op.for_pair(pair) if isinstance(op, Geometric) else op for op in shared]
+        return Plan(own, finishing, pair.scaled(self.source_sizes))
 
     def for_delivery(self) -> "Plan":
         """Without what only a back end needs, some of which cannot be pickled."""
         plan = copy.copy(self)
         plan.ops = [*geometry_of(self.ops)]
-        plan.limits = ()
+        plan.limits, plan.steps_by_pixels = (), {}
         return plan
-
-
-class UnfitImage(Exception):
-    def __init__(self, sample: int, cause: str) -> None:
-        self.sample, self.cause = sample, cause

@@ -251,6 +251,7 @@ class Planner:
 
     def _append(self, op: Op) -> None:
         is_finishing = self.is_finishing and not isinstance(op, Geometric)
+        self._plan.steps_by_pixels.setdefault(op.pixels, self.step)
         (self._plan.finishing if is_finishing else self._plan.ops).append(op)
         if isinstance(op, Geometric):
             self._moved = None

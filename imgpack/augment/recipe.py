@@ -10,7 +10,8 @@ import numpy as np
 from imgpack.augment import arguments
 from imgpack.augment.colour import as_step
 from imgpack.augment.finishing import Normalize
-from imgpack.augment.plan import Plan, UnfitImage
+from imgpack.augment.ops import UnfitImage
+from imgpack.augment.plan import Plan
 from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError, check_choice
 from imgpack.fields import ObjectRows
@@ -119,5 +120,5 @@ def mask_fill_of(recipe: Recipe, name: str) -> float:
 def statistics(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the deviation that it normalises by."""
     step = next((step for step in recipe.steps if isinstance(step, Normalize)), Normalize(0, 1))
-    mean, std = arguments.channels("mean", step.mean, -np.inf), arguments.channels("std", step.std, 1e-9)
+    mean, std = arguments.channels("mean", step.mean), arguments.channels("std", step.std, 1e-9)
     return np.array(mean, np.float32), np.array(std, np.float32)

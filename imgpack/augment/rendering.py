@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from imgpack.augment.plan import Plan
-from imgpack.errors import ImageError
+from imgpack.errors import DamagedError, ImageError
 from imgpack.images import Buffer, Decoder, Facts, decode_image
 from imgpack.images.examine import examine
 from imgpack.images.png.picture import decode_png
+from imgpack.images.rasters import RGB, Bands, Opener, Raster
 from imgpack.images.regions import Box
 from imgpack.images.resize.filters import Patch
 from imgpack.kernels.ragged import Ragged
@@ -27,6 +28,7 @@ class BackendOptions(NamedTuple):
     gpu: int | None  # the CUDA device that batches go to
     is_proven: bool  # packing has decoded all of every image
     reads_records: bool  # to cut with, or as proof that indexing has decoded all of an image
+    bands: Bands = RGB
 
 
 class Chunk(NamedTuple):
@@ -36,12 +38,13 @@ class Chunk(NamedTuple):
     sources: np.ndarray  # that those are made from. All others are empty, and so is one that could not be read
     files: Ragged
     records: Ragged
+    raster: Callable[[int, Opener], Raster]  # a source's, also if it is read in parts and so has no bytes here
 
 
 class Renderer(ABC):
     """Makes one track's arrays for one batch: one for each of the loader's recipes."""
 
-    failures: dict[int, ImageError]  # of the sources that cannot be decoded
+    failures: dict[int, ImageError | DamagedError]  # of the sources that cannot be decoded
     is_divisible = True  # whether any share of its finished arrays is what those images would get by themselves
 
     @abstractmethod
@@ -58,7 +61,7 @@ class LibraryDecoder:
 
     def __init__(self, facts: np.ndarray, options: BackendOptions) -> None:
         self.facts, self.options = facts, options
-        self.failures: dict[int, ImageError] = {}
+        self.failures: dict[int, ImageError | DamagedError] = {}
 
     def facts_of(self, source: int) -> Facts:
         return Facts(*self.facts[source].tolist())
@@ -83,14 +86,16 @@ class LibraryDecoder:
 
 
 class Backend(Protocol):
-    """Runs recipes on 8-bit RGB pictures. Its arrays are N x 3 x H x W."""
+    """Runs recipes on pictures. Its arrays are N x C x H x W."""
 
     def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Renderer: ...
 
 
-def batch_array(allocate: Allocate, plan: Plan, dtype: Any, channels_last: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Room for the plan's batch: as N x 3 x H x W, and as it lies in memory."""
+def batch_array(
+    allocate: Allocate, plan: Plan, dtype: Any, channels_last: bool, channels: int = 3
+) -> tuple[np.ndarray, np.ndarray]:
+    """Room for the plan's batch: as N x C x H x W, and as it lies in memory."""
     count, (width, height) = len(plan.sizes), plan.sizes[0].tolist()
-    memory = allocate(count * 3 * height * width * np.dtype(dtype).itemsize).view(dtype)
-    memory = memory.reshape((count, height, width, 3) if channels_last else (count, 3, height, width))
+    memory = allocate(count * channels * height * width * np.dtype(dtype).itemsize).view(dtype)
+    memory = memory.reshape((count, height, width, channels) if channels_last else (count, channels, height, width))
     return memory.transpose(0, 3, 1, 2) if channels_last else memory, memory

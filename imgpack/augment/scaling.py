@@ -105,7 +105,7 @@ class PadToBatch(Step):
         sizes = planner.each(*(-(-own.max(axis=0) // multiple) * multiple))
         planner.pad_to_batch(canvas(np.zeros_like(own), fill=0 if planner.is_finishing else self.fill), sizes)
         if planner.is_finishing:
-            value = arguments.channels("fill", self.fill, -math.inf, math.inf)
+            value = arguments.channels("fill", self.fill)
             for corners in (own * (1, 0), own * (0, 1)):
                 strips = ops.Erase(corners, sizes - corners, planner.always(0), value, is_padding=True)
                 planner.add(strips, (sizes > corners).all(axis=1))

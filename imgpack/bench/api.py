@@ -45,6 +45,7 @@ def run_cases(source: PathLike | Dataset, output: PathLike, wanted: Callable[[Ca
 
     splits = open_splits(source, OpenOptions(**opening))
     split, view = next(iter(splits.items()))  # train, if there are several
+    view.check_is_rgb("the comparison")
     if len(view) == 0:
         raise ImgpackError(f"{view.path}: there are no images to measure. Check the source and its labels.")
     name = view.path if isinstance(source, Dataset) else os.fspath(source)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from imgpack.errors import printable
-from imgpack.options import BOX_FORMATS, DRAWN_ON, LABEL_TYPES, MASK_CHANNELS, MAX_PIXELS, default_name
+from imgpack.options import BOX_FORMATS, DRAWN_ON, LABEL_TYPES, MASK_CHANNELS, MAX_PIXELS, PIXELS, default_name
 
 
 def _by_name(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> Any:
@@ -79,6 +79,9 @@ _OPEN_OPTIONS = (
         metavar="NAME[,NAME...]",
         help="Fields to leave out, such as keypoints or masks. With boxes, whole objects go.",
     ),
+    click.option("--pixels", type=click.Choice(PIXELS), help="8-bit RGB, or each picture's own bands and numbers."),
+    click.option("--bands", metavar="N[,N...]", help="With native pixels: the bands to read, numbered from 0."),
+    click.option("--nodata", type=float, metavar="N", help="With native pixels: the value that means no data."),
     click.option("--index-dir", metavar="DIR", help="Where `imgpack index` keeps the index.  [default: a cache]"),
     click.option("--cache-dir", metavar="DIR", help="Keep what is read from a URL or a slow path here."),
     click.option("--cache-size", metavar="SIZE", help="The cache's limit.  [default: 50GB]"),

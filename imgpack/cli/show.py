@@ -19,7 +19,7 @@ _GROUPS_SHOWN = 5  # of duplicates
 @click.command("info")
 @click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print everything, for programs.")
-@click.option("--stats", is_flag=True, help="Decode every image, for each channel's mean and standard deviation.")
+@click.option("--stats", is_flag=True, help="Decode every image, for each channel's or band's statistics.")
 @click.option(
     "--near-duplicates/--no-near-duplicates",
     default=None,
@@ -80,7 +80,9 @@ def _show(part: dict[str, Any]) -> None:
         _row("Mask values", values_in_words(masks["values"]) + note)
     if stats := part.get("stats"):
         note = f" (of {stats['measured']:,} images)" if stats["measured"] < part["count"] else ""
-        for name in ("mean", "std"):
+        if "percentiles" in stats:
+            _show_bands(stats, note)
+        for name in () if "percentiles" in stats else ("mean", "std"):
             _row(name.title(), ", ".join(f"{value:.4f}" for value in stats[name]) + note)
     seek = part["seek_index_bytes"]
     _row("Seek index", f"{decimal(seek)}, {seek / part['bytes']:.1%} of the images" if seek else "none")
@@ -110,6 +112,16 @@ def _show(part: dict[str, Any]) -> None:
         _row("", f"{number:>3} {count:>9,}  {part['classes'][number]}")
     if len(counts) > _SHOWN:
         _row("", f"    and {len(counts) - _SHOWN:,} more (--json lists all)")
+
+
+def _show_bands(stats: dict[str, Any], note: str) -> None:
+    """In the files' own units. Values that mean no data are only counted."""
+    columns = {"mean": stats["mean"], "std": stats["std"]}
+    columns |= {{"0": "min", "100": "max"}.get(rank, f"{rank}%"): x for rank, x in stats["percentiles"].items()}
+    _row("Band", "".join(f"{title:>10}" for title in [*columns, "no data"]) + note)
+    for band, missing in enumerate(stats["no_data"]):
+        cells = ("-" if values[band] is None else f"{values[band]:.6g}" for values in columns.values())
+        _row(str(band), "".join(f" {cell:>9}" for cell in [*cells, f"{missing:,}"]))
 
 
 def _show_objects(objects: dict[str, Any], classes: list[str]) -> None:

@@ -14,9 +14,11 @@ from imgpack.dataset.store import Blobs, FieldStore, unfit
 from imgpack.errors import DamagedError, ImageError
 from imgpack.fields import OBJECTS, OUTLINES, Mask
 from imgpack.fields.mask_changes import MaskChange, changed
-from imgpack.images import Buffer
-from imgpack.images.numbers import read_numbers, write_plain_numbers
+from imgpack.images import Buffer, extension
+from imgpack.images.numbers import Numbers, read_numbers, write_plain_numbers
+from imgpack.images.rasters import MappedRaster, Opener, Raster, WholeRaster, as_tiff, large_numbers
 from imgpack.kernels.ragged import Ragged
+from imgpack.storage.parts import FileParts, HeldFile
 
 
 class ConvertedBlobs(Source):
@@ -76,12 +78,31 @@ class ConvertedMasks(ConvertedBlobs):
         super().__init__(conversion.mask.name, before)
         self.conversion = conversion
 
-    def _converted(self, data: bytes, row: int, for_the_loader: bool) -> bytes:
+    def in_parts(self, rows: np.ndarray, is_large: bool = False) -> np.ndarray:
+        return np.full(len(rows), is_large) | self.before.source.in_parts(self.before.rows(rows))
+
+    def new_raster(self, row: int, opener: Opener, max_pixels: int) -> Raster:
+        """Of its numbers, whatever the opener."""
+        file = self.before.source.file(int(self.before.rows(np.array([row]))[0]))
+        if raster := self._by_parts(file):
+            return raster
+        return WholeRaster.of(self._values(read_numbers(file.whole(), max_pixels))[None])
+
+    def _by_parts(self, file: FileParts) -> Raster | None:
+        large = large_numbers(file, self.conversion.max_pixels)
+        return large and MappedRaster(large, 1, lambda planes: self._values(Numbers(planes[0], large.palette))[None])
+
+    def _values(self, found: Numbers) -> np.ndarray:
         how = self.conversion
-        found = read_numbers(data, how.max_pixels)
         values = how.mask.numbers_in(found.in_channel(how.channel))
-        if how.changes:
-            values = changed(values, how.changes)
+        return changed(values, how.changes) if how.changes else values
+
+    def _converted(self, data: bytes, row: int, for_the_loader: bool) -> bytes:
+        if extension(data) == "tiff" and (raster := self._by_parts(HeldFile(data))):
+            widest = np.result_type(*{raster.read(block).dtype for block in raster.blocks()})
+            return as_tiff(MappedRaster(raster, 1, lambda planes: planes.astype(widest)), "zlib")
+        found = read_numbers(data, self.conversion.max_pixels)
+        values = self._values(found)
         if values.dtype == found.likeliest.dtype and np.array_equal(values, found.likeliest):
             return data
         return write_plain_numbers(values, compress=not for_the_loader)

@@ -138,6 +138,28 @@ class Dataset:
             part = part.changed(new_labels=part.labels.renumbered(new_numbers, [labels.classes[n] for n in wanted]))
         return Dataset(part)
 
+    def tiles(
+        self,
+        size: int | tuple[int, int],
+        overlap: int = 0,
+        *,
+        drop_blank: bool | float = False,
+        drop_empty: bool = False,
+    ) -> "Dataset":
+        """A sample for each cell of a grid over the pictures. The last column and row move inwards, to be whole.
+
+        Boxes, masks and pairs are cut to each cell. Its extras have its corner, `tile_x` and `tile_y`, and its
+        picture's key, `tile_of`, by which `pack` splits.
+
+        size, overlap: In pixels: a cell's side, or its height and width; and what it shares with its neighbour.
+        drop_blank: Leave out the cells in which no band's standard deviation is above this number. True is 4 for
+            8-bit values, and 0 for others. It decodes every cell.
+        drop_empty: Leave out the cells that have no object; or if there are no boxes, those whose mask is all 0.
+        """
+        from imgpack.dataset.tiles import tiles_of
+
+        return Dataset(tiles_of(self._view, size, overlap, drop_blank, drop_empty))
+
     def to_torch(
         self, transform: Any = None, fields: Sequence[str] | None = None, *, as_dict: bool | Sequence[str] = False
     ) -> MapDataset:

@@ -6,7 +6,9 @@ import numpy as np
 
 from imgpack.dataset.source import Source
 from imgpack.errors import DamagedError, ImageError, MissingExtraError
-from imgpack.images import Frame, frame_of
+from imgpack.images import Frame, extension, frame_of
+from imgpack.images.decode import NATIVE_KINDS
+from imgpack.images.rasters import frame_of_file
 from imgpack.parallel import ordered_map
 
 _HEAD = 1 << 16  # bytes that hold all but a few files' headers
@@ -18,9 +20,14 @@ def frames_of(source: Source, rows: np.ndarray, max_pixels: int) -> list[Frame |
 
     def of_one(row: int) -> Frame | str:
         try:
-            with contextlib.suppress(ImageError):
-                return frame_of(source.start_of(row, _HEAD), max_pixels)
-            return frame_of(source.encoded(np.array([row]))[0], max_pixels)
+            if source.makes_files and source.column("width") is not None:
+                return Frame(*picture_sizes(source, np.array([row]), max_pixels)[0].tolist())
+            if not source.in_parts(np.array([row]))[0]:
+                head = source.start_of(row, _HEAD)
+                if len(head) != _HEAD or extension(head) not in ("tiff", *NATIVE_KINDS):  # whose headers lie anywhere
+                    with contextlib.suppress(ImageError):
+                        return frame_of(head, max_pixels)
+            return frame_of_file(source.file(row), max_pixels)
         except (ImageError, DamagedError, MissingExtraError) as error:
             return str(error).rstrip(".")
 

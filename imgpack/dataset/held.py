@@ -15,6 +15,7 @@ from imgpack.dataset.view import Indices, View
 from imgpack.errors import DamagedError
 from imgpack.fields import Field, Labels, blob_fields, value_fields
 from imgpack.images import Buffer
+from imgpack.images.rasters import Bands
 from imgpack.kernels.ragged import Ragged
 
 IMAGE, SEEK_RECORD = "image", "seek record"  # among the blobs. No field may have these names
@@ -56,6 +57,7 @@ class Held:
     values: dict[str, pa.Array]
     blobs: dict[str, np.ndarray]  # of objects
     max_pixels: int
+    bands: Bands
 
     @classmethod
     def of(cls, view: View, numbers: np.ndarray) -> "Held":
@@ -68,7 +70,7 @@ class Held:
         values = {field.name: store.values[field.name].take(rows) for field in value_fields(store.fields)}
         columns = {name: view.values(name).astype(np.int32) for name in ORIGINAL_SIZE}
         index = pa.table({"key": view.column("key"), "extras": view.column("extras"), **columns})
-        return cls(view.path, numbers, index, view.labels, store.fields, values, blobs, view.max_pixels)
+        return cls(view.path, numbers, index, view.labels, store.fields, values, blobs, view.max_pixels, view.bands)
 
     @classmethod
     def joined(cls, parts: Sequence["Held"]) -> "Held":
@@ -120,7 +122,7 @@ class Held:
         bare = bare_index(self.index["key"], {})
         blobs = {x.name: Blobs(HeldSource(self.path, bare, self.blobs[x.name])) for x in blob_fields(self.fields)}
         store = FieldStore(self.fields, self.values, blobs)
-        return View(source, max_pixels=self.max_pixels, new_labels=self.labels, new_fields=store)
+        return View(source, max_pixels=self.max_pixels, new_labels=self.labels, new_fields=store, new_bands=self.bands)
 
     def view_by_numbers(self) -> View:
         return _ByNumbers(**vars(self.view()), numbers=self.numbers)

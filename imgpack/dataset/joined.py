@@ -14,10 +14,12 @@ from imgpack.dataset.spill import in_one_piece, spilled, taken
 from imgpack.dataset.view import View
 from imgpack.fields import Array, Field, Labels, Objects, needs_integers, shared_ids, value_fields
 from imgpack.images import Buffer, Decoder, Facts
+from imgpack.images.rasters import LEAST_PARTED_BYTES, Opener, Raster
 from imgpack.kernels.ragged import Ragged
 from imgpack.parallel import ordered_map
 from imgpack.storage.chunks import RowReader, merged
 from imgpack.storage.files import joined_reader
+from imgpack.storage.parts import FileParts
 
 T = TypeVar("T")
 
@@ -38,6 +40,8 @@ class JoinedSource(Source):
         path = " + ".join(source.path for source in sources)
         super().__init__(path, "+".join(dict.fromkeys(source.format for source in sources)), self._index(), classes)
         self.is_remote = any(source.is_remote for source in sources)
+        self.makes_files = any(source.makes_files for source in sources)
+        self.bands = parts[0].bands
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "index": None}  # made again from the parts' indexes
@@ -69,6 +73,21 @@ class JoinedSource(Source):
             for place, text in zip(places.tolist(), part.extras_texts(indices), strict=True):
                 texts[place] = text
         return texts
+
+    def in_parts(self, rows: np.ndarray, is_large: bool = False) -> np.ndarray:
+        found = np.zeros(len(rows), bool)
+        if is_large or self.makes_files or self.values("size", rows).max(initial=0) >= LEAST_PARTED_BYTES:
+            for part, indices, places in self._divided(rows):
+                found[places] = part.source.in_parts(part.rows(indices), is_large)
+        return found
+
+    def file(self, row: int) -> FileParts:
+        source, own_row = self._own(row)
+        return source.file(own_row)
+
+    def new_raster(self, row: int, opener: Opener, max_pixels: int) -> Raster:
+        source, own_row = self._own(row)
+        return source.new_raster(own_row, opener, max_pixels)
 
     def blob_source(self, field: str) -> Source:
         return JoinedSource([_blob_view(part, field) for part in self.parts], [], {})
@@ -102,8 +121,12 @@ class JoinedSource(Source):
         return np.concatenate(orders) if orders else np.arange(0)
 
     def where(self, row: int) -> str:
+        source, own_row = self._own(row)
+        return source.where(own_row)
+
+    def _own(self, row: int) -> tuple[Source, int]:
         ((part, indices, _),) = self._divided(np.array([row]))
-        return part.source.where(part.rows(indices)[0])
+        return part.source, int(part.rows(indices)[0])
 
     def owners(self, rows: np.ndarray) -> np.ndarray:
         """Each row's part, by its number."""

@@ -10,6 +10,7 @@ from crc32c import crc32c
 
 from imgpack.errors import DamagedError, ImgpackError
 from imgpack.fields import BlobField, Field, array_fields, describe_fields, parse_fields
+from imgpack.images.rasters import Bands
 from imgpack.storage import STAGING, is_relative_name
 
 MANIFEST = "imgpack.json"
@@ -22,7 +23,8 @@ WHOLE = ""  # the name of the only part of a source that has no splits
 INDEX_NAME, SEEK_NAME = "index-{:05d}.arrow", "shard-{:05d}.seek"
 ADDED_NAME = "added-{:05d}"  # and an ending. Each edit takes new numbers, so that no file changes under a reader
 PACK_PART = re.compile(r"index-[0-9]{5,}\.arrow|shard-[0-9]{5,}\.seek")  # files that only a pack has
-VERSION = 3  # a pack has the lowest version that holds it: 2 with fields, and 3 with arrays or added fields
+# A pack has the lowest version that holds it: 2 with fields, and 3 with arrays, added fields or native pixels.
+VERSION = 3
 
 
 @dataclasses.dataclass
@@ -73,6 +75,10 @@ class Manifest:
         return [*(field for field in self.fields if field.name not in replaced), *whole.values()]
 
     @property
+    def bands(self) -> Bands:
+        return Bands.from_notes(self.options)
+
+    @property
     def count(self) -> int:
         return sum(shard["count"] for shard in self.shards)
 
@@ -88,6 +94,8 @@ class Manifest:
         content = {name: value for name, value in vars(self).items() if name not in ("fields", "added")}
         if self.fields:
             content |= {"version": 3 if array_fields(self.fields) else 2, "fields": describe_fields(self.fields)}
+        if self.bands:
+            content |= {"version": 3}
         if self.added:
             content |= {"version": 3, "added": [each.described() for each in self.added]}
         return to_checked_json(content)
@@ -117,6 +125,7 @@ class Manifest:
             and all(isinstance(name, str) for name in [self.format, *self.classes])
             and isinstance(self.classes, list)
             and isinstance(self.options, dict)
+            and self.bands is not None
         ):
             raise ValueError("its parts do not fit together")
 

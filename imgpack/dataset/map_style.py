@@ -79,22 +79,30 @@ class MapDataset:
 
     def _item(self, sample: Sample, index: int) -> Any:
         self.freeze_in_a_worker()
-        image = sample._image()
+        image, size = self._picture(sample)
         label = sample.label if sample.label is None or isinstance(sample.label, int) else np.float32(sample.label)
         if call := self._albumentations():
-            pixels, fields = call(np.array(image), sample, index)
+            given = image.permute(1, 2, 0).numpy() if self._view.bands else image
+            pixels, fields = call(np.array(given, order="C"), sample, index)
             if not (fields or self._asked):
                 return self.item(pixels, label, {})
-            metadata = self._of_the_source(index, image.size) | {"size": np.array(size_of(pixels))}
+            metadata = self._of_the_source(index, size) | {"size": np.array(size_of(pixels))}
             if CORNERS in fields:
                 metadata[CORNERS] = np.asarray(fields.pop(CORNERS))
             return self.item(pixels, label, fields, metadata)
-        asked = self._asked_of(self._of_the_source(index, image.size)) if self._asked else {}
+        asked = self._asked_of(self._of_the_source(index, size)) if self._asked else {}
         if not self._kinds:
             return self.item(image if self.transform is None else self.transform(image), label, asked)
-        target = self._target(sample, image.size[::-1]) | asked | ({} if label is None else {"label": label})
+        target = self._target(sample, size[::-1]) | asked | ({} if label is None else {"label": label})
         done = (image, target) if self.transform is None else self._transformed(image, target)
         return self.item(done[0], done[1].pop("label", None), done[1]) if self._names else done
+
+    def _picture(self, sample: Sample) -> tuple[Any, tuple[int, int]]:
+        """And its width and height. No PIL image holds native pixels, so those are a tensor."""
+        if not self._view.bands:
+            return (image := sample._image()), image.size
+        pixels = sample.decode()
+        return _as_tensor(pixels.astype(np.float32)), (pixels.shape[1], pixels.shape[0])
 
     def _albumentations(self) -> AlbumentationsCall | None:
         """`transform` may be set anew, as ImageFolder's may."""
@@ -131,7 +139,7 @@ class MapDataset:
             if isinstance(field, PaintedField):  # torch does little with uint16
                 target[name] = tv_tensors.Mask(value.astype(np.int32) if value.dtype == np.uint16 else value)
             elif isinstance(field, Pair):
-                target[name] = tv_tensors.Image(value.transpose(2, 0, 1))
+                target[name] = _as_tensor(value.astype(np.float32) if self._view.bands else value)
             elif name == "boxes":
                 target[name] = tv_tensors.BoundingBoxes(value, format="XYXY", canvas_size=canvas)
             elif name == "keypoints" and hasattr(tv_tensors, "KeyPoints"):  # since torchvision 0.23
@@ -140,6 +148,10 @@ class MapDataset:
             else:
                 target[name] = torch.from_numpy(value) if isinstance(value, np.ndarray) else value
         return target
+
+
+def _as_tensor(pixels: np.ndarray) -> Any:
+    return require("torchvision.tv_tensors", "torch", "to_torch").Image(pixels.transpose(2, 0, 1))
 
 
 def _check_one_row_each(values: dict[str, Any]) -> None:

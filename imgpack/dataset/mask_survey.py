@@ -11,7 +11,7 @@ from imgpack.dataset.view import View
 from imgpack.errors import DamagedError, ImageError
 from imgpack.fields.mask_changes import IGNORED
 from imgpack.fields.mask_values import HeldValues, merged_values, values_in, warn_of_clashes
-from imgpack.images.numbers import read_numbers
+from imgpack.images.rasters import WholeRaster
 from imgpack.parallel import ordered_map
 
 
@@ -24,8 +24,10 @@ def mask_values_in(view: View, most: int = 9) -> HeldValues:
         held = {}
         for mask in masks:
             with contextlib.suppress(DamagedError, ImageError):
-                (content,) = store.contents_of(mask, np.array([row]))
-                held[mask.name] = values_in(mask.numbers_in(read_numbers(content, view.max_pixels)))
+                blobs = store.blobs[mask.name]
+                raster = blobs.source.new_raster(int(blobs.rows(np.array([row]))[0]), mask.raster, view.max_pixels)
+                is_glimpsed = raster.is_large and not isinstance(raster, WholeRaster)
+                held[mask.name] = values_in((raster.glimpses() if is_glimpsed else raster.whole())[0])
         return held
 
     return merged_values(ordered_map(of_sample, view.rows(view.spread(most)).tolist())) if masks else {}

@@ -1,5 +1,7 @@
 """What a reader provides: an index, and the bytes of its rows."""
 
+import contextlib
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,14 +12,20 @@ from crc32c import crc32c
 
 from imgpack import hashing
 from imgpack.dataset.index import binary_parts, cells_at, decode_key, field_column, labels_in, numbers_of
+from imgpack.dataset.kept_rasters import KeptRasters
 from imgpack.dataset.manifest import Manifest
 from imgpack.dataset.spill import in_pieces
 from imgpack.errors import DamagedError, ImgpackError, LostFileError, listed, warn
 from imgpack.fields import Field, Labels
 from imgpack.images import FACTS, Buffer, Decoder, Facts, stored_png
+from imgpack.images.decode import TELLING_HEAD
+from imgpack.images.rasters import LEAST_PARTED_BYTES, RGB, Bands, Opener, Raster, has_parts
 from imgpack.kernels.ragged import Ragged
 from imgpack.kernels.ranges import Ranges, fixed
 from imgpack.storage import Cache, Files, RowReader
+from imgpack.storage.parts import FileParts, FilePlace, HeldFile, StoredFile
+
+_LEAST_REMOTE_PARTED_BYTES = 16 << 20  # reading in parts takes several requests, one after the other
 
 
 class Rejection(NamedTuple):
@@ -55,6 +63,8 @@ class Source(ABC):
     manifest: Manifest | None = None  # if it is a pack
     cache: Cache | None = None
     fields: Sequence[Field] = ()  # that its index has columns for
+    bands: Bands = RGB  # as a pack notes them
+    makes_files = False  # its images are put together as they are read, so packing compresses them
     reached: Sequence[str] = ()  # what its path led to: the files of a pattern, or the folders behind links
     file_identities: np.ndarray | None = None  # a number for each shard that changes if it does, where that is known
 
@@ -94,6 +104,58 @@ class Source(ABC):
     def start_of(self, row: int, size: int) -> bytes:
         """The first `size` bytes of an image's file, unchecked; or more, where that is no slower."""
         return self.encoded(np.array([row]))[0]
+
+    def place_of(self, row: int) -> FilePlace | None:
+        """Where its file lies verbatim, if any part of it can be read there."""
+        return None
+
+    def file(self, row: int) -> FileParts:
+        """An image's file. A large one is read only as far as it is needed."""
+        rows = np.array([row])
+        if self.in_parts(rows)[0] and (place := self.place_of(row)):
+            return self._stored_file(rows, place)
+        return HeldFile(self.encoded(rows)[0], self.seek_records(rows)[0])
+
+    def in_parts(self, rows: np.ndarray, is_large: bool = False) -> np.ndarray:
+        """Which are better read through `raster` than whole. `is_large` if the pictures are, whatever their files."""
+        least = _LEAST_REMOTE_PARTED_BYTES if self.is_remote else 0 if is_large else LEAST_PARTED_BYTES
+        found = self.values("size", rows) >= least
+        if np.count_nonzero(found):
+            found &= self.values("decoder", rows) == Decoder.PILLOW
+            known = self._columns.setdefault("has parts", {})
+            for at in np.flatnonzero(found).tolist():
+                if (row := int(rows[at])) not in known:
+                    known[row] = self._has_parts(row)
+                found[at] = known[row]
+        return found
+
+    def _stored_file(self, rows: np.ndarray, place: FilePlace) -> FileParts:
+        """Where no seek record has the running checksums, one pass over the file finds them."""
+        running, checksums = None, self.column("crc")
+        if checksums is not None and (self.verify or self.cache or self.is_remote):
+            name = f"running checksums {rows[0]}"
+            running = self._columns.get(name, np.frombuffer(self.seek_records(rows)[0], np.uint32))
+            if len(running) == 0:
+                running = self._columns[name] = place.running_checksums()
+            if running[-1] != checksums[rows[0]]:
+                raise self._failed_checksum(rows)
+        cache = (self.cache, self._cache_names(rows)[0]) if self.cache else None
+        return StoredFile(place, running, cache, functools.partial(self._failed_checksum, rows))
+
+    def _has_parts(self, row: int) -> bool:
+        with contextlib.suppress(DamagedError):  # reading it whole will say so
+            place = self.place_of(row)
+            return place is not None and has_parts(place.read([(0, min(TELLING_HEAD, place.size))])[0])
+        return False
+
+    def raster(self, row: int, opener: Opener, max_pixels: int) -> Raster:
+        """The large ones that were opened last are kept."""
+        kept: KeptRasters = self._columns.setdefault("rasters", KeptRasters())
+        name = row, opener.__name__, max_pixels
+        return kept.get(name) or kept.keep(name, self.new_raster(row, opener, max_pixels))
+
+    def new_raster(self, row: int, opener: Opener, max_pixels: int) -> Raster:
+        return opener(self.file(row), max_pixels)
 
     def blob_source(self, field: str) -> "Source":
         """One of its `fields`, row for row."""
@@ -317,6 +379,10 @@ class RangeSource(Source):
 
     def fetch(self, rows: np.ndarray) -> list[Buffer]:
         return self.files.read(self.values("shard", rows), self.values("offset", rows), self.values("size", rows))
+
+    def place_of(self, row: int) -> FilePlace | None:
+        shard, offset, size = (int(self.values(name, np.array([row]))[0]) for name in ("shard", "offset", "size"))
+        return FilePlace(self.files, shard, offset, size)
 
     def new_reader(self, checksums: np.ndarray | None) -> RowReader | None:
         return self.files.row_reader(self.ranges("offset", "size", checksums), checks_versions=checksums is None)

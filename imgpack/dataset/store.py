@@ -13,8 +13,9 @@ from imgpack.dataset.index import field_column
 from imgpack.dataset.source import Source
 from imgpack.dataset.spill import in_one_piece
 from imgpack.errors import ImageError, OptionError, listed
-from imgpack.fields import OBJECTS, OUTLINES, ClassLabels, Field, Mask, ObjectRows, Objects, ValueField
+from imgpack.fields import OBJECTS, OUTLINES, ClassLabels, Field, Mask, ObjectRows, Objects, Pair, ValueField
 from imgpack.images import Frame, frame_of
+from imgpack.images.rasters import RGB, Bands, native_pixels
 
 Contents = dict[str, Any]  # one sample's, by field
 
@@ -183,14 +184,23 @@ def unfit(key: str, field: str, cause: Exception) -> ImageError:
 class SampleFields(Mapping[str, Any]):
     """One sample's. Each is decoded or drawn when it is asked for."""
 
-    def __init__(self, key: str, image: bytes, fields: Sequence[Field], contents: Contents, max_pixels: int) -> None:
+    _bands = RGB  # in an earlier release's pickles
+
+    def __init__(
+        self, key: str, image: bytes, fields: Sequence[Field], contents: Contents, max_pixels: int, bands: Bands = RGB
+    ) -> None:
         self.contents = contents
+        self._bands = bands
         self._key, self._image, self._max_pixels = key, image, max_pixels
         self._owners = {part: field for field in fields for part in field.parts}
 
     def __getitem__(self, name: str) -> Any:
         field = self._owners[name]
         try:
+            if self._bands and isinstance(field, Pair):
+                pixels = native_pixels(self.contents[name], self._bands, self._max_pixels)
+                field.check_size((pixels.shape[1], pixels.shape[0]), self._frame.size)
+                return pixels
             return field.part(name, self.contents[field.name], self._frame, self._max_pixels)
         except ImageError as error:
             raise unfit(self._key, field.name, error) from error

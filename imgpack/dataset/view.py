@@ -18,9 +18,11 @@ from imgpack.dataset.store import NO_FIELDS, Contents, FieldStore, SampleFields
 from imgpack.errors import ImageError, ImgpackError, OptionError
 from imgpack.fields import OBJECTS, ClassLabels, Labels, are_numbered, class_masks
 from imgpack.images import decode_image
+from imgpack.images.rasters import RGB, Bands, Raster, native_pixels, native_raster, rgb_raster
 from imgpack.options import MAX_PIXELS
 
 Indices = Sequence[int] | np.ndarray
+TILE_OF = "tile_of"  # among a tile's extras: its picture's key
 _TASK_BYTES, _TASK_SAMPLES = 2 << 20, 64  # worth handing to a thread, yet small enough to hold many of
 
 
@@ -34,6 +36,7 @@ class Sample:
     extras: dict[str, Any]
     _max_pixels: int = dataclasses.field(default=MAX_PIXELS, repr=False, compare=False)
     _fields: SampleFields | None = dataclasses.field(default=None, repr=False, compare=False)
+    _bands: Bands = dataclasses.field(default=RGB, repr=False, compare=False)
 
     @property
     def fields(self) -> Mapping[str, Any]:
@@ -41,8 +44,13 @@ class Sample:
         return self._fields or NO_FIELDS
 
     def decode(self) -> np.ndarray:
-        """Upright RGB pixels: uint8, height x width x 3."""
-        return np.array(self._image())
+        """Upright pixels, height x width x 3 of uint8; or with pixels="native", its own bands in the file's type."""
+        if not self._bands:
+            return np.array(self._image())
+        try:
+            return native_pixels(self.data, self._bands, self._max_pixels)
+        except ImageError as error:
+            raise unreadable(self.key, error) from error
 
     def _image(self) -> Image.Image:
         try:
@@ -82,6 +90,7 @@ class View:
     reading: Reading = Reading()  # noqa: RUF009
     new_fields: FieldStore | None = None  # by the source's rows, so that a subset has the same
     fields_before_edits: tuple[FieldStore, ...] = ()  # where it follows the class maps that a pack was edited with
+    new_bands: Bands | None = None
 
     def __len__(self) -> int:
         return len(self.source.index if self.chosen is None else self.chosen)
@@ -104,6 +113,22 @@ class View:
     @property
     def fields(self) -> FieldStore:
         return FieldStore.of(self.source) if self.new_fields is None else self.new_fields
+
+    @property
+    def bands(self) -> Bands:
+        return self.source.bands if self.new_bands is None else self.new_bands
+
+    def check_is_rgb(self, user: str) -> None:
+        if self.bands:
+            raise OptionError(
+                f"{self.path}: {user} takes only 8-bit RGB, and its pixels are native. Give --pixels rgb."
+            )
+
+    def raster(self, row: int) -> Raster:
+        """The picture in that row of the source, as `Sample.decode` gives it."""
+        if not self.bands:
+            return self.source.raster(row, rgb_raster, self.max_pixels)
+        return self.bands.of(self.source.raster(row, native_raster, self.max_pixels))
 
     @property
     def classified(self) -> Labels:
@@ -137,6 +162,7 @@ class View:
         """What `pack` and `info` say of it."""
         layout, table, left_out, annotations = self.reading
         lines = {"layout": layout, "table": table, "annotations": "; ".join(annotations)}
+        lines["pixels"] = self.bands.in_words() if self.bands else ""
         lines["fields"] = ", ".join(field.in_words() for field in self.fields.fields)
         if self.labels_at(slice(0)).exist or not self.fields:
             lines["labels"] = self.labels.in_words()
@@ -189,13 +215,13 @@ class View:
     def read(self, indices: np.ndarray) -> list[Sample]:
         keys, images = self.keys(indices), self.encoded(indices)
         parts = keys, images, self.labels_at(indices).each(), self.extras(indices)
-        samples = [Sample(*values, self.max_pixels) for values in zip(*parts, strict=True)]
+        samples = [Sample(*values, self.max_pixels, None, self.bands) for values in zip(*parts, strict=True)]
         if not self.fields:
             return samples
         return list(map(self._with_fields, samples, self.fields.contents(self.rows(indices))))
 
     def _with_fields(self, sample: Sample, contents: Contents) -> Sample:
-        fields = SampleFields(sample.key, sample.data, self.fields.fields, contents, self.max_pixels)
+        fields = SampleFields(sample.key, sample.data, self.fields.fields, contents, self.max_pixels, self.bands)
         return dataclasses.replace(sample, _fields=fields)
 
     def checked(self, indices: Indices) -> np.ndarray:

@@ -6,6 +6,7 @@ import hashlib
 from typing import Annotated, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from imgpack.dataset import View, around_damage
 from imgpack.errors import DamagedError, ImageError, MissingExtraError
@@ -16,6 +17,7 @@ from imgpack.images.jpeg.crops import decode_with_libjpeg
 from imgpack.images.placements import Cells, Placements, place
 from imgpack.images.placing import Orders, Sources, fill_from_pngs, fill_placements, largest_box
 from imgpack.images.planar import Planar
+from imgpack.images.rasters.resampling import as_floats
 from imgpack.images.resize.filters import Patch, resize_into
 from imgpack.images.resize.windows import make_windows
 from imgpack.images.tones import ValueRange, opaque
@@ -84,6 +86,8 @@ class Shrunk(NamedTuple):
 
 def shrink(view: View, indices: np.ndarray, tones: Tones) -> Shrunk:
     rows = view.rows(indices)
+    if view.bands:
+        return _shrink_native(view, rows)
     files = _read(view, rows)
     is_sound = files.ends > files.starts
     if (facts := view.source.facts(rows)) is None:
@@ -96,6 +100,21 @@ def shrink(view: View, indices: np.ndarray, tones: Tones) -> Shrunk:
     thumbnails = Thumbnails.of(planes, sizes_of(facts).min(axis=1) * is_sound)
     checksums = np.array([_checksum(files.item(at)) for at in range(len(rows))], np.int64)
     return Shrunk(thumbnails, np.where(is_sound, facts["orientation"], UPRIGHT), checksums)
+
+
+def _shrink_native(view: View, rows: np.ndarray) -> Shrunk:
+    """The mean of the bands, from its least value to its greatest."""
+    planes, short_sides = np.zeros((len(rows), 3, SIDE, SIDE), np.uint8), np.zeros(len(rows), np.int64)
+    files = _read(view, rows)
+    for at, row in enumerate(rows.tolist()):
+        with contextlib.suppress(ImageError, DamagedError, MissingExtraError):
+            raster = view.raster(row)
+            grey = np.nan_to_num(as_floats(raster.whole(), raster.nodata)).mean(axis=0)
+            small = np.asarray(Image.fromarray(grey).resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+            planes[at] = np.rint((small - small.min()) * (255 / (np.ptp(small) or 1)))
+            short_sides[at] = min(raster.size)
+    checksums = np.array([_checksum(files.item(at)) for at in range(len(rows))], np.int64)
+    return Shrunk(Thumbnails.of(planes, short_sides), np.full(len(rows), UPRIGHT), checksums)
 
 
 def _checksum(data: Buffer) -> int:

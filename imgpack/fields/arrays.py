@@ -13,9 +13,9 @@ import pyarrow as pa
 from imgpack.errors import ImageError, require
 from imgpack.fields.field import BlobField
 from imgpack.images import Buffer, Frame
+from imgpack.images.rasters.arrays import npy_values
 
 BFLOAT16 = "bfloat16"
-NPY_START = b"\x93NUMPY"
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 _DTYPES = ("bool", *_INTEGERS, "float16", BFLOAT16, "float32", "float64", "complex64", "complex128")
 _BFLOAT16_IN_NPY = np.dtype("V2")  # as ml_dtypes saves it, and JAX loads it
@@ -145,25 +145,7 @@ def npy_header(dtype: str, shape: tuple[int, ...], size: int | None = None) -> b
 
 def read_npy(data: Buffer) -> TypedValues:
     """Raises ImageError on anything but a whole .npy file of numbers."""
-    if data[: len(NPY_START)] != NPY_START:
-        raise ImageError("it is no .npy file")
-    length_end = 10 if data[6:7] == b"\1" else 12
-    start = length_end + int.from_bytes(data[8:length_end], "little")
-    try:
-        shape, is_fortran, dtype = _npy_form(bytes(data[:start]))
-        if dtype.hasobject:
-            raise ValueError("it holds pickled objects")
-        values = np.frombuffer(data, dtype, offset=start).reshape(shape, order="F" if is_fortran else "C")
-    except Exception as error:  # NumPy's parser raises many types
-        raise ImageError(f"its .npy file cannot be read ({error})") from error
-    return TypedValues.of(values)
-
-
-@functools.lru_cache(4096)
-def _npy_form(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
-    file = io.BytesIO(header)
-    is_first_version = np.lib.format.read_magic(file) == (1, 0)
-    return (np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0)(file)
+    return TypedValues.of(npy_values(data))
 
 
 def holds_arrays(kind: pa.DataType) -> bool:

@@ -8,9 +8,12 @@ import numpy as np
 from imgpack.errors import ImageError
 from imgpack.fields.field import Field, PaintedField
 from imgpack.fields.moves import Routes
-from imgpack.images import Buffer, Frame, turn
+from imgpack.images import Frame, turn
 from imgpack.images.numbers import Numbers, read_numbers, write_numbers
+from imgpack.images.rasters import LARGE, MappedRaster, Raster, WholeRaster, large_numbers
+from imgpack.images.rasters.striped_png import as_striped_png
 from imgpack.options import FIELD_NAMES
+from imgpack.storage.parts import FileParts, HeldFile
 
 _GREYS = np.arange(256).repeat(3).reshape(-1, 3)
 
@@ -21,11 +24,14 @@ class Mask(PaintedField):
     colours: list[int] = dataclasses.field(default_factory=list)  # each number's, as 0xRRGGBB, if files are in colour
     kind = "mask"
 
-    def opened(self, data: Buffer, frame: Frame, max_pixels: int) -> np.ndarray:
-        return self._upright(self.numbers_in(read_numbers(data, max_pixels)), frame)
+    def raster(self, file: FileParts, max_pixels: int) -> Raster:
+        """Its numbers, as they are stored. A large file is decoded in parts, if it can be."""
+        if large := large_numbers(file, max_pixels):
+            return MappedRaster(large, 1, lambda planes: self.numbers_in(Numbers(planes[0], large.palette))[None])
+        return WholeRaster.of(self.numbers_in(read_numbers(file.whole(), max_pixels))[None])
 
     def part(self, name: str, content: bytes, frame: Frame, max_pixels: int) -> np.ndarray:
-        return np.array(self.opened(content, frame, max_pixels))
+        return np.array(self.upright(self.raster(HeldFile(content), max_pixels), frame).whole()[0])
 
     def packed(self, content: bytes, frame: Frame, size: tuple[int, int], max_pixels: int) -> bytes:
         return self.packed_with_numbers(content, frame, size, max_pixels)[0]
@@ -33,14 +39,21 @@ class Mask(PaintedField):
     def packed_with_numbers(
         self, content: bytes, frame: Frame, size: tuple[int, int], max_pixels: int
     ) -> tuple[bytes, np.ndarray]:
+        """A large mask is stored so that any rows can be decoded alone. Its numbers then come only once each."""
+        if size == frame.size and large_numbers(HeldFile(content), max_pixels):
+            raster = self.raster(HeldFile(content), max_pixels)
+            if raster.size == size:
+                return content, np.concatenate([np.unique(raster.read(block)) for block in raster.blocks()])[None]
         found = read_numbers(content, max_pixels)
         values = self._upright(self.numbers_in(found), frame)
         if size != frame.size:
             values = _moved(values, Routes.resizing(frame.size, size))
-        if values is found.values:
+        has_strips = values.size >= LARGE and values.dtype in (np.uint8, np.uint16)
+        if values is found.values and not has_strips:
             return content, values
         colours = np.array(self.colours, ">u4").view(np.uint8).reshape(-1, 4)[:, 1:]
-        return write_numbers(values, colours if self.colours else found.palette), values
+        write = as_striped_png if has_strips else write_numbers
+        return write(values, colours if self.colours else found.palette), values
 
     def conflict_with(self, other: "Mask") -> str | None:
         shared = min(len(self.classes), len(other.classes))
@@ -68,14 +81,17 @@ class Mask(PaintedField):
             raise ImageError(f"its colour #{colour:06x} is not in the table of --mask-colours")
         return classes.astype(np.min_scalar_type(len(self.colours) - 1))
 
-    def _upright(self, values: np.ndarray, frame: Frame) -> np.ndarray:
+    def upright(self, raster: Raster, frame: Frame) -> Raster:
         """Its size tells whether it was drawn before or after the picture's EXIF rotation."""
-        size = values.shape[::-1]
-        if size == frame.size:
-            return values
-        if size != turn(*frame):
-            raise ImageError("it is {} x {}, but the picture is {} x {}".format(*size, *frame.size))
-        return _moved(values, Routes.turning_upright(frame))
+        if raster.size == frame.size:
+            return raster
+        if raster.size != turn(*frame):
+            raise ImageError("it is {} x {}, but the picture is {} x {}".format(*raster.size, *frame.size))
+        return WholeRaster.of(_moved(raster.whole()[0], Routes.turning_upright(frame))[None])
+
+    def _upright(self, values: np.ndarray, frame: Frame) -> np.ndarray:
+        is_upright = values.shape[::-1] == frame.size
+        return values if is_upright else self.upright(WholeRaster.of(values[None]), frame).whole()[0]
 
 
 def class_masks(fields: Sequence[Field]) -> list[Mask]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from imgpack.fields.moves import Routes
 from imgpack.images.padding import padded_source
+from imgpack.images.rasters.base import Region
 from imgpack.images.regions import CONSTANT
 from imgpack.kernels.arrays import UNSIGNED, Holding, Planes
 from imgpack.kernels.helpers import helper, inline, leaf
@@ -46,21 +47,36 @@ def painted(mask: np.ndarray, route: Routes) -> np.ndarray:
     return out
 
 
-def paint(mask: np.ndarray, routes: Routes, route: int, out: np.ndarray) -> None:
-    """The pixels of `out` that come neither from the mask nor from a move's own fill are left as they are."""
-    assert list(mask.shape[::-1]) == routes.start_sizes[route].tolist()  # the kernel does not check
+def paint(mask: np.ndarray, routes: Routes, route: int, out: np.ndarray, part: Region | None = None) -> None:
+    """The pixels of `out` that come neither from the mask nor from a move's own fill are left as they are.
+
+    If the array is only a `part` of the mask, that is the one that `needed_part` gives.
+    """
+    part = part or Region(0, 0, *routes.start_sizes[route].tolist())
+    assert mask.shape[::-1] == part.size  # the kernel does not check
     bits = f"u{out.itemsize}"  # so that one kernel serves every type of that size
     source = np.ascontiguousarray(mask, out.dtype).view(bits)
     source.flags.writeable = False
     fills = np.nan_to_num(routes.fills).astype(out.dtype)
-    paint_array(source, routes, route, fills.view(bits), out.view(bits))
+    paint_array(source, part.left, part.top, routes, route, fills.view(bits), out.view(bits))
 
 
 @kernel
-def paint_array(mask: _Mask, routes: Routes, route: int, fills: _Fills, out: _NewMask) -> None:
+def paint_array(mask: _Mask, left: int, top: int, routes: Routes, route: int, fills: _Fills, out: _NewMask) -> None:
     trace = trace_route(routes, route, out.shape[1], out.shape[0])
-    copy_along(mask, 0, 0, trace, out)
+    copy_along(mask, left, top, trace, out)
     paint_fills(trace, routes.fills, fills, out)
+
+
+def needed_part(routes: Routes, route: int) -> Region:
+    """Of a mask. It has at least one pixel."""
+    left, top, right, bottom = sources_along(routes, route, *routes.end_sizes[route].tolist())
+    return Region(left, top, max(right, 1), max(bottom, 1))
+
+
+@kernel
+def sources_along(routes: Routes, route: int, width: int, height: int) -> Rectangle:
+    return sources_of(trace_route(routes, route, width, height), Rectangle(0, 0, width, height))
 
 
 @kernel

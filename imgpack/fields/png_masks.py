@@ -7,7 +7,9 @@ import numpy as np
 from imgpack.fields.moves import Routes
 from imgpack.fields.nearest import Rectangle, copy_along, paint_fills, sources_of, trace_route
 from imgpack.images.png.chunks import GREY, PALETTE, RGB, PngFile, parse_png
+from imgpack.images.png.isal_calls import big_endian
 from imgpack.images.png.rows import packed_number, stride_of, unfiltered
+from imgpack.images.stored_png import STRIPS, STRIPS_AT
 from imgpack.kernels.arrays import Data, Holding, Integers, Room
 from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import S, U, kernel
@@ -17,6 +19,7 @@ from imgpack.kernels.ragged import Ragged
 PAINTED_TYPES = (np.uint8, np.int32)
 _Masks = Annotated[np.ndarray, Holding(PAINTED_TYPES, 3)]
 _NO_NUMBER = -1
+_STRIPS = int.from_bytes(STRIPS, "big")
 
 
 class MaskReading(NamedTuple):
@@ -56,6 +59,8 @@ def _fill(out: np.ndarray, fill: float) -> None:
 def _paint_route(data: Data, reading: MaskReading, routes: Routes, route: int, work: Room, out: np.ndarray) -> bool:
     png = parse_png(data)
     if png.width != routes.sizes[route, 0, 0] or png.height != routes.sizes[route, 0, 1]:
+        return False
+    if big_endian(data, STRIPS_AT) == _STRIPS:  # of which Python inflates only the rows that show
         return False
     is_taken = png.colour in (GREY, PALETTE) or (png.colour == RGB and png.depth == 8)
     are_bytes = png.depth <= 8 and len(reading.colours) <= 256

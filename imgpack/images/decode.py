@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import re
 import struct
 from collections.abc import Iterator
@@ -19,11 +20,15 @@ from imgpack.options import MAX_PIXELS
 from imgpack.signatures import TELLING_BYTES, refusal, unread_format
 
 Buffer = bytes | memoryview
+NPY_START = b"\x93NUMPY"
+TELLING_HEAD = 132  # bytes that tell a picture's format
+NATIVE_KINDS = ("dcm", "npy")  # of files that are read only with pixels="native"
 
 # Formats whose Pillow plug-ins parse data and run nothing. EPS, which starts Ghostscript, is not among them.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _WIDE_PPM = re.compile(rb"P[56](?:(?:\s|#[^\n]*\n)+([0-9]+)){3}\s")  # the last of the three is the maximum
+_TIFF = re.compile(rb"II[*+]\0|MM\0[*+]")
 _SIGNATURES = {
     b"\xff\xd8": "jpg",
     b"\x89PNG": "png",
@@ -34,6 +39,7 @@ _SIGNATURES = {
     b"P": "ppm",
     b"\0\0\0\x0cjP": "jp2",
     b"\xff\x4f": "jp2",
+    NPY_START: "npy",
 }
 
 
@@ -44,7 +50,9 @@ def as_array(data: Buffer) -> np.ndarray:
 
 def extension(data: Buffer) -> str:
     """The usual file extension for this content."""
-    head = bytes(data[:32])
+    head = bytes(data[:TELLING_HEAD])
+    if head[128:] == b"DICM" and not head.startswith((b"\xff\xd8", b"\x89PNG")):  # it may start as a TIFF does
+        return "dcm"
     if head[:4] == b"RIFF":
         return "webp" if head[8:12] == b"WEBP" else "bin"
     if head[4:8] == b"ftyp":
@@ -91,7 +99,7 @@ def check_pixels(width: int, height: int, max_pixels: int) -> None:
 
 
 @contextlib.contextmanager
-def _decoding() -> Iterator[None]:
+def decoding() -> Iterator[None]:
     """Whatever goes wrong inside becomes an ImageError, unless it is the system's fault."""
     try:
         yield
@@ -106,14 +114,13 @@ def _decoding() -> Iterator[None]:
 @contextlib.contextmanager
 def opened(data: Buffer, max_pixels: int = MAX_PIXELS) -> Iterator[Image.Image]:
     """The image with only its header read."""
-    with _decoding():
+    with decoding():
         image = _identify(data)
         check_pixels(*image.size, max_pixels)
         yield image
 
 
-def frame_of(data: Buffer, max_pixels: int = MAX_PIXELS) -> Frame:
-    """From the header, so the file's start is usually enough."""
+def pillow_frame(data: Buffer, max_pixels: int) -> Frame:
     with opened(data, max_pixels) as image:
         if image.format == "PNG" and b"eXIf" in bytes(data):  # which may follow the pixels
             image.load()
@@ -134,8 +141,8 @@ def decode_image(data: Buffer, max_pixels: int = MAX_PIXELS) -> Image.Image:
 
 def decode_with_alpha(data: Buffer, max_pixels: int, value_range: ValueRange | None = None) -> Decoded:
     """`value_range` applies to images of more than 8 bits."""
-    if re.match(rb"II[*+]\0|MM\0[*+]", data):
-        with _decoding():
+    if _TIFF.match(data):
+        with decoding():
             return _decode_tiff(data, max_pixels, value_range)
     if data[:2] == b"\xff\xd8" and data[-2:] != b"\xff\xd9":
         data = _with_end_marker(data, max_pixels)
@@ -144,15 +151,25 @@ def decode_with_alpha(data: Buffer, max_pixels: int, value_range: ValueRange | N
         orientation = orientation_of(image)
         is_deep = _holds_numbers(image) or (image.format == "PNG" and png.has_16_bits(data))
         if (ppm := _WIDE_PPM.match(data)) and int(ppm[1]) > 255:  # Pillow has scaled it by its stated maximum
-            is_deep, bands = True, len(image.getbands())
-            if value_range:
-                values = np.frombuffer(data, ">u2", image.width * image.height * bands, ppm.end())
-                image = to_8_bits(values.reshape(image.height, image.width, bands), 16, value_range)
-        if _holds_numbers(image):
+            is_deep = True
+        if is_deep and value_range and (values := unscaled_values(data, image)) is not None:
+            image = to_8_bits(values, 16, value_range)
+        elif _holds_numbers(image):
             image = to_8_bits(np.asarray(image), 16, value_range)
-        elif is_deep and value_range and image.format == "PNG":
-            image = to_8_bits(png.all_16_bits(data, image), 16, value_range)
         return Decoded(_upright(image, orientation), is_deep)
+
+
+def unscaled_values(data: Buffer, image: Image.Image) -> np.ndarray | None:
+    """Of a loaded PNG or PPM whose numbers Pillow has cut to 8 bits, or scaled."""
+    if ppm := _WIDE_PPM.match(data):
+        shape = image.height, image.width, len(image.getbands())
+        return np.frombuffer(data, ">u2" if int(ppm[1]) > 255 else "u1", math.prod(shape), ppm.end()).reshape(shape)
+    if image.format != "PNG" or not png.has_16_bits(data):
+        return None
+    if len(image.getbands()) == 1:
+        return np.asarray(image).astype(np.uint16)
+    values = png.all_16_bits(data, image)
+    return values[..., [0, 3]] if png.is_grey_with_alpha(data) else values
 
 
 def _decode_tiff(data: Buffer, max_pixels: int, value_range: ValueRange | None) -> Decoded:

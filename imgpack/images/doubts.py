@@ -95,12 +95,11 @@ class Doubts:
             "turned": HIDDEN_TURN,
             "bands": (
                 "have TIFF bands beyond their colours, such as near infrared, which are not decoded",
-                "Save each further band as a file, with tifffile or gdal_translate -b, and give those as --masks",
+                "Give --pixels native to keep every band",
             ),
             "flattened": (
                 "have more than 8 bits, and are stored with only 8",
-                "To keep them, pack without --short-side, --max-side, --encode and --background, and not as beton."
-                " --value-range confirms it, such as 0,65535, or 0,1 for floats",
+                "Give --pixels native to keep them. --value-range confirms it, such as 0,65535, or 0,1 for floats",
             ),
         }
         if 2 * self.counts.get("dark", 0) >= self.counts.get("deep", 0):  # else they are just dark pictures
@@ -109,6 +108,7 @@ class Doubts:
             if "dark" in self.counts and "flattened" in self.counts:  # one warning says both
                 cause += ", which is all that is stored"
                 del messages["flattened"]
-            remedy = f"Pack with --value-range 0,{2**bits - 1} to spread those values, or 0,65535 to store them dark"
+            remedy = f"Give --pixels native to keep every value. Or pack with --value-range 0,{2**bits - 1}"
+            remedy += " to spread those values, or 0,65535 to store them dark"
             messages["dark"] = (cause, remedy)
         return messages

@@ -7,17 +7,20 @@ import simplejpeg
 
 from imgpack.errors import ImageError
 from imgpack.images import stored_png
-from imgpack.images.decode import Buffer, as_array, check_pixels, decode_image, decode_with_alpha, extension, opened
+from imgpack.images.decode import Buffer, as_array, check_pixels, decode_with_alpha, extension, opened
 from imgpack.images.doubts import Look
 from imgpack.images.facts import FACTS, UNKNOWN_FACTS, Decoder, Facts
 from imgpack.images.headers import read_usual_headers
 from imgpack.images.jpeg.damage import jpeg_damage
 from imgpack.images.jpeg.header import UNUSUAL, Header, read_header
 from imgpack.images.jpeg.seek import seek_record
-from imgpack.images.orientation import UPRIGHT, orientation_of, turn, upright_size
+from imgpack.images.orientation import UPRIGHT, orientation_of, turn
+from imgpack.images.rasters import LEAST_PARTED_BYTES, RGB, Bands, Raster, frame_of, large_rgb, native_raster
 from imgpack.images.slowness import slow_kind
 from imgpack.kernels.ragged import Ragged
 from imgpack.options import MAX_PIXELS
+from imgpack.storage.checked import running_checksums
+from imgpack.storage.parts import HeldFile
 
 
 class Examined(NamedTuple):
@@ -36,11 +39,7 @@ def probe(data: Buffer, max_pixels: int = MAX_PIXELS) -> Facts:
         return _jpeg_facts(header, max_pixels)
     if facts := _stored_png_facts(data):
         return facts
-    # A TIFF turns while it loads, and a PNG's EXIF may follow its pixels.
-    if extension(data) == "tiff" or (extension(data) == "png" and b"eXIf" in bytes(data)):
-        return Facts(*decode_image(data, max_pixels).size)
-    with opened(data, max_pixels) as image:
-        return Facts(*upright_size(image))
+    return Facts(*frame_of(data, max_pixels).size)
 
 
 def probe_chunk(files: Ragged, max_pixels: int = MAX_PIXELS) -> tuple[np.ndarray, dict[int, ImageError]]:
@@ -55,8 +54,16 @@ def probe_chunk(files: Ragged, max_pixels: int = MAX_PIXELS) -> tuple[np.ndarray
     return facts, errors
 
 
-def examine(data: Buffer, max_pixels: int = MAX_PIXELS) -> Examined:
+def examine(data: Buffer, max_pixels: int = MAX_PIXELS, bands: Bands = RGB) -> Examined:
     """Prove that the image decodes, or raise ImageError with the cause."""
+    if bands:
+        raster = native_raster(HeldFile(data), max_pixels)
+        bands.of(raster)
+        if extension(data) != "jpg":
+            return _examine_by_blocks(data, raster)
+        return examine(data, max_pixels)._replace(ordinary=True, slow="")
+    if extension(data) == "tiff" and (large := large_rgb(HeldFile(data), max_pixels)):
+        return _examine_by_blocks(data, large)._replace(ordinary=False)
     array = as_array(data)
     header = read_header(array)
     if header.kind != UNUSUAL:
@@ -79,6 +86,14 @@ def examine(data: Buffer, max_pixels: int = MAX_PIXELS) -> Examined:
     damage = jpeg_damage(data) if extension(data) == "jpg" else ""
     facts, is_ordinary = Facts(*decoded.image.size), _is_ordinary(data, max_pixels)
     return Examined(facts, b"", is_ordinary, damage, Look.of(decoded), slow_kind(data))
+
+
+def _examine_by_blocks(data: Buffer, raster: Raster) -> Examined:
+    """A TIFF's seek record is the running checksums by which any part of it can be checked."""
+    for block in raster.blocks():
+        raster.read(block)
+    is_read_in_parts = extension(data) == "tiff" and len(data) >= LEAST_PARTED_BYTES
+    return Examined(Facts(*raster.size), running_checksums([data]).tobytes() if is_read_in_parts else b"")
 
 
 def _is_ordinary(data: Buffer, max_pixels: int) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 FIRST_PIXEL = 49
+STRIPS, STRIPS_AT = b"stRp", 37  # the chunk that marks `rasters/striped_png.py`'s files, and where its type lies
 MAX_WIDTH = 21844  # a stored block holds 65,535 bytes
 
 
@@ -17,17 +18,17 @@ def stride(width: int) -> int:
     return 3 * width + 6
 
 
-def _chunk(kind: bytes, body: bytes) -> bytes:
+def chunk(kind: bytes, body: bytes) -> bytes:
     return b"".join((struct.pack(">I", len(body)), kind, body, struct.pack(">I", zlib.crc32(body, zlib.crc32(kind)))))
 
 
 def _header(width: int, height: int) -> bytes:
-    return SIGNATURE + _chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
+    return SIGNATURE + chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
 
 
 def assembled(header: bytes, stream: bytes) -> bytes:
     """Any PNG, from the bodies of its IHDR and IDAT chunks."""
-    return b"".join((SIGNATURE, _chunk(b"IHDR", header), _chunk(b"IDAT", stream), _chunk(b"IEND", b"")))
+    return b"".join((SIGNATURE, chunk(b"IHDR", header), chunk(b"IDAT", stream), chunk(b"IEND", b"")))
 
 
 def _row_openings(width: int, height: int) -> np.ndarray:
@@ -47,7 +48,7 @@ def encode(pixels: np.ndarray) -> bytes:
     else:
         blocks = np.hstack([_row_openings(width, height)[:, :5], lines])
         stream = b"".join((b"\x78\x01", blocks.data, struct.pack(">I", zlib.adler32(lines.data))))
-    return _header(width, height) + _chunk(b"IDAT", stream) + _chunk(b"IEND", b"")
+    return _header(width, height) + chunk(b"IDAT", stream) + chunk(b"IEND", b"")
 
 
 def view(data: bytes | memoryview) -> np.ndarray | None:

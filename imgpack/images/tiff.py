@@ -75,8 +75,8 @@ class Tiff:
         page, bands = self._page, self._page.samplesperpixel
         colours = 3 if page.photometric == _RGB else bands - self._has_alpha
         if colours not in (1, 3) or page.imagedepth > 1:
-            cause = f"it is a TIFF of {bands * page.imagedepth} bands, and imgpack reads one or three"
-            raise ImageError(f"{cause}. Save those that you want as a file, with tifffile or gdal_translate -b")
+            cause = f"it is a TIFF of {bands * page.imagedepth} bands, and 8-bit RGB takes one or three"
+            raise ImageError(f"{cause}. Give --pixels native to keep them all")
         try:
             planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
         except (ValueError, NotImplementedError) as error:

@@ -19,7 +19,10 @@ def to_8_bits(values: np.ndarray, bits: int, value_range: ValueRange | None, is_
         least, most = np.nanmin(colours), np.nanmax(colours)
         cause = f"its {'float' if is_float else 'integer'} values run from {least:g} to {most:g}, outside 0 to {full}"
         cause = "its float values include NaN" if np.isnan(colours).any() else cause
-        raise ImageError(f"{cause}. Say which are black and white: `imgpack pack --value-range LOW,HIGH`")
+        remedy = (
+            "Keep them with --pixels native; or say which are black and white: `imgpack pack --value-range LOW,HIGH`"
+        )
+        raise ImageError(f"{cause}. {remedy}")
     low, high = value_range or (0, full)
     scaled = np.nan_to_num((colours.astype(np.float32) - low) * np.float32(255 / (high - low)))
     bands = np.concatenate([255 - scaled if is_inverted else scaled, alpha * np.float32(255 / full)], axis=2)

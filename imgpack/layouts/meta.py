@@ -33,6 +33,7 @@ class Meta(NamedTuple):
     source: tuple[int, int] | None  # size and CRC32C of the source's file, if it was rewritten
     fields: FieldNotes | None = None
     original_size: tuple[int, int] | None = None  # the upright width and height before it was first shrunk
+    bands: dict[str, Any] | None = None  # of native pixels: their count, and any value for no data
 
     @property
     def class_number(self) -> int | None:
@@ -41,6 +42,7 @@ class Meta(NamedTuple):
     def to_bytes(self) -> bytes:
         optional: dict[str, Any] = {"class": self.class_name, "extras": self.extras or None, "source": self.source}
         optional["original-size"] = self.original_size  # no field's name has a hyphen
+        optional["native-pixels"] = self.bands or None
         if notes := self.fields:
             optional |= {**notes.values, "blobs": notes.blobs, "fields_crc": notes.crc, "schema": notes.schema}
             optional["stored-crc"] = notes.stored_crc
@@ -56,7 +58,8 @@ class Meta(NamedTuple):
                 extras, name = found.get("extras", {}), found.get("class", "")
                 if 0 <= size < 2**62 and 0 <= checksum < 2**32 and isinstance(extras, dict) and isinstance(name, str):
                     source = (int(size), int(checksum)) if size else None
-                    return cls(key, position, label, name or None, extras, source, _field_notes(found), _size(found))
+                    of_the_picture = _size(found), dict(found.get("native-pixels", {})) or None
+                    return cls(key, position, label, name or None, extras, source, _field_notes(found), *of_the_picture)
         raise ValueError("a sample's description is malformed")
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpack import hashing
+from imgpack.augment.native.checks import check_fits_pixels
 from imgpack.augment.recipe import Recipe, has_one_size, outline, picks_of
 from imgpack.augment.rendering import BackendOptions
 from imgpack.cpus import cpus_per_rank
@@ -28,6 +29,7 @@ from imgpack.loader.pool import ThreadPool
 from imgpack.loader.process import ProcessPool
 from imgpack.loader.shaping import FixedShapes
 from imgpack.loader.tracks import IMAGES
+from imgpack.options import parse_bands
 
 # In flight: more than a chunk each, so that no thread waits for the slowest. Many threads take larger chunks.
 _IMAGES_PER_THREAD, _IMAGES_PER_THREAD_OF_MANY = 96, 192
@@ -60,6 +62,7 @@ class BatchOptions(NamedTuple):
     fixed_shapes: bool = False
     max_objects: int | None = None
     images: bool = True
+    bands: Sequence[int] | None = None
 
 
 class Ticket(NamedTuple):
@@ -120,8 +123,8 @@ def _sample_bytes(recipes: Sequence[Recipe], view: View, parts: list[str], gpu: 
     of_masks = len(masks) + (_USUAL_OBJECTS if OUTLINES in parts else 0)
     total = 0
     for recipe in recipes:
-        value_bytes = _VALUE_BYTES.get(recipe.dtype, 2) if gpu is None else 1
-        total += int(outline(recipe).sizes[0].prod()) * (3 * value_bytes + of_masks)
+        value_bytes = _VALUE_BYTES.get(recipe.dtype, 2) if gpu is None or view.bands else 1
+        total += int(outline(recipe).sizes[0].prod()) * (view.bands.count * value_bytes + of_masks)
     return total
 
 
@@ -154,6 +157,7 @@ def _backend_options(view: View, batch_size: int, options: BatchOptions, gpu: in
         gpu=gpu,
         is_proven=is_packed,
         reads_records=cut or (is_dali and not is_packed),
+        bands=view.bands,
     )
 
 
@@ -167,9 +171,13 @@ class BatchMaker:
     ) -> None:
         self.recipe = recipe
         self.options = options
+        if options.bands is not None:
+            view = view.changed(new_bands=view.bands.choosing(parse_bands(options.bands), view.path))
         self._view = view
         recipes = tuple(recipe) if isinstance(recipe, Sequence) else (recipe or Recipe(),)
         check_recipes(recipes, options.backend, options.process)
+        for each in recipes if options.images else ():
+            check_fits_pixels(each, view.bands, options.backend, view.path)
         if options.layout == "NHWC":  # so that delivering is a change of view
             recipes = tuple(dataclasses.replace(each, channels_last=True) for each in recipes)
         self._parts = view.fields.chosen_parts(options.fields, view.path)

@@ -13,7 +13,7 @@ from imgpack.fields import OUTLINES, grid_of
 
 _LARGE_COUNT, _LARGE_BYTES = 5000, 10**9  # a folder with fewer of both is through in seconds either way
 _KEYS_LOOKED_AT = 64
-_OF_IMAGES = ("backend", "cut", "dct_scaling", "layout")
+_OF_IMAGES = ("backend", "cut", "dct_scaling", "layout", "bands")
 
 
 def check_dataset(dataset: Dataset) -> None:

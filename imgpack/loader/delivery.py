@@ -97,10 +97,8 @@ class Destination:
             return [values[start:end] for start, end in itertools.pairwise(ends)]
         return list(values.tensor_split(ends[1:-1]))
 
-    def channels(self, images: Any, count: int) -> Any:
-        if count == images.shape[1]:
-            return images
-        return np.ascontiguousarray(images[:, :count]) if self._torch is None else images[:, :count].contiguous()
+    def first_channel(self, images: Any) -> Any:
+        return np.ascontiguousarray(images[:, :1]) if self._torch is None else images[:, :1].contiguous()
 
     def channels_last(self, images: Any) -> Any:
         if self._torch is None:
@@ -151,7 +149,7 @@ class Handover:
 
     def images(self, array: Any) -> Any:
         pictures = self._pictures(array, self.plan, self.backend)
-        return self._laid_out(self.destination.channels(pictures, self.plan.channels))
+        return self._laid_out(self.destination.first_channel(pictures) if self.plan.channels == 1 else pictures)
 
     def pair(self, array: np.ndarray, pair: Pair) -> Any:
         plan = self.plan.for_pair(pair) if self.plan.finishing else self.plan

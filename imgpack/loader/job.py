@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imgpack import hashing
-from imgpack.augment.plan import Plan, UnfitImage
+from imgpack.augment.ops import UnfitImage
+from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe, draw_plan, outline
 from imgpack.augment.rendering import BackendOptions, Renderer
 from imgpack.dataset import Blobs, FieldStore, Source, unfit, unreadable
@@ -141,8 +142,12 @@ class BatchJob:
         of_arrays = [(readers if spec.is_remote else workers).submit(self._read_arrays)] if spec.arrays else []
         for track in spec.tracks:
             self._readers.append(ChunkReader(track.blobs.source, track.blobs.rows(rows), spec.options, track.as_files))
+        if spec.backend == "cpu":
+            self._readers[0].leave_large_files()
         facts = self._readers[0].facts()
         sizes = sizes_of(facts)
+        for track, reader in zip(spec.tracks, self._readers, strict=True):
+            track.prepare(reader, sizes)
         objects = spec.objects.take(rows) if spec.objects else None
         outlines = self._read_outlines(spec.outlines, sizes) if spec.outlines else None
         self._plans = [self._draw(number, sizes, objects, outlines) for number in range(len(spec.recipes))]
@@ -214,10 +219,12 @@ class BatchJob:
 
     def _chunk_size(self, facts: np.ndarray, sources: np.ndarray) -> int:
         spec, count = self._spec, len(self._request.positions)
-        cost = int(spec.source.values("size", self._request.rows[sources]).sum()) / count
+        cost = int(self._readers[0].costs(sources).sum()) / count
         if holds_pixels(facts["decoder"][0]):
             cost *= _RAW_BYTE_COST
         output_pixels = sum(math.prod(plan.sizes[0].tolist()) for plan in self._plans)
+        if bands := spec.options.bands:
+            output_pixels *= bands.count
         cost += output_pixels / _OUTPUT_PIXELS_PER_COST
         threads = spec.options.threads
         affordable = max(_LEAST_CHUNK_COST, _CHUNK_COST_PER_THREAD * threads) / cost

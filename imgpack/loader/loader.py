@@ -67,6 +67,7 @@ class Loader:
     fixed_shapes, max_objects: Pad every batch to `batch_size` samples, and every image to `max_objects` objects.
         `batch.valid` and `batch.fields["object_valid"]` are false for the padding.
     images: False reads no picture, for training on arrays alone. `batch.images` is then None.
+    bands: For a dataset with pixels="native": the bands to load and their order, numbered from 0.
     """
 
     batch_sampler = None  # Lightning reads it of whatever has a `sampler`
@@ -102,6 +103,7 @@ class Loader:
         fixed_shapes: bool = False,
         max_objects: int | None = None,
         images: bool = True,
+        bands: Sequence[int] | None = None,
     ) -> None:
         check_dataset(dataset)
         check_choice("shuffle", shuffle, (False, True, "block"))
@@ -151,6 +153,7 @@ class Loader:
             fixed_shapes=fixed_shapes,
             max_objects=max_objects,
             images=images,
+            bands=bands,
         )
         self._maker = BatchMaker(self._view, recipe, batch_size, options)
         self._preparer = None if prepare is None else Preparer(prepare)

@@ -1,5 +1,6 @@
 """One batch's masks, on their way from bytes to an array for each recipe. It is the same for both back ends."""
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -8,14 +9,15 @@ import numpy as np
 
 from imgpack.augment.plan import Plan
 from imgpack.augment.rendering import Allocate, Chunk, Renderer
-from imgpack.errors import ImageError
+from imgpack.errors import DamagedError, ImageError
 from imgpack.fields import Mask, ObjectRows
 from imgpack.fields.drawing import draw_objects
-from imgpack.fields.nearest import paint
+from imgpack.fields.nearest import needed_part, paint
 from imgpack.fields.outline_table import parse_outlines
 from imgpack.fields.png_masks import PAINTED_TYPES, MaskReading, paint_pngs
-from imgpack.images import Buffer, Decoder, Frame, frame_of, sizes_of
+from imgpack.images import Decoder, Frame, sizes_of
 from imgpack.images.png.rows import png_work
+from imgpack.images.rasters import Raster, Region, frame_of_file
 from imgpack.loader.reading import ChunkReader
 
 _TYPES = (*PAINTED_TYPES, np.float32)  # those that torch computes with. Each holds the numbers of the one before
@@ -64,16 +66,14 @@ class MaskRenderer(Renderer):
         self.failures = {}
 
     def render(self, chunk: Chunk) -> None:
-        opened: dict[int, np.ndarray | None] = {}
+        raster_of = functools.cache(functools.partial(self._raster, chunk))
 
-        def mask_of(source: int) -> np.ndarray | None:
-            if source not in opened:
-                try:
-                    opened[source] = self._opened(source, chunk.files.item(source))
-                except ImageError as error:
-                    opened[source] = None
-                    self.failures[source] = error
-            return opened[source]
+        def mask_of(source: int, part: Region) -> np.ndarray | None:
+            try:
+                return raster_of(source).read(part)[0]
+            except (ImageError, DamagedError) as error:
+                self.failures[source] = error
+                return None
 
         for batch in self._batches:
             for image in batch.paint_pngs(chunk, self._reading):
@@ -83,16 +83,16 @@ class MaskRenderer(Renderer):
         self.is_divisible = all(batch.has_one_type for batch in self._batches)
         return [batch.finish() for batch in self._batches]
 
-    def _opened(self, source: int, data: Buffer) -> np.ndarray:
+    def _raster(self, chunk: Chunk, source: int) -> Raster:
+        """Upright."""
         width, height, orientation, decoder = self._facts[source].tolist()
-        max_pixels = self._reading.max_pixels
-        try:
-            return self._mask.opened(data, Frame(width, height, orientation), max_pixels)
-        except ImageError:
-            if decoder != Decoder.PILLOW:  # which turns the picture itself, so the facts do not say how
-                raise
-        image = self._images.files(np.array([source])).item(source)
-        return self._mask.opened(data, frame_of(image, max_pixels), max_pixels)
+        raster = chunk.raster(source, self._mask.raster)
+        if raster.size == (width, height):
+            return raster
+        frame = Frame(width, height, orientation)
+        if decoder == Decoder.PILLOW:  # which turns the picture itself, so the facts do not say how
+            frame = frame_of_file(self._images.file(source), self._reading.max_pixels)
+        return self._mask.upright(raster, frame)
 
 
 class MaskBatch:
@@ -123,17 +123,18 @@ class MaskBatch:
                 break
         return images.tolist()
 
-    def paint_decoded(self, image: int, mask_of: Callable[[int], np.ndarray | None]) -> None:
-        """`mask_of` gives a source's mask, or None if that is damaged."""
+    def paint_decoded(self, image: int, mask_of: Callable[[int, Region], np.ndarray | None]) -> None:
+        """`mask_of` gives a part of a source's mask, or None if that is damaged."""
         routes = self._routes.of_image(image)
-        masks = [mask_of(int(self._routes.sources[route])) for route in routes]
+        parts = [needed_part(self._routes, route) for route in routes]
+        masks = list(map(mask_of, self._routes.sources[routes].tolist(), parts))
         kind = max([self._least_type, *(_type_for(mask) for mask in masks if mask is not None)])
         self._types[image] = kind
         out = self._array(kind)[image]
         out[:] = self._fill
-        for route, mask in zip(routes, masks, strict=True):
+        for route, part, mask in zip(routes, parts, masks, strict=True):
             if mask is not None:
-                paint(mask, self._routes, route, out)
+                paint(mask, self._routes, route, out, part)
 
     @property
     def has_one_type(self) -> bool:

@@ -24,6 +24,10 @@ def _use_gpu(gpu: int | None) -> None:
 
 
 def _backend(spec: BatchSpec, name: str) -> Backend:
+    if spec.options.bands:
+        from imgpack.augment.native.backend import NativeBackend
+
+        return NativeBackend(spec.recipes, spec.options)
     if name == "dali":
         from imgpack.augment.dali.backend import DaliBackend
 

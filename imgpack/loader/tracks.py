@@ -19,6 +19,7 @@ from imgpack.fields.drawing import draw_objects
 from imgpack.fields.outline_table import read_outlines
 from imgpack.fields.png_masks import MaskReading, paint_pngs
 from imgpack.images import Facts, sizes_of
+from imgpack.images.rasters import LARGE
 from imgpack.loader.delivery import Handover
 from imgpack.loader.painting import MaskBatch, MaskRenderer, OutlineRenderer
 from imgpack.loader.reading import ChunkReader
@@ -51,6 +52,9 @@ class Track(ABC):
         self.name = name
         self.blobs = blobs
 
+    def prepare(self, reader: ChunkReader, sizes: np.ndarray) -> None:  # noqa: B027
+        """Before anything is read. `sizes` are those of the sources' images."""
+
     @abstractmethod
     def start(self, planned: Planned, reader: ChunkReader, tools: RenderTools) -> Renderer: ...
 
@@ -72,6 +76,9 @@ class PairTrack(Track):
     def __init__(self, pair: Pair, blobs: Blobs) -> None:
         super().__init__(pair.name, blobs)
         self._pair = pair
+
+    def prepare(self, reader: ChunkReader, sizes: np.ndarray) -> None:
+        reader.leave_large_files()
 
     def start(self, planned: Planned, reader: ChunkReader, tools: RenderTools) -> Renderer:
         pair, facts = self._pair, reader.facts()
@@ -96,6 +103,9 @@ class MaskTrack(Track):
         super().__init__(mask.name, blobs)
         self._mask = mask
         self._colours = np.array(mask.colours, np.int64)
+
+    def prepare(self, reader: ChunkReader, sizes: np.ndarray) -> None:
+        reader.leave_large_files(np.flatnonzero(sizes[:, 0] * sizes[:, 1] >= LARGE))
 
     def start(self, planned: Planned, reader: ChunkReader, tools: RenderTools) -> Renderer:
         fills = [mask_fill_of(recipe, self.name) for recipe in planned.recipes]

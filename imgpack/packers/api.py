@@ -39,6 +39,7 @@ from imgpack.packers.append import (
     sides_taken,
 )
 from imgpack.packers.job import PackJob
+from imgpack.packers.native import check_keeps_values
 from imgpack.packers.prepare import needs_extra
 from imgpack.packers.publish import check_apart, check_may_write, check_vacant, check_writable
 from imgpack.packers.python import as_source
@@ -111,6 +112,9 @@ def pack(
     captions: NamedPaths | None = None,
     arrays: NamedPaths | None = None,
     drop_fields: str | Sequence[str] | None = None,
+    pixels: Literal["rgb", "native"] | None = None,
+    bands: Sequence[int] | None = None,
+    nodata: float | None = None,
     index_dir: PathLike | None = None,
     cache_dir: PathLike | None = None,
     cache_size: int | str = "50GB",
@@ -225,6 +229,8 @@ def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[s
         splits = open_splits(source, opening)
     for view in splits.values():
         _check_source(view, options)
+        if view.bands:
+            check_keeps_values(view.path, options)
     indexes = {split: read_index(place.under(split), manifest) for split, manifest in earlier.items()}
     if options.split is not None:
         splits = _divide(splits, options, sides_taken(indexes or _replaced_split(place, options)))

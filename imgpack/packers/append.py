@@ -33,6 +33,7 @@ from imgpack.storage import Place, join
 
 _FOLDER_OPTIONS = ("numeric_classes", "class_depth", "no_labels")  # a manifest notes those that were given
 _MASK_OPTIONS = ("mask_channel", "mask_threshold", "label_base")  # and these, if masks were named
+_PIXEL_OPTIONS = ("pixels", "bands", "nodata")
 _LISTED = 20  # faults, in a message
 
 
@@ -63,10 +64,17 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
         opening = dataclasses.replace(opening, **{name: noted[name] for name in left_out})
     if opening.drop_fields is None:
         opening = dataclasses.replace(opening, drop_fields=noted.get("drop_fields"))
+    if manifest.bands:
+        left_out = [name for name in _PIXEL_OPTIONS if name in noted and getattr(opening, name) is None]
+        opening = dataclasses.replace(opening, **{name: noted[name] for name in left_out})
     when_packed, when_edited = _maps_to_follow(manifest, given_class_map(opening))
     opening = dataclasses.replace(opening, class_map=when_packed[0].entries if when_packed else None)
     known = {name for pack in packs.values() for name in pack.classes}
     splits = open_splits(source, opening, known.union(*(each.names for each in when_edited)))
+    for view in splits.values():
+        if view.bands.noted() != manifest.bands.noted():
+            cause = f"its pixels ({view.bands.in_words()}) are not those of the pack ({manifest.bands.in_words()})"
+            raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. Pack it into a new folder.")
     for class_map in when_edited:
         splits = {name: x.changed(fields_before_edits=(*x.fields_before_edits, x.fields)) for name, x in splits.items()}
         if (class_map := _for_the_source(class_map, splits)).entries:
@@ -114,6 +122,8 @@ def noted_options(opening: OpenOptions) -> dict[str, Any]:
     noted = {name: value for name in _FOLDER_OPTIONS if (value := getattr(opening, name))}
     if opening.masks:
         noted |= {name: value for name in _MASK_OPTIONS if (value := getattr(opening, name)) is not None}
+    if opening.bands:
+        noted["bands"] = opening.bands
     if opening.dropped_fields:
         noted["drop_fields"] = opening.dropped_fields
     if opening.labels is not None or opening.annotations:  # then it is theirs, and is given with them

@@ -1,8 +1,10 @@
 """`--group-by` and `--group-duplicates`: which samples must stay on one side of a split."""
 
 import numpy as np
+import pyarrow.compute as pc
 
 from imgpack.dataset import View
+from imgpack.dataset.view import TILE_OF
 from imgpack.errors import ImgpackError, counted, listed, warn
 from imgpack.options import NO_BACKGROUND, PackOptions
 
@@ -10,8 +12,8 @@ _LARGE, _LARGE_SHARE = 20, 0.1  # a group of copies with more samples than both 
 
 
 def group_names(view: View, options: PackOptions) -> list[str] | None:
-    """The name of each sample's group, or None if no grouping is asked for."""
-    names = None if options.group_by is None else _values_of(view, options.group_by)
+    """The name of each sample's group, or None if there are no groups. A picture's tiles are one."""
+    names = _pictures_of_tiles(view) if options.group_by is None else _values_of(view, options.group_by)
     if not options.group_duplicates:
         return names
     from imgpack.duplicates import Tones, find_copies  # other packs need not load its kernels
@@ -33,6 +35,13 @@ def warn_of_divided_groups(view: View, names: list[str], settled: dict[str, str]
     if divided:
         cause = f"{counted(len(divided), 'group')} already had samples on two sides, such as {min(divided.values())}"
         warn(f"{view.path}: {cause}. They stay there; pack into a new folder to split afresh.")
+
+
+def _pictures_of_tiles(view: View) -> list[str] | None:
+    """None if there are no tiles."""
+    if not pc.any(pc.match_substring(view.column("extras"), f'"{TILE_OF}"')).as_py():
+        return None
+    return [str(row.get(TILE_OF, key)) for key, row in zip(view.keys(), view.extras(np.arange(len(view))), strict=True)]
 
 
 def _values_of(view: View, column: str) -> list[str]:

@@ -45,7 +45,7 @@ class PackJob:
         count = len(self.view)
         shuffled = hashing.permutation(hashing.derive(self.options.seed, count), count)
         self.growth = self._growth(shuffled[:_PROBES])
-        if self.options.encode == "lossless" and self.growth > _NOTABLE_GROWTH:
+        if self.options.encode == "lossless" and self.growth > _NOTABLE_GROWTH and not self.view.bands:
             cause = "beton, --rewrite-unusual and changes of tone have some pictures stored as pixels or PNG"
             warn(f"{self.view.path}: the pack will be about {self.growth:.0f} times its size, since {cause}.")
         self.shards = self._divided(shuffled if self.options.shuffle else np.arange(count)) if count else []
@@ -53,10 +53,15 @@ class PackJob:
     def _growth(self, probes: np.ndarray) -> float:
         """Stored bytes for each byte of the source."""
         options = self.options
-        if options.encode == "keep" and not options.short_side and not options.max_side:
+        is_rewritten = self.view.source.makes_files or self.view.bands.chosen
+        if options.encode == "keep" and not (options.short_side or options.max_side or is_rewritten):
             return 1.0
-        sound = [each for each in prepare_in_order(self.view, probes, options) if isinstance(each, Prepared)]
-        return sum(len(each.sample.data) for each in sound) / sum(each.source_size for each in sound) if sound else 1.0
+        prepared = zip(prepare_in_order(self.view, probes, options), self.view.values("size", probes), strict=True)
+        sizes = [
+            (len(each.sample.data), each.source_size, size) for each, size in prepared if isinstance(each, Prepared)
+        ]
+        stored, as_files, as_listed = np.sum(sizes or [(1, 1, 1)], axis=0).tolist()
+        return stored / (as_listed if self.view.source.makes_files else as_files)
 
     def _divided(self, order: np.ndarray) -> list[np.ndarray]:
         """Equal shards, none much over the limit, so that readers that deal out whole shards stay balanced."""
@@ -94,6 +99,7 @@ class PackJob:
         """Of all that decides the shards' bytes, except the images' and blobs' own."""
         view, extras = self.view, self.view.column("extras")
         recipe = [imgpack.__version__, self.options.format, self.options.recorded(), view.max_pixels]
+        recipe += [vars(view.bands)] if view.bands else []
         digest = hashlib.sha256(to_json([recipe, self.split, view.classes, self.starts, view.fingerprint()]))
         digest.update(view.values("size").astype("<i8").data)
         for start in range(0, len(extras) if extras.null_count < len(extras) else 0, 10_000):
@@ -114,7 +120,7 @@ class PackJob:
         room = max(_SHORT_CLASS_LIST, _CLASS_LIST_SHARE * self.growth * self.view.bytes_of(indices))
         if number and sum(len(name) + len('"",') for name in labels.classes) > room:
             labels = dataclasses.replace(labels, classes=[])
-        return ShardInfo(labels, len(indices), self.starts[number], self.view.fields.fields)
+        return ShardInfo(labels, len(indices), self.starts[number], self.view.fields.fields, bool(self.view.bands))
 
     def check_rejections(self, rejected: Sequence[Rejection]) -> None:
         """Stop the run once these are more than the options tolerate."""

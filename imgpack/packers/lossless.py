@@ -10,10 +10,13 @@ from imgpack.images import decode_image, extension, opened, stored_png
 from imgpack.images.decode import decode_with_alpha
 from imgpack.images.examine import Examined
 from imgpack.images.jpeg.baseline import as_baseline
+from imgpack.images.rasters import LARGE, WholeRaster, as_tiff
+from imgpack.images.rasters.base import as_planes
 from imgpack.images.slowness import PROGRESSIVE, USUAL_PNG
 from imgpack.images.tones import has_alpha
 
 _MOST_GROWTH = 1.25
+_LEAST_TILED = 4 * LARGE  # pixels
 
 
 def faster_form(data: bytes, found: Examined, max_pixels: int) -> bytes | None:
@@ -21,11 +24,23 @@ def faster_form(data: bytes, found: Examined, max_pixels: int) -> bytes | None:
     with contextlib.suppress(ImageError):
         if extension(data) == "jpg":
             other = as_baseline(data, max_pixels) if found.slow == PROGRESSIVE else None
+        elif found.facts.width * found.facts.height >= _LEAST_TILED and not found.seek:
+            other = _as_tiles(data, max_pixels)
         else:
             other = _as_png(data, found, max_pixels) if found.slow else None
         if other and decode_image(other, max_pixels).tobytes() == decode_image(data, max_pixels).tobytes():
             return other
     return None
+
+
+def _as_tiles(data: bytes, max_pixels: int) -> bytes | None:
+    """So that a crop is decoded alone."""
+    decoded = decode_with_alpha(data, max_pixels)
+    is_plain = decoded.image.mode in ("RGB", "L") and not has_alpha(decoded.image)
+    if not is_plain or decoded.is_deep or decoded.is_float or decoded.is_stack or decoded.has_extra_bands:
+        return None
+    tiles = as_tiff(WholeRaster.of(as_planes(np.asarray(decoded.image))), "zlib")
+    return tiles if len(tiles) <= _MOST_GROWTH * len(data) else None
 
 
 def _as_png(data: bytes, found: Examined, max_pixels: int) -> bytes | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from imgpack.dataset import View
 from imgpack.errors import ImageError
 from imgpack.images import UPRIGHT, Decoder, Facts, decode_image, extension, stored_png
 from imgpack.images.decode import decode_with_alpha
@@ -16,8 +17,8 @@ from imgpack.images.tones import has_alpha, opaque
 from imgpack.layouts import beton
 from imgpack.options import NO_BACKGROUND, PackOptions
 from imgpack.packers.lossless import faster_form
+from imgpack.packers.native import Size, native_form
 
-Size = tuple[int, int]  # width and height
 _REWRITE_QUALITY = 95  # nobody asked for a loss
 
 
@@ -58,17 +59,20 @@ def _with_tones_settled(data: bytes, options: PackOptions, max_pixels: int) -> t
 
 
 def stored_form(
-    data: bytes, options: PackOptions, max_pixels: int, fit: Callable[[Size], Size], is_the_image: bool = True
+    data: bytes, options: PackOptions, view: View, fit: Callable[[Size], Size], is_the_image: bool = True
 ) -> tuple[bytes, Examined]:
     """`fit` gives the size to store it at, from its own."""
-    data, found = _converted(data, options, max_pixels, fit, is_the_image and options.format == "beton")
+    if view.bands:
+        data, found = native_form(data, options, view, fit)
+    else:
+        data, found = _converted(data, options, view, fit, is_the_image and options.format == "beton")
     return data, found if options.seek_index else found._replace(seek=b"")
 
 
 def _converted(
-    data: bytes, options: PackOptions, max_pixels: int, fit: Callable[[Size], Size], in_beton: bool
+    data: bytes, options: PackOptions, view: View, fit: Callable[[Size], Size], in_beton: bool
 ) -> tuple[bytes, Examined]:
-    image = None
+    image, max_pixels = None, view.max_pixels
     if settled := _with_tones_settled(data, options, max_pixels):
         image, look = settled
         found = Examined(Facts(*image.size), look=look)
@@ -86,6 +90,7 @@ def _converted(
     # FFCV silently shows a wrong picture for anything but a plain, upright JPEG.
     is_plain_jpeg = found.facts == Facts(*shape, UPRIGHT, Decoder.JPEG)
     unfit = not is_plain_jpeg if in_beton else options.rewrite_unusual and not found.ordinary
+    unfit |= view.source.makes_files and found.facts.decoder == Decoder.STORED_PNG  # a tile, which is yet to compress
     if options.encode in ("keep", "lossless") and not resized and not unfit and image is None:
         faster = faster_form(data, found, max_pixels) if options.encode == "lossless" else None
         return (faster, examine(faster, max_pixels)._replace(look=found.look)) if faster else (data, found)

@@ -17,11 +17,13 @@ from imgpack.images import UPRIGHT, Facts, Frame, frame_of
 from imgpack.images.doubts import Look
 from imgpack.images.examine import Examined
 from imgpack.layouts.meta import FieldNotes, Meta
-from imgpack.options import PackOptions
+from imgpack.options import PackOptions, most_bytes
 from imgpack.packers.compare import fields_checksum
 from imgpack.packers.formats import PackedSample
-from imgpack.packers.pictures import Size, stored_form, target_size
+from imgpack.packers.native import Size
+from imgpack.packers.pictures import stored_form, target_size
 from imgpack.parallel import ordered_map
+from imgpack.readers.folders.listing import too_many_bytes
 
 # Images under _TINY_BYTES need no threads while each takes under _QUICK_SECONDS, give or take _SLACK_SECONDS in all.
 _TINY_BYTES, _QUICK_SECONDS, _SLACK_SECONDS = 8192, 250e-6, 0.5
@@ -69,7 +71,7 @@ def _prepare(sample: Sample, meta: Meta, view: View, options: PackOptions) -> Pr
     """`meta` describes the sample as the source has it."""
     fields = view.fields.fields
     fit = functools.partial(target_size, options=options, grid=grid_of(fields))
-    data, found = stored_form(sample.data, options, view.max_pixels, fit)
+    data, found = stored_form(sample.data, options, view, fit)
     checksum, is_kept = crc32c(data), data is sample.data
     source = len(sample.data), checksum if is_kept else crc32c(sample.data)
     if not is_kept:
@@ -103,7 +105,7 @@ def _stored_fields(sample: Sample, frame: Frame, stored: Facts, view: View, opti
         try:
             if isinstance(field, Pair):
                 fit = functools.partial(_pair_size, field, frame, size)
-                contents[field.name], pictures[field.name] = stored_form(content, options, view.max_pixels, fit, False)
+                contents[field.name], pictures[field.name] = stored_form(content, options, view, fit, False)
             elif isinstance(field, Mask):
                 contents[field.name], numbers = field.packed_with_numbers(content, frame, size, view.max_pixels)
                 mask_values[field.name] = values_in(numbers)
@@ -129,9 +131,16 @@ def needs_extra(key: str, error: MissingExtraError) -> MissingExtraError:
     return MissingExtraError(f"{key}: {error} Or leave such files out: --on-error skip.")
 
 
+def _read_unless_too_large(view: View, indices: np.ndarray) -> list[Sample]:
+    """A slide may be read in parts whatever its size, but is packed whole."""
+    if (size := int(view.values("size", indices).max())) > (most := most_bytes(view.max_pixels)):
+        raise DamagedError(f"{too_many_bytes(size, most)}, or pack its tiles")
+    return view.read(indices)
+
+
 def _prepare_task(view: View, options: PackOptions, first: int, indices: np.ndarray) -> list[Prepared | Rejection]:
     labels, outcomes = view.labels_at(indices), list[Prepared | Rejection]()
-    samples = around_damage(view.read, indices)
+    samples, bands = around_damage(functools.partial(_read_unless_too_large, view), indices), view.bands.noted()
     for index, sample, original_size in zip(indices.tolist(), samples, view.original_sizes(indices), strict=True):
         if isinstance(sample, LostFileError):
             raise sample
@@ -139,7 +148,9 @@ def _prepare_task(view: View, options: PackOptions, first: int, indices: np.ndar
             outcomes.append(Rejection(view.keys([index])[0], str(sample).rstrip(".")))
             continue
         class_name = labels.class_name(sample.label)
-        meta = Meta(sample.key, first + index, sample.label, class_name, sample.extras, None, None, original_size)
+        meta = Meta(
+            sample.key, first + index, sample.label, class_name, sample.extras, None, None, original_size, bands
+        )
         try:
             outcomes.append(_prepare(sample, meta, view, options))
         except (ImageError, MissingExtraError) as error:

@@ -1,5 +1,6 @@
 """Turns the samples that a program gives to `pack` into a source like any other."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ def as_source(samples: Any, place: Place, given: dict[str, Any]) -> tuple[Datase
     if not packing.dry_run:
         check_may_write(place, packing)
     manifests = read_manifests(place) if packing.append else {}
+    if opening.pixels is None and any(manifest.bands for manifest in manifests.values()):
+        opening = dataclasses.replace(opening, pixels="native")
     packs = [(each.classes, read_index(place.under(split), each)) for split, each in manifests.items()]
     view, used = read_samples(samples, opening, packing, _folder_for_spool(place), packs)
     return Dataset(view), given | used | {"on_error": packing.on_error or "fail"}

@@ -122,7 +122,7 @@ def _rewrite(
 
     place.remove_tree(receipt.folder)
     with place.workspace(receipt.folder) as folder:
-        info = ShardInfo(labels, len(view), first, view.fields.fields)
+        info = ShardInfo(labels, len(view), first, view.fields.fields, bool(manifest.bands))
         write_shard(manifest.format, info, samples(), folder, receipt)
         receipt.files = proven_entries(folder, manifest.format, receipt, view)
     return receipt
@@ -150,13 +150,13 @@ def _as_stored(view: View, positions: Positions, change: Change) -> Iterator[Pre
     noted[FIELDS_CRC] = np.where(change.is_reannotated[rows], REANNOTATED, noted[FIELDS_CRC]).tolist()
     if change.has_mapped_contents:
         noted[FIELDS_CRC] = _edited_checksums(change, rows, contents, noted[FIELDS_CRC])
-    original_sizes = view.original_sizes()
+    original_sizes, bands = view.original_sizes(), view.bands.noted()
     described = zip(view.source.read(rows), view.keys(), labels.each(), view.extras(np.arange(len(view))), strict=True)
     for at, (data, key, label, extras) in enumerate(described):
         checksum, source_size, source_crc, fields_crc = (values[at] for values in noted.values())
         source = None if (source_size, source_crc) == (len(data), checksum) else (source_size, source_crc)
         position = positions.of(rows[at])
-        meta = Meta(key, position, label, labels.class_name(label), extras, source, None, original_sizes[at])
+        meta = Meta(key, position, label, labels.class_name(label), extras, source, None, original_sizes[at], bands)
         sample = packed_sample(bytes(data), images[at].facts, meta, store.fields, contents[at], fields_crc)
         its_pairs = {name: found[at] for name, found in pairs.items()}
         yield Prepared(sample, checksum, source_size, source_crc, images[at].seek, True, "", Look(), its_pairs, {})

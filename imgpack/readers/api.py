@@ -47,6 +47,9 @@ def open(
     captions: NamedPaths | None = None,
     arrays: NamedPaths | None = None,
     drop_fields: str | Sequence[str] | None = None,
+    pixels: Literal["rgb", "native"] | None = None,
+    bands: Sequence[int] | None = None,
+    nodata: float | None = None,
     index_dir: PathLike | None = None,
     cache_dir: PathLike | None = None,
     cache_size: int | str = "50GB",
@@ -81,11 +84,14 @@ def open(
     captions: A table, a folder of .txt files or a field; or several of those, by name.
     arrays: A folder or a pattern of .npy files, or a field, with an array for each image; or several, by name.
     drop_fields: Fields to leave out, by their names in `sample.fields`. With "boxes", whole objects go.
+    pixels: "native" keeps each picture's own bands and numbers, and a pack remembers it. The default is 8-bit "rgb".
+    bands, nodata: For native pixels: the bands to read and their order, numbered from 0; and the value that means
+        no data, in the place of what the files say.
     index_dir: Where `imgpack index` kept this data's index, if not in the user's cache. It may be a URL, for
         shards at a URL.
     cache_dir, cache_size: Keep what is read from a URL or a slow path on a local disk.
     storage_options: For fsspec; also "retries" and "timeout".
-    max_pixels: Larger images are refused.
+    max_pixels: Larger images are refused. For a TIFF in tiles, it limits only what is decoded at once.
     verify: Check each sample's CRC as it is read.
     stream: Open shards or a pack from their counts alone, for a Loader to read from front to back. Memory does not grow
         with the data, and nothing is copied first. docs/streaming.md says what such a Dataset cannot do.

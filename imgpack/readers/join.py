@@ -26,6 +26,7 @@ def join_splits(sources: list[dict[str, View]]) -> dict[str, View]:
     groups = {name: [splits[name] for splits in sources if name in splits] for name in names}
     for parts in groups.values():
         _check_labels_alike(parts)
+        _check_pixels_alike(parts)
     groups = {name: _with_shared_fields(parts, groups) for name, parts in groups.items()}
     labelled = [part for parts in groups.values() for part in parts if part.classified.exist]
     for parts in (*groups.values(), labelled):
@@ -86,6 +87,15 @@ def _check_fields_alike(parts: list[View]) -> None:
         if cause := field_conflict(part.fields.fields, first.fields.fields, first.path):
             remedy = "Open them with the same options, or leave that field out with --drop-fields"
             raise ImgpackError(f"{part.path}: {cause}, so they cannot be joined. {remedy}.")
+
+
+def _check_pixels_alike(parts: list[View]) -> None:
+    for first, part in itertools.pairwise(parts):
+        if part.bands != first.bands:
+            cause = f"its pixels ({part.bands.in_words()}) are not those of {first.path} ({first.bands.in_words()})"
+            raise ImgpackError(
+                f"{part.path}: {cause}, so they cannot be joined. Pack each with the same --bands first."
+            )
 
 
 def _check_labels_alike(parts: list[View]) -> None:

@@ -20,10 +20,11 @@ from imgpack.readers import pack
 from imgpack.readers.added import open_pack, warn_of_incomplete
 from imgpack.readers.caching import cache_of, shelf_of
 from imgpack.readers.folders.archive import TarTree, ZipTree
-from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
+from imgpack.readers.folders.names import PICTURE_SUFFIXES, suffix
 from imgpack.readers.folders.path_lists import ListedFiles, is_path_list, listed_paths
 from imgpack.readers.folders.patterns import WILDCARD, SelectedFiles
 from imgpack.readers.folders.remote import RemoteTree
+from imgpack.readers.folders.stacks import StackTree, any_band, names_bands
 from imgpack.readers.folders.tree import LocalTree, Tree
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.find import data_files, expand, one_format, other_files, spelled_out
@@ -92,12 +93,12 @@ def with_local_tables(options: OpenOptions) -> Iterator[OpenOptions]:
 
 def _locate_path(path: str, options: OpenOptions) -> Source | Tree:
     place = os.path.abspath(os.path.expanduser(path))
-    if (
-        not os.path.exists(place)
-        and WILDCARD.search(place)
-        and _are_images((some := SelectedFiles.matching(place)).keys)
-    ):
-        found: Source | Tree = some
+    is_pattern = not os.path.exists(place) and WILDCARD.search(place)
+    if not os.path.exists(place) and names_bands(place):
+        files = SelectedFiles.matching(any_band(place))
+        found: Source | Tree = StackTree(files, os.path.relpath(place, files.path), options)
+    elif is_pattern and _are_images((some := SelectedFiles.matching(place)).keys):
+        found = some
     elif not os.path.exists(place):
         format, paths = one_format(path, expand(place))
         by_class = class_archives(place, paths, options) if format == "webdataset" else None
@@ -110,7 +111,7 @@ def _locate_path(path: str, options: OpenOptions) -> Source | Tree:
 
 
 def _are_images(names: list[str]) -> bool:
-    return any(suffix(name) in IMAGE_SUFFIXES for name in names) and not any(map(DATA_NAME.search, names))
+    return any(suffix(name) in PICTURE_SUFFIXES for name in names) and not any(map(DATA_NAME.search, names))
 
 
 def _describes_images(options: OpenOptions) -> bool:
@@ -175,7 +176,9 @@ def _locate_pattern(store: Store, options: OpenOptions) -> Source | Tree:
     folder, pattern = split_pattern(store)
     if not pattern:
         raise _nothing_at(store.url)
-    if suffix(pattern) in IMAGE_SUFFIXES:
+    if names_bands(pattern):
+        return StackTree(RemoteTree.matching(folder, any_band(pattern)), pattern, options)
+    if suffix(pattern) in PICTURE_SUFFIXES:
         return RemoteTree.matching(folder, pattern)
     spelled, listing = list(spelled_out(pattern)), dict[str, Info | None]()
     if WILDCARD.search(pattern) and folder.find(""):

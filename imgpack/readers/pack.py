@@ -39,7 +39,7 @@ class PackSource(RangeSource):
         if len(index) != manifest.count:
             raise DamagedError(f"{place.path(MANIFEST)}: it does not fit the index. Delete it; run `imgpack index`.")
         super().__init__(place.root, manifest.format, index, manifest.classes, place.files(manifest.data_files))
-        self.fields = manifest.fields
+        self.fields, self.bands = manifest.fields, manifest.bands
         if manifest.seek_files and all(sizes[name] is not None for name in manifest.seek_files):
             self.seek_files = place.files([shard["seek"] or "" for shard in manifest.shards])
 

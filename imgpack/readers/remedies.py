@@ -20,7 +20,7 @@ _IMAGES_TRIED = 64  # of each split
 _IMAGES_DECODED = 4  # of those, since masks take long
 _MOST_ALTERNATIVES = 6
 # The user's options that any command for the same files needs too.
-_OF_ANY_COMMAND = ("encoding", "max_pixels", "image_key", "index_dir", "cache_dir", "cache_size")
+_OF_ANY_COMMAND = ("encoding", "max_pixels", "pixels", "image_key", "index_dir", "cache_dir", "cache_size")
 _Opener = Callable[[Any, OpenOptions], dict[str, View]]
 
 

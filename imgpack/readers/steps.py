@@ -10,7 +10,7 @@ from imgpack.dataset.manifest import WHOLE
 from imgpack.dataset.source import Source
 from imgpack.errors import OptionError, listed, warn
 from imgpack.fields import NoLabels, are_numbered, is_number
-from imgpack.options import MAX_PIXELS, OpenOptions, PathLike, most_bytes
+from imgpack.options import MAX_PIXELS, OpenOptions, PathLike
 from imgpack.readers.annotations.apply import Annotating
 from imgpack.readers.annotations.inner import suggest_inner
 from imgpack.readers.annotations.mask_reading import with_mask_options
@@ -32,6 +32,7 @@ from imgpack.readers.labels.class_map_files import read_class_map
 from imgpack.readers.labels.classes import read_classes
 from imgpack.readers.labels.users_classes import with_list_and_map
 from imgpack.readers.locate import locate, with_local_tables
+from imgpack.readers.pixels import with_pixels
 from imgpack.readers.remedies import Trials
 
 Openable = PathLike | Dataset | Sequence[PathLike | Dataset]
@@ -46,6 +47,7 @@ def read_splits(path: Openable, options: OpenOptions, known: Collection[str], tr
     with with_local_tables(_without_labels_in_memory(options, files)) as local_options:
         steps = _Steps(sources, files, options, local_options, known, trials)
         views = steps.labelled()
+        views = with_pixels(views, options)
         views = steps.annotated(views)
         views = steps.with_listed_repeats(views)
     steps.warn_of_idle_options(views)
@@ -175,7 +177,7 @@ class _Steps:
 
     def _listing_of(self, tree: Tree, claimed: Collection[str]) -> Listing:
         tree.index_dir = self._options.index_dir
-        return list_tree(tree, most_bytes(self._options.max_pixels), claimed)
+        return list_tree(tree, self._options, claimed)
 
     def _view_of_files(self, found: Source, path: str) -> View:
         """Of a pack, or of another tool's files."""

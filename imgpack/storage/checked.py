@@ -6,6 +6,7 @@ run of blocks must lead from the one before it to its own.
 
 from array import array
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +18,23 @@ from imgpack.storage.files import Files
 BLOCK = 16 << 10
 
 
-def running_checksums(pieces: Iterable[bytes]) -> np.ndarray:
+def running_checksums(pieces: Iterable[bytes | memoryview]) -> np.ndarray:
     """From 0 to the whole file's. All pieces but the last are whole blocks."""
     running = array("I", [0])
     for piece in pieces:
         for start in range(0, len(piece), BLOCK):
             running.append(crc32c(memoryview(piece)[start : start + BLOCK], running[-1]))
     return np.frombuffer(running, np.uint32)
+
+
+def blocks_around(start: int, stop: int, size: int) -> tuple[int, int]:
+    """The bytes to read, so that those from `start` to `stop` of a file of that size can be checked."""
+    return start - start % BLOCK, min(stop + -stop % BLOCK, size)
+
+
+def are_sound(blocks: Any, start: int, running: np.ndarray) -> bool:
+    """For what `blocks_around` gives."""
+    return crc32c(blocks, int(running[start // BLOCK])) == running[-(-(start + len(blocks)) // BLOCK)]
 
 
 class CheckedFile:
@@ -36,10 +47,9 @@ class CheckedFile:
     def read(self, start: int, stop: int) -> pa.Buffer:
         if not 0 <= start <= stop <= self.size:
             raise ValueError("it points outside itself")
-        first, last = start // BLOCK, -(-stop // BLOCK)
-        offset, end = first * BLOCK, min(last * BLOCK, self.size)
+        offset, end = blocks_around(start, stop, self.size)
         (data,) = self._files.read(np.array([0]), np.array([offset]), np.array([end - offset]))
-        if crc32c(data, int(self._running[first])) != self._running[last]:
+        if not are_sound(data, offset, self._running):
             remedy = "Open the pack again, and check it with `imgpack verify`."
             raise LostFileError(f"{self._files.paths[0]}: it is damaged, or has changed since it was opened. {remedy}")
         return pa.py_buffer(data).slice(start - offset, stop - start)

@@ -15,7 +15,7 @@ _MODULES = """
     augment.cpu.warp augment.cpu.blurring augment.noise fields.nearest fields.png_masks fields.drawing
     fields.outline_table images.png.chunks
     images.placements fields.following fields.refitting augment.erasing
-    duplicates.search images.headers kernels.reading kernels.checksums
+    duplicates.search images.rasters.resampling images.headers kernels.reading kernels.checksums
 """
 
 

@@ -63,7 +63,9 @@ def _save(view: View, times: dict[str, int], options: OpenOptions, progress: boo
     rows = source.disk_order(np.arange(count))
     with explained(slot.folder.parent, "Name another place with --index-dir."), slot.staging() as stage:
         with progress_bar("Indexing", count, progress) as advance:
-            found = survey(View(source, max_pixels=options.max_pixels), rows, stage / SEEK, advance)
+            found = survey(
+                View(source, max_pixels=options.max_pixels, new_bands=view.bands), rows, stage / SEEK, advance
+            )
         if source.stamp() != before:
             raise ImgpackError(f"{source.path}: it changed while it was indexed. Run the command again.")
         columns = {name: values[np.argsort(rows)] for name, values in found.columns.items()}

@@ -2,20 +2,21 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from imgpack.dataset import View
+from imgpack.dataset.frames import frames_of
 from imgpack.dataset.manifest import WHOLE
 from imgpack.dataset.mask_survey import mask_values_in, warn_of_mask_values
 from imgpack.errors import ImgpackError
-from imgpack.images import Decoder, extension, holds_pixels, opened, sizes_of, upright_size
+from imgpack.images import Decoder, Frame, extension, holds_pixels, sizes_of
 from imgpack.images.decode import decode_with_alpha
 from imgpack.images.doubts import Doubts, Look
 from imgpack.images.slowness import slow_kind
 from imgpack.options import OF_TONES
+from imgpack.tools.band_stats import band_stats
 from imgpack.tools.colour_stats import colour_stats
 from imgpack.tools.repeats import identical_files, is_quick_to_decode, near_duplicates
 
@@ -23,6 +24,7 @@ INFO_VERSION = 1
 _HEADERS_READ = 500  # where no index has the sizes
 _IMAGES_DECODED = 32
 _MASKS_DECODED = 200
+_MOST_BYTES_READ = 128 << 20  # of one file
 
 
 def describe(
@@ -31,7 +33,7 @@ def describe(
     """What `imgpack info --json` prints. By default, near-duplicates are sought where that is quick."""
     parts = {name: _describe_one(view) for name, view in splits.items()}
     for name, view in splits.items() if with_stats else ():
-        parts[name]["stats"] = colour_stats(view)
+        parts[name]["stats"] = band_stats(view) if view.bands else colour_stats(view)
     first = next(iter(parts.values()))
     whole = parts.get(WHOLE) or {
         "format": first["format"],
@@ -96,7 +98,7 @@ def _objects(view: View) -> dict[str, Any] | None:
 
 def _image_sizes(view: View) -> dict[str, Any] | None:
     facts = view.source.facts(view.rows())
-    sizes = np.array(list(_header_sizes(view))) if facts is None else sizes_of(facts)
+    sizes = np.array(_header_sizes(view)) if facts is None else sizes_of(facts)
     if len(sizes) == 0:
         return None
     spread = np.percentile(sizes, (0, 50, 100), axis=0, method="nearest").T.tolist()
@@ -104,15 +106,21 @@ def _image_sizes(view: View) -> dict[str, Any] | None:
     return {"width": width, "height": height, "measured": len(sizes)}
 
 
-def _header_sizes(view: View) -> Iterator[tuple[int, int]]:
-    for index in view.spread(_HEADERS_READ):
-        with contextlib.suppress(ImgpackError), opened(view.encoded([index])[0], view.max_pixels) as image:
-            yield upright_size(image)  # `imgpack pack --dry-run` is what names unreadable files
+def _header_sizes(view: View) -> list[tuple[int, int]]:
+    """`imgpack pack --dry-run` is what names unreadable files."""
+    frames = frames_of(view.source, view.rows(view.spread(_HEADERS_READ)), view.max_pixels)
+    return [frame.size for frame in frames if isinstance(frame, Frame)]
+
+
+def _are_huge(view: View) -> np.ndarray:
+    """Such as slides, which are read in parts."""
+    return view.values("size") > _MOST_BYTES_READ
 
 
 def _slow_to_load(view: View) -> dict[str, Any]:
     """Counts by kind. Where the index leaves too many in doubt, they are estimated from some."""
     is_fast = (view.values("seek_size") > 0) | holds_pixels(view.values("decoder"))
+    is_fast |= _are_huge(view) | bool(view.bands)  # the advice is for 8-bit RGB
     others = view.subset(np.flatnonzero(~is_fast))
     indices, kinds = others.spread(_HEADERS_READ), Counter[str]()
     for index in indices:
@@ -124,10 +132,10 @@ def _slow_to_load(view: View) -> dict[str, Any]:
 
 def _warn_of_doubts(view: View) -> None:
     """Going by a few of the images. Only those that Pillow decodes can be in doubt."""
-    if view.source.manifest and view.source.manifest.options.keys() & OF_TONES:
-        return  # whoever packed it has settled them
+    if view.bands or (view.source.manifest and view.source.manifest.options.keys() & OF_TONES):
+        return  # nothing is lost, or whoever packed it has settled them
     doubts, indices = Doubts(), view.spread(_IMAGES_DECODED)
-    for index in indices[view.values("decoder", indices) == Decoder.PILLOW]:
+    for index in indices[(view.values("decoder", indices) == Decoder.PILLOW) & ~_are_huge(view)[indices]]:
         with contextlib.suppress(ImgpackError):
             (sample,) = view.read(np.array([index]))
             if extension(sample.data) != "jpg":

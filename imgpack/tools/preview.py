@@ -9,25 +9,45 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from imgpack.augment import presets
+from imgpack.augment import RandomCrop, ValueRange, presets
 from imgpack.augment.recipe import Recipe
-from imgpack.dataset import Dataset, FieldStore, view_of
+from imgpack.dataset import Dataset, FieldStore, View, view_of
+from imgpack.dataset.frames import picture_sizes
 from imgpack.errors import ImgpackError, listed
 from imgpack.fields import Captions, Mask, Pair, array_fields, grid_of
 from imgpack.loader.loader import Loader
 from imgpack.tools import overlays
 
 _GAP, _LINE, _LEAST_SIDE = 8, 15, 128  # pixels; smaller pictures are enlarged, to leave room for their captions
+_STRETCH = 1, 99  # the percentiles of each band that become black and white
+_LOOKED_AT = 16  # pictures
 _CAPTION_LINES, _LETTER = 3, 5  # for each caption; and a letter's usual width
 
 
 def recipe_for(dataset: Dataset, name: str | None, size: int) -> Recipe:
     """By default, the preset that suits its fields."""
-    store = view_of(dataset).fields
+    view = view_of(dataset)
+    store = view.fields
     usual = presets.suiting(store.fields)
     if store.objects and store.objects.keypoints and store.objects.mirrored is None:
         usual = "letterbox"  # which does not flip
-    return presets.named(name or usual, size + -size % grid_of(store.fields), dtype="uint8")
+    size += -size % grid_of(store.fields)
+    steps = presets.named(name or usual, size, dtype="uint8").steps
+    if name is None and _has_huge_pictures(view):
+        steps = (RandomCrop(size, pad_if_needed=True),)
+    return Recipe([*steps, ValueRange(*_STRETCH, percentiles=True)]) if view.bands else Recipe(steps, dtype="uint8")
+
+
+def _has_huge_pictures(view: View) -> bool:
+    sizes = picture_sizes(view.source, view.rows(view.spread(_LOOKED_AT)), view.max_pixels)
+    return bool((sizes.prod(axis=1) > view.max_pixels).any())
+
+
+def _shown(planes: np.ndarray) -> np.ndarray:
+    """As height x width x 3 bytes. Of native pixels: the first three bands, or else the first as grey."""
+    if planes.dtype != np.uint8:
+        planes = np.rint(255 * planes[[0, 1, 2] if len(planes) >= 3 else [0, 0, 0]]).astype(np.uint8)
+    return planes.transpose(1, 2, 0)
 
 
 def narrowed(dataset: Dataset, classes: Sequence[str], keys: Sequence[str]) -> Dataset:
@@ -46,7 +66,7 @@ def narrowed(dataset: Dataset, classes: Sequence[str], keys: Sequence[str]) -> D
 
 
 def preview(dataset: Dataset, recipe: Recipe, count: int, seed: int, backend: str) -> Image.Image:
-    """The first batch of a shuffled epoch. `recipe` must give uint8."""
+    """The first batch of a shuffled epoch. `recipe` must give uint8, or for native pixels values from 0 to 1."""
     options = {"shuffle": True, "seed": seed, "backend": backend, "output": "numpy", "rank": 0, "world_size": 1}
     arrays = [field.name for field in array_fields(view_of(dataset).fields.fields)]
     shown = [name for name in dataset.fields if name not in arrays]
@@ -57,7 +77,7 @@ def preview(dataset: Dataset, recipe: Recipe, count: int, seed: int, backend: st
         fields = {name: values[at] for name, values in batch.fields.items()}
         texts = [labels.text(at)] if labels.exist or not view.fields else []
         captions = [fields[field.name] for field in view.fields.fields if isinstance(field, Captions)]
-        cells.append(_cell(_panels(pixels.transpose(1, 2, 0), view.fields, fields), texts, captions, key))
+        cells.append(_cell(_panels(_shown(pixels), view.fields, fields), texts, captions, key))
     across, down = cells[0].width + _GAP, cells[0].height + _GAP
     panels = round(cells[0].width / max(batch.images.shape[3], _LEAST_SIDE))
     columns = math.ceil(math.sqrt(1.5 * len(cells) / max(panels, 1)))
@@ -73,7 +93,7 @@ def _panels(pixels: np.ndarray, store: FieldStore, fields: dict[str, Any]) -> li
     zoom = -(-_LEAST_SIDE // width)
     arrays = [overlays.with_outlines(pixels, fields)]
     arrays += [overlays.with_mask(pixels, fields[field.name]) for field in store.fields if isinstance(field, Mask)]
-    arrays += [fields[field.name].transpose(1, 2, 0) for field in store.fields if isinstance(field, Pair)]
+    arrays += [_shown(fields[field.name]) for field in store.fields if isinstance(field, Pair)]
     panels = [Image.fromarray(each).resize((width * zoom, height * zoom), Image.Resampling.NEAREST) for each in arrays]
     if store.objects:
         overlays.draw_objects(panels[0], store.objects, fields, zoom)

@@ -37,6 +37,7 @@ from imgpack.dataset.manifest import (
 )
 from imgpack.errors import DamagedError, ImgpackError, listed, warn
 from imgpack.fields import Field, Pair, blob_fields, numbered_classes, parse_fields
+from imgpack.images.rasters import Bands
 from imgpack.options import ANY_SIZE, FORMATS, OpenOptions, PackOptions
 from imgpack.packers.added.files import Written, described_by_table
 from imgpack.packers.compare import checksums
@@ -135,6 +136,7 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
         raise DamagedError(f"{folder}: not all of its data files are as imgpack wrote them. {_SALVAGE}")
     source = RangeSource(str(folder), format, found.index, [], Files(paths))
     source.fields = old.fields if old else parse_fields(list(found.fields))
+    source.bands = old.bands if old else Bands.from_notes(found.bands or {})
     view, shards, surveys = View(source, max_pixels=ANY_SIZE if old else options.max_pixels), [], []
     ends = np.searchsorted(found.index["shard"].to_numpy(), np.arange(len(names) + 1))
     with progress_bar("Indexing", len(found.index), progress) as advance:
@@ -176,7 +178,7 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
     counts = {"rejected": _rejected(folder), "skipped": 0, "rewritten": rewritten, "unusual": unusual}
     warn(f"{folder}: the options that it was packed with are lost, so --append will use the defaults.")
     classes = _classes(folder, found, options) or view.fields.classes
-    recorded = PackOptions().recorded() | dropped.options
+    recorded = PackOptions().recorded() | source.bands.noted() | dropped.options
     additions = _additions(pack, index)
     files |= {name: entry for written in additions for name, entry in written.entries.items()}
     added = [written.added for written in additions]
@@ -200,7 +202,7 @@ def _survey_shard(view: View, rows: np.ndarray, seek: Path | None, advance: Call
     """Its images, and then each field's blobs."""
     found = survey(view, rows, seek, advance)
     for field in blob_fields(view.fields.fields):
-        blobs = View(view.fields.blobs[field.name].source, max_pixels=view.max_pixels)
+        blobs = View(view.fields.blobs[field.name].source, max_pixels=view.max_pixels, new_bands=view.bands)
         if isinstance(field, Pair):
             columns, undecodable, *_ = survey(blobs, rows, seek, lambda count: None)
             found.undecodable.extend(undecodable)

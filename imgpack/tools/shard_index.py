@@ -14,7 +14,7 @@ from imgpack.cluster import connected, on_cluster
 from imgpack.dataset import View
 from imgpack.dataset.index import extras_column, field_column, key_column
 from imgpack.errors import ImgpackError, OptionError, explained, held_warnings
-from imgpack.fields.arrays import NPY_START
+from imgpack.images.decode import NPY_START
 from imgpack.options import OpenOptions, parse_part, warn_of_idle
 from imgpack.parallel import ordered_map
 from imgpack.progress import progress_bar
@@ -27,6 +27,7 @@ from imgpack.readers.formats.scan import key_by_row, longer_list, records
 from imgpack.readers.formats.source import ForeignSource, features_in
 from imgpack.readers.formats.tars import are_class_archives
 from imgpack.readers.formats.webdataset import is_shard
+from imgpack.readers.pixels import with_pixels
 from imgpack.readers.shards.listing import Shards, find_shards, split_pattern, store_at
 from imgpack.readers.shards.saved import DamagedIndexError, Seal, ShardIndex
 from imgpack.storage import is_inside, is_url
@@ -34,7 +35,7 @@ from imgpack.storage.remote.copies import fetch_whole
 from imgpack.storage.remote.place import RemotePlace
 from imgpack.tools.survey import survey
 
-_HEEDED = ("image_key", "label_key", "no_labels", "index_dir", "storage_options", "max_pixels")
+_HEEDED = ("image_key", "label_key", "no_labels", "index_dir", "storage_options", "max_pixels", "pixels")
 _SHARDS_AT_ONCE = 2  # on this machine's disk: one is fetched while the other is examined
 _SEALS_AT_ONCE = 32
 _EMPTY_TAR = 10240  # zeros
@@ -172,6 +173,8 @@ def _described(blank: Seal, copy: Path, shards: Shards, options: OpenOptions) ->
         if source.spool.size:
             return seal, None
         view = View(source, max_pixels=options.max_pixels)
+        if options.is_native and not pictures:
+            (view,) = with_pixels({seal.url: view}, options).values()
         surveyed = survey(view, view.rows(), _seek_path(copy), advance=lambda count: None)
         holds_arrays = view.encoded([0])[0].startswith(NPY_START)
         if pictures and len(surveyed.undecodable) == seal.count and not holds_arrays:

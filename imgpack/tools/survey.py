@@ -12,8 +12,9 @@ from crc32c import crc32c
 
 from imgpack.dataset import Rejection, View
 from imgpack.dataset.index import as_columns
-from imgpack.errors import ImageError
-from imgpack.images import UNKNOWN_FACTS, Buffer, Decoder, Facts, opened, upright_size
+from imgpack.errors import ImageError, MissingExtraError
+from imgpack.images import UNKNOWN_FACTS, Buffer, Decoder, Facts, extension, frame_of, opened, upright_size
+from imgpack.images.decode import NATIVE_KINDS
 from imgpack.images.examine import Examined, examine
 from imgpack.options import ANY_SIZE
 from imgpack.parallel import ordered_map
@@ -59,7 +60,7 @@ def _examine_task(view: View, indices: np.ndarray) -> list[tuple[int, Examined, 
             outcomes.append((crc32c(data), Examined(Facts(*facts[at].tolist())), ""))
             continue
         try:
-            outcomes.append((crc32c(data), examine(data, view.max_pixels), ""))
+            outcomes.append((crc32c(data), examine(data, view.max_pixels, view.bands), ""))
         except ImageError as error:
             outcomes.append((crc32c(data), Examined(_header_facts(data), ordinary=False), str(error)))
     return outcomes
@@ -67,6 +68,9 @@ def _examine_task(view: View, indices: np.ndarray) -> list[tuple[int, Examined, 
 
 def _header_facts(data: Buffer) -> Facts:
     """For an image that was refused. The loader's own pixel limit may let it through, so its size must be right."""
-    with contextlib.suppress(ImageError), opened(data, ANY_SIZE) as image:
-        return Facts(*upright_size(image))
+    with contextlib.suppress(ImageError, MissingExtraError):
+        if extension(data) in ("tiff", *NATIVE_KINDS):
+            return Facts(*frame_of(data, ANY_SIZE).size)
+        with opened(data, ANY_SIZE) as image:
+            return Facts(*upright_size(image))
     return UNKNOWN_FACTS

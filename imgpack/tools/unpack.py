@@ -73,6 +73,8 @@ def write_out(source: Openable, target: str, layout: str | None, options: OpenOp
     # With nothing there, no link can lead outside and no file can be lost.
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise ImgpackError(f"{target}: the target is not an empty folder. Choose a new one.")
+    for view in splits.values() if layout else ():
+        view.check_is_rgb(f"the layout {layout}")
     export = EXPORTS[layout](splits, target) if layout else None
     total, remedy = sum(map(len, splits.values())), "Check its space and permissions, empty it, and unpack again."
     with explained(target, remedy), progress_bar("Unpacking", total, None) as advance:
@@ -108,7 +110,8 @@ def _restore(root: Path, splits: dict[str, View], path: str, result: Unpacked, a
             fields.add(sample, _place(root, folder, sample, f"{split or 'sample'}-{number:09d}", result))
             labels_in_folders &= _label_is_folder(sample, labels.class_name(sample.label))
             advance(1)
-    result.options = fields.finish()
+    noted = next(iter(splits.values())).bands.noted()
+    result.options = fields.finish() | {name: noted[name] for name in ("pixels", "nodata") if name in noted}
     if not labels_in_folders:
         result.notes.append("The folder names do not give the labels and extras, so keep the pack or its label table.")
         return

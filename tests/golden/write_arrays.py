@@ -1,4 +1,4 @@
-"""Writes version 3's packs with arrays: `python -m tests.golden.write_arrays NEW_FOLDER`. They are never written again."""
+"""Writes version 3's packs with arrays, once: `python -m tests.golden.write_arrays NEW_FOLDER`."""
 
 import sys
 from pathlib import Path

@@ -76,4 +76,5 @@ class ReaderOptions:
         if not isinstance(dataset, Dataset):
             dataset = api.open(dataset, labels=self.file_list, annotations=self.annotations_file)
         check_dataset(dataset)
+        view_of(dataset).check_is_rgb("DALI's reader")
         return view_of(dataset)

@@ -175,6 +175,17 @@ def solarize(images: Planar, amounts: Floats, active: Flags) -> None:
 
 
 @kernel
+def gamma(images: Planar, amounts: Floats, active: Flags) -> None:
+    table = empty(np.uint8, (256,))
+    for i in chosen(active):
+        for value in range(256):
+            table[value] = np.uint8(255.999 * (value / 255) ** amounts[i])
+        pixels = flat(image_at(images, i))
+        for k in range(pixels.size):
+            pixels[k] = table[pixels[k]]
+
+
+@kernel
 def lighten(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
         pixels, amount = flat(image_at(images, i)), np.uint8(amounts[i])

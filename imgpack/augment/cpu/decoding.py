@@ -9,7 +9,8 @@ import numpy as np
 from imgpack.augment import ops
 from imgpack.augment.plan import Plan
 from imgpack.augment.rendering import Chunk, LibraryDecoder
-from imgpack.images import Decoder, as_array, turn
+from imgpack.errors import DamagedError, ImageError
+from imgpack.images import Buffer, Decoder, as_array, extension, turn
 from imgpack.images.jpeg.crops import decode_with_libjpeg
 from imgpack.images.placements import Cells, Placements, place
 from imgpack.images.placing import (
@@ -21,9 +22,12 @@ from imgpack.images.placing import (
     with_all_records,
 )
 from imgpack.images.planar import Planar
+from imgpack.images.rasters import LARGE, Region, rgb_raster
 from imgpack.images.regions import share_boxes
 from imgpack.images.resize.filters import Patch, resize_into
 from imgpack.images.scratch import scratch
+
+_SURELY_TILED = 16 * LARGE  # pixels
 
 
 class FirstStage(NamedTuple):
@@ -104,7 +108,8 @@ class Decoding:
         whole = Placements(*map(np.concatenate, zip(*tables, strict=True)))
         facts = self._library.facts
         if all(stage.cells.partners.shape == (len(facts), 1) for stage in self._stages):
-            share_boxes(whole.boxes.reshape(len(tables), -1).T, facts["decoder"] == Decoder.JPEG)
+            decodes_crops = (facts["decoder"] == Decoder.JPEG) | (facts["width"] * facts["height"] > _SURELY_TILED)
+            share_boxes(whole.boxes.reshape(len(tables), -1).T, decodes_crops)
         return whole
 
     def _orders(self, rows: list[np.ndarray]) -> Orders:
@@ -147,6 +152,24 @@ class Decoding:
                 stored_size = turn(width, height, orientation)
                 pixels, patch = decode_with_libjpeg(data, chunk.records.item(source), box, *stored_size)
                 return _LibraryPixels(source, as_array(pixels.data), patch, int(box["scale"]))
+        if decoder == Decoder.PILLOW and (len(data) == 0 or _is_large_tiff(data, width * height, self._library)):
+            return self._decode_part(source, chunk, Region(*box.tolist()[:4]))
         upright = self._library.upright(source, data)
         pixels_or_none = None if upright is None else as_array(upright.data)
         return _LibraryPixels(source, pixels_or_none, Patch(0, 0, width, height, 3 * width, 0), is_upright=True)
+
+    def _decode_part(self, source: int, chunk: Chunk, region: Region) -> _LibraryPixels:
+        patch = Patch(region.left, region.top, *region.size, 3 * region.size[0], 0)
+        try:
+            raster = chunk.raster(source, rgb_raster)
+            if raster.size != self._library.facts_of(source)[:2]:
+                raise ImageError("its size is not the one that its header or the index gives")
+            pixels = np.ascontiguousarray(raster.read(region).transpose(1, 2, 0))
+        except (ImageError, DamagedError) as error:
+            self._library.failures[source] = error
+            return _LibraryPixels(source, None, patch)
+        return _LibraryPixels(source, as_array(pixels.data), patch)
+
+
+def _is_large_tiff(data: Buffer, pixels: int, library: LibraryDecoder) -> bool:
+    return pixels > min(LARGE - 1, library.options.max_pixels) and extension(data) == "tiff"

@@ -8,7 +8,7 @@ import numpy as np
 from imgpack.augment import noise, ops
 from imgpack.augment.cpu import colour, spatial, warp
 from imgpack.augment.cpu.blurring import blur
-from imgpack.augment.plan import UnfitImage
+from imgpack.augment.ops import UnfitImage
 from imgpack.images.placements import Cells
 from imgpack.images.planar import Planar
 from imgpack.images.regions import CONSTANT, PADDING_MODES
@@ -101,11 +101,7 @@ def _call(op: ops.Call, on: Operands) -> None:
     for at in np.flatnonzero(on.active).tolist():
         row, image = int(on.rows[at]), on.images.image(at)
         given = np.dstack(list(image))
-        generator = [np.random.default_rng(int(op.seeds[row]))] if op.takes_generator else []
-        try:
-            result = np.asarray(op.function(given, *generator))
-        except Exception as error:
-            raise UnfitImage(row, f"the recipe's function raised {error!r}") from error
+        result = op.result_for(given, row)
         if result.shape != given.shape or result.dtype != np.uint8:
             cause = f"the recipe's function returned {result.dtype} {result.shape}; it must return uint8 {given.shape}"
             raise UnfitImage(row, cause)
@@ -120,6 +116,7 @@ RUNNERS: dict[type[ops.Op], _OpRunner] = {
     ops.Affine: _OpRunner(_affine, spatial.affine),
     ops.Warp: _OpRunner(_warp, warp.warp),
     ops.Mixture: _OpRunner(_mixture, colour.mix),
+    ops.Gamma: _adjusting(colour.gamma),
     ops.Lighten: _adjusting(colour.lighten),
     ops.Brightness: _adjusting(colour.brightness),
     ops.Contrast: _adjusting(colour.contrast),

@@ -196,6 +196,10 @@ def _solarize(images: Node, op: Op, given: Given) -> Node:
     return _bytes(images + (images >= given["amount"]) * (255.0 - 2.0 * images))
 
 
+def _gamma(images: Node, op: Op, given: Given) -> Node:
+    return _bytes(255.999 * math.fpow(images / 255.0, given["amount"]) - _TRUNCATE)
+
+
 def _lighten(images: Node, op: Op, given: Given) -> Node:
     return _bytes(images + (images < 128) * given["amount"])
 
@@ -260,6 +264,7 @@ OPERATORS: dict[type[Op], tuple[Callable[[Node, Any, Given], Node], Callable[[An
     ops.Warp: (_warp, _warp_inputs),
     ops.Mixture: (_mixture, _mixture_inputs),
     ops.Grey: (_grey, lambda *_: {}),
+    ops.Gamma: (_gamma, _amounts),
     ops.Lighten: (_lighten, _amounts),
     ops.Tiles: (_tiles, _tiles_inputs),
     ops.Overlay: (_overlay, _overlay_inputs),

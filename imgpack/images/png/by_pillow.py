@@ -9,6 +9,7 @@ from imgpack.images.stored_png import SIGNATURE
 
 _COMPRESSED_NOTES = (b"zTXt", b"iTXt", b"iCCP")  # Pillow refuses the picture if one inflates to over 1 MB
 _BIT_DEPTH_AT = 24
+_GREY_WITH_ALPHA = 4  # as its type of colour, which follows
 _FRAMING = 12  # bytes around a chunk's data: length, type and checksum
 
 
@@ -31,6 +32,10 @@ def bit_depth(data: bytes | memoryview) -> int:
 
 def has_16_bits(data: bytes | memoryview) -> bool:
     return bit_depth(data) == 16
+
+
+def is_grey_with_alpha(data: bytes | memoryview) -> bool:
+    return data[_BIT_DEPTH_AT + 1] == _GREY_WITH_ALPHA
 
 
 def all_16_bits(data: bytes | memoryview, image: Image.Image) -> np.ndarray:

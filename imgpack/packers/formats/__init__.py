@@ -33,6 +33,7 @@ class ShardInfo(NamedTuple):
     most: int  # samples planned; some may be rejected
     first: int  # samples planned for the shards before it
     fields: Sequence[Field]
+    is_native: bool = False  # its pictures may be of any depth and bands
 
 
 class IndexedSample(NamedTuple):

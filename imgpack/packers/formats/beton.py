@@ -20,7 +20,7 @@ from imgpack.fields import (
     array_fields,
     blob_fields,
 )
-from imgpack.images import Decoder
+from imgpack.images import Decoder, Facts
 from imgpack.layouts import beton
 from imgpack.layouts.meta import class_list, parse_class_list, to_json
 from imgpack.packers.formats import (
@@ -45,8 +45,10 @@ def _array_arguments(element: np.dtype, shape: Sequence[Any]) -> bytes:
     return np.array((sides, len(described)), beton.ARRAY_ARGUMENTS).tobytes() + described
 
 
-def _descriptors(shard: ShardInfo | StoredShard, meta_offset: int, meta_size: int) -> np.ndarray:
-    fields, labels = _kinds(shard), shard.labels
+def _descriptors(
+    shard: ShardInfo | StoredShard, fields: dict[str, int], meta_offset: int, meta_size: int
+) -> np.ndarray:
+    labels = shard.labels
     arguments = {"image": np.array((beton.META_MAGIC, meta_offset, meta_size), beton.META_ARGUMENTS).tobytes()}
     if fields.get("label") == beton.ARRAY:
         arguments["label"] = _array_arguments(labels.values.dtype, [labels.width])
@@ -59,8 +61,10 @@ def _descriptors(shard: ShardInfo | StoredShard, meta_offset: int, meta_size: in
     return np.array(rows, beton.DESCRIPTOR)
 
 
-def _kinds(shard: ShardInfo | StoredShard) -> dict[str, int]:
-    kinds = {"image": beton.IMAGE} | ({"label": _LABEL_TYPES[type(shard.labels)]} if shard.labels.exist else {})
+def _kinds(shard: ShardInfo | StoredShard, is_native: bool) -> dict[str, int]:
+    """FFCV's image field is 8-bit RGB, so native pictures are files in a bytes field."""
+    kinds = {"image": beton.BYTES if is_native else beton.IMAGE}
+    kinds |= {"label": _LABEL_TYPES[type(shard.labels)]} if shard.labels.exist else {}
     return kinds | {field.name: _kind(field) for field in shard.fields}
 
 
@@ -69,6 +73,12 @@ def _kind(field: Field) -> int:
     if isinstance(field, Array) and not field.varies:
         return beton.ARRAY
     return beton.BYTES if isinstance(field, BlobField) and not field.is_json else beton.JSON
+
+
+def _image_entry(kind: int, facts: Facts, offset: int, size: int) -> tuple[int, ...]:
+    if kind == beton.BYTES:
+        return offset, size
+    return beton.RAW_MODE if facts.decoder == Decoder.RAW else beton.JPEG_MODE, facts.width, facts.height, offset
 
 
 def _field_data(sample: PackedSample, field: Field, kind: int) -> tuple[bytes, int]:
@@ -81,7 +91,7 @@ def _field_data(sample: PackedSample, field: Field, kind: int) -> tuple[bytes, i
 
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
-    fields, names = _kinds(shard), [field.name for field in shard.fields]
+    fields, names = _kinds(shard, shard.is_native), [field.name for field in shard.fields]
     in_blob = fields.get("label") == beton.ARRAY
     rows = np.zeros(shard.most, beton.row_type(fields))
     table = np.zeros((shard.most, 1 + in_blob + len(names)), beton.ALLOCATION)
@@ -102,8 +112,7 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
             if start % page + size > page:
                 start += -start % page
             at += file.write(bytes(start - at)) + file.write(vector) + file.write(sample.data)
-            mode = beton.RAW_MODE if sample.facts.decoder == Decoder.RAW else beton.JPEG_MODE
-            rows["image"][count] = (mode, sample.facts.width, sample.facts.height, start + len(vector))
+            rows["image"][count] = _image_entry(fields["image"], sample.facts, start + len(vector), len(sample.data))
             table[count, 0] = (count, start + len(vector), len(sample.data))
             offsets.append(start + len(vector))
             if in_blob:
@@ -124,17 +133,18 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
         file.write(table[:count].tobytes())
         file.seek(0)
         file.write(np.array((beton.VERSION, len(fields), page, count, at + meta_size), beton.HEADER).tobytes())
-        file.write(_descriptors(shard, at, meta_size).tobytes())
+        file.write(_descriptors(shard, fields, at, meta_size).tobytes())
         file.write(rows[:count].view(np.uint8).data)
     return offsets
 
 
 def read_back(shard: StoredShard) -> Iterator[bytes]:
-    file, kinds = shard.file, _kinds(shard)
+    file = shard.file
     expect(beton.is_header(file.read(0, beton.HEADER.itemsize)), "header")
     contents = beton.parse(file.read, file.size)
+    kinds = _kinds(shard, is_native=contents.kinds.get("image") == beton.BYTES)
     _, meta_offset, meta_size = np.frombuffer(contents.arguments["image"], beton.META_ARGUMENTS, 1)[0].tolist()
-    descriptors = _descriptors(shard, meta_offset, meta_size).tobytes()
+    descriptors = _descriptors(shard, kinds, meta_offset, meta_size).tobytes()
     expect(file.read(beton.HEADER.itemsize, len(descriptors)) == descriptors, "list of fields")
     classes, *lines = file.read(meta_offset, meta_size).splitlines()
     parse_class_list(classes)
@@ -151,8 +161,7 @@ def _checked_row(
 ) -> list[tuple[int, int]]:
     """Returns the offset and size of all that the row points to."""
     read, spans, blobs = shard.file.read, sample.spans[:1], iter(sample.spans[1:])
-    mode = beton.RAW_MODE if sample.facts.decoder == Decoder.RAW else beton.JPEG_MODE
-    expect(row["image"] == (mode, sample.facts.width, sample.facts.height, spans[0][0]), "image entry", sample.key)
+    expect(row["image"] == _image_entry(kinds["image"], sample.facts, *spans[0]), "image entry", sample.key)
     if kinds.get("label") == beton.ARRAY:
         spans.append((row["label"], sample.label.nbytes))
         expect(read(*spans[-1]) == sample.label.tobytes(), "label", sample.key)

@@ -96,9 +96,10 @@ def _field_columns(fields: Sequence[Field]) -> dict[str, tuple[str, _NativeColum
     return columns
 
 
-def _schema(labels: Labels, others: dict[str, tuple[str, _NativeColumn]]) -> pa.Schema:
+def _schema(labels: Labels, others: dict[str, tuple[str, _NativeColumn]], is_native: bool = False) -> pa.Schema:
+    """`datasets` decodes with Pillow, so it is to hand over native pictures as bytes."""
     columns = {"image": _IMAGE}
-    features: dict[str, Any] = {"image": {"_type": "Image"}}
+    features: dict[str, Any] = {"image": {"_type": "Image"} | ({"decode": False} if is_native else {})}
     if labels.exist:
         columns["label"] = labels.to_arrow().type
         if labels.class_numbers is not None and labels.classes:
@@ -126,7 +127,7 @@ def _groups(samples: Iterable[PackedSample]) -> Iterator[list[PackedSample]]:
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
     others = _field_columns(shard.fields)
-    schema = _schema(shard.labels, others)
+    schema = _schema(shard.labels, others, shard.is_native)
     listed = list(filter(_is_listed, array_fields(shard.fields)))
     settings: dict[str, Any] = {"compression": "none", "use_dictionary": False, "write_statistics": False}
     with pq.ParquetWriter(path, schema, data_page_size=_ONE_PAGE if listed else None, **settings) as writer:

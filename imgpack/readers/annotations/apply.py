@@ -15,7 +15,7 @@ from imgpack.readers.annotations.drawings import Drawings
 from imgpack.readers.annotations.fitting import object_stores
 from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.unlisted import warn_of_unlisted
-from imgpack.readers.folders.names import IMAGE_SUFFIXES
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, PICTURE_SUFFIXES
 from imgpack.readers.remedies import few_of
 
 Stores = dict[str, FieldStore]  # by part
@@ -27,9 +27,10 @@ class Annotating:
         self._options = options
         self.has_tables = False  # among what `apply` has read
         self.has_class_cells = False  # objects' classes in a table or in a field of another tool's files
+        suffixes = _SUFFIXES | ({"pairs": PICTURE_SUFFIXES} if options.is_native else {})
         given = {option: list(options.named(option).values()) for option in _SUFFIXES}
         self._folders = {
-            (option, where): Companions(where, tree, _SUFFIXES[option])
+            (option, where): Companions(where, tree, suffixes[option])
             for option, places in given.items()
             for where in places
             if (tree := tree_at(where, options))

@@ -13,8 +13,10 @@ from imgpack.fields import Mask, class_masks
 from imgpack.fields.mask_changes import IGNORED, CountFromZero, MaskChange, Threshold
 from imgpack.images import extension
 from imgpack.images.numbers import BRIGHTEST, COLOURS, Numbers, read_numbers
+from imgpack.images.rasters import large_numbers
 from imgpack.options import FIELD_NAMES, OpenOptions, flag_of
 from imgpack.readers.annotations.colours import read_colours
+from imgpack.storage.parts import HeldFile
 
 _TELLING = 9  # masks that show something, which are enough to tell what a field is like
 _MOST_CLASS_COLOURS = 256  # a file with more is a photograph
@@ -54,7 +56,8 @@ def _looked_at(files: Iterable[bytes], max_pixels: int) -> tuple[list[Numbers], 
     for data in files:
         has_jpegs |= extension(data) == "jpg"
         with contextlib.suppress(ImageError):
-            numbers = read_numbers(data, max_pixels)
+            large = large_numbers(HeldFile(data), max_pixels)
+            numbers = Numbers(large.glimpses()[0], large.palette) if large else read_numbers(data, max_pixels)
             tells = numbers.alpha is None or numbers.is_matte or not numbers.is_blank
             telling += tells
             if tells or len(found) < _TELLING:

@@ -41,7 +41,7 @@ class AnnotationFiles(NamedTuple):
 def stem_of(path: str) -> str:
     """Of an image, or of a file that is named after one: `a.jpg`, `a.txt` and `a.jpg.json` have the same."""
     stem = posixpath.splitext(path.replace("\\", "/").rpartition("/")[2])[0]
-    return posixpath.splitext(stem)[0] if names.suffix(stem) in names.IMAGE_SUFFIXES else stem
+    return posixpath.splitext(stem)[0] if names.suffix(stem) in names.PICTURE_SUFFIXES else stem
 
 
 def common_folder(keys: Iterable[str]) -> str:
@@ -132,7 +132,7 @@ class SkippedFiles:
     @staticmethod
     def _stem_named(cell: str) -> str:
         cell = cell.strip()
-        return stem_of(cell if names.suffix(cell) in names.IMAGE_SUFFIXES else cell + ".")
+        return stem_of(cell if names.suffix(cell) in names.PICTURE_SUFFIXES else cell + ".")
 
     @functools.cached_property
     def _folders_by_stem(self) -> dict[str, list[str]]:

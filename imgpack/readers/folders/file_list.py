@@ -10,7 +10,7 @@ import numpy as np
 from imgpack.dataset import Rejection, View
 from imgpack.errors import OptionError
 from imgpack.fields import ClassLabels, FlagLabels, Labels, labels_of, numbered_classes
-from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
+from imgpack.readers.folders.names import PICTURE_SUFFIXES, suffix
 from imgpack.readers.folders.patterns import SelectedFiles
 
 
@@ -38,7 +38,8 @@ class FileList(SelectedFiles):
 def is_file_list(sources: Sequence[Any]) -> bool:
     def is_image(source: Any) -> bool:
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
-        is_named = suffix(os.path.basename(path)) in IMAGE_SUFFIXES and "://" not in path and "*" not in path
+        is_named = suffix(os.path.basename(path)) in PICTURE_SUFFIXES and "://" not in path and "*" not in path
+        is_named = is_named and not ("{" in path and not os.path.exists(path))  # which may stack bands
         return is_named and not os.path.isdir(path)
 
     return all(map(is_image, sources))

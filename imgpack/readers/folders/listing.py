@@ -13,14 +13,24 @@ from imgpack.dataset.index import decode_key, key_column, make_index
 from imgpack.errors import DamagedError, warn
 from imgpack.fields import ClassLabels, Labels, NoLabels
 from imgpack.images import Buffer, extension, not_an_image
-from imgpack.options import PathLike
-from imgpack.readers.folders.names import IMAGE_SUFFIXES, NEVER_IMAGES, SPLITS, is_system_file, is_system_folder, suffix
+from imgpack.options import OpenOptions, PathLike, most_bytes
+from imgpack.readers.folders.names import (
+    IMAGE_SUFFIXES,
+    NEVER_IMAGES,
+    PICTURE_SUFFIXES,
+    SPLITS,
+    is_system_file,
+    is_system_folder,
+    suffix,
+)
 from imgpack.readers.folders.tree import LOOP, REPEAT, Entry, Tree
 from imgpack.readers.saved import Slot, stamp
 from imgpack.signatures import TELLING_BYTES
 from imgpack.storage import RowReader
+from imgpack.storage.parts import FilePlace
 
 SNIFFED_FROM = 16 << 20  # a larger file must look like an image before it is read whole
+_TIFF_SUFFIXES = ("tif", "tiff", "svs")
 _OUTSIDE = "../"  # starts the key of a skipped file that lies beside a listing's folder
 _HIDDEN, _UNREADABLE = "hidden or system files", "other entries that cannot be read"
 _LINKS = {LOOP: "link loops", REPEAT: "links to folders that are read already"}
@@ -33,6 +43,7 @@ class TreeSource(Source):
     def __init__(self, tree: Tree, prefix: str, index: pa.Table, classes: list[str]) -> None:
         super().__init__(f"{tree.path}/{prefix}".rstrip("/"), tree.format, index, classes)
         self.tree, self.prefix, self.is_remote = tree, prefix, tree.is_remote
+        self.makes_files = tree.makes_files
         self.slot: Slot | None = None
 
     def stamp(self) -> str:
@@ -53,6 +64,12 @@ class TreeSource(Source):
 
     def start_of(self, row: int, size: int) -> bytes:
         return self.tree.read_file(self.prefix + self.keys(np.array([row]))[0], size)
+
+    def place_of(self, row: int) -> FilePlace | None:
+        rows = np.array([row])
+        (key,) = self.keys(rows)
+        file = self.tree.file(self.prefix + key) if suffix(key) in _TIFF_SUFFIXES else None
+        return FilePlace(file, 0, 0, int(self.values("size", rows)[0])) if file else None
 
     def new_reader(self, checksums: np.ndarray | None) -> RowReader | None:
         return self.tree.row_reader(self.prefix, self.index.select(["key", "size"]), checksums)
@@ -118,17 +135,21 @@ class Listing:
         self.skipped += [(_OUTSIDE + key, kind) for key, kind in whole.skipped if key.partition("/")[0] not in parts]
 
 
-def _has_image_content(tree: Tree, entry: Entry) -> bool:
+def _has_image_content(tree: Tree, entry: Entry, is_native: bool) -> bool:
     if entry.problem or entry.size == 0 or suffix(entry.key) in NEVER_IMAGES:
         return False
     try:
-        return extension(tree.head(entry.key)) in ("jpg", "png", "gif", "heic", "avif")  # the rest have weak signatures
+        kind = extension(tree.head(entry.key))
     except DamagedError:
         return False
+    if kind == "dcm":
+        return is_native and entry.key.rpartition("/")[2] != "DICOMDIR"
+    return kind in ("jpg", "png", "gif", "heic", "avif")  # the rest have weak signatures
 
 
-def is_image_file(tree: Tree, entry: Entry) -> bool:
-    return suffix(entry.key) in IMAGE_SUFFIXES or _has_image_content(tree, entry)
+def is_image_file(tree: Tree, entry: Entry, is_native: bool = False) -> bool:
+    suffixes = PICTURE_SUFFIXES if is_native else IMAGE_SUFFIXES
+    return suffix(entry.key) in suffixes or _has_image_content(tree, entry, is_native)
 
 
 def outsize_problem(size: int, most: int, read_start: Callable[[int], bytes]) -> str:
@@ -137,10 +158,14 @@ def outsize_problem(size: int, most: int, read_start: Callable[[int], bytes]) ->
         return ""
     if extension(head := read_start(TELLING_BYTES)) == "bin":
         return not_an_image(head)
-    return f"its {size:,} bytes exceed the limit of {most:,} (raise --max-pixels)" if size > most else ""
+    return too_many_bytes(size, most) if size > most and extension(head) != "tiff" else ""  # which is read in parts
 
 
-def list_tree(tree: Tree, most_bytes: int, claimed: Collection[str] = ()) -> Listing:
+def too_many_bytes(size: int, most: int) -> str:
+    return f"its {size:,} bytes exceed the limit of {most:,} (raise --max-pixels)"
+
+
+def list_tree(tree: Tree, options: OpenOptions, claimed: Collection[str] = ()) -> Listing:
     """`claimed` are the paths of files that are read as something else, such as masks."""
     listing, in_system_folder = Listing(tree), {"": False}
     emptied: set[str] = set()
@@ -162,8 +187,9 @@ def list_tree(tree: Tree, most_bytes: int, claimed: Collection[str] = ()) -> Lis
             listing.skipped.append((entry.key, _HIDDEN))
         elif entry.problem in _LINKS:
             listing.skipped.append((entry.key, _LINKS[entry.problem]))
-        elif is_image_file(tree, entry) or (entry.problem and not suffix(name)):
-            listing.images.append(_sniffed(tree, entry, most_bytes) if entry.size >= SNIFFED_FROM else entry)
+        elif is_image_file(tree, entry, options.is_native) or (entry.problem and not suffix(name)):
+            is_sniffed = entry.size >= SNIFFED_FROM and not tree.makes_files
+            listing.images.append(_sniffed(tree, entry, most_bytes(options.max_pixels)) if is_sniffed else entry)
         elif entry.problem:
             listing.skipped.append((entry.key, _UNREADABLE))
         else:
@@ -175,9 +201,9 @@ def list_tree(tree: Tree, most_bytes: int, claimed: Collection[str] = ()) -> Lis
     return _unwrapped(listing) if tree.format in ("zip", "tar") else listing
 
 
-def _sniffed(tree: Tree, entry: Entry, most_bytes: int) -> Entry:
+def _sniffed(tree: Tree, entry: Entry, most: int) -> Entry:
     try:
-        problem = entry.problem or outsize_problem(entry.size, most_bytes, lambda size: tree.read_file(entry.key, size))
+        problem = entry.problem or outsize_problem(entry.size, most, lambda size: tree.read_file(entry.key, size))
     except DamagedError as error:
         problem = str(error).rstrip(".")
     return entry._replace(problem=problem)

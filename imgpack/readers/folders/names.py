@@ -5,8 +5,10 @@ import re
 
 SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 HEIF_SUFFIXES = ("heic", "heif", "hif")
-_USUAL_SUFFIXES = "jpg jpeg jpe jfif mpo png apng webp bmp gif tif tiff ppm pgm pbm pnm jp2 j2k avif"
+_USUAL_SUFFIXES = "jpg jpeg jpe jfif mpo png apng webp bmp gif tif tiff svs ppm pgm pbm pnm jp2 j2k avif"
 IMAGE_SUFFIXES = frozenset((*HEIF_SUFFIXES, *_USUAL_SUFFIXES.split()))
+NATIVE_SUFFIXES = frozenset(("dcm", "dicom", "npy"))  # which are images only with pixels="native"
+PICTURE_SUFFIXES = IMAGE_SUFFIXES | NATIVE_SUFFIXES
 TEXT_SUFFIXES = frozenset(("txt", "csv", "tsv", "json", "jsonl", "xml", "md", "yaml", "yml", "py", "cls"))
 NEVER_IMAGES = TEXT_SUFFIXES | {"mat", "npy"}
 _SYSTEM_FILES = frozenset((".ds_store", "thumbs.db", "desktop.ini"))

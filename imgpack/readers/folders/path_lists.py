@@ -8,7 +8,7 @@ import numpy as np
 
 from imgpack.dataset import View
 from imgpack.errors import counted, listed, warn
-from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
+from imgpack.readers.folders.names import PICTURE_SUFFIXES, suffix
 from imgpack.readers.folders.patterns import SelectedFiles
 from imgpack.readers.labels.text import read_start, read_text
 from imgpack.readers.remedies import spread
@@ -39,7 +39,7 @@ class ListedFiles(SelectedFiles):
 def is_path_list(path: str, encoding: str | None) -> bool:
     start = read_start(path, _START_BYTES, encoding)
     lines = list(filter(None, map(str.strip, start.split("\n"))))
-    return "\0" not in start and 2 * sum(suffix(line) in IMAGE_SUFFIXES for line in lines) > len(lines)
+    return "\0" not in start and 2 * sum(suffix(line) in PICTURE_SUFFIXES for line in lines) > len(lines)
 
 
 def listed_paths(file: str, encoding: str | None, root: str | None = None) -> list[str]:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from imgpack.errors import DamagedError
-from imgpack.readers.folders.names import IMAGE_SUFFIXES, NEVER_IMAGES, suffix
+from imgpack.readers.folders.names import NEVER_IMAGES, PICTURE_SUFFIXES, suffix
 from imgpack.readers.folders.patterns import expression_of
 from imgpack.readers.folders.tree import Entry, Tree
+from imgpack.storage.remote.place import RemoteFiles
 from imgpack.storage.remote.store import Info, Store
 
 
@@ -16,7 +17,7 @@ class RemoteTree(Tree):
     def __init__(self, store: Store, listing: dict[str, Info]) -> None:
         self.store, self.listing, self.path = store, listing, store.url
         # Their first bytes tell whether these are images, and asking one at a time would take long.
-        telling = IMAGE_SUFFIXES | NEVER_IMAGES
+        telling = PICTURE_SUFFIXES | NEVER_IMAGES
         unsure = [key for key, info in listing.items() if info.size and suffix(key) not in telling]
         self._heads = dict(zip(unsure, store.map(super().head, unsure), strict=True))
 
@@ -36,6 +37,9 @@ class RemoteTree(Tree):
 
     def read(self, keys: list[str]) -> list[bytes]:
         return self.store.map(self.read_file, keys)
+
+    def file(self, key: str) -> RemoteFiles:
+        return RemoteFiles(self.store, [key])
 
     def head(self, key: str) -> bytes:
         return self._heads.get(key) or super().head(key)

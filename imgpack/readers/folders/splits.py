@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from imgpack.dataset.manifest import SPLIT_NAMES, WHOLE
 from imgpack.errors import ImgpackError, warn
-from imgpack.options import OpenOptions, most_bytes
+from imgpack.options import OpenOptions
 from imgpack.readers.folders import misfits
 from imgpack.readers.folders.hints import Hints, mask_patterns
 from imgpack.readers.folders.leftovers import check_leftovers
@@ -19,7 +19,7 @@ def list_splits(
     tree: Tree, options: OpenOptions, known: Collection[str], claimed: Collection[str], trials: Trials
 ) -> dict[str, Listing]:
     """Its splits, or all of it under WHOLE. `known` names are classes for sure."""
-    whole = list_tree(tree, most_bytes(options.max_pixels), claimed)
+    whole = list_tree(tree, options, claimed)
     if not whole.images and any(path.startswith(tree.path) and suffix(path) in IMAGE_SUFFIXES for path in claimed):
         raise _all_taken(tree, options, claimed)
     check_leftovers(whole)

@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from imgpack.dataset.index import binary_parts, numbers_of
 from imgpack.errors import DamagedError, StorageError
+from imgpack.images.decode import TELLING_HEAD
 from imgpack.kernels.ranges import Paths
 from imgpack.options import PathLike
 from imgpack.readers.folders.names import SPLITS, is_system_folder
-from imgpack.storage import read_failure
+from imgpack.storage import Files, read_failure
 from imgpack.storage.chunks import LooseFileReader, RowReader
 
 
@@ -27,7 +28,6 @@ class Entry(NamedTuple):
     is_link: bool = False  # to a folder
 
 
-HEAD = 32  # bytes that tell an image's format
 LOOP, REPEAT = "a link to a folder that holds it", "a link to a folder that is listed already"
 
 
@@ -39,6 +39,7 @@ class Tree(ABC):
     path: str
     reached: Sequence[str] = ()  # as a Source's
     selection = ""  # the pattern or the list that chose its files, if it is not all of its folder
+    makes_files = False  # as a Source's
     index_dir: PathLike | None = None  # where a local tree's index may have been saved
 
     @abstractmethod
@@ -53,7 +54,11 @@ class Tree(ABC):
         return [self.read_file(key) for key in keys]
 
     def head(self, key: str) -> bytes:
-        return self.read_file(key, HEAD)
+        return self.read_file(key, TELLING_HEAD)
+
+    def file(self, key: str) -> Files | None:
+        """A list of just that one, if any part of it can be read."""
+        return None
 
     def files_behind(self, keys: Iterable[str]) -> Iterable[str]:
         """The local files that change when these entries do."""
@@ -106,6 +111,9 @@ class LocalTree(Tree):
                     raise DamagedError(f"{path}: {error.strerror}. Make the folder readable.") from error
             if prefix:
                 yield Entry(prefix[:-1], is_folder=True, is_link=is_link)
+
+    def file(self, key: str) -> Files:
+        return Files([f"{self.path}/{key}"])
 
     def files_behind(self, keys: Iterable[str]) -> Iterable[str]:
         return (f"{self.path}/{key}" for key in keys)

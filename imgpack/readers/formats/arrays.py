@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from imgpack.readers.formats.records import PLANAR, Shape, pixel_shape
+from imgpack.images.rasters.arrays import planes_of_array
+from imgpack.readers.formats.records import PLANAR, Shape, native_file, pixel_shape
 
 
 class Pixels(NamedTuple):
     shape: Shape
     is_one_image: bool  # else its first axis counts them
     is_transposed: bool = False  # MATLAB stores an image column by column
+    is_native: bool = False  # then each image is stored as a TIFF, and the shape does not count
 
 
 def is_matlabs(item: h5py.Dataset) -> bool:
@@ -30,6 +32,15 @@ def pixels_in(item: h5py.Dataset, describes_one: bool) -> Pixels | None:
     return Pixels(each, False, is_matlabs(item)) if each else None
 
 
+def native_pixels_in(item: h5py.Dataset, describes_one: bool) -> Pixels | None:
+    """As `pixels_in`, for any numbers and any bands."""
+    is_one_image = describes_one and item.ndim in (2, 3)
+    sides = item.shape if is_one_image else item.shape[1:]
+    if item.dtype.kind not in "iuf" or len(sides) not in (2, 3) or sorted(sides)[-2] < 2:
+        return None
+    return Pixels(Shape(0, 0, 0), is_one_image, is_matlabs(item), is_native=True)
+
+
 def _matlab_shape(sides: tuple[int, ...]) -> Shape | None:
     """Its height x width x channels, which HDF5 sees in reverse."""
     shape = pixel_shape(sides[::-1])
@@ -37,7 +48,8 @@ def _matlab_shape(sides: tuple[int, ...]) -> Shape | None:
 
 
 def upright_bytes(values: np.ndarray, pixels: Pixels) -> bytes:
-    return (values.swapaxes(-1, -2) if pixels.is_transposed else values).tobytes()
+    values = values.swapaxes(-1, -2) if pixels.is_transposed else values
+    return native_file(planes_of_array(values, pixels.is_transposed)) if pixels.is_native else values.tobytes()
 
 
 def per_sample(item: h5py.Dataset, count: int) -> tuple[int, ...] | None:

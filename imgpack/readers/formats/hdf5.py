@@ -39,7 +39,8 @@ def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Fou
         return
     describes_one = any(item.size == 1 and records.is_like_label(name) for name, item in found.items())
     describes_one |= any(np.size(value) == 1 and name in _LABEL_ATTRIBUTES for name, value in root.attrs.items())
-    pixels = {name: arrays.pixels_in(item, describes_one) for name, item in found.items()}
+    pixels_in = arrays.native_pixels_in if options.is_native and "imgpack" not in found else arrays.pixels_in
+    pixels = {name: pixels_in(item, describes_one) for name, item in found.items()}
     images = [name for name in found if pixels[name] or _holds_encoded(found, name)]
     image = _image_field(file.path, options, found, images)
     count, stored = _stored(file, found, image, pixels[image])
@@ -118,6 +119,7 @@ def _image_field(path: str, options: OpenOptions, found: dict[str, Any], images:
         needed = "In a MATLAB file, images must be a uint8 array of height x width x channels x N"
     else:
         needed = "Images must be encoded, or uint8 of N x height x width, with channels first, last or absent"
+    needed += ". Other types and bands need --pixels native"
     remedy = "If it holds other files' labels, name those files alone, and give the labels as a table."
     raise ImgpackError(f"{path}: no field holds images ({held or 'it has no arrays'}). {needed}. {remedy}")
 
@@ -131,7 +133,8 @@ def _stored(
         return 1, iter([arrays.upright_bytes(item[()], pixels)])
     if item.ndim == 0:
         return 1, iter([bytes(item[()])])
-    if pixels and pixels.is_transposed:
+    if pixels and (pixels.is_transposed or pixels.is_native):
+        _row_offsets(item, item.dtype.itemsize * math.prod(item.shape[1:]))  # which checks that all were written
         return len(item), (arrays.upright_bytes(values, pixels) for values in item)
     may_be_channels = pixels and item.ndim == 3 and len(item) in (3, 4)
     if may_be_channels and not any(arrays.per_sample(other, len(item)) for other in found.values()):

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from imgpack.errors import ImageError, ImgpackError, listed
 from imgpack.fields.arrays import TypedValues
 from imgpack.images import extension
+from imgpack.images.decode import NATIVE_KINDS
+from imgpack.images.rasters import WholeRaster, as_tiff
 from imgpack.layouts.meta import Meta, parse_class_list
 from imgpack.options import OpenOptions
 
@@ -131,12 +133,17 @@ def array_record(values: Any) -> Record:
     return Record(None, b"")
 
 
+def native_file(planes: Any) -> bytes:
+    """Of a picture that is stored as bare values: bands x height x width."""
+    return as_tiff(WholeRaster.of(planes), compression=None)
+
+
 def is_image(head: bytes) -> bool:
     """By signature. Those of BMP, TIFF and PPM are short enough to open a word, so they must not be in one."""
     kind = extension(head)
     if kind == "ppm":
         return re.match(rb"P[1-6]\s", head) is not None
-    return kind != "bin" and (kind not in ("bmp", "tiff") or b"\0" in head[:10])
+    return kind not in ("bin", *NATIVE_KINDS) and (kind not in ("bmp", "tiff") or b"\0" in head[:10])
 
 
 def pixel_shape(sides: tuple[int, ...]) -> Shape | None:

@@ -48,13 +48,14 @@ class Scanned:
     left_out: Sequence[str] = ()  # fields that the samples do not carry
     fields: Sequence[dict[str, Any]] = ()  # a pack's own, as its manifest describes them
     stored_crcs: Sequence[int | None] = ()  # of each sample's fields, as in `FieldNotes`
+    bands: dict[str, Any] | None = None  # a pack's own, as `Bands.noted` gives them
 
 
 def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Spool) -> Scanned:
     keys, extras = Spill(pa.large_binary()), Spill(pa.large_string())
     labels, noted, names = [], array("q"), dict[int, str]()
     listed: Classes | None = None
-    own = OwnFields()
+    own, bands = OwnFields(), None
     spool_shard, image_field, label_field, left_out = len(files), "", "", set[str]()
     for number, given in enumerate(files):
         file, first = given.unpacked(spool), len(keys)
@@ -77,6 +78,7 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
             noted.extend((record.meta.position, *(record.meta.source or (0, 0))) if record.meta else (-1, 0, 0))
             noted.extend((record.meta and record.meta.original_size) or (0, 0))
             keys.append(encode_key(record.key or key_by_row(file.path, len(keys) - first)))
+            bands = bands or (record.meta and record.meta.bands)
             labels.append(record.label)
             extras.append(extras_json(record.extras))
             note_class_name(file.path, names, record.label, record.class_name)
@@ -99,7 +101,8 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
         key_column = distinct_keys(key_column)
     index = make_index(key_column, found, extras.finish(), **columns, **own.columns(path, len(keys)))
     named = image_field, label_field, sorted(left_out - set(options.field_places))
-    return Scanned(index, listed.names, listed.origin, is_own, unlabelled, *named, own.described, own.stored_crcs)
+    of_a_pack = own.described, own.stored_crcs, bands
+    return Scanned(index, listed.names, listed.origin, is_own, unlabelled, *named, *of_a_pack)
 
 
 def key_by_row(path: str, row: int) -> str:

@@ -15,6 +15,7 @@ from imgpack.dataset.index import labels_in
 from imgpack.dataset.spill import taken_table
 from imgpack.errors import DamagedError, ImgpackError, counted, listed, warn
 from imgpack.fields import ClassLabels, parse_fields
+from imgpack.images.rasters import Bands
 from imgpack.options import OpenOptions, most_bytes
 from imgpack.readers.folders.listing import SNIFFED_FROM, outsize_problem
 from imgpack.readers.formats.datafile import DataFile, Spool
@@ -28,6 +29,7 @@ from imgpack.readers.labels.meanings import from_signs
 from imgpack.readers.saved import UNPACKED, Saved, Slot, stamp
 from imgpack.storage import Files
 
+_FOR_ANY_FIELD = ("index_dir", "cache_dir", "cache_size", "max_pixels", "pixels")
 _LARGE_SPOOL = 1 << 30  # unpacking more at each open is worth a warning
 
 
@@ -62,9 +64,11 @@ class ForeignSource(LaidOutSource):
         self.notes = {name: value for name, value in vars(found).items() if name != "index"}
         if not found.fields:  # so that the saved index is of version 1
             del self.notes["fields"]
+        if not found.bands:
+            del self.notes["bands"]
         super().__init__(path, format, *self._labelled(path, found), files)
         self.seek_files = seek_files
-        self.fields = parse_fields(list(found.fields))
+        self.fields, self.bands = parse_fields(list(found.fields)), Bands.from_notes(found.bands or {})
         if warns:
             self._warn_of_gaps(found)
 
@@ -72,8 +76,9 @@ class ForeignSource(LaidOutSource):
         """From a saved index, or else by scanning. With the files of its shards, and those of any seek records."""
         paths, options = self.paths, self.options
         name = paths[0] if len(paths) == 1 else path  # a folder, a pattern and a file's name may all mean one file
-        label_type = [options.label_type] if options.label_type else []  # so that other slots keep their names
-        reading = options.image_key, options.label_key, *label_type
+        is_converted = options.is_native and format in ("hdf5", "tfrecord")
+        later = filter(None, [options.label_type, is_converted and options.pixels])  # other slots keep their names
+        reading = options.image_key, options.label_key, *later
         self.slot = Slot(name, options.index_dir, *reading, *options.inner_fields)
         self.scanned_stamp = self.stamp()
         if saved := self.slot.load(lambda: self.scanned_stamp) or self._saved_without_fields(name, reading):
@@ -103,7 +108,7 @@ class ForeignSource(LaidOutSource):
         return {path: features_in(DataFile.local(path), self.format) for path in self.paths}
 
     def other_field(self, field: str, as_array: bool = False) -> "ForeignSource":
-        kept = {name: getattr(self.options, name) for name in ("index_dir", "cache_dir", "cache_size", "max_pixels")}
+        kept = {name: getattr(self.options, name) for name in _FOR_ANY_FIELD}
         other = self._with_options(dataclasses.replace(options_for_field(field, as_array), **kept))
         if len(other.index) != len(self.index) or self.notes["is_own"]:
             raise ImgpackError(f"{self.path}: {field!r} does not have a row for each image. Name another field.")
@@ -174,7 +179,7 @@ class ForeignSource(LaidOutSource):
             remedy = "Name them with --masks, --pairs or --arrays, and keep these files for the rest"
             warn(f"{self.path}: {cause}. {remedy}. --image-key {found.image_field} confirms it.")
         if self.spool.size > _LARGE_SPOOL:
-            warn(f"{self.path}: its images are compressed, so each open unpacks them. `imgpack index` does that once.")
+            warn(f"{self.path}: its images must be unpacked at each open. `imgpack index` does that once.")
 
 
 def _in_source_order(found: Scanned) -> Scanned:

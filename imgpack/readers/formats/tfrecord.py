@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from imgpack.errors import ImageError, ImgpackError
 from imgpack.layouts import UnreadFeature, tfrecord
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.records import PLANAR, Fields, Found, Record, Shape, Span, as_text, is_image
+from imgpack.readers.formats.tfrecord_pixels import native_planes
 
 _CLASS_NAMES = ("image/class/synset", "image/class/text")  # ImageNet's texts are not unique, so synsets come first
 _OF_THE_IMAGE = {f"image/{name}" for name in ("format", "height", "width", "channels", "colorspace")}
@@ -37,6 +39,10 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         blobs = {name: value for name, value in features.items() if isinstance(value, slice)}
         shapes = {name: _raw_shape(features, payload, blob) for name, blob in blobs.items()}
         images = [name for name, blob in blobs.items() if shapes[name] or is_image(payload[blob][:32])]
+        planes = {}
+        if options.is_native and tfrecord.META_KEY not in blobs:
+            planes = _native_pictures(file.path, features, payload, [x for x in images if not shapes[x]], options)
+            images = [name for name in features if name in planes or (name in images and not shapes[name])]
         if image is None:
             usual = [tfrecord.IMAGE_KEY] if tfrecord.IMAGE_KEY in blobs else images  # even if the first image is broken
             if blobs and not images and options.image_key in (None, *blobs) and not usual:
@@ -58,7 +64,25 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         values = {name: value for name, value in values.items() if name not in _OF_THE_IMAGE or name == label}
         class_name = names[0] if names and label == tfrecord.LABEL_KEY else None
         yield Fields(image, label, {*unread, *images} - {image})
+        if image in planes:
+            yield records.from_fields(records.native_file(planes[image]), values, label, class_name=class_name)
+            continue
         yield records.from_fields(span, values, label, class_name=class_name, shape=shapes.get(image))
+
+
+def _native_pictures(
+    path: str, features: dict[str, Any], payload: bytes, encoded: list[str], options: OpenOptions
+) -> dict[str, np.ndarray]:
+    """Of the features that are bare values."""
+    found = {}
+    for name in features.keys() - set(encoded):
+        try:
+            if (planes := native_planes(features, payload, name)) is not None:
+                found[name] = planes
+        except ImageError as error:
+            if options.image_key == name or not (encoded or options.image_key):
+                raise ImgpackError(f"{path}: {name!r} is not read: {error}.") from error
+    return found
 
 
 def _array_record(payload: bytes, offset: int, example: dict[str, list[Any]], name: str) -> Record:
@@ -143,5 +167,5 @@ def _check_raw(path: str, features: dict[str, Any], name: str) -> None:
         cause += ", or a shape of three sides with one byte for each value"
     else:
         return
-    remedy = "Write the images as PNG or JPEG, or as uint8 with those sides."
+    remedy = "Give --pixels native to keep such values; or write the images as PNG or JPEG, or as uint8 with sides."
     raise records.unsettled(path, f"{name!r} is not read: {cause}", features, remedy)

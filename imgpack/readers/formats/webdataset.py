@@ -8,7 +8,7 @@ from typing import Any
 
 from imgpack.layouts import tar
 from imgpack.options import OpenOptions
-from imgpack.readers.folders.names import IMAGE_SUFFIXES
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, NATIVE_SUFFIXES
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile, Spool
 from imgpack.readers.formats.records import Fields, Found, NotStreamable, Span, as_text
@@ -64,7 +64,9 @@ def _keyed(members: Iterable[tar.Member], files: dict[str, tar.Member]) -> Itera
 
 
 def _images(group: Group) -> list[str]:
-    return [field for field in group if field.rpartition(".")[2] in IMAGE_SUFFIXES]
+    usual = [field for field in group if field.rpartition(".")[2] in IMAGE_SUFFIXES]
+    native = [field for field in group if field in NATIVE_SUFFIXES]
+    return usual + native if not usual or all("." in field for field in usual) else usual  # beside its masks
 
 
 def first_members(file: DataFile) -> tuple[DataFile, list[tar.Member]]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from imgpack.errors import ImgpackError
-from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
+from imgpack.readers.folders.names import PICTURE_SUFFIXES, suffix
 from imgpack.readers.labels.splitting import DELIMITERS, ONE_COLUMN, Rows, UnclosedQuote, any_cell_size, split_rows
 from imgpack.readers.labels.table import ID_NAMES, SEARCHED_ROWS, Column, LabelTable, NoImagesNamed, plain
 
@@ -72,7 +72,7 @@ def _read(path: str, text: str, way: str, is_image: Callable[[str], bool]) -> La
 def _has_swallowed_a_row(cell: str, way: str, is_image: Callable[[str], bool]) -> bool:
     """An open quote runs on to the next quote, which may be lines further down."""
     cells = cell.split("\n")[1].split(way)
-    return is_image(cells[0]) or any(is_image(each) and suffix(each.strip()) in IMAGE_SUFFIXES for each in cells)
+    return is_image(cells[0]) or any(is_image(each) and suffix(each.strip()) in PICTURE_SUFFIXES for each in cells)
 
 
 def _stripped(cells: list[str]) -> list[str]:
@@ -128,7 +128,7 @@ def _find_header(rows: list[list[str]], first: int, at: int) -> tuple[int, list[
     values = {cell for cells in rows[first:] for cell in cells if cell}
     for i in reversed(range(first)):
         cells = rows[i]
-        is_data = any(suffix(cell) in IMAGE_SUFFIXES or cell in values or cell.isdigit() for cell in cells)
+        is_data = any(suffix(cell) in PICTURE_SUFFIXES or cell in values or cell.isdigit() for cell in cells)
         if not is_data:
             names = _with_row_names(cells, rows[first:], at)
             if len(names) < width:

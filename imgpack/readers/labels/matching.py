@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
+from imgpack.readers.folders.names import PICTURE_SUFFIXES, suffix
 
 _CAPTION_NUMBER = re.compile(r"(?<=[A-Za-z0-9])#[0-9]{1,3}$")  # Flickr's a.jpg#0
 _NUMBER = re.compile(r"0*([0-9]+?)(\.0|\.[A-Za-z][A-Za-z0-9]*)?")  # as an id, or as a file's name
@@ -38,7 +38,7 @@ class Matcher:
             for start in range(len(parts)):
                 tail = "/".join(parts[start:])
                 self._by_tail.setdefault(tail, []).append(image)
-                if suffix(tail) in IMAGE_SUFFIXES:
+                if suffix(tail) in PICTURE_SUFFIXES:
                     self._by_tail.setdefault("\0" + tail.rpartition(".")[0], []).append(image)
 
     def find(self, cell: Any) -> Match:
@@ -46,7 +46,7 @@ class Matcher:
             return Match([], 0)
         text = _normal(str(cell))
         match = Match([], 0) if isinstance(cell, float) else self._by_path(text)
-        if not match.images and "#" in text and suffix(name := _CAPTION_NUMBER.sub("", text)) in IMAGE_SUFFIXES:
+        if not match.images and "#" in text and suffix(name := _CAPTION_NUMBER.sub("", text)) in PICTURE_SUFFIXES:
             return self._by_path(name)
         if not match.images and self._by_number and (number := _NUMBER.fullmatch(text)):
             return Match(self._by_number.get(number[1], []), 0)

@@ -9,12 +9,15 @@ import numpy as np
 from PIL import Image
 
 from imgpack.errors import ImageError, StorageError
-from imgpack.fields.arrays import TypedValues, is_array
-from imgpack.images import UPRIGHT, not_an_image
+from imgpack.fields.arrays import BFLOAT16, TypedValues, is_array
+from imgpack.images import UPRIGHT, extension, not_an_image
+from imgpack.images.decode import NATIVE_KINDS
 from imgpack.images.numbers import write_plain_numbers
 from imgpack.images.orientation import orientation_of
+from imgpack.images.rasters import WholeRaster, as_tiff
+from imgpack.images.rasters.arrays import planes_of_array
 from imgpack.options import OpenOptions, most_bytes
-from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
+from imgpack.readers.folders.names import PICTURE_SUFFIXES, suffix
 from imgpack.readers.formats.records import is_image
 from imgpack.storage import is_url
 from imgpack.storage.remote.place import open_place
@@ -44,17 +47,23 @@ def is_picture(value: Any) -> bool:
 
 
 def names_a_picture(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike) and suffix(os.fspath(value)) in IMAGE_SUFFIXES
+    return isinstance(value, str | os.PathLike) and suffix(os.fspath(value)) in PICTURE_SUFFIXES
 
 
 def picture_file(value: Any, options: OpenOptions) -> bytes:
     """Raises ImageError."""
     if not is_array(value):
         return _file(value, options)
-    values = TypedValues.of(value).values
+    typed = TypedValues.of(value)
+    if typed.dtype == BFLOAT16:
+        raise ImageError("its values are bfloat16; convert them to float32")
+    values = typed.values
     if values.ndim == 1 and values.dtype == np.uint8:  # as torchvision's `read_file` gives
         return _file(values.tobytes(), options)
-    pixels = _exact_integers(_channels_last(values, is_tensor=hasattr(value, "detach")))
+    is_tensor = hasattr(value, "detach")
+    if options.is_native:
+        return as_tiff(WholeRaster.of(planes_of_array(values, is_tensor)))
+    pixels = _exact_integers(_channels_last(values, is_tensor))
     return _saved(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
 
 
@@ -83,9 +92,10 @@ def _file(value: Any, options: OpenOptions) -> bytes:
         value = value["bytes"]
     if not isinstance(value, _BYTES):
         raise ImageError(f"it is {'None' if value is None else f'of type {type(value).__name__}'}, and not {_FORMS}")
-    if not is_image(bytes(value[:_SNIFFED])):
-        raise ImageError(not_an_image(bytes(value)))
-    return bytes(value)
+    data = bytes(value)
+    if not (is_image(data[:_SNIFFED]) or (options.is_native and extension(data) in NATIVE_KINDS)):
+        raise ImageError(not_an_image(data))
+    return data
 
 
 def _read(path: str, options: OpenOptions) -> bytes:
@@ -140,7 +150,8 @@ def _channels_last(values: np.ndarray, is_tensor: bool) -> np.ndarray:
             return values.transpose(1, 2, 0)
         if may_be_last:
             return values
-    raise ImageError(f"its shape {values.shape} is not that of one picture with 1, 3 or 4 channels")
+    cause = f"its shape {values.shape} is not that of one picture with 1, 3 or 4 channels"
+    raise ImageError(f"{cause}; for other bands, give pixels='native'")
 
 
 def _exact_integers(pixels: np.ndarray) -> np.ndarray:
@@ -151,4 +162,5 @@ def _exact_integers(pixels: np.ndarray) -> np.ndarray:
         levels = pixels * 255.0 if pixels.dtype.kind in "bf" else pixels
         if levels.min() >= 0 and levels.max() <= 255 and np.abs(levels - np.rint(levels)).max() < 1e-3:
             return np.rint(levels).astype(np.uint8)
-    raise ImageError(f"its {pixels.dtype} values are not 8-bit levels, and would lose detail; convert them to uint8")
+    cause = f"its {pixels.dtype} values are not 8-bit levels, and would lose detail"
+    raise ImageError(f"{cause}; convert them to uint8, or keep them with pixels='native'")

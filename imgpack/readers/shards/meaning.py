@@ -30,6 +30,7 @@ from imgpack.fields import (
     field_conflict,
     value_fields,
 )
+from imgpack.images.rasters import RGB
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations.apply import Annotating
 from imgpack.readers.annotations.box_records import ONE_CLASS
@@ -42,6 +43,7 @@ from imgpack.readers.labels.class_map_files import NO_CLASS, as_number, read_cla
 from imgpack.readers.labels.classes import read_classes
 from imgpack.readers.labels.meanings import are_class_sets
 from imgpack.readers.labels.users_classes import with_list_and_map
+from imgpack.readers.pixels import with_pixels
 from imgpack.readers.shards.items import Description, Item
 
 _PART = "0/"
@@ -85,6 +87,8 @@ class Meaning:
         self._label_type = None if self._has_own_labels else self._settled_label_type()
         with held_warnings() as warnings:
             annotated = self._annotated(first)
+            noted = annotated.changed(new_bands=manifest.bands if manifest else RGB)
+            self._bands = with_pixels({_PART: noted}, options)[_PART].bands
             self._check_classes_are_known(annotated)
             self._kind = _Kind.of(self._classified(annotated))
         for warning in warnings:
@@ -93,7 +97,7 @@ class Meaning:
     def view(self, items: list[Item]) -> tuple[View, dict[int, Lost]]:
         """The items as samples, and by their places those that are left out."""
         with held_warnings() as warnings:
-            view = self._classified(self._annotated([*items, *self._first]))
+            view = self._classified(self._annotated([*items, *self._first])).changed(new_bands=self._bands)
         for warning in warnings:
             self._warn_once(str(warning))
         if cause := _Kind.of(view).difference_from(self._kind):

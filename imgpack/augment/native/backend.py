@@ -1,0 +1,164 @@
+"""For each image it reads what shows of the pictures, runs the other operations, and writes the batch."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from imgpack.augment import ops
+from imgpack.augment.cpu.decoding import FirstStage
+from imgpack.augment.erasing import erase_on_host
+from imgpack.augment.native.ops import GATHERERS, RUNNERS, FloatImage, filled, is_a_crop, windowed
+from imgpack.augment.pixel_types import as_type
+from imgpack.augment.plan import Plan
+from imgpack.augment.recipe import Recipe, statistics
+from imgpack.augment.rendering import Allocate, BackendOptions, Chunk, Renderer, batch_array
+from imgpack.errors import DamagedError, ImageError, warn
+from imgpack.images import UPRIGHT
+from imgpack.images.placements import place
+from imgpack.images.rasters import Raster, Region, native_raster
+from imgpack.images.rasters.resampling import as_floats, has_gaps, write_normalised
+
+
+class NativeBackend:
+    def __init__(self, recipes: Sequence[Recipe], options: BackendOptions) -> None:
+        self._recipes = recipes
+        self._options = options
+        self._has_warned = False
+
+    def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Renderer:
+        facts = facts.copy()
+        facts["orientation"] = UPRIGHT  # as rasters are
+        each = zip(self._recipes, plans, strict=True)
+        batches = [_NativeBatch(*own, facts, self._options, allocate, self._warn_of_gaps) for own in each]
+        return _NativeRenderer(batches, facts, self._options)
+
+    def _warn_of_gaps(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            cause = "Some pictures have pixels with no data, or with NaN, which no step spreads to other pixels"
+            warn(f"{cause}. They become 0 in a batch that is normalised, stretched or mixed; else they are kept.")
+
+
+class _NativeRenderer(Renderer):
+    def __init__(self, batches: list["_NativeBatch"], facts: np.ndarray, options: BackendOptions) -> None:
+        self._batches = batches
+        self._facts = facts
+        self._options = options
+        self.failures = {}
+
+    def render(self, chunk: Chunk) -> None:
+        for image in range(chunk.images.start, chunk.images.stop):
+            raster_of = functools.cache(functools.partial(self._raster, chunk))  # an image's views share a decode
+            for batch in self._batches:
+                batch.write(image, functools.partial(self._read, raster_of))
+
+    def finish(self) -> list[Any]:
+        return [batch.images for batch in self._batches]
+
+    def _raster(self, chunk: Chunk, source: int) -> Raster:
+        raster = self._options.bands.of(chunk.raster(source, native_raster))
+        if raster.size != self._facts[["width", "height"]][source].tolist():
+            raise ImageError("its size is not the one that its header or the index gives")
+        return raster
+
+    def _read(self, raster_of: Callable[[int], Raster], source: int, region: Region) -> tuple[np.ndarray, float | None]:
+        """The values, and the one among them that means no data."""
+        try:
+            raster = raster_of(source)
+            return raster.read(region), raster.nodata
+        except (ImageError, DamagedError) as error:
+            self.failures[source] = error
+            return np.zeros((self._options.bands.count, *region.size[::-1]), np.uint8), None
+
+
+_Read = Callable[[int, Region], tuple[np.ndarray, float | None]]
+
+
+class _NativeBatch:
+    """One recipe's images."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        plan: Plan,
+        facts: np.ndarray,
+        options: BackendOptions,
+        allocate: Allocate,
+        on_gaps: Callable[[], None],
+    ) -> None:
+        self._first = first = FirstStage.of(plan)
+        window = first.window
+        self._placements = place(window.windows, window.sizes, window.cubic, facts, first.cells, dct_scaling=False)
+        self._count = options.bands.count
+        self._type_name = recipe.dtype
+        self._mean, self._std = (np.resize(values, self._count) for values in statistics(recipe))
+        self._erasures = plan.early_finishing if options.gpu is None else []
+        self._on_gaps = on_gaps
+        changes_units = any(op.changes_units for op in plan.all_ops) or self._mean.any() or (self._std != 1).any()
+        self._keeps_gaps = not changes_units
+        dtype = as_type(np.zeros(0, np.float32), recipe.dtype).dtype
+        self.images, _ = batch_array(allocate, plan, dtype, recipe.channels_last, self._count)
+
+    def write(self, image: int, read: _Read) -> None:
+        marks: list[float | None] = []  # what each of its pictures has for no data
+        planes = np.ascontiguousarray(self._after(len(self._first.later_ops), image, read, marks).planes)
+        mark = next((mark for mark in marks if mark is not None), np.nan if marks else 0)
+        target = self.images[image]
+        out = target if target.dtype == np.float32 and target.flags.c_contiguous else planes
+        write_normalised(planes, self._mean, self._std, float(mark if self._keeps_gaps else 0), out)
+        if out is planes:
+            target[...] = as_type(planes, self._type_name)
+        rows = slice(image, image + 1)
+        for erasure in self._erasures:
+            erase_on_host(self.images[rows], self._type_name, erasure, rows)
+
+    def _after(self, count: int, row: int, read: _Read, marks: list[float | None]) -> FloatImage:
+        """That row, after the first stage and so many of the later operations."""
+        if count == 0:
+            return FloatImage(self._placed(row, read, marks))
+        op = self._first.later_ops[count - 1]
+        if isinstance(op, ops.Gather):
+            shown = np.flatnonzero(op.is_shown[row]).tolist()
+            partners = {at: self._after(count - 1, op.partners[row, at], read, marks) for at in shown}
+            planes = GATHERERS[type(op)](op, row, {at: image.planes for at, image in partners.items()})
+            return partners[shown[0]]._replace(planes=planes)
+        image = self._after(count - 1, row, read, marks)
+        if op.active is not None and not op.active[row]:
+            return image
+        return FloatImage(RUNNERS[type(op)](op, row, image), image.has_shares or isinstance(op, ops.Stretch))
+
+    def _placed(self, row: int, read: _Read, marks: list[float | None]) -> np.ndarray:
+        first, cells = self._first, self._first.cells.partners.shape[1]
+        spots = self._placements.spots[row * cells : (row + 1) * cells]
+        if cells == 1 and [spots[0]["width"], spots[0]["height"]] == first.sizes[row].tolist():
+            return self._shown(row, read, marks)
+        out = filled(first.fill, self._count, first.sizes[row])
+        for at, spot in enumerate(spots, row * cells):
+            if spot["width"]:
+                region = Region(0, 0, spot["width"], spot["height"]).moved(spot["left"], spot["top"])
+                region.of(out)[...] = self._shown(at, read, marks)
+        return out
+
+    def _shown(self, placement: int, read: _Read, marks: list[float | None]) -> np.ndarray:
+        spot, window, box = (column[placement] for column in self._placements)
+        size = spot["window_width"], spot["window_height"]
+        outputs = [spot["skip_x"] + np.arange(spot["width"]), spot["skip_y"] + np.arange(spot["height"])]
+        region = Region(*box.tolist()[:4])
+        if is_cropped := all(map(is_a_crop, window, size)):  # which needs no margin for a filter
+            ends = window["start"][:, None] + np.sign(window["end"] - window["start"])[:, None] * _edges(outputs)
+            region = Region(*ends.min(axis=1).astype(int).tolist(), *ends.max(axis=1).astype(int).tolist())
+        values, nodata = read(int(spot["source"]), region)
+        shown = functools.partial(windowed, corner=region[:2], window=window, size=size, outputs=outputs)
+        if is_cropped:
+            values = shown(values, is_cubic=False)
+        planes = as_floats(values, nodata)
+        if (nodata is not None or values.dtype.kind == "f") and has_gaps(planes):
+            marks.append(nodata)
+            self._on_gaps()
+        return planes if is_cropped else shown(planes, is_cubic=spot["cubic"])
+
+
+def _edges(outputs: list[np.ndarray]) -> np.ndarray:
+    return np.array([(each[0], each[-1] + 1) for each in outputs])

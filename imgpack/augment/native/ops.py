@@ -1,0 +1,197 @@
+"""Runs a plan's operations on one image of float32 planes. NaN marks no data, and every operation leaves it so."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imgpack.augment import ops
+from imgpack.augment.ops import UnfitImage
+from imgpack.augment.scaling import GREY
+from imgpack.images.rasters.resampling import Taps, filtered, warp_planes
+
+_TAPS = (1, 2, 4)  # across, for each of ops.WARP_FILTERS
+
+
+class FloatImage(NamedTuple):
+    planes: np.ndarray  # bands x height x width, which no other image shares
+    has_shares: bool = False  # its values run from 0 to 1, since a ValueRange has been applied
+
+
+def fill_of(fill: ops.Fill, count: int) -> np.ndarray:
+    """For each band. The presets' grey means nothing in other units, so it stands for no data."""
+    return np.resize(np.array(np.nan if set(fill) == {GREY} else fill, np.float32), count)
+
+
+def filled(fill: ops.Fill, count: int, size: np.ndarray) -> np.ndarray:
+    planes = np.empty((count, size[1], size[0]), np.float32)
+    planes[...] = fill_of(fill, count)[:, None, None]
+    return planes
+
+
+def is_a_crop(axis: Any, size: int) -> bool:
+    """Whether each output of a window is just one pixel."""
+    return axis["start"] % 1 == 0 and abs(axis["end"] - axis["start"]) == size
+
+
+def windowed(
+    planes: np.ndarray, corner: Any, window: np.ndarray, size: Any, outputs: list[np.ndarray], is_cubic: bool
+) -> np.ndarray:
+    """Some columns and rows of a window's output, which has that `size`. `planes` start at `corner` of the picture.
+
+    A crop is a view, of any type. Otherwise `planes` are float32.
+    """
+    steps = (window["end"] - window["start"]) / size
+    centres = [window["start"][at] - corner[at] + (outputs[at] + 0.5) * steps[at] for at in range(2)]
+    if all(map(is_a_crop, window, size)):
+        across, down = (slice(int(each.min()), int(each.max()) + 1) for each in centres)
+        return planes[:, down, across][:, :: int(steps[1]), :: int(steps[0])]
+    lows = np.maximum(window["low"] - corner, 0).astype(int)
+    highs = np.minimum(window["high"] - corner, planes.shape[:0:-1]).astype(int)
+    return filtered(planes, *(Taps.resizing(centres[at], steps[at], lows[at], highs[at], is_cubic) for at in range(2)))
+
+
+def _window(op: ops.Window, row: int, image: FloatImage) -> np.ndarray:
+    size = op.sizes[row]
+    return windowed(image.planes, (0, 0), op.windows[row], size, list(map(np.arange, size)), op.cubic[row])
+
+
+def _paste(planes: np.ndarray, corner: np.ndarray, out: np.ndarray) -> None:
+    """`out` shows the planes from `corner` on, as far as they reach."""
+    (left, top), (right, bottom) = np.maximum(corner, 0), np.minimum(corner + out.shape[:0:-1], planes.shape[:0:-1])
+    if left < right and top < bottom:
+        x, y = corner
+        out[:, top - y : bottom - y, left - x : right - x] = planes[:, top:bottom, left:right]
+
+
+def _padded_places(start: int, count: int, size: int, mode: str) -> np.ndarray:
+    """As `padded_source` gives them."""
+    places, repeated = np.arange(start, start + count), int(mode == "symmetric")
+    if mode != "edge":
+        beyond = np.where(places < size, places, 2 * (size - 1) + repeated - places)
+        places = np.where(places < 0, -places - repeated, beyond)
+    return places.clip(0, size - 1)
+
+
+def _canvas(op: ops.Canvas, row: int, image: FloatImage) -> np.ndarray:
+    planes, corner, size = image.planes, op.corners[row], op.sizes[row]
+    if op.mode == "constant":
+        _paste(planes, corner, out := filled(op.fill, len(planes), size))
+        return out
+    columns, rows = (_padded_places(corner[at], size[at], planes.shape[2 - at], op.mode) for at in range(2))
+    return planes.take(rows, axis=1).take(columns, axis=2)
+
+
+def _warped(planes: np.ndarray, matrix: np.ndarray, taps: int, op: ops.Affine | ops.Warp, row: int) -> np.ndarray:
+    out = np.empty((len(planes), *op.sizes[row][::-1]), np.float32)
+    blends_edge, fill = isinstance(op, ops.Affine), fill_of(op.fill, len(planes))
+    warp_planes(np.ascontiguousarray(planes), np.array(matrix, np.float64), taps, blends_edge, fill, out)
+    return out
+
+
+def _affine(op: ops.Affine, row: int, image: FloatImage) -> np.ndarray:
+    return _warped(image.planes, np.vstack([op.matrices[row], (0, 0, 1)]), 1 + op.bilinear, op, row)
+
+
+def _warp(op: ops.Warp, row: int, image: FloatImage) -> np.ndarray:
+    return _warped(image.planes, op.matrices[row], _TAPS[op.filters[row]], op, row)
+
+
+def _blur(op: ops.Blur, row: int, image: FloatImage) -> np.ndarray:
+    def taps(count: int, size: int) -> Taps:
+        weights = np.exp(-0.5 * ((np.arange(count) - count // 2) / op.sigmas[row]) ** 2)
+        places = _padded_places(-(count // 2), size + count - 1, size, "reflect")
+        sources = places[np.arange(size)[:, None] + np.arange(count)]
+        return Taps(sources, np.tile(weights / weights.sum(), (size, 1)).astype(np.float32))
+
+    _, height, width = image.planes.shape
+    return filtered(image.planes, taps(op.across, width), taps(op.down, height))
+
+
+def _noise(op: ops.Noise, row: int, image: FloatImage) -> np.ndarray:
+    planes = np.random.default_rng(int(op.seeds[row])).standard_normal(image.planes.shape, np.float32)
+    planes *= op.sigma / 255
+    planes += op.mean / 255
+    planes += image.planes
+    return planes.clip(0, 1, out=planes) if image.has_shares else planes
+
+
+def _band_percentiles(planes: np.ndarray, percentiles: Any) -> np.ndarray:
+    """2 x bands x 1 x 1, for a low and a high one of each band. They are NaN for a band that has no data."""
+    ends = np.full((2, len(planes)), np.nan, np.float32)
+    for band, (plane, own) in enumerate(zip(planes, np.transpose(percentiles), strict=True)):
+        if len(known := plane[~np.isnan(plane)]):
+            ends[:, band] = np.percentile(known, own)
+    return ends[..., None, None]
+
+
+def _stretch(op: ops.Stretch, row: int, image: FloatImage) -> np.ndarray:
+    planes = image.planes
+    ends = np.array([np.resize(each, len(planes)) for each in (op.low, op.high)], np.float32)
+    low, high = _band_percentiles(planes, ends) if op.by_percentiles else ends[..., None, None]
+    planes -= low
+    planes /= np.where(high > low, high - low, 1)
+    return planes.clip(0, 1, out=planes)
+
+
+def _gamma(op: ops.Gamma, row: int, image: FloatImage) -> np.ndarray:
+    planes, gamma = image.planes, np.float32(op.amounts[row])
+    if image.has_shares:
+        return planes.clip(0, 1) ** gamma
+    low, high = (extreme.reduce(planes, axis=(1, 2), keepdims=True) for extreme in (np.fmin, np.fmax))
+    span = np.where(high > low, high - low, 1)
+    return ((planes - low) / span) ** gamma * span + low
+
+
+def _erase(op: ops.Erase, row: int, image: FloatImage) -> np.ndarray:
+    (left, top), (right, bottom) = np.maximum([op.corners[row], op.corners[row] + op.extents[row]], 0)
+    image.planes[:, top:bottom, left:right] = fill_of(op.fill or (), len(image.planes))[:, None, None]
+    return image.planes
+
+
+def _call(op: ops.Call, row: int, image: FloatImage) -> np.ndarray:
+    given = np.ascontiguousarray(image.planes.transpose(1, 2, 0))
+    result = op.result_for(given, row)
+    if result.shape != given.shape or result.dtype.kind != "f":
+        cause = f"the recipe's function returned {result.dtype} {result.shape}; it must return float32 {given.shape}"
+        raise UnfitImage(row, cause)
+    return result.transpose(2, 0, 1).astype(np.float32, order="C")
+
+
+def _tiles(op: ops.Tiles, row: int, partners: dict[int, np.ndarray]) -> np.ndarray:
+    out = filled(op.fill, len(partners[int(op.own[row])]), op.sizes[row])
+    for tile, planes in partners.items():
+        (left, top), (width, height) = op.places[row, tile], op.extents[row, tile]
+        _paste(planes, op.corners[row, tile], out[:, top : top + height, left : left + width])
+    return out
+
+
+def _overlay(op: ops.Overlay, row: int, partners: dict[int, np.ndarray]) -> np.ndarray:
+    """Where only one of two blended images has data, that one shows."""
+    under = partners[0]
+    if (over := partners.get(1)) is None or not (op.shapes or op.shares is not None):
+        return under.copy()
+    if op.shares is None:
+        return np.where(op.shapes.stencils(op.partners[row, 1:], op.sizes[row])[0], over, under)
+    share = np.float32(op.shares[row])
+    blend = share * under + (1 - share) * over
+    return np.where(np.isnan(blend), np.fmax(under, over), blend)
+
+
+RUNNERS: dict[type[ops.Op], Callable[[Any, int, FloatImage], np.ndarray]] = {
+    ops.Window: _window,
+    ops.Canvas: _canvas,
+    ops.Affine: _affine,
+    ops.Warp: _warp,
+    ops.Blur: _blur,
+    ops.Noise: _noise,
+    ops.Stretch: _stretch,
+    ops.Gamma: _gamma,
+    ops.Erase: _erase,
+    ops.Call: _call,
+}
+# These get the planes of the partners that show, by their places among the image's partners.
+GATHERERS: dict[type[ops.Op], Callable[[Any, int, dict[int, np.ndarray]], np.ndarray]] = {
+    ops.Tiles: _tiles,
+    ops.Overlay: _overlay,
+}

@@ -1,0 +1,193 @@
+"""`Dataset.tiles`: a view with a sample for each cell of a grid over another view's pictures."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from imgpack.dataset.frames import frames_of, picture_sizes
+from imgpack.dataset.index import extras_column, key_column
+from imgpack.dataset.store import Blobs, FieldStore, unfit
+from imgpack.dataset.tile_sources import TileMasks, TileOutlines, TileSource, cutting
+from imgpack.dataset.view import TILE_OF, View, unreadable
+from imgpack.errors import ImageError, OptionError, check_at_least
+from imgpack.fields import OBJECTS, Field, Mask, ObjectRows, Outlines, Pair, ValueField, class_masks, grid_of
+from imgpack.images.rasters.base import known_values
+from imgpack.kernels.ragged import ranges
+from imgpack.parallel import ordered_map
+from imgpack.progress import progress_bar
+
+_BLANK_DEVIATION = 4  # of 255: more than a slide's background has
+_CELLS_AT_ONCE = 32
+
+
+class _Grid(NamedTuple):
+    """The cells of all pictures, row by row. Pairs of numbers are x and y."""
+
+    counts: np.ndarray  # of each picture's columns and rows
+    steps: np.ndarray
+    size: np.ndarray  # of a cell, unless its picture is smaller
+    owners: np.ndarray  # each cell's picture
+    regions: np.ndarray
+
+    @classmethod
+    def over(cls, pictures: np.ndarray, size: np.ndarray, overlap: int) -> "_Grid":
+        """The last column and row move inwards."""
+        steps = size - overlap
+        counts = np.maximum(-(-(pictures - size) // steps), 0) + 1
+        owners = np.arange(len(pictures)).repeat(counts.prod(axis=1))
+        rows, columns = np.divmod(ranges(0, counts.prod(axis=1)), counts[owners, 0])
+        sizes = np.minimum(size, pictures[owners])
+        corners = np.minimum(np.column_stack([columns, rows]) * steps, pictures[owners] - sizes)
+        return cls(counts, steps, size, owners, np.hstack([corners, corners + sizes]))
+
+    def near(self, boxes: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a cell and a box, in the cells' order. They include all that overlap."""
+        last = self.counts[owners] - 1
+        firsts = ((boxes[:, :2] - self.size) // self.steps + 1).astype(np.int64).clip(0, last)
+        spans = (boxes[:, 2:] // self.steps + 1).astype(np.int64).clip(firsts, last) - firsts + 1
+        which = np.arange(len(boxes)).repeat(spans.prod(axis=1))
+        down, across = np.divmod(ranges(0, spans.prod(axis=1)), spans[which, 0])
+        starts = self.owners.searchsorted(owners[which])
+        cells = starts + (firsts[which, 1] + down) * self.counts[owners[which], 0] + firsts[which, 0] + across
+        order = np.argsort(cells, kind="stable")
+        return cells[order], which[order]
+
+
+def tiles_of(view: View, size: Any, overlap: int, drop_blank: bool | float, drop_empty: bool) -> View:
+    """`size` is one side, or height and width."""
+    cell_size = _checked_size(view, size, overlap)
+    if drop_empty and not (view.fields.objects or class_masks(view.fields.fields)):
+        raise OptionError(f"{view.path} has no objects and no mask of classes for drop_empty to go by. Leave it out.")
+    if not (isinstance(drop_blank, int | float) and drop_blank >= 0):
+        raise OptionError(f"drop_blank is {drop_blank!r}; expected True, or the deviation of a blank cell's values.")
+    pictures = _sizes(view)
+    grid = _Grid.over(pictures, cell_size, overlap)
+    tiles = _all_tiles(view, grid, pictures[grid.owners])
+    if drop_empty:
+        tiles = tiles.subset(_with_objects(tiles))
+    if drop_blank is not False:
+        tiles = tiles.subset(_chosen(tiles, lambda row: not _is_blank(tiles, row, drop_blank)))
+    return tiles
+
+
+def _checked_size(view: View, size: Any, overlap: int) -> np.ndarray:
+    sides = list(size) if isinstance(size, tuple | list) and len(size) == 2 else [size, size]
+    for side in sides:
+        check_at_least("size", side, 1)
+    check_at_least("overlap", overlap, 0)
+    if overlap >= min(sides):
+        raise OptionError(f"overlap is {overlap}; expected fewer pixels than a cell's side, which is {min(sides)}.")
+    if any(length % (grid := grid_of(view.fields.fields)) for length in (*sides, overlap)):
+        raise OptionError(f"The pair is 1/{grid} of the image's size. Give a size and an overlap that {grid} divides.")
+    return np.array(sides[::-1], np.int64)
+
+
+def _sizes(view: View) -> np.ndarray:
+    rows = view.rows()
+    sizes = picture_sizes(view.source, rows, view.max_pixels, unreadable=0).reshape(-1, 2).astype(np.int64)
+    for index in np.flatnonzero(sizes[:, 0] == 0)[:1]:
+        (cause,) = frames_of(view.source, rows[[index]], view.max_pixels)
+        raise unreadable(view.keys([index])[0], ImageError(cause))
+    return sizes
+
+
+def _all_tiles(view: View, grid: _Grid, sizes: np.ndarray) -> View:
+    """`sizes` are those of each cell's picture."""
+    names, extras = view.keys(), view.extras(np.arange(len(view)))
+    cells = list(zip(grid.owners.tolist(), grid.regions[:, :2].tolist(), strict=True))
+    ending = "tif" if view.bands else "png"
+    keys = pa.chunked_array([key_column(f"{names[owner]}_{x}_{y}.{ending}" for owner, (x, y) in cells)])
+    rows = view.rows(grid.owners)
+    tiles = View(
+        TileSource(Blobs(view.source), rows, grid.regions, keys, view),
+        max_pixels=view.max_pixels,
+        new_labels=view.labels_at(grid.owners),
+        reading=view.reading._replace(layout="tiles of {} x {}".format(*grid.size)),
+        new_fields=_cut_fields(view, grid, keys, sizes),
+    )
+    return tiles.with_extras(extras_column(_extras(extras[owner], names[owner], *corner) for owner, corner in cells))
+
+
+def _extras(own: dict[str, Any], key: str, x: int, y: int) -> dict[str, Any]:
+    """A tile of a tile still refers to the first picture. Its id is that picture's alone."""
+    place = {TILE_OF: own.get(TILE_OF, key), "tile_x": own.get("tile_x", 0) + x, "tile_y": own.get("tile_y", 0) + y}
+    return {name: value for name, value in own.items() if name != "image_id"} | place
+
+
+def _cut_fields(view: View, grid: _Grid, keys: pa.ChunkedArray, sizes: np.ndarray) -> FieldStore:
+    """Captions and arrays stay those of the whole picture."""
+    store, rows = view.fields, view.rows(grid.owners)
+    fields: list[Field] = []
+    values, blobs = {}, {}
+    objects = _cut_objects(view, grid, sizes)
+    for field in store.fields:
+        name, cells = field.name, (view, rows, grid.regions, keys, sizes)
+        if store.objects and objects and name == OBJECTS:
+            values[name] = store.objects.column_of(objects.columns, np.bincount(objects.owners, minlength=len(rows)))
+        elif isinstance(field, ValueField):
+            values[name] = store.values[name].take(rows)
+        elif isinstance(field, Mask):
+            blobs[name] = Blobs(TileMasks(field, *cells))
+            field = dataclasses.replace(field, colours=[])
+        elif isinstance(field, Outlines) and objects:
+            blobs[name] = Blobs(TileOutlines(field, *cells, (objects.owners, objects.places)))
+        elif isinstance(field, Pair):
+            blobs[name] = Blobs(TileSource(store.blobs[name], rows, field.scaled(grid.regions), keys, view))
+        else:
+            blobs[name] = store.blobs[name]._replace(chosen=store.blobs[name].rows(rows))
+        fields.append(field)
+    return FieldStore(fields, values, blobs)
+
+
+def _cut_objects(view: View, grid: _Grid, sizes: np.ndarray) -> ObjectRows | None:
+    """Their owners are the cells."""
+    if (objects := view.fields.object_rows(view.rows())) is None:
+        return None
+    cells, which = grid.near(objects.columns["boxes"], objects.owners)
+    cut = dataclasses.replace(objects[which], owners=cells, routes=cells).following(cutting(grid.regions, sizes))
+    if "area" in cut.columns and cut.visible_shares is not None:
+        cut.columns["area"] = (cut.columns["area"] * cut.visible_shares).astype(np.float32)
+    return cut
+
+
+def _with_objects(tiles: View) -> np.ndarray:
+    """In a mask, all but 0 is an object."""
+    if objects := tiles.fields.object_rows(tiles.rows()):
+        return np.unique(objects.owners)
+    name = class_masks(tiles.fields.fields)[0].name
+    masks: Any = tiles.fields.blobs[name].source
+
+    def has_object(row: int) -> bool:
+        try:
+            return masks.numbers(row).any()
+        except ImageError as error:
+            raise unfit(masks.keys(np.array([row]))[0], name, error) from error
+
+    return _chosen(tiles, has_object)
+
+
+def _is_blank(tiles: View, row: int, deviation: bool | float) -> bool:
+    """Whether no band varies by more than that, where it has data."""
+    try:
+        raster = tiles.raster(row)
+        values = raster.whole()
+    except ImageError as error:
+        raise unreadable(tiles.source.keys(np.array([row]))[0], error) from error
+    if deviation is True:
+        deviation = _BLANK_DEVIATION if values.dtype == np.uint8 else 0
+    known = (known_values(plane, raster.nodata) for plane in values)
+    return not any(len(plane) and np.ptp(plane.astype(float)) and plane.std(dtype=float) > deviation for plane in known)
+
+
+def _chosen(tiles: View, holds: Callable[[int], bool]) -> np.ndarray:
+    """The indices of those for whose rows it does."""
+    tasks = np.array_split(tiles.rows(), len(tiles) // _CELLS_AT_ONCE + 1)
+    found: list[bool] = []
+    with progress_bar("Looking at tiles", len(tiles), None) as advance:
+        for answers in ordered_map(lambda rows: list(map(holds, rows.tolist())), tasks):
+            found += answers
+            advance(len(answers))
+    return np.flatnonzero(found)

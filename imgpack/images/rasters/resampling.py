@@ -1,0 +1,166 @@
+"""Filters and warps for float32 planes. NaN is a gap: it is left out of every sum, and never grows."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from imgpack.images.rasters.base import is_marked
+from imgpack.kernels.arrays import Holding, Pairs
+from imgpack.kernels.helpers import inline, leaf
+from imgpack.kernels.jit import F, S, U, kernel
+from imgpack.kernels.making import empty
+
+FloatPlanes = Annotated[np.ndarray, Holding(np.float32, 3)]  # bands x height x width
+ByBand = Annotated[np.ndarray, Holding(np.float32)]
+_Matrix = Annotated[np.ndarray, Holding(np.float64, 2)]
+_NUDGE = 1e-6  # as for masks, so that both take the same side of an edge
+_LEAST_WEIGHT = 0.05  # of the values beside a gap; a cubic's may nearly cancel
+
+
+class Taps(NamedTuple):
+    """Along one axis: for each output pixel, the pixels that it is made of."""
+
+    sources: Pairs  # outputs x taps
+    weights: Annotated[np.ndarray, Holding(np.float32, 2)]
+
+    @classmethod
+    def resizing(cls, centres: np.ndarray, step: float, low: int, high: int, is_cubic: bool) -> "Taps":
+        """Antialiased, as Pillow and torch do it. Only the pixels from `low` up to `high` count."""
+        stretch = max(abs(step), 1.0)
+        support = stretch * (2 if is_cubic else 1)
+        sources = np.floor(centres - support + 0.5).astype(np.int64)[:, None] + np.arange(math.ceil(2 * support))
+        x = np.abs(sources + 0.5 - centres[:, None]) / stretch
+        if is_cubic:
+            weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((-0.5 * x + 2.5) * x - 4) * x + 2) * (x < 2))
+        else:
+            weights = np.maximum(1 - x, 0)
+        weights *= (low <= sources) & (sources < high)
+        return cls(sources.clip(low, high - 1), (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
+
+    @property
+    def nearest(self) -> np.ndarray:
+        return self.sources[np.arange(len(self.sources)), self.weights.argmax(axis=1)]
+
+
+def as_floats(values: np.ndarray, nodata: float | None) -> np.ndarray:
+    """A new array, with NaN for no data. Infinity counts as that too."""
+    planes = values.astype(np.float32, order="C")
+    if nodata is not None:
+        planes[is_marked(values, nodata)] = np.nan
+    if values.dtype.kind == "f":
+        planes[np.isinf(planes)] = np.nan
+    return planes
+
+
+def has_gaps(planes: np.ndarray) -> bool:
+    return bool(np.isnan(planes.min()))
+
+
+def filtered(planes: np.ndarray, across: Taps, down: Taps) -> np.ndarray:
+    """An output pixel is a gap where its nearest source is one."""
+
+    def weighed(values: np.ndarray) -> np.ndarray:
+        out = np.empty((len(values), len(down.sources), len(across.sources)), np.float32)
+        weigh(np.ascontiguousarray(values, np.float32), across, down, out)
+        return out
+
+    if not has_gaps(planes):
+        return weighed(planes)
+    is_known = ~np.isnan(planes)
+    nearest, shares = planes[:, down.nearest][:, :, across.nearest], weighed(is_known)
+    is_weighed = ~np.isnan(nearest) & (shares > _LEAST_WEIGHT)
+    return np.divide(
+        weighed(np.where(is_known, planes, 0)), shares, out=np.ascontiguousarray(nearest), where=is_weighed
+    )
+
+
+@kernel
+def weigh(planes: FloatPlanes, across: Taps, down: Taps, out: FloatPlanes) -> None:
+    """Down first, which the compiler does many pixels at once."""
+    line = empty(F, (planes.shape[2],))
+    for band in range(len(out)):
+        for y in range(out.shape[1]):
+            for x in range(len(line)):
+                line[U(x)] = 0
+            for tap in range(down.sources.shape[1]):
+                row, weight = planes[band, down.sources[y, tap]], down.weights[y, tap]
+                for x in range(len(line)):
+                    line[U(x)] += weight * row[U(x)]
+            target = out[band, y]
+            for x in range(len(target)):
+                total = F(0)
+                for tap in range(across.sources.shape[1]):
+                    total += across.weights[U(x), U(tap)] * line[U(across.sources[U(x), U(tap)])]
+                target[U(x)] = total
+
+
+@kernel
+def warp_planes(
+    planes: FloatPlanes, matrix: _Matrix, taps: int, blends_edge: bool, fill: ByBand, out: FloatPlanes
+) -> None:
+    """The matrix takes an output position to its source. `taps` is 1 for nearest, 2 for bilinear and 4 for bicubic."""
+    _, height, width = planes.shape
+    margin = 0.5 if blends_edge and taps > 1 else 0.0
+    weights = empty(np.float64, (2, taps))
+    for y in range(out.shape[1]):
+        for x in range(out.shape[2]):
+            depth = matrix[2, 0] * (x + 0.5) + matrix[2, 1] * (y + 0.5) + matrix[2, 2]
+            u = (matrix[0, 0] * (x + 0.5) + matrix[0, 1] * (y + 0.5) + matrix[0, 2]) / depth + _NUDGE
+            v = (matrix[1, 0] * (x + 0.5) + matrix[1, 1] * (y + 0.5) + matrix[1, 2]) / depth + _NUDGE
+            if not (-margin <= u < width + margin and -margin <= v < height + margin):
+                for band in range(len(out)):
+                    out[band, y, x] = fill[band]
+                continue
+            left = _spread_taps(u, weights[0])
+            top = _spread_taps(v, weights[1])
+            for band in range(len(out)):
+                value = _value_at(planes[band], math.floor(u), math.floor(v), blends_edge, fill[band])
+                if taps > 1 and not math.isnan(value):
+                    value = _blended(planes[band], left, top, weights, blends_edge, fill[band], value)
+                out[band, y, x] = value
+
+
+@inline
+def _spread_taps(position: float, weights: np.ndarray) -> int:
+    """Fills in the weights of the pixels around a position, and returns the first of those."""
+    first = S(math.floor(position + 0.5 - len(weights) / 2))
+    for tap in range(len(weights)):
+        x = abs(first + tap + 0.5 - position + _NUDGE)
+        cubic = (1.5 * x - 2.5) * x * x + 1 if x < 1 else ((-0.5 * x + 2.5) * x - 4) * x + 2
+        weights[tap] = cubic if len(weights) == 4 else 1 - x
+    return first
+
+
+@inline
+def _value_at(plane: np.ndarray, x: int, y: int, has_fill: bool, fill: float) -> float:
+    height, width = plane.shape
+    if has_fill and not (0 <= x < width and 0 <= y < height):
+        return fill
+    return plane[U(min(max(y, 0), height - 1)), U(min(max(x, 0), width - 1))]
+
+
+@leaf
+def _blended(
+    plane: np.ndarray, left: int, top: int, weights: np.ndarray, has_fill: bool, fill: float, nearest: float
+) -> float:
+    total = share = 0.0
+    for down in range(weights.shape[1]):
+        for across in range(weights.shape[1]):
+            value = _value_at(plane, left + across, top + down, has_fill, fill)
+            if not math.isnan(value):
+                total += weights[0, across] * weights[1, down] * value
+                share += weights[0, across] * weights[1, down]
+    return F(total / share) if share > _LEAST_WEIGHT else nearest
+
+
+@kernel
+def write_normalised(planes: FloatPlanes, mean: ByBand, std: ByBand, gap: float, out: FloatPlanes) -> None:
+    """`gap` takes the place of NaN."""
+    for band in range(len(out)):
+        for y in range(out.shape[1]):
+            row, target = planes[band, y], out[band, y]
+            shift, divisor = mean[band], std[band]
+            for x in range(len(target)):
+                value = (row[U(x)] - shift) / divisor
+                target[U(x)] = value if value == value else F(gap)

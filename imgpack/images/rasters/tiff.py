@@ -1,0 +1,152 @@
+"""A TIFF, GeoTIFF or whole-slide file, read by tiles or strips. tifffile parses and decodes it."""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from imgpack.errors import ImageError, require
+from imgpack.images.decode import decoding
+from imgpack.images.orientation import EXIF_TAG, TRANSPOSES, UPRIGHT, Frame, turn
+from imgpack.images.rasters.base import Raster, Region, WholeRaster, check_values, turned_upright
+from imgpack.storage.parts import FileParts
+
+NODATA_TAG = 42113  # GDAL's
+_GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
+_LOSSY = (6, 7, 33003, 33005, 33007, 34892)  # kinds of JPEG, and Aperio's JPEG 2000
+_ANY_TILE = 4096 * 4096  # pixels that a tile may have, however small its picture and the limit are
+_BYTES_PER_SEGMENT = 100  # in tifffile's lists of places
+_PHOTOMETRIC = tifffile.PHOTOMETRIC
+
+
+class TiffRaster(Raster):
+    """The first page, as it is stored. A segment is a tile or a strip, of all bands or of one."""
+
+    def __init__(self, file: FileParts, max_pixels: int) -> None:
+        self._file = file
+        self.max_pixels = max_pixels
+        with decoding():
+            pages = _pages_of(tifffile.TiffFile(file.stream(), size=file.size))
+            self._page = page = pages[0]
+            self.size = int(page.imagewidth), int(page.imagelength)
+            self.count = page.samplesperpixel * len(pages)
+            self.is_tiled: bool = page.is_tiled
+            self._segment = (page.tilewidth, page.tilelength) if page.is_tiled else (self.size[0], page.rowsperstrip)
+            self._grid = [-(-side // step) for side, step in zip(self.size, self._segment, strict=True)]
+            self._is_planar = len(pages) > 1 or page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
+            self._offsets = [offset for each in pages for offset in each.dataoffsets]
+            self._sizes = [size for each in pages for size in each.databytecounts]
+            self._read_tags()
+        self.is_lossy = page.compression in _LOSSY
+        self.memory = file.memory + _BYTES_PER_SEGMENT * len(self._offsets)
+        segments = self._grid[0] * self._grid[1] * (self.count if self._is_planar else 1)
+        if not 0 < segments == len(self._offsets) == len(self._sizes):
+            raise ImageError("its list of tiles or strips does not fit its size")
+        if page.dtype is None or page.dtype.kind not in "biuf":
+            raise ImageError(f"its values are of type {page.dtype}; save their parts or magnitudes as float32 bands")
+
+    def _read_tags(self) -> None:
+        page = self._page
+        self.orientation = _orientation_of(page)
+        self.geo_tags = [(x.code, x.dtype, x.count, x.value, True) for x in map(page.tags.get, _GEO_TAGS) if x]
+        with contextlib.suppress(TypeError, ValueError):
+            self.nodata = float(page.tags.valueof(NODATA_TAG))
+        if page.photometric == _PHOTOMETRIC.PALETTE:
+            colours = page.colormap.T
+            self.palette = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+
+    @property
+    def can_decode(self) -> bool:
+        """Most compressions need imagecodecs."""
+        return self._page.compression in tifffile.TIFF.DECOMPRESSORS
+
+    @property
+    def is_plain_rgb(self) -> bool:
+        """Whether its values are the 8-bit picture, in colour or in grey."""
+        page = self._page
+        is_rgb = page.photometric == _PHOTOMETRIC.RGB or (page.photometric == _PHOTOMETRIC.YCBCR and self.is_lossy)
+        has_colours = self.count == (3 if is_rgb else page.photometric == _PHOTOMETRIC.MINISBLACK)
+        return has_colours and page.dtype == np.uint8 and page.bitspersample == 8
+
+    def upright(self) -> Raster:
+        if self.orientation == UPRIGHT:
+            return self
+        size = turn(*self.size, self.orientation)
+        raster = WholeRaster(size, self.count, lambda: turned_upright(self.whole(), self.orientation))
+        raster.nodata = self.nodata
+        return raster
+
+    def read(self, region: Region, bands: Sequence[int] | None = None) -> np.ndarray:
+        step_x, step_y = self._segment
+        columns = range(region.left // step_x, -(-region.right // step_x))
+        rows = range(region.top // step_y, -(-region.bottom // step_y))
+        planes = (range(self.count) if bands is None else bands) if self._is_planar else [0]
+        count = len(planes) if self._is_planar else self.count
+        touched = Region(columns.start * step_x, rows.start * step_y, columns.stop * step_x, rows.stop * step_y)
+        check_values(touched.within(self.extent).size, count, self.max_pixels)
+        check_values(self._segment, 1 if self._is_planar else count, max(self.max_pixels, _ANY_TILE))
+
+        out = self._room(region, count)
+        places = list(itertools.product(range(len(planes)), rows, columns))
+        numbers = [(planes[at] * self._grid[1] + row) * self._grid[0] + column for at, row, column in places]
+        for (at, row, column), number, data in zip(places, numbers, self._stored(numbers), strict=True):
+            left, top = column * step_x, row * step_y
+            shared = Region(left, top, left + step_x, top + step_y).within(region)
+            target = shared.moved(-region.left, -region.top).of(out[at : at + 1] if self._is_planar else out)
+            with decoding():
+                if len(data):
+                    target[...] = shared.moved(-left, -top).of(self._decoded(data, number))
+                else:  # GDAL leaves out the segments that have no data
+                    target[...] = self.nodata or 0
+        return out if self._is_planar or bands is None else out[list(bands)]
+
+    def _room(self, region: Region, count: int) -> np.ndarray:
+        """Laid out as the file is, so that filling it is a plain copy."""
+        width, height = region.size
+        dtype = np.uint8 if self._page.dtype == bool else self._page.dtype
+        if self._is_planar:
+            return np.empty((count, height, width), dtype)
+        return np.empty((height, width, count), dtype).transpose(2, 0, 1)
+
+    def _stored(self, numbers: list[int]) -> list[Any]:
+        parts = [(self._offsets[number], self._offsets[number] + self._sizes[number]) for number in numbers]
+        if any(stop > self._file.size for _, stop in parts):
+            raise ImageError("the TIFF is truncated")
+        return self._file.read(parts)
+
+    def _decoded(self, data: Any, number: int) -> np.ndarray:
+        page = self._page
+        if page.compression != tifffile.COMPRESSION.NONE and not (self.can_decode and page.predictor < 3):
+            require("imagecodecs", "tiff", "Reading this kind of TIFF")
+        tables = {"jpegtables": page.jpegtables, "jpegheader": page.jpegheader}
+        segment, _, _ = page.decode(data, number % len(page.dataoffsets), **tables)
+        return segment[0].transpose(2, 0, 1)
+
+
+def tiff_frame(file: FileParts) -> tuple[Frame, bool]:
+    """Of its first page; and whether that is in tiles. Decoders turn a TIFF themselves."""
+    with decoding():
+        page: Any = tifffile.TiffFile(file.stream(), size=file.size).pages.first
+        size = turn(int(page.imagewidth), int(page.imagelength), _orientation_of(page))
+    if min(size) < 1:
+        raise ImageError("it has no pixels")
+    return Frame(*size), page.is_tiled
+
+
+def _orientation_of(page: Any) -> int:
+    return orientation if (orientation := page.tags.valueof(EXIF_TAG)) in TRANSPOSES else UPRIGHT
+
+
+def _pages_of(tiff: Any) -> list[Any]:
+    """The first; or one for each band, where the file says that its pages are channels. Thumbnails may follow."""
+    first = tiff.pages.first
+    if first.imagedepth == 1 and not any(page.shape == first.shape for page in tiff.pages[1:2]):
+        return [first]
+    series = tiff.series[0]
+    if series.axes == "CYX" and len(series.pages) == series.shape[0]:
+        return list(series.pages)
+    remedy = "Save each as a file; or if they are bands, save them with tifffile's planarconfig='separate' or 'contig'"
+    raise ImageError(f"it is a TIFF of several pages, which may be frames or a volume. {remedy}")
