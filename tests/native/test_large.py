@@ -78,7 +78,7 @@ def test_parts_have_the_pixels_of_a_whole_decode_and_a_class_map_applies_to_them
     check_crops(dataset, pixels, mapped)
     imgpack.pack(dataset, tmp_path / "pack")
     check_crops(imgpack.open(tmp_path / "pack", max_pixels=LIMIT), pixels, mapped)
-    assert np.array_equal(dataset.tiles(500)[6].fields["mask"], mapped[500:1000, 500:1000])
+    assert np.array_equal(dataset.tiles(400)[7].fields["mask"], mapped[400:800, 400:800])
 
 
 def test_only_the_chosen_bands_are_read_and_damage_to_them_is_noticed(tmp_path, bytes_read):
@@ -93,7 +93,7 @@ def test_only_the_chosen_bands_are_read_and_damage_to_them_is_noticed(tmp_path, 
     damaged[-50_000] ^= 1
     shard.write_bytes(damaged)
     for seek_index in (True, False):
-        with pytest.raises(imgpack.DamagedError, match="'a.tif' fails its checksum"):
+        with pytest.raises(imgpack.DamagedError, match=r"'a.tif' fails its checksum"):
             check_crops(imgpack.open(tmp_path / "pack", bands=[11]), pixels, None)
         (tmp_path / "pack/shard-00000.seek").unlink(missing_ok=not seek_index)
 
@@ -159,7 +159,8 @@ def check_tiles(tiles, whole):
         height, width, _ = tile.decode().shape
         window = np.s_[y : y + height, x : x + width]
         assert np.array_equal(tile.decode(), picture.decode()[window])
-        assert np.array_equal(tile.fields["mask"], mask := picture.fields["mask"][window])
+        mask = picture.fields["mask"][window]
+        assert np.array_equal(tile.fields["mask"], mask)
         assert np.array_equal(
             tile.fields["pair"], picture.fields["pair"][y // 2 :, x // 2 :][: height // 2, : width // 2]
         )

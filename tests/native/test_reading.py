@@ -119,7 +119,7 @@ def test_a_pack_remembers_its_pixels_through_all_upkeep(packs, name, tmp_path):
     assert {x.key: x.decode().tobytes() for x in streamed} == {
         x.key: x.decode().tobytes() for x in imgpack.open(pack, bands=[2])
     }
-    assert sorted(x.sum() for x in loaded(streamed)) == sorted(x[..., 2].sum() for x in scenes[1:])
+    assert sorted(x.sum(dtype=float) for x in loaded(streamed)) == sorted(x[..., 2].sum() for x in scenes[1:])
 
 
 @pytest.mark.slow
@@ -135,11 +135,11 @@ def test_each_formats_own_tool_gets_every_value(packs, readers, tmp_path):
 def test_pictures_that_disagree_in_their_bands_are_rejected_by_name(tmp_path):
     write_scenes(tmp_path / "scenes")
     write_tiff(tmp_path / "scenes/a/odd.tif", scene(0, 4))
-    with pytest.warns(imgpack.ImgpackWarning, match="'a/odd.tif' has 4 bands, but most pictures have 5"):
+    with pytest.warns(imgpack.ImgpackWarning, match=r"'a/odd.tif' has 4 bands, but most pictures have 5"):
         dataset = imgpack.open(tmp_path / "scenes", pixels="native")
-    with pytest.raises(imgpack.ImageError, match="a/odd.tif: it has 4 bands"):
+    with pytest.raises(imgpack.ImageError, match=r"a/odd.tif: it has 4 bands"):
         loaded(dataset)
-    with pytest.warns(imgpack.ImgpackWarning, match="a/odd.tif: it has 4 bands"):
+    with pytest.warns(imgpack.ImgpackWarning, match=r"a/odd.tif: it has 4 bands"):
         assert imgpack.pack(dataset, tmp_path / "pack").count == 6
 
 
@@ -217,7 +217,7 @@ def test_arrays_in_tfrecords(tmp_path):
         write_examples(tmp_path / f"{name}.tfrecord", [features | {"label": 1}])
         check(imgpack.open(tmp_path / f"{name}.tfrecord", pixels="native"), [expected])
     write_examples(tmp_path / "unclear.tfrecord", [{"x": pixels.tobytes(), "channels": 5, **sides}])
-    with pytest.raises(imgpack.ImgpackError, match="could be of several types. Add a feature `dtype`"):
+    with pytest.raises(imgpack.ImgpackError, match=r"could be of several types. Add a feature `dtype`"):
         imgpack.open(tmp_path / "unclear.tfrecord", pixels="native")
 
 
@@ -228,7 +228,7 @@ def test_a_pattern_stacks_a_file_for_each_band(tmp_path):
         for name in list(bands)[key == "forest/two" :]:
             write_tiff(tmp_path / f"scenes/{key}/{key.split('/')[1]}_{name}.tif", bands[name])
     expected = np.dstack([plane.repeat(12 // len(plane), 0).repeat(12 // len(plane), 1) for plane in bands.values()])
-    with pytest.warns(imgpack.ImgpackWarning, match="'forest/two.tif': it has no file for the bands B2"):
+    with pytest.warns(imgpack.ImgpackWarning, match=r"'forest/two.tif': it has no file for the bands B2"):
         dataset = imgpack.open(tmp_path / "scenes/*/*/*_{band}.tif", pixels="native")
     assert [(x.key, dataset.classes[x.label]) for x in dataset] == [
         ("forest/one.tif", "forest"),
@@ -305,5 +305,6 @@ def test_dicom_gives_hounsfield_units_says_what_it_inverts_and_can_be_packed_wit
     assert sample.decode().dtype == np.int16 and sample.decode().min() == -3024 and b"DICM" in sample.data
     imgpack.pack(tmp_path / "scans", tmp_path / "pack", pixels="native", encode="lossless")
     assert b"DICM" not in (tmp_path / "pack/shard-00000.tar").read_bytes()
-    assert "MONOCHROME1 are inverted" in cli("info", data / "deep/dicom/RG3*.dcm", "--pixels", "native")
+    with pytest.warns(imgpack.ImgpackWarning, match="MONOCHROME1 are inverted"):
+        imgpack.open(data / "deep/dicom/RG3*.dcm", pixels="native")
     assert "--pixels native" in cli("info", data / "deep/dicom", status=1)

@@ -144,11 +144,14 @@ class MappedRaster(Raster):
         return planes if bands is None else planes[list(bands)]
 
 
-def check_values(size: tuple[int, int], count: int, max_pixels: int) -> None:
+def check_values(size: tuple[int, int], count: int, max_pixels: int, is_a_part: bool = False) -> None:
     """Of what is decoded at once. A pixel counts once for every four bands."""
     width, height = size
     if width * height * -(-count // 4) > max_pixels:
         pixels = f"{width} x {height} pixels" + (f" of {count} bands" if count > 4 else "")
+        if is_a_part:
+            cause = f"the part of it that is needed has {pixels}, which exceed the limit of {max_pixels:,}"
+            raise ImageError(f"{cause} (crop before you resize, take its tiles, or raise --max-pixels)")
         raise ImageError(f"its {pixels} exceed the limit of {max_pixels:,} (raise --max-pixels)")
 
 

@@ -86,7 +86,7 @@ class TiffRaster(Raster):
         planes = (range(self.count) if bands is None else bands) if self._is_planar else [0]
         count = len(planes) if self._is_planar else self.count
         touched = Region(columns.start * step_x, rows.start * step_y, columns.stop * step_x, rows.stop * step_y)
-        check_values(touched.within(self.extent).size, count, self.max_pixels)
+        check_values(touched.within(self.extent).size, count, self.max_pixels, is_a_part=self.is_tiled)
         check_values(self._segment, 1 if self._is_planar else count, max(self.max_pixels, _ANY_TILE))
 
         out = self._room(region, count)
