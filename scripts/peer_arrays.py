@@ -7,7 +7,6 @@ import multiprocessing
 import os
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -23,26 +22,12 @@ from torchvision.datasets import ImageFolder
 
 import imgpack
 from imgpack import augment
-from imgpack.bench.measuring.forks import Forks, Outcome
+from imgpack.bench.measuring.forks import Outcome
 from imgpack.cpus import usable_cpus
-from imgpack.tools.compiling import compile_everything
-from peer_harness import spread, take_turns
+from peer_harness import OURS_BY_NAME, compare, endlessly, time_batches
 
 LATENT, LATENT_COUNT, LATENT_BATCH = (4, 32, 32), 100_000, 256
 ADDED_COUNT, ADDED_WIDTH = 1_000_000, 768
-_OURS = "imgpack"
-
-
-def _report(args: argparse.Namespace, tasks: dict[str, Any], title: str) -> None:
-    """Each of ours is compared with the fastest of the others, round by round."""
-    compile_everything()
-    outcomes = take_turns(Forks(args.work / "log"), args.work, tasks, args.rounds)
-    rates = {name: [turn["rate"] for turn in turns] for name, turns in outcomes.items()}
-    fastest = max((own for name, own in rates.items() if not name.startswith(_OURS)), key=statistics.median)
-    print(f"\n| {title} | Samples/s | Times the fastest other |\n|---|---|---|")
-    for name, own in rates.items():
-        ratios = [mine / other for mine, other in zip(own, fastest, strict=True)]
-        print(f"| {name} | {spread(own)} | {spread(ratios, 2) if name.startswith(_OURS) else ''} |")
 
 
 def _photos(args: argparse.Namespace) -> Path:
@@ -119,10 +104,10 @@ def _time_writer(write: Callable[[Any, Path], Any], folder: Path, is_encoded: bo
 
 def packing(args: argparse.Namespace) -> None:
     folder = _photos(args)
-    writers = {_OURS: imgpack.pack, "FFCV": _by_ffcv, "LitData": _by_litdata, "webdataset": _by_webdataset}
+    writers = {OURS_BY_NAME: imgpack.pack, "FFCV": _by_ffcv, "LitData": _by_litdata, "webdataset": _by_webdataset}
     for title, is_encoded in (("An ImageFolder", False), ("A dataset of JPEGs' bytes", True)):
         tasks = {name: functools.partial(_time_writer, write, folder, is_encoded) for name, write in writers.items()}
-        _report(args, tasks, title)
+        compare(args, tasks, title)
 
 
 def _tiny_jpeg() -> bytes:
@@ -191,7 +176,7 @@ def _as_it_is(batch: Any) -> Any:
 
 def _from_map(work: Path, workers: int) -> Iterable[Any]:
     options = {"num_workers": workers, "persistent_workers": workers > 0, "collate_fn": _as_it_is}
-    return (batch[0] for batch in _repeated(DataLoader(_Mapped(work / "latents.npy"), LATENT_BATCH, True, **options)))
+    return (batch[0] for batch in endlessly(DataLoader(_Mapped(work / "latents.npy"), LATENT_BATCH, True, **options)))
 
 
 def _from_ffcv(work: Path) -> Iterable[Any]:
@@ -208,7 +193,7 @@ def _from_ffcv(work: Path) -> Iterable[Any]:
         DatasetWriter(str(path), fields).from_indexed_dataset([(row, n % 1000) for n, row in enumerate(bits)])
     pipelines = {"latent": [NDArrayDecoder(), ToTensor()], "label": [IntDecoder(), ToTensor()]}
     loader = Loader(str(path), LATENT_BATCH, usable_cpus(), order=OrderOption.RANDOM, pipelines=pipelines)
-    return (batch[0].view(torch.float16) for batch in _repeated(loader))
+    return (batch[0].view(torch.float16) for batch in endlessly(loader))
 
 
 def _from_litdata(work: Path) -> Iterable[Any]:
@@ -219,28 +204,12 @@ def _from_litdata(work: Path) -> Iterable[Any]:
         litdata.optimize(item, list(range(LATENT_COUNT)), str(path), chunk_bytes="64MB", start_method="fork")
     dataset = litdata.StreamingDataset(str(path), shuffle=True)
     loader = litdata.StreamingDataLoader(dataset, batch_size=LATENT_BATCH, num_workers=usable_cpus())
-    return (batch[0] for batch in _repeated(loader))
+    return (batch[0] for batch in endlessly(loader))
 
 
 def _from_imgpack(work: Path, verify: bool) -> Iterable[Any]:
     loader = imgpack.Loader(imgpack.open(work / "pack", verify=verify), LATENT_BATCH, shuffle=True, images=False)
-    return (batch.fields["latent"] for batch in _repeated(loader))
-
-
-def _repeated(loader: Iterable[Any]) -> Iterator[Any]:
-    while True:
-        yield from loader
-
-
-def _time_batches(make: Callable[[], Iterable[Any]], warm_up: int, seconds: float, _: Any) -> Outcome:
-    """After `warm_up` samples, which is an epoch."""
-    batches, count = iter(make()), 0
-    while count < warm_up:
-        count += len(next(batches))
-    started, count = time.perf_counter(), 0
-    while time.perf_counter() - started < seconds:
-        count += len(next(batches))
-    return {"rate": count / (time.perf_counter() - started)}
+    return (batch.fields["latent"] for batch in endlessly(loader))
 
 
 def latents(args: argparse.Namespace) -> None:
@@ -251,26 +220,26 @@ def latents(args: argparse.Namespace) -> None:
     imgpack.edit(work / "pack", add_fields={"latent": values})
     del values
     loaders = {
-        _OURS: functools.partial(_from_imgpack, work, True),
-        f"{_OURS}, verify=False": functools.partial(_from_imgpack, work, False),
+        OURS_BY_NAME: functools.partial(_from_imgpack, work, True),
+        f"{OURS_BY_NAME}, verify=False": functools.partial(_from_imgpack, work, False),
         "FFCV": functools.partial(_from_ffcv, work),
         "LitData": functools.partial(_from_litdata, work),
         "A memory map in a DataLoader, with no workers": functools.partial(_from_map, work, 0),
         "A memory map in a DataLoader, with a worker a core": functools.partial(_from_map, work, usable_cpus()),
     }
-    timed = {name: functools.partial(_time_batches, make, LATENT_COUNT, args.seconds) for name, make in loaders.items()}
-    _report(args, timed, "Shuffled latents")
+    timed = {name: functools.partial(time_batches, make, LATENT_COUNT, args.seconds) for name, make in loaders.items()}
+    compare(args, timed, "Shuffled latents")
 
 
 def _images(pack: Path, fields: list[str]) -> Iterable[Any]:
     loader = imgpack.Loader(imgpack.open(pack), 64, augment.training(224), fields=fields, shuffle=True)
-    return (batch.images for batch in _repeated(loader))
+    return (batch.images for batch in endlessly(loader))
 
 
 def beside_images(args: argparse.Namespace) -> None:
     count = imgpack.pack(_photos(args), pack := args.work / "pack", class_depth=1).count
     imgpack.edit(pack, add_fields={"latent": np.ones((count, *LATENT), np.float16)})
-    loaders = {f"{_OURS}, with latents": ["latent"], "Images alone": []}
+    loaders = {f"{OURS_BY_NAME}, with latents": ["latent"], "Images alone": []}
     makers = {name: functools.partial(_images, pack, fields) for name, fields in loaders.items()}
-    timed = {name: functools.partial(_time_batches, make, count, args.seconds) for name, make in makers.items()}
-    _report(args, timed, "training(224)")
+    timed = {name: functools.partial(time_batches, make, count, args.seconds) for name, make in makers.items()}
+    compare(args, timed, "training(224)")

@@ -13,6 +13,7 @@ from typing import Any
 import imgpack
 import peer_arrays
 import peer_chart
+import peer_deep
 import peer_files
 import peer_loaders
 import peer_recipes
@@ -117,6 +118,9 @@ GROUPS: dict[str, Callable[[argparse.Namespace], Any]] = {
     "adding": peer_arrays.adding,
     "latents": peer_arrays.latents,
     "with-latents": peer_arrays.beside_images,
+    "hydro": peer_deep.hydro,
+    "slide": peer_deep.slide,
+    "large-jpeg": peer_deep.large_jpeg,
     "files": peer_files.leads,  # which the headline includes
     "pillow": lambda args: measure(args, args.photos, [OURS, ("webdataset", "webdataset")]),  # for Pillow-SIMD
 }
@@ -127,6 +131,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path, help="class folders of ImageNet-like JPEGs; repeated or cut to 4,000")
     parser.add_argument("cifar10", type=Path, help="class folders of 32 x 32 JPEGs")
     parser.add_argument("--coco", type=Path, help="a COCO set: annotations/instances_SPLIT.json, and SPLIT/*.jpg")
+    parser.add_argument("--deep", type=Path, help="has hydro/*.tif of 256 x 256 x 12, and slide/*.svs")
     parser.add_argument("--phone", type=Path, help="a folder of full-size phone photos")
     parser.add_argument("--earlier", type=Path, help="another checkout, whose first batch is timed in turn")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS)[:-2])
@@ -138,6 +143,9 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the headline to this PNG")
     args = parser.parse_args()
     for group in args.only:
+        if group in ("hydro", "slide") and args.deep is None:
+            print(f"\nLeaving out {group}, which needs --deep.")
+            continue
         print(f"\n{group}\n", flush=True)
         with tempfile.TemporaryDirectory(dir="/var/tmp") as work:  # /tmp is often in memory, and so never cold
             args.work = Path(work)

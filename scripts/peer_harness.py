@@ -6,6 +6,8 @@ import functools
 import statistics
 import sys
 import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,10 @@ from imgpack.bench.measuring import machine
 from imgpack.bench.measuring.forks import Forks, Outcome
 from imgpack.bench.results import Case, Results
 from imgpack.options import FORMATS
+from imgpack.tools.compiling import compile_everything
 
 OURS, BASELINE = ("imgpack-cpu", "webdataset"), ("torchvision", "folder")
+OURS_BY_NAME = "imgpack"  # starts the names of our rows in `compare`
 _TURN_LIMIT = 300  # seconds
 
 
@@ -61,3 +65,31 @@ def take_turns(forks: Forks, work: Path, tasks: dict[Any, Any], rounds: int) -> 
 
 def spread(values: list[float], digits: int = 0) -> str:
     return "{:,.{d}f} ({:,.{d}f}-{:,.{d}f})".format(statistics.median(values), min(values), max(values), d=digits)
+
+
+def compare(args: argparse.Namespace, tasks: dict[str, Any], title: str) -> None:
+    """Each of ours is compared with the fastest of the others, round by round."""
+    compile_everything()
+    outcomes = take_turns(Forks(args.work / "log"), args.work, tasks, args.rounds)
+    rates = {name: [turn["rate"] for turn in turns] for name, turns in outcomes.items()}
+    fastest = max((own for name, own in rates.items() if not name.startswith(OURS_BY_NAME)), key=statistics.median)
+    print(f"\n| {title} | Samples/s | Times the fastest other |\n|---|---|---|")
+    for name, own in rates.items():
+        ratios = [mine / other for mine, other in zip(own, fastest, strict=True)]
+        print(f"| {name} | {spread(own)} | {spread(ratios, 2) if name.startswith(OURS_BY_NAME) else ''} |")
+
+
+def endlessly(loader: Iterable[Any]) -> Iterator[Any]:
+    while True:
+        yield from loader
+
+
+def time_batches(make: Callable[[], Iterable[Any]], warm_up: int, seconds: float, _: Any) -> Outcome:
+    """After `warm_up` samples."""
+    batches, count = iter(make()), 0
+    while count < warm_up:
+        count += len(next(batches))
+    started, count = time.perf_counter(), 0
+    while time.perf_counter() - started < seconds:
+        count += len(next(batches))
+    return {"rate": count / (time.perf_counter() - started)}
