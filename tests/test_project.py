@@ -135,7 +135,7 @@ def test_a_linear_probe_learns_the_flowers_from_added_embeddings(data, tmp_path)
 @pytest.mark.slow
 def test_examples_of_deep_pictures_run_and_a_small_model_learns_hela(data):
     printed = python("\n".join(_examples("docs/deep-pictures.md")), cwd=data / "deep")
-    assert float(re.search(r"held-out frame: (\S+)", printed)[1]) >= 0.7  # nuclei cover a sixth of it
+    assert float(re.search(r"held-out frame: (\S+)", printed)[1]) >= 0.7  # nuclei cover a quarter of it
     assert "uint16 torch.Size([3, 4, 64, 64])" in printed
 
 
