@@ -101,9 +101,11 @@ class TypedValues(NamedTuple):
     def of(cls, given: Any) -> "TypedValues":
         """Raises ImageError if it does not hold numbers. A memory map is not read."""
         if hasattr(given, "detach"):  # a torch tensor, on any device
-            given = given.detach().cpu()
+            given = given.detach().cpu().resolve_conj().resolve_neg()
             if str(given.dtype) == "torch.bfloat16":
                 return cls(given.view(require("torch", "torch", "A tensor").int16).numpy().view(np.uint16), BFLOAT16)
+        if np.ma.is_masked(given):
+            raise ImageError("some of its values are masked, and the mask would be lost; fill them first")
         try:
             values = np.asarray(given)
         except (TypeError, ValueError) as error:

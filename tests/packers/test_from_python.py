@@ -258,6 +258,27 @@ def test_an_append_takes_new_samples_or_all_and_repeats_none(packed, format):
         packed([pairs[0], (JPEGS[1], 0)], append=True)
 
 
+@pytest.mark.parametrize(
+    ("appends", "keys"),
+    [
+        ([[0, 1], [0, 1, 2]], ["0.jpg", "1.jpg", "b/2.jpg"]),
+        ([[0, 2], [0, 1]], ["a/0.jpg", "b/2.jpg", "a/1.jpg"]),
+        ([[0], [2], [0, 1, 2]], ["0.jpg", "2.jpg", "a/1.jpg"]),
+    ],
+)
+def test_an_append_repeats_no_file_whatever_folder_its_paths_share(packed, appends, keys, tmp_path):
+    names = ["a/0.jpg", "a/1.jpg", "b/2.jpg"]
+    folder = write_files(tmp_path / "files", dict(zip(names, JPEGS, strict=False)))
+    for number, chosen in enumerate(appends):
+        dataset = packed([(folder / names[at], names[at][0]) for at in chosen], append=number > 0)
+    assert [sample.key for sample in dataset] == keys
+
+
+def test_one_pictures_rows_are_not_taken_for_pictures(packed):
+    with pytest.raises(ImgpackError, match="one colour picture"):
+        packed(PIXELS[0])
+
+
 def test_a_split_and_an_append_to_it(tmp_path):
     items = [{"image": JPEGS[n], "key": n, "label": "ab"[n % 2]} for n in range(12)]
     imgpack.pack(items[:8], tmp_path, split=(0.5, 0.5))

@@ -77,6 +77,9 @@ def collection_of(samples: Any, options: OpenOptions) -> Collection:
     if is_frame(samples):
         table = as_arrow(samples, "The samples")
         return _indexed(lambda part: _rows(table.slice(part.start, len(part)), options), len(table))
+    if is_array(samples) and len(samples.shape) == 3 and samples.shape[2] in (3, 4):  # its rows would be packed
+        cause = f"The samples have the shape {tuple(samples.shape)}, which is that of one colour picture"
+        raise OptionError(f"{cause}. Give a list of pictures, or an array with one more axis.")
     if _is_instance(samples, "torch.utils.data", "IterableDataset") or not _is_indexed(samples):
         return _iterated(samples)._replace(classes=_own_classes(samples))
     samples, classes = _undecoded(samples), _own_classes(samples)

@@ -174,6 +174,8 @@ def caption_texts(value: Any) -> list[str]:
 
 def plain_value(value: Any) -> Any:
     """As JSON holds it. Raises ImageError for what would come back as something else."""
+    if isinstance(value, np.datetime64 | np.timedelta64):  # whose `tolist` may give a count of nanoseconds
+        return None if np.isnat(value) else str(value)
     if hasattr(value, "tolist") and not isinstance(value, memoryview):
         value = value.tolist()
     if value is None or isinstance(value, str | int | float):

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +19,38 @@ def numbered_key(number: int, extension: str) -> str:
     return f"{number:09d}.{extension}"
 
 
-def relative_paths(paths: list[str]) -> list[str]:
-    """From the folder that holds them all."""
+def keys_of_paths(paths: list[str], marks: np.ndarray, indexes: Sequence[pa.Table]) -> list[str]:
+    """Each path from the folder that holds them all.
+
+    That folder may be another in an append, so a file that one of these indexes has already keeps its key there.
+    """
     paths = [path if "://" in path else os.path.abspath(os.path.expanduser(path)) for path in paths]
     paths = [os.path.normpath("/" + path.lstrip("/")) for path in paths]
-    folder = os.path.commonpath(set(map(os.path.dirname, paths))) if paths else ""
-    return [path[len(folder) :].lstrip("/") for path in paths]
+    known = _packed_keys(paths, marks, indexes)
+    earlier_folders = {paths[at].removesuffix(key) for at, key in known.items()}
+    folder = os.path.commonpath({*map(os.path.dirname, paths), *earlier_folders})
+    return [known.get(at) or path[len(folder) :].lstrip("/") for at, path in enumerate(paths)]
+
+
+def _packed_keys(paths: list[str], marks: np.ndarray, indexes: Sequence[pa.Table]) -> dict[int, str]:
+    """By place in `paths`: the key that the path ends with, if that sample has the same bytes. None is used twice."""
+    unused = defaultdict(set)  # keys, by mark
+    for key, mark in _keys_and_marks(indexes):
+        unused[mark].add(key)
+    known = {}
+    for at, (path, mark) in enumerate(zip(paths, marks.tolist(), strict=True)):
+        if keys := unused.get(mark):
+            ends = (path[slash + 1 :] for slash, letter in enumerate(path) if letter == "/")
+            if end := next(filter(keys.__contains__, ends), None):
+                known[at] = end
+                keys.remove(end)
+    return known
+
+
+def _keys_and_marks(indexes: Sequence[pa.Table]) -> Iterator[tuple[str, int]]:
+    for index in indexes:
+        marks = mark_of(index["source_size"].to_numpy(), index["source_crc"].to_numpy())
+        yield from zip(each_key(index["key"]), marks.tolist(), strict=True)
 
 
 def first_number(places: np.ndarray, marks: np.ndarray, indexes: Sequence[pa.Table], path: str) -> int:
@@ -34,11 +60,7 @@ def first_number(places: np.ndarray, marks: np.ndarray, indexes: Sequence[pa.Tab
     grown, or an append that is run twice, repeats no sample. Any others come after the pack's own. A mark is an
     image's size and checksum.
     """
-    packed: dict[int, int] = {}
-    for index in indexes:
-        own_marks = mark_of(index["source_size"].to_numpy(), index["source_crc"].to_numpy())
-        numbers = map(_NUMBERED.fullmatch, each_key(index["key"]))
-        packed |= {int(match[1]): mark for match, mark in zip(numbers, own_marks.tolist(), strict=True) if match}
+    packed = {int(match[1]): mark for key, mark in _keys_and_marks(indexes) if (match := _NUMBERED.fullmatch(key))}
     firsts = dict(zip(marks[:_TRIED].tolist(), places.tolist(), strict=False))
     starts = Counter(number - firsts[mark] for number, mark in packed.items() if mark in firsts)
     for start, _ in starts.most_common(_TRIED):

@@ -202,11 +202,13 @@ class _Gathered:
         keys, places = self._keys, np.array(self._places)
         given = np.flatnonzero([key is not None for key in keys])
         self._check_distinct(given)
-        for row, key in zip(self._paths, default_keys.relative_paths(list(self._paths.values())), strict=True):
-            keys[row] = key
+        marks = default_keys.mark_of(np.array(self._numbers["size"]), np.array(self._numbers["crc"]))
+        if with_paths := list(self._paths):
+            found = default_keys.keys_of_paths(list(self._paths.values()), marks[with_paths], indexes)
+            for row, key in zip(with_paths, found, strict=True):
+                keys[row] = key
         rows, first = np.flatnonzero([key is None for key in keys]), 0
         if len(rows) and indexes:
-            marks = default_keys.mark_of(np.array(self._numbers["size"]), np.array(self._numbers["crc"]))
             first = default_keys.first_number(places[rows], marks[rows], indexes, PATH)
         for row in rows.tolist():
             keys[row] = default_keys.numbered_key(first + places[row], self._extensions[row])
@@ -214,9 +216,14 @@ class _Gathered:
 
     def _check_distinct(self, rows: np.ndarray) -> None:
         keys = key_column(str(self._keys[row]) for row in rows.tolist())
-        if may_repeat(keys) and len(again := np.flatnonzero((firsts := first_uses(keys)) != np.arange(len(keys)))):
-            first, second = (self._places[rows[at]] for at in (firsts[again[0]], again[0]))
-            cause = f"{_item_name(second, self._keys[rows[again[0]]])}: item {first} has that key too"
+        if not may_repeat(keys):
+            return
+        firsts = first_uses(keys)
+        if len(again := np.flatnonzero(firsts != np.arange(len(keys)))):
+            first, second = rows[firsts[again[0]]], rows[again[0]]
+            cause = (
+                f"{_item_name(self._places[second], self._keys[second])}: item {self._places[first]} has that key too"
+            )
             raise ImgpackError(f"{PATH} cannot be packed: {cause}. Give each its own.")
 
     def _settled_labels(self, keys: pa.Array, collection: Collection) -> Labels:
@@ -237,13 +244,9 @@ class _Gathered:
 
 def _in_order(labels: Any, count: int, places: Sequence[int]) -> list[Any]:
     """`labels=`, for the items at these places."""
-    values = (
-        labels.tolist()
-        if hasattr(labels, "tolist")
-        else np.asarray(labels).tolist()
-        if hasattr(labels, "shape")
-        else list(labels)
-    )
+    if hasattr(labels, "shape") and not hasattr(labels, "tolist"):
+        labels = np.asarray(labels)
+    values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
     if len(values) != count:
         raise OptionError(f"There are {count:,} samples, but {len(values):,} labels. Give one for each.")
     plain = [each.tolist() if hasattr(each, "tolist") else each for each in map(values.__getitem__, places)]
