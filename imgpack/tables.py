@@ -81,10 +81,15 @@ def as_columns(given: Any, name: str) -> Any:
     return {"key": [str(key) for key, _ in rows], name: [text for _, text in rows]}
 
 
+def may_have_ids(index: Any) -> bool:
+    """Whether a pandas index has a name or holds text. It may then name the images."""
+    return any(index.names) or (len(index) > 0 and isinstance(index[0], str))
+
+
 def with_index_as_column(frame: Any, name: str) -> Any:
-    """A pandas index is kept if it has a name or holds text, since it may then name the images."""
+    """If it `may_have_ids`."""
     index = frame.index
-    if index.name in frame.columns or not (any(index.names) or (len(index) and isinstance(index[0], str))):
+    if index.name in frame.columns or not may_have_ids(index):
         return frame.reset_index(drop=True)
     return frame.reset_index() if any(index.names) or name in frame.columns else frame.reset_index(names=name)
 

@@ -162,10 +162,14 @@ def additions(
         if split in earlier:
             view = with_packed_fields(view, earlier[split])
             _check_kind(view.labels_at(slice(0)), labels_in(indexes[split]["label"][:1], []), place.path(split))
+            if field_conflict(view.fields.fields, earlier[split].fields, place.path(split)):
+                _blame_hidden_field(earlier[split], place.path(split))
             _check_fields(view, earlier[split], place.path(split))
             found = compare(
                 view, indexes[split], allows_added_columns=True, ignored=[x.name for x in earlier[split].added]
             )
+            if found.annotated:
+                _blame_hidden_field(earlier[split], place.path(split))
             gone = [] if view.source.may_be_partial else found.gone
             kinds = {"moved or deleted": gone, "changed": found.changed, "labelled anew": found.relabelled}
             kinds["annotated anew"] = found.annotated
@@ -235,6 +239,14 @@ def _check_kind(given: Labels, packed: Labels, path: str) -> None:
     if now != then:
         remedy = "Give the --labels that it was packed with, or pack again with --overwrite."
         raise ImgpackError(f"{path}: the pack has {then}, but the source has {now}. {remedy}")
+
+
+def _blame_hidden_field(packed: Manifest, path: str) -> None:
+    """For a source whose fields are not those in the shards. It may well have those that the pack shows."""
+    if hidden := {added.name for added in packed.added} & {field.name for field in packed.fields}:
+        cause = f"its shards still hold the {min(hidden)!r} that an edit replaced or removed, and the source's fields"
+        remedy = "Give the fields that it was packed with; or pack this pack into a new folder, and append to that"
+        raise ImgpackError(f"{path}: nothing was appended, since {cause} differ from the shards'. {remedy}.")
 
 
 def _check_fields(view: View, packed: Manifest, path: str) -> None:

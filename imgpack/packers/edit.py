@@ -22,9 +22,9 @@ from imgpack.options import (
 )
 from imgpack.packers import changes as asked
 from imgpack.packers.added import following
-from imgpack.packers.added.editing import SHARES, FieldEdit
+from imgpack.packers.added.editing import FieldEdit
 from imgpack.packers.changes import Change, Reannotation, Relabelling, object_counts
-from imgpack.packers.publish import check_writable, publish
+from imgpack.packers.publish import check_no_shares, check_writable, publish
 from imgpack.packers.reannotating import reannotate
 from imgpack.packers.rewriting import changed_shards, stage
 from imgpack.packers.run import Run
@@ -147,9 +147,8 @@ def edit(
 @contextlib.contextmanager
 def _writing(place: Place, options: PackOptions) -> Iterator[Run]:
     check_writable(place)
-    if options.part is None and place.entries(SHARES):  # which leaving the run would discard
-        remedy = f"Run the other parts, or give those shares up by removing {place.path(STAGING)}"
-        raise ImgpackError(f"{place.root}: some parts of an edit have handed in their shares. {remedy}.")
+    if options.part is None:
+        check_no_shares(place)
     with Run(place, options) as run:
         if place.size(RUN) is not None:
             raise ImgpackError(f"{place.root}: a run of `imgpack pack` has not finished here. Let it finish first.")

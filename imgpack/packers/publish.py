@@ -43,6 +43,7 @@ from imgpack.storage import STAGING, LocalPlace, Place, is_relative_name, join, 
 from imgpack.storage.locks import LOCKS
 
 _EXTENDING = f"{STAGING}/extending.json"  # an append's journal: unlike REPLACING, it keeps no reader out
+SHARES = f"{STAGING}/shares"  # a folder for each part's drafts of added fields
 _JOURNALS = (REPLACING, _EXTENDING)
 
 
@@ -160,6 +161,16 @@ def check_may_write(place: Place, options: PackOptions) -> None:
     check_writable(place)
     if not (options.overwrite or has_journal(place) or (options.append and read_manifests(place))):
         check_vacant(place)
+    if options.append:
+        check_no_shares(place)
+
+
+def check_no_shares(place: Place) -> None:
+    """Any other writer would discard them, and the edit would then wait for those parts for ever."""
+    for pack in map(place.under, ("", *SPLIT_NAMES)):
+        if pack.entries(SHARES):
+            remedy = f"Run the other parts, or give those shares up by removing {pack.path(STAGING)}"
+            raise ImgpackError(f"{pack.root}: some parts of an edit have handed in their shares. {remedy}.")
 
 
 def has_journal(place: Place) -> bool:

@@ -38,7 +38,7 @@ def warn_of_incomplete(path: str, manifest: Manifest) -> None:
     for added in manifest.added:
         if added.field and added.count < manifest.count:
             lacking = counted(manifest.count - added.count, "sample")
-            cause = f"its last {lacking} came after {added.name!r} was added and lack it, so that field is left out"
+            cause = f"its last {lacking} came after {added.name!r} was added, with no value for it, so it is left out"
             remedy = f"Give their values to `imgpack edit --add-fields`; they start at index {added.count}"
             warn(f"{path}: {cause}. {remedy}.")
 

@@ -323,3 +323,74 @@ def test_a_kill_at_any_step_leaves_the_old_pack_or_the_new(split, tmp_path, monk
         imgpack.edit(pack, add_fields={"latent": new})
         cli("verify", pack)
     assert seen == {(2, 3), (1,)}
+
+
+TEXTS = {key: f"see {key[2:4]} at shop.com" for key in reversed(KEYS[:COUNT])}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        list(TEXTS.items()),
+        [[key[2:], text] for key, text in TEXTS.items()],
+        [{"key": key, "caption": text} for key, text in TEXTS.items()],
+        {key: [text] for key, text in TEXTS.items()},
+        [(list(TEXTS), pa.array(TEXTS.values()))],
+    ],
+)
+def test_values_that_come_with_keys_are_never_taken_by_their_order(pack, given):
+    imgpack.edit(pack, add_fields={"caption": given})
+    assert all(sample.fields["caption"] == [TEXTS[sample.key]] for sample in imgpack.open(pack))
+
+
+def test_a_pandas_index_names_samples_and_never_places(tmp_path):
+    imgpack.pack((item(n) | {"key": n} for n in range(COUNT)), tmp_path, split=(0.5, 0.5))
+    backwards = pd.Series(range(COUNT), pd.Index(range(COUNT), name="key"))[::-1]
+    imgpack.edit(tmp_path, add_fields={"whole": backwards, "batched": [(backwards.astype(str), backwards)]})
+    assert all(x.extras["whole"] == x.extras["batched"] == int(x.key) for x in imgpack.open(tmp_path / "val"))
+    with pytest.warns(ImgpackWarning, match="'latent' is given for no sample of train"):
+        imgpack.edit(tmp_path, add_fields={"latent": {x.key: LATENTS[0] for x in imgpack.open(tmp_path / "val")}})
+
+
+def test_odd_values_come_back_as_they_were_or_are_refused(pack):
+    lists, neighbours = [list(range(n % 3)) for n in range(COUNT)], [KEYS[:2]] * COUNT
+    spectra, times = torch.full((COUNT, 1), 1j).conj(), np.zeros(COUNT, "datetime64[ns]")
+    imgpack.edit(pack, add_fields={"tokens": lists, "near": neighbours, "spectrum": spectra, "time": times})
+    samples = list(imgpack.open(pack))
+    assert [sample.fields["tokens"].tolist() for sample in samples] == lists
+    assert samples[5].fields["spectrum"] == -1j and samples[5].extras["near"] == KEYS[:2]
+    assert samples[5].extras["time"].startswith("1970-01-01")
+    with pytest.raises(ImgpackError, match="masked"):
+        imgpack.edit(pack, add_fields={"latent": np.ma.masked_less(LATENTS[:COUNT], 0)})
+
+
+def test_appended_samples_keep_their_own_values_of_an_added_column(pack):
+    imgpack.edit(pack, add_fields={"score": range(COUNT)})
+    imgpack.pack([item(12, score=12)], pack, append=True)
+    imgpack.edit(pack, drop=KEYS[:1])
+    imgpack.pack([item(13, score=13)], pack, append=True)
+    imgpack.edit(pack, add_fields={"score": {KEYS[1]: -1}})
+    assert [sample.extras["score"] for sample in imgpack.open(pack)] == [-1, *range(2, 14)]
+
+
+@pytest.mark.parametrize("split", [None, (0.5, 0.5)])
+def test_an_append_does_not_discard_shares(split, tmp_path):
+    imgpack.pack(map(item, range(COUNT)), tmp_path, split=split)
+    pack = tmp_path / "val" if split else tmp_path
+    imgpack.edit(pack, add_fields={"latent": shuffled_batches(pack)}, part=(1, 2))
+    with pytest.raises(ImgpackError, match="handed in their shares"):
+        imgpack.pack([item(12)], tmp_path, append=True)
+    assert imgpack.edit(pack, add_fields={"latent": []}, part=(2, 2)).waiting_for == []  # a rank with no batch
+    assert imgpack.open(pack).fields == ["latent"]
+
+
+@pytest.mark.parametrize("edit", [{"drop_fields": "latent"}, {"add_fields": {"latent": LATENTS[2:]}}])
+def test_an_append_names_the_hidden_field_that_is_in_its_way(edit, tmp_path):
+    imgpack.pack((item(n, latent=LATENTS[n]) for n in range(COUNT)), pack := tmp_path / "pack")
+    imgpack.edit(pack, **edit)
+    items = [item(n, **sample.fields) for n, sample in enumerate(imgpack.open(pack))]
+    items.append(items[0] | {"key": "new"})
+    with pytest.raises(ImgpackError, match=r"still hold the 'latent'.* append to that"):
+        imgpack.pack(items, pack, append=True)
+    imgpack.pack(pack, tmp_path / "again")
+    assert imgpack.pack(items, tmp_path / "again", append=True).count == 1

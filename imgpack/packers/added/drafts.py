@@ -1,6 +1,7 @@
 """Checks the values that a user gives, and writes them down as they come. Such a *draft* is in any order."""
 
 import contextlib
+import dataclasses
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -109,6 +110,10 @@ class _Converter:
         try:
             if len(values) and is_array(values) and len(values.shape) > 1 and self._may_be_arrays(values[0]):
                 return self._rows_of(TypedValues.of(values))
+            if not self.is_settled and len(values) and _is_empty_list(values[0]):  # which has no type to go by
+                first = next((value for value in values if not _is_empty_list(value)), None)
+                if self._may_be_arrays(first):
+                    self._widen(array_content(self._name, first)[0])
             for number, value in zip(piece.numbers.tolist(), values, strict=True):
                 contents.append(self._content(value, number))
         except ImageError as error:
@@ -136,6 +141,9 @@ class _Converter:
         self.field = self.field.widened(field)
 
     def _content(self, value: Any, number: int) -> Any:
+        if isinstance(self.field, Array) and _is_empty_list(value):
+            self._widen(dataclasses.replace(self.field, shape=[None, *self.field.row_shape]))
+            return b""
         if self._may_be_arrays(value):
             field, content = array_content(self._name, value)
             self._widen(field)
@@ -152,6 +160,10 @@ class _Converter:
         if is_array(value) and getattr(value.dtype, "kind", "") not in ("U", "O"):
             raise ImageError("it is an array, but the first value is not")
         return plain_value(value)
+
+
+def _is_empty_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and not value
 
 
 def _option_for_folder(where: str, options: OpenOptions) -> str | None:

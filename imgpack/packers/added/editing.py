@@ -10,21 +10,20 @@ from typing import Any, NamedTuple
 from crc32c import crc32c
 
 from imgpack.dataset import View
-from imgpack.dataset.manifest import STAGING, Added
+from imgpack.dataset.manifest import Added
 from imgpack.errors import ImgpackError, OptionError, listed, warn
 from imgpack.options import OpenOptions
-from imgpack.packers.added.drafts import check_is_replaceable, write_drafts
+from imgpack.packers.added.drafts import check_is_replaceable, former_field, write_drafts
 from imgpack.packers.added.files import Written
 from imgpack.packers.added.given import Samples
 from imgpack.packers.added.staging import Revision, staged, work_folder
-from imgpack.packers.publish import publish
+from imgpack.packers.publish import SHARES, publish
 from imgpack.packers.run import Run
 from imgpack.progress import progress_bar
 from imgpack.readers.caching import shelf_of
 from imgpack.readers.pack import PackSource, finished_packs
 from imgpack.storage import LocalPlace, Place
 
-SHARES = f"{STAGING}/shares"  # a folder for each part's drafts
 Drafts = dict[str, dict[str, list[tuple[Place, Written]]]]  # by split and by name, with where each one's files are
 
 
@@ -123,11 +122,21 @@ class FieldEdit:
         for split, by_name in drafts.items():
             for name, own in by_name.items():
                 revisions[split].add(name, own)
-        names = self._options.dropped_fields
-        removed = [name for name in names if any([revision.remove(name) for revision in revisions.values()])]  # noqa: C419
+        for name in self._values:
+            self._warn_of_splits_without(name, revisions)
+        names, removed = self._options.dropped_fields, []
+        for name in names:
+            had_it = [revision.remove(name) for revision in revisions.values()]
+            removed += [name] if any(had_it) else []
         if unknown := [name for name in names if name not in removed]:
             warn(f"{self._place.root}: it has no {listed(map(repr, unknown), 5, ' or ')} for --drop-fields to remove.")
         return removed
+
+    def _warn_of_splits_without(self, name: str, revisions: dict[str, Revision]) -> None:
+        lacking = [split for split, revision in revisions.items() if not former_field(revision.manifest, name)]
+        if 0 < len(lacking) < len(revisions):  # none has a column as a field
+            cause = f"{name!r} is given for no sample of {listed(lacking, 3, ' or ')}, so it is missing there"
+            warn(f"{self._place.root}: {cause}. If that is meant, edit a split's own folder.")
 
 
 @contextlib.contextmanager

@@ -24,8 +24,9 @@ from imgpack.readers.labels.files import is_parquet, read_table
 from imgpack.readers.labels.matching import Matcher
 from imgpack.readers.labels.numbers import extra_values
 from imgpack.readers.labels.table import ID_NAMES, plain
+from imgpack.readers.python.pictures import names_a_picture
 from imgpack.storage import join
-from imgpack.tables import as_arrow, is_columns, is_frame, names_images, with_index_as_column
+from imgpack.tables import as_arrow, is_columns, is_frame, may_have_ids, names_images, with_index_as_column
 
 _PIECE_BYTES, _PIECE_ROWS = 8 << 20, 4096  # read at a time
 
@@ -54,24 +55,31 @@ class Samples:
         split, view = list(self.views.items())[at]
         return join(split, view.keys([number - self.starts[at]])[0])
 
+    def is_key(self, value: Any) -> bool:
+        return isinstance(value, str) and any(self._named([value], at).size for at in range(len(self.views)))
+
     def found(self, keys: Sequence[str], name: str, loosely: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The samples that have these keys, and for each its key's place. A key may start with its split's name."""
         numbers, places, owners = [np.arange(0)], [np.arange(0)], np.zeros(len(keys), np.int64)
-        for at, split in enumerate(self.views):
-            spellings = [keys, [key.removeprefix(f"{split}/") for key in keys]] if split else [keys]
-            pairs = np.unique(np.hstack([self._in_split(at, each) for each in spellings]), axis=1)
-            numbers.append(pairs[1] + self.starts[at])
-            places.append(pairs[0])
-            owners[np.unique(pairs[0])] += 1
+        for at in range(len(self.views)):
+            own_places, rows = self._named(keys, at)
+            numbers.append(rows + self.starts[at])
+            places.append(own_places)
+            owners[np.unique(own_places)] += 1
         if (owners > 1).any():
             cause = f"{keys[int(owners.argmax())]!r} is in several splits"
             raise ImgpackError(f"{self.path}: {cause}. Edit each split's folder, or put its name and a / in front.")
         for place in np.flatnonzero(owners == 0).tolist():
-            numbers.append(
-                np.array([self._loosely(keys[place], name) if loosely else self._unknown(keys[place], name)])
-            )
+            number = self._loosely(keys[place], name) if loosely else self._unknown(keys[place], name)
+            numbers.append(np.array([number]))
             places.append(np.array([place]))
         return np.concatenate(numbers), np.concatenate(places)
+
+    def _named(self, keys: Sequence[str], at: int) -> np.ndarray:
+        """As `_in_split`, but a key may start with the split's name."""
+        split = list(self.views)[at]
+        spellings = [keys, [key.removeprefix(f"{split}/") for key in keys]] if split else [keys]
+        return np.unique(np.hstack([self._in_split(at, each) for each in spellings]), axis=1)
 
     def _in_split(self, at: int, keys: Sequence[str]) -> np.ndarray:
         """Places in `keys`, above the rows that have them. A pack may repeat a key."""
@@ -104,9 +112,11 @@ class Samples:
 def pieces_of(given: Any, name: str, samples: Samples, options: OpenOptions, are_captions: bool) -> Iterator[Piece]:
     if isinstance(given, str | os.PathLike):
         given = _from_file(os.path.expanduser(given), name, samples, options)
-    if hasattr(given, "iloc") and given.ndim == 1 and len(given) and isinstance(given.index[0], str):
-        given = given.to_frame(name)  # a Series whose index has the keys
-    if is_columns(given) and names_images(given, options.id_column):
+    if hasattr(given, "iloc") and given.ndim == 1 and may_have_ids(given.index):
+        given = given.to_frame(name)
+    if isinstance(given, Sequence) and given and (columns := _columns_of_rows(given, name, samples, options)):
+        return _of_columns(columns, name, samples, options, are_captions)
+    if is_columns(given) and names_images(given, options.id_column) and not all(map(samples.is_key, given)):
         return _of_columns(given, name, samples, options, are_captions)
     if is_frame(given):
         return _of_columns(_columns_of(given, name), name, samples, options, are_captions)
@@ -114,7 +124,7 @@ def pieces_of(given: Any, name: str, samples: Samples, options: OpenOptions, are
         return _by_keys(list(given), list(given.values()), name, samples)
     if is_array(given) or isinstance(given, pa.Array | pa.ChunkedArray):
         return _in_order(given, name, samples)
-    if isinstance(given, Sequence) and not (given and _is_batch(given[0])):
+    if isinstance(given, Sequence) and given and not _is_batch(given[0]):
         return _in_order(given, name, samples)
     if isinstance(given, Iterable):
         return _of_batches(given, name, samples)
@@ -145,13 +155,30 @@ def _columns_of(frame: Any, name: str) -> dict[str, Any]:
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
+def _columns_of_rows(rows: Sequence[Any], name: str, samples: Samples, options: OpenOptions) -> dict[str, Any] | None:
+    """From dicts that have a key, or pairs of a key and a text. None if the first names no sample."""
+
+    def is_id(cell: Any) -> bool:
+        return samples.is_key(cell) or names_a_picture(cell)
+
+    first, ids = rows[0], options.id_column or "key"
+    if isinstance(first, Mapping) and is_id(first.get(ids)):
+        if all(isinstance(row, Mapping) for row in rows):
+            return {column: [row.get(column) for row in rows] for column in first}
+    elif _is_pair(first) and isinstance(first[1], str) and is_id(first[0]):
+        are_values = isinstance(first, list) and is_id(first[1])  # such as a sample's two nearest neighbours
+        if not are_values and all(map(_is_pair, rows)):
+            return {ids: [key for key, _ in rows], name: [text for _, text in rows]}
+    return None
+
+
 def _id_column(names: list[str], options: OpenOptions, name: str) -> str:
     usual = [each for each in names if plain(each) in ID_NAMES and each != name]
-    found = [options.id_column] if options.id_column else ["key"] if "key" in names else usual or names[:1]
+    usual = ["key"] if "key" in names else usual
+    found = [options.id_column] if options.id_column else usual or names[:1]
     if len(found) != 1 or found[0] not in names or len(names) < 2:
-        cause = (
-            f"The table for {name!r} needs a column of keys and one of values, and has {listed(map(repr, names), 12)}"
-        )
+        present = listed(map(repr, names), 12)
+        cause = f"The table for {name!r} needs a column of keys and one of values, and has {present}"
         raise OptionError(f"{cause}. Name the keys' with id_column.")
     return found[0]
 
@@ -193,19 +220,24 @@ def _in_order(values: Any, name: str, samples: Samples) -> Iterator[Piece]:
         _release_pages(values)
 
 
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, tuple | list) and len(item) == 2
+
+
 def _is_batch(item: Any) -> bool:
     """Keys and values. A pair of texts is rather one sample's captions."""
-    if not (isinstance(item, tuple | list) and len(item) == 2):
+    if not _is_pair(item) or isinstance(item[1], str):
         return False
-    return (
-        all(isinstance(each, Sized) and not isinstance(each, str) for each in item)
-        and (isinstance(item, tuple) or all(isinstance(key, str) for key in item[0]))
-    ) or (isinstance(item[0], str) and not isinstance(item[1], str))
+    keys, values = item
+    if isinstance(keys, str):  # of one sample
+        return True
+    are_lists = isinstance(keys, Sized) and isinstance(values, Sized)
+    return are_lists and (isinstance(item, tuple) or all(isinstance(key, str) for key in keys))
 
 
 def _of_batches(batches: Iterable[Any], name: str, samples: Samples) -> Iterator[Piece]:
     for number, batch in enumerate(batches):
-        if isinstance(batch, tuple | list) and len(batch) == 2 and isinstance(batch[0], str):
+        if _is_pair(batch) and isinstance(batch[0], str):
             batch = [batch[0]], [batch[1]]  # one sample
         if not _is_batch(batch) or not all(isinstance(key, str) for key in batch[0]):
             raise OptionError(f"Batch {number} of {name!r} is no pair of keys and values. Give (batch.keys, values).")
@@ -213,7 +245,7 @@ def _of_batches(batches: Iterable[Any], name: str, samples: Samples) -> Iterator
         if len(keys) != len(values):
             raise OptionError(f"Batch {number} of {name!r} has {len(keys)} keys, but {len(values)} values.")
         numbers, places = samples.found(list(keys), name)
-        yield Piece(numbers, _taken(values, places))
+        yield Piece(numbers, _taken(_cells(values, slice(None)), places))
 
 
 def _parts(values: Any) -> Iterator[slice]:
@@ -223,8 +255,11 @@ def _parts(values: Any) -> Iterator[slice]:
 
 
 def _cells(values: Any, part: slice) -> Any:
+    """Indexed by place, whatever index pandas gave them."""
+    if hasattr(values, "iloc"):
+        return values.iloc[part].tolist() if values.ndim == 1 else values.iloc[part].to_numpy()
     if not isinstance(values, pa.Array | pa.ChunkedArray):
-        return values.iloc[part].tolist() if hasattr(values, "iloc") else values[part]
+        return values[part]
     column = values[part].combine_chunks() if isinstance(values, pa.ChunkedArray) else values[part]
     return list(arrays_in(column)) if holds_arrays(column.type) else column.to_pylist()
 

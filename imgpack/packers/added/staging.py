@@ -45,26 +45,27 @@ class Revision:
     def earlier_values(self, name: str) -> Values | None:
         """Those that an edit added; or else those in the shards."""
         view = self._view
+        in_extras = Values(view.rows(), None, lambda rows: [extras.get(name) for extras in view.extras(rows)])
         if added := self.added(name):
-            written = Written(added, {file: self.manifest.files[file] for file in added.files})
-            return None if added.kind == "removed" else written.values(self._pack)
+            if added.kind == "removed":
+                return None
+            beside = Written(added, {file: self.manifest.files[file] for file in added.files}).values(self._pack)
+            if added.field or added.count == len(view):
+                return beside
+            # Samples that were appended later have a column's values among their own extras.
+            owners = np.where(view.rows() < added.count, 0, 1)
+            return in_extras._replace(contents=lambda rows: _gathered([beside, in_extras], owners[rows], rows))
         if field := next((field for field in view.fields.fields if field.name == name), None):
             return values_of(view, field)
-        if not self._has_extra(name):
-            return None
-        return Values(view.rows(), None, lambda rows: [extras.get(name) for extras in view.extras(rows)])
+        return in_extras if self._has_extra(name) else None
 
     def add(self, name: str, drafts: Sequence[tuple[Place, Written]]) -> None:
         """Each draft comes with the place of its files. One that has all samples in their order is not copied."""
         values = [written.values(place) for place, written in drafts]
         place, written = drafts[0]
         is_final = len(values) == 1 and np.array_equal(values[0].rows, self._view.rows())
-        if (
-            is_final
-            and written.added.data
-            and isinstance(place, LocalPlace)
-            and place.root.startswith(str(self._folder))
-        ):
+        is_on_this_disk = place.root.startswith(str(self._folder))
+        if is_final and written.added.data and is_on_this_disk and isinstance(place, LocalPlace):
             self.take(moved(written, place, self._folder, next(self._stems)))
         else:
             self.merge(name, values)
