@@ -6,10 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from imgpack.dataset import Dataset
+from imgpack.dataset.manifest import DROPPED, Manifest
 from imgpack.errors import OptionError
+from imgpack.fields.classes import are_numbered
 from imgpack.options import OpenOptions, PackOptions, options_from
 from imgpack.packers.publish import check_may_write
+from imgpack.readers.labels.class_map_files import as_number
+from imgpack.readers.labels.noted_maps import all_noted_maps
 from imgpack.readers.pack import read_index, read_manifests
+from imgpack.readers.python.keys import EarlierPack
 from imgpack.readers.python.source import read_samples
 from imgpack.storage import LocalPlace, Place
 
@@ -24,9 +29,29 @@ def as_source(samples: Any, place: Place, given: dict[str, Any]) -> tuple[Datase
     manifests = read_manifests(place) if packing.append else {}
     if opening.pixels is None and any(manifest.bands for manifest in manifests.values()):
         opening = dataclasses.replace(opening, pixels="native")
-    packs = [(each.classes, read_index(place.under(split), each)) for split, each in manifests.items()]
+    packs = [_earlier_pack(place.under(split), manifest) for split, manifest in manifests.items()]
     view, used = read_samples(samples, opening, packing, _folder_for_spool(place), packs)
+    if opening.classes is None and view.classes and are_numbered(view.classes):
+        for manifest in manifests.values():
+            _check_numbers_are_clear(manifest, place.root)
     return Dataset(view), given | used | {"on_error": packing.on_error or "fail"}
+
+
+def _earlier_pack(place: Place, manifest: Manifest) -> EarlierPack:
+    """An append applies the pack's class maps again, so the items' numbers are those from before any map."""
+    classes = [] if all_noted_maps(manifest) else manifest.classes
+    return EarlierPack(classes, read_index(place, manifest), manifest.options.get(DROPPED, []))
+
+
+def _check_numbers_are_clear(manifest: Manifest, path: str) -> None:
+    """They are not if the classes had names before a map, since the pack does not keep that list."""
+    if not (maps := all_noted_maps(manifest)):
+        return
+    made_by_maps = {str(target) for each in maps for target in each.entries.values()}
+    earlier_names = {*map(str, maps[0].entries), *(set(manifest.classes) - made_by_maps)}
+    if any(as_number(name) is None for name in earlier_names):
+        cause = "a class map has changed its classes, so it cannot tell which the samples' numbers stand for"
+        raise OptionError(f"{path}: {cause}. Give their names with classes=.")
 
 
 def _folder_for_spool(place: Place) -> str | None:

@@ -274,6 +274,27 @@ def test_an_append_repeats_no_file_whatever_folder_its_paths_share(packed, appen
     assert [sample.key for sample in dataset] == keys
 
 
+def test_a_new_item_never_gets_the_number_of_a_dropped_one(packed, tmp_path):
+    packed(JPEGS[:3])
+    imgpack.edit(tmp_path / "pack", drop=["000000002.jpg"])
+    for given in JPEGS[3:5], JPEGS[:5]:
+        assert [sample.data for sample in packed(given, append=True)] == JPEGS[:2] + JPEGS[3:5]
+
+
+def test_appended_numbers_mean_the_classes_that_come_with_them(packed, tmp_path):
+    def names(dataset):
+        return "".join(dataset.classes[sample.label] for sample in dataset)
+
+    packed(list(zip(JPEGS, range(3), strict=False)), classes=list("xyz"))
+    assert names(packed([(JPEGS[3], 0)], classes=list("zyx"), append=True)) == "xyzz"
+    imgpack.edit(tmp_path / "pack", class_map={"x": "y", "y": "y", "z": "z"})
+    with pytest.raises(ImgpackError, match="Give their names with classes="):
+        packed([(JPEGS[4], 1)], append=True)
+    assert names(packed([(JPEGS[4], 1), (JPEGS[5], 0)], classes=list("xyz"), append=True)) == "yyzzyy"
+    packed(list(zip(JPEGS, range(3), strict=False)), class_map={0: "p", 1: "p", 2: "q"})
+    assert names(packed([(JPEGS[3], 1), (JPEGS[4], 2)], append=True)) == "ppqpq"
+
+
 def test_one_pictures_rows_are_not_taken_for_pictures(packed):
     with pytest.raises(ImgpackError, match="one colour picture"):
         packed(PIXELS[0])

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,27 +16,35 @@ _NUMBERED = re.compile(r"([0-9]{9,})\.[a-z0-9]+")
 _TRIED = 16  # of the first items, to find where in a pack they may be
 
 
+class EarlierPack(NamedTuple):
+    """One that is appended to."""
+
+    classes: list[str]  # what the items' numbers mean, if nothing else says so
+    index: pa.Table
+    dropped: list[str]  # keys, which an append leaves out
+
+
 def numbered_key(number: int, extension: str) -> str:
     return f"{number:09d}.{extension}"
 
 
-def keys_of_paths(paths: list[str], marks: np.ndarray, indexes: Sequence[pa.Table]) -> list[str]:
+def keys_of_paths(paths: list[str], marks: np.ndarray, packs: Sequence[EarlierPack]) -> list[str]:
     """Each path from the folder that holds them all.
 
-    That folder may be another in an append, so a file that one of these indexes has already keeps its key there.
+    That folder may be another in an append, so a file that one of these packs has already keeps its key there.
     """
     paths = [path if "://" in path else os.path.abspath(os.path.expanduser(path)) for path in paths]
     paths = [os.path.normpath("/" + path.lstrip("/")) for path in paths]
-    known = _packed_keys(paths, marks, indexes)
+    known = _packed_keys(paths, marks, packs)
     earlier_folders = {paths[at].removesuffix(key) for at, key in known.items()}
     folder = os.path.commonpath({*map(os.path.dirname, paths), *earlier_folders})
     return [known.get(at) or path[len(folder) :].lstrip("/") for at, path in enumerate(paths)]
 
 
-def _packed_keys(paths: list[str], marks: np.ndarray, indexes: Sequence[pa.Table]) -> dict[int, str]:
+def _packed_keys(paths: list[str], marks: np.ndarray, packs: Sequence[EarlierPack]) -> dict[int, str]:
     """By place in `paths`: the key that the path ends with, if that sample has the same bytes. None is used twice."""
     unused = defaultdict(set)  # keys, by mark
-    for key, mark in _keys_and_marks(indexes):
+    for key, mark in _keys_and_marks(packs):
         unused[mark].add(key)
     known = {}
     for at, (path, mark) in enumerate(zip(paths, marks.tolist(), strict=True)):
@@ -47,20 +56,20 @@ def _packed_keys(paths: list[str], marks: np.ndarray, indexes: Sequence[pa.Table
     return known
 
 
-def _keys_and_marks(indexes: Sequence[pa.Table]) -> Iterator[tuple[str, int]]:
-    for index in indexes:
+def _keys_and_marks(packs: Sequence[EarlierPack]) -> Iterator[tuple[str, int]]:
+    for _, index, _ in packs:
         marks = mark_of(index["source_size"].to_numpy(), index["source_crc"].to_numpy())
         yield from zip(each_key(index["key"]), marks.tolist(), strict=True)
 
 
-def first_number(places: np.ndarray, marks: np.ndarray, indexes: Sequence[pa.Table], path: str) -> int:
-    """The number of the item at place 0, in an append to packs with these indexes.
+def first_number(places: np.ndarray, marks: np.ndarray, packs: Sequence[EarlierPack], path: str) -> int:
+    """The number of the item at place 0, in an append to these packs.
 
     Items that are in the pack already, in their order, get the numbers that they have there: so a source that has
     grown, or an append that is run twice, repeats no sample. Any others come after the pack's own. A mark is an
     image's size and checksum.
     """
-    packed = {int(match[1]): mark for key, mark in _keys_and_marks(indexes) if (match := _NUMBERED.fullmatch(key))}
+    packed = {int(match[1]): mark for key, mark in _keys_and_marks(packs) if (match := _NUMBERED.fullmatch(key))}
     firsts = dict(zip(marks[:_TRIED].tolist(), places.tolist(), strict=False))
     starts = Counter(number - firsts[mark] for number, mark in packed.items() if mark in firsts)
     for start, _ in starts.most_common(_TRIED):
@@ -74,7 +83,8 @@ def first_number(places: np.ndarray, marks: np.ndarray, indexes: Sequence[pa.Tab
     if known := int(np.isin(marks, list(packed.values())).sum()):
         cause = f"{counted(known, 'item')} of those appended seem to be images that the pack has already"
         warn(f"{path}: {cause}. Give each item a key, so that an append can tell which are new.")
-    return max(packed, default=-1) + 1
+    dropped = [int(match[1]) for pack in packs for key in pack.dropped if (match := _NUMBERED.fullmatch(key))]
+    return max([*packed, *dropped], default=-1) + 1
 
 
 def mark_of(sizes: np.ndarray, checksums: np.ndarray) -> np.ndarray:

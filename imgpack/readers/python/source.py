@@ -29,6 +29,7 @@ from imgpack.readers.formats.sidecars import named_labels
 from imgpack.readers.python import keys as default_keys
 from imgpack.readers.python.collections import Collection, collection_of
 from imgpack.readers.python.items import BadItem, ReadItem
+from imgpack.readers.python.keys import EarlierPack
 from imgpack.readers.python.objects import with_objects
 from imgpack.storage import Files
 
@@ -77,17 +78,17 @@ def read_samples(
     opening: OpenOptions,
     packing: PackOptions,
     folder: str | None,
-    packs: Sequence[tuple[list[str], pa.Table]],
+    packs: Sequence[EarlierPack],
 ) -> tuple[View, dict[str, Any]]:
     """The view, and the options of `open` that it has used up.
 
-    The temporary file goes in `folder`. `packs` has the classes and the index of each pack that is appended to.
+    The temporary file goes in `folder`. `packs` are those that are appended to.
     """
     collection = collection_of(samples, opening)
     if collection.label_key:
         opening = dataclasses.replace(opening, label_key=collection.label_key)
-    if not collection.classes and packs:  # so that numbers mean the pack's classes
-        collection = collection._replace(classes=max((classes for classes, _ in packs), key=len))
+    if packs and not collection.classes and opening.classes is None:  # so that numbers mean the pack's classes
+        collection = collection._replace(classes=max((pack.classes for pack in packs), key=len))
     gathered = _Gathered(Spool(folder), opening)
     with progress_bar("Reading", collection.count, packing.progress) as advance:
         for outcome in collection.outcomes(opening, packing.workers or usable_cpus()):
@@ -97,7 +98,7 @@ def read_samples(
                 gathered.rejected.append(Rejection(outcome.key or _item_name(gathered.count, None), cause))
             gathered.count += 1
             advance(1)
-    view = gathered.view(collection, [index for _, index in packs])
+    view = gathered.view(collection, packs)
     used: dict[str, Any] = {"image_key": None, "label_key": None}
     used["drop_fields"] = [name for name in opening.dropped_fields if name in view.fields.parts] or None
     if not isinstance(opening.labels, str | os.PathLike) and view.labels.exist:
@@ -177,11 +178,11 @@ class _Gathered:
         except ImageError as error:
             raise ImageError(f"its {field.name} cannot be used: {error}") from error
 
-    def view(self, collection: Collection, indexes: list[pa.Table]) -> View:
+    def view(self, collection: Collection, packs: Sequence[EarlierPack]) -> View:
         if not self._keys:
             cause = f"none can be used ({name_some(self.rejected)})" if self.rejected else "there are none"
             raise ImgpackError(f"{PATH} cannot be packed: {cause}. A generator gives its items only once.")
-        keys = self._key_column(indexes)
+        keys = self._key_column(packs)
         labels = self._settled_labels(keys, collection)
         captions = {field_column(name): column.finish() for name, column in self._captions.items()}
         index = make_index(keys, labels, self._extras.finish(), **self._numbers, **captions)
@@ -198,18 +199,18 @@ class _Gathered:
         has_numbers = view.classes == list(map(str, range(len(view.classes))))
         return view.with_classes(list(collection.classes)) if collection.classes and has_numbers else view
 
-    def _key_column(self, indexes: list[pa.Table]) -> pa.Array:
+    def _key_column(self, packs: Sequence[EarlierPack]) -> pa.Array:
         keys, places = self._keys, np.array(self._places)
         given = np.flatnonzero([key is not None for key in keys])
         self._check_distinct(given)
         marks = default_keys.mark_of(np.array(self._numbers["size"]), np.array(self._numbers["crc"]))
         if with_paths := list(self._paths):
-            found = default_keys.keys_of_paths(list(self._paths.values()), marks[with_paths], indexes)
+            found = default_keys.keys_of_paths(list(self._paths.values()), marks[with_paths], packs)
             for row, key in zip(with_paths, found, strict=True):
                 keys[row] = key
         rows, first = np.flatnonzero([key is None for key in keys]), 0
-        if len(rows) and indexes:
-            first = default_keys.first_number(places[rows], marks[rows], indexes, PATH)
+        if len(rows) and packs:
+            first = default_keys.first_number(places[rows], marks[rows], packs, PATH)
         for row in rows.tolist():
             keys[row] = default_keys.numbered_key(first + places[row], self._extensions[row])
         return distinct_keys(key_column(map(str, keys)))  # a path may come twice
