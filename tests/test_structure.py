@@ -20,7 +20,7 @@ TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())
     for path in ROOT.glob("imgpack/**/*.py")
 }
-OF_NAMED_TUPLES = {"_asdict", "_fields", "_replace"}  # public, despite their names
+OF_NAMED_TUPLES = {"_asdict", "_field_defaults", "_fields", "_replace"}  # public, despite their names
 
 
 def imports(tree):
@@ -133,11 +133,13 @@ def test_every_option_is_a_typed_keyword_with_its_default(function, options):
     assert all(each.annotation is not each.empty and each.kind != each.VAR_KEYWORD for each in parameters.values())
 
 
-def test_both_back_ends_run_every_operation():
+def test_each_back_end_runs_every_operation_for_its_pixels():
     from imgpack.augment.cpu.ops import RUNNERS
     from imgpack.augment.dali.operators import OPERATORS
+    from imgpack.augment.native import ops as native
 
     kinds = {kind for kind in vars(ops).values() if inspect.isclass(kind) and issubclass(kind, ops.Op)}
     on_pixels = kinds - {ops.Op, ops.Geometric, ops.Shift, ops.Gather, ops.Adjustment, ops.Blend, ops.Paste}
-    assert RUNNERS.keys() == on_pixels
-    assert OPERATORS.keys() == on_pixels - {ops.Call}
+    assert RUNNERS.keys() == {kind for kind in on_pixels if kind.pixels != ops.NATIVE_ONLY}
+    assert OPERATORS.keys() == RUNNERS.keys() - {ops.Call}
+    assert {*native.RUNNERS, *native.GATHERERS} == {kind for kind in on_pixels if kind.pixels != ops.RGB_ONLY}

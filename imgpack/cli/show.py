@@ -153,7 +153,7 @@ def preview_command(path: str, output: Path, recipe: str | None, size: int, **op
     """Draw a labelled grid of what the model will get; of the first split, if there are several."""
     from imgpack.readers.api import first_split
     from imgpack.storage import is_inside
-    from imgpack.tools.preview import narrowed, preview, recipe_for
+    from imgpack.tools.preview import in_tiles_if_huge, narrowed, preview, recipe_for
 
     if output.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise click.UsageError("The output's name must end in .png, .jpg or .webp.")
@@ -162,6 +162,7 @@ def preview_command(path: str, output: Path, recipe: str | None, size: int, **op
     drawing = {name: options.pop(name) for name in ("count", "seed", "backend")}
     classes, keys = options.pop("of_classes"), options.pop("keys")
     dataset = narrowed(first_split(path, OpenOptions(**given(options))), classes, keys)
+    dataset = in_tiles_if_huge(dataset, size)
     grid = preview(dataset, recipe_for(dataset, recipe, size), **drawing)
     with explained(output, "Check its folder's space and permissions, or choose another with -o."):
         grid.save(output)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from imgpack.augment import RandomCrop, ValueRange, presets
+from imgpack.augment import ValueRange, presets
 from imgpack.augment.recipe import Recipe
-from imgpack.dataset import Dataset, FieldStore, View, view_of
+from imgpack.dataset import Dataset, FieldStore, view_of
 from imgpack.dataset.frames import picture_sizes
 from imgpack.errors import ImgpackError, listed
 from imgpack.fields import Captions, Mask, Pair, array_fields, grid_of
@@ -33,14 +33,15 @@ def recipe_for(dataset: Dataset, name: str | None, size: int) -> Recipe:
         usual = "letterbox"  # which does not flip
     size += -size % grid_of(store.fields)
     steps = presets.named(name or usual, size, dtype="uint8").steps
-    if name is None and _has_huge_pictures(view):
-        steps = (RandomCrop(size, pad_if_needed=True),)
     return Recipe([*steps, ValueRange(*_STRETCH, percentiles=True)]) if view.bands else Recipe(steps, dtype="uint8")
 
 
-def _has_huge_pictures(view: View) -> bool:
-    sizes = picture_sizes(view.source, view.rows(view.spread(_LOOKED_AT)), view.max_pixels)
-    return bool((sizes.prod(axis=1) > view.max_pixels).any())
+def in_tiles_if_huge(dataset: Dataset, size: int) -> Dataset:
+    """A slide cannot be decoded whole, so the tiles of a few stand in."""
+    view = view_of(dataset)
+    sizes = picture_sizes(view.source, view.rows(some := view.spread(_LOOKED_AT)), view.max_pixels)
+    is_huge = sizes.prod(axis=1) > view.max_pixels
+    return dataset.subset(some[is_huge]).tiles(size + -size % grid_of(view.fields.fields)) if is_huge.any() else dataset
 
 
 def _shown(planes: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from imgpack.fields.arrays import TypedValues, is_array
 from imgpack.images import Frame, frame_of
 from imgpack.options import FIELD_NAMES, OpenOptions, check_field_name, is_taken_name
 from imgpack.packers.added.files import AddedWriter, Written
-from imgpack.packers.added.given import Piece, Samples, pieces_of
+from imgpack.packers.added.given import GivenValues, Samples, pieces_of
 from imgpack.readers.annotations.apply import Annotating
 from imgpack.readers.annotations.companions import tree_at
 from imgpack.readers.folders.names import IMAGE_SUFFIXES, suffix
@@ -105,7 +105,7 @@ class _Converter:
         if not self.is_settled:
             self.field, self.is_settled = field, True
 
-    def contents(self, piece: Piece) -> list[Any]:
+    def contents(self, piece: GivenValues) -> list[Any]:
         values, contents = piece.values, []
         try:
             if len(values) and is_array(values) and len(values.shape) > 1 and self._may_be_arrays(values[0]):
@@ -179,7 +179,7 @@ def _option_for_folder(where: str, options: OpenOptions) -> str | None:
 
 def _from_folder(
     where: str, option: str, name: str, samples: Samples, options: OpenOptions, converter: _Converter
-) -> Iterator[Piece]:
+) -> Iterator[GivenValues]:
     """The files are matched with the samples as `open` does it."""
     reading = OpenOptions(encoding=options.encoding, storage_options=options.storage_options, **{option: {name: where}})  # type: ignore[arg-type]
     views = Annotating(reading).apply(
@@ -195,4 +195,4 @@ def _from_folder(
                 raise ImgpackError(f"{where}: {error}") from error
             if isinstance(field, Array):
                 contents = [field.typed(field.stored(content)) for content in contents]
-            yield Piece(start + view.rows(task), contents)
+            yield GivenValues(start + view.rows(task), contents)

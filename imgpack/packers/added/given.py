@@ -31,7 +31,7 @@ from imgpack.tables import as_arrow, is_columns, is_frame, may_have_ids, names_i
 _PIECE_BYTES, _PIECE_ROWS = 8 << 20, 4096  # read at a time
 
 
-class Piece(NamedTuple):
+class GivenValues(NamedTuple):
     numbers: np.ndarray  # of the samples, which count through the splits end to end
     values: Any  # one for each: a list, an array or a tensor
 
@@ -109,7 +109,9 @@ class Samples:
         raise ImgpackError(f"{self.path}: {cause}. Its keys are like {self.key(0)!r}.")
 
 
-def pieces_of(given: Any, name: str, samples: Samples, options: OpenOptions, are_captions: bool) -> Iterator[Piece]:
+def pieces_of(
+    given: Any, name: str, samples: Samples, options: OpenOptions, are_captions: bool
+) -> Iterator[GivenValues]:
     if isinstance(given, str | os.PathLike):
         given = _from_file(os.path.expanduser(given), name, samples, options)
     if hasattr(given, "iloc") and given.ndim == 1 and may_have_ids(given.index):
@@ -185,7 +187,7 @@ def _id_column(names: list[str], options: OpenOptions, name: str) -> str:
 
 def _of_columns(
     columns: Mapping[str, Any], name: str, samples: Samples, options: OpenOptions, are_captions: bool
-) -> Iterator[Piece]:
+) -> Iterator[GivenValues]:
     ids = _id_column(list(columns), options, name)
     others = [name] if name in columns else [each for each in columns if each != ids]
     if len(others) != 1:
@@ -201,14 +203,14 @@ def _of_columns(
     return _by_keys(keys, values, name, samples)
 
 
-def _by_keys(keys: Sequence[Any], values: Any, name: str, samples: Samples) -> Iterator[Piece]:
+def _by_keys(keys: Sequence[Any], values: Any, name: str, samples: Samples) -> Iterator[GivenValues]:
     for part in _parts(values):
         texts = [os.fspath(key) if isinstance(key, os.PathLike) else str(key) for key in keys[part]]
         numbers, places = samples.found(texts, name, loosely=True)
-        yield Piece(numbers, _taken(_cells(values, part), places))
+        yield GivenValues(numbers, _taken(_cells(values, part), places))
 
 
-def _in_order(values: Any, name: str, samples: Samples) -> Iterator[Piece]:
+def _in_order(values: Any, name: str, samples: Samples) -> Iterator[GivenValues]:
     if len(samples.views) > 1:
         cause = f"it has the splits {', '.join(samples.views)}, so values without keys have no order to follow"
         raise ImgpackError(f"{samples.path}: {cause}. Edit each split's folder.")
@@ -216,7 +218,7 @@ def _in_order(values: Any, name: str, samples: Samples) -> Iterator[Piece]:
         cause = f"it has {samples.starts[-1]:,} samples, but {name!r} has {len(values):,} values"
         raise ImgpackError(f"{samples.path}: {cause}. Give one for each, or give their keys too.")
     for part in _parts(values):
-        yield Piece(np.arange(part.start, part.stop), _cells(values, part))
+        yield GivenValues(np.arange(part.start, part.stop), _cells(values, part))
         _release_pages(values)
 
 
@@ -235,7 +237,7 @@ def _is_batch(item: Any) -> bool:
     return are_lists and (isinstance(item, tuple) or all(isinstance(key, str) for key in keys))
 
 
-def _of_batches(batches: Iterable[Any], name: str, samples: Samples) -> Iterator[Piece]:
+def _of_batches(batches: Iterable[Any], name: str, samples: Samples) -> Iterator[GivenValues]:
     for number, batch in enumerate(batches):
         if _is_pair(batch) and isinstance(batch[0], str):
             batch = [batch[0]], [batch[1]]  # one sample
@@ -245,7 +247,7 @@ def _of_batches(batches: Iterable[Any], name: str, samples: Samples) -> Iterator
         if len(keys) != len(values):
             raise OptionError(f"Batch {number} of {name!r} has {len(keys)} keys, but {len(values)} values.")
         numbers, places = samples.found(list(keys), name)
-        yield Piece(numbers, _taken(_cells(values, slice(None)), places))
+        yield GivenValues(numbers, _taken(_cells(values, slice(None)), places))
 
 
 def _parts(values: Any) -> Iterator[slice]:
@@ -273,5 +275,7 @@ def _taken(values: Any, places: np.ndarray) -> Any:
 def _release_pages(values: Any) -> None:
     """A memory map's pages would count as this process's until it ends. A private map's changes would be lost."""
     if isinstance(values, np.memmap) and values.mode != "c":
+        while isinstance(values, np.ndarray):
+            values = values.base
         with contextlib.suppress(AttributeError, OSError):
-            values._mmap.madvise(mmap.MADV_DONTNEED)  # type: ignore[attr-defined]
+            values.madvise(mmap.MADV_DONTNEED)
