@@ -219,7 +219,7 @@ def _without_labels_in_memory(options: OpenOptions, files: FileList | None) -> O
         return options
     if files is None:
         raise OptionError(
-            "Labels without keys go with a list of images. For other sources, give a table that names them."
+            "Labels without keys go with a list of image files. For other sources, give a table with keys."
         )
     return dataclasses.replace(options, labels=None)
 

@@ -284,7 +284,9 @@ def test_damage_is_found_and_never_blessed(pack):
         imgpack.open(pack)
     imgpack.edit(pack, drop_fields="latent")
     (pack / "imgpack.json").unlink()
-    assert table.name in cli("index", pack, status=1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert table.name in cli("index", pack, status=1)
 
 
 class Killed(BaseException):

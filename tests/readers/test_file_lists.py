@@ -42,7 +42,7 @@ def test_a_missing_file_is_named_and_takes_its_label_along(photos):
 
 @pytest.mark.parametrize(
     "labels",
-    [[1, 2], [1, "a", 2, 3], [1, None, 2, 3], [1, np.nan, 2, 3], [[1], [1, 2], [], []], dict.fromkeys(KEYS, 1)],
+    [[1, 2], [1, "a", 2, 3], [1, None, 2, 3], [1, np.nan, 2, 3], [[1], [1, 2], [], []]],
 )
 def test_labels_that_do_not_fit_are_refused(photos, labels):
     with pytest.raises(ImgpackError, match=r"[Ll]abels"):

@@ -7,7 +7,7 @@ import pytest
 
 import imgpack
 from imgpack import DamagedError, ImgpackError, ImgpackWarning
-from imgpack.dataset.manifest import to_checked_json
+from imgpack.dataset.manifest import VERSION, to_checked_json
 from tests.support import cli, encoded, picture, write_files
 
 
@@ -76,7 +76,7 @@ def test_a_missing_shard_a_swapped_index_and_a_newer_version_each_have_their_err
         imgpack.open(pack)
 
     manifest = pack / "imgpack.json"
-    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 3'))
+    manifest.write_text(manifest.read_text().replace('"version": 1', f'"version": {VERSION + 1}'))
     for command in ("verify", "info"):
         assert "Upgrade imgpack" in cli(command, pack, status=1)
 

@@ -18,7 +18,7 @@ from imgpack.errors import DamagedError, ImageError, warn
 from imgpack.images import UPRIGHT
 from imgpack.images.placements import place
 from imgpack.images.rasters import Raster, Region, native_raster
-from imgpack.images.rasters.resampling import as_floats, has_gaps, write_normalised
+from imgpack.images.rasters.resampling import STORED_TYPES, as_floats, has_gaps, write_cropped, write_normalised
 
 
 class NativeBackend:
@@ -102,17 +102,55 @@ class _NativeBatch:
         self.images, _ = batch_array(allocate, plan, dtype, recipe.channels_last, self._count)
 
     def write(self, image: int, read: _Read) -> None:
-        marks: list[float | None] = []  # what each of its pictures has for no data
-        planes = np.ascontiguousarray(self._after(len(self._first.later_ops), image, read, marks).planes)
-        mark = next((mark for mark in marks if mark is not None), np.nan if marks else 0)
         target = self.images[image]
-        out = target if target.dtype == np.float32 and target.flags.c_contiguous else planes
-        write_normalised(planes, self._mean, self._std, float(mark if self._keeps_gaps else 0), out)
-        if out is planes:
-            target[...] = as_type(planes, self._type_name)
+        is_direct = target.dtype == np.float32 and target.flags.c_contiguous
+        out = target if is_direct else np.empty(target.shape, np.float32)
+        if self._first.later_ops or not self._write_crop(image, read, out):
+            marks: list[float | None] = []  # what each of its pictures has for no data
+            planes = np.ascontiguousarray(self._after(len(self._first.later_ops), image, read, marks).planes)
+            write_normalised(planes, self._mean, self._std, self._gap_for(marks), out)
+        if not is_direct:
+            target[...] = as_type(out, self._type_name)
         rows = slice(image, image + 1)
         for erasure in self._erasures:
             erase_on_host(self.images[rows], self._type_name, erasure, rows)
+
+    def _gap_for(self, marks: list[float | None]) -> float:
+        """What no data becomes. If the pictures had none, it is only padding."""
+        if not (self._keeps_gaps and marks):
+            return 0.0
+        return next((mark for mark in marks if mark is not None), np.nan)
+
+    def _write_crop(self, row: int, read: _Read, out: np.ndarray) -> bool:
+        """In one pass, if that is all that the image is."""
+        if not (self._is_one_picture(row) and (region := self._cropped_region(row))):
+            return False
+        spot, window, _ = (column[row] for column in self._placements)
+        values, nodata = read(int(spot["source"]), region)
+        if values.dtype not in STORED_TYPES:
+            values = as_floats(values, nodata)
+        values = np.ascontiguousarray(values).view()
+        values.flags.writeable = False
+        mark, flips = np.nan if nodata is None else nodata, window["end"] < window["start"]
+        if write_cropped(values, flips, mark, self._mean, self._std, self._gap_for([nodata]), out):
+            self._on_gaps()
+        return True
+
+    def _is_one_picture(self, row: int) -> bool:
+        """With no padding. Its placement then has the same row."""
+        spots = self._placements.spots
+        is_alone = self._first.cells.partners.shape[1] == 1
+        return is_alone and [spots[row]["width"], spots[row]["height"]] == self._first.sizes[row].tolist()
+
+    def _cropped_region(self, placement: int) -> Region | None:
+        """None if the placement resizes."""
+        spot, window, _ = (column[placement] for column in self._placements)
+        if not all(map(is_a_crop, window, (spot["window_width"], spot["window_height"]))):
+            return None
+        directions = np.sign(window["end"] - window["start"])
+        start = window["start"] + directions * (spot["skip_x"], spot["skip_y"])
+        end = start + directions * (spot["width"], spot["height"])
+        return Region(*np.concatenate([np.minimum(start, end), np.maximum(start, end)]).astype(int).tolist())
 
     def _after(self, count: int, row: int, read: _Read, marks: list[float | None]) -> FloatImage:
         """That row, after the first stage and so many of the later operations."""
@@ -130,35 +168,24 @@ class _NativeBatch:
         return FloatImage(RUNNERS[type(op)](op, row, image), image.has_shares or isinstance(op, ops.Stretch))
 
     def _placed(self, row: int, read: _Read, marks: list[float | None]) -> np.ndarray:
-        first, cells = self._first, self._first.cells.partners.shape[1]
-        spots = self._placements.spots[row * cells : (row + 1) * cells]
-        if cells == 1 and [spots[0]["width"], spots[0]["height"]] == first.sizes[row].tolist():
+        if self._is_one_picture(row):
             return self._shown(row, read, marks)
-        out = filled(first.fill, self._count, first.sizes[row])
-        for at, spot in enumerate(spots, row * cells):
-            if spot["width"]:
+        out = filled(self._first.fill, self._count, self._first.sizes[row])
+        cells = self._first.cells.partners.shape[1]
+        for placement in range(row * cells, (row + 1) * cells):
+            if (spot := self._placements.spots[placement])["width"]:
                 region = Region(0, 0, spot["width"], spot["height"]).moved(spot["left"], spot["top"])
-                region.of(out)[...] = self._shown(at, read, marks)
+                region.of(out)[...] = self._shown(placement, read, marks)
         return out
 
     def _shown(self, placement: int, read: _Read, marks: list[float | None]) -> np.ndarray:
         spot, window, box = (column[placement] for column in self._placements)
-        size = spot["window_width"], spot["window_height"]
-        outputs = [spot["skip_x"] + np.arange(spot["width"]), spot["skip_y"] + np.arange(spot["height"])]
-        region = Region(*box.tolist()[:4])
-        if is_cropped := all(map(is_a_crop, window, size)):  # which needs no margin for a filter
-            ends = window["start"][:, None] + np.sign(window["end"] - window["start"])[:, None] * _edges(outputs)
-            region = Region(*ends.min(axis=1).astype(int).tolist(), *ends.max(axis=1).astype(int).tolist())
+        region = self._cropped_region(placement) or Region(*box.tolist()[:4])  # a filter needs a margin
         values, nodata = read(int(spot["source"]), region)
-        shown = functools.partial(windowed, corner=region[:2], window=window, size=size, outputs=outputs)
-        if is_cropped:
-            values = shown(values, is_cubic=False)
         planes = as_floats(values, nodata)
         if (nodata is not None or values.dtype.kind == "f") and has_gaps(planes):
             marks.append(nodata)
             self._on_gaps()
-        return planes if is_cropped else shown(planes, is_cubic=spot["cubic"])
-
-
-def _edges(outputs: list[np.ndarray]) -> np.ndarray:
-    return np.array([(each[0], each[-1] + 1) for each in outputs])
+        size = spot["window_width"], spot["window_height"]
+        outputs = [spot["skip_x"] + np.arange(spot["width"]), spot["skip_y"] + np.arange(spot["height"])]
+        return windowed(planes, region[:2], window, size, outputs, spot["cubic"])

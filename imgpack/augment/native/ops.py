@@ -37,10 +37,7 @@ def is_a_crop(axis: Any, size: int) -> bool:
 def windowed(
     planes: np.ndarray, corner: Any, window: np.ndarray, size: Any, outputs: list[np.ndarray], is_cubic: bool
 ) -> np.ndarray:
-    """Some columns and rows of a window's output, which has that `size`. `planes` start at `corner` of the picture.
-
-    A crop is a view, of any type. Otherwise `planes` are float32.
-    """
+    """Some columns and rows of a window's output, which has that `size`. `planes` start at the picture's `corner`."""
     steps = (window["end"] - window["start"]) / size
     centres = [window["start"][at] - corner[at] + (outputs[at] + 0.5) * steps[at] for at in range(2)]
     if all(map(is_a_crop, window, size)):

@@ -6,14 +6,17 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from imgpack.images.rasters.base import is_marked
-from imgpack.kernels.arrays import Holding, Pairs
+from imgpack.kernels.arrays import Flags, Holding, Pairs
 from imgpack.kernels.helpers import inline, leaf
 from imgpack.kernels.jit import F, S, U, kernel
 from imgpack.kernels.making import empty
 
 FloatPlanes = Annotated[np.ndarray, Holding(np.float32, 3)]  # bands x height x width
+STORED_TYPES = (np.uint8, np.uint16, np.int16, np.float32)
+StoredPlanes = Annotated[np.ndarray, Holding(STORED_TYPES, 3, writable=False)]
 ByBand = Annotated[np.ndarray, Holding(np.float32)]
 _Matrix = Annotated[np.ndarray, Holding(np.float64, 2)]
+_LARGEST = np.finfo(np.float32).max
 _NUDGE = 1e-6  # as for masks, so that both take the same side of an edge
 _LEAST_WEIGHT = 0.05  # of the values beside a gap; a cubic's may nearly cancel
 
@@ -164,3 +167,27 @@ def write_normalised(planes: FloatPlanes, mean: ByBand, std: ByBand, gap: float,
             for x in range(len(target)):
                 value = (row[U(x)] - shift) / divisor
                 target[U(x)] = value if value == value else F(gap)
+
+
+@kernel
+def write_cropped(
+    values: StoredPlanes, flips: Flags, nodata: float, mean: ByBand, std: ByBand, gap: float, out: FloatPlanes
+) -> bool:
+    """As `write_normalised`, in one pass from a picture's own values. Returns whether there was any gap."""
+    _, height, width = out.shape
+    line, mark, gaps = empty(F, (width,)), F(nodata), 0
+    for band in range(len(out)):
+        shift, divisor = mean[band], std[band]
+        for y in range(height):
+            row, target = values[band, height - 1 - y if flips[1] else y], out[band, y]
+            if flips[0]:
+                for x in range(width):
+                    line[U(x)] = row[U(width - 1 - x)]
+            else:
+                for x in range(width):
+                    line[U(x)] = row[U(x)]
+            for x in range(width):
+                is_known = (line[U(x)] != mark) & (abs(line[U(x)]) <= _LARGEST)
+                gaps |= not is_known
+                target[U(x)] = (line[U(x)] - shift) / divisor if is_known else F(gap)
+    return gaps != 0

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
 _LOSSY = (6, 7, 33003, 33005, 33007, 34892)  # kinds of JPEG, and Aperio's JPEG 2000
 _ANY_TILE = 4096 * 4096  # pixels that a tile may have, however small its picture and the limit are
 _BYTES_PER_SEGMENT = 100  # in tifffile's lists of places
+_BASELINE_FRAME = b"\xff\xc0\0\x11\x08"  # the marker, length and precision of a JPEG with three channels
+_UPSAMPLED_ROWS = 4  # below a row, from which its colour may be blended
 _PHOTOMETRIC = tifffile.PHOTOMETRIC
 
 
@@ -40,6 +43,8 @@ class TiffRaster(Raster):
             self._offsets = [offset for each in pages for offset in each.dataoffsets]
             self._sizes = [size for each in pages for size in each.databytecounts]
             self._read_tags()
+            is_jpeg = page.compression == tifffile.COMPRESSION.JPEG and page.jpegheader is None
+            self._has_usual_jpegs = is_jpeg and self.count == 3 and not self._is_planar and page.is_tiled
         self.is_lossy = page.compression in _LOSSY
         self.memory = file.memory + _BYTES_PER_SEGMENT * len(self._offsets)
         segments = self._grid[0] * self._grid[1] * (self.count if self._is_planar else 1)
@@ -98,7 +103,7 @@ class TiffRaster(Raster):
             target = shared.moved(-region.left, -region.top).of(out[at : at + 1] if self._is_planar else out)
             with decoding():
                 if len(data):
-                    target[...] = shared.moved(-left, -top).of(self._decoded(data, number))
+                    target[...] = shared.moved(-left, -top).of(self._decoded(data, number, shared.bottom - top))
                 else:  # GDAL leaves out the segments that have no data
                     target[...] = self.nodata or 0
         return out if self._is_planar or bands is None else out[list(bands)]
@@ -117,13 +122,31 @@ class TiffRaster(Raster):
             raise ImageError("the TIFF is truncated")
         return self._file.read(parts)
 
-    def _decoded(self, data: Any, number: int) -> np.ndarray:
+    def _decoded(self, data: Any, number: int, rows: int) -> np.ndarray:
+        """At least the first `rows` of a segment."""
         page = self._page
         if page.compression != tifffile.COMPRESSION.NONE and not (self.can_decode and page.predictor < 3):
             require("imagecodecs", "tiff", "Reading this kind of TIFF")
+        if self._has_usual_jpegs and (top := _top_of_jpeg(data, self._segment, rows)):
+            import imagecodecs
+
+            spaces: Any = {"colorspace": "RGB"} if page.photometric == _PHOTOMETRIC.RGB and not page.is_jfif else {}
+            return imagecodecs.jpeg8_decode(top, tables=page.jpegtables, outcolorspace="RGB", **spaces).transpose(
+                2, 0, 1
+            )
         tables = {"jpegtables": page.jpegtables, "jpegheader": page.jpegheader}
         segment, _, _ = page.decode(data, number % len(page.dataoffsets), **tables)
         return segment[0].transpose(2, 0, 1)
+
+
+def _top_of_jpeg(data: Any, size: tuple[int, int], rows: int) -> bytes | None:
+    """The same with a smaller height in its header, so that the decoder stops early. None if that gains nothing."""
+    width, height = size
+    rows += _UPSAMPLED_ROWS
+    if rows >= height or max(size) > 0xFFFF:
+        return None
+    start, frame, rest = bytes(data).partition(_BASELINE_FRAME + struct.pack(">HH", height, width))
+    return b"".join((start, _BASELINE_FRAME, struct.pack(">HH", rows, width), rest)) if frame else None
 
 
 def tiff_frame(file: FileParts) -> tuple[Frame, bool]:

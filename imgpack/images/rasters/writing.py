@@ -10,7 +10,7 @@ from imgpack.errors import require
 from imgpack.images.rasters.base import Raster, Region
 
 _TILE, _TILE_STEP = 256, 16  # pixels; TIFF needs a multiple of the second
-_LEVELS = {"zstd": 6, "zlib": 6}
+_LEVELS = {"zstd": 1, "zlib": 6}  # higher levels of Zstandard save a twentieth, and can decode half as fast
 _MOST_HELD = 128 << 20  # values; a larger picture is read block by block, once for each band
 _BIG = 2**31  # bytes of values, from which a file may need 64-bit offsets
 

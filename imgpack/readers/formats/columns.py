@@ -86,7 +86,7 @@ def array_value(data: Extent, dtype: str | None, sides: Sequence[int] | None = N
     return ArrayValue(data, dtype, sides)
 
 
-def _as_image_or_numbers(value: Any) -> Any:
+def as_image_or_numbers(value: Any) -> Any:
     """An array that nobody named is an image if it is uint8 of an image's shape."""
     if not isinstance(value, ArrayValue):
         return value
@@ -108,7 +108,7 @@ def records_of(path: str, rows: Iterable[Row], options: OpenOptions, are_named: 
         if options.scans_arrays:
             yield _array_record(row.get(str(options.image_key)))
             continue
-        row = {name: _as_image_or_numbers(value) for name, value in row.items() if name not in arrays}
+        row = {name: as_image_or_numbers(value) for name, value in row.items() if name not in arrays}
         image = fields.image if fields else _image_column(path, row, options)
         stored = row.pop(image, None)
         values = {name: _text_if_any(value) for name, value in row.items()}

@@ -18,6 +18,7 @@ from imgpack.readers.formats.columns import (
     Row,
     Undeclared,
     array_value,
+    as_image_or_numbers,
     pillow_pixels,
     records_of,
 )
@@ -122,10 +123,12 @@ def _columns(node: dict[str, Any], leaves: list[Any]) -> Row:
         inner = _columns(child, leaves)
         if child["type"] is None:
             row[name] = inner["0"]
-        elif any(isinstance(value, ImageValue | Undeclared | LeftOut) for value in inner.values()):
+            continue
+        plain = {inner_name: as_image_or_numbers(value) for inner_name, value in inner.items()}
+        if any(isinstance(value, ImageValue | Undeclared | LeftOut) for value in plain.values()):
             row |= {f"{name}.{inner_name}": value for inner_name, value in inner.items()}
         else:
-            row[name] = list(inner.values()) if _child_names(child) is None else inner
+            row[name] = list(plain.values()) if _child_names(child) is None else plain
     return row
 
 
