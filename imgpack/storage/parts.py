@@ -89,17 +89,24 @@ class StoredFile(FileParts):
         return cache.through(names, lambda missing: self._checked([parts[at] for at in missing]))
 
     def _checked(self, parts: Sequence[Part]) -> list[Any]:
+        """Parts that follow each other are read and checked as one."""
+        runs: list[Part] = []
+        owners = []
+        for start, stop in parts:
+            first, last = (start, stop) if self._running is None else blocks_around(start, stop, self.size)
+            if runs and runs[-1][0] <= first <= runs[-1][1]:
+                runs[-1] = runs[-1][0], max(last, runs[-1][1])
+            else:
+                runs.append((first, last))
+            owners.append(len(runs) - 1)
+        found = list(map(memoryview, self._place.read(runs)))
         if self._running is None:
-            found = self._place.read(parts)
             self._place.files.check_unchanged(np.array([self._place.number]))
-            return found
-        around = [blocks_around(*part, self.size) for part in parts]
-        found = []
-        for (start, stop), (first, _), blocks in zip(parts, around, self._place.read(around), strict=True):
-            if not are_sound(blocks, first, self._running):
-                raise self._damage()
-            found.append(memoryview(blocks)[start - first : stop - first])
-        return found
+        elif not all(are_sound(data, first, self._running) for data, (first, _) in zip(found, runs, strict=True)):
+            raise self._damage()
+        return [
+            found[at][start - runs[at][0] :][: stop - start] for at, (start, stop) in zip(owners, parts, strict=True)
+        ]
 
 
 class _PartStream(io.RawIOBase):

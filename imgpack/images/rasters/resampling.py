@@ -175,7 +175,7 @@ def write_cropped(
 ) -> bool:
     """As `write_normalised`, in one pass from a picture's own values. Returns whether there was any gap."""
     _, height, width = out.shape
-    line, mark, gaps = empty(F, (width,)), F(nodata), 0
+    line, mark, has_gap = empty(F, (width,)), F(nodata), False
     for band in range(len(out)):
         shift, divisor = mean[band], std[band]
         for y in range(height):
@@ -187,7 +187,9 @@ def write_cropped(
                 for x in range(width):
                     line[U(x)] = row[U(x)]
             for x in range(width):
-                is_known = (line[U(x)] != mark) & (abs(line[U(x)]) <= _LARGEST)
-                gaps |= not is_known
-                target[U(x)] = (line[U(x)] - shift) / divisor if is_known else F(gap)
-    return gaps != 0
+                value = line[U(x)]
+                is_known = (value != mark) & (abs(value) <= _LARGEST)
+                has_gap |= not is_known
+                normalised = (value - shift) / divisor
+                target[U(x)] = normalised if is_known else F(gap)
+    return has_gap

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tifffile
@@ -12,7 +12,7 @@ import tifffile
 from imgpack.errors import ImageError, require
 from imgpack.images.decode import decoding
 from imgpack.images.orientation import EXIF_TAG, TRANSPOSES, UPRIGHT, Frame, turn
-from imgpack.images.rasters.base import Raster, Region, WholeRaster, check_values, turned_upright
+from imgpack.images.rasters.base import Raster, Region, WholeRaster, as_planes, check_values, turned_upright
 from imgpack.storage.parts import FileParts
 
 NODATA_TAG = 42113  # GDAL's
@@ -22,7 +22,16 @@ _ANY_TILE = 4096 * 4096  # pixels that a tile may have, however small its pictur
 _BYTES_PER_SEGMENT = 100  # in tifffile's lists of places
 _BASELINE_FRAME = b"\xff\xc0\0\x11\x08"  # the marker, length and precision of a JPEG with three channels
 _UPSAMPLED_ROWS = 4  # below a row, from which its colour may be blended
+_FLOAT_PREDICTOR = 3
 _PHOTOMETRIC = tifffile.PHOTOMETRIC
+
+
+class _Overlap(NamedTuple):
+    """What a segment and a region share."""
+
+    number: int  # of the segment, in its plane
+    in_segment: Region
+    in_region: Region
 
 
 class TiffRaster(Raster):
@@ -93,20 +102,27 @@ class TiffRaster(Raster):
         touched = Region(columns.start * step_x, rows.start * step_y, columns.stop * step_x, rows.stop * step_y)
         check_values(touched.within(self.extent).size, count, self.max_pixels, is_a_part=self.is_tiled)
         check_values(self._segment, 1 if self._is_planar else count, max(self.max_pixels, _ANY_TILE))
+        if not (self.can_decode and self._page.predictor < _FLOAT_PREDICTOR):
+            require("imagecodecs", "tiff", "Reading this kind of TIFF")
 
         out = self._room(region, count)
-        places = list(itertools.product(range(len(planes)), rows, columns))
-        numbers = [(planes[at] * self._grid[1] + row) * self._grid[0] + column for at, row, column in places]
-        for (at, row, column), number, data in zip(places, numbers, self._stored(numbers), strict=True):
-            left, top = column * step_x, row * step_y
-            shared = Region(left, top, left + step_x, top + step_y).within(region)
-            target = shared.moved(-region.left, -region.top).of(out[at : at + 1] if self._is_planar else out)
-            with decoding():
+        targets = out[:, None] if self._is_planar else [out]
+        cells = [self._overlap(row, column, region) for row in rows for column in columns]
+        numbers = [plane * self._grid[0] * self._grid[1] + cell.number for plane in planes for cell in cells]
+        segments = zip(itertools.product(targets, cells), numbers, self._stored(numbers), strict=True)
+        with decoding():
+            for (target, cell), number, data in segments:
                 if len(data):
-                    target[...] = shared.moved(-left, -top).of(self._decoded(data, number, shared.bottom - top))
+                    cell.in_region.of(target)[...] = cell.in_segment.of(self._decoded(data, number, cell.in_segment))
                 else:  # GDAL leaves out the segments that have no data
-                    target[...] = self.nodata or 0
+                    cell.in_region.of(target)[...] = self.nodata or 0
         return out if self._is_planar or bands is None else out[list(bands)]
+
+    def _overlap(self, row: int, column: int, region: Region) -> _Overlap:
+        whole = Region(0, 0, *self._segment).moved(column * self._segment[0], row * self._segment[1])
+        shared = whole.within(region)
+        in_segment, in_region = (shared.moved(-each.left, -each.top) for each in (whole, region))
+        return _Overlap(row * self._grid[0] + column, in_segment, in_region)
 
     def _room(self, region: Region, count: int) -> np.ndarray:
         """Laid out as the file is, so that filling it is a plain copy."""
@@ -122,18 +138,14 @@ class TiffRaster(Raster):
             raise ImageError("the TIFF is truncated")
         return self._file.read(parts)
 
-    def _decoded(self, data: Any, number: int, rows: int) -> np.ndarray:
-        """At least the first `rows` of a segment."""
+    def _decoded(self, data: Any, number: int, needed: Region) -> np.ndarray:
+        """A segment, from its top left corner to at least the end of what is needed."""
         page = self._page
-        if page.compression != tifffile.COMPRESSION.NONE and not (self.can_decode and page.predictor < 3):
-            require("imagecodecs", "tiff", "Reading this kind of TIFF")
-        if self._has_usual_jpegs and (top := _top_of_jpeg(data, self._segment, rows)):
+        if self._has_usual_jpegs and (top := _top_of_jpeg(data, self._segment, needed.bottom)):
             import imagecodecs
 
             spaces: Any = {"colorspace": "RGB"} if page.photometric == _PHOTOMETRIC.RGB and not page.is_jfif else {}
-            return imagecodecs.jpeg8_decode(top, tables=page.jpegtables, outcolorspace="RGB", **spaces).transpose(
-                2, 0, 1
-            )
+            return as_planes(imagecodecs.jpeg8_decode(top, tables=page.jpegtables, outcolorspace="RGB", **spaces))
         tables = {"jpegtables": page.jpegtables, "jpegheader": page.jpegheader}
         segment, _, _ = page.decode(data, number % len(page.dataoffsets), **tables)
         return segment[0].transpose(2, 0, 1)
