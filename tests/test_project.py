@@ -77,7 +77,7 @@ def workspace(photos, tmp_path):
 
 @pytest.mark.slow
 def test_examples_of_use_run(workspace):
-    examples = [code for page in ("README.md", "docs/augmentation.md", "docs/training.md") for code in _examples(page)]
+    examples = [code for page in ("README.md", "docs/augmentation.md", "docs/loader.md") for code in _examples(page)]
     assert len(examples) >= 7
     python("\n".join(examples), cwd=workspace)
     rows = [line.split(",") for line in (workspace / "predictions.csv").read_text().splitlines()[1:]]
@@ -127,14 +127,14 @@ def test_examples_of_native_readers_run(workspace, apart):
 @pytest.mark.slow
 def test_a_linear_probe_learns_the_flowers_from_added_embeddings(data, tmp_path):
     (tmp_path / "flowers").symlink_to(data / "flowers")
-    printed = python("\n".join(_examples("docs/arrays.md")), cwd=tmp_path)
+    printed = python("\n".join(_examples("docs/array-fields.md")), cwd=tmp_path)
     assert int(re.search(r"(\d+)% of the held-out photos", printed)[1]) >= 85  # there are five classes
     assert printed.endswith("1 (4, 8, 8) {'camera': 'left'}\n")
 
 
 @pytest.mark.slow
 def test_examples_of_deep_pictures_run_and_a_small_model_learns_hela(data):
-    printed = python("\n".join(_examples("docs/deep-pictures.md")), cwd=data / "deep")
+    printed = python("\n".join(_examples("docs/native-pixels.md")), cwd=data / "deep")
     assert float(re.search(r"held-out frame: (\S+)", printed)[1]) >= 0.7  # nuclei cover a quarter of it
     assert "uint16 torch.Size([3, 4, 64, 64])" in printed
 

@@ -1,7 +1,7 @@
 """Whether two thumbnails show the same picture.
 
 It compares their edges, which are the steps between neighbouring pixels. A plain background has none, so it does not
-make two pictures alike. scripts/near_duplicates.py measures what the limits here find and miss.
+make two pictures alike. scripts/benchmarks/near_duplicates.py measures what the limits here find and miss.
 """
 
 import numpy as np

@@ -42,7 +42,7 @@ _BUCKETS, _CHOICES = -1, 1  # streams of random numbers, beside the order's
 
 
 class Loader:
-    """Batches of a Dataset. Each pass over it is the next epoch. docs/training.md says more.
+    """Batches of a Dataset. Each pass over it is the next epoch. docs/loader.md says more.
 
     batch_size: Samples in a batch, on each rank.
     recipe: The augmentations; or a list of recipes, for that many views of each image. It may be set anew.

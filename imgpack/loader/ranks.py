@@ -6,7 +6,7 @@ import sys
 from imgpack.cpus import group_rank, launched_ranks
 from imgpack.errors import OptionError, check_at_least, warn
 
-_STOCK = "Give `dataset.to_torch(recipe)` to torch's own DataLoader, as docs/training.md shows"
+_STOCK = "Give `dataset.to_torch(recipe)` to torch's own DataLoader, as docs/loader.md shows"
 
 
 def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:

@@ -10,7 +10,7 @@ import pytest
 from tests.support import ROOT, lacking, python
 from tests.support.servers import loopback_only
 
-sys.path.append(str(ROOT / "scripts"))
+sys.path.append(str(ROOT / "scripts/benchmarks"))
 
 WITHOUT = """
 import sys

@@ -23,7 +23,7 @@ from imgpack.errors import ImgpackWarning, OptionError
 from tests.support import ROOT, shapes
 from tests.support.servers import served
 
-sys.path.append(str(ROOT / "scripts"))
+sys.path.append(str(ROOT / "scripts/benchmarks"))
 import yolo_shapes
 
 pytestmark = pytest.mark.filterwarnings("error::imgpack.errors.ImgpackWarning")

@@ -272,10 +272,11 @@ def test_the_full_plan_has_both_studies_and_the_remote_scenario():
 
 
 @pytest.mark.parametrize(
-    ("script", "flag", "count", "classes"), [("noise", "--count=40", 40, 20), ("demo", "--per-class=2", 8, 4)]
+    ("script", "flag", "count", "classes"),
+    [("make_noise_images.py", "--count=40", 40, 20), ("support/make_demo_images.py", "--per-class=2", 8, 4)],
 )
 def test_the_scripts_make_image_folders(tmp_path, script, flag, count, classes):
-    code = f"import runpy; runpy.run_path({str(ROOT / f'scripts/make_{script}_images.py')!r}, run_name='__main__')"
+    code = f"import runpy; runpy.run_path({str(ROOT / 'scripts' / script)!r}, run_name='__main__')"
     python(code, tmp_path / "made", flag)
     dataset = imgpack.open(tmp_path / "made")
     assert (len({sample.data for sample in dataset}), len(dataset.classes)) == (count, classes)

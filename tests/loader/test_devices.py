@@ -207,6 +207,8 @@ def test_gpu_check_names_a_missing_dependency_without_a_traceback(tmp_path):
 @pytest.mark.slow
 def test_gpu_checks_comparisons_pass_on_the_cpu(photos, tmp_path):
     for name in ("photos", "busy_stream", "dali"):
-        subprocess.run([sys.executable, ROOT / "scripts/gpu_checks.py", name, tmp_path, "cpu", photos], check=True)
+        subprocess.run(
+            [sys.executable, ROOT / "scripts/support/gpu_checks.py", name, tmp_path, "cpu", photos], check=True
+        )
         outcome = json.loads((tmp_path / f"{name}.json").read_text())
         assert outcome["status"] == "ok", outcome

@@ -14,7 +14,7 @@ from imgpack.dataset import view_of
 from tests.packers.test_faults import signalled_when
 from tests.support import ROOT, cli, contents, encoded, files_of, picture, write_files
 
-sys.path.append(str(ROOT / "scripts"))
+sys.path.append(str(ROOT / "scripts/benchmarks"))
 import faults
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

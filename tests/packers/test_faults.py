@@ -15,7 +15,7 @@ from imgpack.dataset import view_of
 from imgpack.dataset.manifest import STAGING
 from tests.support import ROOT, cli, contents, encoded, files_of, lacking, picture, python, write_files
 
-sys.path.append(str(ROOT / "scripts"))
+sys.path.append(str(ROOT / "scripts/benchmarks"))
 import faults
 
 # Python warns of any fork once a library has started threads; the children here use none of them.

@@ -184,7 +184,7 @@ def test_ultralytics_reads_yolo(pack, tmp_path, monkeypatch):
     """In a process of its own, since it patches Pillow."""
     if not importlib.util.find_spec("ultralytics"):
         lacking("ultralytics")
-    monkeypatch.syspath_prepend(ROOT / "scripts")
+    monkeypatch.syspath_prepend(ROOT / "scripts/benchmarks")
     from yolo_shapes import offline_environment
 
     tasks = {"detect": "keypoints,masks", "segment": "keypoints", "pose": None}

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 VERSION = 1  # of the result file
 SECONDS = 465  # for all checks together
 PEERS = ("torch", "torchvision", "nvidia-dali-cuda120", "nvidia-dali-cuda130")
@@ -60,7 +60,7 @@ def versions() -> dict[str, str | None]:
 def run(check: Check, seconds: float, work: Path, args: argparse.Namespace) -> dict[str, Any]:
     """In a process of its own, so that a crash or a hang costs only this check."""
     answer, log = work / f"{check.name}.json", work / f"{check.name}.log"
-    command = [sys.executable, ROOT / "scripts/gpu_checks.py", check.name, work, args.device, args.folder]
+    command = [sys.executable, ROOT / "scripts/support/gpu_checks.py", check.name, work, args.device, args.folder]
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     with log.open("wb") as output:
         environment = os.environ | {"PYTHONPATH": path}

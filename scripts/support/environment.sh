@@ -1,5 +1,5 @@
 # Sourced by the other scripts: makes the development environment in .venv, and enters it.
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 [ -x "$root/.venv/bin/python" ] || "${PYTHON:-python3}" -m venv "$root/.venv"
 export VIRTUAL_ENV="$root/.venv" PATH="$root/.venv/bin:$PATH"
 unset PYTHONDONTWRITEBYTECODE  # or every test's subprocess compiles torch anew

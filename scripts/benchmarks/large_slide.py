@@ -1,4 +1,4 @@
-"""Opens a folder of slides, takes its tiles and loads some: `python scripts/large_slide.py FOLDER`.
+"""Opens a folder of slides, takes its tiles and loads some: `python scripts/benchmarks/large_slide.py FOLDER`.
 
 It imports no torch, so that the peak of memory is imgpack's own.
 """

@@ -52,7 +52,7 @@ def photos(setting: Setting) -> dict[str, Any]:
         for number, sample in enumerate(source.subset(np.random.default_rng(0).permutation(len(source))[:DISTINCT])):
             (target / f"all/{number}.jpg").write_bytes(sample.data)  # every loader here goes by the content
     else:
-        making = [ROOT / "scripts/make_demo_images.py", target, f"--per-class={DISTINCT // 4}"]
+        making = [ROOT / "scripts/support/make_demo_images.py", target, f"--per-class={DISTINCT // 4}"]
         subprocess.run([sys.executable, *making], check=True)
     summary = imgpack.pack(target, setting.work / "pack", class_depth=1, on_error="fail")
     return {"synthetic": not setting.folder, "count": summary.count, "mean_kB": summary.size // summary.count // 1000}

@@ -1,6 +1,6 @@
 """Train a small YOLO on painted shapes through imgpack's adapter and through Ultralytics' own loader, and compare.
 
-python scripts/yolo_accuracy.py
+python scripts/benchmarks/yolo_accuracy.py
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Measures the search for near-duplicates: its recall, its precision and its CPU time.
 
-    python scripts/near_duplicates.py DATA WORK [copies] [hard] [time]
+    python scripts/benchmarks/near_duplicates.py DATA WORK [copies] [hard] [time]
 
 DATA is the tests' folder of real data. Made pictures are kept in WORK, and used again.
 """
