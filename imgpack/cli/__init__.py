@@ -69,4 +69,7 @@ def _second_interrupt_kills() -> Iterator[None]:
 @click.group(cls=_Commands, commands=COMMANDS, context_settings=_HELP)
 @click.version_option(imgpack.__version__)
 def main() -> None:
-    """Pack image folders into training formats, load them fast, and measure which one pays."""
+    """Pack image folders into training formats, load them fast, and measure which format and loader are fastest.
+
+    Run `imgpack COMMAND --help` for a command's options and examples.
+    """

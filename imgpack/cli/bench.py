@@ -7,47 +7,121 @@ from typing import Any
 import click
 
 from imgpack.cli.common import given, open_options, say
+from imgpack.cli.help import command, under
 from imgpack.options import RECIPES, PathLike
+
+_output = under("Output")
+_training = under("The training to measure")
+_compared = under("What to compare")
+_time = under("How long to measure")
 
 
 def _names(context: click.Context, parameter: click.Parameter, text: str | None) -> list[str] | None:
     return None if text is None else [name.strip() for name in text.split(",")]
 
 
-@click.command("bench")
+@command(
+    "bench",
+    examples={
+        "Compare formats and loaders, in about five minutes.": "imgpack bench photos -o report",
+        "Get a verdict for an accelerator that takes 40 ms for a batch.": "imgpack bench photos -o report --step-ms 40",
+    },
+)
 @click.argument("source", metavar="SRC")
-@click.option("-o", "--output", metavar="DIR", default="imgpack-report", show_default=True, help="For the report.")
-@click.option("--scratch", metavar="DIR", help="The storage to try packs on.  [default: the output folder]")
-@click.option("--model", metavar="NAME", help="A torchvision classifier.  [default: resnet18 on a GPU, else small]")
-@click.option("--step-ms", type=float, metavar="MS", help="Simulate an accelerator that takes this long a batch.")
-@click.option("--device", type=click.Choice(["cpu", "cuda"]), help="[default: cuda if there is a GPU]")
-@click.option("--amp/--no-amp", default=None, help="Train in mixed precision.  [default: on a GPU]")
-@click.option("--recipe", type=click.Choice(RECIPES), help="[default: few, or what suits the fields]")
-@click.option("--fields", callback=_names, metavar="NAME,...", help="To load.  [default: all but instance masks]")
-@click.option("--size", type=int, metavar="N", help="The batches' side.  [default: by the recipe and the images]")
-@click.option("--batch-size", type=int, metavar="N", help="[default: 32; 16 with a recipe for boxes or masks]")
-@click.option(
+@_output(
+    "-o",
+    "--output",
+    metavar="DIR",
+    default="imgpack-report",
+    show_default=True,
+    help="Write the report into this folder.",
+)
+@_output(
+    "--scratch",
+    metavar="DIR",
+    help="Write the trial packs here, on the storage that you want to measure. They are removed at the end."
+    "  [default: the output folder]",
+)
+@_output("--progress/--no-progress", default=True, help="Show progress.  [default: on]")
+@_training(
+    "--model",
+    metavar="NAME",
+    help="Train this torchvision classifier, or `small`, which has three convolutions."
+    "  [default: resnet18 on a GPU, otherwise small]",
+)
+@_training(
+    "--step-ms",
+    type=float,
+    metavar="MS",
+    help="Instead of training a model, simulate an accelerator that takes this many milliseconds for a batch.",
+)
+@_training(
+    "--device", type=click.Choice(["cpu", "cuda"]), help="Train on this device.  [default: cuda if there is a GPU]"
+)
+@_training("--amp/--no-amp", default=None, help="Train in mixed precision.  [default: only on a GPU]")
+@_training(
+    "--recipe",
+    type=click.Choice(RECIPES),
+    help="Augment the images with this preset.  [default: few, or the preset that suits the data's boxes or masks]",
+)
+@_training(
+    "--fields",
+    callback=_names,
+    metavar="NAME,...",
+    help="Load these fields with the images.  [default: all but instance masks]",
+)
+@_training(
+    "--size",
+    type=int,
+    metavar="N",
+    help="Make each image in a batch N pixels wide and high.  [default: chosen for the recipe and the images]",
+)
+@_training(
+    "--batch-size",
+    type=int,
+    metavar="N",
+    help="Put N images in a batch.  [default: 32; 16 with a recipe for boxes or masks]",
+)
+@_training(
     "--cache",
     type=click.Choice(["warm", "cold", "remote"]),
-    help="What the verdict assumes.  [default: warm if the data fits in memory, else cold]",
+    help="Base the verdict on reading from the page cache (warm), from the disk (cold) or from simulated "
+    "remote storage (remote).  [default: warm if the data fits in memory, otherwise cold]",
 )
-@click.option("--full", is_flag=True, help="Every study and case, on a larger sample. Takes hours.")
-@click.option("--studies", callback=_names, metavar="NAME,...", help="Some of: packing, sweeps, remote.")
-@click.option("--delay-ms", type=float, metavar="MS", help="Remote storage's delay per request.  [default: 30]")
-@click.option("--formats", callback=_names, metavar="NAME,...", help="[default: all six]")
-@click.option("--only", callback=_names, metavar="LOADER,...", help="Compare just these with the baseline.")
-@click.option("--samples", type=int, metavar="N", help="Images in the sample.  [default: by their size and the cores]")
-@click.option("--repeats", type=int, metavar="N", help="Rounds.  [default: 5, and more if there is time]")
-@click.option("--seconds", type=float, metavar="S", help="The least time for which a case runs.  [default: 0.5]")
-@click.option("--minutes", type=float, metavar="M", help="The time to plan for.  [default: 4.5; any for studies]")
-@click.option("--case-timeout", type=float, metavar="S", help="Seconds after which a case has failed.  [default: 120]")
-@click.option("--progress/--no-progress", default=True, help="Show progress.")
+@_training(
+    "--delay-ms",
+    type=float,
+    metavar="MS",
+    help="Delay each request to the simulated remote storage by this many milliseconds.  [default: 30]",
+)
+@_compared("--formats", callback=_names, metavar="NAME,...", help="Compare only these formats.  [default: all six]")
+@_compared("--only", callback=_names, metavar="LOADER,...", help="Compare only these loaders with the baseline.")
+@_compared(
+    "--studies",
+    callback=_names,
+    metavar="NAME,...",
+    help="Also run these longer studies. Choose from packing, sweeps and remote.",
+)
+@_compared("--full", is_flag=True, help="Run every study and every loader, on more images. This takes hours.")
+@_time(
+    "--minutes",
+    type=float,
+    metavar="M",
+    help="Plan the run to take about M minutes.  [default: 4.5; no limit with --studies or --full]",
+)
+@_time("--samples", type=int, metavar="N", help="Measure on N images.  [default: about 40 MB of images for each core]")
+@_time("--repeats", type=int, metavar="N", help="Time each case N times.  [default: 5, and up to 12 if there is time]")
+@_time("--seconds", type=float, metavar="S", help="Run each case for at least S seconds each time.  [default: 0.5]")
+@_time("--case-timeout", type=float, metavar="S", help="Count a case as failed after S seconds.  [default: 120]")
 @open_options
 def bench_command(source: str, output: str, **options: Any) -> None:
-    """Find out which format and loader pay on your data and this machine.
+    """Compare formats and loaders on your data and this machine.
 
-    Packs a sample of SRC in each format, times loaders alone and while training, and writes report.html,
-    report.md, results.json and results.csv. If it is interrupted, the same command continues.
+    This packs some of the images of SRC in each format, and times loaders on them, both alone and while training.
+    Each such measurement is called a case. It writes report.html, report.md, results.json and results.csv, with a
+    verdict on what to use. It needs the `bench` extra.
+
+    If the run is interrupted, run the same command again to resume.
     """
     from imgpack import bench
 
@@ -59,11 +133,26 @@ def bench_command(source: str, output: str, **options: Any) -> None:
     _show([Path(output).expanduser() / "results.json"], output)
 
 
-@click.command("report")
+@command(
+    "report",
+    examples={
+        "Draw a report again.": "imgpack report report/results.json",
+        "Compare two machines.": "imgpack report laptop/results.json server/results.json -o both",
+    },
+)
 @click.argument("results", metavar="RESULTS.json...", nargs=-1, required=True)
-@click.option("-o", "--output", metavar="DIR", help="[default: beside the results; for several, imgpack-comparison]")
+@click.option(
+    "-o",
+    "--output",
+    metavar="DIR",
+    help="Write the report into this folder."
+    "  [default: the folder of the results; for several runs, imgpack-comparison]",
+)
 def report_command(results: tuple[str, ...], output: str | None) -> None:
-    """Draw the report of `imgpack bench` again, or set several runs side by side."""
+    """Redraw a benchmark's report, or compare several runs.
+
+    Give the results.json of each run of `imgpack bench`, or the folder that holds it. Nothing is measured again.
+    """
     from imgpack import bench
 
     first = Path(results[0])

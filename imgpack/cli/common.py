@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from imgpack.cli.help import under
 from imgpack.errors import printable
 from imgpack.options import BOX_FORMATS, DRAWN_ON, LABEL_TYPES, MASK_CHANNELS, MAX_PIXELS, PIXELS, default_name
 
@@ -23,69 +24,182 @@ def _by_name(context: click.Context, parameter: click.Parameter, texts: tuple[st
     return named or None
 
 
-def _field_option(flag: str, text: str) -> Any:
-    return click.option(flag, multiple=True, callback=_by_name, metavar="[NAME=]WHERE", help=text)
+_labels = under("Reading labels")
+_classes = under("Reading classes")
+_fields = under("Reading boxes, masks, captions and arrays")
+_images = under("Reading images")
+_storage = under("Indexes and caching")
 
 
-class_map_option = click.option(
-    "--class-map",
-    multiple=True,
-    callback=lambda context, parameter, texts: ",".join(texts) or None,
-    metavar="MAP",
-    help="Rename, merge or drop classes and mask values: a table of two columns, or such as 255=1 or van=car,bus=none.",
-)
+def _field_option(flag: str, help: str) -> Any:
+    text = f"{help} Repeat the option with a NAME for each further field."
+    return _fields(flag, multiple=True, callback=_by_name, metavar="[NAME=]WHERE", help=text)
+
+
+def class_map_option(option: Callable[..., Any]) -> Any:
+    """`option` gives the heading, which differs between commands."""
+    return option(
+        "--class-map",
+        multiple=True,
+        callback=lambda context, parameter, texts: ",".join(texts) or None,
+        metavar="MAP",
+        help="Rename, merge or drop classes and mask values. Give a table with an old and a new column, or pairs "
+        "such as van=car,bus=none or 255=1. You can repeat this option.",
+    )
+
 
 _OPEN_OPTIONS = (
-    click.option("--labels", metavar="FILE", help="Label table: CSV, TSV, JSON, Parquet or `path label` lines."),
-    click.option("--no-labels", is_flag=True, help="Give the images no labels, whatever the folders or fields say."),
-    click.option("--id-column", metavar="NAME", help="The table's column that names the image."),
-    click.option("--label-column", metavar="NAME[,NAME...]", help="The table's label columns; '' for none."),
-    click.option("--label-separator", metavar="TEXT", help="What stands between several labels in one cell."),
-    click.option("--label-type", type=click.Choice(LABEL_TYPES), help="Class numbers, names, or numbers to predict."),
-    click.option("--blank-label", metavar="VALUE", help="What a blank label cell means.  [default: a rejection]"),
-    click.option(
-        "--decimal", type=click.Choice([".", ","]), help="The table's decimal mark; the other parts thousands."
+    _labels(
+        "--labels",
+        metavar="FILE",
+        help="Take labels from this table, which may be CSV, TSV, JSON, Parquet, or lines of `path label`.",
     ),
-    click.option("--encoding", metavar="NAME", help="Of the table and class list, such as cp1252.  [default: utf-8]"),
-    click.option("--classes", metavar="FILE", help="Class order: a file of names, a pack, or names between commas."),
-    class_map_option,
-    click.option("--numeric-classes", is_flag=True, help="A folder called 10 is class 10."),
-    click.option("--class-depth", type=int, metavar="N", help="The first N folders name the class; -1, the innermost."),
-    click.option("--image-key", metavar="NAME", help="In another tool's file, the field with the image."),
-    click.option("--label-key", metavar="NAME", help="In another tool's file, the field with the label."),
-    click.option("--label-base", type=click.IntRange(0, 1), help="The number that labels or mask values start from."),
-    click.option(
+    _labels(
+        "--no-labels",
+        is_flag=True,
+        help="Read the images without labels, even if they are in class folders or have a label field.",
+    ),
+    _labels(
+        "--id-column",
+        metavar="NAME",
+        help="Take each image's file name or id from this column of a table.  [default: guessed]",
+    ),
+    _labels(
+        "--label-column",
+        metavar="NAME[,NAME...]",
+        help="Take labels from these columns of a table. Give '' if it has no labels.  [default: guessed]",
+    ),
+    _labels("--label-separator", metavar="TEXT", help="Split a cell that holds several labels at this text."),
+    _labels(
+        "--label-type",
+        type=click.Choice(LABEL_TYPES),
+        help="Read labels as class numbers (class), class names (name) or regression targets (number)."
+        "  [default: guessed]",
+    ),
+    _labels(
+        "--label-key", metavar="NAME", help="Take labels from this field of another tool's files.  [default: guessed]"
+    ),
+    _labels(
+        "--label-base",
+        type=click.IntRange(0, 1),
+        metavar="0|1",
+        help="Say whether class numbers or mask values start from 0 or from 1. With 1, imgpack subtracts 1 "
+        "from each, and a 0 in a mask becomes 255.",
+    ),
+    _labels(
+        "--blank-label",
+        metavar="VALUE",
+        help="Read a blank label cell as this value."
+        "  [default: the image is rejected; in columns of mostly blank flags, 0]",
+    ),
+    _labels(
+        "--decimal",
+        type=click.Choice([".", ","]),
+        help="Read this as the decimal mark in tables, and the other mark as the thousands separator.",
+    ),
+    _labels(
+        "--encoding",
+        metavar="NAME",
+        help="Read tables and class lists in this text encoding, such as cp1252.  [default: utf-8]",
+    ),
+    _classes(
+        "--classes",
+        metavar="FILE",
+        help="Number the classes in this order. Give a file of names, a pack, or names separated by commas."
+        "  [default: sorted by name]",
+    ),
+    class_map_option(_classes),
+    _classes(
+        "--numeric-classes",
+        is_flag=True,
+        help="Use folder names as class numbers, so that a folder called 10 is class 10.",
+    ),
+    _classes(
+        "--class-depth",
+        type=int,
+        metavar="N",
+        help="Name an image's class after the first N folders of its path. With -1, use only the folder that holds "
+        "the image.  [default: guessed]",
+    ),
+    _fields(
         "--annotations",
         multiple=True,
         callback=lambda context, parameter, paths: list(paths) or None,
         metavar="WHERE",
-        help="Objects: COCO's JSON, a VOC, YOLO or LabelMe folder, a data.yaml, a table or a field. May be repeated.",
+        help="Read bounding boxes, instance masks and keypoints from a COCO JSON file, a VOC, YOLO or LabelMe "
+        "folder, a data.yaml, a table, or a field of another tool's files. You can repeat this option.",
     ),
-    click.option("--box-format", type=click.Choice(BOX_FORMATS), help="What a box's numbers are, if no name says."),
-    click.option(
-        "--drawn-on", type=click.Choice(DRAWN_ON), help="Objects fit the picture after or before its EXIF turn."
+    _fields(
+        "--box-format",
+        type=click.Choice(BOX_FORMATS),
+        help="Read a bounding box as two corners (xyxy), as a corner and a size (xywh), or as a centre and a size "
+        "(cxcywh).  [default: from the file's format or column names]",
     ),
-    _field_option("--masks", "A folder, pattern or field with each image's mask or depths. May be repeated."),
-    click.option("--mask-colours", metavar="FILE", help="Each class's colour, for masks that are in colour."),
-    click.option("--mask-channel", type=click.Choice(MASK_CHANNELS), help="The channel that holds the masks' numbers."),
-    click.option("--mask-threshold", type=float, metavar="N", help="Mask values above this become 1, and the rest 0."),
-    _field_option("--pairs", "A folder, pattern or field with a second picture for each image. May be repeated."),
-    _field_option("--captions", "A table, a folder of .txt files, or a field. May be repeated."),
-    _field_option("--arrays", "A folder or pattern of .npy files, or a field. May be repeated."),
-    click.option(
+    _fields(
+        "--drawn-on",
+        type=click.Choice(DRAWN_ON),
+        help="Say whether the annotations were drawn after the image's EXIF rotation (upright) or before it (stored).",
+    ),
+    _field_option(
+        "--masks",
+        help="Read each image's segmentation mask or depth map from a folder, a glob pattern, or a field of "
+        "another tool's files.",
+    ),
+    _fields(
+        "--mask-colours", metavar="FILE", help="Turn colour masks into classes with this table of each class's colour."
+    ),
+    _fields(
+        "--mask-channel",
+        type=click.Choice(MASK_CHANNELS),
+        help="Take the mask values from this channel of the mask files.",
+    ),
+    _fields(
+        "--mask-threshold", type=float, metavar="N", help="Turn mask values above N into 1, and all others into 0."
+    ),
+    _field_option(
+        "--pairs",
+        help="Read a second image for each sample from a folder, a glob pattern, or a field of another tool's files.",
+    ),
+    _field_option(
+        "--captions", help="Read captions from a table, a folder of .txt files, or a field of another tool's files."
+    ),
+    _field_option(
+        "--arrays",
+        help="Read an array for each image from a folder or glob pattern of .npy files, or from a field of another "
+        "tool's files.",
+    ),
+    _fields(
         "--drop-fields",
         multiple=True,
         callback=lambda context, parameter, texts: ",".join(texts) or None,
         metavar="NAME[,NAME...]",
-        help="Fields to leave out, such as keypoints or masks. With boxes, whole objects go.",
+        help="Leave out these fields, such as keypoints or masks. Dropping boxes leaves out the objects altogether.",
     ),
-    click.option("--pixels", type=click.Choice(PIXELS), help="8-bit RGB, or each picture's own bands and numbers."),
-    click.option("--bands", metavar="N[,N...]", help="With native pixels: the bands to read, numbered from 0."),
-    click.option("--nodata", type=float, metavar="N", help="With native pixels: the value that means no data."),
-    click.option("--index-dir", metavar="DIR", help="Where `imgpack index` keeps the index.  [default: a cache]"),
-    click.option("--cache-dir", metavar="DIR", help="Keep what is read from a URL or a slow path here."),
-    click.option("--cache-size", metavar="SIZE", help="The cache's limit.  [default: 50GB]"),
-    click.option("--max-pixels", type=int, metavar="N", help=f"Refuse larger images.  [default: {MAX_PIXELS}]"),
+    _images(
+        "--image-key", metavar="NAME", help="Take images from this field of another tool's files.  [default: guessed]"
+    ),
+    _images(
+        "--pixels",
+        type=click.Choice(PIXELS),
+        help="Decode images to 8-bit RGB (rgb), or keep their own bands and bit depth (native)."
+        "  [default: rgb, or what a pack was made with]",
+    ),
+    _images("--bands", metavar="N[,N...]", help="With native pixels, read only these bands. The first band is 0."),
+    _images("--nodata", type=float, metavar="N", help="With native pixels, treat this pixel value as missing data."),
+    _images(
+        "--max-pixels",
+        type=int,
+        metavar="N",
+        help="Refuse images with more than N pixels. For a tiled TIFF, this limits how much is decoded at once."
+        f"  [default: {MAX_PIXELS}]",
+    ),
+    _storage(
+        "--index-dir",
+        metavar="DIR",
+        help="Use this folder for the index that `imgpack index` saves.  [default: the user's cache folder]",
+    ),
+    _storage("--cache-dir", metavar="DIR", help="Cache data from a URL or a slow disk in this folder."),
+    _storage("--cache-size", metavar="SIZE", help="Limit the cache to this size.  [default: 50GB]"),
 )
 
 

@@ -7,10 +7,15 @@ import click
 
 import imgpack
 from imgpack.cli.common import class_map_option, given, say
+from imgpack.cli.help import command, under
 from imgpack.errors import counted, listed
 from imgpack.options import BOX_FORMATS, DRAWN_ON, LABEL_TYPES
 
 _SHOWN = 10  # changes of each kind; a dry run lists them all
+
+_changes = under("Changing samples")
+_fields = under("Adding and removing fields, in a run of its own")
+_reading = under("Reading the tables and annotations")
 
 
 def _by_name(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str] | None:
@@ -20,42 +25,96 @@ def _by_name(context: click.Context, parameter: click.Parameter, texts: tuple[st
     return named or None
 
 
-@click.command("edit")
+@command(
+    "edit",
+    examples={
+        "See what new labels would change.": "imgpack edit packed --relabel fixes.csv --dry-run",
+        "Merge two classes into one.": "imgpack edit packed --class-map car=vehicle,truck=vehicle",
+    },
+)
 @click.argument("path", metavar="PACK")
-@click.option("--relabel", metavar="TABLE", help="New labels for some samples. Classes keep their numbers.")
-@click.option(
+@_changes(
+    "--relabel",
+    metavar="TABLE",
+    help="Give new labels to the samples in this table. Existing classes keep their numbers.",
+)
+@_changes(
     "--annotations",
     multiple=True,
     callback=lambda context, parameter, paths: list(paths) or None,
     metavar="WHERE",
-    help="New objects for the images that it names, in any form that `pack` reads. May be repeated.",
+    help="Replace the objects of the images that these annotations name. They may be in any format that "
+    "`imgpack pack` reads. You can repeat this option.",
 )
-@click.option("--drop", metavar="FILE", help="Samples to remove: a key a line.")
-@click.option("--add-columns", metavar="TABLE", help="Columns that join the extras of the samples that it names.")
-@click.option(
+@_changes(
+    "--drop",
+    metavar="FILE",
+    help="Remove the samples whose keys are in this file, one on each line. A key is a path such as cat/1.jpg.",
+)
+@_changes(
+    "--add-columns",
+    metavar="TABLE",
+    help="Add this table's columns to the metadata (`extras`) of the samples that it names.",
+)
+@class_map_option(_changes)
+@_fields(
     "--add-fields",
     multiple=True,
     callback=_by_name,
     metavar="NAME=WHERE",
-    help="Arrays, captions, masks or a column, from a .npy file, a table or a folder. May be repeated.",
+    help="Add or replace arrays, captions, masks or a metadata column, from a .npy file, a table or a folder. "
+    "You can repeat this option.",
 )
-@click.option("--drop-fields", metavar="NAME[,NAME...]", help="Arrays, captions, masks or columns to remove.")
-@click.option("--part", metavar="K/N", help="These --add-fields are one of N shares. The last to end publishes all.")
-@class_map_option
-@click.option("--dry-run", is_flag=True, help="List what would change; write nothing.")
-@click.option("--box-format", type=click.Choice(BOX_FORMATS), help="What a box's numbers are, if no name says.")
-@click.option("--drawn-on", type=click.Choice(DRAWN_ON), help="Objects fit the picture after or before its EXIF turn.")
-@click.option("--id-column", metavar="NAME", help="The tables' column that names the image.")
-@click.option("--label-column", metavar="NAME[,NAME...]", help="The label columns of --relabel or --annotations.")
-@click.option("--label-separator", metavar="TEXT", help="What stands between several labels in one cell.")
-@click.option("--label-type", type=click.Choice(LABEL_TYPES), help="Class numbers, names, or numbers to predict.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The tables' decimal mark.")
-@click.option("--encoding", metavar="NAME", help="Of the tables and the list, such as cp1252.")
-@click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: on a terminal]")
+@_fields("--drop-fields", metavar="NAME[,NAME...]", help="Remove these arrays, captions, masks or metadata columns.")
+@_fields(
+    "--part",
+    metavar="K/N",
+    help="Treat --add-fields as part K of N, counting from 1. The new fields appear when the last part finishes.",
+)
+@_reading(
+    "--id-column",
+    metavar="NAME",
+    help="Take each image's file name or id from this column of a table.  [default: guessed]",
+)
+@_reading(
+    "--label-column",
+    metavar="NAME[,NAME...]",
+    help="Take labels from these columns of --relabel or --annotations.  [default: guessed]",
+)
+@_reading("--label-separator", metavar="TEXT", help="Split a cell that holds several labels at this text.")
+@_reading(
+    "--label-type",
+    type=click.Choice(LABEL_TYPES),
+    help="Read labels as class numbers (class), class names (name) or regression targets (number).  [default: guessed]",
+)
+@_reading(
+    "--decimal",
+    type=click.Choice([".", ","]),
+    help="Read this as the decimal mark in tables, and the other mark as the thousands separator.",
+)
+@_reading(
+    "--encoding",
+    metavar="NAME",
+    help="Read the tables and the list of keys in this text encoding, such as cp1252.  [default: utf-8]",
+)
+@_reading(
+    "--box-format",
+    type=click.Choice(BOX_FORMATS),
+    help="Read a bounding box as two corners (xyxy), as a corner and a size (xywh), or as a centre and a size "
+    "(cxcywh).  [default: from the file's format or column names]",
+)
+@_reading(
+    "--drawn-on",
+    type=click.Choice(DRAWN_ON),
+    help="Say whether the annotations were drawn after the image's EXIF rotation (upright) or before it (stored).",
+)
+@click.option("--dry-run", is_flag=True, help="List what would change, but write nothing.")
+@click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: only on a terminal]")
 def edit_command(path: str, **options: Any) -> None:
-    """Correct a pack's labels, objects or classes, drop samples, or add and remove fields.
+    """Change a pack's labels, annotations, samples or fields.
 
-    Only the shards that change are rewritten. A kill leaves the old pack or the new.
+    Only the shards that change are rewritten. If the command is killed, imgpack reads either the old pack or the
+    new one. For a pack with splits, give the folder that holds them.
     """
     summary, dry_run = imgpack.edit(path, **given(options)), options["dry_run"]
     if summary.waiting_for:

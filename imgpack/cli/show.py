@@ -9,6 +9,7 @@ from rich.filesize import decimal
 
 import imgpack
 from imgpack.cli.common import given, open_options, reading_lines, say
+from imgpack.cli.help import command
 from imgpack.errors import counted, explained
 from imgpack.options import RECIPES, OpenOptions
 
@@ -16,18 +17,33 @@ _SHOWN = 12  # classes and rejections; the rest are counted
 _GROUPS_SHOWN = 5  # of duplicates
 
 
-@click.command("info")
+@command(
+    "info",
+    examples={
+        "Check how a folder and its labels are read, before packing.": "imgpack info images --labels train.csv",
+        "Get the mean and standard deviation for normalising.": "imgpack info packed --stats",
+    },
+)
 @click.argument("path")
-@click.option("--json", "as_json", is_flag=True, help="Print everything, for programs.")
-@click.option("--stats", is_flag=True, help="Decode every image, for each channel's or band's statistics.")
+@click.option("--json", "as_json", is_flag=True, help="Print the full result as JSON, with no list cut short.")
+@click.option(
+    "--stats",
+    is_flag=True,
+    help="Decode every image, and show each channel's mean and standard deviation. With native pixels, show "
+    "each band's percentiles too.",
+)
 @click.option(
     "--near-duplicates/--no-near-duplicates",
     default=None,
-    help="Decode every image, to find re-saved and resized copies.  [default: unless the data is large or remote]",
+    help="Decode every image to find copies that were re-saved or resized."
+    "  [default: on, unless the data is large or remote]",
 )
 @open_options
 def info_command(path: str, as_json: bool, stats: bool, near_duplicates: bool | None, **options: Any) -> None:
-    """Show format, counts, sizes, class balance and duplicates."""
+    """Show a dataset's format, size, classes and duplicates.
+
+    PATH is a pack, an image folder, or any other source that `imgpack pack` reads.
+    """
     from imgpack.readers.api import open_splits
     from imgpack.tools.info import describe
 
@@ -136,21 +152,76 @@ def _show_objects(objects: dict[str, Any], classes: list[str]) -> None:
         _row("", f"    and {len(commonest) - _SHOWN:,} rarer (--json lists all)")
 
 
-@click.command("preview")
-@click.argument("path")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="grid.png", show_default=True)
-@click.option("--recipe", type=click.Choice(RECIPES), help="[default: few, or what suits the fields]")
-@click.option("--size", type=click.IntRange(1, 2048), default=224, show_default=True)
-@click.option("--count", type=click.IntRange(1, 256), default=24, show_default=True)
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-@click.option("--class", "of_classes", metavar="NAME", multiple=True, help="Only this class. May be repeated.")
-@click.option(
-    "--key", "keys", metavar="KEY", multiple=True, help="Only this key, or those like 'a/*'. May be repeated."
+@command(
+    "preview",
+    examples={
+        "Draw some samples into grid.png.": "imgpack preview packed",
+        "See heavy augmentation on one class.": "imgpack preview packed --recipe heavy --class cat -o cats.png",
+    },
 )
-@click.option("--backend", type=click.Choice(["cpu", "dali"]), default="cpu", show_default=True)
+@click.argument("path")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    default="grid.png",
+    show_default=True,
+    help="Write the grid to this .png, .jpg or .webp file.",
+)
+@click.option(
+    "--recipe",
+    type=click.Choice(RECIPES),
+    help="Augment the images with this preset.  [default: few, or the preset that suits the data's boxes or masks]",
+)
+@click.option(
+    "--size",
+    type=click.IntRange(1, 2048),
+    metavar="N",
+    default=224,
+    show_default=True,
+    help="Make each image N pixels wide and high.",
+)
+@click.option(
+    "--count", type=click.IntRange(1, 256), metavar="N", default=24, show_default=True, help="Draw up to N samples."
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    metavar="N",
+    default=0,
+    show_default=True,
+    help="Seed the choice of samples and their augmentation with this number.",
+)
+@click.option(
+    "--class",
+    "of_classes",
+    metavar="NAME",
+    multiple=True,
+    help="Draw only samples of this class. You can repeat this option.",
+)
+@click.option(
+    "--key",
+    "keys",
+    metavar="KEY",
+    multiple=True,
+    help="Draw only the sample with this key, such as cat/1.jpg, or those that match a pattern such as "
+    "'cat/*'. You can repeat this option.",
+)
+@click.option(
+    "--backend",
+    type=click.Choice(["cpu", "dali"]),
+    default="cpu",
+    show_default=True,
+    help="Decode and augment with this back end.",
+)
 @open_options
 def preview_command(path: str, output: Path, recipe: str | None, size: int, **options: Any) -> None:
-    """Draw a labelled grid of what the model will get; of the first split, if there are several."""
+    """Draw a grid of augmented samples, as the model gets them.
+
+    The grid shows each sample's label, and any boxes, masks, keypoints and captions. PATH is a pack, an image
+    folder, or any other source that `imgpack pack` reads. If it has splits, the first one is drawn.
+    """
     from imgpack.readers.api import first_split
     from imgpack.storage import is_inside
     from imgpack.tools.preview import in_tiles_if_huge, narrowed, preview, recipe_for
@@ -169,9 +240,13 @@ def preview_command(path: str, output: Path, recipe: str | None, size: int, **op
     say(f"Wrote {output}")
 
 
-@click.command("doctor")
+@command("doctor", examples={"Check a new installation, or compile the kernels in a Docker image.": "imgpack doctor"})
 def doctor_command() -> None:
-    """Compile every kernel; show the decoders, back ends and devices in use, and check each."""
+    """Check the installation, and compile every kernel.
+
+    This lists the decoders, back ends and devices in use, and checks each one. Kernels are otherwise compiled when
+    they are first used. The exit status is 1 if a check fails.
+    """
     from imgpack.tools.doctor import findings
 
     failed = []

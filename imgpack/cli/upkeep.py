@@ -8,18 +8,33 @@ import click
 from rich.filesize import decimal
 
 from imgpack.cli.common import given, open_options, say
+from imgpack.cli.help import command
 from imgpack.errors import DamagedError, ImgpackError, OptionError, counted
 from imgpack.options import OpenOptions, as_flags
 
 _SHOWN = 10  # names; the rest are counted
 
 
-@click.command("verify")
+@command(
+    "verify",
+    examples={
+        "Check a pack after copying it.": "imgpack verify packed",
+        "Also check that it matches the folder that it was made from.": "imgpack verify packed --source photos",
+    },
+)
 @click.argument("path")
-@click.option("--source", metavar="DIR", help="Also prove that the pack holds all of DIR's images, and no others.")
+@click.option(
+    "--source",
+    metavar="DIR",
+    help="Also check that the pack holds all of this folder's images, and no others. The reading options "
+    "describe this folder.",
+)
 @open_options
 def verify_command(path: str, source: str | None, **options: Any) -> None:
-    """Check every checksum of a pack, and name the damaged samples."""
+    """Check a pack's checksums, and name any damaged samples.
+
+    PATH is the pack's folder or URL. The exit status is 1 if anything is damaged, or differs from --source.
+    """
     from imgpack.tools.verify import verify
 
     result = verify(path, source, OpenOptions(**given(options)))
@@ -37,14 +52,30 @@ def verify_command(path: str, source: str | None, **options: Any) -> None:
     say(f"{path}: {counted(result.samples, 'sample')} in {counted(result.files, 'file')} are sound{matches}.")
 
 
-@click.command("index")
+@command(
+    "index",
+    examples={
+        "Index another tool's shards where they are.": "imgpack index 'imagenet/train-*'",
+        "Share an index of remote shards.": "imgpack index s3://bucket/shards --index-dir s3://bucket/index",
+    },
+)
 @click.argument("path")
-@click.option("--part", metavar="K/N", help="For shards at a URL: do the Kth of N shares, from 1.")
-@click.option("--ray", metavar="ADDRESS", help="For shards at a URL: index them on this Ray cluster.")
-@click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: on a terminal]")
+@click.option(
+    "--part",
+    metavar="K/N",
+    help="For shards at a URL, index only part K of N, counting from 1, so that N machines can share the work.",
+)
+@click.option("--ray", metavar="ADDRESS", help="For shards at a URL, do the work on the Ray cluster at this address.")
+@click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: only on a terminal]")
 @open_options
 def index_command(path: str, part: str | None, ray: str | None, progress: bool | None, **options: Any) -> None:
-    """Index a folder, another tool's files or shards at a URL; or rebuild a pack's index."""
+    """Index data so that it opens and loads faster without packing.
+
+    PATH is an image folder, another tool's files, or shards at a URL. The data is not changed, and the index is
+    saved in --index-dir.
+
+    If PATH is a pack, this rebuilds its lost or damaged index files from its shards.
+    """
     from imgpack.storage import is_url
 
     if is_url(path):
@@ -88,18 +119,29 @@ def _say_undecodable(undecodable: Sequence[tuple[str, str]]) -> None:
         say(f"    {key}: {cause}")
 
 
-@click.command("unpack")
+@command(
+    "unpack",
+    examples={
+        "Get the image files back.": "imgpack unpack packed restored",
+        "Export a detection dataset in YOLO's layout.": "imgpack unpack packed exported --as yolo",
+    },
+)
 @click.argument("path")
 @click.argument("target", metavar="DIR")
 @click.option(
     "--as",
     "layout",
     type=click.Choice(["yolo", "coco", "voc"]),
-    help="Write the images and their objects in this layout, and say what it cannot hold.",
+    help="Export the images and their annotations in this layout. The summary names anything that the layout "
+    "cannot hold.",
 )
 @open_options
 def unpack_command(path: str, target: str, layout: str | None, **options: Any) -> None:
-    """Restore the source's images under their own names, and any fields, in the new folder DIR."""
+    """Write a dataset's images and annotations out as plain files.
+
+    PATH is a pack, or any other source that `imgpack pack` reads. DIR must be a new or empty folder. The images get
+    their original names, and any boxes, masks, captions and arrays are written too.
+    """
     from imgpack.tools.exports.export import RENAMED_LIST
     from imgpack.tools.unpack import write_out
 
