@@ -116,7 +116,9 @@ class OpenOptions:
         def saved(option: str, given: Any) -> Any:
             return as_file(given, option, self.id_column)
 
-        labels, annotations, captions = self.labels, self.annotations, self.captions
+        labels = self.labels
+        annotations = self.annotations
+        captions = self.captions
         if isinstance(labels, Mapping) or (is_frame(labels) and has_ids(labels, self.id_column)):
             labels = saved("labels", labels)
         if annotations is self.labels:

@@ -20,7 +20,8 @@ def ordered_map(
     """`map`, by default on all CPUs. It runs a bounded way ahead, so that results do not pile up in memory."""
     threads = threads or usable_cpus()
     most_pending = 2 * threads + 4  # enough that one slow item leaves no thread idle
-    pool, pending = ThreadPoolExecutor(threads, "imgpack-map"), deque[tuple[Future[T], int]]()
+    pool = ThreadPoolExecutor(threads, "imgpack-map")
+    pending = deque[tuple[Future[T], int]]()
     held, is_abandoned = 0, False
     try:
         for item in items:

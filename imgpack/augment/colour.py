@@ -54,7 +54,8 @@ class RandomPhotometricDistort(Step):
         def amounts(name: str, *limits: float) -> np.ndarray:
             return planner.between(*arguments.bounds(name, getattr(self, name), *limits))
 
-        contrasts, has_contrast = amounts("contrast", 0), planner.chance(self.p)
+        contrasts = amounts("contrast", 0)
+        has_contrast = planner.chance(self.p)
         comes_early = planner.between(0, 1) < 0.5
         planner.add(ops.Brightness(amounts("brightness", 0)), planner.chance(self.p))
         planner.add(ops.Contrast(contrasts), has_contrast & comes_early)
@@ -145,7 +146,8 @@ class GaussianNoise(Step):
 
     def _plan(self, planner: Planner) -> None:
         check_choice("clip", self.clip, (True,))
-        mean, sigma = arguments.number("mean", self.mean, -np.inf), arguments.number("sigma", self.sigma, 0)
+        mean = arguments.number("mean", self.mean, -np.inf)
+        sigma = arguments.number("sigma", self.sigma, 0)
         planner.add(ops.Noise(planner.seeds(), 255 * mean, 255 * sigma))
 
 
@@ -177,7 +179,8 @@ class ValueRange(Step):
 
     def _plan(self, planner: Planner) -> None:
         limits = (0, 100) if self.percentiles else (-_LARGEST, _LARGEST)
-        low, high = arguments.channels("low", self.low, *limits), arguments.channels("high", self.high, *limits)
+        low = arguments.channels("low", self.low, *limits)
+        high = arguments.channels("high", self.high, *limits)
         most = max(len(low), len(high))
         if (np.resize(low, most) >= np.resize(high, most)).any():
             raise OptionError(f"{self!r} has a low that is not below its high. Swap them.")

@@ -62,7 +62,8 @@ class _Sometimes(Step):
 
 def kind_of(transform: Any) -> str:
     """Its class's name, if that is a library's own. A user's subclass may do anything, so it has none."""
-    library, name = type(transform).__module__.partition(".")[0], type(transform).__name__
+    library = type(transform).__module__.partition(".")[0]
+    name = type(transform).__name__
     if library not in _LIBRARIES:
         return ""
     return name if name.startswith("Maybe") else _LIBRARIES[library] + name
@@ -155,7 +156,8 @@ def _filter_name(given: Any) -> str:
 
 
 def _timms_rand_augment(transform: Any) -> Step:
-    first, names = transform.ops[0], [op.name for op in transform.ops]
+    first = transform.ops[0]
+    names = [op.name for op in transform.ops]
     is_increasing = "ColorIncreasing" in names
     suffixes = dict.fromkeys(timm_policy.INCREASING, "Increasing" * is_increasing)
     is_usual = sorted(names) == sorted(name + suffixes.get(name, "") for name in timm_policy.OPERATIONS)
@@ -171,5 +173,6 @@ def _timms_rand_augment(transform: Any) -> Step:
 def _timms_erasing(transform: Any) -> Step:
     if transform.max_count != 1 or transform.rand_color:
         raise OptionError("imgpack erases one box, with a constant or with noise. Give re_count=1 and another re_mode.")
-    areas, ratios = (transform.min_area, transform.max_area), tuple(map(math.exp, transform.log_aspect_ratio))
+    areas = (transform.min_area, transform.max_area)
+    ratios = tuple(map(math.exp, transform.log_aspect_ratio))
     return finishing.RandomErasing(transform.probability, areas, ratios, "random" if transform.per_pixel else 0)

@@ -66,7 +66,8 @@ class Cutout(Step):
     def _plan(self, planner: Planner) -> None:
         size = planner.each(*arguments.width_and_height(self.size))
         corners = random_corners(planner, planner.sizes - 1) - size // 2
-        low, high = np.maximum(corners, 0), np.minimum(corners + size, planner.sizes)
+        low = np.maximum(corners, 0)
+        high = np.minimum(corners + size, planner.sizes)
         _erase(planner, low, high - low, planner.chance(self.p), self.value)
 
 
@@ -101,7 +102,8 @@ class CutMix(Mix):
         size = planner.sizes[0]
         half = (0.5 * math.sqrt(1 - self._share(planner)) * size).astype(np.int64)
         centre = random_corners(planner, planner.sizes - 1)[0]
-        low, high = np.maximum(centre - half, 0), np.minimum(centre + half, size)
+        low = np.maximum(centre - half, 0)
+        high = np.minimum(centre + half, size)
         columns, rows = map(slice, low.tolist(), high.tolist())
         share = 1 - (high - low).prod() / size.prod()
         planner.add(ops.Paste(share, self.num_classes, rows, columns))

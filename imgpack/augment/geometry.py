@@ -22,11 +22,14 @@ _ATTEMPTS = 10  # as in torchvision
 
 def random_boxes(planner: Planner, scale: Range, ratio: Range, slack: int) -> tuple[np.ndarray, np.ndarray]:
     """torchvision's search: the first of ten random sizes that fits with `slack` to spare, and whether one did."""
-    (small, large), (narrow, wide) = arguments.bounds("scale", scale, 0), arguments.bounds("ratio", ratio, 1e-9)
-    draws, (width, height) = planner.uniform(2 * _ATTEMPTS), planner.sizes.T[:, :, None]
+    (small, large) = arguments.bounds("scale", scale, 0)
+    (narrow, wide) = arguments.bounds("ratio", ratio, 1e-9)
+    draws = planner.uniform(2 * _ATTEMPTS)
+    (width, height) = planner.sizes.T[:, :, None]
     area = width * height * (small + (large - small) * draws[:, :_ATTEMPTS])
     aspect = narrow * np.exp(math.log(wide / narrow) * draws[:, _ATTEMPTS:])
-    across, down = np.rint(np.sqrt(area * aspect)), np.rint(np.sqrt(area / aspect))
+    across = np.rint(np.sqrt(area * aspect))
+    down = np.rint(np.sqrt(area / aspect))
     fits = (across >= 1) & (across <= width - slack) & (down >= 1) & (down <= height - slack)
     first = np.arange(planner.count), fits.argmax(axis=1)
     return np.column_stack([across[first], down[first]]).astype(np.int64), fits[first]
@@ -89,7 +92,8 @@ class RandomResizedCrop(Step):
         boxes, found = random_boxes(planner, self.scale, self.ratio, 0)
         corners = random_corners(planner, planner.sizes - boxes)
         if not found.all():  # the largest central crop within the ratios
-            (narrow, wide), (width, height) = arguments.bounds("ratio", self.ratio), planner.sizes.T
+            (narrow, wide) = arguments.bounds("ratio", self.ratio)
+            (width, height) = planner.sizes.T
             central = np.rint(np.column_stack([np.minimum(width, height * wide), np.minimum(height, width / narrow)]))
             boxes = np.where(found[:, None], boxes, np.maximum(central, 1).astype(np.int64))
             corners = np.where(found[:, None], corners, (planner.sizes - boxes) // 2)

@@ -37,13 +37,15 @@ class RandomIoUCrop(Step):
         if planner.has_gathered:
             raise OptionError(f"{self!r} goes by each image's own boxes. Put it before Mosaic.")
         planner.require_objects()
-        keys, objects = planner.seeds().astype(np.uint64), planner.objects_so_far()
+        keys = planner.seeds().astype(np.uint64)
+        objects = planner.objects_so_far()
         crops = np.hstack([np.zeros_like(planner.sizes), planner.sizes])
         is_open = np.isin(np.arange(planner.count), objects.owners)
         for number in range(_ROUNDS):
             if not is_open.any():
                 break
-            samples, count = np.flatnonzero(is_open), 1 + 4 * self.trials
+            samples = np.flatnonzero(is_open)
+            count = 1 + 4 * self.trials
             draws = hashing.uniform(keys[samples, None], np.arange(count) + number * count)
             least = options[(draws[:, 0] * len(options)).astype(int)]
             tried = self._crops(planner.sizes[samples], draws[:, 1:].reshape(len(samples), -1, 4), planner.grid)
@@ -102,7 +104,8 @@ class Mosaic(Step):
         if planner.has_gathered:
             raise OptionError("A recipe can have only one Mosaic. Leave out the other.")
         planner.cannot_carry(Limit("Mosaic", OF_ONE_PICTURE))
-        sizes, samples = planner.sizes, np.arange(planner.count)
+        sizes = planner.sizes
+        samples = np.arange(planner.count)
         if self.size is not None:
             sizes = planner.exactly(*arguments.width_and_height(self.size))
             scale_by(planner, (sizes / planner.sizes).min(axis=1), "bilinear", np.rint)

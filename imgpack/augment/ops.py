@@ -112,7 +112,8 @@ class Affine(Shift):
     fill: Fill
 
     def move(self) -> Move:
-        backwards, applies = np.tile(np.eye(3), (len(self.sizes), 1, 1)), self.applies(slice(None))
+        backwards = np.tile(np.eye(3), (len(self.sizes), 1, 1))
+        applies = self.applies(slice(None))
         backwards[applies, :2] = self.matrices[applies]
         return Move(np.linalg.inv(backwards), self.sizes)
 
@@ -188,7 +189,8 @@ class Tiles(Gather):
 
     @functools.cached_property
     def shown(self) -> tuple[np.ndarray, ...]:
-        rows, in_turn = np.arange(len(self.own))[:, None], (self.own[:, None] + np.arange(4)) % 4
+        rows = np.arange(len(self.own))[:, None]
+        in_turn = (self.own[:, None] + np.arange(4)) % 4
         is_shown = self.is_shown[rows, in_turn]
         return is_shown.nonzero()[0], in_turn[is_shown]
 

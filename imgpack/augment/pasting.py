@@ -29,7 +29,8 @@ class PastedShapes(NamedTuple):
 
         starts = np.searchsorted(self.objects.owners, rows)
         counts = np.searchsorted(self.objects.owners, rows, side="right") - starts
-        chosen, (width, height) = ranges(starts, counts), size.tolist()
+        chosen = ranges(starts, counts)
+        (width, height) = size.tolist()
         planes = scratch("stencils", (len(chosen) + len(rows)) * height * width)
         planes = planes[: (len(chosen) + len(rows)) * height * width].reshape(-1, height, width)
         stencils, drawn = planes[: len(rows)], planes[len(rows) :]
@@ -87,7 +88,8 @@ def choose_pasted(planner: Planner, partners: np.ndarray, shares: np.ndarray, ro
 def _most_covered(boxes: np.ndarray, offered: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """For each offered box, the greatest share that it covers of any of its `counts` others, from `starts` on."""
     pairs = np.arange(len(offered)).repeat(counts)
-    new, old = boxes[offered[pairs]], boxes[ranges(starts, counts)]
+    new = boxes[offered[pairs]]
+    old = boxes[ranges(starts, counts)]
     shared = np.maximum(np.minimum(new[:, 2:], old[:, 2:]) - np.maximum(new[:, :2], old[:, :2]), 0)
     covered = np.zeros(len(offered), np.float32)
     np.maximum.at(covered, pairs, shared.prod(axis=1) / (old[:, 2:] - old[:, :2]).prod(axis=1))

@@ -37,7 +37,9 @@ class Planner:
 
         Corners and sizes are kept to multiples of `grid`, which are whole pixels of a smaller pair.
         """
-        self.count, self.sizes, self.grid = len(positions), sizes, grid
+        self.count = len(positions)
+        self.sizes = sizes
+        self.grid = grid
         self.outlines = outlines
         self.step_number = 0
         self.step: Step | None = None  # the one being planned
@@ -45,7 +47,8 @@ class Planner:
         self.active: np.ndarray | None = None  # narrowed inside RandomApply
         self.is_finishing = False
         self._keys = hashing.hashes(key, positions)[:, None]
-        self._numbers, self._drawn = np.empty((self.count, 0)), 0
+        self._numbers = np.empty((self.count, 0))
+        self._drawn = 0
         self._plan = Plan([], [], sizes)
         self._objects = objects  # one for each route that it takes, less those that were dropped; none has moved yet
         self._refits = False
@@ -154,7 +157,8 @@ class Planner:
     @contextlib.contextmanager
     def only(self, active: np.ndarray) -> Iterator[None]:
         """What is planned inside applies to these samples alone."""
-        outer, self.active = self.active, self.narrowed(active)
+        outer = self.active
+        self.active = self.narrowed(active)
         channels = self.channels
         yield
         self.active = outer
@@ -173,7 +177,8 @@ class Planner:
         """Each sample gets the crops, resize and flips of its branch."""
         if self._filter is not None:
             self._close_windows()
-        before, outcomes = (self._open_windows(), self.sizes, self.least_side, len(self._plan.ops)), []
+        before = (self._open_windows(), self.sizes, self.least_side, len(self._plan.ops))
+        outcomes = []
         for number, branch in enumerate(branches):
             windows, self.sizes, self.least_side, count = before
             self._windows, self._filter, self._cubic = windows.copy(), None, np.zeros(self.count, bool)
@@ -198,7 +203,9 @@ class Planner:
         self._plan.channels = count
 
     def crop(self, corners: np.ndarray, sizes: np.ndarray) -> None:
-        windows, corners, sizes = self._open_windows(), self.on_grid(corners), self.on_grid(sizes, 1)
+        windows = self._open_windows()
+        corners = self.on_grid(corners)
+        sizes = self.on_grid(sizes, 1)
         pixel = (windows["end"] - windows["start"]) / self.sizes
         windows["start"] += corners * pixel
         windows["end"] = windows["start"] + sizes * pixel
@@ -211,7 +218,8 @@ class Planner:
         if self._filter is not None:
             self._close_windows()
         self._open_windows()
-        self.sizes, self._filter = self.on_grid(sizes, 1), interpolation
+        self.sizes = self.on_grid(sizes, 1)
+        self._filter = interpolation
         self._cubic = self.are_cubic(interpolation)
 
     def are_cubic(self, interpolation: str) -> np.ndarray:
@@ -221,7 +229,8 @@ class Planner:
         return np.full(self.count, interpolation == "bicubic")
 
     def flip(self, axis: int, p: float) -> None:
-        axes, which = self._open_windows()[:, axis], self.chance(p)
+        axes = self._open_windows()[:, axis]
+        which = self.chance(p)
         self._plan.may_mirror |= p > 0
         axes["start"][which], axes["end"][which] = axes["end"][which], axes["start"][which]
 
@@ -264,9 +273,12 @@ class Planner:
         """It ends the geometry. It may follow Normalize, since it is all the same what it pads with until then."""
         if any(isinstance(each, Blend) for each in self._plan.finishing):
             raise OptionError("MixUp and CutMix need images of one size. Put PadToBatch before them.")
-        own, was_finishing, self.is_finishing = self.sizes, self.is_finishing, False
+        own = self.sizes
+        was_finishing = self.is_finishing
+        self.is_finishing = False
         self.add(op, sizes=sizes)
-        self._plan.unpadded_sizes, self.is_finishing = own, was_finishing
+        self._plan.unpadded_sizes = own
+        self.is_finishing = was_finishing
 
     def start_finishing(self) -> None:
         self._close_windows()

@@ -121,7 +121,9 @@ def _dense(size: Size, scaling: Step | None, jitter: float, output: dict[str, An
 def suiting(fields: Sequence[Field]) -> str:
     """The name of the preset that data with these fields is usually trained with."""
     kinds = set(map(type, fields))
-    return "detection" if Objects in kinds else "segmentation" if Mask in kinds else "few"
+    if Objects in kinds:
+        return "detection"
+    return "segmentation" if Mask in kinds else "few"
 
 
 def named(name: str, size: int, **options: Any) -> Recipe:

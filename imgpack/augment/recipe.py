@@ -120,5 +120,6 @@ def mask_fill_of(recipe: Recipe, name: str) -> float:
 def statistics(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the deviation that it normalises by."""
     step = next((step for step in recipe.steps if isinstance(step, Normalize)), Normalize(0, 1))
-    mean, std = arguments.channels("mean", step.mean), arguments.channels("std", step.std, 1e-9)
+    mean = arguments.channels("mean", step.mean)
+    std = arguments.channels("std", step.std, 1e-9)
     return np.array(mean, np.float32), np.array(std, np.float32)

@@ -95,7 +95,8 @@ def batch_array(
     allocate: Allocate, plan: Plan, dtype: Any, channels_last: bool, channels: int = 3
 ) -> tuple[np.ndarray, np.ndarray]:
     """Room for the plan's batch: as N x C x H x W, and as it lies in memory."""
-    count, (width, height) = len(plan.sizes), plan.sizes[0].tolist()
+    count = len(plan.sizes)
+    (width, height) = plan.sizes[0].tolist()
     memory = allocate(count * channels * height * width * np.dtype(dtype).itemsize).view(dtype)
     memory = memory.reshape((count, height, width, channels) if channels_last else (count, channels, height, width))
     return memory.transpose(0, 3, 1, 2) if channels_last else memory, memory

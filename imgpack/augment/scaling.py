@@ -101,7 +101,8 @@ class PadToBatch(Step):
 
     def _plan(self, planner: Planner) -> None:
         check_at_least("multiple", self.multiple, 1)
-        own, multiple = planner.sizes, math.lcm(self.multiple, planner.grid)
+        own = planner.sizes
+        multiple = math.lcm(self.multiple, planner.grid)
         sizes = planner.each(*(-(-own.max(axis=0) // multiple) * multiple))
         planner.pad_to_batch(canvas(np.zeros_like(own), fill=0 if planner.is_finishing else self.fill), sizes)
         if planner.is_finishing:

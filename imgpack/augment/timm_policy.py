@@ -69,7 +69,8 @@ def apply_operations(
     factors = np.maximum(1 + 0.9 * signed, 0.1) if is_increasing else 0.1 + 1.8 * levels
     for name, kind in _FACTORS.items():
         planner.add(kind(factors), names == name)
-    bits, thresholds = np.floor(4 * levels), np.minimum(np.floor(256 * levels), 256)
+    bits = np.floor(4 * levels)
+    thresholds = np.minimum(np.floor(256 * levels), 256)
     if is_increasing:
         bits, thresholds = 4 - bits, 256 - thresholds
     planner.add(ops.Posterize(bits.clip(0, 8)), names == "Posterize")

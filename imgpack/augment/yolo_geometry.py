@@ -65,7 +65,8 @@ class YoloGeometry(Step):
     @property
     def picks(self) -> tuple[int, ...]:
         """A pasted layer that is a mirror image shows the same pictures again."""
-        layers, tiles = range(self._mixed * self._pasted), self._tiles
+        layers = range(self._mixed * self._pasted)
+        tiles = self._tiles
         own = [layer - layer % self._pasted if self._pastes_mirror_image else layer for layer in layers]
         return tuple(layer * tiles + tile for tile in range(tiles) for layer in own)
 
@@ -164,7 +165,8 @@ class YoloGeometry(Step):
         starts = centres - fitted * (1 - ops.QUARTERS[: self._tiles, None])
         edges = np.stack([starts, starts + fitted])
         shown = np.rint(np.clip(edges.clip(-size, size) * gains + shifts, 0, sizes)).astype(np.int64)
-        corners, extents = np.minimum(*shown), np.abs(shown[1] - shown[0])
+        corners = np.minimum(*shown)
+        extents = np.abs(shown[1] - shown[0])
         is_seen = extents.all(axis=2)
         is_seen[1:] &= layers.is_mosaic
 
@@ -227,7 +229,8 @@ def _tiles(
 ) -> ops.Tiles:
     """`corners` and `is_seen` are by picture and then by layer. A mirror puts each picture in another quarter."""
     own = is_mirrored @ (1, 2)
-    pictures, layers = np.arange(4) ^ own[:, None], np.arange(len(own))[:, None]
+    pictures = np.arange(4) ^ own[:, None]
+    layers = np.arange(len(own))[:, None]
     places = ops.QUARTERS * meeting[:, None]
     extents = np.where(ops.QUARTERS, sizes[:, None] - places, meeting[:, None])
     is_seen = is_seen[pictures, layers]

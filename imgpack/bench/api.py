@@ -37,9 +37,11 @@ def run(source: PathLike | Dataset, output: PathLike, **options: Any) -> dict[st
 
 def run_cases(source: PathLike | Dataset, output: PathLike, wanted: Callable[[Case], bool], **options: Any) -> Results:
     """`run`, with only some of its cases. The project's published figures are made with this."""
-    started, names = time.monotonic(), {field.name for field in dataclasses.fields(OpenOptions)}
+    started = time.monotonic()
+    names = {field.name for field in dataclasses.fields(OpenOptions)}
     opening = {name: options.pop(name) for name in list(options) if name in names}
-    settled, folder = BenchOptions(**options), Path(output).expanduser()
+    settled = BenchOptions(**options)
+    folder = Path(output).expanduser()
     _require("torch", "torchvision", "psutil", "matplotlib")
     from imgpack.bench.measuring.session import measure
 

@@ -75,7 +75,8 @@ class Dataset:
         Without an index the last two come from the files' headers, once; or are null, if the files are remote.
         """
         view = self._view
-        keys, extras = key_texts(view.column("key")), view.column("extras")
+        keys = key_texts(view.column("key"))
+        extras = view.column("extras")
         if extras.null_count == len(self):
             extras = pa.nulls(len(self))
         else:

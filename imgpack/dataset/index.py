@@ -115,7 +115,8 @@ def labels_in(column: pa.ChunkedArray, classes: list[str]) -> Labels:
     if pa.types.is_null(column.type):
         return NoLabels.of(len(column))
     if pa.types.is_fixed_size_list(column.type):
-        width, step = column.type.list_size, rows_in_a_piece(column.type.list_size)
+        width = column.type.list_size
+        step = rows_in_a_piece(column.type.list_size)
         pieces = (column.slice(start, step).combine_chunks() for start in range(0, max(len(column), 1), step))
         cells = (piece.flatten().to_numpy(zero_copy_only=False) for piece in pieces)
         return Labels.joined([labels_of(each.reshape(-1, width), classes) for each in cells])
@@ -188,7 +189,8 @@ def write_index(table: pa.Table, path: str | Path) -> None:
     """Multi-label rows are stored as float32, 32 times their size in memory, so they go a piece at a time."""
     schema, rows = table.schema, None
     if width := _list_width(schema, pa.bool_()):
-        schema, rows = _with_label_cells(schema, pa.float32()), rows_in_a_piece(width)
+        schema = _with_label_cells(schema, pa.float32())
+        rows = rows_in_a_piece(width)
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, schema) as writer:
         for batch in pa.table(list(map(in_one_piece, table.columns)), table.schema).to_batches(rows):
             writer.write_batch(batch.cast(schema) if width else batch)

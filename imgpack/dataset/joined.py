@@ -136,7 +136,8 @@ class JoinedSource(Source):
         """Each part that holds some of the rows, its own indices for them, and their places in `rows`."""
         owners = self.owners(rows)
         for owner in np.flatnonzero(np.bincount(owners)).tolist():
-            part, places = self.parts[owner], np.flatnonzero(owners == owner)
+            part = self.parts[owner]
+            places = np.flatnonzero(owners == owner)
             yield part, rows[places] - self._starts[owner], places
 
     @property

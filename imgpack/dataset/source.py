@@ -69,7 +69,10 @@ class Source(ABC):
     file_identities: np.ndarray | None = None  # a number for each shard that changes if it does, where that is known
 
     def __init__(self, path: str, format: str, index: pa.Table, classes: list[str]) -> None:
-        self.path, self.format, self.index, self.classes = path, format, index, classes
+        self.path = path
+        self.format = format
+        self.index = index
+        self.classes = classes
         self.seek_files: Files | None = None  # numbered as the index's shards are
         self.verify = True
         self._columns: dict[str, Any] = {}  # as NumPy has them
@@ -91,7 +94,9 @@ class Source(ABC):
 
         A pack's has only one number per shard, since its index has the rest.
         """
-        self.cache, self._identities, self.is_remote = cache, identities, True
+        self.cache = cache
+        self._identities = identities
+        self.is_remote = True
 
     @abstractmethod
     def fetch(self, rows: np.ndarray) -> list[Buffer]:
@@ -118,7 +123,8 @@ class Source(ABC):
 
     def in_parts(self, rows: np.ndarray, is_large: bool = False) -> np.ndarray:
         """Which are better read through `raster` than whole. `is_large` if the pictures are, whatever their files."""
-        least = _LEAST_REMOTE_PARTED_BYTES if self.is_remote else 0 if is_large else LEAST_PARTED_BYTES
+        least_on_a_disk = 0 if is_large else LEAST_PARTED_BYTES
+        least = _LEAST_REMOTE_PARTED_BYTES if self.is_remote else least_on_a_disk
         found = self.values("size", rows) >= least
         if np.count_nonzero(found):
             found &= self.values("decoder", rows) == Decoder.PILLOW
@@ -246,7 +252,8 @@ class Source(ABC):
         if self.cache is None:
             reader = self.reader()
             return (reader and reader.read(rows)) or Ragged.of(self.read(rows))
-        names, sizes = _in_hex(self._identities_of(rows)), self.values("size", rows)
+        names = _in_hex(self._identities_of(rows))
+        sizes = self.values("size", rows)
         chunk = self.cache.chunk_through(names, sizes, lambda missing: self._uncached_chunk(rows[missing]))
         return chunk or Ragged.of(self.read(rows))
 
@@ -255,7 +262,8 @@ class Source(ABC):
         rows = _for_kernels(rows)
         if self.cache is None or self.seek_reader() is None:
             return self._uncached_records(rows)
-        names, sizes = self._record_names(rows), self.values("seek_size", rows)
+        names = self._record_names(rows)
+        sizes = self.values("seek_size", rows)
         chunk = self.cache.chunk_through(names, sizes, lambda missing: self._uncached_records(rows[missing]))
         return chunk or Ragged.of(self.seek_records(rows))
 
@@ -388,10 +396,12 @@ class RangeSource(Source):
         return self.files.row_reader(self.ranges("offset", "size", checksums), checks_versions=checksums is None)
 
     def blob_source(self, field: str) -> Source:
-        prefix, index = field_column(field, ""), self.index
+        prefix = field_column(field, "")
+        index = self.index
         columns = {name.removeprefix(prefix): index[name] for name in index.column_names if name.startswith(prefix)}
         blobs = RangeSource(self.path, self.format, bare_index(index["key"], columns), [], self.files)
-        blobs.seek_files, blobs.verify = self.seek_files, self.verify
+        blobs.seek_files = self.seek_files
+        blobs.verify = self.verify
         if self.cache:
             blobs.use_cache(self.cache, self._identities ^ np.uint64(hashing.derive(*field.encode())))
         return blobs

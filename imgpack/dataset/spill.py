@@ -67,7 +67,8 @@ class Spill:
     def _add(self, piece: pa.Array) -> None:
         kind = self._kind
         piece = piece if piece.type == kind else piece.cast(kind)
-        start, stop = piece.offset, piece.offset + len(piece)
+        start = piece.offset
+        stop = piece.offset + len(piece)
         self._count += len(piece)
         self._nulls += piece.null_count
         if pa.types.is_null(kind):

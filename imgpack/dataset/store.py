@@ -77,7 +77,8 @@ class FieldStore:
         """The other's fields take the places of those with their names."""
         new = {field.name for field in other.fields} | ({OUTLINES} if other.objects else set())
         kept = self._with([field for field in self.fields if field.name not in new])
-        values, blobs = {**kept.values, **other.values}, {**kept.blobs, **other.blobs}
+        values = {**kept.values, **other.values}
+        blobs = {**kept.blobs, **other.blobs}
         return FieldStore([*kept.fields, *other.fields], values, blobs, self.origin)
 
     @property
@@ -96,8 +97,9 @@ class FieldStore:
     @property
     def classes(self) -> list[str]:
         """Those of the objects, or else those of the first mask that names any."""
-        named = [mask for mask in self.masks if mask.classes]
-        return self.objects.classes if self.objects else named[0].classes if named else []
+        if self.objects:
+            return self.objects.classes
+        return next((mask.classes for mask in self.masks if mask.classes), [])
 
     @property
     def roots(self) -> list[str]:
@@ -123,7 +125,8 @@ class FieldStore:
         store = self._with([field for field in self.fields if field.name not in gone])
         if not store.objects or gone.isdisjoint(store.objects.parts):
             return store
-        objects, stored = store.objects.without(gone), store.objects.stored_in(store.values[OBJECTS])
+        objects = store.objects.without(gone)
+        stored = store.objects.stored_in(store.values[OBJECTS])
         column = objects.column_of(stored.columns, np.diff(stored.ends))
         return dataclasses.replace(store.with_field(objects), values={**store.values, OBJECTS: column})
 
@@ -147,7 +150,8 @@ class FieldStore:
     def with_object_labels(self, labels: ClassLabels) -> "FieldStore":
         """In the place of those that `Objects.labels_in` gives for the whole column."""
         assert self.objects
-        objects, old = self.objects.with_classes(labels.classes), self.objects.rows_in(self.values[OBJECTS])
+        objects = self.objects.with_classes(labels.classes)
+        old = self.objects.rows_in(self.values[OBJECTS])
         counts = np.bincount(old.owners, minlength=len(self.values[OBJECTS]))
         column = objects.column_of(old.columns | {"labels": labels.values}, counts)
         return dataclasses.replace(self.with_field(objects), values={**self.values, OBJECTS: column})
@@ -191,7 +195,9 @@ class SampleFields(Mapping[str, Any]):
     ) -> None:
         self.contents = contents
         self._bands = bands
-        self._key, self._image, self._max_pixels = key, image, max_pixels
+        self._key = key
+        self._image = image
+        self._max_pixels = max_pixels
         self._owners = {part: field for field in fields for part in field.parts}
 
     def __getitem__(self, name: str) -> Any:

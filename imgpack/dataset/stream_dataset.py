@@ -24,7 +24,7 @@ class StreamDataset(Dataset):
 
     @property
     def _view(self) -> View:  # type: ignore[override]
-        raise needs_whole_table(self._stream, "This")
+        raise needs_whole_table(self._stream, "choosing, listing or packing samples")
 
     def __len__(self) -> int:
         return len(self._stream)

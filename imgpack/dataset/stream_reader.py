@@ -64,7 +64,8 @@ class StreamReader:
     def _read_piece(self, piece: int, numbers: np.ndarray, side_by_side: int) -> tuple[list[Any], list[Lost]]:
         if skipping := self._skipping.pop(piece, None):
             skipping.result()
-        cursor, starts = self._cursor(piece), self._stream.starts
+        cursor = self._cursor(piece)
+        starts = self._stream.starts
         records = cursor.read((numbers - starts[piece]).tolist(), side_by_side)
         return records, cursor.surplus() if numbers[-1] + 1 == starts[piece + 1] else []
 

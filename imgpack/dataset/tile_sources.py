@@ -70,7 +70,8 @@ class TileSource(_CutSource):
 
     def __init__(self, whole: Blobs, rows: np.ndarray, regions: np.ndarray, keys: pa.ChunkedArray, like: View) -> None:
         """`like` says how pictures are decoded."""
-        self.bands, self._max_pixels = like.bands, like.max_pixels
+        self.bands = like.bands
+        self._max_pixels = like.max_pixels
         widths, heights = (regions[:, 2:] - regions[:, :2]).T.copy()
         columns = {
             "size": widths * heights * (self.bands.stored * _BYTES_PER_VALUE or 3),

@@ -96,7 +96,8 @@ def _sizes(view: View) -> np.ndarray:
 
 def _all_tiles(view: View, grid: _Grid, sizes: np.ndarray) -> View:
     """`sizes` are those of each cell's picture."""
-    names, extras = view.keys(), view.extras(np.arange(len(view)))
+    names = view.keys()
+    extras = view.extras(np.arange(len(view)))
     cells = list(zip(grid.owners.tolist(), grid.regions[:, :2].tolist(), strict=True))
     ending = "tif" if view.bands else "png"
     keys = pa.chunked_array([key_column(f"{names[owner]}_{x}_{y}.{ending}" for owner, (x, y) in cells)])
@@ -124,7 +125,8 @@ def _cut_fields(view: View, grid: _Grid, keys: pa.ChunkedArray, sizes: np.ndarra
     values, blobs = {}, {}
     objects = _cut_objects(view, grid, sizes)
     for field in store.fields:
-        name, cells = field.name, (view, rows, grid.regions, keys, sizes)
+        name = field.name
+        cells = (view, rows, grid.regions, keys, sizes)
         if store.objects and objects and name == OBJECTS:
             values[name] = store.objects.column_of(objects.columns, np.bincount(objects.owners, minlength=len(rows)))
         elif isinstance(field, ValueField):

@@ -229,7 +229,8 @@ class View:
         values = np.asarray(indices)
         if values.ndim != 1 or (values.size and values.dtype.kind not in "iu"):
             raise OptionError(f"Expected a list of sample numbers, not {values.dtype} of shape {values.shape}.")
-        values, count = values.astype(np.int64), len(self)
+        values = values.astype(np.int64)
+        count = len(self)
         outside = values[(values < -count) | (values >= count)]
         if outside.size:
             raise IndexError(f"index {outside[0]} is out of range for {count} samples")
@@ -280,7 +281,8 @@ class View:
 
     def fingerprint(self) -> str:
         """A digest of keys and labels, in order. It survives moving, repacking and converting."""
-        digest, keys = hashlib.sha256(), self.column("key")
+        digest = hashlib.sha256()
+        keys = self.column("key")
         parts = [binary_parts(keys[piece]) for piece in in_pieces(len(keys))]
         for _, edges in parts:
             digest.update(np.diff(edges).astype("<i8").data)

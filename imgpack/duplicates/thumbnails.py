@@ -104,7 +104,8 @@ def shrink(view: View, indices: np.ndarray, tones: Tones) -> Shrunk:
 
 def _shrink_native(view: View, rows: np.ndarray) -> Shrunk:
     """The mean of the bands, from its least value to its greatest."""
-    planes, short_sides = np.zeros((len(rows), 3, SIDE, SIDE), np.uint8), np.zeros(len(rows), np.int64)
+    planes = np.zeros((len(rows), 3, SIDE, SIDE), np.uint8)
+    short_sides = np.zeros(len(rows), np.int64)
     files = _read(view, rows)
     for at, row in enumerate(rows.tolist()):
         with contextlib.suppress(ImageError, DamagedError, MissingExtraError):
@@ -159,7 +160,8 @@ def _decoded(sources: Sources, tones: Tones, max_pixels: int) -> tuple[np.ndarra
         left = fill_from_pngs(sources, placements, orders, left, False, out)
     is_sound = np.ones(count, bool)
     for at in left.tolist():
-        data, its_facts = sources.files.item(at), Facts(*facts[at].tolist())
+        data = sources.files.item(at)
+        its_facts = Facts(*facts[at].tolist())
         try:
             if not _by_libjpeg(data, its_facts, placements, at, out):
                 _by_pillow(data, tones, max_pixels, placements, at, out)

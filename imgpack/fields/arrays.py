@@ -137,7 +137,8 @@ def is_array(value: Any) -> bool:
 @functools.lru_cache(4096)
 def npy_header(dtype: str, shape: tuple[int, ...], size: int | None = None) -> bytes:
     """Padded to `size` bytes, if that is given."""
-    out, description = io.BytesIO(), "<V2" if dtype == BFLOAT16 else np.dtype(dtype).str
+    out = io.BytesIO()
+    description = "<V2" if dtype == BFLOAT16 else np.dtype(dtype).str
     np.lib.format.write_array_header_1_0(out, {"descr": description, "fortran_order": False, "shape": shape})
     header = out.getvalue()
     if size is None:

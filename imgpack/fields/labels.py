@@ -26,7 +26,9 @@ class ClassLabels(Labels):
         return self.values
 
     def mixable(self, classes: int | None) -> Labels:
-        classes, least, most = classes or len(self.classes), self.values.min(), self.values.max()
+        classes = classes or len(self.classes)
+        least = self.values.min()
+        most = self.values.max()
         if not 0 <= least <= most < classes:
             raise OptionError(f"Mixing met labels {least} to {most} with num_classes={classes}.")
         return ColumnLabels((self.values[:, None] == np.arange(classes)).astype(np.float32), self.classes)
@@ -35,7 +37,8 @@ class ClassLabels(Labels):
         return self.classes[label] if 0 <= label < len(self.classes) else None
 
     def text(self, at: int) -> str:
-        number, name = str(self.values[at]), self.class_name(self.values[at])
+        number = str(self.values[at])
+        name = self.class_name(self.values[at])
         return number if name in (None, number) else f"{number}: {name}"
 
     def summary(self) -> tuple[str, list[int] | None]:
@@ -116,7 +119,8 @@ class ColumnLabels(Labels):
         return np.asarray(self.values[:, classes].any(axis=1))
 
     def renumbered(self, new_numbers: np.ndarray, classes: list[str]) -> Labels:
-        values, kept = np.zeros((len(self.values), len(classes)), self.values.dtype), new_numbers >= 0
+        values = np.zeros((len(self.values), len(classes)), self.values.dtype)
+        kept = new_numbers >= 0
         values[:, new_numbers[kept]] = self.values[:, kept]
         for merged in np.flatnonzero(np.bincount(new_numbers[kept]) > 1).tolist():
             values[:, merged] = self.values[:, new_numbers == merged].max(axis=1)

@@ -72,7 +72,8 @@ class Mask(PaintedField):
         if values.ndim == 3:
             shown, places = np.unique(_as_one_number(values), return_inverse=True)
         else:
-            shown, places = _as_one_number(_GREYS if palette is None else palette), values
+            shown = _as_one_number(_GREYS if palette is None else palette)
+            places = values
         numbers = {colour: number for number, colour in enumerate(self.colours)}
         table = np.array([numbers.get(colour, -1) for colour in shown.tolist()], np.int32)
         classes = table.take(places.reshape(values.shape[:2]), mode="clip")

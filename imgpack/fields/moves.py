@@ -79,7 +79,8 @@ class Routes(NamedTuple):
     @classmethod
     def turning_upright(cls, frame: Frame) -> "Routes":
         """From one picture as it is stored to the picture as its EXIF tag has it shown."""
-        size, is_mirrored = np.array([frame.size]), MIRRORED[frame.orientation]
+        size = np.array([frame.size])
+        is_mirrored = MIRRORED[frame.orientation]
         matrices = stretches(np.where(is_mirrored, -1, 1), size * is_mirrored)
         if swaps_sides(frame.orientation):
             matrices = matrices[:, :, [1, 0, 2]]

@@ -62,7 +62,8 @@ class Objects(ValueField):
         return None
 
     def to_arrow(self, contents: list[Any]) -> pa.Array:
-        columns, counts = {}, np.array([len(content["boxes"]) for content in contents], np.int64)
+        columns = {}
+        counts = np.array([len(content["boxes"]) for content in contents], np.int64)
         for name, kind in self.types.items():
             each = (np.asarray(content[name], kind.base) for content in contents)
             shaped = (values.reshape(count, *kind.shape) for values, count in zip(each, counts.tolist(), strict=True))

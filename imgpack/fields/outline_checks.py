@@ -104,7 +104,8 @@ def _perimeter(points: np.ndarray) -> float:
 
 def _clipped(points: np.ndarray, depths: np.ndarray) -> np.ndarray:
     """The part on one side of a line, by Sutherland and Hodgman. `depths` are negative on the other side."""
-    following, following_depths = np.roll(points, -1, axis=0), np.roll(depths, -1)
+    following = np.roll(points, -1, axis=0)
+    following_depths = np.roll(depths, -1)
     is_kept = depths >= 0
     crosses = is_kept != (following_depths >= 0)
     shares = depths / np.where(crosses, depths - following_depths, 1)

@@ -51,7 +51,9 @@ class Pair(BlobField):
 
     @property
     def _scale(self) -> str:
-        return f"1/{self.smaller} of" if self.smaller > 1 else f"{self.larger} times" if self.larger > 1 else "just"
+        if self.smaller > 1:
+            return f"1/{self.smaller} of"
+        return f"{self.larger} times" if self.larger > 1 else "just"
 
 
 def grid_of(fields: Sequence[Field]) -> int:

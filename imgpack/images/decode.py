@@ -56,7 +56,9 @@ def extension(data: Buffer) -> str:
     if head[:4] == b"RIFF":
         return "webp" if head[8:12] == b"WEBP" else "bin"
     if head[4:8] == b"ftyp":
-        return "avif" if b"avif" in head or b"avis" in head else "heic" if head[8:12] in _HEIF_BRANDS else "bin"
+        if b"avif" in head or b"avis" in head:
+            return "avif"
+        return "heic" if head[8:12] in _HEIF_BRANDS else "bin"
     return next((name for signature, name in _SIGNATURES.items() if head.startswith(signature)), "bin")
 
 

@@ -44,7 +44,8 @@ def probe(data: Buffer, max_pixels: int = MAX_PIXELS) -> Facts:
 
 def probe_chunk(files: Ragged, max_pixels: int = MAX_PIXELS) -> tuple[np.ndarray, dict[int, ImageError]]:
     """Each file's `probe`, as an array of FACTS; and by place, the errors of those that have UNKNOWN_FACTS instead."""
-    facts, errors = np.empty(len(files.starts), FACTS), {}
+    facts = np.empty(len(files.starts), FACTS)
+    errors = {}
     for at in read_usual_headers(files, min(int(max_pixels), 2**62), facts).tolist():
         try:
             facts[at] = probe(files.item(at), max_pixels)
@@ -84,7 +85,8 @@ def examine(data: Buffer, max_pixels: int = MAX_PIXELS, bands: Bands = RGB) -> E
         return Examined(stored)
     decoded = decode_with_alpha(data, max_pixels)
     damage = jpeg_damage(data) if extension(data) == "jpg" else ""
-    facts, is_ordinary = Facts(*decoded.image.size), _is_ordinary(data, max_pixels)
+    facts = Facts(*decoded.image.size)
+    is_ordinary = _is_ordinary(data, max_pixels)
     return Examined(facts, b"", is_ordinary, damage, Look.of(decoded), slow_kind(data))
 
 

@@ -80,7 +80,8 @@ def _by_pillow(data: Buffer, max_pixels: int) -> Numbers:
         image.load()
         if (pgm := _PGM_MAXIMUM.match(data)) and int(pgm[1]) not in (255, 65535):
             raise ImageError(f"its maximum of {int(pgm[1])} would have its numbers scaled; save it as PNG")
-        is_png, orientation = image.format == "PNG", orientation_of(image)
+        is_png = image.format == "PNG"
+        orientation = orientation_of(image)
         palette = np.array(image.getpalette(), np.uint8).reshape(-1, 3) if image.mode in ("P", "PA") else None
         if is_png and png.has_16_bits(data) and len(image.getbands()) > 1:
             return _of_channels(png.all_16_bits(data, image), None)
@@ -106,7 +107,8 @@ def _of_channels(values: np.ndarray, palette: np.ndarray | None) -> Numbers:
 
 def write_numbers(values: np.ndarray, palette: np.ndarray | None) -> bytes:
     """As PNG; or as TIFF, if they are floats or of 32 bits."""
-    image, out = Image.fromarray(values), io.BytesIO()
+    image = Image.fromarray(values)
+    out = io.BytesIO()
     if palette is not None and values.dtype == np.uint8:
         image.putpalette(palette.tobytes().ljust(3 * 256, b"\0"))
     if values.itemsize > 2:

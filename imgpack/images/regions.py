@@ -17,7 +17,8 @@ _OVERHANG = 24  # pixels that are decoded beyond a box, to reach whole MCUs and 
 def share_boxes(boxes: np.ndarray, decodes_crops: np.ndarray) -> None:
     """Give an image's views at one scale one box around them all, unless decoding each one's crop is less work."""
     for scale in np.unique(boxes["scale"]) if boxes.shape[1] > 1 else ():
-        among, around = boxes["scale"] == scale, np.full(len(boxes), scale, BOX)
+        among = boxes["scale"] == scale
+        around = np.full(len(boxes), scale, BOX)
         for low, high in (("left", "right"), ("top", "bottom")):
             around[high] = boxes[high].max(axis=1, where=among, initial=0)
             around[low] = boxes[low].min(axis=1, where=among, initial=around[high].max())

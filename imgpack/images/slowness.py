@@ -15,7 +15,9 @@ def slow_kind(data: Buffer) -> str:
     """What it is, if it loads several times as slowly as a baseline JPEG; otherwise empty."""
     kind = extension(data)
     if kind == "jpg":
-        return PROGRESSIVE if has_several_scans(bytes(data)) else "CMYK JPEG" if has_four_inks(bytes(data)) else ""
+        if has_several_scans(bytes(data)):
+            return PROGRESSIVE
+        return "CMYK JPEG" if has_four_inks(bytes(data)) else ""
     if kind == "png":
         return "" if stored_png.view(data) is not None else _kind_of_png(data)
     return "" if kind == "bin" else _NAMES.get(kind, kind.upper())
@@ -29,7 +31,8 @@ def _kind_of_png(data: Buffer) -> str:
 
 def slowness(counts: Mapping[str, int], total: int, is_lossless: bool) -> list[str]:
     """In sentences, from the counts of `slow_kind`. `is_lossless` if that encoding has already done what it can."""
-    share, kinds = sum(counts.values()) / total, sorted(counts, key=lambda kind: -counts[kind])
+    share = sum(counts.values()) / total
+    kinds = sorted(counts, key=lambda kind: -counts[kind])
     percent = "under 1%" if share < 0.01 else f"{share:.0%}"
     sentences = [f"{percent} of the images: " + ", ".join(f"{kind} ({counts[kind]:,})" for kind in kinds)]
     if mended := [kind for kind in kinds if kind in OFTEN_MENDED and not is_lossless]:

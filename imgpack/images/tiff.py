@@ -56,7 +56,8 @@ class Tiff:
 
     def suits_pillow(self, exactly: bool) -> bool:
         """Pillow knows more compressions, so it gets all that it can read. Of 16-bit colours it gives only 8 bits."""
-        page, bands = self._page, self._page.samplesperpixel
+        page = self._page
+        bands = self._page.samplesperpixel
         if page.photometric > _RGB:
             return True
         if bands > _MOST_BANDS_FOR_PILLOW or (self._file.is_bigtiff and self._file.byteorder == ">"):
@@ -72,7 +73,8 @@ class Tiff:
 
     def values(self) -> np.ndarray:
         """Height x width x bands: grey or three colours, and then maybe alpha."""
-        page, bands = self._page, self._page.samplesperpixel
+        page = self._page
+        bands = self._page.samplesperpixel
         colours = 3 if page.photometric == _RGB else bands - self._has_alpha
         if colours not in (1, 3) or page.imagedepth > 1:
             cause = f"it is a TIFF of {bands * page.imagedepth} bands, and 8-bit RGB takes one or three"

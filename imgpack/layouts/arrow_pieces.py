@@ -104,7 +104,8 @@ class _FlatTable(NamedTuple):
         return list(struct.iter_unpack(layout, self.data.slice(vector + 4, count * struct.calcsize(layout))))
 
     def _offset_of(self, field: int) -> int:
-        vtable, slot = self.start - self._number("<i", self.start), 4 + 2 * field
+        vtable = self.start - self._number("<i", self.start)
+        slot = 4 + 2 * field
         return self._number("<H", vtable + slot) if slot < self._number("<H", vtable) else 0
 
     def _target_of(self, field: int) -> int:

@@ -12,7 +12,8 @@ _NAME, _BYTES = 1, 2  # of a BLOB, which is a message and is repeated
 def encode(image: bytes, label: int | None, meta: bytes, blobs: dict[str, bytes]) -> tuple[bytes, list[int]]:
     """An encoded Datum; and where in it the image ends, and then each blob."""
     head = b"" if label is None else number_field(LABEL, label)
-    head, ends = head + number_field(ENCODED, 1) + bytes_field(META, meta), []
+    head = head + number_field(ENCODED, 1) + bytes_field(META, meta)
+    ends = []
     for name, blob in blobs.items():
         head += bytes_field(BLOB, bytes_field(_NAME, name.encode()) + bytes_field(_BYTES, blob))
         ends.append(len(head))

@@ -55,7 +55,8 @@ class Meta(NamedTuple):
         match found := json.loads(text):
             case {"key": str(key), "position": int(position), "label": label} if 0 <= position < 2**62:
                 size, checksum = found.get("source", (0, 0))
-                extras, name = found.get("extras", {}), found.get("class", "")
+                extras = found.get("extras", {})
+                name = found.get("class", "")
                 if 0 <= size < 2**62 and 0 <= checksum < 2**32 and isinstance(extras, dict) and isinstance(name, str):
                     source = (int(size), int(checksum)) if size else None
                     of_the_picture = _size(found), dict(found.get("native-pixels", {})) or None

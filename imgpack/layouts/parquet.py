@@ -18,7 +18,9 @@ def _thrift_struct(data: Any, at: int, depth: int = 0) -> tuple[dict[int, Any], 
     found: dict[int, Any] = {}
     number = 0
     while tag := data[at : at + 1][0]:
-        at, kind, number = at + 1, tag & 15, number + (tag >> 4)
+        at = at + 1
+        kind = tag & 15
+        number = number + (tag >> 4)
         if tag < 16 or depth > 4 or kind not in (_TRUE, _FALSE, _I16, _I32, _I64, _BINARY, _STRUCT):
             raise ValueError("a page header is malformed")
         if kind == _STRUCT:

@@ -15,7 +15,8 @@ _FIXED_SUM = sum(_MODE_AND_OWNER) + sum(b" " * 8) + sum(_AFTER_CHECKSUM)
 
 def header(name: str, size: int) -> bytes:
     # Much cheaper than tarfile.TarInfo, which matters with three members for each small image.
-    encoded, size_and_time = name.encode("ascii"), b"%011o\x0000000000000\x00" % size
+    encoded = name.encode("ascii")
+    size_and_time = b"%011o\x0000000000000\x00" % size
     checksum = b"%06o\0 " % (_FIXED_SUM + sum(encoded) + sum(size_and_time))
     return encoded.ljust(100, b"\0") + _MODE_AND_OWNER + size_and_time + checksum + _AFTER_CHECKSUM
 
@@ -78,11 +79,15 @@ def members(read: Read, file_size: int) -> Iterator[Member]:
             if at + BLOCK > file_size or (zeros == len(rest) and len(read(at, BLOCK)) < BLOCK):
                 return
             continue
-        kind, size = block[156:157], _number(block[124:136])
+        kind = block[156:157]
+        size = _number(block[124:136])
         if not is_header(block) or size < 0 or not extended.get(b"size", b"0").isdigit():
             raise ValueError(f"there is no valid header at byte {at}")
         is_extension = kind in b"xgLK"
-        size = size if is_extension else 0 if kind in b"123456" else int(extended.get(b"size", size))
+        if kind in b"123456":  # links, devices and folders have no content
+            size = 0
+        elif not is_extension:
+            size = int(extended.get(b"size", size))
         at += BLOCK
         if at + size > file_size or (is_extension and size > _MOST_EXTENDED):
             raise ValueError(f"it is truncated, or the header at byte {at - BLOCK} gives a false size")
@@ -100,7 +105,8 @@ def _member(block: bytes, extended: dict[bytes, bytes], offset: int, size: int) 
     name, link, prefix = (field.partition(b"\0")[0] for field in (block[:100], block[157:257], block[345:500]))
     if prefix and block[257:263] == b"ustar\0":
         name = prefix + b"/" + name
-    name, link = extended.get(b"GNU.sparse.name", extended.get(b"path", name)), extended.get(b"linkpath", link)
+    name = extended.get(b"GNU.sparse.name", extended.get(b"path", name))
+    link = extended.get(b"linkpath", link)
     kind = SPARSE if extended and any(field.startswith(b"GNU.sparse") for field in extended) else block[156:157]
     if kind in b"\x0007":
         kind = FOLDER if name.endswith(b"/") else FILE

@@ -51,7 +51,8 @@ def frame(features: dict[str, Feature], image: bytes) -> tuple[bytes, bytes, dic
     for number in (1, 1, 2):  # the value, in a BytesList, in a Feature
         head = field_opening(number, len(head) + len(image)) + head
     head = bytes_field(1, IMAGE_KEY.encode()) + head
-    head, ends = field_opening(1, len(head) + len(image)) + head, {}
+    head = field_opening(1, len(head) + len(image)) + head
+    ends = {}
     for name, value in reversed(features.items()):
         ends[name] = len(head)
         head = _entry(name, value) + head
@@ -68,7 +69,8 @@ def records(read: Read, file_size: int) -> Iterator[tuple[int, bytes]]:
     """Offset and bytes of each payload, with both checksums checked."""
     at = 0
     while at < file_size and (head := read(at, min(HEADER_SIZE, file_size - at))):
-        start, size = at + HEADER_SIZE, int.from_bytes(head[:8], "little")
+        start = at + HEADER_SIZE
+        size = int.from_bytes(head[:8], "little")
         if start <= file_size and not is_header(head):
             raise ValueError(f"the length of the record at byte {at} fails its checksum")
         if start + size + FOOTER_SIZE > file_size:

@@ -31,7 +31,8 @@ class ArrayReader:
         self._in_page_cache: dict[str, bool] = {}  # by field, going by its last job
 
     def read(self, field: Array, blobs: Blobs, rows: np.ndarray) -> ReadArrays:
-        source, rows = blobs.source, np.array(blobs.rows(rows), np.int64)
+        source = blobs.source
+        rows = np.array(blobs.rows(rows), np.int64)
         blocks_before = _blocks_read()
         if not self._in_page_cache.get(field.name):  # else the hint costs a fifth as much as the reading
             source.read_ahead(rows)

@@ -56,7 +56,10 @@ class Batch:
         """`indices` point into `dataset`, for which `view` is another name."""
         given = view if dataset is None else dataset
         view = view_of(given) if isinstance(given, Dataset) else given
-        self.images, self.labels, self.indices, self.valid = images, labels, indices, valid
+        self.images = images
+        self.labels = labels
+        self.indices = indices
+        self.valid = valid
         self.fields = fields or {}
         self._provenance = _provenance or Provenance(view, plans, kept)
 

@@ -188,7 +188,8 @@ class BatchMaker:
         if options.fixed_shapes:
             self._fixed = FixedShapes(view, self._parts, batch_size, options.max_objects, self._destination)
         of_backend = _backend_options(view, batch_size, options, self._destination.gpu)
-        threads, is_remote = of_backend.threads, view.source.is_remote
+        threads = of_backend.threads
+        is_remote = view.source.is_remote
         spec = functools.partial(BatchSpec, view.source, store, self._parts, recipes, options.backend, of_backend)
         if options.images:
             sample_bytes = _sample_bytes(recipes, view, self._parts, self._destination.gpu) + _array_bytes(store)
@@ -251,7 +252,8 @@ class BatchMaker:
         """The indices of all the sources."""
         if len(self._picks) == 1:
             return indices
-        picks, count = self._picks[:, None], len(self._view if among is None else among)
+        picks = self._picks[:, None]
+        count = len(self._view if among is None else among)
         keys = hashing.hashes(hashing.derive(key, _PARTNERS), positions)
         drawn = (hashing.hashes(keys, picks) % np.uint64(count)).astype(np.int64)
         return np.where(picks == 0, indices, drawn if among is None else among[drawn]).reshape(-1)
@@ -272,7 +274,9 @@ class BatchMaker:
         if rendered.failures and (failures := _failures_among(rendered, kept)):
             is_sound = self._skip(failures, ticket, skipped)
             stays = np.flatnonzero(is_sound) if is_sound.any() else np.arange(1)  # so that the ranks stay in step
-            kept, indices, valid = kept[stays], indices[stays], (valid & is_sound)[stays]
+            kept = kept[stays]
+            indices = indices[stays]
+            valid = (valid & is_sound)[stays]
         unmoved = self._unmoved_fields(rendered, kept)
         by_recipe = [self._delivered(rendered, number, kept, unmoved) for number in range(len(rendered.plans))]
         by_recipe = by_recipe or [{IMAGES: None, **unmoved}]
@@ -311,7 +315,8 @@ class BatchMaker:
             name: [texts[at] for at in kept.tolist()] for name, texts in rendered.captions.items()
         }
         for array in self.spec.arrays:
-            memory, edges = rendered.arrays[0, array.name], rendered.edges[array.name]
+            memory = rendered.arrays[0, array.name]
+            edges = rendered.edges[array.name]
             fields[array.name] = deliver_arrays(array, memory, edges, kept, self._destination)
         return fields
 

@@ -68,7 +68,8 @@ def parts_without_images(view: View, parts: list[str], recipe: object, options: 
 
 def fields_to_load(view: View, parts: list[str], recipes: tuple[Recipe, ...], on_error: str) -> FieldStore:
     """Those that hold these parts, and the boxes and outlines that steps go by."""
-    plans, wanted = list(map(outline, recipes)), set(parts)
+    plans = list(map(outline, recipes))
+    wanted = set(parts)
     if OUTLINES not in view.fields.parts and (steps := [plan.needs_outlines for plan in plans if plan.needs_outlines]):
         raise OptionError(f"{steps[0]} goes by the objects' outlines, and {view.path} has none. Leave it out.")
     if any(plan.needs_objects for plan in plans):

@@ -192,7 +192,8 @@ class BatchJob:
         self._is_cancelled = True
 
     def _read_arrays(self) -> None:
-        spec, rows = self._spec, self._request.rows[: len(self._request.positions)]
+        spec = self._spec
+        rows = self._request.rows[: len(self._request.positions)]
         for array in spec.arrays:
             self._arrays[array.name] = self._array_reader.read(array, spec.store.blobs[array.name], rows)
 
@@ -218,7 +219,8 @@ class BatchJob:
         return functools.reduce(np.union1d, [plan.sources_of(images) for plan in self._plans])
 
     def _chunk_size(self, facts: np.ndarray, sources: np.ndarray) -> int:
-        spec, count = self._spec, len(self._request.positions)
+        spec = self._spec
+        count = len(self._request.positions)
         cost = int(self._readers[0].costs(sources).sum()) / count
         if holds_pixels(facts["decoder"][0]):
             cost *= _RAW_BYTE_COST

@@ -124,7 +124,8 @@ class Loader:
         if drop_last and pad:
             raise OptionError("drop_last and pad settle an uneven end in opposite ways. Give one of them.")
 
-        self.dataset, self.batch_size = dataset, batch_size
+        self.dataset = dataset
+        self.batch_size = batch_size
         self.skipped: list[str] = []  # keys of the damaged samples that on_error="skip" passed over
         stream = stream_of(dataset)
         self._view = view_of(dataset) if stream is None else stream.specimen.view()  # of a stream, just one sample
@@ -362,7 +363,9 @@ class Loader:
 
     def _feeds(self, schedule: AnySchedule, indices: np.ndarray, epoch: int) -> Callable[[int], TableFeed | StreamFeed]:
         """What submits this rank's batches of a pass, given the step that it starts at."""
-        maker, rank, key = self._maker, self._rank, hashing.derive(self._seed, epoch, self._choices)
+        maker = self._maker
+        rank = self._rank
+        key = hashing.derive(self._seed, epoch, self._choices)
         if not isinstance(schedule, StreamSchedule):
             return lambda step: TableFeed(maker, schedule, indices, rank, key)
         assert self._streaming

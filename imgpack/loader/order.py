@@ -48,11 +48,14 @@ def block_order(view: View, key: int) -> np.ndarray:
 def block_mixture(view: View, weights: np.ndarray, seed: int, epoch: int) -> np.ndarray:
     """Each source goes through all its samples again and again, in a new block order each time, from epoch 0 on."""
     assert isinstance(view.source, JoinedSource)
-    owners, drawn, turns = view.source.owners(view.rows()), [], []
+    owners = view.source.owners(view.rows())
+    drawn = []
+    turns = []
     for source, quota in enumerate(quotas_of(weights, len(view))):
         if quota:
             members = np.flatnonzero(owners == source)
-            own, (first, start) = view.subset(members), divmod(epoch * quota, len(members))
+            own = view.subset(members)
+            (first, start) = divmod(epoch * quota, len(members))
             passes = range(first, first + -(-(start + quota) // len(members)))
             orders = [block_order(own, hashing.derive(seed, number, STREAM, source)) for number in passes]
             drawn.append(members[np.concatenate(orders)[start : start + quota]])
@@ -116,7 +119,8 @@ def sample_weights(view: View, weights: Any) -> np.ndarray:
             raise OptionError(f'weights is {weights!r}; expected one number per sample, or "balanced" with classes.')
         _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
         return 1 / counts[classes]
-    values, source = np.array(weights, np.float64), view.source
+    values = np.array(weights, np.float64)
+    source = view.source
     sources = len(source.parts) if isinstance(source, JoinedSource) else 0
     if isinstance(source, JoinedSource) and values.shape == (sources,) and len(view) != sources:
         owners = source.owners(view.rows())

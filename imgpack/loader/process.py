@@ -42,7 +42,8 @@ class _Shared(NamedTuple):
 
 class ProcessPool:
     def __init__(self, spec: BatchSpec) -> None:
-        self._pid, self._numbers = os.getpid(), itertools.count()
+        self._pid = os.getpid()
+        self._numbers = itertools.count()
         has_memfd = hasattr(os, "memfd_create")
         self._file = open(os.memfd_create("imgpack"), "r+b") if has_memfd else tempfile.TemporaryFile()  # noqa: SIM115
         ours, theirs = socket.socketpair()
@@ -133,12 +134,15 @@ def _stop(owner: int, child: subprocess.Popen[bytes], *opened: Any) -> None:
 class _SharedBuffers(Buffers):
     def __init__(self, descriptor: int) -> None:
         super().__init__(sys.maxsize)
-        self._descriptor, self._end, self._lock = descriptor, 0, threading.Lock()
+        self._descriptor = descriptor
+        self._end = 0
+        self._lock = threading.Lock()
         self.places: dict[int, tuple[int, int]] = {}  # offset and size, by address
 
     def _create(self, size: int) -> np.ndarray:
         with self._lock:
-            offset, self._end = self._end, self._end + size + -size % mmap.ALLOCATIONGRANULARITY
+            offset = self._end
+            self._end = self._end + size + -size % mmap.ALLOCATIONGRANULARITY
             os.ftruncate(self._descriptor, self._end)
         memory = np.frombuffer(mmap.mmap(self._descriptor, size, offset=offset), np.uint8)
         self.places[memory.ctypes.data] = offset, size
@@ -147,7 +151,8 @@ class _SharedBuffers(Buffers):
 
 def serve(socket_descriptor: int, file_descriptor: int, parent: int) -> None:
     """The child's side. It ends when the parent does, however that happens."""
-    connection, buffers = Connection(socket_descriptor), _SharedBuffers(file_descriptor)
+    connection = Connection(socket_descriptor)
+    buffers = _SharedBuffers(file_descriptor)
     pool = ThreadPool(cloudpickle.loads(connection.recv_bytes()), buffers)
     tasks: dict[int, Any] = {}
     lent: dict[int, np.ndarray] = {}

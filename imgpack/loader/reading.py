@@ -66,7 +66,8 @@ class ChunkReader:
         return self._probed() if facts is None else facts
 
     def chunk(self, images: slice, sources: np.ndarray) -> Chunk:
-        files, records = self.files(sources), self._records or self._read_records(sources)
+        files = self.files(sources)
+        records = self._records or self._read_records(sources)
         return Chunk(images, sources, files, records, functools.partial(self._raster, files))
 
     def file(self, source: int) -> FileParts:

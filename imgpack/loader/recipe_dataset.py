@@ -59,7 +59,8 @@ class RecipeDataset(MapDataset):
     def __getitems__(self, indices: Indices) -> list[Any]:
         """A DataLoader asks for a whole batch."""
         self.freeze_in_a_worker()
-        maker, chosen = self._maker_of_transform(), view_of(self.dataset).checked(indices)
+        maker = self._maker_of_transform()
+        chosen = view_of(self.dataset).checked(indices)
         if len(chosen) == 0:
             return []
         # Ranks are often seeded alike, so the samples have a say too.

@@ -15,7 +15,9 @@ _MOST_REPLAYED = 2000  # epochs; a greater jump is no resumption
 class Sampling:
     def __init__(self, sampler: Any, view: View, stream: int) -> None:
         """`stream` is that of the order's random numbers."""
-        self._sampler, self._view, self._stream = sampler, view, stream
+        self._sampler = sampler
+        self._view = view
+        self._stream = stream
         self._latest: tuple[int, int] | None = None  # the epoch and the seed of `_order`
         self._order = np.arange(0)
 

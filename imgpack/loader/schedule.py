@@ -79,7 +79,8 @@ class Schedule:
 
     def positions(self, step: int, rank: int) -> np.ndarray:
         """Those from `count` on are padding."""
-        low, size = self.boundary(step), self.boundary(step + 1) - self.boundary(step)
+        low = self.boundary(step)
+        size = self.boundary(step + 1) - self.boundary(step)
         return np.arange(low + size * rank // self.world_size, low + size * (rank + 1) // self.world_size)
 
 
@@ -91,7 +92,8 @@ class BucketSchedule:
 
     def __init__(self, whole: Schedule, buckets: np.ndarray, starts: Sequence[int], key: int) -> None:
         """`buckets` has each position's. `starts` has each bucket's progress, or is empty."""
-        self._count, counts = len(buckets), np.bincount(buckets)
+        self._count = len(buckets)
+        counts = np.bincount(buckets)
         self._members = np.split(np.argsort(buckets, kind="stable"), counts.cumsum()[:-1])
         self._schedules = [
             dataclasses.replace(whole, count=count, start=start).evened("samples of one bucket")
@@ -116,7 +118,8 @@ class BucketSchedule:
     def positions(self, step: int, rank: int) -> np.ndarray:
         """Padding repeats a position of the bucket, plus the epoch's length."""
         bucket = self._bucket_of_step[step]
-        places, members = self._schedules[bucket].positions(self._taken(bucket, step), rank), self._members[bucket]
+        places = self._schedules[bucket].positions(self._taken(bucket, step), rank)
+        members = self._members[bucket]
         return members[places % len(members)] + self._count * (places >= len(members))
 
     def _taken(self, bucket: int, step: int) -> int:
@@ -137,7 +140,8 @@ class StreamSchedule:
         self.pad = whole.pad
 
     def progress(self, epoch: int, step: int) -> Progress:
-        ranks, taken = self._whole.world_size, self._taken(step)
+        ranks = self._whole.world_size
+        taken = self._taken(step)
         legs = (*self.earlier_legs, Leg(ranks, self.done + taken))
         return Progress(epoch, self._whole.start + ranks * taken, legs=legs)
 

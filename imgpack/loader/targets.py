@@ -80,7 +80,8 @@ def _detr(view: Pictured) -> list[dict[str, Any]]:
 
 def _ultralytics(view: Pictured, mask_ratio: int, overlap_mask: bool) -> dict[str, Any]:
     """The batch that its models' `loss` takes."""
-    size, objects = view.frames.new_tensor(view.images.shape[2:]), view.objects
+    size = view.frames.new_tensor(view.images.shape[2:])
+    objects = view.objects
     whole = {name: torch.cat([own[name] for own in objects]) for name in objects[0] if name != "masks"}
     counts = size.new_tensor([len(own["labels"]) for own in objects])
     batch = {"img": view.images, "bboxes": _centred(whole["boxes"], size), "cls": whole["labels"][:, None].float()}

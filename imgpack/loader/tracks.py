@@ -82,7 +82,8 @@ class PairTrack(Track):
 
     def start(self, planned: Planned, reader: ChunkReader, tools: RenderTools) -> Renderer:
         pair, facts = self._pair, reader.facts()
-        sizes, image_sizes = sizes_of(facts), sizes_of(planned.facts)
+        sizes = sizes_of(facts)
+        image_sizes = sizes_of(planned.facts)
         for source in np.flatnonzero((sizes * pair.smaller != image_sizes * pair.larger).any(axis=1)).tolist():
             try:
                 pair.check_size(sizes[source].tolist(), image_sizes[source].tolist())

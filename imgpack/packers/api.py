@@ -155,7 +155,8 @@ def pack(
     given = {name: value for name, value in locals().items() if value is not DEFAULT}
     started = time.perf_counter()
     given |= vars(options_from(OpenOptions, given))  # which checks them, and saves any tables in memory as files
-    packing, place = options_from(PackOptions, given), open_place(destination, storage_options)
+    packing = options_from(PackOptions, given)
+    place = open_place(destination, storage_options)
     opened: Any = source
     if are_samples(source):
         opened, given = as_source(source, place, given)
@@ -216,7 +217,8 @@ def _paths(source: Openable) -> list[str]:
 
 def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[str, Manifest]) -> list[PackJob]:
     """`earlier` has the packs to append to, by split."""
-    opening, options = options_from(OpenOptions, given), options_from(PackOptions, given)
+    opening = options_from(OpenOptions, given)
+    options = options_from(PackOptions, given)
     if is_url(place.root) and not names_a_url(opening, each_source(source)):
         opening = dataclasses.replace(opening, storage_options=None)  # they are the destination's
     if earlier:

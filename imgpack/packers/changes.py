@@ -150,7 +150,8 @@ def add_columns(changes: dict[str, Change], options: OpenOptions) -> None:
 def relabel(changes: dict[str, Change], options: OpenOptions) -> None:
     """Classes keep their numbers, and new ones follow them."""
     first = max((change.before for change in changes.values()), key=lambda view: len(view.classes))
-    own, path = first.labels_at(slice(0)), str(options.labels)
+    own = first.labels_at(slice(0))
+    path = str(options.labels)
     _check_relabels([change.before for change in changes.values()], first)
     options = dataclasses.replace(options, label_type=options.label_type or label_type_for(own))
     bare = {split: x.before.changed(new_labels=NoLabels.of(len(x.before))) for split, x in changes.items()}

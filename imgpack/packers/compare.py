@@ -71,13 +71,15 @@ def compare(
     """Labels are compared as numbers, so give the dataset the pack's classes first. `ignored` names extras."""
     rows = pc.index_in(_distinct(view.column("key")), _distinct(index["key"])).fill_null(-1).to_numpy()
     shared = np.flatnonzero(rows >= 0)
-    new, rows = np.flatnonzero(rows < 0), rows[shared]
+    new = np.flatnonzero(rows < 0)
+    rows = rows[shared]
 
     def keys(chosen: np.ndarray) -> list[str]:
         return [decode_key(key) for key in index["key"].take(chosen).to_pylist()]
 
     changed = checksums(view, shared) != index["source_crc"].to_numpy()[rows]
-    now, then = view.column("extras").take(shared).fill_null(""), index["extras"].take(rows).fill_null("")
+    now = view.column("extras").take(shared).fill_null("")
+    then = index["extras"].take(rows).fill_null("")
     has_other_extras = pc.not_equal(now, then).to_numpy()
     added_columns = set[str]()
     changed_columns = set[str]()
@@ -150,7 +152,8 @@ def _distinct(keys: pa.ChunkedArray) -> pa.Array:
     distinct = keys.combine_chunks()
     firsts = first_uses(distinct)
     if len(repeats := np.flatnonzero(firsts != np.arange(len(firsts)))):
-        names, uses = distinct.to_pylist(), Counter[int]()
+        names = distinct.to_pylist()
+        uses = Counter[int]()
         for row in repeats.tolist():
             uses[firsts[row]] += 1
             names[row] += b"\0%d" % uses[firsts[row]]

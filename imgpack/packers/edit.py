@@ -99,8 +99,10 @@ def edit(
 
     The other options are those of `imgpack.open` and `imgpack.pack`.
     """
-    reading, place = options_from(OpenOptions, {**locals(), "labels": "a table"}), open_place(path, storage_options)
-    relabel, add_columns = as_file(relabel, "relabel", id_column), as_file(add_columns, "add_columns", id_column)
+    reading = options_from(OpenOptions, {**locals(), "labels": "a table"})
+    place = open_place(path, storage_options)
+    relabel = as_file(relabel, "relabel", id_column)
+    add_columns = as_file(add_columns, "add_columns", id_column)
     of_shards = {"relabel": relabel, "drop": drop, "add_columns": add_columns, "class_map": class_map}
     asked_of_shards = [name for name, value in of_shards.items() if value is not None]
     asked_of_shards += ["annotations"] if reading.annotations else []
@@ -209,7 +211,9 @@ def _manifests(place: Place) -> dict[str, Manifest]:
 
 
 def _summary(place: Place, changes: dict[str, Change], manifests: dict[str, Manifest]) -> EditSummary:
-    relabelled, dropped, shards = list[Relabelling](), list[str](), list[str]()
+    relabelled = list[Relabelling]()
+    dropped = list[str]()
+    shards = list[str]()
     rewritten: dict[str, None] = {}  # added fields
     for split, change in changes.items():
         if change.is_dropped.all():
@@ -245,13 +249,15 @@ def _summary(place: Place, changes: dict[str, Change], manifests: dict[str, Mani
 def _carry_out(place: Place, changes: dict[str, Change], manifests: dict[str, Manifest], progress: bool | None) -> None:
     total, added_at = 0, {}
     for split, change in changes.items():
-        manifest, folder = manifests[split], join(split, STAGING, "work", "added")
+        manifest = manifests[split]
+        folder = join(split, STAGING, "work", "added")
         names = following.changed_additions(change, manifest)
         place.remove_tree(folder)
         with place.workspace(folder) as local_folder:
             revision = following.revised(place, split, change, names, local_folder)
         added_at[split] = {name: join(folder, name) for name in revision.new_files}
-        changes[split], manifests[split] = following.as_in_shards(change, manifest), revision.manifest
+        changes[split] = following.as_in_shards(change, manifest)
+        manifests[split] = revision.manifest
     for split, change in changes.items():
         is_rewritten = np.isin(change.before.values("shard"), changed_shards(change, manifests[split]))
         total += int((is_rewritten & ~change.is_dropped).sum())

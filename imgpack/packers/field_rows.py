@@ -21,7 +21,8 @@ class FieldRows:
 
     def noted(self, prepared: Prepared) -> PackedSample:
         """The sample to write. The first describes the fields, so that a data file can be read by itself."""
-        sample, notes = prepared.sample, prepared.sample.meta.fields
+        sample = prepared.sample
+        notes = prepared.sample.meta.fields
         if notes is None:
             return sample
         if not self._cells:

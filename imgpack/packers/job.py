@@ -97,7 +97,8 @@ class PackJob:
     @functools.cached_property
     def digest(self) -> str:
         """Of all that decides the shards' bytes, except the images' and blobs' own."""
-        view, extras = self.view, self.view.column("extras")
+        view = self.view
+        extras = self.view.column("extras")
         recipe = [imgpack.__version__, self.options.format, self.options.recorded(), view.max_pixels]
         recipe += [vars(view.bands)] if view.bands else []
         digest = hashlib.sha256(to_json([recipe, self.split, view.classes, self.starts, view.fingerprint()]))
@@ -115,7 +116,8 @@ class PackJob:
 
     def shard_info(self, number: int) -> ShardInfo:
         """A class list that would take much of each shard's room goes in the first only."""
-        labels, indices = self.view.labels_at(slice(0)).dense(), self.shards[number]
+        labels = self.view.labels_at(slice(0)).dense()
+        indices = self.shards[number]
         labels = dataclasses.replace(labels, classes=labels.classes or self.view.classes)
         room = max(_SHORT_CLASS_LIST, _CLASS_LIST_SHARE * self.growth * self.view.bytes_of(indices))
         if number and sum(len(name) + len('"",') for name in labels.classes) > room:
@@ -124,7 +126,8 @@ class PackJob:
 
     def check_rejections(self, rejected: Sequence[Rejection]) -> None:
         """Stop the run once these are more than the options tolerate."""
-        found, on_error = self.starts[-1] + len(self.view.rejected), self.options.on_error
+        found = self.starts[-1] + len(self.view.rejected)
+        on_error = self.options.on_error
         known = self.earlier.counts.get("rejected", 0) if self.earlier else 0
         tolerated = 0 if on_error == "fail" else known + max(_TOLERATED, _TOLERATED_SHARE * found)
         if len(rejected) > tolerated and on_error != "skip" and not self.options.dry_run:

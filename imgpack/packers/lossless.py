@@ -44,7 +44,8 @@ def _as_tiles(data: bytes, max_pixels: int) -> bytes | None:
 
 
 def _as_png(data: bytes, found: Examined, max_pixels: int) -> bytes | None:
-    (width, height, _, _), most = found.facts, _MOST_GROWTH * len(data)
+    (width, height, _, _) = found.facts
+    most = _MOST_GROWTH * len(data)
     fits_uncompressed = stored_png.stride(width) * height <= most and width <= stored_png.MAX_WIDTH
     if not fits_uncompressed and (found.slow == USUAL_PNG or _is_lossy(data)):
         return None

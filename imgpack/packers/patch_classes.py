@@ -19,7 +19,9 @@ DROPPED_CLASS = -1
 
 def matched_classes(patch: ObjectPatch, pack: View, label_type: str | None) -> tuple[Objects, np.ndarray]:
     """The pack's objects with the new classes that are used, and the place there of each of the patch's classes."""
-    own, given, manifest = pack.fields.objects, patch.objects, pack.source.manifest
+    own = pack.fields.objects
+    given = patch.objects
+    manifest = pack.source.manifest
     assert own and manifest
     used = np.unique(np.concatenate([image.columns["labels"] for image in patch.images])).tolist()
     if not used:

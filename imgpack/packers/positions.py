@@ -37,13 +37,15 @@ class Positions:
     def _stated(self, row: int) -> int:
         if (shard := int(self._shards[row])) not in self._scanned:
             self._scanned.add(shard)
-            by_offset, rows = self._scan(shard), np.flatnonzero(self._shards == shard)
+            by_offset = self._scan(shard)
+            rows = np.flatnonzero(self._shards == shard)
             self._positions[rows] = [by_offset.get(offset, _UNKNOWN) for offset in self._offsets[rows].tolist()]
         return self._positions[row]
 
     def _scan(self, shard: int) -> dict[int, int]:
         """By the images' offsets, as far as the file can be read."""
-        name, positions = self._manifest.data_files[shard], {}
+        name = self._manifest.data_files[shard]
+        positions = {}
         file = BufferedFile(self._pack.path(name), self._pack.files([name]), self._manifest.files[name]["size"])
         try:
             for record in records(file, self._manifest.format, OpenOptions()):

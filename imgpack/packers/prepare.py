@@ -72,12 +72,14 @@ def _prepare(sample: Sample, meta: Meta, view: View, options: PackOptions) -> Pr
     fields = view.fields.fields
     fit = functools.partial(target_size, options=options, grid=grid_of(fields))
     data, found = stored_form(sample.data, options, view, fit)
-    checksum, is_kept = crc32c(data), data is sample.data
+    checksum = crc32c(data)
+    is_kept = data is sample.data
     source = len(sample.data), checksum if is_kept else crc32c(sample.data)
     if not is_kept:
         original_size = meta.original_size or _size_if_shrunk(sample, found.facts, view, options)
         meta = meta._replace(source=source, original_size=original_size)
-    stored, look = _StoredFields({}, {}, {}), found.look
+    stored = _StoredFields({}, {}, {})
+    look = found.look
     if fields:
         frame = frame_of(sample.data, view.max_pixels)
         stored = _stored_fields(sample, frame, found.facts, view, options)
@@ -139,8 +141,10 @@ def _read_unless_too_large(view: View, indices: np.ndarray) -> list[Sample]:
 
 
 def _prepare_task(view: View, options: PackOptions, first: int, indices: np.ndarray) -> list[Prepared | Rejection]:
-    labels, outcomes = view.labels_at(indices), list[Prepared | Rejection]()
-    samples, bands = around_damage(functools.partial(_read_unless_too_large, view), indices), view.bands.noted()
+    labels = view.labels_at(indices)
+    outcomes = list[Prepared | Rejection]()
+    samples = around_damage(functools.partial(_read_unless_too_large, view), indices)
+    bands = view.bands.noted()
     for index, sample, original_size in zip(indices.tolist(), samples, view.original_sizes(indices), strict=True):
         if isinstance(sample, LostFileError):
             raise sample
@@ -167,7 +171,8 @@ def prepare_in_order(
     view: View, indices: np.ndarray, options: PackOptions, growth: float = 1.0, first: int = 0
 ) -> Iterator[Prepared | Rejection]:
     """On all cores. Sample i gets the position `first + i`. `growth` is as in `View.in_tasks`."""
-    prepare, tasks = functools.partial(_prepare_task, view, options, first), deque(view.in_tasks(indices, growth))
+    prepare = functools.partial(_prepare_task, view, options, first)
+    tasks = deque(view.in_tasks(indices, growth))
     # For tiny images, passing the interpreter lock between threads costs more than they gain. So do without
     # them for as long as samples come quickly, which from slow storage they will not.
     is_tiny = view.bytes_of(indices) < _TINY_BYTES * len(indices)

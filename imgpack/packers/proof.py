@@ -46,13 +46,17 @@ def ranges_of(rows: pa.Table, fields: Sequence[Field]) -> np.ndarray:
 
 def checked_ranges(pieces: Iterable[bytes], ranges: np.ndarray) -> tuple[dict[str, int], np.ndarray]:
     """A file's entry as a manifest has it, and which of `ranges` pass their checksums."""
-    starts, ends = ranges["offset"], ranges["offset"] + ranges["size"]
-    found, at, checksum = np.zeros(len(ranges), np.int64), 0, 0
+    starts = ranges["offset"]
+    ends = ranges["offset"] + ranges["size"]
+    found = np.zeros(len(ranges), np.int64)
+    at = 0
+    checksum = 0
     for piece in (memoryview(each) for each in pieces):
         touched = slice(np.searchsorted(ends, at, "right"), np.searchsorted(starts, at + len(piece)))
         spans = np.column_stack([np.maximum(starts[touched] - at, 0), ends[touched] - at, found[touched]])
         found[touched] = [crc32c(piece[start:end], so_far) for start, end, so_far in spans.tolist()]
-        at, checksum = at + len(piece), crc32c(piece, checksum)
+        at = at + len(piece)
+        checksum = crc32c(piece, checksum)
     return {"size": at, "crc32c": checksum}, (found == ranges["crc"]) & (ends <= at)
 
 
@@ -114,7 +118,8 @@ def _samples(rows: pa.Table, fields: Sequence[Field]) -> Iterator[IndexedSample]
 def _check_json(texts: list[bytes], piece: pa.Table, fields: Sequence[Field]) -> None:
     """A lost index is rebuilt from it."""
     expect(len(texts) == len(piece), "number of samples")
-    keys, extras = map(decode_key, piece["key"].to_pylist()), piece["extras"].to_pylist()
+    keys = map(decode_key, piece["key"].to_pylist())
+    extras = piece["extras"].to_pylist()
     notes = []
     for text, key, label, own_extras in zip(texts, keys, labels_in(piece["label"], []).each(), extras, strict=True):
         try:

@@ -99,7 +99,8 @@ def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged
             earlier.added,
         )
         (folder / MANIFEST).write_bytes(manifest.to_bytes())
-    count, size = manifest.count - earlier.count, sum(entry["size"] for entry in files.values())
+    count = manifest.count - earlier.count
+    size = sum(entry["size"] for entry in files.values())
     slow = sum((Counter(receipt.slow) for receipt in receipts), Counter[str]())
     others = {"skipped": dict(view.skipped), "earlier": earlier.count, "slow": dict(slow), **added}
     mask_values = merged_values(receipt.mask_values for receipt in receipts)

@@ -21,7 +21,8 @@ from imgpack.storage import LocalPlace, Place
 
 def as_source(samples: Any, place: Place, given: dict[str, Any]) -> tuple[Dataset, dict[str, Any]]:
     """And `pack`'s arguments from here on. The destination is checked first, since the samples may come only once."""
-    opening, packing = options_from(OpenOptions, given), options_from(PackOptions, given)
+    opening = options_from(OpenOptions, given)
+    packing = options_from(PackOptions, given)
     if packing.ray:
         raise OptionError("A Ray cluster cannot see this program's samples. Leave ray out, or save them as files.")
     if not packing.dry_run:

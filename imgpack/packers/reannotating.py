@@ -37,11 +37,14 @@ def reannotate(changes: dict[str, Change], options: OpenOptions) -> None:
         warn_of_idle(patch.name, options, ["label_column", "label_type"], "a table of boxes")
     unnamed = sum(map(len, views.values())) - len(patch.images)
 
-    objects, has_outlines, labels = patch.objects, patch.has_outlines, np.arange(len(patch.objects.classes))
+    objects = patch.objects
+    has_outlines = patch.has_outlines
+    labels = np.arange(len(patch.objects.classes))
     if own := longest.fields.objects:
         with_classes, labels = matched_classes(patch, longest, label_type)
         if unnamed or not _new_parts(patch, longest.fields):
-            objects, has_outlines = own, OUTLINES in longest.fields.parts
+            objects = own
+            has_outlines = OUTLINES in longest.fields.parts
         objects = dataclasses.replace(objects, classes=with_classes.classes, category_ids=with_classes.category_ids)
         _warn_of_other_parts(patch, longest.fields, objects, has_outlines)
     elif unnamed:
@@ -151,7 +154,8 @@ def _category_ids(objects: Objects, given: Columns) -> np.ndarray:
 
 def _keypoints_as(objects: Objects, patch: ObjectPatch, points: np.ndarray) -> np.ndarray:
     """By their names; or by their places, if either has only numbers for names."""
-    own, given = objects.keypoints, patch.objects.keypoints
+    own = objects.keypoints
+    given = patch.objects.keypoints
     if len(own) == len(given) and (are_numbered(own) or are_numbered(given)):
         return points
     if are_numbered(given) or not set(given) <= set(own):

@@ -41,7 +41,8 @@ _OF_PLACES = ("offset", "size", "crc")  # the ends of the names of the columns t
 
 def changed_shards(change: Change, manifest: Manifest) -> list[int]:
     """By their places in the manifest."""
-    before, after = change.before.labels_at(slice(0)), change.after.labels_at(slice(0))
+    before = change.before.labels_at(slice(0))
+    after = change.after.labels_at(slice(0))
     has_new_classes = change.before.classes != change.after.classes and packer(manifest.format).shards_share_classes
     is_renumbered = after.classes[: len(before.classes)] != before.classes
     if has_new_classes or is_renumbered or change.has_mapped_fields or before.width != after.width:
@@ -54,7 +55,8 @@ def changed_shards(change: Change, manifest: Manifest) -> list[int]:
 
 
 def stage(place: Place, split: str, change: Change, manifest: Manifest, advance: Callable[[int], None]) -> Staged:
-    view, numbers = change.after, change.after.values("shard")
+    view = change.after
+    numbers = change.after.values("shard")
     shards = dict(enumerate(manifest.shards))
     files = {name: entry for name, entry in manifest.files.items() if name not in manifest.indexes}
     columns = {name: _old_column(view, name) for name in (*NUMBER_COLUMNS, *field_columns(view.fields.fields))}
@@ -64,7 +66,8 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
     places = {name: np.asarray(values).copy() for name, values in columns.items() if name.endswith(_OF_PLACES)}
     staged_at: dict[str, str] = {}
     for number in changed_shards(change, manifest):
-        old, indices = shards.pop(number), np.flatnonzero((numbers == number) & ~change.is_dropped)
+        old = shards.pop(number)
+        indices = np.flatnonzero((numbers == number) & ~change.is_dropped)
         stem = old["data"].rpartition(".")[0]  # which the format's own index of the shard has too
         files = {name: x for name, x in files.items() if name != old["seek"] and not name.startswith(f"{stem}.")}
         if len(indices) == 0:
@@ -78,9 +81,11 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
             values[indices] = receipt.rows[name].to_numpy()
     columns |= places | {name: np.searchsorted(sorted(shards), numbers) for name in columns if name.endswith("shard")}
     index = make_index(view.column("key"), view.labels, view.column("extras"), **columns).filter(~change.is_dropped)
-    kept, indexes = [shards[number] for number in sorted(shards)], [INDEX_NAME.format(0)]
+    kept = [shards[number] for number in sorted(shards)]
+    indexes = [INDEX_NAME.format(0)]
     edited = dataclasses.replace(manifest, classes=view.classes, shards=kept, indexes=indexes, files=files)
-    earlier, keys = Dropped.read(place.under(split), manifest), view.keys(np.flatnonzero(change.is_dropped))
+    earlier = Dropped.read(place.under(split), manifest)
+    keys = view.keys(np.flatnonzero(change.is_dropped))
     dropped = Dropped([*earlier.keys, *keys], earlier.gaps + len(keys))
     edited.options = manifest.options | dropped.options
     edited.fields = view.fields.fields
@@ -143,14 +148,18 @@ def _stage_listings(place: Place, split: str, manifest: Manifest, index: pa.Tabl
 
 def _as_stored(view: View, positions: Positions, change: Change) -> Iterator[Prepared]:
     """Checked against their checksums, and not decoded."""
-    rows, store, labels = view.rows(), view.fields, view.labels
-    images, contents = _pictures(view.source, rows), store.contents(rows)
+    rows = view.rows()
+    store = view.fields
+    labels = view.labels
+    images = _pictures(view.source, rows)
+    contents = store.contents(rows)
     pairs = {x.name: _pictures(store.blobs[x.name].source, rows) for x in store.fields if isinstance(x, Pair)}
     noted = {name: view.values(name).tolist() for name in ("crc", "source_size", "source_crc", FIELDS_CRC)}
     noted[FIELDS_CRC] = np.where(change.is_reannotated[rows], REANNOTATED, noted[FIELDS_CRC]).tolist()
     if change.has_mapped_contents:
         noted[FIELDS_CRC] = _edited_checksums(change, rows, contents, noted[FIELDS_CRC])
-    original_sizes, bands = view.original_sizes(), view.bands.noted()
+    original_sizes = view.original_sizes()
+    bands = view.bands.noted()
     described = zip(view.source.read(rows), view.keys(), labels.each(), view.extras(np.arange(len(view))), strict=True)
     for at, (data, key, label, extras) in enumerate(described):
         checksum, source_size, source_crc, fields_crc = (values[at] for values in noted.values())

@@ -33,7 +33,8 @@ class Run:
         self.has_published = False
 
     def __enter__(self) -> "Run":
-        place, created = self.place, self.place.size("") is None
+        place = self.place
+        created = self.place.size("") is None
         if place.root.rpartition("/")[2] in SPLIT_NAMES and "work" in place.entries(STAGING) and not place.read(RUN):
             raise ImgpackError(f"{place.root}: a run aimed at the folder above has not finished. Let it finish first.")
         with contextlib.ExitStack() as stack:
@@ -183,7 +184,8 @@ def _kept(outcomes: list[Outcome]) -> int:
 
 
 def _part_summary(place: Place, job: PackJob, outcomes: list[Outcome], waiting: list[int]) -> PackSummary:
-    count, size = sum(outcome.count for outcome in outcomes), sum(outcome.size for outcome in outcomes)
+    count = sum(outcome.count for outcome in outcomes)
+    size = sum(outcome.size for outcome in outcomes)
     rejected = [each for outcome in outcomes for each in outcome.rejected]
     return summarise(
         job, place.path(job.split), count, size, rejected, {}, resumed=_kept(outcomes), waiting_for=waiting

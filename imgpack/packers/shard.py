@@ -60,7 +60,8 @@ class Receipt:
         table = pa.BufferOutputStream()
         with pa.ipc.new_stream(table, self.rows.schema) as writer:
             writer.write_table(self.rows)
-        facts, rows = to_checked_json({**vars(self), "rows": None, "doubts": vars(self.doubts)}), table.getvalue()
+        facts = to_checked_json({**vars(self), "rows": None, "doubts": vars(self.doubts)})
+        rows = table.getvalue()
         place.write(_name(job, number), b"".join((_HEADER.pack(len(facts), crc32c(rows)), facts, rows)))
 
     @classmethod
@@ -206,7 +207,9 @@ def write_shard(
     format: str, info: ShardInfo, outcomes: Iterable[Prepared], folder: Path, receipt: Receipt, first: int = 0
 ) -> None:
     """The files that the receipt names, and its rows, whose positions count from `first`."""
-    path, seek_path, noted = folder / receipt.data, folder / str(receipt.seek), array("q")
+    path = folder / receipt.data
+    seek_path = folder / str(receipt.seek)
+    noted = array("q")
     fields = FieldRows(info.fields)
 
     def samples() -> Iterator[PackedSample]:

@@ -19,8 +19,11 @@ from imgpack.storage import Place
 
 def split_view(view: View, options: PackOptions, settled: dict[str, str]) -> dict[str, View]:
     """Divide each class by the shares. Keys in `settled` stay on the side it names; the rest fill up the shares."""
-    shares, seed = list(map(float, options.split or ())), options.seed
-    names, keys, classes = SPLIT_NAMES[: len(shares)], view.keys(), view.labels.class_numbers
+    shares = list(map(float, options.split or ()))
+    seed = options.seed
+    names = SPLIT_NAMES[: len(shares)]
+    keys = view.keys()
+    classes = view.labels.class_numbers
     known = {key: names.index(side) for key, side in settled.items() if side in names}
     sides = np.array([known.get(key, -1) for key in keys])
     strata = np.zeros(len(keys), np.int64) if classes is None else classes
@@ -66,7 +69,8 @@ def _deal_samples(sides: np.ndarray, strata: np.ndarray, ranks: np.ndarray, shar
 def _deal_groups(sides: np.ndarray, strata: np.ndarray, ranks: np.ndarray, shares: Sequence[float]) -> None:
     """Samples of one rank are a group. Each goes to the side that is furthest behind with its classes."""
     _, strata, totals = np.unique(strata, return_inverse=True, return_counts=True)
-    filled, order = np.zeros((len(shares), len(totals))), np.argsort(ranks, kind="stable")
+    filled = np.zeros((len(shares), len(totals)))
+    order = np.argsort(ranks, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(ranks[order])) + 1)
     for members in sorted(groups, key=lambda members: sides[members].max() < 0):  # those with a side come first
         classes, counts = np.unique(strata[members], return_counts=True)

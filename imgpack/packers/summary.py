@@ -57,14 +57,17 @@ def rejected_csv(rejected: Sequence[Rejection]) -> bytes:
 def summarise(
     job: PackJob, path: str, count: int, size: int, rejected: list[Rejection], mask_values: HeldValues, **more: Any
 ) -> PackSummary:
-    classes, reading = list(job.view.classes), job.view.how_read()
+    classes = list(job.view.classes)
+    reading = job.view.how_read()
     if mask_values:
         reading["mask_values"] = values_in_words(mask_values)
     return PackSummary(path, job.options.format, count, classes, size, sorted(rejected), reading=reading, **more)
 
 
 def dry_run_of(job: PackJob, path: str) -> PackSummary:
-    view, options, rejected = job.view, job.options, list(job.view.rejected)
+    view = job.view
+    options = job.options
+    rejected = list(job.view.rejected)
     count = size = rewritten = unusual = 0
     doubts, slow = Doubts(), Counter[str]()
     mask_values: HeldValues = {}

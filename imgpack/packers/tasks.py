@@ -44,7 +44,8 @@ class _Tally:
 
 def make_shards(place: Place, jobs: list[PackJob], tasks: list[Task]) -> dict[str, list[Outcome]]:
     """The outcomes by split, in no fixed order."""
-    options, total = jobs[0].options, sum(len(job.shards[number]) for job, number in tasks)
+    options = jobs[0].options
+    total = sum(len(job.shards[number]) for job, number in tasks)
     with progress_bar("Packing", total, options.progress) as advance:
         tally = _Tally(jobs, advance)
         if options.ray and tasks:

@@ -64,7 +64,8 @@ def added_contents(place: Place, added: Added, table: pa.Table) -> Callable[[Any
     """A function that gives the contents at some of the table's rows."""
     if added.data:
         return _blobs(place, added, table["key"], {name: table[name] for name in OF_BLOBS}).encoded
-    field, column = added.field, in_one_piece(table.columns[-1])
+    field = added.field
+    column = in_one_piece(table.columns[-1])
     if isinstance(field, ValueField):
         return lambda rows: field.from_arrow(column.take(rows))
     return lambda rows: _cells(table.columns[-1], rows, is_json=JSON in table.column_names)
@@ -141,7 +142,8 @@ class PackWithAdditions(PackSource):
         return pa.table(columns)
 
     def _table_of(self, added: Added) -> pa.Table:
-        file, shelf = self.manifest.files[added.table], self._shelf_for_added
+        file = self.manifest.files[added.table]
+        shelf = self._shelf_for_added
 
         def read() -> pa.Table:
             return added_table(self.place, added, file["crc32c"]).drop_columns(["key", "row"])

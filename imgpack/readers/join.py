@@ -119,7 +119,8 @@ def _distinct_keys(parts: list[View]) -> dict[int, pa.ChunkedArray]:
     keys = end_to_end([part.column("key") for part in parts])
     if not may_repeat(keys):
         return {}
-    firsts, owners = first_uses(keys.combine_chunks()), np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    firsts = first_uses(keys.combine_chunks())
+    owners = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     repeats = np.flatnonzero(owners != owners[firsts])
     if len(repeats) == 0:
         return {}
@@ -128,7 +129,8 @@ def _distinct_keys(parts: list[View]) -> dict[int, pa.ChunkedArray]:
     for row in repeats.tolist():
         names[row] = renamed_key(names[row], owners[row], taken)
         taken.add(names[row])
-    row, sizes = repeats[0], end_to_end([part.column("size") for part in parts]).to_numpy()
+    row = repeats[0]
+    sizes = end_to_end([part.column("size") for part in parts]).to_numpy()
     alike = np.count_nonzero(sizes[repeats] == sizes[firsts[repeats]])
     warn(
         f"{parts[owners[row]].path}: {len(repeats)} keys are also in an earlier source. All are kept, under keys "

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import fnmatch
 import os
 import posixpath
 import tempfile
@@ -27,7 +26,7 @@ from imgpack.readers.folders.remote import RemoteTree
 from imgpack.readers.folders.stacks import StackTree, any_band, names_bands
 from imgpack.readers.folders.tree import LocalTree, Tree
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.find import data_files, expand, one_format, other_files, spelled_out
+from imgpack.readers.formats.find import data_files, expand, matching, one_format, other_files, spelled_out
 from imgpack.readers.formats.listed import split_folders
 from imgpack.readers.formats.registry import DATA_NAME, sidecars_of
 from imgpack.readers.formats.sidecars import sidecar_names
@@ -180,13 +179,13 @@ def _locate_pattern(store: Store, options: OpenOptions) -> Source | Tree:
         return StackTree(RemoteTree.matching(folder, any_band(pattern)), pattern, options)
     if suffix(pattern) in PICTURE_SUFFIXES:
         return RemoteTree.matching(folder, pattern)
-    spelled, listing = list(spelled_out(pattern)), dict[str, Info | None]()
+    spelled = list(spelled_out(pattern))
+    listing = dict[str, Info | None]()
     if WILDCARD.search(pattern) and folder.find(""):
         listing |= folder.walk() if "/" in pattern else folder.list_folder()
     names: list[str] = []
     for one in spelled:
-        matches = [name for name in fnmatch.filter(listing, one) if name.count("/") == one.count("/")]
-        names += matches or [one]
+        names += matching(listing, one) or [one]
     unknown = [name for name in names if not listing.get(name)]
     listing |= zip(unknown, folder.map(folder.find, unknown), strict=True)
     if missing := [name for name in names if listing[name] is None]:

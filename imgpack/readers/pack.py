@@ -39,7 +39,8 @@ class PackSource(RangeSource):
         if len(index) != manifest.count:
             raise DamagedError(f"{place.path(MANIFEST)}: it does not fit the index. Delete it; run `imgpack index`.")
         super().__init__(place.root, manifest.format, index, manifest.classes, place.files(manifest.data_files))
-        self.fields, self.bands = manifest.fields, manifest.bands
+        self.fields = manifest.fields
+        self.bands = manifest.bands
         if manifest.seek_files and all(sizes[name] is not None for name in manifest.seek_files):
             self.seek_files = place.files([shard["seek"] or "" for shard in manifest.shards])
 
@@ -70,7 +71,8 @@ def read_index(place: Place, manifest: Manifest, cache: Cache | None = None) -> 
 
 
 def _index_file(place: Place, manifest: Manifest, name: str, cache: Cache | None) -> pa.Table:
-    size, checksum = manifest.files[name]["size"], manifest.files[name]["crc32c"]
+    size = manifest.files[name]["size"]
+    checksum = manifest.files[name]["crc32c"]
     if isinstance(place, LocalPlace):
         if (index := load_index(place.path(name), checksum)) is None:
             raise damaged_index(place, name)

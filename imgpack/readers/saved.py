@@ -49,7 +49,9 @@ class Slot:
         root = os.path.abspath(os.path.expanduser(index_dir or os.path.join(user_cache(), "indexes")))
         digest = hashlib.sha256(json.dumps([path, *reading]).encode()).hexdigest()[:16]
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", os.path.basename(path))[:40]
-        self.path, self.reading, self.folder = path, reading, Path(root, f"{name}-{digest}")
+        self.path = path
+        self.reading = reading
+        self.folder = Path(root, f"{name}-{digest}")
 
     def within(self, index_dir: PathLike | None) -> "Slot":
         return Slot(self.path, index_dir, *self.reading)

@@ -30,7 +30,9 @@ class Cache:
 
     def __init__(self, folder: str | os.PathLike[str], limit: int) -> None:
         self.folder = os.path.join(os.path.abspath(os.path.expanduser(folder)), _OWN_FOLDER)
-        self.limit, self._opened, self._is_full = limit, time.time(), False
+        self.limit = limit
+        self._opened = time.time()
+        self._is_full = False
         with explained(folder, "Give a cache_dir that you may write to."), self.room(0):
             pass  # which evicts if the limit is lower than last time
 

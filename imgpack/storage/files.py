@@ -111,7 +111,8 @@ class Files:
         """It stays open if the process has used under a third of its descriptors, which are handed out lowest first."""
         if file := self._kept.get(number):
             return file
-        file, (limit, _) = _OpenFile(self.paths[number]), resource.getrlimit(resource.RLIMIT_NOFILE)
+        file = _OpenFile(self.paths[number])
+        (limit, _) = resource.getrlimit(resource.RLIMIT_NOFILE)
         has_room = len(self._kept) < _MOST_KEPT and not 3 * file.descriptor >= limit > 0
         if has_room or len(self._kept) < _LEAST_KEPT:
             file = self._kept.setdefault(number, file)  # another thread may have been first
@@ -163,7 +164,8 @@ def joined_reader(parts: Sequence[tuple[RowReader | None, np.ndarray]]) -> RowRe
     checks = {(reader.checks_versions, len(reader.ranges.checksums) > 0) for reader in readers}
     if len(readers) < len(parts) or len(checks) != 1:
         return None
-    columns, files_before = [Scratch() for _ in Ranges._fields], 0
+    columns = [Scratch() for _ in Ranges._fields]
+    files_before = 0
     for reader, (_, rows) in zip(readers, parts, strict=True):
         for piece in np.array_split(rows, len(rows) // _PIECE_ROWS + 1):
             numbers, *others = (column[piece] if len(column) else column for column in reader.ranges)
@@ -201,7 +203,8 @@ def _version(file: str | int) -> tuple[int, int] | None:
 
 def file_checksum(path: str | Path) -> int:
     """The CRC32C of a whole file."""
-    checksum, buffer = 0, memoryview(bytearray(1 << 20))
+    checksum = 0
+    buffer = memoryview(bytearray(1 << 20))
     with open(path, "rb", buffering=0) as file:
         while size := file.readinto(buffer):
             checksum = crc32c(buffer[:size], checksum)

@@ -69,7 +69,8 @@ def _flock(place: Place, name: str, exclusive: bool, held: contextlib.ExitStack)
 @contextlib.contextmanager
 def _lease(place: Place, role: str) -> Iterator[Callable[[], None]]:
     """Each writer keeps rewriting a file of its own. One that falls silent is dead; no clocks need agree."""
-    own, leaving = f"{LOCKS}/{role}.{uuid.uuid4().hex}", threading.Event()
+    own = f"{LOCKS}/{role}.{uuid.uuid4().hex}"
+    leaving = threading.Event()
 
     def beat() -> None:
         while not leaving.wait(_BEAT_SECONDS):
@@ -98,7 +99,8 @@ def _lease(place: Place, role: str) -> Iterator[Callable[[], None]]:
 
 
 def _outlast(place: Place, rivals: list[str]) -> None:
-    first_seen, deadline = {name: place.read(name) for name in rivals}, time.monotonic() + _SILENCE_SECONDS
+    first_seen = {name: place.read(name) for name in rivals}
+    deadline = time.monotonic() + _SILENCE_SECONDS
     while rivals and time.monotonic() < deadline:
         time.sleep(_BEAT_SECONDS / 2)
         seen = {name: content for name in rivals if (content := place.read(name)) is not None}

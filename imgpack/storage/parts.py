@@ -99,7 +99,7 @@ class StoredFile(FileParts):
             else:
                 runs.append((first, last))
             owners.append(len(runs) - 1)
-        found = list(map(memoryview, self._place.read(runs)))
+        found = [memoryview(data) for data in self._place.read(runs)]
         if self._running is None:
             self._place.files.check_unchanged(np.array([self._place.number]))
         elif not all(are_sound(data, first, self._running) for data, (first, _) in zip(found, runs, strict=True)):

@@ -41,10 +41,12 @@ class _Moments(NamedTuple):
         return cls(*np.array(list(map(of_band, bands)), float).T)
 
     def merged(self, other: "_Moments") -> "_Moments":
-        counts, shift = self.counts + other.counts, other.means - self.means
+        counts = self.counts + other.counts
+        shift = other.means - self.means
         share = other.counts / np.maximum(counts, 1)
         squares = self.squares + other.squares + shift**2 * self.counts * share
-        least, most = np.minimum(self.least, other.least), np.maximum(self.most, other.most)
+        least = np.minimum(self.least, other.least)
+        most = np.maximum(self.most, other.most)
         return _Moments(counts, self.means + shift * share, squares, least, most)
 
 
@@ -56,7 +58,9 @@ def band_stats(view: View) -> dict[str, Any] | None:
     nothing = _Moments.of([np.empty(0)] * count)
 
     def of_picture(index: int) -> tuple[int, _Moments, list[list[np.ndarray]]]:
-        moments, kept, random = nothing, [], np.random.default_rng(index)
+        moments = nothing
+        kept = []
+        random = np.random.default_rng(index)
         with contextlib.suppress(DamagedError, ImageError):  # `verify` and `pack --dry-run` name those
             raster = view.raster(int(rows[index]))
             for block in raster.blocks():

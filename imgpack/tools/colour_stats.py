@@ -30,7 +30,8 @@ def colour_stats(view: View) -> dict[str, Any] | None:
             measured += len(found)
     if not measured:
         return None
-    shares, values = counts.reshape(3, 256) / (counts.sum() / 3), np.arange(256) / 255
+    shares = counts.reshape(3, 256) / (counts.sum() / 3)
+    values = np.arange(256) / 255
     mean = shares @ values
     std = np.sqrt((shares * (values - mean[:, None]) ** 2).sum(axis=1))
     return {"mean": mean.tolist(), "std": std.tolist(), "measured": measured}

@@ -50,7 +50,8 @@ def _gpus() -> list[str]:
 
 
 def findings() -> Iterator[Finding]:
-    gpus, has_dali = _gpus(), _version("nvidia-dali-cuda120", "nvidia-dali-cuda130") is not None
+    gpus = _gpus()
+    has_dali = _version("nvidia-dali-cuda120", "nvidia-dali-cuda130") is not None
     codecs = [name for name in ("webp", "avif", "jpg_2000", "libtiff") if name in features.get_supported()]
     cpu, flags = processor()
     vectors = ", ".join(name for name in ("avx2", "bmi2", "neon") if name in flags)

@@ -58,7 +58,8 @@ def index(path: str, options: OpenOptions, progress: bool | None = None) -> list
 def _save(view: View, times: dict[str, int], options: OpenOptions, progress: bool | None) -> Indexed:
     source = view.source
     assert isinstance(source, ForeignSource | TreeSource) and source.slot
-    slot, count = source.slot.within(options.index_dir), len(source.index)
+    slot = source.slot.within(options.index_dir)
+    count = len(source.index)
     before = source.scanned_stamp if isinstance(source, ForeignSource) else source.stamp()
     rows = source.disk_order(np.arange(count))
     with explained(slot.folder.parent, "Name another place with --index-dir."), slot.staging() as stage:
@@ -71,7 +72,8 @@ def _save(view: View, times: dict[str, int], options: OpenOptions, progress: boo
         columns = {name: values[np.argsort(rows)] for name, values in found.columns.items()}
         places = dict(zip(source.index.column_names, source.index.columns, strict=True))
         if isinstance(source, ForeignSource):
-            columns, notes = places | {"label": source.stored_labels} | columns, source.notes
+            columns = places | {"label": source.stored_labels} | columns
+            notes = source.notes
             if source.spool.size:
                 source.spool.copy_to(stage / UNPACKED)
         elif notes := listing_notes(view, times, options):

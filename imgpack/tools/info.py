@@ -54,7 +54,8 @@ def describe(
 
 
 def _describe_one(view: View) -> dict[str, Any]:
-    source, (kind, counts) = view.source, view.labels.summary()
+    source = view.source
+    (kind, counts) = view.labels.summary()
     described: dict[str, Any] = {
         "format": source.format,
         "count": len(view),
@@ -85,7 +86,8 @@ def _describe_one(view: View) -> dict[str, Any]:
 def _objects(view: View) -> dict[str, Any] | None:
     if (objects := view.fields.object_rows(view.rows())) is None:
         return None
-    labels, classes = objects.columns["labels"], len(view.classes)
+    labels = objects.columns["labels"]
+    classes = len(view.classes)
     in_images = np.unique(objects.owners * classes + labels) % max(classes, 1)
     return {
         "count": len(labels),
@@ -122,7 +124,8 @@ def _slow_to_load(view: View) -> dict[str, Any]:
     is_fast = (view.values("seek_size") > 0) | holds_pixels(view.values("decoder"))
     is_fast |= _are_huge(view) | bool(view.bands)  # the advice is for 8-bit RGB
     others = view.subset(np.flatnonzero(~is_fast))
-    indices, kinds = others.spread(_HEADERS_READ), Counter[str]()
+    indices = others.spread(_HEADERS_READ)
+    kinds = Counter[str]()
     for index in indices:
         with contextlib.suppress(ImgpackError):
             kinds[slow_kind(others.encoded([index])[0])] += 1
@@ -134,7 +137,8 @@ def _warn_of_doubts(view: View) -> None:
     """Going by a few of the images. Only those that Pillow decodes can be in doubt."""
     if view.bands or (view.source.manifest and view.source.manifest.options.keys() & OF_TONES):
         return  # nothing is lost, or whoever packed it has settled them
-    doubts, indices = Doubts(), view.spread(_IMAGES_DECODED)
+    doubts = Doubts()
+    indices = view.spread(_IMAGES_DECODED)
     for index in indices[(view.values("decoder", indices) == Decoder.PILLOW) & ~_are_huge(view)[indices]]:
         with contextlib.suppress(ImgpackError):
             (sample,) = view.read(np.array([index]))

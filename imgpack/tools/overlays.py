@@ -43,7 +43,8 @@ def with_outlines(pixels: np.ndarray, fields: dict[str, Any]) -> np.ndarray:
 
 
 def draw_objects(image: Image.Image, objects: Objects, fields: dict[str, Any], zoom: int) -> None:
-    draw, font = ImageDraw.Draw(image), ImageFont.load_default()
+    draw = ImageDraw.Draw(image)
+    font = ImageFont.load_default()
     for box, label in zip((fields["boxes"] * zoom).tolist(), fields["labels"].tolist(), strict=True):
         left, top, right, bottom = box
         draw.rectangle((left, top, max(right - 1, left), max(bottom - 1, top)), outline=colour_of(label), width=2)
@@ -60,4 +61,5 @@ def draw_objects(image: Image.Image, objects: Objects, fields: dict[str, Any], z
             other = objects.mirrored[number] if objects.mirrored else number
             if place:
                 around = [middle + side * _RADIUS for side in (-1, 1) for middle in place]
-                draw.ellipse(around, _LEFT if number < other else _RIGHT if number > other else _MIDDLE)
+                side_colour = _LEFT if number < other else _RIGHT
+                draw.ellipse(around, _MIDDLE if number == other else side_colour)

@@ -102,11 +102,13 @@ def _panels(pixels: np.ndarray, store: FieldStore, fields: dict[str, Any]) -> li
 
 
 def _cell(panels: list[Image.Image], texts: list[str], captions: list[str], key: str) -> Image.Image:
-    width, height = panels[0].width * len(panels), panels[0].height
+    width = panels[0].width * len(panels)
+    height = panels[0].height
     for caption in captions:
         lines = textwrap.wrap(overlays.drawable(caption), width // _LETTER, max_lines=_CAPTION_LINES, placeholder="...")
         texts = [*texts, *lines, *[""] * (_CAPTION_LINES - len(lines))]
-    cell, font = Image.new("RGB", (width, height + (len(texts) + 1) * _LINE), "white"), ImageFont.load_default()
+    cell = Image.new("RGB", (width, height + (len(texts) + 1) * _LINE), "white")
+    font = ImageFont.load_default()
     for at, panel in enumerate(panels):
         cell.paste(panel, (at * panel.width, 0))
     draw = ImageDraw.Draw(cell)

@@ -130,14 +130,17 @@ def _entry(path: Path) -> dict[str, int] | None:
 
 def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions, progress: bool | None) -> Manifest:
     format, names = _data_files(folder, old)
-    paths, spool = [str(folder / name) for name in names], Spool()
+    paths = [str(folder / name) for name in names]
+    spool = Spool()
     found = scan([DataFile.local(path) for path in paths], format, OpenOptions(), spool)
     if not found.is_own or spool.size:
         raise DamagedError(f"{folder}: not all of its data files are as imgpack wrote them. {_SALVAGE}")
     source = RangeSource(str(folder), format, found.index, [], Files(paths))
     source.fields = old.fields if old else parse_fields(list(found.fields))
     source.bands = old.bands if old else Bands.from_notes(found.bands or {})
-    view, shards, surveys = View(source, max_pixels=ANY_SIZE if old else options.max_pixels), [], []
+    view = View(source, max_pixels=ANY_SIZE if old else options.max_pixels)
+    shards = []
+    surveys = []
     ends = np.searchsorted(found.index["shard"].to_numpy(), np.arange(len(names) + 1))
     with progress_bar("Indexing", len(found.index), progress) as advance:
         for name, start, end in zip(names, ends, ends[1:], strict=False):
@@ -174,7 +177,8 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
         warn(f"{folder}: its checksums were lost too. Prove that it is whole with `imgpack verify --source`.")
     beside = [*(str(Path(name).with_suffix(".idx")) for name in names), *packer(format).describe(shards, ""), REJECTED]
     files |= {name: entry for name in (*names, *beside, *dropped.files) if (entry := _entry(folder / name))}
-    rewritten, unusual = int(np.count_nonzero(found.index["source_size"])), sum(x.unusual for x in surveys)
+    rewritten = int(np.count_nonzero(found.index["source_size"]))
+    unusual = sum(x.unusual for x in surveys)
     counts = {"rejected": _rejected(folder), "skipped": 0, "rewritten": rewritten, "unusual": unusual}
     warn(f"{folder}: the options that it was packed with are lost, so --append will use the defaults.")
     classes = _classes(folder, found, options) or view.fields.classes
@@ -269,7 +273,8 @@ def _check_whole(
 
 def _classes(folder: Path, found: Scanned, options: OpenOptions) -> list[str]:
     """Tar, TFRecord and LMDB name only the classes that have samples."""
-    labels, names = labels_in(found.index["label"], []), found.classes
+    labels = labels_in(found.index["label"], [])
+    names = found.classes
     if not labels.has_classes:
         return []
     used = set(labels.used_classes())

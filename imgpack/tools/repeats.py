@@ -23,7 +23,8 @@ def identical_files(splits: dict[str, View]) -> dict[str, Any]:
     sizes, checksums = (np.concatenate([view.values(name) for view in views]) for name in ("size", "crc"))
     signatures = sizes << 32 | checksums if has_checksums else sizes
     _, kinds, counts = np.unique(signatures, return_inverse=True, return_counts=True)
-    firsts, first_with = np.arange(len(sizes)), dict[bytes, int]()
+    firsts = np.arange(len(sizes))
+    first_with = dict[bytes, int]()
     for _, view, samples, indices in _by_split(splits, np.flatnonzero(counts[kinds] > 1)):
         results = ordered_map(functools.partial(_digests, view), view.in_tasks(indices), bytes_of=view.bytes_of)
         for sample, digest in zip(samples.tolist(), (each for task in results for each in task), strict=True):

@@ -58,7 +58,8 @@ def index_shards(
     if part and ray:
         raise OptionError("--part and --ray exclude each other. Give one of them.")
     number, parts = parse_part(part or "1/1")
-    shards, index = _checked_shards(url, options), ShardIndex(options)
+    shards = _checked_shards(url, options)
+    index = ShardIndex(options)
     idle = [name for name in vars(options) if name not in _HEEDED]
     warn_of_idle(shards.path, options, idle, "opening the shards; their index serves any choice of labels and fields")
     options = OpenOptions(**{name: getattr(options, name) for name in _HEEDED})
@@ -115,7 +116,9 @@ def _outcomes(
 
 def _indexed(shards: Shards, options: OpenOptions) -> tuple[Seal, bool]:
     """The first shard's seal, and whether it had been done before. Any other name is a neighbour's."""
-    folder, name, index = shards.folder, shards.names[0], ShardIndex(options)
+    folder = shards.folder
+    name = shards.names[0]
+    index = ShardIndex(options)
     url, info = folder.where(name), folder.info(name)
     with contextlib.suppress(DamagedIndexError):
         if (seal := index.seal(url)) and seal.fits(info) and index.is_whole(seal) and _serves(seal, options):
@@ -236,7 +239,8 @@ class _ShardRecords:
                 return
             except UnclearError as error:
                 if error.images:
-                    self.image_key, self.is_image_clear = error.images[0], False
+                    self.image_key = error.images[0]
+                    self.is_image_clear = False
                 elif error.labels:
                     label_key, self.label_field = "", None
                 else:

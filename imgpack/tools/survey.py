@@ -54,7 +54,8 @@ def survey(view: View, indices: np.ndarray, seek_path: Path | None, advance: Cal
 
 def _examine_task(view: View, indices: np.ndarray) -> list[tuple[int, Examined, str]]:
     """Each sample's checksum, what it is, and why it does not decode."""
-    outcomes, facts = [], view.source.facts(view.rows(indices))
+    outcomes = []
+    facts = view.source.facts(view.rows(indices))
     for at, data in enumerate(view.source.read(view.rows(indices))):
         if facts is not None and facts["decoder"][at] == Decoder.RAW:
             outcomes.append((crc32c(data), Examined(Facts(*facts[at].tolist())), ""))

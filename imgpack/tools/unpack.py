@@ -66,7 +66,8 @@ def write_out(source: Openable, target: str, layout: str | None, options: OpenOp
         raise OptionError(f"layout is {layout!r}; expected one of {', '.join(EXPORTS)}.")
     if is_url(target):
         raise OptionError(f"{target}: only a local folder can be unpacked into. Choose one, and upload it.")
-    root, result = Path(target).expanduser(), Unpacked(source=target)
+    root = Path(target).expanduser()
+    result = Unpacked(source=target)
     splits = open_splits(source, options)
     named = [os.fspath(source)] if isinstance(source, str | os.PathLike) else []
     check_apart([str(root)], [*named, *(path for view in splits.values() for path in view.roots)])
@@ -76,7 +77,8 @@ def write_out(source: Openable, target: str, layout: str | None, options: OpenOp
     for view in splits.values() if layout else ():
         view.check_is_rgb(f"the layout {layout}")
     export = EXPORTS[layout](splits, target) if layout else None
-    total, remedy = sum(map(len, splits.values())), "Check its space and permissions, empty it, and unpack again."
+    total = sum(map(len, splits.values()))
+    remedy = "Check its space and permissions, empty it, and unpack again."
     with explained(target, remedy), progress_bar("Unpacking", total, None) as advance:
         root.mkdir(parents=True, exist_ok=True)
         if export:
@@ -105,7 +107,8 @@ def _restore(root: Path, splits: dict[str, View], path: str, result: Unpacked, a
     fields = FieldFiles(list(splits.values()), result.source)
     labels_in_folders = True
     for split, view in splits.items():
-        folder, labels = _folder_of(split, view), view.labels
+        folder = _folder_of(split, view)
+        labels = view.labels
         for number, sample in _samples(view, folder, result):
             fields.add(sample, _place(root, folder, sample, f"{split or 'sample'}-{number:09d}", result))
             labels_in_folders &= _label_is_folder(sample, labels.class_name(sample.label))

@@ -34,7 +34,8 @@ class FieldFiles:
 
     def add(self, sample: Sample, name: str) -> None:
         """`name` is its image's, in the target."""
-        contents, stem = contents_of(sample), posixpath.splitext(name)[0]
+        contents = contents_of(sample)
+        stem = posixpath.splitext(name)[0]
         stem = name if stem in self._stems else stem  # as for `1.png` beside `1.jpg`
         for field in self._fields:
             content = contents[field.name]

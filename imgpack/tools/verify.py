@@ -42,7 +42,8 @@ class Verification:
 
 def verify(path: str, source: str | None, options: OpenOptions) -> Verification:
     """Reads each file from end to end, and goes on past any damage. `options` are for opening `source`."""
-    place, result = open_place(path, options.storage_options), Verification()
+    place = open_place(path, options.storage_options)
+    result = Verification()
     manifests = read_manifests(place)
     if place.size(REPLACING) is not None or (not manifests and STAGING in place.entries("")):
         raise unfinished(path)

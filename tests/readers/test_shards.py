@@ -323,3 +323,11 @@ def test_what_is_no_shard_is_not_indexed(tmp_path, server, photos):
     for name in ("archive.tar", "classes"):
         assert "an archive of images" in cli("index", server.at(tmp_path / name), status=1)
     assert "--part and --ray are for" in cli("index", photos, "--part", "1/2", status=2)
+
+
+def test_each_choice_in_a_streams_pattern_must_match(tmp_path):
+    write_tars(tmp_path / "old/first", [3])
+    write_tars(tmp_path / "new", [4], first=3)
+    assert len(imgpack.open(tmp_path / "{old/first,new}/*.tar", stream=True)) == 7
+    with pytest.raises(ImgpackError, match=r"nwe/\*\.tar: no shard has such a name"):
+        imgpack.open(tmp_path / "{old/first,nwe}/*.tar", stream=True)

@@ -60,7 +60,8 @@ class ReaderOutputs:
 
     def of(self, indices: np.ndarray, real: int) -> list[Output]:
         """The first `real` of `indices` are the batch's own, and the others fill it."""
-        source, rows = self.view.source, self.view.rows(indices)
+        source = self.view.source
+        rows = self.view.rows(indices)
         source.read_ahead(rows)
         files = source.read_chunk(rows, as_files=True)
         facts = self._facts(files, indices)

@@ -160,7 +160,8 @@ class ReadingPipeline(Pipeline):
     def _count_by_reader(self, iterator: Any) -> None:
         """For one that was given `size`. That alone cannot say which ranks have a sample more than the others."""
         name, feeder = next(iter(self.imgpack_feeders.items()))
-        whole, pipelines = feeder.steps.whole, len(iterator._pipes)
+        whole = feeder.steps.whole
+        pipelines = len(iterator._pipes)
         share = whole.count // whole.world_size
         if share <= iterator.size // pipelines <= whole.steps * whole.batch_size:
             iterator._reader_name = name

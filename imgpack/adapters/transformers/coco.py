@@ -40,9 +40,11 @@ def coco_results(predictions: Any, dataset: Any, threshold: float = 0.0) -> list
         strays += int((is_kept & ~is_known).sum())
         is_kept &= is_known
         if "boxes" in found:
-            name, places = "bbox", boxes_as("XYWH", found["boxes"][is_kept]).tolist()
+            name = "bbox"
+            places = boxes_as("XYWH", found["boxes"][is_kept]).tolist()
         else:
-            name, places = "segmentation", list(map(_run_lengths, found[OUTLINES][is_kept]))
+            name = "segmentation"
+            places = list(map(_run_lengths, found[OUTLINES][is_kept]))
         each = zip(found["class_digests"][is_kept].tolist(), found["scores"][is_kept].tolist(), places, strict=True)
         for kind, score, place in each:
             results.append({"image_id": image_id, "category_id": category_ids[kind], name: place, "score": score})

@@ -41,7 +41,8 @@ def taken_apart(items: Sequence[Any], needed: Sequence[str]) -> tuple[list[torch
     """The images and the targets, which have all that is `needed`."""
     first = items[0]
     if isinstance(first, Mapping):
-        images, targets = [item.get("pixel_values") for item in items], list(items)
+        images = [item.get("pixel_values") for item in items]
+        targets = list(items)
         if any(name not in first for name in needed) and first.keys() <= {"pixel_values", "labels"}:
             cause = "The items have lost their fields, which the Trainer removes from dicts"
             raise OptionError(f"{cause}. Call to_torch without as_dict, or set remove_unused_columns=False.")

@@ -66,7 +66,8 @@ class SplitDataset(YOLODataset):
             columns["keypoints"] = objects.columns["keypoints"].copy()
             columns["keypoints"][..., :2] /= scales[:, None]
 
-        labels, ends = [], objects.ends(len(view)).tolist()
+        labels = []
+        ends = objects.ends(len(view)).tolist()
         for index, (size, original) in enumerate(zip(sizes.tolist(), view.original_sizes(), strict=True)):
             own = slice(ends[index], ends[index + 1])
             shape = tuple(original or size)[::-1]

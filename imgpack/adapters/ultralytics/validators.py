@@ -22,7 +22,9 @@ class DetectionValidator(yolo.detect.DetectionValidator):
     args: Any
 
     def __init__(self, dataloader: Any = None, save_dir: Any = None, args: Any = None, _callbacks: Any = None) -> None:
-        args = dict(args if isinstance(args, Mapping) else vars(args) if args else {})
+        if not isinstance(args, Mapping):
+            args = vars(args) if args else {}
+        args = dict(args)
         arguments.check_task(args, self._task, "Validator")
         self._given = args.get("data")
         self._image_ids: dict[str, Any] = {}  # by key, for the batch under way

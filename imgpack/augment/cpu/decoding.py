@@ -41,7 +41,8 @@ class FirstStage(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan) -> "FirstStage":
-        window, following = plan.first_window, plan.ops[1:]
+        window = plan.first_window
+        following = plan.ops[1:]
         op = following[0] if following else None
         if isinstance(op, ops.Tiles):
             cells = Cells(op.partners, op.corners, op.extents, op.places)
@@ -137,7 +138,8 @@ class Decoding:
                 decoded = self._decode(source, chunk, boxes[row])
             if decoded.is_upright:
                 stage = self._stages[np.searchsorted(self._firsts, row, side="right") - 1]
-                spot, window = spot.copy(), stage.window.windows[source]
+                spot = spot.copy()
+                window = stage.window.windows[source]
                 spot["turned"] = False
             if decoded.pixels is None:
                 out.image(image)[...] = 0

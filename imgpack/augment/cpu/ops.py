@@ -99,7 +99,8 @@ def _erase(op: ops.Erase, on: Operands) -> None:
 
 def _call(op: ops.Call, on: Operands) -> None:
     for at in np.flatnonzero(on.active).tolist():
-        row, image = int(on.rows[at]), on.images.image(at)
+        row = int(on.rows[at])
+        image = on.images.image(at)
         given = np.dstack(list(image))
         result = op.result_for(given, row)
         if result.shape != given.shape or result.dtype != np.uint8:

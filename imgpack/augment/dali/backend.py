@@ -53,7 +53,8 @@ os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, 
 
 class DaliBackend:
     def __init__(self, recipes: Sequence[Recipe], options: BackendOptions) -> None:
-        self.graphs, self.options = [_Graph(recipe, options) for recipe in recipes], options
+        self.graphs = [_Graph(recipe, options) for recipe in recipes]
+        self.options = options
 
     def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Renderer:
         return _DaliRenderer(self.graphs, plans, LibraryDecoder(facts, self.options), allocate)
@@ -68,7 +69,9 @@ class _Graph:
 
     def run(self, inputs: dict[str, Any]) -> Any:
         """One batch through the graph. The pipeline keeps nothing between batches."""
-        threads, batch_size, gpu = self.options.threads, self.options.batch_size, self.options.gpu
+        threads = self.options.threads
+        batch_size = self.options.batch_size
+        gpu = self.options.gpu
         with _DEFINING:
             pipeline = getattr(self._own, "pipeline", None)
             pipeline = pipeline or build_pipeline(self.recipe, batch_size, threads, gpu is not None, gpu)
@@ -102,7 +105,8 @@ class _Graph:
 
 class _DaliRenderer(Renderer):
     def __init__(self, graphs: list[_Graph], plans: list[Plan], library: LibraryDecoder, allocate: Allocate) -> None:
-        self.library, self.failures = library, library.failures
+        self.library = library
+        self.failures = library.failures
         self.feeds = [_Feed(*each, library, allocate) for each in zip(graphs, plans, strict=True)]
         self.files: dict[int, Buffer] = {}  # of the sources that are needed
 
@@ -115,7 +119,8 @@ class _DaliRenderer(Renderer):
             feed.add_noise(chunk.images)
 
     def _add(self, source: int, record: Buffer) -> None:
-        data, feeds = self.files[source], [feed for feed in self.feeds if source < len(feed.encoded)]
+        data = self.files[source]
+        feeds = [feed for feed in self.feeds if source < len(feed.encoded)]
         is_jpeg = len(data) and self.library.facts_of(source).decoder == Decoder.JPEG
         if is_jpeg and (sound_record := self._record_if_sound(data, record)) is not None:
             for feed in feeds:
@@ -143,7 +148,8 @@ class _DaliRenderer(Renderer):
         try:
             return feed.run()
         except RuntimeError as error:  # DALI does not say which image it was; ours will, or will decode it after all
-            said, known = str(error).strip(), len(self.failures)
+            said = str(error).strip()
+            known = len(self.failures)
         for source in self.files.keys() & range(len(feed.encoded)):
             self._add_pixels(source, [feed])
         try:
@@ -156,7 +162,8 @@ class _DaliRenderer(Renderer):
 
     def _add_pixels(self, source: int, feeds: list["_Feed"]) -> None:
         """For what DALI cannot decode, or would decode differently."""
-        data, (width, height, _, decoder) = self.files[source], self.library.facts_of(source)
+        data = self.files[source]
+        (width, height, _, decoder) = self.library.facts_of(source)
         pixels = None
         if len(data) and decoder == Decoder.RAW:
             pixels = as_array(data).reshape(height, width, 3)
@@ -176,7 +183,10 @@ class _Feed:
     """All that one recipe's graph is fed for one batch."""
 
     def __init__(self, graph: _Graph, plan: Plan, library: LibraryDecoder, allocate: Allocate) -> None:
-        self.graph, self.plan, self.library, self.allocate = graph, plan, library, allocate
+        self.graph = graph
+        self.plan = plan
+        self.library = library
+        self.allocate = allocate
         first = plan.first_window
         cells = Cells.single(np.zeros_like(first.sizes), first.sizes)
         self.boxes = place(first.windows, first.sizes, first.cubic, library.facts, cells, dct_scaling=False).boxes
@@ -210,7 +220,8 @@ class _Feed:
             return as_array(data)
         jpeg, piece = found
         width, height, orientation, _ = self.library.facts_of(source)
-        corner, size = turn(piece.left, piece.top, orientation), turn(piece.width, piece.height, orientation)
+        corner = turn(piece.left, piece.top, orientation)
+        size = turn(piece.width, piece.height, orientation)
         self.origins[source] = np.where(MIRRORED[orientation], np.subtract((width, height), corner) - size, corner)
         return jpeg[:-DECODER_TAIL].copy()
 

@@ -158,7 +158,8 @@ def _in_hsv(images: Node, turns: Node) -> tuple[Node, Node, list[Node]]:
     is_red = top == r
     is_green = (top == g) & (top != r)
     sixths = is_red * (g - b) + is_green * (b - r + 2 * span) + ((top != g) & (top != r)) * (r - g + 4 * span)
-    hue, lacking = sixths / math.max(span, 1.0) + 6 * turns, []
+    hue = sixths / math.max(span, 1.0) + 6 * turns
+    lacking = []
     for channel in range(3):
         turn = hue + (5.0 - 2 * channel)
         turn = turn - 6 * math.floor(turn / 6)

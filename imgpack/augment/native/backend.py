@@ -131,7 +131,8 @@ class _NativeBatch:
             values = as_floats(values, nodata)
         values = np.ascontiguousarray(values).view()
         values.flags.writeable = False
-        mark, flips = np.nan if nodata is None else nodata, window["end"] < window["start"]
+        mark = np.nan if nodata is None else nodata
+        flips = window["end"] < window["start"]
         if write_cropped(values, flips, mark, self._mean, self._std, self._gap_for([nodata]), out):
             self._on_gaps()
         return True

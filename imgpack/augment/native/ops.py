@@ -55,7 +55,8 @@ def _window(op: ops.Window, row: int, image: FloatImage) -> np.ndarray:
 
 def _paste(planes: np.ndarray, corner: np.ndarray, out: np.ndarray) -> None:
     """`out` shows the planes from `corner` on, as far as they reach."""
-    (left, top), (right, bottom) = np.maximum(corner, 0), np.minimum(corner + out.shape[:0:-1], planes.shape[:0:-1])
+    (left, top) = np.maximum(corner, 0)
+    (right, bottom) = np.minimum(corner + out.shape[:0:-1], planes.shape[:0:-1])
     if left < right and top < bottom:
         x, y = corner
         out[:, top - y : bottom - y, left - x : right - x] = planes[:, top:bottom, left:right]
@@ -63,7 +64,8 @@ def _paste(planes: np.ndarray, corner: np.ndarray, out: np.ndarray) -> None:
 
 def _padded_places(start: int, count: int, size: int, mode: str) -> np.ndarray:
     """As `padded_source` gives them."""
-    places, repeated = np.arange(start, start + count), int(mode == "symmetric")
+    places = np.arange(start, start + count)
+    repeated = int(mode == "symmetric")
     if mode != "edge":
         beyond = np.where(places < size, places, 2 * (size - 1) + repeated - places)
         places = np.where(places < 0, -places - repeated, beyond)
@@ -71,7 +73,9 @@ def _padded_places(start: int, count: int, size: int, mode: str) -> np.ndarray:
 
 
 def _canvas(op: ops.Canvas, row: int, image: FloatImage) -> np.ndarray:
-    planes, corner, size = image.planes, op.corners[row], op.sizes[row]
+    planes = image.planes
+    corner = op.corners[row]
+    size = op.sizes[row]
     if op.mode == "constant":
         _paste(planes, corner, out := filled(op.fill, len(planes), size))
         return out
@@ -81,7 +85,8 @@ def _canvas(op: ops.Canvas, row: int, image: FloatImage) -> np.ndarray:
 
 def _warped(planes: np.ndarray, matrix: np.ndarray, taps: int, op: ops.Affine | ops.Warp, row: int) -> np.ndarray:
     out = np.empty((len(planes), *op.sizes[row][::-1]), np.float32)
-    blends_edge, fill = isinstance(op, ops.Affine), fill_of(op.fill, len(planes))
+    blends_edge = isinstance(op, ops.Affine)
+    fill = fill_of(op.fill, len(planes))
     warp_planes(np.ascontiguousarray(planes), np.array(matrix, np.float64), taps, blends_edge, fill, out)
     return out
 
@@ -132,7 +137,8 @@ def _stretch(op: ops.Stretch, row: int, image: FloatImage) -> np.ndarray:
 
 
 def _gamma(op: ops.Gamma, row: int, image: FloatImage) -> np.ndarray:
-    planes, gamma = image.planes, np.float32(op.amounts[row])
+    planes = image.planes
+    gamma = np.float32(op.amounts[row])
     if image.has_shares:
         return planes.clip(0, 1) ** gamma
     low, high = (extreme.reduce(planes, axis=(1, 2), keepdims=True) for extreme in (np.fmin, np.fmax))

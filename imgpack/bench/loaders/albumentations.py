@@ -96,7 +96,8 @@ class AlbumentationsPreparer:
         image = opencv.decode(encoded)
         if not self._annotations:
             return torch.from_numpy(self._transform(image=image)["image"]), label, {}
-        photo, kinds = self._annotations.photos[key], self._annotations.kinds
+        photo = self._annotations.photos[key]
+        kinds = self._annotations.kinds
         given = {f"field_{name}": _decoded(kinds[name], blob, encoded, image) for name, blob in blobs.items()}
         if photo.objects:
             boxes = photo.objects["boxes"]

@@ -22,7 +22,8 @@ def _read(job: Assignment) -> tuple[Any, Any]:
     # A mapped file that nothing decodes would never be read.
     common = {"name": "reader", "pad_last_batch": True, "dont_use_mmap": job.stage == "read"}
     if job.storage == "folder":
-        files, share = sorted(map(str, root.glob("*/*"))), job.share(job.labels)
+        files = sorted(map(str, root.glob("*/*")))
+        share = job.share(job.labels)
         labels = job.labels[share].tolist()
         common |= {"shuffle_after_epoch": True, "shuffle_after_epoch_seed": job.seed}
         return fn.readers.file(files=[files[at] for at in share], labels=labels, **common)
@@ -74,7 +75,9 @@ def _apply(images: Any, step: Any) -> Any:
 
 
 def _augment(encoded: Any, job: Assignment) -> Any:
-    steps, mirror, device = list(job.recipe.steps), 0, "mixed" if job.device == "cuda" else "cpu"
+    steps = list(job.recipe.steps)
+    mirror = 0
+    device = "mixed" if job.device == "cuda" else "cpu"
     if steps and isinstance(crop := steps[0], augment.RandomResizedCrop):
         ranges = {"random_area": crop.scale, "random_aspect_ratio": crop.ratio}
         images = _resize(fn.decoders.image_random_crop(encoded, device=device, **ranges), steps.pop(0))

@@ -148,7 +148,8 @@ def hdf5_loader(job: Assignment) -> Iterable[Any]:
 
 class _RowGroups(data.IterableDataset):
     def __init__(self, job: Assignment) -> None:
-        self.paths, self.prepare = sorted(Path(job.path).glob("*.parquet")), _preparer(job)
+        self.paths = sorted(Path(job.path).glob("*.parquet"))
+        self.prepare = _preparer(job)
         self.names = list(job.file_fields)
 
     def __iter__(self) -> Iterator[Any]:
@@ -172,7 +173,8 @@ def webdataset_loader(job: Assignment) -> Iterable[Any]:
 
     base = f"{job.url}/webdataset" if job.url else job.path
     shards = [f"{base}/{path.name}" for path in sorted(Path(job.path).glob("*.tar"))][job.rank :: job.ranks]
-    prepare, names = _preparer(job), list(job.file_fields)
+    prepare = _preparer(job)
+    names = list(job.file_fields)
 
     def item(sample: dict[str, Any]) -> Any:
         members = {suffix: value for suffix, value in sample.items() if suffix[0] != "_"}

@@ -48,19 +48,22 @@ class _Bytes:
         self.view, self.job = view, job
 
     def _read(self, indices: np.ndarray) -> tuple[Any, Any]:
-        source, rows = self.view.source, self.view.rows(indices)
+        source = self.view.source
+        rows = self.view.rows(indices)
         source.read_ahead(rows)
         labels = self.view.labels_at(indices)
         return source.read_chunk(rows), labels.values if labels.exist else np.zeros(len(rows), int)
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        order, size = np.random.default_rng().permutation(len(self.view)), self.job.batch_size
+        order = np.random.default_rng().permutation(len(self.view))
+        size = self.job.batch_size
         return ordered_map(self._read, np.split(order, range(size, len(order), size)), self.job.workers)
 
 
 class Replay:
     def __init__(self, job: Assignment) -> None:
-        self.images, self.labels = blank_batch(job), torch.tensor(job.labels).split(job.batch_size)
+        self.images = blank_batch(job)
+        self.labels = torch.tensor(job.labels).split(job.batch_size)
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         return ((self.images[: len(labels)], labels) for labels in self.labels)

@@ -32,7 +32,8 @@ class TorchvisionPreparer:
         self._annotations = with_fields.Annotations(job)
 
     def __call__(self, encoded: Any, label: int, key: str, blobs: dict[str, Any]) -> tuple[Any, int, dict[str, Any]]:
-        photo, picture = self._annotations.photos[key], Image.open(io.BytesIO(encoded))
+        photo = self._annotations.photos[key]
+        picture = Image.open(io.BytesIO(encoded))
         ImageOps.exif_transpose(picture, in_place=True)  # which the fields fit
         image = v2.functional.to_image(picture.convert("RGB"))
         given = {name: self._decoded(name, bytes(blob), encoded) for name, blob in blobs.items()}

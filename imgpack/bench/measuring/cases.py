@@ -197,7 +197,8 @@ class CasePlanner:
         yield from (self.case("load", *pair, cache="remote") for pair in self._pairs())
 
     def _sweeps(self) -> dict[str, Iterator[Case]]:
-        pairs, most = [(self.baseline, FOLDER), *_PAIRS_OF_SWEEPS, (OURS, self._format)], 2 * self.cores
+        pairs = [(self.baseline, FOLDER), *_PAIRS_OF_SWEEPS, (OURS, self._format)]
+        most = 2 * self.cores
         counts = sorted({0, self.cores, most, *(2**power for power in range(most.bit_length()))})
 
         def sweep(field: str, values: list[Any], stages: tuple[str, ...]) -> Iterator[Case]:

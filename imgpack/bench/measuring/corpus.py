@@ -45,7 +45,8 @@ def _count(view: View, options: BenchOptions) -> int:
     """Enough for epochs well past any prefetch queue, few enough to be quick."""
     if options.samples:
         return options.samples
-    scale, mean = max(usable_cpus(), 2) * (4 if options.full else 1), max(view.values("size").mean(), 1)
+    scale = max(usable_cpus(), 2) * (4 if options.full else 1)
+    mean = max(view.values("size").mean(), 1)
     count = min(min(_BYTES_PER_CPU * scale, _MOST_BYTES) / mean, _IMAGES_PER_CPU * min(scale, 16))
     return max(int(count) // options.batch_size, 4) * options.batch_size
 
@@ -61,16 +62,23 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
 
     A small source is repeated, and as copies: a second link to a file would not be cold.
     """
-    count, source = _count(view, options), Path(view.path)
+    count = _count(view, options)
+    source = Path(view.path)
     is_folder = view.source.format == "folder" and source.is_dir()
-    linked, mean = is_folder and count <= len(view), float(view.sizes().mean())
+    linked = is_folder and count <= len(view)
+    mean = float(view.sizes().mean())
     check_space(scratch, count * (1.1 * mean + _FRAMING) * (len(options.formats) + _OTHER_COPIES))
-    all_parts, parts = view.fields.parts, list(options.fields)
+    all_parts = view.fields.parts
+    parts = list(options.fields)
     view = view.changed(new_fields=view.fields.needed_for(parts))
     given = None if view.fields.objects else view.labels.class_numbers
     labels = np.zeros(len(view), int) if given is None else given
     order = hashing.permutation(hashing.derive(0, len(view)), len(view))[:count]
-    sound, unreadable, sides, unusual, decoded = {}, [], [], 0, 0
+    sound = {}
+    unreadable = []
+    sides = []
+    unusual = 0
+    decoded = 0
     slow = Counter[str]()
     for index in order.tolist():
         try:

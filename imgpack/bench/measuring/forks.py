@@ -96,9 +96,14 @@ def _child(task: bytes, barrier: Any, pipe: Connection, parent: Connection) -> N
 
 
 def _supervise(tasks: list[bytes], limit: float, parent: Connection) -> tuple[list[Outcome], int]:
-    context, idle = multiprocessing.get_context("fork"), _memory()
-    barrier, children, outcomes = context.Barrier(len(tasks)), dict[Any, Any](), list[Outcome]()
-    deadline, peak, pause = time.monotonic() + limit, idle, 0.4
+    context = multiprocessing.get_context("fork")
+    idle = _memory()
+    barrier = context.Barrier(len(tasks))
+    children = dict[Any, Any]()
+    outcomes = list[Outcome]()
+    deadline = time.monotonic() + limit
+    peak = idle
+    pause = 0.4
     other_work = OtherWork()
     try:
         for task in tasks:

@@ -48,7 +48,8 @@ def pack_formats(corpus: Corpus, formats: list[str], announce: Callable[[str], N
 
 def pack_remedies(corpus: Corpus, format: str, size: int, announce: Callable[[str], None]) -> dict[str, dict[str, Any]]:
     """By their folders' names. Each has `pack`'s options, and the kinds of file that it is for, with their counts."""
-    slow, side = corpus.facts["slow"], _KEPT_SIDE * size
+    slow = corpus.facts["slow"]
+    side = _KEPT_SIDE * size
     large = {f"{2 * side:,} pixels or more on the short side": int((corpus.short_sides >= 2 * side).sum())}
     candidates: dict[str, tuple[dict[str, Any], dict[str, int]]] = {
         "lossless": ({"encode": "lossless"}, {kind: slow[kind] for kind in slow if kind in OFTEN_MENDED}),

@@ -44,10 +44,12 @@ def _drop(path: Path) -> None:
 
 
 def cached_share(paths: Sequence[Path]) -> float:
-    mincore, pages = ctypes.CDLL(None).mincore, list[np.ndarray]()
+    mincore = ctypes.CDLL(None).mincore
+    pages = list[np.ndarray]()
     for path in paths:
         if size := path.stat().st_size:
-            mapped, flags = np.memmap(path, mode="r"), np.ones(-(-size // mmap.PAGESIZE), np.uint8)
+            mapped = np.memmap(path, mode="r")
+            flags = np.ones(-(-size // mmap.PAGESIZE), np.uint8)
             mincore(ctypes.c_void_p(mapped.ctypes.data), ctypes.c_size_t(size), ctypes.c_void_p(flags.ctypes.data))
             pages.append(flags & 1)  # a failed call leaves them all counted as cached
     return float(np.concatenate(pages).mean())

@@ -80,7 +80,8 @@ class Runner:
             row.runs.append({**outcome, "wall_s": round(time.monotonic() - started, 2)})
         else:
             reason = outcome["reason"].replace(str(self.corpus.scratch), "SCRATCH")
-            row.status, row.reason = outcome["status"], reason
+            row.status = outcome["status"]
+            row.reason = reason
 
     def _prepare(self, case: Case) -> Outcome | None:
         """Put the case's files into its cache state, or say why it cannot run."""
@@ -137,7 +138,8 @@ class Runner:
         )
 
     def _trial(self, case: Case, seed: int, rank: int) -> Trial:
-        setup, job = self.results.setup, self._job(case, seed, rank)
+        setup = self.results.setup
+        job = self._job(case, seed, rank)
         seconds = self.options.seconds * (3 if self.options.full else 1) / (2 if case.stage == "read" else 1)
         # Split over threads, the small model would mostly measure their waiting for one another.
         is_small = case.stage == "train" and setup["model"] == "small"

@@ -81,7 +81,8 @@ def measure(
 
 
 def _run_cases(runner: Runner, wanted: Callable[[Case], bool], deadline: float) -> None:
-    results, setup = runner.results, runner.results.setup
+    results = runner.results
+    setup = runner.results.setup
     planner = CasePlanner(runner.options, results.machine["cores"], setup["cache"], results.sample["classes"], wanted)
     if not setup.get("workers"):
         setup["baseline"] = runner.best_baseline(planner.baselines())
@@ -161,7 +162,8 @@ def _scratch(view: View, output: Path, options: BenchOptions) -> Iterator[Path]:
 @contextlib.contextmanager
 def _progress(options: BenchOptions, started: float) -> Iterator[Callable[[str, float | None], None]]:
     """A bar on a terminal; elsewhere, a line for each step of the set-up and each tenth of the cases."""
-    console, tenths = Console(stderr=True, quiet=not options.progress), set[int]()
+    console = Console(stderr=True, quiet=not options.progress)
+    tenths = set[int]()
     text = progress.TextColumn("{task.description}", markup=False)
     columns = (progress.BarColumn(20), progress.TaskProgressColumn(), progress.TimeElapsedColumn(), text)
     is_hidden = not console.is_terminal

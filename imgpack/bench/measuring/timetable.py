@@ -46,7 +46,8 @@ class Timetable:
 
     def further_rounds(self) -> None:
         """Time that is left over goes into more rounds; in the end, of the verdict's cases alone."""
-        options, rows = self.runner.options, list(self.promised)
+        options = self.runner.options
+        rows = list(self.promised)
         self._promise_more(self.flexible)
         has_spare_rounds = options.repeats is None and self.deadline < float("inf")
         most = _MOST_ROUNDS if has_spare_rounds else self._rounds

@@ -62,14 +62,16 @@ class Trial:
         step = make_step(job, self.model, self.step_ms, self.amp)
         gpu_use = _watch_gpu() if job.device == "cuda" else []
         wait_for_ranks()
-        started, read_before = time.perf_counter(), own_usage()[1]
+        started = time.perf_counter()
+        read_before = own_usage()[1]
         loader = build(job)
         torch.set_num_threads(self.threads)  # FFCV sets its own
         shape = (3, *outline(job.recipe).sizes[0, ::-1].tolist()) if job.stage in ("load", "train") else None
         epochs: list[_Epoch] = []
         while not epochs or not self._is_enough(epochs):
             epochs.append(_Epoch(loader, step, shape, job, _PATIENCE * self.seconds, not epochs))
-        elapsed, (cpu, read) = epochs[-1].end - epochs[0].first, own_usage()
+        elapsed = epochs[-1].end - epochs[0].first
+        (cpu, read) = own_usage()
         timed = epochs[1:] if epochs[0].is_short and epochs[1:] else epochs  # the first holds the start-up
         sizes, waits, spans = np.concatenate([epoch.steady() for epoch in timed]).T
         return {
@@ -104,7 +106,8 @@ class _Epoch:
         for images, labels in loader:
             got = time.perf_counter()
             if not self.times:
-                self.first, self.cpu = got, own_usage()[0] if is_first else 0.0
+                self.first = got
+                self.cpu = own_usage()[0] if is_first else 0.0
             self.labels.append(np.array(labels.cpu().numpy() if hasattr(labels, "cpu") else labels).ravel())
             if shape and tuple(images.shape) != (expected := (len(self.labels[-1]), *shape)):
                 raise ValueError(f"a batch has the shape {tuple(images.shape)}, not {expected}")
@@ -138,7 +141,8 @@ class _Epoch:
 def check_epochs(ranks: list[list[tuple[np.ndarray, bool]]], expected: np.ndarray) -> str:
     """What is wrong with the labels that the ranks received, if anything. An epoch cut short may lack some."""
     for parts in zip(*ranks, strict=False):
-        labels, is_cut = np.concatenate([labels for labels, _ in parts]), any(cut for _, cut in parts)
+        labels = np.concatenate([labels for labels, _ in parts])
+        is_cut = any(cut for _, cut in parts)
         if len(labels) > len(expected) or (len(labels) < len(expected) and not is_cut):
             return f"An epoch had {len(labels):,} samples, not {len(expected):,}."
         values, counts = np.unique(labels, return_counts=True)
@@ -150,7 +154,8 @@ def check_epochs(ranks: list[list[tuple[np.ndarray, bool]]], expected: np.ndarra
 def _watch_gpu() -> list[int]:
     import torch
 
-    percents, device = list[int](), torch.cuda.current_device()
+    percents = list[int]()
+    device = torch.cuda.current_device()
 
     def watch() -> None:
         with contextlib.suppress(Exception):  # without nvidia-ml-py, the column stays empty

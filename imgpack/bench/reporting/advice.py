@@ -20,8 +20,12 @@ _CALLS = {  # of the presets that are not called by their names and a size alone
 
 
 def commands(results: Results, best: Row) -> list[str]:
-    loader, storage, source, lines = best.case.loader, best.case.storage, results.source, []
-    is_pack, data = storage in results.packs, source["name"]
+    loader = best.case.loader
+    storage = best.case.storage
+    source = results.source
+    lines = []
+    is_pack = storage in results.packs
+    data = source["name"]
     if is_pack:
         data = f"{PurePath(source['name']).name.lstrip('-.') or 'data'}-{storage}"
         flags = as_flags(source["options"])

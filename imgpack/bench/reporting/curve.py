@@ -61,7 +61,8 @@ def charts(results: Results) -> Iterator[Section]:
         return
     runs = [*checks(results, "train"), *checks(results, "paced")]
     marks = [*map(bend_ms, rows), *(run.step_ms for run in runs)]
-    least, most = min(marks) / _MARGIN, max(marks) * _MARGIN
+    least = min(marks) / _MARGIN
+    most = max(marks) * _MARGIN
     shortest = min(epoch_seconds(results, row, least) for row in rows)
     unit, seconds = next((each for each in _UNITS if shortest >= each[1]), _UNITS[-1])
     steps = f"your model's step, ms for a batch of {results.options['batch_size']}"

@@ -20,7 +20,8 @@ def disturbance(results: Results) -> Disturbance:
         for number, run in enumerate(row.runs):
             if run["other_cores"] is not None:
                 rounds.setdefault(number, []).append(run)
-    cores, worst = results.machine["cores"], max(map(_taken, rounds.values()), default=0)
+    cores = results.machine["cores"]
+    worst = max(map(_taken, rounds.values()), default=0)
     if worst < min(_NOTICED_SHARE * cores, _NOTICED_CORES):
         return Disturbance()
     mean = _taken([run for runs in rounds.values() for run in runs])

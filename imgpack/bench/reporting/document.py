@@ -129,7 +129,9 @@ def _evidence(results: Results) -> Iterator[Section]:
     if steps := _gains(results):
         table = Table(["Change", "Images/s", "To the row above"], [])
         for (name, row), (_, above) in zip(steps, [steps[0], *steps], strict=False):
-            change = "" if row is above else "tie" if ratio(row, above).is_tie else str(ratio(row, above))
+            change = ""
+            if row is not above:
+                change = "tie" if ratio(row, above).is_tie else str(ratio(row, above))
             table.rows.append([name, tables.bar(row), change])
         yield Section("Where the gain comes from", ["Loading with a warm cache, one change at a time.", table])
     for stage, title in (("train", "Training"), ("load", "Loading"), ("read", "Reading bytes")):

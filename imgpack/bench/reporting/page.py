@@ -35,10 +35,15 @@ def _sections(sections: list[Section]) -> str:
 
 
 def _section(section: Section) -> str:
-    title, body = f"<h2>{_text(section.title)}</h2>", "\n".join(map(_block, section.blocks))
+    title = f"<h2>{_text(section.title)}</h2>"
+    body = "\n".join(map(_block, section.blocks))
     if section.is_folded:
         return f"<details><summary>{title}</summary>\n{body}</details>\n"
-    kind = ' class="verdict"' if section.is_verdict else ' class="warning"' if section.is_warning else ""
+    kind = ""
+    if section.is_verdict:
+        kind = ' class="verdict"'
+    elif section.is_warning:
+        kind = ' class="warning"'
     return f"<section{kind}>{title}\n{body}</section>\n"
 
 
@@ -62,7 +67,8 @@ def _table(table: Table) -> str:
 
 def _cell(cell: str | Bar, span: int, longest: float) -> str:
     if isinstance(cell, str):
-        spanning, prose = f' colspan="{span}"' if span > 1 else "", ' class="prose"' if len(cell) > _PROSE else ""
+        spanning = f' colspan="{span}"' if span > 1 else ""
+        prose = ' class="prose"' if len(cell) > _PROSE else ""
         return f"<td{spanning}{prose}>{_text(cell)}</td>"
     value, low, high = (100 * part / longest for part in (cell.value, cell.low, cell.high))
     whisker = f'<b style="left:{low:.1f}%;width:{high - low:.1f}%"></b>' if high > low else ""

@@ -15,7 +15,8 @@ def findings(results: Results) -> Iterator[str]:
     plain = results.best(stage="load", loader=OURS, storage=format, cache=results.setup["cache"])
     for name, remedy in results.remedies.items():
         kinds = (f"{count / results.sample['distinct']:.0%} are {kind}" for kind, count in remedy["kinds"].items())
-        said, flags = f"Some images load slowly: {', '.join(kinds)}.", " ".join(as_flags(remedy["options"]))
+        said = f"Some images load slowly: {', '.join(kinds)}."
+        flags = " ".join(as_flags(remedy["options"]))
         row = next((row for row in results.find("remedy", storage=name) if row.rate), None)
         if not (row and plain):
             yield f"{said} Packing with {flags} may help, but was not measured. {remedy.get('error', '')}".strip()

@@ -37,7 +37,9 @@ def name(case: Case) -> str:
 
 def bar(row: Row) -> Bar:
     loader = row.case.loader
-    kind = "baseline" if loader in (*BASELINES, CEILING) else "ours" if loader.startswith("imgpack") else "peer"
+    kind = "ours" if loader.startswith("imgpack") else "peer"
+    if loader in (*BASELINES, CEILING):
+        kind = "baseline"
     return Bar(f"{row.rate:,.0f}", row.rate, *row.range, kind)
 
 

@@ -61,14 +61,16 @@ def judge(results: Results) -> Verdict:
     cache = results.setup["cache"]
     trained = [row for row in results.find(stage="train", cache=cache) if {"key", "main"} & {*row.groups}]
     rows = [row for row in trained if row.rate and row.case.loader != CEILING]
-    baseline, ceiling = results.best(stage="train", loader=results.baseline, cache=cache), results.best(loader=CEILING)
+    baseline = results.best(stage="train", loader=results.baseline, cache=cache)
+    ceiling = results.best(loader=CEILING)
     if not (baseline and ceiling and costs(results) and len(rows) > 1):
         lacking = {row.reason: row for row in reversed(results.find("key")) if row.status != "ok"}
         reasons = [f"{row.case.stage}, {row.case.loader}: {row.reason}" for row in [*lacking.values()][::-1][:3]]
         return Verdict("No verdict: cases that it needs did not finish", reasons=reasons, warnings=_warnings(results))
 
     contest = _Contest(results, rows, baseline, ceiling)
-    best, slack = contest.recommended(), disturbance(results).slack
+    best = contest.recommended()
+    slack = disturbance(results).slack
     verdict = Verdict("", rounds=min(len(best.runs), len(baseline.runs)), warnings=_warnings(results))
     if slack > 1 and not contest.would_win_anyway(best, slack):
         verdict.headline = "No verdict: other work on this machine could have changed it"
@@ -128,7 +130,9 @@ class _Contest:
         return are_our_packs and formats.have_few_rounds(*rows)
 
     def _effort(self, row: Row) -> tuple[Any, ...]:
-        loader, storage, formats = row.case.loader, row.case.storage, self.results.options["formats"]
+        loader = row.case.loader
+        storage = row.case.storage
+        formats = self.results.options["formats"]
         return loader != self.results.baseline, storage != FOLDER, loader != OURS, storage != formats[0], -row.rate
 
 
@@ -137,12 +141,15 @@ def _is_worthwhile(lead: Ratio) -> bool:
 
 
 def _decide(verdict: Verdict, contest: _Contest, best: Row, slack: float) -> None:
-    results, baseline, ceiling = contest.results, contest.baseline, contest.ceiling
+    results = contest.results
+    baseline = contest.baseline
+    ceiling = contest.ceiling
     is_model_bound = contest.is_at_ceiling(baseline)
     verdict.bottleneck = "model" if is_model_bound else _bottleneck(costs(results), slack)
     limit = "Model-bound" if is_model_bound else _LIMITS[verdict.bottleneck]
     limit += " with a toy model" if results.setup["model"] == "small" else ""
-    verdict.format, verdict.loader = best.case.storage, best.case.loader
+    verdict.format = best.case.storage
+    verdict.loader = best.case.loader
     verdict.epoch_s = before = results.source["count"] / baseline.rate
     verdict.conditions = advice.conditions(results, best)
     verdict.reasons.append(
@@ -159,7 +166,8 @@ def _decide(verdict: Verdict, contest: _Contest, best: Row, slack: float) -> Non
         verdict.reasons[-1] += f" Keep the folder and its loader. An epoch takes about {duration(before)}."
         return
     speed = gain(best, baseline, ceiling, slack)
-    verdict.gain, verdict.gain_interval = speed.value, [speed.low, speed.high]
+    verdict.gain = speed.value
+    verdict.gain_interval = [speed.low, speed.high]
     verdict.saved_s = before - before / speed.value
     verdict.reasons[-1] += (
         f" Over {counted(verdict.rounds, 'round')}, {best.case.loader} on {best.case.storage} trains at {speed} "
@@ -175,7 +183,8 @@ def _decide(verdict: Verdict, contest: _Contest, best: Row, slack: float) -> Non
 
 def _describe_pack(verdict: Verdict, results: Results, best: Row) -> str:
     """Adds what it costs, and which formats are as good. Gives its name for the headline."""
-    format, scale = best.case.storage, results.source["count"] / results.sample["count"]
+    format = best.case.storage
+    scale = results.source["count"] / results.sample["count"]
     seconds, size = (results.packs[format][name] * scale for name in ("seconds", "bytes"))
     verdict.pays_after_epochs = seconds / verdict.saved_s
     paid = counted(math.ceil(verdict.pays_after_epochs), "epoch")

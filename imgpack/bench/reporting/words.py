@@ -18,7 +18,8 @@ def baseline_name(results: Results) -> str:
 
 def work_name(results: Results) -> str:
     """The recipe, and the fields that go with it."""
-    name, fields = results.options["recipe"], results.sample.get("fields")
+    name = results.options["recipe"]
+    fields = results.sample.get("fields")
     recipe = "your own recipe" if name == "own" else f"the recipe {name}"
     return f"{recipe} at {results.setup['size']}" + (f", with {', '.join(fields)}" if fields else "")
 
@@ -26,7 +27,9 @@ def work_name(results: Results) -> str:
 def step_name(results: Results) -> str:
     if step_ms := results.options["step_ms"]:
         return f"a simulated accelerator step of {step_ms:g} ms"
-    model, is_small = results.setup["model"], results.setup["model"] == "small"
-    place = "the GPU" if results.setup["device"] == "cuda" else "one CPU thread" if is_small else "the CPU"
+    model = results.setup["model"]
+    is_small = results.setup["model"] == "small"
+    on_the_cpu = "one CPU thread" if is_small else "the CPU"
+    place = "the GPU" if results.setup["device"] == "cuda" else on_the_cpu
     precision = " in mixed precision" if results.setup["amp"] else ""
     return f"{'a toy network' if is_small else model}{precision} on {place}"

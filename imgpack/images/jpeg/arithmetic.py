@@ -42,13 +42,15 @@ def _weigh(e: Emitter, pairs: Any, first: int, second: int) -> Any:
 def _transform(e: Emitter, pairs: list[Any], side: int, shift: int, offset: int) -> list[Any]:
     """Eight 8-point transforms, from the four pairs of frequencies to a vector of int32s for each of `side` samples."""
     shift += {8: 0, 4: 1, 2: 2}[side]
-    b, rounding = e.builder, DOUBLE_WORDS((offset << shift) + (1 << (shift - 1)))
+    b = e.builder
+    rounding = DOUBLE_WORDS((offset << shift) + (1 << (shift - 1)))
     if side == 8:
         plus, minus = (b.add(_weigh(e, pairs[0], 8192, sign), rounding) for sign in (8192, -8192))
         wide, narrow = (_weigh(e, pairs[1], *weights) for weights in _EVEN)
         even = [b.add(plus, wide), b.add(minus, narrow), b.sub(minus, narrow), b.sub(plus, wide)]
     elif side == 4:
-        flat, curve = b.add(_weigh(e, pairs[0], 16384, 0), rounding), _weigh(e, pairs[1], *_EVEN_OF_4)
+        flat = b.add(_weigh(e, pairs[0], 16384, 0), rounding)
+        curve = _weigh(e, pairs[1], *_EVEN_OF_4)
         even = [b.add(flat, curve), b.sub(flat, curve)]
     else:
         even = [b.sub(rounding, _weigh(e, pairs[0], -32768, 0))]  # an int16 cannot be +32768
@@ -72,7 +74,8 @@ def _inverse_dct(side: int) -> Any:
 
         `dc` is added to the first, and the first 64 `factors` multiply them.
         """
-        b, unused = e.builder, [DOUBLE_WORDS(0)] * (8 - side)
+        b = e.builder
+        unused = [DOUBLE_WORDS(0)] * (8 - side)
         pairs = [b.bitcast(e.load(work, b.add(at, I64(32 * i)), I8, 32), WORDS) for i in range(4)]
         pairs[0] = b.add(pairs[0], b.insert_element(WORDS(0), b.trunc(dc, I16), I32(0)))
         pairs = [b.mul(pair, e.load(factors, I64(16 * i), I16, 16)) for i, pair in enumerate(pairs)]

@@ -43,7 +43,8 @@ class _Coefficients:
 
     def __init__(self, frame: bytes, max_pixels: int) -> None:
         precision, self.height, self.width, count = struct.unpack_from(">BHHB", frame)
-        self.components, self.per_mcu = list[_Component](), 0
+        self.components = list[_Component]()
+        self.per_mcu = 0
         for name, sampling, _ in struct.iter_unpack("BBB", frame[6:]):
             across, down = divmod(sampling if count > 1 else 0x11, 16)
             self.components.append(_Component(name, across, down, self.per_mcu))
@@ -70,7 +71,8 @@ class _Coefficients:
         return blocks.ravel(), np.zeros(1, np.int64)
 
     def read(self, scan: Segment, huffman: dict[int, np.ndarray], restart_interval: int) -> None:
-        named, (first, last, precision) = {each.name: each for each in self.components}, scan.payload[-3:]
+        named = {each.name: each for each in self.components}
+        (first, last, precision) = scan.payload[-3:]
         chosen = list(struct.iter_unpack("BB", scan.payload[1:-3]))
         is_refining = precision >> 4 > 0
         if not (0 < len(chosen) <= len(named) and first <= last < 64) or (is_refining and first == 0 < last):
@@ -89,7 +91,8 @@ class _Coefficients:
 
     def check_range(self, factors: np.ndarray) -> None:
         """`factors` has each component's quantisation table."""
-        mcus, of_blocks = self.values.reshape(-1, self.per_mcu, 64), factors[_owners(self.components)]
+        mcus = self.values.reshape(-1, self.per_mcu, 64)
+        of_blocks = factors[_owners(self.components)]
         for start in range(0, len(mcus), _MCUS_AT_ONCE):
             scaled = mcus[start : start + _MCUS_AT_ONCE] * of_blocks
             if np.einsum("ijk,ijk->ij", scaled, scaled).max() > _LARGEST_NORM**2:
@@ -123,7 +126,9 @@ def as_baseline(data: bytes, max_pixels: int) -> bytes | None:
 
 
 def _rewritten(data: bytes, max_pixels: int) -> bytes:
-    kept, huffman, interval = list[Segment](), dict[int, np.ndarray](), 0
+    kept = list[Segment]()
+    huffman = dict[int, np.ndarray]()
+    interval = 0
     frame, coefficients = b"", None
     for segment in segments_of(data):
         marker, payload, _ = segment
@@ -136,7 +141,8 @@ def _rewritten(data: bytes, max_pixels: int) -> bytes:
         elif marker == jpeg.RESTART_INTERVAL:
             (interval,) = struct.unpack(">H", payload)
         elif marker in _FRAMES and not coefficients:
-            frame, coefficients = payload, _Coefficients(payload, max_pixels)
+            frame = payload
+            coefficients = _Coefficients(payload, max_pixels)
         elif marker == jpeg.SCAN and coefficients:
             coefficients.read(segment, huffman, interval)
         elif marker == jpeg.IMAGE_END and coefficients:
@@ -195,7 +201,8 @@ def _code_lengths(weights: list[int]) -> list[int]:
         trees = [(max(weight, least), [0]) for weight in weights]  # each one's weight, and its leaves' depths
         heapq.heapify(trees)
         while len(trees) > 1:
-            (first, left), (second, right) = heapq.heappop(trees), heapq.heappop(trees)
+            (first, left) = heapq.heappop(trees)
+            (second, right) = heapq.heappop(trees)
             heapq.heappush(trees, (first + second, [depth + 1 for depth in left + right]))
         if max(depths := trees[0][1]) <= _LONGEST_CODE:
             return sorted(depths)

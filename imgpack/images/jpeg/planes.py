@@ -59,7 +59,8 @@ def to_rgb(planes: np.ndarray, header: Header, area: Area, box: Box, sums: np.nd
         planes[at] = 128  # no colour, which is how they stay for grey
     for y in range(top, bottom):
         luma = y * area.pitch + left - origin
-        blue, red = luma + area.plane_size, luma + 2 * area.plane_size
+        blue = luma + area.plane_size
+        red = luma + 2 * area.plane_size
         if area.across == 2:
             near_y = far_y = y // area.down
             if area.down == 2:

@@ -97,7 +97,8 @@ class TiffRaster(Raster):
         step_x, step_y = self._segment
         columns = range(region.left // step_x, -(-region.right // step_x))
         rows = range(region.top // step_y, -(-region.bottom // step_y))
-        planes = (range(self.count) if bands is None else bands) if self._is_planar else [0]
+        wanted = range(self.count) if bands is None else bands
+        planes = wanted if self._is_planar else [0]
         count = len(planes) if self._is_planar else self.count
         touched = Region(columns.start * step_x, rows.start * step_y, columns.stop * step_x, rows.stop * step_y)
         check_values(touched.within(self.extent).size, count, self.max_pixels, is_a_part=self.is_tiled)

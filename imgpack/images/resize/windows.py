@@ -41,7 +41,8 @@ def make_windows(start: Any, end: Any, low: Any, high: Any) -> np.ndarray:
 
 def needed_pixels(windows: np.ndarray, sizes: np.ndarray, cubic: Any) -> tuple[np.ndarray, np.ndarray]:
     """The first and the last corner of what the filter reads to fill outputs of these sizes."""
-    first, last = np.minimum(windows["start"], windows["end"]), np.maximum(windows["start"], windows["end"])
+    first = np.minimum(windows["start"], windows["end"])
+    last = np.maximum(windows["start"], windows["end"])
     support = np.maximum((last - first) / sizes, 1) * (1 + cubic)
     low = np.maximum(np.floor(first - support), windows["low"])
     high = np.minimum(np.ceil(last + support), windows["high"])

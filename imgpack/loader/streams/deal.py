@@ -57,7 +57,8 @@ class StreamOrder:
         return np.arange(*np.searchsorted(self.stream.starts, self._edges[source : source + 2]))
 
     def _mixing(self, source: int) -> Mixing:
-        stream, share = self.stream, self.quotas[source] / len(self.stream)
+        stream = self.stream
+        share = self.quotas[source] / len(self.stream)
         parts = [stream.parts[part] for part in np.unique(stream.parts_of(self._pieces(source))).tolist()]
         window = min(_WINDOW_BYTES // max(part.sample_bytes for part in parts), _LARGEST_WINDOW)
         affordable = _LANE_BYTES // max(part.piece_bytes for part in parts)
@@ -65,9 +66,11 @@ class StreamOrder:
         return Mixing(max(lanes, 1), max(round(window * share), _MOST_LANES))
 
     def _rounds(self, seed: int, epoch: int, source: int) -> Iterator[Round]:
-        starts, pieces = self.stream.starts, self._pieces(source)
+        starts = self.stream.starts
+        pieces = self._pieces(source)
         whole = Runs(starts[pieces], starts[pieces + 1] - starts[pieces])
-        start, stop = epoch * self.quotas[source], (epoch + 1) * self.quotas[source]
+        start = epoch * self.quotas[source]
+        stop = (epoch + 1) * self.quotas[source]
         while start < stop:
             number, place = divmod(start, len(whole))
             runs = self._shuffled(seed, Round(source, number, whole)).runs.cut(place, place + stop - start)
@@ -134,7 +137,8 @@ class Deal:
         return dealt(self._starts[at + 1], ranks, self._ranks) - dealt(self._starts[at], ranks, self._ranks)
 
     def _span(self, at: int, rank: int) -> RankSpan:
-        order, (source, number, runs) = self._order, self._rounds[at]
+        order = self._order
+        (source, number, runs) = self._rounds[at]
         counts = self._counts(at)
         start = int(counts[:rank].sum())
         key = hashing.derive(self._key, rank, source, number) if order.is_shuffled else None

@@ -70,7 +70,8 @@ class Weave:
 
     def window(self, window: int) -> tuple[np.ndarray, np.ndarray]:
         """For each of its positions, the strand and the place in that strand."""
-        before, after = self.taken(window), self.taken(window + 1)
+        before = self.taken(window)
+        after = self.taken(window + 1)
         strands = np.repeat(np.arange(len(before)), after - before)
         places = np.arange(len(strands)) + (after - (after - before).cumsum())[strands]
         if self._key is None:

@@ -92,7 +92,9 @@ class _Converter:
     """The first value settles what kind of field it is, unless its name or the field that it replaces does."""
 
     def __init__(self, name: str, former: Field | None, samples: Samples, options: OpenOptions) -> None:
-        self._name, self._samples, self._options = name, samples, options
+        self._name = name
+        self._samples = samples
+        self._options = options
         self.are_captions = isinstance(former, Captions) or (former is None and FIELD_NAMES["captions"] in name)
         self.field: Field | None = None
         self.is_settled = False
@@ -150,7 +152,10 @@ class _Converter:
             return content
         if not self.is_settled:
             is_text = self.are_captions and not isinstance(value, int | float | np.number)
-            self.settle(Mask(self._name) if is_picture(value) else Captions(self._name) if is_text else None)
+            if is_picture(value):
+                self.settle(Mask(self._name))
+            else:
+                self.settle(Captions(self._name) if is_text else None)
         if isinstance(self.field, Mask):
             at = int(np.searchsorted(self._samples.starts, number, "right")) - 1
             view = list(self._samples.views.values())[at]

@@ -40,7 +40,10 @@ class FieldEdit:
             raise OptionError(f"add_fields is of type {type(values).__name__}; expected a dict of values by name.")
         if both := values.keys() & set(options.dropped_fields):
             raise OptionError(f"{min(both)!r} is in both add_fields and drop_fields. Adding it replaces the old one.")
-        self._place, self._values, self._options, self._progress = place, values, options, progress
+        self._place = place
+        self._values = values
+        self._options = options
+        self._progress = progress
         self._manifests = finished_packs(place)
         for name in (*values, *options.dropped_fields):
             check_is_replaceable(name, self._manifests, place.root)

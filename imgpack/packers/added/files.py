@@ -45,7 +45,8 @@ class Written(NamedTuple):
 
     def values(self, place: Place) -> Values:
         """`place` has its files."""
-        added, table = self.added, added_table(place, self.added, self.entries[self.added.table]["crc32c"])
+        added = self.added
+        table = added_table(place, self.added, self.entries[self.added.table]["crc32c"])
         size = sum(entry["size"] for entry in self.entries.values()) // max(added.count, 1)
         return Values(table["row"].to_numpy(), added.field, added_contents(place, added, table), size)
 
@@ -56,7 +57,9 @@ class AddedWriter:
     def __init__(self, folder: Path, stem: str, name: str, field: Field | None) -> None:
         """`field` is None for a column. It may be set anew until the end, if the arrays' lengths come to vary."""
         self.field = field
-        self._folder, self._stem, self._name = folder, stem, name
+        self._folder = folder
+        self._stem = stem
+        self._name = name
         self._rows = array("q")
         self._blobs = {name: array("q") for name in ("offset", "size", "crc")}
         self._values = Spill(field.to_arrow([]).type if isinstance(field, ValueField) else pa.large_string())
@@ -100,14 +103,17 @@ class AddedWriter:
 
     def finish(self, keys: pa.ChunkedArray, is_removal: bool = False) -> Written:
         """`keys` has one for each row that was named."""
-        rows, entries = np.array(self._rows, np.int64), dict[str, dict[str, int]]()
+        rows = np.array(self._rows, np.int64)
+        entries = dict[str, dict[str, int]]()
         columns = {"key": in_one_piece(taken(keys, rows)), "row": rows}
         if self._data_name:
             columns |= {name: np.array(x, np.uint32 if name == "crc" else np.int64) for name, x in self._blobs.items()}
             entries[self._data_name] = self._finished_data(columns)
         else:
             columns |= self._value_column()
-        kind = "removed" if is_removal else "field" if self.field else "column"
+        kind = "field" if self.field else "column"
+        if is_removal:
+            kind = "removed"
         added = Added(self._name, kind, f"{self._stem}.feather", len(rows), self._data_name, self.field)  # type: ignore[arg-type]
         return _with_table(added, entries, pa.table(columns), self._folder)
 
@@ -128,7 +134,8 @@ class AddedWriter:
         return entry
 
     def _value_column(self) -> dict[str, pa.Array]:
-        values, types = self._values.finish(), self._types - {type(None)}
+        values = self._values.finish()
+        types = self._types - {type(None)}
         if self.field:
             return {VALUE: values}
         if len(types) != 1 or (kind := _PLAIN_TYPES.get(types.pop())) is None:
@@ -150,7 +157,8 @@ def _with_table(added: Added, entries: Entries, table: pa.Table, folder: Path) -
 
 def moved(written: Written, place: LocalPlace, folder: Path, stem: str) -> Written:
     """A field with blobs, under another name on the same disk."""
-    old, data = written.added, stem + Path(str(written.added.data)).suffix
+    old = written.added
+    data = stem + Path(str(written.added.data)).suffix
     Path(place.path(str(old.data))).rename(folder / data)
     table = added_table(place, old, written.entries[old.table]["crc32c"])
     added = dataclasses.replace(old, table=f"{stem}.feather", data=data)

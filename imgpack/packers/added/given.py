@@ -60,7 +60,9 @@ class Samples:
 
     def found(self, keys: Sequence[str], name: str, loosely: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The samples that have these keys, and for each its key's place. A key may start with its split's name."""
-        numbers, places, owners = [np.arange(0)], [np.arange(0)], np.zeros(len(keys), np.int64)
+        numbers = [np.arange(0)]
+        places = [np.arange(0)]
+        owners = np.zeros(len(keys), np.int64)
         for at in range(len(self.views)):
             own_places, rows = self._named(keys, at)
             numbers.append(rows + self.starts[at])
@@ -90,7 +92,8 @@ class Samples:
             self._sorted.append((hashes[order], order))
         hashes, order = self._sorted[at]
         wanted = np.fromiter(map(hash, keys), np.int64, len(keys))
-        firsts, ends = hashes.searchsorted(wanted), hashes.searchsorted(wanted, "right")
+        firsts = hashes.searchsorted(wanted)
+        ends = hashes.searchsorted(wanted, "right")
         places = np.repeat(np.arange(len(keys)), ends - firsts)
         rows = order[ranges(firsts, ends - firsts)]
         stored = self._keys[at].take(rows).to_pylist()
@@ -194,12 +197,14 @@ def _of_columns(
         raise OptionError(
             f"The table has no column {name!r}, but {listed(map(repr, others), 12)}. Rename one, or the field."
         )
-    keys, values = _cells(columns[ids], slice(None)), columns[others[0]]
+    keys = _cells(columns[ids], slice(None))
+    values = columns[others[0]]
     if are_captions:  # each row has one of an image's
         by_key: dict[Any, list[Any]] = defaultdict(list)
         for key, cell in zip(keys, _cells(values, slice(None)), strict=True):
             by_key[key] += [cell] if isinstance(cell, str) or not isinstance(cell, Iterable) else list(cell)
-        keys, values = list(by_key), list(by_key.values())
+        keys = list(by_key)
+        values = list(by_key.values())
     return _by_keys(keys, values, name, samples)
 
 

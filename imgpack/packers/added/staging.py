@@ -35,7 +35,9 @@ class Revision:
         assert view.source.manifest
         self.manifest = dataclasses.replace(view.source.manifest, files=dict(view.source.manifest.files))
         self.new_files: list[str] = []
-        self._pack, self._view, self._folder = place.under(split), view, folder
+        self._pack = place.under(split)
+        self._view = view
+        self._folder = folder
         taken = (shard_number(added.table) for added in self.manifest.added)
         self._stems = map(ADDED_NAME.format, itertools.count(max(taken, default=-1) + 1))
 
@@ -73,7 +75,8 @@ class Revision:
     def merge(self, name: str, drafts: Sequence[Values]) -> None:
         """Samples that the drafts do not name keep their earlier values."""
         keys = self._view.column("key")
-        sources, (owners, places) = list(drafts), self._first_given(name, drafts, len(keys))
+        sources = list(drafts)
+        (owners, places) = self._first_given(name, drafts, len(keys))
         if (owners < 0).any() and (earlier := self.earlier_values(name)):
             is_kept = owners[earlier.rows] < 0
             owners[earlier.rows[is_kept]] = len(sources)
@@ -110,7 +113,8 @@ class Revision:
 
     def take(self, written: Written) -> None:
         """Its files are in the folder. It gets the place of any of its name, so that fields keep their order."""
-        manifest, name = self.manifest, written.added.name
+        manifest = self.manifest
+        name = written.added.name
         at = next((at for at, each in enumerate(manifest.added) if each.name == name), len(manifest.added))
         self._forget(name)
         manifest.added = [*manifest.added[:at], written.added, *manifest.added[at:]]
@@ -146,7 +150,8 @@ class Revision:
 
     def _first_given(self, name: str, drafts: Sequence[Values], count: int) -> tuple[np.ndarray, np.ndarray]:
         """For each sample, its draft or -1, and its place there. One that comes twice must have the same value."""
-        owners, places = np.full(count, -1, np.int32), np.zeros(count, np.int64)
+        owners = np.full(count, -1, np.int32)
+        places = np.zeros(count, np.int64)
         for number, draft in reversed(list(enumerate(drafts))):
             rows, firsts = np.unique(draft.rows, return_index=True)
             owners[rows], places[rows] = number, firsts

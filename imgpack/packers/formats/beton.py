@@ -91,13 +91,15 @@ def _field_data(sample: PackedSample, field: Field, kind: int) -> tuple[bytes, i
 
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
-    fields, names = _kinds(shard, shard.is_native), [field.name for field in shard.fields]
+    fields = _kinds(shard, shard.is_native)
+    names = [field.name for field in shard.fields]
     in_blob = fields.get("label") == beton.ARRAY
     rows = np.zeros(shard.most, beton.row_type(fields))
     table = np.zeros((shard.most, 1 + in_blob + len(names)), beton.ALLOCATION)
     at = beton.HEADER.itemsize + len(fields) * beton.DESCRIPTOR.itemsize + rows.nbytes
     count, page = 0, _LEAST_PAGE
-    offsets, blob_names = list[int](), {field.name for field in blob_fields(shard.fields)}
+    offsets = list[int]()
+    blob_names = {field.name for field in blob_fields(shard.fields)}
     with path.open("wb", buffering=1 << 20) as file, tempfile.TemporaryFile(dir=path.parent) as meta:
         file.seek(at)
         meta.write(class_list(shard.labels.classes) + b"\n")
@@ -160,7 +162,9 @@ def _checked_row(
     shard: StoredShard, kinds: dict[str, int], sample: IndexedSample, row: dict[str, Any]
 ) -> list[tuple[int, int]]:
     """Returns the offset and size of all that the row points to."""
-    read, spans, blobs = shard.file.read, sample.spans[:1], iter(sample.spans[1:])
+    read = shard.file.read
+    spans = sample.spans[:1]
+    blobs = iter(sample.spans[1:])
     expect(row["image"] == _image_entry(kinds["image"], sample.facts, *spans[0]), "image entry", sample.key)
     if kinds.get("label") == beton.ARRAY:
         spans.append((row["label"], sample.label.nbytes))

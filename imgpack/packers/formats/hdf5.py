@@ -54,7 +54,8 @@ class _Spooled:
     """Only a contiguous dataset can be read by offset, and its size must be known first: hence the spool."""
 
     def __init__(self, spool: IO[bytes]) -> None:
-        self._spool, self.offsets = spool, array("q", [0])
+        self._spool = spool
+        self.offsets = array("q", [0])
 
     def append(self, data: bytes) -> None:
         self.offsets.append(self.offsets[-1] + self._spool.write(data))
@@ -63,7 +64,8 @@ class _Spooled:
         """Returns where each piece lies in the file."""
         self._spool.seek(0)
         row = layout.row
-        count, step = self.offsets[-1] // row.itemsize, max(PIECE // row.itemsize, 1)
+        count = self.offsets[-1] // row.itemsize
+        step = max(PIECE // row.itemsize, 1)
         dataset = file.create_dataset(layout.name, (count, *row.shape), row.base, track_times=False)
         for at in range(0, count, step):
             dataset[at : at + step] = np.frombuffer(self._spool.read(step * row.itemsize), row)
@@ -117,7 +119,9 @@ def _created(path: Path, room: int) -> Iterator[h5py.File]:
 
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
-    keys, labels, meta = [], [], bytearray(class_list(shard.labels.classes) + b"\n")
+    keys = []
+    labels = []
+    meta = bytearray(class_list(shard.labels.classes) + b"\n")
     values: dict[str, list[Any]] = {field.name: [] for field in value_fields(shard.fields)}
     with contextlib.ExitStack() as stack:
 
@@ -154,7 +158,8 @@ def read_back(shard: StoredShard) -> Iterator[bytes]:
         with h5py.File(shard.file.stream(), "r") as root:
             meta = root["imgpack"][()].tobytes()
             classes, *lines = meta.splitlines()
-            keys, labels = [sample.key for sample in samples], [sample.label for sample in samples]
+            keys = [sample.key for sample in samples]
+            labels = [sample.label for sample in samples]
             datasets = _described(keys, labels, shard.labels, parse_class_list(classes), meta)
             datasets |= _checked_offsets(root, shard, samples)
             for field in value_fields(shard.fields):

@@ -38,12 +38,15 @@ class _NativeColumn(NamedTuple):
 def _objects_column(objects: Objects) -> _NativeColumn:
     types, features = {}, {}
     for name, kind in objects.types.items():
-        cell, feature = pa.from_numpy_dtype(kind.base), dict[str, Any](dtype=kind.base.name, _type="Value")
+        cell = pa.from_numpy_dtype(kind.base)
+        feature = dict[str, Any](dtype=kind.base.name, _type="Value")
         if name == "labels" and objects.classes:
             feature = {"_type": "ClassLabel", "names": list(map(key_text, objects.classes))}
         for _ in range(1 + len(kind.shape)):
-            cell, feature = pa.list_(cell), {"_type": "Sequence", "feature": feature}
-        types[_OBJECT_KEYS.get(name, name)], features[_OBJECT_KEYS.get(name, name)] = cell, feature
+            cell = pa.list_(cell)
+            feature = {"_type": "Sequence", "feature": feature}
+        types[_OBJECT_KEYS.get(name, name)] = cell
+        features[_OBJECT_KEYS.get(name, name)] = feature
 
     def cell_of(columns: dict[str, np.ndarray]) -> dict[str, list[Any]]:
         corners, far = np.hsplit(columns["boxes"], 2)
@@ -79,7 +82,8 @@ def _lists(field: Array, contents: list[bytes]) -> pa.Array:
 
 def _field_columns(fields: Sequence[Field]) -> dict[str, tuple[str, _NativeColumn]]:
     """By the column's name: the field's, and how it is stored."""
-    columns, names = {}, [field.name for field in fields]
+    columns = {}
+    names = [field.name for field in fields]
     for field in fields:
         if isinstance(field, Objects):
             column = _objects_column(field)
@@ -145,7 +149,8 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
 
 
 def _offsets(path: Path, fields: Sequence[Field]) -> Sequence[int]:
-    file, offsets = DataFile.local(str(path)), array("q")
+    file = DataFile.local(str(path))
+    offsets = array("q")
     with pq.ParquetFile(path) as table:
         for group in range(table.num_row_groups):
             offsets.extend(offset for spans in _spans(file, table, group, fields) for offset, _ in spans)

@@ -95,7 +95,8 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
 
 def read_back(shard: StoredShard) -> Iterator[bytes]:
     """A record's own checksums cover all its features."""
-    dali_lines, records = [], tfrecord.records(shard.file.read, shard.file.size)
+    dali_lines = []
+    records = tfrecord.records(shard.file.read, shard.file.size)
     for sample, (start, payload) in zip(shard.samples, records, strict=True):
         expect(sum(sample.spans[0]) == start + len(payload), "place", sample.key)  # the image is the last feature
         size = tfrecord.HEADER_SIZE + len(payload) + tfrecord.FOOTER_SIZE

@@ -19,7 +19,12 @@ def _members(sample: PackedSample, fields: Sequence[Field]) -> dict[str, bytes]:
     members = {extension(sample.data): sample.data}
     for field in blob_fields(fields):
         blob = sample.blobs[field.name]
-        suffix = "npy" if isinstance(field, Array) else "json" if field.is_json else extension(blob)
+        if isinstance(field, Array):
+            suffix = "npy"
+        elif field.is_json:
+            suffix = "json"
+        else:
+            suffix = extension(blob)
         members[f"{field.name}.{suffix}"] = field.header(len(blob)) + blob
     members |= _texts(sample.meta.class_number, sample.contents, fields)
     members["json"] = sample.meta_json
@@ -74,7 +79,8 @@ def read_back(shard: StoredShard) -> Iterator[bytes]:
 
 
 def describe(shards: Sequence[dict[str, Any]], split: str) -> dict[str, bytes]:
-    names, counts = [shard["data"] for shard in shards], [shard["count"] for shard in shards]
+    names = [shard["data"] for shard in shards]
+    counts = [shard["count"] for shard in shards]
     listed = [{"url": name, "nsamples": count} for name, count in zip(names, counts, strict=True)]
     timm = {"name": split, "num_samples": sum(counts), "filenames": names, "shard_lengths": counts}
     return {

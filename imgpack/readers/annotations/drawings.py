@@ -83,7 +83,9 @@ def counterparts_by_name(names: list[str]) -> dict[str, str] | None:
 
     def other_side(match: re.Match[str]) -> str:
         side = _SIDES[match[0].lower()]
-        return side.upper() if match[0].isupper() else side.title() if match[0].istitle() else side
+        if match[0].isupper():
+            return side.upper()
+        return side.title() if match[0].istitle() else side
 
     swapped = {name: _SIDE.sub(other_side, name) for name in names}
     pairs = {name: other if other in swapped else name for name, other in swapped.items()}

@@ -32,7 +32,8 @@ def object_stores(found: list[Drawings], gallery: Gallery) -> dict[str, FieldSto
     drawn = merged_objects(found, gallery)
     objects = describe_objects(found, list(itertools.chain(*drawn.values())))
     fitter = _Fitter(objects, found, gallery)
-    contents, outlines = [fitter.columns([])] * len(gallery), [_NO_OUTLINE] * len(gallery)
+    contents = [fitter.columns([])] * len(gallery)
+    outlines = [_NO_OUTLINE] * len(gallery)
     for image in sorted(gallery.frames.keys() - gallery.causes.keys()):
         try:
             if image not in drawn:
@@ -43,7 +44,8 @@ def object_stores(found: list[Drawings], gallery: Gallery) -> dict[str, FieldSto
     fitter.voice_doubts(may_be_corners)
     stores = {}
     for part, numbers in gallery.numbers.items():
-        own, source = slice(numbers.start, numbers.stop), gallery.views[part].source
+        own = slice(numbers.start, numbers.stop)
+        source = gallery.views[part].source
         stores[part] = FieldStore([objects], {OBJECTS: objects.to_arrow(contents[own])})
         if fitter.has_outlines:
             blobs = Blobs(MemorySource(source.path, source.index["key"], outlines[own]))
@@ -53,7 +55,9 @@ def object_stores(found: list[Drawings], gallery: Gallery) -> dict[str, FieldSto
 
 class _Fitter:
     def __init__(self, objects: Objects, found: list[Drawings], gallery: Gallery) -> None:
-        self._objects, self._found, self._gallery = objects, found, gallery
+        self._objects = objects
+        self._found = found
+        self._gallery = gallery
         self._labels = {name: number for number, name in enumerate(objects.classes)}
         # The images that are in doubt:
         self._clipped: list[int] = []

@@ -109,21 +109,25 @@ class Gallery:
     def extras(self, parts: Sequence[str] = ()) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each wanted image, and its extras. They are parsed as they go by, since all at once may not fit in memory."""
         for part in parts or self.views:
-            view, first = self.views[part], self.numbers[part].start
+            view = self.views[part]
+            first = self.numbers[part].start
             for indices in view.pieces():
                 for row, text in zip(view.rows(indices).tolist(), view.extras_texts(indices), strict=True):
                     yield first + row, json.loads(text or "{}")
 
     def settled(self) -> dict[str, View]:
         """The views without their rejected images, and with this account."""
-        done, strays, skipped = {}, self.strays, self.skipped
+        done = {}
+        strays = self.strays
+        skipped = self.skipped
         for part, view in self.views.items():
             images = self._of_view(part)
             if self.new_extras or self.used_extras:
                 view = view.with_extras(extras_column(itertools.starmap(self._settled_extras, self.extras([part]))))
             rejected = [Rejection(self.keys[image], self.causes[image]) for image in images if image in self.causes]
             kept = view.subset(np.flatnonzero([image not in self.causes for image in images])) if rejected else view
-            left_out, origins = (*view.reading.left_out, *self.left_out), tuple(self.origins[part])
+            left_out = (*view.reading.left_out, *self.left_out)
+            origins = tuple(self.origins[part])
             reading = view.reading._replace(annotations=origins, left_out=left_out)
             done[part] = kept.changed(
                 rejected=[*view.rejected, *rejected, *strays], skipped=view.skipped + skipped, reading=reading

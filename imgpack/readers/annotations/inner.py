@@ -1,7 +1,5 @@
 """Boxes and captions that another tool's file holds itself. They are found among a sample's extras."""
 
-import contextlib
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +13,7 @@ from imgpack.readers.annotations.box_columns import box_columns
 from imgpack.readers.annotations.box_records import Record, as_records, names_in, read_records
 from imgpack.readers.annotations.drawings import Drawings
 from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.formats.records import declared_classes
 from imgpack.readers.remedies import Command, Trials
 
 _USUAL = {"objects": "objects", "image/object/bbox/xmin": "image/object", "objects/bbox": "objects"}
@@ -76,25 +75,13 @@ def _listed(features: dict[str, Any]) -> Record:
 def _declared(gallery: Gallery, field: str, category: str | None) -> dict[int, str]:
     """The names of Hugging Face's ClassLabel, on which all the files must agree."""
     described = (view.source.described_features().items() for view in gallery.views.values())
-    names = {path: _class_label(features, field, category) for each in described for path, features in each}
+    names = {path: _class_names(features, field, category) for each in described for path, features in each}
     paths = list(names)
     if other := next((path for path in paths if names[path] != names[paths[0]]), None):
         raise ImgpackError(f"{other}: its classes are not those of {paths[0]}. Pack each by itself, then join them.")
     return dict(enumerate(distinct_names(names[paths[0]]))) if paths else {}
 
 
-def _class_label(described: str, field: str, category: str | None) -> list[str]:
-    """In any of its spellings of a list."""
-    with contextlib.suppress(LookupError, TypeError, ValueError, StopIteration):
-        features = json.loads(described)["info"]["features"]
-        return list(map(str, next(_values_called("names", next(_values_called(category, features[field]))))))
-    return []
-
-
-def _values_called(name: str | None, document: Any) -> Iterator[Any]:
-    """At any depth."""
-    if isinstance(document, dict) and name in document:
-        yield document[name]
-    elif isinstance(document, dict | list):
-        for inner in document.values() if isinstance(document, dict) else document:
-            yield from _values_called(name, inner)
+def _class_names(features: str, field: str, category: str | None) -> list[str]:
+    classes = declared_classes(features, field, category) if category else None
+    return classes.names if classes else []

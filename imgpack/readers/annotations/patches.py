@@ -113,7 +113,8 @@ def _settle_frames(name: str, found: list[Drawings], gallery: Gallery, stored: d
     is_rewritten = np.concatenate([view.values("crc") != view.values("source_crc") for view in gallery.views.values()])
     in_doubt = []
     for image in sorted(gallery.wanted):
-        frame, size = gallery.frames[image], stated.get(image)
+        frame = gallery.frames[image]
+        size = stated.get(image)
         boxes = [each.box for x in found if not x.are_in_shares for each in x.objects.get(image, ())]
         is_turned = gallery.drawn_on == "stored" or (size != frame.size and size == frame.size[::-1])
         if is_turned and is_rewritten[image] and frame.orientation == UPRIGHT:

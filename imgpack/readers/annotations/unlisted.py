@@ -51,7 +51,8 @@ def warn_of_unlisted(found: list[Drawings], gallery: Gallery, options: OpenOptio
 
 def _warn_of_lost_objects(found: list[Drawings], part: str, listed_images: set[int], gallery: Gallery) -> bool:
     """Annotations replace all of a pack's objects, and whoever gives a few corrections does not expect that."""
-    view, first = gallery.views[part], gallery.numbers[part].start
+    view = gallery.views[part]
+    first = gallery.numbers[part].start
     objects = view.fields.object_rows(view.rows())
     had_objects = (np.unique(view.rows()[objects.owners]) + first).tolist() if objects else []
     if losing := [gallery.keys[image] for image in had_objects if image not in listed_images]:

@@ -93,7 +93,8 @@ def _guessed(split: Listing, known: Collection[str], settled: set[str], hints: H
     """`settled` has the other splits' classes too, of which this one may hold just one."""
     listing, within = split, ""
     while len(folders := listing.filled_folders()) == 1 and folders[0] not in settled:
-        name, inner = folders[0], listing.under(folders[0])
+        name = folders[0]
+        inner = listing.under(folders[0])
         if not is_a_store(name) and _has_fellow_classes(listing, name):
             break
         if not speaks_of_a_container(name):

@@ -42,7 +42,9 @@ class TreeSource(Source):
 
     def __init__(self, tree: Tree, prefix: str, index: pa.Table, classes: list[str]) -> None:
         super().__init__(f"{tree.path}/{prefix}".rstrip("/"), tree.format, index, classes)
-        self.tree, self.prefix, self.is_remote = tree, prefix, tree.is_remote
+        self.tree = tree
+        self.prefix = prefix
+        self.is_remote = tree.is_remote
         self.makes_files = tree.makes_files
         self.slot: Slot | None = None
 
@@ -167,7 +169,8 @@ def too_many_bytes(size: int, most: int) -> str:
 
 def list_tree(tree: Tree, options: OpenOptions, claimed: Collection[str] = ()) -> Listing:
     """`claimed` are the paths of files that are read as something else, such as masks."""
-    listing, in_system_folder = Listing(tree), {"": False}
+    listing = Listing(tree)
+    in_system_folder = {"": False}
     emptied: set[str] = set()
     for entry in tree.walk():
         if claimed and f"{tree.path}/{entry.key}" in claimed and not entry.is_folder:

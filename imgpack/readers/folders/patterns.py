@@ -16,7 +16,8 @@ _EXPRESSIONS = {"**/": "((?:[^/]+/)*)", "*": "([^/]*)", "?": "([^/])"}
 class SelectedFiles(LocalTree):
     def __init__(self, path: str, keys: Iterable[str], selection: str) -> None:
         super().__init__(path)
-        self.keys, self.selection = sorted(set(keys)), selection
+        self.keys = sorted(set(keys))
+        self.selection = selection
 
     @classmethod
     def matching(cls, pattern: str) -> "SelectedFiles":

@@ -15,7 +15,9 @@ class RemoteTree(Tree):
     is_remote = True
 
     def __init__(self, store: Store, listing: dict[str, Info]) -> None:
-        self.store, self.listing, self.path = store, listing, store.url
+        self.store = store
+        self.listing = listing
+        self.path = store.url
         # Their first bytes tell whether these are images, and asking one at a time would take long.
         telling = PICTURE_SUFFIXES | NEVER_IMAGES
         unsure = [key for key, info in listing.items() if info.size and suffix(key) not in telling]

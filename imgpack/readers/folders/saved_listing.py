@@ -55,6 +55,7 @@ def open_saved_listing(path: Any, options: OpenOptions) -> View | None:
         if not (stamp := file_stamp(folder + name)) or stamp.modified != time:
             return None
     source = TreeSource(LocalTree(folder), "", saved.index, saved.notes["classes"])
-    source.seek_files, source.verify = saved.seek_files(1), options.verify
+    source.seek_files = saved.seek_files(1)
+    source.verify = options.verify
     rejected = [Rejection(*each) for each in saved.notes["rejected"]]
     return View(source, rejected, Counter(saved.notes["skipped"]), options.max_pixels)

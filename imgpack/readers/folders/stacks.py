@@ -37,7 +37,9 @@ class StackTree(Tree):
         """The keys of `files` start where `pattern` does."""
         if not options.is_native:
             raise OptionError(f"{files.path}/{pattern}: this pattern stacks bands. Give --pixels native too.")
-        self.path, self.is_remote, self.selection = files.path, files.is_remote, pattern
+        self.path = files.path
+        self.is_remote = files.is_remote
+        self.selection = pattern
         self._files = files
         self._max_pixels = options.max_pixels
         self._stacks = _grouped(files.walk(), pattern)
@@ -127,5 +129,6 @@ def _stacked(rasters: list[Raster]) -> Raster:
     if len(marks) > 1:
         raise ImageError(f"they mark no data with different values ({listed(sorted(marks), 3)})")
     stack = WholeRaster.of(np.concatenate(planes))
-    stack.nodata, stack.geo_tags = next(iter(marks), None), finest.geo_tags
+    stack.nodata = next(iter(marks), None)
+    stack.geo_tags = finest.geo_tags
     return stack

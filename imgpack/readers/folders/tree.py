@@ -78,7 +78,9 @@ class _Folder(NamedTuple):
 def _scope(prefix: str) -> str:
     """Two splits may share a folder on purpose, and what is hidden is skipped, so is no reason to skip its link."""
     parts = prefix.split("/")
-    return "." if any(map(is_system_folder, parts)) else parts[0] if parts[0].lower() in SPLITS else ""
+    if any(map(is_system_folder, parts)):
+        return "."
+    return parts[0] if parts[0].lower() in SPLITS else ""
 
 
 class LocalTree(Tree):

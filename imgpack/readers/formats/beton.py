@@ -63,7 +63,8 @@ def _images(contents: beton.Contents, name: str) -> Iterator[tuple[Span, Shape |
 
 
 def _column(file: DataFile, contents: beton.Contents, name: str) -> Iterator[Any]:
-    kind, entries = contents.kinds[name], contents.rows[name].tolist()
+    kind = contents.kinds[name]
+    entries = contents.rows[name].tolist()
     if kind == beton.JSON:
         return (json.loads(file.read(*entry).rstrip(b"\0")) for entry in entries)
     if kind in (beton.ARRAY, beton.TENSOR):

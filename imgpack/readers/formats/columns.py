@@ -58,14 +58,16 @@ def pillow_pixels(value: Extent) -> ImageValue | LeftOut:
     if head.startswith((b"\xff\xd8\xff", b"\x89PNG")):  # both writers let a file's bytes through
         return ImageValue(value)
     width, height, length = Extent.of(head).unpack("<3I")
-    mode, pixels = head[12 : 12 + length].decode(), value.after(12 + length)
+    mode = head[12 : 12 + length].decode()
+    pixels = value.after(12 + length)
     if mode in _CHANNELS:
         if pixels.size != width * height * _CHANNELS[mode] or not pixels.size:
             raise ValueError(f"{pixels.size} bytes are no {mode} image of {width} x {height}")
         return ImageValue(pixels, Shape(width, height, _CHANNELS[mode]), lacks_palette=mode == "P")
     if not 0 < width * height <= 8 * pixels.size:
         raise ValueError(f"{pixels.size} bytes are no {mode} image of {width} x {height}")
-    image, encoded = Image.frombytes(mode, (width, height), pixels.read()), io.BytesIO()
+    image = Image.frombytes(mode, (width, height), pixels.read())
+    encoded = io.BytesIO()
     if mode in ("YCbCr", "HSV"):
         image = image.convert("RGB")
     try:
@@ -102,7 +104,8 @@ def as_image_or_numbers(value: Any) -> Any:
 
 def records_of(path: str, rows: Iterable[Row], options: OpenOptions, are_named: bool = True) -> Iterator[Found]:
     """The first row settles the fields. Unless they `are_named`, the columns are numbered, as those of a tuple."""
-    fields, has_warned = None, options.image_key is not None
+    fields = None
+    has_warned = options.image_key is not None
     arrays = options.named("arrays").values()
     for row in rows:
         if options.scans_arrays:

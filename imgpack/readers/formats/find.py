@@ -1,5 +1,6 @@
 """Finds the data files that a pattern or a folder stands for."""
 
+import fnmatch
 import functools
 import glob
 import os
@@ -50,6 +51,11 @@ def spelled_out(pattern: str) -> Iterator[str]:
     width = len(first) if first and first.startswith("0") else 0
     for choice in listed.split(",") if listed else (f"{n:0{width}d}" for n in range(int(first), int(last) + 1)):
         yield from spelled_out(pattern[: match.start()] + choice + pattern[match.end() :])
+
+
+def matching(names: Iterable[str], pattern: str) -> list[str]:
+    """The names that fit a pattern without braces. As on a disk, a wildcard does not reach into a folder."""
+    return [name for name in fnmatch.filter(names, pattern) if name.count("/") == pattern.count("/")]
 
 
 def in_natural_order(paths: Iterable[str]) -> list[str]:

@@ -46,7 +46,8 @@ def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Fou
     count, stored = _stored(file, found, image, pixels[image])
     if "imgpack" in found and options.label_key is None:
         labels = found["labels"][()] if "labels" in found else None
-        lines, blobs = found["imgpack"][()].tobytes(), functools.partial(_own_blobs, found)
+        lines = found["imgpack"][()].tobytes()
+        blobs = functools.partial(_own_blobs, found)
         yield from records.own_records(lines, ((item, None) for item in stored), labels, blobs)
         return
     lists = [item for name, item in (*found.items(), *root.attrs.items()) if posixpath.basename(name) in _CLASS_LISTS]
@@ -56,7 +57,8 @@ def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Fou
     label = fields.label
     noted = [name for name in _LABEL_ATTRIBUTES if np.size(root.attrs.get(name, ())) == 1 == count]
     if noted and label is None and options.label_key is None:
-        label, columns[noted[0]] = noted[0], as_text(np.ravel(root.attrs[noted[0]]).tolist())
+        label = noted[0]
+        columns[noted[0]] = as_text(np.ravel(root.attrs[noted[0]]).tolist())
     yield fields._replace(label=label)
     shape = pixels[image] and pixels[image].shape  # type: ignore[union-attr]
     for row, item in enumerate(stored):
@@ -128,7 +130,8 @@ def _stored(
     file: DataFile, found: dict[str, Any], name: str, pixels: arrays.Pixels | None
 ) -> tuple[int, Iterator[Span | bytes]]:
     """The number of images, and each one's bytes."""
-    item, offsets = found[name], _offsets(found, name)
+    item = found[name]
+    offsets = _offsets(found, name)
     if pixels and pixels.is_one_image:
         return 1, iter([arrays.upright_bytes(item[()], pixels)])
     if item.ndim == 0:
@@ -154,7 +157,8 @@ def _warn_of_unfit_labels(path: str, images: h5py.Dataset, count: int, others: d
 
 
 def _offsets(found: dict[str, Any], name: str) -> h5py.Dataset | None:
-    item, offsets = found[name], found.get(posixpath.join(posixpath.dirname(name), "offsets"))
+    item = found[name]
+    offsets = found.get(posixpath.join(posixpath.dirname(name), "offsets"))
     if offsets is None or item.dtype != np.uint8 or item.ndim != 1 or offsets.dtype.kind not in "iu":
         return None
     return offsets if offsets.ndim == 1 and len(offsets) and offsets[-1] == len(item) else None
@@ -166,7 +170,9 @@ def _holds_encoded(found: dict[str, Any], name: str) -> bool:
         return True
     is_fixed_bytes = item.dtype.kind in "SV" and not item.dtype.names
     is_bytes = is_fixed_bytes or h5py.check_vlen_dtype(item.dtype) in (np.uint8, bytes)
-    firsts = () if not is_bytes or item.ndim > 1 else item[:4] if item.ndim else [item[()]]
+    if not is_bytes or item.ndim > 1:
+        return False
+    firsts = item[:4] if item.ndim else [item[()]]
     return any(is_image(bytes(value)[:32]) for value in firsts)
 
 

@@ -40,7 +40,9 @@ def listed_files(folder: str, read: Callable[[str], bytes | None]) -> Collection
 
 def as_listed(root: str, keys: list[str], all_keys: Collection[str], read: Callable[[str], bytes | None]) -> list[str]:
     """The data files `keys`, with those of a folder that has an index as that lists them."""
-    present, governed, in_order = set(all_keys), set[str](), list[str]()
+    present = set(all_keys)
+    governed = set[str]()
+    in_order = list[str]()
     names = {reader.index_name for reader in READERS.values()}
     indexes = [key for key in all_keys if posixpath.basename(key) in names]
     for index in sorted(indexes, key=lambda key: (key.count("/"), len(key), key)):

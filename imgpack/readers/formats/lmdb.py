@@ -81,7 +81,8 @@ def _singles(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> 
     # Unpadded numbers are stored as 1, 10, 2.
     keys = sorted(entries, key=lambda key: (len(key), key)) if all(map(str.isdigit, entries)) else entries
     for key in keys:
-        span, head = entries[key], file.window(*entries[key])[:32]
+        span = entries[key]
+        head = file.window(*entries[key])[:32]
         try:
             if head.startswith(_PICKLE) or (_MSGPACK.match(head) and not is_image(head)):
                 record, fields = _from_serialised(file, key, span, options)

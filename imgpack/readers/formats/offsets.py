@@ -117,7 +117,8 @@ def _from_snappy(data: bytes) -> bytes:
 def split_up(sample: Extent, sizes: list[int | None]) -> Iterator[Extent]:
     """A sample's values. It starts with a u32 for each size that is None."""
     count = sizes.count(None)
-    stated, start = iter(sample.unpack(f"<{count}I")), 4 * count
+    stated = iter(sample.unpack(f"<{count}I"))
+    start = 4 * count
     for fixed in sizes:
         size = next(stated) if fixed is None else fixed
         yield sample.part(start, size)

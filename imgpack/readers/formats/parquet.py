@@ -52,7 +52,8 @@ def scan(
 
 
 def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions, groups: range) -> Iterator[Found]:
-    names, metadata = table.schema_arrow.names, table.schema_arrow.metadata or {}
+    names = table.schema_arrow.names
+    metadata = table.schema_arrow.metadata or {}
     images, leaves = _image_columns(table), _binary_leaves(table)
     if options.scans_arrays and options.image_key in names and options.image_key not in images:
         yield from _array_records(table, str(options.image_key), groups)
@@ -136,7 +137,8 @@ def _images(
     rows = table.metadata.row_group(group)
     chunk, spans = rows.column(number), None
     if in_place and chunk.compression == "UNCOMPRESSED" and not chunk.has_dictionary_page:
-        start, is_optional = chunk.data_page_offset, table.schema.column(number).max_definition_level > 0
+        start = chunk.data_page_offset
+        is_optional = table.schema.column(number).max_definition_level > 0
         with contextlib.suppress(ValueError):  # another encoding, which pyarrow decodes or refuses
             values = binary_values(file.window(start, chunk.total_compressed_size), is_optional)
             spans = [Span(start + offset, size) for offset, size in values]

@@ -17,7 +17,8 @@ class LaidOutSource(RangeSource):
     """Its index may have a `layout` for each row."""
 
     def fetch(self, rows: np.ndarray) -> list[Buffer]:
-        items, layouts = super().fetch(rows), self.values("layout", rows)
+        items = super().fetch(rows)
+        layouts = self.values("layout", rows)
         for at in np.flatnonzero(_needs_converting(layouts)).tolist():
             items[at] = as_rgb(np.frombuffer(items[at], np.uint8)[None], int(layouts[at])).tobytes()
         return items

@@ -121,7 +121,8 @@ def own_records(
     """
     classes, *texts = lines.splitlines()
     yield Classes(parse_class_list(classes))
-    labels, spans = [None] * len(texts) if labels is None else labels.tolist(), functools.cache(blobs)
+    labels = [None] * len(texts) if labels is None else labels.tolist()
+    spans = functools.cache(blobs)
     for text, (image, shape), label in zip(texts, images, labels, strict=True):
         yield own_record(text, image, label, lambda name: next(spans(name)))._replace(shape=shape)
 
@@ -186,15 +187,25 @@ def image_field(path: str, options: OpenOptions, found: Collection[str], images:
     return usual[0]
 
 
-def declared_classes(features: str, label: str | None) -> Classes | None:
-    """Hugging Face's ClassLabel, alone or in any of its spellings of a list."""
-    with contextlib.suppress(LookupError, TypeError, ValueError):
-        match json.loads(features)["info"]["features"][label]:
+def declared_classes(features: str, column: str | None, part: str | None = None) -> Classes | None:
+    """Hugging Face's ClassLabel, alone or in any of its spellings of a list. `part` names one inside the column."""
+    with contextlib.suppress(LookupError, TypeError, ValueError, StopIteration):
+        feature = json.loads(features)["info"]["features"][column]
+        match feature if part is None else next(_values_called(part, feature)):
             case {"names": list(names)} if names:
                 return Classes(list(map(str, names)))
             case {"feature": {"names": list(names)}} | [{"names": list(names)}]:
                 return Classes(list(map(str, names)), are_sets=True)
     return None
+
+
+def _values_called(name: str, document: Any) -> Iterator[Any]:
+    """At any depth."""
+    if isinstance(document, dict) and name in document:
+        yield document[name]
+    elif isinstance(document, dict | list):
+        for inner in document.values() if isinstance(document, dict) else document:
+            yield from _values_called(name, inner)
 
 
 def is_like_label(name: str) -> bool:

@@ -53,10 +53,15 @@ class Scanned:
 
 def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Spool) -> Scanned:
     keys, extras = Spill(pa.large_binary()), Spill(pa.large_string())
-    labels, noted, names = [], array("q"), dict[int, str]()
+    labels = []
+    noted = array("q")
+    names = dict[int, str]()
     listed: Classes | None = None
     own, bands = OwnFields(), None
-    spool_shard, image_field, label_field, left_out = len(files), "", "", set[str]()
+    spool_shard = len(files)
+    image_field = ""
+    label_field = ""
+    left_out = set[str]()
     for number, given in enumerate(files):
         file, first = given.unpacked(spool), len(keys)
         for record in records(file, format, options):
@@ -64,7 +69,8 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
                 listed = longer_list(file.path, listed, record)
                 continue
             if isinstance(record, Fields):
-                image_field, label_field = image_field or record.image, label_field or record.label or ""
+                image_field = image_field or record.image
+                label_field = label_field or record.label or ""
                 left_out.update(record.left_out)
                 continue
             if isinstance(record.image, Span):

@@ -85,7 +85,8 @@ def rebased(path: str, labels: np.ndarray, classes: Classes, options: OpenOption
     known = labels[labels >= 0]
     least, most = (int(known.min()), int(known.max())) if len(known) else (0, -1)
     if options.label_base == 1 and (least or options.labels is None):  # else it is meant for the table
-        labels, most = meanings.counted_from_one(path, labels), most - 1
+        labels = meanings.counted_from_one(path, labels)
+        most = most - 1
         names = names if origin == Origin.UNKNOWN else names[1:]
     elif options.label_base is None and least > 0:
         is_past_names = bool(names) and most == len(names)

@@ -54,7 +54,9 @@ def features_in(file: DataFile, format: str) -> str:
 
 class ForeignSource(LaidOutSource):
     def __init__(self, path: str, format: str, paths: list[str], options: OpenOptions, warns: bool = True) -> None:
-        self.paths, self.options, self.spool = paths, scanning_options(options), Spool()
+        self.paths = paths
+        self.options = scanning_options(options)
+        self.spool = Spool()
         self.reached = paths
         found, files, seek_files = self._found(path, format)
         if len(found.index) == 0:
@@ -68,7 +70,8 @@ class ForeignSource(LaidOutSource):
             del self.notes["bands"]
         super().__init__(path, format, *self._labelled(path, found), files)
         self.seek_files = seek_files
-        self.fields, self.bands = parse_fields(list(found.fields)), Bands.from_notes(found.bands or {})
+        self.fields = parse_fields(list(found.fields))
+        self.bands = Bands.from_notes(found.bands or {})
         if warns:
             self._warn_of_gaps(found)
 
@@ -123,7 +126,8 @@ class ForeignSource(LaidOutSource):
         fields = (f", images in {image!r}" if image else "") + (f", labels in {label!r}" if label else "")
         lost = (f"the fields {listed(map(repr, left_out), 8)}",) if left_out else ()
         view = View(self, reading=Reading(counted(len(self.paths), f"{self.format} file") + fields, left_out=lost))
-        sizes, most = view.values("size"), most_bytes(self.options.max_pixels)
+        sizes = view.values("size")
+        most = most_bytes(self.options.max_pixels)
         problems = {
             row: problem
             for row in np.flatnonzero((sizes >= SNIFFED_FROM) & (view.values("layout") == 0)).tolist()
@@ -153,7 +157,8 @@ class ForeignSource(LaidOutSource):
         return self.paths[shard] if shard < len(self.paths) else self.path
 
     def _labelled(self, path: str, found: Scanned) -> tuple[pa.Table, list[str]]:
-        labels, classes = labels_in(found.index["label"], []), Classes(found.classes, found.origin)
+        labels = labels_in(found.index["label"], [])
+        classes = Classes(found.classes, found.origin)
         if found.is_own:
             classes = pack_classes(Path(self.paths[0])) or classes
         elif not classes.names and labels.has_classes:

@@ -159,7 +159,9 @@ def _are_floats(data: bytes) -> bool:
 
 def _check_raw(path: str, features: dict[str, Any], name: str) -> None:
     """Say why the bytes that are most like an image are not read, if they may be raw pixels."""
-    size, width, height = _size(features[name]), _stated(features, "width"), _stated(features, "height")
+    size = _size(features[name])
+    width = _stated(features, "width")
+    height = _stated(features, "height")
     if width and height and size > width * height and size % (width * height) == 0:
         cause = f"it has {size // (width * height)} bytes a pixel, so its values are floats, of 16 bits, or many bands"
     elif not (width and height) and size >= _LEAST_RAW:

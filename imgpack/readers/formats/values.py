@@ -32,7 +32,7 @@ def foreign_labels(
         return NoLabels.of(len(values))
     are_declared_sets = listed is not None and listed.are_sets
     if are_declared_sets or any(isinstance(value, list) and len(value) != 1 for value in values):
-        rows = [value if isinstance(value, list) else [] if value is None else [value] for value in values]
+        rows = list(map(_as_row, values))
         if all(isinstance(cell, str | int | float) for row in rows for cell in row):
             are_sets = meanings.are_class_sets(rows, "class" if are_declared_sets else label_type)
             if are_sets:
@@ -79,6 +79,12 @@ def _names(path: str, texts: list[str | None], is_settled: bool) -> Labels:
         meanings.warn_if_all_differ(path, len(texts), len(names), f"{_OTHER_FIELD}; --label-type name confirms them.")
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(names)}
     return _integers([numbers.get(text) for text in texts], names)
+
+
+def _as_row(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return [] if value is None else [value]
 
 
 def _is_integer(value: Any) -> bool:

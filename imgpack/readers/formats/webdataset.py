@@ -22,7 +22,9 @@ _GROUPS_AHEAD = 4  # that tell which members the samples of a streamed shard hav
 
 def _groups(members: Iterable[tar.Member]) -> list[Group]:
     """Members need not be neighbours, since `tar` does not sort. A name that comes again starts a new sample."""
-    groups, latest, files = [], dict[str, Group](), dict[str, tar.Member]()
+    groups = []
+    latest = dict[str, Group]()
+    files = dict[str, tar.Member]()
     for key, field, member in _keyed(members, files):
         if key not in latest or field in latest[key]:
             latest[key] = {}
@@ -33,8 +35,11 @@ def _groups(members: Iterable[tar.Member]) -> list[Group]:
 
 def _neighbouring_groups(members: Iterable[tar.Member]) -> Iterator[Group]:
     """The same, each as soon as the next one begins. Of earlier ones it keeps only the keys and the fields' names."""
-    group, group_key, files = Group(), "", dict[str, tar.Member]()
-    finished, kinds = dict[str, frozenset[str]](), dict[frozenset[str], frozenset[str]]()
+    group = Group()
+    group_key = ""
+    files = dict[str, tar.Member]()
+    finished = dict[str, frozenset[str]]()
+    kinds = dict[frozenset[str], frozenset[str]]()
     for key, field, member in _keyed(members, files):
         if group and (key != group_key or field in group):
             finished[group_key] = kinds.setdefault(frozenset(group), frozenset(group))
@@ -123,13 +128,15 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         raise NotStreamable(f"its first members ({', '.join(groups[0])}) have no image beside them")
     if groups and (not found or (wanted and wanted not in found)):
         records.image_field(file.path, options, {field for group in groups for field in group}, [])
-    label, others = None, {name.lower() for name in options.field_places}
+    label = None
+    others = {name.lower() for name in options.field_places}
     searched: set[tuple[str, ...]] = set()  # the kinds of samples in which no label was found
     for group in itertools.chain(groups, later):
         images = [field for field in group if field == wanted] if wanted else _images(group)
         if not images and not (group.keys() & found or _images(group)):
             continue  # a stray file, such as a README
-        values, stem = _values(file, group, options.label_key), next(iter(group.values())).name.partition(".")[0]
+        values = _values(file, group, options.label_key)
+        stem = next(iter(group.values())).name.partition(".")[0]
         is_own = (
             options.label_key is None and stem.isdigit() and values.get("position") == int(stem) and "key" in values
         )
@@ -140,7 +147,8 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         member = group[images[0]] if images else next(iter(group.values()))._replace(size=0)
         span = Span(member.offset, member.size)
         if is_own:
-            native, meta = int(values.get("cls", "")) if "cls" in group else None, group["json"]
+            native = int(values.get("cls", "")) if "cls" in group else None
+            meta = group["json"]
             blobs = {field.partition(".")[0]: Span(each.offset, each.size) for field, each in group.items()}
             yield records.own_record(file.read(meta.offset, meta.size), span, native, blobs.__getitem__, may_lack=True)
             continue

@@ -130,7 +130,9 @@ class Labelling:
         return ClassLabels(numbers, old.classes)
 
     def _with_rejections(self, part: View, without_row: list[str], choice: RowChoice, stray: list[Rejection]) -> View:
-        file, rejected, skipped = self._paired.file, [*part.rejected, *stray], part.skipped
+        file = self._paired.file
+        rejected = [*part.rejected, *stray]
+        skipped = part.skipped
         if len(self._paired.table.columns) == 1:  # a list of paths is there to choose
             skipped = skipped + Counter({f"images that {file} does not list": len(without_row)})
         else:
@@ -162,7 +164,8 @@ class Labelling:
             warn(f"{self._paired.table.path}: {cause}. {remedy}")
 
     def _warn_if_folders_differ(self, listing: Listing) -> None:
-        table, folders = self._paired.table, listing.filled_folders()
+        table = self._paired.table
+        folders = listing.filled_folders()
         if not is_sure(table, self.label_names, folders) and seems_labelled(listing):
             cause = f"the labels come from {quoted(self.label_names)}, not from the folders ({listed(folders, 3)})"
             warn(f"{table.path}: {cause}. Give --label-column NAME to confirm it, or '' to use the folders.")

@@ -88,7 +88,8 @@ class OneColumn:
 
     def _numbers(self, table: LabelTable) -> list[Number | None] | None:
         """None if the column holds names."""
-        values, label_type = table.columns[self.name].values, self.options.label_type
+        values = table.columns[self.name].values
+        label_type = self.options.label_type
         are_known = label_type != "number" and all(is_blank(value) or _text(value) in self.known for value in values)
         if label_type == "name" or are_known or table.classes:
             return None
@@ -120,7 +121,8 @@ class OneColumn:
             warn(f"{path}: {gaps[0]!r} becomes a class. If it means no label, {way}; --label-type name confirms it.")
 
     def _from_numbers(self, table: LabelTable, numbers: list[Any]) -> Labels:
-        (values, codes), label_type = table.columns[self.name], self.options.label_type
+        (values, codes) = table.columns[self.name]
+        label_type = self.options.label_type
         # pandas writes class 3 as 3.0 once a cell is empty; under any other heading, 3.0 is a measurement.
         is_class_column = label_type == "class" or plain(self.name) in CLASS_NAMES
         are_classes = _are_whole(numbers) and (is_class_column or all(isinstance(x, int) for x in numbers))

@@ -186,7 +186,8 @@ def read_classes(given: PathLike | Sequence[str], encoding: str | None) -> Class
 
 def _from_dict(given: Mapping[Any, Any]) -> ClassNames:
     """Names by number, or numbers by name, as in torchvision's `class_to_idx`. Of any other dict, the keys."""
-    keys, values = list(map(str, given.keys())), list(map(str, given.values()))
+    keys = list(map(str, given.keys()))
+    values = list(map(str, given.values()))
     for texts, names in ((values, keys), (keys, values)):
         numbers = [int(text) for text in texts if is_number(text)]
         rising = sorted(set(numbers))

@@ -37,8 +37,9 @@ def label_columns(table: LabelTable, others: list[str], options: OpenOptions, ow
     if options.no_labels or options.label_column == "":
         return []
     if wanted := options.label_column:
-        names = wanted if not isinstance(wanted, str) else [wanted] if wanted in others else wanted.split(",")
-        return [table.named(str(name)) for name in names]
+        if isinstance(wanted, str):
+            wanted = [wanted] if wanted in others else wanted.split(",")  # a column's own name may hold a comma
+        return [table.named(str(name)) for name in wanted]
     named = [name for name in others if plain(name) in _LABEL_NAMES]
     candidates = named or [name for name in others if plain(name) not in CAPTION_NAMES]
     if own is not None and candidates and not is_sure(table, candidates, own):

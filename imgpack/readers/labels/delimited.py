@@ -97,7 +97,8 @@ class _Codes(dict[str, int]):
 
 def _gathered(path: str, rows: Rows, width: int) -> tuple[list[Column], np.ndarray]:
     """A few rows at a time, since as Python's objects a wide table takes many times its size."""
-    codes, lines = [_Codes() for _ in range(width)], list[int]()
+    codes = [_Codes() for _ in range(width)]
+    lines = list[int]()
     pieces: list[list[np.ndarray]] = [[] for _ in range(width)]
     while some := list(itertools.islice(rows, _ROWS_AT_ONCE)):
         for line, cells in some:

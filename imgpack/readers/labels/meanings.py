@@ -75,7 +75,8 @@ def _bare(name: str) -> str:
 
 
 def warn_if_confusable(path: str, names: Sequence[str], may_be_several: bool = True) -> None:
-    known, first_spelling = set(names), {_bare(name): name for name in reversed(names)}
+    known = set(names)
+    first_spelling = {_bare(name): name for name in reversed(names)}
     for name in names:
         parts = re.split(r"[ ,;|]+", name)
         if (twin := first_spelling[_bare(name)]) != name:

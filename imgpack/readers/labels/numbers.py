@@ -37,7 +37,8 @@ def filled(column: Column, blank: object) -> Column:
 def _number(cell: Any, decimal: str, is_grouped: bool) -> Number | None:
     if not isinstance(cell, str):
         return cell + 0 if isinstance(cell, int | float) else None
-    cell, grouping = cell.strip().replace("\N{MINUS SIGN}", "-"), "." if decimal == "," else ","
+    cell = cell.strip().replace("\N{MINUS SIGN}", "-")
+    grouping = "." if decimal == "," else ","
     if is_grouped and re.fullmatch(_GROUPED % (re.escape(grouping), re.escape(decimal)), cell):
         cell = cell.replace(grouping, "")
     if decimal == "," and _WITH_COMMA.fullmatch(cell):

@@ -159,7 +159,8 @@ def _end_to_end(path: str, tables: list[LabelTable]) -> LabelTable:
 
 
 def _paired(table: LabelTable, ids: str, matcher: Matcher, images: list[tuple[str, str]]) -> Paired:
-    column, file = table.columns[ids], os.path.basename(table.path)
+    column = table.columns[ids]
+    file = os.path.basename(table.path)
     matches = matcher.find_all(column.values, os.path.dirname(os.path.abspath(table.path)))
     rows: dict[str, dict[str, list[int]]] = {}
     taken, stray = list[int](), []

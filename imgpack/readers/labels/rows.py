@@ -44,7 +44,8 @@ def further_rows(paired: Paired, part: str, choice: RowChoice, extras: dict[str,
             columns |= dict.fromkeys(differing)
     if not lossy:
         return ()
-    count, names = sum(len(rows) - 1 for rows in lossy), quoted(list(columns))
+    count = sum(len(rows) - 1 for rows in lossy)
+    names = quoted(list(columns))
     cause = f"rows for one image differ in {names}, such as lines {paired.lines(lossy[0])}"
     remedy = f"Only its first is kept, which leaves out {counted(count, 'row')}."
     warn(f"{paired.table.path}: {cause}. {remedy} Merge them, or give the table as --annotations or --captions.")

@@ -63,7 +63,8 @@ def _points(points: np.ndarray) -> dict[str, list[float]]:
 
 def with_objects(view: View, objects: list[list[Drawn]]) -> View:
     """Checked as those of a file are. An array with a number for each object of every sample joins the objects."""
-    counts, store = np.array(list(map(len, objects))), view.fields
+    counts = np.array(list(map(len, objects)))
+    store = view.fields
     for array in array_fields(store.fields):
         if _is_by_object(view, array, counts):
             for own, content in zip(objects, store.contents_of(array, view.rows()), strict=True):

@@ -145,7 +145,8 @@ def _channels_last(values: np.ndarray, is_tensor: bool) -> np.ndarray:
     if values.ndim == 2 and values.size:
         return values[..., None]
     if values.ndim == 3 and values.size:
-        may_be_first, may_be_last = values.shape[0] in _CHANNELS, values.shape[2] in _CHANNELS
+        may_be_first = values.shape[0] in _CHANNELS
+        may_be_last = values.shape[2] in _CHANNELS
         if may_be_first and (is_tensor or not may_be_last):
             return values.transpose(1, 2, 0)
         if may_be_last:

@@ -208,7 +208,8 @@ class _Gathered:
             found = default_keys.keys_of_paths(list(self._paths.values()), marks[with_paths], packs)
             for row, key in zip(with_paths, found, strict=True):
                 keys[row] = key
-        rows, first = np.flatnonzero([key is None for key in keys]), 0
+        rows = np.flatnonzero([key is None for key in keys])
+        first = 0
         if len(rows) and packs:
             first = default_keys.first_number(places[rows], marks[rows], packs, PATH)
         for row in rows.tolist():
@@ -221,7 +222,8 @@ class _Gathered:
             return
         firsts = first_uses(keys)
         if len(again := np.flatnonzero(firsts != np.arange(len(keys)))):
-            first, second = rows[firsts[again[0]]], rows[again[0]]
+            first = rows[firsts[again[0]]]
+            second = rows[again[0]]
             cause = (
                 f"{_item_name(self._places[second], self._keys[second])}: item {self._places[first]} has that key too"
             )

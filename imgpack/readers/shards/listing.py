@@ -1,7 +1,6 @@
 """Names the shards at a URL, with no request for each of them."""
 
 import contextlib
-import fnmatch
 import functools
 import os
 import re
@@ -15,7 +14,7 @@ from imgpack.options import OpenOptions
 from imgpack.readers import pack
 from imgpack.readers.folders.names import is_hidden, suffix
 from imgpack.readers.folders.patterns import WILDCARD
-from imgpack.readers.formats.find import in_natural_order, spelled_out, whole_series
+from imgpack.readers.formats.find import in_natural_order, matching, spelled_out, whole_series
 from imgpack.readers.formats.listed import listed_files
 from imgpack.readers.formats.registry import DATA_NAME, sidecars_of
 from imgpack.readers.formats.sidecars import sidecar_names
@@ -71,7 +70,7 @@ def find_shards(store: Store) -> Shards:
     read = functools.partial(_read_if_there, store)
     listing: list[str] = []
     if pattern:
-        names = _matching(folder, pattern)
+        names = _shards_of_pattern(folder, pattern)
     elif (info := store.find("")) is None:
         if not (names := list(listed_files("", read))):  # a web server may list no folders
             raise ImgpackError(f"{store.url}: no such file or folder. Check the URL.")
@@ -109,11 +108,14 @@ def _read_if_there(folder: Store, name: str) -> bytes | None:
     return None
 
 
-def _matching(folder: Store, pattern: str) -> list[str]:
+def _shards_of_pattern(folder: Store, pattern: str) -> list[str]:
     if not WILDCARD.search(pattern):
         return list(spelled_out(pattern))
-    listing = [] if folder.find("") is None else folder.names() if "/" in pattern else list(folder.list_folder())
-    by_part = (fnmatch.filter(listing, one) for one in spelled_out(pattern))
-    return [
-        name for found in by_part for name in shards_among([x for x in found if x.count("/") == pattern.count("/")])
-    ]
+    if folder.find("") is None:
+        return []
+    listing = folder.names() if "/" in pattern else list(folder.list_folder())
+    by_choice = {one: shards_among(matching(listing, one)) for one in spelled_out(pattern)}
+    unmatched = [one for one, names in by_choice.items() if not names]
+    if unmatched and len(unmatched) < len(by_choice):
+        raise ImgpackError(f"{folder.where(unmatched[0])}: no shard has such a name. Check the URL.")
+    return [name for one in spelled_out(pattern) for name in by_choice[one]]

@@ -140,7 +140,8 @@ class Meaning:
     def _labels(self, items: Sequence[Item]) -> Labels:
         if self._options.no_labels:
             return NoLabels.of(len(items))
-        known, keys = self._description, (item.key for item in items)
+        known = self._description
+        keys = (item.key for item in items)
         labels, classes, unlabelled = settled_labels(
             self._path,
             keys,
@@ -160,7 +161,9 @@ class Meaning:
         return named_labels(self._path, labels, classes, self._options)
 
     def _settled_label_type(self) -> str | None:
-        given, known, values = self._options.label_type, self._description, self._values(self._first)
+        given = self._options.label_type
+        known = self._description
+        values = self._values(self._first)
         if given in ("name", "number") or self._options.no_labels:
             return given
         with held_warnings() as doubts:
@@ -182,7 +185,8 @@ class Meaning:
 
     def _check_classes_are_known(self, view: View) -> None:
         """A class's number must not depend on which other classes a window happens to have."""
-        objects, labels = view.fields.objects, view.labels
+        objects = view.fields.objects
+        labels = view.labels
         if objects:
             is_known = bool(self._description.is_own or objects.category_ids or objects.classes == [ONE_CLASS])
             needs_list = not is_known

@@ -69,7 +69,8 @@ def _check_options(sources: list[PathLike | Dataset], options: OpenOptions) -> N
 
 
 def _warn_of_idle_options(stream: Stream, sources: list[Any], options: OpenOptions) -> None:
-    view, paths = stream.specimen.view(), [os.fspath(x) for x in sources if not isinstance(x, Dataset)]
+    view = stream.specimen.view()
+    paths = [os.fspath(x) for x in sources if not isinstance(x, Dataset)]
     uses = {
         tuple(vars(options)): (bool(paths), "paths and URLs, not for a stream that is open already"),
         ("id_column", "decimal"): (False, "tables"),
@@ -133,10 +134,12 @@ def _pieces(stores: list[Store], options: OpenOptions) -> Pieces:
 
 def _counted(shards: Shards, options: OpenOptions) -> Pieces:
     """Another tool's shards, by their index if they have one."""
-    index, urls = ShardIndex(options), list(map(shards.folder.where, shards.names))
+    index = ShardIndex(options)
+    urls = list(map(shards.folder.where, shards.names))
     counts, by_range = index.counts(urls) or (None, False)
     if counts is None and (seals := seals_of(shards, index)):
-        counts, by_range = [seal.count for seal in seals], all(seal.is_by_range for seal in seals)
+        counts = [seal.count for seal in seals]
+        by_range = all(seal.is_by_range for seal in seals)
     format = format_by_name(shards.names[0]) or _format_by_content(shards, options)
     if counts and by_range:
         return IndexedPieces(shards, format, options, counts)

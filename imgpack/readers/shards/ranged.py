@@ -38,7 +38,9 @@ class RangedCursor(Cursor):
             return [Lost(key_by_row(self._path, row), error) for row in rows]
         self.description = piece.description
         view = piece.view.subset(np.array(rows))
-        source, store, own_rows = view.source, view.fields, view.rows()
+        source = view.source
+        store = view.fields
+        own_rows = view.rows()
         images = around_damage(source.encoded, own_rows)
         seek_records = source.seek_records(own_rows)
         blobs = {name: around_damage(each.encoded, own_rows) for name, each in piece.blobs.items()}

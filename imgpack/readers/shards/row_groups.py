@@ -75,15 +75,18 @@ class RowGroupPieces(Pieces):
             self.piece_bytes = max(self.piece_bytes, int(2 * page_bytes))  # as it is stored, and decoded
             if size >= _FOOTERS_IN_A_PIECE * footer_size or number + 1 == metadata.num_row_groups:
                 yield _Groups(shard, first_row, first_group, number + 1, count)
-                first_row, first_group = first_row + count, number + 1
+                first_row = first_row + count
+                first_group = number + 1
                 count = size = 0
 
     def _scanning(self, piece: _Groups, row: int) -> Scanning:
-        info, known = self.info(piece.shard), self._infos[piece.shard]
+        info = self.info(piece.shard)
+        known = self._infos[piece.shard]
         if (info.size, info.etag) != (known.size, known.etag):
             raise LostFileError(f"{self.url(piece.shard)}: it has changed since it was opened. Open it again.")
         metadata = self._parsed(piece.shard, self._footers.get(piece.shard) or self._footer(piece.shard, info))
-        groups, first_row = range(piece.first_group, piece.stop_group), 0
+        groups = range(piece.first_group, piece.stop_group)
+        first_row = 0
         while first_row + metadata.row_group(groups[0]).num_rows <= row:
             first_row += metadata.row_group(groups[0]).num_rows
             groups = groups[1:]

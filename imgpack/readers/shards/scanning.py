@@ -117,7 +117,8 @@ class ScanningCursor(Cursor):
 
     def _item(self, records: tuple[Record, ...]) -> Item | Lost:
         record, *others = records
-        key, meta = self._key(record, self._row - 1), record.meta
+        key = self._key(record, self._row - 1)
+        meta = record.meta
         sizes = [each.image.size for each in records if isinstance(each.image, Span)]
         if max(sizes, default=0) > most_bytes(self._options.max_pixels):
             return Lost(key, DamagedError(f"{key}: it has {max(sizes):,} bytes, which is too many. Raise max_pixels."))

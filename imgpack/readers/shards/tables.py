@@ -28,14 +28,17 @@ def chosen_table(seal: Seal, table: pa.Table, options: OpenOptions) -> ShardTabl
     prefix = field_column(str(seal.pictures.index(image)), "")
     columns = {name.removeprefix(prefix): table[name] for name in table.column_names if name.startswith(prefix)}
     labels = json.loads(f"[{','.join(table['label'].to_pylist())}]")
-    label, extras = _label_field(seal, options), table["extras"]
-    class_names, classes = table["class_name"].to_pylist(), seal.classes
+    label = _label_field(seal, options)
+    extras = table["extras"]
+    class_names = table["class_name"].to_pylist()
+    classes = seal.classes
     if label != seal.label_field:
         values = [json.loads(text or "{}") for text in extras.to_pylist()]
         for own, stored in zip(values, labels, strict=True):
             own |= {seal.label_field: stored} if seal.label_field and stored is not None else {}
         labels = [own.pop(label, None) for own in values]
-        extras, class_names = extras_column(values), [None] * len(values)
+        extras = extras_column(values)
+        class_names = [None] * len(values)
         classes = records.declared_classes(seal.features, label)
     left_out = {*seal.left_out, *seal.pictures} - {image, *options.field_places}
     return ShardTable(pa.table({**columns, "extras": extras}), image, label, labels, class_names, classes, left_out)

@@ -42,7 +42,9 @@ class BlockFile(ForwardFile):
         """Only the `wanted` bytes are fetched in blocks, and ahead."""
         super().__init__(store.where(name))
         self.ahead = 0  # blocks
-        self._store, self._name, self._info = store, name, info
+        self._store = store
+        self._name = name
+        self._info = info
         self._wanted = wanted
         self._cache = cache
         self._coming: dict[int, Future[bytes]] = {}
@@ -56,7 +58,8 @@ class BlockFile(ForwardFile):
             return self._latest[start : start + size]
         if size == 0 or offset not in self._wanted or offset + size > self._wanted.stop:
             return self._fetch(offset, offset + size)
-        first, last = self._block_at(offset), self._block_at(offset + size - 1)
+        first = self._block_at(offset)
+        last = self._block_at(offset + size - 1)
         self._ask_for(first, last)
         parts = []
         for block in range(first, last + 1):

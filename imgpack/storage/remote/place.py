@@ -28,7 +28,9 @@ _GAP = 64 << 10  # unwanted bytes that cost less than another request
 def _requests(numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A row for each request: a file's number, a start and a stop. Also where each range is in the answers, joined."""
     order = np.lexsort((offsets, numbers))
-    numbers, starts, stops = numbers[order], offsets[order], (offsets + sizes)[order]
+    numbers = numbers[order]
+    starts = offsets[order]
+    stops = (offsets + sizes)[order]
     is_first = np.ones(len(order), bool)
     is_first[1:] = (numbers[1:] != numbers[:-1]) | (starts[1:] > stops[:-1] + _GAP)
     pieces = (stops - starts[is_first][is_first.cumsum() - 1] - 1) // PIECE  # a long run is asked for in pieces

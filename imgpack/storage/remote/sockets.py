@@ -20,7 +20,8 @@ _RENEWAL = 300  # seconds; well inside the time by which temporary credentials a
 
 class _Status(OSError):
     def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
-        self.status, self.headers = response.status, response.headers
+        self.status = response.status
+        self.headers = response.headers
 
 
 class Sockets:

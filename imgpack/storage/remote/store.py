@@ -50,7 +50,8 @@ class Store:
     """Files are named by their path under the URL, with "/" between the parts. The name "" is the URL itself."""
 
     def __init__(self, url: str, options: dict[str, Any] | None = None) -> None:
-        self._address, self._options = url, dict(options or {})
+        self._address = url
+        self._options = dict(options or {})
         protocol = url.partition("://")[0]
         self.is_http = protocol in HTTP
         self._retries = self._options.pop("retries", RETRIES)

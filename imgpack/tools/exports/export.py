@@ -124,7 +124,8 @@ class Export(abc.ABC):
             is_usual = kind in _USUAL_KINDS and not image.mode.startswith("I")
         if is_usual and (orientation == UPRIGHT or (kind == "jpg" and self.readers_turn_jpegs)):
             return data
-        image, out = decode_image(data, max_pixels), io.BytesIO()
+        image = decode_image(data, max_pixels)
+        out = io.BytesIO()
         image.info.clear()  # EXIF would turn it again
         if kind == "jpg" and max(image.size) <= _MOST_SIDE_OF_JPEG:
             image.save(out, "JPEG", quality=_QUALITY, subsampling="4:4:4")
