@@ -32,7 +32,7 @@ def _kinds(transform: Any) -> set[str]:
 
 
 def _steps(transform: Any) -> Iterator[Any]:
-    """All that may get a sample's fields, however they are nested."""
+    """Yields every step that may receive a sample's fields, however deeply it is nested."""
     if "BasicTransform" in _kinds(transform):
         yield transform
     elif "SelectiveChannelTransform" not in _kinds(transform):
@@ -47,7 +47,7 @@ def _moves_fields(step: Any) -> bool:
 class AlbumentationsCall:
     """A transform, and the keys by which it takes one dataset's chosen fields.
 
-    Each box and keypoint carries its object's row in a further column, which tells the objects that are left.
+    Each box and keypoint carries its object's row in a further column, which shows which objects the transform kept.
     """
 
     def __init__(self, transform: Any, store: FieldStore, parts: list[str], path: str) -> None:
@@ -94,12 +94,12 @@ class AlbumentationsCall:
         return image, fields
 
     def _seed(self, index: int) -> None:
-        """The transform has generators of its own, of which every worker gets the same copy in every epoch."""
+        """Reseeds the transform. Otherwise every worker would get the same copy of its generators in every epoch."""
         torch = require("torch", "torch", "to_torch")
         seed = self._compose.seed
         if seed is not None and not torch.utils.data.get_worker_info():
             return
-        # Ranks are often seeded alike, so the sample has a say too.
+        # Ranks often have the same torch seed, so the sample's index goes into the key too.
         key = hashing.derive(int(torch.randint(2**62, (), device="cpu")), index, seed or 0)
         self._compose.set_random_state(np.random.default_rng(key), random.Random(key))
 
@@ -199,7 +199,7 @@ class AlbumentationsCall:
         return left
 
     def _point_inputs(self, keypoints: np.ndarray, size: tuple[int, ...]) -> dict[str, Any]:
-        """Those that are marked, in one list. Their angle, scale and z are 0."""
+        """The labelled keypoints of all objects, in one list. Their angle, scale and z are 0."""
         assert self._point_params
         form = self._point_params.format
         objects, places = np.nonzero(keypoints[..., 2] > 0)

@@ -16,7 +16,7 @@ def key_texts(keys: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
 
 
 def sides_of(view: View, rows: np.ndarray) -> dict[str, pa.Array]:
-    """Null for a picture that cannot be read, or that would have to be fetched."""
+    """The width and height columns. They are null for a picture that cannot be read, or would have to be fetched."""
     sizes = np.zeros((len(rows), 2), np.int64)
     if len(rows) and (view.source.column("width") is not None or not view.source.is_remote):
         sizes = picture_sizes(view.source, rows, view.max_pixels, unreadable=0)

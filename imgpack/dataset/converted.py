@@ -82,7 +82,7 @@ class ConvertedMasks(ConvertedBlobs):
         return np.full(len(rows), is_large) | self.before.source.in_parts(self.before.rows(rows))
 
     def new_raster(self, row: int, opener: Opener, max_pixels: int) -> Raster:
-        """Of its numbers, whatever the opener."""
+        """A raster of the mask's converted values. The opener is not used."""
         file = self.before.source.file(int(self.before.rows(np.array([row]))[0]))
         if raster := self._by_parts(file):
             return raster

@@ -16,7 +16,7 @@ _TASK = 256  # pictures
 
 
 def frames_of(source: Source, rows: np.ndarray, max_pixels: int) -> list[Frame | str]:
-    """For a picture that cannot be read, the reason."""
+    """Each picture's frame; or for a picture that cannot be read, the reason."""
 
     def of_one(row: int) -> Frame | str:
         try:

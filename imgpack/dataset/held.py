@@ -47,7 +47,7 @@ class HeldSource(Source):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Held:
-    """Taking and joining them copies no image, and a pickle holds only its own samples."""
+    """Samples in memory. `take` and `joined` copy no image, and a pickle holds only its own samples."""
 
     path: str
     numbers: np.ndarray  # in the stream
@@ -74,7 +74,7 @@ class Held:
 
     @classmethod
     def joined(cls, parts: Sequence["Held"]) -> "Held":
-        """They have the same fields and classes."""
+        """All parts must have the same fields and classes."""
         first = parts[0]
         if len(parts) == 1:
             return first
@@ -106,7 +106,7 @@ class Held:
             blobs[places] = None
 
     def stand_ins(self, numbers: Sequence[int], keys: Sequence[str], errors: Sequence[DamagedError]) -> "Held":
-        """For samples that could not be read. They keep their places, with the first sample's label and fields."""
+        """Placeholders for samples that could not be read. They have the first sample's label and fields."""
         copies = self.take(np.zeros(len(numbers), np.int64))
         index = copies.index.set_column(0, "key", key_column(keys))
         blobs = copies.blobs | {IMAGE: _objects(errors)}
@@ -114,7 +114,7 @@ class Held:
 
     @functools.cached_property
     def sound(self) -> np.ndarray:
-        """The places of those whose images were read."""
+        """The places of the samples whose images could be read."""
         return np.flatnonzero([not isinstance(blob, DamagedError) for blob in self.blobs[IMAGE]])
 
     def view(self) -> View:

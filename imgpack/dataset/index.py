@@ -32,7 +32,7 @@ NUMBER_COLUMNS = {
 }
 # Only an index with shrunk samples has these: the upright size before the first shrinking, or 0 if there was none.
 ORIGINAL_SIZE = ("original_width", "original_height")
-FIELDS_CRC = "fields_crc"  # a pack with fields has this too: the checksum of all a sample's, as its source had them
+FIELDS_CRC = "fields_crc"  # a pack with fields has this too: the checksum of a sample's fields in its source
 VALUE = "value"  # the one column of a field that is no blob
 BLOB_COLUMNS = ("size", "shard", "offset", "crc")
 PICTURE_COLUMNS = (*BLOB_COLUMNS, *Facts._fields, "seek_offset", "seek_size", "seek_crc")
@@ -43,7 +43,7 @@ def field_column(field: str, column: str = VALUE) -> str:
 
 
 def field_columns(fields: Sequence[Field]) -> list[str]:
-    """Those that a pack's index has for these fields."""
+    """The names of the columns that a pack's index has for these fields."""
     names = [FIELDS_CRC] if fields else []
     for field in fields:
         own: Sequence[str] = [VALUE]
@@ -60,13 +60,13 @@ def column_type(name: str) -> type:
 
 
 def original_size_columns(table: pa.Table) -> dict[str, pa.ChunkedArray]:
-    """The table's, if any of its samples was shrunk."""
+    """The table's original-size columns, or none if no sample was shrunk."""
     columns = {name: table[name] for name in ORIGINAL_SIZE if name in table.column_names}
     return columns if any(numbers_of(column).any() for column in columns.values()) else {}
 
 
 def concatenated(tables: Iterable[pa.Table]) -> pa.Table:
-    """Parts of one index, of which only some may have shrunk samples."""
+    """Joins parts of one index. Parts that lack the original-size columns get zeros there."""
     parts = list(tables)
     for name in ORIGINAL_SIZE:
         if any(name in part.column_names for part in parts):
@@ -97,7 +97,7 @@ def key_text(key: str) -> str:
 
 
 def first_uses(keys: pa.Array) -> np.ndarray:
-    """For each row, the first row that has its key. Those who need distinct keys rename the others."""
+    """For each row, the first row that has its key. Callers that need distinct keys rename the later rows."""
     numbers = keys.dictionary_encode().indices.to_numpy()
     return np.unique(numbers, return_index=True)[1][numbers]
 
@@ -169,7 +169,10 @@ def key_column(keys: Iterable[str]) -> pa.Array:
 
 
 def as_columns(noted: array, names: Sequence[str]) -> dict[str, np.ndarray]:
-    """From int64s noted row by row. Seek records lie end to end, so their sizes give their offsets."""
+    """Splits int64s that were stored row by row into columns.
+
+    Seek records lie end to end, so their sizes give their offsets.
+    """
     columns = dict(zip(names, np.frombuffer(noted, np.int64).reshape(-1, len(names)).T, strict=True))
     if "seek_size" in columns:
         columns["seek_offset"] = columns["seek_size"].cumsum() - columns["seek_size"]

@@ -1,4 +1,4 @@
-"""What an item of `to_torch` says of its picture beside its fields, so that predictions can be taken back to it."""
+"""The metadata that a `to_torch` item has beside its fields, for mapping predictions back to the original picture."""
 
 import copy
 import functools
@@ -46,7 +46,7 @@ class ItemDict(dict[str, Any]):
         return ItemDict(*copy.deepcopy((dict(self), self._metadata), memo))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """A file gets the fields alone, in a class that `torch.load` takes."""
+        """Only the fields are pickled, as an OrderedDict, which `torch.load` accepts."""
         return OrderedDict, (), None, None, iter(self.items())
 
 
@@ -55,7 +55,7 @@ ForkingPickler.register(ItemDict, lambda item: (ItemDict, (dict(item), item._met
 
 @functools.cache
 def _extend_default_collation() -> None:
-    """It would make a batch from a copy of the first item, with that item's metadata."""
+    """Without this, torch would build the batch from a copy of the first item, with that item's metadata."""
     collation = require("torch.utils.data._utils.collate", "torch", "to_torch")
 
     def collate(items: Sequence[ItemDict], **options: Any) -> Any:
@@ -65,7 +65,7 @@ def _extend_default_collation() -> None:
 
 
 def as_tensors(metadata: Any) -> Any:
-    """From an array, or a list with one for each view. An id stays as it is."""
+    """Converts an array, or a list with an array for each view. An image id stays as it is."""
     if isinstance(metadata, list):
         return list(map(as_tensors, metadata))
     return require("torch", "torch", "to_torch").from_numpy(metadata) if isinstance(metadata, np.ndarray) else metadata
@@ -74,7 +74,7 @@ def as_tensors(metadata: Any) -> Any:
 def split_choice(
     chosen: Sequence[str] | None, parts: Collection[str], known: Collection[str]
 ) -> tuple[list[str] | None, list[str]]:
-    """`to_torch`'s `fields`, as the dataset's own parts and the metadata. A part keeps a name that both have."""
+    """Splits `to_torch`'s `fields` into the dataset's own parts and metadata. If both have a name, the part wins."""
     if chosen is None:
         return None, []
     names = [chosen] if isinstance(chosen, str) else list(chosen)
@@ -85,6 +85,6 @@ def split_choice(
 
 
 def image_ids(view: View, indices: np.ndarray) -> list[Any]:
-    """The source's own, or the sample's index if it has none."""
+    """Each sample's `image_id` from its extras, or its index if it has none."""
     given = (extras.get("image_id") for extras in view.extras(indices))
     return [index if own is None else own for own, index in zip(given, indices.tolist(), strict=True)]

@@ -23,7 +23,7 @@ from imgpack.storage.parts import FileParts
 
 T = TypeVar("T")
 
-# Those that do not depend on where a sample is stored. A join has the ones that all its parts have.
+# The columns that do not depend on where a sample is stored. A join has the ones that all its parts have.
 _SHARED_COLUMNS = ("size", "crc", *Facts._fields, "seek_size", "source_size", "source_crc")
 _PARTS_AT_ONCE = 16  # remote ones, whose reads mostly wait
 
@@ -142,7 +142,7 @@ class JoinedSource(Source):
 
     @property
     def _frames_raw_pixels(self) -> bool:
-        """Without facts to say so, raw pixels can only be told from their framing."""
+        """Whether raw pixels are wrapped as PNG files. Without a decoder column, nothing else would identify them."""
         return self.column("decoder") is None
 
     def _new_seek_reader(self) -> RowReader | None:
@@ -233,7 +233,7 @@ def _blob_view(part: View, name: str) -> View:
 
 
 def _shared_objects(own: list[Objects], classes: list[str], parts: list[View]) -> Objects:
-    """They have the same numbers, but one may have floats where another has integers."""
+    """The parts' objects have the same numeric attributes, but one part may have floats where another has integers."""
     where = " + ".join(part.path for part in parts)
     floats = sorted({name for objects in own for name in objects.floats})
     mixed = {name for objects in own for name in objects.integers if name in floats}

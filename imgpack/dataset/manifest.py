@@ -15,10 +15,10 @@ from imgpack.storage import STAGING, is_relative_name
 
 MANIFEST = "imgpack.json"
 REJECTED = "rejected.csv"
-REPLACING = f"{STAGING}/replacing.json"  # there while finished packs take their places, so that none opens early
+REPLACING = f"{STAGING}/replacing.json"  # exists while finished packs are moved into place, so none opens early
 SPLIT_NAMES = ("train", "val", "test")
 DROPPED = "dropped"  # among a manifest's options: the keys that an edit removed, which an append leaves out
-DROPPED_FILE = "dropped.json"  # has them too, for when the manifest is lost
+DROPPED_FILE = "dropped.json"  # lists those keys too, in case the manifest is lost
 WHOLE = ""  # the name of the only part of a source that has no splits
 INDEX_NAME, SEEK_NAME = "index-{:05d}.arrow", "shard-{:05d}.seek"
 ADDED_NAME = "added-{:05d}"  # and an ending. Each edit takes new numbers, so that no file changes under a reader
@@ -69,7 +69,7 @@ class Manifest:
 
     @property
     def offered_fields(self) -> list[Field]:
-        """Those that its samples have. An added field counts once every sample has it."""
+        """The fields that the pack's samples have. An added field counts once every sample has it."""
         whole = {each.name: each.field for each in self.added if each.field and each.count == self.count}
         replaced = {each.name for each in self.added}
         return [*(field for field in self.fields if field.name not in replaced), *whole.values()]

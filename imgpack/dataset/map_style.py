@@ -59,7 +59,7 @@ class MapDataset:
         return list(map(self._item, self.dataset.read(indices), indices))
 
     def freeze_in_a_worker(self) -> None:
-        """Its first collection would copy every object of its parent."""
+        """A forked worker's first garbage collection would touch, and so copy, every object of its parent."""
         if self._pid != os.getpid():
             self._pid = os.getpid()
             gc.freeze()
@@ -98,14 +98,14 @@ class MapDataset:
         return self.item(done[0], done[1].pop("label", None), done[1]) if self._names else done
 
     def _picture(self, sample: Sample) -> tuple[Any, tuple[int, int]]:
-        """And its width and height. No PIL image holds native pixels, so those are a tensor."""
+        """The image, and its width and height. No PIL image can hold native pixels, so those come as a tensor."""
         if not self._view.bands:
             return (image := sample._image()), image.size
         pixels = sample.decode()
         return _as_tensor(pixels.astype(np.float32)), (pixels.shape[1], pixels.shape[0])
 
     def _albumentations(self) -> AlbumentationsCall | None:
-        """`transform` may be set anew, as ImageFolder's may."""
+        """The call for an Albumentations transform, or None. `transform` can be reassigned, as in ImageFolder."""
         if self._call and self._call.transform is self.transform:
             return self._call
         self._call = None

@@ -16,7 +16,7 @@ from imgpack.parallel import ordered_map
 
 
 def mask_values_in(view: View, most: int = 9) -> HeldValues:
-    """In that many samples. Masks that cannot be read are passed over; packing or loading names them."""
+    """The mask values in up to `most` samples. Unreadable masks are skipped here; packing or loading reports them."""
     store = view.fields
     masks = store.masks
 

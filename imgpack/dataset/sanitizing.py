@@ -35,7 +35,7 @@ class _DroppingWholeObjects:
 
 
 def dropping_whole_objects(transform: Any, parts: Collection[str]) -> Any:
-    """The same transform if it has no such step. Otherwise a copy, so that the user's own is left as it is."""
+    """Returns a copy whose SanitizeBoundingBoxes steps drop whole objects, or the transform itself if it has none."""
     if not type(transform).__module__.startswith("torchvision."):
         return transform  # it may keep a state, which a copy would lose
     if type(transform).__name__ == "SanitizeBoundingBoxes":

@@ -92,7 +92,7 @@ class Source(ABC):
     def use_cache(self, cache: Cache, identities: np.ndarray) -> None:
         """Keep what is read in `cache`. `identities` has a row of numbers per sample that changes if its bytes do.
 
-        A pack's has only one number per shard, since its index has the rest.
+        For a pack it has only one number per shard, since the index has the rest.
         """
         self.cache = cache
         self._identities = identities
@@ -103,7 +103,7 @@ class Source(ABC):
         """The stored bytes."""
 
     def new_reader(self, checksums: np.ndarray | None) -> RowReader | None:
-        """One that gives what `fetch` does, checked against any `checksums`; or None if there is no quicker way."""
+        """A fast reader of the bytes that `fetch` gives, checked against any `checksums`; or None if there is none."""
         return None
 
     def start_of(self, row: int, size: int) -> bytes:
@@ -122,7 +122,10 @@ class Source(ABC):
         return HeldFile(self.encoded(rows)[0], self.seek_records(rows)[0])
 
     def in_parts(self, rows: np.ndarray, is_large: bool = False) -> np.ndarray:
-        """Which are better read through `raster` than whole. `is_large` if the pictures are, whatever their files."""
+        """Which rows are better read through `raster` than whole.
+
+        `is_large` says that the pictures are large, even if their files are small.
+        """
         least_on_a_disk = 0 if is_large else LEAST_PARTED_BYTES
         least = _LEAST_REMOTE_PARTED_BYTES if self.is_remote else least_on_a_disk
         found = self.values("size", rows) >= least
@@ -155,7 +158,7 @@ class Source(ABC):
         return False
 
     def raster(self, row: int, opener: Opener, max_pixels: int) -> Raster:
-        """The large ones that were opened last are kept."""
+        """Opens a row's raster. The large rasters that were opened last are cached."""
         kept: KeptRasters = self._columns.setdefault("rasters", KeptRasters())
         name = row, opener.__name__, max_pixels
         return kept.get(name) or kept.keep(name, self.new_raster(row, opener, max_pixels))
@@ -164,7 +167,7 @@ class Source(ABC):
         return opener(self.file(row), max_pixels)
 
     def blob_source(self, field: str) -> "Source":
-        """One of its `fields`, row for row."""
+        """The blobs of one of its `fields`, as a source with the same rows."""
         raise KeyError(field)
 
     def other_field(self, field: str, as_array: bool = False) -> "Source | None":
@@ -268,7 +271,7 @@ class Source(ABC):
         return chunk or Ragged.of(self.seek_records(rows))
 
     def reader(self) -> RowReader | None:
-        """Of its stored bytes, past any cache."""
+        """The fast reader of the stored bytes, which bypasses any cache."""
         checks = self.verify or self.cache is not None or self.is_remote
         name = "checking reader" if checks else "trusting reader"
         if name not in self._columns:
@@ -286,7 +289,7 @@ class Source(ABC):
         return self.seek_files.row_reader(self.ranges("seek_offset", "seek_size", self.column("seek_crc")))
 
     def ranges(self, offset: str, size: str, checksums: np.ndarray | None) -> Ranges:
-        """Of all its rows, from the columns of these names."""
+        """The byte ranges of all rows, from the columns with these names."""
         shards = self.column("shard")
         numbers = np.zeros(len(self.index), np.int32) if shards is None else shards
         return Ranges.of(numbers, self.column(offset), self.column(size), checksums)

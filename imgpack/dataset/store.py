@@ -21,7 +21,7 @@ Contents = dict[str, Any]  # one sample's, by field
 
 
 class Blobs(NamedTuple):
-    """One field's. They are a source of their own, and so are checked, cached and fetched as images are."""
+    """One field's blobs. They are a source of their own, and so are checked, cached and fetched as images are."""
 
     source: Source
     chosen: np.ndarray | None = None  # for each row of the images' source, the row of this one
@@ -36,11 +36,11 @@ class FieldStore:
     fields: Sequence[Field] = ()
     values: Mapping[str, pa.Array] = dataclasses.field(default_factory=dict)
     blobs: Mapping[str, Blobs] = dataclasses.field(default_factory=dict)
-    origin: weakref.ref[Source] | None = None  # whose index some may come from. Weak, since that source keeps its store
+    origin: weakref.ref[Source] | None = None  # its index may hold some fields. Weak, since it keeps this store
 
     @classmethod
     def of(cls, source: Source) -> "FieldStore":
-        """Those that its own index has."""
+        """The fields that the source's own index has."""
         if "fields" not in source._columns:
             source._columns["fields"] = cls._read_from(source)
         return source._columns["fields"]
@@ -56,7 +56,7 @@ class FieldStore:
         return cls(source.fields, values, blobs, weakref.ref(source) if source.fields else None)
 
     def __getstate__(self) -> dict[str, Any]:
-        """What its origin's index has is taken from there again, which keeps the pickle small."""
+        """Leaves out what can be read from the origin's index again, which keeps the pickle small."""
         origin = self.origin() if self.origin else None
         own = FieldStore.of(origin) if origin else FieldStore()
         values = {name: None if each is own.values.get(name) else each for name, each in self.values.items()}
@@ -96,7 +96,7 @@ class FieldStore:
 
     @property
     def classes(self) -> list[str]:
-        """Those of the objects, or else those of the first mask that names any."""
+        """The classes of the objects, or else of the first mask that names any."""
         if self.objects:
             return self.objects.classes
         return next((mask.classes for mask in self.masks if mask.classes), [])
@@ -106,7 +106,7 @@ class FieldStore:
         return [root for blobs in self.blobs.values() for root in blobs.source.roots]
 
     def chosen_parts(self, wanted: Collection[str] | None, path: str) -> list[str]:
-        """A user's choice. Instance masks are costly to draw, and so must be asked for."""
+        """The parts that a user's `fields` selects. Instance masks are costly to draw, and so must be asked for."""
         if wanted is None:
             return [part for part in self.parts if part != OUTLINES]
         wanted = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(wanted))
@@ -120,7 +120,7 @@ class FieldStore:
         return self._with([field for field in self.fields if wanted.intersection(field.parts)])
 
     def without(self, parts: Collection[str]) -> "FieldStore":
-        """Objects and their outlines go with their boxes."""
+        """Leaves out these parts. Leaving out "boxes" removes the objects and their outlines too."""
         gone = {*parts, OBJECTS, OUTLINES} if "boxes" in parts else set(parts)
         store = self._with([field for field in self.fields if field.name not in gone])
         if not store.objects or gone.isdisjoint(store.objects.parts):
@@ -148,7 +148,7 @@ class FieldStore:
         return self.objects.rows_in(self.values[OBJECTS].take(rows)) if self.objects else None
 
     def with_object_labels(self, labels: ClassLabels) -> "FieldStore":
-        """In the place of those that `Objects.labels_in` gives for the whole column."""
+        """Replaces all objects' labels. `labels` has the order that `Objects.labels_in` gives for the whole column."""
         assert self.objects
         objects = self.objects.with_classes(labels.classes)
         old = self.objects.rows_in(self.values[OBJECTS])
@@ -160,12 +160,15 @@ class FieldStore:
         return self._with([changed if field.name == changed.name else field for field in self.fields])
 
     def in_order_of(self, others: Sequence[Field]) -> "FieldStore":
-        """The same fields as these, which an index's columns follow."""
+        """Sorts the fields into the order of `others`, since an index's columns follow that order."""
         names = [field.name for field in others]
         return self._with(sorted(self.fields, key=lambda field: names.index(field.name)))
 
     def as_fields(self, shared: Sequence[Field]) -> "FieldStore":
-        """Only these, as a join describes them. The objects' labels already follow their classes."""
+        """Keeps only the `shared` fields, as a join describes them.
+
+        The objects' labels must already follow its classes.
+        """
         store = self._with(list(shared))
         if not (self.objects and store.objects) or store.objects == self.objects:
             return store
@@ -186,7 +189,7 @@ def unfit(key: str, field: str, cause: Exception) -> ImageError:
 
 
 class SampleFields(Mapping[str, Any]):
-    """One sample's. Each is decoded or drawn when it is asked for."""
+    """One sample's fields. Each is decoded or drawn when it is asked for."""
 
     _bands = RGB  # in an earlier release's pickles
 

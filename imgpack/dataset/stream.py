@@ -55,14 +55,14 @@ class StreamPart(ABC):
 
     @abstractmethod
     def urls(self) -> list[str]:
-        """Of the shards."""
+        """The URLs of the shards."""
 
     @abstractmethod
     def cursor(self, piece: int) -> Cursor: ...
 
     @abstractmethod
     def view(self, records: list[Any]) -> tuple[View, dict[int, Lost]]:
-        """The records as samples, and by their places those that cannot be used, which the view lacks."""
+        """A view of the usable records, and the unusable ones by their places in `records`."""
 
 
 class Stream:
@@ -89,7 +89,7 @@ class Stream:
     def held(self, view: View, numbers: np.ndarray) -> Held:
         """Samples of one part, with the classes and the fields that all parts share."""
         labels = view.classified
-        if not self._classes and labels.classes:  # another part's are only numbers, so these keep theirs
+        if not self._classes and labels.classes:  # another part has unnamed classes, so the numbers stay as they are
             view = view.reclassified(dataclasses.replace(labels, classes=[]))
         elif labels.classes != self._classes:
             view = view.reclassified(labels.matched_to(self._classes))

@@ -70,7 +70,7 @@ class StreamReader:
         return records, cursor.surplus() if numbers[-1] + 1 == starts[piece + 1] else []
 
     def _held(self, numbers: np.ndarray, records: list[Any]) -> Held:
-        """In no fixed order."""
+        """Turns the records into held samples, in no fixed order."""
         stream = self._stream
         lost = {at: record for at, record in enumerate(records) if isinstance(record, Lost)}
         owners = stream.parts_of(stream.pieces_of(numbers))

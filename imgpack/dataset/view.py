@@ -89,7 +89,7 @@ class View:
     new_extras: pa.ChunkedArray | None = None
     reading: Reading = Reading()  # noqa: RUF009
     new_fields: FieldStore | None = None  # by the source's rows, so that a subset has the same
-    fields_before_edits: tuple[FieldStore, ...] = ()  # where it follows the class maps that a pack was edited with
+    fields_before_edits: tuple[FieldStore, ...] = ()  # set if it follows the class maps of a pack's edits
     new_bands: Bands | None = None
 
     def __len__(self) -> int:
@@ -159,7 +159,7 @@ class View:
         return self.source.labels[indices if self.chosen is None else self.chosen[indices]]
 
     def how_read(self) -> dict[str, str]:
-        """What `pack` and `info` say of it."""
+        """The lines that `pack` and `info` print about how the source was read."""
         layout, table, left_out, annotations = self.reading
         lines = {"layout": layout, "table": table, "annotations": "; ".join(annotations)}
         lines["pixels"] = self.bands.in_words() if self.bands else ""
@@ -170,12 +170,12 @@ class View:
         return {name: text for name, text in lines.items() if text}
 
     def rows(self, indices: Indices | None = None) -> np.ndarray:
-        """Here and below, no indices means all."""
+        """The source's rows for these samples. Here and in the methods below, `indices=None` means all samples."""
         indices = np.arange(len(self)) if indices is None else np.asarray(indices)
         return indices if self.chosen is None else self.chosen[indices]
 
     def spread(self, most: int) -> np.ndarray:
-        """Some indices, from the first to the last."""
+        """Up to `most` indices, evenly spaced from the first to the last."""
         return np.linspace(0, len(self) - 1, min(len(self), most)).round().astype(int)
 
     def keys(self, indices: Indices | None = None) -> list[str]:
@@ -248,7 +248,7 @@ class View:
         return self.changed(new_extras=pa.chunked_array([extras]))
 
     def alone(self) -> "View":
-        """Without the account of what its source left out, which is no concern of a part of it."""
+        """The view without its lists of rejected and skipped files, which do not apply to a subset."""
         return self.changed(rejected=(), skipped=Counter())
 
     def with_classes(self, classes: list[str]) -> "View":

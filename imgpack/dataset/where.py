@@ -17,13 +17,13 @@ from imgpack.errors import OptionError, listed
 from imgpack.fields import Captions
 
 _OWN_COLUMNS = ("key", "label", "size", "width", "height")
-_EXTRAS = "extras"  # the way to one whose name is taken: pc.field("extras", "width")
+_EXTRAS = "extras"  # reaches an extra that has a built-in column's name: pc.field("extras", "width")
 _INDEX = "\0index"
 _PLAIN_TYPES = (pa.bool_(), pa.int64(), pa.float64(), pa.string())
 
 
 def matching(view: View, where: pc.Expression) -> np.ndarray:
-    """Their indices. Null counts as false."""
+    """The indices of the samples that match. Null counts as false."""
     if not isinstance(where, pc.Expression):
         example = 'pyarrow.compute.field("score") > 0.5'
         raise OptionError(f"where is a {type(where).__name__}; expected an Arrow expression, such as {example}.")
@@ -73,7 +73,7 @@ class _Search:
         self._seen: dict[str, None] = {}  # the names of extras
 
     def tried(self, indices: np.ndarray) -> tuple[np.ndarray | None, dict[str, pa.DataType]]:
-        """The matches, unless a column has had no value yet; and the types that they go by."""
+        """The matches, or None if a column has had no value yet; and the column types that were assumed."""
         table = self._table(indices)
         return (None if pa.null() in self.types.values() else self._matches(table)), dict(self.types)
 

@@ -15,10 +15,10 @@ from imgpack.storage.chunks import reading_kernels
 
 
 class ReadArrays(NamedTuple):
-    """One field's, for all samples of a job."""
+    """One array field's data for all samples of a job."""
 
     memory: np.ndarray  # their bytes end to end, from the pool
-    edges: np.ndarray  # of the samples in those
+    edges: np.ndarray  # where each sample starts in `memory`, and where the last one ends
     failures: dict[int, DamagedError | ImageError]
 
 
@@ -65,7 +65,7 @@ class ArrayReader:
 
 
 def _blocks_read() -> int:
-    """From a disk, by this thread."""
+    """The number of blocks that this thread has read from a disk."""
     return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_inblock
 
 

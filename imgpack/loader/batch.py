@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Provenance:
-    """What a batch was made from. It is no dataclass or tuple, since trainers would copy all that those hold."""
+    """What a batch was made from. It is not a dataclass or a tuple, because trainers would copy all their contents."""
 
     def __init__(self, view: Any, plans: Sequence[Plan], kept: Any, is_reshaped: bool = False) -> None:
         self.view = view
@@ -195,7 +195,7 @@ class Batch:
         return self._like_valid(covered if len(images) == len(places) else covered[places])
 
     def _tensor(self, planned: np.ndarray) -> Any:
-        """From a row for each sample that was planned."""
+        """Takes the batch's rows from an array that has a row for each planned sample."""
         return self._like_valid(planned[self._provenance.kept].copy())
 
     def _like_valid(self, array: np.ndarray) -> Any:
@@ -207,7 +207,7 @@ class Batch:
 
 
 def geometry_by_view(batch: Batch) -> Iterator[tuple[dict[str, Any], list[Any] | None]]:
-    """What the items of `to_torch` say of their pictures, and any boxes that had to be made corners again."""
+    """For each view: the geometry that `to_torch` items carry, and the boxes as corners if they have another format."""
     for plan in batch._provenance.plans:
         geometry = {
             "orig_size": batch._source_sizes(plan),

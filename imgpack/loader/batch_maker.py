@@ -31,11 +31,12 @@ from imgpack.loader.shaping import FixedShapes
 from imgpack.loader.tracks import IMAGES
 from imgpack.options import parse_bands
 
-# In flight: more than a chunk each, so that no thread waits for the slowest. Many threads take larger chunks.
+# Each thread has more than one chunk in flight, so that none waits for the slowest. With many threads, chunks are
+# larger.
 _IMAGES_PER_THREAD, _IMAGES_PER_THREAD_OF_MANY = 96, 192
 _FEW_THREADS = 8
 _LEAST_PREFETCH, _LEAST_REMOTE_PREFETCH = 3, 8  # batches; remote ones spend most of their time waiting
-# For the batches in flight, unless the least number of them needs more.
+# The memory limit for the batches in flight. The minimum prefetch may exceed it.
 _BYTES_FOR_FEW_THREADS, _BYTES_FOR_MANY = 1 << 30, 2 << 30
 _USUAL_OBJECTS = 7  # in an image, as in COCO
 _SMALL_BATCH = 16  # smaller ones are not prefetched any further
@@ -66,7 +67,7 @@ class BatchOptions(NamedTuple):
 
 
 class Ticket(NamedTuple):
-    """For one batch that is in the making."""
+    """A handle on one batch that is being made."""
 
     job: PendingBatch  # which may make other batches too
     first: int  # its first sample's place in the job
@@ -107,7 +108,7 @@ def _tickets(
 
 
 def _batches_per_job(spec: BatchSpec) -> int:
-    """Several only if no image depends on which others share its batch."""
+    """A job makes several batches only if no image depends on the other images of its batch."""
     plans = list(map(outline, spec.recipes))
     if spec.backend != "cpu" or any(op.needs_batch or op.runs_python for plan in plans for op in plan.all_ops):
         return 1
@@ -118,7 +119,7 @@ def _batches_per_job(spec: BatchSpec) -> int:
 
 
 def _sample_bytes(recipes: Sequence[Recipe], view: View, parts: list[str], gpu: int | None) -> int:
-    """About how much of the pool's memory one takes. Images for a GPU are bytes until they are there."""
+    """About how much of the pool's memory one sample takes. Images for a GPU stay uint8 until they reach it."""
     masks = {mask.name for mask in view.fields.masks}.intersection(parts)
     of_masks = len(masks) + (_USUAL_OBJECTS if OUTLINES in parts else 0)
     total = 0
@@ -129,7 +130,7 @@ def _sample_bytes(recipes: Sequence[Recipe], view: View, parts: list[str], gpu: 
 
 
 def _array_bytes(store: FieldStore) -> int:
-    """Of a usual sample."""
+    """The average size of one sample's array fields."""
     sizes = (store.blobs[array.name].source.column("size") for array in array_fields(store.fields))
     return sum(int(each[:_JOB_ARRAYS].mean()) for each in sizes if each is not None)
 
@@ -162,7 +163,7 @@ def _backend_options(view: View, batch_size: int, options: BatchOptions, gpu: in
 
 
 class BatchMaker:
-    """It owns the pool. `submit` starts batches there, and `batch` waits for one and puts it together."""
+    """Owns the pool. `submit` starts batches in the pool, and `batch` waits for one and assembles it."""
 
     _fixed: FixedShapes | None = None
 
@@ -212,7 +213,10 @@ class BatchMaker:
         return self._pool
 
     def next_steps(self, step: int, pending: int, count: int) -> range:
-        """Of an epoch of `count` steps, those to submit now, when `pending` from `step` on are in the making."""
+        """The steps to submit now.
+
+        The epoch has `count` steps, and `pending` of them, from `step` on, are under way.
+        """
         has_room = pending + self._batches_per_job <= self.spec.prefetch + 1
         return range(step + pending, min(step + pending + self._batches_per_job, count) if has_room else 0)
 
@@ -249,7 +253,7 @@ class BatchMaker:
     def with_partners(
         self, indices: np.ndarray, positions: np.ndarray, key: int, among: np.ndarray | None
     ) -> np.ndarray:
-        """The indices of all the sources."""
+        """The indices of the samples, followed by those of any partners that a step such as Mosaic needs."""
         if len(self._picks) == 1:
             return indices
         picks = self._picks[:, None]
@@ -264,7 +268,7 @@ class BatchMaker:
         self._pool = None
 
     def batch(self, ticket: Ticket, valid: np.ndarray, skipped: list[str]) -> Batch:
-        """Wait for it, and deliver it. The keys of damaged samples go to `skipped`."""
+        """Wait for the ticket's batch, and deliver it. The keys of damaged samples go to `skipped`."""
         if ticket.surplus:
             self._pass_over([lost.error for lost in ticket.surplus], [lost.key for lost in ticket.surplus], skipped)
         ticket, rendered = self._waited_for(ticket)
@@ -296,9 +300,9 @@ class BatchMaker:
         return Batch(images, labels, *places, fields=fields, _provenance=provenance)
 
     def _waited_for(self, ticket: Ticket) -> tuple[Ticket, RenderedBatch]:
-        """It is made again by itself if the other batches of its job have had a say in it.
+        """Wait for a batch, and make it again alone if the other batches of its job affected it.
 
-        They have when a step changes the size of only a few images, or when only a few masks need a wider type.
+        That happens when a step changes the size of only a few images, or when only a few masks need a wider type.
         """
         if ticket.resubmit is None:
             return ticket, ticket.job.result()
@@ -349,7 +353,7 @@ class BatchMaker:
 
 
 def _failures_among(rendered: RenderedBatch, images: np.ndarray) -> dict[int, ImgpackError]:
-    """Those of the sources that these images are made from."""
+    """The failures of the source pictures that these images are made from."""
     sources = {source for plan in rendered.plans for source in plan.sources_of(images).tolist()}
     sources = sources or set(images.tolist())  # with no images, there are no plans
     return {source: error for source, error in rendered.failures.items() if source in sources}

@@ -11,7 +11,7 @@ from imgpack.dataset import Dataset, FieldStore, View, view_of
 from imgpack.errors import OptionError, check_choice, require, warn
 from imgpack.fields import OUTLINES, grid_of
 
-_LARGE_COUNT, _LARGE_BYTES = 5000, 10**9  # a folder with fewer of both is through in seconds either way
+_LARGE_COUNT, _LARGE_BYTES = 5000, 10**9  # a folder below both loads in seconds, even without an index
 _KEYS_LOOKED_AT = 64
 _OF_IMAGES = ("backend", "cut", "dct_scaling", "layout", "bands")
 
@@ -67,7 +67,7 @@ def parts_without_images(view: View, parts: list[str], recipe: object, options: 
 
 
 def fields_to_load(view: View, parts: list[str], recipes: tuple[Recipe, ...], on_error: str) -> FieldStore:
-    """Those that hold these parts, and the boxes and outlines that steps go by."""
+    """The fields that hold these parts, and any boxes and outlines that the recipes' steps need."""
     plans = list(map(outline, recipes))
     wanted = set(parts)
     if OUTLINES not in view.fields.parts and (steps := [plan.needs_outlines for plan in plans if plan.needs_outlines]):

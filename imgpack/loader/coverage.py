@@ -26,7 +26,7 @@ def image_bounds(plan: Plan, images: np.ndarray) -> np.ndarray:
 
 
 def picture_bounds(plan: Plan, images: np.ndarray) -> np.ndarray:
-    """The same for the box around its covered pixels. An image with none keeps its own bounds."""
+    """N x 4: the box around each image's covered pixels. An image with none gets its whole bounds."""
     covered = covered_pixels(plan, images)
     spans = covered.max(axis=1), covered.max(axis=2)  # of columns, and of rows
     starts = [span.argmax(axis=1) for span in spans]

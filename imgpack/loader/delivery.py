@@ -58,7 +58,7 @@ class Destination:
             return tensor if torch is None or self._device.type == "cpu" else tensor.to(self._device)
         with torch.cuda.device(self.gpu):  # or leaving the stream would open a context on the thread's own GPU
             if not tensor.is_cuda:
-                # Beside the step that is still running. It is waited for, since its source is used again once dropped.
+                # The copy overlaps the running training step. It blocks, because its host memory is reused afterwards.
                 with torch.cuda.stream(self._stream):
                     tensor = tensor.to(self._device)
             tensor.record_stream(torch.cuda.current_stream(self.gpu))
@@ -159,7 +159,7 @@ class Handover:
         return self._kept_of(self._as_asked(values[self._span], field, field.name))
 
     def by_object(self, values: np.ndarray, field: Field, part: str) -> list[Any]:
-        """In one copy, of which each image has a view."""
+        """Copies all objects' values to the device at once, and returns a view for each image."""
         ends = self._object_ends
         own = self._as_asked(values[ends[0] : ends[-1]], field, part)
         each = self.destination.split(own, [end - ends[0] for end in ends])
@@ -176,7 +176,10 @@ class Handover:
         return slice(int(self.kept[0]), int(self.kept[-1]) + 1)
 
     def _kept_of(self, spanned: Any) -> Any:
-        """Only once it is on the device, where it must be claimed for the consumer's stream before it is read."""
+        """Selects the kept rows.
+
+        Call it after `on_device`, which registers the tensor with the consumer's CUDA stream.
+        """
         return spanned if len(spanned) == len(self.kept) else spanned[self.kept - self.kept[0]]
 
     def _pictures(self, array: Any, plan: Plan, backend: str) -> Any:

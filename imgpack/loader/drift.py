@@ -33,7 +33,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def group_store() -> Any:
-    """That of torch's process group, if this process has one with other ranks in it."""
+    """The key-value store of torch's process group, if this process is in a group with other ranks."""
     _, ranks = group_rank() or (0, 1)
     if ranks == 1 or _has_parents_group:
         return None
@@ -69,7 +69,10 @@ class DriftWatch:
             )
 
     def compare_stream(self, path: str, fingerprint: str) -> None:
-        """After a note. Each rank deals the epoch out by itself, so all must have found the same pieces."""
+        """Call this after `note`.
+
+        Each rank divides the epoch by itself, so all ranks must have found the same pieces.
+        """
         if not self._name or self._has_warned or (store := group_store()) is None:
             return
         with contextlib.suppress(RuntimeError):

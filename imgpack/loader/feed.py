@@ -9,7 +9,7 @@ from imgpack.loader.schedule import BucketSchedule, Schedule
 
 
 class TableFeed:
-    """For one pass over the loader. `streams/feed.py` has its counterpart."""
+    """Feeds one pass over the loader. `streams/feed.py` has the counterpart for streams."""
 
     def __init__(
         self, maker: BatchMaker, schedule: Schedule | BucketSchedule, indices: np.ndarray, rank: int, key: int

@@ -1,4 +1,4 @@
-"""The images of `to_torch`, which see to their own stacking when a DataLoader collates them."""
+"""The images of `to_torch`, which control how they are stacked when a DataLoader collates them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,9 +11,9 @@ from imgpack.loader import worker_memory
 
 
 class ItemImage(torch.Tensor):
-    """C x H x W. Every result of one, a stack too, is a plain tensor.
+    """C x H x W. Every operation on it, including stacking, returns a plain tensor.
 
-    A stack of them stays channels-last if they are. In a worker, it goes into shared memory that is used again.
+    A stack of channels-last images stays channels-last. In a worker, the stack goes into reused shared memory.
     """
 
     @classmethod
@@ -45,7 +45,7 @@ def _stack(tensors: Sequence[torch.Tensor], dim: int = 0, *, axis: int = 0, out:
 
 
 def _collate(images: Sequence[torch.Tensor], **_: Any) -> torch.Tensor:
-    """torch's own would first make new shared memory."""
+    """Replaces torch's collation of tensors, which would allocate new shared memory for each batch."""
     return torch.stack(list(images))
 
 

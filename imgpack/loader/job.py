@@ -24,7 +24,7 @@ from imgpack.loader.arrays import ArrayReader, ReadArrays
 from imgpack.loader.reading import ChunkReader
 from imgpack.loader.tracks import IMAGES, Planned, RenderTools, Track, tracks_of
 
-# A chunk's cost is in JPEG bytes, or their like in other work. Small chunks stay in the CPU's cache, but each takes
+# A chunk's cost is in JPEG bytes, or the equivalent in other work. Small chunks stay in the CPU's cache, but each takes
 # time under the interpreter lock, which matters more with more threads.
 _LEAST_CHUNK_COST = 8 << 20  # about sixty photos
 _CHUNK_COST_PER_THREAD = 3 << 20
@@ -75,7 +75,7 @@ class BatchSpec:
 
     @functools.cached_property
     def outlines(self) -> Blobs | None:
-        """If a step goes by them."""
+        """The objects' outlines, if a step of a recipe needs them."""
         if OUTLINES not in self.store.blobs:  # a stream has a spec for each job, so draw no plan in vain
             return None
         is_read = any(outline(recipe).reads_outlines for recipe in self.recipes)
@@ -106,7 +106,7 @@ class RenderedBatch(NamedTuple):
     captions: dict[str, list[str]]
     failures: dict[int, ImgpackError]  # by source
     is_divisible: bool = True  # into smaller batches; see `Renderer`
-    edges: dict[str, np.ndarray] = {}  # noqa: RUF012  # for each array field, those of the samples' bytes
+    edges: dict[str, np.ndarray] = {}  # noqa: RUF012  # for each array field, the samples' byte offsets
 
 
 class PendingBatch(NamedTuple):
@@ -131,7 +131,7 @@ class BatchJob:
         self._renderers: list[Renderer] = []
         self._plans: list[Plan] = []
         self._arrays: dict[str, ReadArrays] = {}
-        self._outline_failures: dict[int, ImgpackError] = {}  # of those that steps go by
+        self._outline_failures: dict[int, ImgpackError] = {}  # in the outlines that steps need
         self._is_cancelled = False
 
     def plan(self, tools: RenderTools, readers: Executor, workers: Executor) -> list[Future[None]]:
@@ -167,7 +167,7 @@ class BatchJob:
         return [*of_arrays, *chunks]
 
     def without_images(self) -> RenderedBatch:
-        """All of a job that has nothing to plan or render."""
+        """Runs the whole job for a loader with `images=False`, which has nothing to plan or render."""
         if not self._is_cancelled:
             self._read_arrays()
         return self._gathered()
@@ -214,7 +214,7 @@ class BatchJob:
         return plan
 
     def _sources_of(self, start: int, stop: int) -> np.ndarray:
-        """Those that these images need, in any recipe."""
+        """The source pictures that these images need, in any recipe."""
         images = np.arange(start, stop)
         return functools.reduce(np.union1d, [plan.sources_of(images) for plan in self._plans])
 
@@ -252,7 +252,7 @@ class BatchJob:
             raise self._named(error) from error.__cause__
 
     def _captions(self) -> dict[str, list[str]]:
-        """One of each sample's. The draws are apart from the recipe's."""
+        """Picks one caption for each sample. The random draws are independent of the recipe's."""
         rows, positions, key, *_ = self._request
         chosen = {}
         for field in self._spec.store.fields:
@@ -263,7 +263,7 @@ class BatchJob:
         return chosen
 
     def _failures(self) -> dict[int, ImgpackError]:
-        """A source's first failure is its cause, so those of reading come before those of rendering."""
+        """Keeps each source's first error, which is the cause. So reading errors come before rendering errors."""
         names = [track.name for track in self._spec.tracks]
         of_reading = zip(names, (reader.failures for reader in self._readers), strict=True)
         of_rendering = zip(names, (renderer.failures for renderer in self._renderers), strict=True)

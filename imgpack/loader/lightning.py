@@ -9,7 +9,7 @@ _TRAINERS = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.tra
 
 
 class EpochSetter:
-    """Stands in for a DataLoader's sampler, which trainers tell the epoch to."""
+    """Stands in for a DataLoader's sampler, on which trainers call `set_epoch`."""
 
     def __init__(self, set_epoch: Callable[[int], None]) -> None:
         self.set_epoch = set_epoch
@@ -18,7 +18,7 @@ class EpochSetter:
 def is_overfitting() -> bool:
     """Whether a Trainer with `overfit_batches` is calling, which wants the same samples in every epoch.
 
-    It gets them by rebuilding a DataLoader, and has no way to ask anything else. So the Trainer is found on the stack.
+    Lightning arranges that by rebuilding a DataLoader, and tells other loaders nothing. So this searches the stack.
     """
     if not any(name in sys.modules for name in _TRAINERS):
         return False

@@ -45,7 +45,7 @@ class Loader:
     """Batches of a Dataset. Each pass over it is the next epoch. docs/loader.md says more.
 
     batch_size: Samples in a batch, on each rank.
-    recipe: The augmentations; or a list of recipes, for that many views of each image. It may be set anew.
+    recipe: The augmentations; or a list of recipes, for that many views of each image. It can be reassigned.
     fields: The names that `batch.fields` is to have. By default, all but instance masks.
     shuffle: True for a full shuffle, or "block" for runs of neighbours, which suit remote storage.
     weights: "balanced", or one for each sample or each joined source: draw with replacement. For objects and
@@ -70,7 +70,7 @@ class Loader:
     bands: For a dataset with pixels="native": the bands to load and their order, numbered from 0.
     """
 
-    batch_sampler = None  # Lightning reads it of whatever has a `sampler`
+    batch_sampler = None  # Lightning reads this attribute of any loader that has a `sampler`
     _streaming: StreamOrder | None = None
     _preparer: Preparer | None = None
 
@@ -187,7 +187,7 @@ class Loader:
 
     @recipe.setter
     def recipe(self, recipe: Recipe | Sequence[Recipe] | None) -> None:
-        """From the next pass on."""
+        """The change takes effect with the next pass."""
         maker = BatchMaker(self._view, recipe, self.batch_size, self._maker.options)
         buckets = self._buckets_for(maker.spec.recipes[0])
         if self._passes.next.position and not np.array_equal(buckets, self._buckets):  # type: ignore[arg-type]
@@ -196,14 +196,14 @@ class Loader:
 
     @property
     def sampler(self) -> EpochSetter:
-        """Where Lightning looks for something to tell the epoch to."""
+        """Lightning calls `set_epoch` on this object."""
         return sampler_for(self._set_epoch_forwards)
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
         self._follow_process_group()
         is_drawn = self._buckets is not None and (self._sampler is not None or self._weights is not None)
-        indices = self._order(self.epoch, self._seed) if is_drawn else slice(None)  # which then fill the buckets
+        indices = self._order(self.epoch, self._seed) if is_drawn else slice(None)  # the draw decides bucket sizes
         return self._schedule(Progress(self.epoch), indices, self._seed).steps
 
     @property
@@ -295,7 +295,7 @@ class Loader:
         return self._world_size > 1 or getattr(self._sampler, "num_replicas", 1) > 1
 
     def _set_batch_size(self, batch_size: int) -> None:
-        """From the next pass on."""
+        """The change takes effect with the next pass."""
         check_at_least("batch_size", batch_size, 1)
         former = self.batch_size
         super().__setattr__("batch_size", batch_size)
@@ -310,19 +310,23 @@ class Loader:
             raise OptionError(f"drop_last leaves no batch of {self.batch_size} for each rank. Lower batch_size.")
 
     def _set_epoch_forwards(self, epoch: int) -> None:
-        """So that a trainer that starts its count again does not repeat augmentations. Only a peek is taken back."""
+        """Ignores an earlier epoch, so that a trainer that restarts its count does not repeat augmentations.
+
+        Only the epoch of a peek (a pass that took one batch) can be chosen again.
+        """
         peek = self._passes.peek if self._is_shared else None
         if epoch >= (peek.epoch if peek else self._passes.next.epoch):
             self.set_epoch(epoch)
 
     def _start(self) -> Progress:
-        """Of a new pass.
+        """Where a new pass starts.
 
-        A peek on one rank must not put it an epoch ahead. Yet a loop may also take one batch an epoch, and then wants
+        A peek is a pass that takes one batch, as `next(iter(loader))` does.
+        It must not put one rank an epoch ahead. Yet a loop may also take one batch an epoch, and then wants
         a new order each time. So a peek's epoch is run again only if it was chosen, or if no drift could be noticed.
         """
         peek = self._passes.peek
-        # One that is still open may be no peek, but the first of `zip(loader, loader)`.
+        # A pass that is still open may not be a peek, but the first iterator of `zip(loader, loader)`.
         if peek and not peek.is_open and self._is_shared and (peek.is_chosen or group_store() is None):
             return peek.start
         if self._sampler is not None and self._sampling.may_remember:  # its epochs can only be drawn in turn
@@ -349,7 +353,7 @@ class Loader:
             self.recipe = self.recipe  # with this rank's GPU, and its share of the CPUs
 
     def _buckets_for(self, recipe: Recipe) -> np.ndarray | None:
-        """Each sample's."""
+        """Each sample's bucket, or None if the recipe does not start with AspectBuckets."""
         if not (recipe.steps and isinstance(recipe.steps[0], AspectBuckets)):
             return None
         if self._streaming:
@@ -399,7 +403,7 @@ class Loader:
             warn(f"{cause}, so some are repeated this once, and marked in batch.valid. drop_last=True drops them.")
 
     def _order(self, epoch: int, seed: int) -> np.ndarray:
-        """A stream's is never spelled out, so it is empty here."""
+        """The epoch's sample indices. A stream's order is never held as an array, so a stream gives an empty one."""
         if self._streaming:
             self._checked_order = epoch, self._streaming.checksum
             return np.arange(0)

@@ -55,7 +55,7 @@ def block_mixture(view: View, weights: np.ndarray, seed: int, epoch: int) -> np.
         if quota:
             members = np.flatnonzero(owners == source)
             own = view.subset(members)
-            (first, start) = divmod(epoch * quota, len(members))
+            first, start = divmod(epoch * quota, len(members))
             passes = range(first, first + -(-(start + quota) // len(members)))
             orders = [block_order(own, hashing.derive(seed, number, STREAM, source)) for number in passes]
             drawn.append(members[np.concatenate(orders)[start : start + quota]])
@@ -82,7 +82,7 @@ def _source_weights(weights: Any, counts: list[int], why: str) -> np.ndarray:
     values = np.where(np.array(counts) > 0, values, 0)
     if unheard := np.flatnonzero((values > 0) & (np.array(quotas_of(values, sum(counts))) == 0)).tolist():
         cause = f"weights[{unheard[0]}] is less than one sample of an epoch of {sum(counts):,}"
-        warn(f"{cause}, so that source never gives any. Raise it.")
+        warn(f"{cause}, so that source never gives any. Raise that weight.")
     return values
 
 

@@ -24,7 +24,7 @@ _TYPES = (*PAINTED_TYPES, np.float32)  # those that torch computes with. Each ho
 
 
 class OutlineRenderer(Renderer):
-    """Its arrays have a plane for each object."""
+    """Draws instance masks. Its arrays have a plane for each object."""
 
     def __init__(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> None:
         self._plans = plans
@@ -84,7 +84,7 @@ class MaskRenderer(Renderer):
         return [batch.finish() for batch in self._batches]
 
     def _raster(self, chunk: Chunk, source: int) -> Raster:
-        """Upright."""
+        """The source's mask, turned upright like its picture."""
         width, height, orientation, decoder = self._facts[source].tolist()
         raster = chunk.raster(source, self._mask.raster)
         if raster.size == (width, height):
@@ -108,12 +108,12 @@ class MaskBatch:
         self._fill = float(fill)
         self._allocate = allocate
         self._least_type = _type_for_fills([self._fill, *self._routes.mask_fills])
-        self._types = np.full(len(plan.sizes), self._least_type)  # each image's, like all here as a place in _TYPES
+        self._types = np.full(len(plan.sizes), self._least_type)  # for each image, an index into _TYPES
         self._arrays: dict[int, np.ndarray] = {}
         self._lock = threading.Lock()
 
     def paint_pngs(self, chunk: Chunk, reading: MaskReading) -> list[int]:
-        """Returns the images that need another way."""
+        """Paints the masks that the PNG kernel can take, and returns the images that are left for `paint_decoded`."""
         images = np.arange(chunk.images.start, chunk.images.stop)
         work = png_work()
         for kind in range(self._least_type, len(PAINTED_TYPES)):

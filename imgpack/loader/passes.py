@@ -6,7 +6,7 @@ from imgpack.loader.schedule import Progress
 
 OrderCheck = tuple[int, int]  # an epoch's number, and its order's checksum
 _REMEMBERED = 8  # passes
-_FEW = 4  # batches; a pass inside another that ends this soon is a look, even at the other's first step
+_FEW = 4  # batches; a nested pass that ends this soon only inspects the data, so the outer pass stays the main one
 
 
 @dataclass(eq=False)
@@ -67,7 +67,7 @@ class Passes:
         self._is_chosen = True
 
     def fresh_start(self) -> Progress:
-        """`next`; but passes inside another each get an epoch of their own, so that they do not all draw alike."""
+        """Usually `next`. Each nested pass gets an epoch of its own, so that they do not all draw the same samples."""
         return Progress(self._unused_epoch) if self.main and self.main.is_open else self.next
 
     def begin(self, start: Progress, order: OrderCheck | None, is_empty: bool) -> Iteration:
@@ -86,7 +86,7 @@ class Passes:
         return new
 
     def advance(self, moving: Iteration, reached: Progress) -> None:
-        """It hands out a batch."""
+        """Records that the pass `moving` has handed out a batch."""
         moving.batches += 1
         moving.reached = reached
         if self.main is None:  # the next epoch was chosen while this pass ran, and stays chosen

@@ -26,7 +26,7 @@ def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
 
 
 def warn_of_misfit(world_size: int) -> None:
-    """For a loader that found its own rank, among `world_size`."""
+    """Warns if a loader that detected its own rank and `world_size` does not fit how the job was launched."""
     _, ranks = group_rank() or (0, 1)
     accelerate = sys.modules.get("accelerate.state")
     if group_rank() is None and world_size == 1 and (launch := launched_ranks()):

@@ -35,14 +35,17 @@ class ChunkReader:
         self.failures: dict[int, DamagedError | ImageError] = {}  # by source
 
     def leave_large_files(self, large: np.ndarray | None = None) -> None:
-        """Of those that can be read in parts: by the files' sizes, or else these sources."""
+        """Marks the files that a renderer will read in parts.
+
+        Of the files that allow it, these are the sources in `large`, or by default the large files.
+        """
         if large is None:
             self._in_parts = self._source.in_parts(self._rows)
         elif len(large):
             self._in_parts[large] = self._source.in_parts(self._rows[large], is_large=True)
 
     def costs(self, sources: np.ndarray) -> np.ndarray:
-        """About the bytes that are read of each."""
+        """About how many bytes are read for each source."""
         sizes = self._source.values("size", self._rows[sources])
         return np.where(self._in_parts[sources], np.minimum(sizes, LEAST_PARTED_BYTES), sizes)
 
@@ -113,7 +116,7 @@ class ChunkReader:
         return self._spread(Ragged.of(items), sources)
 
     def _spread(self, ragged: Ragged, sources: np.ndarray) -> Ragged:
-        """With a row for every source."""
+        """Expands `ragged` to a row for every source. The rows that are not in `sources` are empty."""
         if len(sources) == len(self._rows):
             return ragged
         starts, ends = np.zeros((2, len(self._rows)), np.int64)
@@ -122,7 +125,7 @@ class ChunkReader:
         return Ragged(ragged.data, starts, ends)
 
     def _probed(self) -> np.ndarray:
-        """It holds on to the files if they are few enough bytes, or would be slow to read again."""
+        """Reads the facts from the images' headers. The files stay in memory if they are small in total, or remote."""
         from imgpack.images.examine import probe_chunk
 
         everything = np.arange(len(self._rows))

@@ -24,7 +24,7 @@ from imgpack.loader.tracks import IMAGES
 
 
 class RecipeDataset(MapDataset):
-    _made_for: Any = None  # the transform that the maker is of
+    _made_for: Any = None  # the transform that `_maker` was built for
 
     def __init__(
         self, dataset: Dataset, recipe: Recipe | Sequence[Recipe], fields: Sequence[str] | None, names: Names
@@ -45,7 +45,7 @@ class RecipeDataset(MapDataset):
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """What an earlier release worked out from the transform is of another form."""
+        """Drops what an earlier release cached about the transform, since that has another form."""
         vars(self).update(state, _outlined=(None, []))
         if not isinstance(self._maker, BatchMaker):
             self._maker = None
@@ -63,7 +63,7 @@ class RecipeDataset(MapDataset):
         chosen = view_of(self.dataset).checked(indices)
         if len(chosen) == 0:
             return []
-        # Ranks are often seeded alike, so the samples have a say too.
+        # Ranks often have the same torch seed, so the first sample's index goes into the key too.
         key = hashing.derive(int(torch.randint(2**62, (), device="cpu")), int(chosen[0]))
         groups = np.split(np.arange(len(chosen)), 1 if self._makes_batches else len(chosen))
         tickets = [maker.submit([(chosen[group], group)], key)[0] for group in groups]
@@ -73,7 +73,10 @@ class RecipeDataset(MapDataset):
         return items
 
     def _maker_of_transform(self) -> BatchMaker:
-        """`transform` may be set anew, as ImageFolder's may. A worker is one of several, so it has one thread."""
+        """`transform` can be reassigned, as in ImageFolder.
+
+        A DataLoader's worker is one of several, so gets one thread.
+        """
         # The user's own functions may draw from the global generators.
         is_own = any(op.runs_python for plan in self._plans() for op in plan.ops)
         threads = 1 if is_own or torch.utils.data.get_worker_info() else None
@@ -156,7 +159,7 @@ def _padded(recipe: Recipe) -> Recipe:
 
 
 def _top_left(pixels: torch.Tensor, shares: np.ndarray) -> torch.Tensor:
-    """This much of its height and width."""
+    """Crops to the top left. `shares` has the fractions of the height and the width to keep."""
     height, width = np.rint(shares * pixels.shape[-2:]).astype(int).tolist()
     return pixels[..., :height, :width].clone()
 

@@ -9,12 +9,12 @@ from imgpack import hashing
 from imgpack.dataset import View
 from imgpack.errors import OptionError
 
-_MOST_REPLAYED = 2000  # epochs; a greater jump is no resumption
+_MOST_REPLAYED = 2000  # epochs; a longer jump is not a resumed run, so it is not replayed
 
 
 class Sampling:
     def __init__(self, sampler: Any, view: View, stream: int) -> None:
-        """`stream` is that of the order's random numbers."""
+        """`stream` numbers the stream of random numbers that the order uses."""
         self._sampler = sampler
         self._view = view
         self._stream = stream

@@ -42,7 +42,10 @@ class Schedule:
     start: int = 0
 
     def evened(self, what: str = "samples") -> "Schedule":
-        """This, if every rank can have a sample in every step."""
+        """A schedule that gives every rank a sample in every step.
+
+        It pads a resumed epoch if needed, or else raises.
+        """
         if self.is_even:
             return self
         if self.start:  # a resumed epoch, whose remainder nobody chose
@@ -74,11 +77,11 @@ class Schedule:
         return self.start + min(full, self.total - (self.steps - step) * self.world_size)
 
     def progress(self, epoch: int, step: int) -> Progress:
-        """As `step` starts."""
+        """The progress at the start of `step`."""
         return Progress(epoch, self.boundary(step))
 
     def positions(self, step: int, rank: int) -> np.ndarray:
-        """Those from `count` on are padding."""
+        """The rank's positions in this step. Positions from `count` on are padding."""
         low = self.boundary(step)
         size = self.boundary(step + 1) - self.boundary(step)
         return np.arange(low + size * rank // self.world_size, low + size * (rank + 1) // self.world_size)
@@ -91,7 +94,7 @@ class BucketSchedule:
     """
 
     def __init__(self, whole: Schedule, buckets: np.ndarray, starts: Sequence[int], key: int) -> None:
-        """`buckets` has each position's. `starts` has each bucket's progress, or is empty."""
+        """`buckets` has each position's bucket. `starts` has each bucket's progress, or is empty."""
         self._count = len(buckets)
         counts = np.bincount(buckets)
         self._members = np.split(np.argsort(buckets, kind="stable"), counts.cumsum()[:-1])
@@ -131,7 +134,7 @@ class StreamSchedule:
     """Each rank goes through samples of its own. All take equally many in each step but the last."""
 
     def __init__(self, whole: Schedule, legs: Sequence[Leg]) -> None:
-        """With as many ranks as the last leg had, that leg goes on."""
+        """If the number of ranks is the same as in the last leg, that leg continues."""
         self._whole = whole
         goes_on = bool(legs) and legs[-1].ranks == whole.world_size
         self.earlier_legs = tuple(legs[:-1] if goes_on else legs)
@@ -153,7 +156,7 @@ class StreamSchedule:
         return stop - start - padding, padding
 
     def _taken(self, step: int) -> int:
-        """By each rank, before `step`. Steps are full, except to leave each later one a sample."""
+        """The samples that each rank takes before `step`. Steps are full, except to leave each later one a sample."""
         return min(step * self._whole.batch_size, self._whole.total // self._whole.world_size - (self.steps - step))
 
 

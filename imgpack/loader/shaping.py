@@ -33,7 +33,7 @@ class FixedShapes:
                 raise OptionError("max_objects is for boxes and other objects, and none are loaded. Leave it out.")
 
     def filled(self, values: Any) -> Any:
-        """From an array or a list with a row for each sample. A short batch repeats its last."""
+        """Pads an array or a list of samples to the batch size, by repeating the last sample."""
         if values is None or len(values) == self._batch_size:
             return values
         rows = np.minimum(np.arange(self._batch_size), len(values) - 1)
@@ -48,7 +48,7 @@ class FixedShapes:
             if (most := counts.max()) > self._max_objects:
                 (key,) = view.keys(indices[[counts.argmax()]])
                 cause = f"the image made from {key!r} has {most} objects, but max_objects is {self._max_objects}"
-                raise ImgpackError(f"{view.path}: {cause}. Raise it.")
+                raise ImgpackError(f"{view.path}: {cause}. Raise max_objects.")
             is_object = self._destination.on_device(np.arange(self._max_objects) < counts[:, None])
             for name in self._object_parts:
                 fill = _NO_CLASS if name == "labels" else 0

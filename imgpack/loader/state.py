@@ -18,7 +18,7 @@ def write_state(fingerprint: str, seed: int, progress: Progress, checksum: int |
 
 
 def read_state(state: Mapping[str, Any], fingerprint: str, path: str) -> tuple[int, Progress]:
-    """Its seed and progress, if it is of the dataset that has this fingerprint."""
+    """Returns the state's seed and progress. Raises unless the state is from the dataset with this fingerprint."""
     fields = state if hasattr(state, "get") else {}
     version, seed, epoch, position = (fields.get(name, -1) for name in ("version", "seed", "epoch", "position"))
     if isinstance(version, int) and version > OF_A_STREAM:

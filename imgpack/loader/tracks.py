@@ -53,7 +53,7 @@ class Track(ABC):
         self.blobs = blobs
 
     def prepare(self, reader: ChunkReader, sizes: np.ndarray) -> None:  # noqa: B027
-        """Before anything is read. `sizes` are those of the sources' images."""
+        """Called before anything is read. `sizes` are the sizes of the source pictures."""
 
     @abstractmethod
     def start(self, planned: Planned, reader: ChunkReader, tools: RenderTools) -> Renderer: ...
@@ -137,7 +137,7 @@ class OutlineTrack(Track):
 
 
 def tracks_of(source: Source, store: FieldStore) -> list[Track]:
-    """The image's comes first."""
+    """The image's track comes first."""
     tracks: list[Track] = [ImageTrack(IMAGES, Blobs(source))]
     for field in store.fields:
         if isinstance(field, Pair):

@@ -1,7 +1,7 @@
 """Shared memory for the batches of a DataLoader's worker.
 
 torch makes a new file for each batch, and filling new pages takes longer than decoding the images. These files are used
-again. A tensor that is handed out keeps its own opening of the file, which holds a lock. torch passes that opening on
+again. A tensor that is handed out keeps its own descriptor of the file, which holds a lock. torch passes that on
 with the tensor, so the system lifts the lock only when every process has dropped the tensor.
 """
 

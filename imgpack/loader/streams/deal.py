@@ -96,7 +96,7 @@ class Deal:
         self._first_rounds = np.searchsorted(sources, np.arange(len(order.quotas) + 1)).tolist()
 
     def sources(self, rank: int, done: int) -> Iterator[np.ndarray]:
-        """The source of each of the rank's samples from there on, some at a time."""
+        """Yields the source of each of the rank's samples after the first `done`, a window at a time."""
         weave = self._weave(rank)
         first, place = weave.find(done)
         for window in range(first, weave.windows):
@@ -138,7 +138,7 @@ class Deal:
 
     def _span(self, at: int, rank: int) -> RankSpan:
         order = self._order
-        (source, number, runs) = self._rounds[at]
+        source, number, runs = self._rounds[at]
         counts = self._counts(at)
         start = int(counts[:rank].sum())
         key = hashing.derive(self._key, rank, source, number) if order.is_shuffled else None

@@ -29,7 +29,10 @@ class _Queued:
         self._has_told = False
 
     def surplus(self) -> list[Lost]:
-        """Only the first time, so that it is told even if the pass stops within this window."""
+        """The samples that pieces held beyond their counts.
+
+        Only the first call returns them, so that they are reported once, even if the pass stops within this window.
+        """
         has_told, self._has_told = self._has_told, True
         return [] if has_told else self.read.result().surplus
 
@@ -44,7 +47,7 @@ class _SourceQueue:
     """One source's windows."""
 
     def __init__(self, reader: StreamReader, windows: Iterator[tuple[int, ShuffledWindow]], needs_whole: bool) -> None:
-        """`needs_whole` has it read the samples that were handed out before a resumption too."""
+        """With `needs_whole`, a resumed window is read whole, including the samples that were already handed out."""
         self._reader = reader
         self._windows = windows
         self._needs_whole = needs_whole
@@ -65,7 +68,7 @@ class _SourceQueue:
                 self._thread.submit(self._reader.prepare, window.entries)
 
     def has(self, count: int) -> bool:
-        """Whether they can be taken without waiting."""
+        """Whether `count` samples can be taken without waiting."""
         ready = itertools.takewhile(lambda queued: queued.read.done(), self._queue)
         return sum(queued.stop - queued.start for queued in ready) >= count
 
@@ -120,7 +123,7 @@ class StreamFeed:
         ]
 
     def fill(self, pending: deque[Ticket], step: int) -> None:
-        """Submit the steps that come after the pending ones. It waits for a window only if there are none of those."""
+        """Submit the steps that come after the pending ones. It waits for a window only if no step is pending."""
         is_first = step == self._first_step  # until that batch is out, nothing else may take the network's time
         while steps := self._maker.next_steps(step, len(pending), step + 1 if is_first else self._schedule.steps):
             sizes = [self._schedule.sizes(each, self._rank) for each in steps]

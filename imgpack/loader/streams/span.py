@@ -40,7 +40,7 @@ class Runs:
         return Runs(self.firsts[some] + new_starts - starts, np.minimum(ends, stop) - new_starts)
 
     def by_piece(self, stream: Stream, key: int | None) -> "Runs":
-        """Each piece's together and rising. The pieces are shuffled, unless the key is None."""
+        """Groups the runs by piece, in rising order within each. The pieces are shuffled, unless the key is None."""
         pieces = stream.pieces_of(self.firsts)
         order = np.lexsort((self.firsts, pieces if key is None else hashing.hashes(key, pieces)))
         return Runs(self.firsts[order], self.counts[order])
@@ -58,7 +58,7 @@ class Weave:
         self.windows = -(-self._total // size) + _DOUBLINGS  # the last few may be empty
 
     def taken(self, window: int) -> np.ndarray:
-        """From each strand, by the windows before this one."""
+        """How many items the windows before this one take from each strand."""
         doublings = min(window, _DOUBLINGS)
         edge = (self._size * (2**doublings - 1) >> _DOUBLINGS) + self._size * (window - doublings)
         return np.array([length * min(edge, self._total) // max(self._total, 1) for length in self._lengths], np.int64)
@@ -112,7 +112,7 @@ class RankSpan:
         self._weave = Weave(np.diff(self._lanes).tolist(), mixing.window, key)
 
     def windows(self, done: int) -> Iterator[ShuffledWindow]:
-        """From the one that has the next sample."""
+        """Yields the windows, starting with the one that has the next sample."""
         first, done = self._weave.find(done)
         for window in range(first, self._weave.windows):
             places = self._places(window)
