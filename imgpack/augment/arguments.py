@@ -17,7 +17,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def width_and_height(size: Size) -> tuple[int, int]:
-    """From one side, or from torchvision's (height, width)."""
+    """Reads a size that is one number, or torchvision's (height, width)."""
     sides = _listed(size)
     for side in sides if len(sides) in (1, 2) else [size]:
         check_at_least("size", side, 1)
@@ -33,7 +33,7 @@ def margins(padding: Size) -> list[int]:
 
 
 def bounds(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> tuple[float, float]:
-    """From (min, max), or from one number that is both."""
+    """Reads a range that is (min, max), or one number for both ends."""
     ends = _listed(value)
     if not (len(ends) in (1, 2) and all(isinstance(x, Real) for x in ends) and least <= ends[0] <= ends[-1] <= most):
         raise OptionError(f"{name} is {value!r}; expected a number, or (min, max), from {least:g} to {most:g}.")
@@ -55,7 +55,7 @@ def channels(name: str, value: Colour, least: float = -math.inf, most: float = m
 
 
 def filter_name(interpolation: Any, *choices: str) -> str:
-    """From a name, or from torchvision's InterpolationMode."""
+    """Reads an interpolation that is a name, or torchvision's InterpolationMode."""
     name = getattr(interpolation, "value", interpolation)
     check_choice("interpolation", name, choices)
     return name

@@ -15,7 +15,7 @@ from imgpack.errors import OptionError
 
 @dataclass(frozen=True)
 class RandomChoice(Step):
-    """One of `transforms`, with weights `p`: for each image, or among MixUp and CutMix for each batch.
+    """Applies one of `transforms`, with weights `p`. It is drawn for each image; or for each batch, if they mix images.
 
     An entry may be a list of steps. Entries that change the size may only crop, resize once, and flip.
     """

@@ -42,7 +42,7 @@ class ColorJitter(Step):
 
 @dataclass(frozen=True)
 class RandomPhotometricDistort(Step):
-    """SSD's: each of the four changes, and a shuffle of the channels, has probability `p`."""
+    """SSD's colour augmentation. Each of the four changes, and a shuffle of the channels, has probability `p`."""
 
     brightness: Range = (0.875, 1.125)
     contrast: Range = (0.5, 1.5)
@@ -67,7 +67,10 @@ class RandomPhotometricDistort(Step):
 
 @dataclass(frozen=True)
 class RandomHSV(Step):
-    """YOLO's: the hue moves by up to `hue` of a full turn, and saturation and value change by up to these shares."""
+    """YOLO's colour augmentation.
+
+    The hue moves by up to `hue` of a full turn, and saturation and value change by up to these fractions.
+    """
 
     hue: float = 0.015
     saturation: float = 0.7
@@ -175,7 +178,7 @@ class ValueRange(Step):
     low: Colour
     high: Colour
     percentiles: bool = False
-    changes_size = True  # as far as RandomApply is concerned: it is for all images or none
+    changes_size = True  # so that RandomApply refuses it: it must apply to all images or none
 
     def _plan(self, planner: Planner) -> None:
         limits = (0, 100) if self.percentiles else (-_LARGEST, _LARGEST)
@@ -188,7 +191,7 @@ class ValueRange(Step):
 
 
 class WrappedTransform(ABC):
-    """A function that stands for another library's transform, of which more is known than its pixels show."""
+    """A function that wraps another library's transform, and so can name it and say which fields it cannot carry."""
 
     @property
     @abstractmethod
@@ -245,7 +248,7 @@ def as_step(step: Any) -> Step:
 
 @dataclass(frozen=True)
 class RandomApply(Step):
-    """With probability `p`, all of `transforms`. They may not change the image's size."""
+    """With probability `p`, applies all of `transforms`. They may not change the image's size."""
 
     transforms: Sequence[Any]
     p: float = 0.5

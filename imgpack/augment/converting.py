@@ -21,7 +21,7 @@ _TO_OTHER_TYPE = ("ToDtype", "ConvertImageDtype")
 
 
 def from_transform(transform: Callable[..., Any] | Sequence[Any], **output: Any) -> Recipe:
-    """From a torchvision v1 or v2 transform, a weights preset, or what `timm.data.create_transform` returns.
+    """Converts a torchvision v1 or v2 transform, a weights preset, or what `timm.data.create_transform` returns.
 
     A transform with no counterpart runs as your own step if it keeps an 8-bit picture's size, and else is refused.
     Fields come out as from a v2 transform, or else the loader refuses the part that cannot carry them.
@@ -66,14 +66,17 @@ def _first_form(parts: list[Any]) -> Form:
 
 
 class _Conversion:
-    """Follows what the original's picture has become, while the recipe's stays of 8 bits until it is normalised."""
+    """Builds the steps, and tracks the image's type in the original transform.
+
+    In the recipe, the image stays 8-bit until it is normalised.
+    """
 
     def __init__(self, form: Form, keeps_mask_fills: bool) -> None:
         self.steps: list[Step] = []
         self.form = form
         self.dtype = "uint8"
         self._keeps_mask_fills = keeps_mask_fills
-        self._fields_have_types = True  # torchvision knows them by those, and passes over plain tensors
+        self._fields_have_types = True  # torchvision finds fields by their types, and skips plain tensors
 
     def add(self, transform: Any, is_normalised_later: bool) -> None:
         kind = kind_of(transform)
@@ -106,7 +109,7 @@ class _Conversion:
             self._normalise([0], [1])
 
     def _image_dtype(self, given: Any) -> Any:
-        """None leaves it as it is."""
+        """The dtype that the transform gives the image, or None if it leaves the image's dtype alone."""
         if not isinstance(given, dict):
             return given
         tensor_types = [Form(is_tensor=True, is_wrapped=is_wrapped).picture_type for is_wrapped in (True, False)]
@@ -116,7 +119,7 @@ class _Conversion:
 
     def _change_type(self, dtype: str, scales: bool) -> None:
         if self.dtype != "uint8" and dtype == "uint8" and (self.form.is_normalised or scales != (self.form.white == 1)):
-            raise OptionError("it would round floats that are not a picture's.")
+            raise OptionError("it would round floats to uint8 that are normalised or on another scale.")
         if (self.dtype == "uint8") != (dtype == "uint8"):
             is_float = dtype != "uint8"
             self.form = self.form._replace(is_tensor=True, is_float=is_float, white=1 if scales and is_float else 255)
@@ -164,7 +167,7 @@ class _Conversion:
         return references.reference_step(transform, self.form) or counterparts.counterpart(transform, self.form)
 
     def _branch(self, transform: Any) -> list[Step]:
-        """The steps of what only some images go through."""
+        """The steps for a transform that applies to only some images."""
         before = self.form
         try:
             return [step for part in _flattened(transform) for step in self._steps_of(part)]

@@ -14,7 +14,7 @@ from imgpack.errors import OptionError, require
 ON_FINISHED = ("RandomErasing", "timm.RandomErasing", "MixUp", "CutMix")
 _LIBRARIES = {"torchvision": "", "timm": "timm.", "torch": ""}
 _PILLOWS_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
-# These have the transform's name, and its attributes for their fields.
+# Steps that have the same name as a transform, and whose parameters are that transform's attributes.
 _NAMESAKES = {
     step.__name__: step
     for step in (
@@ -32,7 +32,7 @@ _OTHER_NAMES = {"sampler_options": "options"}  # of attributes
 
 
 class Form(NamedTuple):
-    """What the original's picture is at some point."""
+    """The type and range of the image at some point of the original transform."""
 
     is_tensor: bool = False
     is_float: bool = False
@@ -43,7 +43,7 @@ class Form(NamedTuple):
 
     @property
     def picture_type(self) -> type:
-        """By which torchvision looks up a fill or a dtype."""
+        """The type by which torchvision looks up the image's fill or dtype."""
         if self.is_wrapped:
             return tv_type("Image")
         return require("torch", "torch", "from_transform").Tensor if self.is_tensor else Image.Image
@@ -79,12 +79,12 @@ def is_v2(transform: Any) -> bool:
 
 
 def tv_type(name: str) -> type:
-    """A class of `tv_tensors`. For one that this torchvision lacks, a type that nothing here has."""
+    """A class of `tv_tensors`. If this torchvision lacks it, NoneType, which matches no field."""
     return getattr(require("torchvision.tv_tensors", "torch", "from_transform"), name, type(None))
 
 
 def for_type(given: Any, kind: type) -> Any:
-    """From one setting, or from a dict of them by type. As in torchvision, a defaultdict's default is not used."""
+    """Reads one setting, or a dict of settings by type. As in torchvision, a defaultdict's default is not used."""
     return given.get(kind, given.get("others")) if isinstance(given, dict) else given
 
 
@@ -96,7 +96,7 @@ def fills_of(given: Any, form: Form) -> tuple[Any, float | None]:
 
 
 def counterpart(transform: Any, form: Form) -> Step:
-    """Raises OptionError if there is none."""
+    """The step that does the same as the transform. Raises OptionError if there is none."""
     kind = kind_of(transform)
     if kind in _NAMESAKES:
         return _namesake(_NAMESAKES[kind], transform, form)

@@ -83,7 +83,7 @@ def erase_boxes(batch: _Batch, channels_last: bool, boxes: _Boxes, table: _Bits)
 
 @kernel
 def draw_boxes(boxes: _Boxes, channels: int, table: _Singles, out: _Singles) -> None:
-    """Their values, end to end."""
+    """Writes the values that fill the active boxes to `out`, end to end."""
     at = 0
     for i in chosen(boxes.active):
         values = _values(boxes, i, channels, table)
@@ -94,7 +94,7 @@ def draw_boxes(boxes: _Boxes, channels: int, table: _Singles, out: _Singles) -> 
 
 @helper
 def _values(boxes: _Boxes, i: int, channels: int, table: np.ndarray) -> np.ndarray:
-    """Of one box, channel by channel."""
+    """The values that fill one box, channel by channel."""
     area = boxes.extents[i, 0] * boxes.extents[i, 1]
     values = empty(table.dtype, (channels * area + 4,))
     if len(table) != channels:

@@ -54,7 +54,7 @@ class CastFields(Step):
 
 @dataclass(frozen=True)
 class Unconverted(Step):
-    """Stands for a transform that does nothing to the image, and to some fields what imgpack cannot do."""
+    """Stands for a transform that leaves the image alone, and changes some fields in a way that imgpack cannot."""
 
     limit: Limit
 

@@ -1,4 +1,4 @@
-"""Reads what torchvision's transforms do to fields alone into steps, or into the reason why a loader refuses them."""
+"""Converts torchvision's transforms that act only on fields into steps, or into reasons to refuse those fields."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ _KINDS = {"BoundingBoxes": (BOXES,), "KeyPoints": (KEYPOINTS,), "Mask": MASKS}  
 
 
 def steps_of(transform: Any) -> list[Step] | None:
-    """None if it is not one of the transforms that only fields notice."""
+    """The steps for a transform that acts only on fields, or None for any other transform."""
     match kind_of(transform):
         case "SanitizeBoundingBoxes":
             return [SanitizeBoundingBoxes(transform.min_size, getattr(transform, "min_area", 1.0))]

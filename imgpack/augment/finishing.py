@@ -24,7 +24,7 @@ class Normalize(Step):
 
     mean: Colour = IMAGENET_MEAN
     std: Colour = IMAGENET_STD
-    changes_size = True  # as far as RandomApply is concerned: it is for all images or none
+    changes_size = True  # so that RandomApply refuses it: it must apply to all images or none
 
     def _plan(self, planner: Planner) -> None:
         if planner.is_finishing:

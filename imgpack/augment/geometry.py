@@ -22,10 +22,10 @@ _ATTEMPTS = 10  # as in torchvision
 
 def random_boxes(planner: Planner, scale: Range, ratio: Range, slack: int) -> tuple[np.ndarray, np.ndarray]:
     """torchvision's search: the first of ten random sizes that fits with `slack` to spare, and whether one did."""
-    (small, large) = arguments.bounds("scale", scale, 0)
-    (narrow, wide) = arguments.bounds("ratio", ratio, 1e-9)
+    small, large = arguments.bounds("scale", scale, 0)
+    narrow, wide = arguments.bounds("ratio", ratio, 1e-9)
     draws = planner.uniform(2 * _ATTEMPTS)
-    (width, height) = planner.sizes.T[:, :, None]
+    width, height = planner.sizes.T[:, :, None]
     area = width * height * (small + (large - small) * draws[:, :_ATTEMPTS])
     aspect = narrow * np.exp(math.log(wide / narrow) * draws[:, _ATTEMPTS:])
     across = np.rint(np.sqrt(area * aspect))
@@ -64,7 +64,10 @@ def _check_mirror(planner: Planner, mode: str, reach: np.ndarray) -> None:
 
 @dataclass(frozen=True)
 class PaddingStep(Step):
-    """It may add pixels. In masks those get `mask_fill`; without one, the recipe's, or 0 in instance masks."""
+    """A step that may add pixels.
+
+    Masks are padded with `mask_fill`. Without it, they get the recipe's fill, and instance masks get 0.
+    """
 
     mask_fill: float | None = field(default=None, kw_only=True)
 
@@ -92,8 +95,8 @@ class RandomResizedCrop(Step):
         boxes, found = random_boxes(planner, self.scale, self.ratio, 0)
         corners = random_corners(planner, planner.sizes - boxes)
         if not found.all():  # the largest central crop within the ratios
-            (narrow, wide) = arguments.bounds("ratio", self.ratio)
-            (width, height) = planner.sizes.T
+            narrow, wide = arguments.bounds("ratio", self.ratio)
+            width, height = planner.sizes.T
             central = np.rint(np.column_stack([np.minimum(width, height * wide), np.minimum(height, width / narrow)]))
             boxes = np.where(found[:, None], boxes, np.maximum(central, 1).astype(np.int64))
             corners = np.where(found[:, None], corners, (planner.sizes - boxes) // 2)

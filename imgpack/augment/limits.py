@@ -25,7 +25,7 @@ class Limit(NamedTuple):
     kinds: tuple[str, ...]
     cause: str = ""
     remedy: str = "Leave the step out"
-    holds: Callable[[], bool] | None = None  # if that takes a trial, which is made only when such a field is loaded
+    holds: Callable[[], bool] | None = None  # tests whether the limit applies; run only if such a field is loaded
 
     def refusal(self, parts: list[str]) -> str:
         cause = f": {self.cause}" if self.cause else ""

@@ -51,7 +51,7 @@ def moves_pixels(function: OnPixels, size: np.ndarray) -> bool:
 
 
 class _MotionTrials:
-    """Of one function, at one size."""
+    """Runs the trials of one function at one image size."""
 
     def __init__(self, function: OnPixels, width: int, height: int) -> None:
         self._function = function
@@ -83,7 +83,10 @@ class _MotionTrials:
 
     @functools.cached_property
     def _after_grey(self) -> list[np.ndarray]:
-        """With every seed, since a function with a generator of its own does not repeat itself."""
+        """The roughness of what the function makes of plain grey.
+
+        Every seed is tried, since a function with a generator of its own does not repeat itself.
+        """
         found = []
         for seed in range(_TRIALS):
             with contextlib.suppress(Exception):

@@ -36,7 +36,7 @@ def draw_into(seed: float, table: _Quantiles, out: _Quantiles) -> None:
 
 @leaf
 def fill_with_noise(seed: float, table: np.ndarray, out: np.ndarray) -> None:
-    """Five from each SplitMix64 word, so up to four at the end are left as they were."""
+    """Each SplitMix64 word gives five values, so up to four values at the end of `out` are left as they were."""
     state = U(seed)
     for at in range(0, out.size - 4, 5):
         state += U(0x9E3779B97F4A7C15)

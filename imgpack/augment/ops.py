@@ -1,6 +1,6 @@
 """The primitive operations that steps reduce to. Each back end has one table that says how it runs them.
 
-An array has a row for each image: one of the batch, or before a `Gather` one that goes into those.
+An op's arrays have a row for each image of the batch; or before a `Gather`, for each image that goes into them.
 All else is the same for every batch of a recipe.
 """
 
@@ -63,11 +63,11 @@ class Geometric(Op, ABC):
 
     @abstractmethod
     def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
-        """Its attributes that are in pixels, scaled."""
+        """The op's attributes that are measured in pixels, scaled for the pair."""
 
 
 class Shift(Geometric):
-    """Each image comes from itself alone."""
+    """A geometric op that makes each output image from one input image."""
 
     mask_fill: float | None = None  # what its padding puts in masks, if not the recipe's
 
@@ -157,15 +157,15 @@ class Gather(Geometric):
 
     @functools.cached_property
     def shown(self) -> tuple[np.ndarray, ...]:
-        """The row and the column in `partners` of each of those. An image's own comes first."""
+        """The row and the column in `partners` of each needed partner. The image's own picture comes first."""
         return self.is_shown.nonzero()
 
     def partners_of(self, rows: np.ndarray) -> np.ndarray:
-        """The rows before it that these need, rising."""
+        """The rows of the previous op that these rows need, in rising order."""
         return np.bincount(self.partners[rows][self.is_shown[rows]]).nonzero()[0]
 
     def moves(self, rows: np.ndarray, columns: np.ndarray) -> list[Move]:
-        """What it does to those partners."""
+        """The moves that the op applies to the partners at these rows and columns."""
         return []
 
 
@@ -180,7 +180,7 @@ class Tiles(Gather):
     places: np.ndarray  # in the result
     fill: Fill
     needs_batch: bool = True  # else the partners are from anywhere in the dataset
-    is_seen: np.ndarray | None = None  # N x 4, if that is known of fewer than those that have an extent
+    is_seen: np.ndarray | None = None  # N x 4: the tiles that show. By default, all that have an extent
 
     @functools.cached_property
     def is_shown(self) -> np.ndarray:
@@ -347,7 +347,7 @@ class Blend(Op):
 
 @dataclass
 class Paste(Blend):
-    """The rest is a box of the other image."""
+    """CutMix: the other image's share is a pasted box."""
 
     rows: slice
     columns: slice

@@ -62,7 +62,7 @@ class _OnArrays(WrappedTransform):
         return name_of(self.transform)
 
     def picture(self, pixels: np.ndarray) -> Any:
-        """As the original would have it."""
+        """The pixels as the type that the original transform would get."""
         import torch
         from torchvision import tv_tensors
 
@@ -97,7 +97,10 @@ class _OnArrays(WrappedTransform):
 
     @functools.cached_property
     def _changed_keys(self) -> set[str]:
-        """The fields that the original changes. It may need all of them, or fail on some, so both ways are tried."""
+        """The fields that the transform changes.
+
+        They are tried together, and if the transform fails on that, one by one.
+        """
         keys = list(tried_target(1, 1))
         changed = self._changed_among(keys)
         if changed is None:

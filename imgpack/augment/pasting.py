@@ -30,7 +30,7 @@ class PastedShapes(NamedTuple):
         starts = np.searchsorted(self.objects.owners, rows)
         counts = np.searchsorted(self.objects.owners, rows, side="right") - starts
         chosen = ranges(starts, counts)
-        (width, height) = size.tolist()
+        width, height = size.tolist()
         planes = scratch("stencils", (len(chosen) + len(rows)) * height * width)
         planes = planes[: (len(chosen) + len(rows)) * height * width].reshape(-1, height, width)
         stencils, drawn = planes[: len(rows)], planes[len(rows) :]

@@ -6,7 +6,7 @@ BFLOAT16_BITS = np.dtype(np.uint16)  # NumPy lacks bfloat16, so an array has its
 
 
 def as_type(values: np.ndarray, name: str) -> np.ndarray:
-    """From float32."""
+    """Converts float32 values to the type with this name."""
     if name != "bfloat16":
         return values.astype(name)
     bits = values.view(np.uint32)

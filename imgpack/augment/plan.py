@@ -46,7 +46,7 @@ class Plan:
 
     @property
     def own_sizes(self) -> np.ndarray:
-        """Of the batch's own pictures, as they are stored."""
+        """The stored sizes of the batch's own pictures, without any partners."""
         return self.source_sizes[: len(self.sizes)]
 
     @property
@@ -71,7 +71,7 @@ class Plan:
         return routes_of(self.ops, self.source_sizes)
 
     def sources_of(self, images: np.ndarray) -> np.ndarray:
-        """Those that these images of the batch are made from, rising."""
+        """The sources that these images of the batch are made from, in rising order."""
         return functools.reduce(lambda rows, op: op.partners_of(rows), reversed(self.gathers), images)
 
     def for_pair(self, pair: Pair) -> "Plan":
@@ -85,7 +85,7 @@ class Plan:
         return Plan(own, finishing, pair.scaled(self.source_sizes))
 
     def for_delivery(self) -> "Plan":
-        """Without what only a back end needs, some of which cannot be pickled."""
+        """A copy without the parts that only a back end needs, some of which cannot be pickled."""
         plan = copy.copy(self)
         plan.ops = [*geometry_of(self.ops)]
         plan.limits, plan.steps_by_pixels = (), {}

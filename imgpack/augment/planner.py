@@ -81,7 +81,10 @@ class Planner:
         return np.full((self.count, len(numbers)), numbers)
 
     def exactly(self, *lengths: int) -> np.ndarray:
-        """`each`, for lengths that the user gave, which are not to be rounded."""
+        """Like `each`, for lengths that the user gave.
+
+        They are never rounded, so they must be multiples of the grid.
+        """
         if any(length % self.grid for length in lengths):
             cause = f"The pair is 1/{self.grid} of the image's size, so {self.step!r} would cut through its pixels"
             raise OptionError(f"{cause}. Give sizes that are multiples of {self.grid}.")
@@ -112,7 +115,7 @@ class Planner:
         self._plan.needs_outlines = step
 
     def refit_boxes(self) -> None:
-        """From here on, to the objects' outlines, if they have any."""
+        """From here on, boxes are fitted to the objects' outlines, if they have any."""
         self._plan.reads_outlines = self._refits = True
         self._moved = None
 
@@ -120,7 +123,7 @@ class Planner:
         self._plan.may_mirror = True
 
     def objects_so_far(self) -> ObjectRows:
-        """Where the steps before this one leave them."""
+        """The objects, where the steps before this one leave them."""
         if self._objects is None:
             return ObjectRows.of({"boxes": np.empty((0, 4), np.float32)}, np.zeros(self.count, np.int64))
         return self._follow()[1]
@@ -129,7 +132,7 @@ class Planner:
         return self._follow()[0]
 
     def keep(self, objects: ObjectRows, is_kept: np.ndarray) -> None:
-        """Of `objects_so_far`; the rest are dropped. Samples that the step does not apply to keep all theirs."""
+        """Drops the rows of `objects_so_far` that are not kept. Samples that the step does not apply to lose none."""
         if self._objects is None:
             return
         if self.active is not None:
@@ -189,9 +192,13 @@ class Planner:
                 cause = f"{self.step!r} has a choice that changes the size, so each may only crop, resize once and flip"
                 raise OptionError(f"{cause}. Move its other steps out; to crop without padding, resize first.")
             outcomes.append((self._windows, self.sizes, self._cubic, self._filter, self.least_side))
-        *by_sample, filters, least_sides = zip(*outcomes, strict=True)
-        self._windows, self.sizes, self._cubic = (np.stack(each)[chosen, np.arange(self.count)] for each in by_sample)
-        self._filter, self.least_side = filters[0] if len(set(filters)) == 1 else "random", min(least_sides)
+        all_windows, all_sizes, all_cubic, filters, least_sides = zip(*outcomes, strict=True)
+        samples = np.arange(self.count)
+        self._windows = np.stack(all_windows)[chosen, samples]
+        self.sizes = np.stack(all_sizes)[chosen, samples]
+        self._cubic = np.stack(all_cubic)[chosen, samples]
+        self._filter = filters[0] if len(set(filters)) == 1 else "random"
+        self.least_side = min(least_sides)
 
     @property
     def channels(self) -> int:
@@ -223,7 +230,7 @@ class Planner:
         self._cubic = self.are_cubic(interpolation)
 
     def are_cubic(self, interpolation: str) -> np.ndarray:
-        """If it is "random", half are."""
+        """Which samples get the bicubic filter. With "random", about half do."""
         if interpolation == "random":
             return self.between(0, 1) < 0.5
         return np.full(self.count, interpolation == "bicubic")
@@ -270,7 +277,10 @@ class Planner:
             self._objects = self._objects.branched(parents, self._route_owners)
 
     def pad_to_batch(self, op: Canvas, sizes: np.ndarray) -> None:
-        """It ends the geometry. It may follow Normalize, since it is all the same what it pads with until then."""
+        """Adds the padding that ends the geometry.
+
+        It may follow Normalize, since PadToBatch then overwrites the padding with normalised values.
+        """
         if any(isinstance(each, Blend) for each in self._plan.finishing):
             raise OptionError("MixUp and CutMix need images of one size. Put PadToBatch before them.")
         own = self.sizes

@@ -26,7 +26,7 @@ _UNLIKE_SIZES = np.array([(32768, 32768), (49152, 24576), (24576, 40960)] * 8)
 
 
 def dtype_name(dtype: Any) -> str:
-    """From a name, or from NumPy's or torch's type."""
+    """Reads a dtype that is a name, or NumPy's or torch's type."""
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
     check_choice("dtype", name, DTYPES)
     return name
@@ -83,7 +83,7 @@ def draw_plan(
     objects: ObjectRows | None = None,
     outlines: "OutlineTable | None" = None,
 ) -> Plan:
-    """For the samples at these positions of the epoch that `key` stands for. The rest describes the sources.
+    """Plans the samples at these positions of the epoch that `key` stands for. Other arguments describe the sources.
 
     Sizes that are too few for the recipe's sources are repeated. Sources that it has no use for are passed over.
     """

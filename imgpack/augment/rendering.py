@@ -1,4 +1,4 @@
-"""What the loader and a back end know of each other."""
+"""The interface between the loader and a back end."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -45,7 +45,7 @@ class Renderer(ABC):
     """Makes one track's arrays for one batch: one for each of the loader's recipes."""
 
     failures: dict[int, ImageError | DamagedError]  # of the sources that cannot be decoded
-    is_divisible = True  # whether any share of its finished arrays is what those images would get by themselves
+    is_divisible = True  # whether a slice of its arrays equals what those images would get in a batch of their own
 
     @abstractmethod
     def render(self, chunk: Chunk) -> None:
@@ -67,7 +67,7 @@ class LibraryDecoder:
         return Facts(*self.facts[source].tolist())
 
     def of_png(self, source: int, data: Buffer, box: Box) -> tuple[np.ndarray, Patch] | None:
-        """As `decode_png`."""
+        """Decodes a box of a PNG, as `decode_png` does."""
         return decode_png(data, box, self.facts_of(source)[:2], self.options.is_proven)
 
     def upright(self, source: int, data: Buffer) -> np.ndarray | None:
@@ -96,7 +96,7 @@ def batch_array(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Room for the plan's batch: as N x C x H x W, and as it lies in memory."""
     count = len(plan.sizes)
-    (width, height) = plan.sizes[0].tolist()
+    width, height = plan.sizes[0].tolist()
     memory = allocate(count * channels * height * width * np.dtype(dtype).itemsize).view(dtype)
     memory = memory.reshape((count, height, width, channels) if channels_last else (count, channels, height, width))
     return memory.transpose(0, 3, 1, 2) if channels_last else memory, memory

@@ -55,7 +55,7 @@ class TimmRandAugment(Step):
 def apply_operations(
     planner: Planner, names: np.ndarray, levels: np.ndarray, signs: np.ndarray, is_increasing: bool, step: Any
 ) -> None:
-    """Each sample's, if it has one. A level of 1 is the nominal strength."""
+    """Applies each sample's named operation, if it has one. A level of 1 is the nominal strength."""
     signed = levels * signs
     turn, shear_x, shear_y, *shifts = (signed * (names == name) for name in _MOVES)
     matrices = rotations(30 * turn)

@@ -36,7 +36,7 @@ def about(matrices: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.nd
 
 
 def _angles(planner: Planner, name: str, span: Any, most: float = np.inf) -> np.ndarray:
-    """One number is how far they go either way."""
+    """Draws an angle for each sample. A single number n means the range from -n to n."""
     return planner.between(*arguments.bounds(name, span if np.ndim(span) else (-span, span), -most, most))
 
 
@@ -125,7 +125,10 @@ class RandomPerspective(PaddingStep):
 
 
 def homographies(points: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The matrices that take each four points to their images; and whether there is one, as three in line have not."""
+    """The matrices that take each set of four points to `images`, and whether each exists.
+
+    None does if three of the points lie on a line.
+    """
     first, second = (np.concatenate([each, np.ones((len(each), 4, 1))], axis=2) for each in (points, images))
     areas = (np.linalg.det(np.delete(each, corner, axis=1)) for each in (first, second) for corner in range(4))
     is_sound = np.all([area > 0.5 for area in areas], axis=0)  # of whole pixels, and all turning the same way

@@ -33,7 +33,7 @@ _LEAST_VISIBLE, _LEAST_VISIBLE_REFITTED = 0.1, 0.01
 
 
 class _Layers(NamedTuple):
-    """What is drawn for each."""
+    """The random parameters of each layer."""
 
     is_mosaic: np.ndarray
     centres: np.ndarray  # where its four pictures meet
@@ -217,7 +217,11 @@ class YoloGeometry(Step):
 
 
 def _least_visible(planner: Planner) -> float | np.ndarray:
-    """A little of a refitted box still shows its object. A little of any other is mostly an empty corner."""
+    """The fraction of each box that must stay visible.
+
+    It is lower for a refitted box, since a small part of that still shows the object, while a small part of another box
+    is mostly an empty corner.
+    """
     if planner.outlines is None:
         return _LEAST_VISIBLE
     has_polygons, _ = planner.objects_so_far().outline_kinds(planner.routes_so_far(), planner.outlines)

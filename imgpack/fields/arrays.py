@@ -23,7 +23,7 @@ _BFLOAT16_IN_NPY = np.dtype("V2")  # as ml_dtypes saves it, and JAX loads it
 
 @dataclasses.dataclass(frozen=True)
 class Array(BlobField):
-    """A content is the numbers alone: little-endian, in C's order."""
+    """A sample's content is the numbers alone: little-endian, in C order."""
 
     dtype: str
     shape: list[int | None]  # the first is None if it varies
@@ -45,7 +45,7 @@ class Array(BlobField):
 
     @functools.cached_property
     def row_shape(self) -> tuple[int, ...]:
-        """Without the first axis."""
+        """The shape without its first axis."""
         return tuple(side or 0 for side in self.shape[1:])
 
     @functools.cached_property
@@ -117,7 +117,7 @@ class TypedValues(NamedTuple):
         return cls(values, values.dtype.name)
 
     def field(self, name: str) -> Array:
-        """For arrays like this one."""
+        """The field that describes arrays like this one."""
         if self.values.ndim == 0 or 0 in self.values.shape[1:]:
             raise ImageError(f"its shape is {self.values.shape}, and only an array's first axis may be empty")
         return Array(name, self.dtype, [len(self.values) or None, *self.values.shape[1:]])
@@ -136,7 +136,7 @@ def is_array(value: Any) -> bool:
 
 @functools.lru_cache(4096)
 def npy_header(dtype: str, shape: tuple[int, ...], size: int | None = None) -> bytes:
-    """Padded to `size` bytes, if that is given."""
+    """The header of a .npy file, padded to `size` bytes if that is given."""
     out = io.BytesIO()
     description = "<V2" if dtype == BFLOAT16 else np.dtype(dtype).str
     np.lib.format.write_array_header_1_0(out, {"descr": description, "fortran_order": False, "shape": shape})

@@ -50,7 +50,7 @@ class Labels:
         return None
 
     def memberships(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """If a sample may have any number of classes: the sample and the class of each that it has."""
+        """For multi-label rows: a sample's index once for each class that it has, and those classes."""
         return None
 
     @property
@@ -62,19 +62,19 @@ class Labels:
         return None
 
     def each(self) -> list[Any]:
-        """As `Sample.label` has them."""
+        """The labels in the form of `Sample.label`."""
         return self.values.tolist()
 
     def to_arrow(self) -> pa.Array | pa.ChunkedArray:
-        """As an index has them in memory."""
+        """The labels as a column of an index in memory."""
         return pa.array(self.values)
 
     def collate(self) -> np.ndarray | None:
-        """As `Batch.labels` has them."""
+        """The labels in the form of `Batch.labels`."""
         return self.values.astype(np.float32)
 
     def mixable(self, classes: int | None) -> "Labels":
-        """In a form that MixUp and CutMix can average."""
+        """The labels in a form that MixUp and CutMix can average."""
         return self
 
     def in_words(self) -> str:
@@ -114,7 +114,7 @@ class Labels:
         return self.renumbered(np.array([numbers.get(name, -1) for name in self.classes], np.int64), classes)
 
     def under(self, classes: list[str], path: str) -> "Labels":
-        """With the user's class list, which must fit."""
+        """The labels numbered by the user's class list. Raises if the list does not fit them."""
         return self
 
     def check_joins(self, path: str, other: "Labels", other_path: str) -> None:

@@ -25,5 +25,5 @@ class Captions(ValueField):
 
 
 def as_one_text(captions: list[str]) -> str:
-    """For formats whose tools expect one: a line for each."""
+    """Joins captions, one on each line, for formats whose tools expect a single text."""
     return "\n".join(captions)

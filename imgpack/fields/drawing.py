@@ -170,13 +170,13 @@ def _on_grid(coordinate: float) -> int:
 
 @inline
 def _rounded(value: float) -> int:
-    """As pycocotools rounds, which is towards zero below it."""
+    """Rounds as pycocotools does: it adds 0.5 and truncates towards zero."""
     return S(value + 0.5)
 
 
 @inline
 def _columns_between(x: int, other_x: int, width: int) -> tuple[int, int]:
-    """The range of those whose centres an edge passes."""
+    """The range of the columns whose centres an edge passes."""
     return max((min(x, other_x) + _CENTRE) // _FINE, 0), min((max(x, other_x) + _CENTRE) // _FINE, width)
 
 

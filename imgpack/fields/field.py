@@ -23,10 +23,10 @@ class Field(ABC):
 
     @abstractmethod
     def part(self, name: str, content: Any, frame: Frame, max_pixels: int) -> Any:
-        """As `sample.fields[name]` has it."""
+        """The value of `sample.fields[name]`."""
 
     def packed(self, content: Any, frame: Frame, size: tuple[int, int], max_pixels: int) -> Any:
-        """Checked, and made to fit the picture as it is stored: upright, at `size`."""
+        """Checks the content, and fits it to the picture as it is stored: upright, at `size`."""
         return content
 
     def in_words(self) -> str:
@@ -42,7 +42,7 @@ class ValueField(Field):
 
     @abstractmethod
     def to_arrow(self, contents: list[Any]) -> pa.Array:
-        """Also from what `to_json` gave. Raises ValueError, TypeError or KeyError on anything else."""
+        """Takes contents, or what `to_json` made of them. Raises ValueError, TypeError or KeyError on anything else."""
 
     @abstractmethod
     def from_arrow(self, column: pa.Array) -> list[Any]: ...
@@ -57,7 +57,7 @@ class BlobField(Field):
     is_json: ClassVar[bool] = False
 
     def header(self, size: int) -> bytes:
-        """What makes a file of a content of this size, for the formats that hold files."""
+        """The header that turns a content of this size into a file, for the formats that hold files."""
         return b""
 
 

@@ -14,7 +14,7 @@ LEAST_SIDE = 1e-3  # of a box that has something left; a thinner one may round t
 
 
 class Shapes(NamedTuple):
-    """What moves of some objects, with a row for each."""
+    """The values of objects that change with the geometry, with a row for each object."""
 
     boxes: Annotated[np.ndarray, Holding(np.float32, 2)]
     keypoints: Annotated[np.ndarray, Holding(np.float32, 3)]
@@ -65,7 +65,7 @@ def moved_point(x: float, y: float, matrix: np.ndarray) -> tuple[float, float, f
 
 @leaf
 def _move_box(box: np.ndarray, matrix: np.ndarray) -> float:
-    """It becomes the smallest that holds its four corners. Returns how areas grow there.
+    """The box becomes the smallest that holds its four moved corners. Returns the factor by which areas grow there.
 
     That is below 0 in a mirror, and 0 for a box that reaches over a perspective's horizon.
     """

@@ -30,7 +30,8 @@ class ClassLabels(Labels):
         least = self.values.min()
         most = self.values.max()
         if not 0 <= least <= most < classes:
-            raise OptionError(f"Mixing met labels {least} to {most} with num_classes={classes}.")
+            cause = f"MixUp or CutMix met labels {least} to {most} with num_classes={classes}"
+            raise OptionError(f"{cause}. Give a num_classes above every label, and leave out unlabelled samples.")
         return ColumnLabels((self.values[:, None] == np.arange(classes)).astype(np.float32), self.classes)
 
     def class_name(self, label: int) -> str | None:

@@ -39,7 +39,11 @@ class Mask(PaintedField):
     def packed_with_numbers(
         self, content: bytes, frame: Frame, size: tuple[int, int], max_pixels: int
     ) -> tuple[bytes, np.ndarray]:
-        """A large mask is stored so that any rows can be decoded alone. Its numbers then come only once each."""
+        """Returns the packed file and its values.
+
+        A large mask is stored so that any rows can be decoded alone. If it is stored so already, only the distinct
+        values of each block are returned.
+        """
         if size == frame.size and large_numbers(HeldFile(content), max_pixels):
             raster = self.raster(HeldFile(content), max_pixels)
             if raster.size == size:
@@ -96,7 +100,7 @@ class Mask(PaintedField):
 
 
 def class_masks(fields: Sequence[Field]) -> list[Mask]:
-    """Those that hold classes, not depths or ids: the masks with names, the one called "mask", or the only one."""
+    """The masks of classes, not of depths or ids: those with class names, the one called "mask", or the only one."""
     masks = [field for field in fields if isinstance(field, Mask)]
     with_classes = [mask for mask in masks if mask.classes]
     with_usual_name = [mask for mask in masks if mask.name == FIELD_NAMES["masks"]]

@@ -68,7 +68,7 @@ class Routes(NamedTuple):
 
     @classmethod
     def resizing(cls, size: tuple[int, int], new_size: tuple[int, int]) -> "Routes":
-        """Of one picture."""
+        """The route that resizes one picture."""
         matrices = stretches(np.divide(new_size, size), np.zeros((1, 2)))
         return cls.of(np.arange(1), np.arange(1), np.array([size]), [Move(matrices, np.array([new_size]))])
 
@@ -101,11 +101,11 @@ class Routes(NamedTuple):
 
     @property
     def mask_fills(self) -> list[float]:
-        """Of the moves that have their own."""
+        """The mask fills of the moves that have one of their own."""
         return [fill for fill in self.fills.tolist() if not math.isnan(fill)]
 
     def to_images(self, images: np.ndarray) -> "Routes":
-        """Those that lead to these, which rise, and which become the images from 0 on."""
+        """The routes that lead to these images, which must be in rising order and are renumbered from 0."""
         rows = np.flatnonzero(np.isin(self.owners, images))
         owners = np.searchsorted(images, self.owners[rows])
         return Routes(owners, self.sources[rows], self.matrices[rows], self.sizes[rows], self.paddings, self.fills)

@@ -25,7 +25,10 @@ _SPAN = 32  # source pixels that are compared for that
 
 
 class Trace(NamedTuple):
-    """Where each output pixel comes from. One that move number m fills with padding has -1 - m."""
+    """Where each output pixel comes from.
+
+    A pixel that move number m fills with padding has the column or row -1 - m.
+    """
 
     is_turned: bool
     columns: np.ndarray  # H x W. Unless it is turned, one row stands for all
@@ -69,7 +72,7 @@ def paint_array(mask: _Mask, left: int, top: int, routes: Routes, route: int, fi
 
 
 def needed_part(routes: Routes, route: int) -> Region:
-    """Of a mask. It has at least one pixel."""
+    """The region of the source mask that a route needs. It has at least one pixel."""
     left, top, right, bottom = sources_along(routes, route, *routes.end_sizes[route].tolist())
     return Region(left, top, max(right, 1), max(bottom, 1))
 

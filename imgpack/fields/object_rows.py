@@ -16,7 +16,7 @@ BOX_FORMATS = ("XYXY", "XYWH", "CXCYWH")  # as torchvision names them
 
 
 def boxes_as(format: str, corners: np.ndarray) -> np.ndarray:
-    """From x1, y1, x2, y2."""
+    """Converts boxes from x1, y1, x2, y2 to this format."""
     if format == "XYXY":
         return corners
     starts = corners[:, :2]
@@ -62,14 +62,17 @@ class ObjectRows:
         return [{name: values[start:end] for name, values in self.columns.items()} for start, end in ends]
 
     def branched(self, parents: np.ndarray, owners: np.ndarray) -> "ObjectRows":
-        """For new routes, each of which goes on from its parent and leads to its owner."""
+        """Copies the objects onto new routes, each of which continues its parent and leads to its owner."""
         starts = np.searchsorted(self.routes, parents)
         counts = np.searchsorted(self.routes, parents, side="right") - starts
         routes = np.arange(len(parents)).repeat(counts)
         return dataclasses.replace(self[ranges(starts, counts)], owners=owners[routes], routes=routes)
 
     def following(self, routes: Routes, clips: bool = True) -> "ObjectRows":
-        """Where they end up. Boxes are clipped at each move, and an object whose box has nothing left is dropped."""
+        """The objects at the end of their routes.
+
+        Boxes are clipped at each move, and an object whose box has nothing left is dropped.
+        """
         from imgpack.fields.following import Shapes, follow
 
         count, columns = len(self.owners), self.columns

@@ -33,7 +33,7 @@ class Objects(ValueField):
 
     @property
     def types(self) -> dict[str, np.dtype]:
-        """Of one object's row in each column."""
+        """The dtype of one object's row in each column."""
         types = {"boxes": np.dtype((np.float32, (4,))), "labels": np.dtype(np.int64)}
         types |= dict.fromkeys(self.integers, np.dtype(np.int64)) | dict.fromkeys(self.floats, np.dtype(np.float32))
         return types | ({"keypoints": np.dtype((np.float32, (len(self.keypoints), 3)))} if self.keypoints else {})
@@ -49,7 +49,7 @@ class Objects(ValueField):
         return content if size == frame.size else self.moved(content, Routes.resizing(frame.size, size))
 
     def moved(self, content: Columns, route: Routes) -> Columns:
-        """Along a route of one move, which loses nothing."""
+        """Moves the objects along a route of one move, without clipping or dropping any."""
         rows = ObjectRows.of(content, np.array([len(content["boxes"])]), self.mirrored)
         return rows.following(route, clips=False).columns
 
@@ -99,7 +99,7 @@ class Objects(ValueField):
         return {name: _shortest(values).tolist() for name, values in content.items()}
 
     def labels_in(self, column: pa.Array) -> ClassLabels:
-        """Of all the objects, end to end."""
+        """The labels of all the objects, end to end."""
         return ClassLabels(column.flatten().field("labels").to_numpy(), self.classes)
 
     def without(self, parts: Collection[str]) -> "Objects":
@@ -137,7 +137,10 @@ def needs_integers(name: str, values: np.ndarray, where: str) -> bool:
 
 
 def shared_ids(classes: list[str], each: list[dict[str, Any]], where: str) -> list[int | None]:
-    """The category ids of `classes`, from several sources' by name; none if those contradict each other."""
+    """The category ids of `classes`, merged by name from several sources.
+
+    Empty if the sources contradict each other.
+    """
     pairs = {(name, number) for ids in each for name, number in ids.items() if number is not None}
     if len(pairs) > min(len({name for name, _ in pairs}), len({number for _, number in pairs})):
         cause = "its sources give the classes different ids, so `category_ids` is None"

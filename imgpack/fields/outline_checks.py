@@ -76,7 +76,7 @@ def _decompressed(text: str) -> np.ndarray:
 
 
 def _bounded_polygon(polygon: list[float], width: int, height: int) -> list[float]:
-    """One that covers the same part of the picture, and is safe to draw."""
+    """Returns a polygon that covers the same part of the picture, and is safe to draw."""
     if len(polygon) % 2:
         raise ImageError("a polygon has an x without a y")
     if not polygon or len(polygon) // 2 * (max(polygon) - min(polygon)) <= CLIPPED_FROM:  # a quick upper bound
@@ -98,7 +98,7 @@ def clipped_polygon(points: np.ndarray, width: int, height: int, margin: int = 0
 
 
 def _perimeter(points: np.ndarray) -> float:
-    """In steps along each edge's longer axis."""
+    """The perimeter, with each edge measured along its longer axis."""
     return np.abs(points - np.roll(points, 1, axis=0)).max(axis=1).sum()
 
 

@@ -71,7 +71,7 @@ def _firsts(counts: np.ndarray | list[int]) -> np.ndarray:
 
 
 def table_of(outlines: list[checks.Outline]) -> OutlineTable:
-    """Of one picture."""
+    """The table for one picture's outlines."""
     all_polygons = [outline if isinstance(outline, list) else [] for outline in outlines]
     drawn = [[polygon for polygon in own if len(polygon) >= 2 * _LEAST_POINTS] for own in all_polygons]
     polygons = [polygon for own in drawn for polygon in own]
@@ -246,7 +246,7 @@ def _coordinate(text: Data, at: int) -> tuple[float, int]:
 
 @inline
 def _nearest_float(digits: int, decimals: int) -> float:
-    """To `digits / 10 ** decimals`, exactly as Python would read it."""
+    """The float nearest to `digits / 10 ** decimals`, exactly as Python would read it."""
     fives = 1
     for _ in range(decimals):
         fives *= 5

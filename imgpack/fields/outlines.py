@@ -31,7 +31,7 @@ class Outlines(PaintedField):
         return content
 
     def moved(self, content: bytes, route: Routes) -> bytes:
-        """Along one picture's route."""
+        """Moves one picture's outlines along its route."""
         outlines = checked_outlines(content, tuple(route.start_sizes[0].tolist()))
         return msgspec.json.encode([_moved(outline, route) for outline in outlines])
 
@@ -66,7 +66,7 @@ def object_areas(outlines: list[Outline], boxes: np.ndarray, size: tuple[int, in
 
 
 def _drawn(outlines: list[Outline], route: Routes) -> np.ndarray:
-    """One picture's, at the end of its route."""
+    """Draws one picture's instance masks at the end of its route."""
     from imgpack.fields.drawing import draw_objects
     from imgpack.fields.outline_table import table_of
 

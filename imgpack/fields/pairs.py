@@ -14,7 +14,7 @@ from imgpack.images import Frame, decode_image
 
 @dataclasses.dataclass(frozen=True)
 class Pair(BlobField):
-    """It is stored and rendered as the image is. At least one of the two numbers is 1."""
+    """A pair is stored and rendered as the image is. At least one of `larger` and `smaller` is 1."""
 
     larger: int = 1  # times the image's sides
     smaller: int = 1
@@ -26,7 +26,7 @@ class Pair(BlobField):
         return pair if pair.fits(size, image_size) else None
 
     def scaled(self, lengths: Any) -> Any:
-        """From whole pixels of the image to its own."""
+        """Converts lengths from the image's pixels to the pair's."""
         return lengths * self.larger // self.smaller
 
     def fits(self, size: tuple[int, int], image_size: tuple[int, int]) -> bool:

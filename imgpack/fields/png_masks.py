@@ -84,7 +84,7 @@ def _paint_route(data: Data, reading: MaskReading, routes: Routes, route: int, w
 def _read_numbers(
     data: Data, png: PngFile, rows: Room, box: Rectangle, colours: Integers, table: Integers, out: np.ndarray
 ) -> bool:
-    """As `Mask.numbers_in` gives them. False if a colour has none."""
+    """Reads the mask's values into `out`, as `Mask.numbers_in` gives them. Returns False if a colour has no value."""
     if png.colour != RGB and png.depth <= 8:
         _fill_table(data, png, colours, table)
     least = 0

@@ -24,7 +24,10 @@ _IS_OUTLINE = 2  # a point's third number
 def refit(
     boxes: _Boxes, visible_shares: Floats, taken: Integers, places: Integers, routes: Routes, table: OutlineTable
 ) -> np.ndarray:
-    """In place. The table has all the sources. Returns the rows that have something left, or that have no polygons."""
+    """Fits the boxes in place.
+
+    The table has all the sources. Returns the rows that have something left, or that have no polygons.
+    """
     kept = empty(np.int64, (len(boxes),))
     count = 0
     bounds = empty(np.float64, (4,))
@@ -95,7 +98,7 @@ def _clipped(points: np.ndarray, size: np.ndarray) -> np.ndarray:
 
 @leaf
 def _clip(points: np.ndarray, axis: int, limit: int, keeps_above: bool, out: np.ndarray) -> int:
-    """To one side of a line, by Sutherland and Hodgman. Returns the number of points."""
+    """Clips a polygon to one side of a line (Sutherland-Hodgman). Returns the number of points."""
     count = 0
     sign = 1.0 if keeps_above else -1.0
     other = 1 - axis

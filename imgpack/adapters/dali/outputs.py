@@ -37,7 +37,7 @@ def _kept(objects: ObjectRows, options: BoxOptions) -> ObjectRows:
 
 
 class ReaderOutputs:
-    """Threads share it."""
+    """Makes the reader's outputs for each batch. Several threads share one instance."""
 
     def __init__(self, whole: View, options: ReaderOptions) -> None:
         self._places = _samples_to_read(whole, options.boxes)  # in the user's dataset
@@ -116,7 +116,7 @@ class ReaderOutputs:
         return [np.split(boxes, cuts), np.split(self._label_numbers[objects.columns["labels"]], cuts)]
 
     def _numbers_of_classes(self) -> np.ndarray:
-        """Each class of objects' label. DALI's box encoder keeps 0 for the background."""
+        """The label that each class of objects gets. DALI's box encoder keeps 0 for the background."""
         objects = self.view.fields.objects
         if objects is None or not self._options.boxes.avoid_class_remapping:
             return np.arange(len(self.view.fields.classes), dtype=np.int32) + 1
@@ -135,7 +135,7 @@ class ReaderOutputs:
 
 
 def _is_plain_png(data: Buffer) -> bool:
-    """One with no transparency, rotation or animation."""
+    """Whether this is an 8-bit grey or RGB PNG with no transparency, rotation or animation."""
     if data[:4] != b"\x89PNG" or data[24:26] not in _PLAIN_PNGS:
         return False
     whole = bytes(data)

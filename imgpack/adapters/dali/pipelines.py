@@ -38,7 +38,7 @@ def add_reader(options: ReaderOptions) -> list[Any]:
     outputs = fn.external_source(feeder, num_outputs=feeder.outputs.count, batch=True, batch_info=True)
     # DALI restores a checkpoint only into a graph whose operators have the same names.
     signed = f"{name} ({_MARK} {_signature(feeder)})" if pipeline._enable_checkpointing else name
-    # It warns of a source's outputs that no operator takes.
+    # The copies keep DALI from warning about outputs of the source that no operator takes.
     return [fn.copy(output, name=f"{signed} {number}", preserve=True) for number, output in enumerate(outputs)]
 
 
@@ -138,7 +138,7 @@ class ReadingPipeline(Pipeline):
         feeder.steps.start_from(state)
 
     def _meet(self, iterator: Any, name: str) -> None:
-        """If it is new, the readers take its policy, and it takes their place in the epoch."""
+        """A new iterator gives the readers its last batch policy, and takes their position in the epoch."""
         if iterator is self._iterator:
             return
         self._imgpack_iterator = weakref.ref(iterator)
@@ -158,7 +158,10 @@ class ReadingPipeline(Pipeline):
         return self._imgpack_iterator and self._imgpack_iterator()
 
     def _count_by_reader(self, iterator: Any) -> None:
-        """For one that was given `size`. That alone cannot say which ranks have a sample more than the others."""
+        """Makes an iterator that was given `size` count by the reader instead.
+
+        `size` alone cannot say which ranks have one sample more than the others.
+        """
         name, feeder = next(iter(self.imgpack_feeders.items()))
         whole = feeder.steps.whole
         pipelines = len(iterator._pipes)

@@ -90,7 +90,7 @@ class ReaderSteps:
         self._orders = {}
 
     def _order(self, epoch: int) -> np.ndarray:
-        """Two are kept, since reading ahead is in the next epoch before the trainer is."""
+        """The epoch's order. Two epochs are cached, since reading ahead enters the next one before the trainer does."""
         if epoch not in self._orders:
             self._orders = {near: kept for near, kept in self._orders.items() if abs(near - epoch) == 1}
             self._orders[epoch] = order.epoch_order(self.view, self.seed, epoch, self.options.shuffle, self._weights)

@@ -24,7 +24,7 @@ def config_of(model: Any) -> Any:
 
 
 def view_behind(dataset: Any) -> View:
-    """Of a Dataset, or of what its `to_torch` returned."""
+    """The view of a Dataset, or of what its `to_torch` returned."""
     behind = getattr(dataset, "dataset", dataset)
     if not isinstance(behind, Dataset):
         raise OptionError(f"Expected a dataset that imgpack.open gave, not {type(dataset).__name__}.")
@@ -61,7 +61,7 @@ def taken_apart(items: Sequence[Any], needed: Sequence[str]) -> tuple[list[torch
 
 
 def stacked(pictures: Sequence[torch.Tensor], fill: float = 0) -> torch.Tensor:
-    """Padded on the right and below to the largest."""
+    """Stacks the pictures, padded on the right and below to the largest size."""
     size = largest(pictures)
     return torch.stack([padded(picture, size, fill) for picture in pictures])
 
@@ -83,7 +83,7 @@ def whole_bounds(size: Sequence[int]) -> torch.Tensor:
 
 
 def bounds_of(images: Sequence[torch.Tensor], targets: Sequence[Target]) -> torch.Tensor:
-    """N x 4. Only a recipe says where it padded."""
+    """N x 4: each picture's bounds in its image. Only a recipe records its padding; otherwise it is the whole image."""
     each = zip(images, targets, strict=True)
     return torch.stack([target.get("bounds", whole_bounds(image.shape[-2:])) for image, target in each])
 
@@ -112,7 +112,7 @@ def class_digests(classes: Sequence[str]) -> list[int]:
 
 
 def no_way_back() -> OptionError:
-    cause = "The way back to the source's pixels is known only under a recipe"
+    cause = "Predictions can be mapped back to the source's pixels only under a recipe"
     return OptionError(f"{cause}. Evaluate on to_torch(recipe), whatever transform you train with.")
 
 
@@ -137,7 +137,7 @@ class ModelClasses:
         self._digests[self._labels] = torch.tensor(class_digests(classes), dtype=torch.int64)
 
     def objects_in(self, targets: Sequence[Target], crowds: bool) -> list[Instances]:
-        """With corners for boxes, and the model's labels."""
+        """Each target's objects, with boxes as corners and labels numbered as the model's."""
         fields = {name: [target[name] for target in targets] for name in targets[0]}
         if CORNERS in targets[0]:
             fields["boxes"] = [target[CORNERS] for target in targets]
@@ -151,7 +151,7 @@ class ModelClasses:
         return ["boxes", "labels", *([] if crowds or "iscrowd" not in self.objects.parts else ["iscrowd"])]
 
     def classes_of(self, labels: torch.Tensor) -> dict[str, torch.Tensor]:
-        """By number, and by name too, since the dataset that is evaluated may number its classes otherwise."""
+        """The classes of a model's labels: by number, and by name since the evaluated dataset may be renumbered."""
         tables = {"labels": self._classes, "class_digests": self._digests}
         return {name: table.to(labels.device)[labels] for name, table in tables.items()}
 

@@ -119,7 +119,10 @@ class _ClassMasks:
 
 
 def _visible(objects: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-    """A crop may leave a corner of an object's box, and none of its pixels."""
+    """The masks and labels of the objects that have pixels.
+
+    A crop may leave only an empty corner of an object's box.
+    """
     has_pixels = objects[OUTLINES].flatten(1).any(1).bool()
     return objects[OUTLINES][has_pixels], objects["labels"][has_pixels]
 

@@ -30,7 +30,7 @@ _DATASET_REPR = "<Dataset "
 
 
 def check_task(given: Mapping[str, Any], task: str, role: str) -> None:
-    """`YOLO` says what its model's task is."""
+    """Refuses a model of another task. `YOLO` passes its model's task in `given`."""
     if (other := given.get("task", task)) != task:
         remedy = (
             f"Use {_CLASS_NAMES[other]}{role}" if other in _CLASS_NAMES else f"imgpack has no {role.lower()} for it"
@@ -131,7 +131,8 @@ def _keypoints_of(datasets: list[Dataset], classes: int, stated: Mapping[str, An
     first, *others = (view_of(dataset).fields.objects for dataset in datasets)
     assert first
     if any(other and first.conflict_with(other) for other in others):
-        raise OptionError(f"{view_of(datasets[1]).path} has other keypoints than {view_of(datasets[0]).path}.")
+        cause = f"{view_of(datasets[1]).path} has other keypoints than {view_of(datasets[0]).path}"
+        raise OptionError(f"{cause}. Give all splits the same keypoints, in the same order.")
     count = len(first.keypoints)
     data: Data = {"kpt_shape": [count, 3], "kpt_names": {number: list(first.keypoints) for number in range(classes)}}
     data |= {name: stated[name] for name in _OF_KEYPOINTS if name in stated}

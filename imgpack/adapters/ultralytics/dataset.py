@@ -130,14 +130,14 @@ def _check_classes(classes: Any, names: list[str]) -> None:
 
 
 def _first_by_name(dataset: Dataset, fraction: float) -> Dataset:
-    """As Ultralytics chooses. A whole number is a count."""
+    """The first `fraction` of the samples by name, as Ultralytics chooses them. An int is a count."""
     count = fraction if isinstance(fraction, int) else max(round(len(dataset) * fraction), 1)
     keys = view_of(dataset).keys()
     return dataset.subset(sorted(range(len(keys)), key=keys.__getitem__)[:count])
 
 
 def _polygons_of(sample: Sample, places: list[int], size: tuple[int, int]) -> list[np.ndarray]:
-    """One for each of these objects, in shares of the picture."""
+    """A polygon for each of these objects, in fractions of the picture's size."""
     try:
         outlines = checked_outlines(contents_of(sample)[OUTLINES], size)
         if len(outlines) <= max(places):

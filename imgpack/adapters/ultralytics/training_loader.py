@@ -126,7 +126,7 @@ class TrainingLoader:
 
 
 def _hyperparameters(args: Any, dataset: SplitDataset) -> dict[str, Any]:
-    """`augment.yolo` has Ultralytics' names for them."""
+    """The arguments for `augment.yolo`, whose parameters have Ultralytics' names."""
     values = {name: value for name, value in vars(args).items() if name in inspect.signature(augment.yolo).parameters}
     view = view_of(dataset.samples)
     assert view.fields.objects

@@ -90,7 +90,8 @@ class PoseValidator(DetectionValidator, yolo.pose.PoseValidator):
         count = self._opened["kpt_shape"][0]
         shape = list(getattr(model, "kpt_shape", None) or self._opened["kpt_shape"])
         if shape[0] != count:
-            raise OptionError(f"The model predicts {shape[0]} keypoints, but the objects of `data` have {count}.")
+            cause = f"The model predicts {shape[0]} keypoints, but the objects of `data` have {count}"
+            raise OptionError(f"{cause}. Use a model that was trained on these keypoints.")
         self._opened = self._opened | {"kpt_shape": shape}
         super().init_metrics(model)
 

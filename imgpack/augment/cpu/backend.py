@@ -46,7 +46,7 @@ class _Result:
         self._memory = memory.reshape(len(memory), -1)
         self._makers = _makers(self.first)
         is_as_planar = output.dtype == np.uint8 and not output.channels_last
-        # Then the last to make new images makes them in the batch itself. -1 stands for the first stage.
+        # If so, the last operation that makes new images writes straight into the batch. -1 means the first stage.
         self._in_batch_from = max(self._makers, default=-1) if is_as_planar else None
 
     def rows_by_stage(self, images: np.ndarray) -> list[np.ndarray]:
@@ -61,7 +61,7 @@ class _Result:
         return self._memory[part].reshape(-1) if self._in_batch_from == -1 else None
 
     def complete(self, part: slice, images: Planar, rows_by_stage: list[np.ndarray], is_in_batch: bool) -> None:
-        """From what the first stage made."""
+        """Runs the later operations on the first stage's images, and writes the result into the batch."""
         rows, *later_rows = rows_by_stage
         turn = 0
         for at, op in enumerate(self.first.later_ops):

@@ -73,7 +73,7 @@ class _LibraryPixels(NamedTuple):
 
 
 class Decoding:
-    """Of one batch, with a first stage for each recipe. Those share a picture's decode wherever that pays."""
+    """Decodes one batch, with a first stage for each recipe. The stages share a picture's decode where that pays."""
 
     def __init__(self, library: LibraryDecoder, stages: list[FirstStage]) -> None:
         facts, options = library.facts, library.options
@@ -88,7 +88,7 @@ class Decoding:
         self._fills = np.array([stage.fill for stage in stages]).astype(np.uint8)
 
     def place(self, chunk: Chunk, rows: list[np.ndarray], memory: np.ndarray | None) -> list[Planar]:
-        """These rows of each stage. Unless they go to `memory`, they last until this thread's next call."""
+        """Makes these rows of each stage. Unless they go to `memory`, they last only until this thread's next call."""
         sizes = np.concatenate([stage.sizes[own] for stage, own in zip(self._stages, rows, strict=True)])
         out = Planar.over(scratch("placed", Planar.bytes_for(sizes)) if memory is None else memory, sizes)
         sources = Sources(self._library.facts, chunk.files, chunk.records)

@@ -85,7 +85,7 @@ class _Graph:
         return images
 
     def note_fall_back(self, error: str) -> None:
-        """It warns of the 1st, the 10th, the 100th and so on."""
+        """Warns of the 1st fallback to Pillow, the 10th, the 100th and so on."""
         if str(count := next(self._fall_backs)).rstrip("0") == "1":
             cause = f"DALI could not decode {count:,} {'batches' if count > 1 else 'batch'}, so Pillow did, slowly"
             warn(f"{cause}. Run `imgpack doctor`, or use backend='cpu'. DALI said: {error}", FallbackWarning)
@@ -163,7 +163,7 @@ class _DaliRenderer(Renderer):
     def _add_pixels(self, source: int, feeds: list["_Feed"]) -> None:
         """For what DALI cannot decode, or would decode differently."""
         data = self.files[source]
-        (width, height, _, decoder) = self.library.facts_of(source)
+        width, height, _, decoder = self.library.facts_of(source)
         pixels = None
         if len(data) and decoder == Decoder.RAW:
             pixels = as_array(data).reshape(height, width, 3)
@@ -209,7 +209,7 @@ class _Feed:
         self.encoded[source] = self._cut(source, data, record)
 
     def add_pixels(self, source: int, pixels: np.ndarray | None) -> None:
-        """Those that it needs."""
+        """Feeds the part of the decoded picture that the recipe needs."""
         (left, top), (right, bottom) = self.lows[source], self.highs[source]
         shape = bottom - top, right - left, 3
         self.origins[source] = left, top
@@ -226,7 +226,7 @@ class _Feed:
         return jpeg[:-DECODER_TAIL].copy()
 
     def _inputs_by_op(self) -> list[dict[str, Any]]:
-        """Each with a row for each of the operation's own."""
+        """The graph's inputs for each operation, with a row for each of that operation's images."""
         first = copy.copy(self.plan.first_window)
         edges = first.windows["start"], first.windows["end"], self.lows, self.highs
         first.windows = make_windows(*(edge - self.origins for edge in edges))
@@ -257,7 +257,7 @@ class _Feed:
 def _named_inputs(
     chain: list[ops.Op], by_op: list[dict[str, Any]], rows: np.ndarray, prefix: str = ""
 ) -> dict[str, Any]:
-    """As the graph names them, for these rows of the chain's last operation."""
+    """The inputs by their names in the graph, for these rows of the chain's last operation."""
     fork, named = last_fork(chain), {}
     for number in range(fork, len(chain)):
         for name, values in by_op[number].items():

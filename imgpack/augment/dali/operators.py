@@ -287,7 +287,7 @@ OPERATORS: dict[type[Op], tuple[Callable[[Node, Any, Given], Node], Callable[[An
 
 
 def op_inputs(op: Op, before: np.ndarray) -> dict[str, np.ndarray]:
-    """As DALI's operators take them: y before x."""
+    """An operation's inputs, in the form that DALI's operators take: y before x."""
     _, make_inputs = OPERATORS[type(op)]
     inputs = make_inputs(op, before)
     if op.active is not None:
