@@ -41,6 +41,7 @@ class JoinedSource(Source):
         super().__init__(path, "+".join(dict.fromkeys(source.format for source in sources)), self._index(), classes)
         self.is_remote = any(source.is_remote for source in sources)
         self.makes_files = any(source.makes_files for source in sources)
+        self.has_rgb_tiles = any(source.has_rgb_tiles for source in sources)
         self.bands = parts[0].bands
 
     def __getstate__(self) -> dict[str, Any]:

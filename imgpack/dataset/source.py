@@ -65,6 +65,7 @@ class Source(ABC):
     fields: Sequence[Field] = ()  # that its index has columns for
     bands: Bands = RGB  # as a pack notes them
     makes_files = False  # its images are put together as they are read, so packing compresses them
+    has_rgb_tiles = False  # which were cut from pictures that had become 8-bit RGB already
     reached: Sequence[str] = ()  # what its path led to: the files of a pattern, or the folders behind links
     file_identities: np.ndarray | None = None  # a number for each shard that changes if it does, where that is known
 

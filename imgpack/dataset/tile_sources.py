@@ -72,6 +72,7 @@ class TileSource(_CutSource):
         """`like` says how pictures are decoded."""
         self.bands = like.bands
         self._max_pixels = like.max_pixels
+        self.has_rgb_tiles = not like.bands
         widths, heights = (regions[:, 2:] - regions[:, :2]).T.copy()
         columns = {
             "size": widths * heights * (self.bands.stored * _BYTES_PER_VALUE or 3),

@@ -1,5 +1,6 @@
 """`Dataset.tiles`: a view with a sample for each cell of a grid over another view's pictures."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,15 +13,17 @@ from imgpack.dataset.index import extras_column, key_column
 from imgpack.dataset.store import Blobs, FieldStore, unfit
 from imgpack.dataset.tile_sources import TileMasks, TileOutlines, TileSource, cutting
 from imgpack.dataset.view import TILE_OF, View, unreadable
-from imgpack.errors import ImageError, OptionError, check_at_least
+from imgpack.errors import DamagedError, ImageError, OptionError, check_at_least, warn
 from imgpack.fields import OBJECTS, Field, Mask, ObjectRows, Outlines, Pair, ValueField, class_masks, grid_of
 from imgpack.images.rasters.base import known_values
+from imgpack.images.rasters.opening import exceeds_rgb
 from imgpack.kernels.ragged import ranges
 from imgpack.parallel import ordered_map
 from imgpack.progress import progress_bar
 
 _BLANK_DEVIATION = 4  # of 255: more than a slide's background has
 _CELLS_AT_ONCE = 32
+_ASKED = 5  # pictures, whose headers tell whether 8-bit RGB holds them
 
 
 class _Grid(NamedTuple):
@@ -64,6 +67,8 @@ def tiles_of(view: View, size: Any, overlap: int, drop_blank: bool | float, drop
     if not (isinstance(drop_blank, int | float) and drop_blank >= 0):
         raise OptionError(f"drop_blank is {drop_blank!r}; expected True, or the deviation of a blank cell's values.")
     pictures = _sizes(view)
+    if not view.bands:
+        _warn_of_lost_values(view)
     grid = _Grid.over(pictures, cell_size, overlap)
     tiles = _all_tiles(view, grid, pictures[grid.owners])
     if drop_empty:
@@ -92,6 +97,19 @@ def _sizes(view: View) -> np.ndarray:
         (cause,) = frames_of(view.source, rows[[index]], view.max_pixels)
         raise unreadable(view.keys([index])[0], ImageError(cause))
     return sizes
+
+
+def _warn_of_lost_values(view: View) -> None:
+    """Packing says so of whole pictures, but it sees tiles only as 8-bit RGB."""
+    for index in view.spread(_ASKED).tolist():
+        with contextlib.suppress(ImageError, DamagedError):  # which reading its tiles will raise
+            if exceeds_rgb(view.source.file(int(view.rows([index])[0])), view.max_pixels):
+                cause = f"{view.keys([index])[0]!r} has more bits or bands than 8-bit RGB, which its tiles will lose"
+                remedy = (
+                    "Keep them with pixels='native', or take the tiles of a pack made with --value-range"
+                )
+                warn(f"{view.path}: {cause}. {remedy}.")
+                return
 
 
 def _all_tiles(view: View, grid: _Grid, sizes: np.ndarray) -> View:

@@ -20,6 +20,7 @@ from imgpack.kernels.waiting import compiling_since
 from imgpack.layouts import beton
 from imgpack.options import (
     MAX_PIXELS,
+    NO_BACKGROUND,
     OF_GROUPS,
     GivenClassMap,
     NamedPaths,
@@ -273,6 +274,10 @@ def _check_source(view: View, options: PackOptions) -> None:
     if len(view) == 0:
         cause = f" ({name_some(view.rejected)})" if view.rejected else ""
         raise ImgpackError(f"{path}: there is nothing to pack{cause}. Check the source and its labels.")
+    if view.source.has_rgb_tiles and (options.value_range or options.background not in (None, NO_BACKGROUND)):
+        flag = "--value-range" if options.value_range else "--background"
+        cause = f"its tiles are 8-bit RGB already, so {flag} would change nothing"
+        raise OptionError(f"{path}: {cause}. Pack the pictures with that option, and take the tiles of that pack.")
     too_long = [field.name for field in view.fields.fields if len(field.name) > beton.LONGEST_NAME]
     if too_long and options.format == "beton":
         cause = f"beton takes names of up to {beton.LONGEST_NAME} characters, and {too_long[0]!r} is longer"

@@ -33,7 +33,7 @@ from imgpack.storage import Place, join
 
 _FOLDER_OPTIONS = ("numeric_classes", "class_depth", "no_labels")  # a manifest notes those that were given
 _MASK_OPTIONS = ("mask_channel", "mask_threshold", "label_base")  # and these, if masks were named
-_PIXEL_OPTIONS = ("pixels", "bands", "nodata")
+_PIXEL_OPTIONS = ("pixels", "nodata")
 _LISTED = 20  # faults, in a message
 
 
@@ -71,15 +71,26 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
     opening = dataclasses.replace(opening, class_map=when_packed[0].entries if when_packed else None)
     known = {name for pack in packs.values() for name in pack.classes}
     splits = open_splits(source, opening, known.union(*(each.names for each in when_edited)))
-    for view in splits.values():
-        if view.bands.noted() != manifest.bands.noted():
-            cause = f"its pixels ({view.bands.in_words()}) are not those of the pack ({manifest.bands.in_words()})"
-            raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. Pack it into a new folder.")
+    splits = {name: _with_packed_bands(view, manifest) for name, view in splits.items()}
     for class_map in when_edited:
         splits = {name: x.changed(fields_before_edits=(*x.fields_before_edits, x.fields)) for name, x in splits.items()}
         if (class_map := _for_the_source(class_map, splits)).entries:
             splits = mapped(class_map, splits)
     return splits
+
+
+def _with_packed_bands(view: View, manifest: Manifest) -> View:
+    """A source that chooses no bands gets the pack's choice. One that does must make the same."""
+    bands, chosen = view.bands, manifest.options.get("bands")
+    if bands.chosen is None:
+        bands = bands.choosing(chosen, view.path)
+    every = list(range(bands.stored))
+    is_known = chosen or bands.stored == manifest.bands.stored  # a pack of a pack does not know the first one's choice
+    if bands.noted() != manifest.bands.noted() or (is_known and list(bands.chosen or every) != (chosen or every)):
+        packed = manifest.bands.in_words() + (f"; packed with bands={chosen}" if chosen else "")
+        cause = f"its pixels ({bands.in_words()}) are not those of the pack ({packed})"
+        raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. Pack it into a new folder.")
+    return view.changed(new_bands=bands)
 
 
 def _for_the_source(class_map: ClassMap, splits: dict[str, View]) -> ClassMap:
@@ -122,8 +133,6 @@ def noted_options(opening: OpenOptions) -> dict[str, Any]:
     noted = {name: value for name in _FOLDER_OPTIONS if (value := getattr(opening, name))}
     if opening.masks:
         noted |= {name: value for name in _MASK_OPTIONS if (value := getattr(opening, name)) is not None}
-    if opening.bands:
-        noted["bands"] = opening.bands
     if opening.dropped_fields:
         noted["drop_fields"] = opening.dropped_fields
     if opening.labels is not None or opening.annotations:  # then it is theirs, and is given with them

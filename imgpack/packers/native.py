@@ -8,7 +8,7 @@ from imgpack.dataset import View
 from imgpack.errors import ImageError, OptionError
 from imgpack.images.examine import Examined, examine
 from imgpack.images.rasters import Bands, Raster, WholeRaster, as_tiff, native_raster
-from imgpack.options import PackOptions, flag_of
+from imgpack.options import PackOptions, flag_of, warn_of_idle
 from imgpack.storage.parts import HeldFile
 
 Size = tuple[int, int]  # width and height
@@ -19,6 +19,8 @@ def check_keeps_values(path: str, options: PackOptions) -> None:
     if given := given + ["--encode jpeg"] * (options.encode == "jpeg"):
         cause = f"{given[0]} makes 8-bit RGB, and its pixels are native"
         raise OptionError(f"{path}: {cause}. Leave that out, or give --pixels rgb.")
+    if options.encode == "keep" and (options.short_side or options.max_side):  # otherwise it is said for any pixels
+        warn_of_idle(path, options, ["quality"], "8-bit RGB; native pixels are stored without loss when they shrink")
 
 
 def native_form(data: bytes, options: PackOptions, view: View, fit: Callable[[Size], Size]) -> tuple[bytes, Examined]:

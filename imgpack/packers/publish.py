@@ -66,6 +66,7 @@ def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged
         raise ImgpackError(f"{view.path}: nothing could be packed ({name_some(rejected)}). Check the source.")
 
     noted = options.recorded() | more_options | view.bands.noted() | note_of_sources(view)
+    noted |= {"bands": list(view.bands.chosen)} if view.bands.chosen else {}  # for an append to choose
     earlier = job.earlier or Manifest(options.format, [], noted, [], [], {}, {})
     shards = earlier.shards + [{"data": x.data, "seek": x.seek, "count": len(x.rows)} for x in receipts]
     indexes = [INDEX_NAME.format(job.first_shard)] if receipts else []

@@ -21,6 +21,10 @@ def with_pixels(views: dict[str, View], options: OpenOptions) -> dict[str, View]
         if given := [name for name in ("bands", "nodata") if getattr(options, name) is not None]:
             raise OptionError(f"{path}: {flag_of(given[0])} is for a picture's own bands. Give --pixels native too.")
         return {name: view.changed(new_bands=RGB) if view.bands else view for name, view in views.items()}
+    for view in views.values():
+        if view.source.has_rgb_tiles:
+            remedy = "Open the pictures with pixels='native', and then take their tiles"
+            raise OptionError(f"{view.path}: its tiles were cut from 8-bit RGB, so they cannot be native. {remedy}.")
     usual = settled[0] if settled else Bands(_usual_count(views.values(), options.max_pixels))
 
     def bands_of(view: View) -> Bands:

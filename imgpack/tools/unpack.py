@@ -113,8 +113,13 @@ def _restore(root: Path, splits: dict[str, View], path: str, result: Unpacked, a
             fields.add(sample, _place(root, folder, sample, f"{split or 'sample'}-{number:09d}", result))
             labels_in_folders &= _label_is_folder(sample, labels.class_name(sample.label))
             advance(1)
-    noted = next(iter(splits.values())).bands.noted()
+    bands = next(iter(splits.values())).bands
+    noted = bands.noted()
     result.options = fields.finish() | {name: noted[name] for name in ("pixels", "nodata") if name in noted}
+    if bands.chosen:
+        result.options["bands"] = chosen = ",".join(map(str, bands.chosen))
+        remedy = f"Read them with --bands {chosen}, or unpack a pack that was made with that"
+        result.notes.append(f"The files keep their own bytes, and so all their bands. {remedy}.")
     if not labels_in_folders:
         result.notes.append("The folder names do not give the labels and extras, so keep the pack or its label table.")
         return

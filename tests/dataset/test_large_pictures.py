@@ -228,3 +228,20 @@ def test_a_real_slides_tissue_is_found_and_described(data):
         json.loads(cli("info", data / "deep/slide", "--max-pixels", LIMIT, "--json"))["image_sizes"]["width"]["max"]
         == 2220
     )
+
+
+@pytest.mark.parametrize("name", ["deep.tif", "deep.png", "infrared.tif"])
+def test_tiles_in_rgb_say_what_they_lose_and_refuse_options_that_come_too_late(tmp_path, name):
+    (path := tmp_path / "in" / name).parent.mkdir()
+    if name == "infrared.tif":
+        write_tiff(path, scene(0, 4, dtype="uint8"), photometric="rgb", extrasamples=[0])
+    else:
+        Image.fromarray(scene(0, 1)[..., 0] // 16).save(path)
+    with pytest.warns(imgpack.ImgpackWarning, match=f"{name}' has more bits or bands.*pixels='native'"):
+        tiles = imgpack.open(path.parent).tiles(32)
+    for source in (tiles, imgpack.open([tiles.subset([0]), tiles.subset([1])])):
+        with pytest.raises(imgpack.ImgpackError, match="cut from 8-bit RGB"):
+            imgpack.pack(source, tmp_path / "pack", pixels="native")
+        for option in ({"value_range": (0, 4095)}, {"background": "white"}):
+            with pytest.raises(imgpack.ImgpackError, match="would change nothing"):
+                imgpack.pack(source, tmp_path / "pack", **option)

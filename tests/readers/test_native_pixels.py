@@ -308,3 +308,49 @@ def test_dicom_gives_hounsfield_units_says_what_it_inverts_and_can_be_packed_wit
     with pytest.warns(imgpack.ImgpackWarning, match="MONOCHROME1 are inverted"):
         imgpack.open(data / "deep/dicom/RG3*.dcm", pixels="native")
     assert "--pixels native" in cli("info", data / "deep/dicom", status=1)
+
+
+@pytest.mark.parametrize("by_dataset", [False, True])
+def test_an_append_keeps_the_order_of_the_bands(tmp_path, by_dataset):
+    scenes, order = write_scenes(folder := tmp_path / "scenes"), [1, 2, 0, 3, 4]
+    options = {"pixels": "native", "bands": order}
+    source, options = (imgpack.open(folder, **options), {}) if by_dataset else (folder, options)
+    imgpack.pack(source, tmp_path / "pack", shuffle=False, **options)
+    imgpack.pack(folder, tmp_path / "plain", pixels="native")
+    write_tiff(folder / "b/8.tif", scene(8))
+    for name in ("pack", "plain"):
+        with pytest.raises(imgpack.ImgpackError, match="nothing was appended, since its pixels"):
+            imgpack.pack(folder, tmp_path / name, append=True, bands=[4, 3, 2, 1, 0])
+    imgpack.pack(folder, tmp_path / "pack", append=True)
+    write_tiff(folder / "b/9.tif", scene(9))
+    imgpack.pack(imgpack.open(folder, pixels="native", bands=order), tmp_path / "pack", append=True)
+    check(imgpack.open(tmp_path / "pack"), [pixels[..., order] for pixels in (*scenes, scene(8), scene(9))])
+
+
+def test_unpack_says_that_files_keep_all_their_bands(tmp_path):
+    scenes = write_scenes(tmp_path / "scenes")
+    with pytest.warns(imgpack.ImgpackWarning, match="all their bands. Read them with --bands 3,1"):
+        result = imgpack.unpack(tmp_path / "scenes", tmp_path / "out", pixels="native", bands=[3, 1])
+    check(imgpack.open(result.source, **result.options), [pixels[..., [3, 1]] for pixels in scenes])
+
+
+def test_quality_is_said_to_have_no_effect(tmp_path):
+    write_scenes(tmp_path / "scenes")
+    with pytest.warns(imgpack.ImgpackWarning, match="--quality has no effect"):
+        imgpack.pack(tmp_path / "scenes", tmp_path / "pack", pixels="native", max_side=20, quality=50)
+
+
+def test_a_star_takes_no_part_of_a_bands_number(tmp_path):
+    for number in (1, 2, 11, 12):
+        write_tiff(tmp_path / f"x_B{number:02}.tif", np.full((8, 8), number, np.uint16))
+    check(imgpack.open(tmp_path / "*{band}.tif", pixels="native"), [np.full((8, 8, 4), [1, 2, 11, 12], np.uint16)])
+
+
+@pytest.mark.parametrize("other", [None, 1])
+def test_one_bands_mark_for_no_data_hides_no_values_of_another(tmp_path, other):
+    write_tiff(tmp_path / "x_B1.tif", np.full((8, 8), 5, np.uint16), nodata=0)
+    write_tiff(tmp_path / "x_B2.tif", np.zeros((8, 8), np.uint16), nodata=other)
+    with pytest.raises(imgpack.ImgpackError, match="Give one value for all bands with --nodata"):
+        imgpack.open(tmp_path / "*_{band}.tif", pixels="native")[0]
+    (image,) = loaded(imgpack.open(tmp_path / "*_{band}.tif", pixels="native", nodata=9), A.Normalize(1, 1))
+    assert image[0, 0].tolist() == [4, -1]

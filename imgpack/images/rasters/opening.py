@@ -85,6 +85,15 @@ def native_raster(file: FileParts, max_pixels: int) -> Raster:
     return WholeRaster(pillow_frame(data, max_pixels).size, count, lambda: _own_planes(data, max_pixels))
 
 
+def exceeds_rgb(file: FileParts, max_pixels: int) -> bool:
+    """Whether its header gives more than 8 bits, or more bands than colours and alpha."""
+    if (kind := extension(file.head(TELLING_HEAD))) != "tiff":
+        return kind == "png" and png.has_16_bits(file.head(TELLING_HEAD))
+    from imgpack.images.rasters.tiff import TiffRaster
+
+    return TiffRaster(file, max_pixels).exceeds_rgb
+
+
 def native_pixels(data: Buffer, bands: Bands, max_pixels: int) -> np.ndarray:
     """Height x width x bands, in a new array."""
     return np.array(bands.of(native_raster(HeldFile(data), max_pixels)).whole().transpose(1, 2, 0), order="C")

@@ -85,6 +85,11 @@ class TiffRaster(Raster):
         has_colours = self.count == (3 if is_rgb else page.photometric == _PHOTOMETRIC.MINISBLACK)
         return has_colours and page.dtype == np.uint8 and page.bitspersample == 8
 
+    @property
+    def exceeds_rgb(self) -> bool:
+        has_extra_bands = self.count not in (1, 3) and tifffile.EXTRASAMPLE.UNSPECIFIED in self._page.extrasamples
+        return self._page.dtype.itemsize > 1 or has_extra_bands
+
     def upright(self) -> Raster:
         if self.orientation == UPRIGHT:
             return self

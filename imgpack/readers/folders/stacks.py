@@ -9,6 +9,7 @@ import numpy as np
 
 from imgpack.errors import DamagedError, ImageError, ImgpackError, OptionError, listed
 from imgpack.images.rasters import Raster, WholeRaster, as_tiff, native_raster
+from imgpack.images.rasters.base import is_marked
 from imgpack.options import OpenOptions
 from imgpack.readers.folders.names import PICTURE_SUFFIXES, is_hidden, suffix
 from imgpack.readers.folders.patterns import expression_of
@@ -42,6 +43,7 @@ class StackTree(Tree):
         self.selection = pattern
         self._files = files
         self._max_pixels = options.max_pixels
+        self._nodata = options.nodata
         self._stacks = _grouped(files.walk(), pattern)
         if not self._stacks:
             raise ImgpackError(f"{files.path}: no files match {pattern}. Check the pattern.")
@@ -69,7 +71,7 @@ class StackTree(Tree):
         keys = [self._stacks[key][band].key for band in self.bands]
         try:
             rasters = [native_raster(HeldFile(data), self._max_pixels) for data in self._files.read(keys)]
-            return as_tiff(_stacked(rasters), compression=None)[:most]
+            return as_tiff(_stacked(rasters, self._nodata), compression=None)[:most]
         except ImageError as error:
             raise DamagedError(f"{self.path}/{key}: a file of its bands cannot be used: {error}.") from error
 
@@ -83,6 +85,8 @@ def _grouped(entries: Iterable[Entry], pattern: str) -> dict[str, dict[str, Entr
     """By the picture's key, and by band. The band's name may stand in the pattern more than once."""
     first, *others = (expression_of(part).pattern for part in _BANDS.split(pattern)[::2])
     names = "|".join(map(re.escape, _named_bands(pattern))) or "[^/_]+"
+    if _BANDS.split(pattern)[0].endswith("*"):
+        first += r"(?:(?<!\d)|(?!\d))"  # the star takes no part of the band's number
     expression = re.compile(f"(?P<start>{first})(?P<band>{names})(?P<end>{'(?P=band)'.join(others)})", re.DOTALL)
     stacks: dict[str, dict[str, Entry]] = defaultdict(dict)
     for entry in entries:
@@ -112,7 +116,7 @@ def _natural_order(name: str) -> list[tuple[int, str]]:
     return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.findall(r"\d+|\D+", name)]
 
 
-def _stacked(rasters: list[Raster]) -> Raster:
+def _stacked(rasters: list[Raster], nodata: float | None) -> Raster:
     """A coarser band's pixels are repeated, so that no new value arises."""
     finest = max(rasters, key=lambda raster: raster.size)
     width, height = finest.size
@@ -125,10 +129,19 @@ def _stacked(rasters: list[Raster]) -> Raster:
             (2 * np.arange(side) + 1) * own // (2 * side) for side, own in ((width, across), (height, down))
         )
         planes.append(raster.whole()[:, rows][:, :, columns])
-    marks = {raster.nodata for raster in rasters if raster.nodata is not None and not np.isnan(raster.nodata)}
-    if len(marks) > 1:
-        raise ImageError(f"they mark no data with different values ({listed(sorted(marks), 3)})")
     stack = WholeRaster.of(np.concatenate(planes))
-    stack.nodata = next(iter(marks), None)
+    stack.nodata = _shared_mark(rasters) if nodata is None else nodata
     stack.geo_tags = finest.geo_tags
     return stack
+
+
+def _shared_mark(rasters: list[Raster]) -> float | None:
+    """A picture has one value for no data, which must not be a real value in any of its bands."""
+    marks = {raster.nodata for raster in rasters if raster.nodata is not None and not np.isnan(raster.nodata)}
+    remedy = "Give one value for all bands with --nodata"
+    if len(marks) > 1:
+        raise ImageError(f"they mark no data with different values ({listed(sorted(marks), 3)}). {remedy}")
+    mark = next(iter(marks), None)
+    if mark is not None and any(x.nodata != mark and is_marked(x.whole(), mark).any() for x in rasters):
+        raise ImageError(f"one marks no data with {mark:g}, which is a real value in another. {remedy}")
+    return mark
