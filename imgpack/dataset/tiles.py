@@ -105,9 +105,7 @@ def _warn_of_lost_values(view: View) -> None:
         with contextlib.suppress(ImageError, DamagedError):  # which reading its tiles will raise
             if exceeds_rgb(view.source.file(int(view.rows([index])[0])), view.max_pixels):
                 cause = f"{view.keys([index])[0]!r} has more bits or bands than 8-bit RGB, which its tiles will lose"
-                remedy = (
-                    "Keep them with pixels='native', or take the tiles of a pack made with --value-range"
-                )
+                remedy = "Keep them with pixels='native', or take the tiles of a pack made with --value-range"
                 warn(f"{view.path}: {cause}. {remedy}.")
                 return
 

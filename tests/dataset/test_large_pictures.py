@@ -245,3 +245,22 @@ def test_tiles_in_rgb_say_what_they_lose_and_refuse_options_that_come_too_late(t
         for option in ({"value_range": (0, 4095)}, {"background": "white"}):
             with pytest.raises(imgpack.ImgpackError, match="would change nothing"):
                 imgpack.pack(source, tmp_path / "pack", **option)
+
+
+@pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "float32"])
+def test_a_large_masks_numbers_are_those_of_a_small_one(tmp_path, dtype, photometric):
+    mask = (np.add.outer(np.arange(2048) // 7, np.arange(2048) // 9) % 5 - 1).astype(dtype)
+    found = []
+    for side in (64, 2048):
+        folder = tmp_path / str(side)
+        write_tiff(folder / "images/a.tif", np.zeros((side, side), np.uint8), tile=(256, 256))
+        write_tiff(folder / "masks/a.tif", mask[:side, :side], tile=(256, 256), photometric=photometric)
+        try:
+            dataset = imgpack.open(folder / "images", masks=folder / "masks")
+            found.append([dataset[0].fields["mask"][:64, :64], dataset.tiles(64)[0].fields["mask"]])
+        except imgpack.ImgpackError:  # Pillow knows only some of these
+            found.append([])
+    for small, large in zip(*found, strict=False):
+        np.testing.assert_array_equal(large, small, strict=True)
+    assert found[0] or photometric == "miniswhite"

@@ -122,7 +122,7 @@ def large_numbers(file: FileParts, max_pixels: int) -> Raster | None:
     if is_striped_png(file.head(TELLING_HEAD)):
         return StripedPng(file.whole(), max_pixels)
     tiff = _large_tiff(file, max_pixels)
-    return tiff if tiff and tiff.count == 1 else None
+    return tiff and tiff.as_numbers()
 
 
 def _large_tiff(file: FileParts, max_pixels: int) -> "TiffRaster | None":

@@ -12,7 +12,15 @@ import tifffile
 from imgpack.errors import ImageError, require
 from imgpack.images.decode import decoding
 from imgpack.images.orientation import EXIF_TAG, TRANSPOSES, UPRIGHT, Frame, turn
-from imgpack.images.rasters.base import Raster, Region, WholeRaster, as_planes, check_values, turned_upright
+from imgpack.images.rasters.base import (
+    MappedRaster,
+    Raster,
+    Region,
+    WholeRaster,
+    as_planes,
+    check_values,
+    turned_upright,
+)
 from imgpack.storage.parts import FileParts
 
 NODATA_TAG = 42113  # GDAL's
@@ -23,6 +31,8 @@ _BYTES_PER_SEGMENT = 100  # in tifffile's lists of places
 _BASELINE_FRAME = b"\xff\xc0\0\x11\x08"  # the marker, length and precision of a JPEG with three channels
 _UPSAMPLED_ROWS = 4  # below a row, from which its colour may be blended
 _FLOAT_PREDICTOR = 3
+_AS_INT32 = ("int16", "uint32")
+_MASK_TYPES = ("bool", "uint8", "uint16", "int32", "float32", *_AS_INT32)
 _PHOTOMETRIC = tifffile.PHOTOMETRIC
 
 
@@ -89,6 +99,16 @@ class TiffRaster(Raster):
     def exceeds_rgb(self) -> bool:
         has_extra_bands = self.count not in (1, 3) and tifffile.EXTRASAMPLE.UNSPECIFIED in self._page.extrasamples
         return self._page.dtype.itemsize > 1 or has_extra_bands
+
+    def as_numbers(self) -> Raster | None:
+        """As `read_numbers` gives a small mask's, in values and in type. None if only that can give them."""
+        page, kind = self._page, self._page.dtype.name
+        is_shallow = kind == "uint8" and page.bitspersample < 8 and self.palette is None
+        if self.count > 1 or is_shallow or kind not in _MASK_TYPES:
+            return None
+        if page.photometric == _PHOTOMETRIC.MINISWHITE and page.bitspersample <= 8:
+            return MappedRaster(self, 1, lambda planes: (2**page.bitspersample - 1) - planes)
+        return MappedRaster(self, 1, lambda planes: planes.astype(np.int32)) if kind in _AS_INT32 else self
 
     def upright(self) -> Raster:
         if self.orientation == UPRIGHT:
