@@ -354,3 +354,10 @@ def test_one_bands_mark_for_no_data_hides_no_values_of_another(tmp_path, other):
         imgpack.open(tmp_path / "*_{band}.tif", pixels="native")[0]
     (image,) = loaded(imgpack.open(tmp_path / "*_{band}.tif", pixels="native", nodata=9), A.Normalize(1, 1))
     assert image[0, 0].tolist() == [4, -1]
+
+
+@pytest.mark.parametrize(("format", "ending"), [("webdataset", "tar"), ("parquet",) * 2, ("tfrecord",) * 2])
+def test_a_stream_of_a_packs_shards_has_its_pixels(tmp_path, format, ending):
+    scenes = write_scenes(tmp_path / "scenes")
+    imgpack.pack(tmp_path / "scenes", tmp_path / "pack", pixels="native", bands=[3], format=format, shuffle=False)
+    check(imgpack.open(tmp_path / f"pack/*.{ending}", stream=True), [pixels[..., 3] for pixels in scenes])

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from imgpack.fields import Field
+from imgpack.images.rasters import RGB, Bands
 from imgpack.readers.formats.records import Classes
 
 
@@ -29,3 +30,4 @@ class Description(NamedTuple):
     classes: Classes | None = None
     fields: Sequence[Field] = ()  # a pack's
     features: str = ""
+    bands: Bands = RGB  # a pack's

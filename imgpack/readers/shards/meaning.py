@@ -30,7 +30,6 @@ from imgpack.fields import (
     field_conflict,
     value_fields,
 )
-from imgpack.images.rasters import RGB
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations.apply import Annotating
 from imgpack.readers.annotations.box_records import ONE_CLASS
@@ -87,7 +86,7 @@ class Meaning:
         self._label_type = None if self._has_own_labels else self._settled_label_type()
         with held_warnings() as warnings:
             annotated = self._annotated(first)
-            noted = annotated.changed(new_bands=manifest.bands if manifest else RGB)
+            noted = annotated.changed(new_bands=manifest.bands if manifest else description.bands)
             self._bands = with_pixels({_PART: noted}, options)[_PART].bands
             self._check_classes_are_known(annotated)
             self._kind = _Kind.of(self._classified(annotated))

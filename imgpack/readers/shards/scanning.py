@@ -10,6 +10,7 @@ from imgpack.dataset.stream import Cursor, Lost
 from imgpack.errors import DamagedError, LostFileError
 from imgpack.fields import parse_fields
 from imgpack.images import stored_png
+from imgpack.images.rasters import Bands
 from imgpack.options import OpenOptions, most_bytes
 from imgpack.readers.formats.raw_pixels import as_rgb
 from imgpack.readers.formats.records import Classes, Fields, Found, Record, Span
@@ -112,7 +113,8 @@ class ScanningCursor(Cursor):
                 )
             elif isinstance(found, Record) and found.meta and not known.is_own:
                 schema = found.meta.fields and found.meta.fields.schema
-                self.description = known._replace(is_own=True, fields=parse_fields(schema or []))
+                bands = Bands.from_notes(found.meta.bands or {})
+                self.description = known._replace(is_own=True, fields=parse_fields(schema or []), bands=bands)
             yield found
 
     def _item(self, records: tuple[Record, ...]) -> Item | Lost:
