@@ -15,6 +15,7 @@ from imgpack.dataset import View
 from imgpack.dataset.index import extras_column, field_column, key_column
 from imgpack.errors import ImgpackError, OptionError, explained, held_warnings
 from imgpack.images.decode import NPY_START
+from imgpack.images.rasters import RGB, Bands
 from imgpack.options import OpenOptions, parse_part, warn_of_idle
 from imgpack.parallel import ordered_map
 from imgpack.progress import progress_bar
@@ -168,6 +169,7 @@ def _described(blank: Seal, copy: Path, shards: Shards, options: OpenOptions) ->
         "class_name": pa.array([each.class_name for each in found.records], pa.string()),
         "extras": extras_column(each.extras for each in found.records),
     }
+    bands = Bands.from_notes(meta.bands or {}) if (meta := found.records[0].meta) else RGB
     pictures: list[str] = []
     undecodable = []
     for field in (found.image_key, *sorted(found.left_out)):
@@ -175,7 +177,7 @@ def _described(blank: Seal, copy: Path, shards: Shards, options: OpenOptions) ->
             continue
         if source.spool.size:
             return seal, None
-        view = View(source, max_pixels=options.max_pixels)
+        view = View(source, max_pixels=options.max_pixels, new_bands=RGB if pictures else bands)
         if options.is_native and not pictures:
             (view,) = with_pixels({seal.url: view}, options).values()
         surveyed = survey(view, view.rows(), _seek_path(copy), advance=lambda count: None)
@@ -192,6 +194,7 @@ def _described(blank: Seal, copy: Path, shards: Shards, options: OpenOptions) ->
     return msgspec.structs.replace(
         seal,
         pictures=pictures,
+        bands=bands.noted(),
         is_image_clear=found.is_image_clear,
         label_field=found.label_field,
         value_names=[*filter(None, [found.label_field]), *names],

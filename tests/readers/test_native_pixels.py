@@ -361,3 +361,8 @@ def test_a_stream_of_a_packs_shards_has_its_pixels(tmp_path, format, ending):
     scenes = write_scenes(tmp_path / "scenes")
     imgpack.pack(tmp_path / "scenes", tmp_path / "pack", pixels="native", bands=[3], format=format, shuffle=False)
     check(imgpack.open(tmp_path / f"pack/*.{ending}", stream=True), [pixels[..., 3] for pixels in scenes])
+    (tmp_path / "bare").mkdir()
+    shutil.copy(tmp_path / f"pack/shard-00000.{ending}", tmp_path / "bare")
+    cli("index", url := f"file://{tmp_path}/bare/*.{ending}", "--index-dir", tmp_path / "index")
+    for stream in (True, False):
+        check(imgpack.open(url, index_dir=tmp_path / "index", stream=stream), [pixels[..., 3] for pixels in scenes])

@@ -96,9 +96,8 @@ class IndexedShards(ForeignSource):
         index = index.set_column(index.column_names.index("key"), "key", distinct_keys(keys))
         index = index.append_column("shard", pa.array(shards)).append_column("label", labels.to_arrow())
         left_out = sorted(set().union(*(table.left_out for table in tables)))
-        return Scanned(
-            index, listed.names, listed.origin, False, unlabelled, tables[0].image_field, label_field, left_out
-        )
+        named = tables[0].image_field, label_field, left_out
+        return Scanned(index, listed.names, listed.origin, False, unlabelled, *named, bands=self._seals[0].bands)
 
 
 def identities_of(seals: list[Seal]) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from imgpack.dataset import View
 from imgpack.errors import DamagedError, ImgpackError, LostFileError, StorageError
+from imgpack.images.rasters import Bands
 from imgpack.options import OpenOptions
 from imgpack.parallel import ordered_map
 from imgpack.readers.caching import cache_of, read_through_cache
@@ -144,7 +145,7 @@ class IndexedPieces(Pieces):
         }
         description = Description(
             False, chosen.image_field, chosen.label_field, sorted(chosen.left_out), chosen.classes, (), seal.features
-        )
+        )._replace(bands=Bands.from_notes(seal.bands))
         return Ranged(View(self._source(shard, seal, chosen)), chosen.labels, chosen.class_names, pictures, description)
 
     def _source(self, shard: int, seal: Seal, table: ShardTable) -> LaidOutSource:

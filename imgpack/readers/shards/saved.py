@@ -45,6 +45,7 @@ class Seal(msgspec.Struct, frozen=True, kw_only=True):
     classes: Classes | None = None
     features: str = ""  # Hugging Face's description of the columns
     undecodable: list[tuple[str, str]] = []
+    bands: dict[str, str | int | float] = {}  # of a pack's shard, as `Bands.noted` gives them
 
     @property
     def is_by_range(self) -> bool:
