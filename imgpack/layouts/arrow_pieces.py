@@ -28,7 +28,7 @@ class StoredColumn(NamedTuple):
     children: list["StoredColumn"]
 
     def edges(self, start: int, stop: int) -> np.ndarray:
-        """For values that vary in length."""
+        """Returns the Arrow offsets of these rows, for a column whose values vary in length."""
         return np.frombuffer(self._cells(1, start, stop + 1, 8), np.int64)
 
     def rows(self, start: int, stop: int) -> pa.Array:
@@ -77,7 +77,7 @@ class PiecewiseFile:
             yield {field.name: self._next_column(field.type, nodes, starts) for field in self.schema}
 
     def _next_column(self, kind: pa.DataType, nodes: list[tuple[int, ...]], starts: list[int]) -> StoredColumn:
-        """It takes its own entries off both lists."""
+        """Builds the next column, and removes its entries from `nodes` and `starts`."""
         length, nulls = nodes.pop(0)
         own = [starts.pop(0) for _ in range(0 if pa.types.is_null(kind) else kind.num_buffers)]
         children = [self._next_column(kind.field(number).type, nodes, starts) for number in range(kind.num_fields)]

@@ -10,7 +10,7 @@ _NAME, _BYTES = 1, 2  # of a BLOB, which is a message and is repeated
 
 
 def encode(image: bytes, label: int | None, meta: bytes, blobs: dict[str, bytes]) -> tuple[bytes, list[int]]:
-    """An encoded Datum; and where in it the image ends, and then each blob."""
+    """Returns an encoded Datum, and the offsets in it at which the image and then each blob end."""
     head = b"" if label is None else number_field(LABEL, label)
     head = head + number_field(ENCODED, 1) + bytes_field(META, meta)
     ends = []

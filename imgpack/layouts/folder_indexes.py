@@ -12,11 +12,11 @@ from typing import Any
 Beside = Callable[[str], bytes | None]  # a file of one folder, by its name; None if it is not there
 
 INDEX, STATE, SPLIT_LIST = "index.json", "state.json", "dataset_dict.json"
-MDS_NAME = r"\.mds(?:\.(zstd|br|snappy|gz|bz2))?"  # in both, the group is the compression
+MDS_NAME = r"\.mds(?:\.(zstd|br|snappy|gz|bz2))?"  # in both patterns, the group is the compression
 LITDATA_NAME = r"chunk-[0-9]+-[0-9]+(?:-u\w+)?(?:\.(zstd)(?::[0-9]+)?)?\.bin"
 
 
-@functools.lru_cache(2)  # a long index is asked for with each of its shards
+@functools.lru_cache(2)  # each shard asks for the same index, which may be long
 def _parsed(text: bytes | None) -> Any:
     try:
         return json.loads(text or b"")

@@ -22,15 +22,15 @@ from imgpack.storage import Cache, Place
 from imgpack.storage.scratch import Scratch
 from imgpack.storage.shared_table import Shelf
 
-# A table has the columns "key" and "row", and then those of blobs or one of these two.
+# An added table has the columns "key" and "row", and then either the OF_BLOBS columns or one of these two.
 VALUE, JSON = "value", "json"  # the second is for a column whose values are not of one plain type
 OF_BLOBS = ("offset", "size", "crc")
-_SHARED_FROM = 64 << 20  # bytes of a table, of which the processes on a machine then map one copy
+_SHARED_FROM = 64 << 20  # bytes; the processes on a machine share one mapped copy of a table this large
 _PACKED_EXTRAS = "packed extras"
 
 
 def open_pack(place: Place, manifest: Manifest, cache: Cache | None, shelf: Shelf | None = None) -> PackSource:
-    """With all that was added. A plain `PackSource` has only what the shards hold."""
+    """Opens a pack with the fields and columns that edits added. A plain `PackSource` has only what the shards hold."""
     return (PackWithAdditions if manifest.added else PackSource)(place, manifest, cache, shelf)
 
 
@@ -49,7 +49,7 @@ def damaged_addition(place: Place, added: Added, file: str) -> DamagedError:
 
 
 def added_table(place: Place, added: Added, checksum: int | None) -> pa.Table:
-    """A large one is mapped from a private copy, since the pack's own file could change."""
+    """Reads an added table. A large one is mapped from a private copy, since the pack's own file could change."""
     copy, found = Scratch(), 0
     with contextlib.suppress(FileNotFoundError, pa.ArrowException):
         for piece in place.pieces(added.table):
@@ -83,7 +83,7 @@ def _blobs(place: Place, added: Added, keys: pa.ChunkedArray, columns: dict[str,
 
 
 class PackWithAdditions(PackSource):
-    """The added tables' columns join its index."""
+    """A pack whose index also has the columns of the tables that edits added."""
 
     def __init__(self, place: Place, manifest: Manifest, cache: Cache | None, shelf: Shelf | None = None) -> None:
         self._shelf_for_added = shelf

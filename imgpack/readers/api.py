@@ -128,7 +128,7 @@ def _open(path: Openable, options: OpenOptions, takes_first: bool) -> Dataset:
 
 
 def open_splits(path: Openable, options: OpenOptions, known: Collection[str] = ()) -> dict[str, View]:
-    """The source's splits, with one class map; or all of it, under WHOLE. `known` names are classes for sure."""
+    """Returns a view of each split, or one view under WHOLE. The `known` names are certain to be classes."""
     trials = Trials(_open_few, options)
     try:
         return read_splits(path, options, known, trials)

@@ -1,4 +1,4 @@
-"""Names each sample's content for the cache, so that an entry can never stand in for other bytes."""
+"""Gives each sample's content an identity in the cache, so that an entry is never served for other bytes."""
 
 import hashlib
 import os
@@ -31,7 +31,7 @@ def read_through_cache(source: Source, options: OpenOptions) -> None:
 
 def _identities(source: Source, options: OpenOptions) -> np.ndarray:
     if manifest := source.manifest:
-        # By checksums alone, so copies of a pack share their entries, and so does a pack that has grown.
+        # Only sizes and checksums count, so copies of a pack share cache entries, even after an append.
         shards = [manifest.files[name] for name in manifest.data_files]
         return np.array([hashing.derive(file["size"], file["crc32c"]) for file in shards], np.uint64)
     if source.file_identities is not None:
@@ -52,7 +52,7 @@ def _identities(source: Source, options: OpenOptions) -> np.ndarray:
 def _stamp(path: str) -> str:
     if stamp := file_stamp(path):
         return f"{path} {stamp.size} {stamp.modified} {stamp.changed}"
-    return os.urandom(16).hex()  # nothing vouches for it, so it matches no earlier entry
+    return os.urandom(16).hex()  # a change to the file could not be detected, so it must match no earlier entry
 
 
 def _digest(*parts: object) -> bytes:

@@ -1,6 +1,6 @@
-"""Reads a pack whose edit was cut short as the new pack that it is about to be, and writes nothing.
+"""Reads a pack whose edit was interrupted as if the edit had finished, and writes nothing.
 
-An edit's journal is written once all its files are staged. Each is then either still there, or in its place.
+An edit writes its journal once all its files are staged. Each file is then either still staged, or already moved.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from imgpack.storage.remote.failures import DeniedError
 
 
 def half_edited(place: Place) -> dict[str, Manifest]:
-    """As `finished_packs`; but empty, unless an edit of this place or of all its fellow splits is under way."""
+    """Returns the new manifests by split, if this pack or its parent folder is being edited. Otherwise it is empty."""
     outer, name = place.parent()
     if name in SPLIT_NAMES and (manifest := _journalled(outer).get(name)):
         return {WHOLE: manifest}
@@ -41,4 +41,4 @@ def _through(place: Place, split: str, moves: dict[str, str]) -> Manifest:
     indexes = [names[name] for name in manifest.indexes]
     added = [dataclasses.replace(x, table=names[x.table], data=x.data and names[x.data]) for x in manifest.added]
     moved = dataclasses.replace(manifest, shards=shards, indexes=indexes, files=files, added=added)
-    return Manifest.parse(moved.to_bytes(), place.path(REPLACING))  # which refuses names that lead elsewhere
+    return Manifest.parse(moved.to_bytes(), place.path(REPLACING))  # parsing refuses names outside the pack

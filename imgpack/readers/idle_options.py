@@ -1,4 +1,4 @@
-"""Names each option of `open` for which a source had no use.
+"""Warns of each option of `open` that had no effect on a source.
 
 That is a warning and no error, since one set of options often serves a folder, its pack and an unlabelled split.
 """

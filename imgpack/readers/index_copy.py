@@ -34,13 +34,16 @@ def is_large(manifest: Manifest) -> bool:
 
 
 def copy_name(place: Place, manifest: Manifest) -> str:
-    """By content, so that copies of a pack share it."""
+    """The name depends on the content, so copies of a pack share one copy of the index."""
     content = [_LAYOUT, isinstance(place, LocalPlace), manifest.indexes, manifest.files]
     return "index-" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def copied_index(place: Place, manifest: Manifest, shelf: Shelf) -> tuple[pa.Table, "StoredExtras | None"]:
-    """Each column is in one piece. If the extras come apart from the table, it has no such column."""
+    """Returns the index, with each column in one chunk.
+
+    Extras that stay in the pack's files are returned separately.
+    """
     table = shelf.table(copy_name(place, manifest), lambda: _make_copy(place, manifest), place.root)
     if "extras" in table.column_names:
         return table.replace_schema_metadata(), None
@@ -53,7 +56,7 @@ def copied_index(place: Place, manifest: Manifest, shelf: Shelf) -> tuple[pa.Tab
 
 
 class StoredExtras:
-    """They are read from the pack's index files, and checked, for the samples at hand."""
+    """Reads the extras of the requested samples from the pack's index files, and verifies their checksums."""
 
     def __init__(self, files: list[CheckedFile], starts: np.ndarray, sizes: np.ndarray) -> None:
         self._files = files

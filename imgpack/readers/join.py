@@ -16,7 +16,7 @@ from imgpack.fields import field_conflict
 
 
 def join_splits(sources: list[dict[str, View]]) -> dict[str, View]:
-    """Each split joined with its namesakes, all under one class map."""
+    """Joins the splits of the same name from all sources, and gives all splits one class list."""
     whole = [splits[WHOLE] for splits in sources if WHOLE in splits]
     if whole and len(whole) < len(sources):
         splits = next(splits for splits in sources if WHOLE not in splits)
@@ -37,7 +37,10 @@ def join_splits(sources: list[dict[str, View]]) -> dict[str, View]:
 
 
 def _with_shared_fields(parts: list[View], groups: dict[str, list[View]]) -> list[View]:
-    """One split's parts. Splits with labels or objects all get the same fields; a test split may well have none."""
+    """Drops the fields that not all of a split's parts have.
+
+    Labelled splits are also narrowed to the fields that they all share.
+    """
     labelled_splits = [own for own in groups.values() if all(part.classified.exist for part in own)]
     fellows = list(itertools.chain(*labelled_splits)) if parts in labelled_splits else parts
     kinds = [{(name, field.kind) for field in each.fields.fields for name in field.parts} for each in fellows]
@@ -106,7 +109,7 @@ def _check_labels_alike(parts: list[View]) -> None:
 
 
 def _shared_classes(parts: list[View]) -> list[str]:
-    """The first part's classes keep their numbers, and new names follow. Labels that are only ids have none."""
+    """The first part's classes keep their numbers, and new names follow. If a part has no class list, it is empty."""
     one_for_each_list = {tuple(part.classes): part for part in parts}
     for part, other in itertools.permutations(one_for_each_list.values(), 2):
         part.classified.check_joins(part.path, other.classified, other.path)
@@ -142,7 +145,7 @@ def _distinct_keys(parts: list[View]) -> dict[int, pa.ChunkedArray]:
 
 
 def renamed_key(key: bytes, part: int, taken: set[bytes]) -> bytes:
-    """What a key becomes if a part before the one with this number has it too."""
+    """Returns a new name for a key that an earlier part already has, such as `a~2.jpg` in the second part."""
     stem, suffix = posixpath.splitext(key)
     tries = (b"%s~%d%s" % (stem, number, suffix) for number in itertools.count(part + 1))
     return next(name for name in tries if name not in taken)

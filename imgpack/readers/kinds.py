@@ -1,4 +1,4 @@
-"""Tells the kind of an annotation file by its content. A kind that is not read has a way forward."""
+"""Recognizes the format of an annotation file by its content, and gives a remedy for each unsupported format."""
 
 import contextlib
 import itertools
@@ -12,14 +12,14 @@ from imgpack.readers.folders.tree import Tree
 from imgpack.readers.labels.text import text_start
 from imgpack.readers.remedies import spread
 
-START_BYTES = 1 << 16  # of a file, which tell its kind
+START_BYTES = 1 << 16  # this much of a file's start is read to recognize its format
 _LINES_TRIED = 20
 
 
 class AnnotationKind(NamedTuple):
     name: str
     is_per_image: bool = False  # and so is read a folder at a time
-    way: str = ""  # what to do, if it is not read
+    way: str = ""  # the remedy, if imgpack does not read this format
 
     @property
     def refusal(self) -> str:
@@ -39,7 +39,7 @@ _OUTLINE = "Convert them to COCO's JSON, with each shape's corners as its polygo
 _GEOJSON = AnnotationKind("GeoJSON", way=f"{_OUTLINE}, in pixels")
 _RUN_LENGTHS = AnnotationKind("Kaggle's run lengths", way="Save each image's mask as a PNG, and give those as --masks")
 
-# The first kind whose patterns all occur.
+# In these three tables, a file is of the first kind whose patterns all occur in it.
 _OF_JSON = (
     (AnnotationKind("Label Studio", way=_EXPORT), r'"from_name"\s*:|"(rectangle|polygon|keypoint|brush)labels"\s*:'),
     (AnnotationKind("the VGG Image Annotator (VIA)", way=_EXPORT), r'"shape_attributes"\s*:|"_via_\w+"\s*:'),
@@ -56,7 +56,7 @@ _OF_JSON = (
     (AnnotationKind("SageMaker Ground Truth", way=_CONVERT), r'"source-ref"\s*:', r'"annotations"\s*:'),
     (AnnotationKind("CrowdHuman", way=_CONVERT), r'"gtboxes"\s*:'),
     (_GEOJSON, r'"FeatureCollection"'),
-    (COCO, r"\A\{", r'"categories"\s*:\s*\[\s*\{', r'"id"\s*:'),  # so many that the images come after the start
+    (COCO, r"\A\{", r'"categories"\s*:\s*\[\s*\{', r'"id"\s*:'),  # a long list of categories may come first
     (BOX_TABLE, r'"(bbox|bboxes|boxes|xmin)"\s*:'),
 )
 _OF_XML = (
@@ -77,7 +77,7 @@ _OF_TEXT = (
 )
 _NUMBER = r"[-+]?[0-9.][-+0-9.eE]*"
 _WORD = r"[^\W\d]\S*"
-# The first kind whose pattern is that of most lines.
+# A file is of the first kind whose pattern matches most of its lines.
 _OF_LINES = (
     (YOLO, r"[0-9]+([.,]0*)?(\s+[-+0-9.][-+0-9.,eE]*){4,}"),
     (AnnotationKind("DOTA", True, _OUTLINE), rf"({_NUMBER}\s+){{8}}{_WORD}(\s+[0-9])?|(imagesource|gsd):.*"),
@@ -93,7 +93,7 @@ VAGUE = {BOX_TABLE, _GEOJSON, *(kind for kind, _ in _OF_LINES)}  # other data lo
 
 
 def kind_of(start: str) -> AnnotationKind | None:
-    """Of a file that starts with this text."""
+    """Returns the kind of a file that starts with this text."""
     start = start.lstrip()
     kinds = {"{": _OF_JSON, "[": _OF_JSON, "<": _OF_XML}.get(start[:1], _OF_TEXT)
     for kind, *patterns in kinds:
@@ -107,13 +107,13 @@ def kind_of(start: str) -> AnnotationKind | None:
 
 
 def start_of_file(tree: Tree, key: str, encoding: str | None) -> str:
-    """Empty if it cannot be read."""
+    """Returns the file's first text, or "" if the file cannot be read."""
     with contextlib.suppress(DamagedError):
         return text_start(tree.read_file(key, START_BYTES), encoding)
     return ""
 
 
 def kind_of_most(tree: Tree, keys: Sequence[str], encoding: str | None, tried: int) -> AnnotationKind | None:
-    """By so many of these files."""
+    """Returns the commonest kind in a sample of `tried` of these files."""
     kinds = Counter(filter(None, (kind_of(start_of_file(tree, key, encoding)) for key in spread(keys, tried))))
     return kinds.most_common(1)[0][0] if kinds else None

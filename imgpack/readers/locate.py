@@ -43,7 +43,7 @@ from imgpack.storage.remote.store import Info, Store
 
 
 def locate(path: PathLike, options: OpenOptions) -> dict[str, Source | Tree]:
-    """Packs and a DatasetDict's folders under their splits' names, or whatever else is there under WHOLE."""
+    """Returns each pack, or each folder of a DatasetDict, under its split's name. Anything else is under WHOLE."""
     if options.cache_dir and is_inside(options.cache_dir, path):
         raise OptionError(f"{options.cache_dir}: the cache is inside the source {path}. Choose a place outside it.")
     place = open_place(path, options.storage_options)
@@ -62,7 +62,7 @@ def _locate_at(place: Place, options: OpenOptions) -> Source | Tree:
 
 @contextlib.contextmanager
 def with_local_tables(options: OpenOptions) -> Iterator[OpenOptions]:
-    """The options, with the single files that they name fetched, if those are at URLs."""
+    """Yields the options with each URL of a single file replaced by a temporary local copy."""
     with contextlib.ExitStack() as stack:
 
         def local(url: Any) -> Any:
@@ -148,7 +148,7 @@ def _in_data_files(path: str, paths: list[str], options: OpenOptions) -> Source 
 
 
 def _locate_url(store: Store, options: OpenOptions) -> Source | Tree:
-    """Loose images are read there. All else is copied to the cache, and read as it would be on a disk."""
+    """Loose images are read at the URL. Other data, unless indexed, is copied to the cache and read from there."""
     if (info := store.find("")) is None:
         return _locate_pattern(store, options)
     if info.is_folder:
@@ -160,7 +160,7 @@ def _locate_url(store: Store, options: OpenOptions) -> Source | Tree:
 def _locate_in_folder(store: Store, options: OpenOptions) -> Source | Tree:
     listing = store.walk()
     for name in listing.keys() & {MANIFEST, *(f"{split}/{MANIFEST}" for split in SPLIT_NAMES)}:
-        store.read(name)  # which says why it could not be read before, unless it has only just appeared
+        store.read(name)  # this raises the reason why the manifest was unreadable, unless it has only just appeared
         raise pack.unfinished(store.url)
     pack.check_is_no_pack(store.url, listing)
     tree = RemoteTree(store, listing)
@@ -217,7 +217,7 @@ def _locate_copy(folder: Store, files: dict[str, Info], inside: str, options: Op
 
 
 def _sidecars(folder: Store, names: list[str], options: OpenOptions) -> dict[str, Info]:
-    """The files that may name the classes, so that the labels mean what they would on a disk."""
+    """Finds the files beside the data that may name its classes, so that labels mean the same as on a disk."""
 
     def find(name: str) -> Info | None:
         with contextlib.suppress(DeniedError):

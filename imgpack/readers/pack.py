@@ -1,4 +1,4 @@
-"""Finds and opens packs, on a disk or behind a URL. The same few lines serve every format."""
+"""Finds and opens packs of every format, on a disk or at a URL."""
 
 import contextlib
 from collections.abc import Collection
@@ -23,8 +23,8 @@ from imgpack.storage.shared_table import Shelf
 
 class PackSource(RangeSource):
     manifest: Manifest
-    _shelf: Shelf | None = None  # where its index is mapped from, if it is
-    _extras: StoredExtras | None = None  # if that index lacks them
+    _shelf: Shelf | None = None  # set if the index is mapped from a shared copy
+    _extras: StoredExtras | None = None  # set if that copy leaves out the extras
 
     def __init__(self, place: Place, manifest: Manifest, cache: Cache | None, shelf: Shelf | None = None) -> None:
         """Without a shelf, even a large index is read into memory."""
@@ -45,7 +45,7 @@ class PackSource(RangeSource):
             self.seek_files = place.files([shard["seek"] or "" for shard in manifest.shards])
 
     def __getstate__(self) -> dict[str, Any]:
-        """An index on a disk is read again, which keeps the pickle small."""
+        """An index on a disk is left out, to keep the pickle small. Unpickling reads it again."""
         is_on_disk = isinstance(self.place, LocalPlace) or self.cache is not None or self._shelf is not None
         return {**super().__getstate__(), "index": None if is_on_disk else self.index, "_extras": None}
 
@@ -53,7 +53,7 @@ class PackSource(RangeSource):
         super().__setstate__(state)
         if "place" not in state:  # an earlier release's pickle
             self.place = RemotePlace(state["store"]) if "store" in state else LocalPlace(self.path)
-        if self.index is None:  # and checked again, since the pack may have been overwritten
+        if self.index is None:  # loading also checks it again, since the pack may have been overwritten
             self.index = self._load_index(self.cache)
 
     def extras_texts(self, rows: np.ndarray) -> list[str | None]:
@@ -98,13 +98,13 @@ def read_manifest(place: Place) -> Manifest | None:
 
 
 def read_manifests(place: Place) -> dict[str, Manifest]:
-    """By split, finished or not; under WHOLE, that of the place itself."""
+    """Returns the manifests by split, even if packing has not finished. The place's own manifest is under WHOLE."""
     return {split: found for split in (WHOLE, *SPLIT_NAMES) if (found := read_manifest(place.under(split)))}
 
 
 def finished_packs(place: Place) -> dict[str, Manifest]:
-    """The pack here, under WHOLE; or those of its splits; or none. Raises if there is only part of one."""
-    is_local = isinstance(place, LocalPlace)  # elsewhere each question is a request, which a server may refuse
+    """Returns the manifests of the packs here, by split or under WHOLE. Raises if a pack is incomplete."""
+    is_local = isinstance(place, LocalPlace)  # at a URL each check is a request, which a server may refuse
     manifest = visible_manifest(place)
     if (is_local or (not manifest and _has_an_index(place))) and (edited := half_edited(place)):
         return edited
@@ -149,7 +149,7 @@ def _has(place: Place, name: str) -> bool:
 
 
 def check_is_no_pack(path: str, names: Collection[str]) -> None:
-    """For a folder with these entries and no manifest."""
+    """Raises if a folder with these entries and no manifest is an unfinished or damaged pack."""
     if STAGING in names:
         raise unfinished(path)
     if any(map(PACK_PART.fullmatch, names)):

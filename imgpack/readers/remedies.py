@@ -1,6 +1,6 @@
 """Tries a way of reading a source on a few of its images, before a message offers it as the remedy.
 
-A remedy works if it gives those images fields that can be read, rejects none, and nothing speaks against it.
+A remedy works if it gives those images readable fields, rejects no image, and causes no `MisreadWarning`.
 """
 
 import dataclasses
@@ -42,7 +42,7 @@ class Alternative(NamedTuple):
     """What to give in the place of a path that an option names."""
 
     where: str | list[str]
-    source: str | None = None  # if that must change too
+    source: str | None = None  # set if the source must change too
 
 
 class WrongPlaceError(ImgpackError):
@@ -69,7 +69,10 @@ class Trials:
         return self._open_few is None
 
     def of(self, command: Command) -> list[Tried]:
-        """The command's own trial; or, if it fails and its error has alternatives that work, theirs."""
+        """Tries the command.
+
+        If it fails and its error proposes alternatives that work, returns their trials instead.
+        """
         given = {name: getattr(self._options, name) for name in _OF_ANY_COMMAND}
         needed = {name: value for name, value in given.items() if value != getattr(OpenOptions, name)}
         command = Command(command.source, command.options | needed)
@@ -85,7 +88,7 @@ class Trials:
             return [_failed(command, error)]
 
     def with_remedy(self, error: WrongPlaceError, source: Any) -> ImgpackError:
-        """The error as the user gets it: with the alternatives that work beside the other options."""
+        """Returns the error to show the user. It offers the alternatives that work with the user's other options."""
         given = {option: getattr(self._options, option) for option in ("annotations", *FIELD_NAMES)}
         ways = []
         for each in error.alternatives:
@@ -112,7 +115,7 @@ class Trials:
         return Tried(command, images=self._images_read(command.source, options))
 
     def _images_read(self, source: Any, options: OpenOptions) -> frozenset[str]:
-        """Raises what keeps this from working."""
+        """Returns the paths of the images that these options would read. Raises if they do not work."""
         if self._open_few is None:
             raise ImgpackError("it was not tried.")
         with held_warnings() as held, warnings.catch_warnings():
@@ -128,7 +131,10 @@ class Trials:
 
 
 def few_of(view: View) -> View:
-    """Images from all over it. Damaged ones are not among them, since no remedy is to blame for those."""
+    """Returns a small, evenly spread sample of the view.
+
+    Damaged images are left out, since they would fail any remedy.
+    """
     indices = view.spread(_IMAGES_TRIED)
     frames = frames_of(view.source, view.rows(indices), view.max_pixels)
     is_sound = np.array([not isinstance(frame, str) for frame in frames], bool)
@@ -136,12 +142,12 @@ def few_of(view: View) -> View:
 
 
 def spread(items: Sequence[Any], most: int) -> list[Any]:
-    """At even steps, from the first to the last."""
+    """Returns up to `most` items at even steps, from the first to the last."""
     return [items[round(at)] for at in np.linspace(0, len(items) - 1, min(len(items), most))]
 
 
 def _failed(command: Command, error: ImgpackError) -> Tried:
-    """In a message, only the commands that work stand in backticks."""
+    """Backticks are replaced, since a message uses them only for commands that work."""
     return Tried(command, str(error).replace("`", "'"))
 
 
@@ -155,7 +161,7 @@ def _check_fields(view: View) -> None:
 
 
 def _replaced(options: Mapping[str, Any], old: str, new: Alternative) -> dict[str, Any]:
-    """Those of the options that name the path `old`, with the alternative in its place."""
+    """Returns the options that name the path `old`, with the alternative in place of that path."""
     places = [new.where] if isinstance(new.where, str) else new.where
     changes: dict[str, Any] = {}
     for option, given in options.items():

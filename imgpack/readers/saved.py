@@ -18,7 +18,7 @@ from imgpack.errors import warn
 from imgpack.options import PathLike
 from imgpack.storage import Files, file_checksum, file_stamp, user_cache
 
-VERSION = 2  # only the index of a pack's data files with fields has it; all others are of version 1
+VERSION = 2  # used only to index a pack's data files that have fields; other indexes are still version 1
 SEEK, UNPACKED = "index.seek", "unpacked.bin"
 _INDEX, _SEAL = "index.arrow", "saved.json"
 
@@ -57,7 +57,10 @@ class Slot:
         return Slot(self.path, index_dir, *self.reading)
 
     def load(self, current_stamp: Callable[[], str] | None) -> Saved | None:
-        """What was saved, if it is sound and fits the data. With no stamp, the caller checks that it fits."""
+        """Returns the saved index if it is intact and up to date.
+
+        Without `current_stamp`, the caller must check its age.
+        """
         found = self._read(current_stamp) if os.path.exists(self.folder / _SEAL) else None
         if isinstance(found, str) and current_stamp:
             warn(f"{self.path}: its saved index {found}, so it is not used. Run `imgpack index` on it again.")

@@ -41,7 +41,7 @@ Parts = dict[str, View | Listing]  # a part is one split of one source; what a L
 
 
 def read_splits(path: Openable, options: OpenOptions, known: Collection[str], trials: Trials) -> Views:
-    """`known` names are classes for sure."""
+    """Returns a view of each split. The `known` names are certain to be classes."""
     sources = each_source(path)
     files = FileList(sources) if is_file_list(sources) and not isinstance(path, str | os.PathLike) else None
     with with_local_tables(_without_labels_in_memory(options, files)) as local_options:
@@ -59,7 +59,7 @@ def read_splits(path: Openable, options: OpenOptions, known: Collection[str], tr
 
 
 class _Steps:
-    """It starts by reading the user's tables and finding each source's parts. Its steps pass on a view of each part."""
+    """The constructor reads the user's tables and finds each source's parts. Each step returns a view of every part."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class _Steps:
         self._table = None if options.labels is None else Labelling(self._parts, options, listed_names)
 
     def labelled(self) -> Views:
-        """Before the sources are joined, so that a table's paths can tell them apart."""
+        """Labels each part. This comes before the join, so that a table's paths can tell the sources apart."""
         views: Views = {}
         for parts in self._parts_by_source:
             views |= self._as_views(parts)
@@ -146,18 +146,18 @@ class _Steps:
         return with_list_and_map(views, self._classes, self._class_map, self._options)
 
     def joined(self, views: Views) -> Views:
-        """By split."""
+        """Joins the sources, and returns a view of each split."""
         by_source = [
             {split: views[_part(number, split)] for split in splits}
             for number, splits in enumerate(self._splits_by_source)
         ]
         splits = by_source[0] if len(by_source) == 1 else join_splits(by_source)
-        if self._options.max_pixels == MAX_PIXELS:  # a Dataset that was given keeps its own
+        if self._options.max_pixels == MAX_PIXELS:  # a Dataset that was passed in keeps its own limit
             return splits
         return {split: view.changed(max_pixels=self._options.max_pixels) for split, view in splits.items()}
 
     def _find(self, source: PathLike | Dataset | FileList) -> Parts:
-        """By split."""
+        """Returns the source's parts, by split."""
         options = self._options
         claimed = self._annotating.claimed if self._annotating else set()
         if isinstance(source, Dataset):
@@ -180,7 +180,7 @@ class _Steps:
         return list_tree(tree, self._options, claimed)
 
     def _view_of_files(self, found: Source, path: str) -> View:
-        """Of a pack, or of another tool's files."""
+        """Returns the view of a pack, or of another tool's files."""
         options = self._options
         found.verify = options.verify
         read_through_cache(found, options)
@@ -240,7 +240,7 @@ def _part(source: int, split: str) -> str:
 
 
 def config_path(source: object, options: OpenOptions) -> str | None:
-    """If it is YOLO's data.yaml."""
+    """Returns the source's path if it is YOLO's data.yaml."""
     path = os.path.expanduser(source) if isinstance(source, str | os.PathLike) else ""
     return path if os.path.isfile(path) and is_config(path, options.encoding) else None
 
@@ -254,14 +254,14 @@ def _are_folders_classes(parts: Parts, options: OpenOptions, has_objects: bool) 
 
 
 def _are_places(listings: Iterable[Listing], options: OpenOptions, known: set[str]) -> bool:
-    """Whether the folders of images with masks are no classes, though they look like some. Cities are not."""
+    """Whether the folders of images with masks only look like classes, as the cities of Cityscapes do."""
     if options.class_depth or options.numeric_classes:
         return False
     splits = list(filter(could_be_classes, listings))
     names = [name for listing in splits for name in listing.filled_folders()]
     if set(map(_loosely, known)) & set(map(_loosely, names)) or all(map(is_number, names)):
         return False
-    if options.classes is not None:  # it names none of them, so it is the masks' list
+    if options.classes is not None:  # the list names none of the folders, so it is for the masks
         return True
     if len(splits) == 1 or len(set(names)) < len(names):
         return False
@@ -275,7 +275,10 @@ def _loosely(name: str) -> str:
 
 
 def _following_the_rest(views: Views, table: Labelling) -> Views:
-    """A table for val follows the classes of train."""
+    """Gives all parts one class list.
+
+    It starts with the classes of a part that the table does not label, such as train.
+    """
     rest = [view.classes for name, view in views.items() if view.classes and not table.labels(name)]
     if not rest:
         return views

@@ -15,9 +15,9 @@ from imgpack.readers.folders.listing import NOT_FILES, Listing
 from imgpack.readers.labels.text import text_start
 from imgpack.readers.remedies import spread
 
-_MOST_LOOKS = 256  # at files, or an eighth as many where each takes a request
-_FEW_FILES = 12  # of one extension in a folder, which may each be of another kind
-_FILES_TRIED = 4  # of more than that
+_MOST_LOOKS = 256  # files that are opened to find their kind; an eighth as many at a URL
+_FEW_FILES = 12  # up to this many files of one extension in a folder are all tried, since their kinds may differ
+_FILES_TRIED = 4  # of a larger group, only this many are tried
 _STEMS_TRIED = 256
 _COCO_NAME = re.compile(r'"(?:file_name|coco_url)"\s*:\s*"([^"]+)"')
 _CELL = re.compile(r'[^\n\t,;|"]+')
@@ -33,13 +33,13 @@ _NEVER_TEXT = ("zip", "tar", "gz", "mat", "npy", "npz", "mp4", "pt", "pth", "pdf
 class AnnotationFiles(NamedTuple):
     kind: kinds.AnnotationKind
     place: str  # the key of one file, or of the folder with a file for each image
-    stems: set[str]  # of the images that it speaks of
+    stems: set[str]  # the stems of the images that it annotates
     images: str | None  # the key of their folder, if they were found
     content: str = ""  # one of _COCO_CONTENTS
 
 
 def stem_of(path: str) -> str:
-    """Of an image, or of a file that is named after one: `a.jpg`, `a.txt` and `a.jpg.json` have the same."""
+    """Returns the stem that an image shares with files named after it: `a` for `a.jpg`, `a.txt` and `a.jpg.json`."""
     stem = posixpath.splitext(path.replace("\\", "/").rpartition("/")[2])[0]
     return posixpath.splitext(stem)[0] if names.suffix(stem) in names.PICTURE_SUFFIXES else stem
 
@@ -67,7 +67,7 @@ class SkippedFiles:
             elif self._is_an_images(key) or not any(map(self._is_an_images, self._groups[group])):
                 per_image[kind, extension, names.split_in(folder)].append(group)
         for (kind, extension, split), groups in per_image.items():
-            # The looks may have run out before the last of many class folders.
+            # With many class folders, the limit on opened files may be reached before the last folder.
             are_many = len(self._groups) > self._looks // _FILES_TRIED
             alike = [x for x in self._groups if x[1] == extension and names.split_in(x[0]) == split]
             keys = [key for group in (alike if are_many else set(groups)) for key in self._groups[group]]
@@ -92,7 +92,7 @@ class SkippedFiles:
         return _MOST_LOOKS // 8 if self._whole.tree.is_remote else _MOST_LOOKS
 
     def _kinds(self) -> Iterator[tuple[str, kinds.AnnotationKind]]:
-        """Of some files of each group, those nearest the top first."""
+        """Yields the keys and kinds of a few files from each group, starting with the shallowest folders."""
         groups = [sorted(self._groups[group]) for group in sorted(self._groups, key=lambda x: (x[0].count("/"), x))]
         tried = [key for keys in groups for key in self._to_try(keys)]
         half = self._looks // 2
@@ -101,7 +101,10 @@ class SkippedFiles:
                 yield key, kind
 
     def _to_try(self, keys: list[str]) -> list[str]:
-        """A few files that are named after no image may each be of another kind than the rest."""
+        """Picks the files to open.
+
+        A few that are not named after an image are all tried, since their kinds may differ.
+        """
         if len(keys) <= _FEW_FILES:
             return keys
         others = [key for key in keys if not self._is_an_images(key)]
@@ -143,7 +146,10 @@ class SkippedFiles:
         return dict(found)
 
     def _folder_of(self, stems: set[str], place: str) -> str | None:
-        """The one that holds these images. Where a name recurs, as in splits and masks, the likeliest counts."""
+        """Finds the folder with these images.
+
+        If several have a name, as splits and masks may, the likeliest is taken.
+        """
 
         @functools.cache
         def likeness(folder: str) -> tuple[bool, bool, int]:

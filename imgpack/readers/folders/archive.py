@@ -67,7 +67,7 @@ class ZipTree(_Archive):
     def read_file(self, key: str, most: int | None = None) -> bytes:
         archive = self._archive()
         try:
-            with self._lock:  # ZipFile counts its open members without one
+            with self._lock:  # ZipFile counts its open members without a lock
                 member = archive.open(self._names[key])
             try:
                 return member.read(most or self._entries[key].size + 1)
@@ -83,7 +83,7 @@ class ZipTree(_Archive):
         try:
             archive = self._archive()
             members = [archive.getinfo(self._names[key]) for key in _keys(prefix, files)]
-        except (ImgpackError, KeyError):  # it has changed, as reading will say
+        except (ImgpackError, KeyError):  # the archive has changed, which reading it will report
             return None
         return _StoredMemberReader(self.path, archive, members, checksums) if any(map(_is_stored, members)) else None
 
@@ -98,7 +98,7 @@ class ZipTree(_Archive):
 
 
 class _StoredMemberReader(RowReader):
-    """Only a member's own header says where its bytes start, so all is read from there to the next member."""
+    """Reads uncompressed zip members. Only a member's header says where its data starts, so the header is read too."""
 
     def __init__(
         self, path: str, archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], checksums: np.ndarray | None
@@ -111,7 +111,8 @@ class _StoredMemberReader(RowReader):
         edges = np.sort([*(member.header_offset for member in archive.infolist()), archive.start_dir])
         stops = edges[np.searchsorted(edges[:-1], starts, side="right")]
         spans = np.minimum(stops - starts, self._sizes + _LONGEST_ZIP_HEADER)
-        spans[[not _is_stored(member) for member in members]] = -1  # a flaw, found before anything is read
+        # An invalid size, so these members are refused before any read.
+        spans[[not _is_stored(member) for member in members]] = -1
         self._spans = Files([path]).row_reader(Ranges.of(np.zeros(len(members), np.int32), starts, spans))
 
     def read(self, rows: np.ndarray) -> Ragged | None:
@@ -139,7 +140,10 @@ def _keys(prefix: str, files: pa.Table) -> Iterator[str]:
 
 
 def _raise_if_passing(path: str, error: Exception) -> None:
-    """A damaged archive can ask for a seek that is invalid. Any other error from the system is not its fault."""
+    """Raises system errors, which are not the archive's fault.
+
+    EINVAL is an exception, since damage can cause a bad seek.
+    """
     if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
         raise read_failure(path, error, LostFileError) from error
 
@@ -153,7 +157,10 @@ def _zip_name(member: zipfile.ZipInfo) -> str:
 
 
 class TarTree(_Archive):
-    """One tar; or several `tars`, or one that holds only tars, of which each stands for a folder of its name."""
+    """The files of one tar.
+
+    With several `tars`, or a tar that holds only tars, each tar becomes a folder of its name.
+    """
 
     format = "tar"
     _files: Files
@@ -165,7 +172,7 @@ class TarTree(_Archive):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        if self._spool.is_lost or "_places" not in state:  # the latter in an earlier release's pickles
+        if self._spool.is_lost or "_places" not in state:  # an earlier release's pickles have no `_places`
             self._list()
         elif self._spool.size:
             self._files = self._files.with_last(self._spool.path)
@@ -187,7 +194,8 @@ class TarTree(_Archive):
 
     def _list(self) -> None:
         self._entries, self._spool = {}, Spool()
-        self._places: dict[str, tuple[int, int]] = {}  # the file's number, where the spool's is the last, and an offset
+        # Each member's file number and offset; the spool is the last file.
+        self._places: dict[str, tuple[int, int]] = {}
         paths = list(self.files_behind(()))
         root = os.path.commonpath([os.path.dirname(path) for path in paths])
         for number, path in enumerate(paths):

@@ -25,7 +25,10 @@ class _ClassFolders(NamedTuple):
 def label_by_folder(
     listings: dict[str, Listing], options: OpenOptions, known: Collection[str], trials: Trials
 ) -> dict[str, View]:
-    """Splits of one tree, under one class list. `known` names are classes for sure."""
+    """Labels the splits of one tree by their folders, with one class list.
+
+    The `known` names are certain to be classes.
+    """
     first = next(iter(listings.values()))
     path = first.tree.path if len(listings) > 1 else first.path
     hints = None
@@ -70,7 +73,7 @@ def _at_depth(listing: Listing, depth: int) -> _ClassFolders:
 
 
 def _inside_wrappers(listing: Listing, most: int | None = None) -> tuple[Listing, str]:
-    """Past the lone folders that hold nothing but folders; and the path to there."""
+    """Descends through lone wrapper folders. Returns the listing inside them, and the path to it."""
     within = ""
     while within.count("/") != most and len(tops := listing.filled_folders()) == 1:
         inner = listing.under(tops[0])
@@ -81,7 +84,7 @@ def _inside_wrappers(listing: Listing, most: int | None = None) -> tuple[Listing
 
 
 def _top_folders(listing: Listing, within: str = "") -> _ClassFolders:
-    """Of the listing of a folder `within` the split."""
+    """Takes the listing's top folders as classes. `within` is the listing's path inside its split."""
     class_of = {within + folder: folder.partition("/")[0] for folder in listing.by_folder if folder}
     if not class_of:
         return _ClassFolders("images" + (f" in {within}, which is no class" if within else " with no folders"), {})
@@ -90,7 +93,7 @@ def _top_folders(listing: Listing, within: str = "") -> _ClassFolders:
 
 
 def _guessed(split: Listing, known: Collection[str], settled: set[str], hints: Hints | None) -> _ClassFolders:
-    """`settled` has the other splits' classes too, of which this one may hold just one."""
+    """Guesses the class folders. `settled` includes the other splits' classes, since this split may hold only one."""
     listing, within = split, ""
     while len(folders := listing.filled_folders()) == 1 and folders[0] not in settled:
         name = folders[0]
@@ -121,9 +124,9 @@ def _has_fellow_classes(listing: Listing, name: str) -> bool:
 
 
 def _numbered(path: str, found: list[_ClassFolders], options: OpenOptions) -> list[str]:
-    """As torchvision numbers them: sorted as text, empty ones included."""
+    """Returns the classes in torchvision's order: sorted as text, with empty folders included."""
     filled = {name for each in found for name in each.class_of.values()}
-    if options.classes is not None:  # which gives the numbers later
+    if options.classes is not None:  # the user's list gives the numbers later
         return sorted(filled)
     empty = sorted({name for each in found for name in each.empty} - filled)
     if empty:
@@ -139,7 +142,7 @@ def _numbered(path: str, found: list[_ClassFolders], options: OpenOptions) -> li
 
 
 def _train_beside(path: str) -> Path | None:
-    """For the folder of another split."""
+    """If `path` is a val or test folder, returns the train folder beside it."""
     is_other_split = SPLITS.get(Path(path).name.lower(), "train") != "train"
     return train if is_other_split and (train := Path(path).with_name("train")).is_dir() else None
 

@@ -15,7 +15,7 @@ from imgpack.readers.folders.patterns import SelectedFiles
 
 
 class FileList(SelectedFiles):
-    """Its keys are relative to the folder that holds them all."""
+    """The keys are relative to the folder that holds all the files."""
 
     def __init__(self, files: Sequence[Any]) -> None:
         paths = [os.path.abspath(os.path.expanduser(file)) for file in files]
@@ -25,7 +25,7 @@ class FileList(SelectedFiles):
         super().__init__(folder, self.given, f"a list of files, {digest}")
 
     def arranged(self, view: View, labels: Any) -> View:
-        """In the list's order; with `labels`, unless that is None."""
+        """Puts the view in the list's order, and gives it `labels` unless that is None."""
         places = {key: place for place, key in enumerate(view.keys())}
         kept = np.array([at for at, key in enumerate(self.given) if key in places], np.int64)
         accounted = places.keys() | {key for key, _ in view.rejected}
@@ -39,7 +39,7 @@ def is_file_list(sources: Sequence[Any]) -> bool:
     def is_image(source: Any) -> bool:
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
         is_named = suffix(os.path.basename(path)) in PICTURE_SUFFIXES and "://" not in path and "*" not in path
-        is_named = is_named and not ("{" in path and not os.path.exists(path))  # which may stack bands
+        is_named = is_named and not ("{" in path and not os.path.exists(path))  # a pattern with braces may stack bands
         return is_named and not os.path.isdir(path)
 
     return all(map(is_image, sources))

@@ -13,20 +13,21 @@ from imgpack.readers.folders.listing import Listing
 from imgpack.readers.folders.patterns import pattern_under
 from imgpack.readers.remedies import Command, Trials, Tried, spread
 
-_READ = (kinds.YOLO_CONFIG, kinds.COCO, kinds.VOC, kinds.LABELME, kinds.YOLO, kinds.BOX_TABLE)  # the fullest first
+# The richest format first.
+_READ = (kinds.YOLO_CONFIG, kinds.COCO, kinds.VOC, kinds.LABELME, kinds.YOLO, kinds.BOX_TABLE)
 _MOST_COMMANDS = 6
 _NAMES_TRIED = 512
-_LEAST_MASKS = 0.2  # of the images in a folder that they share
+_LEAST_MASKS = 0.2  # the share of a folder's images that must be named as masks
 
 
 class Hint(NamedTuple):
     text: str
-    is_sure: bool  # that the files are annotations of these very images
+    is_sure: bool  # whether the files certainly annotate these images
 
 
 class Hints:
     def __init__(self, listing: Listing, trials: Trials, encoding: str | None) -> None:
-        """They are about the whole tree that the listing is a part of."""
+        """Hints cover the whole tree, even if the listing is only a part of it."""
         self._whole = listing.whole
         self._trials = trials
         self._encoding = encoding
@@ -65,7 +66,7 @@ class Hints:
         return self._ways(trials, f"As {option}", {theirs.path for _, theirs in pairs})
 
     def masks_among_the_images(self) -> str | None:
-        """Those that lie in their images' folder, and differ in how their names end."""
+        """Describes any masks that lie in their images' folder and differ from them by the ending of their names."""
         keys = self._whole.keys()
         for pattern in mask_patterns(self._whole.path, keys):
             cause = f"the files named {posixpath.basename(pattern)} become samples, but seem to be the others' masks"
@@ -104,7 +105,7 @@ class Hints:
         return [trials[0]._replace(failure="they lie in an archive. Unpack it first.")]
 
     def _trials_of_all(self, option: str, pairs: list[tuple[Listing, Listing]]) -> list[Tried]:
-        """With patterns, as for the `images` and `masks` of each split."""
+        """Tries one command with patterns for all the pairs, such as the `images` and `masks` of each split."""
         patterns = []
         for side in zip(*pairs, strict=True):
             if len(called := {posixpath.basename(listing.path) for listing in side}) > 1:
@@ -114,7 +115,7 @@ class Hints:
         return self._trials.of(Command(patterns[0], {option: patterns[1]}))
 
     def _narrowed_if_need_be(self, command: Command, stems: set[str]) -> list[Tried]:
-        """Where only some images are annotated, as in VOC, a list may name just those."""
+        """Tries the command. If it fails, tries it with a list of only the annotated images, such as VOC has."""
         trials = self._trials.of(command)
         if trials[0].failure and (lists := [key for key, own in self._lists.items() if own == stems]):
             narrowed = self._trials.of(Command(command.source, command.options | {"labels": self._path(lists[0])}))
@@ -122,7 +123,7 @@ class Hints:
         return trials
 
     def _by_split(self, trials: list[Tried]) -> str:
-        """One command may read all of a set whose splits are lists of names."""
+        """If the splits are lists of names, as in VOC, returns a sentence on how to read just one split."""
         (source, options), *others = (trial.command for trial in trials)
         lists = [self._path(key) for key in self._lists if names.split_in(posixpath.basename(key))]
         if others or not lists or "annotations" not in options:
@@ -139,7 +140,7 @@ class Hints:
         return self._skipped.name_lists()
 
     def _ways(self, trials: list[Tried], opening: str, masks: set[str] | None = None) -> str:
-        """The commands that work, and an account of what they leave."""
+        """Describes the commands that work, and the images that they leave out."""
         working = [trial for trial in trials if not trial.failure]
         sources = list(dict.fromkeys(trial.command.source for trial in working))
         ways = []
@@ -180,7 +181,7 @@ class Hints:
 
 
 def mask_patterns(folder: str, keys: list[str]) -> list[str]:
-    """For those of a folder's images whose names end as masks' do, if there are enough to be the others' masks."""
+    """Returns a pattern for each mask-like name ending, such as `_mask`, that enough of the folder's images have."""
     tried = spread(keys, _NAMES_TRIED)
     endings = Counter(filter(None, map(_mask_ending, tried)))
     common = [ending for ending, count in endings.most_common() if _LEAST_MASKS <= count / len(tried) < 1]
@@ -200,7 +201,7 @@ def _mask_ending(key: str) -> str | None:
 
 
 def _lie_beside_their_images(keys: list[str]) -> bool:
-    """Whether most that are named as masks have a picture of that name, less the ending, in their folder."""
+    """Whether most files like `a_mask.png` have an image like `a.jpg` in the same folder."""
     stems = {posixpath.splitext(key)[0] for key in keys}
     endings = {posixpath.splitext(key)[0]: _mask_ending(key) for key in spread(keys, _NAMES_TRIED)}
     cores = [stem.removesuffix(ending) for stem, ending in endings.items() if ending]
@@ -218,7 +219,10 @@ def _is_likely(files: AnnotationFiles) -> bool:
 
 
 def _bundles(found: list[AnnotationFiles]) -> list[list[AnnotationFiles]]:
-    """Those that go in one command. Two files with the same content for one image may be two versions of it."""
+    """Groups the files that go in one command.
+
+    Two with the same kind of content for one image may be versions, so they stay apart.
+    """
     bundles: list[list[AnnotationFiles]] = []
     for files in sorted(found, key=lambda files: (files.content != "objects", files.place)):
         for bundle in bundles:

@@ -1,4 +1,4 @@
-"""Says what the files in a tree that are not its images seem to be, where those may be the data."""
+"""Reports the files of a tree that are not read as images, if they may be the data that the user meant."""
 
 import contextlib
 import posixpath
@@ -32,7 +32,7 @@ def check_leftovers(listing: Listing) -> None:
 
 
 def _unread(listing: Listing, keys: list[str]) -> Iterator[tuple[str, Signature]]:
-    """One file of each extension that is in a known format, the commonest first."""
+    """Yields a file of each extension whose format is recognized but unsupported, the commonest first."""
     examples = {suffix(key): key for key in sorted(keys, reverse=True)}
     kinds = Counter(kind for kind in map(suffix, keys) if kind not in TEXT_SUFFIXES)
     for kind, _ in kinds.most_common(_KINDS_TRIED):
@@ -44,6 +44,6 @@ def _unread(listing: Listing, keys: list[str]) -> Iterator[tuple[str, Signature]
 
 
 def _has_twin(listing: Listing, key: str) -> bool:
-    """As a camera's raw file has in its JPEG."""
+    """Whether an image of the same stem lies beside the file, as a JPEG does beside a camera's raw file."""
     stem = posixpath.splitext(key)[0] + "."
     return any(image.key.startswith(stem) for image in listing.by_folder.get(posixpath.dirname(key), []))

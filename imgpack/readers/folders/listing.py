@@ -87,7 +87,7 @@ class Listing:
     folders: set[str] = dataclasses.field(default_factory=set)
     skipped: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # key and kind
     links: list[str] = dataclasses.field(default_factory=list)  # the paths of the tree's links to folders
-    outer: "Listing | None" = None  # that it is a part of
+    outer: "Listing | None" = None  # the listing that this one is a part of
 
     @property
     def whole(self) -> "Listing":
@@ -127,7 +127,10 @@ class Listing:
         )
 
     def unwrapped(self, folder: str) -> "Listing":
-        """The folder that holds all the images, with the account of what lies beside it."""
+        """Returns the listing of the folder that holds all the images.
+
+        Files skipped outside that folder still count.
+        """
         inner = self.under(folder)
         inner.count_skipped_of(self, [folder])
         return inner
@@ -160,7 +163,7 @@ def outsize_problem(size: int, most: int, read_start: Callable[[int], bytes]) ->
         return ""
     if extension(head := read_start(TELLING_BYTES)) == "bin":
         return not_an_image(head)
-    return too_many_bytes(size, most) if size > most and extension(head) != "tiff" else ""  # which is read in parts
+    return too_many_bytes(size, most) if size > most and extension(head) != "tiff" else ""  # a TIFF is read in parts
 
 
 def too_many_bytes(size: int, most: int) -> str:

@@ -1,4 +1,4 @@
-"""Tells when folders are not classes. What cannot be classes stops the reading; what may not be gets a warning."""
+"""Detects folders that are not classes. A clear case is an error, and a doubtful one gets a warning."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ from imgpack.readers.folders.listing import Listing
 
 _NO_LABELS = "Give --labels with a table, or --no-labels."
 _COUNTED = re.compile(r"\D*?([0-9]{1,9})\D*?(?: \([0-9]+\))?|.")  # a copy may be called "1 (2)"
-_MOST_SIDES = 3  # of a sample, as in before, after and mask; left, right, up and down are classes
+_MOST_SIDES = 3  # folders of one sample's pictures, such as before, after and mask; four are likely classes
 _MOST_PARALLEL = 8  # folders that are compared pair by pair; more are not views of the same pictures
 
 
@@ -56,7 +56,7 @@ def could_be_classes(listing: Listing) -> bool:
 
 
 def check_classes(listing: Listing, wrappers: int, hints: Hints | None) -> None:
-    """For a listing whose top folders, two or more, are about to become classes. It lies in `wrappers` folders."""
+    """Checks top folders, two or more, that are about to become classes. `wrappers` counts the folders around them."""
     folders = listing.filled_folders()
     if _are_splits_or_parts(folders):
         cause = f"its folders ({listed(folders, 5)}) are named as splits or numbered shards are, not as classes"
@@ -102,7 +102,7 @@ def _shards(listing: Listing) -> str | None:
     are_hashed = all(re.fullmatch("[0-9a-f]{1,3}", name) for name in folders)
     if not (are_padded or are_hashed) or len(set(map(len, folders))) > 1:
         return None
-    # A file's name goes on from its shard's, where after a class's name there would be a separator.
+    # In a shard, a file's name continues the folder's name directly. After a class name there would be a separator.
     are_prefixes = all(re.match(r"(\w+)/(.*/)?\1[0-9a-f]{2}", image.key) for image in listing.images)
     counts = Counter(image.key.partition("/")[0] for image in listing.images)
     are_filled_alike = len({counts[name] for name in folders[:-1]}) == 1 and counts[folders[-1]] <= counts[folders[0]]
@@ -137,7 +137,10 @@ def _are_named_as_a_pair(first: str, second: str, folders: int) -> bool:
 
 
 def _hold_the_same_names(first: Listing, second: Listing) -> bool:
-    """Names that only count the files may well recur in every class, but then with the same extensions."""
+    """Whether two folders hold the same names.
+
+    Names like 1.jpg recur in classes too, so they count only if extensions differ.
+    """
     ours, theirs = (dict(posixpath.splitext(image.key) for image in each.images) for each in (first, second))
     if min(len(ours), len(theirs)) < 2 or not _overlap(set(ours), set(theirs)):
         return False

@@ -18,7 +18,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 # After a word: a separator with a letter somewhere behind it; or a letter after a digit, as in `0001x4`.
 _ENDING = re.compile(r"(?<=[^-_. ])(?=[-_. ].*[^\W\d_])|(?<=\d)(?=[^\W\d_])")
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
-# Words that name a place to keep pictures in, and not what they show. Those of the first kind are never a class.
+# These words name a place for pictures, not what they show. A _STORE word is never a class; a _CONTAINER word may be.
 _STORE = re.compile(r"images?|imgs?|photos|pictures|pics|frames|files|jpe?gs?|pngs?|data|datasets?")
 _CONTAINER = re.compile(
     _STORE.pattern + r"|(photo|picture|frame|file|sample|rgb|raw|input|original|set|all|unknown|unlabell?ed|part|shard"
@@ -57,7 +57,7 @@ def is_hidden(key: str) -> bool:
 
 
 def split_in(name: str) -> str | None:
-    """The split that a file's or a field's name speaks of."""
+    """Returns the split that a file's or a field's name mentions."""
     words = _SPLIT_WORD.findall(" ".join(_words(name)))
     return words[-1] if words else None
 
@@ -73,17 +73,20 @@ def _words(name: str) -> list[str]:
 
 
 def speaks_of_a_container(name: str) -> bool:
-    """As `img_aligned` does."""
+    """Whether any word of the name is a container word, as in `img_aligned`."""
     return any(map(_CONTAINER.fullmatch, _words(name)))
 
 
 def is_only_a_container(name: str) -> bool:
-    """As `JPEGImages`, `train2017` and `part-003` are, and `cat_photos` is not."""
+    """Whether all its words are container words, as in `JPEGImages`, `train2017` and `part-003`, but not `cat_photos`.."""
     return bool(_words(name)) and all(map(_CONTAINER.fullmatch, _words(name)))
 
 
 def is_a_store(name: str) -> bool:
-    """As `images` and `data` are. `raw` and `photo` could be classes."""
+    """Whether the name can only mean a place for pictures, like `images` or `data`.
+
+    `raw` and `photo` could be classes.
+    """
     return is_only_a_container(name) and any(map(_STORE.fullmatch, _words(name)))
 
 
@@ -92,7 +95,7 @@ def says_no_label(name: str) -> bool:
 
 
 def is_a_numbered_part(name: str) -> bool:
-    """As `skin_images_part_1` is."""
+    """Whether the name ends in a container word and a number, like `skin_images_part_1`."""
     return name[-1:].isdigit() and any(map(_CONTAINER.fullmatch, _words(name)[-1:]))
 
 

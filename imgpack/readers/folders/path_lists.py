@@ -18,7 +18,7 @@ _START_BYTES = 4096
 
 
 class ListedFiles(SelectedFiles):
-    """Its keys are relative to the folder that holds them all. `lists` names where the paths came from."""
+    """The keys are relative to the folder that holds all the images. `lists` are the files that list them."""
 
     def __init__(self, paths: Sequence[str], lists: Sequence[str]) -> None:
         folder = os.path.commonpath({os.path.dirname(path) for path in paths or lists})

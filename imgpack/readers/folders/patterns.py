@@ -32,7 +32,10 @@ class SelectedFiles(LocalTree):
 
 
 def pattern_under(folder: str, keys: Collection[str], name: str) -> str:
-    """For files like these keys of the folder, whose names less their extension match the pattern `name`."""
+    """Builds a pattern for files like these keys of the folder.
+
+    `name` is the pattern for a name without its extension.
+    """
     extensions = {os.path.splitext(key)[1] for key in keys}
     extension = extensions.pop() if len(extensions) == 1 else ".*"
     below = "**/" if any("/" in key for key in keys) else ""
@@ -47,14 +50,14 @@ def split_pattern(pattern: str) -> tuple[str, str]:
 
 
 def expression_of(pattern: str) -> re.Pattern[str]:
-    """With a group for each wildcard."""
+    """Converts a glob pattern to a regular expression, with a group for each wildcard."""
 
     def of_token(token: str) -> str:
         if token.startswith("[") and len(token) > 1:
             return "([" + re.sub("^!", "^", token[1:-1].replace("\\", "\\\\")) + "])"
         return _EXPRESSIONS.get(token if token == "**/" else token[0]) or re.escape(token)
 
-    has_any_extension = pattern.endswith(".*")  # which is no part of a file's name
+    has_any_extension = pattern.endswith(".*")  # the extension gets no group, since names are matched without it
     tokens = _TOKEN.findall(pattern.removesuffix("*") if has_any_extension else pattern)
     return re.compile("".join(map(of_token, tokens)) + "[^/]*" * has_any_extension, re.DOTALL)
 

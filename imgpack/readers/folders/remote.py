@@ -18,14 +18,14 @@ class RemoteTree(Tree):
         self.store = store
         self.listing = listing
         self.path = store.url
-        # Their first bytes tell whether these are images, and asking one at a time would take long.
+        # Files with unknown extensions are recognized by their first bytes, which are fetched in parallel.
         telling = PICTURE_SUFFIXES | NEVER_IMAGES
         unsure = [key for key, info in listing.items() if info.size and suffix(key) not in telling]
         self._heads = dict(zip(unsure, store.map(super().head, unsure), strict=True))
 
     @classmethod
     def matching(cls, store: Store, pattern: str) -> "RemoteTree":
-        """With no pattern, all its files."""
+        """Lists the files that match the pattern, or all files if it is empty."""
         expression = expression_of(pattern or "**/*")
         tree = cls(store, {key: info for key, info in store.walk().items() if expression.fullmatch(key)})
         tree.selection = pattern

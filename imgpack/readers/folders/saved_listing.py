@@ -29,7 +29,7 @@ def _is_plain(options: OpenOptions) -> bool:
 
 
 def folder_times(path: str) -> dict[str, int]:
-    """To be taken before the folder is listed."""
+    """Returns the modification time of each folder. Call it before listing, so that a change meanwhile is noticed."""
     folders = [path, *(f"{path}/{entry.key}" for entry in LocalTree(path).walk() if entry.is_folder)]
     return {folder: os.stat(folder).st_mtime_ns for folder in folders}
 

@@ -18,21 +18,21 @@ from imgpack.readers.remedies import Alternative, Trials, WrongPlaceError
 def list_splits(
     tree: Tree, options: OpenOptions, known: Collection[str], claimed: Collection[str], trials: Trials
 ) -> dict[str, Listing]:
-    """Its splits, or all of it under WHOLE. `known` names are classes for sure."""
+    """Lists the tree by split, or all of it under WHOLE. The `known` names are certain to be classes."""
     whole = list_tree(tree, options, claimed)
     if not whole.images and any(path.startswith(tree.path) and suffix(path) in IMAGE_SUFFIXES for path in claimed):
         raise _all_taken(tree, options, claimed)
     check_leftovers(whole)
     hints = Hints(whole, trials, options.encoding)
     is_settled = options.labels or options.no_labels or options.class_depth or options.numeric_classes or claimed
-    are_classes_known = set(whole.filled_folders()) <= set(known)  # as they are if there are no folders
+    are_classes_known = set(whole.filled_folders()) <= set(known)  # also true if there are no folders
     if not (is_settled or are_classes_known):
         misfits.check_for_masks(whole, hints)
     if not is_settled and (among := hints.masks_among_the_images()):
         warn(f"{whole.path}: {among} Or give --no-labels or --class-depth to confirm that they are samples.")
     if are_classes_known:
         return {WHOLE: whole}
-    inner = whole  # a table goes by keys, so with one they keep any wrapper's name
+    inner = whole  # a label table matches by key, so with a table the keys keep any wrapper folder's name
     while not options.labels and len(folders := inner.filled_folders()) == 1 and folders[0].lower() not in SPLITS:
         if "" in inner.by_folder or folders[0] in known:
             break

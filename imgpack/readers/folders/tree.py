@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     size: int = 0
     is_folder: bool = False
     problem: str = ""  # why it cannot be read
-    is_link: bool = False  # to a folder
+    is_link: bool = False  # whether it is a link to a folder
 
 
 LOOP, REPEAT = "a link to a folder that holds it", "a link to a folder that is listed already"
@@ -37,9 +37,9 @@ class Tree(ABC):
     is_remote = False
     format = "folder"
     path: str
-    reached: Sequence[str] = ()  # as a Source's
+    reached: Sequence[str] = ()  # see `Source.reached`
     selection = ""  # the pattern or the list that chose its files, if it is not all of its folder
-    makes_files = False  # as a Source's
+    makes_files = False  # see `Source.makes_files`
     index_dir: PathLike | None = None  # where a local tree's index may have been saved
 
     @abstractmethod
@@ -57,7 +57,7 @@ class Tree(ABC):
         return self.read_file(key, TELLING_HEAD)
 
     def file(self, key: str) -> Files | None:
-        """A list of just that one, if any part of it can be read."""
+        """Returns a `Files` of just this file, if the tree can read byte ranges of it."""
         return None
 
     def files_behind(self, keys: Iterable[str]) -> Iterable[str]:
@@ -65,18 +65,24 @@ class Tree(ABC):
         return [self.path]
 
     def row_reader(self, prefix: str, files: pa.Table, checksums: np.ndarray | None) -> RowReader | None:
-        """For a source's rows. `files` has each one's `size`, and its `key`, which follows `prefix`."""
+        """Returns a reader for a source's rows, if there is one.
+
+        `files` has each row's `size`, and its `key` under `prefix`.
+        """
         return None
 
 
 class _Folder(NamedTuple):
-    links: int  # on the way to it
+    links: int  # how many links were followed to reach it
     prefix: str
     is_link: bool
 
 
 def _scope(prefix: str) -> str:
-    """Two splits may share a folder on purpose, and what is hidden is skipped, so is no reason to skip its link."""
+    """Names the scope in which a folder is listed only once.
+
+    Each split has its own, since splits may share a folder. So do hidden folders, which are skipped.
+    """
     parts = prefix.split("/")
     if any(map(is_system_folder, parts)):
         return "."
@@ -88,7 +94,7 @@ class LocalTree(Tree):
         self.path = path
 
     def walk(self) -> Iterator[Entry]:
-        """Each folder once, under its own name if it has one here, since links are followed last."""
+        """Lists each folder once. Links are followed last, so a folder within the tree keeps its real name."""
         pending = [_Folder(0, "", False)]
         listed: dict[tuple[str, int, int], str] = {}
         while pending:
@@ -121,8 +127,8 @@ class LocalTree(Tree):
         return (f"{self.path}/{key}" for key in keys)
 
     def row_reader(self, prefix: str, files: pa.Table, checksums: np.ndarray | None) -> RowReader | None:
-        """The index's keys serve as the files' names, so it takes no memory."""
-        if sys.getfilesystemencoding() != "utf-8":  # which keys are kept in
+        """The reader takes the files' names straight from the index's keys, so it needs no memory for them."""
+        if sys.getfilesystemencoding() != "utf-8":  # keys are stored as UTF-8
             return None
         paths = Paths.of(os.fsencode(f"{self.path}/{prefix}"), *binary_parts(files["key"]))
         return LooseFileReader(paths, numbers_of(files["size"]), checksums)

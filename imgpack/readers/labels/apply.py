@@ -33,7 +33,7 @@ class Named(NamedTuple):
 
 
 class Labelling:
-    """A table, read for these parts. Only the rows that label an image have a say in what the labels are."""
+    """A label table, matched with these parts. Only the rows that label an image decide the label type and classes."""
 
     def __init__(self, parts: Parts, options: OpenOptions, known: Collection[str]) -> None:
         self._options, self._known = options, known
@@ -59,7 +59,7 @@ class Labelling:
         return bool(self.label_names) and part in self._paired.rows
 
     def apply(self, views: dict[str, View]) -> dict[str, View]:
-        """Each part in the table's order. One that no row names stays as it is."""
+        """Labels each part, and puts it in the table's order. A part that no row names stays as it is."""
         paired, done = self._paired, dict(views)
         choices, kept, labels = self._chosen_labels()
         extras = {name: extra_values(paired.table, name, self._options.decimal) for name in self._extra_names}
@@ -77,7 +77,10 @@ class Labelling:
         return done
 
     def named_samples(self, views: dict[str, View]) -> dict[str, Named]:
-        """For a table that may leave samples out. Rows that name none are passed over, with a warning."""
+        """Finds the samples that the table names, which need not be all.
+
+        Rows that name no sample are skipped, with a warning.
+        """
         paired, named = self._paired, {}
         choices, kept, labels = self._chosen_labels()
         if refusals := [Rejection(*each) for choice in choices.values() for each in choice.refusals.items()]:
@@ -94,7 +97,7 @@ class Labelling:
         return named
 
     def _chosen_labels(self) -> tuple[dict[str, RowChoice], np.ndarray, Labels | None]:
-        """Each part's rows; all of those, rising; and their labels."""
+        """Returns the rows chosen for each part, all chosen rows in ascending order, and their labels."""
         names, options = self.label_names, self._options
         if not names:
             return choose_rows(self._paired, []), np.arange(0), None
@@ -111,7 +114,7 @@ class Labelling:
         return choices, kept, labels
 
     def _in_own_numbers(self, new: Labels, old: Labels) -> Labels:
-        """A table that corrects a source's labels leaves its classes their numbers and names."""
+        """When a table corrects a source's labels, the source's classes keep their numbers and names."""
         if self._options.classes is not None or not (new.classes and old.classes) or are_numbered(old.classes):
             return new
         if len(self.label_names) > 1 and new.width and not set(old.classes) <= set(new.classes):
@@ -133,7 +136,7 @@ class Labelling:
         file = self._paired.file
         rejected = [*part.rejected, *stray]
         skipped = part.skipped
-        if len(self._paired.table.columns) == 1:  # a list of paths is there to choose
+        if len(self._paired.table.columns) == 1:  # a plain list of paths selects images, so the rest are not rejected
             skipped = skipped + Counter({f"images that {file} does not list": len(without_row)})
         else:
             rejected += [Rejection(key, choice.refusals.get(key, f"{file} has no row for it")) for key in without_row]
@@ -146,7 +149,10 @@ class Labelling:
         return part.changed(reading=part.reading._replace(table=table, left_out=part.reading.left_out + left_out))
 
     def _warn_of_lost_classes(self, column: OneColumn, labels: Labels) -> None:
-        """Another split that is opened with the same table may have them, and so other numbers or columns."""
+        """Warns of classes that occur only in unused rows.
+
+        Another split may use those rows, and so get other numbers.
+        """
         are_by_name = isinstance(labels, FlagLabels) or (labels.is_single_value and not are_numbered(labels.classes))
         found = column.names_in(self._paired.whole) if are_by_name else set()
         if self._options.label_base and are_numbered(labels.classes):
@@ -156,7 +162,10 @@ class Labelling:
             warn(f"{self._paired.table.path}: {cause}. If other data has them, give it and this the same --classes.")
 
     def _warn_of_namesakes(self, views: list[View]) -> None:
-        """Whoever adds a column called `caption` to samples that have captions means to replace them."""
+        """Warns of an extra column with a field's name, such as `caption`.
+
+        The user probably meant to replace the field.
+        """
         fields = {plain(name) for view in views for name in view.fields.parts}
         if hidden := [name for name in self._extra_names if plain(name) in fields]:
             cause = f"{quoted(hidden)} only joins the extras, and the samples keep their field of that name"

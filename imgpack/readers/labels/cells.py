@@ -41,7 +41,7 @@ class OneColumn:
     known: Collection[str]
 
     def parsed(self, table: LabelTable) -> LabelTable:
-        """With blanks filled in, and cells that list several labels as lists."""
+        """Returns the table with blank labels filled in, and with each cell that holds several labels as a list."""
         values, codes = filled(table.columns[self.name], self.options.blank_label)
         return dataclasses.replace(table, columns=table.columns | {self.name: Column(self._as_lists(values), codes)})
 
@@ -52,14 +52,17 @@ class OneColumn:
         return [Column(numbers or [None if is_blank(value) else _text(value) for value in values], codes)]
 
     def labels(self, table: LabelTable) -> Labels:
-        """For a table in which every row has its label."""
+        """Returns the labels of a table in which every row has one."""
         if _has_lists(table.columns[self.name].values):
             return self._from_lists(table)
         numbers = self._numbers(table)
         return self._from_names(table) if numbers is None else self._from_numbers(table, numbers)
 
     def classes(self, table: LabelTable) -> list[int | str | None]:
-        """The class number or the name in each value, for objects. They have no targets, so 1.5 and 007 are names."""
+        """Returns each value's class number or name, for objects.
+
+        Objects have no float targets, so 1.5 and 007 are names.
+        """
         values = table.columns[self.name].values
         label_type = self.options.label_type
         is_typed_text = table.delimiter is None and any(isinstance(value, str) for value in values)
@@ -87,7 +90,7 @@ class OneColumn:
         return lists if sum(row is None for row in lists) == sum(map(is_blank, values)) else values
 
     def _numbers(self, table: LabelTable) -> list[Number | None] | None:
-        """None if the column holds names."""
+        """Returns the column's values as numbers, or None if it holds names."""
         values = table.columns[self.name].values
         label_type = self.options.label_type
         are_known = label_type != "number" and all(is_blank(value) or _text(value) in self.known for value in values)
@@ -209,7 +212,7 @@ def _are_whole(numbers: list[Number | None]) -> bool:
 
 
 def _two_spellings(values: list[Any], numbers: list[Number | None]) -> tuple[str, str] | None:
-    """Such as 1.1 and 1.10, or 7 and 007, but not 3 and 3.0."""
+    """Finds two spellings of one number, such as 1.1 and 1.10, or 7 and 007. 3 and 3.0 do not count."""
     first: dict[Number | None, str] = {}
     for value, number in zip(values, numbers, strict=True):
         if isinstance(value, str) and number is not None:

@@ -13,7 +13,7 @@ _NUMBER_AND_NAME = re.compile(r"([0-9]{1,9})\s*[,;|]\s*([^0-9].*)")
 
 class ClassNames(NamedTuple):
     names: list[str]
-    numbers: list[int] | None = None  # that the file gives them, rising
+    numbers: list[int] | None = None  # the numbers that the file gives the names, in ascending order
     is_far_fetched: bool = False  # taken only if the data has these very names
 
     @property
@@ -23,7 +23,7 @@ class ClassNames(NamedTuple):
 
 
 def from_table(table: SmallTable) -> list[ClassNames]:
-    """From JSON or Parquet."""
+    """Returns the possible class lists of a JSON or Parquet table."""
     if not table.header and all(len(row.cells) == 1 for row in table.rows):
         return [ClassNames([row.cells[0] for row in table.rows])]
     found = _from_columns(table)
@@ -33,7 +33,10 @@ def from_table(table: SmallTable) -> list[ClassNames]:
 
 
 def from_text(text: str) -> list[ClassNames]:
-    """The likeliest first. A class on each line, maybe with its number or in a table, under comments and a header."""
+    """Returns the possible class lists of a text, the likeliest first.
+
+    Each line has a class, perhaps with a number or other columns. Comments and a header may come first.
+    """
     table = text_table("", text)
     lines = _lines(text, table)
     columns = _from_columns(table) or _from_columns(_split_after_numbers(table, lines))
@@ -46,7 +49,7 @@ def from_text(text: str) -> list[ClassNames]:
 
 
 def _lines(text: str, table: SmallTable) -> list[str]:
-    """Those of the table's rows, whole. A blank one among them stays, since it may stand for a class."""
+    """Returns the unsplit lines of the table's rows. A blank line among them stays, since it may stand for a class."""
     if not table.rows:
         return [""]
     lines = [line.strip() for line in text.split("\n")[table.rows[0].line - 1 : table.rows[-1].line]]
@@ -64,7 +67,7 @@ def _split_after_numbers(table: SmallTable, lines: list[str]) -> SmallTable:
 
 
 def _from_columns(table: SmallTable) -> list[ClassNames]:
-    """One for each column that could hold the names. None unless the rows are of one length."""
+    """Returns a class list for each column that could hold the names. There are none if the rows differ in length."""
     rows = [row.cells for row in table.rows]
     if len(set(map(len, rows))) != 1:
         return []

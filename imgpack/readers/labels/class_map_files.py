@@ -19,7 +19,7 @@ _OF_THE_TARGET = re.compile(r"(to|new|dst|mapped)(?![a-z])", re.IGNORECASE)  # a
 
 
 class ClassMap(NamedTuple):
-    """Text is still as it was given: only the data can tell whether "7" is a name, or "none" a class."""
+    """Its text is not yet interpreted, since only the data can tell whether "7" is a name, or "none" a class."""
 
     origin: str
     entries: Entries
@@ -30,13 +30,13 @@ class ClassMap(NamedTuple):
         return [key for key in self.entries if isinstance(key, str)]
 
     def says_the_same_as(self, other: "ClassMap") -> bool:
-        """Even if one is a dict and the other is text."""
+        """Whether the two maps are equal, even if one came from a dict and the other from text."""
         own, others = ({_plain(key): _plain(new) for key, new in each.entries.items()} for each in (self, other))
         return own == others
 
 
 def as_number(item: str | int | None) -> int | None:
-    """If it is a number, or is written as one."""
+    """Returns the item as an int, if it is a whole number or is written as one."""
     number = _NUMBER.fullmatch(str(item))
     return int(number[1]) if number else None
 

@@ -17,7 +17,7 @@ from imgpack.readers.labels.classes import spelled_as_in
 
 
 def mapped(class_map: ClassMap, views: dict[str, View]) -> dict[str, View]:
-    """Without the samples whose class is dropped."""
+    """Applies the map, and leaves out the samples whose class it drops."""
     done = {}
     for part, (view, is_dropped) in mapped_with_all_samples(class_map, views).items():
         if is_dropped.any():
@@ -83,7 +83,7 @@ class _Mapping:
         if not entries:
             return view, nothing_dropped
         self._check_label_numbers(view, entries, classes)
-        if are_numbered(classes):  # a number that no label has must not prolong the new list
+        if are_numbered(classes):  # an unused number must not lengthen the new class list
             used = {number for other in self._views for number in other.classified.used_classes()}
             entries = dict.fromkeys(set(range(len(classes))) - used) | entries
         renumbering = renumbering_of(entries, classes)
@@ -107,12 +107,12 @@ class _Mapping:
         return view.changed(new_fields=store.with_field(Mask(mask.name, classes, colours)))
 
     def _shared_classes(self, classes: list[str]) -> list[str]:
-        """Splits share one list, of which some may have only the start."""
+        """Returns the class list that the splits share. One split's own list may be only the start of it."""
         longest = max((view.classified.classes for view in self._views), key=len)
         return longest if longest[: len(classes)] == classes else classes
 
     def _entries_for(self, classes: list[str], takes_numbers: bool, is_mask: bool = False) -> Entries:
-        """Those about these classes, with each text told to be a name or a number."""
+        """Returns the map's entries that concern these classes, with each text resolved to a name or a number."""
         names = set(classes)
         entries: Entries = {}
         for given, target in self._entries.items():
@@ -132,7 +132,7 @@ class _Mapping:
         return entries
 
     def _warn_of_taken_numbers(self, entries: Entries, classes: list[str]) -> None:
-        """Whoever gives numbers to names may not know that the classes that are not listed keep theirs."""
+        """Warns if a name is mapped to a number that an unlisted class keeps, since the two classes then merge."""
         for key, new in entries.items():
             if not (isinstance(key, str) and isinstance(new, int) and 0 <= new < len(classes)):
                 continue
@@ -182,7 +182,7 @@ class _Mapping:
 
 
 def _masks_of_classes(view: View) -> list[Mask]:
-    """Beside labels or objects, a mask with another name than the usual one may well hold depths."""
+    """Returns the masks that hold classes. Beside labels or objects, a mask with an unusual name may hold depths."""
     masks = class_masks(view.fields.fields)
     if view.classified.has_classes:
         return [mask for mask in masks if mask.classes or mask.name == FIELD_NAMES["masks"]]
@@ -190,7 +190,7 @@ def _masks_of_classes(view: View) -> list[Mask]:
 
 
 def _classes_mapped(labels: ClassLabels, renumbering: Renumbering) -> tuple[ClassLabels, np.ndarray]:
-    """The new labels, in which the dropped are -1; and which those are."""
+    """Returns the new labels, with -1 for a dropped class, and a flag for each label that is dropped."""
     found, places = np.unique(labels.values, return_inverse=True)
     new = [renumbering.new_numbers.get(old, old) for old in found.tolist()]
     is_dropped = np.array([number is None for number in new], bool)[places]

@@ -37,7 +37,10 @@ class ClassList:
         return {name for reading in self.readings for name in reading.names}
 
     def fitting(self, found: Collection[str], shift: int = 0) -> ClassNames:
-        """For labels with these names, which may be just their numbers, less `shift`."""
+        """Chooses the reading that fits the labels' names, `found`.
+
+        Those may be just numbers, from which `shift` was subtracted.
+        """
         by_name = (reading for reading in self.readings if set(found) <= set(reading.names))
         by_number = (reading for reading in self.readings if _fits_numbers(reading, found, shift))
         reading = next(by_name, None) or next(by_number, self.readings[0])
@@ -79,7 +82,7 @@ class ClassList:
         return view.reclassified(view.classified.renumbered(np.arange(len(names)), names))
 
     def _by_its_numbers(self, view: View, reading: ClassNames, shift: int) -> View:
-        """Label 1 is the class that the list calls 1, wherever it stands."""
+        """Matches labels by the list's own numbers: label 1 is the class that the list numbers 1, on whichever line."""
         numbers = _shifted(reading, shift)
         if not set(map(int, _used_names(view))) <= set(numbers):
             cause = f"its numbers, {numbers[0]} to {numbers[-1]}, lack some labels of {view.path}"
@@ -137,7 +140,7 @@ def _named(views: dict[str, View]) -> list[View]:
 
 
 def _found_names(views: dict[str, View]) -> set[str]:
-    """Of the classes in use. They are numbers only if no view has names."""
+    """Returns the names of the classes in use. They are numbers only if no view has names."""
     return {name for view in _named(views) or views.values() for name in _used_names(view)}
 
 
@@ -149,7 +152,7 @@ def _used_names(view: View) -> set[str]:
 
 
 def _shifted(reading: ClassNames, shift: int) -> list[int]:
-    """Its numbers, counted as the labels are."""
+    """Returns the list's numbers less `shift`, as the labels have it. A list that has a 0 is not shifted."""
     numbers = reading.numbers or []
     return numbers if 0 in numbers else [number - shift for number in numbers]
 

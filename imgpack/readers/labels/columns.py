@@ -33,7 +33,10 @@ def id_column(table: LabelTable, matcher: Matcher, wanted: str | None) -> str:
 
 
 def label_columns(table: LabelTable, others: list[str], options: OpenOptions, own: Collection[str] | None) -> list[str]:
-    """`own` has the classes of a source that has labels already, which only a sure choice replaces."""
+    """Chooses the label columns.
+
+    If the source has labels, `own` is its classes, and only a clear label column replaces them.
+    """
     if options.no_labels or options.label_column == "":
         return []
     if wanted := options.label_column:

@@ -11,13 +11,13 @@ from imgpack.readers.folders.names import PICTURE_SUFFIXES, suffix
 from imgpack.readers.labels.splitting import DELIMITERS, ONE_COLUMN, Rows, UnclosedQuote, any_cell_size, split_rows
 from imgpack.readers.labels.table import ID_NAMES, SEARCHED_ROWS, Column, LabelTable, NoImagesNamed, plain
 
-_WAYS = (*DELIMITERS, "all", "last", "first", ONE_COLUMN)  # of those that fit alike, the first is taken
+_WAYS = (*DELIMITERS, "all", "last", "first", ONE_COLUMN)  # ways to split a line; the first wins a tie
 _SEARCHED_CHARACTERS = 8 << 20
 _ROWS_AT_ONCE = 1000
 
 
 def delimited_table(path: str, text: str, names_image: Callable[[str], bool]) -> LabelTable:
-    """Which cells name an image settles the delimiter, and where the data starts."""
+    """Chooses the delimiter and the first row of data by looking for cells that name an image."""
     is_image = functools.cache(names_image)
     with any_cell_size():
         fits = {way: _fit(path, text[:_SEARCHED_CHARACTERS], way, is_image) for way in _WAYS}
@@ -39,7 +39,7 @@ def _fit(path: str, text: str, way: str, is_image: Callable[[str], bool]) -> int
         for _, cells in itertools.islice(split_rows(path, text, way), SEARCHED_ROWS):
             if _is_data(cells, way, is_image):
                 widths.append(len(cells))
-    except UnclosedQuote as error:  # reading all the text will name it, unless only the cut has left it open
+    except UnclosedQuote as error:  # reading the whole text reports it, unless the quote closes after this excerpt
         if _is_data(error.cells, way, is_image):
             widths.append(len(error.cells))
     return 0 if way == "all" and len(set(widths)) > 1 else len(widths)
@@ -51,7 +51,7 @@ def _read(path: str, text: str, way: str, is_image: Callable[[str], bool]) -> La
     at = next(i for i, cell in enumerate(top[first]) if is_image(cell))
     start, header = _find_header(top, first, at)
     rows: Rows = itertools.islice(split_rows(path, text, way), start, None)
-    if header:  # joined files repeat it
+    if header:  # concatenated files repeat the header
         rows = ((line, cells) for line, cells in rows if cells[0].strip() != header[0] or _stripped(cells) != header)
     names = _with_row_names(header, top[first:], at) if header else [""] * len(top[first])
     columns, lines = _gathered(path, rows, len(names))
@@ -96,7 +96,7 @@ class _Codes(dict[str, int]):
 
 
 def _gathered(path: str, rows: Rows, width: int) -> tuple[list[Column], np.ndarray]:
-    """A few rows at a time, since as Python's objects a wide table takes many times its size."""
+    """Builds the columns a few rows at a time, since a wide table takes many times its size as Python objects."""
     codes = [_Codes() for _ in range(width)]
     lines = list[int]()
     pieces: list[list[np.ndarray]] = [[] for _ in range(width)]

@@ -87,7 +87,7 @@ def json_table(path: str, text: str, is_id: Callable[[str], bool] | None) -> Lab
 
 
 def _wrapped_rows(document: dict[str, Any], is_id: Callable[[str], bool] | None) -> list[Any] | None:
-    """The list in {"labels": [...]}, which may stand beside a version or other such entries."""
+    """Returns the list of rows in a document such as {"labels": [...]}, which may also have a version or the like."""
     if is_id and any(isinstance(value, str) and is_id(value) for value in document.values()):
         return None  # it is itself a row, and its lists are that image's
     lists = [value for value in document.values() if isinstance(value, list) and value]

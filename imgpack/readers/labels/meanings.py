@@ -11,11 +11,11 @@ from imgpack.errors import ImgpackError, warn
 from imgpack.fields import FlagLabels, Labels, are_numbered, numbered_classes
 
 EITHER_WAY = "they may be lists of classes, or rows of numbers. Give --label-type class or --label-type number"
-_LEAST_FOR_DOUBT = 10  # samples; fewer may well be of a class each
+_LEAST_FOR_DOUBT = 10  # samples; with fewer, each may well have its own class
 
 
 def from_signs(path: str, labels: np.ndarray, label_type: str | None) -> np.ndarray:
-    """Class numbers. -1 and 1 alone are no and yes; beside other numbers, a negative one stands for no class."""
+    """Turns labels that are all -1 or 1 into classes 0 and 1. Among other numbers, a negative label means no class."""
     if label_type is None and set(np.unique(labels).tolist()) == {-1, 1}:
         warn(f"{path}: its labels are -1 and 1, which become classes 0 and 1. --label-type class keeps the values.")
         return np.maximum(labels, 0)
@@ -47,7 +47,7 @@ def warn_if_all_differ(what: str, samples: int, classes: int, remedy: str, least
 
 
 def class_sets(rows: Sequence[Sequence[Any]], label_type: str | None, classes: Sequence[str] = ()) -> FlagLabels:
-    """From each sample's list of classes. Numbers keep their values."""
+    """Builds multi-label flags from each sample's list of classes. Class numbers keep their values."""
     names = sorted({str(value) for row in rows for value in row})
     if label_type != "name" and names and all(re.fullmatch(r"0|[1-9][0-9]{0,4}", name) for name in names):
         names = numbered_classes(max(map(int, names)))

@@ -10,10 +10,10 @@ from imgpack.options import OpenOptions
 from imgpack.readers.labels.class_map_files import ClassMap, as_number, read_class_map
 from imgpack.readers.locate import with_local_tables
 
-# Among a manifest's options. Each has a list of maps in the order of their use, and each map is a list of pairs.
+# These are keys of a manifest's options. Each holds a list of maps in the order of use, and a map is a list of pairs.
 WHEN_PACKED = "class_maps_when_packed"
 WHEN_EDITED = "class_maps_when_edited"
-# Beside them: the classes that maps changed in the packs that this one was converted or merged from.
+# This key holds the classes that maps changed in the packs that this one was converted or merged from.
 _IN_SOURCES = "classes_mapped_in_sources"
 
 
@@ -22,7 +22,7 @@ def noted_maps(manifest: Manifest, when: str) -> list[ClassMap]:
 
 
 def note_of_maps(class_maps: list[ClassMap], when: str) -> dict[str, Any]:
-    """For a manifest's options."""
+    """Returns the entry that records these maps in a manifest's options."""
     return {when: [list(map(list, each.entries.items())) for each in class_maps]}
 
 
@@ -37,20 +37,23 @@ def classes_mapped_in(manifest: Manifest) -> set[str]:
 
 
 def classes_mapped_before(view: View) -> set[str]:
-    """The same, for the packs that it reads."""
+    """Returns the names and numbers that any map changed in the packs that the view reads."""
     if isinstance(view.source, JoinedSource):
         return set[str]().union(*map(classes_mapped_before, view.source.parts))
     return classes_mapped_in(view.source.manifest) if view.source.manifest else set()
 
 
 def note_of_sources(view: View) -> dict[str, Any]:
-    """For the options of a new pack of it."""
+    """Returns the entry for a new pack's options that records the classes already mapped in the view's packs."""
     changed = classes_mapped_before(view)
     return {_IN_SOURCES: sorted(changed)} if changed else {}
 
 
 def is_applied_already(class_map: ClassMap, view: View, path: str) -> bool:
-    """It warns if so. A map that shifts or swaps numbers must not do so twice."""
+    """Whether the pack last had this very map; if so, it warns.
+
+    A map that shifts or swaps numbers must not run twice.
+    """
     earlier = all_noted_maps(view.source.manifest) if view.source.manifest else []
     if not (earlier and earlier[-1].says_the_same_as(class_map)) or _has_new_work(class_map, view.classes):
         return False
@@ -59,7 +62,7 @@ def is_applied_already(class_map: ClassMap, view: View, path: str) -> bool:
 
 
 def _has_new_work(class_map: ClassMap, classes: list[str]) -> bool:
-    """Whether it only takes names away, and new labels have brought one of them back."""
+    """Whether the map only renames or drops names, and new labels have brought one of those names back."""
     keys = set(class_map.entries)
     targets = set(class_map.entries.values())
     has_numbers = any(as_number(item) is not None for item in keys | targets)

@@ -27,7 +27,7 @@ def is_blank(cell: Any) -> bool:
 
 
 def filled(column: Column, blank: object) -> Column:
-    """With `blank`, if there is one, in the place of each cell that is blank or says so."""
+    """Puts `blank`, unless it is None, in each cell that is empty or has a marker such as NA."""
     if blank is None:
         return column
     values = [str(blank) if is_blank(value) or str(value) in MISSING else value for value in column.values]
@@ -55,7 +55,7 @@ def _guessed_decimal(table: LabelTable, texts: list[str]) -> str:
 
 
 def _doubtful_point(table: LabelTable, texts: list[str], decimal: str) -> str | None:
-    """A cell whose point may part thousands: every point could, and the other cells suggest that it does."""
+    """Returns a cell whose point may be a thousands separator, if every point could be and other cells suggest it."""
     pointed = [text for text in texts if "." in text]
     if not pointed or not all(re.fullmatch(_MAYBE_THOUSANDS % r"\.", text) for text in pointed):
         return None
@@ -67,7 +67,7 @@ def _doubtful_point(table: LabelTable, texts: list[str], decimal: str) -> str | 
 def numbers_in(table: LabelTable, name: str, decimal: str | None, strict: bool = True) -> list[Number | None] | None:
     """Each of the column's values as a number, with None for blanks; or None if it holds names.
 
-    What may or may not be numbers raises if `strict`.
+    If it is unclear whether the column holds numbers, `strict` raises an error.
     """
     values, codes = table.columns[name]
     texts = [value for value in values if isinstance(value, str)]
@@ -104,7 +104,7 @@ def has_leading_zeros(values: list[Any]) -> bool:
 
 
 def lengths_in(table: LabelTable, names: list[str], decimal: str | None) -> dict[str, list[Any]]:
-    """For each row, in columns of pixels that share one decimal mark. A cell that is no number stays as it is."""
+    """Reads columns of pixel lengths that share one decimal mark, by row. A cell that is no number stays as it is."""
     texts = [value for name in names for value in table.columns[name].values if isinstance(value, str)]
     mark = decimal or _guessed_decimal(table, texts)
     doubtful = None if decimal else _doubtful_point(table, texts, mark)
@@ -125,7 +125,10 @@ def lengths_in(table: LabelTable, names: list[str], decimal: str | None) -> dict
 
 
 def extra_values(table: LabelTable, name: str, decimal: str | None) -> list[Any]:
-    """For each row. Text that is all numbers becomes numbers, unless leading zeros would be lost."""
+    """Returns the column's value for each row.
+
+    Text that is all numbers becomes numbers, unless it has leading zeros.
+    """
     column = table.columns[name]
     if table.delimiter is None:
         return column.cells()

@@ -23,9 +23,9 @@ from imgpack.readers.labels.table import ID_NAMES, Column, LabelTable, NoImagesN
 class Paired(NamedTuple):
     whole: LabelTable
     table: LabelTable  # only the rows that name an image
-    ids: str  # the column
-    rows: dict[str, dict[str, list[int]]]  # of `table`, by part and then key, in its order
-    stray: list[Rejection]  # the rows that name no one image
+    ids: str  # the name of the id column
+    rows: dict[str, dict[str, list[int]]]  # the rows of `table` by part and then by key, in the table's order
+    stray: list[Rejection]  # the rows that name no image, or several
 
     @property
     def file(self) -> str:
@@ -131,7 +131,7 @@ def _read(parts: Parts, matcher: Matcher, options: OpenOptions) -> tuple[LabelTa
 
 
 def _files_and_folders(path: str, parts: Parts) -> dict[str, str | None]:
-    """Each file, with the folder that its ids are paths in if it is one of several."""
+    """Returns the table's files. If there are several, each comes with the folder that its ids are relative to."""
     if inside := files_in_parts(path, parts):
         is_for_a_split = {file: len(own) == 1 and len(parts) > 1 for file, own in inside.items()}
         return {file: parts[own[0]].path if is_for_a_split[file] else None for file, own in inside.items()}

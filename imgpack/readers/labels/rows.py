@@ -8,14 +8,14 @@ from imgpack.readers.labels.table import Column, quoted, rows_without_label
 
 
 class RowChoice(NamedTuple):
-    """For one part's images, by key."""
+    """The row chosen for each image of one part, by key."""
 
     rows: dict[str, int]
-    refusals: dict[str, str]  # why their rows cannot label them
+    refusals: dict[str, str]  # for the other images, why their rows cannot label them
 
 
 def choose_rows(paired: Paired, meanings: list[Column]) -> dict[str, RowChoice]:
-    """By part. `meanings` are those of the label columns' cells."""
+    """Chooses the rows for each part. `meanings` has the interpreted cells of each label column."""
     is_blank = rows_without_label(meanings, len(paired.table.lines)).tolist()
 
     def label_of(row: int) -> list[Any]:
@@ -35,7 +35,10 @@ def choose_rows(paired: Paired, meanings: list[Column]) -> dict[str, RowChoice]:
 
 
 def further_rows(paired: Paired, part: str, choice: RowChoice, extras: dict[str, list[Any]]) -> tuple[str, ...]:
-    """A sample has one row's extras. If its other rows have others, warn, and say what is left out."""
+    """A sample keeps only its first row's extras.
+
+    If its other rows differ, this warns and returns a note of the loss.
+    """
     lossy, columns = [], dict[str, None]()
     for rows in (paired.rows[part][key] for key in choice.rows):
         differing = [name for row in rows[1:] for name, values in extras.items() if values[row] != values[rows[0]]]

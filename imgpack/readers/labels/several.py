@@ -13,7 +13,7 @@ from imgpack.readers.labels.table import Column, LabelTable, rows_without_label
 
 @dataclasses.dataclass
 class SeveralColumns:
-    """Its methods are those of `OneColumn`."""
+    """The counterpart of `OneColumn` for several label columns."""
 
     names: list[str]
     options: OpenOptions

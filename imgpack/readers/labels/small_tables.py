@@ -11,11 +11,11 @@ from imgpack.readers.labels.splitting import DELIMITERS, UnclosedQuote, any_cell
 from imgpack.readers.labels.table import LabelTable, plain
 from imgpack.readers.labels.text import read_text
 
-# Of the ways that fit alike, the first is taken.
+# These are the ways to split a line. The first wins a tie.
 _WAYS = ("\t", "number first", ";", ",", "|", ":", "number last", "arrow", "all")
 _COMMENT = re.compile(r"#(?![0-9a-fA-F]{6}\b).|//.|(;|%|--) |sep=.$")  # #804080 is a colour
 _HEADING = r"(class(es)?|labels?|categor(y|ies)|synset|wn|display(?=name))?(names?|ids?|index|description)?"
-# Alone, one of these may well be a class.
+# One of these words counts as a heading only beside others, since alone it may well be a class.
 _AMONG_HEADINGS = (
     rf"(from|to|old|new|source|target|src|dst|original|mapped|train(?=id)|colou?r)?{_HEADING}"
     r"(values?|[rgba]|rgba?|bgr|hex)?"
@@ -32,12 +32,12 @@ class TableRow(NamedTuple):
 
 
 class SmallTable(NamedTuple):
-    """The rows are all that lies below the header, whether or not it fits. Their lengths may differ."""
+    """`rows` has every line below the header, even a malformed one, so their lengths may differ."""
 
     path: str
     header: list[str]  # empty if there is none
     rows: list[TableRow]
-    is_delimited: bool = True  # unless it was split at spaces, which may rather be a part of a name
+    is_delimited: bool = True  # False if it was split at spaces, which may instead be part of a name
     comments: Sequence[str] = ()
 
     def where(self, row: TableRow) -> str:
@@ -51,7 +51,7 @@ def _has_several_cells(cells: list[str]) -> bool:
 def read_small_table(
     path: str, encoding: str | None, is_data: Callable[[list[str]], bool] = _has_several_cells
 ) -> SmallTable:
-    """From any file that a label table may be. Text is split in the way that gives most rows that `is_data` takes."""
+    """Reads any kind of file that a label table may be. Text is split so that `is_data` accepts the most rows."""
     content = table_or_text(path, encoding)
     return text_table(path, content, is_data) if isinstance(content, str) else content
 
@@ -99,7 +99,10 @@ def _misfits(table: SmallTable | None, is_data: Callable[[list[str]], bool]) -> 
 
 
 def _without_empty_columns(rows: list[TableRow]) -> list[TableRow]:
-    """A spreadsheet may save some. The second stays, since a class map may leave all of it blank."""
+    """Drops the empty columns that a spreadsheet may save.
+
+    A second column stays, since a class map may leave it blank.
+    """
     used = sorted({at for row in rows for at, cell in enumerate(row.cells) if cell})
     if len(used) == 1:
         used.append(used[0] + 1)
@@ -115,7 +118,7 @@ def _under_header(path: str, rows: list[TableRow], is_delimited: bool) -> SmallT
         has_headings |= is_delimited and _is_above_numbers(row.cells, below)
         if has_headings and not is_in_list:
             header, *data = _without_empty_columns(rows[at:])
-            data = [each for each in data if each.cells != header.cells]  # joined files repeat it
+            data = [each for each in data if each.cells != header.cells]  # concatenated files repeat the header
             return SmallTable(path, _as_split(header.cells, data), data, is_delimited)
         if sum(map(bool, row.cells)) > 1:  # it is no title either
             break

@@ -13,7 +13,7 @@ ID_NAMES = frozenset(
     "id file filename filepath fname path image imageid imagename imagepath imagefile img imgid imgname imgpath key "  # noqa: SIM905
     "name idcode".split()
 )
-SEARCHED_ROWS = 20_000  # for one that names an image; the table may begin with another split's
+SEARCHED_ROWS = 20_000  # rows searched for an image's name; the table may begin with another split's rows
 
 
 class NoImagesNamed(ImgpackError):
@@ -30,7 +30,7 @@ def quoted(names: Sequence[str]) -> str:
 
 
 class Column(NamedTuple):
-    """Text that repeats is kept, and interpreted, only once. Every value is some row's."""
+    """A dictionary-encoded column, so repeated text is stored and interpreted once. Some row uses each value."""
 
     values: list[Any]
     codes: np.ndarray  # each row's place in `values`
@@ -43,7 +43,7 @@ class Column(NamedTuple):
         return self.spread(self.values)
 
     def spread(self, of_values: Sequence[Any]) -> list[Any]:
-        """From something for each value to something for each row."""
+        """Expands a list with an item for each value into a list with an item for each row."""
         return [of_values[code] for code in self.codes.tolist()]
 
     def take(self, rows: np.ndarray | slice) -> "Column":

@@ -34,7 +34,7 @@ def decoded_text(data: bytes, encoding: str | None) -> str:
 
 
 def text_start(data: bytes, encoding: str | None) -> str:
-    """Enough to tell a file's kind, from first bytes that may end within a character or be no text at all."""
+    """Decodes a file's first bytes, to tell its kind. They may end within a character, or be no text at all."""
     text, _ = webencodings.decode(data, webencodings.Encoding("", codecs.lookup(encoding or "utf-8")), "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -61,7 +61,7 @@ def read_text(path: PathLike, encoding: str | None) -> str:
 
 
 def lines_of(text: str, start: int = 0) -> Iterator[str]:
-    """With their ends, and without a copy of the whole."""
+    """Yields the lines with their line ends, without copying the whole text."""
     return (match[0] for match in _LINE.finditer(text, start))
 
 

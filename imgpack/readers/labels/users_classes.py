@@ -30,7 +30,10 @@ def with_list_and_map(
 
 
 def _needs(class_map: ClassMap, view: View, options: OpenOptions) -> bool:
-    """A pack may have had this map. Labels, objects or masks that are read over its own have not."""
+    """Whether to apply the map.
+
+    A pack may have had it already, but not the labels, objects or masks that replace its own.
+    """
     has_names = any(as_number(key) is None for key in class_map.entries)
     is_for_masks = view.fields.masks and not (view.classified.has_classes and has_names)
     is_read_anew = options.masks if is_for_masks else options.annotations or options.labels is not None
@@ -61,6 +64,9 @@ def _around_the_list(
 
 
 def _empties(entries: Entries, last: int) -> bool:
-    """A list whose `last` number is the greatest that the map takes away names the numbers from before the map."""
+    """Whether `last` is the map's greatest key and is not a target.
+
+    A class list that ends there names the old numbers.
+    """
     keys = {as_number(key) or 0 for key in entries} - {IGNORED}
     return max(keys, default=None) == last and last not in map(as_number, entries.values())
