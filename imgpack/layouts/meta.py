@@ -16,11 +16,11 @@ def to_json(value: Any) -> bytes:
 class FieldNotes(NamedTuple):
     """What a sample's JSON says of its fields."""
 
-    values: dict[str, Any]  # by name, beside its other entries
-    blobs: Sequence[str]  # the names of those that the data file holds in its own way
-    crc: int  # of them all, as the source had them
+    values: dict[str, Any]  # each field's value by name; the JSON has them beside its other entries
+    blobs: Sequence[str]  # the names of the fields that the data file stores outside the JSON
+    crc: int  # of all the fields, as the source had them
     schema: list[dict[str, Any]] | None = None  # in a shard's first sample
-    stored_crc: int | None = None  # of them all, if packing rewrote any. Earlier releases did not note it
+    stored_crc: int | None = None  # of all the fields as stored, if packing rewrote any; earlier releases lack it
     array_sizes: dict[str, int] | None = None  # in bytes, without any header that the format puts in front
 
 
@@ -59,8 +59,10 @@ class Meta(NamedTuple):
                 name = found.get("class", "")
                 if 0 <= size < 2**62 and 0 <= checksum < 2**32 and isinstance(extras, dict) and isinstance(name, str):
                     source = (int(size), int(checksum)) if size else None
-                    of_the_picture = _size(found), dict(found.get("native-pixels", {})) or None
-                    return cls(key, position, label, name or None, extras, source, _field_notes(found), *of_the_picture)
+                    original_size = _size(found)
+                    bands = dict(found.get("native-pixels", {})) or None
+                    notes = _field_notes(found)
+                    return cls(key, position, label, name or None, extras, source, notes, original_size, bands)
         raise ValueError("a sample's description is malformed")
 
 
@@ -83,7 +85,7 @@ def _field_notes(found: dict[str, Any]) -> FieldNotes | None:
 
 
 def class_list(classes: list[str]) -> bytes:
-    """For the formats that can hold the names of all classes, and not only those of their samples."""
+    """Encodes the whole class list, for the formats that have a place for it."""
     return to_json({"classes": classes})
 
 

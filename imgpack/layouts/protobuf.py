@@ -1,9 +1,10 @@
-"""The little of Protocol Buffers' wire format that Examples and Datums need."""
+"""The parts of Protocol Buffers' wire format that Examples and Datums need."""
 
 from collections.abc import Iterator
 from typing import Any
 
-_SHORT_VARINTS = [bytes([value]) for value in range(0x80)]  # most are, and packing tiny images spends its time on them
+# Most varints are one byte, and encoding them dominates the packing of tiny images.
+_SHORT_VARINTS = [bytes([value]) for value in range(0x80)]
 
 
 def varint(value: int) -> bytes:

@@ -62,7 +62,7 @@ def _pax_fields(data: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def members(read: Read, file_size: int) -> Iterator[Member]:
-    """Every member. Unlike tarfile, this takes neither a cut nor a damaged header for the end.
+    """Yields every member. Unlike tarfile, it never mistakes truncation or a damaged header for the archive's end.
 
     Where the size is not known, `file_size` may be too great, if `read` gives fewer bytes at the end.
     """

@@ -43,9 +43,9 @@ def _entry(name: str, value: Feature) -> bytes:
 
 
 def frame(features: dict[str, Feature], image: bytes) -> tuple[bytes, bytes, dict[str, int]]:
-    """The bytes before and after `image` that make a record of an Example with it as the last feature.
+    """Returns the bytes before and after `image` that make a record of an Example with it as the last feature.
 
-    And where each other feature's value ends, counted back from the image.
+    The third result has the end of each other feature's value, counted back from the image's start.
     """
     head = b""
     for number in (1, 1, 2):  # the value, in a BytesList, in a Feature

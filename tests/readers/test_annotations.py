@@ -317,7 +317,7 @@ def test_coco_as_other_tools_bend_it(coco):
     assert (dataset[0].fields["iscrowd"][0], dataset[0].fields["area"][0], len(dataset)) == (1, 25, 3)
     for each in document["annotations"]:
         each["bbox"] = [0.1, 0.1, 0.5, 0.5]
-    with pytest.raises(ImgpackError, match="seem to be shares of the picture"):
+    with pytest.raises(ImgpackError, match="seem to be fractions of the picture"):
         imgpack.open(images, annotations=saved())
 
 

@@ -1,4 +1,4 @@
-"""Applies the options for fields: tells what each points to, has it read, and gives the views their fields."""
+"""Applies the options for fields: finds what each option points to, reads it, and adds the fields to the views."""
 
 import os
 from collections import Counter
@@ -25,8 +25,9 @@ _SUFFIXES = {"masks": IMAGE_SUFFIXES, "pairs": IMAGE_SUFFIXES, "captions": CAPTI
 class Annotating:
     def __init__(self, options: OpenOptions) -> None:
         self._options = options
-        self.has_tables = False  # among what `apply` has read
-        self.has_class_cells = False  # objects' classes in a table or in a field of another tool's files
+        self.has_tables = False  # whether `apply` has read a table
+        # Whether objects' classes came from a table or from a field of another tool's files.
+        self.has_class_cells = False
         suffixes = _SUFFIXES | ({"pairs": PICTURE_SUFFIXES} if options.is_native else {})
         given = {option: list(options.named(option).values()) for option in _SUFFIXES}
         self._folders = {
@@ -43,13 +44,19 @@ class Annotating:
 
     @property
     def claimed(self) -> set[str]:
-        """The files that are read here, and so are no images and no leftovers of a source that holds them."""
+        """The files that are read as annotations.
+
+        A source that holds them must not count them as images or as skipped.
+        """
         files = (os.path.abspath(os.path.expanduser(where)) for where in self._options.field_places)
         folders = [*self._folders.values(), *self._annotation_folders.values()]
         return {*files, *(path for folder in folders for path in folder.paths)}
 
     def apply(self, views: dict[str, View], configs: dict[str, list[str]], is_trial: bool) -> dict[str, View]:
-        """`configs` has each data.yaml that is itself a source, with its parts. A trial reads only a few images'."""
+        """Adds the fields.
+
+        `configs` has the parts of each data.yaml that is a source. A trial reads only a few images' annotations.
+        """
         offered = Gallery(views).wanted if is_trial else set()
         if is_trial:
             views = {part: few_of(view) for part, view in views.items()}
@@ -57,7 +64,7 @@ class Annotating:
         stores = {part: view.fields for part, view in views.items()}
         for new in self._stores(gallery, configs):
             stores = {part: stores[part] | new[part] for part in views}
-        # Names are matched for all images, so a trial also sees those of the others that would be rejected.
+        # Names are matched for all images, so a trial also detects missing entries outside its sample.
         if gallery.with_entry and (lacking := offered - gallery.wanted - gallery.with_entry):
             gallery.strays.append(Rejection(gallery.keys[min(lacking)], "it has no file or entry of its own there"))
         done = {part: view.changed(new_fields=stores[part]) for part, view in gallery.settled().items()}

@@ -13,7 +13,7 @@ from imgpack.fields.arrays import read_npy
 from imgpack.readers.annotations.gallery import Gallery
 
 ARRAY_SUFFIXES = ("npy",)
-_LOOKED_AT = 9  # files, to tell what the field is like; each one is checked when it is packed or loaded
+_LOOKED_AT = 9  # files sampled to find the field's type; all are checked when they are packed or loaded
 
 
 class NpyBlobs(ConvertedBlobs):
@@ -32,7 +32,10 @@ class NpyBlobs(ConvertedBlobs):
 
 
 def array_stores(name: str, where: str, files: dict[str, Blobs], gallery: Gallery) -> dict[str, FieldStore]:
-    """By part. The field has the commonest type and shape; a sample with another is named when it is read."""
+    """Returns each part's field store.
+
+    The field has the commonest type and shape, and a sample with another fails when it is read.
+    """
     gallery.used_extras.add(where)
     arrays, causes = [], []
     for source, rows in _some(files, gallery):

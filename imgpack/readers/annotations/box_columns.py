@@ -33,9 +33,9 @@ _EITHER = ("class", "classes", "cls", "label", "labels", "category", "categories
 class BoxColumns(NamedTuple):
     box: list[str]  # one name or four
     form: str
-    is_guess: bool  # the form
+    is_guess: bool  # whether `form` is only a guess
     category: str | None
-    class_name: str | None  # beside an id
+    class_name: str | None  # the column of names, if `category` holds ids
     size: list[str]  # the picture's width and height, or neither
 
 

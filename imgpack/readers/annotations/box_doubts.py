@@ -1,4 +1,4 @@
-"""What a table's own numbers show about the form of its boxes."""
+"""Uses a table's own numbers to detect boxes that were read in the wrong format."""
 
 import math
 
@@ -13,7 +13,7 @@ _AREA_TOLERANCE = 1e-3
 
 
 def form_by_areas(drawn: list[Drawn], form: str) -> str | None:
-    """Another form, if most boxes state an area that is theirs only in that form.
+    """Returns another box format, if most boxes state an area that is right only in that format.
 
     Each `box` still has the four numbers as they were written.
     """

@@ -20,7 +20,7 @@ from imgpack.readers.labels.numbers import is_blank
 from imgpack.readers.labels.table import plain
 from imgpack.readers.remedies import spread
 
-Record = Mapping[str, Any]  # of one object, or with a list under each name for several
+Record = Mapping[str, Any]  # the values of one object; or, for several objects, a list under each name
 _IMAGES_TRIED = 1000  # for the form of the boxes
 ONE_CLASS = "object"
 _RENAMED = {"is_crowd": "iscrowd"}
@@ -89,7 +89,7 @@ def _are_sizes_of_boxes(drawings: Drawings, form: str) -> bool:
 
 
 def _check_form(drawings: Drawings, columns: BoxColumns, gallery: Gallery) -> None:
-    """While the boxes still have their numbers as they were written."""
+    """Checks the box format. Call it before `_settle`, while the boxes still have their numbers as written."""
     images = spread([image for image in gallery.frames if drawings.objects.get(image)], _IMAGES_TRIED)
     drawn = [each for image in images for each in drawings.objects[image]]
     taken = f"its boxes are taken as {FORM_NAMES[columns.form]}"
@@ -113,20 +113,23 @@ def _check_form(drawings: Drawings, columns: BoxColumns, gallery: Gallery) -> No
 
 
 def _settle(drawings: Drawings, form: str, classes: Mapping[str, int | str | None], gallery: Gallery) -> None:
-    """From the boxes and classes as they were written, to corners and to what the classes mean."""
+    """Converts the boxes to corners, and the classes as written to their numbers or names."""
     for image, written in list(drawings.objects.items()):
         settled = []
         for each in written:
             category = classes[str(each.category)]
             if category is None:
-                gallery.reject(image, f"a box of it in {drawings.name} has no class, but {each.category!r}")
+                gallery.reject(image, f"a box of it in {drawings.name} has no class (its cell is {each.category!r})")
             else:
                 settled.append(each._replace(box=corners(each.box, form), category=category))
         drawings.objects[image] = settled
 
 
 def _name_classes(drawings: Drawings, classes: Mapping[str, int | str | None], called: Mapping[str, str]) -> None:
-    """Both mappings go by the class as it is written. `called` has the names that stood beside ids."""
+    """Names the numbered classes.
+
+    Both mappings are keyed by the class as written, and `called` has the names beside ids.
+    """
     numbers = {written: number for written, number in classes.items() if isinstance(number, int)}
     if not drawings.categories and numbers.keys() <= called.keys():
         drawings.categories = {number: called[written] for written, number in numbers.items()}
@@ -147,14 +150,15 @@ class _RecordReader:
         self._columns = columns
         self._taken = {*columns.box, *columns.size, columns.category, columns.class_name, "segmentation", "keypoints"}
         self.class_names: dict[str, str] = {}  # by id, where records have both
-        self.unread: dict[str, None] = {}  # the names of values that are no numbers, or that are called as a field is
+        # The names of values that are not numbers, or whose names are reserved for fields.
+        self.unread: dict[str, None] = {}
 
     def stated_size(self, record: Record) -> tuple[int, int] | None:
         sides: list[Any] = [record.get(name) for name in self._columns.size]
         return (int(sides[0]), int(sides[1])) if sides and all(sides) else None
 
     def one_by_one(self, record: Record) -> list[Record]:
-        """A record for each object."""
+        """Splits the record into one record for each object."""
         box, category = self._columns.box, self._columns.category
         record = {name: _unwritten(cell) for name, cell in record.items()}
         filled = [name for name, cell in record.items() if not is_blank(cell) and cell != []]
@@ -175,7 +179,7 @@ class _RecordReader:
         return [{name: values[at] for name, values in lists.items()} for at in range(count)]
 
     def drawn(self, record: Record) -> Drawn:
-        """With its box and its class as they are written."""
+        """Returns the object, with its box and its class still as written."""
         box = _four_numbers([record[name] for name in self._columns.box])
         numbers = {}
         for name, value in record.items():
@@ -210,7 +214,7 @@ def _four_numbers(cells: list[Any]) -> list[float]:
 
 
 def _unwritten(cell: Any) -> Any:
-    """A list, where a table's cell spells one."""
+    """Parses a cell that spells a list, such as "[1, 2]". Any other cell stays as it is."""
     if not isinstance(cell, str) or cell[:1].isalpha():
         return cell
     if re.match(r"\[\s*\[", cell):

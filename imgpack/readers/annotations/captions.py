@@ -45,7 +45,7 @@ def read_caption_files(files: Companions, gallery: Gallery, encoding: str | None
 def caption_stores(
     name: str, where: str, captions: Iterable[tuple[int, list]], gallery: Gallery
 ) -> dict[str, FieldStore]:
-    """By part. `captions` has images and their cells, which may have blanks, and lists within lists."""
+    """Returns each part's field store. `captions` pairs images with cells, which may hold blanks and nested lists."""
     field = Captions(name)
     contents = Spill(field.to_arrow([]).type)
     contents.append([""])  # for every image that has none

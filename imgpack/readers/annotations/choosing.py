@@ -1,4 +1,4 @@
-"""Has the objects in a file or a folder read by the reader that its content calls for."""
+"""Chooses the reader for a file or a folder of objects, by its content."""
 
 import os
 from collections import defaultdict
@@ -16,13 +16,17 @@ from imgpack.readers.folders.tree import LocalTree, Tree
 from imgpack.readers.labels.text import read_start, read_text, uncompressed_name
 from imgpack.readers.remedies import Alternative, WrongPlaceError
 
-_BY_EXTENSION = {"xml": kinds.VOC, "txt": kinds.YOLO}  # where the content tells nothing; each file's fault is named
+# Used if the content is not recognized; the reader then names each file's fault.
+_BY_EXTENSION = {"xml": kinds.VOC, "txt": kinds.YOLO}
 _EXTENSIONS_TRIED = 20
 _FILES_TRIED = 16  # of each extension
 
 
 class AnnotationFolder(Companions):
-    """A folder, a pattern or an archive. Of the kinds that it holds, the commonest that can be read counts."""
+    """A folder, a pattern or an archive of annotations.
+
+    If it holds several kinds, the commonest readable one is read.
+    """
 
     def __init__(self, where: str, tree: Tree, encoding: str | None) -> None:
         by_extension = defaultdict(list)
@@ -71,7 +75,7 @@ class AnnotationFolder(Companions):
 
 
 def read_file(where: str, path: str, gallery: Gallery, parts: list[str], options: OpenOptions) -> Drawings:
-    """`path` is the file, or one of those, that the option's `where` stands for."""
+    """Reads one annotation file. `where` is the option as the user gave it, and `path` is a file that it stands for."""
     if is_config(path, options.encoding):
         return yolo.read_by_config(path, gallery, None, options)
     if document := coco_document(path, options.encoding):
@@ -79,14 +83,14 @@ def read_file(where: str, path: str, gallery: Gallery, parts: list[str], options
     try:
         return tables.read_box_table(path, gallery, parts, options)
     except ImgpackError as error:
-        # Asked only now, since a table may well look like one of these.
+        # The kind is checked only after a failure, since a valid table may look like another format.
         kind = _kind_of_file(path, options.encoding)
         if kind and kind.way:
             raise ImgpackError(f"{path}: it holds {kind.refusal}") from error
         if kind and kind.is_per_image:
             cause = f"it is one image's file in the format of {kind.name}, and those are given a folder at a time"
             folder = Alternative(os.path.dirname(os.path.abspath(path)))
-            raise WrongPlaceError(where, cause, "Name the folder that holds every image's.", [folder]) from error
+            raise WrongPlaceError(where, cause, "Name the folder that holds all such files.", [folder]) from error
         raise
 
 

@@ -26,7 +26,7 @@ _NUMBERS = {"iscrowd": int, "area": float}  # which some tools write as text
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 _WHOLE_NUMBER = re.compile(r"\s*-?[0-9]{1,18}\s*")
 _ANNOTATIONS_TRIED = 64  # for the form of the boxes
-_MOST_RUNS_DRAWN = 64  # to compare them with their boxes; polygons need no drawing
+_MOST_RUNS_DRAWN = 64  # RLE masks decoded to compare them with their boxes; polygons need no decoding
 
 
 def as_coco(path: str, text: str) -> Document | None:
@@ -46,7 +46,7 @@ def _document(text: str) -> Document:
     except msgspec.DecodeError:
         if "NaN" not in text and "Infinity" not in text:
             raise
-    # Python writes and reads those, though JSON has no such numbers. Here they become null.
+    # Python's json writes and reads NaN and Infinity, though JSON has no such numbers. Here they become null.
     return msgspec.json.decode(msgspec.json.encode(json.loads(text)), type=Document)
 
 
@@ -66,7 +66,7 @@ def read_coco(path: str, document: Document, gallery: Gallery, parts: list[str],
         raise ImgpackError(f"{path}: {cause}. Mend it, or export it again.") from error
     drawings = reader.drawings
     drawings.has_objects |= not drawings.captions
-    drawings.is_form_assumed = not (box_format or reader.has_turned_boxes)  # those may well reach outside
+    drawings.is_form_assumed = not (box_format or reader.has_turned_boxes)  # rotated boxes may well reach outside
     tried = list(map(msgspec.json.decode, spread(annotations, _ANNOTATIONS_TRIED)))
     if not box_format and (form := evident_form(tried)):
         cause = f"its boxes are read as x, y, width and height, but their areas or outlines fit {FORM_NAMES[form]}"
@@ -102,7 +102,7 @@ class _CocoReader:
         self.drawings = Drawings(os.path.basename(path), has_objects=False)
         self._numbered: dict[Hashable, int] = {}  # categories whose ids are words
         self._points_of: dict[int, list[str]] = {}  # each category's keypoints
-        self._images: dict[Hashable, int | None] = {}  # the gallery's, by id
+        self._images: dict[Hashable, int | None] = {}  # the gallery's number for each image id
         self._runs_drawn = 0
         self.has_turned_boxes = False
         self._unread: set[str] = set()  # names of values
@@ -112,7 +112,7 @@ class _CocoReader:
         drawings = self.drawings
         ids: list[Any] = [_plain_id(category["id"]) for category in categories]
         if len(set(ids)) < len(ids):
-            raise ValueError("a category's id, which is used twice")
+            raise ValueError("two categories have the same id")
         if not all(isinstance(number, int) for number in ids):
             self._numbered = {given: number for number, given in enumerate(ids)}
             ids = list(self._numbered.values())
@@ -168,7 +168,7 @@ class _CocoReader:
             self._gallery.reject(image, f"{which} is malformed: {_fault(annotation, error)}")
 
     def outline_upright_boxes(self) -> None:
-        """Beside turned ones, which have outlines."""
+        """If some boxes are rotated, and so have outlines, gives the upright boxes outlines too."""
         if not self.has_turned_boxes:
             return
         for objects in self.drawings.objects.values():
@@ -222,7 +222,7 @@ class _CocoReader:
         if isinstance(outline, list):
             return misses(box_of_outline(outline), box)
         self._runs_drawn += 1
-        with contextlib.suppress(*_MALFORMED, ImageError):  # packing names what is wrong with them
+        with contextlib.suppress(*_MALFORMED, ImageError):  # packing reports a malformed RLE
             return self._runs_drawn <= _MOST_RUNS_DRAWN and misses(box_of_outline(outline), box)
         return False
 

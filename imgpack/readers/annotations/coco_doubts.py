@@ -1,4 +1,4 @@
-"""What the areas and outlines in COCO's JSON show about its boxes."""
+"""Uses the areas and outlines in COCO's JSON to detect boxes in another format than xywh."""
 
 import contextlib
 import math

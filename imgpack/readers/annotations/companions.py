@@ -60,7 +60,10 @@ class Companions:
         return [f"{self.tree.path}/{entry.key}" for entry in self.files]
 
     def matched(self, gallery: Gallery, what: str, kind: str | None = None) -> dict[int, Entry]:
-        """Each image's file, of those with the suffix `kind`. They go by path, or by what wildcards stand for."""
+        """Returns each image's file, of those with the suffix `kind`.
+
+        Files match by path, or by the text that a pattern's wildcards matched.
+        """
         files = [entry for entry in self.files if kind in (None, suffix(entry.key))]
         files = [entry for entry in files if posixpath.basename(entry.key) not in _CLASS_LISTS]
         if not files:
@@ -82,7 +85,10 @@ class Companions:
         return {image: entries[0] for image, entries in found.items()}
 
     def _best_matches(self, keys: list[str], gallery: Gallery) -> tuple[list[str], list[Match]]:
-        """What each file's image is called, and which that is. Names that do not fit as they are lose an ending."""
+        """Returns the image name in each file's name, and its match.
+
+        If few names match, an ending such as `_mask` is removed.
+        """
         parts = list(gallery.views)
         names = _names(self.tree, keys)
         ways = _ways_to_call(gallery)
@@ -112,7 +118,10 @@ class Companions:
         return WrongPlaceError(self.where, cause, remedy, map(Alternative, patterns))
 
     def _in_one_folder(self, gallery: Gallery, names: list[str], matches: list[Match]) -> dict[int, int]:
-        """Each file's image. `train/1.png` must not stand in for a missing `val/1.png`, so a part's share a folder."""
+        """Maps files to images.
+
+        A part's files must share a folder, so that `train/1.png` cannot replace a missing `val/1.png`.
+        """
         by_part: dict[str, dict[str, dict[int, int]]] = defaultdict(lambda: defaultdict(dict))
         for at, (name, (images, depth)) in enumerate(zip(names, matches, strict=True)):
             if len(images) == 1:
@@ -141,7 +150,10 @@ class Companions:
 
 
 def account_for_strays(gallery: Gallery, where: str, files: list[str], used: set[str], what: str) -> None:
-    """Files that no image took. Those that lie apart from the used ones are another split's."""
+    """Counts the files that matched no image.
+
+    It warns only of those among the used files, since others may be another split's.
+    """
     strays = [key for key in files if key not in used and posixpath.basename(key) not in _CLASS_LISTS]
     gallery.skipped[f"{what} files with no image"] += len(strays)
     folders = tuple({key[: key.rfind("/") + 1] for key in used})

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from imgpack.errors import listed, warn
 from imgpack.fields import distinct_names
 
-MOST_SHARE = 1.5  # of the picture: a box may reach outside
+MOST_SHARE = 1.5  # of the picture's side; it is over 1 since a box may reach outside
 _SIDES = {"left": "right", "right": "left", "l": "r", "r": "l"}
 _SIDE = re.compile(r"(?i:left|right)|(?<![A-Za-z])[LRlr](?![a-z])")
 
@@ -30,21 +30,22 @@ class Drawings:
 
     name: str  # for messages
     objects: dict[int, list[Drawn]] = dataclasses.field(default_factory=dict)
-    sizes: dict[int, tuple[int, int]] = dataclasses.field(default_factory=dict)  # where it states them
+    # The pictures' sizes, if the file states them.
+    sizes: dict[int, tuple[int, int]] = dataclasses.field(default_factory=dict)
     captions: dict[int, list[str]] = dataclasses.field(default_factory=dict)
-    categories: dict[int, str] = dataclasses.field(default_factory=dict)  # all of them by id, if it lists them
+    categories: dict[int, str] = dataclasses.field(default_factory=dict)  # all classes by id, if the file lists them
     keypoints: list[str] = dataclasses.field(default_factory=list)
-    counterparts: dict[str, str] | None = None  # of the keypoints in a mirror, if they are known
+    counterparts: dict[str, str] | None = None  # the keypoint that each one becomes in a flip, if known
     skeleton: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     has_objects: bool = True
     path: str = ""  # of a table
     unlisted: set[int] = dataclasses.field(default_factory=set)  # images with no row in a table, or no YOLO file
     remedy: str = ""  # for boxes that reach outside, if their form was a guess
-    is_form_assumed: bool = False  # by the format's rule, which some files break
-    are_in_shares: bool = False  # as they were written, and so fit the picture at any size
-    is_by_centres: bool = False  # the assumed form; else by the top left corner
+    is_form_assumed: bool = False  # the box format follows the file format's rule, which some files break
+    are_in_shares: bool = False  # boxes were written as fractions, so they fit the picture at any size
+    is_by_centres: bool = False  # whether the assumed format starts with the centre, not the top left corner
     takes_box_format: bool = True
-    with_stray_outline: set[int] = dataclasses.field(default_factory=set)  # images where one misses its box
+    with_stray_outline: set[int] = dataclasses.field(default_factory=set)  # images with an outline outside its box
     folder: str = ""  # of YOLO's files, if the user named it
 
 
@@ -57,7 +58,7 @@ def class_names(where: str, names: list[str]) -> list[str]:
 
 
 def corners(box: Sequence[Any], form: str) -> list[float]:
-    """From one of `options.BOX_FORMATS`."""
+    """Converts a box in one of `options.BOX_FORMATS` to x1, y1, x2, y2."""
     x, y, third, fourth = map(float, box)
     if form == "cxcywh":
         return [x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2]
@@ -65,12 +66,12 @@ def corners(box: Sequence[Any], form: str) -> list[float]:
 
 
 def in_pixels(shares: Sequence[float], size: tuple[int, int]) -> list[float]:
-    """From x and y in turn, which run from 0 to 1."""
+    """Scales alternating x and y values, which run from 0 to 1, to pixels."""
     return [share * size[at % 2] for at, share in enumerate(shares)]
 
 
 def are_shares(drawn: Sequence[Drawn]) -> bool:
-    """Whether most boxes, taken as pixels, would lie within the picture's very first."""
+    """Whether most boxes have such small numbers that they must be fractions of the picture, not pixels."""
     return 2 * sum(max(each.box) <= MOST_SHARE for each in drawn) > len(drawn)
 
 
@@ -79,7 +80,10 @@ def box_around(points: Sequence[float]) -> list[float]:
 
 
 def counterparts_by_name(names: list[str]) -> dict[str, str] | None:
-    """None if the names say nothing of sides, since then they may hide them."""
+    """Pairs left and right keypoints by name.
+
+    Returns None if no name shows a side, since the pairs are then unknown.
+    """
 
     def other_side(match: re.Match[str]) -> str:
         side = _SIDES[match[0].lower()]

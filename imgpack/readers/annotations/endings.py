@@ -23,7 +23,10 @@ def without_ending(key: str, ending: str) -> str:
 
 
 def file_endings(names: Iterable[str], keys: Iterable[str], of_images: Collection[str]) -> Counter[str]:
-    """How many of the names are an image's with each ending. `of_images` were taken off the images' keys."""
+    """Counts, for each ending, the names that are an image's stem plus that ending.
+
+    `of_images` are the endings already removed from the images' keys.
+    """
     stems = {posixpath.splitext(posixpath.basename(key))[0] for key in keys}
     splits = set(filter(None, map(split_in, of_images)))
     found: Counter[str] = Counter()

@@ -23,10 +23,10 @@ _SETTLE_THE_TURN = "Check them with `imgpack preview`, and give --drawn-on uprig
 
 
 def object_stores(found: list[Drawings], gallery: Gallery) -> dict[str, FieldStore]:
-    """By part, under one class list."""
+    """Returns each part's field store of objects. All parts share one class list."""
     for drawings in found:
         if are_shares(list(itertools.chain(*drawings.objects.values()))):
-            cause = "most of its boxes lie within the first pixel, so they seem to be shares of the picture"
+            cause = "most of its boxes lie within the first pixel, so they seem to be fractions of the picture"
             raise ImgpackError(f"{drawings.name}: {cause}. Multiply them by its width and height.")
     may_be_corners = any(each.is_form_assumed and _may_be_corners(each, gallery) for each in found)
     drawn = merged_objects(found, gallery)
@@ -59,7 +59,7 @@ class _Fitter:
         self._found = found
         self._gallery = gallery
         self._labels = {name: number for number, name in enumerate(objects.classes)}
-        # The images that are in doubt:
+        # These lists collect the images to warn about.
         self._clipped: list[int] = []
         self._lacking_outlines: list[int] = []
         self._turned: dict[str, list[int]] = defaultdict(list)  # by the cause
@@ -86,7 +86,8 @@ class _Fitter:
         columns = self.columns(drawn)
         if not all(np.isfinite(values).all() for values in columns.values()):
             raise ImageError("an object of it has a number that is not finite")
-        has_run_lengths = any(each.outline.startswith(b"{") for each in drawn if each.outline)  # of a stated size
+        # An RLE states its own size.
+        has_run_lengths = any(each.outline.startswith(b"{") for each in drawn if each.outline)
         is_settled = self._gallery.drawn_on or (has_run_lengths and not frame.hides_its_turn)
         if not is_settled and (cause := _doubt_about_turn(frame, stated, columns["boxes"])):
             self._turned[cause].append(image)

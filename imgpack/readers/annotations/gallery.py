@@ -1,4 +1,4 @@
-"""The images that annotations are being found for, and the account of what does not fit."""
+"""The images to which annotations are matched, with a record of everything that is rejected or skipped."""
 
 import functools
 import itertools
@@ -21,7 +21,7 @@ from imgpack.readers.labels.places import files_in_parts
 
 
 class Gallery:
-    """Every row of the parts' sources has a number here, end to end. Those that the views hold are *wanted*."""
+    """Numbers the rows of all the parts' sources consecutively. The rows that the views hold are called *wanted*."""
 
     def __init__(self, views: dict[str, View], drawn_on: str | None = None) -> None:
         self.views = views
@@ -33,13 +33,13 @@ class Gallery:
         self.keys = [key for view in views.values() for key in View(view.source).keys()]  # noqa: SIM118
         self.wanted = {image for part in views for image in self._of_view(part)}
         self.causes: dict[int, str] = {}  # why images are rejected
-        self.with_entry: set[int] = set()  # wanted or not, in annotations or masks that every image must have
+        self.with_entry: set[int] = set()  # images, wanted or not, that have their required annotation or mask
         self.strays: list[Rejection] = []  # entries that name no image
         self.skipped: Counter[str] = Counter()
         self.origins: dict[str, dict[str, None]] = defaultdict(dict)  # by part, for Reading
         self.left_out: dict[str, None] = {}
         self.new_extras: dict[int, dict[str, Any]] = defaultdict(dict)
-        self.used_extras: set[str] = set()  # those that became fields
+        self.used_extras: set[str] = set()  # the extras that became fields
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -86,7 +86,7 @@ class Gallery:
 
     @functools.cached_property
     def frames(self) -> dict[int, Frame]:
-        """Of the wanted images. Those that cannot be read are rejected."""
+        """The frames of the wanted images. An image that cannot be read is rejected."""
         frames = {}
         for part, view in self.views.items():
             found = frames_of(view.source, view.rows(), view.max_pixels)
@@ -98,7 +98,10 @@ class Gallery:
         return frames
 
     def size_drawn_at(self, image: int, stated: tuple[int, int] | None = None, by: str = "") -> tuple[int, int]:
-        """The picture's, before or after its EXIF rotation: as the option says, or else the size that a file states."""
+        """Returns the size that objects were drawn at, before or after EXIF rotation.
+
+        `drawn_on` decides, or else the stated size.
+        """
         frame = self.frames[image]
         if stated and stated not in (frame.size, turn(*frame)):
             raise ImageError("{} gives its size as {} x {}, but it is {} x {}".format(by, *stated, *frame.size))
@@ -116,7 +119,7 @@ class Gallery:
                     yield first + row, json.loads(text or "{}")
 
     def settled(self) -> dict[str, View]:
-        """The views without their rejected images, and with this account."""
+        """Returns the views without their rejected images, and with the record of what was rejected or skipped."""
         done = {}
         strays = self.strays
         skipped = self.skipped

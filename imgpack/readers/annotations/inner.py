@@ -1,4 +1,4 @@
-"""Boxes and captions that another tool's file holds itself. They are found among a sample's extras."""
+"""Reads boxes and captions that are stored inside another tool's file, where they appear as a sample's extras."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -64,7 +64,7 @@ def read_inner_boxes(field: str, gallery: Gallery, options: OpenOptions) -> Draw
 
 
 def _listed(features: dict[str, Any]) -> Record:
-    """From TFRecord's flat features, in which one value is not told from a list of one."""
+    """Makes lists of TFRecord's flat features, which do not distinguish one value from a list of one."""
     lists = {name: values if isinstance(values, list) else [values] for name, values in features.items()}
     if "bbox" in lists:  # as TensorFlow Datasets has it
         flat = lists.pop("bbox")

@@ -96,7 +96,10 @@ class _ShapeReader:
         return Drawn(box, str(label).strip(), _numbers(shapes), outline=msgspec.json.encode(outline))
 
     def _paint(self, shape: _Shape, mask: np.ndarray) -> None:
-        """Such a shape holds a PNG of its pixels, which starts at its first point."""
+        """Paints a shape of type "mask".
+
+        It holds a PNG of its pixels, whose top left corner is the shape's first point.
+        """
         pixels = np.array(decode_image(base64.b64decode(shape["mask"]), self._max_pixels)).max(axis=2) > 0
         left, top = map(int, shape["points"][0])
         pixels = pixels[max(-top, 0) :, max(-left, 0) :]

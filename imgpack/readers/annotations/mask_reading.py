@@ -18,12 +18,15 @@ from imgpack.options import FIELD_NAMES, OpenOptions, flag_of
 from imgpack.readers.annotations.colours import read_colours
 from imgpack.storage.parts import HeldFile
 
-_TELLING = 9  # masks that show something, which are enough to tell what a field is like
+_TELLING = 9  # this many informative masks are enough to decide how to read a field
 _MOST_CLASS_COLOURS = 256  # a file with more is a photograph
 
 
 def mask_and_channel(name: str, where: str, files: Iterable[bytes], options: OpenOptions) -> tuple[Mask, str | None]:
-    """The channel is None where no file has a choice. Of several fields, a table of colours is for those in colour."""
+    """Returns the mask field, and the channel to read or None.
+
+    With several fields, a colour table applies only to those in colour.
+    """
     found, has_jpegs = _looked_at(files, options.max_pixels)
     is_alone = len(options.named("masks")) == 1
     holds_classes = is_alone or name == FIELD_NAMES["masks"]
@@ -49,7 +52,7 @@ def mask_and_channel(name: str, where: str, files: Iterable[bytes], options: Ope
 
 
 def _looked_at(files: Iterable[bytes], max_pixels: int) -> tuple[list[Numbers], bool]:
-    """The first few; more, while they are blank and have an alpha that might tell. And whether any is a JPEG."""
+    """Decodes the first few masks, and more while they are blank and have alpha. Also returns whether any is a JPEG."""
     found: list[Numbers] = []
     has_jpegs = False
     telling = 0
@@ -68,7 +71,7 @@ def _looked_at(files: Iterable[bytes], max_pixels: int) -> tuple[list[Numbers], 
 
 
 def _lie_in_alpha(where: str, found: list[Numbers]) -> bool:
-    """As a matte on a blank picture, or as a photograph that is cut out."""
+    """Whether the masks are in the alpha channel, as a matte on a blank picture or as a cut-out photograph."""
     with_alpha = [(each, each.alpha) for each in found if each.alpha is not None]
     in_alpha = sum(each.is_matte or (np.ptp(alpha) > 0 and _is_photograph(each)) for each, alpha in with_alpha)
     in_colours = sum(not each.is_blank and not _is_photograph(each) for each, _ in with_alpha)
@@ -93,7 +96,7 @@ def _check_channel(where: str, channel: str, found: list[Numbers]) -> None:
 
 
 def with_mask_options(view: View, options: OpenOptions) -> View:
-    """With the threshold; and with `label_base`, where the masks are all that has classes."""
+    """Applies the mask threshold. It also applies `label_base` to the masks, if there are no labels or objects."""
     if options.mask_channel and not class_masks(view.fields.fields):
         raise _no_class_mask(view, "--mask-channel")
     if options.mask_threshold is not None and not _was_packed_with(view, options, "mask_threshold"):
@@ -107,7 +110,10 @@ def with_mask_options(view: View, options: OpenOptions) -> View:
 
 
 def _was_packed_with(view: View, options: OpenOptions, name: str) -> bool:
-    """It warns if so. One set of options often serves a folder and its pack."""
+    """Whether the pack already had this option applied; if so, it warns.
+
+    Users often pass the same options for a folder and its pack.
+    """
     manifest = view.source.manifest
     if options.masks or not manifest or manifest.options.get(name) != getattr(options, name):
         return False
@@ -116,7 +122,7 @@ def _was_packed_with(view: View, options: OpenOptions, name: str) -> bool:
 
 
 def _greatest_value(view: View) -> float:
-    """In some of the masks that hold classes."""
+    """Returns the greatest value in a sample of the class masks."""
     held = mask_values_in(view)
     return max((value for mask in class_masks(view.fields.fields) for value in held.get(mask.name, [])), default=0)
 

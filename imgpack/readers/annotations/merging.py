@@ -20,7 +20,7 @@ OWN_PARTS = ("boxes", "labels", "keypoints", OUTLINES)  # which no other number 
 
 
 def merged_objects(found: list[Drawings], gallery: Gallery) -> dict[int, list[Drawn]]:
-    """With names for their categories, where there are any. It empties the drawings, to save memory."""
+    """Merges each image's objects, with category names where known. It empties the drawings, to save memory."""
     merged: dict[int, list[Drawn]] = {}
     for drawings in found:
         while drawings.objects:
@@ -41,7 +41,7 @@ def _is_known(category: int | str, categories: dict[int, str]) -> bool:
 
 
 def _add(own: list[Drawn], others: list[Drawn]) -> None:
-    """COCO has a person in its file of instances, and again in that of keypoints."""
+    """Adds objects to `own`, merging duplicates: COCO lists a person in both its instances and its keypoints files."""
 
     def identity(drawn: Drawn) -> tuple[Any, ...]:
         return drawn.numbers.get("id"), drawn.category, *drawn.box
@@ -76,7 +76,10 @@ def _values_of(name: str, drawn: list[Drawn]) -> np.ndarray:
 
 
 def _classes(found: list[Drawings], used: set[Any]) -> tuple[list[str], list[int | None]]:
-    """Those that the files list, by their ids; and then any others, sorted. Bare numbers keep their values."""
+    """Returns the classes and their ids.
+
+    Listed classes come first, by id, and then any others, sorted; bare numbers keep their values.
+    """
     ids = [{name: number for number, name in sorted(drawings.categories.items())} for drawings in found]
     if used and not any(ids) and all(isinstance(category, int) for category in used):
         return numbered_classes(max(used)), []
@@ -85,7 +88,7 @@ def _classes(found: list[Drawings], used: set[Any]) -> tuple[list[str], list[int
 
 
 def _keypoints(found: list[Drawings], used: list[str]) -> dict[str, Any]:
-    """Categories share the points that they call alike."""
+    """Describes the keypoints. Categories share a keypoint if they give it the same name."""
     if not used:
         return {}
     names = list(dict.fromkeys([*(name for drawings in found for name in drawings.keypoints), *used]))

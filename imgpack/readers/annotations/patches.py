@@ -36,7 +36,7 @@ class ObjectPatch(NamedTuple):
 
 
 def read_patch(views: dict[str, View], options: OpenOptions) -> ObjectPatch:
-    """`views` are whole packs, by split. Any fault in an image that the files name stops it."""
+    """Reads the new objects for `views`, which are whole packs by split. A fault in any named image is an error."""
     name = " + ".join(options.annotation_paths)
     splits = {_part(split, view): split for split, view in views.items()}
     gallery = Gallery({part: views[split] for part, split in splits.items()}, options.drawn_on)
@@ -58,7 +58,11 @@ def read_patch(views: dict[str, View], options: OpenOptions) -> ObjectPatch:
                 images.append(PatchedImage(splits[part], row, size, fitted[store.fields[0].name], fitted.get(OUTLINES)))
             except ImageError as error:
                 gallery.reject(image, str(error))
-    if faults := [Rejection(join(splits[gallery.parts[x]], gallery.keys[x]), y) for x, y in gallery.causes.items()]:
+    faults = [
+        Rejection(join(splits[gallery.parts[image]], gallery.keys[image]), cause)
+        for image, cause in gallery.causes.items()
+    ]
+    if faults:
         raise ImgpackError(f"{name}: nothing was changed, since {name_some(faults)}. Mend or remove those entries.")
     if not images:
         raise ImgpackError(f"{name}: it names no image of {gallery.path}. Name them by their keys.")
@@ -73,7 +77,10 @@ def read_patch(views: dict[str, View], options: OpenOptions) -> ObjectPatch:
 
 
 def _part(split: str, view: View) -> str:
-    """A file named after a split is for the part that ends in `/split`. The sides of --split had one source."""
+    """Names a part.
+
+    A file named after a split matches only `/split`, so packs made by --split, which shared a source, omit the slash.
+    """
     manifest = view.source.manifest
     return split if manifest and manifest.options.get("split") else f"0/{split}"
 
@@ -87,7 +94,7 @@ def _stored_frames(gallery: Gallery) -> dict[int, Frame]:
 
 
 def _original_frames(gallery: Gallery) -> dict[int, Frame]:
-    """Of the pictures that were shrunk."""
+    """Returns the original frames of the pictures that packing shrank."""
     sizes = (size for view in gallery.views.values() for size in view.original_sizes())
     return {image: Frame(*size) for image, size in enumerate(sizes) if size}
 

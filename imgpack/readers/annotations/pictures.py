@@ -20,12 +20,12 @@ from imgpack.readers.caching import read_through_cache
 from imgpack.readers.folders.listing import Listing, to_view
 from imgpack.readers.formats.source import ForeignSource
 
-_LOOKED_AT = 9  # samples, to tell what a field is like; each one is checked when it is packed or loaded
+_LOOKED_AT = 9  # samples used to find the field's type; all are checked when they are packed or loaded
 _MOST_LOOKED_AT = 500
 
 
 def blobs_of_files(name: str, files: Companions, gallery: Gallery, options: OpenOptions) -> dict[str, Blobs]:
-    """By part."""
+    """Returns each part's blobs, from the files that match its images."""
     found = files.matched(gallery, name)
     gallery.with_entry.update(found)
     files.tree.index_dir = options.index_dir
@@ -46,7 +46,7 @@ def blobs_of_field(name: str, field: str, gallery: Gallery, as_array: bool) -> d
         if (source := gallery.views[part].source.other_field(field, as_array)) is None:
             if as_array and os.path.isfile(field):
                 remedy = "Give a folder with a .npy file for each image; or pack, and use `imgpack edit --add-fields`."
-                raise ImgpackError(f"{field}: it is one file, which does not say whose each row is. {remedy}")
+                raise ImgpackError(f"{field}: it is one file, which does not say which image each row is for. {remedy}")
             if os.path.isfile(field):
                 remedy = "Give a folder with a picture for each image; boxes and outlines go to --annotations."
                 raise ImgpackError(f"{field}: it is one file, and neither a folder nor an archive. {remedy}")
@@ -77,7 +77,7 @@ def mask_stores(
 def pair_stores(
     name: str, where: str, blobs: dict[str, Blobs], gallery: Gallery, options: OpenOptions
 ) -> dict[str, FieldStore]:
-    """At the scale that most have."""
+    """Returns each part's field store of pairs, at the scale that most of a sample of them have."""
     sizes = []
     for image, pair in _some(blobs, gallery):
         with contextlib.suppress(ImageError):
@@ -97,7 +97,7 @@ def _some(blobs: dict[str, Blobs], gallery: Gallery) -> Iterator[tuple[bytes, by
 
 
 def _masks(blobs: dict[str, Blobs], gallery: Gallery) -> Iterator[bytes]:
-    """A few from all over; then more, for a caller that those have told too little."""
+    """Yields a few evenly spread masks, and then more, in case the first few are not informative."""
     places = [*_spread(gallery, _LOOKED_AT), *_spread(gallery, _MOST_LOOKED_AT)]
     for part, row in dict.fromkeys((part, rows.item()) for part, rows in places):
         with contextlib.suppress(DamagedError):

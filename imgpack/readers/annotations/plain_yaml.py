@@ -1,4 +1,4 @@
-"""YAML as texts, lists and dicts alone. So no code runs, and a class called `no` keeps its name."""
+"""Parses YAML into only strings, lists and dicts, so no code runs and a class called `no` keeps its name."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""An object's `segmentation` as tools write it, in the form that COCO's own files have."""
+"""Converts an object's `segmentation`, as various tools write it, to COCO's standard form."""
 
 import itertools
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ def _is_flat(polygon: list[Any]) -> bool:
 
 
 def _flat(polygon: list[Any]) -> list[float]:
-    """From x and y in turn, or from a list of points."""
+    """Returns alternating x and y values, from either those or a list of points."""
     return polygon if _is_flat(polygon) else [number for x, y in polygon for number in (x, y)]
 
 
@@ -46,7 +46,7 @@ def box_of_outline(outline: list[list[float]] | dict[str, Any]) -> list[float]:
 
 
 def box_as_outline(box: Sequence[float], degrees: float = 0) -> list[list[float]]:
-    """Turned clockwise about its centre."""
+    """Returns the box as a polygon, rotated clockwise about its centre."""
     left, top, right, bottom = box
     points = np.array([[left, top], [right, top], [right, bottom], [left, bottom]], float)
     centre = points.mean(axis=0)

@@ -64,7 +64,7 @@ def _is_nested(table: LabelTable, name: str) -> bool:
 
 
 def _nested_records(table: LabelTable, name: str) -> list[list[Record]]:
-    """For each of the column's values."""
+    """Returns the objects in each of the column's values."""
     records = []
     for at, value in enumerate(table.columns[name].values):
         try:
@@ -102,7 +102,7 @@ def _are_whole(numbers: list[Any]) -> bool:
 
 
 def _flat_records(table: LabelTable, names: list[str], columns: BoxColumns, decimal: str | None) -> list[Record]:
-    """For each row. A class stays as it is spelled, until the rules for labels say what it is."""
+    """Returns a record for each row. Classes stay as written, since the rules for labels interpret them later."""
     lengths = [*columns.box, *columns.size] if len(columns.box) > 1 else columns.size
     cells = lengths_in(table, lengths, decimal)
     for name in names:
@@ -116,7 +116,7 @@ def _flat_records(table: LabelTable, names: list[str], columns: BoxColumns, deci
 def read_caption_table(
     path: str, name: str, gallery: Gallery, parts: list[str], options: OpenOptions
 ) -> dict[int, list]:
-    """From the column that is called as the field is, or as captions are, or else from the only one with text."""
+    """Reads the column with the field's name, or with a usual name for captions, or else the only one with text."""
     paired, rows = rows_by_image(path, gallery, parts, options)
     gallery.strays += paired.stray
     others = [column for column in paired.table.columns if column != paired.ids]

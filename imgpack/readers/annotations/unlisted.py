@@ -1,4 +1,4 @@
-"""Doubts about images that get no objects because a table has no row for them, or YOLO no file."""
+"""Warns of images that get no objects because they have no row in a table, or no YOLO file."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ def warn_of_unlisted(found: list[Drawings], gallery: Gallery, options: OpenOptio
         drawings = next(each for each in found if lacking[0] in each.unlisted)
         if len(lacking) == len(images):
             evidence: str | None = "Those are all of them"
-        elif options.labels:  # which has chosen the images
+        elif options.labels:  # the label table has chosen the images
             evidence = None
         elif drawings.path:
             evidence = _evidence_for_table(drawings, part, lacking, gallery, options)

@@ -50,5 +50,5 @@ def _drawn(element: Any) -> Drawn:
     left, top, right, bottom = (float(text(f"bndbox/{edge}")) for edge in ("xmin", "ymin", "xmax", "ymax"))
     flags = {name: (element.findtext(name) or "").strip().lower() for name in _FLAGS}
     numbers: dict[str, Any] = {name: int(flag in ("1", "true")) for name, flag in flags.items() if flag}
-    # Its pixels count from 1, and a box includes its last.
+    # VOC counts pixels from 1, and a box includes its last pixel.
     return Drawn([left - 1, top - 1, right, bottom], text("name"), numbers)

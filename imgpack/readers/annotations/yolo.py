@@ -1,4 +1,4 @@
-"""YOLO: a text file for each image, with a line for each object's box, polygon or pose, in shares of the picture."""
+"""YOLO: a text file for each image, with a line for each box, polygon or pose, in fractions of the picture's size."""
 
 import os
 import posixpath
@@ -55,7 +55,7 @@ def read_by_config(path: str, gallery: Gallery, parts: list[str] | None, options
 
 
 def read_for_pack(path: str, gallery: Gallery, options: OpenOptions) -> Drawings:
-    """A pack's images lie nowhere, so their files are looked for where the data.yaml has images of those names."""
+    """A pack's images have no paths on disk, so their label files are found through the data.yaml's image folders."""
     folders = {split: tree.path for split, tree in split_trees(path, options.encoding).items()}
     files = {}
     for part, numbers in gallery.numbers.items():
@@ -78,7 +78,10 @@ def _places(image: str) -> tuple[str, str]:
 
 
 def _present(files: dict[int, str], gallery: Gallery) -> list[str]:
-    """The text files among those that were found, less those of images that a list did not choose."""
+    """Lists the text files in the label folders that were found.
+
+    Those with an image on disk are left out, since a list may have skipped it.
+    """
     present = []
     by_folder = {posixpath.dirname(file): image for image, file in files.items()}
     for folder, image in sorted(by_folder.items()):
@@ -100,7 +103,7 @@ def read_folder(folder: Companions, extension: str, gallery: Gallery, options: O
 
 
 def _config_near(folder: Path, options: OpenOptions) -> tuple[YoloConfig, str]:
-    """The names that lie with the files, or in the set that they are part of; and where they are, in words."""
+    """Finds the class names in the label folder or its dataset's root. Also returns a phrase that names their file."""
     # In `set/labels/train` and `set/train/labels`, the set is two folders up. Elsewhere that is other data.
     reach = 2 if "labels" in folder.parts[-2:] else 1
     for place in (folder, *folder.parents[:reach]) if folder.is_dir() else ():
@@ -180,13 +183,14 @@ def _read(
 
 
 def _described(name: str, config: YoloConfig, box_format: str | None) -> Drawings:
-    """With no objects yet."""
+    """Returns empty drawings that have the config's classes and keypoints."""
     names = class_names(name, list(config.categories.values()))
     drawings = Drawings(name, categories=dict(zip(config.categories, names, strict=True)))
     drawings.is_form_assumed = not box_format
     drawings.are_in_shares = True
     drawings.is_by_centres = True
-    drawings.takes_box_format = box_format != "xywh"  # by which Ultralytics means a centre, and imgpack a corner
+    # Ultralytics' xywh starts with the centre, but imgpack's with a corner.
+    drawings.takes_box_format = box_format != "xywh"
     drawings.keypoints = [str(number) for number in range(config.kpt_shape[0] if config.kpt_shape else 0)]
     if order := config.flip_idx or ([0] if len(drawings.keypoints) == 1 else None):
         drawings.counterparts = dict(zip(drawings.keypoints, map(str, order), strict=False))
@@ -195,12 +199,14 @@ def _described(name: str, config: YoloConfig, box_format: str | None) -> Drawing
 
 def _lines(text: str) -> list[tuple[float, ...]]:
     if "." not in text:
-        text = re.sub(r"(?<=[0-9]),(?=[0-9])", ".", text)  # spaces part the numbers, so these are decimal commas
+        text = re.sub(r"(?<=[0-9]),(?=[0-9])", ".", text)  # spaces separate the numbers, so these are decimal commas
     try:
         return [tuple(map(float, cells)) for cells in map(str.split, text.split("\n")) if cells]
     except ValueError as error:
         cell = str(error).partition(": ")[2]
-        raise ValueError(f"{cell} is no number, and a line is a class's number and others, parted by spaces") from error
+        raise ValueError(
+            f"{cell} is no number; expected a class number and coordinates, separated by spaces"
+        ) from error
 
 
 def _warn_of_poses(name: str, lines: list[list[float]], config: YoloConfig) -> None:
@@ -220,7 +226,7 @@ def _drawn(line: tuple[float, ...], form: str, size: tuple[int, int], config: Yo
     if not category.is_integer():
         raise ValueError(f"a line starts with {category:g}, which is no class")
     if max(shares[:4], default=0) > _MOST_SHARE:
-        raise ValueError("an object lies outside the picture; its numbers seem to be pixels, not shares from 0 to 1")
+        raise ValueError("an object lies outside the picture; its numbers seem to be pixels, not fractions from 0 to 1")
     box = in_pixels(corners(shares[:4], form), size) if len(shares) >= 4 else []
     if len(shares) in (4, 5):
         return Drawn(box, int(category), {"confidence": shares[4]} if shares[4:] else {})

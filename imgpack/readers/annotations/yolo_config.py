@@ -30,7 +30,7 @@ class YoloConfig:
     kpt_shape: tuple[int, int] | None = None
     flip_idx: list[int] | None = None
     task: str | None = None
-    is_from_yaml: bool = False  # and so would describe keypoints, if there were any
+    is_from_yaml: bool = False  # a data.yaml would describe any keypoints
 
     @property
     def categories(self) -> dict[int, str]:
@@ -45,7 +45,10 @@ class YoloConfig:
 
 
 def is_config(path: str, encoding: str | None) -> bool:
-    """By its name, so that a broken one is named as such; or else by its content."""
+    """Whether the file is a data.yaml.
+
+    Its name is enough, so that a broken one is reported as one; otherwise its content decides.
+    """
     if is_yaml(path):
         return True
     start = read_start(path, START_BYTES, encoding) if uncompressed_name(path) == path else ""

@@ -1,4 +1,4 @@
-"""What the lines of YOLO's files show when they are not what they were read as."""
+"""Detects YOLO lines that were read as polygons but seem to be poses."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,10 @@ def pose_shape(lines: Sequence[Line]) -> list[int] | None:
 
 
 def _is_pose(line: Line, each: int) -> bool:
-    """A polygon's first two points, taken as a box, may well hold its others; but then they fill little of it."""
+    """Whether the line is a box with points that fill it.
+
+    A polygon's first two points may also enclose the rest, but loosely.
+    """
     box = np.reshape(corners(line[:4], "cxcywh"), (2, 2))
     points = np.reshape(line[4:], (-1, each))[:, :2]
     points = points[(points > 0).any(axis=1)]  # the others are not labelled

@@ -67,7 +67,10 @@ def warn_if_splits_are_mixed(path: str, config: YoloConfig, gallery: Gallery, en
 
 
 def _roots(path: str, config: YoloConfig) -> list[str]:
-    """The folders with the most of the splits: Ultralytics' choice first, and then where sets are moved to."""
+    """Returns the candidate roots that hold the most splits.
+
+    Ultralytics' choice comes first, then places for a moved dataset.
+    """
     folder = os.path.dirname(os.path.abspath(path))
     tried = [folder]
     if given := os.path.expanduser((config.path or "").replace("\\", "/")):
@@ -82,7 +85,7 @@ def _roots(path: str, config: YoloConfig) -> list[str]:
     entries = [entry for own in config.splits.values() for entry in own]
     places = {root: tuple(_place(root, entry) for entry in entries) for root in roots}
     most = max(sum(map(bool, found)) for found in places.values())
-    if most == 0:  # the one for the error to name
+    if most == 0:  # return the root that the error should name
         return [os.path.abspath(os.path.join(folder, given))]
     best: dict[tuple[str | None, ...], str] = {}  # roots that lead to the same places count as one
     for root, found in places.items():
@@ -92,7 +95,7 @@ def _roots(path: str, config: YoloConfig) -> list[str]:
 
 
 def _datasets_folder() -> list[str]:
-    """The one in Ultralytics' settings, if this user has those."""
+    """Returns the datasets folder in Ultralytics' settings, if the user has such settings."""
     usual = "~/Library/Application Support" if sys.platform == "darwin" else os.getenv("XDG_CONFIG_HOME", "~/.config")
     settings = os.path.expanduser(f"{os.getenv('YOLO_CONFIG_DIR') or usual}/Ultralytics/settings.json")
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
@@ -101,14 +104,17 @@ def _datasets_folder() -> list[str]:
 
 
 def _place(root: str, entry: str) -> str | None:
-    """Roboflow's exports start with a `../` too many."""
+    """Returns the entry's path, if it exists.
+
+    Roboflow's exports have one `../` too many, so it is also tried without.
+    """
     entry = entry.replace("\\", "/")
     tried = (os.path.abspath(os.path.join(root, each)) for each in (entry, entry.removeprefix("../")))
     return next(filter(os.path.exists, tried), None)
 
 
 def _splits(root: str, config: YoloConfig, encoding: str | None) -> dict[str, _SplitImages]:
-    """Those that are all there."""
+    """Returns the splits whose folders and lists all exist."""
     splits = {}
     for name, entries in config.splits.items():
         places = [place for entry in entries if (place := _place(root, entry))]

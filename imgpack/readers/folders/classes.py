@@ -151,7 +151,9 @@ def _warn_if_train_differs(path: str, names: list[str]) -> None:
     if names and (train := _train_beside(path)):
         theirs = sorted(entry.name for entry in train.iterdir() if entry.is_dir() and entry.name[0] not in "._")
         if theirs and theirs != [name for name in names if name[0] != "_"]:
-            warn(f"{path}: its classes differ from those of {train}, and so do its labels. Give both --classes.")
+            warn(
+                f"{path}: its classes differ from those of {train}, and so do its labels. Give both the same --classes."
+            )
 
 
 def _by_value(path: str, names: list[str]) -> list[str]:

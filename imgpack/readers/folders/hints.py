@@ -53,7 +53,7 @@ class Hints:
         return max(failures, key=lambda hint: hint.is_sure) if failures else self._named_as_annotations()
 
     def pictures(self, option: str, pairs: list[tuple[Listing, Listing]]) -> str:
-        """How "masks" or "pairs" reads each second listing with its first; or why it does not."""
+        """Says how `option` ("masks" or "pairs") can read each pair's second listing, or why it cannot."""
         folders = list({ours.path: None for ours, _ in pairs})
         trials = self._trials_of_all(option, pairs) if len(folders) > 1 and not _would_mix_splits(folders) else []
         if not trials or trials[0].failure:

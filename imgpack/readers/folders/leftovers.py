@@ -24,11 +24,13 @@ def check_leftovers(listing: Listing) -> None:
         remedy = "Give its archives as the source." if "zip" in map(suffix, others) else "Check the path."
         raise ImgpackError(f"{path}: no images found among its files ({kinds or 'it has none'}). {remedy}")
     if shards := sorted(filter(SHARD_NAME.search, others)):
-        message = f"{path}: it has images, so it is read as an image folder. To read {shards[0]} and its like instead,"
+        message = (
+            f"{path}: it has images, so it is read as an image folder. To read {shards[0]} and similar files instead,"
+        )
         warn(f"{message} name them with a pattern.")
     for key, signature in _unread(listing, others):
         if signature.is_picture and not _has_twin(listing, key):
-            warn(f"{path}: {key!r} and its like are skipped: {refusal(signature)}")
+            warn(f"{path}: {key!r} and similar files are skipped: {refusal(signature)}")
 
 
 def _unread(listing: Listing, keys: list[str]) -> Iterator[tuple[str, Signature]]:

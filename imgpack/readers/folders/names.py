@@ -18,7 +18,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 # After a word: a separator with a letter somewhere behind it; or a letter after a digit, as in `0001x4`.
 _ENDING = re.compile(r"(?<=[^-_. ])(?=[-_. ].*[^\W\d_])|(?<=\d)(?=[^\W\d_])")
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
-# These words name a place for pictures, not what they show. A _STORE word is never a class; a _CONTAINER word may be.
+# These words name a place for pictures, not what they show. A _STORE word is never a class, but the others may be.
 _STORE = re.compile(r"images?|imgs?|photos|pictures|pics|frames|files|jpe?gs?|pngs?|data|datasets?")
 _CONTAINER = re.compile(
     _STORE.pattern + r"|(photo|picture|frame|file|sample|rgb|raw|input|original|set|all|unknown|unlabell?ed|part|shard"
@@ -78,7 +78,7 @@ def speaks_of_a_container(name: str) -> bool:
 
 
 def is_only_a_container(name: str) -> bool:
-    """Whether all its words are container words, as in `JPEGImages`, `train2017` and `part-003`, but not `cat_photos`.."""
+    """Whether it has only container words, like `JPEGImages`, `train2017` and `part-003`, but not `cat_photos`."""
     return bool(_words(name)) and all(map(_CONTAINER.fullmatch, _words(name)))
 
 

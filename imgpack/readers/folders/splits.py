@@ -53,7 +53,8 @@ def _find_splits(listing: Listing, hints: Hints | None) -> dict[str, Listing]:
     filled = listing.filled_folders()
     named = [folder for folder in filled if folder.lower() in SPLITS]
     others = [folder for folder in filled if folder not in named]
-    if not named or (others and not any(listing.under(folder).filled_folders() for folder in named) and len(named) < 2):
+    is_one_of_the_classes = others and len(named) == 1 and not listing.under(named[0]).filled_folders()
+    if not named or is_one_of_the_classes:
         return {}
     splits = {SPLITS[folder.lower()]: listing.under(folder) for folder in named}
     if others and len(named) == 1 and all(listing.under(folder).filled_folders() for folder in others):

@@ -11,7 +11,7 @@ from imgpack.readers.formats.records import PLANAR, Shape, native_file, pixel_sh
 
 class Pixels(NamedTuple):
     shape: Shape
-    is_one_image: bool  # else its first axis counts them
+    is_one_image: bool  # if False, the first axis counts the images
     is_transposed: bool = False  # MATLAB stores an image column by column
     is_native: bool = False  # then each image is stored as a TIFF, and the shape does not count
 
@@ -33,7 +33,7 @@ def pixels_in(item: h5py.Dataset, describes_one: bool) -> Pixels | None:
 
 
 def native_pixels_in(item: h5py.Dataset, describes_one: bool) -> Pixels | None:
-    """As `pixels_in`, for any numbers and any bands."""
+    """Like `pixels_in`, but for any number type and any number of bands."""
     is_one_image = describes_one and item.ndim in (2, 3)
     sides = item.shape if is_one_image else item.shape[1:]
     if item.dtype.kind not in "iuf" or len(sides) not in (2, 3) or sorted(sides)[-2] < 2:
@@ -42,7 +42,7 @@ def native_pixels_in(item: h5py.Dataset, describes_one: bool) -> Pixels | None:
 
 
 def _matlab_shape(sides: tuple[int, ...]) -> Shape | None:
-    """Its height x width x channels, which HDF5 sees in reverse."""
+    """Returns the shape of a MATLAB image. MATLAB's height x width x channels appear reversed in HDF5."""
     shape = pixel_shape(sides[::-1])
     return shape._replace(layout=shape.layout + PLANAR) if shape and not shape.layout & PLANAR else None
 

@@ -60,7 +60,7 @@ class _Tape(io.RawIOBase):
         return self._last.size == 0
 
     def extent_of(self, buffer: Any) -> Extent:
-        """Its place in the file; or its bytes, if it had to be inflated or would have to be fetched again."""
+        """Returns the buffer's place in the file; or its bytes, if it was decompressed or would need fetching again."""
         if not buffer:
             return Extent.of(b"")
         start = buffer.address - self._last.address
@@ -90,7 +90,7 @@ class Batches:
                 ]
                 for values in zip(*columns, strict=True):
                     yield dict(zip(self.schema.names, values, strict=True))
-        if self._tape.has_run_out:  # pyarrow takes the file's end for the stream's
+        if self._tape.has_run_out:  # pyarrow mistakes the end of the file for the end of the stream
             raise ValueError("it is truncated")
 
     def _values(self, column: Any) -> list[Any]:

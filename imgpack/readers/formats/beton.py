@@ -46,7 +46,7 @@ def _own_blobs(contents: beton.Contents, name: str) -> Iterator[Span]:
     if contents.kinds[name] == beton.ARRAY:
         element, shape = beton.array_type(contents.arguments[name])
         return (Span(pointer, math.prod(shape) * element.itemsize) for pointer in contents.rows[name].tolist())
-    ending = contents.kinds[name] == beton.JSON  # its NUL
+    ending = contents.kinds[name] == beton.JSON  # JSON ends in a NUL
     return (Span(pointer, size - ending) for pointer, size in contents.rows[name].tolist())
 
 

@@ -78,7 +78,7 @@ def pillow_pixels(value: Extent) -> ImageValue | LeftOut:
 
 
 def array_value(data: Extent, dtype: str | None, sides: Sequence[int] | None = None) -> Any:
-    """With no `sides` it is flat."""
+    """Returns the bytes as an array, which is flat if `sides` is None."""
     if dtype is None:
         return LeftOut("an array of an unusual type")
     size = np.dtype(dtype).itemsize
@@ -89,7 +89,7 @@ def array_value(data: Extent, dtype: str | None, sides: Sequence[int] | None = N
 
 
 def as_image_or_numbers(value: Any) -> Any:
-    """An array that nobody named is an image if it is uint8 of an image's shape."""
+    """Interprets an array that no option names. It is an image if it is uint8 with an image's shape."""
     if not isinstance(value, ArrayValue):
         return value
     data, dtype, sides = value
@@ -103,7 +103,10 @@ def as_image_or_numbers(value: Any) -> Any:
 
 
 def records_of(path: str, rows: Iterable[Row], options: OpenOptions, are_named: bool = True) -> Iterator[Found]:
-    """The first row settles the fields. Unless they `are_named`, the columns are numbered, as those of a tuple."""
+    """Turns rows into records.
+
+    The first row decides the fields, and the columns are numbered unless they `are_named`.
+    """
     fields = None
     has_warned = options.image_key is not None
     arrays = options.named("arrays").values()

@@ -34,7 +34,7 @@ class Spool:
     _folder: str | None = None
 
     def __init__(self, folder: str | None = None) -> None:
-        """By default in the temporary folder."""
+        """The file is made in `folder`, or by default in the temporary folder."""
         self._folder = folder
         self.file: IO[bytes] | None = None
         self.size = 0
@@ -58,12 +58,15 @@ class Spool:
 
     @property
     def path(self) -> str:
-        """Good in this process and its forks. Outside Linux, all who open it share one position."""
+        """A path that is valid in this process and its forks.
+
+        Outside Linux, all who open it share one file position.
+        """
         return f"/dev/fd/{self.file.fileno()}" if self.file else os.devnull
 
     @property
     def is_lost(self) -> bool:
-        """After unpickling, on another machine or once the process that held it has ended."""
+        """Whether the file is gone, as after unpickling on another machine or after its process has ended."""
         return self.size > 0 and self.file is None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,8 +90,8 @@ class DataFile:
     files: Files
     size: int
     start: int = 0
-    spool: Spool | None = None  # that it lies in, which must last as long
-    is_streamed: ClassVar[bool] = False  # going back in it is slow, so a scanner gives each sample as it meets it
+    spool: Spool | None = None  # the spool that holds it, kept alive by this reference
+    is_streamed: ClassVar[bool] = False  # if True, seeking back is slow, so a scanner yields samples as it meets them
 
     @classmethod
     def local(cls, path: str) -> "DataFile":
@@ -142,7 +145,7 @@ class DataFile:
         return head
 
     def format(self) -> str | None:
-        """What the content is, of the registry's formats."""
+        """Returns the name of the content's format in the registry, or None."""
         return unsigned_format(self.path) or format_of(self.head())
 
     def _inflated(self, step: int) -> Iterator[bytes]:
@@ -163,7 +166,10 @@ class DataFile:
 
 
 class BufferedFile(DataFile):
-    """For one thread that walks through a whole file in small steps, each of which would be a call or a request."""
+    """Reads ahead, for one thread that scans a file in small steps.
+
+    Each step would otherwise be a system call or a request.
+    """
 
     _block = b""
     _block_offset = 0

@@ -75,7 +75,7 @@ def _is_data(path: str) -> bool:
 
 
 def other_files(tree: Tree, has_table: bool) -> list[Entry] | None:
-    """What a folder holds beside a few pictures that illustrate it. None if it is an image folder."""
+    """Returns a folder's files other than a few illustrations, or None if it is an image folder."""
     images, others = list[Entry](), list[Entry]()
     for entry in tree.walk():
         if entry.key.rpartition("/")[2] in (MANIFEST, STAGING):
@@ -116,7 +116,10 @@ def data_files(tree: Tree, has_table: bool) -> list[str]:
 def whole_series(
     path: str, keys: list[str], all_keys: Collection[str], read: Callable[[str], bytes | None]
 ) -> list[str]:
-    """A folder's data files, as any index of theirs lists them. They must be of one split, and should all be there."""
+    """Returns a folder's data files, as any index lists them.
+
+    It raises if they mix splits, and warns of missing shards.
+    """
     if len(splits := {split: key for key in keys[::-1] if (split := split_in(key))}) > 1:
         example = re.sub(r"[0-9]+-of-[0-9]+|[0-9]{2,}(?=\.[^/]*$)", "*", splits.get("train") or min(splits.values()))
         outermost_first = reversed(PurePosixPath(example).parents)
@@ -182,7 +185,7 @@ def _is_empty_tar(file: DataFile) -> bool:
 
 
 def not_data(file: DataFile) -> ImgpackError:
-    """For a file in none of the formats."""
+    """Returns the error for a file that is in none of the formats."""
     head = file.head()
     if not head:
         return DamagedError(f"{file.path}: the file is empty. Get a whole copy.")

@@ -77,7 +77,10 @@ def _own_blobs(found: dict[str, Any], name: str) -> Iterator[Span | bytes]:
 def _other_fields(
     path: str, options: OpenOptions, found: dict[str, Any], image: str, images: list[str], count: int
 ) -> tuple[Fields, dict[str, list[Any]]]:
-    """The label's name and what is left out; and the values that the samples carry. `images` all hold pictures."""
+    """Returns the choice of fields, and the values that the samples carry.
+
+    `images` names all the arrays of pictures.
+    """
     others = {
         name: item
         for name, item in found.items()

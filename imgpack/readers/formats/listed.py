@@ -39,7 +39,7 @@ def listed_files(folder: str, read: Callable[[str], bytes | None]) -> Collection
 
 
 def as_listed(root: str, keys: list[str], all_keys: Collection[str], read: Callable[[str], bytes | None]) -> list[str]:
-    """The data files `keys`, with those of a folder that has an index as that lists them."""
+    """Returns the data files `keys`. In a folder that has an index, the index decides the files and their order."""
     present = set(all_keys)
     governed = set[str]()
     in_order = list[str]()

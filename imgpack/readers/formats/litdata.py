@@ -93,7 +93,7 @@ def _arrow_rows(file: DataFile, offsets: tuple[int, ...], options: OpenOptions) 
 
 
 def _framed_samples(walk: Walk) -> Iterator[Extent]:
-    """Runs of samples are compressed apart. The offsets count from the first sample, as if none were."""
+    """Yields the samples of separately compressed frames. Offsets count uncompressed bytes from the first sample."""
     _, version, _, count, _, frames = walk.take(_FRAMED_START.size).unpack(_FRAMED_START.format)
     if version != 1:
         raise UnreadFeature(f"its frames are of version {version}")
@@ -115,7 +115,10 @@ def _child_names(node: dict[str, Any]) -> list[str] | None:
 
 
 def _columns(node: dict[str, Any], leaves: list[Any]) -> Row:
-    """A node's children by name; it pops their `leaves`. One with an image inside gives columns such as `a.b`."""
+    """Returns a node's children by name, popping their `leaves`.
+
+    A child with an image inside gives columns such as `a.b`.
+    """
     if node["type"] is None:
         return {"0": leaves.pop()}
     children, row = node["children_spec"], {}
@@ -160,7 +163,10 @@ def _decoded(encoding: str, value: Extent) -> Any:
 
 
 def _array(value: Extent, dtypes: dict[int, str]) -> Any:
-    """Type, rank and sides as u32 come first. Tensors have them big-endian, though not in LitData's early files."""
+    """Parses an array after its type, rank and sides as u32.
+
+    Those are big-endian for tensors, except in early LitData files.
+    """
     order = "<" if max(value.unpack("<2I")) <= _MOST_AXES else ">"
     code, rank = value.unpack(f"{order}2I")
     sides = value.after(8).unpack(f"{order}{rank}I")

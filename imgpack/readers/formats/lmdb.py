@@ -37,7 +37,7 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
 
 
 def _stated_counts(stated: bytes) -> list[int]:
-    """One digit may also be msgpack's way to write a number from 48 to 57."""
+    """Returns each count that the bytes could mean. One ASCII digit is also msgpack for a number from 48 to 57."""
     numbers: list[Any] = [int(stated)] if stated.isdigit() else []
     for load in (pickled.loads, _unpacked):
         with contextlib.suppress(ValueError):
@@ -54,7 +54,10 @@ def _unpacked(data: bytes) -> Any:
 
 
 def _are_paired(keys: Collection[str], is_stated: bool) -> bool:
-    """Whether keys are FIELD-NUMBER. A field such as "256" could be a class, so then a count or a key must say so."""
+    """Whether keys are FIELD-NUMBER.
+
+    A field such as "256" could be a class, so it needs a stored count or `image_key` too.
+    """
     if not keys or not all(map(_NUMBERED.fullmatch, keys)):
         return False
     uses = Counter(key.partition("-")[0] for key in keys)

@@ -43,7 +43,7 @@ class Extent(NamedTuple):
         return self.part(start, self.size - start)
 
     def unpack(self, layout: str) -> tuple[Any, ...]:
-        """Its start, by `struct`'s notation."""
+        """Unpacks the first bytes by a `struct` format."""
         return struct.unpack(layout, self.part(0, struct.calcsize(layout)).read())
 
     def as_image(self) -> Span | bytes:
@@ -51,7 +51,7 @@ class Extent(NamedTuple):
 
 
 class Walk:
-    """Goes forwards through a file's content. `compression` is the extension of any that lies around the whole file."""
+    """Reads a file's content from front to back. `compression` is the extension of any whole-file compression."""
 
     def __init__(self, whole: DataFile | bytes, compression: str | None = None) -> None:
         self._rest = Extent.of(whole)
@@ -115,7 +115,7 @@ def _from_snappy(data: bytes) -> bytes:
 
 
 def split_up(sample: Extent, sizes: list[int | None]) -> Iterator[Extent]:
-    """A sample's values. It starts with a u32 for each size that is None."""
+    """Yields a sample's values. The sample starts with a u32 for each size that is None."""
     count = sizes.count(None)
     stated = iter(sample.unpack(f"<{count}I"))
     start = 4 * count

@@ -47,7 +47,7 @@ class OwnFields:
             raise _damaged(path, error) from error
 
     def _describe(self, schema: list[dict[str, Any]], path: str) -> None:
-        """Shards that were appended to a pack know more classes."""
+        """Takes in a shard's schema. A shard that was appended to a pack may list more classes."""
         fields = parse_fields(schema)
         known, new = ([name for x in each for name in getattr(x, "classes", ())] for each in (self._fields, fields))
         cause = field_conflict(fields, self._fields or fields, "the files before it")

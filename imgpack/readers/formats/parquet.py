@@ -42,7 +42,7 @@ def is_table_only(file: DataFile) -> bool:
 def scan(
     file: DataFile, options: OpenOptions, footer: pq.FileMetaData | None = None, groups: range | None = None
 ) -> Iterator[Found]:
-    """Of these row groups, or of all."""
+    """Scans these row groups, or all of them."""
     try:
         buffer_size = _STREAMED_BUFFER if file.is_streamed else 0  # with none, a column chunk is read whole
         table = pq.ParquetFile(file.stream(), metadata=footer, buffer_size=buffer_size, page_checksum_verification=True)
@@ -104,7 +104,7 @@ def _array_records(table: pq.ParquetFile, name: str, groups: range) -> Iterator[
 
 
 def list_spans(file: DataFile, table: pq.ParquetFile, group: int, name: str) -> list[Span]:
-    """Of each row's numbers, in a column of arrays that imgpack wrote."""
+    """Returns the span of each row's numbers, in a column of arrays that imgpack wrote."""
     rows = table.metadata.row_group(group)
     chunks = map(rows.column, range(rows.num_columns))
     chunk = next(each for each in chunks if each.path_in_schema.startswith(f"{name}."))

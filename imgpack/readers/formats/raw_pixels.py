@@ -60,7 +60,7 @@ def _needs_converting(layouts: np.ndarray) -> np.ndarray:
 
 
 def as_rgb(images: np.ndarray, layout: int) -> np.ndarray:
-    """From a row of bytes for each image."""
+    """Converts raw pixels to RGB. `images` has a row of bytes for each image."""
     count, channels = len(images), layout % PLANAR
     if layout & PLANAR:
         planes = images.reshape(count, channels, -1)

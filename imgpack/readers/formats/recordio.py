@@ -37,7 +37,7 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     index = file.beside(index_name) or b""
     label = records.label_field(file.path, options, ["image", "label", "id"], ["label", "id"])
     yield Fields(records.image_field(file.path, options, ["image"], ["image"]), label)
-    is_faces, gave_vectors = None, False  # the first is settled only once it matters
+    is_faces, gave_vectors = None, False  # `is_faces` is looked up only when a record has several labels
     offset = count = 0
     while offset < file.size:
         record, offset = _record_at(file, offset)
@@ -61,13 +61,16 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
 
 
 def _has_header_record(file: DataFile, index: bytes) -> bool:
-    """That is record 0, but it is written after the images."""
+    """Whether InsightFace's header record exists. It is record 0, but is written after the images."""
     line = re.search(rb"^0\t([0-9]+)", index, re.MULTILINE)
     return line is not None and _item_in(_record_at(file, int(line[1]))[0]).is_range
 
 
 def _record_at(file: DataFile, offset: int) -> tuple[Extent, int]:
-    """And where the next starts. The writer splits a record wherever the magic number occurs in it, and drops that."""
+    """Returns the record at `offset`, and the next offset.
+
+    The writer splits a record at each magic number in it, so the parts are joined again.
+    """
     parts: list[bytes] = []
     while True:
         rest = Extent.of(file).after(offset)

@@ -64,7 +64,7 @@ class Record(NamedTuple):
 class Origin(enum.IntEnum):
     """How a list of class names goes with the stored labels."""
 
-    ZERO = 0  # label 0 is the first name
+    ZERO = 0  # label 0 is the first name too, but may be a placeholder if labels start from 1
     BY_VALUE = 1  # so it is here, but the first may be a gap below labels that start from 1
     UNKNOWN = 2  # the first name may be that of label 0 or of label 1
 
@@ -135,12 +135,15 @@ def array_record(values: Any) -> Record:
 
 
 def native_file(planes: Any) -> bytes:
-    """Of a picture that is stored as bare values: bands x height x width."""
+    """Encodes a picture of raw values, bands x height x width, as an uncompressed TIFF."""
     return as_tiff(WholeRaster.of(planes), compression=None)
 
 
 def is_image(head: bytes) -> bool:
-    """By signature. Those of BMP, TIFF and PPM are short enough to open a word, so they must not be in one."""
+    """Whether the bytes start like an image.
+
+    Text can start with a BMP, TIFF or PPM signature, so those need more proof.
+    """
     kind = extension(head)
     if kind == "ppm":
         return re.match(rb"P[1-6]\s", head) is not None
@@ -148,7 +151,7 @@ def is_image(head: bytes) -> bool:
 
 
 def pixel_shape(sides: tuple[int, ...]) -> Shape | None:
-    """That of an array of these sides, if it may be one image."""
+    """Returns the Shape of an array with these sides, if it may be one image."""
     match sides:
         case height, width:
             shape = Shape(width, height, 1)
@@ -182,7 +185,7 @@ def image_field(path: str, options: OpenOptions, found: Collection[str], images:
     usual = [name for name in images if name in IMAGE_FIELDS] or images
     if len(usual) != 1:
         problem = f"the image could be any of {', '.join(usual[:8])}" if usual else "no field holds images"
-        remedy = "Name the image's with --image-key, or others with --masks or --pairs."
+        remedy = "Name the image's field with --image-key, or other fields with --masks or --pairs."
         raise UnclearError(str(unsettled(path, problem, found, remedy)), images=usual)
     return usual[0]
 
@@ -200,7 +203,7 @@ def declared_classes(features: str, column: str | None, part: str | None = None)
 
 
 def _values_called(name: str, document: Any) -> Iterator[Any]:
-    """At any depth."""
+    """Yields the values under this key, at any depth."""
     if isinstance(document, dict) and name in document:
         yield document[name]
     elif isinstance(document, dict | list):

@@ -127,7 +127,10 @@ def format_of(head: bytes) -> str | None:
 
 
 def unsigned_format(path: str) -> str | None:
-    """By its name, of those with no signature. Their first bytes may look like any other, or like compression."""
+    """Recognizes the formats with no signature by file name.
+
+    Their first bytes may look like another format, or like compression.
+    """
     unsigned = (reader for reader in _READERS if reader.has_signature is None)
     return next((reader.name for reader in unsigned if re.search(f"{reader.file_name}$", path)), None)
 

@@ -36,7 +36,10 @@ _NOTED = ("shard", "offset", "size", *Facts._fields, "layout", "position", "sour
 
 @dataclasses.dataclass
 class Scanned:
-    """Rows are in the files' order. Those of the shard after the last file lie in the spool."""
+    """The result of a scan.
+
+    Rows are in the files' order, and the shard number after the last file's means the spool.
+    """
 
     index: pa.Table
     classes: list[str]  # as the files give them, if they do
@@ -112,7 +115,7 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
 
 
 def key_by_row(path: str, row: int) -> str:
-    """For a sample that has none of its own."""
+    """Returns the key for a sample that has none of its own."""
     name = os.path.basename(path)
     return f"{os.path.basename(os.path.dirname(path)) if name == 'data.mdb' else name}/{row:06d}"
 
@@ -122,7 +125,7 @@ def records(file: DataFile, format: str, options: OpenOptions) -> Iterator[Found
 
 
 def checked(found: Iterator[Found], file: DataFile, format: str) -> Iterator[Found]:
-    """What a scanner yields, with its errors in our words."""
+    """Yields what a scanner yields, with its spans checked and its errors turned into imgpack's."""
     try:
         for record in found:
             if isinstance(record, Record):
@@ -179,7 +182,7 @@ def note_class_name(path: str, names: dict[int, str], label: Any, name: str | No
 
 
 def longer_list(path: str, first: Classes | None, second: Classes | None) -> Classes | None:
-    """Shards that were appended to a pack know more classes."""
+    """Returns the longer class list, which must start with the shorter. Appended shards may list more classes."""
     if first is None or second is None:
         return first or second
     short, long = sorted((first, second), key=lambda classes: len(classes.names))
@@ -189,7 +192,10 @@ def longer_list(path: str, first: Classes | None, second: Classes | None) -> Cla
 
 
 def distinct_keys(keys: pa.Array) -> pa.Array:
-    """Other tools often keep only a file's last name, which many may share."""
+    """Puts the row number before each repeated key.
+
+    Other tools often keep only a file's base name, which many may share.
+    """
     if not may_repeat(keys):
         return keys
     firsts = first_uses(keys)

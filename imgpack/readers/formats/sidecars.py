@@ -60,7 +60,7 @@ def sidecar_classes(data: Path, field: str, options: OpenOptions) -> Classes | N
 
 
 def named_labels(path: str, labels: Labels, classes: Classes, options: OpenOptions) -> Labels:
-    """Under the names that their files give, and counted from 0."""
+    """Returns the labels with the class names from their files, and with any `label_base` applied."""
     if labels.class_numbers is not None:
         return ClassLabels(*rebased(path, labels.class_numbers, classes, options))
     return column_names(path, labels, classes, options) if labels.width else labels

@@ -42,7 +42,7 @@ def scanning_options(options: OpenOptions) -> OpenOptions:
 
 
 def options_for_field(field: str, as_array: bool) -> OpenOptions:
-    """With which a scanner gives this field in the place of the images."""
+    """Returns the options with which a scanner yields this field in place of the images."""
     return OpenOptions(image_key=field, label_key="", arrays={"array": field} if as_array else None)
 
 
@@ -76,7 +76,7 @@ class ForeignSource(LaidOutSource):
             self._warn_of_gaps(found)
 
     def _found(self, path: str, format: str) -> tuple[Scanned, Files, Files | None]:
-        """From a saved index, or else by scanning. With the files of its shards, and those of any seek records."""
+        """Loads the saved index, or else scans. Also returns the shards' files, and the files of any seek records."""
         paths, options = self.paths, self.options
         name = paths[0] if len(paths) == 1 else path  # a folder, a pattern and a file's name may all mean one file
         is_converted = options.is_native and format in ("hdf5", "tfrecord")
@@ -92,7 +92,7 @@ class ForeignSource(LaidOutSource):
         return found, Files([*paths, self.spool.path] if self.spool.size else paths), None
 
     def _saved_without_fields(self, name: str, reading: tuple[Any, ...]) -> Saved | None:
-        """An index that was made without the options for fields serves, unless they name its image or its label."""
+        """Loads an index saved without the field options. It is usable unless they name its image or label field."""
         fields = self.options.inner_fields
         saved = Slot(name, self.options.index_dir, *reading).load(lambda: self.scanned_stamp) if fields else None
         if saved is None or {saved.notes.get("image_field"), saved.notes.get("label_field")} & set(fields):
@@ -101,7 +101,7 @@ class ForeignSource(LaidOutSource):
         return saved._replace(notes=saved.notes | {"left_out": left_out})
 
     def _with_sidecars(self) -> contextlib.AbstractContextManager[Path]:
-        """The path of its first file, beside which those that name the classes lie."""
+        """Gives the first data file's path, in a folder that also has any files that name the classes."""
         return contextlib.nullcontext(Path(self.paths[0]))
 
     def _with_options(self, options: OpenOptions) -> "ForeignSource":
@@ -121,7 +121,7 @@ class ForeignSource(LaidOutSource):
         return stamp(self.paths)
 
     def view(self) -> View:
-        """Of all its samples but those that are too large to read."""
+        """Returns a view of all the samples. Those that are too large to read are rejected."""
         image, label, left_out = (self.notes[name] for name in ("image_field", "label_field", "left_out"))
         fields = (f", images in {image!r}" if image else "") + (f", labels in {label!r}" if label else "")
         lost = (f"the fields {listed(map(repr, left_out), 8)}",) if left_out else ()
@@ -188,7 +188,7 @@ class ForeignSource(LaidOutSource):
 
 
 def _in_source_order(found: Scanned) -> Scanned:
-    """A pack's files are shuffled."""
+    """Restores the source's order, since a pack's files are shuffled."""
     if not found.is_own:
         return found
     order = np.argsort(found.index["position"].to_numpy(), kind="stable")

@@ -16,7 +16,7 @@ _SHARD_NUMBER = re.compile(r"(^|[-_. ])(0[0-9]+|[0-9]{4,})$|[0-9]-of-[0-9]|[0-9a
 
 
 def as_tree(path: str, paths: list[str], options: OpenOptions) -> TarTree | None:
-    """None if they are shards."""
+    """Returns the tars as a tree of images, or None if they are WebDataset shards."""
     if options.image_key or options.label_key:
         return None
     if options.inner_fields:
@@ -67,7 +67,10 @@ def are_class_archives(path: str, paths: list[str], options: OpenOptions) -> boo
 
 
 def _are_class_names(stems: list[str], files_of_first: list[str]) -> bool:
-    """Words that do not count up, as `xaa` and `xab` do; or codes such as `n0144` that their files repeat."""
+    """Whether the tars are named as classes: by words, but not a series like `xaa` and `xab`; or by codes like `n0144`.
+
+    The first tar's files must start with its code.
+    """
     if any(map(speaks_of_a_container, stems)):
         return False
     if not re.search("[0-9]", "".join(stems)):

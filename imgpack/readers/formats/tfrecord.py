@@ -18,7 +18,7 @@ from imgpack.readers.formats.tfrecord_pixels import native_planes
 _CLASS_NAMES = ("image/class/synset", "image/class/text")  # ImageNet's texts are not unique, so synsets come first
 _OF_THE_IMAGE = {f"image/{name}" for name in ("format", "height", "width", "channels", "colorspace")}
 _MOST_TEXT = 1 << 16  # longer bytes are data, not a caption
-_EXAMPLES_START = b"\n"  # the tag of its one field
+_EXAMPLES_START = b"\n"  # the tag of an Example's only field
 _ENCODED_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF")
 _LEAST_RAW = 16 * 16
 
@@ -73,7 +73,7 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
 def _native_pictures(
     path: str, features: dict[str, Any], payload: bytes, encoded: list[str], options: OpenOptions
 ) -> dict[str, np.ndarray]:
-    """Of the features that are bare values."""
+    """Returns the planes of each feature that holds a picture as raw values."""
     found = {}
     for name in features.keys() - set(encoded):
         try:
@@ -138,7 +138,7 @@ def _raw_shape(features: dict[str, Any], payload: bytes, blob: slice) -> Shape |
 
 
 def _of_shape_feature(sides: Any, size: int) -> Shape | None:
-    """StyleGAN's has the channels first. Sides that could be read either way are not read."""
+    """Reads a `shape` feature, which in StyleGAN has the channels first. An ambiguous shape gives None."""
     if not (isinstance(sides, list) and len(sides) == 3 and all(isinstance(side, int) for side in sides)):
         return None
     first, middle, last = sides
@@ -151,7 +151,10 @@ def _of_shape_feature(sides: Any, size: int) -> Shape | None:
 
 
 def _are_floats(data: bytes) -> bool:
-    """Taken as float32, RGBA is NaN or vast where it is opaque, and tiny where it is clear."""
+    """Whether the bytes are float32, not RGBA.
+
+    Read as floats, RGBA is NaN or huge where opaque, and tiny where clear.
+    """
     with np.errstate(invalid="ignore"):
         sizes = np.abs(np.frombuffer(data, "<f4"))
         return bool(sizes.max() < 1e6 and sizes.max() > 1e-6)

@@ -1,4 +1,4 @@
-"""A picture in its own numbers, in a tf.train.Example: a serialised tensor, raw bytes, or a list of numbers."""
+"""Reads native pixels from a tf.train.Example: a serialised tensor, raw bytes, or a list of numbers."""
 
 import contextlib
 import math

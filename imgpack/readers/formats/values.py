@@ -17,7 +17,7 @@ _OTHER_FIELD = "Name another field with --label-key, or give --no-labels"
 
 
 def own_labels(path: str, keys: Iterable[str], values: list[Any]) -> Labels:
-    """A pack's, whose types say what they are."""
+    """Returns a pack's own labels, whose Python types say what kind they are."""
     if all(value is None for value in values):
         return NoLabels.of(len(values))
     return _integers(values, []) if _are_integers(values) else _floats(path, keys, values)
@@ -26,7 +26,7 @@ def own_labels(path: str, keys: Iterable[str], values: list[Any]) -> Labels:
 def foreign_labels(
     path: str, keys: Iterable[str], values: list[Any], label_type: str | None, field: str, listed: Classes | None
 ) -> Labels:
-    """They have classes only if they were names, or lists of classes."""
+    """Returns another tool's labels. They get a class list only if they were names, or lists of classes."""
     values = [None if value == "" else value for value in values]
     if all(value is None for value in values):
         return NoLabels.of(len(values))

@@ -17,7 +17,7 @@ Group = dict[str, tar.Member]  # by what follows the first dot, in lower case
 _TEXT_FIELDS = ("cls", "cls2", "class", "label", "index", "id", "txt", "text", "caption", "json")
 _MOST_TEXT = 16 << 20  # a longer member is data, not a caption
 _MEMBERS_SAMPLED, _BYTES_SAMPLED = 1000, 16 << 20  # enough to tell a shard from an archive
-_GROUPS_AHEAD = 4  # that tell which members the samples of a streamed shard have
+_GROUPS_AHEAD = 4  # groups read ahead to learn which members a streamed shard's samples have
 
 
 def _groups(members: Iterable[tar.Member]) -> list[Group]:
@@ -34,7 +34,10 @@ def _groups(members: Iterable[tar.Member]) -> list[Group]:
 
 
 def _neighbouring_groups(members: Iterable[tar.Member]) -> Iterator[Group]:
-    """The same, each as soon as the next one begins. Of earlier ones it keeps only the keys and the fields' names."""
+    """Like `_groups`, but yields each group when the next begins.
+
+    It remembers only earlier groups' keys and field names.
+    """
     group = Group()
     group_key = ""
     files = dict[str, tar.Member]()
@@ -56,7 +59,7 @@ def _neighbouring_groups(members: Iterable[tar.Member]) -> Iterator[Group]:
 
 
 def _keyed(members: Iterable[tar.Member], files: dict[str, tar.Member]) -> Iterator[tuple[str, str, tar.Member]]:
-    """Those of samples, with their keys and fields. Hard links are looked up in `files`, which it fills."""
+    """Yields the key, field and member of each sample file. It fills `files`, in which hard links are looked up."""
     for member in members:
         folder, _, name = member.name.rpartition("/")
         stem, _, field = name.partition(".")
@@ -75,7 +78,7 @@ def _images(group: Group) -> list[str]:
 
 
 def first_members(file: DataFile) -> tuple[DataFile, list[tar.Member]]:
-    """Enough to tell what kind of tar it is, and the file in which they lie."""
+    """Returns the decompressed start of a tar, and enough of its members to tell what kind of tar it is."""
     members: list[tar.Member] = []
     file = file.unpacked(Spool(), _BYTES_SAMPLED)
     with contextlib.suppress(ValueError):  # a cut or damage is for the reader to report

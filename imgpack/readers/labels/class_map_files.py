@@ -84,7 +84,7 @@ def _checked(origin: str, pairs: Iterable[tuple[Any, Any]]) -> ClassMap:
     entries: Entries = {}
     for key, target in pairs:
         if key is None or key == "":
-            raise OptionError(f"{origin}: nothing is named that would become {target!r}. {_FORMS}")
+            raise OptionError(f"{origin}: an entry maps an empty name to {target!r}. {_FORMS}")
         if abs(as_number(target) or 0) >= 1 << 31:
             raise OptionError(f"{origin}: {target} is too large for a class's number. Count the classes from 0.")
         if entries.setdefault(key, target) != target:

@@ -119,7 +119,8 @@ class _Mapping:
             if not takes_numbers and as_number(given) is not None:
                 continue
             key = self._meaning(given, classes, names, is_mask)
-            is_known = key in names if isinstance(key, str) else is_mask or not classes or 0 <= key < len(classes)
+            takes_any_number = is_mask or not classes
+            is_known = key in names if isinstance(key, str) else (takes_any_number or 0 <= key < len(classes))
             if not is_known:
                 continue
             self._used.add(given)

@@ -26,7 +26,7 @@ def id_column(table: LabelTable, matcher: Matcher, wanted: str | None) -> str:
     likely = [name for name in likely if plain(name) in ID_NAMES] or likely
     if not likely:
         cause = f"nothing in {quoted(names) or 'it'} names one of the images"
-        raise NoImagesNamed(f"{table.path}: {cause}. Is it their table?")
+        raise NoImagesNamed(f"{table.path}: {cause}. Check that this is the table for these images.")
     if any(found[name].cells() != found[likely[0]].cells() for name in likely[1:]):
         raise ImgpackError(f"{table.path}: {quoted(likely)} could each name the image. Choose with --id-column.")
     return likely[0]

@@ -25,7 +25,7 @@ def delimited_table(path: str, text: str, names_image: Callable[[str], bool]) ->
         if not fits[way]:
             last = text.strip().rpartition("\n")[2][:80]
             cause = "no row pairs one of the images with a label" + (f" (its last is {last!r})" if last else "")
-            raise NoImagesNamed(f"{path}: {cause}. Is it the table for them?")
+            raise NoImagesNamed(f"{path}: {cause}. Check that this is the table for these images.")
         return _read(path, text, way, is_image)
 
 

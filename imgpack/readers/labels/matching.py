@@ -65,7 +65,7 @@ class Matcher:
         return Match([], 0)
 
     def find_all(self, cells: Sequence[Any], folder: str = "") -> list[Match]:
-        """Where several name one image, those whose paths agree less with its own are for other images.
+        """Matches each cell. If several ids match one image, only those with the closest paths keep it.
 
         An id that fits several images is taken as a path from `folder`, where its table lies.
         """

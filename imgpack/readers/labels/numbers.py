@@ -82,7 +82,7 @@ def numbers_in(table: LabelTable, name: str, decimal: str | None, strict: bool =
     if not strict:
         return None
     if not odd:
-        cause = f"the point of {doubtful!r} in column {name!r} may be a decimal point, or may part thousands"
+        cause = f"the point of {doubtful!r} in column {name!r} may be a decimal point or a thousands separator"
         raise ImgpackError(f"{table.where(name, values.index(doubtful))}: {cause}. Give --decimal . or --decimal ,")
     if found > uses[odd].sum() or all(_LIKE_A_NUMBER.fullmatch(str(values[at])) for at in odd):
         cause = f"{values[odd[0]]!r} in column {name!r} is not plainly a number"
@@ -117,7 +117,7 @@ def lengths_in(table: LabelTable, names: list[str], decimal: str | None) -> dict
         for at, (value, number) in enumerate(zip(column.values, numbers, strict=True)):
             has_other_mark = number is None and re.fullmatch("[-+0-9.]+,[0-9.]+", str(value))
             if has_other_mark or (doubtful and value == doubtful):
-                cause = f"{value!r} in column {name!r} may have a decimal mark, or one that parts thousands"
+                cause = f"{value!r} in column {name!r} may have a decimal mark or a thousands separator"
                 raise ImgpackError(f"{table.where(name, at)}: {cause}. Give --decimal . or --decimal ,")
         cells = [value if number is None else number for value, number in zip(column.values, numbers, strict=True)]
         lengths[name] = column.spread([None if str(cell).lower() in _NO_NUMBER else cell for cell in cells])

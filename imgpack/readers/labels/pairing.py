@@ -97,7 +97,7 @@ def _about_zeros(paired: Paired) -> str:
 
 
 def _ways_to_call(parts: Parts, keys: list[str], encoding: str | None) -> Iterator[list[str]]:
-    """By their keys; or, in another tool's files, by any field of text that tells the samples apart."""
+    """Yields the names that a table may use for the samples: their keys, then each extra with unique texts."""
     yield [_in_encoding(key, encoding) for key in keys] if encoding else keys
     views = [part for part in parts.values() if isinstance(part, View)]
     extras = [row for view in views for row in view.extras(np.arange(len(view)))] if len(views) == len(parts) else []

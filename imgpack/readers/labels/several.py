@@ -46,7 +46,7 @@ class SeveralColumns:
     def _numbers(self, table: LabelTable, name: str) -> Column:
         numbers = flags_in(table, name, self.options.decimal) or numbers_in(table, name, self.options.decimal)
         if numbers is None:
-            raise ImgpackError(f"{table.path}: column {name!r} is not numeric. Name it alone.")
+            raise ImgpackError(f"{table.path}: column {name!r} is not numeric. Name it alone in --label-column.")
         return Column(numbers, table.columns[name].codes)
 
     def _are_mostly_blank(self, table: LabelTable) -> bool:

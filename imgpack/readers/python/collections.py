@@ -25,7 +25,7 @@ _ALWAYS_ARRAYS = ("image", "boxes", "keypoints", "masks")
 
 
 def are_samples(source: Any) -> bool:
-    """Or else paths, URLs and Datasets, which `open` takes."""
+    """Whether the source holds samples, rather than the paths, URLs or Datasets that `open` takes."""
     if isinstance(source, str | bytes | os.PathLike | Dataset):
         return False
     if isinstance(source, list | tuple):
@@ -48,7 +48,7 @@ def _is_indexed(source: Any) -> bool:
 
 
 def _is_instance(value: Any, module: str, *names: str) -> bool:
-    """Without importing that library."""
+    """Like `isinstance` for classes of a library, but without importing that library."""
     return isinstance(
         value, tuple(getattr(sys.modules[module], name) for name in names) if module in sys.modules else ()
     )
@@ -57,8 +57,8 @@ def _is_instance(value: Any, module: str, *names: str) -> bool:
 class Collection(NamedTuple):
     outcomes: Callable[[OpenOptions, int], Iterator[Outcome]]  # given the options, and the number of workers
     count: int | None = None  # type: ignore[assignment]
-    classes: Sequence[str] = ()  # its own
-    label_key: str | None = None  # likewise
+    classes: Sequence[str] = ()  # the collection's own class names
+    label_key: str | None = None  # the label column that the collection declares
     features: str = ""  # Hugging Face's description of the columns
 
 
@@ -89,7 +89,7 @@ def collection_of(samples: Any, options: OpenOptions) -> Collection:
 
 
 def _iterated(items: Iterable[Any]) -> Collection:
-    """Each is encoded before the next is asked for, since a generator may use one buffer or one file for all."""
+    """Encodes each item before asking for the next, since a generator may reuse one buffer or one file for all."""
     return Collection(lambda options, workers: (read_item(item, options) for item in items))
 
 
@@ -109,7 +109,7 @@ def _indexed(items_in: Callable[[range], Iterable[Any]], count: int) -> Collecti
 
 
 class _ReadItems(NamedTuple):
-    """A torch dataset of another's items, once they are read."""
+    """Wraps a torch dataset, so that a DataLoader's workers run `read_item` on its items."""
 
     samples: Any
     options: OpenOptions
@@ -129,7 +129,10 @@ def _in_processes(samples: Any, options: OpenOptions, workers: int) -> Iterator[
 
 
 def _own_classes(samples: Any) -> list[str]:
-    """torchvision's, also through a Subset. A `target_transform` may give the numbers another meaning."""
+    """Returns a torchvision dataset's classes, even through a Subset.
+
+    With a `target_transform` there are none, since it may renumber them.
+    """
     if _is_instance(samples, "torch.utils.data", "Subset"):
         return _own_classes(samples.dataset)
     if _is_instance(samples, "torch.utils.data", "ConcatDataset"):
@@ -177,7 +180,7 @@ def _rows(table: pa.Table, options: OpenOptions) -> Iterator[dict[str, Any]]:
 
 
 def _of_hugging_face(samples: Any, options: OpenOptions) -> Collection:
-    """Through Arrow, so that images stay encoded and numbers keep their types; unless it has a transform."""
+    """A dataset without a transform is read through Arrow, so images stay encoded and numbers keep their types."""
     features: Any = samples.features or {}
     named = {name: names for name, kind in features.items() if (names := _class_names(kind))}
     label_key = options.label_key
@@ -196,7 +199,7 @@ def _of_hugging_face(samples: Any, options: OpenOptions) -> Collection:
 
 
 def _class_names(feature: Any) -> list[str]:
-    """Of a ClassLabel, or of a list of them."""
+    """Returns the names of a ClassLabel, or of a list of ClassLabels."""
     return getattr(getattr(feature, "feature", feature), "names", [])
 
 

@@ -31,7 +31,7 @@ class ReadItem(NamedTuple):
     image: bytes
     label: Any
     extras: str | None  # as JSON
-    fields: dict[str, tuple[Field, Any]]  # by name: what this one suggests, and its content
+    fields: dict[str, tuple[Field, Any]]  # by name: the field that this item suggests, and its content
     claimed: dict[str, bytes]  # files of the entries that `masks`, `pairs` or `arrays` name
     objects: list[Drawn] | None
 
@@ -115,7 +115,7 @@ def _image_name(entries: dict[str, Any], options: OpenOptions) -> str:
 
 
 def _label(entries: dict[str, Any], options: OpenOptions) -> Any:
-    """A vector of floats stays an array, which takes less memory."""
+    """Takes the label out of the entries. A vector of floats stays an array, which takes less memory."""
     if options.label_key and options.label_key not in entries:
         raise ImageError(f"it has no {options.label_key!r}, but {listed(map(repr, entries), 20)}. Check label_key")
     names = _LABEL_NAMES if options.label_key is None else [options.label_key]
@@ -143,7 +143,7 @@ def _claimed(entries: dict[str, Any], options: OpenOptions) -> dict[str, bytes]:
 
 
 def _field(name: str, value: Any, options: OpenOptions) -> tuple[Field, Any] | None:
-    """None for an extra."""
+    """Returns the entry's field and content, or None if the entry is an extra."""
     if name in options.field_places or name == "image_id":  # torchvision's recipes give that as a tensor
         return None
     if name == FIELD_NAMES["masks"]:
@@ -173,7 +173,7 @@ def caption_texts(value: Any) -> list[str]:
 
 
 def plain_value(value: Any) -> Any:
-    """As JSON holds it. Raises ImageError for what would come back as something else."""
+    """Converts a value to JSON's types. Raises ImageError for a value that JSON would not give back as it was."""
     if isinstance(value, np.datetime64 | np.timedelta64):  # whose `tolist` may give a count of nanoseconds
         return None if np.isnat(value) else str(value)
     if hasattr(value, "tolist") and not isinstance(value, memoryview):

@@ -17,7 +17,7 @@ _TRIED = 16  # of the first items, to find where in a pack they may be
 
 
 class EarlierPack(NamedTuple):
-    """One that is appended to."""
+    """A pack that is being appended to."""
 
     classes: list[str]  # what the items' numbers mean, if nothing else says so
     index: pa.Table
@@ -29,9 +29,9 @@ def numbered_key(number: int, extension: str) -> str:
 
 
 def keys_of_paths(paths: list[str], marks: np.ndarray, packs: Sequence[EarlierPack]) -> list[str]:
-    """Each path from the folder that holds them all.
+    """Returns each path relative to the folder that holds them all.
 
-    That folder may be another in an append, so a file that one of these packs has already keeps its key there.
+    An append may have another common folder, so a file that is already in one of these packs keeps its key from there.
     """
     paths = [path if "://" in path else os.path.abspath(os.path.expanduser(path)) for path in paths]
     paths = [os.path.normpath("/" + path.lstrip("/")) for path in paths]
@@ -42,7 +42,10 @@ def keys_of_paths(paths: list[str], marks: np.ndarray, packs: Sequence[EarlierPa
 
 
 def _packed_keys(paths: list[str], marks: np.ndarray, packs: Sequence[EarlierPack]) -> dict[int, str]:
-    """By place in `paths`: the key that the path ends with, if that sample has the same bytes. None is used twice."""
+    """Finds the paths that end in a packed sample's key and have the same bytes.
+
+    Returns those keys by position, using each at most once.
+    """
     unused = defaultdict(set)  # keys, by mark
     for key, mark in _keys_and_marks(packs):
         unused[mark].add(key)

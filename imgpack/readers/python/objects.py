@@ -19,7 +19,7 @@ _PART = "0/"
 
 
 def take_objects(entries: dict[str, Any]) -> list[Drawn] | None:
-    """It takes their entries out. None if there are no `boxes`."""
+    """Removes the objects' entries from `entries` and returns the objects, or None if there are no `boxes`."""
     if "boxes" not in entries:
         if lone := [name for name in ("keypoints", OUTLINES) if name in entries]:
             raise ImageError(f"it has {lone[0]} but no boxes. Give each object a box, or rename that entry")
@@ -62,7 +62,10 @@ def _points(points: np.ndarray) -> dict[str, list[float]]:
 
 
 def with_objects(view: View, objects: list[list[Drawn]]) -> View:
-    """Checked as those of a file are. An array with a number for each object of every sample joins the objects."""
+    """Adds the objects, with the same checks as for a file's.
+
+    An array with a number for each object becomes a value of the objects.
+    """
     counts = np.array(list(map(len, objects)))
     store = view.fields
     for array in array_fields(store.fields):

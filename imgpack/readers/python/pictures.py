@@ -29,7 +29,7 @@ _FORMS = "encoded bytes, a path, a PIL image, an array or a tensor"
 
 
 def path_of(value: Any) -> str | None:
-    """If the picture is given by a path."""
+    """Returns the picture's path, or None if it is not given by a path."""
     if _is_hugging_faces(value) and not value["bytes"]:
         value = value["path"]
     return os.fspath(value) if isinstance(value, str | os.PathLike) else None
@@ -40,7 +40,7 @@ def _is_hugging_faces(value: Any) -> bool:
 
 
 def is_picture(value: Any) -> bool:
-    """Whether it can be nothing else. Any array might be."""
+    """Whether the value can only be a picture. An array does not count, since it may be other data."""
     if isinstance(value, _BYTES):
         return is_image(bytes(value[:_SNIFFED]))
     return isinstance(value, Image.Image) or _is_hugging_faces(value)
@@ -51,7 +51,7 @@ def names_a_picture(value: Any) -> bool:
 
 
 def picture_file(value: Any, options: OpenOptions) -> bytes:
-    """Raises ImageError."""
+    """Returns the picture as an image file's bytes. Raises ImageError if it cannot."""
     if not is_array(value):
         return _file(value, options)
     typed = TypedValues.of(value)
@@ -116,7 +116,10 @@ def _read(path: str, options: OpenOptions) -> bytes:
 
 
 def _untouched_file(image: Any) -> bytes | None:
-    """Pillow reads pixels only when they are first used, so until then nothing can have changed them."""
+    """Returns the file of a PIL image that is not yet loaded.
+
+    Pillow loads pixels lazily, so nothing can have changed them.
+    """
     file = getattr(image, "fp", None)
     if not (getattr(image, "tile", None) and file) or file.closed or image.decoderconfig or image.tell():
         return None
@@ -126,7 +129,7 @@ def _untouched_file(image: Any) -> bytes | None:
 
 
 def _saved(image: Image.Image) -> bytes:
-    """Without loss, and without the tags of a file that it once came from."""
+    """Encodes the image losslessly, without the tags of any file that it came from."""
     out = io.BytesIO()
     try:
         image = image.convert("RGB") if image.mode in ("YCbCr", "HSV", "LAB", "RGBX") else image.copy()
@@ -156,7 +159,7 @@ def _channels_last(values: np.ndarray, is_tensor: bool) -> np.ndarray:
 
 
 def _exact_integers(pixels: np.ndarray) -> np.ndarray:
-    """As uint8, or as 16-bit grey. `ToTensor`'s floats are 8-bit levels, and so lose nothing."""
+    """Converts the pixels to uint8, or keeps 16-bit grey. `ToTensor`'s floats are 8-bit levels, and so lose nothing."""
     if pixels.dtype == np.uint8 or (pixels.dtype == np.uint16 and pixels.shape[2] == 1):
         return pixels
     if pixels.dtype.kind in "biuf":

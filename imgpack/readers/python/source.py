@@ -126,7 +126,7 @@ class _Gathered:
         self._objects: list[list[Drawn]] = []
 
     def add(self, item: ReadItem) -> str | None:
-        """Returns why it does not go with the items before it, if it does not."""
+        """Adds the item. If it does not match the earlier items, it is not added, and the reason is returned."""
         parts = {*item.fields, *item.claimed}
         parts |= {name for name, value in (("label", item.label), ("boxes", item.objects)) if value is not None}
         first = self._first_parts = parts if self._first_parts is None else self._first_parts
@@ -162,7 +162,7 @@ class _Gathered:
         self._numbers[prefix + "crc"].append(crc32c(data))
 
     def _merged(self, field: Field, content: Any, image: bytes) -> Field:
-        """The field for this item and those before it. An empty list has no type to speak of."""
+        """Returns a field that fits this item and the earlier ones. An empty list does not decide an array's type."""
         known = self._fields.get(field.name)
         if isinstance(field, Pair) and known is None:
             sizes = (frame_of(data, self._options.max_pixels).size for data in (content, image))
@@ -246,7 +246,7 @@ class _Gathered:
 
 
 def _in_order(labels: Any, count: int, places: Sequence[int]) -> list[Any]:
-    """`labels=`, for the items at these places."""
+    """Returns the values of the `labels` option for the items at these places."""
     if hasattr(labels, "shape") and not hasattr(labels, "tolist"):
         labels = np.asarray(labels)
     values = labels.tolist() if hasattr(labels, "tolist") else list(labels)

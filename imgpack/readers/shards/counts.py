@@ -53,7 +53,7 @@ _LISTS: dict[str, Callable[[Any, list[str]], dict[str, Any]]] = {
 
 
 def stated_counts(shards: Shards, format: str) -> list[int | None]:
-    """None for a shard that no such file speaks of."""
+    """Returns each shard's count, or None for a shard that no such file mentions."""
     by_folder: dict[str, list[str]] = {}
     for name in shards.names:
         by_folder.setdefault(posixpath.dirname(name), []).append(posixpath.basename(name))
@@ -66,7 +66,7 @@ def stated_counts(shards: Shards, format: str) -> list[int | None]:
 
 
 def _warn_of_missing(shards: Shards, counts: dict[str, int]) -> None:
-    """Of a folder's shards that are counted, or that img2dataset has left a file about."""
+    """Warns of shards that a count file or an img2dataset stats file mentions, but that the folder lacks."""
     stems = {name.partition(".")[0] for name in shards.names}
     missing = [name for name in shards.listing if name.endswith(_STATS) and name.removesuffix(_STATS) not in stems]
     if shards.listing and (missing := missing + sorted(counts.keys() - shards.names)):
@@ -75,7 +75,7 @@ def _warn_of_missing(shards: Shards, counts: dict[str, int]) -> None:
 
 
 def _in_folder(shards: Shards, folder: str, names: list[str], format: str) -> dict[str, int]:
-    """The first file that names a shard has the say."""
+    """Returns the counts of one folder's shards. If several files name a shard, the first one wins."""
     counts: dict[str, int] = {}
     for found in _statements(shards, folder, names, format):
         counts = found | counts

@@ -38,7 +38,7 @@ def seals_of(shards: Shards, index: ShardIndex) -> list[Seal] | None:
 
 
 def open_indexed(shards: Shards, options: OpenOptions) -> "IndexedShards | None":
-    """None if they have no index that serves."""
+    """Opens the shards through their index. Returns None if there is none, or if they cannot be read by range."""
     if not shards.names or (seals := seals_of(shards, ShardIndex(options))) is None:
         return None
     for seal, info in zip(seals, shards.folder.map(shards.folder.find, shards.names), strict=True):

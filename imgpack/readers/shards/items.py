@@ -10,11 +10,11 @@ from imgpack.readers.formats.records import Classes
 
 class Item(NamedTuple):
     key: str
-    image: bytes  # a file; raw pixels have a PNG's framing
+    image: bytes  # an encoded image; raw pixels are wrapped in an uncompressed PNG
     label: Any  # as the shard has it
     class_name: str | None
     extras: str | None  # JSON
-    blobs: Mapping[str, bytes]  # a pack's by their fields' names; other tools' by their names in the shard
+    blobs: Mapping[str, bytes]  # by field name in a pack, and otherwise by their names in the shard
     values: Mapping[str, Any] = {}  # a pack's other fields
     original_size: tuple[int, int] = (0, 0)
     seek_record: bytes = b""

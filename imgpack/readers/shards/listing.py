@@ -49,7 +49,7 @@ class Shards(NamedTuple):
 
 
 def store_at(path: str, options: OpenOptions) -> Store:
-    """A local path is read as a URL is."""
+    """Returns the store at a URL. A local path becomes a file:// URL."""
     if is_url(path) and not path.startswith("file://"):
         return Store(path, options.storage_options)
     return Store("file://" + os.path.abspath(os.path.expanduser(path.removeprefix("file://"))))
@@ -65,7 +65,7 @@ def split_pattern(store: Store) -> tuple[Store, str]:
 
 
 def find_shards(store: Store) -> Shards:
-    """Those of a pattern, a folder or one file."""
+    """Finds the shards that a pattern, a folder or a single file's URL names."""
     folder, pattern = split_pattern(store)
     read = functools.partial(_read_if_there, store)
     listing: list[str] = []
@@ -95,7 +95,10 @@ def check_distinct(path: str, names: Collection[str]) -> None:
 
 
 def shards_among(names: Collection[str]) -> list[str]:
-    """Parquet files beside shards of another format are tables about those, as img2dataset's are."""
+    """Picks the shards from these names.
+
+    Parquet files beside shards of another format are metadata, as in img2dataset.
+    """
     data = [
         name for name in names if DATA_NAME.search(name) and not is_hidden(name) and name.split("/")[-1] != "lock.mdb"
     ]

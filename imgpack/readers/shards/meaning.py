@@ -1,7 +1,7 @@
-"""Gives a window's items their labels and fields, by the same steps as any source and alike in every window.
+"""Gives a stream's items their labels and fields, by the same steps as any source and alike in every window.
 
-What those steps infer from the data is settled by the stream's first few samples, which join every window for that
-purpose. A window that would still be read otherwise is an error.
+The stream's first few samples decide what those steps infer from the data, so they are added to every window. It is an
+error if a window would still be read differently.
 """
 
 import dataclasses
@@ -94,7 +94,7 @@ class Meaning:
             self._warn_once(str(warning))
 
     def view(self, items: list[Item]) -> tuple[View, dict[int, Lost]]:
-        """The items as samples, and by their places those that are left out."""
+        """Returns a view of the items, and the items that are left out, by their positions."""
         with held_warnings() as warnings:
             view = self._classified(self._annotated([*items, *self._first])).changed(new_bands=self._bands)
         for warning in warnings:
@@ -129,7 +129,7 @@ class Meaning:
 
     @property
     def _declared_classes(self) -> list[str]:
-        """Labels that are names go by themselves, whatever a file lists."""
+        """The class names that the files list. They are ignored if the labels are names themselves."""
         listed = self._description.classes
         return listed.names if listed and self._label_type != "name" else []
 
@@ -211,7 +211,7 @@ class Meaning:
         return ImgpackError(f"{self._path}: among the samples near {items[0].key!r}, {cause}. {remedy}.")
 
     def _warn_once(self, message: str) -> None:
-        """Each window would give its own counts and examples, but the same remedy."""
+        """Warns once for each remedy, since every window would repeat the warning with other counts and examples."""
         if (remedy := message.rpartition(". ")[2]) not in self._warned:
             self._warned.add(remedy)
             warn(message)

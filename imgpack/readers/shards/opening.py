@@ -50,7 +50,7 @@ def open_stream(sources: list[PathLike | Dataset], options: OpenOptions) -> Stre
             pieces = _pieces(group, scanning_options(local_options))
             parts.append(ShardPart(pieces, local_options))
             source_counts += pieces.shard_counts() if len(group) > 1 else [int(pieces.counts.sum())]
-    # Specimens with no samples, whose keys cannot clash.
+    # Join the specimens without their samples, so that their keys cannot clash.
     specimens = [{WHOLE: part.specimen.view().subset(np.arange(0))} for part in parts]
     like = (specimens[0] if len(parts) == 1 else join_splits(specimens))[WHOLE]
     stream = Stream(parts, source_counts, like)
@@ -133,7 +133,7 @@ def _pieces(stores: list[Store], options: OpenOptions) -> Pieces:
 
 
 def _counted(shards: Shards, options: OpenOptions) -> Pieces:
-    """Another tool's shards, by their index if they have one."""
+    """Returns the pieces of another tool's shards, using their index if they have one."""
     index = ShardIndex(options)
     urls = list(map(shards.folder.where, shards.names))
     counts, by_range = index.counts(urls) or (None, False)
@@ -151,7 +151,7 @@ def _counted(shards: Shards, options: OpenOptions) -> Pieces:
 
 
 def _scanned(shards: Shards, format: str, options: OpenOptions, counts: list[int] | None) -> Pieces:
-    """`counts` are the index's."""
+    """Returns pieces that are read by scanning. `counts` come from the index, if there is one."""
     if counts and not READERS[format].is_sequential:
         cause = (
             f"its images are compressed or encoded within the {READERS[format].title} files, so they cannot be streamed"

@@ -19,7 +19,7 @@ from imgpack.readers.shards.ranged import Ranged, RangedCursor
 from imgpack.readers.shards.scanning import ScanningCursor
 from imgpack.storage import Place
 
-_LARGEST_INDEX = 256 << 20  # with a larger one, shards that can be read without it are
+_LARGEST_INDEX = 256 << 20  # bytes; with a larger index, self-contained shards are scanned instead
 _SELF_CONTAINED = ("webdataset", "tfrecord")  # each sample's label and fields lie beside its image
 
 

@@ -18,8 +18,8 @@ from imgpack.readers.shards.meaning import Meaning
 from imgpack.readers.shards.pack_pieces import PackPieces
 from imgpack.readers.shards.pieces import Pieces
 
-_FIRST_SAMPLES, _FIRST_WITH_OBJECTS = 8, 32  # that tell what a stream's labels and fields are like
-_PIECES_TRIED = 4  # for those, if the first are damaged
+_FIRST_SAMPLES, _FIRST_WITH_OBJECTS = 8, 32  # samples read to learn a stream's labels and fields
+_PIECES_TRIED = 4  # pieces searched for those samples, in case the first are damaged
 
 
 class ShardPart(StreamPart):
@@ -57,7 +57,7 @@ class ShardPart(StreamPart):
         return self._meaning.view(records)
 
     def _first_items(self, options: OpenOptions) -> tuple[dict[int, Item], Description]:
-        """By their numbers."""
+        """Returns the first readable items by their sample numbers, and their shard's description."""
         errors = []
         for piece in np.flatnonzero(self.counts)[:_PIECES_TRIED].tolist():
             cursor = self._pieces.probing_cursor(piece)
@@ -69,7 +69,7 @@ class ShardPart(StreamPart):
         raise errors[0]
 
     def _completed(self, description: Description, options: OpenOptions) -> Description:
-        """With the classes that files beside the shards name."""
+        """Adds the classes that are named in files beside the shards."""
         pieces = self._pieces
         if isinstance(pieces, PackPieces):
             return pieces.description

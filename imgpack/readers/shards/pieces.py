@@ -35,7 +35,7 @@ _AT_ONCE = 32  # shards that are being looked into
 class Pieces(ABC):
     counts: np.ndarray
     piece_bytes = 4 * BLOCK  # in memory, while one is being read
-    classes: Classes | None = None  # that the first shard lists, with which the others must agree
+    classes: Classes | None = None  # the first shard's class list, with which the others must agree
     features = ""
 
     def __init__(self, shards: Shards, format: str, options: OpenOptions) -> None:
@@ -44,17 +44,17 @@ class Pieces(ABC):
         self.format = format
         self.options = options
         self._cache = cache_of(options)
-        self._folder_indexes: dict[str, bytes | None] = {}  # which a scanner may ask for with every shard
+        self._folder_indexes: dict[str, bytes | None] = {}  # cached, since a scanner may ask for each shard
 
     @abstractmethod
     def cursor(self, piece: int) -> ScanningCursor | RangedCursor: ...
 
     def probing_cursor(self, piece: int) -> ScanningCursor | RangedCursor:
-        """For just the first few samples."""
+        """Returns a cursor for reading just the first few samples."""
         return self.cursor(piece)
 
     def sample_bytes(self) -> int:
-        """On average, in the first shard that has samples."""
+        """Returns the mean size of a sample in the first shard that has any."""
         first = int(np.flatnonzero(self.counts)[0])
         return self.info(first).size // int(self.counts[first])
 
@@ -83,7 +83,7 @@ class Pieces(ABC):
 
 
 class ScannedPieces(Pieces):
-    """Each is a whole shard."""
+    """Pieces that are whole shards, and are read by scanning."""
 
     def __init__(self, shards: Shards, format: str, options: OpenOptions, counts: list[int]) -> None:
         super().__init__(shards, format, options)
@@ -94,7 +94,10 @@ class ScannedPieces(Pieces):
         return ScanningCursor(described, lambda row: self._scanning(piece), self.options)
 
     def check_empty_shards(self) -> None:
-        """No epoch opens a shard that is stated to have no samples, so none would notice that it has some."""
+        """Checks the shards whose stated count is 0.
+
+        No epoch opens them, so any samples in them would be lost silently.
+        """
         empty = np.flatnonzero(self.counts == 0).tolist()
         for shard, has_samples in zip(empty, ordered_map(self._has_samples, empty, _AT_ONCE), strict=True):
             if has_samples:
@@ -121,7 +124,7 @@ class ScannedPieces(Pieces):
 
 
 class IndexedPieces(Pieces):
-    """Each is a whole shard, whose table is fetched when its turn comes."""
+    """Pieces that are whole shards, and are read by range. A shard's table is fetched when the shard is first read."""
 
     def __init__(self, shards: Shards, format: str, options: OpenOptions, counts: list[int]) -> None:
         super().__init__(shards, format, options)

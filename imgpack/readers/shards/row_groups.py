@@ -20,12 +20,12 @@ from imgpack.readers.shards.scanning import ScannedPiece, Scanning, ScanningCurs
 from imgpack.storage.remote.store import Info
 
 _MAGIC = b"PAR1"
-_TAIL = 8 << 10  # bytes that hold a small file's footer, and the size of any
+_TAIL = 8 << 10  # bytes fetched first; they hold the footer's size, and all of a small footer
 _AT_ONCE = 32  # footers that are being fetched
 _MOST_KEPT = 16 << 20  # bytes of footers; others are fetched again for each piece
-_FOOTERS_IN_A_PIECE = 32  # a piece is so much larger than its file's footer that fetching that again hardly counts
+_FOOTERS_IN_A_PIECE = 32  # a piece is this many times its footer's size, so refetching the footer costs little
 _VALUES_IN_A_PAGE = 1024  # writers look at a page's size only after so many
-_READ_PAST = 16 << 10  # by a buffered reader
+_READ_PAST = 16 << 10  # bytes that a buffered reader may read past a row group
 
 
 class _Groups(NamedTuple):

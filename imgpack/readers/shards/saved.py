@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class Seal(msgspec.Struct, frozen=True, kw_only=True):
-    """It is written last, so a shard that has one is done."""
+    """The record of one indexed shard. It is written last, so a shard that has a seal is completely indexed."""
 
     version: int = VERSION
     url: str
@@ -36,9 +36,9 @@ class Seal(msgspec.Struct, frozen=True, kw_only=True):
     etag: str  # or whatever else the store has that changes with the content; empty if there is nothing
     format: str
     count: int
-    table_crc: int | None = None  # None if it has no table, since its images do not lie in it as they are
+    table_crc: int | None = None  # None if there is no table, because the images cannot be read by range
     pictures: list[str] = []  # the fields that have columns; the first is the image unless the options say otherwise
-    is_image_clear: bool = True  # else that first is only one of several that could be
+    is_image_clear: bool = True  # False if the first of `pictures` is only one of several candidates
     label_field: str | None = None  # of the `label` column; None if it is not clear which field that is
     value_names: list[str] = []  # the fields that could be labels
     left_out: list[str] = []
@@ -108,7 +108,10 @@ class ShardIndex:
         return seal
 
     def counts(self, urls: list[str]) -> tuple[list[int], bool] | None:
-        """And whether all have tables. None unless just these shards were indexed together; their seals tell too."""
+        """Returns the shards' counts, and whether all have tables.
+
+        It is None unless exactly these shards were indexed together.
+        """
         found = self._read(_counts_name(urls), _Counts)
         return (found.counts, found.are_by_range) if found else None
 
@@ -143,7 +146,7 @@ class ShardIndex:
 
 
 class DamagedIndexError(ImgpackError):
-    """It says nothing about the samples, so none may be skipped for it."""
+    """The index is damaged. The samples may be sound, so this error must never cause them to be skipped."""
 
 
 def _digest(text: str) -> str:

@@ -20,7 +20,7 @@ from imgpack.readers.shards.items import Description, Item
 from imgpack.readers.shards.streamed_file import StreamedFile
 from imgpack.storage.remote.blocks import BlockFile
 
-_BLOCKS_AHEAD, _MOST_AHEAD = 16, 8  # for all the pieces that are being read, and for one
+_BLOCKS_AHEAD, _MOST_AHEAD = 16, 8  # blocks read ahead in all pieces together, and at most in one
 
 
 class Scanning(NamedTuple):
@@ -49,8 +49,8 @@ class ScanningCursor(Cursor):
         self._pictures = picture_fields(options)
         self._scanning: Scanning | None = None
         self._records: Iterator[tuple[Record, ...]] = iter(())  # of the image, and of each other picture
-        self._row = 0  # the next
-        self._error: DamagedError | None = None  # that ended the scan
+        self._row = 0  # the next row to read
+        self._error: DamagedError | None = None  # the error that ended the scan
         self._is_stopped = False
 
     def read(self, rows: list[int], side_by_side: int) -> list[Item | Lost]:

@@ -30,7 +30,10 @@ class StreamedFile(DataFile):
         return self.read_beside(name)
 
     def content(self) -> "StreamedFile":
-        """If that has to be inflated, its size is not known, and a read at its end gives fewer bytes."""
+        """Returns the decompressed file.
+
+        If it was compressed, its size is unknown, and a read at its end gives fewer bytes.
+        """
         if (pieces := self.inflated()) is None:
             return self
         return dataclasses.replace(self, files=_Inflated(self.path, pieces), size=_UNKNOWN_SIZE)
