@@ -1,4 +1,4 @@
-"""Has a Ray cluster work on shards."""
+"""Runs tasks, such as writing shards, on a Ray cluster."""
 
 import contextlib
 import re
@@ -30,7 +30,7 @@ def connected(address: str) -> Iterator[Any]:
 def on_cluster(
     ray: Any, function: Callable[..., T], calls: Sequence[tuple[Any, ...]], cpus: int, path: str
 ) -> Generator[tuple[int, T]]:
-    """Each call's place in `calls` and its result, as they end. Closing it cancels the rest."""
+    """Yields each call's index in `calls` and its result, as the calls finish. Closing it cancels the rest."""
     task = ray.remote(num_cpus=cpus, max_retries=_RETRIES)(function)
     pending = {task.remote(*arguments): at for at, arguments in enumerate(calls)}
     try:
@@ -48,6 +48,6 @@ def on_cluster(
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would go on trying for minutes."""
+    """Fails early if nothing listens at the address, since Ray itself would go on trying for minutes."""
     if match := re.fullmatch(r"(?:ray://)?\[?([^/]+?)\]?:([0-9]+)", address):
         socket.create_connection((match[1], int(match[2])), timeout=30).close()

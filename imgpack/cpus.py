@@ -16,13 +16,13 @@ _LAUNCHERS = (
     ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),  # a batch script has SLURM_NTASKS too, though it is one process
 )
-_RANKS_ALONE = ("PMIX_RANK", "PALS_RANKID", "PMI_RANK", "SLURM_PROCID")  # for where no launcher gives the number
+_RANKS_ALONE = ("PMIX_RANK", "PALS_RANKID", "PMI_RANK", "SLURM_PROCID")  # used if no world size is set
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
 class Launch(NamedTuple):
     evidence: str
-    rank_name: str  # of the variable
+    rank_name: str  # the environment variable that holds the rank
 
 
 def usable_cpus() -> int:
@@ -49,7 +49,7 @@ def group_rank() -> tuple[int, int] | None:
 
 
 def launched_ranks() -> Launch | None:
-    """If the environment shows that this process is one of several that a launcher started."""
+    """The evidence in the environment that a launcher started several ranks, or None if there is none."""
     for rank_name, size_name in _LAUNCHERS:
         if size := _number(size_name):
             is_shell = size_name.startswith("SLURM") and "SLURM_PTY_PORT" in os.environ  # from srun --pty
@@ -63,7 +63,10 @@ def _number(variable: str) -> int:
 
 
 def _local_ranks() -> int:
-    """Lightning and torch's `spawn` do not say, but they start no more ranks on a machine than it has GPUs."""
+    """The number of ranks on this machine.
+
+    Lightning and torch's `spawn` set no variable for it, but they start no more ranks on a machine than it has GPUs.
+    """
     slurms = ["SLURM_NTASKS_PER_NODE"] if launched_ranks() else []  # a batch script has it too, and all the CPUs
     for name in (*_LOCAL_SIZES, *slurms):
         if _number(name):
@@ -87,7 +90,7 @@ def system_file(path: str | Path) -> str:
 
 
 def cgroup_settings(name: str, version_1_names: list[str]) -> list[list[int]]:
-    """The numbers of a limit, for each group that sets it, from this process's own group up."""
+    """A limit's numbers from each cgroup that sets it, starting with this process's own and going up."""
     texts = [system_file(group / name) for group in _own_groups()]
     texts.append(" ".join(system_file(_CGROUPS / each) for each in version_1_names))
     return [list(map(int, words)) for words in map(str.split, texts) if words and words[0].isdigit()]

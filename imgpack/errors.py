@@ -44,7 +44,7 @@ class MissingExtraError(ImgpackError, ImportError):
 
 
 class Unsupported(Exception):
-    """A loader in the comparison cannot do what a case asks, which its row then says."""
+    """A loader in the benchmark cannot run a case. Its row in the report gives the reason."""
 
 
 class ImgpackWarning(UserWarning):
@@ -52,11 +52,11 @@ class ImgpackWarning(UserWarning):
 
 
 class FallbackWarning(ImgpackWarning):
-    """DALI failed on sound images, and Pillow stood in. Checks and measurements of DALI make it an error."""
+    """DALI failed on valid images, so Pillow decoded them. Checks and benchmarks of DALI make this an error."""
 
 
 class MisreadWarning(ImgpackWarning):
-    """The data's own evidence speaks against how it is read. No command that gives this is offered as a remedy."""
+    """The data suggests that it is being read wrongly. A command that gives this warning is never suggested."""
 
 
 _held: ContextVar[list[ImgpackWarning] | None] = ContextVar("held", default=None)
@@ -74,7 +74,7 @@ def held_warnings() -> Iterator[list[ImgpackWarning]]:
 
 
 def warn(message: str, kind: type[ImgpackWarning] = ImgpackWarning) -> None:
-    """As from the user's own line, however deep in the package the cause is."""
+    """Warns with the line of the user's code that called imgpack, however deep in the package the cause is."""
     if (held := _held.get()) is not None:
         held.append(kind(message))
         return
@@ -85,7 +85,7 @@ def warn(message: str, kind: type[ImgpackWarning] = ImgpackWarning) -> None:
 
 @contextlib.contextmanager
 def explained(path: object, remedy: str) -> Iterator[None]:
-    """Turn the system's error into one of ours."""
+    """Turns an OSError into an ImgpackError that names the path and the remedy."""
     try:
         yield
     except OSError as error:
@@ -117,7 +117,7 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def missing_extra(extra: str, cause: str) -> MissingExtraError:
-    """It names the packages, since `pip install imgpack[...]` would look for imgpack on PyPI, where it is not."""
+    """The error names the extra's packages, since imgpack is not on PyPI and `pip install imgpack[...]` would fail."""
     return MissingExtraError(f'{cause}. Install the "{extra}" extra\'s packages: pip install {EXTRAS[extra]}')
 
 
@@ -137,7 +137,7 @@ def printable(text: object) -> str:
 
 
 def listed(names: Iterable[object], most: int, between: str = ", ") -> str:
-    """The first few, for a message."""
+    """Joins the first `most` names for a message, and adds "..." if there are more."""
     texts = list(map(str, itertools.islice(names, most + 1)))
     return between.join(texts if len(texts) <= most else [*texts[:most], "..."])
 
@@ -148,6 +148,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def inert_cell(text: str) -> str:
-    """For CSV: a spreadsheet would run a cell that opens like a formula, and start a row at a line break."""
+    """Escapes a CSV cell, since a spreadsheet would run a formula in it, or start a row at a line break."""
     text = printable(text)
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,4 +1,4 @@
-"""Pickles name the modules of their classes. This lets those of earlier releases find classes that have moved."""
+"""Lets pickles from earlier releases find classes whose modules have since moved."""
 
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
@@ -20,12 +20,12 @@ _MOVED = {
 }
 _RENAMED = {"RemotePackSource": "readers.pack:PackSource", "Folder": "readers.folders.tree:LocalTree"}
 
-# Pickled datasets hold classes of these modules, but only with what they can work out again.
+# These modules were removed. Old pickled datasets hold objects of their classes, but can do without them.
 _GONE = ("augment.backend", "loader.maker", "loader.work")
 
 
 class Discarded:
-    """Takes the place of an object of any class in those."""
+    """Stands in for an unpickled object whose class was in one of the removed modules."""
 
     def __new__(cls, *_: object) -> "Discarded":
         return super().__new__(cls)
@@ -35,7 +35,7 @@ class Discarded:
 
 
 class _DiscardedTuple(tuple[object, ...]):
-    """The same for a named tuple, which the oldest protocols build as a tuple."""
+    """Stands in for a named tuple, which the oldest pickle protocols build as a tuple."""
 
     def __new__(cls, *_: object) -> "_DiscardedTuple":
         return super().__new__(cls)

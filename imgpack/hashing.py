@@ -60,7 +60,7 @@ def permutation(key: int, count: int) -> np.ndarray:
 
 @contextlib.contextmanager
 def seeded(key: int, own: Any = None) -> Iterator[None]:
-    """For other people's code: seed the global generators, and a torch generator of its `own`; then put them back."""
+    """Seeds the global generators for third-party code, and `own` if it is a torch generator. Restores them after."""
     with contextlib.ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())

@@ -20,9 +20,9 @@ LABEL_TYPES = ("class", "name", "number")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 DRAWN_ON = ("upright", "stored")  # the picture after or before its EXIF rotation
 MASK_CHANNELS = ("red", "green", "blue", "alpha")
-FIELD_NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")  # as the formats can hold it; beton takes only 15 characters
+FIELD_NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")  # fits all formats, but beton takes only 15 characters
 FIELD_NAMES = {"masks": "mask", "pairs": "pair", "captions": "caption", "arrays": "array"}  # where none is given
-# What the formats, and our JSON for each sample, call other things.
+# A field cannot have these names, since the formats or our JSON for each sample already use them.
 _TAKEN_NAMES = re.compile(
     r"images?|labels?|class(es)?|cls|names|offsets|imgpack|json|txt|key|position|extras|source|schema|blobs|fields_crc"
     r"|objects?|masks|boxes|keypoints|visibility"
@@ -111,7 +111,7 @@ class OpenOptions:
             raise OptionError(f"--no-labels and {given} exclude each other. Give one of them.")
 
     def _save_tables_in_memory(self) -> None:
-        """From here on, every table is a file."""
+        """Writes tables that were given in memory to temporary files, so that later code sees only paths."""
 
         def saved(option: str, given: Any) -> Any:
             return as_file(given, option, self.id_column)
@@ -136,7 +136,7 @@ class OpenOptions:
             object.__setattr__(self, name, value)
 
     def check_describes_annotations(self) -> None:
-        """For a source that brings no annotations of its own, as a data.yaml does."""
+        """Refuses --box-format or --drawn-on without --annotations. Not for a data.yaml, which has its own."""
         if (given := self._given(("box_format", "drawn_on"))) and not self.annotations:
             raise OptionError(f"{given} describes annotations. Name them with --annotations.")
 
@@ -146,7 +146,7 @@ class OpenOptions:
 
     @property
     def scans_arrays(self) -> bool:
-        """Whether a scanner is to give the arrays in `image_key`, each as a .npy file, in the place of images."""
+        """Whether `image_key` names an array field. A scanner then gives each array as a .npy file, not an image."""
         return self.image_key in self.named("arrays").values()
 
     @property
@@ -156,7 +156,7 @@ class OpenOptions:
 
     @property
     def dropped_fields(self) -> list[str]:
-        """By their names in `sample.fields`, where the boxes stand for whole objects."""
+        """The fields to drop, by their names in `sample.fields`. Dropping "boxes" drops whole objects."""
         given = self.drop_fields or []
         names = map(str.strip, given.split(",")) if isinstance(given, str) else given
         return list(dict.fromkeys("boxes" if name == "objects" else name for name in names))
@@ -178,12 +178,12 @@ class OpenOptions:
 
     @property
     def field_places(self) -> list[str]:
-        """All that the options for fields point to: paths, or fields of another tool's files."""
+        """Everything that the field options point to: paths, or the names of fields in another tool's files."""
         return [*self.annotation_paths, *(where for option in FIELD_NAMES for where in self.named(option).values())]
 
     @property
     def inner_fields(self) -> list[str]:
-        """Those of `field_places` that can only be fields of another tool's files."""
+        """The `field_places` that are not paths, URLs or patterns, and so must name fields in another tool's files."""
         return [x for x in self.field_places if not (os.path.exists(os.path.expanduser(x)) or re.search("://|[*]", x))]
 
     def _check_pixel_options(self) -> None:
@@ -229,7 +229,7 @@ class OpenOptions:
                 raise OptionError(f"The name {name!r} is taken. Give that field another.")
 
     def _given(self, names: tuple[str, ...]) -> str | None:
-        """The flag of the first of these that is set."""
+        """The command-line flag of the first of these options that is set, or None."""
         given = [name for name in names if getattr(self, name) is not None and getattr(self, name) is not False]
         return flag_of(given[0]) if given else None
 
@@ -318,7 +318,7 @@ def check_field_name(name: object) -> None:
 
 
 def default_name(option: str, where: Any) -> str:
-    """Of a field that was given none. Arrays are called after their folder or their field, if that name will do."""
+    """The name of a field that was given none. Arrays take their folder's or field's name, if it is valid."""
     own = os.path.basename(str(where).rstrip("/")).removesuffix(".npy")
     return own if option == "arrays" and is_field_name(own) else FIELD_NAMES[option]
 
@@ -333,7 +333,7 @@ def parse_size(name: str, size: int | str) -> int:
 
 
 def _numbers(given: str | Sequence[float]) -> list[float]:
-    """Empty if they are not numbers."""
+    """Parses a list of numbers, or text with commas between them. The result is empty if any is not a number."""
     try:
         return [float(number) for number in (given.split(",") if isinstance(given, str) else given)]
     except (ValueError, TypeError):
@@ -384,7 +384,7 @@ def most_bytes(max_pixels: int) -> int:
 
 
 def options_from(kind: type[T], arguments: dict[str, Any]) -> T:
-    """`kind` from the arguments that are its fields."""
+    """Builds the dataclass `kind` from those of the arguments that are its fields."""
     names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
     return kind(**{name: arguments[name] for name in names if name in arguments})
 
@@ -394,7 +394,7 @@ def flag_of(name: str) -> str:
 
 
 def warn_of_idle(path: str, options: OpenOptions | PackOptions, names: Sequence[str], purpose: str) -> None:
-    """Of those options that do not have their defaults, and yet change nothing."""
+    """Warns that each of the named options has no effect, if it is set to anything but its default."""
     for name in names:
         value = getattr(options, name)
         default = getattr(type(options), name)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from imgpack.cpus import usable_cpus
 
 T = TypeVar("T")
-_BYTES_PER_THREAD = 128 << 20  # of the items under way; a larger one is worked on alone
+_BYTES_PER_THREAD = 128 << 20  # limits the items in flight; an item over the whole limit runs alone
 
 
 def ordered_map(
@@ -34,7 +34,7 @@ def ordered_map(
         while pending:
             yield pending.popleft()[0].result()
     except GeneratorExit:
-        is_abandoned = True  # the collector may close it on any thread, even one of the pool's
+        is_abandoned = True  # garbage collection may close this generator on a pool thread, which must not wait
         raise
     finally:
         pool.shutdown(wait=not is_abandoned, cancel_futures=True)

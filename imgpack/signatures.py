@@ -1,4 +1,4 @@
-"""Files that imgpack does not read: what each is, and the way forward."""
+"""Recognises files that imgpack does not read, so that an error can say what each is and what to do."""
 
 import contextlib
 import re
@@ -11,9 +11,9 @@ _GZIP = 16 + zlib.MAX_WBITS
 
 class Signature(NamedTuple):
     start: bytes | None  # a pattern for its first bytes
-    name: str | None  # or for the end of its name, where those tell nothing
-    what: str  # a format's name, or a whole clause for what is no format
-    way: str
+    name: str | None  # a pattern for the end of its name, used if no first bytes match
+    what: str  # the format's name, or a whole clause that starts with "it"
+    way: str  # the remedy
     is_picture: bool = False  # one sample to a file
 
 

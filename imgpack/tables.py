@@ -36,7 +36,7 @@ def _remove(folder: str, owner: int) -> None:
 
 
 def is_frame(given: Any) -> bool:
-    """An Arrow table, or a data frame of pandas or Polars."""
+    """Whether this is an Arrow table, or a data frame of pandas or Polars."""
     return hasattr(given, "columns") and hasattr(type(given), "__arrow_c_stream__" if _is_arrow(given) else "iloc")
 
 
@@ -45,7 +45,7 @@ def _is_arrow(given: Any) -> bool:
 
 
 def is_columns(given: Any) -> bool:
-    """A dict of columns of one length."""
+    """Whether this is a dict of columns that all have the same length."""
     if not (isinstance(given, Mapping) and given and all(isinstance(name, str) for name in given)):
         return False
     columns = list(given.values())
@@ -61,20 +61,20 @@ def names_images(columns: Mapping[str, Any], id_column: str | None) -> bool:
 
 
 def has_ids(frame: Any, id_column: str | None) -> bool:
-    """Whether a frame of labels names its images. If it does not, its rows go by their order."""
+    """Whether a frame of labels names its images. If it does not, its rows are matched with them by order."""
     first = as_arrow(frame.head(1) if hasattr(frame, "iloc") else frame.slice(0, 1), "labels").to_pydict()
     has_text = any(isinstance(cell, str) for cells in first.values() for cell in cells)
     return id_column is not None or (len(first) > 1 and has_text) or names_images(first, None)
 
 
 def is_table_of_texts(given: Mapping[Any, Any]) -> bool:
-    """Whether a dict has texts by column or by key, and not the places of fields by their names."""
+    """Whether a dict holds captions, by column or by key, rather than a path for each field's name."""
     has_lists = any(not (isinstance(x, str | os.PathLike | Mapping) or is_frame(x)) for x in given.values())
     return has_lists or any(not str(key)[:1].isalpha() or re.search("[./]", str(key)) for key in given)
 
 
 def as_columns(given: Any, name: str) -> Any:
-    """From a dict of texts by key. Anything else comes back as it is."""
+    """Turns a dict of texts by key into the columns "key" and `name`. Anything else comes back as it is."""
     if not isinstance(given, Mapping) or (is_columns(given) and names_images(given, None)):
         return given
     rows = [(key, text) for key, texts in given.items() for text in ([texts] if isinstance(texts, str) else texts)]
@@ -87,7 +87,7 @@ def may_have_ids(index: Any) -> bool:
 
 
 def with_index_as_column(frame: Any, name: str) -> Any:
-    """If it `may_have_ids`."""
+    """Makes a pandas index a column if it may name the images, and otherwise drops it."""
     index = frame.index
     if index.name in frame.columns or not may_have_ids(index):
         return frame.reset_index(drop=True)
@@ -95,7 +95,7 @@ def with_index_as_column(frame: Any, name: str) -> Any:
 
 
 def as_arrow(table: Any, what: str) -> Any:
-    """From a frame, or from a dict of columns."""
+    """Converts a data frame or a dict of columns. `what` names the option in an error."""
     import pyarrow as pa
 
     try:
@@ -113,9 +113,9 @@ def _as_list(values: Any) -> Any:
 
 
 def as_file(given: Any, option: str, id_column: str | None = None) -> Any:
-    """A path in the place of a table in memory. Anything else comes back as it is.
+    """Saves an in-memory table to a temporary file, and returns its path. Anything else comes back as it is.
 
-    A dict is a table's columns, if one of them names the images; and else what a JSON file would hold.
+    A dict of columns is saved as Parquet if one column names the images. Any other dict is saved as JSON.
     """
     if is_frame(given) or (is_columns(given) and (names_images(given, id_column) or "name" in given)):
         import pyarrow as pa

@@ -1,1 +1,1 @@
-"""The pack driver, then one file per format."""
+"""Writes and edits packs. `api.py` is the place to start, and `formats/` has a writer for each format."""

@@ -56,7 +56,7 @@ from imgpack.readers.steps import Openable, each_source
 from imgpack.storage import Place, is_url, join
 from imgpack.storage.remote.place import open_place
 
-DEFAULT: Any = ...  # told apart from a value that was given, which an append would have to check
+DEFAULT: Any = ...  # means "not given". An append checks the given options against the pack's own
 
 
 def pack(
@@ -204,7 +204,7 @@ def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackO
 
 
 def _compile_for_loading() -> None:
-    """While a first pack waits for its own kernels, idle cores make those that its first batch will need."""
+    """While a first `pack` compiles its own kernels, idle cores compile the decoder that loading will need."""
     if read_header.missing:
         from imgpack.images.placing import decode_and_place
 
@@ -217,7 +217,7 @@ def _paths(source: Openable) -> list[str]:
 
 
 def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[str, Manifest]) -> list[PackJob]:
-    """`earlier` has the packs to append to, by split."""
+    """Opens the source, and makes a job for each split. `earlier` has the packs to append to, by split."""
     opening = options_from(OpenOptions, given)
     options = options_from(PackOptions, given)
     if is_url(place.root) and not names_a_url(opening, each_source(source)):

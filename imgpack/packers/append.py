@@ -31,14 +31,14 @@ from imgpack.readers.labels.noted_maps import (
 from imgpack.readers.steps import Openable
 from imgpack.storage import Place, join
 
-_FOLDER_OPTIONS = ("numeric_classes", "class_depth", "no_labels")  # a manifest notes those that were given
+_FOLDER_OPTIONS = ("numeric_classes", "class_depth", "no_labels")  # the manifest records these if given
 _MASK_OPTIONS = ("mask_channel", "mask_threshold", "label_base")  # and these, if masks were named
 _PIXEL_OPTIONS = ("pixels", "nodata")
-_LISTED = 20  # faults, in a message
+_LISTED = 20  # the most faulty samples that a message names
 
 
 def own_options(place: Place, earlier: dict[str, Manifest], asked: PackOptions, given: dict[str, Any]) -> PackOptions:
-    """The pack's options in place of the defaults. One that was given must agree with them."""
+    """Fills in the options that the pack was made with. An option that was given must agree with the pack's."""
     manifest = next(iter(earlier.values()))
     own = {name: manifest.options[name] for name in asked.recorded() if name in manifest.options}
     own |= {name: manifest.options.get(name) for name in RECORDED_IF_GIVEN}
@@ -53,7 +53,7 @@ def own_options(place: Place, earlier: dict[str, Manifest], asked: PackOptions, 
 
 
 def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Manifest]) -> dict[str, View]:
-    """The source's splits, with its folders and classes read as they were when these were packed."""
+    """Opens the source's splits, reading its folders and classes as they were read when `packs` were made."""
     manifest = next(iter(packs.values()))
     noted = manifest.options
     if opening.class_depth and opening.class_depth != noted.get("class_depth", opening.class_depth):
@@ -94,7 +94,7 @@ def _with_packed_bands(view: View, manifest: Manifest) -> View:
 
 
 def _for_the_source(class_map: ClassMap, splits: dict[str, View]) -> ClassMap:
-    """An edit's map may name classes of objects that an earlier edit added, and that the source never had."""
+    """Removes from an edit's class map the classes that the source lacks, which an earlier edit may have added."""
     stores = [view.fields for view in splits.values()]
     if not all(store.objects and not store.masks for store in stores):
         return class_map
@@ -104,20 +104,23 @@ def _for_the_source(class_map: ClassMap, splits: dict[str, View]) -> ClassMap:
 
 
 def _maps_to_follow(manifest: Manifest, given: ClassMap | None) -> tuple[list[ClassMap], list[ClassMap]]:
-    """Those of the packing, and those of the edits."""
+    """The class maps to apply to the source: first those used in packing, then those used in edits."""
     if given and not any(map(given.says_the_same_as, all_noted_maps(manifest))):
-        return [given], []  # in the place of all; the comparison with the pack shows whether it does the same
+        return [given], []  # it replaces all recorded maps; `compare` shows whether it has the same effect
     return noted_maps(manifest, WHEN_PACKED), noted_maps(manifest, WHEN_EDITED)
 
 
 def check_maps_followed(splits: dict[str, View], packs: dict[str, Manifest], opening: OpenOptions) -> None:
-    """No class comes back that a map took out of the pack. The samples that both have would not show that."""
+    """Refuses new samples that bring back a class which a class map took out of the pack.
+
+    Comparing the samples that are in both the source and the pack would not show that.
+    """
     manifest = next(iter(packs.values()))
     given = given_class_map(opening)
     followed = {str(key) for maps in _maps_to_follow(manifest, given) for each in maps for key in each.entries}
     for view in splits.values():
         changed = classes_mapped_in(manifest) - classes_mapped_before(view) - followed
-        numbers = set() if given else set(map(as_number, changed)) - {None}  # after another map, they mean others
+        numbers = set() if given else set(map(as_number, changed)) - {None}  # a new map changes the numbers
         if view.fields.masks:
             by_number = sorted(map(str, numbers))
         else:
@@ -208,7 +211,7 @@ def additions(
 
 
 def with_packed_fields(view: View, manifest: Manifest) -> View:
-    """A source with the pack's own description of its arrays, and without the fields that lie beside the shards."""
+    """Gives a source's arrays the pack's description of them, and drops the fields that edits added to the pack."""
     packed = {field.name: field for field in manifest.fields}
     store = view.fields.without([added.name for added in manifest.added if added.name not in packed])
     for array in array_fields(store.fields):
@@ -233,7 +236,7 @@ def _with_packed_ids(view: View, earlier: dict[str, Manifest]) -> View:
 
 
 def _without_dropped(view: View, split: str, earlier: dict[str, Manifest]) -> View:
-    """--split may deal a dropped sample to another side this time."""
+    """Leaves out the samples that edits dropped. With --split, one may have been dropped from another split."""
     packs = earlier.values() if earlier[split].options.get("split") else [earlier[split]]
     dropped = {key for manifest in packs for key in manifest.options.get(DROPPED, ())}
     keys = view.keys()
@@ -251,7 +254,10 @@ def _check_kind(given: Labels, packed: Labels, path: str) -> None:
 
 
 def _blame_hidden_field(packed: Manifest, path: str) -> None:
-    """For a source whose fields are not those in the shards. It may well have those that the pack shows."""
+    """Raises if an edit replaced or removed a field that the shards still hold.
+
+    That explains why a source can match the fields that the pack shows, and yet differ from its shards.
+    """
     if hidden := {added.name for added in packed.added} & {field.name for field in packed.fields}:
         cause = f"its shards still hold the {min(hidden)!r} that an edit replaced or removed, and the source's fields"
         remedy = "Give the fields that it was packed with; or pack this pack into a new folder, and append to that"

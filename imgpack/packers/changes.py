@@ -36,10 +36,10 @@ class Reannotation(NamedTuple):
 
 @dataclasses.dataclass
 class Change:
-    """To one split's pack. The arrays have an entry for each of its samples."""
+    """The changes to one split's pack. The arrays have an entry for each of its samples."""
 
     before: View
-    after: View  # still with those that are dropped
+    after: View  # it still includes the dropped samples
     is_dropped: np.ndarray
     is_relabelled: np.ndarray
     has_new_extras: np.ndarray
@@ -87,7 +87,7 @@ def object_counts(view: View) -> np.ndarray:
 
 
 def drop(changes: dict[str, Change], given: PathLike | Iterable[str], encoding: str | None) -> None:
-    """A key may have its split's name in front, and must if several splits have it."""
+    """Marks these keys as dropped. A key may start with its split's name, and must if several splits have it."""
     origin, lines = "drop", None
     if is_frame(given):
         table = as_arrow(given, "drop")
@@ -130,7 +130,7 @@ def map_classes(changes: dict[str, Change], class_map: ClassMap) -> None:
 
 
 def add_columns(changes: dict[str, Change], options: OpenOptions) -> None:
-    """A column that is there already gets the table's values, for the samples that it names."""
+    """Adds a table's columns to the extras of the samples that it names, replacing any values there."""
     views = {split: change.after for split, change in changes.items()}
     table = Labelling(views, dataclasses.replace(options, label_column="", label_type=None), ())
     for split, (indices, _, added) in table.named_samples(views).items():
@@ -148,7 +148,7 @@ def add_columns(changes: dict[str, Change], options: OpenOptions) -> None:
 
 
 def relabel(changes: dict[str, Change], options: OpenOptions) -> None:
-    """Classes keep their numbers, and new ones follow them."""
+    """Takes new labels from a table. Classes keep their numbers, and new classes come after them."""
     first = max((change.before for change in changes.values()), key=lambda view: len(view.classes))
     own = first.labels_at(slice(0))
     path = str(options.labels)
@@ -188,14 +188,14 @@ def check_share_classes(views: list[View], longest: View) -> None:
 
 
 def label_type_for(own: Labels) -> Literal["name", "number"] | None:
-    """A few rows cannot show how they are to be read, so the pack's labels decide."""
+    """The label type for a table of corrections. A few rows cannot show it, so the pack's labels decide."""
     if own.exist and not own.has_classes:
         return "number"
     return "name" if not are_numbered(own.classes) and any(name.isdigit() for name in own.classes) else None
 
 
 def check_spellings(own: list[str], classes: list[str], path: str) -> None:
-    """A spreadsheet strips the zeros from 002."""
+    """Refuses a new class such as 2 beside a known 002, since a spreadsheet may have stripped the zeros."""
     spelled = {name.lstrip("0"): name for name in own if name.isdigit()}
     for name in classes[len(own) :]:
         if name.isdigit() and (known := spelled.get(name.lstrip("0"))):

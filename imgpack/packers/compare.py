@@ -18,8 +18,8 @@ from imgpack.fields import OBJECTS, Field, value_fields
 from imgpack.layouts.meta import to_json
 from imgpack.parallel import ordered_map
 
-# In place of the checksum of a source's fields, once an edit has replaced the sample's objects. `marked_as_edited`
-# leaves it as it is.
+# The index holds this instead of the checksum of the source's fields, once an edit has replaced a sample's objects.
+# `marked_as_edited` does not change this value.
 REANNOTATED = 0
 _UNREADABLE = -1
 _SAME_BOX = 0.1  # pixels
@@ -43,7 +43,7 @@ def fields_checksum(fields: Sequence[Field], contents: Contents) -> int:
 
 
 def marked_as_edited(checksum: int) -> int:
-    """The checksum of a source's fields, cut short. A source matches it only by way of the edits' class maps."""
+    """Clears a checksum's low byte. A source then matches it only by its fields from before the edits' class maps."""
     return checksum >> 8 << 8
 
 
@@ -68,7 +68,10 @@ def _of_each(view: View, indices: np.ndarray, find: Callable[[np.ndarray], list[
 def compare(
     view: View, index: pa.Table, allows_added_columns: bool = False, ignored: Collection[str] = ()
 ) -> Differences:
-    """Labels are compared as numbers, so give the dataset the pack's classes first. `ignored` names extras."""
+    """Finds how a source differs from a pack's index, apart from the extras named in `ignored`.
+
+    Labels are compared as numbers, so give the view the pack's classes first.
+    """
     rows = pc.index_in(_distinct(view.column("key")), _distinct(index["key"])).fill_null(-1).to_numpy()
     shared = np.flatnonzero(rows >= 0)
     new = np.flatnonzero(rows < 0)
@@ -120,7 +123,7 @@ def _have_other_fields(view: View, indices: np.ndarray, expected: np.ndarray) ->
 
 
 def _have_other_boxes(view: View, packed: pa.Table) -> list[bool]:
-    """Or other classes. `packed` has the index's row for each sample, whose picture may be shrunk."""
+    """Whether each sample's boxes or classes differ from its index row in `packed`, allowing for shrinking."""
     objects = view.fields.object_rows(view.rows())
     if not objects or field_column(OBJECTS) not in packed.column_names:
         return [True] * len(view)
@@ -148,7 +151,10 @@ def _differing_columns(first: dict[str, Any], second: dict[str, Any]) -> set[str
 
 
 def _distinct(keys: pa.ChunkedArray) -> pa.Array:
-    """Joined packs and other tools' files may repeat a key. Then the nth use is matched with the nth."""
+    """Makes repeated keys distinct, so that a key's nth use is matched with its nth use on the other side.
+
+    Joined packs and other tools' files may repeat a key.
+    """
     distinct = keys.combine_chunks()
     firsts = first_uses(distinct)
     if len(repeats := np.flatnonzero(firsts != np.arange(len(firsts)))):

@@ -14,11 +14,11 @@ from imgpack.storage import Place
 
 class Dropped(NamedTuple):
     keys: Sequence[str] = ()
-    gaps: int = 0  # those that were dropped from this very pack, whose positions its data files now skip
+    gaps: int = 0  # how many were dropped from this pack itself, leaving gaps in its data files' positions
 
     @classmethod
     def read(cls, place: Place, manifest: Manifest | None = None) -> "Dropped":
-        """From its own file. A pack that an earlier release edited has only the manifest's list."""
+        """Reads the record's own file. A pack that an earlier release edited has only the manifest's list."""
         keys = manifest.options.get(DROPPED, []) if manifest else []
         with contextlib.suppress(ValueError, KeyError):
             content = from_checked_json(place.read(DROPPED_FILE) or b"", place.path(DROPPED_FILE))
@@ -27,7 +27,7 @@ class Dropped(NamedTuple):
 
     @property
     def options(self) -> dict[str, list[str]]:
-        """For the manifest."""
+        """The entry for the manifest's options."""
         return {DROPPED: list(self.keys)} if self.keys else {}
 
     @property
@@ -36,14 +36,14 @@ class Dropped(NamedTuple):
 
 
 def dropped_from(view: View) -> list[str]:
-    """The keys that were dropped from the packs that it reads."""
+    """The keys that edits dropped from the packs that this view reads."""
     if isinstance(view.source, JoinedSource):
         return _dropped_from_join(view.source)
     return view.source.manifest.options.get(DROPPED, []) if view.source.manifest else []
 
 
 def _dropped_from_join(source: JoinedSource) -> list[str]:
-    """The keys that it would have besides, had nothing been dropped. A join renames the keys that repeat."""
+    """The further keys that the join would have if nothing had been dropped. A join renames repeated keys."""
     dropped = [list(map(encode_key, dropped_from(part))) for part in source.parts]
     concerned = set[bytes]().union(*dropped)
     if not concerned:

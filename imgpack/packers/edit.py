@@ -51,11 +51,11 @@ class EditSummary:
     dropped: list[str]
     with_new_extras: int
     new_classes: list[str]
-    shards: list[str]  # that are rewritten, or removed since nothing is left of them
+    shards: list[str]  # the shards that are rewritten, or removed because they are now empty
     classes: list[str] = dataclasses.field(default_factory=list)  # afterwards
     dropped_objects: int = 0  # by the class map
     reannotated: list[Reannotation] = dataclasses.field(default_factory=list)  # (key, old, new), counting objects
-    added_fields: list[str] = dataclasses.field(default_factory=list)  # or written anew; columns too
+    added_fields: list[str] = dataclasses.field(default_factory=list)  # fields and columns, new or replaced
     removed_fields: list[str] = dataclasses.field(default_factory=list)
     waiting_for: list[int] = dataclasses.field(default_factory=list)  # with `part`: the parts that are not in yet
 
@@ -135,7 +135,7 @@ def edit(
                 reannotate(changes, options)
         given_map = given_class_map(reading)
         with_most_classes = max((change.after for change in changes.values()), key=lambda view: len(view.classes))
-        # An edit that was cut short is run again.
+        # The map may be applied already, if the user is repeating an interrupted edit.
         if given_map and not is_applied_already(given_map, with_most_classes, place.root):
             asked.map_classes(changes, given_map)
         if drop is not None:
@@ -158,7 +158,7 @@ def _writing(place: Place, options: PackOptions) -> Iterator[Run]:
 
 
 def _edit_fields(place: Place, values: Mapping[str, Any], reading: OpenOptions, options: PackOptions) -> EditSummary:
-    """An error of the user's own code, which may be an OSError too, goes on as it is."""
+    """Adds or removes fields. An error from the user's own code, even an OSError, is passed on unchanged."""
     manifests = _packs(place)
     paths = [each for each in getattr(values, "values", list)() if isinstance(each, str | os.PathLike)]
     warn_of_idle(place.root, reading, ["label_separator", "label_column", "label_type"], "--relabel")
@@ -199,7 +199,7 @@ def _packs(place: Place) -> dict[str, Manifest]:
 
 
 def _manifests(place: Place) -> dict[str, Manifest]:
-    """Of packs whose classes may be changed."""
+    """The manifests to edit, by split. Refuses one split alone if it shares its classes with the others."""
     manifests = _packs(place)
     outer, name = place.parent()
     if WHOLE in manifests and name in SPLIT_NAMES:

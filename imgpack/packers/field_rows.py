@@ -1,4 +1,4 @@
-"""Gathers what a pack's index holds of one shard's fields."""
+"""Collects the index columns for the fields of one shard."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,7 +20,10 @@ class FieldRows:
         self._seek_records: dict[str, list[bytes]] = defaultdict(list)  # by field
 
     def noted(self, prepared: Prepared) -> PackedSample:
-        """The sample to write. The first describes the fields, so that a data file can be read by itself."""
+        """Records a sample's fields, and returns the sample to write.
+
+        A shard's first sample also gets the fields' schema, so that the shard can be read by itself.
+        """
         sample = prepared.sample
         notes = prepared.sample.meta.fields
         if notes is None:
@@ -39,14 +42,14 @@ class FieldRows:
         return sample
 
     def write_seek_records(self, file: IO[bytes]) -> None:
-        """After the images' own, one field at a time."""
+        """Appends the pairs' seek records after those of the images, one field at a time."""
         for name, records in self._seek_records.items():
             for record in records:
                 self._cells[field_column(name, "seek_offset")].append(file.tell())
                 file.write(record)
 
     def columns(self, blob_offsets: list[np.ndarray]) -> dict[str, Any]:
-        """All but those of shards."""
+        """The fields' index columns, except for the shard numbers, which are not known yet."""
         columns = {field_column(field.name): field for field in value_fields(self._fields)}
         made = {name: field.to_arrow(self._cells[name]) for name, field in columns.items()}
         for field, offsets in zip(blob_fields(self._fields), blob_offsets, strict=True):

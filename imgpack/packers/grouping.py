@@ -8,11 +8,11 @@ from imgpack.dataset.view import TILE_OF
 from imgpack.errors import ImgpackError, counted, listed, warn
 from imgpack.options import NO_BACKGROUND, PackOptions
 
-_LARGE, _LARGE_SHARE = 20, 0.1  # a group of copies with more samples than both may upset the shares
+_LARGE, _LARGE_SHARE = 20, 0.1  # a group above both this count and this share gets a warning
 
 
 def group_names(view: View, options: PackOptions) -> list[str] | None:
-    """The name of each sample's group, or None if there are no groups. A picture's tiles are one."""
+    """The name of each sample's group, or None if there are no groups. By default a picture's tiles are a group."""
     names = _pictures_of_tiles(view) if options.group_by is None else _values_of(view, options.group_by)
     if not options.group_duplicates:
         return names
@@ -38,7 +38,7 @@ def warn_of_divided_groups(view: View, names: list[str], settled: dict[str, str]
 
 
 def _pictures_of_tiles(view: View) -> list[str] | None:
-    """None if there are no tiles."""
+    """The key of the picture that each tile was cut from, or None if there are no tiles."""
     if not pc.any(pc.match_substring(view.column("extras"), f'"{TILE_OF}"')).as_py():
         return None
     return [str(row.get(TILE_OF, key)) for key, row in zip(view.keys(), view.extras(np.arange(len(view))), strict=True)]

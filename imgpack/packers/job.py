@@ -23,7 +23,10 @@ from imgpack.storage import join
 POSITIONS_PER_SHARD = 10**9  # more than one run packs, so that each append's positions follow the last's
 PER_SAMPLE_BYTES = 2048  # framing; it also bounds the samples in a shard, and so a writer's memory
 _LABEL_COLUMN_BYTES = 8  # a float32, and its text in the sample's JSON
-_SHORT_CLASS_LIST, _CLASS_LIST_SHARE = 4096, 0.01  # in bytes, or of a shard's: a list under either goes in every shard
+_SHORT_CLASS_LIST, _CLASS_LIST_SHARE = (
+    4096,
+    0.01,
+)  # a list under these bytes, or this share of a shard, goes in every shard
 _DEFAULT_SHARD_SIZE = 10**9
 _NOTABLE_GROWTH = 2
 _PROBES = 24  # samples that are rewritten early, to learn how large the shards will be
@@ -36,9 +39,7 @@ class PackJob:
     view: View  # in an append, only the new samples
     options: PackOptions
     earlier: Manifest | None = None  # of the pack that is appended to
-    source_fields: FieldStore = dataclasses.field(
-        default_factory=FieldStore
-    )  # with any that the pack has as added ones
+    source_fields: FieldStore = dataclasses.field(default_factory=FieldStore)  # including those that edits added
 
     def __post_init__(self) -> None:
         """Decide, before anything is written, which samples go to which shard and in what order."""
@@ -86,7 +87,7 @@ class PackJob:
 
     @property
     def first_position(self) -> int:
-        """Above every position in the earlier shards. Rejections leave gaps, so their count would not do."""
+        """A position above all those in earlier shards. The sample count would not do, as rejections leave gaps."""
         return self.first_shard * POSITIONS_PER_SHARD
 
     @functools.cached_property
@@ -96,7 +97,7 @@ class PackJob:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of all that decides the shards' bytes, except the images' and blobs' own."""
+        """A hash of everything that decides the shards' bytes, except the contents of the images and blobs."""
         view = self.view
         extras = self.view.column("extras")
         recipe = [imgpack.__version__, self.options.format, self.options.recorded(), view.max_pixels]
@@ -125,7 +126,7 @@ class PackJob:
         return ShardInfo(labels, len(indices), self.starts[number], self.view.fields.fields, bool(self.view.bands))
 
     def check_rejections(self, rejected: Sequence[Rejection]) -> None:
-        """Stop the run once these are more than the options tolerate."""
+        """Stops the run if more samples were rejected than the options tolerate."""
         found = self.starts[-1] + len(self.view.rejected)
         on_error = self.options.on_error
         known = self.earlier.counts.get("rejected", 0) if self.earlier else 0

@@ -20,7 +20,7 @@ _LEAST_TILED = 4 * LARGE  # pixels
 
 
 def faster_form(data: bytes, found: Examined, max_pixels: int) -> bytes | None:
-    """None if there is none. Both forms are decoded and compared."""
+    """A form that loads faster, or None if there is none. Both forms are decoded, to check that the pixels match."""
     with contextlib.suppress(ImageError):
         if extension(data) == "jpg":
             other = as_baseline(data, max_pixels) if found.slow == PROGRESSIVE else None
@@ -34,7 +34,7 @@ def faster_form(data: bytes, found: Examined, max_pixels: int) -> bytes | None:
 
 
 def _as_tiles(data: bytes, max_pixels: int) -> bytes | None:
-    """So that a crop is decoded alone."""
+    """The picture as a tiled TIFF, from which a crop can be decoded alone; or None if that does not suit it."""
     decoded = decode_with_alpha(data, max_pixels)
     is_plain = decoded.image.mode in ("RGB", "L") and not has_alpha(decoded.image)
     if not is_plain or decoded.is_deep or decoded.is_float or decoded.is_stack or decoded.has_extra_bands:
@@ -67,5 +67,5 @@ def _as_png(data: bytes, found: Examined, max_pixels: int) -> bytes | None:
 
 
 def _is_lossy(data: bytes) -> bool:
-    """Then a PNG would be many times its size, and is not worth making to find out."""
+    """Whether the file is lossy. A PNG of it would be many times its size, so none is tried."""
     return extension(data) in ("avif", "heic") or (extension(data) == "webp" and b"VP8L" not in data)

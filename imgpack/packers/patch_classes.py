@@ -18,7 +18,7 @@ DROPPED_CLASS = -1
 
 
 def matched_classes(patch: ObjectPatch, pack: View, label_type: str | None) -> tuple[Objects, np.ndarray]:
-    """The pack's objects with the new classes that are used, and the place there of each of the patch's classes."""
+    """Returns the pack's objects field with any new classes, and the number in it of each of the patch's classes."""
     own = pack.fields.objects
     given = patch.objects
     manifest = pack.source.manifest

@@ -19,11 +19,11 @@ from imgpack.options import NO_BACKGROUND, PackOptions
 from imgpack.packers.lossless import faster_form
 from imgpack.packers.native import Size, native_form
 
-_REWRITE_QUALITY = 95  # nobody asked for a loss
+_REWRITE_QUALITY = 95  # for a JPEG that must be rewritten although the user asked for no loss
 
 
 def target_size(size: Size, options: PackOptions, grid: int) -> Size:
-    """Never larger. The long side is truncated, as torchvision's Resize does it; both are, to `grid`."""
+    """The size to store a picture at. Shrinking rounds down, as torchvision's Resize does, to multiples of `grid`."""
     width, height = size
     if not (options.short_side or options.max_side):
         return width, height
@@ -43,7 +43,7 @@ def _save(image: Image.Image, kind: str, **settings: Any) -> bytes:
 
 
 def _with_tones_settled(data: bytes, options: PackOptions, max_pixels: int) -> tuple[Image.Image, Look] | None:
-    """The picture, if --value-range or --background changes it; and what is still notable about it."""
+    """The picture and its updated `Look`, if --value-range or --background changes it; otherwise None."""
     background = None if options.background == NO_BACKGROUND else options.background
     if not (options.value_range or background) or extension(data) == "jpg":
         return None
@@ -61,7 +61,7 @@ def _with_tones_settled(data: bytes, options: PackOptions, max_pixels: int) -> t
 def stored_form(
     data: bytes, options: PackOptions, view: View, fit: Callable[[Size], Size], is_the_image: bool = True
 ) -> tuple[bytes, Examined]:
-    """`fit` gives the size to store it at, from its own."""
+    """The bytes to store, and what examining them found. `fit` maps the picture's size to the size to store."""
     if view.bands:
         data, found = native_form(data, options, view, fit)
     else:
@@ -90,7 +90,7 @@ def _converted(
     # FFCV silently shows a wrong picture for anything but a plain, upright JPEG.
     is_plain_jpeg = found.facts == Facts(*shape, UPRIGHT, Decoder.JPEG)
     unfit = not is_plain_jpeg if in_beton else options.rewrite_unusual and not found.ordinary
-    unfit |= view.source.makes_files and found.facts.decoder == Decoder.STORED_PNG  # a tile, which is yet to compress
+    unfit |= view.source.makes_files and found.facts.decoder == Decoder.STORED_PNG  # a tile is still uncompressed
     if options.encode in ("keep", "lossless") and not resized and not unfit and image is None:
         faster = faster_form(data, found, max_pixels) if options.encode == "lossless" else None
         return (faster, examine(faster, max_pixels)._replace(look=found.look)) if faster else (data, found)

@@ -15,7 +15,7 @@ _UNKNOWN = -1
 
 
 class Positions:
-    """They need only rise with the index's rows. So where damage hides one, it follows that of the row before."""
+    """The position of each index row. Positions need only rise, so a damaged one becomes the previous one plus 1."""
 
     def __init__(self, pack: Place, manifest: Manifest, view: View) -> None:
         """`view` is of the whole pack."""
@@ -43,7 +43,7 @@ class Positions:
         return self._positions[row]
 
     def _scan(self, shard: int) -> dict[int, int]:
-        """By the images' offsets, as far as the file can be read."""
+        """The positions in one shard, by the images' offsets, as far as the file can be read."""
         name = self._manifest.data_files[shard]
         positions = {}
         file = BufferedFile(self._pack.path(name), self._pack.files([name]), self._manifest.files[name]["size"])

@@ -25,7 +25,7 @@ from imgpack.packers.pictures import stored_form, target_size
 from imgpack.parallel import ordered_map
 from imgpack.readers.folders.listing import too_many_bytes
 
-# Images under _TINY_BYTES need no threads while each takes under _QUICK_SECONDS, give or take _SLACK_SECONDS in all.
+# Images under _TINY_BYTES are prepared on one thread, until it falls _SLACK_SECONDS behind _QUICK_SECONDS an image.
 _TINY_BYTES, _QUICK_SECONDS, _SLACK_SECONDS = 8192, 250e-6, 0.5
 
 
@@ -47,8 +47,8 @@ class Prepared(NamedTuple):
 
 
 class _StoredFields(NamedTuple):
-    contents: Contents  # that fit the picture as it is stored
-    pictures: dict[str, Examined]  # what was found of those that are pictures too
+    contents: Contents  # adjusted to the picture as it is stored
+    pictures: dict[str, Examined]  # what examining each pair found
     mask_values: HeldValues
 
 
@@ -119,7 +119,7 @@ def _stored_fields(sample: Sample, frame: Frame, stored: Facts, view: View, opti
 
 
 def _has_unturned_picture(sample: Sample, view: View) -> bool:
-    """A mask or a pair with no EXIF rotation of its own."""
+    """Whether the sample has a mask or a pair with no EXIF rotation of its own."""
     pictures = (contents_of(sample)[field.name] for field in view.fields.fields if isinstance(field, Mask | Pair))
     return any(frame_of(data, view.max_pixels).orientation == UPRIGHT for data in pictures)
 
@@ -134,7 +134,7 @@ def needs_extra(key: str, error: MissingExtraError) -> MissingExtraError:
 
 
 def _read_unless_too_large(view: View, indices: np.ndarray) -> list[Sample]:
-    """A slide may be read in parts whatever its size, but is packed whole."""
+    """Reads the samples. Packing reads each file whole, so it refuses a huge one that a loader could read in parts."""
     if (size := int(view.values("size", indices).max())) > (most := most_bytes(view.max_pixels)):
         raise DamagedError(f"{too_many_bytes(size, most)}, or pack its tiles")
     return view.read(indices)
@@ -170,7 +170,7 @@ def _prepare_task(view: View, options: PackOptions, first: int, indices: np.ndar
 def prepare_in_order(
     view: View, indices: np.ndarray, options: PackOptions, growth: float = 1.0, first: int = 0
 ) -> Iterator[Prepared | Rejection]:
-    """On all cores. Sample i gets the position `first + i`. `growth` is as in `View.in_tasks`."""
+    """Prepares samples on all cores. Sample i gets the position `first + i`. `growth` is as in `View.in_tasks`."""
     prepare = functools.partial(_prepare_task, view, options, first)
     tasks = deque(view.in_tasks(indices, growth))
     # For tiny images, passing the interpreter lock between threads costs more than they gain. So do without

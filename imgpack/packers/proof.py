@@ -27,7 +27,7 @@ _MALFORMED = (ValueError, TypeError, LookupError, OverflowError, RecursionError,
 
 
 def rows_by_shard(index: pa.Table, data_files: list[str]) -> dict[str, np.ndarray]:
-    """By the data files' names."""
+    """The numbers of the index rows in each data file, by the file's name."""
     shards = index["shard"].to_numpy()
     order = np.argsort(shards, kind="stable")
     rows = np.split(order, np.searchsorted(shards[order], np.arange(1, len(data_files))))
@@ -35,7 +35,7 @@ def rows_by_shard(index: pa.Table, data_files: list[str]) -> dict[str, np.ndarra
 
 
 def ranges_of(rows: pa.Table, fields: Sequence[Field]) -> np.ndarray:
-    """Those of one shard's images and blobs, by rising offsets."""
+    """The byte ranges of one shard's images and blobs, sorted by offset."""
     parts = []
     for prefix in _prefixes(fields):
         columns = [rows[prefix + name].to_numpy() for name in ("offset", "size", "crc")]
@@ -79,7 +79,7 @@ def structure_fault(
 
 
 def proven_entry(place: Place, name: str, format: str, rows: pa.Table, fields: Sequence[Field]) -> dict[str, int]:
-    """The manifest's entry for a data file that was just written. Raises unless it is whole."""
+    """The manifest's entry for a data file that was just written. Raises if the file does not read back correctly."""
     ranges = ranges_of(rows, fields)
     entry, is_sound = checked_ranges(place.pieces(name), ranges)
     if is_sound.all():
@@ -93,7 +93,7 @@ def proven_entry(place: Place, name: str, format: str, rows: pa.Table, fields: S
 
 
 def _prefixes(fields: Sequence[Field]) -> list[str]:
-    """Of the index's columns for the images, and for each field's blobs."""
+    """The prefixes of the index's column names: one for the images, and one for each field's blobs."""
     return ["", *(field_column(field.name, "") for field in blob_fields(fields))]
 
 
@@ -116,7 +116,7 @@ def _samples(rows: pa.Table, fields: Sequence[Field]) -> Iterator[IndexedSample]
 
 
 def _check_json(texts: list[bytes], piece: pa.Table, fields: Sequence[Field]) -> None:
-    """A lost index is rebuilt from it."""
+    """Checks each sample's JSON against the index, since a lost index is rebuilt from that JSON."""
     expect(len(texts) == len(piece), "number of samples")
     keys = map(decode_key, piece["key"].to_pylist())
     extras = piece["extras"].to_pylist()

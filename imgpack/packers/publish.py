@@ -159,7 +159,7 @@ def check_vacant(place: Place) -> None:
 
 
 def check_may_write(place: Place, options: PackOptions) -> None:
-    """Before the lock, which would be the first thing written there."""
+    """Checks the destination before the lock is taken, since the lock is the first thing written there."""
     check_writable(place)
     if not (options.overwrite or has_journal(place) or (options.append and read_manifests(place))):
         check_vacant(place)
@@ -168,7 +168,10 @@ def check_may_write(place: Place, options: PackOptions) -> None:
 
 
 def check_no_shares(place: Place) -> None:
-    """Any other writer would discard them, and the edit would then wait for those parts for ever."""
+    """Refuses to write while an edit with `part` is unfinished.
+
+    Any other writer would discard the finished parts, and the edit would then wait for them for ever.
+    """
     for pack in map(place.under, ("", *SPLIT_NAMES)):
         if pack.entries(SHARES):
             remedy = f"Run the other parts, or give those shares up by removing {pack.path(STAGING)}"
@@ -207,7 +210,7 @@ def publish(place: Place, packs: dict[str, Staged], digest: str, append: bool, i
 
 
 def _check_staged(place: Place, pack: Staged) -> None:
-    """Shards were proven where they were written, which for a URL is not where they are now."""
+    """Checks the staged files' sizes. Shards for a URL were read back on the local disk, before their upload."""
     sizes = place.sizes(list(pack.staged_at.values()))
     for name, staged in pack.staged_at.items():
         written = len(pack.manifest.to_bytes()) if name == MANIFEST else pack.manifest.files[name]["size"]

@@ -20,7 +20,10 @@ from imgpack.storage import LocalPlace, Place
 
 
 def as_source(samples: Any, place: Place, given: dict[str, Any]) -> tuple[Dataset, dict[str, Any]]:
-    """And `pack`'s arguments from here on. The destination is checked first, since the samples may come only once."""
+    """Returns the samples as a dataset, and the arguments that `pack` goes on with.
+
+    The destination is checked first, since an iterator gives its samples only once.
+    """
     opening = options_from(OpenOptions, given)
     packing = options_from(PackOptions, given)
     if packing.ray:
@@ -45,7 +48,7 @@ def _earlier_pack(place: Place, manifest: Manifest) -> EarlierPack:
 
 
 def _check_numbers_are_clear(manifest: Manifest, path: str) -> None:
-    """They are not if the classes had names before a map, since the pack does not keep that list."""
+    """Refuses class numbers if the classes had names before a class map, since the pack does not keep that list."""
     if not (maps := all_noted_maps(manifest)):
         return
     made_by_maps = {str(target) for each in maps for target in each.entries.values()}
@@ -56,7 +59,7 @@ def _check_numbers_are_clear(manifest: Manifest, path: str) -> None:
 
 
 def _folder_for_spool(place: Place) -> str | None:
-    """On the destination's disk, since the temporary folder is often small, or in memory."""
+    """A folder on the destination's disk, since the temporary folder is often small, or in memory."""
     if not isinstance(place, LocalPlace):
         return None
     nearest = next(folder for folder in (Path(place.root), *Path(place.root).parents) if folder.is_dir())

@@ -77,7 +77,7 @@ def _is_filled(name: str, columns: Columns) -> bool:
 
 
 def _new_parts(patch: ObjectPatch, store: FieldStore) -> list[str]:
-    """Those that hold something, and for which the pack has no place."""
+    """The parts of the patch's objects, such as keypoints, that hold data and that the pack's objects lack."""
     lacking = [name for name in patch.objects.parts if name not in (*store.parts, *_DERIVED)]
     filled = [name for name in lacking if any(_is_filled(name, image.columns) for image in patch.images)]
     return filled + ([OUTLINES] if patch.has_outlines and OUTLINES not in store.parts else [])
@@ -102,7 +102,7 @@ def _warn_of_other_parts(patch: ObjectPatch, before: FieldStore, objects: Object
 
 
 def _unused_ids(views: dict[str, View], patch: ObjectPatch) -> Iterator[int]:
-    """Above those of the objects that stay, so that the same edit gives the same ids when it is run again."""
+    """Object ids above those of the objects that stay, so that repeating an edit gives the same ids."""
     highest = 0
     for split, view in views.items():
         objects = view.fields.object_rows(view.rows())
@@ -115,7 +115,7 @@ def _unused_ids(views: dict[str, View], patch: ObjectPatch) -> Iterator[int]:
 def _conformed(
     image: PatchedImage, patch: ObjectPatch, objects: Objects, labels: np.ndarray, ids: Iterator[int]
 ) -> PatchedImage:
-    """With the columns of `objects`. `labels` has the pack's class for each of the patch's."""
+    """Gives an image's new objects the columns of `objects`. `labels` maps the patch's classes to the pack's."""
     is_kept = labels[image.columns["labels"]] != DROPPED_CLASS
     given = {name: values[is_kept] for name, values in image.columns.items()}
     given["labels"] = labels[given["labels"]]
@@ -153,7 +153,7 @@ def _category_ids(objects: Objects, given: Columns) -> np.ndarray:
 
 
 def _keypoints_as(objects: Objects, patch: ObjectPatch, points: np.ndarray) -> np.ndarray:
-    """By their names; or by their places, if either has only numbers for names."""
+    """Puts keypoints in the pack's order. They match by name, or by position if either list's names are numbers."""
     own = objects.keypoints
     given = patch.objects.keypoints
     if len(own) == len(given) and (are_numbered(own) or are_numbered(given)):
@@ -197,7 +197,7 @@ def _form(store: FieldStore) -> tuple[dict[str, np.dtype], bool]:
 
 
 def _differing(images: list[PatchedImage], store: FieldStore) -> list[PatchedImage]:
-    """Those whose objects are not in the pack already."""
+    """The images whose new objects differ from those in the pack."""
     rows = np.array([image.row for image in images], np.int64)
     differing = []
     for image, old in zip(images, store.needed_for(["boxes", OUTLINES]).contents(rows), strict=True):
@@ -208,7 +208,7 @@ def _differing(images: list[PatchedImage], store: FieldStore) -> list[PatchedIma
 
 
 def _are_same(name: str, new: np.ndarray, old: np.ndarray) -> bool:
-    """A corner that was written as a width, or as a share, comes back a little rounded."""
+    """Boxes get a tolerance, since a corner that was written as a width or a fraction comes back a little rounded."""
     if name == "boxes" and new.shape == old.shape:
         return np.allclose(new, old, rtol=0, atol=_ROUNDING)
     return np.array_equal(new, old)

@@ -40,7 +40,7 @@ _OF_PLACES = ("offset", "size", "crc")  # the ends of the names of the columns t
 
 
 def changed_shards(change: Change, manifest: Manifest) -> list[int]:
-    """By their places in the manifest."""
+    """The shards that must be rewritten, as indices into the manifest's list."""
     before = change.before.labels_at(slice(0))
     after = change.after.labels_at(slice(0))
     has_new_classes = change.before.classes != change.after.classes and packer(manifest.format).shards_share_classes
@@ -99,7 +99,7 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
 
 
 def _old_column(view: View, name: str) -> pa.ChunkedArray | np.ndarray:
-    """Those of a new field are filled in as the shards are written."""
+    """A column of the old index. A new field gets zeros, which are filled in as the shards are written."""
     return view.column(name) if name in view.source.index.column_names else np.zeros(len(view), column_type(name))
 
 
@@ -113,7 +113,7 @@ def _rewrite(
     positions: Positions,
     advance: Callable[[int], None],
 ) -> Receipt:
-    """`indices` are what stays of that shard, in the stored order."""
+    """Writes one shard anew. `indices` are the samples that stay in it, in the stored order."""
     view = change.after.subset(indices)
     name = manifest.data_files[number]
     receipt = Receipt("", join(split, STAGING, "work", str(number)), name, SEEK_NAME.format(shard_number(name)))
@@ -134,7 +134,7 @@ def _rewrite(
 
 
 def _stage_listings(place: Place, split: str, manifest: Manifest, index: pa.Table, dropped: Dropped) -> dict[str, str]:
-    """The index, the format's own lists of shards, and the manifest, which gains their entries."""
+    """Stages the index, the format's own lists of shards, and the manifest, which gains entries for those files."""
     place.remove_tree(last := join(split, STAGING, "work", "last"))
     with place.workspace(last) as folder:
         listings = packer(manifest.format).describe(manifest.shards, split or "train") | dropped.files
@@ -147,7 +147,7 @@ def _stage_listings(place: Place, split: str, manifest: Manifest, index: pa.Tabl
 
 
 def _as_stored(view: View, positions: Positions, change: Change) -> Iterator[Prepared]:
-    """Checked against their checksums, and not decoded."""
+    """Yields the samples with their stored bytes, which are checked against their checksums but not decoded."""
     rows = view.rows()
     store = view.fields
     labels = view.labels

@@ -1,4 +1,4 @@
-"""Runs the jobs of one command: takes up earlier work, has the shards made, and publishes when all are in."""
+"""Runs the jobs of one command: resumes earlier work, has the shards written, and publishes when all are done."""
 
 import contextlib
 import dataclasses
@@ -53,7 +53,7 @@ class Run:
         self._leave()
 
     def finished_as(self, jobs: list[PackJob]) -> dict[str, PackSummary] | None:
-        """If these very jobs were interrupted while publishing, their summaries."""
+        """The jobs' summaries, if entering this run finished publishing these same jobs; otherwise None."""
         appended = all(job.earlier and not job.shards for job in jobs)
         if not self.finished or not (appended or self.finished["digest"] == _digest(jobs)):
             return None
@@ -92,7 +92,7 @@ class Run:
         return {split: dataclasses.replace(x.summary, resumed=_kept(outcomes[split])) for split, x in packs.items()}
 
     def withdraw_part(self) -> None:
-        """So that what this part handed in before is not taken for what it is doing now."""
+        """Removes this part's mark, so that an earlier attempt does not count as finished while this one runs."""
         self.place.remove([self._mark(self.part)])
 
     def hand_in(self, note: dict[str, Any]) -> list[int]:
@@ -103,7 +103,7 @@ class Run:
 
     @contextlib.contextmanager
     def turn_of_last_part(self, waiting: list[int]) -> Iterator[list[dict[str, Any]]]:
-        """Gives the notes of all parts, if it is for this one to publish."""
+        """Yields the notes of all parts if this part is the one to publish, and otherwise an empty list."""
         with contextlib.nullcontext() if waiting else self._turn_to_publish():
             if not waiting and self._parts_missing():  # another part that ended at the same moment has done it
                 self.has_published = True
@@ -111,7 +111,7 @@ class Run:
             yield [from_checked_json(self.place.read(mark) or b"", self.place.path(mark)) for mark in marks]
 
     def _take_up(self, jobs: list[PackJob], more_options: dict[str, Any]) -> None:
-        """Keep what an interrupted run of the same jobs left; say so if it has to go."""
+        """Keeps what an interrupted run of the same jobs left. The work of other jobs gets a warning or an error."""
         place, options = self.place, jobs[0].options
         settings = {"imgpack": imgpack.__version__, "format": options.format, **options.recorded(), **more_options}
         for job in jobs:

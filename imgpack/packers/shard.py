@@ -41,10 +41,10 @@ _HEADER = struct.Struct("<QI")  # the JSON's size, and the checksum of the Arrow
 
 @dataclasses.dataclass
 class Receipt:
-    """Written once the shard is safe."""
+    """The record of a finished shard. It is saved only after the shard has been read back and flushed."""
 
     digest: str  # the job's
-    folder: str  # in the job's stage. Each attempt has its own, so one that was given up for dead harms nothing
+    folder: str  # under the job's staging folder. Each attempt has its own, so an abandoned one harms nothing
     data: str  # file names, relative to the pack
     seek: str | None
     files: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
@@ -88,14 +88,14 @@ def _name(job: PackJob, number: int) -> str:
 
 
 class Outcome(NamedTuple):
-    state: Literal["written", "kept", "rewritten"]  # the last, if its source changed after it was finished
+    state: Literal["written", "kept", "rewritten"]  # "rewritten" if the source changed since a first write
     count: int  # type: ignore[assignment]
     size: int
     rejected: list[Rejection]
 
 
 def file_entry(path: Path) -> dict[str, int]:
-    """As the manifest has it."""
+    """The file's size and checksum, as the manifest lists them."""
     return {"size": path.stat().st_size, "crc32c": file_checksum(path)}
 
 
@@ -105,7 +105,7 @@ def file_entries(folder: Path, known: dict[str, dict[str, int]] | None = None) -
 
 
 def proven_entries(folder: Path, format: str, receipt: Receipt, view: View) -> dict[str, dict[str, int]]:
-    """Those of a shard's files, once it has been read back whole. `view` has its samples, in the receipt's order."""
+    """Reads a shard back, and returns its files' manifest entries. `view` has its samples, in the receipt's order."""
     if len(view) == 0:  # all were rejected, and the shard is not used
         return file_entries(folder)
     columns = dict(zip(receipt.rows.column_names, receipt.rows.columns, strict=True))
@@ -150,7 +150,7 @@ def _outcome(state: Literal["written", "kept", "rewritten"], receipt: Receipt) -
 
 
 def _files_are_unchanged(place: Place, job: PackJob, receipt: Receipt) -> bool:
-    """They have lain there since an earlier run proved them."""
+    """Checks the shard's files again, since they may have changed after an earlier run checked them."""
     for name, entry in receipt.files.items():
         pieces = place.pieces(join(job.stage, receipt.folder, name))
         if functools.reduce(lambda checksum, piece: crc32c(piece, checksum), pieces, 0) != entry["crc32c"]:
@@ -188,7 +188,7 @@ def _flushing(path: Path) -> Iterator[None]:
 
 
 def _observed(job: PackJob, number: int, receipt: Receipt, observe: Observer) -> Iterator[Prepared]:
-    """The shard's sound samples. What there is to say of them and of the others goes on the receipt."""
+    """Yields the shard's valid samples, and records counts, doubts and rejections on the receipt."""
     for outcome in prepare_in_order(job.view, job.shards[number], job.options, job.growth, job.first_position):
         observe(outcome)
         if isinstance(outcome, Rejection):
@@ -206,7 +206,7 @@ def _observed(job: PackJob, number: int, receipt: Receipt, observe: Observer) ->
 def write_shard(
     format: str, info: ShardInfo, outcomes: Iterable[Prepared], folder: Path, receipt: Receipt, first: int = 0
 ) -> None:
-    """The files that the receipt names, and its rows, whose positions count from `first`."""
+    """Writes the files that the receipt names, and fills in its rows, whose positions count from `first`."""
     path = folder / receipt.data
     seek_path = folder / str(receipt.seek)
     noted = array("q")

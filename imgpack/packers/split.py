@@ -1,4 +1,4 @@
-"""`--split`: a seeded, stratified division by a hash of each key, which respects the sides already given."""
+"""`--split`: a seeded, stratified split by a hash of each key. Samples that are already packed keep their split."""
 
 import hashlib
 import itertools
@@ -53,7 +53,7 @@ def _ranks(names: list[str], seed: int) -> np.ndarray:
 
 
 def _deal_samples(sides: np.ndarray, strata: np.ndarray, ranks: np.ndarray, shares: Sequence[float]) -> None:
-    """Give a side to each sample that has -1."""
+    """Chooses a split for each sample whose entry in `sides` is -1."""
     order = np.lexsort((ranks, strata))
     owed = np.zeros(len(shares))  # rounding carries over, so that many small classes still give the right totals
     for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
@@ -83,7 +83,7 @@ def _deal_groups(sides: np.ndarray, strata: np.ndarray, ranks: np.ndarray, share
 
 
 def warn_of_shared_files(place: Place) -> None:
-    """Going by the sizes and checksums that the packs' indexes have of their sources."""
+    """Warns if two splits hold identical files, going by the source sizes and checksums in their indexes."""
     indexes = {split: read_index(place.under(split), each) for split, each in read_manifests(place).items()}
     marks = {split: x["source_size"].to_numpy() << 32 | x["source_crc"].to_numpy() for split, x in indexes.items()}
     for first, second in itertools.combinations(indexes, 2):

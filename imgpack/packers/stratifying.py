@@ -19,7 +19,7 @@ _PHASES = 1024  # of the rounding, which differs from class to class so that it 
 def deal_by_classes(
     sides: np.ndarray, ranks: np.ndarray, memberships: tuple[np.ndarray, np.ndarray], shares: Sequence[float]
 ) -> None:
-    """Give a side to each sample that has -1. Samples of one rank are a group, and the ranks are random."""
+    """Chooses a split for each sample whose entry in `sides` is -1. The samples of a group share a random rank."""
     dealer = _Dealer(sides, ranks, memberships, np.array(shares))
     for label in dealer.scarcest_first():
         dealer.give_each_side_one(label)
@@ -66,7 +66,7 @@ class _Dealer:
                 yield label
 
     def give_each_side_one(self, label: int) -> None:
-        """In the sides' order, so that train comes first."""
+        """Gives one group of this class to each side that has none, starting with train."""
         for side in np.flatnonzero((self._held[:, label] == 0) & (self._room > 0)).tolist():
             groups = self._groups[self._free_entries(label)]
             groups = groups[self._sizes[groups] < 2 * self._room[side]][:_MOST_CANDIDATES]
@@ -85,7 +85,7 @@ class _Dealer:
         self._give(groups, np.searchsorted(quotas.cumsum()[:-1] / quotas.sum(), places))
 
     def fill_empty_sides(self) -> None:
-        """A few large groups may leave one, which then takes the smallest group that another side can spare."""
+        """A few large groups may leave a side empty. That side takes the smallest group that another can spare."""
         if self._sizes.max() == 1:
             return
         for side in range(len(self._shares)):
@@ -95,7 +95,7 @@ class _Dealer:
                 self.sides[spare[self._sizes[spare].argmin()]] = side
 
     def _merits(self, groups: np.ndarray, side: int) -> np.ndarray:
-        """Of giving each to this side, for the classes that have hardly more free groups than sides that lack them.
+        """Scores giving each group to this side, by the rare classes, which have barely enough free groups to go round.
 
         A group gains by bringing such a class, and loses by taking it away from the sides that still need it.
         """
@@ -118,7 +118,7 @@ class _Dealer:
         return entries[self.sides[self._groups[entries]] == _FREE]
 
     def _entries_of(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The entries, and for each its group's place among these."""
+        """The entries of these groups, and for each entry its group's index in `groups`."""
         starts = self._group_starts[groups]
         lengths = self._group_starts[groups + 1] - starts
         return ranges(starts, lengths), np.arange(len(groups)).repeat(lengths)

@@ -1,4 +1,4 @@
-"""Accounts for every file of a run, or of one that writes nothing."""
+"""The summary of a `pack` call or a dry run, which accounts for every file of the source."""
 
 import csv
 import dataclasses

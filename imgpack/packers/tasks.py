@@ -58,7 +58,7 @@ def make_shards(place: Place, jobs: list[PackJob], tasks: list[Task]) -> dict[st
 
 
 def _here(place: Place, tasks: list[Task], tally: _Tally) -> None:
-    """One shard at a time, on all cores, while another thread seals the one before."""
+    """Writes one shard at a time on all cores, while another thread checks and flushes the shard before."""
     sealing: list[tuple[PackJob, Future[Outcome]]] = []
 
     def collect(leave: int) -> None:
@@ -75,7 +75,8 @@ def _here(place: Place, tasks: list[Task], tally: _Tally) -> None:
 
 def _on_ray(place: Place, jobs: list[PackJob], tasks: list[Task], tally: _Tally) -> None:
     with connected(str(jobs[0].options.ray)) as ray:
-        # More than any node has would wait for ever. Processes scale better than threads, hence the default.
+        # A task that asks for more CPUs than any node has would never start. The default is one thread a task,
+        # since processes scale better than threads.
         most = max((int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]), default=0)
         threads = max(1, min(jobs[0].options.workers or 1, most))
         shared = {job.split: ray.put(job) for job in jobs}

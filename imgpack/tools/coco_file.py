@@ -12,7 +12,7 @@ from imgpack.fields.objects import Columns
 
 
 class CocoFile:
-    """Images and objects keep their ids if those are distinct, since COCO's tools find them by those."""
+    """Builds a COCO file. Images and objects keep their ids if those are distinct, since COCO's tools look them up."""
 
     def __init__(self, objects: Objects, views: list[View], id_types: tuple[type, ...] = (int, str)) -> None:
         self._objects = objects
@@ -48,7 +48,7 @@ class CocoFile:
             self._annotations.append(json.dumps(row))
 
     def add_captions(self, texts: list[str]) -> None:
-        """Of the image that was added last."""
+        """Adds captions to the image that was added last."""
         for text in texts:
             self._captions.append({"id": len(self._captions) + 1, "image_id": self._images[-1]["id"], "caption": text})
 
@@ -71,7 +71,7 @@ def has_lost_category_ids(objects: Objects) -> bool:
 
 
 def category_ids_of(objects: Objects) -> list[int]:
-    """The source's own. A class that has none gets one above them."""
+    """Each class's category id from the source. A class that has none gets an id above all the others."""
     ids = objects.category_ids or [None] * len(objects.classes)
     unused = itertools.count(max((number for number in ids if number is not None), default=0) + 1)
     return [next(unused) if number is None else number for number in ids]

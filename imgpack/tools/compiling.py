@@ -26,7 +26,7 @@ def all_kernels() -> list[Kernel]:
 
 
 def compile_everything() -> str:
-    """Says what became of them."""
+    """Compiles all kernels, and returns a phrase for `doctor` that says where they are cached."""
     kernels = all_kernels()
     compile_all(kernels)
     folders = {str(kernel.disk.folder) for kernel in kernels if kernel.disk and not kernel.missing}

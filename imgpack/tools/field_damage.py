@@ -14,7 +14,7 @@ from imgpack.parallel import ordered_map
 
 
 def undecodable_fields(view: View, indices: np.ndarray) -> list[Rejection]:
-    """Masks and outlines are decoded, as they were when they were packed."""
+    """The samples whose masks or outlines fail to decode. Packing made the same check."""
 
     def of_task(task: np.ndarray) -> list[Rejection]:
         return [Rejection(sample.key, cause) for sample in view.read(task) if (cause := _cause(sample, view))]

@@ -38,7 +38,7 @@ class Indexed(NamedTuple):
 
 
 def index(path: str, options: OpenOptions, progress: bool | None = None) -> list[Indexed | Rebuilt]:
-    """Of local data: one result for the source, or for each of its splits."""
+    """Indexes local data. There is one result for the source, or one for each of its splits."""
     if options.index_dir and is_url(os.fspath(options.index_dir)):
         raise OptionError(f"{options.index_dir}: only shards at a URL can have their index at one. Name a folder.")
     place = Path(os.path.abspath(os.path.expanduser(path)))
@@ -86,7 +86,7 @@ def _save(view: View, times: dict[str, int], options: OpenOptions, progress: boo
 
 
 def _save_counts(source: ForeignSource, options: OpenOptions) -> None:
-    """So that the files can be streamed."""
+    """Saves each file's number of samples, which streaming needs."""
     if not READERS[source.format].is_sequential or source.format == "parquet":
         return
     counts = np.bincount(source.values("shard", np.arange(len(source.index))), minlength=len(source.paths)).tolist()

@@ -109,18 +109,18 @@ def _image_sizes(view: View) -> dict[str, Any] | None:
 
 
 def _header_sizes(view: View) -> list[tuple[int, int]]:
-    """`imgpack pack --dry-run` is what names unreadable files."""
+    """Reads some images' sizes from their headers. It skips unreadable files, which `pack --dry-run` names."""
     frames = frames_of(view.source, view.rows(view.spread(_HEADERS_READ)), view.max_pixels)
     return [frame.size for frame in frames if isinstance(frame, Frame)]
 
 
 def _are_huge(view: View) -> np.ndarray:
-    """Such as slides, which are read in parts."""
+    """Which files are too large to read whole here, such as microscope slides."""
     return view.values("size") > _MOST_BYTES_READ
 
 
 def _slow_to_load(view: View) -> dict[str, Any]:
-    """Counts by kind. Where the index leaves too many in doubt, they are estimated from some."""
+    """Counts the images that load slowly, by kind. If many would have to be read, it estimates from a few."""
     is_fast = (view.values("seek_size") > 0) | holds_pixels(view.values("decoder"))
     is_fast |= _are_huge(view) | bool(view.bands)  # the advice is for 8-bit RGB
     others = view.subset(np.flatnonzero(~is_fast))
@@ -134,7 +134,7 @@ def _slow_to_load(view: View) -> dict[str, Any]:
 
 
 def _warn_of_doubts(view: View) -> None:
-    """Going by a few of the images. Only those that Pillow decodes can be in doubt."""
+    """Decodes a few images, and warns if 8-bit RGB loses something of them. Only Pillow's formats can."""
     if view.bands or (view.source.manifest and view.source.manifest.options.keys() & OF_TONES):
         return  # nothing is lost, or whoever packed it has settled them
     doubts = Doubts()

@@ -17,7 +17,7 @@ _RADIUS = 2
 
 
 def drawable(text: object) -> str:
-    """The built-in font has few letters beyond ASCII, and boxes would hide which name it is."""
+    """Escapes non-ASCII text, since the built-in font would draw most such letters as empty boxes."""
     return printable(text).encode("ascii", "backslashreplace").decode()
 
 
@@ -26,7 +26,7 @@ def colour_of(number: int) -> tuple[int, ...]:
 
 
 def with_mask(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Classes tint the picture: 0 black, and the number to ignore white. Depths are shown in its place."""
+    """Tints the picture by class: 0 is black, and the ignored value white. A depth map replaces the picture."""
     numbers, places = np.unique(mask, return_inverse=True)
     if mask.dtype != np.uint8 and (mask.dtype.kind == "f" or len(numbers) > IGNORED):
         values = np.nan_to_num(mask, posinf=0, neginf=0)

@@ -37,7 +37,7 @@ def recipe_for(dataset: Dataset, name: str | None, size: int) -> Recipe:
 
 
 def in_tiles_if_huge(dataset: Dataset, size: int) -> Dataset:
-    """A slide cannot be decoded whole, so the tiles of a few stand in."""
+    """Swaps huge pictures, such as microscope slides, for the tiles of a few, since they cannot be decoded whole."""
     view = view_of(dataset)
     sizes = picture_sizes(view.source, view.rows(some := view.spread(_LOOKED_AT)), view.max_pixels)
     is_huge = sizes.prod(axis=1) > view.max_pixels
@@ -45,14 +45,14 @@ def in_tiles_if_huge(dataset: Dataset, size: int) -> Dataset:
 
 
 def _shown(planes: np.ndarray) -> np.ndarray:
-    """As height x width x 3 bytes. Of native pixels: the first three bands, or else the first as grey."""
+    """Converts planes to height x width x 3 bytes. Native pixels show their first three bands, or the first as grey."""
     if planes.dtype != np.uint8:
         planes = np.rint(255 * planes[[0, 1, 2] if len(planes) >= 3 else [0, 0, 0]]).astype(np.uint8)
     return planes.transpose(1, 2, 0)
 
 
 def narrowed(dataset: Dataset, classes: Sequence[str], keys: Sequence[str]) -> Dataset:
-    """To these classes, by name or number, and these keys or patterns of keys; where any are given."""
+    """Keeps only these classes (names or numbers) and these keys (or patterns). An empty list filters nothing."""
     if classes:
         names = dataset.classes
         dataset = dataset.filter(classes=[int(x) if x.isdecimal() and x not in names else x for x in classes])

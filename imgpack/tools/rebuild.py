@@ -1,4 +1,4 @@
-"""Rebuilds a pack's index, seek index and manifest from its data files, without ever blessing damage to those."""
+"""Rebuilds a pack's index, seek index and manifest from its data files. It refuses if those are damaged."""
 
 import contextlib
 import csv
@@ -69,7 +69,7 @@ class Rebuilt(NamedTuple):
 
 
 def _data_files(folder: Path, old: Manifest | None = None) -> tuple[str, list[str]]:
-    """The format and the names: the manifest's, or going by how packers name their files."""
+    """The format and the data files' names, from the manifest if there is one, or else from the files in the folder."""
     if old:
         return old.format, old.data_files
     names = [path.relative_to(folder).as_posix() for path in (*folder.glob("*"), *folder.glob("part-*/*"))]
@@ -190,7 +190,7 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
 
 
 def _additions(pack: LocalPlace, index: pa.Table) -> list[Written]:
-    """Each table of an added field says what it is, and has the checksums."""
+    """Recovers the fields that edits added. Each field's table describes it, and has its checksums."""
     by_name = {}  # an edit that was cut short may have left an older one
     for name in sorted(name for name in pack.entries("") if re.fullmatch(r"added-[0-9]{5,}\.feather", name)):
         written, table = described_by_table(pack, name) or (None, None)
@@ -203,7 +203,7 @@ def _additions(pack: LocalPlace, index: pa.Table) -> list[Written]:
 
 
 def _survey_shard(view: View, rows: np.ndarray, seek: Path | None, advance: Callable[[int], None]) -> Survey:
-    """Its images, and then each field's blobs."""
+    """Surveys a shard's images, and then each field's blobs."""
     found = survey(view, rows, seek, advance)
     for field in blob_fields(view.fields.fields):
         blobs = View(view.fields.blobs[field.name].source, max_pixels=view.max_pixels, new_bands=view.bands)
@@ -272,7 +272,7 @@ def _check_whole(
 
 
 def _classes(folder: Path, found: Scanned, options: OpenOptions) -> list[str]:
-    """Tar, TFRecord and LMDB name only the classes that have samples."""
+    """Recovers the class list. Tar, TFRecord and LMDB files name only the classes that have samples."""
     labels = labels_in(found.index["label"], [])
     names = found.classes
     if not labels.has_classes:

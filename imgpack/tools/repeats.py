@@ -13,7 +13,7 @@ from imgpack.errors import DamagedError, ImgpackError
 from imgpack.parallel import ordered_map
 
 _LISTED = 100  # groups of identical files; all are counted
-_MOST_IMAGES, _MOST_BYTES = 100_000, 2 * 10**9  # that are decoded unasked. Each takes up to some 20 s of one core
+_MOST_IMAGES, _MOST_BYTES = 100_000, 2 * 10**9  # the most decoded by default; about 20 s of one core
 
 
 def identical_files(splits: dict[str, View]) -> dict[str, Any]:
@@ -65,7 +65,10 @@ def _by_split(splits: dict[str, View], samples: np.ndarray) -> Iterator[tuple[st
 
 
 def _summary(splits: dict[str, View], firsts: np.ndarray, counted_as: np.ndarray) -> dict[str, Any]:
-    """Each sample has the first of its group, and the first of those with which it counts as one."""
+    """Counts and lists the groups of duplicates.
+
+    `firsts` has the first sample of each sample's group. Samples with the same `counted_as` count as one.
+    """
     copies = np.bincount(firsts[np.unique(counted_as)], minlength=len(firsts)) - 1
     members: dict[int, list[tuple[str, str, str]]] = {}
     for name, view, samples, indices in _by_split(splits, np.flatnonzero(copies[firsts] > 0)):

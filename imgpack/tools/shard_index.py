@@ -116,7 +116,10 @@ def _outcomes(
 
 
 def _indexed(shards: Shards, options: OpenOptions) -> tuple[Seal, bool]:
-    """The first shard's seal, and whether it had been done before. Any other name is a neighbour's."""
+    """Indexes the first of `shards`, and returns its seal and whether it was indexed already.
+
+    A second name is that of a neighbouring shard, which helps to tell shards from archives of classes.
+    """
     folder = shards.folder
     name = shards.names[0]
     index = ShardIndex(options)
@@ -132,7 +135,7 @@ def _indexed(shards: Shards, options: OpenOptions) -> tuple[Seal, bool]:
         if not blank.fits(folder.info(name)):
             raise ImgpackError(f"{url}: it changed while it was indexed. Run the command again.")
         try:
-            with held_warnings():  # they are about labels and fields, which `open` chooses
+            with held_warnings():  # the warnings are about labels and fields, which `open` chooses later
                 seal, table = _described(blank, copy, shards, options)
         except ImgpackError as error:
             raise type(error)(str(error).replace(str(copy), url)) from error
@@ -141,7 +144,7 @@ def _indexed(shards: Shards, options: OpenOptions) -> tuple[Seal, bool]:
 
 
 def _serves(seal: Seal, options: OpenOptions) -> bool:
-    """A field that scanners do not recognise is noted only if an option names it."""
+    """Whether a saved index has the fields that the options name. It has an unusual field only if that was named."""
     has_image = options.image_key in (None, *seal.pictures)
     return not seal.pictures or (has_image and (not options.label_key or options.label_key in seal.value_names))
 
@@ -213,7 +216,7 @@ def _check_is_shard(file: DataFile, shards: Shards, options: OpenOptions) -> Non
 
 
 def _source_of(copy: Path, format: str, field: str | None, count: int, is_sure: bool) -> ForeignSource | None:
-    """With this field for its images. Unless it `is_sure` to hold some, None if it does not."""
+    """Opens a shard with this field as its images. If it holds none, returns None; with `is_sure`, it raises."""
     options = OpenOptions(image_key=field, label_key="", index_dir=os.devnull)
     try:
         source = ForeignSource(str(copy), format, [str(copy)], options, warns=False)

@@ -1,4 +1,4 @@
-"""Reads every sample once for what an index holds beyond places: checksum, facts and seek record."""
+"""Reads every sample once, for what an index holds besides byte ranges: checksum, facts and seek record."""
 
 import contextlib
 import itertools
@@ -68,7 +68,7 @@ def _examine_task(view: View, indices: np.ndarray) -> list[tuple[int, Examined, 
 
 
 def _header_facts(data: Buffer) -> Facts:
-    """For an image that was refused. The loader's own pixel limit may let it through, so its size must be right."""
+    """The size of a refused image, from its header. A loader with a higher pixel limit may still load it."""
     with contextlib.suppress(ImageError, MissingExtraError):
         if extension(data) in ("tiff", *NATIVE_KINDS):
             return Facts(*frame_of(data, ANY_SIZE).size)

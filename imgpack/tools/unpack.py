@@ -35,7 +35,7 @@ class Unpacked:
     count: int = 0
     renamed: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # key, and the name it got instead
     notes: list[str] = dataclasses.field(default_factory=list)  # what the files lack or change, in words
-    source: str = ""  # with which, and `options`, imgpack reads the files again
+    source: str = ""  # `imgpack.open(source, **options)` reads the files again
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     damaged: list[Rejection] = dataclasses.field(default_factory=list)
 
@@ -147,7 +147,7 @@ def _folder_of(split: str, view: View) -> str:
 
 
 def _samples(view: View, folder: str, result: Unpacked) -> Iterator[tuple[int, Sample]]:
-    """All that are sound, in the order in which they are stored."""
+    """Yields the undamaged samples in their stored order, and lists the damaged ones in `result`."""
     for task in view.in_tasks(view.disk_order()):
         for index, sample in zip(task.tolist(), around_damage(view.read, task), strict=True):
             if isinstance(sample, DamagedError):
@@ -162,7 +162,7 @@ def _is_plain(key: str) -> bool:
 
 
 def _place(root: Path, folder: str, sample: Sample, stand_in: str, result: Unpacked) -> str:
-    """Returns the name that it got."""
+    """Writes the image under its key, or under `stand_in` if the key is no usable path. Returns the name used."""
     result.count += 1
     try:
         if _is_plain(sample.key):

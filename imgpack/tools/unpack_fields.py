@@ -33,7 +33,7 @@ class FieldFiles:
         self._stems: set[str] = set()
 
     def add(self, sample: Sample, name: str) -> None:
-        """`name` is its image's, in the target."""
+        """Writes or collects a sample's fields. `name` is its image's path in the target folder."""
         contents = contents_of(sample)
         stem = posixpath.splitext(name)[0]
         stem = name if stem in self._stems else stem  # as for `1.png` beside `1.jpg`
@@ -65,7 +65,7 @@ class FieldFiles:
         return options
 
     def _class_options(self) -> dict[str, str]:
-        """Those that give the classes their names and numbers again, where the files alone would not."""
+        """The options that restore the classes' names and numbers, where the files alone would not."""
         options = {}
         masks = [field for field in self._fields if isinstance(field, Mask)]
         if in_colour := next((mask for mask in masks if mask.colours), None):

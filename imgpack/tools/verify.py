@@ -95,7 +95,7 @@ def _check_pack(
 
 
 def _check_file(pack: Place, manifest: Manifest, name: str, rows: pa.Table | None) -> tuple[str, list[str]]:
-    """What is wrong with it, and the keys of its damaged samples. `rows` are the index's, for a data file."""
+    """Returns what is wrong with a file, and the keys of its damaged samples. A data file has its index `rows`."""
     ranges = np.zeros(0, RANGE) if rows is None else ranges_of(rows, manifest.fields)
     try:
         entry, is_sound = checked_ranges(pack.pieces(name), ranges)
@@ -117,7 +117,7 @@ def _check_added(pack: Place, manifest: Manifest, added: Added) -> tuple[str, li
         table = added_table(pack, added, manifest.files[added.table]["crc32c"])
         ranges = np.rec.fromarrays([table[column].to_numpy() for column in RANGE.names or ()], RANGE)
         entry, is_sound = checked_ranges(pack.pieces(name), ranges)
-    except (DamagedError, OSError):  # the table has its own turn
+    except (DamagedError, OSError):  # damage to the table is reported when that file is checked
         return _check_file(pack, manifest, name, None)
     return _difference(entry, manifest.files[name]), list(map(decode_key, table["key"].filter(~is_sound).to_pylist()))
 
