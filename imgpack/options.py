@@ -226,7 +226,7 @@ class OpenOptions:
         for name in names:
             check_field_name(name)
             if names.count(name) > 1:
-                raise OptionError(f"The name {name!r} is taken. Give that field another.")
+                raise OptionError(f"The name {name!r} is taken by two fields. Give one of them another name.")
 
     def _given(self, names: tuple[str, ...]) -> str | None:
         """The command-line flag of the first of these options that is set, or None."""
@@ -314,7 +314,7 @@ def check_field_name(name: object) -> None:
     if not (isinstance(name, str) and FIELD_NAME.fullmatch(name)):
         raise OptionError(f"A field is called {name!r}; expected up to 40 small letters, digits or _.")
     if not is_field_name(name):
-        raise OptionError(f"The name {name!r} is taken. Give that field another.")
+        raise OptionError(f"The name {name!r} is taken: packs use it for something else. Rename that field.")
 
 
 def default_name(option: str, where: Any) -> str:
@@ -326,7 +326,11 @@ def default_name(option: str, where: Any) -> str:
 def parse_size(name: str, size: int | str) -> int:
     """Bytes from a number, or from text such as 500MB or 1.5GiB."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", str(size).strip().lower())
-    value = int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")) if match else 0
+    value = 0
+    if match:
+        number, prefix, is_binary = match.groups()
+        unit = (1024 if is_binary else 1000) ** " kmgt".index(prefix or " ")
+        value = int(float(number) * unit)
     if value < 1:
         raise OptionError(f"{name} is {size!r}; expected a size such as 500MB or 2GiB.")
     return value

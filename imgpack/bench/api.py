@@ -21,7 +21,7 @@ from imgpack.storage import without_credentials
 
 
 def _require(*modules: str) -> None:
-    """Without importing them, which is left to the measuring process."""
+    """Checks that the modules are installed. Only the measuring process imports them."""
     if absent := [module for module in modules if importlib.util.find_spec(module) is None]:
         raise missing_extra("bench", f"The comparison needs {absent[0]}")
 
@@ -69,7 +69,7 @@ def run_cases(source: PathLike | Dataset, output: PathLike, wanted: Callable[[Ca
 
 
 def _printable_options(opening: dict[str, Any]) -> dict[str, Any]:
-    """Those that the report's commands repeat, so that they read the source as this run did."""
+    """The options for the commands that the report prints, so that those read the source as this run did."""
     plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in opening.items()}
     given = {name: value for name, value in plain.items() if value is not False and name != "verify"}
     options = OpenOptions(**opening)

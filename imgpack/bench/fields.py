@@ -12,7 +12,7 @@ from imgpack.fields import Pair, array_fields
 
 
 def chosen_fields(view: View, wanted: Sequence[str]) -> list[str]:
-    """By default a loader's own default, without what the baselines cannot carry."""
+    """The fields to load. By default they are those that `Loader` loads, less those that the baselines cannot."""
     store = view.fields
     scaled = [field.name for field in store.fields if isinstance(field, Pair) and field.larger * field.smaller > 1]
     arrays = [field.name for field in array_fields(store.fields)]
@@ -26,7 +26,7 @@ def chosen_fields(view: View, wanted: Sequence[str]) -> list[str]:
 
 
 def carried_fields(view: View, parts: list[str], recipe: Recipe, must_all: bool) -> list[str]:
-    """Those of `parts` that can follow the recipe."""
+    """The `parts` that the recipe's steps can transform. With `must_all`, any other part is an error."""
     if is_yolo(recipe) and "boxes" not in parts:
         raise OptionError(f"yolo is compared on boxes, and none of {view.path} are loaded. Choose another --recipe.")
     owners = {part: field for field in view.fields.fields for part in field.parts}

@@ -35,14 +35,14 @@ class Job:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Assignment(Job):
-    """With what only the built-in loaders heed."""
+    """A job with the further settings that only the built-in loaders use."""
 
     stage: str
     storage: str
     labels: np.ndarray
     remedies: dict[str, str] = dataclasses.field(default_factory=dict)  # paths of packs made with other options
     url: str = ""  # where the scratch folder is served, in the remote scenario
-    seed: int = 0  # the round's, or a few large files would fall in or out of the timed batches in all rounds alike
+    seed: int = 0  # differs by round, or the same few large files would be timed, or missed, in every round
     rank: int = 0
     ranks: int = 1
     fields: Sequence[str] = ()  # that every loader is to load too
@@ -63,7 +63,7 @@ class Assignment(Job):
 
     @property
     def buffer(self) -> int:
-        """A streaming reader's shuffle buffer. One that held the sample would do its reading before the clock ran."""
+        """The size of a streaming reader's shuffle buffer. A large one would read everything before timing began."""
         return max(len(self.labels) // 16, 2)
 
     def share(self, labels: Any) -> np.ndarray:

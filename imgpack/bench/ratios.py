@@ -30,7 +30,7 @@ class Ratio(NamedTuple):
 
 
 def ratio(row: Row, other: Row) -> Ratio:
-    """Of their rates."""
+    """The ratio of the two rows' rates, with its interval."""
     logs = [math.log(run["rate"] / its["rate"]) for run, its in zip(row.runs, other.runs, strict=False)]
     if len(logs) < ROUNDS:
         margin = max((max(logs) - min(logs)) / 2, _MARGIN_OF_FEW)
@@ -43,7 +43,7 @@ def ratio(row: Row, other: Row) -> Ratio:
 
 
 def gain(row: Row, baseline: Row, ceiling: Row | None, slack: float = 1) -> Ratio:
-    """Training that seems to beat the model's own rate has only been lucky. `slack` widens the interval."""
+    """The speed-up over the baseline, capped by `ceiling`, the model's own rate. `slack` widens the interval."""
     value, low, high = ratio(row, baseline)
     found = Ratio(value, low / slack, high * slack)
     if not (ceiling and ceiling.rate):

@@ -11,7 +11,8 @@ from imgpack.kernels.helpers import helper, leaf
 from imgpack.kernels.making import empty
 
 LEAST_SIDE = 8  # a smaller picture has too few pixels to tell by
-# Resampling and compression disturb single pixels. So a picture under each of these sizes halves both thumbnails.
+# Resampling and compression disturb single pixels. So both thumbnails are halved once if either picture's short side
+# is under _SMALL, and twice if it is under _TINY.
 _SMALL, _TINY = 56, 24
 # The edges' error is measured as a share of their strength. Few edges agree by chance more easily than many.
 _MOST_ERROR = 0.5
@@ -40,7 +41,7 @@ def are_alike(thumbnails: Thumbnails, first: int, second: int) -> bool:
 
 @leaf
 def _colours_agree(one: np.ndarray, other: np.ndarray, most_shift: int) -> bool:
-    """A grey picture may be a copy of any."""
+    """A grey picture agrees with any colours, since it may be a grey copy."""
     shift = colour_of_one = colour_of_other = np.int64(0)
     for channel in range(2):
         for y in range(COLOUR_SIDE):
@@ -110,7 +111,7 @@ def _edges_agree(one: np.ndarray, other: np.ndarray) -> bool:
 
 @leaf
 def _agree_everywhere(errors: np.ndarray, strengths: np.ndarray, mean_strength: float) -> bool:
-    """This tells different objects apart in front of the same scene."""
+    """Checks each small patch, which tells apart different objects in front of the same scene."""
     allowance = mean_strength + 4 * _NOISE**2
     for y in range(len(errors) - 1):
         for x in range(len(errors) - 1):

@@ -32,7 +32,7 @@ _ROWS_AT_ONCE = 4096
 def group_alike(thumbnails: Thumbnails, known: np.ndarray, rows: np.ndarray, threads: int | None = None) -> np.ndarray:
     """For each thumbnail, the first of its group. A chain of thumbnails that are alike is one group.
 
-    `known` says the same of groups that are already known. Only `rows` are compared.
+    `known` has the groups that are already known, in the same form. Only `rows` are compared.
     """
     parents = known.copy()
     rows = rows[thumbnails.short_sides[rows] >= LEAST_SIDE]
@@ -50,13 +50,13 @@ def group_alike(thumbnails: Thumbnails, known: np.ndarray, rows: np.ndarray, thr
 
 
 def _sketch_of_all(thumbnails: Thumbnails) -> np.ndarray:
-    """With brightness and colour, which may be all that sets pictures apart."""
+    """A sketch that includes brightness and colour, which may be all that sets pictures apart."""
     grey = _flat(thumbnails.grey) - 128
     return grey @ _grey_signs() / 8 + _flat(thumbnails.colour) @ _signs(2 * COLOUR_SIDE**2)
 
 
 def _sketch_of_pattern(thumbnails: Thumbnails) -> np.ndarray:
-    """Without brightness, contrast and colour, which a copy may have lost."""
+    """A sketch that ignores brightness, contrast and colour, which may have changed in a copy."""
     sums = (_flat(thumbnails.grey) @ _grey_signs()).astype(np.float64)
     lengths = np.sqrt((sums**2).sum(axis=1, keepdims=True))
     return sums * _LARGEST / np.maximum(lengths, 1)

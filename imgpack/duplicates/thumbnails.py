@@ -31,7 +31,7 @@ _LUMA = np.array([77, 150, 29], np.uint16)  # JPEG's weights, in 256ths
 
 
 class Thumbnails(NamedTuple):
-    """A row for each picture. That of an image that cannot be decoded is black."""
+    """The arrays have a row for each picture. An image that cannot be decoded has a black thumbnail."""
 
     grey: Annotated[np.ndarray, Holding(np.uint8, 3)]  # N x SIDE x SIDE
     colour: Annotated[np.ndarray, Holding(np.int8, 4)]  # N x 2 x 8 x 8: (red - grey) / 2, and the same of blue
@@ -70,7 +70,7 @@ class Thumbnails(NamedTuple):
 
 
 class Tones(NamedTuple):
-    """As the options of `pack`."""
+    """The `value_range` and `background` options of `pack`."""
 
     value_range: ValueRange | None = None
     background: str | None = None
@@ -103,7 +103,7 @@ def shrink(view: View, indices: np.ndarray, tones: Tones) -> Shrunk:
 
 
 def _shrink_native(view: View, rows: np.ndarray) -> Shrunk:
-    """The mean of the bands, from its least value to its greatest."""
+    """Makes grey thumbnails from the mean of the bands, stretched to run from black to white."""
     planes = np.zeros((len(rows), 3, SIDE, SIDE), np.uint8)
     short_sides = np.zeros(len(rows), np.int64)
     files = _read(view, rows)
@@ -119,12 +119,12 @@ def _shrink_native(view: View, rows: np.ndarray) -> Shrunk:
 
 
 def _checksum(data: Buffer) -> int:
-    """Not the index's CRC: among a million files of one size, a hundred pairs share theirs by chance."""
+    """A 64-bit hash. The index's CRC is too short: among a million files, a hundred pairs share one by chance."""
     return int.from_bytes(hashlib.sha256(data).digest()[:8], "big", signed=True) if len(data) else UNREAD
 
 
 def _read(view: View, rows: np.ndarray) -> Ragged:
-    """A damaged sample is empty."""
+    """Reads the rows' files. A damaged sample comes back empty."""
     try:
         return view.source.read_chunk(rows)
     except DamagedError:
@@ -133,7 +133,7 @@ def _read(view: View, rows: np.ndarray) -> Ragged:
 
 
 def _probed(files: Ragged, max_pixels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The facts, and whether each file gave its own."""
+    """Each file's facts, and whether its header could be read."""
     try:
         facts, errors = probe_chunk(files, max_pixels)
     except MissingExtraError:

@@ -1,4 +1,4 @@
-"""The picture that every imgpack path gives: type by content, upright, RGB, 8 bits, no alpha, first frame."""
+"""Defines the picture that imgpack gives for a file: upright, 8-bit RGB, without alpha, from the first frame."""
 
 import contextlib
 import io
@@ -67,7 +67,7 @@ def enable_heif() -> None:
 
 
 def not_an_image(data: Buffer) -> str:
-    """Why not. The file's start is enough."""
+    """Says why these bytes are not a readable image. The start of the file is enough."""
     if len(data) == 0:
         return "the file is empty"
     if signature := unread_format(bytes(data[:TELLING_BYTES])):
@@ -108,7 +108,7 @@ def decoding() -> Iterator[None]:
     except (ImgpackError, MemoryError):
         raise
     except Exception as error:  # decoders raise many types on damaged data
-        if getattr(error, "filename", None):  # they read no file, so it was one of their own modules
+        if getattr(error, "filename", None):  # decoders get bytes, so this file is one of their own modules
             raise
         raise ImageError(f"it cannot be decoded: {error}") from error
 
@@ -162,7 +162,7 @@ def decode_with_alpha(data: Buffer, max_pixels: int, value_range: ValueRange | N
 
 
 def unscaled_values(data: Buffer, image: Image.Image) -> np.ndarray | None:
-    """Of a loaded PNG or PPM whose numbers Pillow has cut to 8 bits, or scaled."""
+    """The true values of a loaded PNG or PPM that Pillow has cut to 8 bits or scaled. None for other files."""
     if ppm := _WIDE_PPM.match(data):
         shape = image.height, image.width, len(image.getbands())
         return np.frombuffer(data, ">u2" if int(ppm[1]) > 255 else "u1", math.prod(shape), ppm.end()).reshape(shape)

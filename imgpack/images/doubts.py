@@ -1,4 +1,4 @@
-"""Counts the pictures that decode, but maybe not as their owner means them, and warns once for them all."""
+"""Counts the pictures that decode, but perhaps not as their owner intends, and warns once for each kind."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -24,10 +24,10 @@ class Look(NamedTuple):
     brightest: int | None = None  # of 255, if the file has more than 8 bits
     is_transparent: bool = False
     is_stack: bool = False
-    hides_its_turn: bool = False  # and has a mask or a pair, which may have been drawn before the turn
+    hides_its_turn: bool = False  # EXIF turns it but keeps its size, and its mask or pair has no such tag
     has_extra_bands: bool = False
     has_depth: bool = False  # more than 8 bits, or floats
-    loses_depth: bool = False  # by being stored anew, with no range of values given
+    loses_depth: bool = False  # it is rewritten in 8 bits, and no --value-range was given
 
     @classmethod
     def of(cls, decoded: Decoded) -> "Look":
@@ -43,7 +43,7 @@ class Look(NamedTuple):
         )
 
     def with_pairs(self, pairs: "list[Look]") -> "Look":
-        """With what the image's paired pictures lose."""
+        """Adds the extra bands or the depth that the image's paired pictures lose."""
         looks = [self, *pairs]
         return self._replace(
             has_extra_bands=any(look.has_extra_bands for look in looks),

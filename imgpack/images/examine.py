@@ -43,7 +43,7 @@ def probe(data: Buffer, max_pixels: int = MAX_PIXELS) -> Facts:
 
 
 def probe_chunk(files: Ragged, max_pixels: int = MAX_PIXELS) -> tuple[np.ndarray, dict[int, ImageError]]:
-    """Each file's `probe`, as an array of FACTS; and by place, the errors of those that have UNKNOWN_FACTS instead."""
+    """Probes each file, and returns an array of FACTS and the errors by index. A failed file has UNKNOWN_FACTS."""
     facts = np.empty(len(files.starts), FACTS)
     errors = {}
     for at in read_usual_headers(files, min(int(max_pixels), 2**62), facts).tolist():

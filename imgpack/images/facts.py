@@ -20,12 +20,12 @@ class Decoder(enum.IntEnum):
 class Facts(NamedTuple):
     width: int  # of the upright picture
     height: int
-    orientation: int = UPRIGHT  # that the decoder leaves to its caller
+    orientation: int = UPRIGHT  # the EXIF rotation that the caller must still apply after decoding
     decoder: int = Decoder.PILLOW
 
 
 FACTS = np.dtype([(name, np.int64) for name in Facts._fields])  # for many images
-UNKNOWN_FACTS = Facts(512, 512)  # of an image that will fail to decode, and be named then
+UNKNOWN_FACTS = Facts(512, 512)  # a placeholder for a bad image, whose error comes when it is decoded
 
 
 def sizes_of(facts: np.ndarray) -> np.ndarray:

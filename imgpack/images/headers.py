@@ -29,7 +29,7 @@ _KINDS_AND_SIZES = np.array([(int.from_bytes(kind, "big"), size) for kind, size 
 
 @leaf
 def _has_usual_notes(data: Data, png: PngFile) -> bool:
-    """Those before the pixels, which our own decoder skips."""
+    """Whether the PNG's chunks before the pixels are well formed. Our decoder skips them, but Pillow does not."""
     at = _SECOND_CHUNK
     while at < png.first_piece:
         size = big_endian(data, at)
@@ -53,7 +53,7 @@ def _note(facts: Any, width: int, height: int, orientation: int, decoder: int) -
 
 @kernel
 def read_usual_headers(files: Ragged, max_pixels: int, facts: ManyFacts) -> np.ndarray:
-    """Returns the places of the files whose facts it has not settled."""
+    """Fills in `facts`, and returns the indices of the files that need the slower `probe`."""
     is_left = empty(np.bool_, (len(facts),))
     for at in range(len(facts)):
         is_left[at] = True

@@ -33,16 +33,16 @@ class Numbers(NamedTuple):
 
     @property
     def is_matte(self) -> bool:
-        """Whether all that it shows lies in its alpha."""
+        """Whether the picture is all in its alpha channel, with one flat colour beneath."""
         return self.alpha is not None and bool(np.ptp(self.alpha)) and self.is_blank
 
     @property
     def likeliest(self) -> np.ndarray:
-        """Its numbers, going by this file alone."""
+        """The channel that most likely holds the numbers, judging by this file alone."""
         return self.alpha if self.alpha is not None and self.is_matte else self.values
 
     def in_channel(self, channel: str | None) -> "Numbers":
-        """With only that channel. A file that lacks it has only its own numbers to give."""
+        """Keeps only that channel. A file that lacks it keeps the values that it has."""
         if channel is None:
             return self
         if channel == "alpha" and self.alpha is not None:
@@ -61,7 +61,7 @@ def read_numbers(data: Buffer, max_pixels: int) -> Numbers:
 
 
 def _of_plain_png(data: Buffer, max_pixels: int) -> Numbers | None:
-    """Nearly every mask is one, and this takes a fraction of Pillow's time."""
+    """Reads a plain PNG, as nearly every mask is, in a fraction of Pillow's time. None for any other file."""
     from imgpack.images.png.chunks import PALETTE
     from imgpack.images.png.rows import rows_of_numbers
 
@@ -106,7 +106,7 @@ def _of_channels(values: np.ndarray, palette: np.ndarray | None) -> Numbers:
 
 
 def write_numbers(values: np.ndarray, palette: np.ndarray | None) -> bytes:
-    """As PNG; or as TIFF, if they are floats or of 32 bits."""
+    """Encodes the values as PNG, or as TIFF if they have more than 16 bits."""
     image = Image.fromarray(values)
     out = io.BytesIO()
     if palette is not None and values.dtype == np.uint8:

@@ -34,7 +34,7 @@ class Frame(NamedTuple):
 
     @property
     def hides_its_turn(self) -> bool:
-        """Whether it is turned, and yet of the size that it is stored at."""
+        """Whether EXIF turns the picture but keeps its size, so that a mask's size cannot show if it was turned too."""
         return self.orientation != UPRIGHT and turn(*self) == self.size
 
 

@@ -19,7 +19,7 @@ from imgpack.kernels.jit import kernel
 from imgpack.kernels.making import empty
 
 _MOST_SCALE = 8  # that libjpeg-turbo's transform can shrink by
-_LEAST_SCALED_SIDE = 16  # it is told the scale through the size wanted, which is ambiguous for a smaller crop
+_LEAST_SCALED_SIDE = 16  # libjpeg-turbo infers the scale from the output size, ambiguously below this
 _JPEG = int(Decoder.JPEG)
 _Windows = Annotated[np.ndarray, Holding(AXIS, 2)]
 _Facts = Annotated[np.ndarray, Holding(FACTS)]

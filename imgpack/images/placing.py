@@ -40,7 +40,7 @@ class Orders(NamedTuple):
     """A row for each placement that is to be filled. Those of one source follow each other, if they share a decode."""
 
     placements: Integers
-    images: Integers  # that they are in
+    images: Integers  # the output image that each placement is in
     fills: Annotated[np.ndarray, Holding(np.uint8, 2)]  # the colour of each image where no picture shows
 
 
@@ -52,7 +52,7 @@ def largest_box(boxes: np.ndarray) -> tuple[int, int]:
 
 
 def with_all_records(sources: Sources, rows: np.ndarray) -> Sources:
-    """A walk and the decoding of a crop take less time than libjpeg-turbo does, and no Python for each image."""
+    """Makes a seek record for each JPEG that lacks one, since that and decoding the crop still beat libjpeg-turbo."""
     lacks_record = sources.records.starts[rows] == sources.records.ends[rows]
     if not (lacks_record & (sources.facts["decoder"][rows] == _JPEG)).any():
         return sources
@@ -63,7 +63,7 @@ def with_all_records(sources: Sources, rows: np.ndarray) -> Sources:
 def fill_placements(
     sources: Sources, placements: Placements, orders: Orders, largest: tuple[int, int], out: Planar
 ) -> np.ndarray:
-    """Returns the orders whose pictures need another way. Their cells have the fill already."""
+    """Decodes and places the pictures, and returns the orders that need another decoder. Their padding is drawn."""
     most_bytes = int((sources.files.ends - sources.files.starts).max())
     work = scratch("direct", room_needed(most_bytes, *largest), new_work)
     pixels = scratch("pixels", 3 * largest[0] * largest[1] + SPARE)
@@ -105,7 +105,7 @@ def fill_from_pngs(
 ) -> np.ndarray:
     """Fills those of the orders that are `left` whose pictures are usual PNGs, and returns the others."""
     own = placements.spots["source"][orders.placements[left]]
-    if not np.count_nonzero(sources.facts["decoder"][own] == Decoder.PILLOW):  # so JPEGs never wait for its compiler
+    if not np.count_nonzero(sources.facts["decoder"][own] == Decoder.PILLOW):  # so JPEGs never compile this kernel
         return left
     return place_pngs(sources, placements, orders, left, is_proven, png_work(), out)
 
@@ -140,7 +140,7 @@ def _place_all(
     is_left: np.ndarray,
     out: Planar,
 ) -> None:
-    """The first order, and those after it that have the same source and box."""
+    """Fills the order `first`, and the orders after it that have the same source and box."""
     leader = orders.placements[first]
     for at in range(first, len(is_left)):
         row = orders.placements[at]
@@ -160,7 +160,7 @@ def _are_same(box: Any, other: Any) -> bool:
 
 @leaf
 def _fill_around(spot: Any, fill: np.ndarray, image: np.ndarray) -> None:
-    """What the picture leaves of its cell."""
+    """Paints the fill colour on the part of the cell that the picture does not cover."""
     if spot.width == spot.cell_width and spot.height == spot.cell_height:
         return
     right = spot.cell_left + spot.cell_width

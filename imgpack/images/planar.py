@@ -16,7 +16,7 @@ class Planar(NamedTuple):
 
     @classmethod
     def over(cls, memory: np.ndarray, sizes: np.ndarray) -> "Planar":
-        """End to end from the start of `memory`."""
+        """Lays the images end to end, from the start of `memory`."""
         lengths = 3 * sizes[:, 0] * sizes[:, 1]
         return cls(memory, lengths.cumsum() - lengths, np.ascontiguousarray(sizes, np.int64))
 

@@ -12,7 +12,7 @@ OFTEN_MENDED = (PROGRESSIVE, _UNUSUAL_PNG, "BMP", "PPM", "TIFF", "GIF")  # by --
 
 
 def slow_kind(data: Buffer) -> str:
-    """What it is, if it loads several times as slowly as a baseline JPEG; otherwise empty."""
+    """The file's kind, if it loads several times as slowly as a baseline JPEG; otherwise an empty string."""
     kind = extension(data)
     if kind == "jpg":
         if has_several_scans(bytes(data)):
@@ -30,7 +30,7 @@ def _kind_of_png(data: Buffer) -> str:
 
 
 def slowness(counts: Mapping[str, int], total: int, is_lossless: bool) -> list[str]:
-    """In sentences, from the counts of `slow_kind`. `is_lossless` if that encoding has already done what it can."""
+    """Describes the counts of `slow_kind` in sentences. `is_lossless` says that --encode lossless was already used."""
     share = sum(counts.values()) / total
     kinds = sorted(counts, key=lambda kind: -counts[kind])
     percent = "under 1%" if share < 0.01 else f"{share:.0%}"

@@ -38,7 +38,7 @@ class Tiff:
 
     @property
     def has_extra_bands(self) -> bool:
-        """Whether there are any beyond the colours and one alpha, such as near infrared."""
+        """Whether there are bands beyond the colours and one alpha, such as near infrared."""
         page = self._page
         colours = _COLOURS.get(page.photometric, page.samplesperpixel)
         alphas = any(kind != _UNSPECIFIED for kind in page.extrasamples)
@@ -46,7 +46,7 @@ class Tiff:
 
     @property
     def narrow_palette(self) -> bytes | None:
-        """Some writers leave 8-bit colours in the 16-bit table."""
+        """The palette, if its 16-bit table holds 8-bit colours, as some writers leave it; otherwise None."""
         colours = self._page.colormap if self._page.photometric == _PALETTE else None
         return colours.T.astype(np.uint8).tobytes() if colours is not None and colours.max() < 256 else None
 

@@ -20,7 +20,10 @@ _asked: set[Kernel] = set()
 
 
 def compile_ahead(kernels: Sequence[Kernel]) -> None:
-    """Give the slowest first. The processes end with this one; whatever they leave is compiled on first use."""
+    """Starts processes that compile these kernels, which should be listed slowest first.
+
+    The processes end when this one does. A kernel that they did not finish is compiled on first use.
+    """
     wanted = [kernel for kernel in dict.fromkeys(kernels) if kernel not in _asked and kernel.missing]
     _asked.update(kernels)
     names = [f"{kernel.py_func.__module__}:{kernel.py_func.__name__}" for kernel in wanted]
@@ -35,7 +38,7 @@ def _start_in_seat(seat: int, program: str) -> bool:
     """A seat is a lock that the new process inherits, and so is free again however it ends. False if it is taken."""
     if (path := machine_file(f"compiler-{seat}")) is None:
         return False
-    quiet = subprocess.DEVNULL  # whatever goes wrong there will be met, and told, here
+    quiet = subprocess.DEVNULL  # this process reports any error when it compiles the kernel itself
     with contextlib.suppress(OSError), path.open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         command = [sys.executable, "-c", program]
@@ -46,7 +49,7 @@ def _start_in_seat(seat: int, program: str) -> bool:
 
 
 def compile_all(kernels: Sequence[Kernel]) -> None:
-    """On all cores, and wait for the last."""
+    """Compiles the kernels on all cores, and waits until all are done."""
     compile_ahead(kernels)
     for kernel in reversed(kernels):  # so that this process and the others meet in the middle
         for signature in kernel.declared:
@@ -66,7 +69,7 @@ def serve(names: list[str], owner: int) -> None:
 
 
 def _end_with(owner: int) -> None:
-    """Also if it is killed."""
+    """Exits this process when its parent `owner` ends, even if the parent was killed."""
     while os.getppid() == owner:
         time.sleep(0.2)
     os._exit(0)

@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Holding(NamedTuple):
-    """A C-contiguous array. With a tuple of dtypes, the kernel has a version for each, in all such arguments alike."""
+    """A C-contiguous array. With a tuple of dtypes, the kernel's nth version takes the nth in every such argument."""
 
     dtype: Any
     dimensions: int = 1

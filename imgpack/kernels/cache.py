@@ -35,7 +35,8 @@ def warn_of_no_cache(cause: str) -> None:
 class KernelCache(FunctionCache):
     """One kernel's machine code. A file's name says all that it was made from, so it cannot stand in for other code.
 
-    Numba's own files heed only the kernel's own source file, and share a numbering that unlike nodes race for.
+    Numba's own cache notices changes only in the kernel's source file. It also numbers its files, so machines with
+    different CPUs race for the same name.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -49,7 +50,7 @@ class KernelCache(FunctionCache):
 
     @contextlib.contextmanager
     def claimed(self, patience: float) -> Iterator[bool]:
-        """Wait that many seconds for whoever else is compiling it. Yields False if they still are."""
+        """Locks the kernel for compiling. Yields False if another process still has it after `patience` seconds."""
         import filelock
 
         with contextlib.ExitStack() as stack:
@@ -61,7 +62,7 @@ class KernelCache(FunctionCache):
             yield is_free
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Without first importing all of Numba's compiler, which takes half a second and 40 MB."""
+        """Loads the code without importing all of Numba's compiler, which takes half a second and 40 MB."""
         rtsys.initialize(context)
         return self._load_overload(signature, context)
 
@@ -99,7 +100,7 @@ def machine_file(name: str) -> Path | None:
 
 
 def _sources_digest(module: str) -> str:
-    """Of the module and all that it imports from its own project or from imgpack, at any depth."""
+    """A hash of the module's source, and of all that it imports from its own project or imgpack, at any depth."""
     projects = ("imgpack.", module.partition(".")[0] + ".")
     digests, pending = {}, [module]
     while pending:
@@ -111,7 +112,7 @@ def _sources_digest(module: str) -> str:
 
 @functools.cache
 def _source_of(module: str) -> tuple[str, list[str]]:
-    """Its digest, and the names that it imports."""
+    """The hash of a module's source, and the names that the module imports."""
     source = Path(sys.modules[module].__file__ or "").read_bytes()
     names = []
     for statement in ast.parse(source).body:  # a kernel can use only globals

@@ -20,7 +20,7 @@ _crc32 = c_function(isal_zlib.__file__, "crc32_gzip_refl", np.uint32, np.uint32,
 
 @inline
 def crc32c(data: np.ndarray, so_far: int) -> int:
-    """`so_far` is that of what came before, or 0."""
+    """`so_far` is the checksum of the bytes before these, or 0."""
     if len(data) > LONGEST:
         return -1
     return S(_crc32c(data.ctypes.data, len(data), so_far ^ _ALL_SET)) ^ _ALL_SET

@@ -53,12 +53,12 @@ def _callable_from_kernels(function: Callable[..., Any], counts_references: bool
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """One that may make or return arrays."""
+    """Decorates a function that only kernels call, and that may make or return arrays."""
     return _callable_from_kernels(function, counts_references=True, is_inlined=False)
 
 
 def leaf(function: Callable[..., Any]) -> Any:
-    """One that does neither, and so can skip the atomic reference counts that each slice or call costs."""
+    """As `helper`, for a function that neither makes nor returns arrays. It skips the costly reference counting."""
     return _callable_from_kernels(function, counts_references=False, is_inlined=False)
 
 

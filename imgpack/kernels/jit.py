@@ -33,7 +33,7 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 
 
 class Kernel(CPUDispatcher):
-    """It is compiled on first use, runs without the interpreter lock, and keeps its machine code on disk."""
+    """A function that is compiled on first use, runs without the interpreter lock, and is cached on disk."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         options = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -77,7 +77,7 @@ class Kernel(CPUDispatcher):
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Annotate its arguments with int, float, bool, the kinds in `arrays.py`, or named tuples of those."""
+    """Makes a `Kernel`. Annotate its arguments with int, float, bool, `arrays.py`'s kinds, or named tuples of those."""
     return Kernel(function)
 
 

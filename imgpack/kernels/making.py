@@ -61,13 +61,13 @@ def flat(array: np.ndarray) -> np.ndarray:
 
 @helper
 def readable(array: np.ndarray, read_only: np.ndarray) -> np.ndarray:
-    """The first, which is not empty, typed as the second, so that a helper that takes either is compiled only once."""
+    """Gives a non-empty `array` the type of `read_only`, so that a helper that takes either is compiled only once."""
     return array if array.size else read_only
 
 
 @helper
 def chosen(flags: np.ndarray) -> np.ndarray:
-    """The places of those that are set."""
+    """The indices of the flags that are set, as `np.flatnonzero` gives them."""
     places, count = empty(np.int64, (len(flags),)), 0
     for at in range(len(flags)):
         places[count] = at

@@ -30,11 +30,11 @@ class Ragged(NamedTuple):
         return self.data[self.starts[at] : self.ends[at]].data
 
     def take(self, places: np.ndarray) -> "Ragged":
-        """With no copy of the bytes."""
+        """Selects some of the strings, without copying their bytes."""
         return Ragged(self.data, self.starts[places], self.ends[places])
 
 
 def ranges(starts: np.ndarray | int, counts: np.ndarray) -> np.ndarray:
-    """`counts` numbers from each of `starts` on, end to end."""
+    """Concatenates `range(start, start + count)` for each start and count."""
     ends = counts.cumsum()
     return np.arange(ends[-1] if len(ends) else 0) + (starts + counts - ends).repeat(counts)

@@ -37,7 +37,7 @@ class Paths(NamedTuple):
 
     start: Data
     names: Data  # end to end
-    edges: Column  # of the names, so there is one more
+    edges: Column  # where each name starts, and where the last ends
 
     @classmethod
     def of(cls, start: bytes, names: Any, edges: Any) -> "Paths":

@@ -130,7 +130,7 @@ def advise_files(paths: Paths, rows: Integers) -> None:
 
 @kernel
 def read_entries(paths: Paths, sizes: Column, rows: Integers, opened: int) -> Any:
-    """The disk cache's. An absent one is left empty, and one that was last used before `opened` is marked as used."""
+    """Reads entries of the disk cache. An absent one is left empty; one last used before `opened` is touched."""
     is_sound, data, starts, ends = _laid_out(sizes, rows, _SEAL_SIZE + 1)
     for at in range(len(rows)):
         start, end = starts[at], ends[at]

@@ -107,7 +107,7 @@ def condition(emit: Callable[..., Any]) -> Any:
 
 @condition
 def rarely(e: Emitter, is_so: Any) -> Any:
-    """For an `if` whose body is to lie out of the way."""
+    """Marks an `if` condition as unlikely, so that the compiler moves its body out of the hot path."""
     return e.builder.icmp_unsigned("!=", e.call("llvm.expect.i64", I64, is_so, I64(0)), I64(0))
 
 

@@ -52,13 +52,13 @@ def open_file(paths: Paths, number: int) -> int:
 
 @leaf
 def _open_path(path: np.ndarray) -> int:
-    """Apart, since Numba frees an array after its last use, and taking its address would be that."""
+    """This is a separate function to keep `path` alive: Numba would free it as soon as its address was taken."""
     return S(_open(path.ctypes.data, _FOR_READING))
 
 
 @inline
 def read_into(descriptor: int, offset: int, size: int, buffer: np.ndarray, at: int) -> int:
-    """How many bytes came, or -1."""
+    """Returns the number of bytes read, or -1."""
     if not (at >= 0 and 0 <= size <= buffer.size - at):
         return -1
     return _pread(descriptor, buffer[at:].ctypes.data, size, offset)

@@ -31,7 +31,7 @@ def waiting_for_compiler(note: Path | None) -> Iterator[None]:
 
 
 def _renew(note: Path | None) -> bool:
-    """Write the time in it, and say whether some process has done so lately."""
+    """Writes the time into the note, and returns whether some process had done so recently."""
     if note is None:
         return False
     try:

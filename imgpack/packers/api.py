@@ -265,7 +265,7 @@ def _replaced_split(place: Place, options: PackOptions) -> dict[str, pa.Table]:
     try:
         return {split: read_index(place.under(split), manifest) for split, manifest in same.items()}
     except DamagedError as error:
-        warn(f"Samples may change side. {error}")
+        warn(f"Samples may move to another split, since the old pack's index cannot be read. {error}")
         return {}
 
 

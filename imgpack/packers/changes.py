@@ -111,7 +111,7 @@ def drop(changes: dict[str, Change], given: PathLike | Iterable[str], encoding: 
     if unknown := [key for key, found in owners.items() if not found]:
         cause = f"{origin}: {len(unknown):,} of its keys are not in the pack ({listed(map(repr, unknown), 3)})"
         if len(unknown) == len(owners):
-            raise ImgpackError(f"{cause}. Give a key a line, as `dataset.table` has them.")
+            raise ImgpackError(f"{cause}. Give one key on each line, spelled as in `dataset.table`.")
         warn(f"{cause}, and are passed over.")
     for split, index in (place for found in owners.values() for place in found):
         changes[split].is_dropped[index] = True
@@ -171,7 +171,8 @@ def relabel(changes: dict[str, Change], options: OpenOptions) -> None:
         if new is not None and are_places and options.label_type == "class":  # even if they look like its names
             new = dataclasses.replace(new, classes=[]) if new.is_single_value else new
         labels = old if new is None else _merged(old, new.under(classes, path) if classes else new, indices, path)
-        change.after, change.is_relabelled = change.after.changed(new_labels=labels), labels.differ_from(old)
+        change.after = change.after.changed(new_labels=labels)
+        change.is_relabelled = labels.differ_from(old)
 
 
 def _check_relabels(views: list[View], longest: View) -> None:
@@ -199,7 +200,7 @@ def check_spellings(own: list[str], classes: list[str], path: str) -> None:
     spelled = {name.lstrip("0"): name for name in own if name.isdigit()}
     for name in classes[len(own) :]:
         if name.isdigit() and (known := spelled.get(name.lstrip("0"))):
-            remedy = "Write it so; or give --label-type class, if the table counts the classes from 0."
+            remedy = f"Write it as {known!r}; or give --label-type class, if the table counts the classes from 0."
             raise ImgpackError(f"{path}: {name!r} would be a new class beside {known!r}. {remedy}")
 
 

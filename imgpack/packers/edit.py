@@ -108,7 +108,7 @@ def edit(
     asked_of_shards += ["annotations"] if reading.annotations else []
     reading.check_describes_annotations()
     if part is not None and not add_fields:
-        raise OptionError("part is for the shares of add_fields. Leave it out.")
+        raise OptionError("part divides the work of add_fields, which was not given. Leave part out.")
     if add_fields is not None or reading.dropped_fields:
         if asked_of_shards:
             cause = f"{flag_of(asked_of_shards[0])} rewrites shards, and --add-fields and --drop-fields do not"

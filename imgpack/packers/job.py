@@ -73,7 +73,8 @@ class PackJob:
         costs = np.rint(self.view.sizes(order) * self.growth).astype(np.int64) + per_sample
         total = int(costs.sum())
         shard_count = -(-total // int(options.shard_size or _DEFAULT_SHARD_SIZE))
-        numbers = (costs.cumsum() - costs) // -(-total // shard_count)
+        bytes_per_shard = -(-total // shard_count)
+        numbers = (costs.cumsum() - costs) // bytes_per_shard
         return np.split(order, np.flatnonzero(np.diff(numbers)) + 1)
 
     @property

@@ -36,7 +36,9 @@ class Run:
         place = self.place
         created = self.place.size("") is None
         if place.root.rpartition("/")[2] in SPLIT_NAMES and "work" in place.entries(STAGING) and not place.read(RUN):
-            raise ImgpackError(f"{place.root}: a run aimed at the folder above has not finished. Let it finish first.")
+            raise ImgpackError(
+                f"{place.root}: a run that writes to the folder above has not finished. Finish it first."
+            )
         with contextlib.ExitStack() as stack:
             stack.callback(self._remove_empty_folders, created)
             role = f"{self.part}-of-{self._parts}" if self._parts else ALONE
@@ -117,7 +119,7 @@ class Run:
         for job in jobs:
             if job.split and place.size(join(job.split, RUN)) is not None:
                 remedy = f"Let it finish, or remove {place.path(join(job.split, STAGING))}."
-                cause = "a run aimed at this folder alone has not finished"
+                cause = "a run that writes only to this folder has not finished"
                 raise ImgpackError(f"{place.path(job.split)}: {cause}. {remedy}")
         before = None
         with contextlib.suppress(ValueError):

@@ -23,7 +23,7 @@ _MAP_FROM = 16 << 20  # large entries, such as indexes, share their pages betwee
 
 
 class Cache:
-    """It makes room only from entries that nobody has used since it was opened, the older first.
+    """A disk cache that evicts only entries that nobody has used since it was opened, the oldest first.
 
     An epoch reads every sample once, so evicting one of a dataset's samples for another gains nothing.
     """
@@ -37,7 +37,7 @@ class Cache:
             pass  # which evicts if the limit is lower than last time
 
     def through(self, names: Sequence[str], fetch: Callable[[list[int]], list[Any]]) -> list[Any]:
-        """The named entries. `fetch` gets the places of those that are absent or damaged, and returns their bytes."""
+        """Returns the named entries. `fetch` gets the indices of absent or damaged ones, and returns their bytes."""
         items = [self.get(name) for name in names]
         if missing := [at for at, item in enumerate(items) if item is None]:
             for at, item in zip(missing, fetch(missing), strict=True):
@@ -48,7 +48,7 @@ class Cache:
     def chunk_through(
         self, names: np.ndarray, sizes: np.ndarray, fetch: Callable[[np.ndarray], Ragged]
     ) -> Ragged | None:
-        """As `through`, for the loader. `names` has a row of characters for each. None if an entry is damaged."""
+        """As `through`, for the loader. Each row of `names` is a name's bytes. None if an entry is damaged."""
         count, width = names.shape
         paths = Paths.of(os.fsencode(self.folder + "/"), names, np.arange(0, (count + 1) * width, width))
         opened = int(self._opened * 1e9)
@@ -87,7 +87,7 @@ class Cache:
             os.close(descriptor)
 
     def put(self, entries: dict[str, Any]) -> None:
-        """Store as many as fit. Failing to is no error, since they can be fetched again."""
+        """Stores as many entries as fit. A failure is not an error, since they can be fetched again."""
         costs = {name: on_disk(len(data) + 4) for name, data in entries.items() if len(data)}
         costs = {name: cost for name, cost in costs.items() if cost <= self.limit}
         if self._is_full or not costs:

@@ -1,7 +1,7 @@
-"""Reads any part of a file as surely as the whole, though only the whole has a checksum of record.
+"""Lets any part of a file be checked, although only the whole file's checksum is stored.
 
-One pass notes the running CRC at the end of each block. If the last is the file's, then all of them are right, and any
-run of blocks must lead from the one before it to its own.
+One pass notes the running CRC at the end of each block. If the last matches the file's checksum, all of them are right.
+To check some blocks later, continue the CRC from the value before them, and compare it with the value after them.
 """
 
 from array import array
@@ -19,7 +19,7 @@ BLOCK = 16 << 10
 
 
 def running_checksums(pieces: Iterable[bytes | memoryview]) -> np.ndarray:
-    """From 0 to the whole file's. All pieces but the last are whole blocks."""
+    """The running CRCs, from 0 to the whole file's checksum. All pieces but the last must be whole blocks."""
     running = array("I", [0])
     for piece in pieces:
         for start in range(0, len(piece), BLOCK):
@@ -33,7 +33,7 @@ def blocks_around(start: int, stop: int, size: int) -> tuple[int, int]:
 
 
 def are_sound(blocks: Any, start: int, running: np.ndarray) -> bool:
-    """For what `blocks_around` gives."""
+    """Whether these blocks, read from the range that `blocks_around` gave, pass their checksum."""
     return crc32c(blocks, int(running[start // BLOCK])) == running[-(-(start + len(blocks)) // BLOCK)]
 
 
@@ -42,7 +42,7 @@ class CheckedFile:
         self.size = size
         self._running = running
         self._files = Files([path])
-        self.read(0, 0)  # which opens it, so that it outlasts a file that is moved into its place
+        self.read(0, 0)  # opens the file now, so that it stays readable if another replaces it
 
     def read(self, start: int, stop: int) -> pa.Buffer:
         if not 0 <= start <= stop <= self.size:

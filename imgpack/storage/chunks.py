@@ -19,18 +19,18 @@ CAN_ADVISE = hasattr(os, "posix_fadvise")
 
 
 class RowReader(ABC):
-    """For one source's rows, which it is given as a writable array of int64."""
+    """Reads chunks of one source's rows. Row numbers are passed as a writable array of int64."""
 
     @abstractmethod
     def read(self, rows: np.ndarray) -> Ragged | None:
-        """None on any flaw. The source then reads them one by one, and names the sample that is at fault."""
+        """Returns None on any fault. The source then reads the rows one by one, and names the faulty sample."""
 
     def read_into(self, rows: np.ndarray, memory: np.ndarray, edges: np.ndarray) -> bool:
-        """As `read`, between these edges of the caller's memory. False on any flaw, or if it has no such way."""
+        """As `read`, but into `memory`, from each edge to the next. False on any fault, or if this reader cannot."""
         return False
 
     def read_ahead(self, rows: np.ndarray) -> None:  # noqa: B027
-        """Have the system start fetching them into its page cache."""
+        """Asks the system to start fetching these rows into its page cache."""
 
 
 class LooseFileReader(RowReader):
@@ -53,7 +53,7 @@ def reading_kernels() -> Any:
 
 
 def if_sound(is_sound: bool, data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Ragged | None:
-    """From what a reading kernel returns."""
+    """Turns a reading kernel's result into a `Ragged`, or into None if the read failed."""
     data.setflags(write=False)
     return Ragged(data, starts, ends) if is_sound else None
 
@@ -66,7 +66,7 @@ def if_matching(chunk: Ragged, checksums: np.ndarray, rows: np.ndarray) -> Ragge
 
 
 def merged(parts: Sequence[tuple[np.ndarray, Ragged]], count: int) -> Ragged:
-    """One chunk of `count` strings, from several that each come with their strings' places in it."""
+    """Merges several chunks into one of `count` strings. Each chunk comes with its strings' indices in the result."""
     sizes = np.zeros(count, np.int64)
     for places, part in parts:
         sizes[places] = part.ends - part.starts

@@ -23,7 +23,10 @@ _PIECE_ROWS = 1 << 16
 
 
 def read_failure(path: str, error: OSError, kind: type[DamagedError] = DamagedError) -> ImgpackError:
-    """A `kind` if this one file is at fault. A mount that is gone, or has locked us out, takes its folder too."""
+    """The error for a failed read: `kind` if only this file is at fault, and a StorageError otherwise.
+
+    When a mount is gone, or has locked us out, the file's folder is empty or unreadable too.
+    """
     with contextlib.suppress(OSError), os.scandir(os.path.dirname(path) or ".") as neighbours:
         if error.errno in _OF_ONE_FILE and next(neighbours, None):
             return kind(f"{path}: {error.strerror}. Restore the file or its permissions.")
@@ -50,7 +53,7 @@ class _OpenFile:
 class Files:
     """A numbered list of files. Ranges are given as three arrays: file numbers, offsets and sizes.
 
-    None is mapped into memory, where one that is copied over would change under a reader, or kill it with SIGBUS.
+    The files are not memory-mapped, since overwriting a mapped file changes it under a reader or causes a SIGBUS.
     """
 
     is_remote = False
@@ -59,18 +62,18 @@ class Files:
         self.paths = list(paths)
         self._versions = list(versions or map(_version, paths))
         self._kept: dict[int, _OpenFile] = {}
-        self._descriptors = np.full(len(paths), -1, np.int64)  # of those
+        self._descriptors = np.full(len(paths), -1, np.int64)  # of the kept files; -1 for the others
         self._has_room = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.paths, self._versions)
 
     def with_last(self, path: str) -> "Files":
-        """With another path for the last file, which is the same."""
+        """The same files, with another path for the last one."""
         return Files([*self.paths[:-1], path], self._versions)
 
     def changed(self, numbers: np.ndarray) -> list[str]:
-        """Those that are no longer the files that were there at the start. Ask after reading them."""
+        """The paths of those of these files that have changed since the list was made. Call it after reading them."""
         files = ((number, self._open(number)) for number in set(numbers.tolist()))
         return [self.paths[n] for n, file in files if _version(file.descriptor) != self._versions[n]]
 
@@ -83,7 +86,7 @@ class Files:
         return [self._read(*place) for place in zip(numbers.tolist(), offsets.tolist(), sizes.tolist(), strict=True)]
 
     def row_reader(self, ranges: Ranges, checks_versions: bool = False) -> RowReader:
-        """With `checks_versions`, a file that has changed is a flaw."""
+        """With `checks_versions`, a read fails if its file's size or time has changed."""
         return RangeReader(self, ranges, checks_versions)
 
     def table(self, checks_versions: bool) -> FileTable:
@@ -93,7 +96,7 @@ class Files:
         return FileTable(paths, self._descriptors, fixed(versions if checks_versions else None))
 
     def keep_open(self, ranges: Ranges, rows: np.ndarray) -> None:
-        """As many of these rows' files as may stay open. A kernel opens the others for each read."""
+        """Opens as many of these rows' files as may stay open. A kernel opens the others for each read."""
         if not self._has_room or len(self._kept) == len(self.paths):
             return
         numbers = ranges.numbers[rows]
@@ -108,12 +111,16 @@ class Files:
         return cls([path for each in lists for path in each.paths], [was for each in lists for was in each._versions])
 
     def _open(self, number: int) -> _OpenFile:
-        """It stays open if the process has used under a third of its descriptors, which are handed out lowest first."""
+        """Opens a file, and keeps it open if the process has used under a third of its file descriptors.
+
+        Descriptors are handed out lowest first, so the new one's number tells how many are in use.
+        """
         if file := self._kept.get(number):
             return file
         file = _OpenFile(self.paths[number])
         (limit, _) = resource.getrlimit(resource.RLIMIT_NOFILE)
-        has_room = len(self._kept) < _MOST_KEPT and not 3 * file.descriptor >= limit > 0
+        are_descriptors_scarce = 0 < limit <= 3 * file.descriptor
+        has_room = len(self._kept) < _MOST_KEPT and not are_descriptors_scarce
         if has_room or len(self._kept) < _LEAST_KEPT:
             file = self._kept.setdefault(number, file)  # another thread may have been first
             self._descriptors[number] = file.descriptor
@@ -159,7 +166,7 @@ class RangeReader(RowReader):
 
 
 def joined_reader(parts: Sequence[tuple[RowReader | None, np.ndarray]]) -> RowReader | None:
-    """One for these rows of each reader, end to end. None unless all read ranges on a disk and check them alike."""
+    """One reader for the given rows of several, in order. None unless all read local ranges with the same checks."""
     readers = [reader for reader, _ in parts if isinstance(reader, RangeReader)]
     checks = {(reader.checks_versions, len(reader.ranges.checksums) > 0) for reader in readers}
     if len(readers) < len(parts) or len(checks) != 1:
@@ -187,7 +194,7 @@ class Stamp(NamedTuple):
 
 
 def file_stamp(file: str | int) -> Stamp | None:
-    """From a path or a descriptor. None if there is no such file; reading it will say why."""
+    """The stamp of a path or a descriptor. None if there is no such file; reading it will say why."""
     try:
         status = os.stat(file)
     except OSError:
@@ -196,7 +203,7 @@ def file_stamp(file: str | int) -> Stamp | None:
 
 
 def _version(file: str | int) -> tuple[int, int] | None:
-    """The part of a stamp that every machine sees alike, and that a change of owner or of name leaves."""
+    """A file's size and modification time, which all machines see alike, and which survive a rename or a chown."""
     stamp = file_stamp(file)
     return (stamp.size, stamp.modified) if stamp else None
 

@@ -1,7 +1,7 @@
-"""How much a cache's folder holds, and which entries are to go next. All processes that use the folder share both.
+"""Tracks how much a cache holds, and which entries to evict next, for all the processes that use it.
 
 Listing a folder of a million entries takes many seconds. So the entries wait in a queue on disk, the oldest first, and
-the folder is listed only when that has no more to offer: by one process, which does not hold the cache's lock.
+the folder is listed only when the queue runs out. One process lists it, without holding the cache's lock.
 """
 
 import contextlib
@@ -33,7 +33,10 @@ class Ledger:
 
     @contextlib.contextmanager
     def room(self, wanted: int, limit: int, opened: float) -> Iterator[int]:
-        """Entries that were used after `opened` make way only while the folder is over its limit."""
+        """Reserves up to `wanted` bytes, and yields how many it got. The cache's lock is held meanwhile.
+
+        Entries that were used after the time `opened` are evicted only while the folder is over its limit.
+        """
         os.makedirs(self._folder, exist_ok=True)
         may_evict = True
         while True:  # since another process may take the room that this one has made
@@ -47,7 +50,7 @@ class Ledger:
             may_evict = self._make_room(wanted, limit, opened)
 
     def enqueue(self, names: Iterable[str]) -> None:
-        """For entries that have just been written."""
+        """Adds entries that have just been written to the eviction queue."""
         now = time.time()
         with open(self._queue, "ab") as queue:
             queue.writelines(_line(now, name) for name in names)
@@ -65,7 +68,7 @@ class Ledger:
         return has_room
 
     def _is_worth_keeping(self, done: int) -> bool:
-        """The queue only grows, so it is made anew when most of it is done with."""
+        """The queue file only grows, so it is rebuilt once most of it has been consumed."""
         size = os.path.getsize(self._queue) if os.path.exists(self._queue) else -1
         return 0 <= done <= size and done < max(size // 2, _LONG_QUEUE)
 
@@ -135,7 +138,7 @@ def _parsed(line: bytes) -> tuple[float, str]:
 
 
 def _weighed(entry: Path | os.DirEntry[str]) -> tuple[float, int] | None:
-    """Its last use, and the room that it takes."""
+    """The time of an entry's last use, and its size on disk. None if it is gone."""
     try:
         files = [path for path in Path(entry).rglob("*") if path.is_file()] if entry.is_dir() else [entry]
         return entry.stat().st_mtime, sum(on_disk(file.stat().st_size) for file in files)

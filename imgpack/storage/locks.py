@@ -24,7 +24,7 @@ class BusyError(ImgpackError):
 
 @contextlib.contextmanager
 def file_lock(path: str | os.PathLike[str]) -> Iterator[int]:
-    """The file's descriptor, while no other thread or process holds it."""
+    """Holds an exclusive lock on the file, and yields its descriptor."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -68,7 +68,10 @@ def _flock(place: Place, name: str, exclusive: bool, held: contextlib.ExitStack)
 
 @contextlib.contextmanager
 def _lease(place: Place, role: str) -> Iterator[Callable[[], None]]:
-    """Each writer keeps rewriting a file of its own. One that falls silent is dead; no clocks need agree."""
+    """A lock for storage without `flock`. Each writer keeps rewriting a file of its own, as a heartbeat.
+
+    A writer whose file stops changing is taken to be dead, so the machines' clocks need not agree.
+    """
     own = f"{LOCKS}/{role}.{uuid.uuid4().hex}"
     leaving = threading.Event()
 
@@ -83,7 +86,7 @@ def _lease(place: Place, role: str) -> Iterator[Callable[[], None]]:
         if place.size(own) is None:
             raise BusyError(place.path())
 
-    place.write(own, uuid.uuid4().bytes)  # before looking, so that of two who start together one sees the other
+    place.write(own, uuid.uuid4().bytes)  # first, so that of two writers starting together one sees the other
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
     try:

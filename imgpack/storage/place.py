@@ -1,4 +1,4 @@
-"""A folder that packs are read from and written to, and one on a local disk."""
+"""`Place` is a folder that packs are read from and written to. `LocalPlace` is one on a local disk."""
 
 import contextlib
 import os
@@ -45,7 +45,7 @@ def is_relative_name(name: str) -> bool:
 
 
 def create_file(path: str, data: bytes) -> None:
-    """A new one, with its folders."""
+    """Writes a new file, and makes its folders. It fails if the file exists."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "xb", buffering=1 << 20) as file:
         try:
@@ -69,7 +69,7 @@ def sync(path: Path) -> None:
 
 
 class Place(Protocol):
-    """Picklable. Names are relative, with "/" between their parts. Removing what is not there is no error."""
+    """A picklable folder. Names are relative, with "/" between their parts. Removing a missing name is no error."""
 
     root: str
 
@@ -100,16 +100,16 @@ class Place(Protocol):
     def entries(self, folder: str) -> list[str]: ...
 
     def write(self, name: str, data: bytes) -> None:
-        """All or nothing, and durable on return."""
+        """Writes a file atomically. It is durable when this returns."""
 
     def workspace(self, folder: str) -> contextlib.AbstractContextManager[Path]:
         """A local folder whose files, if all goes well, end up in `folder`."""
 
     def moving(self, pairs: dict[str, str]) -> contextlib.AbstractContextManager[Callable[[], None]]:
-        """Entering does the slow part of moving these files to their new names, and changes nothing that shows.
+        """Moves files to their new names in two steps. Entering does the slow part, and changes nothing visible.
 
-        What it gives does the rest: each takes its new name at a stroke, replacing what had it. Those already moved
-        are passed over.
+        Calling the yielded function then gives each file its new name atomically, replacing any file of that name.
+        Files that were already moved are skipped.
         """
 
     def remove(self, names: Iterable[str]) -> None: ...

@@ -12,7 +12,7 @@ MOST_HELD = 1 << 20  # bytes; fewer never reach a file
 
 
 class Scratch:
-    """Its file has no name, so nothing can change it under the mapping, and it goes with its last reader."""
+    """A growing buffer. Its file has no name, so nothing can change it while mapped, and it needs no clean-up."""
 
     def __init__(self) -> None:
         self._held = bytearray()

@@ -28,7 +28,7 @@ class Shelf(NamedTuple):
     limit: int
 
     def table(self, name: str, make: Callable[[], pa.Table], path: str) -> pa.Table:
-        """`name` must stand for what `make` gives. If the cache cannot take that, it is returned as it is."""
+        """The table cached as `name`, which must identify what `make` returns. If it cannot be cached, this warns."""
         made, is_making = None, False
         try:
             cache = Cache(self.folder, self.limit)
@@ -51,7 +51,7 @@ class Shelf(NamedTuple):
 
 
 class _PinnedFolder:
-    """It is not evicted while this object lives."""
+    """A cache entry that is not evicted while this object lives."""
 
     def __init__(self, cache: Cache, name: str) -> None:
         self._cache = cache

@@ -1,4 +1,4 @@
-"""A Recipe in Albumentations, after its advice for speed.
+"""Translates a Recipe to Albumentations, following that library's advice for speed.
 
 That is uint8 until the end, OpenCV's decoder straight to RGB, and none of OpenCV's own threads. Images stay channels
 last, which spares a copy.

@@ -43,7 +43,7 @@ def _run_lengths(outline: Any, height: int, width: int) -> dict[str, Any]:
 
 
 class Annotations:
-    """Those of `job.fields`, for each loose file."""
+    """The parsed annotations of `job.fields`, for each loose file."""
 
     def __init__(self, job: Assignment) -> None:
         view = view_of(imgpack.open(job.folder, **job.opening))
@@ -85,7 +85,7 @@ def collate(items: list[tuple[Any, int, dict[str, Any]]]) -> tuple[Any, Any, dic
 
 
 class ImagesAndLabels:
-    """What the comparison takes of a loader's batches, once they are made. Objects' pictures are all of one class."""
+    """Yields a loader's batches as (images, labels). Batches without labels, as in detection, get class 0."""
 
     def __init__(self, loader: Any, take: Callable[[Any], tuple[Any, Any]] = lambda batch: (batch[0], batch[1])):
         self.loader = loader

@@ -97,7 +97,7 @@ class CasePlanner:
         return [self.case("paced", *pair, cache=self.cache) for pair in pairs]
 
     def challenger(self, results: Results) -> Wish:
-        """Whatever loads clearly faster than all that train, gets to train too."""
+        """Adds training cases for the fastest loader, if it loads clearly faster than all those timed in training."""
         rows = [row for row in results.find(stage="load", cache=self.cache) if {"key", "main"} & {*row.groups}]
         trained = {row.case[1:3] for row in results.find("key", stage="train")}
         to_beat = _CLEAR_LEAD * max((row.rate for row in rows if row.case[1:3] in trained), default=0)
@@ -111,7 +111,7 @@ class CasePlanner:
 
     @property
     def _format(self) -> str:
-        """Stands for all formats, where a case would say the same of each."""
+        """The one format that stands for all, in cases that would give the same result for each."""
         return self.options.formats[0]
 
     def _is_wanted(self, case: Case) -> bool:
@@ -139,7 +139,7 @@ class CasePlanner:
         return {name: [x for x in (FOLDER, *self.options.formats) if x in LOADERS[name].storages] for name in names}
 
     def _key(self) -> Iterator[Case]:
-        """Those that are compared stand side by side."""
+        """The cases that the verdict rests on, ordered so that those to be compared run next to each other."""
         pairs = [(self.baseline, FOLDER), (OURS, self._format), (OURS, FOLDER)]
         for name, storages in self._named().items():
             pairs += [(name, storage) for storage in storages[: 2 if FOLDER in storages else 1]]

@@ -42,7 +42,7 @@ class Corpus:
 
 
 def _count(view: View, options: BenchOptions) -> int:
-    """Enough for epochs well past any prefetch queue, few enough to be quick."""
+    """The sample's size: enough that an epoch outlasts any prefetch queue, and few enough to be quick."""
     if options.samples:
         return options.samples
     scale = max(usable_cpus(), 2) * (4 if options.full else 1)

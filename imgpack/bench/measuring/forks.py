@@ -147,7 +147,7 @@ def _receive(pipe: Connection, child: Any) -> Outcome:
 
 
 def _memory() -> int:
-    """Of this process and all below it, counting shared pages once."""
+    """The memory of this process and all its descendants, counting shared pages once."""
     total, own = 0, psutil.Process()
     for process in (own, *own.children(recursive=True)):
         with contextlib.suppress(psutil.Error):

@@ -29,7 +29,7 @@ _PRELOADED = """
 
 
 def _memory() -> int:
-    """The machine's, or a container's limit if that is less."""
+    """The machine's memory, or a container's limit if that is less."""
     limits = cgroup_settings("memory.max", ["memory/memory.limit_in_bytes"])
     return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
 

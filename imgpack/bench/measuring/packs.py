@@ -19,7 +19,7 @@ _LEAST_SHARE = 0.01  # of the images, for a remedy to be tried
 
 
 def pack(corpus: Corpus, name: str, format: str, **options: Any) -> dict[str, Any]:
-    """Its time and size. Streaming readers deal out whole shards, so every worker gets some."""
+    """Packs the sample, and returns the time and size. Streaming readers need at least one shard for each worker."""
     dataset = imgpack.open(corpus.scratch / FOLDER, **corpus.opening)
     if format not in ("lmdb", "beton"):
         shards = 2 * max(usable_cpus(), 2)
@@ -47,7 +47,7 @@ def pack_formats(corpus: Corpus, formats: list[str], announce: Callable[[str], N
 
 
 def pack_remedies(corpus: Corpus, format: str, size: int, announce: Callable[[str], None]) -> dict[str, dict[str, Any]]:
-    """By their folders' names. Each has `pack`'s options, and the kinds of file that it is for, with their counts."""
+    """Packs with each option that may help. Returns, by folder, its options and the counts of the files it is for."""
     slow = corpus.facts["slow"]
     side = _KEPT_SIDE * size
     large = {f"{2 * side:,} pixels or more on the short side": int((corpus.short_sides >= 2 * side).sum())}

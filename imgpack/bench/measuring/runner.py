@@ -34,7 +34,7 @@ class Runner:
     announce: Callable[[str, float | None], None]  # what is under way, and the share of the work that is done
 
     def add(self, cases: list[Case], group: str) -> list[Row]:
-        """Their rows, with whatever has been measured of them."""
+        """Adds the cases to a group, and returns their rows with whatever has been measured of them."""
         known = {row.case: row for row in self.results.rows}
         rows = [known.get(case) or Row(case, [], self._note(case)) for case in cases]
         for row in rows:
@@ -43,7 +43,7 @@ class Runner:
         return rows
 
     def run(self, row: Row, number: int, share: float | None) -> None:
-        """Its turn in that round, counted from 0, unless it has had it or has failed."""
+        """Measures the row for round `number`, counted from 0, unless it has had that round or has failed."""
         if row.status in ("ok", "not run") and len(row.runs) <= number:
             self.announce("Round {}: {} {} on {}, {}".format(number + 1, *row.case[:3], row.case.cache), share)
             self._repeat(row)
@@ -64,7 +64,7 @@ class Runner:
         return " ".join(filter(None, notes))
 
     def _library(self, case: Case) -> str:
-        """A format's own reader gets the baseline's, so that only the storage differs."""
+        """The library that decodes and augments. A format's reader gets the baseline's, so only the storage differs."""
         is_the_recipe = case.recipe == self.options.recipe_name
         return ALBUMENTATIONS if is_the_recipe and self.results.baseline == ALBUMENTATIONS else TORCHVISION
 
@@ -149,7 +149,7 @@ class Runner:
         return Trial(job, loader, setup["model"], step_ms, seconds, case.cache == "cold", threads, setup["amp"])
 
     def _pace(self, case: Case) -> float:
-        """The time in which it loaded a batch in the first round, where its curve bends."""
+        """The milliseconds that the case took to load a batch in the first round. Its curve bends at that step time."""
         loading = [
             run["rate"] for row in self.results.find(**case._replace(stage="load")._asdict()) for run in row.runs
         ]
@@ -157,7 +157,7 @@ class Runner:
         return self.results.setup["paces"].setdefault(case.loader, step_ms)
 
     def best_baseline(self, cases: list[Case]) -> str:
-        """The fastest. If none runs, one that would if it were installed or mended."""
+        """The name of the fastest baseline. If none runs, one that would if it were installed or mended."""
         return max(self._tried(cases), key=lambda row: (row.rate, row.status != "unsupported")).case.loader
 
     def _tried(self, cases: list[Case]) -> list[Row]:
@@ -166,7 +166,7 @@ class Runner:
         return rows
 
     def best_workers(self, tuning: list[Case]) -> int:
-        """The baseline's best worker count, from one run at each. So little cannot tell near ones apart."""
+        """The baseline's best worker count. Each count gets one run, so the first stays unless it is clearly beaten."""
         rows = self._tried(tuning)
         best = max(rows, key=lambda row: row.rate)
         return (best if best.rate > _CLEARLY * rows[0].rate else rows[0]).case.workers

@@ -135,7 +135,7 @@ def _continue(results: Results, earlier: Results, path: Path) -> None:
 
 @contextlib.contextmanager
 def _scratch(view: View, output: Path, options: BenchOptions) -> Iterator[Path]:
-    """Named after the output folder, which is locked: so the next run finds and removes what a killed one left."""
+    """A scratch folder named after the locked output folder, so that the next run removes what a killed one left."""
     parent = Path(options.scratch or output).expanduser().resolve()
     for place, option in ((output, "-o"), (parent, "--scratch")):
         for root in view.roots:

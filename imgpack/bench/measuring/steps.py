@@ -64,6 +64,6 @@ def _small(classes: int) -> nn.Module:
 
 
 def _finish(device: str) -> None:
-    """Or the step's time would count as waiting. Other streams are a loader's, at work on later batches."""
+    """Waits for the GPU, or the step's time would count as waiting. A loader's own streams are not waited for."""
     if device == "cuda":
         torch.cuda.current_stream().synchronize()

@@ -62,7 +62,7 @@ class Timetable:
                 self.runner.run(row, number, (number + place / len(rows)) / most)
 
     def _is_taken(self, wish: Wish, cases: list[Case]) -> bool:
-        """Those of an interrupted run were found to fit then."""
+        """Whether there is time for these cases. Those that an interrupted run began are known to fit."""
         begun = {row.case for row in self.runner.results.rows if row.groups != ["tuning"]}
         seconds = sum(self._guess(case) for case in cases if case not in begun)
         if wish.is_needed or not seconds:
@@ -83,7 +83,7 @@ class Timetable:
         return self.deadline - time.monotonic() - owed
 
     def _guess(self, case: Case) -> float:
-        """Its seconds, going by the likest case that has run."""
+        """Estimates a case's seconds from the most similar case that has run."""
 
         if self.runner.is_refused(case):
             return 0
@@ -102,5 +102,5 @@ def _start_s(case: Case) -> float:
 
 
 def _seconds(rows: list[Row]) -> float:
-    """Of one round."""
+    """The seconds that one round of these rows takes."""
     return sum(row.median("wall_s") or 0 for row in rows)

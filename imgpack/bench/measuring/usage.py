@@ -20,13 +20,13 @@ def own_usage() -> tuple[float, int]:
 
 
 class OtherWork:
-    """All but this process, those below it, and its parent. What a hypervisor takes counts too."""
+    """Measures the CPU use of everything but this process, its descendants and its parent. Steal time counts too."""
 
     def __init__(self) -> None:
         self._started, self._before = time.monotonic(), self._seconds()
 
     def cores(self) -> float:
-        """On average since it was made. Under a quota, work outside it is not missed until the spare CPUs are full."""
+        """The mean cores used so far. Under a quota, work outside it counts only once the spare CPUs are full."""
         elapsed = time.monotonic() - self._started
         on_cpus, in_quota = ((now - then) / elapsed for now, then in zip(self._seconds(), self._before, strict=True))
         spare = len(_times_of_our_cpus()) - usable_cpus()

@@ -1,4 +1,4 @@
-"""What any model would get from each loader. On an accelerator the two overlap, so the slower sets the pace."""
+"""Predicts training speed for any step time. On a GPU, loading and the step overlap, so the slower sets the pace."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
 def bend_ms(row: Row) -> float:
-    """The time in which it loads a batch. A model with a shorter step waits."""
+    """The milliseconds that this row takes to load a batch. A model with a shorter step waits for it."""
     return 1000 * row.case.batch_size / row.rate
 
 
@@ -46,7 +46,7 @@ class Check(NamedTuple):
 
 
 def checks(results: Results, stage: str) -> Iterator[Check]:
-    """The baseline's, and ours on a pack."""
+    """Compares measured runs with the curve, for the baseline and for imgpack on a pack."""
     ceiling = results.best(loader=CEILING)
     for loading in loading_rows(results)[:2]:
         for row in results.find(**loading.case._replace(stage=stage)._asdict()):

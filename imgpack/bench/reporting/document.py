@@ -77,7 +77,7 @@ def _training(results: Results) -> Iterator[Section]:
 
 
 def _slow_files(results: Results, verdict: Verdict) -> Iterator[Section]:
-    """A verdict that advises a change has them already."""
+    """The section on slow files, without the findings that the verdict has already given."""
     findings: list[Block] = [each for each in slow_files.findings(results) if each not in verdict.reasons]
     if "slow" in results.sample and not results.remedies:
         findings.append("Nothing much: under 1% of the sample is PNG, progressive, very large or otherwise slow.")

@@ -106,14 +106,14 @@ class _Contest:
         return min(as_good, key=self._effort)
 
     def is_open(self, best: Row) -> bool:
-        """Whether it stands level with the fastest only because the rounds vary, or the ceiling came out too low."""
+        """Whether `best` ties with the fastest only because the rounds vary, or the ceiling came out too low."""
         if self._differ_by_unproven_format(self.fastest, best):
             return False
         lead = ratio(self.fastest, best)
         return lead.value > _PLAIN_LEAD or (best is self.baseline and lead.low > _SMALL_LEAD)
 
     def would_win_anyway(self, best: Row, slack: float) -> bool:
-        """If any row were that much faster."""
+        """Whether `best` would still be recommended if any other row were `slack` times as fast."""
         easier = [row for row in self.rows if self._effort(row)[:2] < self._effort(best)[:2]]
         if any(ratio(best, row).low <= slack for row in easier):
             return False
@@ -198,7 +198,7 @@ def _describe_pack(verdict: Verdict, results: Results, best: Row) -> str:
 
 
 def _bottleneck(parts: dict[str, float], slack: float) -> str | None:
-    """None if other work could have changed the order."""
+    """The part that limits training, or None if other work on the machine could have changed the order."""
     disk, model = parts["disk"], parts["model"]
     cpu = sum(parts.values()) - disk - model
     if 1 / slack < model / (disk + cpu) < slack or (model < disk + cpu and 1 / slack < cpu / disk < slack):

@@ -23,7 +23,7 @@ _AC = 0x10  # in a Huffman table's number
 
 
 class _Unfit(Exception):
-    """Damaged, or of a kind that is left as it is."""
+    """The JPEG is damaged, or of a kind that is not rewritten."""
 
 
 class _Component(NamedTuple):
@@ -39,7 +39,7 @@ def _owners(members: list[_Component]) -> np.ndarray:
 
 
 class _Coefficients:
-    """Those of all blocks, in the order of a baseline scan."""
+    """The coefficients of all blocks, in the order of a baseline scan."""
 
     def __init__(self, frame: bytes, max_pixels: int) -> None:
         precision, self.height, self.width, count = struct.unpack_from(">BHHB", frame)
@@ -115,7 +115,7 @@ class _Coefficients:
 
 
 def as_baseline(data: bytes, max_pixels: int) -> bytes | None:
-    """With its notes, and whatever follows its end. None if it cannot be rewritten.
+    """The JPEG as one baseline scan, with its metadata and any trailing bytes. None if it cannot be rewritten.
 
     A decoder smooths a picture whose last scans are missing, so compare the two before relying on this.
     """
@@ -158,7 +158,7 @@ def _rewritten(data: bytes, max_pixels: int) -> bytes:
 
 
 def _quantisation_tables(payload: bytes) -> dict[int, np.ndarray]:
-    """By their numbers, in zigzag order."""
+    """A segment's quantisation tables, by number, each in zigzag order."""
     tables = {}
     while payload:
         is_wide, number = divmod(payload[0], 16)
@@ -168,7 +168,7 @@ def _quantisation_tables(payload: bytes) -> dict[int, np.ndarray]:
 
 
 def _decoding_tables(payload: bytes) -> dict[int, np.ndarray]:
-    """By their numbers, as `Pass` has them."""
+    """A segment's Huffman tables, by number, in the form that `Pass` takes."""
     tables = {}
     while payload:
         lengths = np.repeat(np.arange(1, _LONGEST_CODE + 1), list(payload[1:17]))
@@ -183,7 +183,7 @@ def _decoding_tables(payload: bytes) -> dict[int, np.ndarray]:
 
 
 def _fitted_table(counts: np.ndarray, codes: np.ndarray) -> bytes:
-    """As a segment defines it. Each symbol's code and length go to `codes`."""
+    """Builds a Huffman table for these counts, as a segment stores it. Each symbol's code and length go to `codes`."""
     symbols = sorted(np.flatnonzero(counts).tolist(), key=lambda symbol: -counts[symbol])
     lengths = _code_lengths([*counts[symbols].tolist(), 0])[:-1]  # the spare keeps the code of all 1s unused
     code = 0
@@ -195,7 +195,7 @@ def _fitted_table(counts: np.ndarray, codes: np.ndarray) -> bytes:
 
 
 def _code_lengths(weights: list[int]) -> list[int]:
-    """Huffman's, in rising order. While any is too long, the rarest symbols are given more weight."""
+    """Huffman code lengths, in rising order. While any is too long, the rarest symbols are given more weight."""
     least = 0
     while True:
         trees = [(max(weight, least), [0]) for weight in weights]  # each one's weight, and its leaves' depths

@@ -115,7 +115,7 @@ def _decode_rows(
 
 @leaf
 def _start_row(lane: Any, seek: SeekRecord, row: int, column: int) -> None:
-    """At the last entry up to that column."""
+    """Starts the lane at the row's last seek entry that is not past that column."""
     entry = read_entry(seek, row, column // seek.spacing)
     lane.position = entry.position
     lane.row = row

@@ -200,5 +200,5 @@ def parse_header(data: np.ndarray) -> Header:
 
 @kernel
 def read_header(data: Data) -> Header:
-    """For Python."""
+    """`parse_header` as a kernel, which Python can call."""
     return parse_header(data)

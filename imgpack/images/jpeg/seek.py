@@ -147,7 +147,7 @@ def walk_and_index(data: np.ndarray, header: Header, for_index: bool) -> tuple[b
 
 @kernel
 def seek_record(data: Data, header: Header) -> tuple[bool, np.ndarray]:
-    """For Python, and for an index."""
+    """`walk_and_index` as a kernel, which Python calls to make a record for an index."""
     return walk_and_index(data, header, True)
 
 

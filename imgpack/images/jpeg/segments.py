@@ -24,7 +24,7 @@ class Segment(NamedTuple):
 
 
 def segments_of(data: bytes) -> Iterator[Segment]:
-    """Those after the image's start. Stray bytes between them are dropped."""
+    """Yields the segments after the start-of-image marker. Stray bytes between them are dropped."""
     found = _MARKER.search(data, 2)
     while found and (marker := found[1][0]) != IMAGE_END:
         start = found.end()
@@ -37,7 +37,7 @@ def segments_of(data: bytes) -> Iterator[Segment]:
 
 
 def frame_in(data: bytes) -> Segment:
-    """Of any kind, even one that is not Huffman-coded. Its payload is empty if there is none."""
+    """The frame segment, of any kind, even one that is not Huffman-coded. Its payload is empty if there is none."""
     frames = (
         each for each in segments_of(data) if each.marker & 0xF0 == BASELINE_FRAME and each.marker not in _NO_FRAMES
     )

@@ -14,7 +14,7 @@ _FRAMING = 12  # bytes around a chunk's data: length, type and checksum
 
 
 def without_notes(data: bytes | memoryview) -> bytes | memoryview:
-    """Without its compressed text and colour profile, which imgpack does not use."""
+    """Removes a PNG's compressed text and colour profile, which imgpack does not use."""
     view, kept = memoryview(data), []
     start, at = 0, len(SIGNATURE)
     while at < len(view) and view[at + 4 : at + 8] != b"IEND":

@@ -44,7 +44,7 @@ def is_usual_png(data: Data) -> bool:
 
 @leaf
 def parse_png(data: Data) -> PngFile:
-    """It is refused unless it is a whole, still, upright PNG that is not interlaced."""
+    """Parses a PNG's chunks. The width is 0 unless it is a whole, still, upright PNG that is not interlaced."""
     refused = PngFile(0, 0, 0, 0, 0, 0, 0, 0)
     if not _HEADER_END <= len(data) < _MOST_BYTES or not _has_usual_header(data):
         return refused

@@ -30,7 +30,7 @@ _PART = "0/"
 
 
 def former_field(manifest: Manifest, name: str) -> Field | None:
-    """Also one that some samples lack."""
+    """The field that a new one of this name would replace, even if some samples lack it."""
     added = next((each for each in manifest.added if each.name == name), None)
     return added.field if added else next((field for field in manifest.fields if name in field.parts), None)
 
@@ -53,7 +53,7 @@ def write_drafts(
     options: OpenOptions,
     advance: Callable[[int], None],
 ) -> dict[str, Written]:
-    """For each split that it names a sample of."""
+    """Writes one field's values as a draft for each split that has any of the samples named."""
     if is_taken_name(name):
         raise OptionError(f"The name {name!r} is taken. Give that field another; --relabel changes labels.")
     formers = [former_field(view.source.manifest, name) for view in samples.views.values() if view.source.manifest]
@@ -80,7 +80,7 @@ def write_drafts(
 
 
 def fitted_mask(mask: Mask, content: bytes, view: View, row: int) -> bytes:
-    """Proven to decode and to fit its picture. If the pack shrank that, it may fit the original."""
+    """Checks that a mask decodes and fits its picture, or the picture's size before shrinking, and stores it to fit."""
     rows = np.array([row])
     frame = Frame(*(int(view.values(name, rows)[0]) for name in ("width", "height", "orientation")))
     original = view.original_sizes(rows)[0]
@@ -89,7 +89,7 @@ def fitted_mask(mask: Mask, content: bytes, view: View, row: int) -> bytes:
 
 
 class _Converter:
-    """The first value settles what kind of field it is, unless its name or the field that it replaces does."""
+    """Converts values for storage. The field's kind comes from the field it replaces, its name or its first value."""
 
     def __init__(self, name: str, former: Field | None, samples: Samples, options: OpenOptions) -> None:
         self._name = name
@@ -131,7 +131,7 @@ class _Converter:
         return is_array(value) and getattr(value.dtype, "kind", "") not in ("U", "O")
 
     def _rows_of(self, typed: TypedValues) -> list[Any]:
-        """All at once, since a tensor may have to come from a GPU."""
+        """Converts a batch of arrays in one go, since a tensor may have to be copied from a GPU."""
         self._widen(typed._replace(values=typed.values[0]).field(self._name))
         data = memoryview(typed.to_bytes())
         size = len(data) // len(typed.values)

@@ -66,7 +66,7 @@ class FieldEdit:
         return FieldChanges(list(self._values), removed, [])
 
     def hand_in_share(self, run: Run) -> FieldChanges:
-        """The last part to come merges them all."""
+        """Saves this part's drafts. The last part to finish merges those of all parts."""
         run.withdraw_part()
         self._place.remove_tree(share := f"{SHARES}/{run.part}")
         with self._place.workspace(share) as folder, self._bar() as advance:
@@ -144,7 +144,7 @@ class FieldEdit:
 
 @contextlib.contextmanager
 def revising(place: Place, views: dict[str, View], run: Run) -> Iterator[tuple[dict[str, Revision], Path]]:
-    """A revision of each split, which are published on leaving; and a folder for drafts, on the same disk."""
+    """Yields a revision of each split, and a folder for drafts on the same disk. Leaving publishes the revisions."""
     before = {split: view.source.manifest for split, view in views.items()}
     with contextlib.ExitStack() as stack:
         folders = {}
@@ -160,5 +160,5 @@ def revising(place: Place, views: dict[str, View], run: Run) -> Iterator[tuple[d
         raise ImgpackError(f"{place.root}: the pack changed meanwhile, so nothing was added. Run the edit again.")
     if any(pack.manifest != before[split] for split, pack in packs.items()):
         run.check_lock()
-        publish(place, packs, digest="", append=len(packs) == 1, is_edit=True)  # one manifest is replaced at a stroke
+        publish(place, packs, digest="", append=len(packs) == 1, is_edit=True)  # one manifest is replaced atomically
     run.has_published = True

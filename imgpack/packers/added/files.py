@@ -25,13 +25,13 @@ from imgpack.readers.added import JSON, VALUE, added_contents, added_table
 from imgpack.storage import LocalPlace, Place
 
 Entries = dict[str, dict[str, int]]  # of files, as a manifest has them
-_NOTE = b"imgpack"  # in a table's metadata: all that a manifest says of it, for when that is lost
+_NOTE = b"imgpack"  # the key in a table's metadata for a copy of its manifest entry, in case the manifest is lost
 _NPY_HEADER = 512  # bytes, whatever the shape turns out to be
 _PLAIN_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.large_string()}
 
 
 class Values(NamedTuple):
-    """One field's or column's, for some samples of a pack."""
+    """The values of one field or column, for some samples of a pack."""
 
     rows: np.ndarray  # of the pack
     field: Field | None  # None for a column
@@ -44,7 +44,7 @@ class Written(NamedTuple):
     entries: Entries
 
     def values(self, place: Place) -> Values:
-        """`place` has its files."""
+        """Reads the values back from the files in `place`."""
         added = self.added
         table = added_table(place, self.added, self.entries[self.added.table]["crc32c"])
         size = sum(entry["size"] for entry in self.entries.values()) // max(added.count, 1)
@@ -96,7 +96,7 @@ class AddedWriter:
             self._types.add(type(value) if is_plain else object)
 
     def close(self) -> None:
-        """Also after an error."""
+        """Closes the files. Call it after an error too."""
         with contextlib.closing(self._file) if self._file else contextlib.nullcontext():
             if self._zip:
                 self._zip.close()
@@ -118,7 +118,7 @@ class AddedWriter:
         return _with_table(added, entries, pa.table(columns), self._folder)
 
     def _finished_data(self, columns: dict[str, Any]) -> dict[str, int]:
-        """Its entry in the manifest, once it has been read back."""
+        """Finishes the file of blobs, reads it back, and returns its entry for the manifest."""
         assert self._file and self._data_name
         if isinstance(field := self.field, Array):
             lengths = (
@@ -156,7 +156,7 @@ def _with_table(added: Added, entries: Entries, table: pa.Table, folder: Path) -
 
 
 def moved(written: Written, place: LocalPlace, folder: Path, stem: str) -> Written:
-    """A field with blobs, under another name on the same disk."""
+    """Moves a field with blobs to new file names in `folder`, which must be on the same disk."""
     old = written.added
     data = stem + Path(str(written.added.data)).suffix
     Path(place.path(str(old.data))).rename(folder / data)
@@ -175,7 +175,7 @@ def _not_as_written(path: Path) -> ImgpackError:
 
 
 def _checksum(table: pa.Table) -> int:
-    """Of its values, whatever buffers hold them."""
+    """A checksum of the table's values, which does not depend on how Arrow holds them."""
     checksum = 0
     for piece in in_pieces(len(table)):
         for column in table[piece].columns:
@@ -187,7 +187,7 @@ def _checksum(table: pa.Table) -> int:
 
 
 def described_by_table(place: LocalPlace, name: str) -> tuple[Written, pa.Table] | None:
-    """Going by that file alone. None if it is damaged."""
+    """Reads an added field's description from its table alone, with no manifest. None if the table is damaged."""
     try:
         table = added_table(place, Added("", "column", name, 0), None)
         table.validate(full=True)

@@ -1,4 +1,4 @@
-"""Has added fields follow what changes a pack's shards: an append, or an edit that drops samples or maps classes."""
+"""Keeps added fields in step with an append, and with an edit that drops samples or maps classes."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -24,13 +24,13 @@ from imgpack.storage import Place
 
 
 def view_for_edit(place: Place, manifest: Manifest) -> View:
-    """It has the added fields, so that a class map reaches their masks; but the extras are those in the shards."""
+    """A view with the added fields, so that a class map reaches their masks, but with only the shards' extras."""
     view = View(PackSource(place, manifest, None))
     return view.changed(new_fields=FieldStore.of(open_pack(place, manifest, None))) if manifest.added else view
 
 
 def as_in_shards(change: Change, manifest: Manifest) -> Change:
-    """With the fields that rewritten shards must hold: none that was added, and all that one replaced."""
+    """The change with the fields that shards hold: without added fields, and with those that they replaced."""
     names = [added.name for added in manifest.added]
     stored = FieldStore.of(change.before.source)
 
@@ -45,7 +45,7 @@ def as_in_shards(change: Change, manifest: Manifest) -> Change:
 
 
 def changed_additions(change: Change, manifest: Manifest) -> list[str]:
-    """The names of those whose files the edit must write again."""
+    """The names of the added fields whose files the edit must write again."""
     before, after = change.before.fields, change.after.fields
     mapped = {field.name for field in after.fields if field not in before.fields}
     mapped |= {name for name, blobs in after.blobs.items() if blobs is not before.blobs.get(name)}

@@ -37,7 +37,7 @@ class GivenValues(NamedTuple):
 
 
 class Samples:
-    """Those of a pack, or of all its splits. It takes 16 bytes for each to find them by their keys."""
+    """Finds the samples of a pack, or of all its splits, by their keys. It takes 16 bytes a sample."""
 
     def __init__(self, views: dict[str, View], path: str) -> None:
         self.views = views
@@ -59,7 +59,7 @@ class Samples:
         return isinstance(value, str) and any(self._named([value], at).size for at in range(len(self.views)))
 
     def found(self, keys: Sequence[str], name: str, loosely: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The samples that have these keys, and for each its key's place. A key may start with its split's name."""
+        """The samples that have these keys, and each one's index in `keys`. A key may start with its split's name."""
         numbers = [np.arange(0)]
         places = [np.arange(0)]
         owners = np.zeros(len(keys), np.int64)
@@ -84,7 +84,7 @@ class Samples:
         return np.unique(np.hstack([self._in_split(at, each) for each in spellings]), axis=1)
 
     def _in_split(self, at: int, keys: Sequence[str]) -> np.ndarray:
-        """Places in `keys`, above the rows that have them. A pack may repeat a key."""
+        """Two rows: indices into `keys`, and the split's rows that have those keys. A pack may repeat a key."""
         while len(self._sorted) <= at:
             own = self._keys[len(self._sorted)]
             hashes = np.fromiter(map(hash, each_key(own)), np.int64, len(own))
@@ -103,7 +103,7 @@ class Samples:
         return np.stack([places[agree], rows[agree]])
 
     def _loosely(self, key: str, name: str) -> int:
-        """As a label table's ids are matched: by a path's end, and with no need for the extension."""
+        """Matches a key as a label table's ids are matched: by a path's end, with or without the extension."""
         images = self.matcher.find(key).images
         return images[0] if len(images) == 1 else self._unknown(key, name)
 
@@ -161,7 +161,7 @@ def _columns_of(frame: Any, name: str) -> dict[str, Any]:
 
 
 def _columns_of_rows(rows: Sequence[Any], name: str, samples: Samples, options: OpenOptions) -> dict[str, Any] | None:
-    """From dicts that have a key, or pairs of a key and a text. None if the first names no sample."""
+    """Makes columns from dicts with a key, or from (key, text) pairs. None if the first row names no sample."""
 
     def is_id(cell: Any) -> bool:
         return samples.is_key(cell) or names_a_picture(cell)
@@ -184,7 +184,7 @@ def _id_column(names: list[str], options: OpenOptions, name: str) -> str:
     if len(found) != 1 or found[0] not in names or len(names) < 2:
         present = listed(map(repr, names), 12)
         cause = f"The table for {name!r} needs a column of keys and one of values, and has {present}"
-        raise OptionError(f"{cause}. Name the keys' with id_column.")
+        raise OptionError(f"{cause}. Name the column of keys with id_column.")
     return found[0]
 
 
@@ -199,7 +199,7 @@ def _of_columns(
         )
     keys = _cells(columns[ids], slice(None))
     values = columns[others[0]]
-    if are_captions:  # each row has one of an image's
+    if are_captions:  # each row has one caption, so an image may have several rows
         by_key: dict[Any, list[Any]] = defaultdict(list)
         for key, cell in zip(keys, _cells(values, slice(None)), strict=True):
             by_key[key] += [cell] if isinstance(cell, str) or not isinstance(cell, Iterable) else list(cell)
@@ -232,7 +232,7 @@ def _is_pair(item: Any) -> bool:
 
 
 def _is_batch(item: Any) -> bool:
-    """Keys and values. A pair of texts is rather one sample's captions."""
+    """Whether the item is a pair of keys and values. A pair of texts is taken as one sample's captions instead."""
     if not _is_pair(item) or isinstance(item[1], str):
         return False
     keys, values = item
@@ -278,7 +278,7 @@ def _taken(values: Any, places: np.ndarray) -> Any:
 
 
 def _release_pages(values: Any) -> None:
-    """A memory map's pages would count as this process's until it ends. A private map's changes would be lost."""
+    """Frees a memory map's pages, which count as this process's. A private map is left, or it would lose changes."""
     if isinstance(values, np.memmap) and values.mode != "c":
         while isinstance(values, np.ndarray):
             values = values.base

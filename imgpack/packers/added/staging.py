@@ -28,7 +28,7 @@ _SAME_ARRAY = 0.02  # of the largest value: two GPUs, or two sizes of batch, do 
 
 
 class Revision:
-    """One pack's added fields as they are to be. `view` has what its shards hold."""
+    """The added fields that one pack will have after an edit. `view` has what its shards hold."""
 
     def __init__(self, place: Place, split: str, view: View, folder: Path) -> None:
         """New files go in `folder`."""
@@ -45,7 +45,7 @@ class Revision:
         return next((each for each in self.manifest.added if each.name == name), None)
 
     def earlier_values(self, name: str) -> Values | None:
-        """Those that an edit added; or else those in the shards."""
+        """The field's current values: those that an edit added, or else those in the shards."""
         view = self._view
         in_extras = Values(view.rows(), None, lambda rows: [extras.get(name) for extras in view.extras(rows)])
         if added := self.added(name):
@@ -112,7 +112,7 @@ class Revision:
         return bool(added) or is_in_shards
 
     def take(self, written: Written) -> None:
-        """Its files are in the folder. It gets the place of any of its name, so that fields keep their order."""
+        """Adds a field whose files are in the folder. It replaces any field of its name, at the same position."""
         manifest = self.manifest
         name = written.added.name
         at = next((at for at, each in enumerate(manifest.added) if each.name == name), len(manifest.added))
@@ -149,7 +149,7 @@ class Revision:
             raise ImgpackError(f"{self._pack.root}: {cause}. Give new ones for all samples.") from error
 
     def _first_given(self, name: str, drafts: Sequence[Values], count: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each sample, its draft or -1, and its place there. One that comes twice must have the same value."""
+        """For each sample, the first draft that has it (or -1) and its index there. Repeats must have equal values."""
         owners = np.full(count, -1, np.int32)
         places = np.zeros(count, np.int64)
         for number, draft in reversed(list(enumerate(drafts))):
@@ -171,7 +171,7 @@ class Revision:
 
 
 def values_of(view: View, field: Field) -> Values:
-    """From a view of all the samples of a pack."""
+    """A field's values, from a view of all the samples of a pack."""
     size = int(np.mean(view.fields.needed_for([field.name]).sizes(view.rows())))
     return Values(view.rows(), field, lambda rows: view.fields.contents_of(field, rows), size)
 
@@ -182,7 +182,7 @@ def _pieces(count: int, usual_size: int) -> Iterator[np.ndarray]:
 
 
 def _gathered(sources: Sequence[Values], owners: np.ndarray, places: np.ndarray) -> list[Any]:
-    """None where there is no owner."""
+    """Takes each sample's value from the source that `owners` names. It is None where the owner is -1."""
     contents = [None] * len(owners)
     for owner in np.unique(owners[owners >= 0]).tolist():
         own = np.flatnonzero(owners == owner)
@@ -204,7 +204,7 @@ def _as_floats(field: Array, content: bytes) -> np.ndarray:
 
 
 def work_folder(split: str) -> str:
-    """In a split, where a run at the folder above stages its work."""
+    """The folder for new files. For a split, it is where a run on the whole pack stages that split's work."""
     return join(split, STAGING, "work", "added") if split else join(STAGING, "added")
 
 

@@ -24,7 +24,7 @@ class PackedSample(NamedTuple):
     blobs: dict[str, bytes]  # those of the contents that are bytes
 
     def offsets_from(self, ends: Sequence[int]) -> list[int]:
-        """Those of the image and of each blob, from where they end. A format may put a header in front of one."""
+        """The offsets of the image and of each blob, worked out from their ends, since a header may precede one."""
         return [end - len(data) for end, data in zip(ends, (self.data, *self.blobs.values()), strict=False)]
 
 
@@ -64,7 +64,7 @@ class StoredShard(NamedTuple):
 
 
 def expect(holds: object, part: str, key: str | None = None) -> None:
-    """For reading back. `key` names the sample that the part belongs to."""
+    """Raises ValueError, in reading back, unless `holds` is true. `key` names the sample that the part belongs to."""
     if not holds:
         raise ValueError(f"the {part} of {key!r} is wrong" if key else f"its {part} is wrong")
 

@@ -82,7 +82,7 @@ def _image_entry(kind: int, facts: Facts, offset: int, size: int) -> tuple[int, 
 
 
 def _field_data(sample: PackedSample, field: Field, kind: int) -> tuple[bytes, int]:
-    """And the size of any header in it."""
+    """The bytes to store for a field, and the size of the header at their start."""
     if not isinstance(field, BlobField):
         return to_json(sample.meta.fields and sample.meta.fields.values[field.name]) + _JSON_END, 0
     blob = sample.blobs[field.name]

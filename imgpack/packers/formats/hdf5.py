@@ -27,7 +27,7 @@ _STRING_ROOM = 40  # a string's reference, its header in the heap, and padding
 
 
 class _Layout(NamedTuple):
-    """Of the dataset that has the images, or a field's blobs."""
+    """The layout of the dataset that holds the images, or a field's blobs."""
 
     name: str
     offsets: str | None  # the dataset that says at which row each sample starts, unless each has one
@@ -46,7 +46,7 @@ class _Layout(NamedTuple):
         return cls(field.name, None, np.dtype((field.stored_type, (field.shape[0], *field.row_shape))))
 
     def offsets_dataset(self, edges: np.ndarray) -> dict[str, np.ndarray]:
-        """From the samples' edges in bytes."""
+        """Makes the dataset of offsets, if there is one, from the samples' boundaries in bytes."""
         return {self.offsets: edges // self.row.itemsize} if self.offsets else {}
 
 
@@ -97,7 +97,7 @@ def _described(
 
 
 def _room_for(content: np.ndarray) -> int:
-    """An upper bound. A heap of strings may be half empty."""
+    """An upper bound on a dataset's bytes. A heap of strings may be half empty."""
     if content.dtype.kind != "O":
         return _DATASET_ROOM + content.nbytes
     return _DATASET_ROOM + 2 * sum(_STRING_ROOM + len(text.encode()) for text in content)

@@ -81,7 +81,7 @@ def _lists(field: Array, contents: list[bytes]) -> pa.Array:
 
 
 def _field_columns(fields: Sequence[Field]) -> dict[str, tuple[str, _NativeColumn]]:
-    """By the column's name: the field's, and how it is stored."""
+    """Maps each column's name to its field's name and to how it is stored."""
     columns = {}
     names = [field.name for field in fields]
     for field in fields:
@@ -101,7 +101,7 @@ def _field_columns(fields: Sequence[Field]) -> dict[str, tuple[str, _NativeColum
 
 
 def _schema(labels: Labels, others: dict[str, tuple[str, _NativeColumn]], is_native: bool = False) -> pa.Schema:
-    """`datasets` decodes with Pillow, so it is to hand over native pictures as bytes."""
+    """The shard's schema. `datasets` decodes with Pillow, so it is told to leave native pictures as bytes."""
     columns = {"image": _IMAGE}
     features: dict[str, Any] = {"image": {"_type": "Image"} | ({"decode": False} if is_native else {})}
     if labels.exist:

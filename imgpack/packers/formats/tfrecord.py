@@ -22,7 +22,7 @@ def _format_of(data: bytes) -> bytes:
 
 
 def _of_objects(objects: Objects, columns: dict[str, np.ndarray], facts: Facts) -> dict[str, tfrecord.Feature]:
-    """Positions run from 0 to 1."""
+    """The features for an image's objects. Coordinates run from 0 to 1."""
     edges = (columns["boxes"] / ((facts.width, facts.height) * 2)).clip(0, 1).T
     features: dict[str, tfrecord.Feature] = dict(zip(_EDGE_KEYS, edges, strict=True))
     features["class/text"] = [encode_key(objects.classes[label]) for label in columns["labels"]]

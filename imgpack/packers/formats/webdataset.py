@@ -15,7 +15,7 @@ from imgpack.packers.formats import Format, PackedSample, ShardInfo, StoredShard
 
 
 def _members(sample: PackedSample, fields: Sequence[Field]) -> dict[str, bytes]:
-    """By what follows the first dot. The image comes first, and then the blobs."""
+    """A sample's tar members, by the part of their names after the first dot: the image, and then the blobs."""
     members = {extension(sample.data): sample.data}
     for field in blob_fields(fields):
         blob = sample.blobs[field.name]

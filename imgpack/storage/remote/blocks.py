@@ -34,7 +34,7 @@ class ForwardFile(Files, ABC):
 
     @abstractmethod
     def release(self, offset: int) -> None:
-        """Nothing before this will be read again."""
+        """Says that nothing before this offset will be read again."""
 
 
 class BlockFile(ForwardFile):
@@ -80,7 +80,7 @@ class BlockFile(ForwardFile):
                 del blocks[block]
 
     def _ask_for(self, first: int, last: int) -> None:
-        """It goes only as far ahead as it has come, so that a short read fetches little."""
+        """Requests these blocks and more. The read-ahead grows with the position, so a short read fetches little."""
         stop = min(last + 1 + min(self.ahead, last // 2), self._block_at(self._wanted.stop - 1) + 1)
         for block in (*range(first, last + 1), *range(max(self._frontier, last + 1), stop)):
             if block not in self._used and block not in self._coming:

@@ -18,7 +18,9 @@ from imgpack.storage.remote.store import Info, Store
 def copy_to_cache(store: Store, files: dict[str, Info], cache: Cache) -> tuple[Path, int]:
     """The folder that holds the copies, and a descriptor that saves it from eviction until it is closed."""
     if odd := [name for name in files if {"", ".", ".."} & set(name.split("/"))]:
-        raise ImgpackError(f"{store.where(odd[0])}: this name cannot be a file's. Rename it.")
+        raise ImgpackError(
+            f"{store.where(odd[0])}: its name has an empty, . or .. part, so it cannot be cached. Rename it."
+        )
     entry = Path(cache.folder, hashlib.sha256(repr((store.url, sorted(files.items()))).encode()).hexdigest()[:32])
     copy = entry / "copy" / (store.url.rpartition("/")[2].strip(".") or "data")
     sums_size = 12 * len(files) + 2  # a JSON list of numbers of up to ten digits
@@ -38,7 +40,7 @@ def copy_to_cache(store: Store, files: dict[str, Info], cache: Cache) -> tuple[P
 
 
 def _reserve(store: Store, cache: Cache, sizes: dict[Path, int]) -> None:
-    """Make the files at their full sizes, so that they count against the limit from the start."""
+    """Makes the files at their full sizes, so that they count against the cache's limit from the start."""
     lacking = {path: size for path, size in sizes.items() if not path.exists() or path.stat().st_size != size}
     wanted = sum(map(on_disk, lacking.values()))
     with cache.room(wanted if wanted <= cache.limit else 0) as granted:
@@ -59,7 +61,7 @@ def _parsed(text: bytes, count: int) -> list[int | None]:
 
 
 def fetch_whole(store: Store, name: str, size: int, target: Path) -> None:
-    """Into a file that exists."""
+    """Downloads a whole file into `target`, which must exist."""
 
     def fetch_piece(start: int) -> None:
         stop = min(start + PIECE, size)

@@ -1,4 +1,4 @@
-"""Sorts the failures of remote requests, and tries again after those that may pass."""
+"""Classifies the failures of remote requests, and retries those that may be temporary."""
 
 import contextlib
 import email.utils
@@ -17,7 +17,7 @@ _NETWORK_ERRORS = frozenset(
     "OSError TimeoutError EOFError ClientError ConnectionError HTTPClientError HTTPError HTTPException "  # noqa: SIM905
     "IncompleteReadError ResponseParserError".split()
 )
-_LONGEST_ASKED_PAUSE = 120.0  # that a server's Retry-After is granted
+_LONGEST_ASKED_PAUSE = 120.0  # the most seconds to wait for a server's Retry-After
 # S3's codes for a request that was slow or was mangled on its way. They come with a status that is otherwise final.
 _PASSING_CODES = ("RequestTimeout", "BadDigest", "IncompleteBody", "XAmzContentSHA256Mismatch", "OperationAborted")
 _jitter = random.SystemRandom()  # forks do not retry in step, and the user's seeded stream is left alone

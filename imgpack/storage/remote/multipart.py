@@ -46,7 +46,7 @@ class PartCopy:
         self.upload = ""
 
     def abort(self) -> None:
-        """The parts of an unfinished copy are billed until then."""
+        """Aborts an unfinished copy. S3 bills for its parts until then."""
         if self.upload:
             with contextlib.suppress(ImgpackError):  # the error that brought us here says more
                 self._request("abort_multipart_upload", UploadId=self.upload)
@@ -61,7 +61,7 @@ class PartCopy:
 
 @contextlib.contextmanager
 def copying(store: Store, new_names: dict[str, str], sizes: dict[str, int]) -> Iterator[dict[str, PartCopy]]:
-    """Copies of the files in `sizes`, ready to be completed. Those that are not, by the end, are aborted."""
+    """Yields copies of the files in `sizes`, ready to be completed. Leaving aborts any that were not completed."""
     copies = {old: PartCopy(store, old, new_names[old], size) for old, size in sizes.items()}
     try:
         store.map(PartCopy.start, list(copies.values()))

@@ -56,7 +56,7 @@ class RemoteFiles(Files):
         return type(self), (self.store, self.names)
 
     def changed(self, numbers: np.ndarray) -> list[str]:
-        """It is not known: asking would cost more than checking the samples."""
+        """Reports no changes, since asking the server would cost more than checking the samples."""
         return []
 
     def read(self, numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> list[Any]:
@@ -201,7 +201,7 @@ class RemotePlace(Place):
                 self.remove_if_empty(folder)
 
     def remove_if_empty(self, folder: str) -> None:
-        """Object stores have no folders, and there this could remove a bucket."""
+        """Does nothing on an object store, which has no folders, and where this could remove a bucket."""
         with contextlib.suppress(ImgpackError):
             if self.store.call(folder, lambda fs, path: not fs.async_impl) and not self.entries(folder):
                 self.store.call(folder, lambda fs, path: fs.rmdir(path))

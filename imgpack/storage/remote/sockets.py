@@ -33,7 +33,7 @@ class Sockets:
         self._pool = urllib3.PoolManager(maxsize=connections, block=True, timeout=timeout, retries=only_redirects)
 
     def rest(self) -> None:
-        """Stand aside for a while, because fsspec got what this could not."""
+        """Turns this short cut off for a while, because fsspec succeeded where it failed."""
         if time.monotonic() >= self._resting_until:
             self._resting_until = time.monotonic() + _RENEWAL
 

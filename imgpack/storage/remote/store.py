@@ -144,7 +144,7 @@ class Store:
         return {name: info for name, info in self._walk(asks_of_each=True).items() if info}
 
     def names(self) -> list[str]:
-        """Those of `walk`, with no request for each file."""
+        """The names that `walk` would give, without a request for each file."""
         return list(self._walk(asks_of_each=False))
 
     def _walk(self, asks_of_each: bool) -> dict[str, Info | None]:

@@ -72,13 +72,13 @@ class Export(abc.ABC):
 
     @abc.abstractmethod
     def write_lists(self) -> tuple[str, dict[str, Any]]:
-        """The files about all images. Returns the source and the options with which imgpack reads the result."""
+        """Writes the files that cover all images. Returns the source and options for reading the result back."""
 
     def name_of(self, stem: str, key: str, data: bytes) -> str:
         return f"{stem}.{suffix_for(key, data)}"
 
     def add(self, split: str, index: int, sample: Sample) -> None:
-        """Raises ImageError, and then has written nothing."""
+        """Writes one sample. If it raises ImageError, nothing has been written."""
         max_pixels = self.views[split].max_pixels
         contents = contents_of(sample)
         frame = frame_of(sample.data, max_pixels)
@@ -118,7 +118,7 @@ class Export(abc.ABC):
             self.left_out.append("the categories' ids")
 
     def _for_other_readers(self, data: bytes, orientation: int, max_pixels: int) -> bytes:
-        """Its own bytes, unless the layout's readers would then see another picture than the objects fit."""
+        """The image's own bytes, unless the layout's readers would decode them differently. Then it is saved anew."""
         kind = extension(data)
         with opened(data, max_pixels) as image:
             is_usual = kind in _USUAL_KINDS and not image.mode.startswith("I")

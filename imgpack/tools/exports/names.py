@@ -16,7 +16,7 @@ _CLASS_LISTS = ("classes", "labels")  # a text file with this stem is not taken 
 
 
 class Stems:
-    """A key keeps its own if that is safe and free. The others get one that no key has."""
+    """Chooses file stems. A key keeps its own stem if that is safe and free, and otherwise gets an unused one."""
 
     def __init__(self, keys: dict[str, list[str]], unfit: str, shares_one_folder: bool) -> None:
         self._stems = {split: list(map(_stem_of, own)) for split, own in keys.items()}
@@ -41,7 +41,7 @@ class Stems:
 
 
 def suffix_for(key: str, data: bytes) -> str:
-    """The key's own, if it tells the truth."""
+    """The key's own extension if it matches the content, and otherwise the content's usual one."""
     kind = extension(data)
     return key.rpartition(".")[2] if suffix(key).replace("jpeg", "jpg") == kind else kind
 
@@ -55,7 +55,7 @@ def _numbered(stem: str) -> Iterator[str]:
 
 
 def _folded(stem: str) -> str:
-    """As some file systems compare names."""
+    """Ignores case and Unicode form, as some file systems do when they compare names."""
     return unicodedata.normalize("NFC", stem).casefold()
 
 

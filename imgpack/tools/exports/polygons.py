@@ -22,7 +22,7 @@ def parts_of(outline: Outline, size: tuple[int, int]) -> list[np.ndarray]:
 
 
 def joined(parts: list[np.ndarray]) -> np.ndarray:
-    """By bridges that are walked both ways, and so have no area."""
+    """Joins the parts into one polygon, by bridges that are walked both ways and so have no area."""
     whole = parts[0]
     for part in parts[1:]:
         ours, theirs = (np.arange(0, len(each), len(each) // _CORNERS_TRIED + 1) for each in (whole, part))
