@@ -123,8 +123,9 @@ def edit_command(path: str, **options: Any) -> None:
     if not (summary.shards or summary.added_fields or summary.removed_fields):
         say(f"Nothing changes: {summary.path}")
         return
-    shards, images = counted(len(summary.shards), "shard"), counted(summary.count, "image")
-    say(f"Would change {shards}. Nothing was written." if dry_run else f"Changed {shards}: {summary.path}, {images}")
+    changed = counted(len(summary.shards), "shard") if summary.shards else "the fields"
+    images = counted(summary.count, "image")
+    say(f"Would change {changed}. Nothing was written." if dry_run else f"Changed {changed}: {summary.path}, {images}")
     for title, names in (("Fields written", summary.added_fields), ("Fields removed", summary.removed_fields)):
         if names:
             say(f"  {title}: {listed(names, _SHOWN)}")

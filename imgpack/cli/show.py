@@ -135,8 +135,8 @@ def _show_bands(stats: dict[str, Any], note: str) -> None:
     columns = {"mean": stats["mean"], "std": stats["std"]}
     columns |= {{"0": "min", "100": "max"}.get(rank, f"{rank}%"): x for rank, x in stats["percentiles"].items()}
     _row("Band", "".join(f"{title:>10}" for title in [*columns, "no data"]) + note)
-    for band, missing in enumerate(stats["no_data"]):
-        cells = ("-" if values[band] is None else f"{values[band]:.6g}" for values in columns.values())
+    for place, (band, missing) in enumerate(zip(stats["bands"], stats["no_data"], strict=True)):
+        cells = ("-" if values[place] is None else f"{values[place]:.6g}" for values in columns.values())
         _row(str(band), "".join(f" {cell:>9}" for cell in [*cells, f"{missing:,}"]))
 
 

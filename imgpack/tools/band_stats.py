@@ -78,7 +78,9 @@ def band_stats(view: View) -> dict[str, Any] | None:
             samples = samples if len(samples) < 1000 else [list(map(np.concatenate, zip(*samples, strict=True)))]
             sizes += [size] if size else []
             advance(1)
-    return _described(whole, samples, sizes) if sizes else None
+    if not sizes:
+        return None
+    return {"bands": list(view.bands.chosen or range(count)), **_described(whole, samples, sizes)}
 
 
 def _some(values: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:

@@ -25,6 +25,11 @@ def colour_of(number: int) -> tuple[int, ...]:
     return tuple(round(255 * share) for share in colorsys.hsv_to_rgb(number * _TURN % 1, 0.85, 1 - number % 3 / 6))
 
 
+def _readable_on(colour: tuple[int, ...]) -> str:
+    brightness = colorsys.rgb_to_yiq(*colour)[0]
+    return "black" if brightness > 110 else "white"
+
+
 def with_mask(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Tints the picture by class: 0 is black, and the ignored value white. A depth map replaces the picture."""
     numbers, places = np.unique(mask, return_inverse=True)
@@ -51,7 +56,7 @@ def draw_objects(image: Image.Image, objects: Objects, fields: dict[str, Any], z
         name = drawable(objects.classes[label])
         if 2 * (right - left) > draw.textlength(name, font):  # a smaller box would be lost under its name
             draw.rectangle(draw.textbbox((left + 1, top), name, font), colour_of(label))
-            draw.text((left + 1, top), name, "black", font)
+            draw.text((left + 1, top), name, _readable_on(colour_of(label)), font)
     for points in fields.get("keypoints", ()):
         places = [(x * zoom, y * zoom) if visibility else None for x, y, visibility in points.tolist()]
         for ends in ([places[end] for end in bone] for bone in objects.skeleton):

@@ -251,7 +251,9 @@ def test_statistics_leave_out_no_data_and_say_so(tmp_path):
     np.testing.assert_allclose([stats["mean"], stats["std"]], [np.nanmean(known, 0), np.nanstd(known, 0)])
     for rank, values in stats["percentiles"].items():
         np.testing.assert_allclose(values, np.nanpercentile(known, int(rank), axis=0), 1e-4)
-    assert "no data" in cli("info", tmp_path, "--pixels", "native", "--stats")
+    printed = cli("info", tmp_path, "--pixels", "native", "--stats", "--bands", "1,0")
+    rows = [line.split() for line in printed.partition("no data")[2].splitlines()[1:3]]
+    assert [(row[0], row[-1]) for row in rows] == [("1", "1"), ("0", "225")]  # each band by its own number
 
 
 def by_the_libraries(path):
