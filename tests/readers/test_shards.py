@@ -331,3 +331,20 @@ def test_each_choice_in_a_streams_pattern_must_match(tmp_path):
     assert len(imgpack.open(tmp_path / "{old/first,new}/*.tar", stream=True)) == 7
     with pytest.raises(ImgpackError, match=r"nwe/\*\.tar: no shard has such a name"):
         imgpack.open(tmp_path / "{old/first,nwe}/*.tar", stream=True)
+
+
+@pytest.mark.filterwarnings("error::imgpack.ImgpackWarning")
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_class_map_is_for_all_sources_together(tmp_path, stream):
+    packs = [tmp_path / "abc", tmp_path / "bcd"]
+    for pack in packs:
+        imgpack.pack([{"image": PNGS[0], "key": f"{name}-{pack.name}.png", "label": name} for name in pack.name], pack)
+    for class_map in ({"a": "b"}, {"a": "b", "d": "x"}):
+        dataset = imgpack.open(packs, stream=stream, class_map=class_map)
+        assert all(dataset.classes[x.label] == class_map.get(x.key[0], x.key[0]) for x in dataset)
+    with pytest.raises(OptionError, match="number their classes differently"):
+        imgpack.open(packs, stream=stream, class_map={0: 1})
+    with pytest.raises(OptionError, match="has no class 'z'"):
+        imgpack.open(packs, stream=stream, class_map={"z": "a"})
+    with pytest.warns(ImgpackWarning, match="has no class 'z'"):
+        imgpack.open(packs, stream=stream, class_map={"a": "b", "z": "a"})

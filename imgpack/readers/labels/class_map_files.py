@@ -23,6 +23,11 @@ class ClassMap(NamedTuple):
 
     origin: str
     entries: Entries
+    is_for_a_part: bool = False  # the data is only part of what the map was written for, so it may lack any class
+
+    @property
+    def has_numbers(self) -> bool:
+        return any(as_number(item) is not None for entry in self.entries.items() for item in entry)
 
     @property
     def names(self) -> list[str]:
@@ -33,6 +38,10 @@ class ClassMap(NamedTuple):
         """Whether the two maps are equal, even if one came from a dict and the other from text."""
         own, others = ({_plain(key): _plain(new) for key, new in each.entries.items()} for each in (self, other))
         return own == others
+
+
+class EntriesForAPart(Entries):
+    """As the option `class_map`, these entries give a map that `is_for_a_part`."""
 
 
 def as_number(item: str | int | None) -> int | None:
@@ -50,7 +59,8 @@ def _plain(item: str | int | None) -> str | int | None:
 
 def read_class_map(given: GivenClassMap, encoding: str | None) -> ClassMap:
     if isinstance(given, Mapping):
-        return _checked("class_map", ((_item(key), _item(target)) for key, target in given.items()))
+        class_map = _checked("class_map", ((_item(key), _item(target)) for key, target in given.items()))
+        return class_map._replace(is_for_a_part=isinstance(given, EntriesForAPart))
     path = os.path.expanduser(given)
     if os.path.isfile(path):
         return _checked(path, _rows(path, encoding))

@@ -33,7 +33,8 @@ def mapped_with_all_samples(class_map: ClassMap, views: dict[str, View]) -> dict
     """Each view, and which of its samples have a class that is dropped."""
     mapping = _Mapping(class_map, list(views.values()))
     done = {part: mapping.applied(view) for part, view in views.items()}
-    mapping.check_all_used()
+    if not class_map.is_for_a_part:
+        mapping.check_all_used()
     return done
 
 

@@ -80,12 +80,14 @@ class Meaning:
         self._manifest = manifest
         self._classes = None if options.classes is None else read_classes(options.classes, options.encoding)
         self._class_map = None if options.class_map is None else read_class_map(options.class_map, options.encoding)
+        if self._class_map:  # `check_class_map` checks it against all the stream's sources together
+            self._class_map = self._class_map._replace(is_for_a_part=True)
         self._warned: set[str] = set()
         self._goes_by_names = bool(self._classes and not description.classes and any(x.class_name for x in first))
         self._has_own_labels = description.is_own and not self._goes_by_names
         self._label_type = None if self._has_own_labels else self._settled_label_type()
         with held_warnings() as warnings:
-            annotated = self._annotated(first)
+            annotated = self._unmapped = self._annotated(first)
             noted = annotated.changed(new_bands=manifest.bands if manifest else description.bands)
             self._bands = with_pixels({_PART: noted}, options)[_PART].bands
             self._check_classes_are_known(annotated)
@@ -215,6 +217,19 @@ class Meaning:
         if (remedy := message.rpartition(". ")[2]) not in self._warned:
             self._warned.add(remedy)
             warn(message)
+
+
+def check_class_map(meanings: list[Meaning]) -> None:
+    """Each source applies the map by itself. Only together do they show a misspelt class, or an ambiguous number."""
+    if not meanings or (class_map := meanings[0]._class_map) is None:
+        return
+    first = meanings[0]
+    with held_warnings() as warnings:
+        views = {str(at): with_mask_options(each._unmapped, first._options) for at, each in enumerate(meanings)}
+        with_list_and_map(views, first._classes, class_map._replace(is_for_a_part=False), first._options)
+    first._warned.update(*(each._warned for each in meanings))
+    for warning in warnings:
+        first._warn_once(str(warning))
 
 
 class _Kind(NamedTuple):

@@ -24,6 +24,7 @@ from imgpack.readers.locate import with_local_tables
 from imgpack.readers.shards.counts import stated_counts
 from imgpack.readers.shards.indexed import seals_of
 from imgpack.readers.shards.listing import Shards, check_distinct, find_shards, split_pattern, store_at
+from imgpack.readers.shards.meaning import Meaning, check_class_map
 from imgpack.readers.shards.pack_pieces import PackPieces
 from imgpack.readers.shards.part import ShardPart
 from imgpack.readers.shards.pieces import IndexedPieces, Pieces, ScannedPieces
@@ -41,6 +42,7 @@ def open_stream(sources: list[PathLike | Dataset], options: OpenOptions) -> Stre
     _check_options(sources, options)
     parts: list[StreamPart] = []
     source_counts: list[int] = []
+    meanings: list[Meaning] = []
     with with_local_tables(options) as local_options:
         for group in _groups(sources, options):
             if isinstance(group, Stream):
@@ -48,8 +50,10 @@ def open_stream(sources: list[PathLike | Dataset], options: OpenOptions) -> Stre
                 source_counts.append(len(group))
                 continue
             pieces = _pieces(group, scanning_options(local_options))
-            parts.append(ShardPart(pieces, local_options))
+            parts.append(part := ShardPart(pieces, local_options))
+            meanings.append(part.meaning)
             source_counts += pieces.shard_counts() if len(group) > 1 else [int(pieces.counts.sum())]
+        check_class_map(meanings)
     # Join the specimens without their samples, so that their keys cannot clash.
     specimens = [{WHOLE: part.specimen.view().subset(np.arange(0))} for part in parts]
     like = (specimens[0] if len(parts) == 1 else join_splits(specimens))[WHOLE]

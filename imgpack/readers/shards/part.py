@@ -39,7 +39,7 @@ class ShardPart(StreamPart):
         pieces.classes = None if description.is_own else description.classes
         manifest = pieces.manifest if isinstance(pieces, PackPieces) else None
         description = self._completed(description, options)
-        self._meaning = Meaning(self.path, list(first.values()), description, options, manifest)
+        self.meaning = Meaning(self.path, list(first.values()), description, options, manifest)
         self.specimen = self._specimen(first, options)
         left_out = [name for name in description.left_out if name not in options.field_places]
         if left_out and options.image_key is None:
@@ -54,7 +54,7 @@ class ShardPart(StreamPart):
         return self._pieces.cursor(piece)
 
     def view(self, records: list[Any]) -> tuple[View, dict[int, Lost]]:
-        return self._meaning.view(records)
+        return self.meaning.view(records)
 
     def _first_items(self, options: OpenOptions) -> tuple[dict[int, Item], Description]:
         """Returns the first readable items by their sample numbers, and their shard's description."""
