@@ -15,7 +15,7 @@ from imgpack.fields import Array, Labels, Objects, array_fields, field_conflict
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
 from imgpack.readers.api import open_splits
-from imgpack.readers.labels.class_map_files import ClassMap, as_number
+from imgpack.readers.labels.class_map_files import ClassMap, EntriesForAPart, as_number
 from imgpack.readers.labels.class_maps import mapped
 from imgpack.readers.labels.classes import spelled_as_in
 from imgpack.readers.labels.noted_maps import (
@@ -68,7 +68,10 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
         left_out = [name for name in _PIXEL_OPTIONS if name in noted and getattr(opening, name) is None]
         opening = dataclasses.replace(opening, **{name: noted[name] for name in left_out})
     when_packed, when_edited = _maps_to_follow(manifest, given_class_map(opening))
-    opening = dataclasses.replace(opening, class_map=when_packed[0].entries if when_packed else None)
+    entries = when_packed[0].entries if when_packed else None
+    if entries and when_packed[0].is_for_a_part:
+        entries = EntriesForAPart(entries)
+    opening = dataclasses.replace(opening, class_map=entries)
     known = {name for pack in packs.values() for name in pack.classes}
     splits = open_splits(source, opening, known.union(*(each.names for each in when_edited)))
     splits = {name: _with_packed_bands(view, manifest) for name, view in splits.items()}
@@ -76,7 +79,19 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
         splits = {name: x.changed(fields_before_edits=(*x.fields_before_edits, x.fields)) for name, x in splits.items()}
         if (class_map := _for_the_source(class_map, splits)).entries:
             splits = mapped(class_map, splits)
+    if any(each.is_for_a_part and each.has_numbers for each in when_packed + when_edited):
+        for view in splits.values():
+            _check_numbered_alike(view, manifest.classes)
     return splits
+
+
+def _check_numbered_alike(view: View, classes: list[str]) -> None:
+    """New samples alone may lack some classes. A map's numbers would then stand for the wrong ones."""
+    are_alike = all(own == packed for own, packed in zip(view.classes, classes, strict=False))
+    if view.source.may_be_partial and not view.fields.masks and not are_alike:
+        cause = "the pack's class map has numbers, and these samples number their classes differently"
+        remedy = "Give all the class names with classes=, in the order that they had before the map"
+        raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. {remedy}.")
 
 
 def _with_packed_bands(view: View, manifest: Manifest) -> View:

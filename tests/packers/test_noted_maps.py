@@ -75,3 +75,38 @@ def test_a_dropped_mask_value_does_not_come_with_new_samples(tmp_path):
     add("b", 7)
     with pytest.raises(ImgpackError, match="dropped its class '7'"):
         imgpack.pack(tmp_path / "images", tmp_path / "second", masks=tmp_path / "masks", append=True)
+
+
+def items(names, prefix):
+    image = encoded(np.zeros((8, 8, 3), np.uint8), "PNG")
+    return [{"image": image, "key": f"{prefix}-{name}.png", "label": name} for name in names]
+
+
+def mapped_pack(pack, class_map, is_edit):
+    imgpack.pack(items("abc", "old"), pack, class_map=None if is_edit else class_map)
+    if is_edit:
+        imgpack.edit(pack, class_map=class_map)
+    return pack
+
+
+def new_labels(pack):
+    dataset = imgpack.open(pack)
+    return "".join(dataset.classes[sample.label] for sample in dataset if sample.key.startswith("new"))
+
+
+@pytest.mark.parametrize("is_edit", [False, True])
+@pytest.mark.parametrize("names", ["b", "bc"])
+def test_appended_samples_need_not_have_the_classes_that_the_map_names(tmp_path, is_edit, names):
+    pack = mapped_pack(tmp_path / "pack", {"a": None, "c": "b"}, is_edit)
+    imgpack.pack(items(names, "new"), pack, append=True)
+    assert new_labels(pack) == "b" * len(names)
+
+
+@pytest.mark.parametrize("is_edit", [False, True])
+@pytest.mark.parametrize("class_map", [{0: 1}, {0: None}])
+def test_the_numbers_of_a_map_never_stand_for_other_classes_in_an_append(tmp_path, is_edit, class_map):
+    pack = mapped_pack(tmp_path / "pack", class_map, is_edit)
+    with pytest.raises(ImgpackError, match="Give all the class names with classes="):
+        imgpack.pack(items("bc", "new"), pack, append=True)
+    imgpack.pack(items("bc", "new"), pack, append=True, classes=list("abc"))
+    assert new_labels(pack) == "bc"

@@ -7,7 +7,7 @@ from imgpack.dataset.joined import JoinedSource
 from imgpack.dataset.manifest import Manifest
 from imgpack.errors import warn
 from imgpack.options import OpenOptions
-from imgpack.readers.labels.class_map_files import ClassMap, as_number, read_class_map
+from imgpack.readers.labels.class_map_files import ClassMap, read_class_map
 from imgpack.readers.locate import with_local_tables
 
 # These are keys of a manifest's options. Each holds a list of maps in the order of use, and a map is a list of pairs.
@@ -18,7 +18,8 @@ _IN_SOURCES = "classes_mapped_in_sources"
 
 
 def noted_maps(manifest: Manifest, when: str) -> list[ClassMap]:
-    return [ClassMap("the pack's class map", dict(pairs)) for pairs in manifest.options.get(when, [])]
+    noted = manifest.options.get(when, [])
+    return [ClassMap("the pack's class map", dict(pairs), is_for_a_part=True) for pairs in noted]
 
 
 def note_of_maps(class_maps: list[ClassMap], when: str) -> dict[str, Any]:
@@ -65,8 +66,7 @@ def _has_new_work(class_map: ClassMap, classes: list[str]) -> bool:
     """Whether the map only renames or drops names, and new labels have brought one of those names back."""
     keys = set(class_map.entries)
     targets = set(class_map.entries.values())
-    has_numbers = any(as_number(item) is not None for item in keys | targets)
-    return not has_numbers and keys.isdisjoint(targets) and not keys.isdisjoint(classes)
+    return not class_map.has_numbers and keys.isdisjoint(targets) and not keys.isdisjoint(classes)
 
 
 def given_class_map(options: OpenOptions) -> ClassMap | None:
