@@ -48,6 +48,7 @@ class StreamPart(ABC):
     format: str
     is_pack: bool
     names: list[str]  # of the shards
+    checksums: Sequence[int] = ()  # of the shards, if they are a pack's
     counts: np.ndarray  # of each piece
     sample_bytes: int  # on average
     piece_bytes: int  # about how much of a piece is in memory while it is being read
@@ -96,8 +97,9 @@ class Stream:
         return Held.of(view.changed(new_fields=view.fields.as_fields(self._fields)), numbers)
 
     def fingerprint(self) -> str:
-        """A digest of the shards' names and the pieces' counts. It survives moving the shards."""
+        """A digest of the shards' names, counts and known checksums. It survives moving the shards."""
         digest = hashlib.sha256(self.starts.astype("<i8").data)
         for part in self.parts:
             digest.update(ascii([name.rpartition("/")[2] for name in part.names]).encode())
+            digest.update(np.array(part.checksums, "<u4").data)
         return digest.hexdigest()[:32]

@@ -348,3 +348,16 @@ def test_a_class_map_is_for_all_sources_together(tmp_path, stream):
         imgpack.open(packs, stream=stream, class_map={"z": "a"})
     with pytest.warns(ImgpackWarning, match="has no class 'z'"):
         imgpack.open(packs, stream=stream, class_map={"a": "b", "z": "a"})
+
+
+def test_a_streams_state_is_refused_by_a_pack_in_another_order(photos, tmp_path):
+    def loader(name, seed):
+        imgpack.pack(photos, tmp_path / name, seed=seed)
+        return imgpack.Loader(imgpack.open(tmp_path / name, stream=True), 4, imgpack.augment.evaluation(8))
+
+    first = loader("first", 0)
+    used = next(iter(first)).keys
+    (again := loader("again", 0)).load_state_dict(first.state_dict())
+    assert len({*used, *(key for batch in again for key in batch.keys)}) == 26
+    with pytest.raises(ImgpackError, match="state"):
+        loader("shuffled", 1).load_state_dict(first.state_dict())

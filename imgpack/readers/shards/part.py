@@ -38,6 +38,8 @@ class ShardPart(StreamPart):
         self.sample_bytes = max(pieces.sample_bytes(), 1)
         pieces.classes = None if description.is_own else description.classes
         manifest = pieces.manifest if isinstance(pieces, PackPieces) else None
+        if manifest:
+            self.checksums = [manifest.files[name]["crc32c"] for name in manifest.data_files]
         description = self._completed(description, options)
         self.meaning = Meaning(self.path, list(first.values()), description, options, manifest)
         self.specimen = self._specimen(first, options)
