@@ -206,8 +206,8 @@ class Batch:
         return torch.from_numpy(array).to(self.valid.device)
 
 
-def geometry_by_view(batch: Batch) -> Iterator[tuple[dict[str, Any], list[Any] | None]]:
-    """For each view: the geometry that `to_torch` items carry, and the boxes as corners if they have another format."""
+def geometry_by_recipe(batch: Batch) -> Iterator[tuple[dict[str, Any], list[Any] | None]]:
+    """For each recipe: the geometry that `to_torch` items carry, and the corners of boxes in another format."""
     for plan in batch._provenance.plans:
         geometry = {
             "orig_size": batch._source_sizes(plan),

@@ -31,14 +31,14 @@ def block_order(view: View, key: int) -> np.ndarray:
     count = len(view)
     stored = view.disk_order()
     # Where neighbours tend to share a class, many blocks are read side by side, a sample from each in turn.
-    lanes = 1 if _is_mixed(view.labels, stored) else _SIDE_BY_SIDE
-    block = BLOCK if lanes == 1 else min(max(count // (8 * lanes), 1), BLOCK)
+    strands = 1 if _is_mixed(view.labels, stored) else _SIDE_BY_SIDE
+    block = BLOCK if strands == 1 else min(max(count // (8 * strands), 1), BLOCK)
     shift = key % block
     firsts = np.argsort(hashing.permutation(key, (count - 1 + shift) // block + 1)) * block - shift  # by turn
     order, filled = np.empty(count, np.int64), 0
     for start in range(0, len(firsts), _SIDE_BY_SIDE):
         places = firsts[start : start + _SIDE_BY_SIDE, None] + np.arange(block)
-        places = (places if lanes == 1 else places.T).reshape(-1)
+        places = (places if strands == 1 else places.T).reshape(-1)
         places = places[(places >= 0) & (places < count)]
         order[filled : filled + len(places)] = stored[places]
         filled += len(places)

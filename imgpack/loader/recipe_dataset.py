@@ -16,7 +16,7 @@ from imgpack.dataset.map_style import MapDataset, Names
 from imgpack.dataset.view import Indices
 from imgpack.errors import OptionError, warn
 from imgpack.fields import PaintedField, Pair, grid_of
-from imgpack.loader.batch import Batch, geometry_by_view
+from imgpack.loader.batch import Batch, geometry_by_recipe
 from imgpack.loader.batch_maker import BatchMaker, BatchOptions
 from imgpack.loader.checks import check_dataset, hint_at_index
 from imgpack.loader.item_image import ItemImage
@@ -93,14 +93,14 @@ class RecipeDataset(MapDataset):
         sizes_vary = [not _makes_one_array(recipe, grid_of(maker.spec.store.fields)) for recipe in recipes]
         self._makes_batches = not any(sizes_vary) or any(plan.needs_batch for plan in self._plans())
         # A batch is one array, so such images are padded for it and cut out again. MixUp needs them alike anyway.
-        self._padded_views = [
+        self._padded_recipes = [
             at
             for at, plan in enumerate(self._plans())
             if self._makes_batches and sizes_vary[at] and not any(op.needs_batch for op in plan.finishing)
         ]
-        if not self._padded_views:
+        if not self._padded_recipes:
             return maker
-        padded = [_padded(recipe) if at in self._padded_views else recipe for at, recipe in enumerate(recipes)]
+        padded = [_padded(recipe) if at in self._padded_recipes else recipe for at, recipe in enumerate(recipes)]
         return BatchMaker(view, padded if isinstance(self.transform, Sequence) else padded[0], 1, options)
 
     def _plans(self) -> list[Plan]:
@@ -115,39 +115,39 @@ class RecipeDataset(MapDataset):
             labels = [None] * count
         else:
             labels = batch.labels.tolist() if batch.labels.dtype == torch.int64 else batch.labels.unbind()
-        has_views = isinstance(batch.images, list)
-        views = [self._split(batch, at) for at in range(len(batch.images) if has_views else 1)]
-        targets = _by_sample(views, has_views)
+        are_several = isinstance(batch.images, list)
+        by_recipe = [self._split(batch, at) for at in range(len(batch.images) if are_several else 1)]
+        targets = _by_sample(by_recipe, are_several)
         images = [target.pop(IMAGES) for target in targets]
         if not (targets[0] or self._asked):
             return list(map(self.item, images, labels, targets))
-        return list(map(self.item, images, labels, targets, _by_sample(self._metadata(batch), has_views)))
+        return list(map(self.item, images, labels, targets, _by_sample(self._metadata(batch), are_several)))
 
     def _metadata(self, batch: Batch) -> list[dict[str, list[Any]]]:
-        """For each view, with an entry for each sample."""
+        """For each recipe, with an entry for each sample."""
         ids = image_ids(view_of(self.dataset), np.asarray(batch.indices))
-        views = []
-        for geometry, corners in geometry_by_view(batch):
+        by_recipe = []
+        for geometry, corners in geometry_by_recipe(batch):
             columns = {"image_id": ids} | {name: list(values.numpy()) for name, values in geometry.items()}
-            views.append(columns if corners is None else columns | {CORNERS: [boxes.numpy() for boxes in corners]})
-        return views
+            by_recipe.append(columns if corners is None else columns | {CORNERS: [boxes.numpy() for boxes in corners]})
+        return by_recipe
 
-    def _split(self, batch: Batch, view: int) -> dict[str, list[Any]]:
-        """One view's images and fields, each as a list with an entry for each sample."""
+    def _split(self, batch: Batch, recipe_number: int) -> dict[str, list[Any]]:
+        """One recipe's images and fields, each as a list with an entry for each sample."""
 
-        def of_view(value: Any) -> Any:
-            return value[view] if isinstance(batch.images, list) else value
+        def of_recipe(value: Any) -> Any:
+            return value[recipe_number] if isinstance(batch.images, list) else value
 
         assert self._maker
         spec = self._maker.spec
-        columns = {name: list(values) for name, values in of_view(batch.fields).items()}
-        columns[IMAGES] = list(of_view(batch.images))
+        columns = {name: list(values) for name, values in of_recipe(batch.fields).items()}
+        columns[IMAGES] = list(of_recipe(batch.images))
         pictures = [IMAGES, *(field.name for field in spec.store.fields if isinstance(field, Pair))]
-        if view in self._padded_views:
-            shares = of_view(batch.sizes).numpy() / of_view(batch.images).shape[2:]
+        if recipe_number in self._padded_recipes:
+            shares = of_recipe(batch.sizes).numpy() / of_recipe(batch.images).shape[2:]
             for name in (*pictures, *(field.name for field in spec.store.fields if isinstance(field, PaintedField))):
                 columns[name] = list(map(_top_left, columns[name], shares))
-        if spec.recipes[view].channels_last or torch.utils.data.get_worker_info():
+        if spec.recipes[recipe_number].channels_last or torch.utils.data.get_worker_info():
             for name in pictures:
                 columns[name] = [image.as_subclass(ItemImage) for image in columns[name]]
         return columns
@@ -164,12 +164,12 @@ def _top_left(pixels: torch.Tensor, shares: np.ndarray) -> torch.Tensor:
     return pixels[..., :height, :width].clone()
 
 
-def _by_sample(views: list[dict[str, list[Any]]], has_views: bool) -> list[dict[str, Any]]:
-    """From each view's columns to a dict for each sample. If it `has_views`, each value is a list of theirs."""
-    columns = views[0]
-    if has_views:
-        shared = [name for name in columns if all(name in view for view in views)]
-        columns = {name: list(map(list, zip(*(view[name] for view in views), strict=True))) for name in shared}
+def _by_sample(by_recipe: list[dict[str, list[Any]]], are_several: bool) -> list[dict[str, Any]]:
+    """From each recipe's columns to a dict for each sample. If there `are_several` recipes, each value is a list."""
+    columns = by_recipe[0]
+    if are_several:
+        shared = [name for name in columns if all(name in each for each in by_recipe)]
+        columns = {name: list(map(list, zip(*(each[name] for each in by_recipe), strict=True))) for name in shared}
     return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 

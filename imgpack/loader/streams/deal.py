@@ -20,7 +20,7 @@ from imgpack.loader.schedule import Leg, dealt
 from imgpack.loader.streams.span import Mixing, RankSpan, Runs, ShuffledWindow, Weave
 
 _WINDOW_BYTES, _LARGEST_WINDOW = 96 << 20, 4096  # of a rank's window, for all sources together; and in samples
-_LANE_BYTES, _MOST_LANES, _LEAST_LANES = 256 << 20, 16, 4
+_STRAND_BYTES, _MOST_STRANDS, _LEAST_STRANDS = 256 << 20, 16, 4
 _SOURCES_WINDOW = 1024  # positions in which each source has its share
 
 
@@ -61,9 +61,9 @@ class StreamOrder:
         share = self.quotas[source] / len(self.stream)
         parts = [stream.parts[part] for part in np.unique(stream.parts_of(self._pieces(source))).tolist()]
         window = min(_WINDOW_BYTES // max(part.sample_bytes for part in parts), _LARGEST_WINDOW)
-        affordable = _LANE_BYTES // max(part.piece_bytes for part in parts)
-        lanes = min(max(round(_MOST_LANES * share), _LEAST_LANES), affordable) if self.is_shuffled else 1
-        return Mixing(max(lanes, 1), max(round(window * share), _MOST_LANES))
+        affordable = _STRAND_BYTES // max(part.piece_bytes for part in parts)
+        strands = min(max(round(_MOST_STRANDS * share), _LEAST_STRANDS), affordable) if self.is_shuffled else 1
+        return Mixing(max(strands, 1), max(round(window * share), _MOST_STRANDS))
 
     def _rounds(self, seed: int, epoch: int, source: int) -> Iterator[Round]:
         starts = self.stream.starts

@@ -83,7 +83,7 @@ class Weave:
 class Mixing(NamedTuple):
     """How a span is shuffled."""
 
-    lanes: int  # pieces that are read side by side
+    strands: int  # pieces that are read side by side
     window: int  # samples that are shuffled among each other
 
 
@@ -91,11 +91,11 @@ class ShuffledWindow(NamedTuple):
     numbers: np.ndarray  # in the order in which they are handed out
     done: int  # how many of those were handed out before the epoch was resumed
     finished_pieces: list[int]  # no later window of the span has any of their samples
-    entries: np.ndarray  # the samples at which the lanes' next pieces are entered, where that is not at their start
+    entries: np.ndarray  # the samples at which the strands' next pieces are entered, where that is not at their start
 
 
 class RankSpan:
-    """One rank's samples, cut at the edges of pieces into *lanes*, which are read side by side."""
+    """One rank's samples, cut at the edges of pieces into *strands*, which are read side by side."""
 
     def __init__(self, stream: Stream, runs: Runs, mixing: Mixing, key: int | None) -> None:
         self._stream = stream
@@ -107,9 +107,9 @@ class RankSpan:
         self._runs = runs
         self._edges = edges
         allowed = np.delete(edges, -2) if defers_first else edges
-        even = [len(runs) * lane // mixing.lanes for lane in range(mixing.lanes + 1)]
-        self._lanes = np.unique(allowed[np.searchsorted(allowed, even)])  # their edges
-        self._weave = Weave(np.diff(self._lanes).tolist(), mixing.window, key)
+        even = [len(runs) * strand // mixing.strands for strand in range(mixing.strands + 1)]
+        self._strands = np.unique(allowed[np.searchsorted(allowed, even)])  # their edges
+        self._weave = Weave(np.diff(self._strands).tolist(), mixing.window, key)
 
     def windows(self, done: int) -> Iterator[ShuffledWindow]:
         """Yields the windows, starting with the one that has the next sample."""
@@ -126,17 +126,17 @@ class RankSpan:
         """The samples that are left, in no fixed order."""
         window, place = self._weave.find(done)
         scattered = self._runs.at(self._places(window)[place:])
-        unread = zip(self._lanes[:-1] + self._weave.taken(window + 1), self._lanes[1:], strict=True)
+        unread = zip(self._strands[:-1] + self._weave.taken(window + 1), self._strands[1:], strict=True)
         return Runs.joined([Runs(scattered, np.ones_like(scattered)), *itertools.starmap(self._runs.cut, unread)])
 
     def _places(self, window: int) -> np.ndarray:
-        lanes, places = self._weave.window(window)
-        return self._lanes[lanes] + places
+        strands, places = self._weave.window(window)
+        return self._strands[strands] + places
 
     def _entries_after(self, window: int) -> np.ndarray:
-        reached = self._lanes[:-1] + self._weave.taken(window + 1)
+        reached = self._strands[:-1] + self._weave.taken(window + 1)
         next_edges = self._edges[np.searchsorted(self._edges, reached)]
-        firsts = self._runs.at(next_edges[next_edges < self._lanes[1:]])
+        firsts = self._runs.at(next_edges[next_edges < self._strands[1:]])
         return firsts[_enters_midway(self._stream, firsts)]
 
 
