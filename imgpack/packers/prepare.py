@@ -135,7 +135,7 @@ def needs_extra(key: str, error: MissingExtraError) -> MissingExtraError:
 
 def _read_unless_too_large(view: View, indices: np.ndarray) -> list[Sample]:
     """Reads the samples. Packing reads each file whole, so it refuses a huge one that a loader could read in parts."""
-    if (size := int(view.values("size", indices).max())) > (most := most_bytes(view.max_pixels)):
+    if (size := int(view.values("size", indices).max(initial=0))) > (most := most_bytes(view.max_pixels)):
         raise DamagedError(f"{too_many_bytes(size, most)}, or pack its tiles")
     return view.read(indices)
 

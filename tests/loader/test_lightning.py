@@ -38,6 +38,7 @@ def fit(*loaders, package="lightning.pytorch", **options):
 
 
 @pytest.mark.parametrize(("precision", "dtype"), [("bf16-true", torch.bfloat16), ("64-true", torch.float64)])
+@pytest.mark.filterwarnings("ignore:.*Trying to infer the `batch_size`")
 def test_a_batch_is_cast_and_stays_whole(shaped, precision, dtype):
     loaders = [imgpack.Loader(shaped, 4, A.detection(32, train=False)) for _ in range(3)]
     (batch,), _ = fit(*loaders[:2], precision=precision, max_steps=1)

@@ -60,7 +60,7 @@ def assert_kernel_gives_pythons_masks(tmp_path, monkeypatch, loose):
     with monkeypatch.context() as patch:
         patch.setattr(painting, "paint_pngs", lambda files, reading, routes, images, *more: images)
         expected = [masks_of(loose, recipe) for recipe in RECIPES]
-    monkeypatch.delattr(Mask, "opened")
+    monkeypatch.setattr(Mask, "raster", lambda *arguments: pytest.fail("a mask was decoded in Python"))
     for dataset in (loose, imgpack.open(tmp_path / "pack")):
         for recipe, masks in zip(RECIPES, expected, strict=True):
             found = masks_of(dataset, recipe)

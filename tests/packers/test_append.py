@@ -131,6 +131,7 @@ def test_with_split_no_sample_changes_side(source, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*no images in")
+@pytest.mark.filterwarnings("ignore:.*classes that train lacks")
 def test_split_folders_keep_one_class_map_and_may_gain_a_split(tmp_path):
     source, out = add(tmp_path / "source", "train/cat/0.jpg", "train/dog/0.jpg", "val/dog/1.jpg"), tmp_path / "out"
     imgpack.pack(source, out, "lmdb")

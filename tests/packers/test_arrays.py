@@ -96,6 +96,7 @@ def test_a_lost_index_is_rebuilt_and_an_edit_keeps_them(array_packs, format, tmp
     cli("verify", pack)
 
 
+@pytest.mark.filterwarnings("ignore:.*(may start from 1|is past its 8 class names)")
 def test_converting_appending_joining_and_unpacking(array_packs, tmp_path):
     imgpack.pack(array_packs / "hdf5", tmp_path / "converted", "parquet", short_side=16)
     check_samples(imgpack.open(tmp_path / "converted"))

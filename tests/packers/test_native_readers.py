@@ -59,6 +59,7 @@ def _pixels(image, fast=False):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("library", GROUPS)
+@pytest.mark.filterwarnings("ignore:.*hold files of the same names")
 def test_native_readers(written, library, tmp_path):
     if importlib.util.find_spec(library) is None:
         lacking(f"{library}; FFCV builds once libopencv-dev and libturbojpeg0-dev are installed")

@@ -122,6 +122,7 @@ def test_a_pack_is_relabelled_without_a_rewrite(labelled, images, tmp_path):
     assert contents(labelled(CLEAN, source=tmp_path / "pack")) == contents(labelled(CLEAN))
 
 
+@pytest.mark.filterwarnings("ignore:.*so those are no classes")
 def test_rows_and_images_that_do_not_pair_up_are_rejections(tmp_path):
     write_files(
         tmp_path / "src", dict.fromkeys(["ok.jpg", "twice.jpg", "blank.jpg", "no-row.jpg", "both.jpg", "both.png"])

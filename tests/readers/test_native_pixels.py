@@ -100,6 +100,7 @@ def packs(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.filterwarnings("ignore:.*Rewritten when packed")
 def test_a_pack_remembers_its_pixels_through_all_upkeep(packs, name, tmp_path):
     folder, scenes = packs
     pack = shutil.copytree(folder / name, tmp_path / "pack")
@@ -205,6 +206,7 @@ def test_arrays_from_python_and_hdf5(tmp_path, dtype):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*may start from 1")
 def test_arrays_in_tfrecords(tmp_path):
     pixels, floats, sides = scene(0, dtype="int16"), scene(0, dtype="float32"), {"height": 40, "width": 56}
     forms = {

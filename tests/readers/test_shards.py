@@ -12,6 +12,7 @@ import pytest
 
 import imgpack
 from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning, OptionError
+from imgpack.images.decode import TELLING_HEAD
 from imgpack.readers.shards import pack_pieces
 from tests.support import cli, contents, encoded, picture, shapes
 from tests.support.foreign import PIXELS, PNGS, examples, raw_datum, write_examples, write_lmdb, write_tar
@@ -231,7 +232,7 @@ def test_an_index_reads_each_byte_once_keeps_no_image_and_serves_any_fields(tmp_
     for options in ({}, {"captions": "txt"}, {"label_key": "similarity"}, {"no_labels": True}, {"captions": "cls"}):
         before = len(server.requests)
         dataset = imgpack.open(url, index_dir=index, **options)
-        assert bytes_asked(server.requests[before:], folder, ".tar") < 200
+        assert bytes_asked(server.requests[before:], folder, ".tar") <= 4 * TELLING_HEAD
         with pytest.warns(ImgpackWarning, match="empty"):
             local = imgpack.open(folder, **options)
         assert everything(dataset) == everything(local) and dataset.classes == local.classes

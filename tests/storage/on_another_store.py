@@ -10,6 +10,7 @@ import pytest
 
 import imgpack
 from imgpack import ImgpackError, augment
+from imgpack.images.decode import TELLING_HEAD
 from tests.support import contents
 from tests.support.hub import Hub
 from tests.support.servers import HOST, Proxy, served
@@ -62,7 +63,7 @@ def check_store(data, url, options, proxy):
 
     proxy.requests.clear()
     opened("shards")
-    assert all(size <= 33 for size in downloads(".tar")), "the copy in the cache is known again"
+    assert all(size <= TELLING_HEAD + 1 for size in downloads(".tar")), "the copy in the cache is known again"
 
     for name in ("nothing", "shards/nothing-*"):
         with pytest.raises(ImgpackError, match="no such file"):
