@@ -35,9 +35,12 @@ def as_source(samples: Any, place: Place, given: dict[str, Any]) -> tuple[Datase
         opening = dataclasses.replace(opening, pixels="native")
     packs = [_earlier_pack(place.under(split), manifest) for split, manifest in manifests.items()]
     view, used = read_samples(samples, opening, packing, _folder_for_spool(place), packs)
-    if opening.classes is None and view.classes and are_numbered(view.classes):
+    if opening.classes is None and view.classes:
         for manifest in manifests.values():
-            _check_numbers_are_clear(manifest, place.root)
+            if are_numbered(view.classes):
+                _check_numbers_are_clear(manifest, place.root)
+            elif not view.fields.masks:  # beside masks, a map's numbers are their values
+                _check_names_are_clear(manifest, place.root)
     return Dataset(view), given | used | {"on_error": packing.on_error or "fail"}
 
 
@@ -56,6 +59,14 @@ def _check_numbers_are_clear(manifest: Manifest, path: str) -> None:
     if any(as_number(name) is None for name in earlier_names):
         cause = "a class map has changed its classes, so it cannot tell which the samples' numbers stand for"
         raise OptionError(f"{path}: {cause}. Give their names with classes=.")
+
+
+def _check_names_are_clear(manifest: Manifest, path: str) -> None:
+    """Refuses class names if a map has numbers, since the new samples' names alone may be numbered differently."""
+    if any(each.has_numbers for each in all_noted_maps(manifest)):
+        cause = "its class map has numbers, so it cannot tell which of the samples' classes those stand for"
+        remedy = "Give all the class names with classes=, in the order that they had before the map"
+        raise OptionError(f"{path}: {cause}. {remedy}.")
 
 
 def _folder_for_spool(place: Place) -> str | None:

@@ -110,3 +110,16 @@ def test_the_numbers_of_a_map_never_stand_for_other_classes_in_an_append(tmp_pat
         imgpack.pack(items("bc", "new"), pack, append=True)
     imgpack.pack(items("bc", "new"), pack, append=True, classes=list("abc"))
     assert new_labels(pack) == "bc"
+
+
+@pytest.mark.parametrize("is_edit", [False, True])
+@pytest.mark.parametrize(
+    ("class_map", "names"),
+    [({0: "x"}, "b"), ({1: 0}, "ac"), ({2: "a"}, "abd"), ({2: None}, "abd")],
+)
+def test_a_maps_numbers_do_not_rename_or_drop_other_appended_classes(tmp_path, is_edit, class_map, names):
+    pack = mapped_pack(tmp_path / "pack", class_map, is_edit)
+    with pytest.raises(ImgpackError, match="Give all the class names with classes="):
+        imgpack.pack(items(names, "new"), pack, append=True)
+    imgpack.pack(items(names, "new"), pack, append=True, classes=sorted({*"abc", *names}))
+    assert new_labels(pack) == names
