@@ -76,6 +76,7 @@ def test_perfect_boxes_score_one_against_the_sources_own_file(hf, source, kind, 
         assert result["bbox"] == pytest.approx(given["bbox"], abs=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:.*the values of its mask have no names")
 def test_results_go_by_name_if_the_evaluated_dataset_numbers_its_classes_otherwise(hf, source):
     dataset, config = imgpack.open(source / "packed/val"), hf.DetrConfig(id2label=NAMED)
     collator = DetrCollator(config, dataset)

@@ -146,6 +146,7 @@ def test_it_is_pickled_and_takes_another_transform(alb, shaped):
     assert image.shape == (6, 6, 3) and target["depth"].shape == (6, 6) and target["image_id"] == 111
 
 
+@pytest.mark.filterwarnings("ignore:.*Got processor for bboxes")
 def test_what_cannot_be_carried_is_refused_by_name(alb, shaped):
     def compose(step):
         return alb.Compose([alb.OneOf([step])], alb.BboxParams("coco"), alb.KeypointParams("xy"))

@@ -249,6 +249,7 @@ def test_tiles_in_rgb_say_what_they_lose_and_refuse_options_that_come_too_late(t
 
 @pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "float32"])
+@pytest.mark.filterwarnings("ignore:.*255 seems to mark an object")
 def test_a_large_masks_numbers_are_those_of_a_small_one(tmp_path, dtype, photometric):
     mask = (np.add.outer(np.arange(2048) // 7, np.arange(2048) // 9) % 5 - 1).astype(dtype)
     found = []
