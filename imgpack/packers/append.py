@@ -19,6 +19,7 @@ from imgpack.readers.labels.class_map_files import ClassMap, EntriesForAPart, as
 from imgpack.readers.labels.class_maps import mapped
 from imgpack.readers.labels.classes import spelled_as_in
 from imgpack.readers.labels.noted_maps import (
+    GIVE_UNMAPPED_CLASSES,
     WHEN_EDITED,
     WHEN_PACKED,
     all_noted_maps,
@@ -60,13 +61,11 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
         raise OptionError(f"The pack was made with --class-depth {noted['class_depth']}, which is used. Leave it out.")
     opening = dataclasses.replace(opening, **{name: noted[name] for name in _FOLDER_OPTIONS if name in noted})
     if opening.masks:
-        left_out = [name for name in _MASK_OPTIONS if name in noted and getattr(opening, name) is None]
-        opening = dataclasses.replace(opening, **{name: noted[name] for name in left_out})
+        opening = _filled_in(opening, _MASK_OPTIONS, noted)
     if opening.drop_fields is None:
         opening = dataclasses.replace(opening, drop_fields=noted.get("drop_fields"))
     if manifest.bands:
-        left_out = [name for name in _PIXEL_OPTIONS if name in noted and getattr(opening, name) is None]
-        opening = dataclasses.replace(opening, **{name: noted[name] for name in left_out})
+        opening = _filled_in(opening, _PIXEL_OPTIONS, noted)
     when_packed, when_edited = _maps_to_follow(manifest, given_class_map(opening))
     entries = when_packed[0].entries if when_packed else None
     if entries and when_packed[0].is_for_a_part:
@@ -85,13 +84,18 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
     return splits
 
 
+def _filled_in(opening: OpenOptions, names: tuple[str, ...], noted: dict[str, Any]) -> OpenOptions:
+    """Takes the pack's value for each of these options that was not given."""
+    left_out = [name for name in names if name in noted and getattr(opening, name) is None]
+    return dataclasses.replace(opening, **{name: noted[name] for name in left_out})
+
+
 def _check_numbered_alike(view: View, classes: list[str]) -> None:
     """New samples alone may lack some classes. A map's numbers would then stand for the wrong ones."""
     are_alike = all(own == packed for own, packed in zip(view.classes, classes, strict=False))
     if view.source.may_be_partial and not view.fields.masks and not are_alike:
         cause = "the pack's class map has numbers, and these samples number their classes differently"
-        remedy = "Give all the class names with classes=, in the order that they had before the map"
-        raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. {remedy}.")
+        raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. {GIVE_UNMAPPED_CLASSES}.")
 
 
 def _with_packed_bands(view: View, manifest: Manifest) -> View:

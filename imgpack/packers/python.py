@@ -12,7 +12,7 @@ from imgpack.fields.classes import are_numbered
 from imgpack.options import OpenOptions, PackOptions, options_from
 from imgpack.packers.publish import check_may_write
 from imgpack.readers.labels.class_map_files import as_number
-from imgpack.readers.labels.noted_maps import all_noted_maps
+from imgpack.readers.labels.noted_maps import GIVE_UNMAPPED_CLASSES, all_noted_maps
 from imgpack.readers.pack import read_index, read_manifests
 from imgpack.readers.python.keys import EarlierPack
 from imgpack.readers.python.source import read_samples
@@ -65,8 +65,7 @@ def _check_names_are_clear(manifest: Manifest, path: str) -> None:
     """Refuses class names if a map has numbers, since the new samples' names alone may be numbered differently."""
     if any(each.has_numbers for each in all_noted_maps(manifest)):
         cause = "its class map has numbers, so it cannot tell which of the samples' classes those stand for"
-        remedy = "Give all the class names with classes=, in the order that they had before the map"
-        raise OptionError(f"{path}: {cause}. {remedy}.")
+        raise OptionError(f"{path}: {cause}. {GIVE_UNMAPPED_CLASSES}.")
 
 
 def _folder_for_spool(place: Place) -> str | None:

@@ -16,6 +16,8 @@ WHEN_EDITED = "class_maps_when_edited"
 # This key holds the classes that maps changed in the packs that this one was converted or merged from.
 _IN_SOURCES = "classes_mapped_in_sources"
 
+GIVE_UNMAPPED_CLASSES = "Give all the class names with classes=, in the order that they had before the map"
+
 
 def noted_maps(manifest: Manifest, when: str) -> list[ClassMap]:
     noted = manifest.options.get(when, [])
