@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from imgpack.errors import OptionError, check_at_least, check_choice, warn
+from imgpack.option_values import check_colour, parse_bands, parse_part, parse_size, parse_split, parse_value_range
 from imgpack.tables import as_columns, as_file, has_ids, is_frame, is_table_of_texts
 
 FORMATS = ("webdataset", "lmdb", "hdf5", "tfrecord", "beton", "parquet")
@@ -276,14 +277,14 @@ class PackOptions:
         if self.shard_size is not None:
             object.__setattr__(self, "shard_size", parse_size("shard_size", self.shard_size))
         if self.split is not None:
-            object.__setattr__(self, "split", _parse_split(self.split))
+            object.__setattr__(self, "split", parse_split(self.split))
         object.__setattr__(self, "group_duplicates", bool(self.group_duplicates) or None)  # False is not recorded
         if not self.append:
             self.check_groups()
         if self.value_range is not None:
-            object.__setattr__(self, "value_range", _parse_value_range(self.value_range))
+            object.__setattr__(self, "value_range", parse_value_range(self.value_range))
         if self.background not in (None, NO_BACKGROUND):
-            _check_colour(self.background)
+            check_colour(self.background)
         if self.part is not None:
             object.__setattr__(self, "part", parse_part(self.part))
         for first, second in (("append", "overwrite"), ("part", "ray"), ("part", "dry_run"), ("ray", "dry_run")):
@@ -293,7 +294,7 @@ class PackOptions:
     def check_groups(self) -> None:
         for name in OF_GROUPS:
             if getattr(self, name) is not None and self.split is None:
-                raise OptionError(f"{flag_of(name)} keeps groups on one side of a split. Give --split too.")
+                raise OptionError(f"{flag_of(name)} keeps each group in one split. Give --split too.")
 
     def recorded(self) -> dict[str, Any]:
         """The options that shape a pack's bytes."""
@@ -321,65 +322,6 @@ def default_name(option: str, where: Any) -> str:
     """The name of a field that was given none. Arrays take their folder's or field's name, if it is valid."""
     own = os.path.basename(str(where).rstrip("/")).removesuffix(".npy")
     return own if option == "arrays" and is_field_name(own) else FIELD_NAMES[option]
-
-
-def parse_size(name: str, size: int | str) -> int:
-    """Bytes from a number, or from text such as 500MB or 1.5GiB."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", str(size).strip().lower())
-    value = 0
-    if match:
-        number, prefix, is_binary = match.groups()
-        unit = (1024 if is_binary else 1000) ** " kmgt".index(prefix or " ")
-        value = int(float(number) * unit)
-    if value < 1:
-        raise OptionError(f"{name} is {size!r}; expected a size such as 500MB or 2GiB.")
-    return value
-
-
-def _numbers(given: str | Sequence[float]) -> list[float]:
-    """Parses a list of numbers, or text with commas between them. The result is empty if any is not a number."""
-    try:
-        return [float(number) for number in (given.split(",") if isinstance(given, str) else given)]
-    except (ValueError, TypeError):
-        return []
-
-
-def parse_bands(bands: str | Sequence[int]) -> list[int]:
-    chosen = _numbers(bands)
-    if not (chosen and all(band >= 0 and band % 1 == 0 for band in chosen)):
-        raise OptionError(f"bands is {bands!r}; expected the numbers of some bands, from 0, such as 3,2,1.")
-    return list(map(int, chosen))
-
-
-def _parse_value_range(value_range: str | Sequence[float]) -> list[float]:
-    ends = _numbers(value_range)
-    if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
-        raise OptionError(f"value_range is {value_range!r}; expected a low and a higher value, such as 0,4095.")
-    return ends
-
-
-def _check_colour(colour: Any) -> None:
-    from PIL import ImageColor
-
-    try:
-        ImageColor.getrgb(colour)
-    except (ValueError, TypeError, AttributeError) as error:
-        raise OptionError(f"background is {colour!r}; expected a colour such as white or #808080, or none.") from error
-
-
-def _parse_split(split: str | Sequence[float]) -> list[float]:
-    shares = _numbers(split)
-    if len(shares) not in (2, 3) or min(shares) <= 0 or not math.isclose(sum(shares), 1, abs_tol=1e-6):
-        raise OptionError(f"split is {split!r}; expected two or three shares that sum to 1, such as 0.9,0.1.")
-    return shares
-
-
-def parse_part(part: str | Sequence[int]) -> tuple[int, int]:
-    text = "/".join(map(str, part)) if isinstance(part, tuple | list) else str(part)
-    match = re.fullmatch(r"([0-9]+)/([0-9]+)", text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise OptionError(f"part is {part!r}; expected K/N with K from 1 to N, such as 1/8.")
-    return int(match[1]), int(match[2])
 
 
 def most_bytes(max_pixels: int) -> int:

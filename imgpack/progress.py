@@ -9,9 +9,14 @@ from rich import progress
 from rich.console import Console
 
 
+def images_per_second(rate: float) -> str:
+    """Very large images, such as slides, may take more than a second each."""
+    return f"{rate:,.0f} images/s" if rate >= 10 else f"{rate:.2f} images/s"
+
+
 class _Rate(progress.ProgressColumn):
     def render(self, task: progress.Task) -> str:
-        return f"{task.speed or 0:,.0f} images/s"
+        return images_per_second(task.speed or 0)
 
 
 @contextlib.contextmanager

@@ -35,7 +35,7 @@ class RandomChoice(Step):
         branches = self._branches
         chosen = self._chosen(planner, [isinstance(step, Mix) for branch in branches for step in branch])
         if self.changes_size:
-            planner.choose_windows([[step._plan for step in branch] for branch in branches], chosen)
+            planner.choose_rois([[step._plan for step in branch] for branch in branches], chosen)
             return
         for number, branch in enumerate(branches):
             with planner.only(chosen == number):

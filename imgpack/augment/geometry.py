@@ -179,7 +179,7 @@ class RandomCrop(PaddingStep):
         if not (self.padding or self.pad_if_needed):
             planner.crop(corners, wanted)
         else:
-            if not self.padding and op.mode == "constant" and planner.has_open_window:  # so that only it is decoded
+            if not self.padding and op.mode == "constant" and planner.has_open_roi:  # so that only it is decoded
                 planner.crop(np.maximum(corners, 0), np.minimum(wanted, planner.sizes))
                 op.corners = np.minimum(corners, 0)
             self._add(planner, op, sizes=wanted)

@@ -15,7 +15,7 @@ import numpy as np
 
 from imgpack.fields import Move, Pair, stretches
 from imgpack.images.regions import EDGE, PADDING_MODES
-from imgpack.images.resize.windows import make_windows
+from imgpack.images.resize.rois import make_rois
 
 Fill = tuple[float, ...]  # a number for each band; three that are alike serve for any bands
 RGB_ONLY, NATIVE_ONLY, ANY_PIXELS = "rgb", "native", "any"
@@ -76,18 +76,21 @@ class Shift(Geometric):
 
 
 @dataclass
-class Window(Shift):
-    windows: np.ndarray  # see images/resize/windows.py
+class ResizeRoi(Shift):
+    rois: np.ndarray  # see images/resize/rois.py
     cubic: np.ndarray
     filter: str  # that all samples have, or "random"
 
     def move(self) -> Move:
-        scales = self.sizes / (self.windows["end"] - self.windows["start"])
-        return Move(stretches(scales, -self.windows["start"] * scales), self.sizes, EDGE)
+        scales = self.sizes / (self.rois["end"] - self.rois["start"])
+        return Move(stretches(scales, -self.rois["start"] * scales), self.sizes, EDGE)
 
     def _lengths(self, pair: Pair) -> dict[str, np.ndarray]:
-        edges = (self.windows[name] * pair.larger / pair.smaller for name in ("start", "end", "low", "high"))
-        return {"windows": make_windows(*edges)}
+        edges = (self.rois[name] * pair.larger / pair.smaller for name in ("start", "end", "low", "high"))
+        return {"rois": make_rois(*edges)}
+
+
+Window = ResizeRoi  # its name in an earlier release's pickles
 
 
 @dataclass

@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from imgpack.augment.limits import Limit
-from imgpack.augment.ops import Erase, Gather, Geometric, Op, Window
+from imgpack.augment.ops import Erase, Gather, Geometric, Op, ResizeRoi
 from imgpack.augment.routes import geometry_of, routes_of
 from imgpack.fields import ObjectRows, Pair, Routes
 
@@ -21,7 +21,7 @@ from imgpack.fields import ObjectRows, Pair, Routes
 class Plan:
     """Its *sources* are the pictures that it reads: the batch's own samples, and then any partners from the dataset."""
 
-    ops: list[Op]  # on uint8 images; the first is always a window, which says what to decode of each source
+    ops: list[Op]  # on uint8 images; the first is always an ROI, which says what to decode of each source
     finishing: list[Op]  # on the batch, once it has its final type
     source_sizes: np.ndarray
     objects: ObjectRows | None = None  # those that are left, where they end up
@@ -37,8 +37,8 @@ class Plan:
     steps_by_pixels: dict[str, Any] = dataclasses.field(default_factory=dict)  # the first step for each `Op.pixels`
 
     @property
-    def first_window(self) -> Window:
-        return cast(Window, self.ops[0])
+    def first_roi(self) -> ResizeRoi:
+        return cast(ResizeRoi, self.ops[0])
 
     @property
     def sizes(self) -> np.ndarray:

@@ -10,19 +10,19 @@ import numpy as np
 from imgpack import hashing
 from imgpack.augment import arguments
 from imgpack.augment.limits import Limit
-from imgpack.augment.ops import Blend, Canvas, Erase, Gather, Geometric, Op, Window
+from imgpack.augment.ops import Blend, Canvas, Erase, Gather, Geometric, Op, ResizeRoi
 from imgpack.augment.plan import Plan
 from imgpack.augment.routes import branches, routes_of
 from imgpack.errors import OptionError
 from imgpack.fields import ObjectRows, Routes
-from imgpack.images.resize.windows import make_windows
+from imgpack.images.resize.rois import make_rois
 
 if TYPE_CHECKING:
     from imgpack.fields.outline_table import OutlineTable
 
 
 class Planner:
-    """Crops, one resize and flips that follow each other fold into a single window."""
+    """Crops, one resize and flips that follow each other fold into a single ROI."""
 
     def __init__(
         self,
@@ -54,10 +54,10 @@ class Planner:
         self._refits = False
         self._moved: tuple[Routes, ObjectRows] | None = None  # where the operations so far leave them, once known
         self._route_owners = np.arange(len(sizes))
-        self._windows: np.ndarray | None = None  # still open, so that more can fold into them
+        self._rois: np.ndarray | None = None  # still open, so that more can fold into them
         self._filter: str | None = None  # of the resize that they hold
         self._cubic = np.zeros(self.count, bool)
-        self._open_windows()
+        self._open_rois()
 
     def uniform(self, count: int) -> np.ndarray:
         """`count` numbers in [0, 1) per sample, which depend on nothing but its position and the draws before."""
@@ -98,9 +98,9 @@ class Planner:
         return bool(self._plan.gathers)
 
     @property
-    def has_open_window(self) -> bool:
+    def has_open_roi(self) -> bool:
         """Whether a crop would cost nothing."""
-        return self._windows is not None
+        return self._rois is not None
 
     @property
     def has_objects(self) -> bool:
@@ -171,30 +171,30 @@ class Planner:
     @contextlib.contextmanager
     def apart(self) -> Iterator[list[Op]]:
         """The operations that are added inside go to this list, and not into the plan."""
-        self._close_windows()
+        self._close_rois()
         outer, self._plan.ops = self._plan.ops, []
         yield self._plan.ops
         self._plan.ops = outer
 
-    def choose_windows(self, branches: Sequence[Sequence[Callable[["Planner"], None]]], chosen: np.ndarray) -> None:
+    def choose_rois(self, branches: Sequence[Sequence[Callable[["Planner"], None]]], chosen: np.ndarray) -> None:
         """Each sample gets the crops, resize and flips of its branch."""
         if self._filter is not None:
-            self._close_windows()
-        before = (self._open_windows(), self.sizes, self.least_side, len(self._plan.ops))
+            self._close_rois()
+        before = (self._open_rois(), self.sizes, self.least_side, len(self._plan.ops))
         outcomes = []
         for number, branch in enumerate(branches):
-            windows, self.sizes, self.least_side, count = before
-            self._windows, self._filter, self._cubic = windows.copy(), None, np.zeros(self.count, bool)
+            rois, self.sizes, self.least_side, count = before
+            self._rois, self._filter, self._cubic = rois.copy(), None, np.zeros(self.count, bool)
             with self.only(chosen == number):
                 for plan_step in branch:
                     plan_step(self)
             if len(self._plan.ops) > count:
                 cause = f"{self.step!r} has a choice that changes the size, so each may only crop, resize once and flip"
                 raise OptionError(f"{cause}. Move its other steps out; to crop without padding, resize first.")
-            outcomes.append((self._windows, self.sizes, self._cubic, self._filter, self.least_side))
-        all_windows, all_sizes, all_cubic, filters, least_sides = zip(*outcomes, strict=True)
+            outcomes.append((self._rois, self.sizes, self._cubic, self._filter, self.least_side))
+        all_rois, all_sizes, all_cubic, filters, least_sides = zip(*outcomes, strict=True)
         samples = np.arange(self.count)
-        self._windows = np.stack(all_windows)[chosen, samples]
+        self._rois = np.stack(all_rois)[chosen, samples]
         self.sizes = np.stack(all_sizes)[chosen, samples]
         self._cubic = np.stack(all_cubic)[chosen, samples]
         self._filter = filters[0] if len(set(filters)) == 1 else "random"
@@ -210,21 +210,21 @@ class Planner:
         self._plan.channels = count
 
     def crop(self, corners: np.ndarray, sizes: np.ndarray) -> None:
-        windows = self._open_windows()
+        rois = self._open_rois()
         corners = self.on_grid(corners)
         sizes = self.on_grid(sizes, 1)
-        pixel = (windows["end"] - windows["start"]) / self.sizes
-        windows["start"] += corners * pixel
-        windows["end"] = windows["start"] + sizes * pixel
+        pixel = (rois["end"] - rois["start"]) / self.sizes
+        rois["start"] += corners * pixel
+        rois["end"] = rois["start"] + sizes * pixel
         if self._filter is None:  # a later resize must not see past this crop
-            windows["low"] = np.minimum(windows["start"], windows["end"])
-            windows["high"] = np.maximum(windows["start"], windows["end"])
+            rois["low"] = np.minimum(rois["start"], rois["end"])
+            rois["high"] = np.maximum(rois["start"], rois["end"])
         self.sizes = sizes
 
     def resize(self, sizes: np.ndarray, interpolation: str) -> None:
         if self._filter is not None:
-            self._close_windows()
-        self._open_windows()
+            self._close_rois()
+        self._open_rois()
         self.sizes = self.on_grid(sizes, 1)
         self._filter = interpolation
         self._cubic = self.are_cubic(interpolation)
@@ -236,14 +236,14 @@ class Planner:
         return np.full(self.count, interpolation == "bicubic")
 
     def flip(self, axis: int, p: float) -> None:
-        axes = self._open_windows()[:, axis]
+        axes = self._open_rois()[:, axis]
         which = self.chance(p)
         self._plan.may_mirror |= p > 0
         axes["start"][which], axes["end"][which] = axes["end"][which], axes["start"][which]
 
     def add(self, op: Op, active: np.ndarray | None = None, sizes: np.ndarray | None = None) -> None:
         """`active` narrows the samples that it applies to. `sizes` are theirs afterwards, if it changes them."""
-        self._close_windows()
+        self._close_rois()
         if not isinstance(op, Erase | Blend):
             self._check_has_pixels()
         if isinstance(op, Geometric):
@@ -254,10 +254,10 @@ class Planner:
         op.active = self.active if active is None else self.narrowed(active)
         self._append(op)
 
-    def start_with(self, window: Window, sizes: np.ndarray) -> None:
-        """For a first step that chooses each source's window itself."""
-        self._windows = None
-        self.add_for_rows(window, sizes)
+    def start_with(self, roi: ResizeRoi, sizes: np.ndarray) -> None:
+        """For a first step that chooses each source's ROI itself."""
+        self._rois = None
+        self.add_for_rows(roi, sizes)
 
     def add_for_rows(self, op: Op, sizes: np.ndarray) -> None:
         """An operation whose rows need not be the batch's samples. The last that a step adds must have those."""
@@ -291,25 +291,25 @@ class Planner:
         self.is_finishing = was_finishing
 
     def start_finishing(self) -> None:
-        self._close_windows()
+        self._close_rois()
         self.is_finishing = True
 
     def finish(self) -> Plan:
-        self._close_windows()
+        self._close_rois()
         if self._objects:
             self._plan.routes, self._plan.objects = self._follow()
         return self._plan
 
     def _follow(self) -> tuple[Routes, ObjectRows]:
         assert self._objects
-        if self._moved and self._windows is None:
+        if self._moved and self._rois is None:
             return self._moved
-        ops = self._plan.ops if self._windows is None else [*self._plan.ops, self._window()]
+        ops = self._plan.ops if self._rois is None else [*self._plan.ops, self._roi()]
         routes = routes_of(ops, self._plan.source_sizes)
         objects = self._objects.following(routes)
         if self._refits and self.outlines:
             objects = objects.refitted(routes, self.outlines)
-        self._moved = (routes, objects) if self._windows is None else None
+        self._moved = (routes, objects) if self._rois is None else None
         return routes, objects
 
     def _check_has_pixels(self) -> None:
@@ -320,22 +320,22 @@ class Planner:
         if self._plan.unpadded_sizes is not None:
             raise OptionError(f"{self.step!r} would move the padding too. Put it before PadToBatch.")
 
-    def _open_windows(self) -> np.ndarray:
-        if self._windows is None:
+    def _open_rois(self) -> np.ndarray:
+        if self._rois is None:
             self._check_has_pixels()
             self._check_is_unpadded()
-            self._windows = make_windows(0, self.sizes, 0, self.sizes)
-        return self._windows
+            self._rois = make_rois(0, self.sizes, 0, self.sizes)
+        return self._rois
 
-    def _window(self) -> Window:
-        op = Window(self._open_windows(), self._cubic, self._filter or "bilinear")
+    def _roi(self) -> ResizeRoi:
+        op = ResizeRoi(self._open_rois(), self._cubic, self._filter or "bilinear")
         op.sizes, op.active = self.sizes, None
         return op
 
-    def _close_windows(self) -> None:
-        if self._windows is not None:
-            self._append(self._window())
-        self._windows = self._filter = None
+    def _close_rois(self) -> None:
+        if self._rois is not None:
+            self._append(self._roi())
+        self._rois = self._filter = None
         self._cubic = np.zeros(self.count, bool)
 
 

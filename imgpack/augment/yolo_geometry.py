@@ -21,7 +21,7 @@ from imgpack.augment.planner import Planner, Step
 from imgpack.augment.scaling import GREY
 from imgpack.errors import OptionError, check_choice
 from imgpack.fields import Mask, Pair, stretches
-from imgpack.images.resize.windows import make_windows
+from imgpack.images.resize.rois import make_rois
 
 _FILL = (float(GREY),) * 3
 _CORNERS = np.column_stack([ops.QUARTERS, np.ones(4)])
@@ -170,15 +170,15 @@ class YoloGeometry(Step):
         is_seen = extents.all(axis=2)
         is_seen[1:] &= layers.is_mosaic
 
-        # A picture that is not seen still needs a window. It gets one pixel, which lies outside the image.
+        # A picture that is not seen still needs an ROI. It gets one pixel, which lies outside the image.
         first_edges, last_edges = edges * gains + shifts
         corners = np.where(is_seen[..., None], corners, np.rint(np.minimum(first_edges, last_edges)).astype(np.int64))
         extents = np.where(is_seen[..., None], extents, 1)
         steps = source_sizes / (last_edges - first_edges)
-        window_starts = (corners - first_edges) * steps
+        roi_starts = (corners - first_edges) * steps
         whole = planner.sizes
-        windows = make_windows(window_starts.reshape(-1, 2), (window_starts + extents * steps).reshape(-1, 2), 0, whole)
-        planner.start_with(ops.Window(windows, np.zeros(len(windows), bool), "bilinear"), extents.reshape(-1, 2))
+        rois = make_rois(roi_starts.reshape(-1, 2), (roi_starts + extents * steps).reshape(-1, 2), 0, whole)
+        planner.start_with(ops.ResizeRoi(rois, np.zeros(len(rois), bool), "bilinear"), extents.reshape(-1, 2))
         if self._tiles == 1:
             planner.add_for_rows(ops.Canvas(-corners[0], "constant", _FILL), sizes)
         else:

@@ -28,12 +28,14 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings(), _second_interrupt_kills():
             show_other = warnings.showwarning
+            shown: set[str] = set()  # Python repeats a warning that comes from two places, such as two threads
 
             def show_ours(message: Any, category: type[Warning], *rest: Any) -> None:
-                if issubclass(category, ImgpackWarning):
-                    say(f"Warning: {message}", err=True)
-                else:
+                if not issubclass(category, ImgpackWarning):
                     show_other(message, category, *rest)
+                elif str(message) not in shown:
+                    shown.add(str(message))
+                    say(f"Warning: {message}", err=True)
 
             warnings.showwarning = show_ours  # type: ignore[assignment]
             try:

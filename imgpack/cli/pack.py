@@ -10,6 +10,7 @@ from imgpack.cli.common import given, open_options, reading_lines, say
 from imgpack.cli.help import command, under
 from imgpack.errors import counted, listed
 from imgpack.options import ENCODINGS, FORMATS
+from imgpack.progress import images_per_second
 
 if TYPE_CHECKING:
     from imgpack.packers.summary import PackSummary
@@ -153,7 +154,7 @@ def _report(summary: "PackSummary", dry_run: bool, is_lossless: bool) -> None:
         say(f"Packed {what}: {summary.path}")
         seconds = max(summary.seconds - summary.compile_seconds, 1e-9)
         besides = f", and {summary.compile_seconds:.1f} s of compiling" if summary.compile_seconds else ""
-        say(f"  {decimal(summary.size)} in {seconds:.1f} s, {summary.count / seconds:,.0f} images/s{besides}")
+        say(f"  {decimal(summary.size)} in {seconds:.1f} s, {images_per_second(summary.count / seconds)}{besides}")
     if summary.earlier:
         say(f"  With the {summary.earlier:,} already there, that makes {summary.earlier + summary.count:,}.")
     if summary.resumed:

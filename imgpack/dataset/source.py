@@ -1,10 +1,9 @@
 """What a reader provides: an index, and the bytes of its rows."""
 
-import contextlib
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,18 +11,19 @@ from crc32c import crc32c
 
 from imgpack import hashing
 from imgpack.dataset.index import binary_parts, cells_at, decode_key, field_column, labels_in, numbers_of
-from imgpack.dataset.kept_rasters import KeptRasters
+from imgpack.dataset.large_files import LargeFiles
 from imgpack.dataset.manifest import Manifest
 from imgpack.dataset.spill import in_pieces
 from imgpack.errors import DamagedError, ImgpackError, LostFileError, listed, warn
 from imgpack.fields import Field, Labels
 from imgpack.images import FACTS, Buffer, Decoder, Facts, stored_png
-from imgpack.images.decode import TELLING_HEAD
-from imgpack.images.rasters import LEAST_PARTED_BYTES, RGB, Bands, Opener, Raster, has_parts
+from imgpack.images.rasters import LEAST_PARTED_BYTES, RGB, Bands, Opener, Raster
 from imgpack.kernels.ragged import Ragged
 from imgpack.kernels.ranges import Ranges, fixed
 from imgpack.storage import Cache, Files, RowReader
 from imgpack.storage.parts import FileParts, FilePlace, HeldFile, StoredFile
+
+T = TypeVar("T")
 
 _LEAST_REMOTE_PARTED_BYTES = 16 << 20  # reading in parts takes several requests, one after the other
 
@@ -76,14 +76,27 @@ class Source(ABC):
         self.classes = classes
         self.seek_files: Files | None = None  # numbered as the index's shards are
         self.verify = True
-        self._columns: dict[str, Any] = {}  # as NumPy has them
+        self._forget()
+
+    def _forget(self) -> None:
+        """Empties what is worked out on first use. Pickles leave it out."""
+        self._columns: dict[str, np.ndarray | None] = {}  # the index's, as NumPy has them
+        self._remembered: dict[str, Any] = {}
+        self._large_files = LargeFiles()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_columns": {}}
+        return {**self.__dict__, "_columns": None, "_remembered": None, "_large_files": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        self._forget()
         self.cache = state.get("cache", state.get("_cache"))  # its name in an earlier release's pickles
+
+    def remembered(self, name: str, make: Callable[[], T]) -> T:
+        """Calls `make` only the first time. Before Python 3.12, `cached_property` holds a lock that a fork can copy."""
+        if name not in self._remembered:
+            self._remembered[name] = make()
+        return self._remembered[name]
 
     @property
     def roots(self) -> list[str]:
@@ -132,37 +145,22 @@ class Source(ABC):
         found = self.values("size", rows) >= least
         if np.count_nonzero(found):
             found &= self.values("decoder", rows) == Decoder.PILLOW
-            known = self._columns.setdefault("has parts", {})
-            for at in np.flatnonzero(found).tolist():
-                if (row := int(rows[at])) not in known:
-                    known[row] = self._has_parts(row)
-                found[at] = known[row]
+            found[found] = [self._large_files.has_parts(row, self.place_of) for row in rows[found].tolist()]
         return found
 
     def _stored_file(self, rows: np.ndarray, place: FilePlace) -> FileParts:
-        """Where no seek record has the running checksums, one pass over the file finds them."""
-        running, checksums = None, self.column("crc")
-        if checksums is not None and (self.verify or self.cache or self.is_remote):
-            name = f"running checksums {rows[0]}"
-            running = self._columns.get(name, np.frombuffer(self.seek_records(rows)[0], np.uint32))
-            if len(running) == 0:
-                running = self._columns[name] = place.running_checksums()
+        running = None
+        if self._always_checks and (checksums := self.column("crc")) is not None:
+            running = self._large_files.running_checksums(int(rows[0]), place, self.seek_records(rows)[0])
             if running[-1] != checksums[rows[0]]:
                 raise self._failed_checksum(rows)
         cache = (self.cache, self._cache_names(rows)[0]) if self.cache else None
         return StoredFile(place, running, cache, functools.partial(self._failed_checksum, rows))
 
-    def _has_parts(self, row: int) -> bool:
-        with contextlib.suppress(DamagedError):  # reading it whole will say so
-            place = self.place_of(row)
-            return place is not None and has_parts(place.read([(0, min(TELLING_HEAD, place.size))])[0])
-        return False
-
     def raster(self, row: int, opener: Opener, max_pixels: int) -> Raster:
         """Opens a row's raster. The large rasters that were opened last are cached."""
-        kept: KeptRasters = self._columns.setdefault("rasters", KeptRasters())
         name = row, opener.__name__, max_pixels
-        return kept.get(name) or kept.keep(name, self.new_raster(row, opener, max_pixels))
+        return self._large_files.raster(name, lambda: self.new_raster(row, opener, max_pixels))
 
     def new_raster(self, row: int, opener: Opener, max_pixels: int) -> Raster:
         return opener(self.file(row), max_pixels)
@@ -208,9 +206,7 @@ class Source(ABC):
 
     @property
     def labels(self) -> Labels:
-        if "label" not in self._columns:
-            self._columns["label"] = labels_in(self.index["label"], self.classes)
-        return self._columns["label"]
+        return self.remembered("labels", lambda: labels_in(self.index["label"], self.classes))
 
     def column(self, name: str) -> np.ndarray | None:
         if name not in self._columns:
@@ -271,18 +267,19 @@ class Source(ABC):
         chunk = self.cache.chunk_through(names, sizes, lambda missing: self._uncached_records(rows[missing]))
         return chunk or Ragged.of(self.seek_records(rows))
 
+    @property
+    def _always_checks(self) -> bool:
+        """`verify=False` trusts only a local disk."""
+        return self.verify or self.cache is not None or self.is_remote
+
     def reader(self) -> RowReader | None:
         """The fast reader of the stored bytes, which bypasses any cache."""
-        checks = self.verify or self.cache is not None or self.is_remote
-        name = "checking reader" if checks else "trusting reader"
-        if name not in self._columns:
-            self._columns[name] = self.new_reader(self.column("crc") if checks else None)
-        return self._columns[name]
+        if self._always_checks:
+            return self.remembered("checking reader", lambda: self.new_reader(self.column("crc")))
+        return self.remembered("trusting reader", lambda: self.new_reader(None))
 
     def seek_reader(self) -> RowReader | None:
-        if "seek reader" not in self._columns:
-            self._columns["seek reader"] = self._new_seek_reader()
-        return self._columns["seek reader"]
+        return self.remembered("seek reader", self._new_seek_reader)
 
     def _new_seek_reader(self) -> RowReader | None:
         if self.seek_files is None or self.column("seek_size") is None:
@@ -438,10 +435,11 @@ class MemorySource(Source):
         return [self.index["data"][row].as_py() for row in rows.tolist()]
 
     def read_chunk(self, rows: np.ndarray, as_files: bool = False) -> Ragged:
-        if "blobs" not in self._columns:
-            data, edges = binary_parts(self.index["data"])
-            self._columns["blobs"] = Ragged(fixed(data, np.uint8), edges[:-1], edges[1:])
-        return self._columns["blobs"].take(rows)
+        return self.remembered("blobs", self._all_blobs).take(rows)
+
+    def _all_blobs(self) -> Ragged:
+        data, edges = binary_parts(self.index["data"])
+        return Ragged(fixed(data, np.uint8), edges[:-1], edges[1:])
 
 
 def _for_kernels(rows: np.ndarray) -> np.ndarray:

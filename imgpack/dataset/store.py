@@ -41,9 +41,7 @@ class FieldStore:
     @classmethod
     def of(cls, source: Source) -> "FieldStore":
         """The fields that the source's own index has."""
-        if "fields" not in source._columns:
-            source._columns["fields"] = cls._read_from(source)
-        return source._columns["fields"]
+        return source.remembered("fields", lambda: cls._read_from(source))
 
     @classmethod
     def _read_from(cls, source: Source) -> "FieldStore":

@@ -15,11 +15,11 @@ from imgpack.images.decode import Buffer, decode_with_alpha, extension
 from imgpack.images.examine import probe_chunk
 from imgpack.images.jpeg.crops import decode_with_libjpeg
 from imgpack.images.placements import Cells, Placements, place
-from imgpack.images.placing import Orders, Sources, fill_from_pngs, fill_placements, largest_box
+from imgpack.images.placing import FillTasks, SourceImages, fill_from_pngs, fill_placements, largest_box
 from imgpack.images.planar import Planar
 from imgpack.images.rasters.resampling import as_floats
 from imgpack.images.resize.filters import Patch, resize_into
-from imgpack.images.resize.windows import make_windows
+from imgpack.images.resize.rois import make_rois
 from imgpack.images.tones import ValueRange, opaque
 from imgpack.kernels.arrays import Holding, Integers
 from imgpack.kernels.ragged import Ragged
@@ -95,7 +95,7 @@ def shrink(view: View, indices: np.ndarray, tones: Tones) -> Shrunk:
     is_sound &= facts["width"] * facts["height"] <= view.max_pixels
     planes = np.zeros((len(rows), 3, SIDE, SIDE), np.uint8)
     if (sound := np.flatnonzero(is_sound)).size:
-        sources = Sources(facts[sound], files.take(sound), view.source.seek_chunk(rows[sound]))
+        sources = SourceImages(facts[sound], files.take(sound), view.source.seek_chunk(rows[sound]))
         planes[sound], is_sound[sound] = _decoded(sources, tones, view.max_pixels)
     thumbnails = Thumbnails.of(planes, sizes_of(facts).min(axis=1) * is_sound)
     checksums = np.array([_checksum(files.item(at)) for at in range(len(rows))], np.int64)
@@ -142,22 +142,22 @@ def _probed(files: Ragged, max_pixels: int) -> tuple[np.ndarray, np.ndarray]:
     return facts, ~np.isin(np.arange(len(facts)), list(errors))
 
 
-def _decoded(sources: Sources, tones: Tones, max_pixels: int) -> tuple[np.ndarray, np.ndarray]:
+def _decoded(sources: SourceImages, tones: Tones, max_pixels: int) -> tuple[np.ndarray, np.ndarray]:
     """The pixels, N x 3 x SIDE x SIDE, and whether each picture could be decoded."""
     facts, count = sources.facts, len(sources.facts)
     sizes = np.full((count, 2), SIDE)
-    windows = make_windows(0, sizes_of(facts), 0, sizes_of(facts))
+    rois = make_rois(0, sizes_of(facts), 0, sizes_of(facts))
     # This takes only the DC terms of a JPEG of 512 pixels a side or more. Of smaller ones they would give a blurred
     # thumbnail, which finds fewer copies, and save little: Huffman decoding is most of the work.
-    placements = place(windows, sizes, np.zeros(count, bool), facts, Cells.single(0 * sizes, sizes), dct_scaling=True)
+    placements = place(rois, sizes, np.zeros(count, bool), facts, Cells.single(0 * sizes, sizes), dct_scaling=True)
     out = Planar.over(np.zeros(Planar.bytes_for(sizes), np.uint8), sizes)
     left = np.arange(count)
-    orders = Orders(left, left, np.zeros((count, 3), np.uint8))
+    tasks = FillTasks(left, left, np.zeros((count, 3), np.uint8))
     # Loose JPEGs have no seek records, and need not wait for the largest kernel to compile.
     if (sources.records.ends > sources.records.starts).any() or holds_pixels(facts["decoder"]).any():
-        left = fill_placements(sources, placements, orders, largest_box(placements.boxes), out)
+        left = fill_placements(sources, placements, tasks, largest_box(placements.boxes), out)
     if not any(tones):
-        left = fill_from_pngs(sources, placements, orders, left, False, out)
+        left = fill_from_pngs(sources, placements, tasks, left, False, out)
     is_sound = np.ones(count, bool)
     for at in left.tolist():
         data = sources.files.item(at)
@@ -175,7 +175,7 @@ def _by_libjpeg(data: Buffer, facts: Facts, placements: Placements, at: int, out
         with contextlib.suppress(ValueError):
             stored_size = turn(facts.width, facts.height, facts.orientation)
             pixels, patch = decode_with_libjpeg(data, b"", placements.boxes[at], *stored_size)
-            resize_into(as_array(pixels.data), patch, placements.windows[at], placements.spots[at], out.image(at))
+            resize_into(as_array(pixels.data), patch, placements.rois[at], placements.spots[at], out.image(at))
             return True
     return False
 
@@ -186,4 +186,4 @@ def _by_pillow(data: Buffer, tones: Tones, max_pixels: int, placements: Placemen
     spot = placements.spots[at].copy()
     spot["turned"] = False  # Pillow has done that
     patch = Patch(0, 0, image.width, image.height, 3 * image.width, 0)
-    resize_into(as_array(image.tobytes()), patch, make_windows(0, size, 0, size), spot, out.image(at))
+    resize_into(as_array(image.tobytes()), patch, make_rois(0, size, 0, size), spot, out.image(at))

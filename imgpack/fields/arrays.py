@@ -101,6 +101,8 @@ class TypedValues(NamedTuple):
     def of(cls, given: Any) -> "TypedValues":
         """Raises ImageError if it does not hold numbers. A memory map is not read."""
         if hasattr(given, "detach"):  # a torch tensor, on any device
+            if str(given.layout) != "torch.strided":
+                raise ImageError("it is a sparse tensor; convert it with to_dense()")
             given = given.detach().cpu().resolve_conj().resolve_neg()
             if str(given.dtype) == "torch.bfloat16":
                 return cls(given.view(require("torch", "torch", "A tensor").int16).numpy().view(np.uint16), BFLOAT16)

@@ -1,4 +1,4 @@
-"""A placement is a window on a stored picture, or a part of one, and the rectangle of an output image that it fills.
+"""A placement is an ROI on a stored picture, or a part of one, and the rectangle of an output image that it fills.
 
 Scaling, flipping, cropping, padding and a mosaic's tiles all come down to placements. So only what shows is decoded,
 and it is written once.
@@ -12,7 +12,7 @@ import numpy as np
 from imgpack.images.facts import FACTS, Decoder
 from imgpack.images.orientation import MIRRORED
 from imgpack.images.regions import BOX
-from imgpack.images.resize.windows import AXIS, SPOT
+from imgpack.images.resize.rois import AXIS, SPOT
 from imgpack.kernels.arrays import Flags, Holding, Pairs
 from imgpack.kernels.helpers import inline, leaf
 from imgpack.kernels.jit import kernel
@@ -21,7 +21,7 @@ from imgpack.kernels.making import empty
 _MOST_SCALE = 8  # that libjpeg-turbo's transform can shrink by
 _LEAST_SCALED_SIDE = 16  # libjpeg-turbo infers the scale from the output size, ambiguously below this
 _JPEG = int(Decoder.JPEG)
-_Windows = Annotated[np.ndarray, Holding(AXIS, 2)]
+_Rois = Annotated[np.ndarray, Holding(AXIS, 2)]
 _Facts = Annotated[np.ndarray, Holding(FACTS)]
 _PairsByCell = Annotated[np.ndarray, Holding(np.int64, 3)]
 
@@ -45,24 +45,24 @@ class Placements(NamedTuple):
     """A row for each cell."""
 
     spots: Annotated[np.ndarray, Holding(SPOT)]
-    windows: _Windows  # on the stored picture, at the decoder's scale
+    rois: _Rois  # on the stored picture, at the decoder's scale
     boxes: Annotated[np.ndarray, Holding(BOX)]  # what to decode; empty if nothing shows
 
 
 def place(
-    windows: np.ndarray, sizes: np.ndarray, cubic: np.ndarray, facts: np.ndarray, cells: Cells, dct_scaling: bool
+    rois: np.ndarray, sizes: np.ndarray, cubic: np.ndarray, facts: np.ndarray, cells: Cells, dct_scaling: bool
 ) -> Placements:
-    """Each source has a window on its upright picture, a size that the window fills, a filter and its facts."""
+    """Each source has an ROI on its upright picture, a size that the ROI fills, a filter and its facts."""
     count = cells.partners.size
     placements = Placements(np.empty(count, SPOT), np.empty((count, 2), AXIS), np.empty(count, BOX))
-    sources = np.ascontiguousarray(windows), np.ascontiguousarray(sizes, np.int64), cubic, facts
+    sources = np.ascontiguousarray(rois), np.ascontiguousarray(sizes, np.int64), cubic, facts
     locate(*sources, cells, dct_scaling, placements)
     return placements
 
 
 @kernel
 def locate(
-    windows: _Windows, sizes: Pairs, cubic: Flags, facts: _Facts, cells: Cells, dct_scaling: bool, out: Placements
+    rois: _Rois, sizes: Pairs, cubic: Flags, facts: _Facts, cells: Cells, dct_scaling: bool, out: Placements
 ) -> None:
     per_image = cells.partners.shape[1]
     skips, counts = empty(np.int64, (2,)), empty(np.int64, (2,))
@@ -80,14 +80,14 @@ def locate(
         spot.top = start[1] + (skips[1] - corner[1]) * shows
         spot.width, spot.height = counts[0] * shows, counts[1] * shows
         spot.skip_x, spot.skip_y = skips[0], skips[1]
-        spot.window_width, spot.window_height = sizes[source, 0], sizes[source, 1]
+        spot.roi_width, spot.roi_height = sizes[source, 0], sizes[source, 1]
         is_scalable = dct_scaling and facts[source].decoder == _JPEG
-        box.scale = _scale_of(windows[source], sizes[source]) if is_scalable else 1
+        box.scale = _scale_of(rois[source], sizes[source]) if is_scalable else 1
         for axis in range(2):
             stored_axis = axis ^ int(spot.turned)
             length = facts[source].height if axis else facts[source].width
-            stored = out.windows[row, stored_axis]
-            _as_stored(windows[source, axis], length, MIRRORED[facts[source].orientation, axis], box.scale, stored)
+            stored = out.rois[row, stored_axis]
+            _as_stored(rois[source, axis], length, MIRRORED[facts[source].orientation, axis], box.scale, stored)
             low, high = _needed(stored, sizes[source, axis], skips[axis], counts[axis], cubic[source])
             low, high = min(low * box.scale, length) * shows, min(high * box.scale, length) * shows
             if stored_axis:
@@ -97,11 +97,11 @@ def locate(
 
 
 @inline
-def _scale_of(window: np.ndarray, size: np.ndarray) -> int:
+def _scale_of(roi: np.ndarray, size: np.ndarray) -> int:
     """A picture is shrunk while its crop stays twice the output's size."""
     excess = np.inf
     for axis in range(2):
-        excess = min(excess, abs(window[axis].end - window[axis].start) / max(2 * size[axis], _LEAST_SCALED_SIDE))
+        excess = min(excess, abs(roi[axis].end - roi[axis].start) / max(2 * size[axis], _LEAST_SCALED_SIDE))
     scale = 1
     while scale < _MOST_SCALE and 2 * scale <= excess:
         scale *= 2

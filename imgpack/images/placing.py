@@ -15,7 +15,7 @@ from imgpack.images.placements import Placements
 from imgpack.images.planar import Planar, image_at
 from imgpack.images.png.picture import decode_png_box
 from imgpack.images.png.rows import png_work
-from imgpack.images.resize.filters import Patch, resize_window
+from imgpack.images.resize.filters import Patch, resize_roi
 from imgpack.images.scratch import scratch
 from imgpack.kernels.arrays import Holding, Integers, Room
 from imgpack.kernels.helpers import helper, inline, leaf
@@ -28,7 +28,7 @@ _FIRST_PIXEL = stored_png.FIRST_PIXEL
 _PNG_ROW_OPENING = stored_png.stride(0)
 
 
-class Sources(NamedTuple):
+class SourceImages(NamedTuple):
     """A row for each picture that a batch reads. Those that a chunk does not need are empty."""
 
     facts: Annotated[np.ndarray, Holding(FACTS)]
@@ -36,7 +36,7 @@ class Sources(NamedTuple):
     records: Ragged
 
 
-class Orders(NamedTuple):
+class FillTasks(NamedTuple):
     """A row for each placement that is to be filled. Those of one source follow each other, if they share a decode."""
 
     placements: Integers
@@ -51,7 +51,7 @@ def largest_box(boxes: np.ndarray) -> tuple[int, int]:
     return width + 1, height + 1
 
 
-def with_all_records(sources: Sources, rows: np.ndarray) -> Sources:
+def with_all_records(sources: SourceImages, rows: np.ndarray) -> SourceImages:
     """Makes a seek record for each JPEG that lacks one, since that and decoding the crop still beat libjpeg-turbo."""
     lacks_record = sources.records.starts[rows] == sources.records.ends[rows]
     if not (lacks_record & (sources.facts["decoder"][rows] == _JPEG)).any():
@@ -61,72 +61,78 @@ def with_all_records(sources: Sources, rows: np.ndarray) -> Sources:
 
 
 def fill_placements(
-    sources: Sources, placements: Placements, orders: Orders, largest: tuple[int, int], out: Planar
+    sources: SourceImages, placements: Placements, tasks: FillTasks, largest: tuple[int, int], out: Planar
 ) -> np.ndarray:
-    """Decodes and places the pictures, and returns the orders that need another decoder. Their padding is drawn."""
+    """Decodes and places the pictures, and returns the tasks that need another decoder. Their padding is drawn."""
     most_bytes = int((sources.files.ends - sources.files.starts).max())
     work = scratch("direct", room_needed(most_bytes, *largest), new_work)
     pixels = scratch("pixels", 3 * largest[0] * largest[1] + SPARE)
-    return decode_and_place(sources, placements, orders, work, pixels, out)
+    return decode_and_place(sources, placements, tasks, work, pixels, out)
 
 
 @kernel
 def decode_and_place(
-    sources: Sources, placements: Placements, orders: Orders, work: Room, pixels: Room, out: Planar
+    sources: SourceImages, placements: Placements, tasks: FillTasks, work: Room, pixels: Room, out: Planar
 ) -> np.ndarray:
-    count = len(orders.placements)
+    count = len(tasks.placements)
     is_left = zeros(np.bool_, (count,))
     for at in range(count):
-        spot = placements.spots[orders.placements[at]]
-        _fill_around(spot, orders.fills[orders.images[at]], image_at(out, orders.images[at]))
+        spot = placements.spots[tasks.placements[at]]
+        _fill_around(spot, tasks.fills[tasks.images[at]], image_at(out, tasks.images[at]))
         is_left[at] = spot.width > 0
     for first in range(count):
         if not is_left[first]:
             continue
-        source, box = placements.spots[orders.placements[first]].source, placements.boxes[orders.placements[first]]
+        source, box = placements.spots[tasks.placements[first]].source, placements.boxes[tasks.placements[first]]
         facts = sources.facts[source]
         data = sources.files.data[sources.files.starts[source] : sources.files.ends[source]]
         record = sources.records.data[sources.records.starts[source] : sources.records.ends[source]]
         if facts.decoder == _JPEG and record.size and decode_box(data, record, box, work, pixels):
             width, height = -((box.left - box.right) // box.scale), -((box.top - box.bottom) // box.scale)
             patch = Patch(box.left // box.scale, box.top // box.scale, width, height, 3 * width, 0)
-            _place_all(readable(pixels, data), patch, placements, orders, first, is_left, out)
+            _place_all(readable(pixels, data), patch, placements, tasks, first, is_left, out)
         elif facts.decoder == _RAW and data.size:
             patch = Patch(0, 0, facts.width, facts.height, 3 * facts.width, 0)
-            _place_all(data, patch, placements, orders, first, is_left, out)
+            _place_all(data, patch, placements, tasks, first, is_left, out)
         elif facts.decoder == _STORED_PNG and data.size:
             patch = Patch(0, 0, facts.width, facts.height, 3 * facts.width + _PNG_ROW_OPENING, _FIRST_PIXEL)
-            _place_all(data, patch, placements, orders, first, is_left, out)
+            _place_all(data, patch, placements, tasks, first, is_left, out)
     return chosen(is_left)
 
 
 def fill_from_pngs(
-    sources: Sources, placements: Placements, orders: Orders, left: np.ndarray, is_proven: bool, out: Planar
+    sources: SourceImages, placements: Placements, tasks: FillTasks, left: np.ndarray, is_proven: bool, out: Planar
 ) -> np.ndarray:
-    """Fills those of the orders that are `left` whose pictures are usual PNGs, and returns the others."""
-    own = placements.spots["source"][orders.placements[left]]
+    """Fills those of the tasks that are `left` whose pictures are usual PNGs, and returns the others."""
+    own = placements.spots["source"][tasks.placements[left]]
     if not np.count_nonzero(sources.facts["decoder"][own] == Decoder.PILLOW):  # so JPEGs never compile this kernel
         return left
-    return place_pngs(sources, placements, orders, left, is_proven, png_work(), out)
+    return place_pngs(sources, placements, tasks, left, is_proven, png_work(), out)
 
 
 @kernel
 def place_pngs(
-    sources: Sources, placements: Placements, orders: Orders, left: Integers, is_proven: bool, work: Room, out: Planar
+    sources: SourceImages,
+    placements: Placements,
+    tasks: FillTasks,
+    left: Integers,
+    is_proven: bool,
+    work: Room,
+    out: Planar,
 ) -> np.ndarray:
-    is_left = zeros(np.bool_, (len(orders.placements),))
+    is_left = zeros(np.bool_, (len(tasks.placements),))
     for order in left:
         is_left[order] = True
     for first in left:
         if not is_left[first]:
             continue
-        row = orders.placements[first]
+        row = tasks.placements[first]
         source = placements.spots[row].source
         facts = sources.facts[source]
         data = sources.files.data[sources.files.starts[source] : sources.files.ends[source]]
         pixels, patch = decode_png_box(data, placements.boxes[row], facts.width, facts.height, is_proven, work)
         if pixels.size:
-            _place_all(readable(pixels, data), patch, placements, orders, first, is_left, out)
+            _place_all(readable(pixels, data), patch, placements, tasks, first, is_left, out)
     return chosen(is_left)
 
 
@@ -135,20 +141,20 @@ def _place_all(
     pixels: np.ndarray,
     patch: Patch,
     placements: Placements,
-    orders: Orders,
+    tasks: FillTasks,
     first: int,
     is_left: np.ndarray,
     out: Planar,
 ) -> None:
-    """Fills the order `first`, and the orders after it that have the same source and box."""
-    leader = orders.placements[first]
+    """Fills the task `first`, and the tasks after it that have the same source and box."""
+    leader = tasks.placements[first]
     for at in range(first, len(is_left)):
-        row = orders.placements[at]
+        row = tasks.placements[at]
         spot = placements.spots[row]
         if spot.source != placements.spots[leader].source:
             break
         if is_left[at] and _are_same(placements.boxes[row], placements.boxes[leader]):
-            resize_window(pixels, patch, placements.windows[row], spot, image_at(out, orders.images[at]))
+            resize_roi(pixels, patch, placements.rois[row], spot, image_at(out, tasks.images[at]))
             is_left[at] = False
 
 
@@ -180,7 +186,7 @@ def _room_for_record(file_size: int) -> int:
 
 
 @kernel
-def complete_records(sources: Sources, rows: Integers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def complete_records(sources: SourceImages, rows: Integers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The records of these rows, with one made on the spot for each JPEG that has none."""
     files, records, room = sources.files, sources.records, 0
     for row in rows:

@@ -15,7 +15,7 @@ _OVERHANG = 24  # pixels that are decoded beyond a box, to reach whole MCUs and 
 
 
 def share_boxes(boxes: np.ndarray, decodes_crops: np.ndarray) -> None:
-    """Give an image's views at one scale one box around them all, unless decoding each one's crop is less work."""
+    """Gives an image's crops at one scale one box around them all, unless decoding each crop is less work."""
     for scale in np.unique(boxes["scale"]) if boxes.shape[1] > 1 else ():
         among = boxes["scale"] == scale
         around = np.full(len(boxes), scale, BOX)

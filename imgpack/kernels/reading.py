@@ -18,7 +18,7 @@ from imgpack.kernels.ranges import Checksums, Column, FileTable, Paths, Ranges
 from imgpack.kernels.simd import load_u16
 from imgpack.kernels.syscalls import advise, close, copy_bytes, open_file, read_into, touch, version_of
 
-_SEAL_SIZE = 4  # a cache entry ends with the CRC32C of its name and its bytes
+_CHECKSUM_SIZE = 4  # a cache entry ends with the CRC32C of its name and its bytes
 _ZIP_HEADER, _ZIP_HEADER_SIZE = 0x04034B50, 30  # before a member's name, extra fields and bytes
 _ZIP_NAME_SIZE_AT, _ZIP_EXTRA_SIZE_AT = 26, 28
 
@@ -131,14 +131,14 @@ def advise_files(paths: Paths, rows: Integers) -> None:
 @kernel
 def read_entries(paths: Paths, sizes: Column, rows: Integers, opened: int) -> Any:
     """Reads entries of the disk cache. An absent one is left empty; one last used before `opened` is touched."""
-    is_sound, data, starts, ends = _laid_out(sizes, rows, _SEAL_SIZE + 1)
+    is_sound, data, starts, ends = _laid_out(sizes, rows, _CHECKSUM_SIZE + 1)
     for at in range(len(rows)):
         start, end = starts[at], ends[at]
         descriptor = open_file(paths, rows[at]) if is_sound and start < end else -1
         if descriptor < 0:
             ends[at] = start
             continue
-        size = end - start + _SEAL_SIZE
+        size = end - start + _CHECKSUM_SIZE
         of_name = crc32c(paths.names[paths.edges[rows[at]] : paths.edges[rows[at] + 1]], 0)
         is_sound = read_into(descriptor, 0, size + 1, data, start) == size
         is_sound = is_sound and crc32c(data[start:end], of_name) == _load_u32(data, end)

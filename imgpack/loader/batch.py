@@ -69,17 +69,17 @@ class Batch:
 
         Where a pack shrank the picture, they lead from the original.
         """
-        return self._by_view(map(self._matrices, self._provenance.plans))
+        return self._by_recipe(map(self._matrices, self._provenance.plans))
 
     @property
     def sizes(self) -> Any:
         """N x 2: each picture's height and width, without what PadToBatch added."""
-        return self._by_view(map(self._sizes, self._provenance.plans))
+        return self._by_recipe(map(self._sizes, self._provenance.plans))
 
     @property
     def pixel_mask(self) -> Any:
         """N x H x W: false where a step filled in pixels that are of no picture, as padding and rotations do."""
-        return self._by_view(map(self._pixel_mask, self._provenance.plans))
+        return self._by_recipe(map(self._pixel_mask, self._provenance.plans))
 
     def targets(
         self,
@@ -95,7 +95,7 @@ class Batch:
         mask_ratio, overlap_mask: For "ultralytics", as its arguments of those names.
         """
         torch = require("torch", "torch", "batch.targets")
-        from imgpack.loader.targets import STYLES, Pictured, objects_by_picture
+        from imgpack.loader.targets import STYLES, RecipeOutput, objects_by_picture
 
         check_choice("style", style, tuple(STYLES))
         if self.images is None:
@@ -110,17 +110,19 @@ class Batch:
 
         bounds = picture_bounds if style == "detr" else image_bounds
 
-        def of_view(images: Any, fields: dict[str, Any], plan: Plan) -> Any:
+        def of_recipe(images: Any, fields: dict[str, Any], plan: Plan) -> Any:
             if "boxes" in fields and (corners := self._corners(plan)):  # each style starts from corners
                 fields = fields | {"boxes": corners}
             objects = objects_by_picture(fields, self._provenance.view.fields.objects, crowds)
             frames = torch.as_tensor(self._like_valid(bounds(plan, self._provenance.kept)))
             source_sizes = torch.as_tensor(self._source_sizes(plan))
-            return STYLES[style](Pictured(torch.as_tensor(images), objects, frames, source_sizes, image_ids), **options)
+            return STYLES[style](
+                RecipeOutput(torch.as_tensor(images), objects, frames, source_sizes, image_ids), **options
+            )
 
         if isinstance(self.images, list):
-            return list(map(of_view, self.images, self.fields, self._provenance.plans))
-        return of_view(self.images, self.fields, *self._provenance.plans)
+            return list(map(of_recipe, self.images, self.fields, self._provenance.plans))
+        return of_recipe(self.images, self.fields, *self._provenance.plans)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -158,7 +160,7 @@ class Batch:
     def __repr__(self) -> str:
         return f"<Batch of {len(self.indices)}>"
 
-    def _by_view(self, values: Iterable[Any]) -> Any:
+    def _by_recipe(self, values: Iterable[Any]) -> Any:
         if self.images is None:
             raise OptionError("This batch has no pictures, since its loader has images=False.")
         return list(values) if isinstance(self.images, list) else next(iter(values))

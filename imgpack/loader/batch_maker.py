@@ -29,7 +29,7 @@ from imgpack.loader.pool import ThreadPool
 from imgpack.loader.process import ProcessPool
 from imgpack.loader.shaping import FixedShapes
 from imgpack.loader.tracks import IMAGES
-from imgpack.options import parse_bands
+from imgpack.option_values import parse_bands
 
 # Each thread has more than one chunk in flight, so that none waits for the slowest. With many threads, chunks are
 # larger.

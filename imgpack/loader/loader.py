@@ -8,37 +8,31 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from crc32c import crc32c
 from numpy.typing import ArrayLike
 
 from imgpack import hashing
 from imgpack.augment.recipe import Recipe
-from imgpack.augment.scaling import AspectBuckets
 from imgpack.cpus import group_rank
 from imgpack.dataset import Dataset, view_of
-from imgpack.dataset.frames import picture_sizes
-from imgpack.dataset.stream_dataset import needs_whole_table, stream_of
+from imgpack.dataset.stream_dataset import stream_of
 from imgpack.errors import ImgpackError, OptionError, check_at_least, check_choice, warn
 from imgpack.loader import order
 from imgpack.loader.batch import Batch
 from imgpack.loader.batch_maker import BatchMaker, BatchOptions
 from imgpack.loader.checks import check_dataset, hint_at_index
 from imgpack.loader.drift import LONG_PASS, DriftWatch, group_store
-from imgpack.loader.feed import TableFeed
-from imgpack.loader.lightning import EpochSetter, is_overfitting, sampler_for
+from imgpack.loader.lightning import EpochSetter, sampler_for
+from imgpack.loader.orderings import EpochOrder, StreamOrdering, TableOrdering
 from imgpack.loader.passes import Iteration, OrderCheck, Passes
 from imgpack.loader.ranks import resolve_rank, warn_of_misfit
-from imgpack.loader.sampling import Sampling
-from imgpack.loader.schedule import AnySchedule, BucketSchedule, Progress, Schedule, StreamSchedule
-from imgpack.loader.state import OF_A_STREAM, WITH_BUCKETS, read_state, write_state
-from imgpack.loader.streams.deal import StreamOrder
-from imgpack.loader.streams.feed import StreamFeed
+from imgpack.loader.schedule import Progress, Schedule
+from imgpack.loader.state import read_state, write_state
 from imgpack.loader.supply import Preparer, Supply, batches_of
 
 if TYPE_CHECKING:
     import torch
 
-_BUCKETS, _CHOICES = -1, 1  # streams of random numbers, beside the order's
+_CHOICES = 1  # numbers the augmentations' own sequence of random numbers
 
 
 class Loader:
@@ -71,7 +65,6 @@ class Loader:
     """
 
     batch_sampler = None  # Lightning reads this attribute of any loader that has a `sampler`
-    _streaming: StreamOrder | None = None
     _preparer: Preparer | None = None
 
     def __init__(
@@ -129,14 +122,14 @@ class Loader:
         self.skipped: list[str] = []  # keys of the damaged samples that on_error="skip" passed over
         stream = stream_of(dataset)
         self._view = view_of(dataset) if stream is None else stream.specimen.view()  # of a stream, just one sample
-        self._shuffle, self._seed = shuffle, int(seed)
-        self._sampler: Any = sampler
-        self._sampling = Sampling(sampler, self._view, order.STREAM)
-        self._weights = None if weights is None else order.checked_weights(self._view, stream, weights, shuffle)
-        if stream is not None:
-            if sampler is not None:
-                raise needs_whole_table(stream, "A sampler")
-            self._streaming = StreamOrder(stream, bool(shuffle), self._weights)
+        self._seed = int(seed)
+        self._has_sampler = sampler is not None
+        checked_weights = None if weights is None else order.checked_weights(self._view, stream, weights, shuffle)
+        self._ordering: TableOrdering | StreamOrdering
+        if stream is None:
+            self._ordering = TableOrdering(self._view, shuffle, checked_weights, sampler)
+        else:
+            self._ordering = StreamOrdering(stream, shuffle, checked_weights, sampler)
         self._take_rank(*resolve_rank(rank, world_size))
         self._ranked_in = os.getpid() if rank is None else None  # the process that found its own rank
         options = BatchOptions(
@@ -158,7 +151,7 @@ class Loader:
         )
         self._maker = BatchMaker(self._view, recipe, batch_size, options)
         self._preparer = None if prepare is None else Preparer(prepare)
-        self._buckets = self._buckets_for(self._maker.spec.recipes[0])
+        self._ordering.buckets = self._ordering.buckets_for(self._maker.spec.recipes[0])
         self._checked_order: OrderCheck | None = None  # of the order that was drawn last
         self._passes = Passes()
         self._drift = DriftWatch()
@@ -189,10 +182,11 @@ class Loader:
     def recipe(self, recipe: Recipe | Sequence[Recipe] | None) -> None:
         """The change takes effect with the next pass."""
         maker = BatchMaker(self._view, recipe, self.batch_size, self._maker.options)
-        buckets = self._buckets_for(maker.spec.recipes[0])
-        if self._passes.next.position and not np.array_equal(buckets, self._buckets):  # type: ignore[arg-type]
+        buckets = self._ordering.buckets_for(maker.spec.recipes[0])
+        if self._passes.next.position and not np.array_equal(buckets, self._ordering.buckets):  # type: ignore[arg-type]
             raise OptionError("The state that was loaded has other buckets. Set the recipe first, or between epochs.")
-        self._maker, self._buckets = maker, buckets
+        self._maker = maker
+        self._ordering.buckets = buckets
 
     @property
     def sampler(self) -> EpochSetter:
@@ -202,9 +196,7 @@ class Loader:
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
         self._follow_process_group()
-        is_drawn = self._buckets is not None and (self._sampler is not None or self._weights is not None)
-        indices = self._order(self.epoch, self._seed) if is_drawn else slice(None)  # the draw decides bucket sizes
-        return self._schedule(Progress(self.epoch), indices, self._seed).steps
+        return self._ordering.steps(self._whole_schedule(), self.epoch, self._seed)
 
     @property
     def epoch(self) -> int:
@@ -220,16 +212,17 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         self._follow_process_group()
-        if self._ranked_in is not None and getattr(self._sampler, "num_replicas", 1) == 1:
+        if self._ranked_in is not None and self._ordering.sampler_ranks == 1:
             warn_of_misfit(self._world_size)
         if self.batch_size != self._maker.spec.options.batch_size:
             self.recipe = self.recipe
         start = self._start()
         epoch = start.epoch
         maker = self._maker
-        indices = self._order(epoch, self._seed)
-        schedule = self._schedule(start, indices, self._seed)
-        new_feed = self._feeds(schedule, indices, epoch)
+        drawn = self._draw(epoch, self._seed)
+        schedule = self._ordering.schedule(self._whole_schedule(start.position), start, drawn)
+        key = hashing.derive(self._seed, epoch, self._choices)
+        new_feed = self._ordering.feeds(maker, schedule, drawn, self._rank, key)
 
         def supply_from(step: int) -> Supply:
             batches = batches_of(maker, new_feed(step), range(step, schedule.steps), self.skipped)
@@ -261,19 +254,17 @@ class Loader:
         reached = self._passes.reached
         checked = self._passes.order
         state = write_state(self._fingerprint, self._seed, reached, checked[1] if checked else None)
-        if not reached.position and checked and self._sampler is not None and self._sampling.may_remember:
+        if not reached.position and checked and self._ordering.may_remember:
             state["earlier_order"] = list(checked)
-        if self._streaming:
-            return state | {"version": OF_A_STREAM, "legs": list(map(list, reached.legs))}
-        return state if self._buckets is None else state | {"version": WITH_BUCKETS, "buckets": list(reached.buckets)}
+        return state | self._ordering.state_entries(reached)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass starts at the very next sample, whatever the threads, batch size and world size are now."""
         seed, progress = read_state(state, self._fingerprint, self._view.path)
         if progress.position:
             self._check_resumes(progress, seed, state.get("order"))
-        elif (earlier := state.get("earlier_order")) and self._sampler is not None:
-            self._order(earlier[0], seed)
+        elif (earlier := state.get("earlier_order")) and self._has_sampler:
+            self._draw(earlier[0], seed)
             if self._checked_order != tuple(earlier):
                 cause = "The sampler does not repeat its earlier epochs, so the next ones will not be those of that run"
                 warn(f"{cause}. Resume with a new sampler, and seed any generator of its own.")
@@ -287,12 +278,12 @@ class Loader:
 
     @functools.cached_property
     def _fingerprint(self) -> str:
-        return (self._streaming.stream if self._streaming else self._view).fingerprint()
+        return self._ordering.fingerprint()
 
     @property
     def _is_shared(self) -> bool:
         """Whether other ranks read the rest of each epoch."""
-        return self._world_size > 1 or getattr(self._sampler, "num_replicas", 1) > 1
+        return self._world_size > 1 or self._ordering.sampler_ranks > 1
 
     def _set_batch_size(self, batch_size: int) -> None:
         """The change takes effect with the next pass."""
@@ -329,19 +320,18 @@ class Loader:
         # A pass that is still open may not be a peek, but the first iterator of `zip(loader, loader)`.
         if peek and not peek.is_open and self._is_shared and (peek.is_chosen or group_store() is None):
             return peek.start
-        if self._sampler is not None and self._sampling.may_remember:  # its epochs can only be drawn in turn
+        if self._ordering.may_remember:  # its epochs can only be drawn in turn
             return self._passes.next
         return self._passes.fresh_start()
 
     def _compare_with_ranks(self, this: Iteration) -> None:
-        is_random = self._shuffle or self._sampler is not None or self._weights is not None or self._buckets is not None
-        if is_random and self._is_shared and this is self._passes.main:
+        if self._ordering.is_random and self._is_shared and this is self._passes.main:
             self._drift.note(self._passes.recent, f"{len(self.dataset)} samples, seed {self._seed}")
-            if self._streaming:
-                self._drift.compare_stream(self._streaming.stream.path, self._fingerprint)
+            if (stream := stream_of(self.dataset)) is not None:
+                self._drift.compare_stream(stream.path, self._fingerprint)
 
     def _take_rank(self, rank: int, world_size: int) -> None:
-        is_dealt = getattr(self._sampler, "num_replicas", 1) > 1  # the sampler has done that already
+        is_dealt = self._ordering.sampler_ranks > 1  # the sampler has done that already
         self._choices = _CHOICES + rank if is_dealt else _CHOICES
         self._rank, self._world_size = (0, 1) if is_dealt else (rank, world_size)
 
@@ -352,71 +342,24 @@ class Loader:
             self._ranked_in = os.getpid()
             self.recipe = self.recipe  # with this rank's GPU, and its share of the CPUs
 
-    def _buckets_for(self, recipe: Recipe) -> np.ndarray | None:
-        """Each sample's bucket, or None if the recipe does not start with AspectBuckets."""
-        if not (recipe.steps and isinstance(recipe.steps[0], AspectBuckets)):
-            return None
-        if self._streaming:
-            raise needs_whole_table(self._streaming.stream, "AspectBuckets")
-        if getattr(self._sampler, "num_replicas", 1) > 1:
-            raise OptionError(
-                "With AspectBuckets the loader deals out the samples. Give shuffle=True, not that sampler."
-            )
-        view = self._view
-        return recipe.steps[0].buckets_of(picture_sizes(view.source, view.rows(), view.max_pixels))
+    def _whole_schedule(self, position: int = 0) -> Schedule:
+        return Schedule(len(self._ordering), self.batch_size, self._world_size, start=position, **self._ending)
 
-    def _feeds(self, schedule: AnySchedule, indices: np.ndarray, epoch: int) -> Callable[[int], TableFeed | StreamFeed]:
-        """What submits this rank's batches of a pass, given the step that it starts at."""
-        maker = self._maker
-        rank = self._rank
-        key = hashing.derive(self._seed, epoch, self._choices)
-        if not isinstance(schedule, StreamSchedule):
-            return lambda step: TableFeed(maker, schedule, indices, rank, key)
-        assert self._streaming
-        deal = self._streaming.deal(
-            self._seed, 0 if is_overfitting() else epoch, schedule.earlier_legs, self._world_size
-        )
-        return functools.partial(StreamFeed, maker, self._streaming, deal, schedule, rank, key)
-
-    def _schedule(self, start: Progress, indices: np.ndarray | slice, seed: int) -> AnySchedule:
-        count = len(self.dataset if self._sampler is None else self._sampler)
-        whole = Schedule(count, self.batch_size, self._world_size, start=start.position, **self._ending)
-        if self._streaming:
-            return StreamSchedule(whole.evened(), start.legs)
-        if self._buckets is None:
-            return whole.evened()
-        key = hashing.derive(seed, 0 if is_overfitting() else start.epoch, _BUCKETS)
-        return BucketSchedule(whole, self._buckets[indices], start.buckets, key)
+    def _draw(self, epoch: int, seed: int) -> EpochOrder:
+        drawn = self._ordering.draw(epoch, seed)
+        self._checked_order = epoch, drawn.checksum
+        return drawn
 
     def _check_resumes(self, progress: Progress, seed: int, checksum: Any) -> None:
-        indices = self._order(progress.epoch, seed)
-        counts = [] if self._buckets is None else np.bincount(self._buckets[indices]).tolist()
-        starts = progress.buckets
-        left = len(self.dataset if self._streaming else indices) - progress.position
-        are_within = (start in range(count + 1) for start, count in zip(starts, counts, strict=False))
-        fits = len(starts) == len(counts) and all(are_within)
-        if left <= 0 or not fits or (progress.epoch, checksum) != self._checked_order:
+        drawn = self._draw(progress.epoch, seed)
+        left = len(self._ordering) - progress.position
+        if left <= 0 or checksum != drawn.checksum or not self._ordering.fits(progress, drawn):
             remedy = "Give the same shuffle, weights or sampler, and the same buckets."
             raise ImgpackError(f"The loader state is from another order. {remedy}")
-        if self._schedule(progress, indices, seed).pad and not self._ending["pad"]:
+        schedule = self._ordering.schedule(self._whole_schedule(progress.position), progress, drawn)
+        if schedule.pad and not self._ending["pad"]:
             cause = f"The epoch's last {left} samples cannot give {self._world_size} ranks a batch each"
             warn(f"{cause}, so some are repeated this once, and marked in batch.valid. drop_last=True drops them.")
-
-    def _order(self, epoch: int, seed: int) -> np.ndarray:
-        """The epoch's sample indices. A stream's order is never held as an array, so a stream gives an empty one."""
-        if self._streaming:
-            self._checked_order = epoch, self._streaming.checksum
-            return np.arange(0)
-        if self._sampler is not None:
-            indices = self._sampling.order(0 if is_overfitting() else epoch, seed)
-        elif is_overfitting():
-            indices = np.arange(len(self.dataset))
-        else:
-            indices = order.epoch_order(self._view, seed, epoch, self._shuffle, self._weights)
-        is_shared = getattr(self._sampler, "num_replicas", 1) == 1
-        checksum = crc32c(indices.data, 0 if self._buckets is None else crc32c(self._buckets.data))
-        self._checked_order = epoch, checksum if is_shared else self._sampler.num_replicas
-        return indices
 
 
 _FIXED = {*inspect.signature(Loader).parameters, "batch_sampler"} - {"recipe", "batch_size"}

@@ -139,18 +139,20 @@ class StreamSchedule:
         goes_on = bool(legs) and legs[-1].ranks == whole.world_size
         self.earlier_legs = tuple(legs[:-1] if goes_on else legs)
         self.done = legs[-1].done if goes_on else 0  # by each rank, in this leg
+        self.world_size = whole.world_size
         self.steps = whole.steps
         self.pad = whole.pad
 
     def progress(self, epoch: int, step: int) -> Progress:
-        ranks = self._whole.world_size
+        ranks = self.world_size
         taken = self._taken(step)
         legs = (*self.earlier_legs, Leg(ranks, self.done + taken))
         return Progress(epoch, self._whole.start + ranks * taken, legs=legs)
 
     def sizes(self, step: int, rank: int) -> tuple[int, int]:
         """The samples that the rank takes in this step, and the repeats that pad them."""
-        whole, start = self._whole, self._taken(step)
+        whole = self._whole
+        start = self._taken(step)
         stop = self._taken(step + 1) if step + 1 < self.steps else dealt(whole.total, rank, whole.world_size)
         padding = max(stop - dealt(whole.count - whole.start, rank, whole.world_size), 0)
         return stop - start - padding, padding
@@ -158,6 +160,3 @@ class StreamSchedule:
     def _taken(self, step: int) -> int:
         """The samples that each rank takes before `step`. Steps are full, except to leave each later one a sample."""
         return min(step * self._whole.batch_size, self._whole.total // self._whole.world_size - (self.steps - step))
-
-
-AnySchedule = Schedule | BucketSchedule | StreamSchedule

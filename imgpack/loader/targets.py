@@ -11,12 +11,12 @@ from imgpack.fields import OUTLINES, Objects
 Instances = dict[str, torch.Tensor]  # one picture's
 
 
-class Pictured(NamedTuple):
-    """One view of a batch."""
+class RecipeOutput(NamedTuple):
+    """What one recipe made of a batch."""
 
     images: torch.Tensor
     objects: list[Instances]
-    frames: torch.Tensor  # x1, y1, x2, y2 of the part of each image that the model's boxes are shares of
+    frames: torch.Tensor  # x1, y1, x2, y2 of the part of each image that the model's boxes are relative to
     source_sizes: torch.Tensor
     image_ids: list[Any]
 
@@ -36,7 +36,7 @@ def objects_by_picture(fields: dict[str, Any], objects: Objects | None, crowds: 
 
 
 def _centred(boxes: torch.Tensor, size: torch.Tensor) -> torch.Tensor:
-    """Centre, width and height, as shares of a picture of this height and width."""
+    """Centre, width and height, as fractions of a picture of this height and width."""
     return torch.cat([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], 1) / size.flip(0).repeat(2)
 
 
@@ -46,16 +46,16 @@ def _as_coco_has_them(own: Instances) -> Instances:
     return {"area": (boxes[:, 2:] - boxes[:, :2]).prod(1), "iscrowd": torch.zeros_like(own["labels"]), **own}
 
 
-def _torchvision(view: Pictured) -> list[dict[str, Any]]:
+def _torchvision(output: RecipeOutput) -> list[dict[str, Any]]:
     """Its class 0 is the background."""
-    each = zip(view.objects, view.image_ids, strict=True)
+    each = zip(output.objects, output.image_ids, strict=True)
     return [_as_coco_has_them(own) | {"labels": own["labels"] + 1, "image_id": image_id} for own, image_id in each]
 
 
-def _transformers(view: Pictured) -> list[dict[str, Any]]:
+def _transformers(output: RecipeOutput) -> list[dict[str, Any]]:
     """As its image processors make them."""
     targets = []
-    for own, frame, source_size, image_id in zip(*view[1:], strict=True):
+    for own, frame, source_size, image_id in zip(*output[1:], strict=True):
         corner = frame[:2]
         size = (frame[2:] - corner).flip(0)
         target = _as_coco_has_them(own) | {
@@ -70,21 +70,21 @@ def _transformers(view: Pictured) -> list[dict[str, Any]]:
     return targets
 
 
-def _detr(view: Pictured) -> list[dict[str, Any]]:
+def _detr(output: RecipeOutput) -> list[dict[str, Any]]:
     """The same, with the pictures alone for frames."""
-    if view.frames[:, :2].any():
+    if output.frames[:, :2].any():
         cause = "DETR expects each picture in the top left corner, and loses much of its score on padding there"
         warn(f"{cause}. In place of a letterbox or a padded crop, use [RandomShortestSize, Normalize, PadToBatch].")
-    return _transformers(view)
+    return _transformers(output)
 
 
-def _ultralytics(view: Pictured, mask_ratio: int, overlap_mask: bool) -> dict[str, Any]:
+def _ultralytics(output: RecipeOutput, mask_ratio: int, overlap_mask: bool) -> dict[str, Any]:
     """The batch that its models' `loss` takes."""
-    size = view.frames.new_tensor(view.images.shape[2:])
-    objects = view.objects
+    size = output.frames.new_tensor(output.images.shape[2:])
+    objects = output.objects
     whole = {name: torch.cat([own[name] for own in objects]) for name in objects[0] if name != "masks"}
     counts = size.new_tensor([len(own["labels"]) for own in objects])
-    batch = {"img": view.images, "bboxes": _centred(whole["boxes"], size), "cls": whole["labels"][:, None].float()}
+    batch = {"img": output.images, "bboxes": _centred(whole["boxes"], size), "cls": whole["labels"][:, None].float()}
     batch["batch_idx"] = torch.repeat_interleave(counts).float()
     if "keypoints" in whole:
         batch["keypoints"] = whole["keypoints"] / torch.cat([size.flip(0), size.new_ones(1)])

@@ -37,7 +37,7 @@ from imgpack.packers.append import (
     noted_options,
     open_as_packed,
     own_options,
-    sides_taken,
+    splits_by_key,
 )
 from imgpack.packers.job import PackJob
 from imgpack.packers.native import check_keeps_values
@@ -141,8 +141,8 @@ def pack(
     background: A colour such as "white", to lay transparent images over; or "none", to confirm that alpha is dropped.
     seek_index: False leaves out the index that lets a crop be decoded alone.
     split: Shares such as (0.9, 0.1), for a stratified train, val and maybe test.
-    group_by: An extra column, such as a patient's id. Samples that agree in it stay on one side of the split.
-    group_duplicates: Copies of a picture stay on one side too, even if they were re-saved or resized.
+    group_by: An extra column, such as a patient's id. Samples that agree in it stay in one split.
+    group_duplicates: Copies of a picture stay in one split too, even if they were re-saved or resized.
     on_error: Tolerate any number of bad files, or none. By default up to 10, or 1% if that is more; but no bad
         item among samples that a program gives.
     append, overwrite: Add what the source has gained to the pack that is there, or replace it.
@@ -236,7 +236,7 @@ def _jobs(source: Openable, place: Place, given: dict[str, Any], earlier: dict[s
             check_keeps_values(view.path, options)
     indexes = {split: read_index(place.under(split), manifest) for split, manifest in earlier.items()}
     if options.split is not None:
-        splits = _divide(splits, options, sides_taken(indexes or _replaced_split(place, options)))
+        splits = _divide(splits, options, splits_by_key(indexes or _replaced_split(place, options)))
     offered = {split: view.fields for split, view in splits.items()}
     if earlier:
         splits = additions(place, splits, earlier, indexes)

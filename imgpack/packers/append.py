@@ -49,7 +49,7 @@ def own_options(place: Place, earlier: dict[str, Manifest], asked: PackOptions, 
             remedy = "--append uses the pack's own options, so leave it out."
             raise OptionError(f"{place.root} was packed with {name}={own[name]!r}, not {given[name]!r}. {remedy}")
     if WHOLE in earlier and own.get("split"):
-        raise ImgpackError(f"{place.root}: this is one side of a --split. Append to the folder that holds all sides.")
+        raise ImgpackError(f"{place.root}: this is one of the splits that --split made. Append to the folder above it.")
     return dataclasses.replace(asked, **own)
 
 
@@ -164,7 +164,7 @@ def noted_options(opening: OpenOptions) -> dict[str, Any]:
     return noted
 
 
-def sides_taken(indexes: dict[str, pa.Table]) -> dict[str, str]:
+def splits_by_key(indexes: dict[str, pa.Table]) -> dict[str, str]:
     return {decode_key(key): split for split, index in indexes.items() for key in index["key"].to_pylist()}
 
 

@@ -1,4 +1,4 @@
-"""`--group-by` and `--group-duplicates`: which samples must stay on one side of a split."""
+"""`--group-by` and `--group-duplicates`: which samples must stay in one split."""
 
 import numpy as np
 import pyarrow.compute as pc
@@ -26,14 +26,14 @@ def group_names(view: View, options: PackOptions) -> list[str] | None:
 
 
 def warn_of_divided_groups(view: View, names: list[str], settled: dict[str, str]) -> None:
-    """A new sample can link two groups that were packed on different sides. Packed samples never move."""
+    """A new sample can link two groups that were packed in different splits. Packed samples never move."""
     first_of: dict[str, str] = {}
     divided: dict[str, str] = {}
     for key, name in zip(view.keys(), names, strict=True):
         if key in settled and settled[first_of.setdefault(name, key)] != settled[key]:
             divided.setdefault(name, f"{first_of[name]!r} and {key!r}")
     if divided:
-        cause = f"{counted(len(divided), 'group')} already had samples on two sides, such as {min(divided.values())}"
+        cause = f"{counted(len(divided), 'group')} already had samples in two splits, such as {min(divided.values())}"
         warn(f"{view.path}: {cause}. They stay there; pack into a new folder to split afresh.")
 
 
@@ -76,4 +76,4 @@ def _warn_of_a_large_group(view: View, firsts: np.ndarray) -> None:
         (key,) = view.keys([int(sizes.argmax())])
         cause = f"{sizes.max():,} of the {len(view):,} images are copies of {key!r}, or of its copies"
         remedy = "`imgpack info --near-duplicates --json` lists them."
-        warn(f"{view.path}: {cause}. They go to one side, so the shares may be missed. {remedy}")
+        warn(f"{view.path}: {cause}. They go to one split, so the shares may be missed. {remedy}")

@@ -135,14 +135,14 @@ def make_shard(place: Place, job: PackJob, number: int, observe: Observer) -> Ca
             write_shard(job.options.format, job.shard_info(number), outcomes, folder, receipt, job.first_position)
         workspace = stack.pop_all()
 
-    def seal() -> Outcome:
+    def finish() -> Outcome:
         with workspace:
             packed = job.view.subset(receipt.rows["position"].to_numpy())
             receipt.files = proven_entries(folder, job.options.format, receipt, packed)
         receipt.save(place, job, number)
         return _outcome("rewritten" if before else "written", receipt)
 
-    return seal
+    return finish
 
 
 def _outcome(state: Literal["written", "kept", "rewritten"], receipt: Receipt) -> Outcome:

@@ -18,14 +18,14 @@ from imgpack.storage import Place
 
 
 def split_view(view: View, options: PackOptions, settled: dict[str, str]) -> dict[str, View]:
-    """Divide each class by the shares. Keys in `settled` stay on the side it names; the rest fill up the shares."""
+    """Divide each class by the shares. Keys in `settled` keep their split, and the rest fill up the shares."""
     shares = list(map(float, options.split or ()))
     seed = options.seed
     names = SPLIT_NAMES[: len(shares)]
     keys = view.keys()
     classes = view.labels.class_numbers
-    known = {key: names.index(side) for key, side in settled.items() if side in names}
-    sides = np.array([known.get(key, -1) for key in keys])
+    known = {key: names.index(split) for key, split in settled.items() if split in names}
+    splits = np.array([known.get(key, -1) for key in keys])
     strata = np.zeros(len(keys), np.int64) if classes is None else classes
     groups = None
     if names_of_groups := group_names(view, options):
@@ -36,12 +36,12 @@ def split_view(view: View, options: PackOptions, settled: dict[str, str]) -> dic
         # Most of these groups are single samples. `_deal_groups` would be slow, and give small classes to train alone.
         memberships = np.arange(len(keys)), np.unique(strata, return_inverse=True)[1]
     if memberships:
-        deal_by_classes(sides, _ranks(keys, seed) if groups is None else groups, memberships, shares)
+        deal_by_classes(splits, _ranks(keys, seed) if groups is None else groups, memberships, shares)
     elif groups is None:
-        _deal_samples(sides, strata, _ranks(keys, seed), shares)
+        _deal_samples(splits, strata, _ranks(keys, seed), shares)
     else:
-        _deal_groups(sides, strata, groups, shares)
-    parts = {name: view.subset(np.flatnonzero(sides == side)) for side, name in enumerate(names)}
+        _deal_groups(splits, strata, groups, shares)
+    parts = {name: view.subset(np.flatnonzero(splits == split)) for split, name in enumerate(names)}
     for name in names[1:]:
         parts[name] = parts[name].alone()  # counted once, with train
     return parts
@@ -52,34 +52,34 @@ def _ranks(names: list[str], seed: int) -> np.ndarray:
     return np.array([int.from_bytes(digest, "big") for digest in digests])
 
 
-def _deal_samples(sides: np.ndarray, strata: np.ndarray, ranks: np.ndarray, shares: Sequence[float]) -> None:
-    """Chooses a split for each sample whose entry in `sides` is -1."""
+def _deal_samples(splits: np.ndarray, strata: np.ndarray, ranks: np.ndarray, shares: Sequence[float]) -> None:
+    """Chooses a split for each sample whose entry in `splits` is -1."""
     order = np.lexsort((ranks, strata))
     owed = np.zeros(len(shares))  # rounding carries over, so that many small classes still give the right totals
     for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-        free = members[sides[members] < 0]
-        owed += np.multiply(shares, len(members)) - np.bincount(sides[members] + 1, minlength=len(shares) + 1)[1:]
+        free = members[splits[members] < 0]
+        owed += np.multiply(shares, len(members)) - np.bincount(splits[members] + 1, minlength=len(shares) + 1)[1:]
         picks = []
         for _ in free:
             picks.append(int(owed.argmax()))
             owed[picks[-1]] -= 1
-        sides[free] = sorted(picks)
+        splits[free] = sorted(picks)
 
 
-def _deal_groups(sides: np.ndarray, strata: np.ndarray, ranks: np.ndarray, shares: Sequence[float]) -> None:
-    """Samples of one rank are a group. Each goes to the side that is furthest behind with its classes."""
+def _deal_groups(splits: np.ndarray, strata: np.ndarray, ranks: np.ndarray, shares: Sequence[float]) -> None:
+    """Samples of one rank are a group. Each goes to the split that is furthest behind with its classes."""
     _, strata, totals = np.unique(strata, return_inverse=True, return_counts=True)
     filled = np.zeros((len(shares), len(totals)))
     order = np.argsort(ranks, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(ranks[order])) + 1)
-    for members in sorted(groups, key=lambda members: sides[members].max() < 0):  # those with a side come first
+    for members in sorted(groups, key=lambda members: splits[members].max() < 0):  # those with a split come first
         classes, counts = np.unique(strata[members], return_counts=True)
-        if (side := sides[members].max()) < 0:
+        if (split := splits[members].max()) < 0:
             halfway = (filled[:, classes] + counts / 2) / totals[classes] @ counts
             is_empty = ~filled.any(axis=1)
-            side = is_empty.argmax() if is_empty.any() else (halfway / shares).argmin()
-        filled[side, classes] += counts
-        sides[members[sides[members] < 0]] = side
+            split = is_empty.argmax() if is_empty.any() else (halfway / shares).argmin()
+        filled[split, classes] += counts
+        splits[members[splits[members] < 0]] = split
 
 
 def warn_of_shared_files(place: Place) -> None:
@@ -92,4 +92,4 @@ def warn_of_shared_files(place: Place) -> None:
             keys = [decode_key(indexes[x]["key"][at[0]].as_py()) for x, at in zip((first, second), rows, strict=True)]
             cause = f"{counted(len(shared), 'file')} of {second} also in {first}, such as {keys[1]!r} = {keys[0]!r}"
             remedy = "`imgpack info` lists them. Remove them with `imgpack edit --drop`, or use --group-duplicates."
-            warn(f"{place.root}: identical images on both sides flatter the scores: {cause}. {remedy}")
+            warn(f"{place.root}: identical images in two splits flatter the scores: {cause}. {remedy}")

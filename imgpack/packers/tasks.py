@@ -59,16 +59,16 @@ def make_shards(place: Place, jobs: list[PackJob], tasks: list[Task]) -> dict[st
 
 def _here(place: Place, tasks: list[Task], tally: _Tally) -> None:
     """Writes one shard at a time on all cores, while another thread checks and flushes the shard before."""
-    sealing: list[tuple[PackJob, Future[Outcome]]] = []
+    finishing: list[tuple[PackJob, Future[Outcome]]] = []
 
     def collect(leave: int) -> None:
-        while len(sealing) > leave:
-            job, sealed = sealing.pop(0)
-            tally.shard(job, sealed.result(), samples_seen=sealed.result().state != "kept")
+        while len(finishing) > leave:
+            job, finished = finishing.pop(0)
+            tally.shard(job, finished.result(), samples_seen=finished.result().state != "kept")
 
-    with ThreadPoolExecutor(1, "imgpack-seal") as pool:
+    with ThreadPoolExecutor(1, "imgpack-finish") as pool:
         for job, number in tasks:
-            sealing.append((job, pool.submit(make_shard(place, job, number, functools.partial(tally.sample, job)))))
+            finishing.append((job, pool.submit(make_shard(place, job, number, functools.partial(tally.sample, job)))))
             collect(leave=1)
         collect(leave=0)
 

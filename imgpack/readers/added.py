@@ -20,7 +20,7 @@ from imgpack.fields import ValueField
 from imgpack.readers.pack import PackSource, check_size
 from imgpack.storage import Cache, Place
 from imgpack.storage.scratch import Scratch
-from imgpack.storage.shared_table import Shelf
+from imgpack.storage.shared_table import TableCache
 
 # An added table has the columns "key" and "row", and then either the OF_BLOBS columns or one of these two.
 VALUE, JSON = "value", "json"  # the second is for a column whose values are not of one plain type
@@ -29,9 +29,11 @@ _SHARED_FROM = 64 << 20  # bytes; the processes on a machine share one mapped co
 _PACKED_EXTRAS = "packed extras"
 
 
-def open_pack(place: Place, manifest: Manifest, cache: Cache | None, shelf: Shelf | None = None) -> PackSource:
+def open_pack(
+    place: Place, manifest: Manifest, cache: Cache | None, table_cache: TableCache | None = None
+) -> PackSource:
     """Opens a pack with the fields and columns that edits added. A plain `PackSource` has only what the shards hold."""
-    return (PackWithAdditions if manifest.added else PackSource)(place, manifest, cache, shelf)
+    return (PackWithAdditions if manifest.added else PackSource)(place, manifest, cache, table_cache)
 
 
 def warn_of_incomplete(path: str, manifest: Manifest) -> None:
@@ -44,8 +46,9 @@ def warn_of_incomplete(path: str, manifest: Manifest) -> None:
 
 
 def damaged_addition(place: Place, added: Added, file: str) -> DamagedError:
-    remedy = f"Restore it; or add the field again, or remove it with `imgpack edit --drop-fields {added.name}`"
-    return DamagedError(f"{place.path(file)}: this file of {added.name!r} is missing or damaged. {remedy}.")
+    cause = f"{place.path(file)}: this file of {added.name!r} is missing or damaged"
+    remedy = f"restore the file, add the field again, or remove it with `imgpack edit --drop-fields {added.name}`"
+    return DamagedError(f"{cause}. If the pack was edited after it was opened, open it again. Otherwise {remedy}.")
 
 
 def added_table(place: Place, added: Added, checksum: int | None) -> pa.Table:
@@ -85,14 +88,16 @@ def _blobs(place: Place, added: Added, keys: pa.ChunkedArray, columns: dict[str,
 class PackWithAdditions(PackSource):
     """A pack whose index also has the columns of the tables that edits added."""
 
-    def __init__(self, place: Place, manifest: Manifest, cache: Cache | None, shelf: Shelf | None = None) -> None:
-        self._shelf_for_added = shelf
+    def __init__(
+        self, place: Place, manifest: Manifest, cache: Cache | None, table_cache: TableCache | None = None
+    ) -> None:
+        self._table_cache_for_added = table_cache
         data_files = {added.data: added for added in manifest.added if added.data}
         for name, size in place.sizes(list(data_files)).items():
             if size is None:
                 raise damaged_addition(place, data_files[name], name)
             check_size(place.path(name), size, manifest.files[name]["size"])
-        super().__init__(place, manifest, cache, shelf)
+        super().__init__(place, manifest, cache, table_cache)
         self.fields = manifest.offered_fields
 
     def blob_source(self, field: str) -> Source:
@@ -143,12 +148,12 @@ class PackWithAdditions(PackSource):
 
     def _table_of(self, added: Added) -> pa.Table:
         file = self.manifest.files[added.table]
-        shelf = self._shelf_for_added
+        table_cache = self._table_cache_for_added
 
         def read() -> pa.Table:
             return added_table(self.place, added, file["crc32c"]).drop_columns(["key", "row"])
 
-        if shelf is None or file["size"] < _SHARED_FROM:
+        if table_cache is None or file["size"] < _SHARED_FROM:
             return read()
         pack = self.manifest.files[self.manifest.indexes[0]]["crc32c"]
-        return shelf.table(f"added-{file['size']}-{file['crc32c']:08x}-{pack:08x}", read, self.place.root)
+        return table_cache.table(f"added-{file['size']}-{file['crc32c']:08x}-{pack:08x}", read, self.place.root)

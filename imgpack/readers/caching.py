@@ -7,20 +7,21 @@ import numpy as np
 
 from imgpack import hashing
 from imgpack.dataset import Source
-from imgpack.options import OpenOptions, parse_size
+from imgpack.option_values import parse_size
+from imgpack.options import OpenOptions
 from imgpack.readers.folders.listing import TreeSource
 from imgpack.readers.folders.remote import RemoteTree
 from imgpack.readers.folders.tree import LocalTree
 from imgpack.storage import Cache, file_stamp, user_cache
-from imgpack.storage.shared_table import Shelf
+from imgpack.storage.shared_table import TableCache
 
 
 def cache_of(options: OpenOptions) -> Cache | None:
     return Cache(options.cache_dir, parse_size("cache_size", options.cache_size)) if options.cache_dir else None
 
 
-def shelf_of(options: OpenOptions) -> Shelf:
-    return Shelf(options.cache_dir or user_cache(), parse_size("cache_size", options.cache_size))
+def table_cache_of(options: OpenOptions) -> TableCache:
+    return TableCache(options.cache_dir or user_cache(), parse_size("cache_size", options.cache_size))
 
 
 def read_through_cache(source: Source, options: OpenOptions) -> None:

@@ -21,7 +21,7 @@ from imgpack.errors import DamagedError, explained
 from imgpack.layouts.arrow_pieces import PiecewiseFile, StoredColumn
 from imgpack.storage import LocalPlace, Place
 from imgpack.storage.checked import BLOCK, CheckedFile, running_checksums
-from imgpack.storage.shared_table import Shelf
+from imgpack.storage.shared_table import TableCache
 
 COPIED_FROM = 256 << 20  # bytes; a smaller index is simply read
 _LAYOUT = 1  # of a copy. It is part of the copy's name, so releases can share a cache
@@ -39,12 +39,12 @@ def copy_name(place: Place, manifest: Manifest) -> str:
     return "index-" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def copied_index(place: Place, manifest: Manifest, shelf: Shelf) -> tuple[pa.Table, "StoredExtras | None"]:
+def copied_index(place: Place, manifest: Manifest, table_cache: TableCache) -> tuple[pa.Table, "StoredExtras | None"]:
     """Returns the index, with each column in one chunk.
 
     Extras that stay in the pack's files are returned separately.
     """
-    table = shelf.table(copy_name(place, manifest), lambda: _make_copy(place, manifest), place.root)
+    table = table_cache.table(copy_name(place, manifest), lambda: _make_copy(place, manifest), place.root)
     if "extras" in table.column_names:
         return table.replace_schema_metadata(), None
     checksums, files = table.schema.metadata, []

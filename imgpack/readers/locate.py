@@ -14,10 +14,11 @@ from typing import Any
 from imgpack.dataset import Source
 from imgpack.dataset.manifest import MANIFEST, SPLIT_NAMES, WHOLE
 from imgpack.errors import ImgpackError, OptionError
-from imgpack.options import OpenOptions, PathLike, parse_size
+from imgpack.option_values import parse_size
+from imgpack.options import OpenOptions, PathLike
 from imgpack.readers import pack
 from imgpack.readers.added import open_pack, warn_of_incomplete
-from imgpack.readers.caching import cache_of, shelf_of
+from imgpack.readers.caching import cache_of, table_cache_of
 from imgpack.readers.folders.archive import TarTree, ZipTree
 from imgpack.readers.folders.names import PICTURE_SUFFIXES, suffix
 from imgpack.readers.folders.path_lists import ListedFiles, is_path_list, listed_paths
@@ -26,7 +27,7 @@ from imgpack.readers.folders.remote import RemoteTree
 from imgpack.readers.folders.stacks import StackTree, any_band, names_bands
 from imgpack.readers.folders.tree import LocalTree, Tree
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.find import data_files, expand, matching, one_format, other_files, spelled_out
+from imgpack.readers.formats.find import data_files, expand, expand_braces, matching, one_format, other_files
 from imgpack.readers.formats.listed import split_folders
 from imgpack.readers.formats.registry import DATA_NAME, sidecars_of
 from imgpack.readers.formats.sidecars import sidecar_names
@@ -48,10 +49,10 @@ def locate(path: PathLike, options: OpenOptions) -> dict[str, Source | Tree]:
         raise OptionError(f"{options.cache_dir}: the cache is inside the source {path}. Choose a place outside it.")
     place = open_place(path, options.storage_options)
     if packs := pack.finished_packs(place):
-        cache, shelf = cache_of(options), shelf_of(options)
+        cache, table_cache = cache_of(options), table_cache_of(options)
         for split, manifest in packs.items():
             warn_of_incomplete(place.path(split), manifest)
-        return {split: open_pack(place.under(split), packs[split], cache, shelf) for split in packs}
+        return {split: open_pack(place.under(split), packs[split], cache, table_cache) for split in packs}
     splits = {split: place.under(folder) for split, folder in split_folders(place).items()} or {WHOLE: place}
     return {split: _locate_at(inner, options) for split, inner in splits.items()}
 
@@ -179,7 +180,7 @@ def _locate_pattern(store: Store, options: OpenOptions) -> Source | Tree:
         return StackTree(RemoteTree.matching(folder, any_band(pattern)), pattern, options)
     if suffix(pattern) in PICTURE_SUFFIXES:
         return RemoteTree.matching(folder, pattern)
-    spelled = list(spelled_out(pattern))
+    spelled = list(expand_braces(pattern))
     listing = dict[str, Info | None]()
     if WILDCARD.search(pattern) and folder.find(""):
         listing |= folder.walk() if "/" in pattern else folder.list_folder()

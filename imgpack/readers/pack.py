@@ -18,18 +18,20 @@ from imgpack.readers.index_copy import StoredExtras, copied_index, damaged_index
 from imgpack.storage import PIECE, Cache, LocalPlace, Place, join
 from imgpack.storage.remote.failures import DeniedError
 from imgpack.storage.remote.place import RemotePlace
-from imgpack.storage.shared_table import Shelf
+from imgpack.storage.shared_table import TableCache
 
 
 class PackSource(RangeSource):
     manifest: Manifest
-    _shelf: Shelf | None = None  # set if the index is mapped from a shared copy
+    _table_cache: TableCache | None = None  # set if the index is mapped from a shared copy
     _extras: StoredExtras | None = None  # set if that copy leaves out the extras
 
-    def __init__(self, place: Place, manifest: Manifest, cache: Cache | None, shelf: Shelf | None = None) -> None:
-        """Without a shelf, even a large index is read into memory."""
+    def __init__(
+        self, place: Place, manifest: Manifest, cache: Cache | None, table_cache: TableCache | None = None
+    ) -> None:
+        """Without `table_cache`, even a large index is read into memory."""
         self.place, self.manifest = place, manifest
-        self._shelf = shelf if is_large(manifest) else None
+        self._table_cache = table_cache if is_large(manifest) else None
         # An index on a disk is checked as it is read. A remote one may come from the cache instead.
         needed = manifest.data_files if isinstance(place, LocalPlace) else [*manifest.indexes, *manifest.data_files]
         sizes = place.sizes([*needed, *manifest.seek_files])
@@ -46,7 +48,7 @@ class PackSource(RangeSource):
 
     def __getstate__(self) -> dict[str, Any]:
         """An index on a disk is left out, to keep the pickle small. Unpickling reads it again."""
-        is_on_disk = isinstance(self.place, LocalPlace) or self.cache is not None or self._shelf is not None
+        is_on_disk = isinstance(self.place, LocalPlace) or self.cache is not None or self._table_cache is not None
         return {**super().__getstate__(), "index": None if is_on_disk else self.index, "_extras": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -60,9 +62,9 @@ class PackSource(RangeSource):
         return self._extras.texts(rows) if self._extras else super().extras_texts(rows)
 
     def _load_index(self, cache: Cache | None) -> pa.Table:
-        if self._shelf is None:
+        if self._table_cache is None:
             return read_index(self.place, self.manifest, cache)
-        index, self._extras = copied_index(self.place, self.manifest, self._shelf)
+        index, self._extras = copied_index(self.place, self.manifest, self._table_cache)
         return index
 
 

@@ -20,7 +20,7 @@ from imgpack.storage import Files, file_checksum, file_stamp, user_cache
 
 VERSION = 2  # used only to index a pack's data files that have fields; other indexes are still version 1
 SEEK, UNPACKED = "index.seek", "unpacked.bin"
-_INDEX, _SEAL = "index.arrow", "saved.json"
+_INDEX, _SUMMARY = "index.arrow", "saved.json"
 
 
 def stamp(paths: Iterable[str], count: int = 0) -> str:
@@ -61,7 +61,7 @@ class Slot:
 
         Without `current_stamp`, the caller must check its age.
         """
-        found = self._read(current_stamp) if os.path.exists(self.folder / _SEAL) else None
+        found = self._read(current_stamp) if os.path.exists(self.folder / _SUMMARY) else None
         if isinstance(found, str) and current_stamp:
             warn(f"{self.path}: its saved index {found}, so it is not used. Run `imgpack index` on it again.")
         return found if isinstance(found, Saved) else None
@@ -69,13 +69,13 @@ class Slot:
     def _read(self, current_stamp: Callable[[], str] | None) -> Saved | str:
         """The saved index, or what is wrong with it."""
         try:
-            seal = json.loads((self.folder / _SEAL).read_bytes())
-            if seal["version"] not in range(1, VERSION + 1):
+            summary = json.loads((self.folder / _SUMMARY).read_bytes())
+            if summary["version"] not in range(1, VERSION + 1):
                 return "is of another version of imgpack"
-            if current_stamp and seal["stamp"] != current_stamp():
+            if current_stamp and summary["stamp"] != current_stamp():
                 return "is older than a change to the data"
-            index = load_index(self.folder / _INDEX, seal["crc32c"])
-            if index is None or seal["files"] != _sizes(self.folder):
+            index = load_index(self.folder / _INDEX, summary["crc32c"])
+            if index is None or summary["files"] != _sizes(self.folder):
                 return "is damaged"
             return Saved(self.folder, index.replace_schema_metadata(), json.loads(index.schema.metadata[b"notes"]))
         except (OSError, ValueError, KeyError, TypeError):
@@ -91,8 +91,8 @@ class Slot:
     def publish(self, stage: Path, index: pa.Table, data_stamp: str, notes: dict[str, Any]) -> None:
         write_index(index.replace_schema_metadata({"notes": json.dumps(notes)}), stage / _INDEX)
         version = VERSION if "fields" in notes else 1
-        seal = {"version": version, "path": self.path, "stamp": data_stamp, "files": _sizes(stage)}
-        (stage / _SEAL).write_text(json.dumps({**seal, "crc32c": file_checksum(stage / _INDEX)}, indent=1) + "\n")
+        summary = {"version": version, "path": self.path, "stamp": data_stamp, "files": _sizes(stage)}
+        (stage / _SUMMARY).write_text(json.dumps({**summary, "crc32c": file_checksum(stage / _INDEX)}, indent=1) + "\n")
         shutil.rmtree(self.folder, ignore_errors=True)
         stage.rename(self.folder)
 

@@ -74,7 +74,7 @@ class Cache:
                 entry = memoryview(os.read(descriptor, status.st_size))
             else:
                 entry = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
-            if entry[-4:] != _seal(name, entry[:-4]):
+            if entry[-4:] != _checksum(name, entry[:-4]):
                 os.unlink(f"{self.folder}/{name}")
                 return None
             if status.st_mtime < self._opened:
@@ -101,7 +101,7 @@ class Cache:
                         continue
                     granted -= cost
                     with open(f"{self.folder}/{_INCOMING}", "wb") as file:
-                        file.writelines((entries[name], _seal(name, entries[name])))
+                        file.writelines((entries[name], _checksum(name, entries[name])))
                     os.replace(file.name, f"{self.folder}/{name}")
                     written.append(name)
                 Ledger(self.folder).enqueue(written)
@@ -130,5 +130,5 @@ def user_cache() -> str:
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "imgpack")
 
 
-def _seal(name: str, data: Any) -> bytes:
+def _checksum(name: str, data: Any) -> bytes:
     return crc32c(data, crc32c(name.encode())).to_bytes(4, "little")

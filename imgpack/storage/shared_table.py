@@ -17,11 +17,11 @@ from imgpack.storage.locks import file_lock
 from imgpack.storage.place import sync
 
 _TABLE = "table.arrow"
-_SEAL = "seal"  # the table's size and time, once it is whole and on the disk
-_SEAL_SIZE = 48
+_STAMP = "stamp"  # the table's size and time, once it is whole and on the disk
+_STAMP_SIZE = 48
 
 
-class Shelf(NamedTuple):
+class TableCache(NamedTuple):
     """The cache that holds such tables. Nothing is written there until one is asked for."""
 
     folder: str | os.PathLike[str]
@@ -33,13 +33,13 @@ class Shelf(NamedTuple):
         try:
             cache = Cache(self.folder, self.limit)
             entry = _PinnedFolder(cache, name)
-            with file_lock(entry.folder / _SEAL) as seal:  # one rank makes it, and the others find it done
-                if os.pread(seal, _SEAL_SIZE, 0) != entry.stamp():
+            with file_lock(entry.folder / _STAMP) as stamp_file:  # one rank makes it, and the others find it done
+                if os.pread(stamp_file, _STAMP_SIZE, 0) != entry.stamp():
                     is_making = True
                     made = make()
                     is_making = False
                     entry.store(made)
-                    os.pwrite(seal, entry.stamp(), 0)
+                    os.pwrite(stamp_file, entry.stamp(), 0)
                 return entry.mapped()
         except (OSError, ImgpackError) as error:
             if is_making:
@@ -61,12 +61,12 @@ class _PinnedFolder:
 
     def stamp(self) -> bytes:
         found = file_stamp(str(self._path))
-        return (b"%d %d" % (found.size, found.modified) if found else b"").ljust(_SEAL_SIZE)
+        return (b"%d %d" % (found.size, found.modified) if found else b"").ljust(_STAMP_SIZE)
 
     def store(self, table: pa.Table) -> None:
         self._path.unlink(missing_ok=True)  # since another process may have it mapped
         size = _write(table, pa.MockOutputStream())
-        wanted = on_disk(size) + on_disk(_SEAL_SIZE)
+        wanted = on_disk(size) + on_disk(_STAMP_SIZE)
         try:
             with self._cache.room(wanted if wanted <= self._cache.limit else 0) as granted:
                 if granted < wanted:

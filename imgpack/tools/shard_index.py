@@ -16,12 +16,13 @@ from imgpack.dataset.index import extras_column, field_column, key_column
 from imgpack.errors import ImgpackError, OptionError, explained, held_warnings
 from imgpack.images.decode import NPY_START
 from imgpack.images.rasters import RGB, Bands
-from imgpack.options import OpenOptions, parse_part, warn_of_idle
+from imgpack.option_values import parse_part
+from imgpack.options import OpenOptions, warn_of_idle
 from imgpack.parallel import ordered_map
 from imgpack.progress import progress_bar
 from imgpack.readers import pack
 from imgpack.readers.formats.datafile import BufferedFile, DataFile, Spool
-from imgpack.readers.formats.find import not_data
+from imgpack.readers.formats.find import is_blank, not_data
 from imgpack.readers.formats.records import Classes, Fields, Record, Span, UnclearError
 from imgpack.readers.formats.registry import READERS
 from imgpack.readers.formats.scan import key_by_row, longer_list, records
@@ -30,7 +31,7 @@ from imgpack.readers.formats.tars import are_class_archives
 from imgpack.readers.formats.webdataset import is_shard
 from imgpack.readers.pixels import with_pixels
 from imgpack.readers.shards.listing import Shards, find_shards, split_pattern, store_at
-from imgpack.readers.shards.saved import DamagedIndexError, Seal, ShardIndex
+from imgpack.readers.shards.saved import DamagedIndexError, ShardIndex, ShardSummary
 from imgpack.storage import is_inside, is_url
 from imgpack.storage.remote.copies import fetch_whole
 from imgpack.storage.remote.place import RemotePlace
@@ -38,8 +39,7 @@ from imgpack.tools.survey import survey
 
 _HEEDED = ("image_key", "label_key", "no_labels", "index_dir", "storage_options", "max_pixels", "pixels")
 _SHARDS_AT_ONCE = 2  # on this machine's disk: one is fetched while the other is examined
-_SEALS_AT_ONCE = 32
-_EMPTY_TAR = 10240  # zeros
+_SUMMARIES_AT_ONCE = 32
 
 
 class IndexedUrl(NamedTuple):
@@ -65,21 +65,23 @@ def index_shards(
     warn_of_idle(shards.path, options, idle, "opening the shards; their index serves any choice of labels and fields")
     options = OpenOptions(**{name: getattr(options, name) for name in _HEEDED})
     own = range(number - 1, len(shards.names), parts)
-    seals, kept = {}, 0
+    summaries, kept = {}, 0
     with progress_bar("Indexing shards", len(own), progress, counts_images=False) as advance:
-        for shard, (seal, was_done) in _outcomes(shards, own, options, ray):
-            seals[shard] = seal
+        for shard, (summary, was_done) in _outcomes(shards, own, options, ray):
+            summaries[shard] = summary
             kept += was_done
             advance(1)
-    done = list(seals.values())
+    done = list(summaries.values())
     urls = list(map(shards.folder.where, shards.names))
-    every = list(ordered_map(lambda at: seals.get(at) or index.seal(urls[at]), range(len(urls)), _SEALS_AT_ONCE))
+    every = list(
+        ordered_map(lambda at: summaries.get(at) or index.summary(urls[at]), range(len(urls)), _SUMMARIES_AT_ONCE)
+    )
     if all(every):
         whole = list(filter(None, every))
-        index.save_counts(urls, [seal.count for seal in whole], all(seal.is_by_range for seal in whole))
-    only_counted = sum(not seal.is_by_range for seal in done)
-    undecodable = sorted(each for seal in done for each in seal.undecodable)
-    samples = sum(seal.count for seal in done)
+        index.save_counts(urls, [summary.count for summary in whole], all(summary.is_by_range for summary in whole))
+    only_counted = sum(not summary.is_by_range for summary in done)
+    undecodable = sorted(each for summary in done for each in summary.undecodable)
+    samples = sum(summary.count for summary in done)
     return IndexedUrl(
         shards.path, index.place.root, len(done), samples, kept, only_counted, every.count(None), undecodable
     )
@@ -97,7 +99,7 @@ def _checked_shards(url: str, options: OpenOptions) -> Shards:
 
 def _outcomes(
     shards: Shards, own: range, options: OpenOptions, ray: str | None
-) -> Iterator[tuple[int, tuple[Seal, bool]]]:
+) -> Iterator[tuple[int, tuple[ShardSummary, bool]]]:
     names = shards.names
     calls = [
         (Shards(shards.path, shards.folder, list(dict.fromkeys([names[at], names[at - 1]]))), options) for at in own
@@ -109,14 +111,14 @@ def _outcomes(
         raise OptionError("With --ray, name a place that every node can write to with --index-dir.")
     index = ShardIndex(options)
     with connected(ray) as module, contextlib.closing(on_cluster(module, _indexed, calls, 1, shards.path)) as outcomes:
-        for at, (seal, was_done) in outcomes:
-            if not is_url(index.place.root) and index.seal(seal.url) != seal:
+        for at, (summary, was_done) in outcomes:
+            if not is_url(index.place.root) and index.summary(summary.url) != summary:
                 raise ImgpackError(f"{index.place.root}: not every node can see it. Use shared storage or a URL.")
-            yield own[at], (seal, was_done)
+            yield own[at], (summary, was_done)
 
 
-def _indexed(shards: Shards, options: OpenOptions) -> tuple[Seal, bool]:
-    """Indexes the first of `shards`, and returns its seal and whether it was indexed already.
+def _indexed(shards: Shards, options: OpenOptions) -> tuple[ShardSummary, bool]:
+    """Indexes the first of `shards`, and returns its summary and whether it was indexed already.
 
     A second name is that of a neighbouring shard, which helps to tell shards from archives of classes.
     """
@@ -125,37 +127,45 @@ def _indexed(shards: Shards, options: OpenOptions) -> tuple[Seal, bool]:
     index = ShardIndex(options)
     url, info = folder.where(name), folder.info(name)
     with contextlib.suppress(DamagedIndexError):
-        if (seal := index.seal(url)) and seal.fits(info) and index.is_whole(seal) and _serves(seal, options):
-            return seal, True
+        if (
+            (summary := index.summary(url))
+            and summary.fits(info)
+            and index.is_whole(summary)
+            and _serves(summary, options)
+        ):
+            return summary, True
     with shards.with_sidecars(name, options) as copy:
         with explained(copy.parent, "Set TMPDIR to a folder with room for two shards."):
             copy.touch()
             fetch_whole(folder, name, info.size, copy)
-        blank = Seal(url=url, size=info.size, etag=info.etag, format="", count=0)
+        folder.read(name, 0, 1)  # a small shard comes in one request, which succeeds even if ranges are ignored
+        blank = ShardSummary(url=url, size=info.size, etag=info.etag, format="", count=0)
         if not blank.fits(folder.info(name)):
             raise ImgpackError(f"{url}: it changed while it was indexed. Run the command again.")
         try:
             with held_warnings():  # the warnings are about labels and fields, which `open` chooses later
-                seal, table = _described(blank, copy, shards, options)
+                summary, table = _described(blank, copy, shards, options)
         except ImgpackError as error:
             raise type(error)(str(error).replace(str(copy), url)) from error
         seek_path = _seek_path(copy)
-        return index.save(seal, table, seek_path.read_bytes() if seek_path.exists() else b""), False
+        return index.save(summary, table, seek_path.read_bytes() if seek_path.exists() else b""), False
 
 
-def _serves(seal: Seal, options: OpenOptions) -> bool:
+def _serves(summary: ShardSummary, options: OpenOptions) -> bool:
     """Whether a saved index has the fields that the options name. It has an unusual field only if that was named."""
-    has_image = options.image_key in (None, *seal.pictures)
-    return not seal.pictures or (has_image and (not options.label_key or options.label_key in seal.value_names))
+    has_image = options.image_key in (None, *summary.pictures)
+    return not summary.pictures or (has_image and (not options.label_key or options.label_key in summary.value_names))
 
 
 def _seek_path(copy: Path) -> Path:
     return copy.with_name(f"{copy.name}.seek")
 
 
-def _described(blank: Seal, copy: Path, shards: Shards, options: OpenOptions) -> tuple[Seal, pa.Table | None]:
+def _described(
+    blank: ShardSummary, copy: Path, shards: Shards, options: OpenOptions
+) -> tuple[ShardSummary, pa.Table | None]:
     stored = DataFile.local(str(copy))
-    if not any(stored.head(_EMPTY_TAR + 1)) and stored.size <= _EMPTY_TAR:  # writers leave such shards
+    if is_blank(stored):  # writers leave such shards
         return blank, None
     if (format := stored.format()) is None:
         raise not_data(stored)
@@ -163,9 +173,9 @@ def _described(blank: Seal, copy: Path, shards: Shards, options: OpenOptions) ->
         _check_is_shard(stored, shards, options)
     file = stored.unpacked(Spool())
     found = _ShardRecords(BufferedFile(**vars(file)), format, options)
-    seal = msgspec.structs.replace(blank, format=format, count=len(found.records))
+    summary = msgspec.structs.replace(blank, format=format, count=len(found.records))
     if file is not stored or not found.records or not all(isinstance(each.image, Span) for each in found.records):
-        return seal, None
+        return summary, None
 
     columns: dict[str, Any] = {
         "label": pa.array([json.dumps(each.label, default=str) for each in found.records], pa.large_string()),
@@ -176,26 +186,26 @@ def _described(blank: Seal, copy: Path, shards: Shards, options: OpenOptions) ->
     pictures: list[str] = []
     undecodable = []
     for field in (found.image_key, *sorted(found.left_out)):
-        if (source := _source_of(copy, format, field, seal.count, is_sure=not pictures)) is None:
+        if (source := _source_of(copy, format, field, summary.count, is_sure=not pictures)) is None:
             continue
         if source.spool.size:
-            return seal, None
+            return summary, None
         view = View(source, max_pixels=options.max_pixels, new_bands=RGB if pictures else bands)
         if options.is_native and not pictures:
-            (view,) = with_pixels({seal.url: view}, options).values()
+            (view,) = with_pixels({summary.url: view}, options).values()
         surveyed = survey(view, view.rows(), _seek_path(copy), advance=lambda count: None)
         holds_arrays = view.encoded([0])[0].startswith(NPY_START)
-        if pictures and len(surveyed.undecodable) == seal.count and not holds_arrays:
+        if pictures and len(surveyed.undecodable) == summary.count and not holds_arrays:
             continue
         own = {name: source.index[name] for name in ("key", "offset", "size", "layout")} | surveyed.columns
         if not pictures:
-            own["key"] = key_column(x.key or key_by_row(seal.url, row) for row, x in enumerate(found.records))
+            own["key"] = key_column(x.key or key_by_row(summary.url, row) for row, x in enumerate(found.records))
             undecodable = [*surveyed.undecodable, *surveyed.damaged]
         columns |= {field_column(str(len(pictures)), name): column for name, column in own.items()}
         pictures.append(field or found.image_field)
     names = {name: None for each in found.records for name in each.extras or ()}
     return msgspec.structs.replace(
-        seal,
+        summary,
         pictures=pictures,
         bands=bands.noted(),
         is_image_clear=found.is_image_clear,

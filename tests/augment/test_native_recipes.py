@@ -214,3 +214,12 @@ def test_preview_stretches_the_chosen_bands(tmp_path):
     cli("preview", tmp_path / "in", "-o", tmp_path / "grid.png", *options)
     grid = peer("PIL.Image").open(tmp_path / "grid.png")
     assert (grid.getpixel((20, 60)), grid.getpixel((120, 60))) == ((0, 0, 0), (0, 255, 0))
+
+
+@pytest.mark.parametrize("process", [False, True])
+def test_a_value_that_float16_cannot_hold_is_refused(tmp_path, process):
+    np.save(tmp_path / "bright.npy", np.full((8, 8), 65535, np.uint16))
+    dataset = imgpack.open(tmp_path, pixels="native")
+    with pytest.raises(imgpack.OptionError, match="65,535, which float16 cannot hold"):
+        first(dataset, dtype="float16", process=process)
+    assert (first(dataset, A.ValueRange(0, 65535), dtype="float16").images == 1).all()

@@ -113,7 +113,7 @@ def test_random_resized_crop_draws_as_torchvision_does():
             [transforms.RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(count)]
         )
         plan = draw_plan(A.Recipe([A.RandomResizedCrop(8)]), 1, np.arange(count), np.full((count, 2), (width, height)))
-        (left, top), (right, bottom) = plan.first_window.windows["start"].T, plan.first_window.windows["end"].T
+        (left, top), (right, bottom) = plan.first_roi.rois["start"].T, plan.first_roi.rois["end"].T
         for ours, reference in zip((top, left, bottom - top, right - left), theirs.T, strict=True):
             assert ks_2samp(ours, reference).pvalue > 0.001
 

@@ -259,7 +259,12 @@ def test_the_full_plan_has_both_studies_and_the_remote_scenario():
     )
 
     def values(group, field):
-        return {getattr(case, field) for wish in planner.wishes() for case in wish.cases if wish.group == group}
+        return {
+            getattr(case, field)
+            for case_set in planner.case_sets()
+            for case in case_set.cases
+            if case_set.group == group
+        }
 
     assert values("packing", "recipe") == {"few", "extensive", "heavy"}
     assert values("workers", "workers") == {0, 1, 2, 4, 8}

@@ -261,6 +261,12 @@ def test_users_text_stays_text_in_csv_markdown_and_terminal(drawn):
     assert not re.search(r"(?<!\\)<(script|img)", (folder / "report.md").read_text())
 
 
+def test_markdown_leaves_out_the_sections_that_are_only_a_chart(drawn):
+    folder, _ = drawn
+    assert "The first batches" in (folder / "report.html").read_text()
+    assert "The first batches" not in (folder / "report.md").read_text()
+
+
 def test_the_report_states_where_it_was_measured(drawn):
     assert "another device than the source" in drawn[1]
     assert "only this client is cold" in drawn[1]

@@ -33,7 +33,7 @@ def run(monkeypatch, tmp_path):
                 row.runs.append({"rate": 1, "wall_s": order[-1][1]})
 
         planned = timetable.Timetable(Timed(settled, results, tmp_path, None, {}, None, "", lambda *_: None), deadline)
-        planned.first_round(CasePlanner(settled, 2, "warm", 10, bool, 2).wishes())
+        planned.first_round(CasePlanner(settled, 2, "warm", 10, bool, 2).case_sets())
         planned.further_rounds()
         return results, order
 

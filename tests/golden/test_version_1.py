@@ -95,8 +95,8 @@ def saved_for_a_copy(name, folder):
         stamp.update(b"%s\0%d %d\0" % (os.fsencode(file), file.stat().st_size, observe.TIME))
     digest = hashlib.sha256(json.dumps([str(path)] if is_folder else [str(path), None, None]).encode()).hexdigest()
     slot = folder / "indexes" / f"{path.name.replace('.', '_')}-{digest[:16]}"
-    seal = shutil.copytree(GOLDEN / "saved-indexes" / name, slot) / "saved.json"
-    seal.write_text(json.dumps(json.loads(seal.read_bytes()) | {"path": str(path), "stamp": stamp.hexdigest()}))
+    summary = shutil.copytree(GOLDEN / "saved-indexes" / name, slot) / "saved.json"
+    summary.write_text(json.dumps(json.loads(summary.read_bytes()) | {"path": str(path), "stamp": stamp.hexdigest()}))
     return path, slot.parent
 
 

@@ -48,8 +48,8 @@ def test_a_saved_index_with_fields_is_used(tmp_path):
     (slot,) = (path.parent for path in (tmp_path / "indexes").glob("*/saved.json"))
     stamp = json.loads((slot / "saved.json").read_bytes())["stamp"]  # which depends on the file's path
     shutil.rmtree(slot)
-    seal = shutil.copytree(GOLDEN / "saved-index", slot) / "saved.json"
-    seal.write_text(json.dumps(json.loads(seal.read_bytes()) | {"stamp": stamp}))
+    summary = shutil.copytree(GOLDEN / "saved-index", slot) / "saved.json"
+    summary.write_text(json.dumps(json.loads(summary.read_bytes()) | {"stamp": stamp}))
     dataset = imgpack.open(file, index_dir=tmp_path / "indexes")
     assert view_of(dataset).source.column("crc") is not None and samples(dataset) == EXPECTED["samples"]
 

@@ -29,7 +29,7 @@ from imgpack.images.placements import Cells, place
 from imgpack.images.png import picture as png_picture
 from imgpack.images.png import rows as png_inflating
 from imgpack.images.regions import BOX
-from imgpack.images.resize.windows import make_windows
+from imgpack.images.resize.rois import make_rois
 from imgpack.images.scratch import scratch
 from imgpack.kernels.ragged import Ragged
 from imgpack.kernels.ranges import fixed
@@ -99,11 +99,11 @@ def crop_round(jpegs, seen):
     boxes = np.array([random_crop(found.facts) for _, found in chosen])
     is_exact = rng.random() < 0.3  # at the last crop's own size, so that its pixels must be equal
     size = tuple((boxes[-1, 2:] - boxes[-1, :2] if is_exact else rng.integers(1, rng.choice([16, 90]), 2)).tolist())
-    windows, cubic = make_windows(boxes[:, :2], boxes[:, 2:], boxes[:, :2], boxes[:, 2:]), bool(rng.integers(2))
+    rois, cubic = make_rois(boxes[:, :2], boxes[:, 2:], boxes[:, :2], boxes[:, 2:]), bool(rng.integers(2))
     facts, out = np.array([found.facts for _, found in chosen], FACTS), np.empty((BATCH, 3, *size[::-1]), np.uint8)
     sizes = np.full((BATCH, 2), size)
     cells = Cells.single(np.zeros_like(sizes), sizes)
-    regions = place(windows, sizes, np.full(BATCH, cubic), facts, cells, dct_scaling=not is_exact)
+    regions = place(rois, sizes, np.full(BATCH, cubic), facts, cells, dct_scaling=not is_exact)
     refused = placed(items, records, facts, regions, out)
     seen["scaled"] += int(regions.boxes["scale"][0] > 1 and 0 not in refused)
     seen["not decoded" if 0 in refused else "decoded"] += 1

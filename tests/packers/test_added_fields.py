@@ -19,6 +19,7 @@ from pyarrow import feather
 import imgpack
 from imgpack import ImgpackError, ImgpackWarning
 from imgpack import augment as A
+from imgpack.dataset.stream_dataset import stream_of
 from imgpack.storage import LocalPlace
 from tests.support import cli, encoded, files_of, picture, write_files
 from tests.support.servers import served
@@ -396,3 +397,21 @@ def test_an_append_names_the_hidden_field_that_is_in_its_way(edit, tmp_path):
         imgpack.pack(items, pack, append=True)
     imgpack.pack(pack, tmp_path / "again")
     assert imgpack.pack(items, tmp_path / "again", append=True).count == 1
+
+
+def test_a_streams_window_counts_the_bytes_of_added_arrays(pack):
+    def sample_bytes():
+        (part,) = stream_of(imgpack.open(pack, stream=True)).parts
+        return part.sample_bytes
+
+    before = sample_bytes()
+    imgpack.edit(pack, add_fields={"latent": np.zeros((COUNT, 100_000), np.uint8)})
+    assert sample_bytes() - before == pytest.approx(100_000, abs=100)
+
+
+def test_a_pickle_from_before_an_edit_asks_to_be_opened_again(pack):
+    imgpack.edit(pack, add_fields={"latent": LATENTS[:COUNT]})
+    saved = pickle.dumps(imgpack.open(pack))
+    imgpack.edit(pack, add_fields={"latent": LATENTS[2:]})
+    with pytest.raises(ImgpackError, match="edited after it was opened, open it again"):
+        pickle.loads(saved)[0].fields["latent"]

@@ -118,7 +118,7 @@ def test_with_split_no_sample_changes_side(source, tmp_path):
     imgpack.pack(source, out, split="0.8,0.2")
     before = {side: contents(imgpack.open(out / side)) for side in ("train", "val")}
     add(source, *(f"{name}/new{i}.jpg" for name in ("ant", "cat") for i in range(5)))
-    with pytest.raises(ImgpackError, match="one side of a --split"):
+    with pytest.raises(ImgpackError, match="one of the splits that --split made"):
         imgpack.pack(source, out / "train", append=True)
     imgpack.pack(source, out, append=True)
     train, val = imgpack.open(out / "train"), imgpack.open(out / "val")

@@ -207,6 +207,7 @@ def test_a_generator_is_read_once_in_memory_that_does_not_grow(tmp_path):
         ({"image": PIXELS}, r"shape \(12, 20, 24, 3\)"),
         ({"vector": np.ones(2, np.float32)}, "2 of float32, but the others are 2 of float64"),
         ({"vector": np.ones((2, 2))}, "only the first axis may vary"),
+        ({"vector": torch.ones(2).to_sparse()}, "sparse tensor"),
         ({"vector": None}, "lacks the first item's 'vector'"),
         ({"label": None}, "lacks the first item's 'label'"),
         ({"mask": np.ones((3, 3))}, "it is 3 x 3, but the picture is 24 x 20"),
@@ -361,3 +362,10 @@ def test_a_dict_by_key_is_a_table_too(tmp_path):
     assert [(sample.label, sample.fields["caption"]) for sample in dataset] == [(1, ["x"]), (0, ["y", "z"])]
     by_order = imgpack.open([folder / "1.jpg", folder / "0.jpg"], labels=pd.DataFrame({"label": ["b", "a"]}))
     assert by_order.labels.tolist() == [1, 0]
+
+
+def test_hugging_face_splits_of_one_length_are_not_taken_for_columns(packed):
+    datasets = peer("datasets")
+    split = datasets.Dataset.from_dict({"image": JPEGS, "label": LABELS})
+    with pytest.raises(ImgpackError, match=r"the splits 'train', 'test'.*Pack each"):
+        packed(datasets.DatasetDict(train=split, test=split))

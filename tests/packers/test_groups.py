@@ -1,4 +1,4 @@
-"""`--split` with `--group-by` and `--group-duplicates`, and identical files on both sides."""
+"""`--split` with `--group-by` and `--group-duplicates`, and identical files in two splits."""
 
 import shutil
 import warnings
@@ -51,7 +51,7 @@ def test_identical_files_on_both_sides_are_named(photos, tmp_path):
     source = shutil.copytree(photos, tmp_path / "source")
     for number in range(12):
         shutil.copy(source / "cat/000.jpg", source / f"cat/copy-{number}.jpg")
-    with pytest.warns(imgpack.ImgpackWarning, match="identical images on both sides.*1 file of val.*copy"):
+    with pytest.warns(imgpack.ImgpackWarning, match="identical images in two splits.*1 file of val.*copy"):
         imgpack.pack(source, tmp_path / "pack", split="0.5,0.5", short_side=64)
 
 
@@ -116,7 +116,7 @@ def test_a_new_sample_that_links_two_sides_gets_a_warning_and_moves_nothing(tmp_
     imgpack.pack(**arguments, split=(0.5, 0.5), group_by="patient", group_duplicates=True)
     before = pictures(tmp_path / "pack")
     write(versions([0], [50], lambda number: "x"), [*rows, "x/0-50.jpg,a,bob"])
-    with pytest.warns(imgpack.ImgpackWarning, match="1 group already had samples on two sides"):
+    with pytest.warns(imgpack.ImgpackWarning, match="1 group already had samples in two splits"):
         imgpack.pack(**arguments, append=True)
     assert all(old <= new for old, new in zip(before, pictures(tmp_path / "pack"), strict=True))
 
@@ -130,4 +130,4 @@ def test_a_large_group_of_copies_is_named(tmp_path):
 @pytest.mark.parametrize("more", [[], ["--append"]])
 def test_grouping_copies_needs_a_split(photos, tmp_path, more):
     printed = cli("pack", photos, tmp_path / "pack", "--group-duplicates", *more, status=2)
-    assert "--group-duplicates keeps groups on one side of a split. Give --split too." in printed
+    assert "--group-duplicates keeps each group in one split. Give --split too." in printed

@@ -101,7 +101,7 @@ def test_a_flat_val_gets_a_warning_and_then_labels(tmp_path):
     assert named(tmp_path / "labelled/train") == [("ant/1.jpg", "ant"), ("bee/2.jpg", "bee")]
 
 
-@pytest.mark.filterwarnings("ignore:.*identical images on both sides")
+@pytest.mark.filterwarnings("ignore:.*identical images in two splits")
 def test_split_is_seeded_stratified_and_lasting(tmp_path):
     def sides(name, **options):
         imgpack.pack(source, tmp_path / name, split="0.8,0.2", **options)

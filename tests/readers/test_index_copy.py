@@ -145,7 +145,7 @@ def test_a_damaged_index_is_not_copied(made, cache, tmp_path):
     assert copies(cache) == []
 
 
-@pytest.mark.parametrize("harm", ["changed", "unsealed", "removed"])
+@pytest.mark.parametrize("harm", ["changed", "unstamped", "removed"])
 def test_a_copy_that_was_harmed_is_made_again_beside_its_readers(made, cache, harm):
     before = imgpack.open(made / "b")
     expected = whole(before)
@@ -154,8 +154,8 @@ def test_a_copy_that_was_harmed_is_made_again_beside_its_readers(made, cache, ha
         changed = copy.read_bytes().replace(b"b 1b 1", b"x 1x 1")
         copy.unlink()
         copy.write_bytes(changed)
-    elif harm == "unsealed":
-        copy.with_name("seal").unlink()
+    elif harm == "unstamped":
+        copy.with_name("stamp").unlink()
     else:
         shutil.rmtree(cache)
     assert whole(imgpack.open(made / "b")) == whole(before) == expected

@@ -370,3 +370,9 @@ def test_a_stream_of_a_packs_shards_has_its_pixels(tmp_path, format, ending):
     cli("index", url := f"file://{tmp_path}/bare/*.{ending}", "--index-dir", tmp_path / "index")
     for stream in (True, False):
         check(imgpack.open(url, index_dir=tmp_path / "index", stream=stream), [pixels[..., 3] for pixels in scenes])
+
+
+@pytest.mark.filterwarnings("always:.*MONOCHROME1")
+def test_a_command_shows_each_warning_once(data, tmp_path):
+    printed = cli("pack", data / "deep/dicom/RG3*.dcm", tmp_path / "pack", "--pixels", "native")
+    assert printed.count("MONOCHROME1") == 1

@@ -13,10 +13,11 @@ import pytest
 import imgpack
 from imgpack.errors import DamagedError, ImgpackError, ImgpackWarning, OptionError
 from imgpack.images.decode import TELLING_HEAD
+from imgpack.readers.formats.find import expand_braces
 from imgpack.readers.shards import pack_pieces
 from tests.support import cli, contents, encoded, picture, shapes
 from tests.support.foreign import PIXELS, PNGS, examples, raw_datum, write_examples, write_lmdb, write_tar
-from tests.support.servers import served
+from tests.support.servers import HttpServer, served
 from tests.support.shards import bytes_asked, epoch_of, loader_of, members_of, write_parquets, write_tars
 
 
@@ -362,3 +363,14 @@ def test_a_streams_state_is_refused_by_a_pack_in_another_order(photos, tmp_path)
     assert len({*used, *(key for batch in again for key in batch.keys)}) == 26
     with pytest.raises(ImgpackError, match="state"):
         loader("shuffled", 1).load_state_dict(first.state_dict())
+
+
+def test_indexing_refuses_a_server_that_ignores_ranges(tmp_path):
+    folder = write_tars(tmp_path / "data", SIZES, stats=False)
+    with HttpServer(folder, ranges=False) as server:
+        assert "ignores range requests" in cli("index", server.url, "--index-dir", tmp_path / "index", status=1)
+    assert not list(tmp_path.glob("index/**/*.json"))
+
+
+def test_braces_are_padded_to_the_width_of_the_first_number():
+    assert list(expand_braces("{08..100}.tar"))[::46] == ["08.tar", "54.tar", "100.tar"]

@@ -20,9 +20,7 @@ AFFINE = {"angle": 17.0, "translate": [0, 0], "scale": 1.2, "shear": [8.0, -5.0]
 
 
 def _crop_of(plan):
-    (left, top), (right, bottom) = (
-        plan.ops[0].windows[edge][0].round().astype(int).tolist() for edge in ("start", "end")
-    )
+    (left, top), (right, bottom) = (plan.ops[0].rois[edge][0].round().astype(int).tolist() for edge in ("start", "end"))
     return top, left, bottom - top, right - left
 
 

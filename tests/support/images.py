@@ -13,7 +13,7 @@ from imgpack.images.jpeg.seek import LEAST_PIXELS
 from imgpack.images.placements import Placements
 from imgpack.images.planar import Planar
 from imgpack.images.png.chunks import CHANNELS
-from imgpack.images.resize.windows import SPOT, make_windows
+from imgpack.images.resize.rois import SPOT, make_rois
 from imgpack.kernels.ragged import Ragged
 from tests.support import encoded, picture
 
@@ -24,12 +24,12 @@ KINDS += itertools.product((4, 6), (8, 16))  # PNG's colour types and depths
 def placed(items, records, facts, placements, out):
     """Fill a placement for each file and each image of `out`. Returns the files that the kernel does not take."""
     is_small = facts["width"] * facts["height"] < LEAST_PIXELS  # which have no stored record
-    sources = placing.Sources(facts, Ragged.of(items), Ragged.of(records))
+    sources = placing.SourceImages(facts, Ragged.of(items), Ragged.of(records))
     sources = placing.with_all_records(sources, np.arange(len(items))) if is_small.any() else sources
     each = np.arange(len(items))
-    orders = placing.Orders(each, each, np.zeros((len(items), 3), np.uint8))
+    tasks = placing.FillTasks(each, each, np.zeros((len(items), 3), np.uint8))
     images = Planar.over(out.reshape(-1), np.tile(out.shape[:1:-1], (len(items), 1)))
-    return placing.fill_placements(sources, placements, orders, placing.largest_box(placements.boxes), images)
+    return placing.fill_placements(sources, placements, tasks, placing.largest_box(placements.boxes), images)
 
 
 def decoded_directly(items, records, box):
@@ -39,8 +39,8 @@ def decoded_directly(items, records, box):
     spots = np.zeros(count, SPOT)
     spots["source"] = range(count)
     for side, length in zip(("width", "height"), high - low, strict=True):
-        spots[side] = spots[f"cell_{side}"] = spots[f"window_{side}"] = length
-    placements = Placements(spots, make_windows(low, np.tile(high, (count, 1)), low, high), np.full(count, box))
+        spots[side] = spots[f"cell_{side}"] = spots[f"roi_{side}"] = length
+    placements = Placements(spots, make_rois(low, np.tile(high, (count, 1)), low, high), np.full(count, box))
     out = np.empty((count, 3, *(high - low)[::-1]), np.uint8)
     refused = placed(items, records, np.array([Facts(1, 1, decoder=Decoder.JPEG)] * count, FACTS), placements, out)
     return [None if at in refused else pixels.transpose(1, 2, 0) for at, pixels in enumerate(out)]

@@ -37,7 +37,7 @@ def _with_pillow(function):
 
 
 def _resized_crop(image, op):
-    (left, top), (right, bottom) = (map(round, op.windows[edge]) for edge in ("start", "end"))
+    (left, top), (right, bottom) = (map(round, op.rois[edge]) for edge in ("start", "end"))
     return F.resized_crop(image, top, left, bottom - top, right - left, [96, 96])
 
 

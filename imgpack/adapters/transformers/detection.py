@@ -8,7 +8,7 @@ import torch
 from imgpack.adapters.transformers import collating
 from imgpack.errors import OptionError
 from imgpack.fields import OUTLINES
-from imgpack.loader.targets import STYLES, Pictured
+from imgpack.loader.targets import STYLES, RecipeOutput
 
 # By model type: whether boxes are shares of what `pixel_mask` leaves, or else of the whole image.
 _GOES_BY_MASK = dict.fromkeys(["detr", "conditional_detr", "deformable_detr", "dab-detr", "table-transformer"], True)
@@ -48,7 +48,7 @@ class DetrCollator:
         source_sizes = [target.get("orig_size", torch.tensor(size)) for target in targets]
         ids = [target.get("image_id") for target in targets]
         style = STYLES["detr" if self._goes_by_mask else "transformers"]
-        labels = style(Pictured(batch["pixel_values"], objects, frames, torch.stack(source_sizes), ids))
+        labels = style(RecipeOutput(batch["pixel_values"], objects, frames, torch.stack(source_sizes), ids))
         for label, target, frame, image_id in zip(labels, targets, frames, ids, strict=True):
             if OUTLINES in label:
                 label[OUTLINES] = collating.padded(label[OUTLINES], size)
@@ -67,7 +67,8 @@ class DetrCollator:
         to_source = torch.stack([label["to_source"] for label in labels])
         digests = torch.cat([label["id_digest"] for label in labels])
         if isinstance(outputs, Mapping):
-            logits, boxes = outputs["logits"], outputs["pred_boxes"]
+            logits = outputs["logits"]
+            boxes = outputs["pred_boxes"]
         else:
             logits, boxes = [each for each in outputs if isinstance(each, torch.Tensor) and each.ndim == 3][:2]
             # The Trainer would next join its copy of these across ranks and batches, which fails for ragged targets.

@@ -14,8 +14,8 @@ from imgpack.images import Buffer, Decoder, as_array, extension, turn
 from imgpack.images.jpeg.crops import decode_with_libjpeg
 from imgpack.images.placements import Cells, Placements, place
 from imgpack.images.placing import (
-    Orders,
-    Sources,
+    FillTasks,
+    SourceImages,
     fill_from_pngs,
     fill_placements,
     largest_box,
@@ -31,9 +31,9 @@ _SURELY_TILED = 16 * LARGE  # pixels
 
 
 class FirstStage(NamedTuple):
-    """The start of a plan that is done while decoding: its first window, and any padding or tiling right after it."""
+    """The start of a plan that is done while decoding: its first ROI, and any padding or tiling right after it."""
 
-    window: ops.Window
+    roi: ops.ResizeRoi
     cells: Cells
     fill: ops.Fill
     sizes: np.ndarray  # of the images that it makes
@@ -41,7 +41,7 @@ class FirstStage(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan) -> "FirstStage":
-        window = plan.first_window
+        roi = plan.first_roi
         following = plan.ops[1:]
         op = following[0] if following else None
         if isinstance(op, ops.Tiles):
@@ -49,10 +49,8 @@ class FirstStage(NamedTuple):
         elif isinstance(op, ops.Canvas) and op.mode == "constant":
             cells = Cells.single(op.corners, op.sizes)
         else:
-            return cls(
-                window, Cells.single(np.zeros_like(window.sizes), window.sizes), (0, 0, 0), window.sizes, following
-            )
-        return cls(window, cells, op.fill, op.sizes, following[1:])
+            return cls(roi, Cells.single(np.zeros_like(roi.sizes), roi.sizes), (0, 0, 0), roi.sizes, following)
+        return cls(roi, cells, op.fill, op.sizes, following[1:])
 
 
 class _LibraryPixels(NamedTuple):
@@ -79,9 +77,7 @@ class Decoding:
         facts, options = library.facts, library.options
         self._library = library
         self._stages = stages
-        tables = [
-            place(x.window.windows, x.window.sizes, x.window.cubic, facts, x.cells, options.dct_scaling) for x in stages
-        ]
+        tables = [place(x.roi.rois, x.roi.sizes, x.roi.cubic, facts, x.cells, options.dct_scaling) for x in stages]
         self._firsts = [0, *itertools.accumulate(len(table.spots) for table in tables)]  # each stage's first placement
         self._placements = tables[0] if len(tables) == 1 else self._shared(tables)
         self._largest_box = largest_box(self._placements.boxes)
@@ -91,15 +87,15 @@ class Decoding:
         """Makes these rows of each stage. Unless they go to `memory`, they last only until this thread's next call."""
         sizes = np.concatenate([stage.sizes[own] for stage, own in zip(self._stages, rows, strict=True)])
         out = Planar.over(scratch("placed", Planar.bytes_for(sizes)) if memory is None else memory, sizes)
-        sources = Sources(self._library.facts, chunk.files, chunk.records)
+        sources = SourceImages(self._library.facts, chunk.files, chunk.records)
         if self._library.options.cut:
             sources = with_all_records(sources, chunk.sources)
-        orders = self._orders(rows)
-        left = fill_placements(sources, self._placements, orders, self._largest_box, out)
+        tasks = self._tasks(rows)
+        left = fill_placements(sources, self._placements, tasks, self._largest_box, out)
         if len(left):
-            left = fill_from_pngs(sources, self._placements, orders, left, self._library.options.is_proven, out)
+            left = fill_from_pngs(sources, self._placements, tasks, left, self._library.options.is_proven, out)
         if len(left):
-            self._place_by_library(chunk, orders.placements[left], orders.images[left], out)
+            self._place_by_library(chunk, tasks.placements[left], tasks.images[left], out)
         if len(rows) == 1:
             return [out]
         ends = itertools.pairwise([0, *itertools.accumulate(map(len, rows))])
@@ -113,7 +109,7 @@ class Decoding:
             share_boxes(whole.boxes.reshape(len(tables), -1).T, decodes_crops)
         return whole
 
-    def _orders(self, rows: list[np.ndarray]) -> Orders:
+    def _tasks(self, rows: list[np.ndarray]) -> FillTasks:
         placements, images, count = [], [], 0
         for stage, first, own in zip(self._stages, self._firsts, rows, strict=False):
             cells = stage.cells.partners.shape[1]
@@ -122,29 +118,29 @@ class Decoding:
             count += len(own)
         fills = self._fills.repeat(list(map(len, rows)), axis=0)
         if len(rows) == 1:
-            return Orders(placements[0], images[0], fills)
+            return FillTasks(placements[0], images[0], fills)
         chosen = np.concatenate(placements)
         by_source = np.argsort(self._placements.spots["source"][chosen], kind="stable")
-        return Orders(chosen[by_source], np.concatenate(images)[by_source], fills)
+        return FillTasks(chosen[by_source], np.concatenate(images)[by_source], fills)
 
     def _place_by_library(self, chunk: Chunk, placements: np.ndarray, images: np.ndarray, out: Planar) -> None:
-        spots, windows, boxes = self._placements
+        spots, rois, boxes = self._placements
         in_order = np.lexsort((boxes["scale"][placements], spots["source"][placements]))
         decoded = None
         for row, image in zip(placements[in_order].tolist(), images[in_order].tolist(), strict=True):
-            spot, window = spots[row], windows[row]
+            spot, roi = spots[row], rois[row]
             source = int(spot["source"])
             if decoded is None or not decoded.serves(source, boxes[row]):
                 decoded = self._decode(source, chunk, boxes[row])
             if decoded.is_upright:
                 stage = self._stages[np.searchsorted(self._firsts, row, side="right") - 1]
                 spot = spot.copy()
-                window = stage.window.windows[source]
+                roi = stage.roi.rois[source]
                 spot["turned"] = False
             if decoded.pixels is None:
                 out.image(image)[...] = 0
             else:
-                resize_into(decoded.pixels, decoded.patch, window, spot, out.image(image))
+                resize_into(decoded.pixels, decoded.patch, roi, spot, out.image(image))
 
     def _decode(self, source: int, chunk: Chunk, box: Any) -> _LibraryPixels:
         width, height, orientation, decoder = self._library.facts_of(source)

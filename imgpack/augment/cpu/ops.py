@@ -12,7 +12,7 @@ from imgpack.augment.ops import UnfitImage
 from imgpack.images.placements import Cells
 from imgpack.images.planar import Planar
 from imgpack.images.regions import CONSTANT, PADDING_MODES
-from imgpack.images.resize.windows import SPOT
+from imgpack.images.resize.rois import SPOT
 
 
 class Operands(NamedTuple):
@@ -34,8 +34,8 @@ def fill_of(op: Any) -> np.ndarray:
     return np.array(op.fill).astype(np.uint8)
 
 
-def _window(op: ops.Window, on: Operands) -> None:
-    spatial.resize(on.images, op.windows[on.rows], op.cubic[on.rows], np.zeros(1, SPOT), on.out)
+def _roi(op: ops.ResizeRoi, on: Operands) -> None:
+    spatial.resize(on.images, op.rois[on.rows], op.cubic[on.rows], np.zeros(1, SPOT), on.out)
 
 
 def _canvas(op: ops.Canvas, on: Operands) -> None:
@@ -110,7 +110,7 @@ def _call(op: ops.Call, on: Operands) -> None:
 
 
 RUNNERS: dict[type[ops.Op], _OpRunner] = {
-    ops.Window: _OpRunner(_window, spatial.resize),
+    ops.ResizeRoi: _OpRunner(_roi, spatial.resize),
     ops.Canvas: _OpRunner(_canvas, spatial.copy_cells),
     ops.Tiles: _OpRunner(_tiles, spatial.copy_cells),
     ops.Overlay: _OpRunner(_overlay, colour.overlay),

@@ -7,15 +7,15 @@ import numpy as np
 from imgpack.images.padding import padded_source
 from imgpack.images.placements import Cells
 from imgpack.images.planar import Planar, image_at
-from imgpack.images.resize.filters import Patch, resize_window
-from imgpack.images.resize.windows import AXIS, SPOT
+from imgpack.images.resize.filters import Patch, resize_roi
+from imgpack.images.resize.rois import AXIS, SPOT
 from imgpack.kernels.arrays import Flags, Holding, Pairs, Room
 from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import U, kernel
 from imgpack.kernels.making import chosen, empty, shaped
 
 _Matrices = Annotated[np.ndarray, Holding(np.float64, 3)]
-_Windows = Annotated[np.ndarray, Holding(AXIS, 2)]
+_Rois = Annotated[np.ndarray, Holding(AXIS, 2)]
 _Spots = Annotated[np.ndarray, Holding(SPOT)]
 
 
@@ -56,20 +56,20 @@ def _copy_cell(
 
 
 @kernel
-def resize(images: Planar, windows: _Windows, cubic: Flags, spots: _Spots, out: Planar) -> None:
+def resize(images: Planar, rois: _Rois, cubic: Flags, spots: _Spots, out: Planar) -> None:
     """`spots` is one record of zeros, to work in."""
     spot = spots[0]
     for i in range(len(out.starts)):
         image, target = image_at(images, i), image_at(out, i)
         _, rows, columns = image.shape
         _, height, width = target.shape
-        if _is_a_crop(windows[i, 0], width, columns) and _is_a_crop(windows[i, 1], height, rows):
-            _crop(image, windows[i], target)
+        if _is_a_crop(rois[i, 0], width, columns) and _is_a_crop(rois[i, 1], height, rows):
+            _crop(image, rois[i], target)
             continue
-        spot.width = spot.window_width = width
-        spot.height = spot.window_height = height
+        spot.width = spot.roi_width = width
+        spot.height = spot.roi_height = height
         spot.cubic = cubic[i]
-        resize_window(_interleaved(image), Patch(0, 0, columns, rows, 3 * columns, 0), windows[i], spot, target)
+        resize_roi(_interleaved(image), Patch(0, 0, columns, rows, 3 * columns, 0), rois[i], spot, target)
 
 
 @inline
@@ -80,14 +80,14 @@ def _is_a_crop(axis: Any, size: int, length: int) -> bool:
 
 
 @leaf
-def _crop(image: np.ndarray, window: np.ndarray, out: np.ndarray) -> None:
+def _crop(image: np.ndarray, roi: np.ndarray, out: np.ndarray) -> None:
     _, height, width = out.shape
-    left, top = int(window[0].start), int(window[1].start)
+    left, top = int(roi[0].start), int(roi[1].start)
     for channel in range(3):
         for y in range(height):
-            source = image[channel, top + y if window[1].end > top else top - 1 - y]
+            source = image[channel, top + y if roi[1].end > top else top - 1 - y]
             target = out[channel, y]
-            if window[0].end > left:
+            if roi[0].end > left:
                 for x in range(width):
                     target[x] = source[U(left + x)]
             else:

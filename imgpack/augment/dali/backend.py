@@ -23,7 +23,7 @@ from imgpack.images.jpeg.crops import cut_out
 from imgpack.images.jpeg.cut import DECODER_TAIL
 from imgpack.images.placements import Cells, place
 from imgpack.images.regions import BOX
-from imgpack.images.resize.windows import make_windows, needed_pixels
+from imgpack.images.resize.rois import make_rois, needed_pixels
 
 _DEFINING = threading.Lock()  # DALI rewrites the source of a graph with conditions, through caches of its own
 _pipelines: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -187,10 +187,10 @@ class _Feed:
         self.plan = plan
         self.library = library
         self.allocate = allocate
-        first = plan.first_window
+        first = plan.first_roi
         cells = Cells.single(np.zeros_like(first.sizes), first.sizes)
-        self.boxes = place(first.windows, first.sizes, first.cubic, library.facts, cells, dct_scaling=False).boxes
-        self.lows, self.highs = needed_pixels(first.windows, first.sizes, first.cubic[:, None])
+        self.boxes = place(first.rois, first.sizes, first.cubic, library.facts, cells, dct_scaling=False).boxes
+        self.lows, self.highs = needed_pixels(first.rois, first.sizes, first.cubic[:, None])
         self.origins = np.zeros_like(first.sizes)  # of what DALI is given, in the upright picture
         self.encoded = [_ONE_PIXEL] * len(first.sizes)  # which stands in for the sources that do not show
         self.noises: dict[int, list[Any]] = {
@@ -227,10 +227,10 @@ class _Feed:
 
     def _inputs_by_op(self) -> list[dict[str, Any]]:
         """The graph's inputs for each operation, with a row for each of that operation's images."""
-        first = copy.copy(self.plan.first_window)
-        edges = first.windows["start"], first.windows["end"], self.lows, self.highs
-        first.windows = make_windows(*(edge - self.origins for edge in edges))
-        first.windows[[data is _ONE_PIXEL for data in self.encoded]] = 0, 1, 0, 1
+        first = copy.copy(self.plan.first_roi)
+        edges = first.rois["start"], first.rois["end"], self.lows, self.highs
+        first.rois = make_rois(*(edge - self.origins for edge in edges))
+        first.rois[[data is _ONE_PIXEL for data in self.encoded]] = 0, 1, 0, 1
         chain = [first, *self.plan.ops[1:]]
         inputs: list[dict[str, Any]] = [
             op_inputs(op, before.sizes) for op, before in zip(chain, [first, *chain], strict=False)

@@ -16,7 +16,7 @@ from imgpack.augment.recipe import Recipe, outline, statistics
 
 
 def last_fork(chain: list[Op]) -> int:
-    """The index of the last operation that forks the graph; or 0, the first window, if none does."""
+    """The index of the last operation that forks the graph; or 0, the first ROI, if none does."""
     forks = (at for at, op in enumerate(chain) if isinstance(op, ops.Gather) and not op.needs_batch)
     return max(forks, default=0)
 

@@ -31,13 +31,13 @@ def _slice(images: Node, start: Node, shape: Node, axes: Any = (0, 1), **more: A
     return fn.slice(images, start=start, shape=shape, axes=list(axes), **more)
 
 
-def resize(images: Node, op: ops.Window, given: Given) -> Node:
+def resize(images: Node, op: ops.ResizeRoi, given: Given) -> Node:
     kind = fn.reinterpret(given["filter"], dtype=types.INTERP_TYPE) if op.filter == "random" else _FILTERS[op.filter]
     box = {"roi_start": given["from"], "roi_end": given["to"], "size": given["size"]}
     return fn.resize(images, **box, interp_type=kind, antialias=True)
 
 
-def _window(images: Node, op: ops.Window, given: Given) -> Node:
+def _roi(images: Node, op: ops.ResizeRoi, given: Given) -> Node:
     return resize(_slice(images, given["start"], given["shape"]), op, given)
 
 
@@ -223,8 +223,8 @@ def _noise(images: Node, op: Op, given: Given) -> Node:
     return _bytes(images + given["noise"])
 
 
-def _window_inputs(op: ops.Window, before: np.ndarray) -> Given:
-    start, end, low, high = (op.windows[name][:, ::-1] for name in ("start", "end", "low", "high"))
+def _roi_inputs(op: ops.ResizeRoi, before: np.ndarray) -> Given:
+    start, end, low, high = (op.rois[name][:, ::-1] for name in ("start", "end", "low", "high"))
     inputs = {"start": low, "shape": high - low, "from": start - low, "to": end - low, "size": op.sizes[:, ::-1]}
     if op.filter == "random":
         inputs["filter"] = np.where(op.cubic, int(types.INTERP_CUBIC), int(types.INTERP_LINEAR))
@@ -259,7 +259,7 @@ def _amounts(op: ops.Adjustment, before: np.ndarray) -> Given:
 
 # For each operation: its part of the graph; and a batch's inputs for that part, given the images' sizes before it.
 OPERATORS: dict[type[Op], tuple[Callable[[Node, Any, Given], Node], Callable[[Any, np.ndarray], Given]]] = {
-    ops.Window: (_window, _window_inputs),
+    ops.ResizeRoi: (_roi, _roi_inputs),
     ops.Canvas: (_canvas, _canvas_inputs),
     ops.Affine: (_affine, lambda op, _: {"matrix": op.matrices, "size": op.sizes[:, ::-1]}),
     ops.Warp: (_warp, _warp_inputs),

@@ -9,12 +9,12 @@ import numpy as np
 from imgpack.augment import ops
 from imgpack.augment.cpu.decoding import FirstStage
 from imgpack.augment.erasing import erase_on_host
-from imgpack.augment.native.ops import GATHERERS, RUNNERS, FloatImage, filled, is_a_crop, windowed
+from imgpack.augment.native.ops import GATHERERS, RUNNERS, FloatImage, filled, is_a_crop, resized_roi
 from imgpack.augment.pixel_types import as_type
 from imgpack.augment.plan import Plan
 from imgpack.augment.recipe import Recipe, statistics
 from imgpack.augment.rendering import Allocate, BackendOptions, Chunk, Renderer, batch_array
-from imgpack.errors import DamagedError, ImageError, warn
+from imgpack.errors import DamagedError, ImageError, OptionError, warn
 from imgpack.images import UPRIGHT
 from imgpack.images.placements import place
 from imgpack.images.rasters import Raster, Region, native_raster
@@ -50,7 +50,7 @@ class _NativeRenderer(Renderer):
 
     def render(self, chunk: Chunk) -> None:
         for image in range(chunk.images.start, chunk.images.stop):
-            raster_of = functools.cache(functools.partial(self._raster, chunk))  # an image's views share a decode
+            raster_of = functools.cache(functools.partial(self._raster, chunk))  # the recipes share one decode
             for batch in self._batches:
                 batch.write(image, functools.partial(self._read, raster_of))
 
@@ -73,6 +73,16 @@ class _NativeRenderer(Renderer):
             return np.zeros((self._options.bands.count, *region.size[::-1]), np.uint8), None
 
 
+def _in_range(values: np.ndarray, type_name: str) -> np.ndarray:
+    """Converts the values, and refuses to turn one that is too large into infinity."""
+    try:
+        with np.errstate(over="raise"):
+            return as_type(values, type_name)
+    except FloatingPointError as error:
+        cause = f"An image has the value {values.flat[np.nanargmax(np.abs(values))]:,.0f}, which float16 cannot hold"
+        raise OptionError(f"{cause}. Add Normalize or ValueRange to the recipe, or choose another dtype.") from error
+
+
 _Read = Callable[[int, Region], tuple[np.ndarray, float | None]]
 
 
@@ -89,8 +99,8 @@ class _NativeBatch:
         on_gaps: Callable[[], None],
     ) -> None:
         self._first = first = FirstStage.of(plan)
-        window = first.window
-        self._placements = place(window.windows, window.sizes, window.cubic, facts, first.cells, dct_scaling=False)
+        roi = first.roi
+        self._placements = place(roi.rois, roi.sizes, roi.cubic, facts, first.cells, dct_scaling=False)
         self._count = options.bands.count
         self._type_name = recipe.dtype
         self._mean, self._std = (np.resize(values, self._count) for values in statistics(recipe))
@@ -110,7 +120,7 @@ class _NativeBatch:
             planes = np.ascontiguousarray(self._after(len(self._first.later_ops), image, read, marks).planes)
             write_normalised(planes, self._mean, self._std, self._gap_for(marks), out)
         if not is_direct:
-            target[...] = as_type(out, self._type_name)
+            target[...] = _in_range(out, self._type_name)
         rows = slice(image, image + 1)
         for erasure in self._erasures:
             erase_on_host(self.images[rows], self._type_name, erasure, rows)
@@ -125,14 +135,14 @@ class _NativeBatch:
         """In one pass, if that is all that the image is."""
         if not (self._is_one_picture(row) and (region := self._cropped_region(row))):
             return False
-        spot, window, _ = (column[row] for column in self._placements)
+        spot, roi, _ = (column[row] for column in self._placements)
         values, nodata = read(int(spot["source"]), region)
         if values.dtype not in STORED_TYPES:
             values = as_floats(values, nodata)
         values = np.ascontiguousarray(values).view()
         values.flags.writeable = False
         mark = np.nan if nodata is None else nodata
-        flips = window["end"] < window["start"]
+        flips = roi["end"] < roi["start"]
         if write_cropped(values, flips, mark, self._mean, self._std, self._gap_for([nodata]), out):
             self._on_gaps()
         return True
@@ -145,11 +155,11 @@ class _NativeBatch:
 
     def _cropped_region(self, placement: int) -> Region | None:
         """None if the placement resizes."""
-        spot, window, _ = (column[placement] for column in self._placements)
-        if not all(map(is_a_crop, window, (spot["window_width"], spot["window_height"]))):
+        spot, roi, _ = (column[placement] for column in self._placements)
+        if not all(map(is_a_crop, roi, (spot["roi_width"], spot["roi_height"]))):
             return None
-        directions = np.sign(window["end"] - window["start"])
-        start = window["start"] + directions * (spot["skip_x"], spot["skip_y"])
+        directions = np.sign(roi["end"] - roi["start"])
+        start = roi["start"] + directions * (spot["skip_x"], spot["skip_y"])
         end = start + directions * (spot["width"], spot["height"])
         return Region(*np.concatenate([np.minimum(start, end), np.maximum(start, end)]).astype(int).tolist())
 
@@ -166,7 +176,7 @@ class _NativeBatch:
         image = self._after(count - 1, row, read, marks)
         if op.active is not None and not op.active[row]:
             return image
-        return FloatImage(RUNNERS[type(op)](op, row, image), image.has_shares or isinstance(op, ops.Stretch))
+        return FloatImage(RUNNERS[type(op)](op, row, image), image.is_stretched or isinstance(op, ops.Stretch))
 
     def _placed(self, row: int, read: _Read, marks: list[float | None]) -> np.ndarray:
         if self._is_one_picture(row):
@@ -180,13 +190,13 @@ class _NativeBatch:
         return out
 
     def _shown(self, placement: int, read: _Read, marks: list[float | None]) -> np.ndarray:
-        spot, window, box = (column[placement] for column in self._placements)
+        spot, roi, box = (column[placement] for column in self._placements)
         region = self._cropped_region(placement) or Region(*box.tolist()[:4])  # a filter needs a margin
         values, nodata = read(int(spot["source"]), region)
         planes = as_floats(values, nodata)
         if (nodata is not None or values.dtype.kind == "f") and has_gaps(planes):
             marks.append(nodata)
             self._on_gaps()
-        size = spot["window_width"], spot["window_height"]
+        size = spot["roi_width"], spot["roi_height"]
         outputs = [spot["skip_x"] + np.arange(spot["width"]), spot["skip_y"] + np.arange(spot["height"])]
-        return windowed(planes, region[:2], window, size, outputs, spot["cubic"])
+        return resized_roi(planes, region[:2], roi, size, outputs, spot["cubic"])

@@ -35,8 +35,8 @@ def _check_native(recipe: Recipe, plan: Plan, backend: str, path: str) -> None:
         raise OptionError(f"{step!r} needs 8-bit RGB, and {is_native}. Leave the step out.")
     if recipe.dtype == "uint8":
         raise OptionError(f"uint8 batches are for 8-bit RGB, and {is_native}. Choose a float dtype.")
-    has_shares = ops.NATIVE_ONLY in plan.steps_by_pixels
-    if np.array_equal(statistics(recipe)[0], np.array(IMAGENET_MEAN, np.float32)) and not has_shares:
+    is_stretched = ops.NATIVE_ONLY in plan.steps_by_pixels
+    if np.array_equal(statistics(recipe)[0], np.array(IMAGENET_MEAN, np.float32)) and not is_stretched:
         cause = f"ImageNet's mean and std are for values from 0 to 1, and {is_native}, in the files' own units"
         raise OptionError(f"{cause}. Give those of `imgpack info --stats`, or put ValueRange before Normalize.")
 

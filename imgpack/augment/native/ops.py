@@ -15,7 +15,7 @@ _TAPS = (1, 2, 4)  # across, for each of ops.WARP_FILTERS
 
 class FloatImage(NamedTuple):
     planes: np.ndarray  # bands x height x width, which no other image shares
-    has_shares: bool = False  # its values run from 0 to 1, since a ValueRange has been applied
+    is_stretched: bool = False  # its values run from 0 to 1, since a ValueRange has been applied
 
 
 def fill_of(fill: ops.Fill, count: int) -> np.ndarray:
@@ -30,27 +30,27 @@ def filled(fill: ops.Fill, count: int, size: np.ndarray) -> np.ndarray:
 
 
 def is_a_crop(axis: Any, size: int) -> bool:
-    """Whether each output of a window is just one pixel."""
+    """Whether each output of an ROI is just one pixel."""
     return axis["start"] % 1 == 0 and abs(axis["end"] - axis["start"]) == size
 
 
-def windowed(
-    planes: np.ndarray, corner: Any, window: np.ndarray, size: Any, outputs: list[np.ndarray], is_cubic: bool
+def resized_roi(
+    planes: np.ndarray, corner: Any, roi: np.ndarray, size: Any, outputs: list[np.ndarray], is_cubic: bool
 ) -> np.ndarray:
-    """Some columns and rows of a window's output, which has that `size`. `planes` start at the picture's `corner`."""
-    steps = (window["end"] - window["start"]) / size
-    centres = [window["start"][at] - corner[at] + (outputs[at] + 0.5) * steps[at] for at in range(2)]
-    if all(map(is_a_crop, window, size)):
+    """Some columns and rows of an ROI's output, which has that `size`. `planes` start at the picture's `corner`."""
+    steps = (roi["end"] - roi["start"]) / size
+    centres = [roi["start"][at] - corner[at] + (outputs[at] + 0.5) * steps[at] for at in range(2)]
+    if all(map(is_a_crop, roi, size)):
         across, down = (slice(int(each.min()), int(each.max()) + 1) for each in centres)
         return planes[:, down, across][:, :: int(steps[1]), :: int(steps[0])]
-    lows = np.maximum(window["low"] - corner, 0).astype(int)
-    highs = np.minimum(window["high"] - corner, planes.shape[:0:-1]).astype(int)
+    lows = np.maximum(roi["low"] - corner, 0).astype(int)
+    highs = np.minimum(roi["high"] - corner, planes.shape[:0:-1]).astype(int)
     return filtered(planes, *(Taps.resizing(centres[at], steps[at], lows[at], highs[at], is_cubic) for at in range(2)))
 
 
-def _window(op: ops.Window, row: int, image: FloatImage) -> np.ndarray:
+def _roi(op: ops.ResizeRoi, row: int, image: FloatImage) -> np.ndarray:
     size = op.sizes[row]
-    return windowed(image.planes, (0, 0), op.windows[row], size, list(map(np.arange, size)), op.cubic[row])
+    return resized_roi(image.planes, (0, 0), op.rois[row], size, list(map(np.arange, size)), op.cubic[row])
 
 
 def _paste(planes: np.ndarray, corner: np.ndarray, out: np.ndarray) -> None:
@@ -115,7 +115,7 @@ def _noise(op: ops.Noise, row: int, image: FloatImage) -> np.ndarray:
     planes *= op.sigma / 255
     planes += op.mean / 255
     planes += image.planes
-    return planes.clip(0, 1, out=planes) if image.has_shares else planes
+    return planes.clip(0, 1, out=planes) if image.is_stretched else planes
 
 
 def _band_percentiles(planes: np.ndarray, percentiles: Any) -> np.ndarray:
@@ -139,7 +139,7 @@ def _stretch(op: ops.Stretch, row: int, image: FloatImage) -> np.ndarray:
 def _gamma(op: ops.Gamma, row: int, image: FloatImage) -> np.ndarray:
     planes = image.planes
     gamma = np.float32(op.amounts[row])
-    if image.has_shares:
+    if image.is_stretched:
         return planes.clip(0, 1) ** gamma
     low, high = (extreme.reduce(planes, axis=(1, 2), keepdims=True) for extreme in (np.fmin, np.fmax))
     span = np.where(high > low, high - low, 1)
@@ -182,7 +182,7 @@ def _overlay(op: ops.Overlay, row: int, partners: dict[int, np.ndarray]) -> np.n
 
 
 RUNNERS: dict[type[ops.Op], Callable[[Any, int, FloatImage], np.ndarray]] = {
-    ops.Window: _window,
+    ops.ResizeRoi: _roi,
     ops.Canvas: _canvas,
     ops.Affine: _affine,
     ops.Warp: _warp,

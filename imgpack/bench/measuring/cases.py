@@ -28,7 +28,7 @@ _PAIRS_OF_STUDY = ((TORCHVISION, FOLDER), ("py-lmdb", "lmdb"), ("dali", FOLDER),
 _PAIRS_OF_SWEEPS = (("webdataset", "webdataset"), ("ffcv", "beton"), ("dali", FOLDER))
 
 
-class Wish(NamedTuple):
+class CaseSet(NamedTuple):
     group: str  # the verdict rests on "key", and "main" fills the same tables
     cases: list[Case]
     about: str = ""  # what the report says was left out, if they do not fit the time
@@ -73,30 +73,30 @@ class CasePlanner:
         counts = [self.cores, 2 * self.cores, *([self.cores // 2] if self.cores >= 4 else [])]
         return [self.case("load", self.baseline, FOLDER, workers=count) for count in counts]
 
-    def wishes(self) -> Iterator[Wish]:
-        yield self._wish("key", self._key())
-        yield self._wish("remedy", (self.case("load", OURS, name, cache=self.cache) for name in self.remedies))
+    def case_sets(self) -> Iterator[CaseSet]:
+        yield self._case_set("key", self._key())
+        yield self._case_set("remedy", (self.case("load", OURS, name, cache=self.cache) for name in self.remedies))
         if "packing" in self.options.studies:
-            yield self._wish("packing", self._packing(), "the packing study")
+            yield self._case_set("packing", self._packing(), "the packing study")
         yield from self._of_readers()
         yield self._of_formats(self.cache)._replace(takes_fewer_rounds=True)
-        yield self._wish("paced", self._paced(), "the check of the curve")
+        yield self._case_set("paced", self._paced(), "the check of the curve")
         yield from map(self._of_formats, ("warm", "cold", "remote"))
         packing = (self.case("pack", PACKER, format) for format in self.options.formats)
-        yield self._wish("main", packing, "the formats' packing")
+        yield self._case_set("main", packing, "the formats' packing")
         yield from self._of_peers()
         if "remote" in self.options.studies or self.cache == "remote":
-            yield self._wish("remote", self._remote(), "the remote study")
+            yield self._case_set("remote", self._remote(), "the remote study")
         for field, cases in self._sweeps().items() if "sweeps" in self.options.studies else ():
-            yield self._wish(field, cases, f"the sweep of {field}")
+            yield self._case_set(field, cases, f"the sweep of {field}")
         if self.options.full or self.options.minutes:
-            yield from (self._wish("main", [case], "further storages and stages") for case in self._all_others())
+            yield from (self._case_set("main", [case], "further storages and stages") for case in self._all_others())
 
     def _paced(self) -> list[Case]:
         pairs = (self.baseline, FOLDER), (OURS, self._format)
         return [self.case("paced", *pair, cache=self.cache) for pair in pairs]
 
-    def challenger(self, results: Results) -> Wish:
+    def challenger(self, results: Results) -> CaseSet:
         """Adds training cases for the fastest loader, if it loads clearly faster than all those timed in training."""
         rows = [row for row in results.find(stage="load", cache=self.cache) if {"key", "main"} & {*row.groups}]
         trained = {row.case[1:3] for row in results.find("key", stage="train")}
@@ -104,10 +104,10 @@ class CasePlanner:
         fastest = sorted((row for row in rows if row.rate > to_beat), key=lambda row: row.rate)[-1:]
         earlier = [row.case for row in results.find("key")]  # an interrupted run's challenger is among them
         new = [row.case._replace(stage=stage) for row in fastest for stage in ("load", "train")]
-        return self._wish("key", earlier + new)
+        return self._case_set("key", earlier + new)
 
-    def _wish(self, group: str, cases: Iterable[Case], about: str = "") -> Wish:
-        return Wish(group, list(filter(self._is_wanted, dict.fromkeys(cases))), about)
+    def _case_set(self, group: str, cases: Iterable[Case], about: str = "") -> CaseSet:
+        return CaseSet(group, list(filter(self._is_wanted, dict.fromkeys(cases))), about)
 
     @property
     def _format(self) -> str:
@@ -150,28 +150,28 @@ class CasePlanner:
         yield self.case("read", self.baseline, FOLDER, cache=self.cache)
         yield self.case("pack", PACKER, self._format)
 
-    def _of_readers(self) -> Iterator[Wish]:
+    def _of_readers(self) -> Iterator[CaseSet]:
         """Each format's own reader, imgpack's DALI back end, and the baselines that the verdict is not against."""
         pairs = [(OWN_READERS[format], format) for format in self.options.formats]
         pairs += [(OURS_DALI, self._format), *((name, FOLDER) for name in (TORCHVISION, *self._other_baselines()))]
         cache = "warm" if self.cache == "remote" else self.cache  # few of them read remote storage
         quick = [pair for pair in pairs if not LOADERS[pair[0]].start_s]
         for group in (quick, [pair for pair in pairs if pair not in quick]):
-            wish = self._wish("main", (self.case("load", *pair, cache=cache) for pair in group))
-            names = [case.loader for case in wish.cases if case.loader != self.baseline]
-            yield wish._replace(about=", ".join(names), takes_fewer_rounds=True)
+            case_set = self._case_set("main", (self.case("load", *pair, cache=cache) for pair in group))
+            names = [case.loader for case in case_set.cases if case.loader != self.baseline]
+            yield case_set._replace(about=", ".join(names), takes_fewer_rounds=True)
 
-    def _of_formats(self, cache: str) -> Wish:
+    def _of_formats(self, cache: str) -> CaseSet:
         cases = (self.case("load", OURS, format, cache=cache) for format in self.options.formats)
-        return self._wish("remote" if cache == "remote" else "main", cases, f"the formats' {cache} reads")
+        return self._case_set("remote" if cache == "remote" else "main", cases, f"the formats' {cache} reads")
 
-    def _of_peers(self) -> Iterator[Wish]:
+    def _of_peers(self) -> Iterator[CaseSet]:
         for name, storages in self._named().items():
             for storage in storages:
                 cases = (self.case(stage, name, storage, cache=self.cache) for stage in ("load", "train"))
-                yield self._wish("main", cases, f"{name} on {storage}")
+                yield self._case_set("main", cases, f"{name} on {storage}")
         for name, storage in (("dali", FOLDER), (UNINDEXED, self._format)):
-            yield self._wish("main", [self.case("load", name, storage, cache=self.cache)], f"{name} on {storage}")
+            yield self._case_set("main", [self.case("load", name, storage, cache=self.cache)], f"{name} on {storage}")
 
     def _all_others(self) -> Iterator[Case]:
         pairs = self._pairs()

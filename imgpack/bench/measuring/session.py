@@ -90,7 +90,7 @@ def _run_cases(runner: Runner, wanted: Callable[[Case], bool], deadline: float) 
     settled = {"baseline": setup["baseline"], "best_workers": setup["workers"], "remedies": list(results.remedies)}
     planner = dataclasses.replace(planner, **settled)
     timetable = Timetable(runner, deadline)
-    timetable.first_round(planner.wishes())
+    timetable.first_round(planner.case_sets())
     timetable.first_round([planner.challenger(results)])
     timetable.further_rounds()
     for row in results.find(stage="pack"):

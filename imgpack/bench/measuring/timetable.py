@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from imgpack.bench.loaders import LOADERS
-from imgpack.bench.measuring.cases import Wish
+from imgpack.bench.measuring.cases import CaseSet
 from imgpack.bench.measuring.runner import Runner
 from imgpack.bench.results import ROUNDS, Case, Row
 
@@ -17,32 +17,32 @@ class Timetable:
     runner: Runner
     deadline: float
     promised: dict[Row, int] = dataclasses.field(default_factory=dict)  # the rounds that each row is to have
-    flexible: list[list[Row]] = dataclasses.field(default_factory=list)  # of the wishes that take fewer rounds
+    flexible: list[list[Row]] = dataclasses.field(default_factory=list)  # of the sets that take fewer rounds
 
     @property
     def _rounds(self) -> int:
         return self.runner.options.repeats or ROUNDS
 
-    def first_round(self, wishes: Iterable[Wish]) -> None:
-        """A wish's cases are compared with one another, so they are taken all or none."""
+    def first_round(self, case_sets: Iterable[CaseSet]) -> None:
+        """A set's cases are compared with one another, so they are taken all or none."""
         results = self.runner.results
-        for wish in wishes:
-            if not wish.takes_fewer_rounds:
+        for case_set in case_sets:
+            if not case_set.takes_fewer_rounds:
                 # A loader that compiles anew in every round waits for the time that is left in the end.
                 self._promise_more([rows for rows in self.flexible if not any(_start_s(row.case) for row in rows)])
             taken = {row.case for row in self.promised}
-            new = [case for case in wish.cases if case not in taken]
-            if not self._is_taken(wish, new):
-                results.left_out = list(dict.fromkeys([*results.left_out, wish.about]))
+            new = [case for case in case_set.cases if case not in taken]
+            if not self._is_taken(case_set, new):
+                results.left_out = list(dict.fromkeys([*results.left_out, case_set.about]))
                 continue
-            rows = self.runner.add(wish.cases, wish.group)
+            rows = self.runner.add(case_set.cases, case_set.group)
             for row in rows:
                 self.runner.run(row, 0, 0)
-            if wish.takes_fewer_rounds:
+            if case_set.takes_fewer_rounds:
                 self.flexible.append([row for row in rows if row.case in new])
                 self.promised |= dict.fromkeys(self.flexible[-1], 1)
             else:
-                self.promised |= {row: self._rounds for row in rows if row.case in new or wish.is_needed}
+                self.promised |= {row: self._rounds for row in rows if row.case in new or case_set.is_needed}
 
     def further_rounds(self) -> None:
         """Time that is left over goes into more rounds; in the end, of the verdict's cases alone."""
@@ -61,13 +61,13 @@ class Timetable:
             for place, row in enumerate(rows[::-1] if number % 2 else rows):  # so that a drift favours none
                 self.runner.run(row, number, (number + place / len(rows)) / most)
 
-    def _is_taken(self, wish: Wish, cases: list[Case]) -> bool:
+    def _is_taken(self, case_set: CaseSet, cases: list[Case]) -> bool:
         """Whether there is time for these cases. Those that an interrupted run began are known to fit."""
         begun = {row.case for row in self.runner.results.rows if row.groups != ["tuning"]}
         seconds = sum(self._guess(case) for case in cases if case not in begun)
-        if wish.is_needed or not seconds:
+        if case_set.is_needed or not seconds:
             return True
-        if wish.takes_fewer_rounds:  # one round of these is worth more than the verdict's last
+        if case_set.takes_fewer_rounds:  # one round of these is worth more than the verdict's last
             return not self.runner.options.minutes or time.monotonic() + seconds <= self.deadline
         return self._rounds * seconds <= self._spare()
 

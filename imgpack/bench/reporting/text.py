@@ -25,7 +25,8 @@ def _escaped(text: str) -> str:
 def markdown(document: Document) -> str:
     parts = [f"# {_escaped(document.title)}"]
     for section in document.sections:
-        if any(isinstance(block, Lines) for block in section.blocks) and section.is_chart:
+        kinds = set(map(type, section.blocks))
+        if Lines in kinds and Table not in kinds:
             continue  # a table further down has its figures
         parts.append(f"## {_escaped(section.title)}")
         for block in section.blocks:

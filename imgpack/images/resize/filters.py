@@ -13,7 +13,7 @@ from imgpack.images.resize.arithmetic import (
     filter_any_taps_across,
     repeat_pair,
 )
-from imgpack.images.resize.windows import Axes, Spot
+from imgpack.images.resize.rois import Axes, Spot
 from imgpack.kernels.arrays import Data, Planes
 from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import kernel
@@ -36,7 +36,7 @@ class Patch(NamedTuple):
 
 
 class _Outputs(NamedTuple):
-    """Along one axis: `length` of a window's `size` pixels, after the first `skip`, go to an image from `start` on."""
+    """Along one axis: `length` of an ROI's `size` pixels, after the first `skip`, go to an image from `start` on."""
 
     size: int
     skip: int
@@ -194,14 +194,14 @@ def _transposed(pixels: np.ndarray, patch: Patch) -> tuple[np.ndarray, Patch]:
 
 
 @helper
-def resize_window(pixels: np.ndarray, patch: Patch, window: Axes, spot: Spot, out: Planes) -> None:
-    """Fill a spot of `out` with its part of a window on the picture."""
+def resize_roi(pixels: np.ndarray, patch: Patch, roi: Axes, spot: Spot, out: Planes) -> None:
+    """Fill a spot of `out` with its part of an ROI on the picture."""
     _check_size(pixels, patch)
     if min(spot.left, spot.top) < 0 or spot.left + spot.width > out.shape[2] or spot.top + spot.height > out.shape[1]:
         raise ValueError("the spot is not within the image")
-    across = _Outputs(spot.window_width, spot.skip_x, spot.width, spot.left)
-    down = _Outputs(spot.window_height, spot.skip_y, spot.height, spot.top)
-    x_axis, y_axis, turned, target = window[0], window[1], spot.turned, out
+    across = _Outputs(spot.roi_width, spot.skip_x, spot.width, spot.left)
+    down = _Outputs(spot.roi_height, spot.skip_y, spot.height, spot.top)
+    x_axis, y_axis, turned, target = roi[0], roi[1], spot.turned, out
     # Bicubic overshoots most when it enlarges, and is clipped between its passes, so there their order shows.
     enlarges = abs(x_axis.end - x_axis.start) < down.size and abs(y_axis.end - y_axis.start) < across.size
     if turned and spot.cubic and enlarges:
@@ -221,6 +221,6 @@ def resize_window(pixels: np.ndarray, patch: Patch, window: Axes, spot: Spot, ou
 
 
 @kernel
-def resize_into(pixels: Data, patch: Patch, window: Axes, spot: Spot, out: Planes) -> None:
+def resize_into(pixels: Data, patch: Patch, roi: Axes, spot: Spot, out: Planes) -> None:
     """For Python."""
-    resize_window(pixels, patch, window, spot, out)
+    resize_roi(pixels, patch, roi, spot, out)

@@ -20,7 +20,7 @@ from imgpack.packers.added.staging import Revision, staged, work_folder
 from imgpack.packers.publish import SHARES, publish
 from imgpack.packers.run import Run
 from imgpack.progress import progress_bar
-from imgpack.readers.caching import shelf_of
+from imgpack.readers.caching import table_cache_of
 from imgpack.readers.pack import PackSource, finished_packs
 from imgpack.storage import LocalPlace, Place
 
@@ -48,7 +48,9 @@ class FieldEdit:
         for name in (*values, *options.dropped_fields):
             check_is_replaceable(name, self._manifests, place.root)
         packs = self._manifests.items()
-        self._views = {split: View(PackSource(place.under(split), x, None, shelf_of(options))) for split, x in packs}
+        self._views = {
+            split: View(PackSource(place.under(split), x, None, table_cache_of(options))) for split, x in packs
+        }
 
     def dry_run(self) -> FieldChanges:
         with tempfile.TemporaryDirectory(prefix="imgpack-") as scratch, self._bar() as advance:

@@ -10,7 +10,7 @@ from imgpack.dataset.converted import ConvertedBlobs
 from imgpack.errors import DamagedError, ImageError, ImgpackError
 from imgpack.fields import Array
 from imgpack.fields.arrays import read_npy
-from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 
 ARRAY_SUFFIXES = ("npy",)
 _LOOKED_AT = 9  # files sampled to find the field's type; all are checked when they are packed or loaded
@@ -31,14 +31,14 @@ class NpyBlobs(ConvertedBlobs):
         return found.to_bytes()
 
 
-def array_stores(name: str, where: str, files: dict[str, Blobs], gallery: Gallery) -> dict[str, FieldStore]:
+def array_stores(name: str, where: str, files: dict[str, Blobs], catalogue: ImageCatalogue) -> dict[str, FieldStore]:
     """Returns each part's field store.
 
     The field has the commonest type and shape, and a sample with another fails when it is read.
     """
-    gallery.used_extras.add(where)
+    catalogue.used_extras.add(where)
     arrays, causes = [], []
-    for source, rows in _some(files, gallery):
+    for source, rows in _some(files, catalogue):
         try:
             arrays.append(read_npy(source.encoded(rows)[0]).field(name))
         except (ImageError, DamagedError) as error:
@@ -50,10 +50,10 @@ def array_stores(name: str, where: str, files: dict[str, Blobs], gallery: Galler
     return {part: FieldStore([array], blobs={name: Blobs(NpyBlobs(array, own))}) for part, own in files.items()}
 
 
-def _some(files: dict[str, Blobs], gallery: Gallery) -> Iterator[tuple[Source, np.ndarray]]:
+def _some(files: dict[str, Blobs], catalogue: ImageCatalogue) -> Iterator[tuple[Source, np.ndarray]]:
     """A few files, from the smallest to the largest, so that a length that varies shows."""
-    sound = np.array(gallery.sound(), np.int64)
-    for part, numbers in gallery.numbers.items():
+    sound = np.array(catalogue.sound(), np.int64)
+    for part, numbers in catalogue.numbers.items():
         source = files[part].source
         rows = files[part].rows(sound[(sound >= numbers.start) & (sound < numbers.stop)] - numbers.start)
         by_size = rows[np.argsort(source.values("size", rows), kind="stable")]

@@ -12,8 +12,8 @@ from imgpack.options import OpenOptions
 from imgpack.readers.annotations.box_classes import object_classes
 from imgpack.readers.annotations.box_columns import WHOLE_BOXES, BoxColumns
 from imgpack.readers.annotations.box_doubts import FORM_NAMES, form_by_areas, forms_that_fit_better
-from imgpack.readers.annotations.drawings import Drawings, Drawn, are_shares, corners, in_pixels
-from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.annotations.catalogue import ImageCatalogue
+from imgpack.readers.annotations.drawings import Drawings, Drawn, are_normalised, corners, in_pixels
 from imgpack.readers.annotations.merging import OWN_PARTS
 from imgpack.readers.labels.cells import written_list, written_value
 from imgpack.readers.labels.numbers import is_blank
@@ -41,7 +41,7 @@ def read_records(
     records: Mapping[int, list[Record]],
     columns: BoxColumns,
     drawings: Drawings,
-    gallery: Gallery,
+    catalogue: ImageCatalogue,
     options: OpenOptions,
     delimiter: str | None = None,
 ) -> None:
@@ -53,24 +53,24 @@ def read_records(
             if size := own and reader.stated_size(own[0]):
                 drawings.sizes[image] = size
         except (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError) as error:
-            gallery.reject(image, f"its boxes in {drawings.name} are malformed: {error}")
+            catalogue.reject(image, f"its boxes in {drawings.name} are malformed: {error}")
     if _are_sizes_of_boxes(drawings, columns.form):
         drawings.sizes.clear()
     if not options.box_format:
-        _check_form(drawings, columns, gallery)
+        _check_form(drawings, columns, catalogue)
     if columns.category:
         cells = [each.category for each in _all_drawn(drawings)]
         classes = object_classes(drawings.name, columns.category, cells, delimiter, options)
     else:
         classes = {ONE_CLASS: ONE_CLASS}
-    _settle(drawings, columns.form, classes, gallery)
+    _settle(drawings, columns.form, classes, catalogue)
     _name_classes(drawings, classes, reader.class_names)
-    if are_shares(_all_drawn(drawings)):
-        _from_shares(drawings, gallery)
+    if are_normalised(_all_drawn(drawings)):
+        _from_shares(drawings, catalogue)
     if columns.is_guess:
         drawings.remedy = "They are taken as x, y, width and height; give --box-format to correct or confirm that"
     if unread := listed(map(repr, reader.unread), 6):
-        gallery.left_out[f"the objects' {unread}"] = None
+        catalogue.left_out[f"the objects' {unread}"] = None
         if not columns.category:
             remedy = f"If one of {unread} is their class, name it with --label-column."
             warn(f"{drawings.name}: all its objects are taken to be of one class. {remedy}")
@@ -88,18 +88,18 @@ def _are_sizes_of_boxes(drawings: Drawings, form: str) -> bool:
     return len(alike) == len(sides) and any(min(box[:2]) > 1 for box in alike)
 
 
-def _check_form(drawings: Drawings, columns: BoxColumns, gallery: Gallery) -> None:
+def _check_form(drawings: Drawings, columns: BoxColumns, catalogue: ImageCatalogue) -> None:
     """Checks the box format. Call it before `_settle`, while the boxes still have their numbers as written."""
-    images = spread([image for image in gallery.frames if drawings.objects.get(image)], _IMAGES_TRIED)
+    images = spread([image for image in catalogue.frames if drawings.objects.get(image)], _IMAGES_TRIED)
     drawn = [each for image in images for each in drawings.objects[image]]
     taken = f"its boxes are taken as {FORM_NAMES[columns.form]}"
     confirm = f"or --box-format {columns.form} to confirm it"
     if form := form_by_areas(drawn, columns.form):
         cause = f"{taken}, but their areas are those of {FORM_NAMES[form]}"
         raise ImgpackError(f"{drawings.name}: {cause}. Give --box-format {form}, {confirm}.")
-    in_shares = are_shares(drawn)
+    is_normalised = are_normalised(drawn)
     boxes = [
-        (each, (1, 1) if in_shares else drawings.sizes.get(image, gallery.frames[image].size))
+        (each, (1, 1) if is_normalised else drawings.sizes.get(image, catalogue.frames[image].size))
         for image in images
         for each in drawings.objects[image]
     ]
@@ -112,14 +112,14 @@ def _check_form(drawings: Drawings, columns: BoxColumns, gallery: Gallery) -> No
         warn(message, MisreadWarning)
 
 
-def _settle(drawings: Drawings, form: str, classes: Mapping[str, int | str | None], gallery: Gallery) -> None:
+def _settle(drawings: Drawings, form: str, classes: Mapping[str, int | str | None], catalogue: ImageCatalogue) -> None:
     """Converts the boxes to corners, and the classes as written to their numbers or names."""
     for image, written in list(drawings.objects.items()):
         settled = []
         for each in written:
             category = classes[str(each.category)]
             if category is None:
-                gallery.reject(image, f"a box of it in {drawings.name} has no class (its cell is {each.category!r})")
+                catalogue.reject(image, f"a box of it in {drawings.name} has no class (its cell is {each.category!r})")
             else:
                 settled.append(each._replace(box=corners(each.box, form), category=category))
         drawings.objects[image] = settled
@@ -137,11 +137,11 @@ def _name_classes(drawings: Drawings, classes: Mapping[str, int | str | None], c
         raise ImgpackError(f"{drawings.name}: {largest} is too large for a class number. Give --label-type name.")
 
 
-def _from_shares(drawings: Drawings, gallery: Gallery) -> None:
+def _from_shares(drawings: Drawings, catalogue: ImageCatalogue) -> None:
     drawings.sizes.clear()
     drawings.are_in_shares = True
-    for image in drawings.objects.keys() & gallery.frames.keys():
-        size = gallery.size_drawn_at(image)
+    for image in drawings.objects.keys() & catalogue.frames.keys():
+        size = catalogue.size_drawn_at(image)
         drawings.objects[image] = [each._replace(box=in_pixels(each.box, size)) for each in drawings.objects[image]]
 
 

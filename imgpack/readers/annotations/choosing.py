@@ -7,9 +7,9 @@ from imgpack.errors import ImgpackError, listed
 from imgpack.options import OpenOptions
 from imgpack.readers import kinds
 from imgpack.readers.annotations import coco, labelme, tables, voc, yolo
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 from imgpack.readers.annotations.companions import Companions
 from imgpack.readers.annotations.drawings import Drawings
-from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.yolo_config import is_config
 from imgpack.readers.folders.names import IMAGE_SUFFIXES, is_hidden, split_in, suffix
 from imgpack.readers.folders.tree import LocalTree, Tree
@@ -47,15 +47,15 @@ class AnnotationFolder(Companions):
         self.kind = found.get(self.extension)
         super().__init__(where, tree, {*_BY_EXTENSION, *list(found)[:1]})
 
-    def read(self, gallery: Gallery, options: OpenOptions) -> Drawings:
+    def read(self, catalogue: ImageCatalogue, options: OpenOptions) -> Drawings:
         if self.kind == kinds.VOC:
-            return voc.read_voc(self, self.extension, gallery, options.encoding)
+            return voc.read_voc(self, self.extension, catalogue, options.encoding)
         if self.kind == kinds.LABELME:
-            return labelme.read_labelme(self, self.extension, gallery, options)
+            return labelme.read_labelme(self, self.extension, catalogue, options)
         if self.kind == kinds.YOLO:
-            return yolo.read_folder(self, self.extension, gallery, options)
+            return yolo.read_folder(self, self.extension, catalogue, options)
         if self.kind == kinds.BOX_TABLE and self.tree.selection and not self.tree.is_remote:
-            return tables.read_box_table(self.where, gallery, list(gallery.views), options)
+            return tables.read_box_table(self.where, catalogue, list(catalogue.views), options)
         if self.kind is None:
             cause = "it has no files of Pascal VOC, YOLO or LabelMe"
             raise ImgpackError(f"{self.where}: {cause}. For COCO, name a .json file; for pictures, give --masks.")
@@ -74,14 +74,14 @@ class AnnotationFolder(Companions):
         return WrongPlaceError(self.where, cause, "Name the file.", [*together, *map(Alternative, paths)])
 
 
-def read_file(where: str, path: str, gallery: Gallery, parts: list[str], options: OpenOptions) -> Drawings:
+def read_file(where: str, path: str, catalogue: ImageCatalogue, parts: list[str], options: OpenOptions) -> Drawings:
     """Reads one annotation file. `where` is the option as the user gave it, and `path` is a file that it stands for."""
     if is_config(path, options.encoding):
-        return yolo.read_by_config(path, gallery, None, options)
+        return yolo.read_by_config(path, catalogue, None, options)
     if document := coco_document(path, options.encoding):
-        return coco.read_coco(path, document, gallery, parts, options.box_format)
+        return coco.read_coco(path, document, catalogue, parts, options.box_format)
     try:
-        return tables.read_box_table(path, gallery, parts, options)
+        return tables.read_box_table(path, catalogue, parts, options)
     except ImgpackError as error:
         # The kind is checked only after a failure, since a valid table may look like another format.
         kind = _kind_of_file(path, options.encoding)

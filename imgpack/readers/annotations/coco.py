@@ -14,9 +14,9 @@ from imgpack.dataset import Rejection
 from imgpack.errors import ImageError, ImgpackError, MisreadWarning, listed, warn
 from imgpack.fields import distinct_names
 from imgpack.readers.annotations.box_doubts import FORM_NAMES
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 from imgpack.readers.annotations.coco_doubts import evident_form
 from imgpack.readers.annotations.drawings import Drawings, Drawn, class_names, corners, counterparts_by_name
-from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.segmentations import box_as_outline, box_of_outline, misses, standard_outline
 from imgpack.readers.remedies import spread
 
@@ -50,8 +50,10 @@ def _document(text: str) -> Document:
     return msgspec.json.decode(msgspec.json.encode(json.loads(text)), type=Document)
 
 
-def read_coco(path: str, document: Document, gallery: Gallery, parts: list[str], box_format: str | None) -> Drawings:
-    reader = _CocoReader(path, gallery, box_format or "xywh")
+def read_coco(
+    path: str, document: Document, catalogue: ImageCatalogue, parts: list[str], box_format: str | None
+) -> Drawings:
+    reader = _CocoReader(path, catalogue, box_format or "xywh")
     try:
         reader.read_categories(msgspec.json.decode(document.get("categories", b"[]")) or [])
         reader.read_images(msgspec.json.decode(document["images"]), parts)
@@ -73,7 +75,7 @@ def read_coco(path: str, document: Document, gallery: Gallery, parts: list[str],
         warn(f"{path}: {cause}. Give --box-format {form}, or xywh to confirm.", MisreadWarning)
     reader.outline_upright_boxes()
     reader.voice_doubts()
-    gallery.note(f"COCO's JSON in {drawings.name}", list(drawings.objects))
+    catalogue.note(f"COCO's JSON in {drawings.name}", list(drawings.objects))
     return drawings
 
 
@@ -95,14 +97,14 @@ def _category_names(path: str, categories: list[dict[str, Any]]) -> list[str]:
 
 
 class _CocoReader:
-    def __init__(self, path: str, gallery: Gallery, form: str) -> None:
+    def __init__(self, path: str, catalogue: ImageCatalogue, form: str) -> None:
         self._path = path
-        self._gallery = gallery
+        self._catalogue = catalogue
         self._form = form
         self.drawings = Drawings(os.path.basename(path), has_objects=False)
         self._numbered: dict[Hashable, int] = {}  # categories whose ids are words
         self._points_of: dict[int, list[str]] = {}  # each category's keypoints
-        self._images: dict[Hashable, int | None] = {}  # the gallery's number for each image id
+        self._images: dict[Hashable, int | None] = {}  # the catalogue's number for each image id
         self._runs_drawn = 0
         self.has_turned_boxes = False
         self._unread: set[str] = set()  # names of values
@@ -130,29 +132,29 @@ class _CocoReader:
         drawings.counterparts = drawings.counterparts or counterparts_by_name(drawings.keypoints)
 
     def read_images(self, entries: list[dict[str, Any]], parts: list[str]) -> None:
-        gallery = self._gallery
+        catalogue = self._catalogue
         drawings = self.drawings
         names = [str(entry.get("file_name") or entry["coco_url"]) for entry in entries]
         spelled: dict[Hashable, list[int | None]] = defaultdict(list)
-        for entry, name, (found, _) in zip(entries, names, gallery.find(names, parts), strict=True):
+        for entry, name, (found, _) in zip(entries, names, catalogue.find(names, parts), strict=True):
             if entry["id"] in self._images:
                 raise ImgpackError(f"{self._path}: two images have the id {entry['id']!r}. Give each its own.")
             self._images[entry["id"]] = image = found[0] if len(found) == 1 else None
             spelled[_plain_id(entry["id"])].append(image)
             if image is None:
-                cause = f"could be {listed((gallery.keys[each] for each in found), 3)}" if found else "has no image"
-                gallery.strays.append(Rejection(name, f"its entry in {drawings.name} {cause}"))
+                cause = f"could be {listed((catalogue.keys[each] for each in found), 3)}" if found else "has no image"
+                catalogue.strays.append(Rejection(name, f"its entry in {drawings.name} {cause}"))
                 continue
             if image in drawings.objects:
-                gallery.reject(image, f"{drawings.name} lists it twice")
+                catalogue.reject(image, f"{drawings.name} lists it twice")
             drawings.objects[image] = []
-            gallery.with_entry.add(image)
-            gallery.new_extras[image]["image_id"] = entry["id"]
+            catalogue.with_entry.add(image)
+            catalogue.new_extras[image]["image_id"] = entry["id"]
             if entry.get("width") and entry.get("height"):
                 drawings.sizes[image] = int(float(entry["width"])), int(float(entry["height"]))
         self._images = {plain: images[0] for plain, images in spelled.items() if len(images) == 1} | self._images
         if not drawings.objects:
-            raise gallery.none_found(self._path, "images", names)
+            raise catalogue.none_found(self._path, "images", names)
 
     def read_annotation(self, annotation: dict[str, Any]) -> None:
         if (image := self._image_of(annotation)) is None:
@@ -165,7 +167,7 @@ class _CocoReader:
                 self.drawings.objects[image].append(self._drawn(annotation, image))
         except (*_MALFORMED, ImageError) as error:
             which = f"annotation {annotation.get('id')} of {self.drawings.name}"
-            self._gallery.reject(image, f"{which} is malformed: {_fault(annotation, error)}")
+            self._catalogue.reject(image, f"{which} is malformed: {_fault(annotation, error)}")
 
     def outline_upright_boxes(self) -> None:
         """If some boxes are rotated, and so have outlines, gives the upright boxes outlines too."""
@@ -178,7 +180,7 @@ class _CocoReader:
 
     def voice_doubts(self) -> None:
         if self._unread:
-            self._gallery.left_out[f"the objects' {listed(map(repr, sorted(self._unread)), 6)}"] = None
+            self._catalogue.left_out[f"the objects' {listed(map(repr, sorted(self._unread)), 6)}"] = None
         for name, count in self._blank.items():
             warn(f"{self._path}: the {name} of {count:,} annotations is NaN or null, and is taken as 0. Fill it in.")
 
@@ -189,10 +191,10 @@ class _CocoReader:
         given = annotation["image_id"]
         if (spelled := given if given in self._images else _plain_id(given)) not in self._images:
             cause = f"it is for image {given!r}, which {self.drawings.name} does not list"
-            self._gallery.strays.append(Rejection(f"annotation {annotation.get('id')}", cause))
+            self._catalogue.strays.append(Rejection(f"annotation {annotation.get('id')}", cause))
             return None
         image = self._images[spelled]
-        return image if image in self._gallery.wanted else None
+        return image if image in self._catalogue.wanted else None
 
     def _drawn(self, annotation: dict[str, Any], image: int) -> Drawn:
         category = self._category(annotation["category_id"])

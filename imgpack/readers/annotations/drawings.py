@@ -26,7 +26,7 @@ class Drawn(NamedTuple):
 
 @dataclasses.dataclass
 class Drawings:
-    """What one file or folder of annotations says, by the gallery's images."""
+    """What one file or folder of annotations says, by the catalogue's images."""
 
     name: str  # for messages
     objects: dict[int, list[Drawn]] = dataclasses.field(default_factory=dict)
@@ -70,7 +70,7 @@ def in_pixels(shares: Sequence[float], size: tuple[int, int]) -> list[float]:
     return [share * size[at % 2] for at, share in enumerate(shares)]
 
 
-def are_shares(drawn: Sequence[Drawn]) -> bool:
+def are_normalised(drawn: Sequence[Drawn]) -> bool:
     """Whether most boxes have such small numbers that they must be fractions of the picture, not pixels."""
     return 2 * sum(max(each.box) <= MOST_SHARE for each in drawn) > len(drawn)
 

@@ -12,8 +12,8 @@ from imgpack.fields import OBJECTS, OUTLINES, Objects, Outlines, Routes
 from imgpack.images import Frame, turn
 from imgpack.images.doubts import HIDDEN_TURN
 from imgpack.images.orientation import UPRIGHT
-from imgpack.readers.annotations.drawings import Drawings, Drawn, are_shares
-from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.annotations.catalogue import ImageCatalogue
+from imgpack.readers.annotations.drawings import Drawings, Drawn, are_normalised
 from imgpack.readers.annotations.merging import describe_objects, merged_objects
 
 _SLACK = 2  # pixels by which a box may reach outside, as rounding and counting from 1 make many do
@@ -22,30 +22,30 @@ _NO_OUTLINE, _NO_POINT = b"[]", (0, 0, 0)
 _SETTLE_THE_TURN = "Check them with `imgpack preview`, and give --drawn-on upright or --drawn-on stored"
 
 
-def object_stores(found: list[Drawings], gallery: Gallery) -> dict[str, FieldStore]:
+def object_stores(found: list[Drawings], catalogue: ImageCatalogue) -> dict[str, FieldStore]:
     """Returns each part's field store of objects. All parts share one class list."""
     for drawings in found:
-        if are_shares(list(itertools.chain(*drawings.objects.values()))):
+        if are_normalised(list(itertools.chain(*drawings.objects.values()))):
             cause = "most of its boxes lie within the first pixel, so they seem to be fractions of the picture"
             raise ImgpackError(f"{drawings.name}: {cause}. Multiply them by its width and height.")
-    may_be_corners = any(each.is_form_assumed and _may_be_corners(each, gallery) for each in found)
-    drawn = merged_objects(found, gallery)
+    may_be_corners = any(each.is_form_assumed and _may_be_corners(each, catalogue) for each in found)
+    drawn = merged_objects(found, catalogue)
     objects = describe_objects(found, list(itertools.chain(*drawn.values())))
-    fitter = _Fitter(objects, found, gallery)
-    contents = [fitter.columns([])] * len(gallery)
-    outlines = [_NO_OUTLINE] * len(gallery)
-    for image in sorted(gallery.frames.keys() - gallery.causes.keys()):
+    fitter = _Fitter(objects, found, catalogue)
+    contents = [fitter.columns([])] * len(catalogue)
+    outlines = [_NO_OUTLINE] * len(catalogue)
+    for image in sorted(catalogue.frames.keys() - catalogue.causes.keys()):
         try:
             if image not in drawn:
                 raise ImageError(f"{listed((each.name for each in found), 3)} has no annotations for it")
             contents[image], outlines[image] = fitter.fitted(image, drawn.pop(image))
         except (ImageError, OverflowError) as error:
-            gallery.reject(image, str(error))
+            catalogue.reject(image, str(error))
     fitter.voice_doubts(may_be_corners)
     stores = {}
-    for part, numbers in gallery.numbers.items():
+    for part, numbers in catalogue.numbers.items():
         own = slice(numbers.start, numbers.stop)
-        source = gallery.views[part].source
+        source = catalogue.views[part].source
         stores[part] = FieldStore([objects], {OBJECTS: objects.to_arrow(contents[own])})
         if fitter.has_outlines:
             blobs = Blobs(MemorySource(source.path, source.index["key"], outlines[own]))
@@ -54,10 +54,10 @@ def object_stores(found: list[Drawings], gallery: Gallery) -> dict[str, FieldSto
 
 
 class _Fitter:
-    def __init__(self, objects: Objects, found: list[Drawings], gallery: Gallery) -> None:
+    def __init__(self, objects: Objects, found: list[Drawings], catalogue: ImageCatalogue) -> None:
         self._objects = objects
         self._found = found
-        self._gallery = gallery
+        self._catalogue = catalogue
         self._labels = {name: number for number, name in enumerate(objects.classes)}
         # These lists collect the images to warn about.
         self._clipped: list[int] = []
@@ -79,16 +79,16 @@ class _Fitter:
 
     def fitted(self, image: int, drawn: list[Drawn]) -> tuple[dict[str, np.ndarray], bytes]:
         """Its objects and their outlines, on the upright picture."""
-        frame = self._gallery.frames[image]
+        frame = self._catalogue.frames[image]
         stating = next((drawings for drawings in self._found if image in drawings.sizes), Drawings(""))
         stated = stating.sizes.get(image)
-        size = self._gallery.size_drawn_at(image, stated, stating.name)
+        size = self._catalogue.size_drawn_at(image, stated, stating.name)
         columns = self.columns(drawn)
         if not all(np.isfinite(values).all() for values in columns.values()):
             raise ImageError("an object of it has a number that is not finite")
         # An RLE states its own size.
         has_run_lengths = any(each.outline.startswith(b"{") for each in drawn if each.outline)
-        is_settled = self._gallery.drawn_on or (has_run_lengths and not frame.hides_its_turn)
+        is_settled = self._catalogue.drawn_on or (has_run_lengths and not frame.hides_its_turn)
         if not is_settled and (cause := _doubt_about_turn(frame, stated, columns["boxes"])):
             self._turned[cause].append(image)
         if _clip_far_boxes(columns["boxes"], size):
@@ -97,7 +97,7 @@ class _Fitter:
             self._lacking_outlines.append(image)
         self.has_outlines |= any(each.outline for each in drawn)
         outlines = b"[%s]" % b",".join(each.outline or _NO_OUTLINE for each in drawn)
-        is_stored = size != frame.size or self._gallery.drawn_on == "stored"
+        is_stored = size != frame.size or self._catalogue.drawn_on == "stored"
         if frame.orientation == UPRIGHT or not is_stored:
             return columns, outlines
         route = Routes.turning_upright(frame)
@@ -106,7 +106,7 @@ class _Fitter:
     def voice_doubts(self, may_be_corners: bool) -> None:
         remedy = next((x.remedy for x in self._found if x.remedy), "")
         outside = "have boxes that reach outside them"
-        are_many = len(self._clipped) > _MOST_CLIPPED * len(self._gallery.wanted)
+        are_many = len(self._clipped) > _MOST_CLIPPED * len(self._catalogue.wanted)
         if remedy and are_many:
             raise ImgpackError(self._about(self._clipped, outside, remedy))
         if self._clipped and may_be_corners:
@@ -118,7 +118,7 @@ class _Fitter:
             warn(self._about(self._clipped, f"{outside}, which are clipped", remedy or "Check those boxes"))
         for cause, images in self._turned.items():
             warn(self._about(images, cause, _SETTLE_THE_TURN))
-        stray = set().union(*(drawings.with_stray_outline for drawings in self._found)) - self._gallery.causes.keys()
+        stray = set().union(*(drawings.with_stray_outline for drawings in self._found)) - self._catalogue.causes.keys()
         if stray:
             remedy = "Both must be in pixels; if the boxes are not x, y, width and height, give --box-format"
             warn(self._about(sorted(stray), "have an object whose outline lies outside its box", remedy))
@@ -127,8 +127,8 @@ class _Fitter:
             warn(self._about(self._lacking_outlines, cause, "Outline those, or use the boxes alone"))
 
     def _about(self, images: list[int], cause: str, remedy: str) -> str:
-        named = listed((self._gallery.keys[image] for image in images), 3)
-        return f"{self._gallery.path}: {len(images):,} of its images ({named}) {cause}. {remedy}."
+        named = listed((self._catalogue.keys[image] for image in images), 3)
+        return f"{self._catalogue.path}: {len(images):,} of its images ({named}) {cause}. {remedy}."
 
 
 def _doubt_about_turn(frame: Frame, stated: tuple[int, int] | None, boxes: np.ndarray) -> str | None:
@@ -145,14 +145,14 @@ def _doubt_about_turn(frame: Frame, stated: tuple[int, int] | None, boxes: np.nd
     return "have boxes that fit them only before their EXIF rotation" if fits_stored and not fits_upright else None
 
 
-def _may_be_corners(drawings: Drawings, gallery: Gallery) -> bool:
+def _may_be_corners(drawings: Drawings, catalogue: ImageCatalogue) -> bool:
     """Whether the numbers that every box was made from would lie in its picture as x1, y1, x2 and y2."""
-    for image in drawings.objects.keys() & gallery.frames.keys():
+    for image in drawings.objects.keys() & catalogue.frames.keys():
         for left, top, right, bottom in (each.box for each in drawings.objects[image]):
             width = right - left
             height = bottom - top
             x, y = (left + width / 2, top + height / 2) if drawings.is_by_centres else (left, top)
-            if not (x < width <= gallery.frames[image].width + _SLACK and y < height):
+            if not (x < width <= catalogue.frames[image].width + _SLACK and y < height):
                 return False
     return True
 

@@ -11,8 +11,8 @@ from imgpack.fields import distinct_names
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations.box_columns import box_columns
 from imgpack.readers.annotations.box_records import Record, as_records, names_in, read_records
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 from imgpack.readers.annotations.drawings import Drawings
-from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.formats.records import declared_classes
 from imgpack.readers.remedies import Command, Trials
 
@@ -30,36 +30,36 @@ def suggest_inner(view: View, source: str, trials: Trials) -> None:
         warn(f"{view.path}: its boxes are only extras, which no crop moves. {remedy}")
 
 
-def _names_under(field: str, gallery: Gallery) -> list[str]:
-    names = dict.fromkeys(name for _, extras in gallery.extras() for name in extras)
+def _names_under(field: str, catalogue: ImageCatalogue) -> list[str]:
+    names = dict.fromkeys(name for _, extras in catalogue.extras() for name in extras)
     found = [name for name in names if name == field or name.startswith(field + "/")]
     if not (found := found or (list(names) if field == _WHOLE_JSON else [])):
-        fields = f", and no field of {gallery.path}, which has {listed(map(repr, names), 12)}" if names else ""
+        fields = f", and no field of {catalogue.path}, which has {listed(map(repr, names), 12)}" if names else ""
         raise ImgpackError(f"{field}: no such file or folder{fields}. Check the name.")
     return found
 
 
-def read_inner_captions(field: str, gallery: Gallery) -> Iterator[tuple[int, list]]:
-    if not any(field in extras for _, extras in gallery.extras()):
-        _names_under(field, gallery)  # which raises if nothing has such a name
-        raise ImgpackError(f"{gallery.path}: {field!r} holds no captions. Name the field that does.")
-    gallery.used_extras.add(field)
-    gallery.note(f"captions in {field!r}", list(gallery.wanted))
-    return ((image, [extras.get(field)]) for image, extras in gallery.extras())
+def read_inner_captions(field: str, catalogue: ImageCatalogue) -> Iterator[tuple[int, list]]:
+    if not any(field in extras for _, extras in catalogue.extras()):
+        _names_under(field, catalogue)  # which raises if nothing has such a name
+        raise ImgpackError(f"{catalogue.path}: {field!r} holds no captions. Name the field that does.")
+    catalogue.used_extras.add(field)
+    catalogue.note(f"captions in {field!r}", list(catalogue.wanted))
+    return ((image, [extras.get(field)]) for image, extras in catalogue.extras())
 
 
-def read_inner_boxes(field: str, gallery: Gallery, options: OpenOptions) -> Drawings:
+def read_inner_boxes(field: str, catalogue: ImageCatalogue, options: OpenOptions) -> Drawings:
     field = field.removesuffix("/bbox")
-    names, records = _names_under(field, gallery), {}
-    for image, extras in gallery.extras():
+    names, records = _names_under(field, catalogue), {}
+    for image, extras in catalogue.extras():
         own = {name.removeprefix(field + "/"): extras[name] for name in names if name in extras}
         records[image] = as_records(own[field]) if field in own else [own if field == _WHOLE_JSON else _listed(own)]
-    columns = box_columns(names_in(records), f"{gallery.path}, {field!r}", options)
-    declared = {} if options.label_type == "name" else _declared(gallery, field, columns.category)
+    columns = box_columns(names_in(records), f"{catalogue.path}, {field!r}", options)
+    declared = {} if options.label_type == "name" else _declared(catalogue, field, columns.category)
     drawings = Drawings(repr(field), categories=declared)
-    read_records(records, columns, drawings, gallery, options)
-    gallery.used_extras.update(names if field != _WHOLE_JSON else [*columns.box, columns.category or ""])
-    gallery.note(f"boxes as {columns.form} in {field!r}", list(records))
+    read_records(records, columns, drawings, catalogue, options)
+    catalogue.used_extras.update(names if field != _WHOLE_JSON else [*columns.box, columns.category or ""])
+    catalogue.note(f"boxes as {columns.form} in {field!r}", list(records))
     return drawings
 
 
@@ -72,9 +72,9 @@ def _listed(features: dict[str, Any]) -> Record:
     return lists
 
 
-def _declared(gallery: Gallery, field: str, category: str | None) -> dict[int, str]:
+def _declared(catalogue: ImageCatalogue, field: str, category: str | None) -> dict[int, str]:
     """The names of Hugging Face's ClassLabel, on which all the files must agree."""
-    described = (view.source.described_features().items() for view in gallery.views.values())
+    described = (view.source.described_features().items() for view in catalogue.views.values())
     names = {path: _class_names(features, field, category) for each in described for path, features in each}
     paths = list(names)
     if other := next((path for path in paths if names[path] != names[paths[0]]), None):

@@ -14,9 +14,9 @@ from imgpack.errors import DamagedError, ImageError, MisreadWarning, counted, li
 from imgpack.fields import as_run_lengths
 from imgpack.images import decode_image
 from imgpack.options import OpenOptions
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 from imgpack.readers.annotations.companions import Companions
 from imgpack.readers.annotations.drawings import Drawings, Drawn, box_around
-from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.segmentations import box_of_mask, mask_of
 from imgpack.readers.labels.text import decoded_text
 
@@ -27,36 +27,36 @@ _DECIMALS = 3  # of a polygon's pixels
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 
-def read_labelme(files: Companions, extension: str, gallery: Gallery, options: OpenOptions) -> Drawings:
+def read_labelme(files: Companions, extension: str, catalogue: ImageCatalogue, options: OpenOptions) -> Drawings:
     drawings = Drawings(files.where, takes_box_format=False)
     reader = _ShapeReader(options.max_pixels)
-    found = files.matched(gallery, "LabelMe", extension)
-    gallery.with_entry.update(found)
+    found = files.matched(catalogue, "LabelMe", extension)
+    catalogue.with_entry.update(found)
     for image, entry in found.items():
-        if image not in gallery.wanted or image not in gallery.frames:
+        if image not in catalogue.wanted or image not in catalogue.frames:
             continue
         try:
             document = json.loads(decoded_text(files.tree.read_file(entry.key), options.encoding))
             if document.get("imageWidth") and document.get("imageHeight"):
                 drawings.sizes[image] = int(document["imageWidth"]), int(document["imageHeight"])
-            size = gallery.size_drawn_at(image, drawings.sizes.get(image), drawings.name)
+            size = catalogue.size_drawn_at(image, drawings.sizes.get(image), drawings.name)
             drawings.objects[image] = reader.objects(document["shapes"], size)
             if flags := document.get("flags"):
-                gallery.new_extras[image]["flags"] = flags
+                catalogue.new_extras[image]["flags"] = flags
         except (*_MALFORMED, ImageError, DamagedError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
             remedy = "; name its encoding with --encoding" if isinstance(error, UnicodeError) else ""
-            gallery.reject(image, f"{entry.key} cannot be read as LabelMe's: {cause}{remedy}")
+            catalogue.reject(image, f"{entry.key} cannot be read as LabelMe's: {cause}{remedy}")
     if not reader.has_outlines:
         drawings.objects = {image: [x._replace(outline=None) for x in own] for image, own in drawings.objects.items()}
     if reader.has_descriptions:
-        gallery.left_out["the shapes' descriptions"] = None
+        catalogue.left_out["the shapes' descriptions"] = None
     if reader.unread:
         shapes = listed((counted(count, f"{name!r} shape") for name, count in sorted(reader.unread.items())), 5)
-        gallery.left_out[shapes] = None
+        catalogue.left_out[shapes] = None
         remedy = "Redraw them as polygons, or convert the files to COCO's JSON, where points can be keypoints"
         warn(f"{files.where}: only shapes with an area are read, so {shapes} are left out. {remedy}.", MisreadWarning)
-    gallery.note(f"LabelMe's JSON in {files.where}", list(drawings.objects))
+    catalogue.note(f"LabelMe's JSON in {files.where}", list(drawings.objects))
     return drawings
 
 

@@ -13,20 +13,20 @@ from imgpack.fields import (
     numbered_classes,
     shared_ids,
 )
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 from imgpack.readers.annotations.drawings import Drawings, Drawn
-from imgpack.readers.annotations.gallery import Gallery
 
 OWN_PARTS = ("boxes", "labels", "keypoints", OUTLINES)  # which no other number may be called
 
 
-def merged_objects(found: list[Drawings], gallery: Gallery) -> dict[int, list[Drawn]]:
+def merged_objects(found: list[Drawings], catalogue: ImageCatalogue) -> dict[int, list[Drawn]]:
     """Merges each image's objects, with category names where known. It empties the drawings, to save memory."""
     merged: dict[int, list[Drawn]] = {}
     for drawings in found:
         while drawings.objects:
             image, objects = drawings.objects.popitem()
             if unknown := [each.category for each in objects if not _is_known(each.category, drawings.categories)]:
-                gallery.reject(image, f"its category {unknown[0]} is not among those of {drawings.name}")
+                catalogue.reject(image, f"its category {unknown[0]} is not among those of {drawings.name}")
                 continue
             names: dict[Any, str] = drawings.categories
             named = [each._replace(category=names.get(each.category, each.category)) for each in objects]

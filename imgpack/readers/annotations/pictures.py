@@ -13,8 +13,8 @@ from imgpack.errors import DamagedError, ImageError, ImgpackError
 from imgpack.fields import Field, Pair
 from imgpack.images import frame_of
 from imgpack.options import OpenOptions
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 from imgpack.readers.annotations.companions import Companions
-from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.mask_reading import mask_and_channel
 from imgpack.readers.caching import read_through_cache
 from imgpack.readers.folders.listing import Listing, to_view
@@ -24,26 +24,26 @@ _LOOKED_AT = 9  # samples used to find the field's type; all are checked when th
 _MOST_LOOKED_AT = 500
 
 
-def blobs_of_files(name: str, files: Companions, gallery: Gallery, options: OpenOptions) -> dict[str, Blobs]:
+def blobs_of_files(name: str, files: Companions, catalogue: ImageCatalogue, options: OpenOptions) -> dict[str, Blobs]:
     """Returns each part's blobs, from the files that match its images."""
-    found = files.matched(gallery, name)
-    gallery.with_entry.update(found)
+    found = files.matched(catalogue, name)
+    catalogue.with_entry.update(found)
     files.tree.index_dir = options.index_dir
     view = to_view(Listing(files.tree, images=files.files), "", {}, [])
     view.source.verify = options.verify
     read_through_cache(view.source, options)
     places = {key: row for row, key in enumerate(view.keys())}
-    for image in gallery.wanted - found.keys():
-        gallery.reject(image, f"it has no {name} in {files.where}")
-    rows = np.array([places.get(found[image].key, 0) if image in found else 0 for image in range(len(gallery))])
-    gallery.note(f"{name} in {files.where}", list(found))
-    return {part: Blobs(view.source, rows[numbers.start : numbers.stop]) for part, numbers in gallery.numbers.items()}
+    for image in catalogue.wanted - found.keys():
+        catalogue.reject(image, f"it has no {name} in {files.where}")
+    rows = np.array([places.get(found[image].key, 0) if image in found else 0 for image in range(len(catalogue))])
+    catalogue.note(f"{name} in {files.where}", list(found))
+    return {part: Blobs(view.source, rows[numbers.start : numbers.stop]) for part, numbers in catalogue.numbers.items()}
 
 
-def blobs_of_field(name: str, field: str, gallery: Gallery, as_array: bool) -> dict[str, Blobs]:
+def blobs_of_field(name: str, field: str, catalogue: ImageCatalogue, as_array: bool) -> dict[str, Blobs]:
     blobs = {}
-    for part, numbers in gallery.numbers.items():
-        if (source := gallery.views[part].source.other_field(field, as_array)) is None:
+    for part, numbers in catalogue.numbers.items():
+        if (source := catalogue.views[part].source.other_field(field, as_array)) is None:
             if as_array and os.path.isfile(field):
                 remedy = "Give a folder with a .npy file for each image; or pack, and use `imgpack edit --add-fields`."
                 raise ImgpackError(f"{field}: it is one file, which does not say which image each row is for. {remedy}")
@@ -54,8 +54,8 @@ def blobs_of_field(name: str, field: str, gallery: Gallery, as_array: bool) -> d
         if isinstance(source, ForeignSource):
             read_through_cache(source, source.options)
         for row in np.flatnonzero(source.values("size", np.arange(len(numbers))) == 0).tolist():
-            gallery.reject(numbers[row], f"it has no {name} in {field!r}")
-        gallery.note(f"{name} in {field!r}", numbers)
+            catalogue.reject(numbers[row], f"it has no {name} in {field!r}")
+        catalogue.note(f"{name} in {field!r}", numbers)
         blobs[part] = Blobs(source)
     return blobs
 
@@ -65,9 +65,9 @@ def _stores_of(field: Field, blobs: dict[str, Blobs]) -> dict[str, FieldStore]:
 
 
 def mask_stores(
-    name: str, where: str, blobs: dict[str, Blobs], gallery: Gallery, options: OpenOptions
+    name: str, where: str, blobs: dict[str, Blobs], catalogue: ImageCatalogue, options: OpenOptions
 ) -> dict[str, FieldStore]:
-    mask, channel = mask_and_channel(name, where, _masks(blobs, gallery), options)
+    mask, channel = mask_and_channel(name, where, _masks(blobs, catalogue), options)
     stores = _stores_of(mask, blobs)
     if channel is None:
         return stores
@@ -75,11 +75,11 @@ def mask_stores(
 
 
 def pair_stores(
-    name: str, where: str, blobs: dict[str, Blobs], gallery: Gallery, options: OpenOptions
+    name: str, where: str, blobs: dict[str, Blobs], catalogue: ImageCatalogue, options: OpenOptions
 ) -> dict[str, FieldStore]:
     """Returns each part's field store of pairs, at the scale that most of a sample of them have."""
     sizes = []
-    for image, pair in _some(blobs, gallery):
+    for image, pair in _some(blobs, catalogue):
         with contextlib.suppress(ImageError):
             sizes.append((frame_of(pair, options.max_pixels).size, frame_of(image, options.max_pixels).size))
     scales = Counter(filter(None, (Pair.fitting(name, *both) for both in sizes)))
@@ -89,24 +89,24 @@ def pair_stores(
     return _stores_of(scales.most_common(1)[0][0] if scales else Pair(name), blobs)
 
 
-def _some(blobs: dict[str, Blobs], gallery: Gallery) -> Iterator[tuple[bytes, bytes]]:
+def _some(blobs: dict[str, Blobs], catalogue: ImageCatalogue) -> Iterator[tuple[bytes, bytes]]:
     """A few images, each with its blob."""
-    for part, rows in _spread(gallery, _LOOKED_AT):
+    for part, rows in _spread(catalogue, _LOOKED_AT):
         with contextlib.suppress(DamagedError):
-            yield gallery.views[part].source.encoded(rows)[0], blobs[part].source.encoded(blobs[part].rows(rows))[0]
+            yield catalogue.views[part].source.encoded(rows)[0], blobs[part].source.encoded(blobs[part].rows(rows))[0]
 
 
-def _masks(blobs: dict[str, Blobs], gallery: Gallery) -> Iterator[bytes]:
+def _masks(blobs: dict[str, Blobs], catalogue: ImageCatalogue) -> Iterator[bytes]:
     """Yields a few evenly spread masks, and then more, in case the first few are not informative."""
-    places = [*_spread(gallery, _LOOKED_AT), *_spread(gallery, _MOST_LOOKED_AT)]
+    places = [*_spread(catalogue, _LOOKED_AT), *_spread(catalogue, _MOST_LOOKED_AT)]
     for part, row in dict.fromkeys((part, rows.item()) for part, rows in places):
         with contextlib.suppress(DamagedError):
             yield blobs[part].source.encoded(blobs[part].rows(np.array([row])))[0]
 
 
-def _spread(gallery: Gallery, most: int) -> Iterator[tuple[str, np.ndarray]]:
+def _spread(catalogue: ImageCatalogue, most: int) -> Iterator[tuple[str, np.ndarray]]:
     """Some images' parts, and their rows there."""
-    sound = gallery.sound()
+    sound = catalogue.sound()
     for image in sound[:: max(len(sound) // most, 1)][:most]:
-        part = gallery.parts[image]
-        yield part, np.array([image - gallery.numbers[part].start])
+        part = catalogue.parts[image]
+        yield part, np.array([image - catalogue.numbers[part].start])

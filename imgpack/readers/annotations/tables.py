@@ -9,8 +9,8 @@ from imgpack.errors import ImgpackError, counted
 from imgpack.options import OpenOptions
 from imgpack.readers.annotations.box_columns import BoxColumns, box_columns
 from imgpack.readers.annotations.box_records import Record, as_records, names_in, read_records
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 from imgpack.readers.annotations.drawings import Drawings
-from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.labels.cells import written_value
 from imgpack.readers.labels.columns import CAPTION_NAMES
 from imgpack.readers.labels.numbers import extra_values, is_blank, lengths_in, numbers_in
@@ -22,22 +22,22 @@ _OPENS_AN_OBJECT = re.compile(r"\[?\s*\{")
 
 
 def rows_by_image(
-    path: str, gallery: Gallery, parts: list[str], options: OpenOptions
+    path: str, catalogue: ImageCatalogue, parts: list[str], options: OpenOptions
 ) -> tuple[Paired, dict[int, list[int]]]:
-    whole = {part: View(gallery.views[part].source) for part in parts}
+    whole = {part: View(catalogue.views[part].source) for part in parts}
     paired = pair_up(whole, dataclasses.replace(options, labels=path))
     rows: dict[int, list[int]] = {}
     for part, by_key in paired.rows.items():
-        rows |= {image: by_key[key] for image in gallery.numbers[part] if (key := gallery.keys[image]) in by_key}
+        rows |= {image: by_key[key] for image in catalogue.numbers[part] if (key := catalogue.keys[image]) in by_key}
     return paired, rows
 
 
-def read_box_table(path: str, gallery: Gallery, parts: list[str], options: OpenOptions) -> Drawings:
+def read_box_table(path: str, catalogue: ImageCatalogue, parts: list[str], options: OpenOptions) -> Drawings:
     """An image with no row has no objects."""
-    paired, rows = rows_by_image(path, gallery, parts, options)
-    gallery.strays += paired.stray
+    paired, rows = rows_by_image(path, catalogue, parts, options)
+    catalogue.strays += paired.stray
     table = paired.table
-    images = gallery.wanted_in(parts)
+    images = catalogue.wanted_in(parts)
     names = [name for name in table.columns if name != paired.ids]
     drawings = Drawings(paired.file, path=path, unlisted={image for image in images if image not in rows})
     nesting = next((name for name in names if plain(name) in _NESTING_NAMES and _is_nested(table, name)), None)
@@ -47,15 +47,17 @@ def read_box_table(path: str, gallery: Gallery, parts: list[str], options: OpenO
         columns = box_columns(names_in(records) or names, path, options)
         if len(names) > 1 and not options.labels:
             unread = quoted([name for name in names if name != nesting])
-            gallery.left_out[f"{unread} of {paired.file}, which --labels with --no-labels would keep as extras"] = None
+            catalogue.left_out[f"{unread} of {paired.file}, which --labels with --no-labels would keep as extras"] = (
+                None
+            )
     else:
         columns = _flat_columns(table, names, options)
         by_row = _flat_records(table, names, columns, options.decimal)
         records = {image: [by_row[row] for row in rows.get(image, ())] for image in images}
-    read_records(records, columns, drawings, gallery, options, None if nesting else table.delimiter)
+    read_records(records, columns, drawings, catalogue, options, None if nesting else table.delimiter)
     without = len(drawings.unlisted)
     backgrounds = f"; {counted(without, 'image')} with no row, and so no objects" if without else ""
-    gallery.note(f"boxes as {columns.form} in {quoted(columns.box)} of {paired.file}{backgrounds}", images)
+    catalogue.note(f"boxes as {columns.form} in {quoted(columns.box)} of {paired.file}{backgrounds}", images)
     return drawings
 
 
@@ -114,11 +116,11 @@ def _flat_records(table: LabelTable, names: list[str], columns: BoxColumns, deci
 
 
 def read_caption_table(
-    path: str, name: str, gallery: Gallery, parts: list[str], options: OpenOptions
+    path: str, name: str, catalogue: ImageCatalogue, parts: list[str], options: OpenOptions
 ) -> dict[int, list]:
     """Reads the column with the field's name, or with a usual name for captions, or else the only one with text."""
-    paired, rows = rows_by_image(path, gallery, parts, options)
-    gallery.strays += paired.stray
+    paired, rows = rows_by_image(path, catalogue, parts, options)
+    catalogue.strays += paired.stray
     others = [column for column in paired.table.columns if column != paired.ids]
     namesakes = [column for column in others if plain(column) == plain(name)]
     likely = namesakes or [column for column in others if plain(column).removesuffix("s") in CAPTION_NAMES]
@@ -133,8 +135,8 @@ def read_caption_table(
     cells = paired.table.columns[column].cells()
     if any(map(as_records, cells)):
         raise ImgpackError(f"{path}: {column!r} holds nested objects. Give each image a text, or a list of texts.")
-    gallery.note(f"captions in {column!r} of {paired.file}", list(rows))
+    catalogue.note(f"captions in {column!r} of {paired.file}", list(rows))
     if len(others) > 1 and not options.labels:
         unread = quoted([other for other in others if other != column])
-        gallery.left_out[f"{unread} of {paired.file}, which --labels would keep as extras"] = None
+        catalogue.left_out[f"{unread} of {paired.file}, which --labels would keep as extras"] = None
     return {image: [cells[row] for row in own] for image, own in rows.items()}

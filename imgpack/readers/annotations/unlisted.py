@@ -9,8 +9,8 @@ import numpy as np
 
 from imgpack.errors import ImgpackError, MisreadWarning, held_warnings, listed, warn
 from imgpack.options import OpenOptions
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 from imgpack.readers.annotations.drawings import Drawings
-from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.tables import rows_by_image
 from imgpack.readers.folders.names import split_in
 
@@ -24,14 +24,14 @@ _FOR_TABLES = (
 _FOR_YOLO = "Give each split's folder of files as --annotations. If they have no objects, give each an empty file"
 
 
-def warn_of_unlisted(found: list[Drawings], gallery: Gallery, options: OpenOptions) -> None:
+def warn_of_unlisted(found: list[Drawings], catalogue: ImageCatalogue, options: OpenOptions) -> None:
     """Images with no objects are common, so this speaks only where something shows that annotations are missing."""
     listed_images = {image for each in found for image in each.objects.keys() - each.unlisted}
     unlisted = set().union(*(each.unlisted for each in found)) - listed_images
-    for part, view in gallery.views.items():
-        images = gallery.wanted_in([part])
+    for part, view in catalogue.views.items():
+        images = catalogue.wanted_in([part])
         lacking = [image for image in images if image in unlisted]
-        if _warn_of_lost_objects(found, part, listed_images, gallery) or not lacking:
+        if _warn_of_lost_objects(found, part, listed_images, catalogue) or not lacking:
             continue
         drawings = next(each for each in found if lacking[0] in each.unlisted)
         if len(lacking) == len(images):
@@ -39,23 +39,23 @@ def warn_of_unlisted(found: list[Drawings], gallery: Gallery, options: OpenOptio
         elif options.labels:  # the label table has chosen the images
             evidence = None
         elif drawings.path:
-            evidence = _evidence_for_table(drawings, part, lacking, gallery, options)
+            evidence = _evidence_for_table(drawings, part, lacking, catalogue, options)
         else:
-            evidence = _evidence_for_yolo([each.folder for each in found if each.folder], part, lacking, gallery)
+            evidence = _evidence_for_yolo([each.folder for each in found if each.folder], part, lacking, catalogue)
         if evidence:
-            keys = listed((gallery.keys[image] for image in lacking), 3)
+            keys = listed((catalogue.keys[image] for image in lacking), 3)
             missing = f"row in {drawings.name}" if drawings.path else "YOLO file"
             cause = f"{len(lacking):,} of its images ({keys}) have no {missing}, and so no objects"
             warn(f"{view.path}: {cause}. {evidence}. {_FOR_TABLES if drawings.path else _FOR_YOLO}.", MisreadWarning)
 
 
-def _warn_of_lost_objects(found: list[Drawings], part: str, listed_images: set[int], gallery: Gallery) -> bool:
+def _warn_of_lost_objects(found: list[Drawings], part: str, listed_images: set[int], catalogue: ImageCatalogue) -> bool:
     """Annotations replace all of a pack's objects, and whoever gives a few corrections does not expect that."""
-    view = gallery.views[part]
-    first = gallery.numbers[part].start
+    view = catalogue.views[part]
+    first = catalogue.numbers[part].start
     objects = view.fields.object_rows(view.rows())
     had_objects = (np.unique(view.rows()[objects.owners]) + first).tolist() if objects else []
-    if losing := [gallery.keys[image] for image in had_objects if image not in listed_images]:
+    if losing := [catalogue.keys[image] for image in had_objects if image not in listed_images]:
         names = listed((drawings.name for drawings in found), 3)
         cause = f"the annotations in {names} replace all of its own, but cover only some of its images"
         loss = f"{len(losing):,} of {len(view):,} ({listed(losing, 3)}) lose their objects"
@@ -64,14 +64,14 @@ def _warn_of_lost_objects(found: list[Drawings], part: str, listed_images: set[i
     return bool(losing)
 
 
-def _evidence_for_yolo(folders: list[str], part: str, lacking: list[int], gallery: Gallery) -> str | None:
+def _evidence_for_yolo(folders: list[str], part: str, lacking: list[int], catalogue: ImageCatalogue) -> str | None:
     """`folders` are those that the user named. A data.yaml's images with no file are backgrounds, however many."""
-    images = gallery.wanted_in([part])
-    with_files = {os.path.dirname(gallery.keys[image]) for image in set(images) - set(lacking)}
-    bare = {os.path.dirname(gallery.keys[image]) for image in lacking} - with_files
+    images = catalogue.wanted_in([part])
+    with_files = {os.path.dirname(catalogue.keys[image]) for image in set(images) - set(lacking)}
+    bare = {os.path.dirname(catalogue.keys[image]) for image in lacking} - with_files
     if split_folders := sorted(filter(split_in, bare)):
         return f"No image in {split_folders[0]!r} has one"
-    source = gallery.views[part].path
+    source = catalogue.views[part].path
     split = split_in(os.path.relpath(folders[0], source)) if len(folders) == 1 else None
     if split and split != split_in(os.path.relpath(source, folders[0])):
         return f"The files' path says that they are for the split {split!r} alone"
@@ -80,19 +80,19 @@ def _evidence_for_yolo(folders: list[str], part: str, lacking: list[int], galler
 
 
 def _evidence_for_table(
-    table: Drawings, part: str, lacking: list[int], gallery: Gallery, options: OpenOptions
+    table: Drawings, part: str, lacking: list[int], catalogue: ImageCatalogue, options: OpenOptions
 ) -> str | None:
     for neighbour in _tables_like(table.path):
         with contextlib.suppress(ImgpackError), held_warnings():
-            _, rows = rows_by_image(neighbour, gallery, [part], options)
+            _, rows = rows_by_image(neighbour, catalogue, [part], options)
             # One with all the images, or with the same ones, is another version of this table.
             if rows and 2 * len(rows.keys() & set(lacking)) > len(rows):
                 return f"{os.path.basename(neighbour)} has rows for them"
     if len(lacking) < _LEAST_FOR_DOUBT:
         return None
-    share = len(lacking) / len(gallery.wanted_in([part]))
+    share = len(lacking) / len(catalogue.wanted_in([part]))
     split = split_in(table.name)
-    source = Path(gallery.views[part].path)
+    source = Path(catalogue.views[part].path)
     shared = Path(os.path.abspath(table.path)).parents
     own_folders = [source, *(folder for folder in source.parents if folder not in shared)]
     is_source_a_split = any(split_in(folder.name) for folder in own_folders)

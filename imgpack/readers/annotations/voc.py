@@ -5,20 +5,20 @@ from typing import Any
 from defusedxml import ElementTree
 
 from imgpack.errors import DamagedError
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 from imgpack.readers.annotations.companions import Companions
 from imgpack.readers.annotations.drawings import Drawings, Drawn
-from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.labels.text import decoded_text
 
 _FLAGS = ("difficult", "truncated", "occluded")
 
 
-def read_voc(files: Companions, extension: str, gallery: Gallery, encoding: str | None) -> Drawings:
+def read_voc(files: Companions, extension: str, catalogue: ImageCatalogue, encoding: str | None) -> Drawings:
     drawings = Drawings(files.where, takes_box_format=False)
-    found = files.matched(gallery, "XML", extension)
-    gallery.with_entry.update(found)
+    found = files.matched(catalogue, "XML", extension)
+    catalogue.with_entry.update(found)
     for image, entry in found.items():
-        if image not in gallery.wanted:
+        if image not in catalogue.wanted:
             continue
         try:
             data = files.tree.read_file(entry.key).lstrip()
@@ -29,15 +29,15 @@ def read_voc(files: Companions, extension: str, gallery: Gallery, encoding: str 
             width, height = (int(float(root.findtext(f"size/{side}") or 0)) for side in ("width", "height"))
         except (ElementTree.ParseError, ValueError, OverflowError, LookupError, DamagedError) as error:
             remedy = "; name its encoding with --encoding" if "encoding" in str(error) else ""
-            gallery.reject(image, f"{entry.key} cannot be read as Pascal VOC: {error}".rstrip(".") + remedy)
+            catalogue.reject(image, f"{entry.key} cannot be read as Pascal VOC: {error}".rstrip(".") + remedy)
             continue
         if width and height:
             drawings.sizes[image] = width, height
         if root.find("object/part") is not None:
-            gallery.left_out["the objects' parts"] = None
+            catalogue.left_out["the objects' parts"] = None
         if any(root.find(f"object/{shape}") is not None for shape in ("polygon", "segmentation", "robndbox")):
-            gallery.left_out["the objects' polygons and turned boxes"] = None
-    gallery.note(f"Pascal VOC's XML in {files.where}", list(drawings.objects))
+            catalogue.left_out["the objects' polygons and turned boxes"] = None
+    catalogue.note(f"Pascal VOC's XML in {files.where}", list(drawings.objects))
     return drawings
 
 

@@ -10,9 +10,9 @@ import msgspec
 
 from imgpack.errors import DamagedError, ImgpackError, MisreadWarning, counted, listed, warn
 from imgpack.options import OpenOptions
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 from imgpack.readers.annotations.companions import Companions, account_for_strays
 from imgpack.readers.annotations.drawings import Drawings, Drawn, box_around, class_names, corners, in_pixels
-from imgpack.readers.annotations.gallery import Gallery
 from imgpack.readers.annotations.yolo_config import YoloConfig, read_config
 from imgpack.readers.annotations.yolo_doubts import pose_shape
 from imgpack.readers.annotations.yolo_splits import split_trees, warn_if_splits_are_mixed
@@ -30,45 +30,47 @@ _LINES_TRIED = 256
 _TASKS_WITH_POLYGONS = ("segment", "obb")
 
 
-def read_by_config(path: str, gallery: Gallery, parts: list[str] | None, options: OpenOptions) -> Drawings:
+def read_by_config(path: str, catalogue: ImageCatalogue, parts: list[str] | None, options: OpenOptions) -> Drawings:
     """`parts` are those that the data.yaml gave as a source; None if it was given as annotations."""
     config = read_config(path, options.encoding)
     if parts is None:
-        parts = list(gallery.views)
-        warn_if_splits_are_mixed(path, config, gallery, options.encoding)
+        parts = list(catalogue.views)
+        warn_if_splits_are_mixed(path, config, catalogue, options.encoding)
     files = {}
     for part in parts:
-        folder = gallery.views[part].path
+        folder = catalogue.views[part].path
         folders = dict.fromkeys([folder, os.path.realpath(folder)])  # Ultralytics looks where a link leads
-        for image in gallery.numbers[part]:
-            places = (place for each in folders for place in _places(f"{each}/{gallery.keys[image]}"))
+        for image in catalogue.numbers[part]:
+            places = (place for each in folders for place in _places(f"{each}/{catalogue.keys[image]}"))
             if file := next(filter(os.path.exists, places), None):
                 files[image] = file
     if not files:
-        cause = f"no image of {gallery.path} has a .txt file beside it, or under `labels` in the place of `images`"
+        cause = f"no image of {catalogue.path} has a .txt file beside it, or under `labels` in the place of `images`"
         raise ImgpackError(f"{path}: {cause}. Give the images' folder, and that of the files as --annotations.")
     tree = LocalTree("")
     if (kind := kind_of_most(tree, list(files.values()), options.encoding, _FILES_TRIED)) and kind.way:
         raise ImgpackError(f"{path}: its text files hold {kind.refusal}")
-    account_for_strays(gallery, path, _present(files, gallery), set(files.values()), "YOLO")
-    return _read(os.path.basename(path), config, files, tree.read_file, gallery, parts, options)
+    account_for_strays(catalogue, path, _present(files, catalogue), set(files.values()), "YOLO")
+    return _read(os.path.basename(path), config, files, tree.read_file, catalogue, parts, options)
 
 
-def read_for_pack(path: str, gallery: Gallery, options: OpenOptions) -> Drawings:
+def read_for_pack(path: str, catalogue: ImageCatalogue, options: OpenOptions) -> Drawings:
     """A pack's images have no paths on disk, so their label files are found through the data.yaml's image folders."""
     folders = {split: tree.path for split, tree in split_trees(path, options.encoding).items()}
     files = {}
-    for part, numbers in gallery.numbers.items():
+    for part, numbers in catalogue.numbers.items():
         own = {folder for split, folder in folders.items() if part.endswith(f"/{split}")} or set(folders.values())
         for image in numbers:
-            each = (next(filter(os.path.exists, _places(f"{folder}/{gallery.keys[image]}")), "") for folder in own)
+            each = (next(filter(os.path.exists, _places(f"{folder}/{catalogue.keys[image]}")), "") for folder in own)
             found = sorted(filter(None, each))
             if len(found) > 1:
-                gallery.reject(image, f"its YOLO file could be any of {listed(found, 3)}")
+                catalogue.reject(image, f"its YOLO file could be any of {listed(found, 3)}")
             elif found:
                 files[image] = found[0]
     config = read_config(path, options.encoding)
-    return _read(os.path.basename(path), config, files, LocalTree("").read_file, gallery, list(gallery.views), options)
+    return _read(
+        os.path.basename(path), config, files, LocalTree("").read_file, catalogue, list(catalogue.views), options
+    )
 
 
 def _places(image: str) -> tuple[str, str]:
@@ -77,7 +79,7 @@ def _places(image: str) -> tuple[str, str]:
     return "/labels/".join(stem.rsplit("/images/", 1)) + ".txt", stem + ".txt"
 
 
-def _present(files: dict[int, str], gallery: Gallery) -> list[str]:
+def _present(files: dict[int, str], catalogue: ImageCatalogue) -> list[str]:
     """Lists the text files in the label folders that were found.
 
     Those with an image on disk are left out, since a list may have skipped it.
@@ -85,19 +87,21 @@ def _present(files: dict[int, str], gallery: Gallery) -> list[str]:
     present = []
     by_folder = {posixpath.dirname(file): image for image, file in files.items()}
     for folder, image in sorted(by_folder.items()):
-        images = posixpath.dirname(f"{gallery.folder_of(image)}/{gallery.keys[image]}")
+        images = posixpath.dirname(f"{catalogue.folder_of(image)}/{catalogue.keys[image]}")
         with_image = {posixpath.splitext(name)[0] for name in os.listdir(images) if not name.endswith(".txt")}
         texts = (name for name in sorted(os.listdir(folder)) if name.endswith(".txt"))
         present += [f"{folder}/{name}" for name in texts if name.removesuffix(".txt") not in with_image]
     return present
 
 
-def read_folder(folder: Companions, extension: str, gallery: Gallery, options: OpenOptions) -> Drawings:
-    files = {image: entry.key for image, entry in folder.matched(gallery, "YOLO", extension).items()}
+def read_folder(folder: Companions, extension: str, catalogue: ImageCatalogue, options: OpenOptions) -> Drawings:
+    files = {image: entry.key for image, entry in folder.matched(catalogue, "YOLO", extension).items()}
     config, name = _config_near(Path(folder.tree.path), options)
     if not name:
         config, name = _names_among(folder, files.values(), options)
-    drawings = _read(folder.where + name, config, files, folder.tree.read_file, gallery, list(gallery.views), options)
+    drawings = _read(
+        folder.where + name, config, files, folder.tree.read_file, catalogue, list(catalogue.views), options
+    )
     drawings.folder = folder.tree.path
     return drawings
 
@@ -145,7 +149,7 @@ def _read(
     config: YoloConfig,
     files: dict[int, str],
     read: Callable[[str], bytes],
-    gallery: Gallery,
+    catalogue: ImageCatalogue,
     parts: list[str],
     options: OpenOptions,
 ) -> Drawings:
@@ -154,7 +158,7 @@ def _read(
     first_lines: list[list[float]] = []
     with_repeats = []
     for part in parts:
-        images = [image for image in gallery.numbers[part] if image in gallery.frames]
+        images = [image for image in catalogue.numbers[part] if image in catalogue.frames]
         for image in images:
             drawings.objects[image] = []
             if image not in files:
@@ -166,14 +170,14 @@ def _read(
                     with_repeats.append(posixpath.basename(files[image]))
                 if len(first_lines) < _LINES_TRIED:
                     first_lines += (list(line[1:]) for line in distinct)
-                size = gallery.size_drawn_at(image)
+                size = catalogue.size_drawn_at(image)
                 drawings.objects[image] = [_drawn(line, form, size, config) for line in distinct]
             except (ValueError, OverflowError, DamagedError) as error:
                 cause = f"{posixpath.basename(files[image])} cannot be read as YOLO's: {error}"
-                gallery.reject(image, cause.rstrip("."))
+                catalogue.reject(image, cause.rstrip("."))
         without = sum(image not in files for image in images)
         backgrounds = f"; {counted(without, 'image')} with no file, and so no objects" if without else ""
-        gallery.note(f"YOLO's text files, by {name}{backgrounds}", images)
+        catalogue.note(f"YOLO's text files, by {name}{backgrounds}", images)
     if with_repeats:
         cause = f"a line is repeated in {counted(len(with_repeats), 'file')} ({listed(with_repeats, 3)})"
         warn(f"{name}: {cause}, and counts once, as in Ultralytics. Remove the repeats.")

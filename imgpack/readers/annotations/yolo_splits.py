@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from imgpack.errors import ImgpackError, MisreadWarning, counted, listed, warn
-from imgpack.readers.annotations.gallery import Gallery
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 from imgpack.readers.annotations.yolo_config import YoloConfig, read_config
 from imgpack.readers.folders.path_lists import ListedFiles, listed_paths
 from imgpack.readers.folders.tree import LocalTree
@@ -52,11 +52,11 @@ def source_of_split(path: str, encoding: str | None) -> str | list[str]:
     return places[0] if len(places) == 1 else places
 
 
-def warn_if_splits_are_mixed(path: str, config: YoloConfig, gallery: Gallery, encoding: str | None) -> None:
+def warn_if_splits_are_mixed(path: str, config: YoloConfig, catalogue: ImageCatalogue, encoding: str | None) -> None:
     """For a data.yaml that was given as annotations, and so does not choose the images."""
     splits = _splits(_roots(path, config)[0], config, encoding)
-    for part, view in gallery.views.items():
-        images = [f"{view.path}/{gallery.keys[image]}" for image in gallery.wanted_in([part])]
+    for part, view in catalogue.views.items():
+        images = [f"{view.path}/{catalogue.keys[image]}" for image in catalogue.wanted_in([part])]
         counts = {name: count for name, split in splits.items() if (count := sum(map(split.holds, images)))}
         if counts and max(counts.values()) < len(images):
             shares = listed((f"{count:,} in {name}" for name, count in counts.items()), 3)

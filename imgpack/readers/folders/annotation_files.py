@@ -153,7 +153,7 @@ class SkippedFiles:
 
         @functools.cache
         def likeness(folder: str) -> tuple[bool, bool, int]:
-            is_of_masks = any(map(names.speaks_of_annotations, folder.split("/")))
+            is_of_masks = any(map(names.suggests_annotations, folder.split("/")))
             shared_depth = len(common_folder([folder, place]))
             return not is_of_masks, names.split_in(folder) == names.split_in(place), shared_depth
 

@@ -221,7 +221,7 @@ class TarTree(_Archive):
                 target = by_key.get(_key(os.path.normpath(os.path.join(base, member.link))), member)
             is_tar = target.kind == tar.FILE and TAR_SUFFIX.search(key) and not is_hidden(key)
             if is_tar and not folder and not suffixes & IMAGE_SUFFIXES:
-                inner = dataclasses.replace(file.window(target.offset, target.size), path=f"{file.path}/{key}")
+                inner = dataclasses.replace(file.section(target.offset, target.size), path=f"{file.path}/{key}")
                 self._add_members(inner, number, TAR_SUFFIX.sub("", key))
                 continue
             if folder:  # cat.tar may hold its pictures in cat/

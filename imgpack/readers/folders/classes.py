@@ -12,7 +12,7 @@ from imgpack.options import INNERMOST, OpenOptions
 from imgpack.readers.folders import misfits
 from imgpack.readers.folders.hints import Hints
 from imgpack.readers.folders.listing import Listing, to_view
-from imgpack.readers.folders.names import SPLITS, is_a_store, speaks_of_a_container
+from imgpack.readers.folders.names import SPLITS, is_a_store, suggests_a_container
 from imgpack.readers.remedies import Trials
 
 
@@ -57,7 +57,7 @@ def label_by_folder(
 def seems_labelled(listing: Listing) -> bool:
     """Whether its top folders could only be taken for classes."""
     folders = listing.filled_folders()
-    are_words = not any(len(name) < 2 or is_number(name) or speaks_of_a_container(name) for name in folders)
+    are_words = not any(len(name) < 2 or is_number(name) or suggests_a_container(name) for name in folders)
     return len(folders) > 1 and are_words and not misfits.doubt_about(listing)
 
 
@@ -77,7 +77,7 @@ def _inside_wrappers(listing: Listing, most: int | None = None) -> tuple[Listing
     within = ""
     while within.count("/") != most and len(tops := listing.filled_folders()) == 1:
         inner = listing.under(tops[0])
-        if "" in inner.by_folder and not speaks_of_a_container(tops[0]):
+        if "" in inner.by_folder and not suggests_a_container(tops[0]):
             break
         listing, within = inner, f"{within}{tops[0]}/"
     return listing, within
@@ -100,7 +100,7 @@ def _guessed(split: Listing, known: Collection[str], settled: set[str], hints: H
         inner = listing.under(folders[0])
         if not is_a_store(name) and _has_fellow_classes(listing, name):
             break
-        if not speaks_of_a_container(name):
+        if not suggests_a_container(name):
             as_class = f"--class-depth {within.count('/') + 1}"
             if "" in inner.by_folder or len(inner.filled_folders()) < 2:
                 cause = f"its only folder of images, {name!r}, becomes a class"
@@ -119,7 +119,7 @@ def _has_fellow_classes(listing: Listing, name: str) -> bool:
     with_files = {key.partition("/")[0] for key, _ in listing.skipped}
     train = _train_beside(listing.path)
     trained = [entry.name for entry in train.iterdir() if entry.is_dir()] if train else []
-    is_trained = name in trained and (len(trained) > 1 or not speaks_of_a_container(name))
+    is_trained = name in trained and (len(trained) > 1 or not suggests_a_container(name))
     return is_trained or bool(set(listing.top_folders()) - with_files - {name})
 
 

@@ -157,14 +157,14 @@ class Hints:
         of_masks = tuple(f"{folder}/" for folder in masks)
         left = []
         for folder, images in sorted(self._whole.by_folder.items()):
-            is_named_as_masks = any(map(names.speaks_of_annotations, folder.split("/")))
+            is_named_as_masks = any(map(names.suggests_annotations, folder.split("/")))
             if not (is_named_as_masks or f"{self._path(folder)}/".startswith(of_masks)):
                 left += sorted(image.key for image in images if self._path(image.key) not in covered)
         return left
 
     def _named_as_annotations(self) -> Hint | None:
         keys = (key for key, _ in self._whole.skipped if names.suffix(key) in ("json", "xml", "txt"))
-        key = next((key for key in keys if _speaks_of_annotations(key) and not names.is_hidden(key)), None)
+        key = next((key for key in keys if _suggests_annotations(key) and not names.is_hidden(key)), None)
         cause = f"{key!r} is named as annotations are, but imgpack finds no objects in it"
         known = "COCO, Pascal VOC, YOLO, LabelMe and tables of boxes"
         return Hint(f"{cause}. --annotations reads {known}.", False) if key else None
@@ -197,7 +197,7 @@ def _destinations(sources: list[str]) -> list[str]:
 
 
 def _mask_ending(key: str) -> str | None:
-    return next(filter(names.speaks_of_annotations, names.endings_of(stem_of(key))), None)
+    return next(filter(names.suggests_annotations, names.endings_of(stem_of(key))), None)
 
 
 def _lie_beside_their_images(keys: list[str]) -> bool:
@@ -208,14 +208,14 @@ def _lie_beside_their_images(keys: list[str]) -> bool:
     return 2 * sum(core in stems for core in cores) > len(cores)
 
 
-def _speaks_of_annotations(key: str) -> bool:
+def _suggests_annotations(key: str) -> bool:
     *folders, name = key.split("/")
-    return any(map(names.speaks_of_annotations, folders)) or (names.suffix(key) == "json" and "annot" in name.lower())
+    return any(map(names.suggests_annotations, folders)) or (names.suffix(key) == "json" and "annot" in name.lower())
 
 
 def _is_likely(files: AnnotationFiles) -> bool:
     """Lines of numbers may be anything, unless they are named after the images or as annotations."""
-    return files.kind not in kinds.VAGUE or files.images is not None or _speaks_of_annotations(files.place + "/")
+    return files.kind not in kinds.VAGUE or files.images is not None or _suggests_annotations(files.place + "/")
 
 
 def _bundles(found: list[AnnotationFiles]) -> list[list[AnnotationFiles]]:

@@ -35,9 +35,9 @@ def _pictures_and_masks(listing: Listing) -> Iterator[tuple[Listing, Listing]]:
             folder, name = posixpath.split(folder)
             children.setdefault(folder, set()).add(name)
     for parent, siblings in sorted(children.items()):
-        masks = sorted(filter(names.speaks_of_annotations, siblings))
+        masks = sorted(filter(names.suggests_annotations, siblings))
         others = [name for name in sorted(siblings - set(masks)) if not names.says_no_label(name)] if masks else []
-        pictures = list(filter(names.speaks_of_a_container, others))
+        pictures = list(filter(names.suggests_a_container, others))
         if not pictures or 2 * (len(masks) + len(pictures)) < len(siblings):
             continue
         ours, theirs = (listing.under(posixpath.join(parent, found[0])) for found in (pictures, masks))
@@ -124,15 +124,15 @@ def _parallel(listing: Listing, hints: Hints | None) -> str | None:
             are_parallel = _hold_the_same_names(inner[first], inner[second])
         if are_parallel:
             cause = f"{first!r} and {second!r} hold files of the same names, as pairs or masks do, but become classes"
-            ours, theirs = sorted((first, second), key=names.speaks_of_annotations)
-            option = "masks" if names.speaks_of_annotations(theirs) else "pairs"
+            ours, theirs = sorted((first, second), key=names.suggests_annotations)
+            option = "masks" if names.suggests_annotations(theirs) else "pairs"
             return f"{cause}. {hints.pictures(option, [(inner[ours], inner[theirs])])}" if hints else f"{cause}."
     return None
 
 
 def _are_named_as_a_pair(first: str, second: str, folders: int) -> bool:
-    is_one_masks = names.speaks_of_annotations(first) != names.speaks_of_annotations(second)
-    are_sides = names.speaks_of_a_pair(first) and names.speaks_of_a_pair(second)
+    is_one_masks = names.suggests_annotations(first) != names.suggests_annotations(second)
+    are_sides = names.suggests_a_pair(first) and names.suggests_a_pair(second)
     return folders <= _MOST_SIDES and (is_one_masks or are_sides)
 
 

@@ -72,7 +72,7 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
-def speaks_of_a_container(name: str) -> bool:
+def suggests_a_container(name: str) -> bool:
     """Whether any word of the name is a container word, as in `img_aligned`."""
     return any(map(_CONTAINER.fullmatch, _words(name)))
 
@@ -100,9 +100,9 @@ def is_a_numbered_part(name: str) -> bool:
 
 
 @functools.lru_cache(4096)  # it is asked for each file of a folder
-def speaks_of_annotations(name: str) -> bool:
+def suggests_annotations(name: str) -> bool:
     return _ANNOTATION.search(" ".join(_words(name))) is not None
 
 
-def speaks_of_a_pair(name: str) -> bool:
+def suggests_a_pair(name: str) -> bool:
     return any(map(_ONE_OF_A_PAIR.fullmatch, _words(name)))

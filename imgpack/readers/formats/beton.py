@@ -23,7 +23,7 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         return
     firsts = {name: rows[name][0].tolist() for name in kinds if kinds[name] == beton.BYTES and len(rows)}
     images = [name for name in kinds if kinds[name] == beton.IMAGE]
-    images = images or [name for name, span in firsts.items() if is_image(file.window(*span)[:32])]
+    images = images or [name for name, span in firsts.items() if is_image(file.section(*span)[:32])]
     image = records.image_field(file.path, options, kinds, images)
     if kinds[image] not in (beton.IMAGE, beton.BYTES):
         raise records.unsettled(file.path, f"{image!r} holds no images", kinds, "Give another as --image-key.")

@@ -101,7 +101,7 @@ class DataFile:
             raise read_failure(path, error) from error
 
     def read(self, offset: int, size: int) -> bytes:
-        return bytes(self.files.read(*np.array([[0], [self.window(offset, size).start], [size]]))[0])
+        return bytes(self.files.read(*np.array([[0], [self.section(offset, size).start], [size]]))[0])
 
     def __len__(self) -> int:
         return self.size
@@ -110,7 +110,7 @@ class DataFile:
         start, stop, _ = part.indices(self.size)
         return self.read(start, max(stop - start, 0))
 
-    def window(self, offset: int, size: int) -> "DataFile":
+    def section(self, offset: int, size: int) -> "DataFile":
         if offset < 0 or not 0 <= size <= self.size - offset:
             raise ValueError("it is truncated, or a length in it is false")
         return DataFile(self.path, self.files, size, self.start + offset, self.spool)
@@ -177,7 +177,7 @@ class BufferedFile(DataFile):
     def read(self, offset: int, size: int) -> bytes:
         start = offset - self._block_offset
         if not 0 <= start <= start + size <= len(self._block):
-            self.window(offset, size)
+            self.section(offset, size)
             ahead = min(PIECE if self.files.is_remote else _LOCAL_BLOCK, self.size - offset)
             self._block = super().read(offset, max(size, ahead))
             self._block_offset = offset

@@ -32,7 +32,7 @@ _MOST_ILLUSTRATIONS = 10  # pictures that may come with data files, as those of 
 def expand(pattern: str) -> list[str]:
     """The files of `shard-{000..009}.tar`, `{a,b}.tar` or `train-*`. Braces name files, which must all exist."""
     paths = []
-    for spelled in spelled_out(pattern):
+    for spelled in expand_braces(pattern):
         found = [spelled] if os.path.isfile(spelled) else in_natural_order(glob.glob(spelled))
         found = [os.path.join(path, "data.mdb") if os.path.isdir(path) else path for path in found]
         if not (found := [path for path in found if path == spelled or _is_data(path)]):
@@ -43,14 +43,15 @@ def expand(pattern: str) -> list[str]:
     return paths
 
 
-def spelled_out(pattern: str) -> Iterator[str]:
+def expand_braces(pattern: str) -> Iterator[str]:
+    """`{00..100}` is padded to its first number's width. `braceexpand` would pad to three, and so miss such files."""
     if not (match := _BRACES.search(pattern)):
         yield pattern
         return
     first, last, listed = match.groups()
     width = len(first) if first and first.startswith("0") else 0
     for choice in listed.split(",") if listed else (f"{n:0{width}d}" for n in range(int(first), int(last) + 1)):
-        yield from spelled_out(pattern[: match.start()] + choice + pattern[match.end() :])
+        yield from expand_braces(pattern[: match.start()] + choice + pattern[match.end() :])
 
 
 def matching(names: Iterable[str], pattern: str) -> list[str]:
@@ -153,7 +154,9 @@ def one_format(path: str, paths: list[str]) -> tuple[str, list[str]]:
         if formats[file.path]:
             continue
         # Writers leave such shards when they have no samples for them, and so does a failed copy.
-        if not (kinds == ["tfrecord"] and not file.size) and not (kinds == ["webdataset"] and _is_empty_tar(file)):
+        is_empty_tfrecord = kinds == ["tfrecord"] and not file.size
+        is_empty_tar = kinds == ["webdataset"] and TAR_SUFFIX.search(file.path) and is_blank(file)
+        if not (is_empty_tfrecord or is_empty_tar):
             raise not_data(file)
         warn(f"{file.path}: the file is empty. Check that it is whole.")
     if kinds == ["webdataset"]:  # an empty TFRecord file reads as any other
@@ -179,9 +182,10 @@ def _check_resolutions(path: str, paths: list[str]) -> None:
             warn(f"{labels}: StyleGAN's labels are not read. {remedy}")
 
 
-def _is_empty_tar(file: DataFile) -> bool:
+def is_blank(file: DataFile) -> bool:
+    """Whether the file is empty, or has only the zeros of a tar without members."""
     head = file.head(_EMPTY_TAR + 1)
-    return TAR_SUFFIX.search(file.path) is not None and len(head) <= _EMPTY_TAR and not any(head)
+    return len(head) <= _EMPTY_TAR and not any(head)
 
 
 def not_data(file: DataFile) -> ImgpackError:

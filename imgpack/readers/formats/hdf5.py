@@ -12,7 +12,7 @@ import numpy as np
 from imgpack.errors import ImgpackError, listed, warn
 from imgpack.layouts.hdf5 import REFERENCE, heap_values
 from imgpack.options import OpenOptions
-from imgpack.readers.folders.names import speaks_of_annotations, split_in
+from imgpack.readers.folders.names import split_in, suggests_annotations
 from imgpack.readers.formats import arrays, records
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.records import Classes, Fields, Found, Origin, Span, as_text, is_image
@@ -113,7 +113,7 @@ def _is_held_here(item: Any) -> bool:
 def _image_field(path: str, options: OpenOptions, found: dict[str, Any], images: list[str]) -> str:
     # Beside pictures of a type that is not read, their masks may be all that looks like images.
     has_unread = any(item.ndim > 2 and name not in images for name, item in found.items())
-    likely = [name for name in images if not (has_unread and speaks_of_annotations(name))]
+    likely = [name for name in images if not (has_unread and suggests_annotations(name))]
     if likely or options.image_key:
         image = records.image_field(path, options, found, likely)
         if image in images:

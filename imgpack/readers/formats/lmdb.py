@@ -67,7 +67,7 @@ def _are_paired(keys: Collection[str], is_stated: bool) -> bool:
 
 def _pairs(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> Iterator[Found]:
     firsts = {key.partition("-")[0]: span for key, span in reversed(entries.items())}
-    images = [name for name, span in firsts.items() if name == "image" or is_image(file.window(*span)[:32])]
+    images = [name for name, span in firsts.items() if name == "image" or is_image(file.section(*span)[:32])]
     if len(firsts) == 1 and not images:
         yield from _singles(file, entries, options)
         return
@@ -85,7 +85,7 @@ def _singles(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> 
     keys = sorted(entries, key=lambda key: (len(key), key)) if all(map(str.isdigit, entries)) else entries
     for key in keys:
         span = entries[key]
-        head = file.window(*entries[key])[:32]
+        head = file.section(*entries[key])[:32]
         try:
             if head.startswith(_PICKLE) or (_MSGPACK.match(head) and not is_image(head)):
                 record, fields = _from_serialised(file, key, span, options)
@@ -102,7 +102,7 @@ def _singles(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> 
 
 
 def _from_datum(file: DataFile, key: str, span: Span) -> Record:
-    value = file.window(*span)
+    value = file.section(*span)
     found = datum.decode(value)
     image = Span(span.offset + found[datum.DATA].start, found[datum.DATA].stop - found[datum.DATA].start)
     if datum.META in found:
@@ -112,7 +112,7 @@ def _from_datum(file: DataFile, key: str, span: Span) -> Record:
         return records.own_record(meta, image, found.get(datum.LABEL), blobs.__getitem__, may_lack=True)
     channels, height, width = (found.get(field, 0) for field in (datum.CHANNELS, datum.HEIGHT, datum.WIDTH))
     shape = None
-    could_be_raw = image.size == channels * height * width or not is_image(file.window(*image)[:32])
+    could_be_raw = image.size == channels * height * width or not is_image(file.section(*image)[:32])
     if could_be_raw and not found.get(datum.ENCODED):
         if channels not in (1, 3, 4) or min(height, width) < 1 or image.size != channels * height * width:
             raise ValueError(f"its {image.size} bytes are no picture of {channels} x {height} x {width}")

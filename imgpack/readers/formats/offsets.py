@@ -1,5 +1,6 @@
 """The container that MDS and LitData share: a count, a table of offsets, and the samples end to end."""
 
+import contextlib
 import io
 import itertools
 import struct
@@ -83,20 +84,24 @@ class Walk:
     def _inflate(self, size: int) -> bytes:
         assert self._stream is not None
         pieces = []
-        try:
+        with _decompressing():
             while size > 0 and (piece := self._stream.read(min(size, _STEP))):
                 pieces.append(piece)
                 size -= len(piece)
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(f"it cannot be decompressed ({error})") from error
         return b"".join(pieces)
 
 
-def from_zstd(data: bytes) -> bytes:
+@contextlib.contextmanager
+def _decompressing() -> Iterator[None]:
     try:
-        return pa.CompressedInputStream(pa.BufferReader(data), "zstd").read()
+        yield
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"it cannot be decompressed ({error})") from error
+
+
+def from_zstd(data: bytes) -> bytes:
+    with _decompressing():
+        return pa.CompressedInputStream(pa.BufferReader(data), "zstd").read()
 
 
 def _from_snappy(data: bytes) -> bytes:
@@ -108,10 +113,8 @@ def _from_snappy(data: bytes) -> bytes:
             break
     if size > _MOST_SNAPPY_GAIN * len(data):
         raise ValueError(_FALSE_LENGTH)
-    try:
+    with _decompressing():
         return pa.decompress(data, size, "snappy", asbytes=True)
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"it cannot be decompressed ({error})") from error
 
 
 def split_up(sample: Extent, sizes: list[int | None]) -> Iterator[Extent]:

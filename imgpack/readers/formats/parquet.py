@@ -108,7 +108,7 @@ def list_spans(file: DataFile, table: pq.ParquetFile, group: int, name: str) -> 
     rows = table.metadata.row_group(group)
     chunks = map(rows.column, range(rows.num_columns))
     chunk = next(each for each in chunks if each.path_in_schema.startswith(f"{name}."))
-    offset, size = list_values(file.window(chunk.data_page_offset, chunk.total_compressed_size))
+    offset, size = list_values(file.section(chunk.data_page_offset, chunk.total_compressed_size))
     lengths = np.ones(rows.num_rows, np.int64)
     if not pa.types.is_fixed_size_list(table.schema_arrow.field(name).type):
         column = table.read_row_group(group, [name], use_threads=False)[0].combine_chunks()
@@ -140,7 +140,7 @@ def _images(
         start = chunk.data_page_offset
         is_optional = table.schema.column(number).max_definition_level > 0
         with contextlib.suppress(ValueError):  # another encoding, which pyarrow decodes or refuses
-            values = binary_values(file.window(start, chunk.total_compressed_size), is_optional)
+            values = binary_values(file.section(start, chunk.total_compressed_size), is_optional)
             spans = [Span(start + offset, size) for offset, size in values]
     if spans is not None and len(spans) == rows.num_rows:  # with nulls there are fewer
         yield from spans

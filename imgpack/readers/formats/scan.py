@@ -131,7 +131,7 @@ def checked(found: Iterator[Found], file: DataFile, format: str) -> Iterator[Fou
             if isinstance(record, Record):
                 for span in (record.image, *record.blobs.values()):
                     if isinstance(span, Span):
-                        file.window(*span)
+                        file.section(*span)
                 for text in (record.key, record.class_name):
                     os.fsencode(text or "")  # JSON can spell text that no file name has
             yield record

@@ -7,7 +7,7 @@ from imgpack.errors import ImgpackError, listed, warn
 from imgpack.layouts import tar
 from imgpack.options import OpenOptions
 from imgpack.readers.folders.archive import TarTree
-from imgpack.readers.folders.names import IMAGE_SUFFIXES, is_hidden, is_only_a_container, speaks_of_a_container, suffix
+from imgpack.readers.folders.names import IMAGE_SUFFIXES, is_hidden, is_only_a_container, suffix, suggests_a_container
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.registry import TAR_SUFFIX
 from imgpack.readers.formats.webdataset import first_members, is_shard
@@ -71,7 +71,7 @@ def _are_class_names(stems: list[str], files_of_first: list[str]) -> bool:
 
     The first tar's files must start with its code.
     """
-    if any(map(speaks_of_a_container, stems)):
+    if any(map(suggests_a_container, stems)):
         return False
     if not re.search("[0-9]", "".join(stems)):
         return len({stem[:-1] for stem in stems[:2]}) > 1

@@ -145,7 +145,8 @@ class Labelling:
     def _with_reading(self, part: View, left_out: tuple[str, ...]) -> View:
         roles = {"ids": [self._paired.ids], "labels": self.label_names, "extras": self._extra_names}
         columns = "; ".join(f"{role} in {listed(map(repr, names), 5)}" for role, names in roles.items() if names)
-        table = f"{self._paired.file}, with {columns}"
+        is_a_list = len(self._paired.table.columns) == 1
+        table = f"{self._paired.file}, " + ("which lists the images" if is_a_list else f"with {columns}")
         return part.changed(reading=part.reading._replace(table=table, left_out=part.reading.left_out + left_out))
 
     def _warn_of_lost_classes(self, column: OneColumn, labels: Labels) -> None:

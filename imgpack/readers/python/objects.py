@@ -9,9 +9,9 @@ from imgpack.dataset import View
 from imgpack.errors import ImageError
 from imgpack.fields import OUTLINES, Array, array_fields, as_run_lengths
 from imgpack.fields.arrays import TypedValues
+from imgpack.readers.annotations.catalogue import ImageCatalogue
 from imgpack.readers.annotations.drawings import Drawings, Drawn, corners
 from imgpack.readers.annotations.fitting import object_stores
-from imgpack.readers.annotations.gallery import Gallery
 
 _USUAL_NUMBERS = ("area", "iscrowd")  # which torchvision's recipes may give as lists
 _VISIBLE = 2
@@ -74,9 +74,9 @@ def with_objects(view: View, objects: list[list[Drawn]]) -> View:
                 for drawn, number in zip(own, array.stored(content).tolist(), strict=True):
                     drawn.numbers[array.name] = int(number) if array.dtype == "bool" else number
             store = store.without([array.name])
-    gallery = Gallery({_PART: view}, drawn_on="upright")
-    found = object_stores([Drawings(view.path, dict(enumerate(objects)))], gallery)[_PART]
-    return gallery.settled()[_PART].changed(new_fields=found | store)
+    catalogue = ImageCatalogue({_PART: view}, drawn_on="upright")
+    found = object_stores([Drawings(view.path, dict(enumerate(objects)))], catalogue)[_PART]
+    return catalogue.settled()[_PART].changed(new_fields=found | store)
 
 
 def _is_by_object(view: View, array: Array, counts: np.ndarray) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from imgpack.dataset.manifest import MANIFEST
 from imgpack.errors import DamagedError, counted, warn
-from imgpack.readers.formats.find import spelled_out
+from imgpack.readers.formats.find import expand_braces
 from imgpack.readers.formats.registry import READERS
 from imgpack.readers.shards.listing import Shards
 
@@ -29,7 +29,9 @@ def _of_timm(document: Any, names: list[str]) -> dict[str, Any]:
     counts: dict[str, Any] = {}
     for split in document["splits"].values():
         files = split["filenames"]
-        counts.update(zip(spelled_out(files) if isinstance(files, str) else files, split["shard_lengths"], strict=True))
+        counts.update(
+            zip(expand_braces(files) if isinstance(files, str) else files, split["shard_lengths"], strict=True)
+        )
     return counts
 
 

@@ -17,60 +17,64 @@ from imgpack.readers.formats.records import Classes
 from imgpack.readers.formats.scan import Scanned, distinct_keys, longer_list, note_class_name, settled_labels
 from imgpack.readers.formats.source import ForeignSource
 from imgpack.readers.shards.listing import Shards
-from imgpack.readers.shards.saved import AGAIN, Seal, ShardIndex
+from imgpack.readers.shards.saved import AGAIN, ShardIndex, ShardSummary
 from imgpack.readers.shards.tables import ShardTable, chosen_table
 from imgpack.storage import Files
 from imgpack.storage.remote.place import RemoteFiles
 
-_AT_ONCE = 32  # shards whose seals or tables are being fetched
+_AT_ONCE = 32  # shards whose summaries or tables are being fetched
 
 
-def seals_of(shards: Shards, index: ShardIndex) -> list[Seal] | None:
+def summaries_of(shards: Shards, index: ShardIndex) -> list[ShardSummary] | None:
     """None if the shards are not indexed."""
     urls = list(map(shards.folder.where, shards.names))
-    if not any(map(index.seal, {urls[0], urls[-1]})):
+    if not any(map(index.summary, {urls[0], urls[-1]})):
         return None
-    seals = list(ordered_map(index.seal, urls, _AT_ONCE))
-    if lacking := [url for url, seal in zip(urls, seals, strict=True) if seal is None]:
+    summaries = list(ordered_map(index.summary, urls, _AT_ONCE))
+    if lacking := [url for url, summary in zip(urls, summaries, strict=True) if summary is None]:
         cause = f"the index in {index.place.root} lacks {counted(len(lacking), 'shard')}, such as {lacking[0]}"
         raise ImgpackError(f"{shards.path}: {cause}. {AGAIN}; it keeps what is done.")
-    return list(filter(None, seals))
+    return list(filter(None, summaries))
 
 
 def open_indexed(shards: Shards, options: OpenOptions) -> "IndexedShards | None":
     """Opens the shards through their index. Returns None if there is none, or if they cannot be read by range."""
-    if not shards.names or (seals := seals_of(shards, ShardIndex(options))) is None:
+    if not shards.names or (summaries := summaries_of(shards, ShardIndex(options))) is None:
         return None
-    for seal, info in zip(seals, shards.folder.map(shards.folder.find, shards.names), strict=True):
-        seal.check_fits(info)
-    filled = [(name, seal) for name, seal in zip(shards.names, seals, strict=True) if seal.count]
-    if not all(seal.is_by_range for seal in seals):
+    for summary, info in zip(summaries, shards.folder.map(shards.folder.find, shards.names), strict=True):
+        summary.check_fits(info)
+    filled = [(name, summary) for name, summary in zip(shards.names, summaries, strict=True) if summary.count]
+    if not all(summary.is_by_range for summary in summaries):
         cause = "its images are compressed or encoded within the files, so they cannot be read by range"
         warn(f"{shards.path}: {cause}, and the files are copied. Give stream=True, or pack them.")
         return None
     if not filled:
         raise ImgpackError(f"{shards.path}: it holds no samples. Check the path, and that the files are whole.")
-    return IndexedShards(shards._replace(names=[name for name, _ in filled]), [seal for _, seal in filled], options)
+    return IndexedShards(
+        shards._replace(names=[name for name, _ in filled]), [summary for _, summary in filled], options
+    )
 
 
 class IndexedShards(ForeignSource):
     remedy = f"Restore the shard. {AGAIN} if it was meant to change."
 
-    def __init__(self, shards: Shards, seals: list[Seal], options: OpenOptions, warns: bool = True) -> None:
-        self._shards, self._seals = shards, seals
-        super().__init__(shards.path, seals[0].format, [seal.url for seal in seals], options, warns)
-        self.file_identities = identities_of(seals)
+    def __init__(self, shards: Shards, summaries: list[ShardSummary], options: OpenOptions, warns: bool = True) -> None:
+        self._shards, self._summaries = shards, summaries
+        super().__init__(shards.path, summaries[0].format, [summary.url for summary in summaries], options, warns)
+        self.file_identities = identities_of(summaries)
 
     def described_features(self) -> Mapping[str, str]:
-        return {seal.url: seal.features for seal in self._seals}
+        return {summary.url: summary.features for summary in self._summaries}
 
     def _with_options(self, options: OpenOptions) -> ForeignSource:
         options = dataclasses.replace(options, storage_options=self.options.storage_options)
-        return IndexedShards(self._shards, self._seals, options, warns=False)
+        return IndexedShards(self._shards, self._summaries, options, warns=False)
 
     def _found(self, path: str, format: str) -> tuple[Scanned, Files, Files | None]:
         index = ShardIndex(self.options)
-        tables = ordered_map(lambda seal: chosen_table(seal, index.table(seal), self.options), self._seals, _AT_ONCE)
+        tables = ordered_map(
+            lambda summary: chosen_table(summary, index.table(summary), self.options), self._summaries, _AT_ONCE
+        )
         files = RemoteFiles(self._shards.folder, self._shards.names)
         return self._end_to_end(path, list(tables)), files, index.seek_files(self.paths)
 
@@ -97,9 +101,9 @@ class IndexedShards(ForeignSource):
         index = index.append_column("shard", pa.array(shards)).append_column("label", labels.to_arrow())
         left_out = sorted(set().union(*(table.left_out for table in tables)))
         named = tables[0].image_field, label_field, left_out
-        return Scanned(index, listed.names, listed.origin, False, unlabelled, *named, bands=self._seals[0].bands)
+        return Scanned(index, listed.names, listed.origin, False, unlabelled, *named, bands=self._summaries[0].bands)
 
 
-def identities_of(seals: list[Seal]) -> np.ndarray:
+def identities_of(summaries: list[ShardSummary]) -> np.ndarray:
     """A number for each shard that changes if its samples do."""
-    return np.array([hashing.derive(seal.size, seal.table_crc or 0) for seal in seals], np.uint64)
+    return np.array([hashing.derive(summary.size, summary.table_crc or 0) for summary in summaries], np.uint64)

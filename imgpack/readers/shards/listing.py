@@ -14,7 +14,7 @@ from imgpack.options import OpenOptions
 from imgpack.readers import pack
 from imgpack.readers.folders.names import is_hidden, suffix
 from imgpack.readers.folders.patterns import WILDCARD
-from imgpack.readers.formats.find import in_natural_order, matching, spelled_out, whole_series
+from imgpack.readers.formats.find import expand_braces, in_natural_order, matching, whole_series
 from imgpack.readers.formats.listed import listed_files
 from imgpack.readers.formats.registry import DATA_NAME, sidecars_of
 from imgpack.readers.formats.sidecars import sidecar_names
@@ -113,12 +113,12 @@ def _read_if_there(folder: Store, name: str) -> bytes | None:
 
 def _shards_of_pattern(folder: Store, pattern: str) -> list[str]:
     if not WILDCARD.search(pattern):
-        return list(spelled_out(pattern))
+        return list(expand_braces(pattern))
     if folder.find("") is None:
         return []
     listing = folder.names() if "/" in pattern else list(folder.list_folder())
-    by_choice = {one: shards_among(matching(listing, one)) for one in spelled_out(pattern)}
+    by_choice = {one: shards_among(matching(listing, one)) for one in expand_braces(pattern)}
     unmatched = [one for one, names in by_choice.items() if not names]
     if unmatched and len(unmatched) < len(by_choice):
         raise ImgpackError(f"{folder.where(unmatched[0])}: no shard has such a name. Check the URL.")
-    return [name for one in spelled_out(pattern) for name in by_choice[one]]
+    return [name for one in expand_braces(pattern) for name in by_choice[one]]

@@ -22,7 +22,7 @@ from imgpack.readers.formats.source import scanning_options
 from imgpack.readers.join import join_splits
 from imgpack.readers.locate import with_local_tables
 from imgpack.readers.shards.counts import stated_counts
-from imgpack.readers.shards.indexed import seals_of
+from imgpack.readers.shards.indexed import summaries_of
 from imgpack.readers.shards.listing import Shards, check_distinct, find_shards, split_pattern, store_at
 from imgpack.readers.shards.meaning import Meaning, check_class_map
 from imgpack.readers.shards.pack_pieces import PackPieces
@@ -141,9 +141,9 @@ def _counted(shards: Shards, options: OpenOptions) -> Pieces:
     index = ShardIndex(options)
     urls = list(map(shards.folder.where, shards.names))
     counts, by_range = index.counts(urls) or (None, False)
-    if counts is None and (seals := seals_of(shards, index)):
-        counts = [seal.count for seal in seals]
-        by_range = all(seal.is_by_range for seal in seals)
+    if counts is None and (summaries := summaries_of(shards, index)):
+        counts = [summary.count for summary in summaries]
+        by_range = all(summary.is_by_range for summary in summaries)
     format = format_by_name(shards.names[0]) or _format_by_content(shards, options)
     if counts and by_range:
         return IndexedPieces(shards, format, options, counts)

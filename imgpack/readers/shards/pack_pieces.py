@@ -10,7 +10,7 @@ from imgpack.dataset import View
 from imgpack.dataset.manifest import Manifest
 from imgpack.options import OpenOptions
 from imgpack.readers.added import open_pack, warn_of_incomplete
-from imgpack.readers.caching import read_through_cache, shelf_of
+from imgpack.readers.caching import read_through_cache, table_cache_of
 from imgpack.readers.formats.records import Classes
 from imgpack.readers.shards.items import Description
 from imgpack.readers.shards.listing import Shards
@@ -52,7 +52,9 @@ class PackPieces(ScannedPieces):
         return self.format in _SELF_CONTAINED and not self.manifest.added
 
     def sample_bytes(self) -> int:
-        return sum(self.manifest.files[name]["size"] for name in self.manifest.data_files) // self.manifest.count
+        manifest = self.manifest
+        added = [each.data for each in manifest.added if each.data and each.field in manifest.offered_fields]
+        return sum(manifest.files[name]["size"] for name in (*manifest.data_files, *added)) // manifest.count
 
     @property
     def description(self) -> Description:
@@ -70,7 +72,7 @@ class PackPieces(ScannedPieces):
         """The pack, and its samples in the order in which they are stored."""
         with self._lock:
             if self._opened is None:
-                source = open_pack(self._place, self.manifest, self._cache, shelf_of(self.options))
+                source = open_pack(self._place, self.manifest, self._cache, table_cache_of(self.options))
                 source.verify = self.options.verify
                 read_through_cache(source, self.options)
                 self._opened = View(source), View(source).disk_order()

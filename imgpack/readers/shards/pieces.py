@@ -21,7 +21,7 @@ from imgpack.readers.shards.indexed import IndexedShards, identities_of
 from imgpack.readers.shards.items import Description, Item
 from imgpack.readers.shards.listing import Shards
 from imgpack.readers.shards.ranged import Ranged, RangedCursor
-from imgpack.readers.shards.saved import AGAIN, Seal, ShardIndex
+from imgpack.readers.shards.saved import AGAIN, ShardIndex, ShardSummary
 from imgpack.readers.shards.scanning import ScannedPiece, Scanning, ScanningCursor, picture_fields
 from imgpack.readers.shards.streamed_file import StreamedFile
 from imgpack.readers.shards.tables import ShardTable, chosen_table
@@ -135,27 +135,31 @@ class IndexedPieces(Pieces):
         return RangedCursor(self.url(piece), functools.partial(self._ranged, piece))
 
     def _ranged(self, shard: int) -> Ranged:
-        seal = self._index.seal(self.url(shard))
-        if seal is None or seal.count != self.counts[shard] or seal.table_crc is None:
+        summary = self._index.summary(self.url(shard))
+        if summary is None or summary.count != self.counts[shard] or summary.table_crc is None:
             raise ImgpackError(f"{self.url(shard)}: its index is gone or has changed. {AGAIN}, and open them anew.")
-        seal.check_fits(self.info(shard))
-        table = self._index.table(seal)
-        chosen = chosen_table(seal, table, self.options)
-        longer_list(seal.url, self.classes, chosen.classes)
+        summary.check_fits(self.info(shard))
+        table = self._index.table(summary)
+        chosen = chosen_table(summary, table, self.options)
+        longer_list(summary.url, self.classes, chosen.classes)
         pictures = {
-            field: self._source(shard, seal, chosen_table(seal, table, OpenOptions(image_key=field, label_key="")))
+            field: self._source(
+                shard, summary, chosen_table(summary, table, OpenOptions(image_key=field, label_key=""))
+            )
             for field in picture_fields(self.options)
         }
         description = Description(
-            False, chosen.image_field, chosen.label_field, sorted(chosen.left_out), chosen.classes, (), seal.features
-        )._replace(bands=Bands.from_notes(seal.bands))
-        return Ranged(View(self._source(shard, seal, chosen)), chosen.labels, chosen.class_names, pictures, description)
+            False, chosen.image_field, chosen.label_field, sorted(chosen.left_out), chosen.classes, (), summary.features
+        )._replace(bands=Bands.from_notes(summary.bands))
+        return Ranged(
+            View(self._source(shard, summary, chosen)), chosen.labels, chosen.class_names, pictures, description
+        )
 
-    def _source(self, shard: int, seal: Seal, table: ShardTable) -> LaidOutSource:
+    def _source(self, shard: int, summary: ShardSummary, table: ShardTable) -> LaidOutSource:
         files = RemoteFiles(self.shards.folder, [self.shards.names[shard]])
-        source = LaidOutSource(seal.url, self.format, table.index, [], files)
+        source = LaidOutSource(summary.url, self.format, table.index, [], files)
         source.remedy = IndexedShards.remedy
-        source.seek_files = self._index.seek_files([seal.url])
-        source.file_identities = identities_of([seal])
+        source.seek_files = self._index.seek_files([summary.url])
+        source.file_identities = identities_of([summary])
         read_through_cache(source, self.options)
         return source

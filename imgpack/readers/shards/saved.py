@@ -1,4 +1,4 @@
-"""What `imgpack index` saves for remote shards: a table, seek records and a seal for each, and all their counts.
+"""What `imgpack index` saves for remote shards: a table, seek records and a summary for each, and all their counts.
 
 Each shard's files are named by its URL, so one index serves any choice of shards, and several machines can fill it.
 """
@@ -27,8 +27,8 @@ AGAIN = "Run `imgpack index` on the shards again"
 T = TypeVar("T")
 
 
-class Seal(msgspec.Struct, frozen=True, kw_only=True):
-    """The record of one indexed shard. It is written last, so a shard that has a seal is completely indexed."""
+class ShardSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """The record of one indexed shard. It is written last, so a shard that has a summary is completely indexed."""
 
     version: int = VERSION
     url: str
@@ -72,40 +72,42 @@ class ShardIndex:
         root = options.index_dir or os.path.join(user_cache(), "indexes")
         self.place = open_place(root, options.storage_options).under("shards")
 
-    def seal(self, url: str) -> Seal | None:
-        return self._read(f"{_stem(url)}.json", Seal)
+    def summary(self, url: str) -> ShardSummary | None:
+        return self._read(f"{_stem(url)}.json", ShardSummary)
 
-    def table(self, seal: Seal) -> pa.Table:
-        name = f"{_stem(seal.url)}.arrow"
+    def table(self, summary: ShardSummary) -> pa.Table:
+        name = f"{_stem(summary.url)}.arrow"
         data = self.place.read(name)
-        if data is None or crc32c(data) != seal.table_crc:
-            raise DamagedIndexError(f"{self.place.path(name)}: the index of {seal.url} is missing or damaged. {AGAIN}.")
+        if data is None or crc32c(data) != summary.table_crc:
+            raise DamagedIndexError(
+                f"{self.place.path(name)}: the index of {summary.url} is missing or damaged. {AGAIN}."
+            )
         return pa.ipc.open_file(pa.py_buffer(data)).read_all()
 
-    def is_whole(self, seal: Seal) -> bool:
-        stem = _stem(seal.url)
-        if seal.table_crc is None:
+    def is_whole(self, summary: ShardSummary) -> bool:
+        stem = _stem(summary.url)
+        if summary.table_crc is None:
             return True
         return (
-            crc32c(self.place.read(f"{stem}.arrow") or b"") == seal.table_crc
+            crc32c(self.place.read(f"{stem}.arrow") or b"") == summary.table_crc
             and self.place.size(f"{stem}.seek") is not None
         )
 
     def seek_files(self, urls: Iterable[str]) -> Files:
         return self.place.files([f"{_stem(url)}.seek" for url in urls])
 
-    def save(self, seal: Seal, table: pa.Table | None, seek_records: bytes) -> Seal:
-        stem = _stem(seal.url)
+    def save(self, summary: ShardSummary, table: pa.Table | None, seek_records: bytes) -> ShardSummary:
+        stem = _stem(summary.url)
         if table is not None:
             sink = pa.BufferOutputStream()
             with pa.ipc.new_file(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
                 writer.write_table(table)
             data = sink.getvalue().to_pybytes()
-            seal = msgspec.structs.replace(seal, table_crc=crc32c(data))
+            summary = msgspec.structs.replace(summary, table_crc=crc32c(data))
             self._write(f"{stem}.arrow", data)
             self._write(f"{stem}.seek", seek_records)
-        self._write_checked(f"{stem}.json", seal)
-        return seal
+        self._write_checked(f"{stem}.json", summary)
+        return summary
 
     def counts(self, urls: list[str]) -> tuple[list[int], bool] | None:
         """Returns the shards' counts, and whether all have tables.

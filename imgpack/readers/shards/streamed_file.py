@@ -23,7 +23,7 @@ class StreamedFile(DataFile):
 
     def read(self, offset: int, size: int) -> bytes:
         if offset < 0 or not 0 <= size <= self.size - offset:
-            self.window(offset, size)  # which raises
+            self.section(offset, size)  # which raises
         return self.files.read_one(offset, size)
 
     def beside(self, name: str) -> bytes | None:

@@ -10,7 +10,7 @@ from imgpack.errors import ImgpackError
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.records import Classes
-from imgpack.readers.shards.saved import Seal
+from imgpack.readers.shards.saved import ShardSummary
 
 
 class ShardTable(NamedTuple):
@@ -23,37 +23,41 @@ class ShardTable(NamedTuple):
     left_out: set[str]
 
 
-def chosen_table(seal: Seal, table: pa.Table, options: OpenOptions) -> ShardTable:
-    image = _image_field(seal, options)
-    prefix = field_column(str(seal.pictures.index(image)), "")
+def chosen_table(summary: ShardSummary, table: pa.Table, options: OpenOptions) -> ShardTable:
+    image = _image_field(summary, options)
+    prefix = field_column(str(summary.pictures.index(image)), "")
     columns = {name.removeprefix(prefix): table[name] for name in table.column_names if name.startswith(prefix)}
     labels = json.loads(f"[{','.join(table['label'].to_pylist())}]")
-    label = _label_field(seal, options)
+    label = _label_field(summary, options)
     extras = table["extras"]
     class_names = table["class_name"].to_pylist()
-    classes = seal.classes
-    if label != seal.label_field:
+    classes = summary.classes
+    if label != summary.label_field:
         values = [json.loads(text or "{}") for text in extras.to_pylist()]
         for own, stored in zip(values, labels, strict=True):
-            own |= {seal.label_field: stored} if seal.label_field and stored is not None else {}
+            own |= {summary.label_field: stored} if summary.label_field and stored is not None else {}
         labels = [own.pop(label, None) for own in values]
         extras = extras_column(values)
         class_names = [None] * len(values)
-        classes = records.declared_classes(seal.features, label)
-    left_out = {*seal.left_out, *seal.pictures} - {image, *options.field_places}
+        classes = records.declared_classes(summary.features, label)
+    left_out = {*summary.left_out, *summary.pictures} - {image, *options.field_places}
     return ShardTable(pa.table({**columns, "extras": extras}), image, label, labels, class_names, classes, left_out)
 
 
-def _image_field(seal: Seal, options: OpenOptions) -> str:
-    if options.image_key is None and seal.is_image_clear and seal.pictures[0] not in options.field_places:
-        return seal.pictures[0]
-    if options.scans_arrays and options.image_key not in seal.pictures:
+def _image_field(summary: ShardSummary, options: OpenOptions) -> str:
+    if options.image_key is None and summary.is_image_clear and summary.pictures[0] not in options.field_places:
+        return summary.pictures[0]
+    if options.scans_arrays and options.image_key not in summary.pictures:
         cause = f"its index has no place for the arrays in {options.image_key!r}, which are not .npy files"
-        raise ImgpackError(f"{seal.url}: {cause}. Open it with another index_dir, so that the index is not used.")
-    return records.image_field(seal.url, options, seal.pictures, seal.pictures)
+        raise ImgpackError(f"{summary.url}: {cause}. Open it with another index_dir, so that the index is not used.")
+    return records.image_field(summary.url, options, summary.pictures, summary.pictures)
 
 
-def _label_field(seal: Seal, options: OpenOptions) -> str:
-    if options.label_key is None and seal.label_field is not None and seal.label_field not in options.field_places:
-        return seal.label_field
-    return records.label_field(seal.url, options, seal.value_names, seal.value_names) or ""
+def _label_field(summary: ShardSummary, options: OpenOptions) -> str:
+    if (
+        options.label_key is None
+        and summary.label_field is not None
+        and summary.label_field not in options.field_places
+    ):
+        return summary.label_field
+    return records.label_field(summary.url, options, summary.value_names, summary.value_names) or ""

@@ -20,7 +20,7 @@ from imgpack.readers.labels.matching import Match, Matcher
 from imgpack.readers.labels.places import files_in_parts
 
 
-class Gallery:
+class ImageCatalogue:
     """Numbers the rows of all the parts' sources consecutively. The rows that the views hold are called *wanted*."""
 
     def __init__(self, views: dict[str, View], drawn_on: str | None = None) -> None:
