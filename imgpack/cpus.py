@@ -34,7 +34,8 @@ def usable_cpus() -> int:
 
 def cpus_per_rank() -> int:
     """This rank's share of the CPUs that the ranks on this machine have in common."""
-    ranks, usable = _local_ranks(), usable_cpus()
+    ranks = _local_ranks()
+    usable = usable_cpus()
     if ranks > 1 and _bound_apart_from_launcher():
         return usable
     return max(1, usable // max(ranks, 1))

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-_GOLDEN, _FIRST_FACTOR, _SECOND_FACTOR = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_GOLDEN = 0x9E3779B97F4A7C15
+_FIRST_FACTOR = 0xBF58476D1CE4E5B9
+_SECOND_FACTOR = 0x94D049BB133111EB
 _WORD = 2**64 - 1
 _PIECE = 1 << 16
 # A batch's arrays are small, so the time goes on NumPy's calls. They are quickest with arrays for their constants.

@@ -22,7 +22,8 @@ def ordered_map(
     most_pending = 2 * threads + 4  # enough that one slow item leaves no thread idle
     pool = ThreadPoolExecutor(threads, "imgpack-map")
     pending = deque[tuple[Future[T], int]]()
-    held, is_abandoned = 0, False
+    held = 0
+    is_abandoned = False
     try:
         for item in items:
             size = bytes_of(item)

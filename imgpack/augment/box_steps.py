@@ -36,7 +36,8 @@ def drop_slivers(planner: Planner, min_size: float, min_visibility: float | np.n
     objects = planner.objects_so_far()
     left, top, right, bottom = objects.columns["boxes"].T
     width, height = right - left, bottom - top
-    short, long = np.minimum(width, height), np.maximum(width, height)
+    short = np.minimum(width, height)
+    long = np.maximum(width, height)
     assert objects.visible_shares is not None
     is_visible = objects.visible_shares >= min_visibility - _ROUNDING
     planner.keep(objects, (short > min_size) & (long < max_aspect * short) & is_visible)

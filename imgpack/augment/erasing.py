@@ -66,7 +66,8 @@ def erase_boxes(batch: _Batch, channels_last: bool, boxes: _Boxes, table: _Bits)
     rows, columns = (batch.shape[1], batch.shape[2]) if channels_last else (batch.shape[2], batch.shape[3])
     channels = batch.shape[3] if channels_last else batch.shape[1]
     for i in chosen(boxes.active):
-        (left, top), (width, height) = boxes.corners[i], boxes.extents[i]
+        (left, top) = boxes.corners[i]
+        (width, height) = boxes.extents[i]
         if min(left, top) < 0 or left + width > columns or top + height > rows:
             raise ValueError("a box is not within its image")
         values = _values(boxes, i, channels, table)

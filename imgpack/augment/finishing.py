@@ -15,7 +15,8 @@ from imgpack.augment.limits import ANY_FIELD, Limit
 from imgpack.augment.planner import Planner, Step
 from imgpack.errors import OptionError, check_at_least
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)

@@ -170,7 +170,8 @@ class RandomCrop(PaddingStep):
         before, after = np.hsplit(planner.exactly(*arguments.margins(self.padding or 0)), 2)
         if self.pad_if_needed:
             lacking = np.maximum(wanted - planner.sizes - before - after, 0)
-            before, after = before + lacking, after + lacking
+            before = before + lacking
+            after = after + lacking
         spare = planner.sizes + before + after - wanted
         _refuse(planner, spare < 0, "smaller than RandomCrop's size. Resize first, or give pad_if_needed=True")
         _check_mirror(planner, self.padding_mode, np.maximum(before, after))

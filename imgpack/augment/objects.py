@@ -82,7 +82,8 @@ def _area(boxes: np.ndarray) -> np.ndarray:
 
 def _best_overlaps(tried: np.ndarray, boxes: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """Each crop's greatest IoU with a box whose centre it holds, or -1 if it holds none. Every sample has a box."""
-    crops, boxes = tried[owners], boxes[:, None]
+    crops = tried[owners]
+    boxes = boxes[:, None]
     shared = _area(np.concatenate([np.maximum(crops, boxes)[..., :2], np.minimum(crops, boxes)[..., 2:]], axis=2))
     overlaps = np.where(_has_centre(crops, boxes), shared / (_area(crops) + _area(boxes) - shared), -1)
     return np.maximum.reduceat(overlaps, np.searchsorted(owners, np.arange(len(tried))))

@@ -18,14 +18,17 @@ from imgpack.images.regions import EDGE, PADDING_MODES
 from imgpack.images.resize.rois import make_rois
 
 Fill = tuple[float, ...]  # a number for each band; three that are alike serve for any bands
-RGB_ONLY, NATIVE_ONLY, ANY_PIXELS = "rgb", "native", "any"
+RGB_ONLY = "rgb"
+NATIVE_ONLY = "native"
+ANY_PIXELS = "any"
 WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 QUARTERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])  # whether a tile lies right of the centre, and below it
 
 
 class UnfitImage(Exception):
     def __init__(self, sample: int, cause: str) -> None:
-        self.sample, self.cause = sample, cause
+        self.sample = sample
+        self.cause = cause
 
 
 class Op:

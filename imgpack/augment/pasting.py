@@ -33,7 +33,8 @@ class PastedShapes(NamedTuple):
         width, height = size.tolist()
         planes = scratch("stencils", (len(chosen) + len(rows)) * height * width)
         planes = planes[: (len(chosen) + len(rows)) * height * width].reshape(-1, height, width)
-        stencils, drawn = planes[: len(rows)], planes[len(rows) :]
+        stencils = planes[: len(rows)]
+        drawn = planes[len(rows) :]
         sources = np.arange(len(self.outlines.first_objects) - 1)
         routes = self.routes._replace(fills=np.full_like(self.routes.fills, np.nan))  # padding is no part of an object
         draw_objects(self.outlines, sources, routes, self.objects.routes[chosen], self.objects.places[chosen], drawn)

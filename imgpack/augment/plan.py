@@ -88,5 +88,6 @@ class Plan:
         """A copy without the parts that only a back end needs, some of which cannot be pickled."""
         plan = copy.copy(self)
         plan.ops = [*geometry_of(self.ops)]
-        plan.limits, plan.steps_by_pixels = (), {}
+        plan.limits = ()
+        plan.steps_by_pixels = {}
         return plan

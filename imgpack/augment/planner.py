@@ -172,7 +172,8 @@ class Planner:
     def apart(self) -> Iterator[list[Op]]:
         """The operations that are added inside go to this list, and not into the plan."""
         self._close_rois()
-        outer, self._plan.ops = self._plan.ops, []
+        outer = self._plan.ops
+        self._plan.ops = []
         yield self._plan.ops
         self._plan.ops = outer
 
@@ -329,7 +330,8 @@ class Planner:
 
     def _roi(self) -> ResizeRoi:
         op = ResizeRoi(self._open_rois(), self._cubic, self._filter or "bilinear")
-        op.sizes, op.active = self.sizes, None
+        op.sizes = self.sizes
+        op.active = None
         return op
 
     def _close_rois(self) -> None:

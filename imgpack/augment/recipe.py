@@ -93,7 +93,8 @@ def draw_plan(
         objects = objects and objects[objects.owners < count]
     planner = Planner(key, positions, sizes, grid, objects, outlines)
     for number, step in enumerate(recipe.steps):
-        planner.step_number, planner.step = number, step
+        planner.step_number = number
+        planner.step = step
         step._plan(planner)
     return planner.finish()
 

@@ -60,7 +60,8 @@ class LibraryDecoder:
     """Decodes those of a batch's pictures that a back end cannot, one at a time, and notes which fail."""
 
     def __init__(self, facts: np.ndarray, options: BackendOptions) -> None:
-        self.facts, self.options = facts, options
+        self.facts = facts
+        self.options = options
         self.failures: dict[int, ImageError | DamagedError] = {}
 
     def facts_of(self, source: int) -> Facts:

@@ -18,7 +18,8 @@ def routes_of(ops: Sequence[Op], source_sizes: np.ndarray) -> Routes:
             parents, partners = branches(op, owners)
             rows, columns = (each[partners] for each in op.shown)
             moves = [*(move.of(parents) for move in moves), *op.moves(rows, columns)]
-            owners, sources = rows, sources[parents]
+            owners = rows
+            sources = sources[parents]
             has_branched = True
         elif isinstance(op, Shift):
             move = op.move()._replace(mask_fill=op.mask_fill)

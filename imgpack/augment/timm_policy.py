@@ -72,7 +72,8 @@ def apply_operations(
     bits = np.floor(4 * levels)
     thresholds = np.minimum(np.floor(256 * levels), 256)
     if is_increasing:
-        bits, thresholds = 4 - bits, 256 - thresholds
+        bits = 4 - bits
+        thresholds = 256 - thresholds
     planner.add(ops.Posterize(bits.clip(0, 8)), names == "Posterize")
     planner.add(ops.Solarize(thresholds * (names != "Invert")), np.isin(names, ("Solarize", "Invert")))
     planner.add(ops.Lighten(np.minimum(np.floor(110 * levels), 128)), names == "SolarizeAdd")

@@ -26,7 +26,8 @@ def warp(planner: Planner, matrices: np.ndarray, interpolation: Any, fill: Colou
 
 def rotations(degrees: np.ndarray) -> np.ndarray:
     """For anticlockwise turns, the 2 x 2 matrices that take an output position to its source."""
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    cos = np.cos(np.radians(degrees))
+    sin = np.sin(np.radians(degrees))
     return np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
 
 

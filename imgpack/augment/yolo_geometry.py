@@ -29,7 +29,8 @@ _DRAWS = 11  # random numbers for each layer
 _MARGIN = 2  # pixels around what a turned frame shows, for its filter
 # Mixup's shares follow Beta(32, 32), which is all but this normal distribution.
 _SHARES = np.array([NormalDist(0.5, math.sqrt(1 / 260)).inv_cdf((step + 0.5) / 1024) for step in range(1024)])
-_LEAST_VISIBLE, _LEAST_VISIBLE_REFITTED = 0.1, 0.01
+_LEAST_VISIBLE = 0.1
+_LEAST_VISIBLE_REFITTED = 0.01
 
 
 class _Layers(NamedTuple):
@@ -249,7 +250,8 @@ def _turns(layers: _Layers, flips: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     count = len(sizes)
     perspectives, rotations, shears = np.tile(np.eye(3), (3, count, 1, 1))
     perspectives[:, 2, :2] = layers.perspectives / layers.scales[:, None]
-    cos, sin = np.cos(layers.angles), np.sin(layers.angles)
+    cos = np.cos(layers.angles)
+    sin = np.sin(layers.angles)
     rotations[:, :2, :2] = np.stack([cos, sin, -sin, cos], axis=1).reshape(-1, 2, 2)
     shears[:, [0, 1], [1, 0]] = layers.shears
     flipping = stretches(np.where(flips, -1, 1), flips * sizes)

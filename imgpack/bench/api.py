@@ -85,7 +85,8 @@ def read_documents(paths: Sequence[PathLike]) -> tuple[dict[str, Results], docum
     if not 0 < len(paths) <= 26:
         raise OptionError(f"Got {len(paths)} results; expected 1 to 26.")
     files = [Path(path, "results.json") if Path(path).is_dir() else Path(path) for path in paths]
-    runs, documents = {}, []
+    runs = {}
+    documents = []
     for number, file in enumerate(files):
         runs[chr(ord("A") + number)] = results = Results.load(file)
         try:

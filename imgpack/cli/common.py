@@ -17,7 +17,8 @@ def _by_name(context: click.Context, parameter: click.Parameter, texts: tuple[st
     for text in texts:
         name, is_named, where = text.partition("=")
         if not is_named or os.path.exists(text) or not name.isidentifier():
-            name, where = default_name(str(parameter.name), text), text
+            name = default_name(str(parameter.name), text)
+            where = text
         if name in named:
             raise click.BadParameter(f"two are called {name!r}. Give each a name: NAME=WHERE.")
         named[name] = where

@@ -116,7 +116,8 @@ def edit_command(path: str, **options: Any) -> None:
     Only the shards that change are rewritten. If the command is killed, imgpack reads either the old pack or the
     new one. For a pack with splits, give the folder that holds them.
     """
-    summary, dry_run = imgpack.edit(path, **given(options)), options["dry_run"]
+    summary = imgpack.edit(path, **given(options))
+    dry_run = options["dry_run"]
     if summary.waiting_for:
         say(f"Handed in part {options['part']}. Still to come: {listed(summary.waiting_for, _SHOWN)}")
         return

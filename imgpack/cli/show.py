@@ -141,7 +141,8 @@ def _show_bands(stats: dict[str, Any], note: str) -> None:
 
 
 def _show_objects(objects: dict[str, Any], classes: list[str]) -> None:
-    counts, without = objects["class_counts"], counted(objects["images_with_none"], "image")
+    counts = objects["class_counts"]
+    without = counted(objects["images_with_none"], "image")
     _row("Objects", f"{objects['count']:,}, up to {objects['most_in_an_image']:,} in an image; {without} with none")
     _row("Classes", f"{len(counts):,}, of which {counts.count(0):,} have no objects")
     commonest = sorted((number for number, count in enumerate(counts) if count), key=lambda number: -counts[number])
@@ -231,7 +232,8 @@ def preview_command(path: str, output: Path, recipe: str | None, size: int, **op
     if is_inside(output, path):
         raise imgpack.ImgpackError(f"{output}: this would become part of the data in {path}. Choose another with -o.")
     drawing = {name: options.pop(name) for name in ("count", "seed", "backend")}
-    classes, keys = options.pop("of_classes"), options.pop("keys")
+    classes = options.pop("of_classes")
+    keys = options.pop("keys")
     dataset = narrowed(first_split(path, OpenOptions(**given(options))), classes, keys)
     dataset = in_tiles_if_huge(dataset, size)
     grid = preview(dataset, recipe_for(dataset, recipe, size), **drawing)

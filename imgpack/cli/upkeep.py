@@ -41,7 +41,8 @@ def verify_command(path: str, source: str | None, **options: Any) -> None:
     for name, cause in (*result.damaged_files, *result.damaged_samples, *result.differences):
         say(f"{name} {cause}")
     if result.damaged_files or result.damaged_samples:
-        files, samples = counted(len(result.damaged_files), "file"), counted(len(result.damaged_samples), "sample")
+        files = counted(len(result.damaged_files), "file")
+        samples = counted(len(result.damaged_samples), "sample")
         remedy = "Restore those files" if result.damaged_samples else "Restore them, or try `imgpack index`"
         raise DamagedError(f"{path}: damage in {files} and {samples}. {remedy}, or pack again with --overwrite.")
     if result.differences:

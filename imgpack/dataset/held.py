@@ -61,7 +61,8 @@ class Held:
 
     @classmethod
     def of(cls, view: View, numbers: np.ndarray) -> "Held":
-        rows, store = view.rows(), view.fields
+        rows = view.rows()
+        store = view.fields
         blobs = {IMAGE: _objects(around_damage(view.source.encoded, rows))}
         blobs[SEEK_RECORD] = _objects(view.source.seek_records(rows))
         for field in blob_fields(store.fields):

@@ -190,7 +190,8 @@ def make_index(keys: pa.Array, labels: Labels, extras: pa.Array | None = None, *
 
 def write_index(table: pa.Table, path: str | Path) -> None:
     """Multi-label rows are stored as float32, 32 times their size in memory, so they go a piece at a time."""
-    schema, rows = table.schema, None
+    schema = table.schema
+    rows = None
     if width := _list_width(schema, pa.bool_()):
         schema = _with_label_cells(schema, pa.float32())
         rows = rows_in_a_piece(width)

@@ -33,7 +33,8 @@ class JoinedSource(Source):
         self, parts: list[View], classes: list[str], renamed: dict[int, pa.ChunkedArray], fields: Sequence[Field] = ()
     ) -> None:
         """The parts' labels already follow `classes`. `renamed` has new keys for some parts, by their number."""
-        self.parts, self._renamed = parts, renamed
+        self.parts = parts
+        self._renamed = renamed
         self.fields = fields
         self._starts = np.cumsum([0, *map(len, parts)])
         sources = [part.source for part in parts]

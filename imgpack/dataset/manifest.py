@@ -20,7 +20,8 @@ SPLIT_NAMES = ("train", "val", "test")
 DROPPED = "dropped"  # among a manifest's options: the keys that an edit removed, which an append leaves out
 DROPPED_FILE = "dropped.json"  # lists those keys too, in case the manifest is lost
 WHOLE = ""  # the name of the only part of a source that has no splits
-INDEX_NAME, SEEK_NAME = "index-{:05d}.arrow", "shard-{:05d}.seek"
+INDEX_NAME = "index-{:05d}.arrow"
+SEEK_NAME = "shard-{:05d}.seek"
 ADDED_NAME = "added-{:05d}"  # and an ending. Each edit takes new numbers, so that no file changes under a reader
 PACK_PART = re.compile(r"index-[0-9]{5,}\.arrow|shard-[0-9]{5,}\.seek")  # files that only a pack has
 # A pack has the lowest version that holds it: 2 with fields, and 3 with arrays, added fields or native pixels.

@@ -28,7 +28,8 @@ class MapDataset:
 
     def __init__(self, dataset: Any, transform: Any, fields: Sequence[str] | None, names: Names) -> None:
         self._names = names
-        self.dataset, self.transform = dataset, transform
+        self.dataset = dataset
+        self.transform = transform
         self.classes = dataset.classes
         self._pid = os.getpid()
         self._choose(fields)

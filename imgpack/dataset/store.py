@@ -45,7 +45,8 @@ class FieldStore:
 
     @classmethod
     def _read_from(cls, source: Source) -> "FieldStore":
-        values, blobs = {}, {}
+        values = {}
+        blobs = {}
         for field in source.fields:
             if isinstance(field, ValueField):
                 values[field.name] = in_one_piece(source.index[field_column(field.name)])

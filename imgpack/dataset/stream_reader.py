@@ -28,11 +28,13 @@ class StreamReader:
 
     def read(self, numbers: np.ndarray, finished_pieces: Iterable[int]) -> ReadWindow:
         """These samples, in this order. No later window has any of the finished pieces."""
-        stream, rising = self._stream, np.sort(numbers)
+        stream = self._stream
+        rising = np.sort(numbers)
         pieces, firsts = np.unique(stream.pieces_of(rising), return_index=True)
         by_piece = zip(pieces.tolist(), np.split(rising, firsts[1:]), strict=True)
         reads = [self._threads.submit(self._read_piece, piece, own, len(pieces)) for piece, own in by_piece]
-        records, surplus = [], []
+        records = []
+        surplus = []
         for read in reads:
             own_records, own_surplus = read.result()
             records += own_records

@@ -136,9 +136,11 @@ def _extras(own: dict[str, Any], key: str, x: int, y: int) -> dict[str, Any]:
 
 def _cut_fields(view: View, grid: _Grid, keys: pa.ChunkedArray, sizes: np.ndarray) -> FieldStore:
     """Captions and arrays stay those of the whole picture."""
-    store, rows = view.fields, view.rows(grid.owners)
+    store = view.fields
+    rows = view.rows(grid.owners)
     fields: list[Field] = []
-    values, blobs = {}, {}
+    values = {}
+    blobs = {}
     objects = _cut_objects(view, grid, sizes)
     for field in store.fields:
         name = field.name

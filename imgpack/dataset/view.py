@@ -213,7 +213,8 @@ class View:
         return self.source.encoded(self.rows(indices))
 
     def read(self, indices: np.ndarray) -> list[Sample]:
-        keys, images = self.keys(indices), self.encoded(indices)
+        keys = self.keys(indices)
+        images = self.encoded(indices)
         parts = keys, images, self.labels_at(indices).each(), self.extras(indices)
         samples = [Sample(*values, self.max_pixels, None, self.bands) for values in zip(*parts, strict=True)]
         if not self.fields:

@@ -46,7 +46,8 @@ def _paths_in(where: pc.Expression) -> list[list[str]]:
     except pa.ArrowException as error:
         raise OptionError(f"where must give each column by its name ({error}).") from error
     terms = pa.ipc.open_file(serialised).schema.to_string(truncate_metadata=False)
-    paths, parts_due = list[list[str]](), 0
+    paths = list[list[str]]()
+    parts_due = 0
     for is_nested, value in re.findall(r"^(nested_)?field_ref: '(.*)'$", terms, re.MULTILINE):
         if is_nested:
             paths.append([])
@@ -103,7 +104,8 @@ class _Search:
         return pa.table(columns)
 
     def _own_columns(self, indices: np.ndarray) -> dict[str, Any]:
-        view, columns = self._view, {}
+        view = self._view
+        columns = {}
         rows = view.rows(indices)
         if "key" in self._own:
             columns["key"] = key_texts(self._keys.take(rows))

@@ -48,7 +48,8 @@ def _shrink_all(
     views: Sequence[View], thumbnails: Thumbnails, tones: Tones, threads: int | None, progress: bool | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fills the thumbnails, and returns the orientations and checksums."""
-    count, start = sum(map(len, views)), 0
+    count = sum(map(len, views))
+    start = 0
     orientations, checksums = np.empty((2, count), np.int64)
     with progress_bar("Seeking copies", count, progress) as advance:
         for view in filter(len, views):

@@ -20,7 +20,8 @@ _MOST_ERROR_FOR_ONE_EDGE = 0.028  # it grows with the root of their number
 _MOST_LOCAL_ERROR = 0.9  # in any 2 x 2 pixels
 _NOISE = 5.0  # a step of so few grey levels says little
 _MOST_TONE_SHIFT = 28  # in any of the 8 x 8 cells
-_MOST_COLOUR_SHIFT, _MOST_COLOUR_SHIFT_IF_SMALL = 8, 18
+_MOST_COLOUR_SHIFT = 8
+_MOST_COLOUR_SHIFT_IF_SMALL = 18
 _CELL = SIDE // COLOUR_SIDE
 
 
@@ -32,10 +33,12 @@ def are_alike(thumbnails: Thumbnails, first: int, second: int) -> bool:
         return False
     if not _tones_agree(thumbnails.grey[first], thumbnails.grey[second]):
         return False
-    one, other = _as_floats(thumbnails.grey[first]), _as_floats(thumbnails.grey[second])
+    one = _as_floats(thumbnails.grey[first])
+    other = _as_floats(thumbnails.grey[second])
     for limit in (_SMALL, _TINY):
         if short_side < limit:
-            one, other = _halved_and_turned(_halved_and_turned(one)), _halved_and_turned(_halved_and_turned(other))
+            one = _halved_and_turned(_halved_and_turned(one))
+            other = _halved_and_turned(_halved_and_turned(other))
     return _edges_agree(one, other)
 
 
@@ -80,7 +83,8 @@ def _halved_and_turned(pixels: np.ndarray) -> np.ndarray:
     height, width = pixels.shape
     half = empty(np.float64, (width, height // 2))
     for y in range(0, height, 2):
-        above, below = max(y - 1, 0), min(y + 2, height - 1)
+        above = max(y - 1, 0)
+        below = min(y + 2, height - 1)
         for x in range(width):
             half[x, y // 2] = (pixels[above, x] + 3 * (pixels[y, x] + pixels[y + 1, x]) + pixels[below, x]) / 8
     return half
@@ -90,12 +94,15 @@ def _halved_and_turned(pixels: np.ndarray) -> np.ndarray:
 def _edges_agree(one: np.ndarray, other: np.ndarray) -> bool:
     """Errors and strengths are squares here."""
     side = len(one) - 1
-    errors, strengths = empty(np.float64, (side, side)), empty(np.float64, (side, side))
+    errors = empty(np.float64, (side, side))
+    strengths = empty(np.float64, (side, side))
     error = strength = strength_squared = 0.0
     for y in range(side):
         for x in range(side):
-            across, down = one[y + 1, x + 1] - one[y + 1, x], one[y + 1, x + 1] - one[y, x + 1]
-            other_across, other_down = other[y + 1, x + 1] - other[y + 1, x], other[y + 1, x + 1] - other[y, x + 1]
+            across = one[y + 1, x + 1] - one[y + 1, x]
+            down = one[y + 1, x + 1] - one[y, x + 1]
+            other_across = other[y + 1, x + 1] - other[y + 1, x]
+            other_down = other[y + 1, x + 1] - other[y, x + 1]
             errors[y, x] = (across - other_across) ** 2 + (down - other_down) ** 2
             strengths[y, x] = (across**2 + down**2 + other_across**2 + other_down**2) / 2
             error += errors[y, x]

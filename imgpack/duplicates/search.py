@@ -107,11 +107,13 @@ def join_neighbours(
     for at in range(len(order)):
         row = rows[order[at]]
         group = _first_of_group(parents, row)
-        nearest, least = -1, _FARTHEST**2
+        nearest = -1
+        least = _FARTHEST**2
         for later in range(at + 1, min(at + 1 + _NEIGHBOURS, len(order))):
             distance = _squared_distance(sketches, order[at], order[later])
             if distance < least and _first_of_group(parents, rows[order[later]]) != group:
-                nearest, least = rows[order[later]], distance
+                nearest = rows[order[later]]
+                least = distance
         if nearest >= 0 and are_alike(thumbnails, row, nearest):
             other = _first_of_group(parents, nearest)
             parents[max(group, other)] = min(group, other)

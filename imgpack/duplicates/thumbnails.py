@@ -144,7 +144,8 @@ def _probed(files: Ragged, max_pixels: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _decoded(sources: SourceImages, tones: Tones, max_pixels: int) -> tuple[np.ndarray, np.ndarray]:
     """The pixels, N x 3 x SIDE x SIDE, and whether each picture could be decoded."""
-    facts, count = sources.facts, len(sources.facts)
+    facts = sources.facts
+    count = len(sources.facts)
     sizes = np.full((count, 2), SIDE)
     rois = make_rois(0, sizes_of(facts), 0, sizes_of(facts))
     # This takes only the DC terms of a JPEG of 512 pixels a side or more. Of smaller ones they would give a blurred

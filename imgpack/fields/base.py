@@ -92,7 +92,8 @@ class Labels:
 
     def differ_from(self, other: "Labels") -> np.ndarray:
         if type(self) is not type(other):
-            self, other = self.dense(), other.dense()
+            self = self.dense()
+            other = other.dense()
         if self.values.shape != other.values.shape or self.width != other.width:
             return np.ones(len(self.values), bool)
         differs = (self.values != other.values) & ~(np.isnan(self.values) & np.isnan(other.values))

@@ -78,7 +78,8 @@ def unite(planes: Planes, counts: Integers, out: Planes) -> None:
         _clear(flat(out[group]))
         for _ in range(counts[group]):
             for y in range(out.shape[1]):
-                row, target = planes[plane, y], out[group, y]
+                row = planes[plane, y]
+                target = out[group, y]
                 for x in range(len(row)):
                     target[U(x)] |= row[U(x)]
             plane += 1

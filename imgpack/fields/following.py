@@ -79,10 +79,14 @@ def _move_box(box: np.ndarray, matrix: np.ndarray) -> float:
         top, bottom = min(top, y), max(bottom, y)
         depths += depth
         in_front += depth > 0
-    box[0], box[1], box[2], box[3] = left, top, right, bottom
+    box[0] = left
+    box[1] = top
+    box[2] = right
+    box[3] = bottom
     determinant = 0.0
     for column in range(3):
-        second, third = (column + 1) % 3, (column + 2) % 3
+        second = (column + 1) % 3
+        third = (column + 2) % 3
         minor = matrix[0, second] * matrix[1, third] - matrix[0, third] * matrix[1, second]
         determinant += minor * matrix[2, column]
     depth = depths / 4

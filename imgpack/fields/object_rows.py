@@ -75,7 +75,8 @@ class ObjectRows:
         """
         from imgpack.fields.following import Shapes, follow
 
-        count, columns = len(self.owners), self.columns
+        count = len(self.owners)
+        columns = self.columns
         shapes = Shapes(
             boxes=np.array(columns["boxes"], np.float32),
             keypoints=columns["keypoints"].copy() if "keypoints" in columns else np.empty((count, 0, 3), np.float32),

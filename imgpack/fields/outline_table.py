@@ -44,7 +44,8 @@ def parse_outlines(blobs: Ragged, sizes: np.ndarray) -> tuple[OutlineTable, dict
     *arrays, is_refused = read_outlines(blobs, sizes)
     if not np.count_nonzero(is_refused):
         return OutlineTable(*arrays), {}
-    tables, errors = [], {}
+    tables = []
+    errors = {}
     for place in range(len(sizes)):
         *arrays, _ = read_outlines(blobs.take(np.array([place])), sizes[place : place + 1])
         table = OutlineTable(*arrays)

@@ -72,7 +72,8 @@ def _add_polygon(points: np.ndarray, routes: Routes, route: int, bounds: np.ndar
 def _marked(points: np.ndarray) -> np.ndarray:
     marked = empty(np.float64, (len(points), 3))
     for at in range(len(points)):
-        marked[at, 0], marked[at, 1] = points[at, 0], points[at, 1]
+        marked[at, 0] = points[at, 0]
+        marked[at, 1] = points[at, 1]
         marked[at, _IS_OUTLINE] = 1
     return marked
 

@@ -17,7 +17,8 @@ from imgpack.kernels.ragged import Ragged
 
 ManyFacts = Annotated[np.ndarray, Holding(FACTS)]
 
-_JPEG, _PILLOW = int(Decoder.JPEG), int(Decoder.PILLOW)
+_JPEG = int(Decoder.JPEG)
+_PILLOW = int(Decoder.PILLOW)
 _SECOND_CHUNK = 33  # its position in a PNG
 _FRAMING = 12  # bytes around a chunk's data: length, type and checksum
 _STORED_ROW_EXTRA, _STORED_EXTRA = 6, 63  # what `stored_png` adds to each row's pixels, and to the whole

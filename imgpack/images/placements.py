@@ -65,22 +65,34 @@ def locate(
     rois: _Rois, sizes: Pairs, cubic: Flags, facts: _Facts, cells: Cells, dct_scaling: bool, out: Placements
 ) -> None:
     per_image = cells.partners.shape[1]
-    skips, counts = empty(np.int64, (2,)), empty(np.int64, (2,))
+    skips = empty(np.int64, (2,))
+    counts = empty(np.int64, (2,))
     for row in range(len(out.spots)):
-        image, cell = row // per_image, row % per_image
-        source, spot, box = cells.partners[image, cell], out.spots[row], out.boxes[row]
-        corner, extent, start = cells.corners[image, cell], cells.extents[image, cell], cells.places[image, cell]
+        image = row // per_image
+        cell = row % per_image
+        source = cells.partners[image, cell]
+        spot = out.spots[row]
+        box = out.boxes[row]
+        corner = cells.corners[image, cell]
+        extent = cells.extents[image, cell]
+        start = cells.places[image, cell]
         for axis in range(2):
             skips[axis] = min(max(corner[axis], 0), sizes[source, axis])
             counts[axis] = max(min(corner[axis] + extent[axis], sizes[source, axis]) - skips[axis], 0)
         shows = counts[0] > 0 and counts[1] > 0
-        spot.source, spot.cubic, spot.turned = source, cubic[source], facts[source].orientation > 4
-        spot.cell_left, spot.cell_top, spot.cell_width, spot.cell_height = start[0], start[1], extent[0], extent[1]
+        spot.source = source
+        spot.cubic = cubic[source]
+        spot.turned = facts[source].orientation > 4
+        spot.cell_left = start[0]
+        spot.cell_top = start[1]
+        spot.cell_width = extent[0]
+        spot.cell_height = extent[1]
         spot.left = start[0] + (skips[0] - corner[0]) * shows
         spot.top = start[1] + (skips[1] - corner[1]) * shows
         spot.width, spot.height = counts[0] * shows, counts[1] * shows
         spot.skip_x, spot.skip_y = skips[0], skips[1]
-        spot.roi_width, spot.roi_height = sizes[source, 0], sizes[source, 1]
+        spot.roi_width = sizes[source, 0]
+        spot.roi_height = sizes[source, 1]
         is_scalable = dct_scaling and facts[source].decoder == _JPEG
         box.scale = _scale_of(rois[source], sizes[source]) if is_scalable else 1
         for axis in range(2):
@@ -89,7 +101,8 @@ def locate(
             stored = out.rois[row, stored_axis]
             _as_stored(rois[source, axis], length, MIRRORED[facts[source].orientation, axis], box.scale, stored)
             low, high = _needed(stored, sizes[source, axis], skips[axis], counts[axis], cubic[source])
-            low, high = min(low * box.scale, length) * shows, min(high * box.scale, length) * shows
+            low = min(low * box.scale, length) * shows
+            high = min(high * box.scale, length) * shows
             if stored_axis:
                 box.top, box.bottom = low, high
             else:
@@ -110,11 +123,15 @@ def _scale_of(roi: np.ndarray, size: np.ndarray) -> int:
 
 @leaf
 def _as_stored(upright: Any, length: int, is_mirrored: bool, scale: int, out: Any) -> None:
-    start, end, low, high = upright.start, upright.end, upright.low, upright.high
+    start = upright.start
+    end = upright.end
+    low = upright.low
+    high = upright.high
     if is_mirrored:
         start, end, low, high = length - start, length - end, length - high, length - low
     out.start, out.end = start / scale, end / scale
-    out.low, out.high = math.floor(low / scale), math.ceil(high / scale)
+    out.low = math.floor(low / scale)
+    out.high = math.ceil(high / scale)
 
 
 @leaf

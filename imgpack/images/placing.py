@@ -23,7 +23,9 @@ from imgpack.kernels.jit import U, kernel
 from imgpack.kernels.making import chosen, empty, readable, zeros
 from imgpack.kernels.ragged import Ragged
 
-_JPEG, _STORED_PNG, _RAW = int(Decoder.JPEG), int(Decoder.STORED_PNG), int(Decoder.RAW)
+_JPEG = int(Decoder.JPEG)
+_STORED_PNG = int(Decoder.STORED_PNG)
+_RAW = int(Decoder.RAW)
 _FIRST_PIXEL = stored_png.FIRST_PIXEL
 _PNG_ROW_OPENING = stored_png.stride(0)
 
@@ -83,12 +85,14 @@ def decode_and_place(
     for first in range(count):
         if not is_left[first]:
             continue
-        source, box = placements.spots[tasks.placements[first]].source, placements.boxes[tasks.placements[first]]
+        source = placements.spots[tasks.placements[first]].source
+        box = placements.boxes[tasks.placements[first]]
         facts = sources.facts[source]
         data = sources.files.data[sources.files.starts[source] : sources.files.ends[source]]
         record = sources.records.data[sources.records.starts[source] : sources.records.ends[source]]
         if facts.decoder == _JPEG and record.size and decode_box(data, record, box, work, pixels):
-            width, height = -((box.left - box.right) // box.scale), -((box.top - box.bottom) // box.scale)
+            width = -((box.left - box.right) // box.scale)
+            height = -((box.top - box.bottom) // box.scale)
             patch = Patch(box.left // box.scale, box.top // box.scale, width, height, 3 * width, 0)
             _place_all(readable(pixels, data), patch, placements, tasks, first, is_left, out)
         elif facts.decoder == _RAW and data.size:
@@ -172,7 +176,8 @@ def _fill_around(spot: Any, fill: np.ndarray, image: np.ndarray) -> None:
     right = spot.cell_left + spot.cell_width
     for channel in range(3):
         for y in range(spot.cell_top, spot.cell_top + spot.cell_height):
-            row, value = image[channel, y], fill[channel]
+            row = image[channel, y]
+            value = fill[channel]
             is_beside = spot.top <= y < spot.top + spot.height
             for x in range(spot.cell_left, spot.left if is_beside else right):
                 row[U(x)] = value
@@ -188,13 +193,18 @@ def _room_for_record(file_size: int) -> int:
 @kernel
 def complete_records(sources: SourceImages, rows: Integers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The records of these rows, with one made on the spot for each JPEG that has none."""
-    files, records, room = sources.files, sources.records, 0
+    files = sources.files
+    records = sources.records
+    room = 0
     for row in rows:
         room += _room_for_record(files.ends[row] - files.starts[row]) + records.ends[row] - records.starts[row]
-    joined, end = empty(np.uint8, (room,)), 0
-    starts, ends = zeros(np.int64, files.starts.shape), zeros(np.int64, files.starts.shape)
+    joined = empty(np.uint8, (room,))
+    end = 0
+    starts = zeros(np.int64, files.starts.shape)
+    ends = zeros(np.int64, files.starts.shape)
     for row in rows:
-        data, starts[row] = files.data[files.starts[row] : files.ends[row]], end
+        data = files.data[files.starts[row] : files.ends[row]]
+        starts[row] = end
         for at in range(records.starts[row], records.ends[row]):
             joined[end] = records.data[at]
             end += 1

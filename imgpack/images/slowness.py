@@ -6,7 +6,9 @@ from imgpack.images import stored_png
 from imgpack.images.decode import Buffer, as_array, extension
 from imgpack.images.jpeg.segments import has_four_inks, has_several_scans
 
-PROGRESSIVE, USUAL_PNG, _UNUSUAL_PNG = "progressive JPEG", "PNG", "unusual PNG"
+PROGRESSIVE = "progressive JPEG"
+USUAL_PNG = "PNG"
+_UNUSUAL_PNG = "unusual PNG"
 _NAMES = {"webp": "WebP", "jp2": "JPEG 2000", "heic": "HEIF"}
 OFTEN_MENDED = (PROGRESSIVE, _UNUSUAL_PNG, "BMP", "PPM", "TIFF", "GIF")  # by --encode lossless
 

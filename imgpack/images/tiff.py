@@ -8,10 +8,14 @@ import numpy as np
 from imgpack.errors import ImageError
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE = range(4)  # photometric interpretations
-_CMYK, _YCBCR, _LAB = 5, 6, 8
+_CMYK = 5
+_YCBCR = 6
+_LAB = 8
 _COLOURS = {_RGB: 3, _PALETTE: 1, _CMYK: 4, _YCBCR: 3, _LAB: 3}  # grey may have three bands, which are then read
 _UNSIGNED, _FLOAT = 1, 3  # sample formats
-_SEPARATE_PLANES, _UNCOMPRESSED, _UNSPECIFIED = 2, 1, 0
+_SEPARATE_PLANES = 2
+_UNCOMPRESSED = 1
+_UNSPECIFIED = 0
 _ORIENTATION = 274
 _MOST_BANDS_FOR_PILLOW = 6
 

@@ -16,7 +16,8 @@ def to_8_bits(values: np.ndarray, bits: int, value_range: ValueRange | None, is_
     full = 1 if is_float else 2 ** min(bits, 16) - 1
     colours, alpha = np.split(values, [3 if values.shape[2] > 2 else 1], axis=2)
     if value_range is None and not 0 <= colours.min() <= colours.max() <= full:
-        least, most = np.nanmin(colours), np.nanmax(colours)
+        least = np.nanmin(colours)
+        most = np.nanmax(colours)
         cause = f"its {'float' if is_float else 'integer'} values run from {least:g} to {most:g}, outside 0 to {full}"
         cause = "its float values include NaN" if np.isnan(colours).any() else cause
         remedy = (

@@ -41,7 +41,8 @@ class KernelCache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self.folder, self.name = Path(self.cache_path), f"{function.__module__}.{function.__qualname__}"
+        self.folder = Path(self.cache_path)
+        self.name = f"{function.__module__}.{function.__qualname__}"
         self.sources = _sources_digest(function.__module__)
         self._cache_file = self  # so Numba calls `load` and `save` below
 
@@ -102,7 +103,8 @@ def machine_file(name: str) -> Path | None:
 def _sources_digest(module: str) -> str:
     """A hash of the module's source, and of all that it imports from its own project or imgpack, at any depth."""
     projects = ("imgpack.", module.partition(".")[0] + ".")
-    digests, pending = {}, [module]
+    digests = {}
+    pending = [module]
     while pending:
         if (name := pending.pop()) not in digests:
             digests[name], imported = _source_of(name)

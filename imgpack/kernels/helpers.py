@@ -30,9 +30,12 @@ class _RawLibrary(JITCodeLibrary):
 def _callable_from_kernels(function: Callable[..., Any], counts_references: bool, is_inlined: bool) -> Any:
     @functools.cache
     def translated(kinds: tuple[Any, ...]) -> Any:
-        flags, context = compiler.Flags(), cpu_target.target_context
+        flags = compiler.Flags()
+        context = cpu_target.target_context
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-        flags.nrt, flags.forceinline, flags.error_model = counts_references, is_inlined, "numpy"
+        flags.nrt = counts_references
+        flags.forceinline = is_inlined
+        flags.error_model = "numpy"
         library = _RawLibrary(context.codegen(), function.__qualname__)
         return compiler.compile_extra(cpu_target.typing_context, context, function, kinds, None, flags, {}, library)
 

@@ -41,7 +41,8 @@ def shaped(_: Any, array: Any, shape: Any) -> Any:
 
         source = context.make_array(array)(context, builder, values[0])
         view = context.make_array(kind)(context, builder)
-        sides, strides = cgutils.unpack_tuple(builder, values[1]), [source.itemsize]
+        sides = cgutils.unpack_tuple(builder, values[1])
+        strides = [source.itemsize]
         for side in sides[:0:-1]:
             strides.insert(0, builder.mul(side, strides[0]))
         populate_array(view, source.data, sides, strides, source.itemsize, source.meminfo)
@@ -68,7 +69,8 @@ def readable(array: np.ndarray, read_only: np.ndarray) -> np.ndarray:
 @helper
 def chosen(flags: np.ndarray) -> np.ndarray:
     """The indices of the flags that are set, as `np.flatnonzero` gives them."""
-    places, count = empty(np.int64, (len(flags),)), 0
+    places = empty(np.int64, (len(flags),))
+    count = 0
     for at in range(len(flags)):
         places[count] = at
         count += flags[at]

@@ -20,7 +20,8 @@ from imgpack.kernels.syscalls import advise, close, copy_bytes, open_file, read_
 
 _CHECKSUM_SIZE = 4  # a cache entry ends with the CRC32C of its name and its bytes
 _ZIP_HEADER, _ZIP_HEADER_SIZE = 0x04034B50, 30  # before a member's name, extra fields and bytes
-_ZIP_NAME_SIZE_AT, _ZIP_EXTRA_SIZE_AT = 26, 28
+_ZIP_NAME_SIZE_AT = 26
+_ZIP_EXTRA_SIZE_AT = 28
 
 
 @inline
@@ -31,7 +32,8 @@ def _load_u32(data: np.ndarray, at: int) -> int:
 @helper
 def _laid_out(sizes: np.ndarray, rows: np.ndarray, spare: int) -> Any:
     """Room for the rows, with `spare` bytes after each. False if a row or its size is out of range."""
-    starts, ends = zeros(np.int64, (len(rows),)), zeros(np.int64, (len(rows),))
+    starts = zeros(np.int64, (len(rows),))
+    ends = zeros(np.int64, (len(rows),))
     total = 0
     for at in range(len(rows)):
         if not (0 <= rows[at] < len(sizes) and 0 <= sizes[rows[at]] < LONGEST):
@@ -78,7 +80,8 @@ def _read_ranges(
 ) -> bool:
     is_sound = True
     for at in range(len(rows)):
-        row, size = rows[at], ends[at] - starts[at]
+        row = rows[at]
+        size = ends[at] - starts[at]
         is_sound = is_sound and _has_row(files, ranges, row) and size == ranges.sizes[row] < LONGEST
         if is_sound and size:
             number = ranges.numbers[row]

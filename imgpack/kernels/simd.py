@@ -24,7 +24,8 @@ class Emitter:
     """Writes LLVM instructions into the kernel that is being compiled."""
 
     def __init__(self, context: Any, builder: Any) -> None:
-        self.context, self.builder = context, builder
+        self.context = context
+        self.builder = builder
         self.has_avx2 = "avx2" in processor()[1]
 
     def argument(self, kind: Any, value: Any) -> Any:
@@ -74,7 +75,8 @@ class Emitter:
 
     def pack(self, first: Any, second: Any) -> Any:
         """Two vectors clamped to int16, or from int16 to bytes: the low half of each, then the high halves."""
-        count, bits = first.type.count, first.type.element.width
+        count = first.type.count
+        bits = first.type.element.width
         result = vector(ir.IntType(bits // 2), 2 * count)
         if self.has_avx2:
             return self.call(f"llvm.x86.avx2.{'packssdw' if bits == 32 else 'packuswb'}", result, first, second)
@@ -130,8 +132,10 @@ def _loader(kind: Any, widen: str) -> Any:
     return instructions(load, types.int64)
 
 
-load_u8, load_i8 = _loader(I8, "zext"), _loader(I8, "sext")
-load_u16, load_i16 = _loader(I16, "zext"), _loader(I16, "sext")
+load_u8 = _loader(I8, "zext")
+load_i8 = _loader(I8, "sext")
+load_u16 = _loader(I16, "zext")
+load_i16 = _loader(I16, "sext")
 
 
 @instructions
@@ -148,13 +152,16 @@ def _filler(kind: Any, count: int) -> Any:
     return instructions(fill)
 
 
-fill_32_bytes, fill_32_words, fill_64_words = _filler(I8, 32), _filler(I16, 32), _filler(I16, 64)
+fill_32_bytes = _filler(I8, 32)
+fill_32_words = _filler(I16, 32)
+fill_64_words = _filler(I16, 64)
 
 
 @functools.partial(instructions, result=types.int64)
 def copy_until_ff(e: Emitter, source: Any, at: Any, target: Any, to: Any) -> Any:
     """Copy 32 bytes, and return how many of them come before the first 0xFF."""
-    b, block = e.builder, e.load(source, at, I8, 32)
+    b = e.builder
+    block = e.load(source, at, I8, 32)
     e.store(target, to, block)
     found = b.bitcast(b.icmp_unsigned("==", block, BYTES(-1)), I32)
     return b.zext(b.cttz(found, ir.IntType(1)(0)), I64)

@@ -25,7 +25,10 @@ _LONGEST_PATH = 4096
 
 # fstat goes by its number, since glibc has no function of that name before 2.33. Both CPUs lay out its answer alike.
 _FSTAT = {"x86_64": 5, "aarch64": 80}.get(platform.machine(), 0) if sys.platform == "linux" else 0
-_STATUS_WORDS, _SIZE, _SECONDS, _NANOSECONDS = 18, 6, 11, 12
+_STATUS_WORDS = 18
+_SIZE = 6
+_SECONDS = 11
+_NANOSECONDS = 12
 KNOWS_VERSIONS = _FSTAT > 0
 
 

@@ -15,8 +15,11 @@ from imgpack.dataset.spill import has_edges
 
 Read = Callable[[int, int], pa.Buffer]  # from a start to a stop
 _MAGIC, _TAIL, _PREFIX = 8, 10, 8  # bytes before the schema, after the footer, and before a message
-_FOOTER_BATCHES, _MESSAGE_HEADER = 3, 2
-_BATCH_NODES, _BATCH_BUFFERS, _BATCH_COMPRESSION = 1, 2, 3
+_FOOTER_BATCHES = 3
+_MESSAGE_HEADER = 2
+_BATCH_NODES = 1
+_BATCH_BUFFERS = 2
+_BATCH_COMPRESSION = 3
 
 
 class StoredColumn(NamedTuple):
@@ -32,7 +35,8 @@ class StoredColumn(NamedTuple):
         return np.frombuffer(self._cells(1, start, stop + 1, 8), np.int64)
 
     def rows(self, start: int, stop: int) -> pa.Array:
-        kind, count = self.kind, stop - start
+        kind = self.kind
+        count = stop - start
         if pa.types.is_null(kind) or count == 0:
             return pa.nulls(count, kind)
         buffers = [self._bits(0, start, stop) if self.has_nulls else None]

@@ -11,10 +11,12 @@ from imgpack.layouts import Read, UnreadFeature
 VERSION = 2
 FLOAT, INT, IMAGE, BYTES, ARRAY, JSON, TENSOR = range(7)
 CUSTOM = 255
-JPEG_MODE, RAW_MODE = 0, 1
+JPEG_MODE = 0
+RAW_MODE = 1
 MAX_SIDE, MAX_BYTES = 65535, 2**31 - 2**20  # of an image: sides are uint16s, and it must fit in a page of 2 GiB
 LONGEST_NAME = 15  # of a field
-ARGUMENTS_SIZE, MOST_AXES = 1024, 32
+ARGUMENTS_SIZE = 1024
+MOST_AXES = 32
 
 HEADER = np.dtype([("version", "<u2"), ("fields", "<u2"), ("page_size", "<u4"), ("count", "<u8"), ("table", "<u8")])
 DESCRIPTOR = np.dtype([("type", "u1"), ("name", "S16"), ("arguments", "u1", ARGUMENTS_SIZE)])

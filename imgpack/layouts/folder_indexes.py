@@ -11,7 +11,9 @@ from typing import Any
 
 Beside = Callable[[str], bytes | None]  # a file of one folder, by its name; None if it is not there
 
-INDEX, STATE, SPLIT_LIST = "index.json", "state.json", "dataset_dict.json"
+INDEX = "index.json"
+STATE = "state.json"
+SPLIT_LIST = "dataset_dict.json"
 MDS_NAME = r"\.mds(?:\.(zstd|br|snappy|gz|bz2))?"  # in both patterns, the group is the compression
 LITDATA_NAME = r"chunk-[0-9]+-[0-9]+(?:-u\w+)?(?:\.(zstd)(?::[0-9]+)?)?\.bin"
 

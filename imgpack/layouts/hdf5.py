@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from imgpack.layouts import Read
 
 REFERENCE = struct.Struct("<IQI")  # length, the collection's address, the object's number in it
-_COLLECTION, _OBJECT = struct.Struct("<4s4xQ"), struct.Struct("<H6xQ")
+_COLLECTION = struct.Struct("<4s4xQ")
+_OBJECT = struct.Struct("<H6xQ")
 
 
 def heap_values(read: Read, references: Iterable[int]) -> Iterator[tuple[int, int]]:
@@ -16,7 +17,8 @@ def heap_values(read: Read, references: Iterable[int]) -> Iterator[tuple[int, in
     @functools.lru_cache(64)
     def objects(address: int) -> dict[int, tuple[int, int]]:
         magic, size = _COLLECTION.unpack(read(address, _COLLECTION.size))
-        found, at = {}, address + _COLLECTION.size
+        found = {}
+        at = address + _COLLECTION.size
         while magic == b"GCOL" and at + _OBJECT.size <= address + size:
             number, length = _OBJECT.unpack(read(at, _OBJECT.size))
             if number == length == 0:  # HDF5 itself would loop here for ever

@@ -8,10 +8,14 @@ from collections.abc import Iterator
 
 from imgpack.layouts import Read, UnreadFeature
 
-_MAGIC, _FORMAT = 0xBEEFC0DE, 1
+_MAGIC = 0xBEEFC0DE
+_FORMAT = 1
 _PAGE_HEADER = 16
-_BRANCH, _LEAF = 1, 2
-_ON_OVERFLOW_PAGES, _SUB_DATABASE, _DUPLICATES = 1, 2, 4
+_BRANCH = 1
+_LEAF = 2
+_ON_OVERFLOW_PAGES = 1
+_SUB_DATABASE = 2
+_DUPLICATES = 4
 _NO_PAGE = 2**64 - 1
 # After the page header: magic, format, page size, then the main tree's entries and root, last page, transaction.
 _META = struct.Struct("<16xII16xI44x32xQQQQ")
@@ -35,7 +39,8 @@ def entries(read: Read, file_size: int, checks_order: bool = False) -> Iterator[
             raise ValueError("its second header is damaged")
         expected, root = max(metas, key=lambda meta: meta[-1])[3:5]
         pending = [(root, b"")] * (root != _NO_PAGE)  # pages, each with the least key that leads to it
-        visited, found = set(), 0
+        visited = set()
+        found = 0
         last_key = b""
         while pending:
             number, least_key = pending.pop()
@@ -59,7 +64,8 @@ def entries(read: Read, file_size: int, checks_order: bool = False) -> Iterator[
                     raise ValueError("its keys are out of order")
                 last_key = keys[-1]
             for at, size, flags, key_size in nodes if kind & _LEAF else ():
-                offset, found = start + at + key_size, found + 1
+                offset = start + at + key_size
+                found = found + 1
                 if flags & _ON_OVERFLOW_PAGES:
                     offset = struct.unpack_from("<Q", page, at + key_size)[0] * page_size + _PAGE_HEADER
                 elif at + key_size + size > page_size:

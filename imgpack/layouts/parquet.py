@@ -7,10 +7,15 @@ from typing import Any
 from imgpack.layouts.protobuf import read_varint
 
 META_COLUMN = "imgpack"
-_DATA_PAGE, _DATA_PAGE_V2, _PLAIN = 0, 3, 0
+_DATA_PAGE = 0
+_DATA_PAGE_V2 = 3
+_PLAIN = 0
 _TRUE, _FALSE, _I16, _I32, _I64, _BINARY, _STRUCT = 1, 2, 4, 5, 6, 8, 12  # Thrift's types
 _TYPE, _STORED_SIZE, _V1, _V2 = 1, 3, 5, 8  # fields of a page header; the last two are structs
-_V1_ENCODING, _V2_ENCODING, _V2_DEFINITION_BYTES, _V2_REPETITION_BYTES = 2, 4, 5, 6
+_V1_ENCODING = 2
+_V2_ENCODING = 4
+_V2_DEFINITION_BYTES = 5
+_V2_REPETITION_BYTES = 6
 
 
 def _thrift_struct(data: Any, at: int, depth: int = 0) -> tuple[dict[int, Any], int]:

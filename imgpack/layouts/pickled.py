@@ -61,7 +61,8 @@ def loads(data: bytes) -> Any:
                 stack.append(_named(*value.split(" ", 1)))
             elif name not in ("PROTO", "FRAME", "STOP"):
                 start = marks.pop() if name in ("TUPLE", "APPENDS", "SETITEMS") else len(stack) - _TAKES[name]
-                taken, stack[start:] = stack[start:], []
+                taken = stack[start:]
+                stack[start:] = []
                 _combine(name, taken, stack)
         return stack[-1]
     except (IndexError, KeyError, TypeError, AttributeError, OverflowError) as error:

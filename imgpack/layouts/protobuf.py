@@ -34,7 +34,8 @@ def bytes_field(number: int, value: bytes) -> bytes:
 
 def read_varint(data: Any, at: int) -> tuple[int, int]:
     """The unsigned value at `at`, and the position after it."""
-    value, head = 0, data[at : at + 10]
+    value = 0
+    head = data[at : at + 10]
     if head and head[0] < 0x80:
         return head[0], at + 1
     for i, byte in enumerate(head):
@@ -59,7 +60,8 @@ def fields(data: Any, start: int, end: int) -> Iterator[tuple[int, int | slice]]
             value = signed(value)
         elif tag & 7 in (1, 2, 5):
             size, at = read_varint(data, at) if tag & 7 == 2 else (8 if tag & 7 == 1 else 4, at)
-            value, at = slice(at, at + size), at + size
+            value = slice(at, at + size)
+            at = at + size
         else:
             raise ValueError(f"wire type {tag & 7} is unknown")
         if at > end:

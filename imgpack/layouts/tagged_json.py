@@ -5,10 +5,14 @@ import json
 import struct
 from typing import Any
 
-_JSON, _TEXTS, _DICT, _ROWS = 0, 1, 5, 6
+_JSON = 0
+_TEXTS = 1
+_DICT = 5
+_ROWS = 6
 _LISTS = {2: "q", 3: "d", 4: "?"}
 _SCALARS = {8: "q", 9: "d", 10: "?", 0x12: "q", 0x13: "d", 0x14: "?"}  # rows have tags of their own
-_TEXT, _NONE = (7, 0x11), (11, 0x10)
+_TEXT = (7, 0x11)
+_NONE = (11, 0x10)
 
 
 def loads(data: bytes) -> Any:

@@ -25,7 +25,11 @@ def padding(size: int) -> bytes:
     return bytes(-size % BLOCK)
 
 
-FILE, FOLDER, HARD_LINK, SYMBOLIC_LINK, SPARSE = b"0", b"5", b"1", b"2", b"S"
+FILE = b"0"
+FOLDER = b"5"
+HARD_LINK = b"1"
+SYMBOLIC_LINK = b"2"
+SPARSE = b"S"
 _LONG_NAMES = {b"L": b"path", b"K": b"linkpath"}
 _MOST_EXTENDED = 1 << 20
 
@@ -66,7 +70,8 @@ def members(read: Read, file_size: int) -> Iterator[Member]:
 
     Where the size is not known, `file_size` may be too great, if `read` gives fewer bytes at the end.
     """
-    at, extended = 0, dict[bytes, bytes]()
+    at = 0
+    extended = dict[bytes, bytes]()
     while True:
         if at + BLOCK > file_size:
             raise ValueError("it is truncated")

@@ -10,8 +10,11 @@ from crc32c import crc32c
 from imgpack.layouts import Read
 from imgpack.layouts.protobuf import bytes_field, field_opening, fields, parts, read_varint, signed, varint
 
-HEADER_SIZE, FOOTER_SIZE = 12, 4
-IMAGE_KEY, LABEL_KEY, META_KEY = "image/encoded", "image/class/label", "imgpack/meta"
+HEADER_SIZE = 12
+FOOTER_SIZE = 4
+IMAGE_KEY = "image/encoded"
+LABEL_KEY = "image/class/label"
+META_KEY = "imgpack/meta"
 
 _BYTES, _FLOATS, _INTEGERS = 1, 2, 3  # a Feature's fields, of which it has one
 Feature = bytes | int | list[bytes] | np.ndarray  # an array is of integers or of floats
@@ -114,7 +117,8 @@ def _values(payload: bytes, kind: int, values: slice) -> Iterator[Any]:
         elif kind == _FLOATS and (value.stop - value.start) % 4 == 0:
             yield from struct.unpack(f"<{(value.stop - value.start) // 4}f", payload[value])
         elif kind == _INTEGERS:
-            packed, at = payload[value], 0
+            packed = payload[value]
+            at = 0
             while at < len(packed):
                 number, at = read_varint(packed, at)
                 yield signed(number)

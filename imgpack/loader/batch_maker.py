@@ -293,7 +293,8 @@ class BatchMaker:
         images: Any = [each.pop(IMAGES) for each in by_recipe]
         fields: Any = by_recipe
         if not isinstance(self.recipe, Sequence):
-            images, fields = images[0], fields[0]
+            images = images[0]
+            fields = fields[0]
         places = destination.on_host(indices), destination.on_device(valid)
         is_reshaped = bool(fixed) or self.options.layout == "NHWC"
         provenance = Provenance(ticket.view, rendered.plans, kept, is_reshaped)
@@ -328,7 +329,8 @@ class BatchMaker:
         self, rendered: RenderedBatch, number: int, kept: np.ndarray, unmoved: dict[str, Any]
     ) -> dict[str, Any]:
         """One recipe's images and fields, by name."""
-        spec, plan = self.spec, rendered.plans[number]
+        spec = self.spec
+        plan = rendered.plans[number]
         handover = Handover(self._destination, spec.recipes[number], plan, kept, spec.backend, self.options.layout)
         done = {track.name: track.deliver(rendered.arrays[number, track.name], handover) for track in spec.tracks}
         done |= {name: values.copy() if isinstance(values, list) else values for name, values in unmoved.items()}

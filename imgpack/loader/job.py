@@ -138,7 +138,8 @@ class BatchJob:
         """Draw the plans, start reading what they need, and hand the chunks to the workers."""
         if self._is_cancelled:
             return []
-        spec, rows = self._spec, self._request.rows
+        spec = self._spec
+        rows = self._request.rows
         of_arrays = [(readers if spec.is_remote else workers).submit(self._read_arrays)] if spec.arrays else []
         for track in spec.tracks:
             self._readers.append(ChunkReader(track.blobs.source, track.blobs.rows(rows), spec.options, track.as_files))
@@ -204,7 +205,8 @@ class BatchJob:
         return table
 
     def _draw(self, number: int, sizes: np.ndarray, objects: ObjectRows | None, outlines: OutlineTable | None) -> Plan:
-        positions, key = self._request.positions, self._request.key
+        positions = self._request.positions
+        key = self._request.key
         recipe = self._spec.recipes[number]
         try:
             plan = draw_plan(recipe, key + number, positions, sizes, self._spec.grid, objects, outlines)

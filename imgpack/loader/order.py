@@ -35,7 +35,8 @@ def block_order(view: View, key: int) -> np.ndarray:
     block = BLOCK if strands == 1 else min(max(count // (8 * strands), 1), BLOCK)
     shift = key % block
     firsts = np.argsort(hashing.permutation(key, (count - 1 + shift) // block + 1)) * block - shift  # by turn
-    order, filled = np.empty(count, np.int64), 0
+    order = np.empty(count, np.int64)
+    filled = 0
     for start in range(0, len(firsts), _SIDE_BY_SIDE):
         places = firsts[start : start + _SIDE_BY_SIDE, None] + np.arange(block)
         places = (places if strands == 1 else places.T).reshape(-1)

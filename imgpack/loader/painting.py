@@ -39,7 +39,8 @@ class OutlineRenderer(Renderer):
         for plan, planes in zip(self._plans, self._arrays, strict=True):
             objects = _objects_of(plan)
             rows = slice(*objects.owners.searchsorted((chunk.images.start, chunk.images.stop)).tolist())
-            routes, places = objects.routes[rows], objects.places[rows]
+            routes = objects.routes[rows]
+            places = objects.places[rows]
             for source in draw_objects(table, sources, plan.routes, routes, places, planes[rows]).tolist():
                 self.failures.setdefault(source, ImageError("it has fewer outlines than boxes"))
 

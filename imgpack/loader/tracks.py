@@ -81,7 +81,8 @@ class PairTrack(Track):
         reader.leave_large_files()
 
     def start(self, planned: Planned, reader: ChunkReader, tools: RenderTools) -> Renderer:
-        pair, facts = self._pair, reader.facts()
+        pair = self._pair
+        facts = reader.facts()
         sizes = sizes_of(facts)
         image_sizes = sizes_of(planned.facts)
         for source in np.flatnonzero((sizes * pair.smaller != image_sizes * pair.larger).any(axis=1)).tolist():

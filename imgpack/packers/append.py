@@ -182,7 +182,8 @@ def additions(
     numeric = next(iter(earlier.values())).options.get("numeric_classes")
     by_value = max((view.classes for view in splits.values()), key=len)
     classes = by_value + old[len(by_value) :] if numeric else list(dict.fromkeys(old + named))
-    new, faults = {}, []
+    new = {}
+    faults = []
     differing: list[str] = []  # the extras that have other values in the source
     lacking: list[str] = []  # the pack's extras that new samples will not have
     corrected: list[str] = []

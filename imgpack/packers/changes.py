@@ -62,7 +62,8 @@ class Change:
     @functools.cached_property
     def has_mapped_contents(self) -> bool:
         """Whether the class map changes objects or masks, rather than just their classes' names."""
-        old, new = self.before_map.fields, self.after.fields
+        old = self.before_map.fields
+        new = self.after.fields
         if old is new:
             return False
         has_new_blobs = any(new.blobs[name] is not blobs for name, blobs in old.blobs.items())
@@ -70,7 +71,8 @@ class Change:
 
     def relabellings(self, split: str) -> list[Relabelling]:
         indices = np.flatnonzero(self.is_relabelled & ~self.is_dropped)
-        old, new = self.before.labels_at(indices), self.after.labels_at(indices)
+        old = self.before.labels_at(indices)
+        new = self.after.labels_at(indices)
         keys = self.before.keys(indices)
         return [Relabelling(join(split, key), old.text(at), new.text(at)) for at, key in enumerate(keys)]
 
@@ -88,7 +90,8 @@ def object_counts(view: View) -> np.ndarray:
 
 def drop(changes: dict[str, Change], given: PathLike | Iterable[str], encoding: str | None) -> None:
     """Marks these keys as dropped. A key may start with its split's name, and must if several splits have it."""
-    origin, lines = "drop", None
+    origin = "drop"
+    lines = None
     if is_frame(given):
         table = as_arrow(given, "drop")
         if "key" not in table.column_names and table.num_columns != 1:
@@ -121,7 +124,8 @@ def map_classes(changes: dict[str, Change], class_map: ClassMap) -> None:
     views = {split: change.after for split, change in changes.items()}
     for split, (view, is_dropped) in mapped_with_all_samples(class_map, views).items():
         change = changes[split]
-        old, new = change.after.labels, view.labels
+        old = change.after.labels
+        new = view.labels
         change.is_relabelled |= new.differ_from(old.matched_to(new.classes) if old.classes else old)
         change.is_dropped |= is_dropped
         change.unmapped = change.after

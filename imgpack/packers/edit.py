@@ -247,7 +247,8 @@ def _summary(place: Place, changes: dict[str, Change], manifests: dict[str, Mani
 
 
 def _carry_out(place: Place, changes: dict[str, Change], manifests: dict[str, Manifest], progress: bool | None) -> None:
-    total, added_at = 0, {}
+    total = 0
+    added_at = {}
     for split, change in changes.items():
         manifest = manifests[split]
         folder = join(split, STAGING, "work", "added")

@@ -25,7 +25,8 @@ def check_keeps_values(path: str, options: PackOptions) -> None:
 
 def native_form(data: bytes, options: PackOptions, view: View, fit: Callable[[Size], Size]) -> tuple[bytes, Examined]:
     """`fit` gives the size to store it at, from its own."""
-    bands, max_pixels = view.bands, view.max_pixels
+    bands = view.bands
+    max_pixels = view.max_pixels
     raster = bands.of(native_raster(HeldFile(data), max_pixels))
     size = fit(raster.size)
     is_changed = bands.chosen is not None or size != raster.size or view.source.makes_files

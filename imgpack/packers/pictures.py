@@ -72,7 +72,8 @@ def stored_form(
 def _converted(
     data: bytes, options: PackOptions, view: View, fit: Callable[[Size], Size], in_beton: bool
 ) -> tuple[bytes, Examined]:
-    image, max_pixels = None, view.max_pixels
+    image = None
+    max_pixels = view.max_pixels
     if settled := _with_tones_settled(data, options, max_pixels):
         image, look = settled
         found = Examined(Facts(*image.size), look=look)

@@ -57,7 +57,8 @@ class Staged(NamedTuple):
 
 def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged:
     """Add the index, the manifest and the format's own listings to a job's shards, still staged."""
-    view, options = job.view, job.options
+    view = job.view
+    options = job.options
     receipts = [_receipt(place, job, number) for number in range(len(job.shards))]
     rejected = sorted([*view.rejected, *(each for receipt in receipts for each in receipt.rejected)])
     job.check_rejections(rejected)

@@ -167,7 +167,8 @@ def _keypoints_as(objects: Objects, patch: ObjectPatch, points: np.ndarray) -> n
 
 
 def _replace(change: Change, images: list[PatchedImage], objects: Objects, has_outlines: bool) -> None:
-    view, old = change.after, change.after.fields
+    view = change.after
+    old = change.after.fields
     keeps_its_form = old.objects is not None and old.objects.conflict_with(objects) is None
     keeps_its_form = keeps_its_form and _form(old) == (objects.types, has_outlines)
     if keeps_its_form:

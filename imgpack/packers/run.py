@@ -71,7 +71,8 @@ class Run:
         self, jobs: list[PackJob], more_options: dict[str, Any], then: Callable[[], None]
     ) -> dict[str, PackSummary]:
         """`then` is called once the packs are published, and before any other writer may come."""
-        place, digest = self.place, _digest(jobs)
+        place = self.place
+        digest = _digest(jobs)
         self._take_up(jobs, more_options)
         tasks = [(job, number) for job in jobs for number in range(len(job.shards))]
         if self._parts:
@@ -114,7 +115,8 @@ class Run:
 
     def _take_up(self, jobs: list[PackJob], more_options: dict[str, Any]) -> None:
         """Keeps what an interrupted run of the same jobs left. The work of other jobs gets a warning or an error."""
-        place, options = self.place, jobs[0].options
+        place = self.place
+        options = jobs[0].options
         settings = {"imgpack": imgpack.__version__, "format": options.format, **options.recorded(), **more_options}
         for job in jobs:
             if job.split and place.size(join(job.split, RUN)) is not None:

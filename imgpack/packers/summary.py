@@ -69,7 +69,8 @@ def dry_run_of(job: PackJob, path: str) -> PackSummary:
     options = job.options
     rejected = list(job.view.rejected)
     count = size = rewritten = unusual = 0
-    doubts, slow = Doubts(), Counter[str]()
+    doubts = Doubts()
+    slow = Counter[str]()
     mask_values: HeldValues = {}
     with progress_bar("Checking", len(view), options.progress) as advance:
         for outcome in prepare_in_order(view, np.arange(len(view)), options, job.growth):

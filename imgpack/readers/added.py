@@ -53,7 +53,8 @@ def damaged_addition(place: Place, added: Added, file: str) -> DamagedError:
 
 def added_table(place: Place, added: Added, checksum: int | None) -> pa.Table:
     """Reads an added table. A large one is mapped from a private copy, since the pack's own file could change."""
-    copy, found = Scratch(), 0
+    copy = Scratch()
+    found = 0
     with contextlib.suppress(FileNotFoundError, pa.ArrowException):
         for piece in place.pieces(added.table):
             copy.write(piece)

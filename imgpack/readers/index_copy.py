@@ -25,7 +25,8 @@ from imgpack.storage.shared_table import TableCache
 
 COPIED_FROM = 256 << 20  # bytes; a smaller index is simply read
 _LAYOUT = 1  # of a copy. It is part of the copy's name, so releases can share a cache
-_EXTRAS_START, _EXTRAS_SIZE = "extras_start", "extras_size"
+_EXTRAS_START = "extras_start"
+_EXTRAS_SIZE = "extras_size"
 _FILE_SPAN = 1 << 48  # an extras' start is its file's number times this, plus its offset
 
 
@@ -47,7 +48,8 @@ def copied_index(place: Place, manifest: Manifest, table_cache: TableCache) -> t
     table = table_cache.table(copy_name(place, manifest), lambda: _make_copy(place, manifest), place.root)
     if "extras" in table.column_names:
         return table.replace_schema_metadata(), None
-    checksums, files = table.schema.metadata, []
+    checksums = table.schema.metadata
+    files = []
     for name in manifest.indexes:
         running = np.frombuffer(checksums[name.encode()], np.uint32)
         files.append(CheckedFile(place.path(name), manifest.files[name]["size"], running))
@@ -92,7 +94,8 @@ def damaged_index(place: Place, name: str) -> DamagedError:
 def _make_copy(place: Place, manifest: Manifest) -> pa.Table:
     keeps_extras = not isinstance(place, LocalPlace)  # or each sample would take a second request
     with contextlib.ExitStack() as downloads:
-        checksums, files = {}, []
+        checksums = {}
+        files = []
         for name in manifest.indexes:
             path = _download(place, name, downloads) if keeps_extras else place.path(name)
             running = _checksums_of(path)

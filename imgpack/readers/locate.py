@@ -49,7 +49,8 @@ def locate(path: PathLike, options: OpenOptions) -> dict[str, Source | Tree]:
         raise OptionError(f"{options.cache_dir}: the cache is inside the source {path}. Choose a place outside it.")
     place = open_place(path, options.storage_options)
     if packs := pack.finished_packs(place):
-        cache, table_cache = cache_of(options), table_cache_of(options)
+        cache = cache_of(options)
+        table_cache = table_cache_of(options)
         for split, manifest in packs.items():
             warn_of_incomplete(place.path(split), manifest)
         return {split: open_pack(place.under(split), packs[split], cache, table_cache) for split in packs}

@@ -30,7 +30,8 @@ class PackSource(RangeSource):
         self, place: Place, manifest: Manifest, cache: Cache | None, table_cache: TableCache | None = None
     ) -> None:
         """Without `table_cache`, even a large index is read into memory."""
-        self.place, self.manifest = place, manifest
+        self.place = place
+        self.manifest = manifest
         self._table_cache = table_cache if is_large(manifest) else None
         # An index on a disk is checked as it is read. A remote one may come from the cache instead.
         needed = manifest.data_files if isinstance(place, LocalPlace) else [*manifest.indexes, *manifest.data_files]

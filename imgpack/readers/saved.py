@@ -19,8 +19,10 @@ from imgpack.options import PathLike
 from imgpack.storage import Files, file_checksum, file_stamp, user_cache
 
 VERSION = 2  # used only to index a pack's data files that have fields; other indexes are still version 1
-SEEK, UNPACKED = "index.seek", "unpacked.bin"
-_INDEX, _SUMMARY = "index.arrow", "saved.json"
+SEEK = "index.seek"
+UNPACKED = "unpacked.bin"
+_INDEX = "index.arrow"
+_SUMMARY = "saved.json"
 
 
 def stamp(paths: Iterable[str], count: int = 0) -> str:

@@ -59,7 +59,8 @@ class Ledger:
         with file_lock(self._progress) as progress:
             listed, done = _PROGRESS.unpack(os.pread(progress, _PROGRESS.size, 0).ljust(_PROGRESS.size, b"\0"))
             if self._used() is None or not self._is_worth_keeping(done):
-                listed, done = self._list(), 0
+                listed = self._list()
+                done = 0
             has_room, done = self._evict(done, wanted, limit, opened)
             if not has_room and listed < opened:  # the queue may have lost entries, and the total may be too high
                 listed = self._list()

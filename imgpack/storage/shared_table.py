@@ -29,7 +29,8 @@ class TableCache(NamedTuple):
 
     def table(self, name: str, make: Callable[[], pa.Table], path: str) -> pa.Table:
         """The table cached as `name`, which must identify what `make` returns. If it cannot be cached, this warns."""
-        made, is_making = None, False
+        made = None
+        is_making = False
         try:
             cache = Cache(self.folder, self.limit)
             entry = _PinnedFolder(cache, name)

@@ -52,7 +52,8 @@ class _Moments(NamedTuple):
 
 def band_stats(view: View) -> dict[str, Any] | None:
     """In the files' units, over every value that has data. In a large set, the percentiles are from a random share."""
-    count, rows = view.bands.count, view.rows()
+    count = view.bands.count
+    rows = view.rows()
     pixels = picture_sizes(view.source, rows, view.max_pixels).prod(axis=1)
     share = min(_MOST_KEPT / (count * int(pixels.sum())), 1)
     nothing = _Moments.of([np.empty(0)] * count)
@@ -70,7 +71,9 @@ def band_stats(view: View) -> dict[str, Any] | None:
             return int(pixels[index]), moments, kept
         return 0, nothing, []
 
-    whole, samples, sizes = nothing, [], []
+    whole = nothing
+    samples = []
+    sizes = []
     with progress_bar("Measuring", len(view), None) as advance:
         for size, moments, kept in ordered_map(of_picture, view.disk_order().tolist()):
             whole = whole.merged(moments)
@@ -97,7 +100,8 @@ def _described(whole: _Moments, samples: list[list[np.ndarray]], sizes: list[int
 
     by_band = map(np.concatenate, zip(*samples, strict=True))
     percentiles = np.array([np.percentile(values if len(values) else [0], PERCENTILES) for values in by_band]).T
-    percentiles[0], percentiles[-1] = whole.least, whole.most
+    percentiles[0] = whole.least
+    percentiles[-1] = whole.most
     return {
         "mean": listed(whole.means),
         "std": listed(np.sqrt(whole.squares / np.maximum(whole.counts, 1))),

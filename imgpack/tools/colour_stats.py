@@ -23,7 +23,8 @@ def colour_stats(view: View) -> dict[str, Any] | None:
         advance(len(indices))
         return found
 
-    counts, measured = np.zeros(3 * 256, np.int64), 0
+    counts = np.zeros(3 * 256, np.int64)
+    measured = 0
     with progress_bar("Measuring", len(view), None) as advance:
         for found in ordered_map(histograms, view.in_tasks(view.disk_order()), bytes_of=view.bytes_of):
             counts += np.array(found, np.int64).reshape(-1, counts.size).sum(axis=0)

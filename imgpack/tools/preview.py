@@ -72,7 +72,8 @@ def preview(dataset: Dataset, recipe: Recipe, count: int, seed: int, backend: st
     arrays = [field.name for field in array_fields(view_of(dataset).fields.fields)]
     shown = [name for name in dataset.fields if name not in arrays]
     batch: Any = next(iter(Loader(dataset, count, recipe, fields=shown, **options)))  # type: ignore[arg-type]
-    view, cells = view_of(dataset), []
+    view = view_of(dataset)
+    cells = []
     labels = view.labels_at(batch.indices)
     for at, (pixels, key) in enumerate(zip(batch.images, batch.keys, strict=True)):
         fields = {name: values[at] for name, values in batch.fields.items()}

@@ -65,7 +65,8 @@ def index_shards(
     warn_of_idle(shards.path, options, idle, "opening the shards; their index serves any choice of labels and fields")
     options = OpenOptions(**{name: getattr(options, name) for name in _HEEDED})
     own = range(number - 1, len(shards.names), parts)
-    summaries, kept = {}, 0
+    summaries = {}
+    kept = 0
     with progress_bar("Indexing shards", len(own), progress, counts_images=False) as advance:
         for shard, (summary, was_done) in _outcomes(shards, own, options, ray):
             summaries[shard] = summary
@@ -125,7 +126,8 @@ def _indexed(shards: Shards, options: OpenOptions) -> tuple[ShardSummary, bool]:
     folder = shards.folder
     name = shards.names[0]
     index = ShardIndex(options)
-    url, info = folder.where(name), folder.info(name)
+    url = folder.where(name)
+    info = folder.info(name)
     with contextlib.suppress(DamagedIndexError):
         if (
             (summary := index.summary(url))
@@ -258,7 +260,8 @@ class _ShardRecords:
                     self.image_key = error.images[0]
                     self.is_image_clear = False
                 elif error.labels:
-                    label_key, self.label_field = "", None
+                    label_key = ""
+                    self.label_field = None
                 else:
                     raise
 

@@ -32,7 +32,9 @@ class Survey(NamedTuple):
 def survey(view: View, indices: np.ndarray, seek_path: Path | None, advance: Callable[[int], None]) -> Survey:
     """The seek records go to the end of `seek_path`. That file is left out if there are none."""
     tasks = ordered_map(lambda task: _examine_task(view, task), view.in_tasks(indices), bytes_of=view.bytes_of)
-    noted, undecodable, unusual = array("q"), [], 0
+    noted = array("q")
+    undecodable = []
+    unusual = 0
     damaged = []
     with seek_path.open("ab") if seek_path else contextlib.nullcontext() as seek_file:
         start = seek_file.tell() if seek_file else 0

@@ -51,7 +51,8 @@ class FieldFiles:
 
     def finish(self) -> dict[str, Any]:
         """Returns the options of `imgpack.open` that read them."""
-        target, options = self._target, dict[str, Any]()
+        target = self._target
+        options = dict[str, Any]()
         if self._coco:
             self._create(_COCO, self._coco.to_bytes())
             options["annotations"] = f"{target}/{_COCO}"

@@ -39,7 +39,8 @@ class Feeder:
 
     def _compare_seed_with_ranks(self) -> None:
         """DALI's readers are often given a seed for each rank. No rank waits here: the first leaves its seed."""
-        steps, options = self.steps, self.steps.options
+        steps = self.steps
+        options = self.steps.options
         if options.num_shards == 1 or not steps.is_random or (store := group_store()) is None:
             return
         with contextlib.suppress(RuntimeError):  # the store ends with rank 0, which may be done already

@@ -30,7 +30,8 @@ def coco_results(predictions: Any, dataset: Any, threshold: float = 0.0) -> list
     objects = collating.objects_of(view)
     category_ids = dict(zip(collating.class_digests(objects.classes), category_ids_of(objects), strict=True))
     ids = {collating.id_digest(image_id): image_id for image_id in _distinct_ids(view)}
-    results, strays = [], 0
+    results = []
+    strays = 0
     for found in _by_image(getattr(predictions, "predictions", predictions)):
         image_id = ids.get(int(found["id_digest"]))
         if image_id is None:

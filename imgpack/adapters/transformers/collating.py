@@ -47,7 +47,8 @@ def taken_apart(items: Sequence[Any], needed: Sequence[str]) -> tuple[list[torch
             cause = "The items have lost their fields, which the Trainer removes from dicts"
             raise OptionError(f"{cause}. Call to_torch without as_dict, or set remove_unused_columns=False.")
     elif isinstance(first, tuple | list) and isinstance(first[-1], Mapping):
-        images, targets = [item[0] for item in items], [item[1] for item in items]
+        images = [item[0] for item in items]
+        targets = [item[1] for item in items]
     else:
         raise OptionError(f"The items have no fields. Give to_torch fields={list(needed)}.")
     if lacking := [name for name in needed if name not in targets[0]]:

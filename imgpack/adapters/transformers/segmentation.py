@@ -40,7 +40,8 @@ class Mask2FormerCollator:
     """
 
     def __init__(self, model: Any, dataset: Any, *, mask: str | None = None, crowds: bool = False) -> None:
-        config, view = collating.config_of(model), collating.view_behind(dataset)
+        config = collating.config_of(model)
+        view = collating.view_behind(dataset)
         self._crowds = crowds
         self._segments: collating.ModelClasses | _ClassMasks
         if mask is None and OUTLINES in view.fields.parts:

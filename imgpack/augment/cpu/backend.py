@@ -65,7 +65,8 @@ class _Result:
         rows, *later_rows = rows_by_stage
         turn = 0
         for at, op in enumerate(self.first.later_ops):
-            out, partners = images, None
+            out = images
+            partners = None
             if isinstance(op, ops.Gather):
                 rows, partners = later_rows[0], _places_among(rows, op.partners[later_rows.pop(0)])
             if at in self._makers:
@@ -84,7 +85,8 @@ class _Result:
 
 def _makers(first: FirstStage) -> set[int]:
     """The places of the later operations that make new images. All others change them where they lie."""
-    makers, sizes = set(), first.sizes
+    makers = set()
+    sizes = first.sizes
     for at, op in enumerate(first.later_ops):
         if op.makes_images(sizes):
             makers.add(at)

@@ -22,8 +22,10 @@ def blur(images: Planar, sigmas: Floats, active: Flags, across: int, down: int) 
     for i in chosen(active):
         image = image_at(images, i)
         _, height, width = image.shape
-        pitch, half = -(-width // _WIDE) * _WIDE, across // 2
-        source, line = zeros(F, ((height + down) * pitch,)), zeros(F, (pitch + across,))
+        pitch = -(-width // _WIDE) * _WIDE
+        half = across // 2
+        source = zeros(F, ((height + down) * pitch,))
+        line = zeros(F, (pitch + across,))
         sums = empty(F, (pitch,))
         x_weights, x_first = _gaussian(across, sigmas[i])
         y_weights, y_first = _gaussian(down, sigmas[i])
@@ -47,7 +49,9 @@ def blur(images: Planar, sigmas: Floats, active: Flags, across: int, down: int) 
 @helper
 def _gaussian(size: int, sigma: float) -> tuple[np.ndarray, int]:
     """The weights that matter, and the place of the first."""
-    weights, total, first = empty(F, (size,)), 0.0, 0
+    weights = empty(F, (size,))
+    total = 0.0
+    first = 0
     for k in range(size):
         weights[k] = np.exp(-0.5 * ((k - size // 2) / sigma) ** 2)
         total += weights[k]
@@ -61,7 +65,8 @@ def _gaussian(size: int, sigma: float) -> tuple[np.ndarray, int]:
 @instructions
 def _weigh(e: Emitter, source: Any, at: Any, step: Any, weights: Any, halves: Any, out: Any, to: Any) -> None:
     """out[to:] = halves / 2 + the sum of weights[k] * source[at + k * step :], for _WIDE values."""
-    b, wide = e.builder, vector(FLOATS.element, _WIDE)
+    b = e.builder
+    wide = vector(FLOATS.element, _WIDE)
     total = e.variable(b.select(b.icmp_signed("==", halves, I64(0)), wide(0.0), wide(0.5)))
     with e.loop(weights.nitems) as loop:
         weight = e.load(weights, loop.index, FLOATS.element, 1)

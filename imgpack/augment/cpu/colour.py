@@ -59,7 +59,8 @@ def saturation(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
         red, green, blue = _planes(image_at(images, i))
         greys = empty(np.uint8, (red.size,))
-        factor, rest = F(amounts[i]), F(1 - amounts[i])
+        factor = F(amounts[i])
+        rest = F(1 - amounts[i])
         for k in range(greys.size):
             greys[k] = _grey(red[k], green[k], blue[k])
         for plane in (red, green, blue):
@@ -81,13 +82,17 @@ def hue(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
         red, green, blue = _planes(image_at(images, i))
         count = red.size
-        hues, tops, spans = empty(F, (count,)), empty(np.uint8, (count,)), empty(np.uint8, (count,))
+        hues = empty(F, (count,))
+        tops = empty(np.uint8, (count,))
+        spans = empty(np.uint8, (count,))
         for k in range(count):
             r, g, b = F(red[k]), F(green[k]), F(blue[k])
             top = max(r, g, b)
             span = top - min(r, g, b)
             sixths = g - b if top == r else b - r + F(2) * span if top == g else r - g + F(4) * span
-            hues[k], tops[k], spans[k] = sixths / max(span, F(1)), _byte(top), _byte(span)
+            hues[k] = sixths / max(span, F(1))
+            tops[k] = _byte(top)
+            spans[k] = _byte(span)
         for channel, plane in enumerate((red, green, blue)):
             shift = F(6 * amounts[i] + 5 - 2 * channel)
             for k in range(count):
@@ -115,7 +120,10 @@ def _hsv_planes(red: np.ndarray, green: np.ndarray, blue: np.ndarray, shift: flo
         r, g, b = F(red[k]), F(green[k]), F(blue[k])
         top = max(r, g, b)
         span = top - min(r, g, b)
-        two, three, four, six = F(2) * span, F(3) * span, F(4) * span, F(6) * span
+        two = F(2) * span
+        three = F(3) * span
+        four = F(4) * span
+        six = F(6) * span
         hue = g - b if top == r else b - r + two if top == g else r - g + four
         hue += shift * span
         hue -= six if hue >= six else F(0)
@@ -136,7 +144,8 @@ def _within(length: np.float32, most: np.float32) -> np.float32:
 def overlay(images: Planar, partners: Pairs, shares: Floats, stencils: Planes, out: Planar) -> None:
     """A second partner of -1 is left out. With stencils it shows where they are set; without, it is blended in."""
     for i in range(len(partners)):
-        first, target = flat(image_at(images, partners[i, 0])), flat(image_at(out, i))
+        first = flat(image_at(images, partners[i, 0]))
+        target = flat(image_at(out, i))
         second = flat(image_at(images, max(partners[i, 1], 0)))
         if partners[i, 1] < 0:
             for k in range(target.size):
@@ -146,7 +155,8 @@ def overlay(images: Planar, partners: Pairs, shares: Floats, stencils: Planes, o
             for start in range(0, target.size, stencil.size):
                 _stencil(first[start:], second[start:], stencil, target[start:])
         else:
-            share, rest = F(shares[i]), F(1 - shares[i])
+            share = F(shares[i])
+            rest = F(1 - shares[i])
             for k in range(target.size):
                 target[k] = np.int32(share * F(first[k]) + rest * F(second[k]) + F(0.5))
 
@@ -154,14 +164,16 @@ def overlay(images: Planar, partners: Pairs, shares: Floats, stencils: Planes, o
 @leaf
 def _stencil(first: np.ndarray, second: np.ndarray, stencil: np.ndarray, out: np.ndarray) -> None:
     for k in range(stencil.size):
-        under, over = first[k], second[k]
+        under = first[k]
+        over = second[k]
         out[k] = over if stencil[k] else under
 
 
 @kernel
 def posterize(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
-        pixels, mask = flat(image_at(images, i)), np.uint8(0xFF00 >> int(amounts[i]) & 0xFF)
+        pixels = flat(image_at(images, i))
+        mask = np.uint8(0xFF00 >> int(amounts[i]) & 0xFF)
         for k in range(pixels.size):
             pixels[k] &= mask
 
@@ -169,7 +181,8 @@ def posterize(images: Planar, amounts: Floats, active: Flags) -> None:
 @kernel
 def solarize(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
-        pixels, threshold = flat(image_at(images, i)), F(amounts[i])
+        pixels = flat(image_at(images, i))
+        threshold = F(amounts[i])
         for k in range(pixels.size):
             pixels[k] = 255 - pixels[k] if F(pixels[k]) >= threshold else pixels[k]
 
@@ -188,7 +201,8 @@ def gamma(images: Planar, amounts: Floats, active: Flags) -> None:
 @kernel
 def lighten(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
-        pixels, amount = flat(image_at(images, i)), np.uint8(amounts[i])
+        pixels = flat(image_at(images, i))
+        amount = np.uint8(amounts[i])
         for k in range(pixels.size):
             pixels[k] += amount if pixels[k] < 128 else np.uint8(0)
 
@@ -223,7 +237,8 @@ def equalize(images: Planar, active: Flags) -> None:
 @kernel
 def sharpness(images: Planar, amounts: Floats, active: Flags) -> None:
     for i in chosen(active):
-        image, rest = image_at(images, i), F(1 - amounts[i])
+        image = image_at(images, i)
+        rest = F(1 - amounts[i])
         _, height, width = image.shape
         sums = empty(F, (width,))
         for channel in range(3):
@@ -254,12 +269,14 @@ def mix(images: Planar, others: Room, shares: _Shares, active: Flags) -> None:
     """A weighted sum. `others` has the images' other versions, each laid out as `images.data` is."""
     length = others.size // (shares.shape[1] - 1)
     for i in chosen(active):
-        pixels, start = flat(image_at(images, i)), images.starts[i]
+        pixels = flat(image_at(images, i))
+        start = images.starts[i]
         total = empty(F, pixels.shape)
         for k in range(pixels.size):
             total[k] = F(shares[i, 0]) * F(pixels[k])
         for version in range(1, shares.shape[1]):
-            other, share = others[(version - 1) * length + start :], F(shares[i, version])
+            other = others[(version - 1) * length + start :]
+            share = F(shares[i, version])
             for k in range(pixels.size):
                 total[k] += share * F(other[k])
         for k in range(pixels.size):

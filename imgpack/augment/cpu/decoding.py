@@ -74,7 +74,8 @@ class Decoding:
     """Decodes one batch, with a first stage for each recipe. The stages share a picture's decode where that pays."""
 
     def __init__(self, library: LibraryDecoder, stages: list[FirstStage]) -> None:
-        facts, options = library.facts, library.options
+        facts = library.facts
+        options = library.options
         self._library = library
         self._stages = stages
         tables = [place(x.roi.rois, x.roi.sizes, x.roi.cubic, facts, x.cells, options.dct_scaling) for x in stages]
@@ -110,7 +111,9 @@ class Decoding:
         return whole
 
     def _tasks(self, rows: list[np.ndarray]) -> FillTasks:
-        placements, images, count = [], [], 0
+        placements = []
+        images = []
+        count = 0
         for stage, first, own in zip(self._stages, self._firsts, rows, strict=False):
             cells = stage.cells.partners.shape[1]
             placements.append((first + cells * own[:, None] + np.arange(cells)).reshape(-1))
@@ -128,7 +131,8 @@ class Decoding:
         in_order = np.lexsort((boxes["scale"][placements], spots["source"][placements]))
         decoded = None
         for row, image in zip(placements[in_order].tolist(), images[in_order].tolist(), strict=True):
-            spot, roi = spots[row], rois[row]
+            spot = spots[row]
+            roi = rois[row]
             source = int(spot["source"])
             if decoded is None or not decoded.serves(source, boxes[row]):
                 decoded = self._decode(source, chunk, boxes[row])

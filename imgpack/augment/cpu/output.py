@@ -21,7 +21,8 @@ _RECIPROCAL_REST = np.float32(1 / 255 - float(_RECIPROCAL))
 class Output:
     def __init__(self, recipe: Recipe, dtype: str) -> None:
         mean, std = statistics(recipe)
-        self.channels_last, self._statistics = recipe.channels_last, np.array([mean, std])
+        self.channels_last = recipe.channels_last
+        self._statistics = np.array([mean, std])
         self._table = _value_table(mean, std, dtype)
         self.type_name = dtype
         self.dtype = self._table.dtype

@@ -26,7 +26,8 @@ def copy_cells(images: Planar, cells: Cells, mode: int, fill: Room, out: Planar)
         for cell in range(cells.partners.shape[1]):
             partner = cells.partners[i, cell]
             image = image_at(images, max(partner, 0))
-            place, extent = cells.places[i, cell], cells.extents[i, cell]
+            place = cells.places[i, cell]
+            extent = cells.extents[i, cell]
             _copy_cell(image, partner >= 0, cells.corners[i, cell], place, extent, mode, fill, image_at(out, i))
 
 
@@ -35,13 +36,15 @@ def _copy_cell(
     image: np.ndarray, shows: bool, corner: Any, place: Any, extent: Any, mode: int, fill: np.ndarray, out: np.ndarray
 ) -> None:
     _, rows, columns = image.shape
-    left, width = corner[0], extent[0]
+    left = corner[0]
+    width = extent[0]
     start = min(max(-left, 0), width)
     stop = max(min(columns - left, width), start)
     for channel in range(3):
         for y in range(extent[1]):
             row = padded_source(corner[1] + y, rows, mode) if shows else -1
-            target, value = out[channel, place[1] + y, place[0] :], fill[channel]
+            target = out[channel, place[1] + y, place[0] :]
+            value = fill[channel]
             if row < 0:
                 for x in range(width):
                     target[x] = value
@@ -60,7 +63,8 @@ def resize(images: Planar, rois: _Rois, cubic: Flags, spots: _Spots, out: Planar
     """`spots` is one record of zeros, to work in."""
     spot = spots[0]
     for i in range(len(out.starts)):
-        image, target = image_at(images, i), image_at(out, i)
+        image = image_at(images, i)
+        target = image_at(out, i)
         _, rows, columns = image.shape
         _, height, width = target.shape
         if _is_a_crop(rois[i, 0], width, columns) and _is_a_crop(rois[i, 1], height, rows):
@@ -75,7 +79,8 @@ def resize(images: Planar, rois: _Rois, cubic: Flags, spots: _Spots, out: Planar
 @inline
 def _is_a_crop(axis: Any, size: int, length: int) -> bool:
     """Whether each output is just one pixel, which any filter leaves as it is."""
-    first, last = min(axis.start, axis.end), max(axis.start, axis.end)
+    first = min(axis.start, axis.end)
+    last = max(axis.start, axis.end)
     return first == int(first) and last == first + size and max(axis.low, 0) <= first and last <= min(axis.high, length)
 
 
@@ -98,9 +103,12 @@ def _crop(image: np.ndarray, roi: np.ndarray, out: np.ndarray) -> None:
 @helper
 def _interleaved(image: np.ndarray) -> np.ndarray:
     """Its RGB rows, end to end, as the resize takes them."""
-    planes, out = shaped(image, (3, image.size // 3)), empty(np.uint8, (image.size,))
+    planes = shaped(image, (3, image.size // 3))
+    out = empty(np.uint8, (image.size,))
     for k in range(planes.shape[1]):
-        out[3 * k], out[3 * k + 1], out[3 * k + 2] = planes[0, k], planes[1, k], planes[2, k]
+        out[3 * k] = planes[0, k]
+        out[3 * k + 1] = planes[1, k]
+        out[3 * k + 2] = planes[2, k]
     return out
 
 
@@ -120,11 +128,13 @@ def affine(images: Planar, matrices: _Matrices, active: Flags, bilinear: bool, f
     """`out` may be `images` itself. A matrix takes an output position to its source; a pixel's centre is at +0.5."""
     is_in_place = images.data.ctypes.data == out.data.ctypes.data
     for i in range(len(out.starts)):
-        image, target = image_at(images, i), image_at(out, i)
+        image = image_at(images, i)
+        target = image_at(out, i)
         if active[i]:
             _affine_one(image, matrices[i], bilinear, fill, target)
         elif not is_in_place:
-            source, copy = shaped(image, (target.size,)), shaped(target, (target.size,))
+            source = shaped(image, (target.size,))
+            copy = shaped(target, (target.size,))
             for k in range(copy.size):
                 copy[k] = source[k]
 
@@ -143,7 +153,9 @@ def _affine_one(image: np.ndarray, matrix: np.ndarray, bilinear: bool, fill: np.
         line = framed[(y + 1) * pitch + 1 :]
         for x in range(columns):
             line[x] = U(image[0, y, x]) | U(image[1, y, x]) << U(20) | U(image[2, y, x]) << U(40)
-    words, origin, lanes = empty(U, (width,)), 0.5 if bilinear else 1.0, U(1 | 1 << 20 | 1 << 40)
+    words = empty(U, (width,))
+    origin = 0.5 if bilinear else 1.0
+    lanes = U(1 | 1 << 20 | 1 << 40)
     for y in range(height):
         u0 = matrix[0, 0] * 0.5 + matrix[0, 1] * (y + 0.5) + matrix[0, 2] + origin
         v0 = matrix[1, 0] * 0.5 + matrix[1, 1] * (y + 0.5) + matrix[1, 2] + origin
@@ -152,7 +164,8 @@ def _affine_one(image: np.ndarray, matrix: np.ndarray, bilinear: bool, fill: np.
             v = U(int(min(max(v0 + matrix[1, 0] * x, 0.0), rows + 1.0) * 1024))
             at = (v >> U(10)) * U(pitch) + (u >> U(10))
             if bilinear:
-                right, down = u & U(1023), v & U(1023)
+                right = u & U(1023)
+                down = v & U(1023)
                 both = right * down >> U(10)
                 total = framed[at] * (U(1024) - right - down + both) + framed[at + U(1)] * (right - both)
                 total += framed[at + U(pitch)] * (down - both) + framed[at + U(pitch + 1)] * both

@@ -34,25 +34,33 @@ def warp(images: Planar, matrices: _Matrices, filters: Integers, active: Flags, 
 def _warp_one(image: np.ndarray, matrix: np.ndarray, polynomial: np.ndarray, fill: np.ndarray) -> None:
     _, height, width = image.shape
     pitch = 4 * (width + 2 * _FRAME)
-    framed, line = empty(np.uint8, ((height + 2 * _FRAME) * pitch,)), empty(np.uint8, (4 * width,))
+    framed = empty(np.uint8, ((height + 2 * _FRAME) * pitch,))
+    line = empty(np.uint8, (4 * width,))
     for y in range(height + 2 * _FRAME):
         for x in range(width + 2 * _FRAME):
-            row, column = min(max(y - _FRAME, 0), height - 1), min(max(x - _FRAME, 0), width - 1)
+            row = min(max(y - _FRAME, 0), height - 1)
+            column = min(max(x - _FRAME, 0), width - 1)
             for channel in range(3):
                 framed[U(y * pitch + 4 * x + channel)] = image[channel, U(row), U(column)]
     origin = _FRAME - (1.5 if polynomial[1, 2] else 1.0)  # from a position to its first neighbour, in the frame
-    (xx, xy, x0), (yx, yy, y0), (wx, wy, w0) = matrix[0], matrix[1], matrix[2]
+    (xx, xy, x0) = matrix[0]
+    (yx, yy, y0) = matrix[1]
+    (wx, wy, w0) = matrix[2]
     for y in range(height):
         for x in range(width):
             across, down = x + 0.5, y + 0.5
             shrink = 1 / (wx * across + wy * down + w0)
-            u, v = (xx * across + xy * down + x0) * shrink, (yx * across + yy * down + y0) * shrink
+            u = (xx * across + xy * down + x0) * shrink
+            v = (yx * across + yy * down + y0) * shrink
             if 0 <= u < width and 0 <= v < height:
-                column, row = math.floor((u + origin) * _STEPS), math.floor((v + origin) * _STEPS)
+                column = math.floor((u + origin) * _STEPS)
+                row = math.floor((v + origin) * _STEPS)
                 at = row // _STEPS * pitch + 4 * (column // _STEPS)
                 _blend(framed, at, pitch, column % _STEPS, row % _STEPS, polynomial, line, 4 * x)
             else:
-                line[U(4 * x)], line[U(4 * x + 1)], line[U(4 * x + 2)] = fill[0], fill[1], fill[2]
+                line[U(4 * x)] = fill[0]
+                line[U(4 * x + 1)] = fill[1]
+                line[U(4 * x + 2)] = fill[2]
         for channel in range(3):
             for x in range(width):
                 image[channel, y, x] = line[U(4 * x + channel)]
@@ -61,7 +69,9 @@ def _warp_one(image: np.ndarray, matrix: np.ndarray, polynomial: np.ndarray, fil
 @instructions
 def _blend(e: Emitter, framed: Any, at: Any, pitch: Any, right: Any, down: Any, cubics: Any, out: Any, to: Any) -> None:
     """One pixel of four bytes, from the 4 x 4 that start at framed[at]."""
-    b, four, sixteen = e.builder, vector(FLOATS.element, 4), vector(FLOATS.element, 16)
+    b = e.builder
+    four = vector(FLOATS.element, 4)
+    sixteen = vector(FLOATS.element, 16)
 
     def weights(steps: Any) -> Any:
         one = b.insert_element(four(None), b.sitofp(steps, FLOATS.element), I32(0))
@@ -71,7 +81,9 @@ def _blend(e: Emitter, framed: Any, at: Any, pitch: Any, right: Any, down: Any, 
             total = b.fadd(b.fmul(total, distance), e.load(cubics, I64(4 * power), four.element, 4))
         return total
 
-    by_column, by_row, sums = weights(right), weights(down), None
+    by_column = weights(right)
+    by_row = weights(down)
+    sums = None
     for row in range(4):
         pixels = b.uitofp(e.load(framed, e.offset(at, pitch, row), I8, 16), sixteen)
         weighed = b.fmul(pixels, e.shuffle(by_row, by_row, [row] * 16))

@@ -62,7 +62,8 @@ class DaliBackend:
 
 class _Graph:
     def __init__(self, recipe: Recipe, options: BackendOptions) -> None:
-        self.recipe, self.options = recipe, options
+        self.recipe = recipe
+        self.options = options
         self.dtype = "float32" if recipe.dtype == "bfloat16" else recipe.dtype  # what the graph gives
         self._own = threading.local()  # each thread has a pipeline and a stream
         self._fall_backs = itertools.count(1)
@@ -210,7 +211,8 @@ class _Feed:
 
     def add_pixels(self, source: int, pixels: np.ndarray | None) -> None:
         """Feeds the part of the decoded picture that the recipe needs."""
-        (left, top), (right, bottom) = self.lows[source], self.highs[source]
+        (left, top) = self.lows[source]
+        (right, bottom) = self.highs[source]
         shape = bottom - top, right - left, 3
         self.origins[source] = left, top
         self.encoded[source] = as_ppm(np.zeros(shape, np.uint8) if pixels is None else pixels[top:bottom, left:right])
@@ -258,7 +260,8 @@ def _named_inputs(
     chain: list[ops.Op], by_op: list[dict[str, Any]], rows: np.ndarray, prefix: str = ""
 ) -> dict[str, Any]:
     """The inputs by their names in the graph, for these rows of the chain's last operation."""
-    fork, named = last_fork(chain), {}
+    fork = last_fork(chain)
+    named = {}
     for number in range(fork, len(chain)):
         for name, values in by_op[number].items():
             named[f"{prefix}{number}.{name}"] = (

@@ -68,7 +68,8 @@ def _up_to_last_fork(chain: list[Op], prefix: str, on_gpu: bool) -> Node:
         return _decode(op, prefix, on_gpu)
     branches = []
     for partner in range(op.partners.shape[1]):
-        before, own = chain[:fork], f"{prefix}{partner}/"
+        before = chain[:fork]
+        own = f"{prefix}{partner}/"
         images = _up_to_last_fork(before, own, on_gpu)
         for number in range(last_fork(before) + 1, fork):
             images = _apply(images, before[number], _declare(before[number], f"{own}{number}"), on_gpu)

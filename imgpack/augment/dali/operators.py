@@ -109,7 +109,8 @@ def _mixture_inputs(op: ops.Mixture, before: np.ndarray) -> Given:
 def _tiles(images: Node, op: ops.Tiles, given: Given) -> Node:
     def tile(number: int) -> Node:
         partners = fn.permute_batch(images, indices=given[f"partner{number}"]) if op.needs_batch else images[number]
-        start, shape = given[f"start{number}"], given[f"shape{number}"]
+        start = given[f"start{number}"]
+        shape = given[f"shape{number}"]
         return _slice(partners, start, shape, out_of_bounds_policy="pad", fill_values=list(op.fill))
 
     framed = fn.cat(fn.cat(tile(0), tile(1), axis=1), fn.cat(tile(2), tile(3), axis=1), axis=0)

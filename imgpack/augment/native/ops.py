@@ -164,7 +164,8 @@ def _call(op: ops.Call, row: int, image: FloatImage) -> np.ndarray:
 def _tiles(op: ops.Tiles, row: int, partners: dict[int, np.ndarray]) -> np.ndarray:
     out = filled(op.fill, len(partners[int(op.own[row])]), op.sizes[row])
     for tile, planes in partners.items():
-        (left, top), (width, height) = op.places[row, tile], op.extents[row, tile]
+        (left, top) = op.places[row, tile]
+        (width, height) = op.extents[row, tile]
         _paste(planes, op.corners[row, tile], out[:, top : top + height, left : left + width])
     return out
 

@@ -10,7 +10,10 @@ from imgpack.options import FORMATS
 
 FOLDER = "folder"
 TORCHVISION, ALBUMENTATIONS, ULTRALYTICS = BASELINES = "torchvision", "albumentations", "ultralytics"
-CEILING, OURS, OURS_DALI, UNINDEXED = "replayed-batch", "imgpack-cpu", "imgpack-dali", "imgpack-cpu-no-seek"
+CEILING = "replayed-batch"
+OURS = "imgpack-cpu"
+OURS_DALI = "imgpack-dali"
+UNINDEXED = "imgpack-cpu-no-seek"
 PACKER = "imgpack-pack"  # in the place of a loader's name
 Build = Callable[[Assignment], Iterable[Any]]
 

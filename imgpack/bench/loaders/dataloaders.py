@@ -86,7 +86,8 @@ def image_folder(job: Assignment) -> Iterable[Any]:
     share = job.share(folder.targets).tolist()
     if is_plain:
         return _batches(job, data.Subset(folder, share))
-    url, files = urlsplit(job.url), field_files(job)
+    url = urlsplit(job.url)
+    files = field_files(job)
     connection = functools.cache(lambda: http.client.HTTPConnection(url.netloc))  # one per worker
 
     def fetch(path: Path) -> bytes:

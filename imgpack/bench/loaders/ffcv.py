@@ -41,7 +41,8 @@ def _operations(recipe: augment.Recipe) -> list[Any]:
 
 
 def loader(job: Assignment) -> Loader:
-    path, (mean, std) = f"{job.path}/data.beton", statistics(job.recipe)
+    path = f"{job.path}/data.beton"
+    (mean, std) = statistics(job.recipe)
     normalise = transforms.NormalizeImage(255 * mean, 255 * std, np.float32)
     ending = [normalise, transforms.ToTensor(), transforms.ToTorchImage()]
     if job.device == "cuda":

@@ -45,7 +45,8 @@ class _Bytes:
     """Reads as the loader does, checksums included, and decodes nothing."""
 
     def __init__(self, view: View, job: Assignment) -> None:
-        self.view, self.job = view, job
+        self.view = view
+        self.job = job
 
     def _read(self, indices: np.ndarray) -> tuple[Any, Any]:
         source = self.view.source

@@ -115,7 +115,8 @@ class CasePlanner:
         return self.options.formats[0]
 
     def _is_wanted(self, case: Case) -> bool:
-        only, formats = self.options.only, self.options.formats
+        only = self.options.only
+        formats = self.options.formats
         is_chosen = not only or case.loader in (
             *only,
             *self.options.loaders,

@@ -148,7 +148,8 @@ def _receive(pipe: Connection, child: Any) -> Outcome:
 
 def _memory() -> int:
     """The memory of this process and all its descendants, counting shared pages once."""
-    total, own = 0, psutil.Process()
+    total = 0
+    own = psutil.Process()
     for process in (own, *own.children(recursive=True)):
         with contextlib.suppress(psutil.Error):
             memory = process.memory_full_info()

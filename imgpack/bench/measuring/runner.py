@@ -73,10 +73,12 @@ class Runner:
 
     def _repeat(self, row: Row) -> None:
         started = time.monotonic()
-        case, seed = row.case, len(row.runs)
+        case = row.case
+        seed = len(row.runs)
         outcome = self._prepare(case) or (self._pack(case) if case.stage == "pack" else self._measure(case, seed))
         if "status" not in outcome:
-            row.status, row.reason = "ok", ""
+            row.status = "ok"
+            row.reason = ""
             row.runs.append({**outcome, "wall_s": round(time.monotonic() - started, 2)})
         else:
             reason = outcome["reason"].replace(str(self.corpus.scratch), "SCRATCH")
@@ -118,7 +120,8 @@ class Runner:
         return run
 
     def _job(self, case: Case, seed: int, rank: int) -> Assignment:
-        setup, scratch = self.results.setup, self.corpus.scratch
+        setup = self.results.setup
+        scratch = self.corpus.scratch
         return Assignment(
             folder=str(scratch / FOLDER),
             packs={format: str(scratch / format) for format in self.results.packs},

@@ -102,7 +102,8 @@ class _Epoch:
         self.times: list[tuple[float, float, float]] = []
         self.labels: list[np.ndarray] = []
         self.round, self.is_cut = max(job.workers, 1), False  # workers deliver in bursts of this many batches
-        asked, stepping = time.perf_counter(), 0.0
+        asked = time.perf_counter()
+        stepping = 0.0
         for images, labels in loader:
             got = time.perf_counter()
             if not self.times:

@@ -11,7 +11,9 @@ from imgpack.cpus import quota_seconds, usable_cpus
 
 def own_usage() -> tuple[float, int]:
     """CPU seconds, and bytes fetched from storage, of this process and all below it."""
-    cpu, read, own = 0.0, 0, psutil.Process()
+    cpu = 0.0
+    read = 0
+    own = psutil.Process()
     for process in (own, *own.children(recursive=True)):
         with contextlib.suppress(psutil.Error, AttributeError):  # it has ended, or the system does not count reads
             cpu += sum(process.cpu_times()[:4])

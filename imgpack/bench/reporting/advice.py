@@ -46,7 +46,8 @@ def commands(results: Results, best: Row) -> list[str]:
 
 
 def conditions(results: Results, best: Row) -> list[str]:
-    setup, notes = results.setup, []
+    setup = results.setup
+    notes = []
     if loaded := results.best(stage="load", loader=results.baseline, cache=setup["cache"]):
         name = baseline_name(results)
         notes.append(f"{name} alone loads {loaded.rate:,.0f} images/s here, so it holds back any faster model.")

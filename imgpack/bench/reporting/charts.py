@@ -8,7 +8,8 @@ from imgpack.errors import printable
 
 _OURS = ("#2563eb", "#38bdf8", "#1e3a8a", "#0d9488", "#818cf8")
 _OTHERS = ("#4b5563", "#d97706", "#9333ea", "#dc2626", "#65a30d", "#db2777", "#a16207", "#fb923c", "#a8a29e")
-_INCHES, _LEGEND_LINE = (4.6, 2.9), 0.19
+_INCHES = (4.6, 2.9)
+_LEGEND_LINE = 0.19
 
 
 def svg(lines: Lines) -> bytes:
@@ -17,7 +18,8 @@ def svg(lines: Lines) -> bytes:
 
     settings = {"text.parse_math": False, "svg.hashsalt": "imgpack", "svg.fonttype": "none", "font.size": 10}
     with matplotlib.rc_context(settings):
-        (width, height), out = _INCHES, io.BytesIO()
+        (width, height) = _INCHES
+        out = io.BytesIO()
         figure = Figure((width, height + _LEGEND_LINE * (len(lines.series) + 1) / 2), layout="constrained")
         axes = figure.subplots()
         _plot(axes, lines)

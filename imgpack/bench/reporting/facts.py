@@ -17,7 +17,9 @@ def hardware(results: Results) -> str:
 
 
 def setup(results: Results) -> dict[str, str]:
-    source, sample, options = results.source, results.sample, results.options
+    source = results.source
+    sample = results.sample
+    options = results.options
     more = ", ..." if source["classes"] > len(source["first_classes"]) else ""
     names = ", ".join(source["first_classes"]) + more
     classes = f", {source['classes']:,} classes ({names})" if source["classes"] else ""

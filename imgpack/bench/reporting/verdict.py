@@ -16,7 +16,8 @@ from imgpack.errors import counted
 
 _NEAR_CEILING = 0.92  # at this share of the model's own rate, the rest is noise
 _WORTHWHILE = 1.05  # the least gain for which a change is advised
-_SMALL_LEAD, _PLAIN_LEAD = 1.1, 1.25
+_SMALL_LEAD = 1.1
+_PLAIN_LEAD = 1.25
 _LIMITS = {
     "disk": "Disk-bound",
     "decode": "CPU-bound",
@@ -199,7 +200,8 @@ def _describe_pack(verdict: Verdict, results: Results, best: Row) -> str:
 
 def _bottleneck(parts: dict[str, float], slack: float) -> str | None:
     """The part that limits training, or None if other work on the machine could have changed the order."""
-    disk, model = parts["disk"], parts["model"]
+    disk = parts["disk"]
+    model = parts["model"]
     cpu = sum(parts.values()) - disk - model
     if 1 / slack < model / (disk + cpu) < slack or (model < disk + cpu and 1 / slack < cpu / disk < slack):
         return None

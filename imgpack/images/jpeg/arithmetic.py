@@ -112,7 +112,8 @@ def convert_16(e: Emitter, planes: Any, luma: Any, blue: Any, red: Any, out: Any
     reds = channel(b.add(y, cr), 0, 26345)  # Y + 1.402 Cr
     greens = channel(b.sub(y, cr), -22554, 18734)  # Y - 0.344 Cb - 0.714 Cr
     blues = channel(b.add(b.add(y, cb), cb), -14942, 0)  # Y + 1.772 Cb
-    red_green, blues = e.pack(reds, greens), e.pack(blues, blues)
+    red_green = e.pack(reds, greens)
+    blues = e.pack(blues, blues)
     for first, count in ((0, 16), (16, 8)):  # each half of a vector makes 24 bytes
         picks = _AS_RGB[first : first + 16]
         both = e.shuffle(red_green, blues, [*picks, *(picks + 16)])

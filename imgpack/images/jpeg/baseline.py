@@ -55,7 +55,8 @@ class _Coefficients:
             raise _Unfit
         self.mcu_width = 8 * max(each.across for each in self.components)
         self.mcu_height = 8 * max(each.down for each in self.components)
-        self.columns, self.rows = -(-self.width // self.mcu_width), -(-self.height // self.mcu_height)
+        self.columns = -(-self.width // self.mcu_width)
+        self.rows = -(-self.height // self.mcu_height)
         self.values = np.zeros((self.rows * self.columns * self.per_mcu, 64), np.int16)
 
     def order(self, members: list[_Component]) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +104,8 @@ class _Coefficients:
         owners = _owners(self.components)
         codes, counts = np.zeros((2, 4, 256), np.int64)
         write_scan(self.values, owners, codes, counts, 0)
-        sizes, tables = np.arange(256) & 15, []
+        sizes = np.arange(256) & 15
+        tables = []
         if counts[:, sizes > LARGEST_DC_CATEGORY].any():  # more than 8-bit samples give
             raise _Unfit
         for row, number in enumerate((0, _AC, 1, _AC | 1)[: 2 * len(self.components)]):
@@ -129,7 +131,8 @@ def _rewritten(data: bytes, max_pixels: int) -> bytes:
     kept = list[Segment]()
     huffman = dict[int, np.ndarray]()
     interval = 0
-    frame, coefficients = b"", None
+    frame = b""
+    coefficients = None
     for segment in segments_of(data):
         marker, payload, _ = segment
         if payload.startswith(b"MPF\0"):  # it gives the offsets of further pictures, which would move

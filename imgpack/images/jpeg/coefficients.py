@@ -36,14 +36,17 @@ class Pass(NamedTuple):
 @kernel
 def read_scan(coded: Data, scan: Pass, coefficients: _Blocks) -> bool:
     """False if its codes are invalid or run out."""
-    bits, predictors = zeros(np.uint8, (coded.size + SLACK,)), zeros(np.int64, (4,))
+    bits = zeros(np.uint8, (coded.size + SLACK,))
+    predictors = zeros(np.int64, (4,))
     size, _, _ = unstuff(coded, 0, bits, coded.size, empty(np.int64, (0,)))
     position = ended = 0  # `ended` counts the blocks that have no more codes in this scan
     for at in range(len(scan.blocks)):
         if scan.restart_interval and at % scan.restart_interval == 0:
-            position, ended = next_byte(position), 0
+            position = next_byte(position)
+            ended = 0
             predictors[0] = predictors[1] = predictors[2] = predictors[3] = 0
-        block, component = coefficients[scan.blocks[at]], scan.components[at % len(scan.components)]
+        block = coefficients[scan.blocks[at]]
+        component = scan.components[at % len(scan.components)]
         if scan.first == 0 and scan.is_refining:
             block[0] |= take(bits, position, 1) << scan.shift
             position += 1
@@ -80,7 +83,8 @@ def _read_band(bits: Any, position: int, ended: int, scan: Pass, table: Any, blo
     k = max(scan.first, 1)
     while k <= scan.last and not ended:
         position, symbol = _symbol(bits, position, table)
-        zeros_before, size = symbol >> 4, symbol & 15
+        zeros_before = symbol >> 4
+        size = symbol & 15
         if position >= _FAILED or (size and k + zeros_before > scan.last):
             return _FAILED, 0
         if size:
@@ -96,15 +100,18 @@ def _read_band(bits: Any, position: int, ended: int, scan: Pass, table: Any, blo
 @leaf
 def _refine_band(bits: Any, position: int, ended: int, scan: Pass, table: Any, block: Any) -> tuple[int, int]:
     """A code places a new coefficient among those still zero. Each of the others that it passes gets one more bit."""
-    k, bit = scan.first, 1 << scan.shift
+    k = scan.first
+    bit = 1 << scan.shift
     while k <= scan.last:
-        zeros_before, new = 64, 0
+        zeros_before = 64
+        new = 0
         if not ended:
             position, symbol = _symbol(bits, position, table)
             if position >= _FAILED:
                 return _FAILED, 0
             if symbol & 15:
-                zeros_before, new = symbol >> 4, bit if take(bits, position, 1) else -bit
+                zeros_before = symbol >> 4
+                new = bit if take(bits, position, 1) else -bit
                 position += 1
             elif symbol >> 4 == SIXTEEN_ZEROS:
                 zeros_before = SIXTEEN_ZEROS
@@ -130,10 +137,12 @@ def write_scan(coefficients: _Blocks, components: Integers, codes: _BySymbol, co
 
     `codes` has each symbol's code, and its length in the low byte.
     """
-    bits, predictors = zeros(np.uint8, (size + SLACK,)), zeros(np.int64, (4,))
+    bits = zeros(np.uint8, (size + SLACK,))
+    predictors = zeros(np.int64, (4,))
     position = 0
     for at in range(len(coefficients)):
-        block, component = coefficients[at], components[at % len(components)]
+        block = coefficients[at]
+        component = components[at % len(components)]
         table = 2 * min(component, 1)
         position = _append(bits, position if size else 0, 0, block[0] - predictors[component], codes, counts, table)
         predictors[component] = block[0]
@@ -160,5 +169,6 @@ def _append(bits: Any, position: int, zeros_before: int, value: int, codes: Any,
         size += 1
     symbol = U(zeros_before << 4 | size)
     counts[table, symbol] += 1
-    code, length = codes[table, symbol] >> 8, codes[table, symbol] & 0xFF
+    code = codes[table, symbol] >> 8
+    length = codes[table, symbol] & 0xFF
     return put(bits, position, code << size | (value - (value < 0)) & ((1 << size) - 1), length + size)

@@ -27,7 +27,8 @@ def decode_with_libjpeg(data: Buffer, record: Buffer, box: Any, width: int, heig
     """
     jpeg, piece = cut_out(data, record, box) or (data, Piece(len(data), 0, 0, width, height))
     scale = int(box["scale"])
-    width, height = -(-piece.width // scale), -(-piece.height // scale)
+    width = -(-piece.width // scale)
+    height = -(-piece.height // scale)
     least = {"min_height": height, "min_width": width} if scale > 1 else {}
     pixels = simplejpeg.decode_jpeg(jpeg, buffer=scratch("pixels", 3 * width * height), **least)
     if pixels.shape != (height, width, 3):

@@ -47,14 +47,19 @@ def work_size(data_size: int) -> int:
 @kernel
 def cut(data: Data, record: Data, box: Box, keep_orientation: bool, work: Room) -> Piece:
     """Write to the start of `work` a JPEG that holds `box`."""
-    refused, header, room = Piece(0, 0, 0, 0, 0), jpeg.parse_header(data), work.size // _ROOMS
-    out, bits, joined = work[: 2 * room], work[2 * room : 3 * room], work[3 * room : 4 * room]
+    refused = Piece(0, 0, 0, 0, 0)
+    header = jpeg.parse_header(data)
+    room = work.size // _ROOMS
+    out = work[: 2 * room]
+    bits = work[2 * room : 3 * room]
+    joined = work[3 * room : 4 * room]
     seek = load_record(record, header, work[4 * room :])
     if seek.spacing == 0 or room < data.size + _HEADER_ROOM:
         return refused
     are_sound, tables = entropy.skipping_tables(data, header)
     columns, rows = jpeg.mcu_grid(header)
-    unit_width, unit_height = 8 * header.across * seek.spacing, 8 * header.down
+    unit_width = 8 * header.across * seek.spacing
+    unit_height = 8 * header.down
     first, last = _span(box.left, box.right, header.across, box.scale, unit_width, seek.per_row)
     first_row, last_row = _span(box.top, box.bottom, header.down, box.scale, unit_height, rows)
     if not are_sound or first >= last or first_row >= last_row:
@@ -67,11 +72,14 @@ def cut(data: Data, record: Data, box: Box, keep_orientation: bool, work: Room) 
     dc_codes = zeros(np.int64, (3, LARGEST_DC_CATEGORY + 1))
     size = _write_header(data, header, width, height, keep_orientation, out, dc_codes)
     scan = _Scan(bits, header, tables, dc_codes)
-    position, limit = 0, 8 * (room - _HEADER_ROOM - entropy.SLACK)
-    written, interval = SeekEntry(0, (0, 0, 0)), header.restart_interval
+    position = 0
+    limit = 8 * (room - _HEADER_ROOM - entropy.SLACK)
+    written = SeekEntry(0, (0, 0, 0))
+    interval = header.restart_interval
     for row in range(first_row, last_row):
         begin = read_entry(seek, row, first)
-        mcu, stop = row * columns + first * seek.spacing, row * columns + min(last * seek.spacing, columns)
+        mcu = row * columns + first * seek.spacing
+        stop = row * columns + min(last * seek.spacing, columns)
         while mcu < stop:  # one run of bits, or one per restart interval
             if interval and mcu % interval == 0:
                 begin = SeekEntry(entropy.next_byte(begin.position), (0, 0, 0))
@@ -86,7 +94,8 @@ def cut(data: Data, record: Data, box: Box, keep_orientation: bool, work: Room) 
     spare = -position & 7
     position = entropy.put(joined, position, (1 << spare) - 1, spare)  # a scan ends with 1 bits
     size = entropy.stuff(joined, position >> 3, out, size)
-    out[size], out[size + 1] = 0xFF, segments.IMAGE_END
+    out[size] = 0xFF
+    out[size + 1] = segments.IMAGE_END
     return Piece(size + 2, left, top, width, height)
 
 
@@ -94,7 +103,8 @@ def cut(data: Data, record: Data, box: Box, keep_orientation: bool, work: Room) 
 def _span(low: int, high: int, sampling: int, scale: int, unit: int, units: int) -> tuple[int, int]:
     """The units of `unit` pixels that give those from `low` to `high` as a whole decode would."""
     margin = 2 * scale if sampling > 1 else 0  # chroma upsampling reads a neighbour on each side
-    first, last = max(low - margin, 0) // unit, min(-(-(high + margin) // unit), units)
+    first = max(low - margin, 0) // unit
+    last = min(-(-(high + margin) // unit), units)
     is_sliver = margin > 0 and last == units and last - first == 1  # and changes method below three chroma samples
     return max(first - 1, 0) if is_sliver else first, last
 
@@ -112,7 +122,8 @@ def _copy_run(scan: _Scan, begin: SeekEntry, end: int, written: SeekEntry, out: 
             category += 1
         if not 0 <= at <= end or category > LARGEST_DC_CATEGORY:
             return -1
-        code, length = dc_codes[component, category] >> 8, dc_codes[component, category] & 0xFF
+        code = dc_codes[component, category] >> 8
+        length = dc_codes[component, category] & 0xFF
         magnitude = (difference - (difference < 0)) & ((1 << category) - 1)
         position = entropy.put(out, position, code << category | magnitude, length + category)
         unchanged = at
@@ -134,7 +145,8 @@ def _copy_run(scan: _Scan, begin: SeekEntry, end: int, written: SeekEntry, out: 
 def _write_header(
     data: np.ndarray, header: Header, width: int, height: int, with_exif: bool, out: np.ndarray, dc_codes: np.ndarray
 ) -> int:
-    out[0], out[1] = 0xFF, segments.IMAGE_START
+    out[0] = 0xFF
+    out[1] = segments.IMAGE_START
     to = 2
     if header.jfif:  # with Adobe's segment, this decides the colour space
         to = _segment(out, to, segments.JFIF, data, header.jfif, jpeg.JFIF_SIZE)
@@ -148,10 +160,13 @@ def _write_header(
         if at:
             size = 129 if data[at] >> 4 else 65  # 16- or 8-bit factors
             to = _segment(out, to, segments.QUANT_TABLES, data, at, size)
-    frame, marker = to + _OPENING, S(data[header.frame - _OPENING + 1])
+    frame = to + _OPENING
+    marker = S(data[header.frame - _OPENING + 1])
     to = _segment(out, to, marker, data, header.frame, 6 + 3 * header.components)
-    out[frame + 1], out[frame + 2] = height >> 8, height & 255
-    out[frame + 3], out[frame + 4] = width >> 8, width & 255
+    out[frame + 1] = height >> 8
+    out[frame + 2] = height & 255
+    out[frame + 3] = width >> 8
+    out[frame + 4] = width & 255
     for table, at in enumerate(header.huffman_tables):
         start = to
         for component in range(header.components):
@@ -168,8 +183,10 @@ def _write_header(
 
 @leaf
 def _segment(out: np.ndarray, to: int, marker: int, source: np.ndarray, at: int, size: int) -> int:
-    out[to], out[to + 1] = 0xFF, marker
-    out[to + 2], out[to + 3] = (size + 2) >> 8, (size + 2) & 0xFF
+    out[to] = 0xFF
+    out[to + 1] = marker
+    out[to + 2] = (size + 2) >> 8
+    out[to + 3] = (size + 2) & 0xFF
     for i in range(size):
         out[to + _OPENING + i] = source[at + i]
     return to + _OPENING + size
@@ -187,7 +204,8 @@ def _complete_dc_table(out: np.ndarray, table: int, end: int, codes: np.ndarray)
             out[table - 1] += 1  # the segment's length
             out[table + 16] += 1  # the number of 16-bit codes
             end += 1
-    code, at = 0, table + SYMBOLS
+    code = 0
+    at = table + SYMBOLS
     for length in range(1, 17):
         for _ in range(out[table + length]):
             codes[out[at]] = code << 8 | length

@@ -24,7 +24,8 @@ def jpeg_damage(data: bytes | memoryview) -> str:
 
 def _with_bare_header(data: bytes) -> bytes:
     """Without the notes and stray bytes that come before the first scan."""
-    kept, at = [data[:2]], 2
+    kept = [data[:2]]
+    at = 2
     while (segment := _SEGMENT.search(data, at)) and segment[1][0] != SCAN:
         at = segment.start(2) + int.from_bytes(segment[2], "big")
         if segment[1][0] not in NOTES or segment[1][0] == ADOBE:
@@ -36,5 +37,6 @@ def _is_padding(data: bytes, complaint: str) -> bool:
     """Some cameras write zeros after the coded bits, which change no pixel."""
     if not (stray := re.match(r"(\d+) extraneous bytes before marker 0x(..)", complaint)):
         return False
-    count, marker = int(stray[1]), int(stray[2], 16)
+    count = int(stray[1])
+    marker = int(stray[2], 16)
     return marker not in _END_OF_CODED_BITS or bytes(count) + bytes([0xFF, marker]) in data

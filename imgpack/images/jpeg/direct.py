@@ -47,7 +47,8 @@ def decode_box(data: np.ndarray, record: np.ndarray, box: Box, work: np.ndarray,
     header = parse_header(data)
     seek_start = BITS + data.size + OVERRUN
     planes_start = seek_start + record.size + PADDING
-    seek, planes = load_record(record, header, work[seek_start:planes_start]), work[planes_start:]
+    seek = load_record(record, header, work[seek_start:planes_start])
+    planes = work[planes_start:]
     if seek.spacing == 0 or not _is_taken(data, header, box):
         return False
     if out.size < 3 * -((box.left - box.right) // box.scale) * -((box.top - box.bottom) // box.scale) + SPARE:
@@ -91,7 +92,9 @@ def _decode_rows(
     for i in range(LANES):
         lanes[i].position = lanes[i].remaining = lanes[i].count = 0
         lanes[i].column = area.right  # as if it had just finished a row
-    busy, next_row, is_sound = LANES, area.top, True
+    busy = LANES
+    next_row = area.top
+    is_sound = True
     while busy:
         for i in range(LANES):
             lane = lanes[i]
@@ -106,7 +109,8 @@ def _decode_rows(
             if lane.column < area.right and is_sound:
                 _start_run(lane, header, area)
             else:
-                lane.position, lane.remaining = 0, IDLE
+                lane.position = 0
+                lane.remaining = IDLE
                 busy -= 1
         if busy:
             advance(work, lanes)
@@ -127,7 +131,8 @@ def _start_row(lane: Any, seek: SeekRecord, row: int, column: int) -> None:
 @leaf
 def _start_run(lane: Any, header: Header, area: Area) -> None:
     """A run is as much of the lane's row as fits, up to the end of its restart interval."""
-    count, interval = min(area.right - lane.column, RUN_BLOCKS // blocks_per_mcu(header)), header.restart_interval
+    count = min(area.right - lane.column, RUN_BLOCKS // blocks_per_mcu(header))
+    interval = header.restart_interval
     if interval:
         columns, _ = mcu_grid(header)
         since_restart = (lane.row * columns + lane.column) % interval
@@ -145,7 +150,8 @@ def _finish_run(
 ) -> None:
     """Turn a lane's blocks into samples, where they fall in `area`, and clear them."""
     at = blocks + 128 * blocks_per_mcu(header) * lane.count
-    row, first = lane.row - area.top, lane.column - area.left
+    row = lane.row - area.top
+    first = lane.column - area.left
     for column in range(first, first + lane.count):
         for block in range(blocks_per_mcu(header)):
             at -= 128

@@ -58,7 +58,9 @@ def copy_bits(source: np.ndarray, start: int, end: int, target: np.ndarray, posi
     head = min(-position & 7, end - start)
     position = put(target, position, take(source, start, head), head)
     start += head
-    at, to, shift = start >> 3, position >> 3, U(start & 7)
+    at = start >> 3
+    to = position >> 3
+    shift = U(start & 7)
     for i in range(0, (end - start + 7) >> 3, 7):
         store_big_endian(target, to + i, load_big_endian(source, at + i) << shift)
     return position + end - start
@@ -76,20 +78,25 @@ def unstuff(data: np.ndarray, at: int, bits: np.ndarray, wanted: int, restarts: 
         if at + 32 <= data.size:
             run = copy_until_ff(data, at, bits, size)
             if run == 32:  # a branch of its own, so that the next load need not wait for this one
-                at, size = at + 32, size + 32
+                at = at + 32
+                size = size + 32
                 continue
-            at, size = at + run, size + run
+            at = at + run
+            size = size + run
         byte = bits[U(size)] = data[U(at)]
         if byte != 0xFF:
-            at, size = at + 1, size + 1
+            at = at + 1
+            size = size + 1
         elif at + 1 == data.size:
             break
         elif data[U(at + 1)] == 0:
-            at, size = at + 2, size + 1
+            at = at + 2
+            size = size + 1
         elif data[at + 1] == FIRST_RESTART + (seen & 7):
             if seen < restarts.size:
                 restarts[seen] = size
-            at, seen = at + 2, seen + 1
+            at = at + 2
+            seen = seen + 1
         else:
             return size, seen, S(data[at + 1])
     return size, seen, 0
@@ -128,7 +135,8 @@ def _fill_table(data: np.ndarray, at: int, is_dc: bool, table: np.ndarray) -> bo
             return False
         for _ in range(count):
             symbol = S(data[at + SYMBOLS + index])
-            zeros, size = symbol >> 4, symbol & 15
+            zeros = symbol >> 4
+            size = symbol & 15
             if is_dc and symbol > LARGEST_DC_CATEGORY:
                 return False
             passed = zeros + 1 if size or zeros == SIXTEEN_ZEROS else _END_OF_BLOCK
@@ -137,7 +145,8 @@ def _fill_table(data: np.ndarray, at: int, is_dc: bool, table: np.ndarray) -> bo
                 for _ in range(1 << (_FAST_BITS - length)):
                     table[U(filled)] = entry
                     filled += 1
-            code, index = code + 1, index + 1
+            code = code + 1
+            index = index + 1
         table[_LIMITS + length] = code
         code <<= 1
     # The cut may add every DC category as a 16-bit code.
@@ -147,7 +156,8 @@ def _fill_table(data: np.ndarray, at: int, is_dc: bool, table: np.ndarray) -> bo
 @helper
 def skipping_tables(data: np.ndarray, header: Header) -> tuple[bool, np.ndarray]:
     """Whether the scan's tables are sound, and the tables: rows 2c and 2c + 1 are component c's DC and AC."""
-    tables, are_sound = zeros(np.int32, (6, _TABLE)), True
+    tables = zeros(np.int32, (6, _TABLE))
+    are_sound = True
     for component in range(header.components):
         dc, ac = huffman_numbers(data, header.scan, component)
         are_sound &= _fill_table(data, header.huffman_tables[dc], True, tables[2 * component])
@@ -159,7 +169,8 @@ def skipping_tables(data: np.ndarray, header: Header) -> tuple[bool, np.ndarray]
 def _look_up(tables: np.ndarray, row: int, word: np.uint64) -> int:
     entry = S(tables[U(row), word >> U(64 - _FAST_BITS)])
     if entry == 0:
-        entry, length = _INVALID << 8, _FAST_BITS + 1
+        entry = _INVALID << 8
+        length = _FAST_BITS + 1
         while length <= 16:
             code = S(word >> U(64 - length))
             if code < tables[U(row), U(_LIMITS + length)]:
@@ -174,7 +185,8 @@ def read_dc(bits: np.ndarray, position: int, tables: np.ndarray, component: int)
     """The position after a DC difference (-1 if its code is invalid), and the difference."""
     word = peek(bits, position)
     entry = _look_up(tables, 2 * component, word)
-    length, size = entry & 0xFF, entry >> 8 & 15
+    length = entry & 0xFF
+    size = entry >> 8 & 15
     value = S(word << U(length - size) >> U(1) >> U(63 - size))
     difference = value if value >= (1 << size) >> 1 else value - (1 << size) + 1
     return position + length if length else -1, difference
@@ -187,8 +199,10 @@ def skip_ac(bits: np.ndarray, position: int, tables: np.ndarray, component: int)
     while coefficient < 64:
         word = peek(bits, position)
         entry = _look_up(tables, 2 * component + 1, word)
-        position, coefficient = position + (entry & 0xFF), coefficient + (entry >> 8)
+        position = position + (entry & 0xFF)
+        coefficient = coefficient + (entry >> 8)
         if coefficient < 64:  # a word holds a second code after one of at most 31 bits
             entry = _look_up(tables, 2 * component + 1, word << U(entry & 63))
-            position, coefficient = position + (entry & 0xFF), coefficient + (entry >> 8)
+            position = position + (entry & 0xFF)
+            coefficient = coefficient + (entry >> 8)
     return position if coefficient == 64 or _END_OF_BLOCK < coefficient < _INVALID else -1

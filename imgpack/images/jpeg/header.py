@@ -154,9 +154,11 @@ def _is_one_scan(data: np.ndarray, frame: int, scan: int, end: int, quant: np.nd
 
 @helper
 def parse_header(data: np.ndarray) -> Header:
-    quant, huffman = zeros(np.int64, (4,)), zeros(np.int64, (8,))
+    quant = zeros(np.int64, (4,))
+    huffman = zeros(np.int64, (8,))
     width = height = orientation = components = interval = frame = scan = end = jfif = adobe = 0
-    is_jpeg, is_progressive = data.size >= 4 and data[0] == 0xFF and data[1] == segments.IMAGE_START, False
+    is_jpeg = data.size >= 4 and data[0] == 0xFF and data[1] == segments.IMAGE_START
+    is_progressive = False
     at = 2
     while is_jpeg and not scan and at + 4 <= data.size and data[at] == 0xFF:
         marker = S(data[at + 1])
@@ -171,8 +173,10 @@ def parse_header(data: np.ndarray) -> Header:
         if segments.BASELINE_FRAME <= marker <= segments.PROGRESSIVE_FRAME:
             if frame or size < 6 or size != 6 + 3 * S(data[start + 5]):
                 break
-            frame, is_progressive = start, marker == segments.PROGRESSIVE_FRAME
-            height, width = _number(data, start + 1, 2, False), _number(data, start + 3, 2, False)
+            frame = start
+            is_progressive = marker == segments.PROGRESSIVE_FRAME
+            height = _number(data, start + 1, 2, False)
+            width = _number(data, start + 3, 2, False)
             components = S(data[start + 5])
         elif marker in (segments.HUFFMAN_TABLES, segments.QUANT_TABLES):
             if not _note_tables(data, marker, start, end, quant if marker == segments.QUANT_TABLES else huffman):
@@ -190,7 +194,8 @@ def parse_header(data: np.ndarray) -> Header:
         elif not (segments.JFIF <= marker <= segments.LAST_APPLICATION or marker == segments.COMMENT):
             break
         at = end
-    kind, sampling = UNUSUAL, 0x11
+    kind = UNUSUAL
+    sampling = 0x11
     if scan and _is_plain(data, frame, width, height, components):
         kind = SEQUENTIAL if not is_progressive and _is_one_scan(data, frame, scan, end, quant, huffman) else PLAIN
         sampling = S(data[described_at(frame, 0) + _SAMPLING]) if components == 3 else sampling

@@ -94,7 +94,8 @@ def new_work(size: int) -> np.ndarray:
 @leaf
 def set_up_tables(data: np.ndarray, header: jpeg.Header, blocks: int, work: np.ndarray, factors: np.ndarray) -> bool:
     """Fill in the Huffman tables, which of them each of a run's `blocks` takes, and the quantisation factors."""
-    per_mcu, tables_done = jpeg.blocks_per_mcu(header), 0
+    per_mcu = jpeg.blocks_per_mcu(header)
+    tables_done = 0
     for block in range(per_mcu):
         component = jpeg.component_of(header, block)
         dc, ac = jpeg.huffman_numbers(data, header.scan, component)
@@ -116,7 +117,9 @@ def set_up_tables(data: np.ndarray, header: jpeg.Header, blocks: int, work: np.n
 @leaf
 def _set_up_table(data: np.ndarray, at: int, number: int, work: np.ndarray) -> bool:
     """Huffman table `number`, from its definition at data[at], which is often the image before's. False if unfit."""
-    held, size, differences = _DEFINITIONS + number * _DEFINITION, jpeg.SYMBOLS, 0
+    held = _DEFINITIONS + number * _DEFINITION
+    size = jpeg.SYMBOLS
+    differences = 0
     for length in range(1, 17):
         size += data[at + length]
     for i in range(size):
@@ -130,19 +133,23 @@ def _set_up_table(data: np.ndarray, at: int, number: int, work: np.ndarray) -> b
 
 @leaf
 def _fill_table(data: np.ndarray, at: int, number: int, work: np.ndarray) -> bool:
-    table, is_ac = _TABLE * number, number >= jpeg.FIRST_AC
+    table = _TABLE * number
+    is_ac = number >= jpeg.FIRST_AC
     code = filled = 0
     symbol = at + jpeg.SYMBOLS
     for length in range(1, 17):
         for _ in range(data[at + length]):
-            zeros, size = S(data[symbol]) >> 4, S(data[symbol]) & 15
+            zeros = S(data[symbol]) >> 4
+            size = S(data[symbol]) & 15
             if size > LARGEST_DC_CATEGORY or code >> length or (zeros and not is_ac):
                 return False
             if length <= _SHORT_BITS:
-                first, count = filled, 1 << (_SHORT_BITS - length)
+                first = filled
+                count = 1 << (_SHORT_BITS - length)
                 filled += count
             elif code << (16 - length) >= _FIRST_LONG:
-                first, count = _LONG_ENTRIES + (code << (16 - length)) - _FIRST_LONG, 1 << (16 - length)
+                first = _LONG_ENTRIES + (code << (16 - length)) - _FIRST_LONG
+                count = 1 << (16 - length)
             else:
                 return False
             ends_block = is_ac and size == 0 and zeros != SIXTEEN_ZEROS
@@ -176,7 +183,8 @@ def _filled(work: np.ndarray, position: int, remaining: int) -> _Registers:
 @inline
 def _step(work: np.ndarray, lane: _Registers) -> _Registers:
     """Decode one coefficient. "End of block" skips to the block's last, and gives a zero for it."""
-    table, word = load_u16(work, _CHOICES + 2 * lane.remaining), lane.word
+    table = load_u16(work, _CHOICES + 2 * lane.remaining)
+    word = lane.word
     entry = table + S(word >> U(64 - _SHORT_BITS))
     length = load_u8(work, _LENGTHS + entry)
     if rarely(length == 0):
@@ -185,14 +193,18 @@ def _step(work: np.ndarray, lane: _Registers) -> _Registers:
     remaining = (lane.remaining - load_u8(work, _PASSED + entry)) & load_i8(work, _ROUNDINGS + entry)
     code_and_value = S(word >> U(-length & 63))  # the top `length` bits
     marked = (code_and_value + load_i16(work, _OFFSETS + 2 * entry)) & (_VALUE_COUNT - 1)
-    place, value = load_u16(work, _PLACES + 2 * remaining), load_i16(work, _VALUES + 2 * marked)
+    place = load_u16(work, _PLACES + 2 * remaining)
+    value = load_i16(work, _VALUES + 2 * marked)
     return _Registers(lane.position + length, remaining, word << U(length), place, value)
 
 
 @inline
 def _step_all(work: np.ndarray, a: _Registers, b: _Registers, c: _Registers, d: _Registers) -> tuple:
     """The stores come last, so that no lane's look-ups wait to learn where another's value goes."""
-    a, b, c, d = _step(work, a), _step(work, b), _step(work, c), _step(work, d)
+    a = _step(work, a)
+    b = _step(work, b)
+    c = _step(work, c)
+    d = _step(work, d)
     store_i16(work, COEFFICIENTS + a.place, a.value)
     store_i16(work, COEFFICIENTS + LANE_BYTES + b.place, b.value)
     store_i16(work, COEFFICIENTS + 2 * LANE_BYTES + c.place, c.value)
@@ -203,14 +215,22 @@ def _step_all(work: np.ndarray, a: _Registers, b: _Registers, c: _Registers, d: 
 @leaf
 def advance(work: np.ndarray, lanes: Any) -> None:
     """Decode in all lanes until one ends its run. Not all may be idle."""
-    a, b = _filled(work, lanes[0].position, lanes[0].remaining), _filled(work, lanes[1].position, lanes[1].remaining)
-    c, d = _filled(work, lanes[2].position, lanes[2].remaining), _filled(work, lanes[3].position, lanes[3].remaining)
+    a = _filled(work, lanes[0].position, lanes[0].remaining)
+    b = _filled(work, lanes[1].position, lanes[1].remaining)
+    c = _filled(work, lanes[2].position, lanes[2].remaining)
+    d = _filled(work, lanes[3].position, lanes[3].remaining)
     while a.remaining > 0 and b.remaining > 0 and c.remaining > 0 and d.remaining > 0:
-        a, b = _filled(work, a.position, a.remaining), _filled(work, b.position, b.remaining)
-        c, d = _filled(work, c.position, c.remaining), _filled(work, d.position, d.remaining)
+        a = _filled(work, a.position, a.remaining)
+        b = _filled(work, b.position, b.remaining)
+        c = _filled(work, c.position, c.remaining)
+        d = _filled(work, d.position, d.remaining)
         a, b, c, d = _step_all(work, a, b, c, d)
         a, b, c, d = _step_all(work, a, b, c, d)
-    lanes[0].position, lanes[0].remaining = a.position, a.remaining
-    lanes[1].position, lanes[1].remaining = b.position, b.remaining
-    lanes[2].position, lanes[2].remaining = c.position, c.remaining
-    lanes[3].position, lanes[3].remaining = d.position, d.remaining
+    lanes[0].position = a.position
+    lanes[0].remaining = a.remaining
+    lanes[1].position = b.position
+    lanes[1].remaining = b.remaining
+    lanes[2].position = c.position
+    lanes[2].remaining = c.remaining
+    lanes[3].position = d.position
+    lanes[3].remaining = d.remaining

@@ -32,7 +32,9 @@ def area_around(box: Box, header: Header) -> Area:
     luma_side = chroma_side = 8 // box.scale
     across, down = header.across, header.down
     if box.scale > 1 and down == 2:  # libjpeg then shrinks chroma by less, in place of upsampling it
-        chroma_side, across, down = 2 * luma_side, 1, 1
+        chroma_side = 2 * luma_side
+        across = 1
+        down = 1
     columns, rows = mcu_grid(header)
     mcu_width, mcu_height = 8 * header.across, 8 * header.down
     x_margin, y_margin = 2 * box.scale * (across - 1), 2 * (down - 1)  # upsampling reads the next chroma sample
@@ -49,7 +51,8 @@ def area_around(box: Box, header: Header) -> Area:
 def to_rgb(planes: np.ndarray, header: Header, area: Area, box: Box, sums: np.ndarray, out: np.ndarray) -> None:
     """`sums` has room for a row."""
     left, top = box.left // box.scale, box.top // box.scale
-    right, bottom = -(-box.right // box.scale), -(-box.bottom // box.scale)
+    right = -(-box.right // box.scale)
+    bottom = -(-box.bottom // box.scale)
     origin = area.luma_side * (header.down * area.top * area.pitch + header.across * area.left)
     chroma_origin = area.chroma_side * (area.top * area.pitch + area.left)
     first, last = left // 2, (right - 1) // 2  # of the chroma samples, where they are upsampled
@@ -67,7 +70,8 @@ def to_rgb(planes: np.ndarray, header: Header, area: Area, box: Box, sums: np.nd
                 far_y = min(max(near_y + (1 if y & 1 else -1), 0), (header.height - 1) // 2)
             for plane in range(2):
                 start = (plane + 1) * area.plane_size + first - chroma_origin
-                near, far = start + near_y * area.pitch, start + far_y * area.pitch
+                near = start + near_y * area.pitch
+                far = start + far_y * area.pitch
                 _blend_rows(planes, near, far, last - first + 1, first == 0, is_at_edge, sums)
                 _double_row(sums, last - first + 1, area.down, planes[upsampled + plane * area.pitch :])
         if area.across == 2 or header.components == 1:
@@ -82,7 +86,8 @@ def _blend_rows(
     planes: np.ndarray, near: int, far: int, count: int, is_first: bool, is_last: bool, sums: np.ndarray
 ) -> None:
     """libjpeg's "fancy" upsampling weighs the nearest sample 3 to 1. This is its pass down."""
-    near_row, far_row = planes[near:], planes[far:]
+    near_row = planes[near:]
+    far_row = planes[far:]
     for i in range(count):
         sums[i + 1] = np.uint16(3) * near_row[i] + far_row[i]
     # The sample on each side, or at the image's edge the last one again.

@@ -22,7 +22,9 @@ _BUDGET = 0.057  # of the image's bytes, which keeps a pack within 6% of its sou
 LEAST_PIXELS = 96 * 96  # for a smaller image a record would not pay, so it is walked when it is loaded
 PADDING = 8  # bytes that must follow a record, since bits are read a word at a time
 _POSITION, _FIRST_DC, _FIELDS = 0, 1, 4  # columns of the decoder's states
-_SPACING_BITS, _WIDTH_BITS, _LEAST_BITS = 16, 8, 16
+_SPACING_BITS = 16
+_WIDTH_BITS = 8
+_LEAST_BITS = 16
 _FORM_BITS = _WIDTH_BITS + _LEAST_BITS
 _OPENING_BITS = _SPACING_BITS + _FIELDS * _FORM_BITS
 _DC_LIMIT = 1024  # 8-bit samples give no larger coefficient
@@ -62,10 +64,12 @@ def _record_size(header: Header, spacing: int, entry_bits: int) -> int:
 def _walk_bits(
     bits: np.ndarray, size: int, header: Header, tables: np.ndarray, restarts: np.ndarray, states: np.ndarray
 ) -> bool:
-    position, interval = 0, header.restart_interval
+    position = 0
+    interval = header.restart_interval
     next_restart = interval if interval else len(states)
     for mcu in range(len(states) - 1):
-        state, is_restart = states[mcu + 1], mcu == next_restart
+        state = states[mcu + 1]
+        is_restart = mcu == next_restart
         for field in range(_FIRST_DC, _FIELDS):
             state[field] = 0 if is_restart else states[mcu, field]
         if is_restart:
@@ -94,7 +98,8 @@ def _walk(data: np.ndarray, header: Header) -> np.ndarray:
     are_sound, tables = skipping_tables(data, header)
     if not are_sound or columns * rows > 4 * data.size:  # an MCU takes at least two bits
         return flawed
-    bits, restarts = zeros(np.uint8, (data.size + SLACK,)), empty(np.int64, (_restart_count(header),))
+    bits = zeros(np.uint8, (data.size + SLACK,))
+    restarts = empty(np.int64, (_restart_count(header),))
     size, restarts_seen, marker = unstuff(data, header.coded_data, bits, data.size, restarts)
     if marker != IMAGE_END or restarts_seen != restarts.size:
         return flawed
@@ -115,11 +120,14 @@ def walk_and_index(data: np.ndarray, header: Header, for_index: bool) -> tuple[b
     if len(states) == 0 or (for_index and header.width * header.height < LEAST_PIXELS):
         return len(states) > 0, none
 
-    leasts, widths, entry_bits = zeros(np.int64, (_FIELDS,)), zeros(np.int64, (_FIELDS,)), 0
+    leasts = zeros(np.int64, (_FIELDS,))
+    widths = zeros(np.int64, (_FIELDS,))
+    entry_bits = 0
     for field in range(_FIELDS):
         least = most = 0
         for mcu in range(len(states)):
-            least, most = min(least, states[mcu, field]), max(most, states[mcu, field])
+            least = min(least, states[mcu, field])
+            most = max(most, states[mcu, field])
         leasts[field] = least
         while (most - least) >> widths[field]:
             widths[field] += 1
@@ -159,7 +167,8 @@ def load_record(record: np.ndarray, header: Header, room: np.ndarray) -> SeekRec
         return unfit
     for i in range(record.size):
         room[i] = record[i]
-    spacing, entry_bits = take(room, 0, _SPACING_BITS), 0
+    spacing = take(room, 0, _SPACING_BITS)
+    entry_bits = 0
     for field in range(_FIELDS):
         width = take(room, _SPACING_BITS + field * _FORM_BITS, _WIDTH_BITS)
         if width > _WIDEST_FIELD:
@@ -174,7 +183,8 @@ def load_record(record: np.ndarray, header: Header, room: np.ndarray) -> SeekRec
 @leaf
 def _read_field(bits: np.ndarray, position: int, field: int) -> tuple[int, int]:
     form = _SPACING_BITS + field * _FORM_BITS
-    width, least = take(bits, form, _WIDTH_BITS), take(bits, form + _WIDTH_BITS, _LEAST_BITS) - _DC_LIMIT
+    width = take(bits, form, _WIDTH_BITS)
+    least = take(bits, form + _WIDTH_BITS, _LEAST_BITS) - _DC_LIMIT
     return position + width, least + take(bits, position, width)
 
 

@@ -6,8 +6,17 @@ from typing import NamedTuple
 
 # The byte after 0xFF that says what a segment is.
 BASELINE_FRAME, EXTENDED_FRAME, PROGRESSIVE_FRAME, HUFFMAN_TABLES = 0xC0, 0xC1, 0xC2, 0xC4
-FIRST_RESTART, IMAGE_START, IMAGE_END, SCAN, QUANT_TABLES, RESTART_INTERVAL = 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
-JFIF, EXIF, ADOBE, LAST_APPLICATION, COMMENT = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
+FIRST_RESTART = 0xD0
+IMAGE_START = 0xD8
+IMAGE_END = 0xD9
+SCAN = 0xDA
+QUANT_TABLES = 0xDB
+RESTART_INTERVAL = 0xDD
+JFIF = 0xE0
+EXIF = 0xE1
+ADOBE = 0xEE
+LAST_APPLICATION = 0xEF
+COMMENT = 0xFE
 NOTES = (*range(JFIF, LAST_APPLICATION + 1), COMMENT)
 _NO_FRAMES = (HUFFMAN_TABLES, 0xC8, 0xCC)  # among the frames' numbers
 _MARKER = re.compile(rb"\xff([^\x00\xd0-\xd7\xff])")  # but not a restart, which belongs to the coded bits

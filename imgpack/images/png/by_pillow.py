@@ -15,8 +15,10 @@ _FRAMING = 12  # bytes around a chunk's data: length, type and checksum
 
 def without_notes(data: bytes | memoryview) -> bytes | memoryview:
     """Removes a PNG's compressed text and colour profile, which imgpack does not use."""
-    view, kept = memoryview(data), []
-    start, at = 0, len(SIGNATURE)
+    view = memoryview(data)
+    kept = []
+    start = 0
+    at = len(SIGNATURE)
     while at < len(view) and view[at + 4 : at + 8] != b"IEND":
         end = at + _FRAMING + int.from_bytes(view[at : at + 4], "big")
         if view[at + 4 : at + 8] in _COMPRESSED_NOTES:

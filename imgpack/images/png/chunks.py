@@ -8,7 +8,11 @@ from imgpack.kernels.checksums import crc32
 from imgpack.kernels.helpers import inline, leaf
 from imgpack.kernels.jit import S, U, kernel
 
-GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
+GREY = 0
+RGB = 2
+PALETTE = 3
+GREY_ALPHA = 4
+RGBA = 6
 CHANNELS = (1, 0, 3, 1, 2, 0, 4)  # of each of those
 _WORDS = (b"\x89PNG", b"\r\n\x1a\n", b"IHDR", b"PLTE", b"IDAT", b"IEND", b"eXIf", b"acTL", b"tEXt", b"exif")
 _SIGNATURE, _REST_OF_SIGNATURE, _IHDR, _PLTE, _IDAT, _IEND, _EXIF, _ANIMATION, _TEXT, _EXIF_KEYWORD = (

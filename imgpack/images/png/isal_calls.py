@@ -20,7 +20,8 @@ _STATE = np.dtype(
     ]
 )
 _STATE_BYTES = _STATE.itemsize
-_FINISHED, _OUTPUT_IS_FULL = 0, 2
+_FINISHED = 0
+_OUTPUT_IS_FULL = 2
 
 # Should a build of `isal` hide these, every PNG would fail its checks here, and be left to Pillow.
 _start = c_function(isal_zlib.__file__, "isal_inflate_init", np.intc, np.uintp)  # its result means nothing

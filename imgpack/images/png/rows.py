@@ -138,7 +138,9 @@ def _unfilter_bytes(is_paeth: bool, size: int, above: Room, row: Room) -> None:
 def _paeth(left: int, above: int, corner: int) -> int:
     if above == corner:  # as nearly everywhere in a mask, and then no pixel waits for the one before
         return left
-    to_left, to_above, to_corner = abs(above - corner), abs(left - corner), abs(left + above - 2 * corner)
+    to_left = abs(above - corner)
+    to_above = abs(left - corner)
+    to_corner = abs(left + above - 2 * corner)
     return left if to_left <= min(to_above, to_corner) else above if to_above <= to_corner else corner
 
 
@@ -154,7 +156,9 @@ def _nearest_of_three(e: Emitter, left: Any, above: Any, corner: Any) -> Any:
 def _adding(predict: Any) -> Any:
     def add(e: Emitter, line: Any, above: Any, row: Any, count: Any, step: Any) -> None:
         """Pixel by pixel, since each needs the one before; but all its channels at once."""
-        b, left, corner = e.builder, e.variable(_PIXEL(None)), e.variable(_PIXEL(None))
+        b = e.builder
+        left = e.variable(_PIXEL(None))
+        corner = e.variable(_PIXEL(None))
         with e.loop(count) as loop:
             at = b.mul(loop.index, step)
             given, up = (b.zext(e.load(each, at, I8, _WORD), _PIXEL) for each in (line, above))

@@ -9,7 +9,8 @@ from imgpack.errors import ImageError, require, warn
 from imgpack.images.decode import Buffer, decoding
 from imgpack.images.rasters.base import Raster, WholeRaster, as_planes, check_values
 
-_PALETTE, _WHITE_IS_LEAST = "PALETTE COLOR", "MONOCHROME1"
+_PALETTE = "PALETTE COLOR"
+_WHITE_IS_LEAST = "MONOCHROME1"
 _PIXEL_DATA = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _GROUPS = ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
 

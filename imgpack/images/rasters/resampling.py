@@ -71,7 +71,8 @@ def filtered(planes: np.ndarray, across: Taps, down: Taps) -> np.ndarray:
     if not has_gaps(planes):
         return weighed(planes)
     is_known = ~np.isnan(planes)
-    nearest, shares = planes[:, down.nearest][:, :, across.nearest], weighed(is_known)
+    nearest = planes[:, down.nearest][:, :, across.nearest]
+    shares = weighed(is_known)
     is_weighed = ~np.isnan(nearest) & (shares > _LEAST_WEIGHT)
     return np.divide(
         weighed(np.where(is_known, planes, 0)), shares, out=np.ascontiguousarray(nearest), where=is_weighed
@@ -87,7 +88,8 @@ def weigh(planes: FloatPlanes, across: Taps, down: Taps, out: FloatPlanes) -> No
             for x in range(len(line)):
                 line[U(x)] = 0
             for tap in range(down.sources.shape[1]):
-                row, weight = planes[band, down.sources[y, tap]], down.weights[y, tap]
+                row = planes[band, down.sources[y, tap]]
+                weight = down.weights[y, tap]
                 for x in range(len(line)):
                     line[U(x)] += weight * row[U(x)]
             target = out[band, y]
@@ -162,8 +164,10 @@ def write_normalised(planes: FloatPlanes, mean: ByBand, std: ByBand, gap: float,
     """`gap` takes the place of NaN."""
     for band in range(len(out)):
         for y in range(out.shape[1]):
-            row, target = planes[band, y], out[band, y]
-            shift, divisor = mean[band], std[band]
+            row = planes[band, y]
+            target = out[band, y]
+            shift = mean[band]
+            divisor = std[band]
             for x in range(len(target)):
                 value = (row[U(x)] - shift) / divisor
                 target[U(x)] = value if value == value else F(gap)
@@ -175,11 +179,15 @@ def write_cropped(
 ) -> bool:
     """As `write_normalised`, in one pass from a picture's own values. Returns whether there was any gap."""
     _, height, width = out.shape
-    line, mark, has_gap = empty(F, (width,)), F(nodata), False
+    line = empty(F, (width,))
+    mark = F(nodata)
+    has_gap = False
     for band in range(len(out)):
-        shift, divisor = mean[band], std[band]
+        shift = mean[band]
+        divisor = std[band]
         for y in range(height):
-            row, target = values[band, height - 1 - y if flips[1] else y], out[band, y]
+            row = values[band, height - 1 - y if flips[1] else y]
+            target = out[band, y]
             if flips[0]:
                 for x in range(width):
                     line[U(x)] = row[U(width - 1 - x)]

@@ -17,7 +17,8 @@ from imgpack.images.rasters.base import Raster, Region, check_values
 from imgpack.images.stored_png import SIGNATURE, STRIPS, STRIPS_AT, chunk
 
 _ROWS = 32
-_GREY, _PALETTE = 0, 3
+_GREY = 0
+_PALETTE = 3
 _FRAMING = 12  # bytes around a chunk's data: length, type and checksum
 
 

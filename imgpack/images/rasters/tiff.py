@@ -102,7 +102,8 @@ class TiffRaster(Raster):
 
     def as_numbers(self) -> Raster | None:
         """As `read_numbers` gives a small mask's, in values and in type. None if only that can give them."""
-        page, kind = self._page, self._page.dtype.name
+        page = self._page
+        kind = self._page.dtype.name
         is_shallow = kind == "uint8" and page.bitspersample < 8 and self.palette is None
         if self.count > 1 or is_shallow or kind not in _MASK_TYPES:
             return None

@@ -38,7 +38,8 @@ def _filter_across(known_pairs: int | None) -> Any:
         Each pixel takes `groups` groups of four taps from row[at + starts[x]:], and reads 4 bytes past the last.
         `weights` is laid out [x // 16][group][taps 01 or 23][x % 8][x // 8 % 2][8], the tap pair repeated per channel.
         """
-        b, halves = e.builder, []
+        b = e.builder
+        halves = []
         for first in (0, 4):  # a vector holds two pixels that are 8 apart
             sums = _sums(e)
             with contextlib.nullcontext() if known_pairs else e.loop(groups) as loop:
@@ -74,7 +75,8 @@ filter_2_taps_across, filter_4_taps_across, filter_any_taps_across = map(_filter
 @instructions
 def filter_32_down(e: Emitter, lines: Any, at: Any, offsets: Any, weights: Any, pairs: Any, out: Any, to: Any) -> None:
     """out[to : to + 32] = the sum over 2 * pairs taps of weights[tap] * lines[at + offsets[tap] :][:32]."""
-    b, sums = e.builder, _sums(e)
+    b = e.builder
+    sums = _sums(e)
     with e.loop(pairs) as loop:
         taps = [e.offset(I64(0), loop.index, 2, extra) for extra in (0, 1)]
         upper, lower = (e.load(lines, b.add(at, b.load(e.pointer(offsets, t, I64, 1))), I8, 32) for t in taps)

@@ -67,12 +67,16 @@ def _taps(axis: Any, origin: int, length: int, outputs: _Outputs, cubic: bool) -
     """For each output pixel: its first source pixel, how many taps it takes, and their weights. See AXIS."""
     low = min(max(int(axis.low) - origin, 0), length - 1)
     high = min(max(int(axis.high) - origin, low + 1), length)
-    step, size = (axis.end - axis.start) / outputs.size, outputs.length
+    step = (axis.end - axis.start) / outputs.size
+    size = outputs.length
     stretch = max(abs(step), 1.0)
-    support, shrink = stretch * (2.0 if cubic else 1.0), 1.0 / stretch
+    support = stretch * (2.0 if cubic else 1.0)
+    shrink = 1.0 / stretch
     most = min(math.ceil(2 * support) + 1, high - low)
-    firsts, counts = empty(np.int64, (size,)), empty(np.int64, (size,))
-    weights, running = zeros(np.int16, (size, (most + 3) // 4 * 4)), empty(np.float64, (most,))
+    firsts = empty(np.int64, (size,))
+    counts = empty(np.int64, (size,))
+    weights = zeros(np.int16, (size, (most + 3) // 4 * 4))
+    running = empty(np.float64, (most,))
     for i in range(size):
         centre = axis.start + (outputs.skip + i + 0.5) * step
         first = min(max(int(centre - support + 0.5) - origin, low), high - 1)
@@ -87,7 +91,8 @@ def _taps(axis: Any, origin: int, length: int, outputs: _Outputs, cubic: bool) -
             due = math.floor(running[k] * unit + 0.5)
             weights[i, k] = due - given
             given = due
-        firsts[i], counts[i] = first, count
+        firsts[i] = first
+        counts[i] = count
     return firsts, counts, weights
 
 
@@ -143,7 +148,8 @@ def _resize(
     taps = _largest(x_counts)
     groups = (taps + 3) // 4  # of four taps, which are 12 bytes and are read as 16
     pitch = (width + 31) // 32 * 32
-    starts, spread = zeros(np.int64, (pitch,)), _spread(x_weights, groups, pitch)
+    starts = zeros(np.int64, (pitch,))
+    spread = _spread(x_weights, groups, pitch)
     for x in range(width):
         starts[x] = 3 * x_firsts[x]
     reach = _largest(starts) + 12 * groups + 4  # the bytes of a row that filtering it reads
@@ -153,14 +159,19 @@ def _resize(
     slots = 2
     while slots <= y_weights.shape[1]:
         slots *= 2
-    ring, offsets = zeros(np.uint8, (slots * 3 * pitch,)), empty(np.int64, (slots,))
-    weights, narrow, planes = empty(np.int16, (slots,)), empty(np.uint8, (32,)), flat(out)
+    ring = zeros(np.uint8, (slots * 3 * pitch,))
+    offsets = empty(np.int64, (slots,))
+    weights = empty(np.int16, (slots,))
+    narrow = empty(np.uint8, (32,))
+    planes = flat(out)
     next_row = 0
     for i in range(height):
         y = i if y_axis.end >= y_axis.start else height - 1 - i
-        first, pairs = y_firsts[y], (y_counts[y] + 1) // 2
+        first = y_firsts[y]
+        pairs = (y_counts[y] + 1) // 2
         for row in range(max(next_row, first), first + y_counts[y]):
-            at, to = patch.offset + row * patch.stride, (row & (slots - 1)) * 3 * pitch
+            at = patch.offset + row * patch.stride
+            to = (row & (slots - 1)) * 3 * pitch
             if at + reach <= pixels.size:
                 _filter_row(pixels, at, starts, spread, taps, width, ring, to, pitch)
             else:
@@ -169,9 +180,11 @@ def _resize(
                 _filter_row(readable(padded, pixels), 0, starts, spread, taps, width, ring, to, pitch)
             next_row = row + 1
         for k in range(2 * pairs):
-            offsets[k], weights[k] = ((first + k) & (slots - 1)) * 3 * pitch, y_weights[y, k]
+            offsets[k] = ((first + k) & (slots - 1)) * 3 * pitch
+            weights[k] = y_weights[y, k]
         for channel in range(3):
-            at, to = channel * pitch, (channel * out.shape[1] + down.start + y) * out.shape[2] + across.start
+            at = channel * pitch
+            to = (channel * out.shape[1] + down.start + y) * out.shape[2] + across.start
             if width >= 32:
                 for x in range(0, width, 32):
                     begin = min(x, width - 32)
@@ -187,7 +200,8 @@ def _transposed(pixels: np.ndarray, patch: Patch) -> tuple[np.ndarray, Patch]:
     upright = empty(np.uint8, (3 * patch.width * patch.height,))
     for y in range(patch.height):
         for x in range(patch.width):
-            at, to = patch.offset + y * patch.stride + 3 * x, 3 * (x * patch.height + y)
+            at = patch.offset + y * patch.stride + 3 * x
+            to = 3 * (x * patch.height + y)
             for channel in range(3):
                 upright[to + channel] = pixels[at + channel]
     return upright, Patch(patch.top, patch.left, patch.height, patch.width, 3 * patch.height, 0)
@@ -201,7 +215,10 @@ def resize_roi(pixels: np.ndarray, patch: Patch, roi: Axes, spot: Spot, out: Pla
         raise ValueError("the spot is not within the image")
     across = _Outputs(spot.roi_width, spot.skip_x, spot.width, spot.left)
     down = _Outputs(spot.roi_height, spot.skip_y, spot.height, spot.top)
-    x_axis, y_axis, turned, target = roi[0], roi[1], spot.turned, out
+    x_axis = roi[0]
+    y_axis = roi[1]
+    turned = spot.turned
+    target = out
     # Bicubic overshoots most when it enlarges, and is clipped between its passes, so there their order shows.
     enlarges = abs(x_axis.end - x_axis.start) < down.size and abs(y_axis.end - y_axis.start) < across.size
     if turned and spot.cubic and enlarges:

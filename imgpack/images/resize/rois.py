@@ -37,8 +37,10 @@ Spot = Annotated[Any, Holding(SPOT, 0)]
 def make_rois(start: Any, end: Any, low: Any, high: Any) -> np.ndarray:
     """From numbers or arrays of N x 2. `end` is an array."""
     rois = np.empty(end.shape, AXIS)
-    rois["start"], rois["end"] = start, end
-    rois["low"], rois["high"] = low, high
+    rois["start"] = start
+    rois["end"] = end
+    rois["low"] = low
+    rois["high"] = high
     return rois
 
 

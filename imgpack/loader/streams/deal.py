@@ -20,7 +20,9 @@ from imgpack.loader.schedule import Leg, dealt
 from imgpack.loader.streams.span import Mixing, RankSpan, Runs, ShuffledWindow, Weave
 
 _WINDOW_BYTES, _LARGEST_WINDOW = 96 << 20, 4096  # of a rank's window, for all sources together; and in samples
-_STRAND_BYTES, _MOST_STRANDS, _LEAST_STRANDS = 256 << 20, 16, 4
+_STRAND_BYTES = 256 << 20
+_MOST_STRANDS = 16
+_LEAST_STRANDS = 4
 _SOURCES_WINDOW = 1024  # positions in which each source has its share
 
 

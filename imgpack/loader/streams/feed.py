@@ -33,7 +33,8 @@ class _Queued:
 
         Only the first call returns them, so that they are reported once, even if the pass stops within this window.
         """
-        has_told, self._has_told = self._has_told, True
+        has_told = self._has_told
+        self._has_told = True
         return [] if has_told else self.read.result().surplus
 
 

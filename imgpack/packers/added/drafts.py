@@ -105,10 +105,12 @@ class _Converter:
         if field:
             check_field_name(self._name)
         if not self.is_settled:
-            self.field, self.is_settled = field, True
+            self.field = field
+            self.is_settled = True
 
     def contents(self, piece: GivenValues) -> list[Any]:
-        values, contents = piece.values, []
+        values = piece.values
+        contents = []
         try:
             if len(values) and is_array(values) and len(values.shape) > 1 and self._may_be_arrays(values[0]):
                 return self._rows_of(TypedValues.of(values))

@@ -129,7 +129,8 @@ class FieldEdit:
                 revisions[split].add(name, own)
         for name in self._values:
             self._warn_of_splits_without(name, revisions)
-        names, removed = self._options.dropped_fields, []
+        names = self._options.dropped_fields
+        removed = []
         for name in names:
             had_it = [revision.remove(name) for revision in revisions.values()]
             removed += [name] if any(had_it) else []

@@ -46,7 +46,8 @@ def as_in_shards(change: Change, manifest: Manifest) -> Change:
 
 def changed_additions(change: Change, manifest: Manifest) -> list[str]:
     """The names of the added fields whose files the edit must write again."""
-    before, after = change.before.fields, change.after.fields
+    before = change.before.fields
+    after = change.after.fields
     mapped = {field.name for field in after.fields if field not in before.fields}
     mapped |= {name for name, blobs in after.blobs.items() if blobs is not before.blobs.get(name)}
     incomplete = [x.name for x in manifest.added if isinstance(x.field, Mask) and x.count < manifest.count]

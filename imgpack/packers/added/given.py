@@ -166,7 +166,8 @@ def _columns_of_rows(rows: Sequence[Any], name: str, samples: Samples, options: 
     def is_id(cell: Any) -> bool:
         return samples.is_key(cell) or names_a_picture(cell)
 
-    first, ids = rows[0], options.id_column or "key"
+    first = rows[0]
+    ids = options.id_column or "key"
     if isinstance(first, Mapping) and is_id(first.get(ids)):
         if all(isinstance(row, Mapping) for row in rows):
             return {column: [row.get(column) for row in rows] for column in first}

@@ -154,7 +154,8 @@ class Revision:
         places = np.zeros(count, np.int64)
         for number, draft in reversed(list(enumerate(drafts))):
             rows, firsts = np.unique(draft.rows, return_index=True)
-            owners[rows], places[rows] = number, firsts
+            owners[rows] = number
+            places[rows] = firsts
         for number, draft in enumerate(drafts):
             again = np.flatnonzero((owners[draft.rows] != number) | (places[draft.rows] != np.arange(len(draft.rows))))
             for part in _pieces(len(again), draft.usual_size):

@@ -97,7 +97,8 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
     rows = np.zeros(shard.most, beton.row_type(fields))
     table = np.zeros((shard.most, 1 + in_blob + len(names)), beton.ALLOCATION)
     at = beton.HEADER.itemsize + len(fields) * beton.DESCRIPTOR.itemsize + rows.nbytes
-    count, page = 0, _LEAST_PAGE
+    count = 0
+    page = _LEAST_PAGE
     offsets = list[int]()
     blob_names = {field.name for field in blob_fields(shard.fields)}
     with path.open("wb", buffering=1 << 20) as file, tempfile.TemporaryFile(dir=path.parent) as meta:
@@ -172,7 +173,8 @@ def _checked_row(
     else:
         expect(same_label(row.get("label"), sample.label), "label", sample.key)
     for field in shard.fields:
-        entry, kind = row[field.name], kinds[field.name]
+        entry = row[field.name]
+        kind = kinds[field.name]
         if kind == beton.ARRAY:
             spans.append(next(blobs))
             is_right = entry == spans[-1][0]

@@ -128,7 +128,8 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
         def spooled() -> _Spooled:
             return _Spooled(stack.enter_context(tempfile.TemporaryFile(dir=path.parent)))
 
-        images, blobs = spooled(), {field.name: spooled() for field in blob_fields(shard.fields)}
+        images = spooled()
+        blobs = {field.name: spooled() for field in blob_fields(shard.fields)}
         for sample in samples:
             images.append(sample.data)
             keys.append(sample.meta.key)
@@ -178,7 +179,8 @@ def _checked_offsets(root: h5py.File, shard: StoredShard, samples: list[IndexedS
     for layout, (starts, sizes) in zip(_Layout.all_of(shard.fields), spans.transpose(1, 2, 0), strict=True):
         edges = np.concatenate([[0], sizes.cumsum()])
         datasets |= layout.offsets_dataset(edges)
-        item, row = root[layout.name], layout.row
+        item = root[layout.name]
+        row = layout.row
         is_in_place = np.array_equal((item.id.get_offset() or 0) + edges[:-1], starts)
         has_its_form = item.dtype == row.base and item.shape == (edges[-1] // row.itemsize, *row.shape)
         expect(is_in_place and has_its_form, f"dataset {layout.name!r}")

@@ -22,7 +22,8 @@ _KEY_BYTES = 200  # of a sample's key; LMDB's limit is 511
 
 
 def _commit(env: lmdb.Environment, items: list[tuple[bytes, bytes]]) -> None:
-    info, page = env.info(), env.stat()["psize"]
+    info = env.info()
+    page = env.stat()["psize"]
     # The map follows the data by a rule that depends on nothing else, since its size is stored in the file.
     env.set_mapsize((info["last_pgno"] + 256 + sum(len(value) // page + 3 for _, value in items)) * page)
     with env.begin(write=True) as transaction:

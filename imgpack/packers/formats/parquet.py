@@ -36,7 +36,8 @@ class _NativeColumn(NamedTuple):
 
 
 def _objects_column(objects: Objects) -> _NativeColumn:
-    types, features = {}, {}
+    types = {}
+    features = {}
     for name, kind in objects.types.items():
         cell = pa.from_numpy_dtype(kind.base)
         feature = dict[str, Any](dtype=kind.base.name, _type="Value")
@@ -118,13 +119,15 @@ def _schema(labels: Labels, others: dict[str, tuple[str, _NativeColumn]], is_nat
 
 
 def _groups(samples: Iterable[PackedSample]) -> Iterator[list[PackedSample]]:
-    group, size = [], 0
+    group = []
+    size = 0
     for sample in samples:
         group.append(sample)
         size += len(sample.data) + sum(map(len, sample.blobs.values()))
         if size >= _GROUP_BYTES or len(group) == _GROUP_ROWS:
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
     if group:
         yield group
 

@@ -59,7 +59,8 @@ def _of_field(field: Field, content: Any, facts: Facts) -> dict[str, tfrecord.Fe
 
 
 def _features(sample: PackedSample, fields: Sequence[Field]) -> dict[str, tfrecord.Feature]:
-    meta, facts = sample.meta, sample.facts
+    meta = sample.meta
+    facts = sample.facts
     width, height = turn(facts.width, facts.height, facts.orientation)  # TensorFlow ignores EXIF
     features: dict[str, tfrecord.Feature] = {
         "image/filename": encode_key(meta.key),
@@ -80,7 +81,8 @@ def _features(sample: PackedSample, fields: Sequence[Field]) -> dict[str, tfreco
 
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
-    offsets, at = array("q"), 0
+    offsets = array("q")
+    at = 0
     keys = [x.name if isinstance(x, Array) else tfrecord.blob_key(x.name) for x in blob_fields(shard.fields)]
     with path.open("wb", buffering=1 << 20) as file, path.with_suffix(".idx").open("w") as dali_index:
         for sample in samples:

@@ -45,10 +45,13 @@ def _dali_index(lines: list[bytes]) -> bytes:
 
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
-    offsets, dali_lines, at = array("q"), [], 0
+    offsets = array("q")
+    dali_lines = []
+    at = 0
     with path.open("wb", buffering=1 << 20) as file:
         for sample in samples:
-            groups, ends = [], []
+            groups = []
+            ends = []
             for suffix, data in _members(sample, shard.fields).items():
                 name = f"{sample.meta.position:09d}.{suffix}"
                 ends.append(at + tar.BLOCK + len(data))
@@ -62,7 +65,8 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
 
 
 def read_back(shard: StoredShard) -> Iterator[bytes]:
-    read, dali_lines = shard.file.read, []
+    read = shard.file.read
+    dali_lines = []
     members = tar.members(read, shard.file.size)
     for sample in shard.samples:
         texts = _texts(sample.class_number, sample.contents, shard.fields)

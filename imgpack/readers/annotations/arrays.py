@@ -37,7 +37,8 @@ def array_stores(name: str, where: str, files: dict[str, Blobs], catalogue: Imag
     The field has the commonest type and shape, and a sample with another fails when it is read.
     """
     catalogue.used_extras.add(where)
-    arrays, causes = [], []
+    arrays = []
+    causes = []
     for source, rows in _some(files, catalogue):
         try:
             arrays.append(read_npy(source.encoded(rows)[0]).field(name))

@@ -159,7 +159,8 @@ class _RecordReader:
 
     def one_by_one(self, record: Record) -> list[Record]:
         """Splits the record into one record for each object."""
-        box, category = self._columns.box, self._columns.category
+        box = self._columns.box
+        category = self._columns.category
         record = {name: _unwritten(cell) for name, cell in record.items()}
         filled = [name for name, cell in record.items() if not is_blank(cell) and cell != []]
         if not set(box) & set(filled):

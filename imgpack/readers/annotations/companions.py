@@ -51,7 +51,8 @@ def tree_at(where: str, options: OpenOptions) -> Tree | None:
 
 class Companions:
     def __init__(self, where: str, tree: Tree, suffixes: Collection[str]) -> None:
-        self.where, self.tree = where, tree
+        self.where = where
+        self.tree = tree
         files = (entry for entry in tree.walk() if not (entry.is_folder or is_hidden(entry.key)))
         self.files = sorted(entry for entry in files if suffix(entry.key) in suffixes)
 

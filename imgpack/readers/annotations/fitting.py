@@ -18,7 +18,8 @@ from imgpack.readers.annotations.merging import describe_objects, merged_objects
 
 _SLACK = 2  # pixels by which a box may reach outside, as rounding and counting from 1 make many do
 _MOST_CLIPPED = 0.25  # of the images; more say that the boxes' form was guessed wrongly
-_NO_OUTLINE, _NO_POINT = b"[]", (0, 0, 0)
+_NO_OUTLINE = b"[]"
+_NO_POINT = (0, 0, 0)
 _SETTLE_THE_TURN = "Check them with `imgpack preview`, and give --drawn-on upright or --drawn-on stored"
 
 

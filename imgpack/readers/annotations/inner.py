@@ -50,7 +50,8 @@ def read_inner_captions(field: str, catalogue: ImageCatalogue) -> Iterator[tuple
 
 def read_inner_boxes(field: str, catalogue: ImageCatalogue, options: OpenOptions) -> Drawings:
     field = field.removesuffix("/bbox")
-    names, records = _names_under(field, catalogue), {}
+    names = _names_under(field, catalogue)
+    records = {}
     for image, extras in catalogue.extras():
         own = {name.removeprefix(field + "/"): extras[name] for name in names if name in extras}
         records[image] = as_records(own[field]) if field in own else [own if field == _WHOLE_JSON else _listed(own)]

@@ -50,7 +50,8 @@ def box_as_outline(box: Sequence[float], degrees: float = 0) -> list[list[float]
     left, top, right, bottom = box
     points = np.array([[left, top], [right, top], [right, bottom], [left, bottom]], float)
     centre = points.mean(axis=0)
-    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    cos = np.cos(np.radians(degrees))
+    sin = np.sin(np.radians(degrees))
     turned = (points - centre) @ [[cos, sin], [-sin, cos]] + centre
     return [turned.round(3).ravel().tolist()]
 

@@ -193,7 +193,8 @@ class TarTree(_Archive):
         return self._files.row_reader(ranges, checks_versions=True)
 
     def _list(self) -> None:
-        self._entries, self._spool = {}, Spool()
+        self._entries = {}
+        self._spool = Spool()
         # Each member's file number and offset; the spool is the last file.
         self._places: dict[str, tuple[int, int]] = {}
         paths = list(self.files_behind(()))
@@ -215,7 +216,8 @@ class TarTree(_Archive):
         if folder and "cls" in suffixes:
             raise ImgpackError(f"{self.path}: it holds WebDataset shards, such as {folder}. Unpack it, and give those.")
         for member in members:
-            key, target = _key(member.name), member
+            key = _key(member.name)
+            target = member
             if member.kind in (tar.HARD_LINK, tar.SYMBOLIC_LINK):
                 base = os.path.dirname(key) if member.kind == tar.SYMBOLIC_LINK else ""
                 target = by_key.get(_key(os.path.normpath(os.path.join(base, member.link))), member)

@@ -79,7 +79,8 @@ def _inside_wrappers(listing: Listing, most: int | None = None) -> tuple[Listing
         inner = listing.under(tops[0])
         if "" in inner.by_folder and not suggests_a_container(tops[0]):
             break
-        listing, within = inner, f"{within}{tops[0]}/"
+        listing = inner
+        within = f"{within}{tops[0]}/"
     return listing, within
 
 
@@ -94,7 +95,8 @@ def _top_folders(listing: Listing, within: str = "") -> _ClassFolders:
 
 def _guessed(split: Listing, known: Collection[str], settled: set[str], hints: Hints | None) -> _ClassFolders:
     """Guesses the class folders. `settled` includes the other splits' classes, since this split may hold only one."""
-    listing, within = split, ""
+    listing = split
+    within = ""
     while len(folders := listing.filled_folders()) == 1 and folders[0] not in settled:
         name = folders[0]
         inner = listing.under(folders[0])
@@ -108,7 +110,8 @@ def _guessed(split: Listing, known: Collection[str], settled: set[str], hints: H
                 break
             cause = f"it holds only {name!r}, so the folders in that become the classes"
             warn(f"{listing.path}: {cause}. Give {inner.path} to confirm it, or {as_class} for one class.")
-        listing, within = inner, f"{within}{name}/"
+        listing = inner
+        within = f"{within}{name}/"
     if len(folders) > 1 and not set(folders) <= set(known):
         misfits.check_classes(listing, within.count("/"), hints)
     return _top_folders(listing, within)

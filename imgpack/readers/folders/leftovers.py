@@ -38,7 +38,8 @@ def _unread(listing: Listing, keys: list[str]) -> Iterator[tuple[str, Signature]
     examples = {suffix(key): key for key in sorted(keys, reverse=True)}
     kinds = Counter(kind for kind in map(suffix, keys) if kind not in TEXT_SUFFIXES)
     for kind, _ in kinds.most_common(_KINDS_TRIED):
-        key, head = examples[kind], b""
+        key = examples[kind]
+        head = b""
         with contextlib.suppress(DamagedError):
             head = listing.tree.read_file(posixpath.normpath(listing.prefix + key), TELLING_BYTES)
         if signature := unread_format(head, key):

@@ -32,7 +32,8 @@ from imgpack.storage.parts import FilePlace
 SNIFFED_FROM = 16 << 20  # a larger file must look like an image before it is read whole
 _TIFF_SUFFIXES = ("tif", "tiff", "svs")
 _OUTSIDE = "../"  # starts the key of a skipped file that lies beside a listing's folder
-_HIDDEN, _UNREADABLE = "hidden or system files", "other entries that cannot be read"
+_HIDDEN = "hidden or system files"
+_UNREADABLE = "other entries that cannot be read"
 _LINKS = {LOOP: "link loops", REPEAT: "links to folders that are read already"}
 NOT_FILES = (_HIDDEN, _UNREADABLE, *_LINKS.values())  # kinds of skipped entry that are not to be opened
 

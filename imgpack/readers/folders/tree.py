@@ -28,7 +28,8 @@ class Entry(NamedTuple):
     is_link: bool = False  # whether it is a link to a folder
 
 
-LOOP, REPEAT = "a link to a folder that holds it", "a link to a folder that is listed already"
+LOOP = "a link to a folder that holds it"
+REPEAT = "a link to a folder that is listed already"
 
 
 class Tree(ABC):

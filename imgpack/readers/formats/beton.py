@@ -17,7 +17,8 @@ from imgpack.readers.formats.records import Fields, Found, Shape, Span, is_image
 
 def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     contents = beton.parse(file.read, file.size)
-    kinds, rows = contents.kinds, contents.rows
+    kinds = contents.kinds
+    rows = contents.rows
     if options.scans_arrays and kinds.get(name := str(options.image_key)) in (beton.ARRAY, beton.TENSOR):
         yield from map(records.array_record, _arrays(file, contents, name))
         return

@@ -75,7 +75,8 @@ class Spool:
         return {"size": self.size, "held": held}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.file, self.size = None, state["size"]
+        self.file = None
+        self.size = state["size"]
         path, stamp = state["held"] or ("", None)
         if os.path.isfile(path) and os.access(path, os.R_OK):
             file = open(path, "rb")  # noqa: SIM115
@@ -149,7 +150,8 @@ class DataFile:
         return unsigned_format(self.path) or format_of(self.head())
 
     def _inflated(self, step: int) -> Iterator[bytes]:
-        stream, head = self.stream(), self[:8]
+        stream = self.stream()
+        head = self[:8]
         try:
             if opener := next((opener for magic, opener in _OPENERS.items() if head.startswith(magic)), None):
                 with opener(stream) as file:

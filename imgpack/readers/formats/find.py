@@ -77,7 +77,8 @@ def _is_data(path: str) -> bool:
 
 def other_files(tree: Tree, has_table: bool) -> list[Entry] | None:
     """Returns a folder's files other than a few illustrations, or None if it is an image folder."""
-    images, others = list[Entry](), list[Entry]()
+    images = list[Entry]()
+    others = list[Entry]()
     for entry in tree.walk():
         if entry.key.rpartition("/")[2] in (MANIFEST, STAGING):
             others.append(entry)

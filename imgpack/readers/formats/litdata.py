@@ -121,7 +121,8 @@ def _columns(node: dict[str, Any], leaves: list[Any]) -> Row:
     """
     if node["type"] is None:
         return {"0": leaves.pop()}
-    children, row = node["children_spec"], {}
+    children = node["children_spec"]
+    row = {}
     for name, child in zip(_child_names(node) or map(str, range(len(children))), children, strict=True):
         inner = _columns(child, leaves)
         if child["type"] is None:

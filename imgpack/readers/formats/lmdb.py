@@ -121,7 +121,8 @@ def _from_datum(file: DataFile, key: str, span: Span) -> Record:
 
 
 def _from_serialised(file: DataFile, key: str, span: Span, options: OpenOptions) -> tuple[Record, list[Fields]]:
-    data, fields = file.read(*span), []
+    data = file.read(*span)
+    fields = []
     value: Any = pickled.loads(data) if data.startswith(_PICKLE) else _unpacked(data)
     if isinstance(value, dict):
         images = [name for name, item in value.items() if isinstance(item, bytes) and is_image(item[:32])]

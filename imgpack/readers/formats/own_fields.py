@@ -54,7 +54,8 @@ class OwnFields:
         if cause or known[: len(new)] != new[: len(known)]:
             raise ImgpackError(f"{path}: {cause or 'its classes differ from those before it'}. Open them one by one.")
         if len(new) >= len(known):
-            self.described, self._fields = schema, fields
+            self.described = schema
+            self._fields = fields
 
 
 def _damaged(path: str, error: Exception) -> DamagedError:

@@ -54,7 +54,8 @@ def scan(
 def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions, groups: range) -> Iterator[Found]:
     names = table.schema_arrow.names
     metadata = table.schema_arrow.metadata or {}
-    images, leaves = _image_columns(table), _binary_leaves(table)
+    images = _image_columns(table)
+    leaves = _binary_leaves(table)
     if options.scans_arrays and options.image_key in names and options.image_key not in images:
         yield from _array_records(table, str(options.image_key), groups)
         return
@@ -135,7 +136,8 @@ def _images(
     file: DataFile, table: pq.ParquetFile, group: int, leaf: str, number: int, in_place: bool
 ) -> Iterator[Span | bytes]:
     rows = table.metadata.row_group(group)
-    chunk, spans = rows.column(number), None
+    chunk = rows.column(number)
+    spans = None
     if in_place and chunk.compression == "UNCOMPRESSED" and not chunk.has_dictionary_page:
         start = chunk.data_page_offset
         is_optional = table.schema.column(number).max_definition_level > 0

@@ -61,7 +61,8 @@ def _needs_converting(layouts: np.ndarray) -> np.ndarray:
 
 def as_rgb(images: np.ndarray, layout: int) -> np.ndarray:
     """Converts raw pixels to RGB. `images` has a row of bytes for each image."""
-    count, channels = len(images), layout % PLANAR
+    count = len(images)
+    channels = layout % PLANAR
     if layout & PLANAR:
         planes = images.reshape(count, channels, -1)
     else:

@@ -16,7 +16,8 @@ from imgpack.images.rasters import WholeRaster, as_tiff
 from imgpack.layouts.meta import Meta, parse_class_list
 from imgpack.options import OpenOptions
 
-PLANAR, BGR = 8, 16
+PLANAR = 8
+BGR = 16
 _CHANNELS = (1, 3, 4)
 KEY_FIELDS = ("image/filename", "file_name", "filename", "filenames", "image_path", "path", "paths", "names")
 IMAGE_FIELDS = ("image/encoded", "image", "img", "images")

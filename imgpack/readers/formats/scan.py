@@ -55,18 +55,21 @@ class Scanned:
 
 
 def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Spool) -> Scanned:
-    keys, extras = Spill(pa.large_binary()), Spill(pa.large_string())
+    keys = Spill(pa.large_binary())
+    extras = Spill(pa.large_string())
     labels = []
     noted = array("q")
     names = dict[int, str]()
     listed: Classes | None = None
-    own, bands = OwnFields(), None
+    own = OwnFields()
+    bands = None
     spool_shard = len(files)
     image_field = ""
     label_field = ""
     left_out = set[str]()
     for number, given in enumerate(files):
-        file, first = given.unpacked(spool), len(keys)
+        file = given.unpacked(spool)
+        first = len(keys)
         for record in records(file, format, options):
             if isinstance(record, Classes):
                 listed = longer_list(file.path, listed, record)

@@ -77,7 +77,8 @@ class ForeignSource(LaidOutSource):
 
     def _found(self, path: str, format: str) -> tuple[Scanned, Files, Files | None]:
         """Loads the saved index, or else scans. Also returns the shards' files, and the files of any seek records."""
-        paths, options = self.paths, self.options
+        paths = self.paths
+        options = self.options
         name = paths[0] if len(paths) == 1 else path  # a folder, a pattern and a file's name may all mean one file
         is_converted = options.is_native and format in ("hdf5", "tfrecord")
         later = filter(None, [options.label_type, is_converted and options.pixels])  # other slots keep their names

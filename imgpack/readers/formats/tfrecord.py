@@ -121,7 +121,8 @@ def _stated(features: dict[str, Any], *names: str) -> int | None:
 
 def _raw_shape(features: dict[str, Any], payload: bytes, blob: slice) -> Shape | None:
     """For bytes that are exactly the pixels which the width and height features, or a shape, call for."""
-    width, height = _stated(features, "width"), _stated(features, "height")
+    width = _stated(features, "width")
+    height = _stated(features, "height")
     if not (width and height) and not payload[blob].startswith(_ENCODED_STARTS):
         return _of_shape_feature(features.get("shape"), _size(blob))
     if not width or not height or min(width, height) < 4:

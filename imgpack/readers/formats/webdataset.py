@@ -53,7 +53,8 @@ def _neighbouring_groups(members: Iterable[tar.Member]) -> Iterator[Group]:
         if is_stray or member.kind == tar.HARD_LINK:
             cause = "is not next to the other members of its sample" if is_stray else "is a link to an earlier member"
             raise NotStreamable(f"{member.name} {cause}")
-        group_key, group[field] = key, member
+        group_key = key
+        group[field] = member
     if group:
         yield group
 

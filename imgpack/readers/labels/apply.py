@@ -36,7 +36,8 @@ class Labelling:
     """A label table, matched with these parts. Only the rows that label an image decide the label type and classes."""
 
     def __init__(self, parts: Parts, options: OpenOptions, known: Collection[str]) -> None:
-        self._options, self._known = options, known
+        self._options = options
+        self._known = known
         paired = pair_up(parts, options)
         if options.lists_annotated:
             ids = {paired.ids: paired.table.columns[paired.ids]}
@@ -60,7 +61,8 @@ class Labelling:
 
     def apply(self, views: dict[str, View]) -> dict[str, View]:
         """Labels each part, and puts it in the table's order. A part that no row names stays as it is."""
-        paired, done = self._paired, dict(views)
+        paired = self._paired
+        done = dict(views)
         choices, kept, labels = self._chosen_labels()
         extras = {name: extra_values(paired.table, name, self._options.decimal) for name in self._extra_names}
         stray = paired.stray
@@ -81,7 +83,8 @@ class Labelling:
 
         Rows that name no sample are skipped, with a warning.
         """
-        paired, named = self._paired, {}
+        paired = self._paired
+        named = {}
         choices, kept, labels = self._chosen_labels()
         if refusals := [Rejection(*each) for choice in choices.values() for each in choice.refusals.items()]:
             raise ImgpackError(f"{paired.table.path}: {name_some(refusals)}. Mend or remove those rows.")
@@ -98,7 +101,8 @@ class Labelling:
 
     def _chosen_labels(self) -> tuple[dict[str, RowChoice], np.ndarray, Labels | None]:
         """Returns the rows chosen for each part, all chosen rows in ascending order, and their labels."""
-        names, options = self.label_names, self._options
+        names = self.label_names
+        options = self._options
         if not names:
             return choose_rows(self._paired, []), np.arange(0), None
         columns = OneColumn(names[0], options, self._known) if len(names) == 1 else SeveralColumns(names, options)

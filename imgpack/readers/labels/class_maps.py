@@ -202,7 +202,8 @@ def _classes_mapped(labels: ClassLabels, renumbering: Renumbering) -> tuple[Clas
 
 
 def _with_objects_mapped(view: View, labels: ClassLabels, is_dropped: np.ndarray, renumbering: Renumbering) -> View:
-    store, reading = view.fields, view.reading
+    store = view.fields
+    reading = view.reading
     assert store.objects
     category_ids = _category_ids(store.objects.classes, store.objects.category_ids, renumbering)
     before = store.object_rows(view.rows())

@@ -15,7 +15,8 @@ CAPTION_NAMES = frozenset(("text", "caption", "prompt", "description"))
 
 def id_column(table: LabelTable, matcher: Matcher, wanted: str | None) -> str:
     names = [table.named(wanted)] if wanted else list(table.columns)
-    found, counts = {}, {}
+    found = {}
+    counts = {}
     for name in names:
         first_rows = table.columns[name].take(slice(SEARCHED_ROWS))
         images = [tuple(matcher.find(value).images) for value in first_rows.values]

@@ -146,7 +146,8 @@ def _files_and_folders(path: str, parts: Parts) -> dict[str, str | None]:
 def _end_to_end(path: str, tables: list[LabelTable]) -> LabelTable:
     columns = {}
     for name in dict.fromkeys(name for table in tables for name in table.columns):
-        values, codes = list[object](), []
+        values = list[object]()
+        codes = []
         for table in tables:  # a one-hot table leaves out the classes that its split lacks
             absent = Column(["0" if table.delimiter else None], np.zeros(len(table.lines), np.uint8))
             column = table.columns.get(name, absent)
@@ -163,7 +164,8 @@ def _paired(table: LabelTable, ids: str, matcher: Matcher, images: list[tuple[st
     file = os.path.basename(table.path)
     matches = matcher.find_all(column.values, os.path.dirname(os.path.abspath(table.path)))
     rows: dict[str, dict[str, list[int]]] = {}
-    taken, stray = list[int](), []
+    taken = list[int]()
+    stray = []
     for row, code in enumerate(column.codes.tolist()):
         found, _ = matches[code]
         if len(found) == 1:

@@ -39,7 +39,8 @@ def further_rows(paired: Paired, part: str, choice: RowChoice, extras: dict[str,
 
     If its other rows differ, this warns and returns a note of the loss.
     """
-    lossy, columns = [], dict[str, None]()
+    lossy = []
+    columns = dict[str, None]()
     for rows in (paired.rows[part][key] for key in choice.rows):
         differing = [name for row in rows[1:] for name, values in extras.items() if values[row] != values[rows[0]]]
         if differing:

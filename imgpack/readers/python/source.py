@@ -200,7 +200,8 @@ class _Gathered:
         return view.with_classes(list(collection.classes)) if collection.classes and has_numbers else view
 
     def _key_column(self, packs: Sequence[EarlierPack]) -> pa.Array:
-        keys, places = self._keys, np.array(self._places)
+        keys = self._keys
+        places = np.array(self._places)
         given = np.flatnonzero([key is not None for key in keys])
         self._check_distinct(given)
         marks = default_keys.mark_of(np.array(self._numbers["size"]), np.array(self._numbers["crc"]))
@@ -230,7 +231,8 @@ class _Gathered:
             raise ImgpackError(f"{PATH} cannot be packed: {cause}. Give each its own.")
 
     def _settled_labels(self, keys: pa.Array, collection: Collection) -> Labels:
-        options, values = self._options, self._labels
+        options = self._options
+        values = self._labels
         if not isinstance(options.labels, str | os.PathLike | None):
             values = _in_order(options.labels, self.count, self._places)
         elif all(value is None or (isinstance(value, int) and value == -1) for value in values):

@@ -59,7 +59,8 @@ class IndexedShards(ForeignSource):
     remedy = f"Restore the shard. {AGAIN} if it was meant to change."
 
     def __init__(self, shards: Shards, summaries: list[ShardSummary], options: OpenOptions, warns: bool = True) -> None:
-        self._shards, self._summaries = shards, summaries
+        self._shards = shards
+        self._summaries = summaries
         super().__init__(shards.path, summaries[0].format, [summary.url for summary in summaries], options, warns)
         self.file_identities = identities_of(summaries)
 

@@ -57,7 +57,8 @@ def store_at(path: str, options: OpenOptions) -> Store:
 
 def split_pattern(store: Store) -> tuple[Store, str]:
     """The folder before the first wildcard or brace, and the pattern in it, which is empty if there is none."""
-    folder, pattern = store, ""
+    folder = store
+    pattern = ""
     while _PATTERN.search(folder.url.partition("://")[2].partition("/")[2]):
         folder, name = folder.parent()
         pattern = f"{name}/{pattern}".rstrip("/")

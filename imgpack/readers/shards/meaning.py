@@ -103,7 +103,8 @@ class Meaning:
             self._warn_once(str(warning))
         if cause := _Kind.of(view).difference_from(self._kind):
             raise self._unlike(items, cause)
-        rows, causes = view.rows(), dict(view.rejected)
+        rows = view.rows()
+        causes = dict(view.rejected)
         lost = {}
         for at in np.setdiff1d(np.arange(len(items)), rows).tolist():
             cause = causes.get(items[at].key, "the class map drops its class")

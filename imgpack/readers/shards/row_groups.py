@@ -43,7 +43,8 @@ class RowGroupPieces(Pieces):
         super().__init__(shards, "parquet", options)
         self._infos: list[Info] = []
         self._footers: dict[int, bytes] = {}
-        pieces, kept = [], 0
+        pieces = []
+        kept = 0
         for shard, (info, footer) in enumerate(ordered_map(self._fetched, range(len(shards.names)), _AT_ONCE)):
             metadata = self._parsed(shard, footer)
             self._infos.append(info)

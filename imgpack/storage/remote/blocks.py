@@ -50,7 +50,8 @@ class BlockFile(ForwardFile):
         self._coming: dict[int, Future[bytes]] = {}
         self._used: dict[int, bytes] = {}  # the latest last
         self._frontier = 0  # no block from this one on has been asked for
-        self._latest, self._latest_start = b"", 0
+        self._latest = b""
+        self._latest_start = 0
 
     def read_one(self, offset: int, size: int) -> bytes:
         start = offset - self._latest_start

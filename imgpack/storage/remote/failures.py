@@ -11,7 +11,8 @@ from imgpack.errors import DamagedError, ImgpackError, StorageError
 
 T = TypeVar("T")
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 15.0
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 15.0
 # By name, since each file system brings its own HTTP library and none of them need be installed.
 _NETWORK_ERRORS = frozenset(
     "OSError TimeoutError EOFError ClientError ConnectionError HTTPClientError HTTPError HTTPException "  # noqa: SIM905

@@ -49,7 +49,8 @@ class RemoteFiles(Files):
     is_remote = True
 
     def __init__(self, store: Store, names: Sequence[str]) -> None:
-        self.store, self.names = store, list(names)
+        self.store = store
+        self.names = list(names)
         self.paths = [store.where(name) for name in names]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,7 +108,8 @@ def open_place(where: str | os.PathLike[str], storage_options: dict[str, Any] | 
 
 class RemotePlace(Place):
     def __init__(self, store: Store) -> None:
-        self.store, self.root = store, store.url
+        self.store = store
+        self.root = store.url
 
     def under(self, folder: str) -> Place:
         return RemotePlace(self.store.under(folder))

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from imgpack.storage.remote.sockets import Sockets
 
 CONNECTIONS = 64  # requests under way at once, in each process
-HTTP, S3 = ("http", "https"), ("s3", "s3a")
+HTTP = ("http", "https")
+S3 = ("s3", "s3a")
 _PACKAGES = {"gs": "gcsfs", "gcs": "gcsfs", "hf": "huggingface_hub"}
 
 os.register_at_fork(after_in_child=fsspec.asyn.reset_lock)  # older versions keep the parent's dead event loop

@@ -28,7 +28,8 @@ class Sockets:
     def __init__(self, link: Callable[[str], str], headers: dict[str, str], connections: int, timeout: float) -> None:
         self._link = functools.lru_cache(4096)(lambda path, _period: link(path))
         self._is_proxied = functools.lru_cache(256)(_is_proxied)
-        self._headers, self._resting_until = headers, 0.0
+        self._headers = headers
+        self._resting_until = 0.0
         only_redirects = urllib3.Retry(None, False, False, redirect=8, other=0, respect_retry_after_header=False)
         self._pool = urllib3.PoolManager(maxsize=connections, block=True, timeout=timeout, retries=only_redirects)
 
@@ -58,7 +59,8 @@ class Sockets:
 
 
 def _body(response: urllib3.BaseHTTPResponse, start: int, stop: int, where: str) -> bytes | None:
-    status, length = response.status, response.length_remaining
+    status = response.status
+    length = response.length_remaining
     if status in (408, 429) or status >= 500:
         raise _Status(response)
     if status not in (200, 206) or length is None or response.headers.get("Content-Encoding", "identity") != "identity":

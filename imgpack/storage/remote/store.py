@@ -102,7 +102,8 @@ class Store:
         """Many requests at once. `function` must not call `map` itself."""
         if len(items) == 1:
             return [function(items[0])]
-        pool, results = threads(os.getpid()), list[T]()
+        pool = threads(os.getpid())
+        results = list[T]()
         for start in range(0, len(items), _QUEUED_AT_ONCE):
             results += pool.map(function, items[start : start + _QUEUED_AT_ONCE])
         return results
@@ -148,7 +149,8 @@ class Store:
         return list(self._walk(asks_of_each=False))
 
     def _walk(self, asks_of_each: bool) -> dict[str, Info | None]:
-        found, folders = dict[str, Info | None](), [""]
+        found = dict[str, Info | None]()
+        folders = [""]
         while folders:
             level = {name: info for part in self.map(self.list_folder, folders) for name, info in part.items()}
             bare = [name for name, info in level.items() if info is None and asks_of_each]

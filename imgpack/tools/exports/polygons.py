@@ -28,7 +28,8 @@ def joined(parts: list[np.ndarray]) -> np.ndarray:
         ours, theirs = (np.arange(0, len(each), len(each) // _CORNERS_TRIED + 1) for each in (whole, part))
         distances = np.square(whole[ours, None] - part[theirs]).sum(axis=2)
         row, column = np.unravel_index(distances.argmin(), distances.shape)
-        leaves, enters = ours[row], theirs[column]
+        leaves = ours[row]
+        enters = theirs[column]
         whole = np.concatenate([whole[: leaves + 1], part[enters:], part[: enters + 1], whole[leaves:]])
     return whole
 
