@@ -31,6 +31,7 @@ def imports(tree):
             yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
 
 
+@pytest.mark.slow
 def test_a_package_imports_only_from_those_below_it():
     def depth(module):
         package = [*module.split("."), ""][1]
@@ -43,6 +44,7 @@ def test_a_package_imports_only_from_those_below_it():
     TopologicalSorter(graph).prepare()  # raises on a cycle
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("libraries", "homes"),
     [
@@ -95,6 +97,7 @@ def foreign_underscore_names(trees):
     }
 
 
+@pytest.mark.slow
 def test_no_module_uses_another_packages_underscore_names():
     numbas = foreign_underscore_names(TREES)
     torchs = {("imgpack.loader.worker_memory", "_new_shared_fd_cpu")}  # which it does without if torch drops it
@@ -112,6 +115,7 @@ def test_doctor_knows_every_kernel():
     assert kernels == {(kernel.py_func.__module__, kernel.py_func.__name__) for kernel in all_kernels()}
 
 
+@pytest.mark.slow
 def test_no_two_classes_share_a_name():
     classes = [node for tree in TREES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
     assert [name for name, count in Counter(node.name.strip("_") for node in classes).items() if count > 1] == []

@@ -81,16 +81,19 @@ def check_three_ranks_and_resuming(source):
         assert taken(ranks(source, 3), name=name) == [expected[index] for index in first]
 
 
+@pytest.mark.slow
 def test_three_ranks_give_each_sample_once_and_resume_in_every_format(packs, format):
     check_three_ranks_and_resuming(packs[format])
 
 
+@pytest.mark.slow
 def test_so_does_a_folder_and_a_url(photos, packs):
     check_three_ranks_and_resuming(photos)
     with served(packs["lmdb"].parent) as server:
         check_three_ranks_and_resuming(server.at(packs["lmdb"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [FILL, DROP, PARTIAL])
 @pytest.mark.parametrize(("count", "batch_size"), [(3, 4), (3, 3), (2, 13), (4, 5)])
 def test_epochs_stay_whole_under_each_policy_and_resume_at_every_step(packs, policy, count, batch_size):
@@ -150,6 +153,7 @@ def test_run_goes_on_through_the_epochs_and_its_state_leaves_out_what_is_prefetc
     assert (state_dict(graph)["epoch"], state_dict(graph)["position"]) == (1, 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [DROP, PARTIAL])
 @pytest.mark.parametrize("stop", [0, 1, 3])
 def test_dalis_own_checkpoints_resume(photos, policy, stop):
@@ -168,6 +172,7 @@ def test_dalis_own_checkpoints_resume(photos, policy, stop):
         made(checkpoint, seed=1)
 
 
+@pytest.mark.slow
 def test_it_gives_what_dalis_file_reader_gives(photos):
     theirs = outputs(lambda: fn.readers.file(file_root=str(photos)), 26)
     for ours in (outputs(lambda: reader(file_root=photos), 26, enable_conditionals=on) for on in (False, True)):
@@ -205,6 +210,7 @@ def test_it_gives_what_dalis_coco_reader_gives(tmp_path, options):
         np.testing.assert_allclose(mine, other, atol=1e-6, strict=True)
 
 
+@pytest.mark.slow
 def test_boxes_follow_dalis_own_crop_in_every_format(shaped_packs, format):
     def graph():
         images, boxes, labels = reader(shaped_packs[format], ratio=True, ltrb=True, skip_empty=True)
@@ -355,12 +361,14 @@ def test_another_source_that_ends_is_named(photos):
         graph.run()
 
 
+@pytest.mark.slow
 def test_without_dali_it_says_what_to_install():
     code = "import sys; sys.modules['nvidia'] = None; import imgpack.adapters.dali as dali\n"
     code += "try: dali.reader('.')\nexcept ImportError as error: print(error)"
     assert 'Install the "dali" extra' in python(code)
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_docs_run(photos, shaped, tmp_path, monkeypatch, capsys):
     imgpack.pack(photos, tmp_path / "packed", split="0.8,0.2")
     imgpack.pack(shaped, tmp_path / "coco-packed")

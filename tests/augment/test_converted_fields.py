@@ -57,6 +57,7 @@ def test_targets_are_right_whatever_the_boxes_format(shaped, style):
     torch.testing.assert_close(*(first(shaped, [SQUARE, each], None).targets(style) for each in formats))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [{"output": "numpy"}, {"process": True}, {"backend": "dali"}], ids=str)
 def test_formats_types_and_fills_hold_however_batches_are_made(shaped, way):
     steps = [SQUARE, v2.Grayscale(), v2.RGB(), v2.Pad(3, 5), v2.SanitizeBoundingBoxes(13), v2.ToImage()]

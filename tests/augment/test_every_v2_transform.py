@@ -255,6 +255,7 @@ def test_every_public_transform_has_a_case():
     assert public == CASES.keys()
 
 
+@pytest.mark.slow
 @of_kind(Same)
 def test_fields_are_torchvisions(shaped, monkeypatch, name, case):
     dataset, transform = shaped.subset([0, 3, 5]), whole(case.steps)
@@ -270,6 +271,7 @@ def test_fields_are_torchvisions(shaped, monkeypatch, name, case):
             assert (ours.image.float() - image.float()).abs().mean() <= 0.01 * image.float().abs().max()
 
 
+@pytest.mark.slow
 @of_kind(OneOf)
 def test_a_choice_gives_one_of_torchvisions_outcomes(shaped, name, case):
     dataset = shaped.subset([0] * 12)
@@ -279,6 +281,7 @@ def test_a_choice_gives_one_of_torchvisions_outcomes(shaped, name, case):
     assert all(sum(each) == 1 for each in matches) and len(set(matches)) > 1
 
 
+@pytest.mark.slow
 @of_kind(Follows)
 def test_masks_follow_a_policy(shaped, name, case):
     dataset, transform = shaped.subset([0] * 24), whole(case.steps)
@@ -293,6 +296,7 @@ def test_masks_follow_a_policy(shaped, name, case):
     assert moved
 
 
+@pytest.mark.slow
 @of_kind(Refused)
 def test_what_cannot_be_done_is_refused_by_name(shaped, name, case):
     transform = whole([v2.Resize((64, 64)), *case.steps])

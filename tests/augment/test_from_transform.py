@@ -71,6 +71,7 @@ def both_ways(dataset, transform, **options):
     return ours.float() * 255 * std, theirs.float() * 255 * std
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIXED)
 def test_a_fixed_transform_gives_the_same_pixels(packs, name):
     assert error_between(*both_ways(imgpack.open(packs["hdf5"]), FIXED[name])) < 0.3

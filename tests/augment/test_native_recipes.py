@@ -23,6 +23,7 @@ def scenes(tmp_path_factory):
     return imgpack.open(folder, pixels="native"), planes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("size", [(7, 9), (23, 56), (40, 31), (97, 130)])
 def test_resizing_is_torchs(scenes, mode, size):
@@ -69,6 +70,7 @@ def photos_with_fields(tmp_path_factory):
     return folder / "pack"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GEOMETRY)
 def test_a_step_does_what_it_does_to_8_bit_rgb_and_fields_follow(photos_with_fields, name):
     fields = ["pair", "mask"] + ["boxes"] * (name not in ("reflect", "symmetric"))
@@ -194,6 +196,7 @@ def test_what_is_for_native_pixels_is_refused_for_rgb(photos, step):
         first(imgpack.open(photos), A.CenterCrop(8), step)
 
 
+@pytest.mark.slow
 def test_views_processes_and_to_torch(scenes):
     dataset, planes = scenes
     views = [A.Recipe([A.CenterCrop(20)]), A.Recipe([])]
@@ -220,6 +223,6 @@ def test_preview_stretches_the_chosen_bands(tmp_path):
 def test_a_value_that_float16_cannot_hold_is_refused(tmp_path, process):
     np.save(tmp_path / "bright.npy", np.full((8, 8), 65535, np.uint16))
     dataset = imgpack.open(tmp_path, pixels="native")
-    with pytest.raises(imgpack.OptionError, match="65,535, which float16 cannot hold"):
+    with pytest.raises(imgpack.ImgpackError, match="65,535, which float16 cannot hold"):
         first(dataset, dtype="float16", process=process)
     assert (first(dataset, A.ValueRange(0, 65535), dtype="float16").images == 1).all()

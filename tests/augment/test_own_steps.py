@@ -78,12 +78,14 @@ MOVES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*COLOURS, *MOVES])
 def test_a_trial_tells_moves_from_changes_of_colour(name):
     function = (COLOURS | MOVES)[name]
     assert motion.moves_pixels(lambda pixels, _: function(pixels), np.array([64, 64])) == (name in MOVES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step",
     [
@@ -149,6 +151,7 @@ class Darken(v2.Transform):
         return v2.functional.adjust_gamma(value, 2) if isinstance(value, Image.Image) else value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("transform", "message"),
     [
@@ -170,6 +173,7 @@ def test_a_transform_without_a_counterpart_is_refused_if_fields_should_change(sh
     assert next(iter(imgpack.Loader(shaped, 4, recipe, fields=[]))).images.shape == (4, 3, 64, 64)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transform", [Darken(), ImageOps.invert, v2.Lambda(ImageOps.invert)], ids=lambda _: "")
 def test_a_transform_of_colours_without_a_counterpart_loads_with_fields(shaped, transform):
     batch = next(iter(imgpack.Loader(shaped, 1, A.from_transform(transform))))

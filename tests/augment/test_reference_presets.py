@@ -94,6 +94,7 @@ def converted(preset):
     return recipe
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", STARTS)
 @pytest.mark.parametrize("choice", ["hflip", "lsj", "multiscale", "ssd", "ssdlite"])
 def test_a_detection_preset_keeps_boxes_and_masks_on_their_shapes(shaped, choice, backend):
@@ -119,6 +120,7 @@ def test_the_segmentation_preset_pads_masks_with_255(shaped, backend):
     assert (255 * pixels - torch.from_numpy(shapes.COLOURS)[masks % 255]).abs().mean() < 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", STARTS)
 def test_presets_without_chance_give_torchvisions_items(shaped, backend):
     to_image = STARTS[backend] or [v2.ToImage()]

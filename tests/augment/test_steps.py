@@ -48,12 +48,14 @@ def test_operation_matches_torchvision_as_the_docs_say(real, name, backend):
     assert parity.error(real, name, backend) <= stated + 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", parity.CASES)
 def test_operation_matches_torchvision_on_made_up_pictures(dataset, name):
     """So that a clone with no real data checks the pixels too."""
     assert parity.error(dataset.subset(range(0, 26, 5)), name, "cpu") <= (0.5 if name.startswith("timm's Co") else 0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [2, 3, 16, 64])
 def test_any_number_of_threads_gives_the_same_batches(dataset, threads):
     steps = [*A.training(32, dtype="uint8").steps, A.TimmRandAugment("rand-m9-mstd0.5-inc1"), A.GaussianNoise()]
@@ -103,6 +105,7 @@ def test_evaluation_is_resize_and_center_crop(data, backend, limit, interpolatio
     assert max(errors) <= 2 * limit
 
 
+@pytest.mark.slow
 def test_random_resized_crop_draws_as_torchvision_does():
     from scipy.stats import ks_2samp
 
@@ -141,6 +144,7 @@ def test_policies_give_one_of_torchvisions_results(dataset, name, backend):
     assert len(seen) >= len(OPERATIONS) - 1  # the picture may already have full contrast
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "uint8"])
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -165,6 +169,7 @@ def test_normalising_bytes_on_the_device_equals_normalising_in_the_pool(dataset)
     assert images.is_contiguous(memory_format=torch.channels_last)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("step", [A.MixUp(), A.CutMix(), A.RandomChoice([A.MixUp(), A.CutMix()])], ids=repr)
 def test_mixing_weights_labels_as_it_weights_pixels(dataset, step, backend):
@@ -233,6 +238,7 @@ def test_own_function_gets_pixels_and_a_seeded_generator(dataset):
 ON_THE_HOST = {"ExternalSource", "Constant", "Split", "_ArithmeticGenericOp"}
 
 
+@pytest.mark.slow
 def test_gpu_graphs_keep_the_pixels_on_the_gpu():
     from imgpack.augment.dali.graph import build_pipeline
 

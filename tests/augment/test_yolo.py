@@ -94,6 +94,7 @@ def test_matrices_lead_from_each_samples_own_picture(dataset):
     assert checked >= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [SETTINGS["defaults"], SETTINGS["turned"], MIXING["all"]], ids=str)
 def test_a_sample_depends_on_neither_batch_size_nor_threads_nor_resuming(dataset, settings):
     def samples(batches):
@@ -185,6 +186,7 @@ def test_no_batch_shows_the_pasted_shapes_of_the_one_before(dataset):
     assert np.array_equal(np.concatenate([batch.images for batch in one_by_one]), whole.images)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [*SETTINGS.values(), *MIXING.values()], ids=[*SETTINGS, *MIXING])
 def test_dali_gives_the_same_batch(dataset, settings):
     peer("nvidia.dali")
@@ -279,6 +281,7 @@ def test_steps_that_need_outlines_say_so(tmp_path):
             imgpack.Loader(masks, 2, recipe, fields=[])
 
 
+@pytest.mark.slow
 def test_it_serves_loose_files_views_a_process_and_a_dataloader(shaped, dataset):
     recipe = A.yolo(64, dtype="uint8", **MIXING["all"])
     (wanted,) = load(dataset, recipe)

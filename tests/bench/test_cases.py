@@ -85,6 +85,7 @@ def test_every_loader_gives_the_same_pictures_under_the_same_labels(job, photos,
         assert received.tolist() == labels[errors.argmin(axis=1)].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["few", "extensive", "heavy"])
 @pytest.mark.parametrize("name", ["torchvision", "albumentations", "dali"])
 def test_peers_run_the_named_recipes(job, photos, name, recipe):
@@ -123,6 +124,7 @@ def test_labels_are_checked_across_ranks_and_in_a_cut_epoch():
     assert "2 samples" in check_epochs([[(np.array([0, 1]), False)]], expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pauses", "url", "timed"),
     [
@@ -142,6 +144,7 @@ def test_a_filled_queue_does_not_raise_the_rate(job, pauses, url, timed):
     assert outcome["rate"] <= 4 / 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", ["torchvision", "imgpack-cpu", "dali"])
 def test_each_round_has_an_order_of_its_own(job, loader):
     def order(seed):
@@ -276,6 +279,7 @@ def test_the_full_plan_has_both_studies_and_the_remote_scenario():
     assert values("main", "loader") | values("key", "loader") == {*LOADERS, PACKER}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "flag", "count", "classes"),
     [("make_noise_images.py", "--count=40", 40, 20), ("support/make_demo_images.py", "--per-class=2", 8, 4)],

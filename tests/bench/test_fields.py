@@ -91,6 +91,7 @@ def channel_in(image, box):
         return int(image[:, int((top + bottom) / 2), int((left + right) / 2)].argmax())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["torchvision", "albumentations"])
 @pytest.mark.parametrize("name", [None, *STORAGES])
 def test_boxes_and_masks_lie_on_their_objects(job, library, name):
@@ -109,6 +110,7 @@ def test_boxes_and_masks_lie_on_their_objects(job, library, name):
     assert sorted(captions) == [f"picture {number}" for number in range(COUNT)] and checked >= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["torchvision", "albumentations"])
 def test_padding_is_ignored_in_class_masks(job, library):
     peer(library)

@@ -113,6 +113,7 @@ def test_the_interval_holds_nineteen_of_twenty_further_runs(rounds):
     assert 0.935 < np.mean([run.low < later.value < run.high for run, later in itertools.pairwise(runs)]) < 0.965
 
 
+@pytest.mark.slow
 def test_no_gain_is_quoted_above_the_ceiling(tmp_path):
     lucky = results(ceiling=1146)
     lucky.rows[7].runs = row("train", "", "", 1386).runs
@@ -253,6 +254,7 @@ def drawn(tmp_path_factory):
     return folder, cli("report", folder / "results.json")
 
 
+@pytest.mark.slow
 def test_users_text_stays_text_in_csv_markdown_and_terminal(drawn):
     folder, printed = drawn
     with (folder / "results.csv").open() as file:

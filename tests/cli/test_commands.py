@@ -35,5 +35,5 @@ def test_a_low_rate_keeps_its_decimals():
 
 
 def test_a_plain_list_of_images_is_reported_as_one(photos, tmp_path):
-    (tmp_path / "train.txt").write_text("".join(f"{key}\n" for key in imgpack.open(photos).keys()[::3]))
+    (tmp_path / "train.txt").write_text("".join(f"{sample.key}\n" for sample in imgpack.open(photos)))
     assert "train.txt, which lists the images" in cli("info", photos, "--labels", tmp_path / "train.txt")

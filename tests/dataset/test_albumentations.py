@@ -52,6 +52,7 @@ def test_a_compose_for_objects_takes_images_alone(alb, photos):
     assert list(batch) == ["pixel_values", "labels"] and batch["pixel_values"].shape == (2, 3, 8, 9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label_fields", [None, ["category", "labels"]])
 @pytest.mark.parametrize(
     ("boxes", "points", "tensors"),
@@ -124,6 +125,7 @@ def test_a_pair_keeps_its_colours_unless_the_compose_has_a_target_for_it(alb, pa
     assert target["mask"].shape == target["depth"].shape == (30, 40)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [None, 137])
 def test_workers_and_epochs_draw_anew_and_follow_torchs_seed(alb, photos, seed):
     transform = alb.Compose([alb.OneOf([alb.RandomCrop(8, 8)], p=1)], seed=seed)

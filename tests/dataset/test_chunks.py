@@ -110,6 +110,7 @@ def python_calls(source, rows):
     return sum(file.startswith(imgpack.__path__[0]) for file in files)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::imgpack.ImgpackWarning")
 @pytest.mark.parametrize("setting", ["plain", "unverified", "cached"])
 def test_a_chunk_has_the_same_bytes_and_more_rows_take_no_more_python(path, setting, tmp_path):
@@ -130,6 +131,7 @@ def outcome(read):
         return type(error), str(error)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::imgpack.ImgpackWarning")
 @pytest.mark.parametrize("verify", [True, False])
 def test_each_flaw_gives_what_it_gives_sample_by_sample(path, verify, tmp_path):

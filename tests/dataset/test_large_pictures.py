@@ -48,6 +48,7 @@ def check_crops(dataset, pixels, mask, scale=255, **options):
         assert mask is None or np.array_equal(batch.fields["mask"][0], mask[y : y + 200, x : x + 200])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pixels", ["rgb", "native"])
 @pytest.mark.parametrize("name", ["loose", "joined", *FORMATS])
 def test_a_crop_decodes_and_reads_only_its_tiles(slide, tmp_path, bytes_read, name, pixels):
@@ -70,6 +71,7 @@ def test_a_crop_decodes_and_reads_only_its_tiles(slide, tmp_path, bytes_read, na
         next(iter(imgpack.Loader(dataset, 1, A.Recipe([A.Resize(64)]))))
 
 
+@pytest.mark.slow
 def test_parts_have_the_pixels_of_a_whole_decode_and_a_class_map_applies_to_them(slide, tmp_path):
     folder, pixels, mask = slide
     assert np.array_equal(imgpack.open(folder / "images")[0].decode(), pixels)
@@ -108,6 +110,7 @@ def test_a_slide_at_a_url_is_read_by_ranges_and_cached(slide, tmp_path, monkeypa
     assert cached < (folder / "images/a.svs").stat().st_size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_a_large_mask_is_packed_as_a_png_of_which_any_rows_decode_alone(slide, tmp_path, dtype):
     _, pixels, mask = slide
@@ -170,6 +173,7 @@ def check_tiles(tiles, whole):
         assert tile.fields["boxes"].tolist() == boxes and np.array_equal(tile.fields["masks"].sum(axis=0), mask)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pixels", ["rgb", "native"])
 def test_tiles_cover_each_picture_with_whole_cells_and_cut_every_field(annotated, pixels, tmp_path):
     whole = imgpack.open(annotated, pixels=pixels)
@@ -193,6 +197,7 @@ def test_tiles_cover_each_picture_with_whole_cells_and_cut_every_field(annotated
     check_tiles(sides[1], whole)
 
 
+@pytest.mark.slow
 def test_tiles_on_the_dali_back_end_and_in_a_process(annotated):
     tiles = annotated.subset([0]).tiles(64)
     expected = np.stack([tile.decode().transpose(2, 0, 1) for tile in tiles])
@@ -201,6 +206,7 @@ def test_tiles_on_the_dali_back_end_and_in_a_process(annotated):
         assert np.array_equal(batch.images, expected)
 
 
+@pytest.mark.slow
 def test_blank_and_empty_cells_can_be_left_out(annotated, tmp_path):
     for dataset in (annotated, imgpack.open(annotated, drop_fields="boxes")):
         expected = [tile.key for tile in dataset.tiles(50) if tile.fields["mask"].any()]
@@ -247,6 +253,7 @@ def test_tiles_in_rgb_say_what_they_lose_and_refuse_options_that_come_too_late(t
                 imgpack.pack(source, tmp_path / "pack", **option)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "float32"])
 @pytest.mark.filterwarnings("ignore:.*255 seems to mark an object")

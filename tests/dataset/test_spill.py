@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -27,6 +29,7 @@ def _small_pieces(monkeypatch):
 
 
 def test_pieces_cut_anywhere_make_one_column_that_is_not_in_arrows_memory():
+    gc.collect()  # or earlier tests' tables may be freed meanwhile
     before = pa.total_allocated_bytes()
     joined = spill.spilled_table((TABLE[start:stop] for start, stop in CUTS), TABLE.schema)
     assert pa.total_allocated_bytes() == before

@@ -81,6 +81,7 @@ def test_transparent_pictures_are_compared_over_the_background_that_is_given(tmp
     assert groups_of(tmp_path, files, Tones(background="white")) == [0, 0]
 
 
+@pytest.mark.slow
 def test_the_search_finds_pairs_among_many_and_beside_a_plain_cluster():
     rng, count, pairs = np.random.default_rng(0), 6000, 500
     planes = rng.integers(20, 236, (count, 3, SIDE // 4, SIDE // 4), np.uint8).repeat(4, axis=2).repeat(4, axis=3)
@@ -113,6 +114,7 @@ def leaky(tmp_path_factory):
     return write_files(tmp_path_factory.mktemp("leaky"), files)
 
 
+@pytest.mark.slow
 def test_info_lists_copies_between_splits_first_in_every_format(leaky, tmp_path, format):
     imgpack.pack(leaky, tmp_path, format)
     groups = [["train/a/1.jpg", "val/a/1.png"], ["train/a/2.jpg", "train/b/2.jpg"]]

@@ -30,12 +30,14 @@ def assert_drawn_alike(outlines, width, height):
     assert (masks != expected).mean() <= MOST_DIFFERENT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(1, 1), (1, 30), (30, 1), (7, 9), (64, 48), (40, 500)])
 def test_any_polygon_has_pycocotools_pixels(size):
     rng = np.random.default_rng(size)
     assert_drawn_alike([random_polygons(rng, *size) for _ in range(1500)], *size)
 
 
+@pytest.mark.slow
 def test_real_outlines_have_pycocotools_pixels(data):
     for path in (data / "coco/annotations").glob("instances_*.json"):
         found = json.loads(path.read_text())

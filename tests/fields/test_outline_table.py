@@ -86,6 +86,7 @@ def test_an_odd_blob_does_not_disturb_its_neighbours(odd):
     assert_read_as_python_does([first, odd.encode(), last])
 
 
+@pytest.mark.slow
 def test_damaged_json_is_read_as_python_reads_it():
     rng = np.random.default_rng(2)
     blobs = [bytearray(blob) for blob in random_blobs(rng, 3000)]

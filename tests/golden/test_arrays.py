@@ -28,6 +28,7 @@ def _check(pack):
             np.testing.assert_array_equal(sample.fields[name], values, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_pack_gives_its_arrays_and_can_be_rebuilt(name, tmp_path):
     _check(GOLDEN / name)

@@ -22,6 +22,7 @@ def check_whole(pack):
     assert "are sound" in cli("verify", pack)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pack", "converted"])
 def test_it_is_whole_and_its_index_and_manifest_can_be_rebuilt(name, tmp_path):
     pack = shutil.copytree(GOLDEN / name, tmp_path / "pack")

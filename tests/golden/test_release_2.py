@@ -43,6 +43,7 @@ def test_a_shrunk_and_edited_pack_with_masks_in_colour_is_whole(tmp_path):
     assert samples(rebuilt(GOLDEN / "shrunk", tmp_path)) == EXPECTED["shrunk"]
 
 
+@pytest.mark.slow
 def test_recipes_give_the_same_batches_with_all_their_fields():
     assert release.all_batches() == EXPECTED["batches"]
 
@@ -51,6 +52,7 @@ def test_models_get_the_same_targets():
     assert EXPECTED["targets"].items() <= release.targets().items()
 
 
+@pytest.mark.slow
 def test_pickles_load():
     recipes = pickle.loads((GOLDEN / "recipes.pickle").read_bytes())
     for name, recipe in recipes.items():

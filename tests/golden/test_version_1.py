@@ -36,6 +36,7 @@ def files_of(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PACKS)
 def test_a_pack_gives_its_samples_and_each_presets_batches(name):
     dataset = imgpack.open(GOLDEN / "packs" / name)
@@ -64,6 +65,7 @@ def test_packing_still_writes_the_same_bytes(format, tmp_path):
     assert json.loads(now["imgpack.json"])["version"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in PACKS if "/" not in name])
 def test_a_lost_index_is_rebuilt_from_the_data_files(name, tmp_path):
     pack = shutil.copytree(GOLDEN / "packs" / name, tmp_path / "pack")
@@ -136,6 +138,7 @@ def test_a_pickled_dataset_reads_and_loads(name):
     assert loaded == [row[0] for row in expected["rows"]]
 
 
+@pytest.mark.slow
 def test_a_results_file_draws_with_all_its_rows(tmp_path):
     bench.report(GOLDEN / "results.json", tmp_path)
     rows = json.loads((GOLDEN / "results.json").read_bytes())["rows"]

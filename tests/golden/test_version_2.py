@@ -23,6 +23,7 @@ GOLDEN = Path(__file__).with_name("v2")
 EXPECTED = json.loads((GOLDEN / "expected.json").read_bytes())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_pack_gives_its_fields_and_batches_and_its_index_can_be_rebuilt(format, tmp_path):
     dataset = imgpack.open(GOLDEN / "packs" / format)
@@ -66,6 +67,7 @@ def test_names_keep_their_parameters_and_commands_their_flags():
     assert all(set(flags) <= set(observe.command_line()[name]) for name, flags in EXPECTED["flags"].items())
 
 
+@pytest.mark.slow
 def test_a_results_file_draws_with_all_its_rows(tmp_path):
     bench.report(GOLDEN / "results.json", tmp_path)
     rows = json.loads((GOLDEN / "results.json").read_bytes())["rows"]

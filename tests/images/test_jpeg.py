@@ -73,6 +73,7 @@ def test_any_region_of_any_baseline_jpeg(size, sampling, quality, grain, optimis
         assert taken == (sampling not in ("440", "411", "rgb"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [2, 4, 8])
 @pytest.mark.parametrize("sampling", ["444", "422", "420", "440", "411", "Gray"])
 @pytest.mark.parametrize(("width", "height"), [(603, 517), (592, 497)])
@@ -119,6 +120,7 @@ def test_every_real_jpeg(data):
     assert direct > 0.95 * indexed > 480
 
 
+@pytest.mark.slow
 def test_the_index_is_small(data, tmp_path):
     imgpack.pack(data / "imagenet", tmp_path / "pack")
     seek = sum(path.stat().st_size for path in (tmp_path / "pack").glob("*.seek"))
@@ -130,6 +132,7 @@ def _images(path, recipe, **options):
     return next(iter(imgpack.Loader(dataset, len(dataset), recipe, output="numpy", **options))).images
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "dali"])
 def test_crops_follow_every_rotation(tmp_path, backend):
     files = {
@@ -153,6 +156,7 @@ def test_crops_follow_every_rotation(tmp_path, backend):
             assert max(map(error_between, packed, expected)) <= (0 if packed.shape[-1] == 90 else 0.3)
 
 
+@pytest.mark.slow
 def test_large_photos_use_the_decoders_scaling_unless_told_not_to(tmp_path):
     files = {f"a/{turn}.jpg": encoded(picture(turn, 1203, 905), orientation=turn, quality=90) for turn in (1, 3, 6)}
     imgpack.pack(write_files(tmp_path / "source", files), tmp_path / "pack")
@@ -173,6 +177,7 @@ def test_a_damaged_or_missing_seek_index_only_slows_loading(packs, tmp_path):
     assert np.array_equal(_images(pack, recipe), expected)
 
 
+@pytest.mark.slow
 def test_small_jpegs_are_decoded_directly_to_the_same_pixels(data):
     def refused(jpegs):
         expected = np.array([Image.open(io.BytesIO(jpeg)) for jpeg in jpegs])

@@ -43,6 +43,7 @@ def test_every_format_and_back_end_gives_the_picture(data, expected, format, tmp
             assert error_between(image.transpose(1, 2, 0), reference) < (2 if key in rewritten else 0.6), key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "dali"])
 def test_the_loose_files_load_like_their_pack(data, tmp_path, backend):
     imgpack.pack(data / "odd-images", tmp_path / "pack")
@@ -53,6 +54,7 @@ def test_the_loose_files_load_like_their_pack(data, tmp_path, backend):
     assert loose.keys == packed.keys and loose.images.equal(packed.images)
 
 
+@pytest.mark.slow
 def test_only_unusual_images_are_rewritten_on_request(data, expected, tmp_path):
     unusual = imgpack.pack(data / "odd-images", tmp_path / "kept").unusual
     summary = imgpack.pack(data / "odd-images", tmp_path / "plain", rewrite_unusual=True)

@@ -40,6 +40,7 @@ def test_any_box_is_pillows_for_every_kind_and_filter(colour, depth, filters):
             )
 
 
+@pytest.mark.slow
 def test_every_real_png_is_pillows(data):
     taken = 0
     for path in sorted(data.rglob("*.png")):
@@ -50,6 +51,7 @@ def test_every_real_png_is_pillows(data):
     assert taken > 130
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cpu", "dali"])
 def test_the_loader_needs_pillow_only_for_unusual_ones(tmp_path, monkeypatch, name):
     rng, recipe, by_pillow = np.random.default_rng(0), A.training(40, dtype="uint8"), []

@@ -110,6 +110,7 @@ DARK = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DARK)
 def test_12_bits_in_16_are_warned_of_and_spread_on_request(packed, name):
     data, expected = DARK[name]

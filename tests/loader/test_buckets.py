@@ -41,6 +41,7 @@ def test_shapes_are_multiples_of_the_step_with_about_the_area():
     assert np.array_equal(shapes[::-1, ::-1], shapes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("world_size", "options"), [(1, {}), (2, {}), (4, {"pad": True})])
 def test_each_sample_comes_once_and_a_step_has_one_shape(dataset, world_size, options):
     loaders, orders = ranks(dataset, 3, world_size, **options), []
@@ -62,6 +63,7 @@ def test_uneven_buckets_need_a_choice_and_drop_last_gives_full_batches(dataset):
     assert all(len(weighted) == len(list(weighted)) for _ in range(3))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The epoch's last")
 @pytest.mark.parametrize(("batch_size", "world_size"), [(2, 2), (5, 1), (1, 3)])
 def test_an_epoch_resumes_at_every_step_with_any_batch_size(dataset, batch_size, world_size):

@@ -84,6 +84,7 @@ def test_images_and_pairs_can_come_with_their_channels_last(shaped, backend, out
     assert np.array_equal(usual.fields[0]["mask"], turned.fields[0]["mask"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "dali"])
 @pytest.mark.parametrize("last_step", [augment.RandomErasing(1.0), augment.MixUp(), augment.CutMix()])
 def test_numpy_gets_the_bfloat16_that_torch_gets(packs, backend, last_step):

@@ -32,6 +32,7 @@ def dead_decoder(monkeypatch):
     monkeypatch.setattr(pipeline, "feed_input", spoil)
 
 
+@pytest.mark.slow
 def test_a_dead_dali_decoder_fails_doctor(dead_decoder):
     printed = cli("doctor", status=1)
     assert "dali on CPU     FAILED: DALI could not decode" in printed and "cpu             ok" in printed

@@ -34,6 +34,7 @@ def samples(loaders):
     return [(int(i), x.tobytes()) for b in batches for i, x, ok in zip(b.indices, b.images, b.valid, strict=True) if ok]
 
 
+@pytest.mark.slow
 @settings(max_examples=120, derandomize=True, deadline=None, database=None)
 @given(
     count=st.integers(1, 26),
@@ -62,6 +63,7 @@ def test_epoch_rules(dataset, count, batch_size, world_size, threads, ending, sh
     assert samples(epochs) == alone[: sum(sizes)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "dali"])
 def test_26_samples_4_ranks_batches_of_6(packs, format, backend):
     epochs = [list(loader) for loader in ranks(imgpack.open(packs[format]), 6, 4, backend=backend)]
@@ -78,6 +80,7 @@ def test_each_pass_is_a_new_epoch_and_set_epoch_repeats_one(dataset):
     assert samples(ranks(dataset, 5, 1, seed=1)) != first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"backend": "dali"}, {"process": True}], ids=str)
 def test_leaving_early_then_gives_a_full_epoch(dataset, options):
     (loader,) = ranks(dataset, 3, 1, **options)
@@ -98,6 +101,7 @@ ORDERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ORDERS)
 def test_resuming_at_every_step_with_other_threads_batches_and_ranks(dataset, order):
     loaders, states, seen = ranks(dataset, 3, 2, seed=5, pad=True, **ORDERS[order](dataset)), [], []

@@ -27,6 +27,7 @@ def everything(batches):
     return [(x.keys, plain(x.images), {name: plain(y) for name, y in x.fields.items()}) for x in batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", field_parity.CASES)
 def test_boxes_and_masks_are_torchvisions(shaped, name):
     found = field_parity.errors(shaped.subset(range(6)), name)
@@ -59,6 +60,7 @@ def test_the_default_fields_and_their_forms(shaped):
         load(shaped, fields=["box"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [{"threads": 1}, {"process": True}, {"prefetch": 1, "cut": False}])
 def test_loose_files_packs_and_processes_give_the_same_batches(shaped, shaped_packs, way):
     steps = [A.RandomIoUCrop(), A.RandomHorizontalFlip(), A.PadToBatch()]

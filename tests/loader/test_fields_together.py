@@ -67,6 +67,7 @@ def check_sample(picture, fields, may_have_dropped):
     assert may_have_dropped or (covered != shown).sum() < 0.002 * shown.size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "examples"), [("cpu", 60), ("dali", 25)])
 def test_picture_masks_boxes_and_keypoints_stay_together(shaped_packs, backend, examples):
     if backend == "dali":
@@ -99,6 +100,7 @@ def test_the_check_notices_a_field_that_was_left_behind(shaped, name):
         check_sample(picture, fields | {name: unmoved[name]}, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", [False, True])
 def test_small_batches_that_are_made_together_are_those_made_one_by_one(shaped_packs, process):
     def batches(**options):
@@ -129,6 +131,7 @@ def test_damage_is_met_in_its_own_batch_when_several_are_made_together(tmp_path)
     assert sizes == [2, 2, 1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "process"), [([], False), ([], True), ([A.PadToBatch(8)], False)], ids=str)
 def test_single_images_keep_their_own_sizes_however_many_are_in_the_making(shaped, ending, process):
     recipe = A.Recipe([A.Resize((64, 64)), A.RandomIoUCrop(), *ending])

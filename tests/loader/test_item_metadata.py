@@ -28,6 +28,7 @@ def test_each_view_has_its_own(shaped):
     assert [size.tolist() for size in target["size"]] == [[16, 16], [24, 24]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_the_default_collation_keeps_only_what_fields_names(shaped, workers):
     def first(*fields, **options):

@@ -29,6 +29,7 @@ def dataset(packs):
     return imgpack.open(packs["tfrecord"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", MODES, ids=str)
 def test_kept_batches_are_never_overwritten(dataset, options):
     loader = imgpack.Loader(dataset, 2, A.training(32), shuffle=True, **options)
@@ -36,6 +37,7 @@ def test_kept_batches_are_never_overwritten(dataset, options):
     assert all(view.equal(copy) for view, copy in kept)
 
 
+@pytest.mark.slow
 def test_the_process_gives_the_same_batches(dataset):
     def epoch(**options):
         recipes = [A.training(32, 0.4, channels_last=True), A.Recipe([A.CenterCrop(20), lambda image: 255 - image])]
@@ -168,6 +170,7 @@ def test_prefetch_is_bounded(dataset):
     assert 2 <= len(calls) <= 6
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_used_loader_works_in_a_fork(packs):
     code = """
@@ -199,6 +202,7 @@ def test_cpus_follow_the_cgroup_and_are_shared_among_local_ranks(tmp_path, monke
     assert cpus.cpus_per_rank() == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", [False, True])
 def test_an_iterator_goes_on_in_both_sides_of_a_fork(packs, process):
     code = """

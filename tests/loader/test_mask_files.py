@@ -67,6 +67,7 @@ def assert_kernel_gives_pythons_masks(tmp_path, monkeypatch, loose):
             assert found.dtype == masks.dtype and np.array_equal(found, masks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FILES)
 def test_usual_files_need_no_python(tmp_path, monkeypatch, kind):
     masks = [FILES[kind](classes(seed)) for seed in range(5)]

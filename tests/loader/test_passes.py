@@ -80,6 +80,7 @@ class Remembering:
         return iter(self.order)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [dict, lambda: {"shuffle": False, "sampler": Remembering()}])
 @pytest.mark.parametrize("keeps_iterator", [False, True])
 def test_a_peek_inside_an_epoch_changes_neither_the_state_nor_the_batches(dataset, order, keeps_iterator):
@@ -186,6 +187,7 @@ LAUNCHES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launch", LAUNCHES)
 def test_tasks_with_no_process_group_warn_that_each_reads_everything(dataset, monkeypatch, launch):
     environment, variable = LAUNCHES[launch]

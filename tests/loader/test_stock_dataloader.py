@@ -25,6 +25,7 @@ def whole(loader):
     return torch.cat([images for images, _ in loader])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_batches_are_the_loaders(dataset, workers):
     recipe, stock = A.evaluation(48), dataset.to_torch(A.evaluation(48))
@@ -33,6 +34,7 @@ def test_batches_are_the_loaders(dataset, workers):
     assert torch.equal(image, whole(DataLoader(stock, batch_sampler=[[3, 25]]))[1]) and label == stock.targets[-1] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}], ids=str)
 def test_randomness_is_fresh_and_follows_torchs_seed(dataset, way):
     def two_epochs(seed):
@@ -67,6 +69,7 @@ def test_fields_come_as_the_loader_gives_them(shaped):
         assert all(torch.equal(target[name], batch.fields[name][at]) for name in ("boxes", "mask", "pair"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [{}, {"backend": "dali"}, {"process": True}], ids=str)
 def test_a_new_recipe_and_batch_size_hold_from_the_next_pass(dataset, way):
     loader, stock = imgpack.Loader(dataset, 4, A.training(16), **way), dataset.to_torch(A.training(16))
@@ -83,6 +86,7 @@ def test_a_new_recipe_and_batch_size_hold_from_the_next_pass(dataset, way):
     assert loader.recipe == A.training(24)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [0, 2])
 def test_a_sampler_that_remembers_resumes_with_the_same_samples(dataset, steps):
     def new_loader():

@@ -31,6 +31,7 @@ def samples_of(deal, rank, done=0):
     return (next(each[source]) for sources in deal.sources(rank, done) for source in sources)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_whatever_the_ranks_and_the_stops_each_sample_comes_its_number_of_times(seed):
     rng = random.Random(seed)
@@ -80,6 +81,7 @@ def test_a_source_repeats_no_sample_until_it_has_given_all_even_across_epochs():
     assert abs(shares - 0.75).max() < 0.1
 
 
+@pytest.mark.slow
 def test_a_billion_samples_need_only_megabytes():
     order = StreamOrder(stream_of([10_000] * 100_000), True, None)
     tracemalloc.start()

@@ -50,6 +50,7 @@ def streamed(server, path, **options):
     return imgpack.open(server.at(path), stream=True, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tars", "indexed", "parquet", "pack"])
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.filterwarnings("ignore:The epoch's last")
@@ -74,6 +75,7 @@ def test_stopped_at_random_steps_and_resumed_on_other_ranks_it_gives_every_sampl
     assert sorted(seen) == list(range(TOTAL))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", [False, True])
 def test_on_as_many_ranks_it_resumes_with_the_very_batches(root, server, process):
     dataset, recipe = streamed(server, root / "large"), augment.training(16)
@@ -87,6 +89,7 @@ def test_on_as_many_ranks_it_resumes_with_the_very_batches(root, server, process
     assert [batch.keys for batch in second] != [batch.keys for batch in whole]
 
 
+@pytest.mark.slow
 def test_unshuffled_it_keeps_the_shards_order(root, server):
     dataset = streamed(server, root / "tars")
     assert epoch_of(loader_of(dataset, shuffle=False)) == list(range(TOTAL))
@@ -96,6 +99,7 @@ def test_unshuffled_it_keeps_the_shards_order(root, server):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "valid", "total"), [("pad", TOTAL, 165), ("drop_last", 160, 160)])
 def test_an_uneven_end_is_padded_or_dropped(root, server, ending, valid, total):
     dataset = streamed(server, root / "tars")
@@ -104,6 +108,7 @@ def test_an_uneven_end_is_padded_or_dropped(root, server, ending, valid, total):
     assert len(set(numbers)) == len(numbers) == valid and sum(len(batch.images) for batch in batches) == total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tar", "parquet"])
 def test_the_job_fetches_each_byte_about_once_and_keeps_none_on_the_disk(tmp_path, monkeypatch, kind):
     folder = (write_tars if kind == "tar" else write_parquets)(
@@ -117,6 +122,7 @@ def test_the_job_fetches_each_byte_about_once_and_keeps_none_on_the_disk(tmp_pat
     assert not (tmp_path / "home").exists()
 
 
+@pytest.mark.slow
 def test_a_resumed_epoch_leaves_the_finished_shards_alone(root, server):
     dataset = streamed(server, root / "large")
     loader = loader_of(dataset, 16)
@@ -130,6 +136,7 @@ def test_a_resumed_epoch_leaves_the_finished_shards_alone(root, server):
         assert finished and finished.isdisjoint(request.path for request in server.requests[before:])
 
 
+@pytest.mark.slow
 def test_the_cache_stays_within_its_size_and_saves_that_much(root, server, tmp_path):
     loader = loader_of(streamed(server, root / "large", cache_dir=tmp_path, cache_size="2MB"))
     fetched = []
@@ -158,6 +165,7 @@ def spoil(folder, how):
     return {"short": range(66, 71), "long": [], "undecodable": [40]}[how]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["missing", "truncated", "short", "long", "undecodable"])
 def test_damage_is_named_or_skipped_and_the_ranks_stay_in_step(root, tmp_path, how):
     folder = shutil.copytree(root / "tars", tmp_path / "tars")
@@ -186,6 +194,7 @@ def test_a_damaged_sample_of_a_pack_fails_its_checksum(root, tmp_path):
         epoch_of(loader_of(imgpack.open(pack, stream=True)))
 
 
+@pytest.mark.slow
 def test_an_outage_is_never_skipped(root):
     with served(root) as server:
         loader = loader_of(streamed(server, root / "tars", storage_options={"retries": 1}), on_error="skip")
@@ -196,6 +205,7 @@ def test_an_outage_is_never_skipped(root):
         assert sorted(epoch_of(loader)) == list(range(TOTAL))
 
 
+@pytest.mark.slow
 @on_s3
 def test_a_stream_from_s3_survives_dropped_connections(s3, root):
     urls = [s3.upload(root / name, name) for name in ("tars", "parquet")]
@@ -209,6 +219,7 @@ def test_a_stream_from_s3_survives_dropped_connections(s3, root):
     assert sorted(epoch_of(loader_of(indexed, shuffle="block"))) == list(range(TOTAL))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_mixture_keeps_its_shares_and_repeats_nothing_early(root, server, stream):
     paths = [root / "parquet", root / "others"]
@@ -229,6 +240,7 @@ def test_a_mixture_keeps_its_shares_and_repeats_nothing_early(root, server, stre
     assert sorted(first) == sorted(numbers[183:366])
 
 
+@pytest.mark.slow
 def test_a_state_fits_only_its_own_stream_and_order(root, server):
     dataset = streamed(server, root / "tars")
     loader = loader_of(dataset)
@@ -327,6 +339,7 @@ def test_what_would_repeat_samples_or_have_no_effect_is_told(root, tmp_path):
         loader_of(imgpack.open([root / "tars", root / "others"], stream=True), weights=[1000, 1])
 
 
+@pytest.mark.slow
 def test_ranks_notice_that_only_one_has_an_index_that_changes_the_order(tmp_path, monkeypatch):
     folder = write_parquets(
         tmp_path / "parquet", [40, 40], side=128, row_group_size=10, compression="none", use_dictionary=False
@@ -348,6 +361,7 @@ def test_ranks_notice_that_only_one_has_an_index_that_changes_the_order(tmp_path
             run(2, index_dir=tmp_path / "index")
 
 
+@pytest.mark.slow
 def test_prepare_sees_one_batch_at_a_time_even_after_a_peek(root):
     lock = threading.Lock()
 

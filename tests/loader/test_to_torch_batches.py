@@ -106,6 +106,7 @@ def stacked(items):
     return torch.stack([image for image, _ in items]), torch.tensor([label for _, label in items])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("collate", [None, stacked])
 @pytest.mark.parametrize("sharing", ["file_descriptor", "file_system"])
 def test_a_workers_batch_is_never_overwritten_while_any_view_of_it_is_kept(greys, collate, sharing):

@@ -33,6 +33,7 @@ def first_batch(path, recipes, **options):
     return next(iter(imgpack.Loader(dataset, len(dataset), recipes, output="numpy", **options))).images
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cpu", "dali"])
 @pytest.mark.parametrize("folder", ["pack", "loose"])
 def test_a_view_does_not_depend_on_the_others(mixed, folder, name):
@@ -43,6 +44,7 @@ def test_a_view_does_not_depend_on_the_others(mixed, folder, name):
     assert np.array_equal(together[0], first_batch(mixed / folder, RECIPES[0], backend=name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "jpegs", "png_attempts"), [("cpu", 4, 0), ("dali", 0, 3)])
 def test_what_cannot_be_cropped_is_decoded_once(mixed, monkeypatch, name, jpegs, png_attempts):
     calls = []

@@ -61,6 +61,7 @@ def pack(tmp_path):
     return tmp_path / "pack"
 
 
+@pytest.mark.slow
 def test_no_shard_is_touched_and_removing_restores_every_byte(format, tmp_path):
     imgpack.pack(map(item, range(COUNT)), pack := tmp_path / "pack", format)
     before = files_of(pack)
@@ -120,6 +121,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_values_in_any_form(pack, form, tmp_path):
     (tmp_path / "given").mkdir()
@@ -162,6 +164,7 @@ def test_replacing_and_removing_what_the_shards_hold(tmp_path):
     assert imgpack.open(pack).fields == ["mask", "tokens"] and imgpack.open(pack)[0].extras == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "message"),
     [
@@ -212,6 +215,7 @@ def test_ranks_each_add_their_share(pack):
     assert not (pack / ".imgpack-partial/shares").exists()
 
 
+@pytest.mark.slow
 def test_dropping_joining_converting_unpacking_and_urls(pack, format, tmp_path):
     add_all(pack)
     imgpack.pack(pack, tmp_path / "folded", format)
@@ -230,6 +234,7 @@ def test_dropping_joining_converting_unpacking_and_urls(pack, format, tmp_path):
         check(imgpack.open(f"{server.url}/pack", stream=True), range(6))
 
 
+@pytest.mark.slow
 def test_an_append_takes_values_from_its_source_or_leaves_the_field_out_until_they_come(pack):
     add_all(pack)
     imgpack.pack([item(12, **values_of(12))], pack, append=True)
@@ -294,6 +299,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", [None, (0.5, 0.5)])
 def test_a_kill_at_any_step_leaves_the_old_pack_or_the_new(split, tmp_path, monkeypatch):
     imgpack.pack(map(item, range(COUNT)), tmp_path / "old", split=split)

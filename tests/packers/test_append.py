@@ -25,6 +25,7 @@ def source(tmp_path):
     return add(tmp_path / "source", *(f"{name}/{i}.jpg" for name in ("cat", "dog") for i in range(5)))
 
 
+@pytest.mark.slow
 def test_append_adds_files_and_classes_and_changes_nothing_that_was_there(source, tmp_path, format):
     out = tmp_path / "out"
     imgpack.pack(source, out, format)

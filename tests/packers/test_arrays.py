@@ -60,6 +60,7 @@ def array_packs(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_they_come_back_exactly(array_packs, format):
     dataset = imgpack.open(array_packs / format)
     check_samples(dataset)
@@ -84,6 +85,7 @@ def test_each_formats_own_tool_reads_them(array_packs, reader, tmp_path):
         }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::imgpack.ImgpackWarning")
 def test_a_lost_index_is_rebuilt_and_an_edit_keeps_them(array_packs, format, tmp_path):
     pack = shutil.copytree(array_packs / format, tmp_path / "pack")
@@ -96,6 +98,7 @@ def test_a_lost_index_is_rebuilt_and_an_edit_keeps_them(array_packs, format, tmp
     cli("verify", pack)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(may start from 1|is past its 8 class names)")
 def test_converting_appending_joining_and_unpacking(array_packs, tmp_path):
     imgpack.pack(array_packs / "hdf5", tmp_path / "converted", "parquet", short_side=16)
@@ -116,6 +119,7 @@ def test_converting_appending_joining_and_unpacking(array_packs, tmp_path):
         }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"process": True}, {"backend": "dali"}, {"threads": 3, "prefetch": 1}])
 def test_every_way_of_loading(array_packs, options):
     dataset = imgpack.open(array_packs / "webdataset")
@@ -124,6 +128,7 @@ def test_every_way_of_loading(array_packs, options):
         check_batches(imgpack.Loader(dataset, 4, images=False, **options))
 
 
+@pytest.mark.slow
 def test_remote_packs_streams_views_and_dataloaders(array_packs, tmp_path):
     with served(array_packs) as server:
         remote = imgpack.open(f"{server.url}/parquet", cache_dir=tmp_path)

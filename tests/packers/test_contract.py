@@ -17,6 +17,7 @@ from imgpack.dataset import view_of
 from tests.support import cli, contents, encoded, error_between, files_of, picture, python, write_files
 
 
+@pytest.mark.slow
 def test_order_keys_labels_and_bytes_equal_image_folders(photos, packs, format):
     from torchvision.datasets import ImageFolder
 
@@ -63,6 +64,7 @@ def test_threads_and_pickles_see_the_same(packs, format):
     assert contents(pickle.loads(pickle.dumps(dataset))) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_child_processes_read_what_the_parent_has_read(photos, packs, method):
@@ -101,12 +103,14 @@ def test_to_torch_feeds_a_stock_data_loader(photos, packs, format):
     assert all(torch.equal(*pair) for pair in zip(ours, theirs, strict=True))
 
 
+@pytest.mark.slow
 def test_bytes_do_not_depend_on_the_worker_count(photos, format, tmp_path):
     for workers in (1, 5):
         imgpack.pack(photos, tmp_path / str(workers), format, workers=workers, shard_size="200kB")
     assert files_of(tmp_path / "1") == files_of(tmp_path / "5")
 
 
+@pytest.mark.slow
 def test_layout_is_shuffled_by_the_seed(photos, format, tmp_path):
     def layout(name, **options):
         imgpack.pack(photos, tmp_path / name, format, **options)
@@ -138,6 +142,7 @@ def test_unreadable_image_is_named_and_left_out(format, tmp_path):
     assert [(s.key, s.label) for s in imgpack.open(tmp_path / "dst")] == [("a/good.jpg", 0), ("b/fine.jpg", 1)]
 
 
+@pytest.mark.slow
 def test_existing_destination_needs_overwrite(photos, format, tmp_path):
     cli("pack", photos, tmp_path / "dst", "--format", "tfrecord")
     before = files_of(tmp_path / "dst")
@@ -148,6 +153,7 @@ def test_existing_destination_needs_overwrite(photos, format, tmp_path):
     assert (described["format"], described["count"], described["class_counts"]) == (format, 26, [9, 10, 7])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "size", "tolerance"),
     [
@@ -172,6 +178,7 @@ def test_small_images_are_never_enlarged_or_touched(photos, tmp_path):
     assert imgpack.pack(photos, tmp_path / "pack", short_side=500, max_side=900).rewritten == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "dali"])
 def test_a_folder_and_all_its_packs_give_identical_batches(photos, packs, backend, tmp_path):
     imgpack.pack(photos, tmp_path / "plain", seek_index=False)

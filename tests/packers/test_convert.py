@@ -33,6 +33,7 @@ def data_files(pack):
     return pack / (names[0] if len(names) == 1 else "{" + ",".join(names) + "}")
 
 
+@pytest.mark.slow
 def test_any_format_converts_to_any_other_intact(tmp_path, format):
     source = labelled(tmp_path, "names")
     assert [sample.key for sample in source] == KEYS and source[4].extras == {"fold": 4}
@@ -43,6 +44,7 @@ def test_any_format_converts_to_any_other_intact(tmp_path, format):
         assert (contents(converted), converted.classes) == (contents(source), source.classes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LABELS)
 def test_data_files_alone_give_order_keys_labels_and_extras(tmp_path, format, kind):
     source = labelled(tmp_path, kind)
@@ -64,6 +66,7 @@ def test_one_shard_copied_away_keeps_its_samples_labels_and_names(tmp_path, pack
     assert all(shard.classes[sample.label] == sample.key.partition("/")[0] for sample in shard)
 
 
+@pytest.mark.slow
 def test_pixels_survive_a_trip_through_beton(tmp_path, format):
     images = write_files(tmp_path / "images", {"a/0.png": encoded(picture(0, 30, 20), "PNG"), "b/1.jpg": None})
     imgpack.pack(images, tmp_path / "beton", "beton")
@@ -73,6 +76,7 @@ def test_pixels_survive_a_trip_through_beton(tmp_path, format):
         assert np.array_equal(before.decode(), after.decode())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["lmdb/caffe_cat_dog", "webdataset/wds_sample.tgz", "hdf5/test_catvnoncat.h5"])
 def test_published_files_convert(tmp_path, data, path, format):
     source = imgpack.open(data / "foreign" / path)

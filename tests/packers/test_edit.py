@@ -40,6 +40,7 @@ def check_rebuilds(pack):
     cli("verify", pack)
 
 
+@pytest.mark.slow
 def test_all_three_changes_in_every_format(photos, tmp_path, format, monkeypatch):
     pack = tmp_path / "pack"
     imgpack.pack(photos, pack, format, shard_size="60kB")
@@ -66,6 +67,7 @@ def test_all_three_changes_in_every_format(photos, tmp_path, format, monkeypatch
     check_rebuilds(pack)
 
 
+@pytest.mark.slow
 def test_new_classes_come_last_and_emptied_shards_go(photos, tmp_path, format):
     pack = tmp_path / "pack"
     imgpack.pack(photos, pack, format, shard_size="60kB", shuffle=False)
@@ -77,6 +79,7 @@ def test_new_classes_come_last_and_emptied_shards_go(photos, tmp_path, format):
     check_rebuilds(pack)
 
 
+@pytest.mark.slow
 def test_fields_and_rewritten_pictures_survive(shaped, tmp_path, format):
     pack = tmp_path / "pack"
     imgpack.pack(shaped, pack, format, encode="pixels" if format == "beton" else "jpeg")
@@ -90,6 +93,7 @@ def test_fields_and_rewritten_pictures_survive(shaped, tmp_path, format):
     check_rebuilds(pack)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("packed", "edit", "labels", "classes"),
     [

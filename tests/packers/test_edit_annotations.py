@@ -40,6 +40,7 @@ def only_images(document, ids):
     return document | {"images": images, "annotations": [x for x in document["annotations"] if x["image_id"] in ids]}
 
 
+@pytest.mark.slow
 def test_it_gives_the_pack_of_the_corrected_source(format, tmp_path):
     options = shapes.write(tmp_path, 6)
     pack = tmp_path / "pack"
@@ -84,6 +85,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", FORMS)
 def test_every_form_replaces_only_the_objects_of_its_images(where, pack, tmp_path):
     said = cli("edit", pack, "--annotations", write(tmp_path, FORMS[where]) / where)
@@ -145,6 +147,7 @@ def test_what_only_one_side_has_is_named(tmp_path):
         imgpack.edit(tmp_path / "bare", annotations=one)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dropped", ["masks,keypoints", "boxes"])
 def test_annotations_of_every_image_add_their_parts(dropped, format, tmp_path):
     coco = shapes.write(tmp_path, 3)["annotations"]

@@ -30,6 +30,7 @@ def check_same(pack, wanted):
     assert all_of(imgpack.open(copy)) == all_of(wanted)
 
 
+@pytest.mark.slow
 def test_labels_are_mapped_in_place(tmp_path, format):
     source = write_photos(tmp_path / "source", {"cat": 3, "dog": 2, "owl": 3, "rat": 1})
     imgpack.pack(source, tmp_path / "pack", format, shard_size="40kB")
@@ -39,6 +40,7 @@ def test_labels_are_mapped_in_place(tmp_path, format):
     check_same(tmp_path / "pack", imgpack.open(source, class_map=OF_LABELS))
 
 
+@pytest.mark.slow
 def test_objects_and_masks_are_mapped_in_place(tmp_path, format, shaped, shaped_packs):
     pack = shutil.copytree(shaped_packs[format], tmp_path / "pack")
     red = sum(int((sample.fields["labels"] == 0).sum()) for sample in shaped)
@@ -67,6 +69,7 @@ def test_an_append_follows_the_maps_of_the_pack_and_its_edits(tmp_path, is_given
     assert "are sound" in cli("verify", pack, "--source", source)
 
 
+@pytest.mark.slow
 def test_an_append_never_mixes_mapped_and_unmapped_fields(tmp_path):
     source, pack = tmp_path / "source/images", tmp_path / "pack"
     imgpack.pack(source, pack, **shapes.write(tmp_path / "source", 3))
@@ -85,6 +88,7 @@ def test_a_list_of_keys_to_drop_may_have_one_that_starts_with_a_space(tmp_path):
     assert imgpack.edit(tmp_path / "pack", drop=tmp_path / "drop.txt").dropped == [" cat/000.jpg", "dog/000.jpg"]
 
 
+@pytest.mark.slow
 def test_a_shrunk_pack_takes_appends_after_each_edit(tmp_path):
     source, pack = tmp_path / "source/images", tmp_path / "pack"
     imgpack.pack(source, pack, max_side=40, **shapes.write(tmp_path / "source", 2))

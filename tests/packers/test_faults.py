@@ -97,6 +97,7 @@ def test_overwrite_killed_at_every_step_leaves_the_old_pack_or_the_new(source, t
     assert seen == sorted(seen) and set(seen) == {0, 0.5, 1}
 
 
+@pytest.mark.slow
 def test_resume_keeps_finished_shards_and_gives_the_same_bytes(source, tmp_path, format):
     imgpack.pack(source, tmp_path / "wanted", format, **SMALL)
     interrupt(source, tmp_path / "out", format=format, **SMALL)
@@ -130,6 +131,7 @@ def swap_contents_keeping_size_and_time(source):
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [

@@ -32,6 +32,7 @@ def data_files(pack):
     return [pack / shard["data"] for shard in json.loads((pack / "imgpack.json").read_text())["shards"]]
 
 
+@pytest.mark.slow
 def test_a_pack_and_its_data_files_alone_give_the_sources_fields(shaped, shaped_packs, format):
     pack = shaped_packs[format]
     alone = data_files(pack)[0] if format in ("lmdb", "beton") else pack / f"shard-*{data_files(pack)[0].suffix}"
@@ -68,6 +69,7 @@ def test_converting_splitting_and_subsets_keep_them(shaped, shaped_packs, tmp_pa
     assert [sample.key for sample in shaped.filter(classes=["blue"])] == blue != []
 
 
+@pytest.mark.slow
 def test_a_damaged_blob_is_named_by_verify_and_on_reading(shaped_packs, format, tmp_path):
     pack = shutil.copytree(shaped_packs[format], tmp_path / "pack")
     index = view_of(imgpack.open(pack)).source.index
@@ -83,6 +85,7 @@ def test_a_damaged_blob_is_named_by_verify_and_on_reading(shaped_packs, format, 
     assert len(list(imgpack.Loader(dataset, 4, A.detection(32), fields=["boxes", "mask"]))) == 3
 
 
+@pytest.mark.slow
 def test_the_index_is_rebuilt_byte_for_byte_and_even_without_the_manifest(format, tmp_path):
     options = shapes.write(tmp_path, 6) | {"pairs": {"pair": tmp_path / "small", "again": tmp_path / "copies"}}
     photos = {f"copies/00{n}.jpg": picture(n, *shapes.paint(n)[0].shape[::-1]) for n in range(6)}
@@ -110,6 +113,7 @@ def test_unpacking_prints_the_command_that_reads_it_all_back(shaped, shaped_pack
     assert fields_of(again) == fields_of(shaped) and contents(again) == contents(shaped)
 
 
+@pytest.mark.slow
 def test_appending_adds_fields_and_classes_and_notices_changed_ones(format, tmp_path):
     options, images, pack = shapes.write(tmp_path, 4), tmp_path / "images", tmp_path / "pack"
     imgpack.pack(images, pack, format, **options)
@@ -210,6 +214,7 @@ def test_shrinking_moves_every_field(shaped, encode, tmp_path):
             assert (mask != (after["mask"] == label + 1)).mean() < 0.015 < mask.mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
 @pytest.mark.parametrize("is_drawn_upright", [True, False])
 def test_exif_rotation_moves_what_was_drawn_before_it(orientation, is_drawn_upright, tmp_path):

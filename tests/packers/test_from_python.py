@@ -158,6 +158,7 @@ def test_an_image_folder_keeps_its_files_and_classes(photos, packed):
     assert np.array_equal(flipped[3].decode(), imgpack.open(photos)[3].decode()[:, ::-1])
 
 
+@pytest.mark.slow
 def test_hugging_face_datasets(packed):
     datasets = peer("datasets")
     kinds = {"img": datasets.Image(), "labels": datasets.ClassLabel(names=["z", "y", "x", "w"])}
@@ -172,8 +173,10 @@ def test_hugging_face_datasets(packed):
     streamed = packed(source.to_iterable_dataset())
     assert [sample.data for sample in streamed] == JPEGS and streamed.classes == dataset.classes
     assert streamed[11].fields["embedding"].tobytes() == embeddings[11].tobytes()
+    with pytest.raises(ImgpackError, match="the splits 'train', 'test'"):
+        packed(datasets.DatasetDict(train=source, test=source))
     with pytest.raises(ImgpackError, match="If they are splits"):
-        packed(datasets.DatasetDict(train=source, test=source.select([0])))
+        packed({"train": source, "test": source.select([0])})
 
 
 @pytest.mark.parametrize(
@@ -186,6 +189,7 @@ def test_tables(packed, make):
     assert dataset[3].fields["vector"].tobytes() == vectors[3].tobytes() and dataset[3].extras == {"score": 0.5}
 
 
+@pytest.mark.slow
 def test_a_generator_is_read_once_in_memory_that_does_not_grow(tmp_path):
     noise = encoded(np.random.default_rng(0).integers(0, 256, (500, 500, 3), np.uint8), quality=95)
     imgpack.pack([noise], tmp_path / "first")  # which loads the kernels
@@ -196,6 +200,7 @@ def test_a_generator_is_read_once_in_memory_that_does_not_grow(tmp_path):
     assert summary.count == 600 and peak < 600 * len(noise) / 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("item", "cause"),
     [
@@ -249,6 +254,7 @@ def test_the_users_own_error_leaves_the_old_pack_whole(options, tmp_path):
         imgpack.pack(failing(), tmp_path / "pack")
 
 
+@pytest.mark.slow
 def test_an_append_takes_new_samples_or_all_and_repeats_none(packed, format):
     pairs = list(zip(JPEGS, LABELS, strict=True))
     packed(pairs[:4], classes=["a", "b", "c"], format=format)
@@ -362,10 +368,3 @@ def test_a_dict_by_key_is_a_table_too(tmp_path):
     assert [(sample.label, sample.fields["caption"]) for sample in dataset] == [(1, ["x"]), (0, ["y", "z"])]
     by_order = imgpack.open([folder / "1.jpg", folder / "0.jpg"], labels=pd.DataFrame({"label": ["b", "a"]}))
     assert by_order.labels.tolist() == [1, 0]
-
-
-def test_hugging_face_splits_of_one_length_are_not_taken_for_columns(packed):
-    datasets = peer("datasets")
-    split = datasets.Dataset.from_dict({"image": JPEGS, "label": LABELS})
-    with pytest.raises(ImgpackError, match=r"the splits 'train', 'test'.*Pack each"):
-        packed(datasets.DatasetDict(train=split, test=split))

@@ -22,6 +22,7 @@ def patients(pack):
     return [{sample.extras["patient"] for sample in imgpack.open(pack / side)} for side in ("train", "val")]
 
 
+@pytest.mark.slow
 def test_a_group_stays_on_one_side_and_the_shares_hold_in_each_class(tmp_path):
     cli("pack", *write_patients(tmp_path, 100), "--split", "0.8,0.2", "--group-by", "patient")
     train, val = patients(tmp_path / "pack")
@@ -69,6 +70,7 @@ def pictures(pack):
     return [{int(key.split("/")[-1].split("-")[0]) for key in side} for side in keys]
 
 
+@pytest.mark.slow
 def test_copies_stay_on_one_side_with_the_classes_balanced_and_after_an_append(tmp_path):
     source, pack = write_files(tmp_path / "source", versions(range(40))), tmp_path / "pack"
     cli("pack", source, pack, "--split", "0.8,0.2")

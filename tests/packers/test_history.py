@@ -39,6 +39,7 @@ def test_dropped_samples_stay_out(source, tmp_path):
     assert [imgpack.pack(source, pack, append=True).count for pack in (first, second, third)] == [0, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*also in an earlier source")
 @pytest.mark.parametrize("edited", ["a", "b", "ab", "ac", "abc"])
 def test_dropped_samples_stay_out_when_a_join_renames_their_keys(edited, source, tmp_path):
@@ -95,6 +96,7 @@ def original_sizes(dataset):
     return dict(zip(dataset.table["key"].to_pylist(), view_of(dataset).original_sizes(), strict=True))
 
 
+@pytest.mark.slow
 def test_original_sizes_last(format, tmp_path):
     source, first, second = tmp_path / "source", tmp_path / "first", tmp_path / "second"
     imgpack.pack(write_files(source, {"0.jpg": None, "1.jpg": None}), first, format, max_side=60)

@@ -66,6 +66,7 @@ def test_no_file_that_was_opened_is_overwritten(packs, photos, tmp_path):
     assert os.listdir(tmp_path / "emus") == ["1.jpg"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("verify", [True, False])
 @pytest.mark.parametrize("count", [12, 3])
 def test_a_pack_that_is_copied_over_gives_no_other_sample(tmp_path, verify, count):
@@ -103,6 +104,7 @@ def test_a_subset_leaves_its_parents_rejections_behind(photos, tmp_path):
         assert imgpack.pack(part, tmp_path / name, on_error="fail").count == 3
 
 
+@pytest.mark.slow
 def test_outsize_files_are_refused_by_name_under_a_memory_cap(tmp_path):
     source = write_files(tmp_path / "src", {"ok.jpg": None, "video.jpg": b"", "long.jpg": encoded(picture(0))})
     for name in ("video.jpg", "long.jpg"):
@@ -134,6 +136,7 @@ def test_memory_that_runs_out_names_the_file(photos, tmp_path, monkeypatch):
     assert ".jpg: memory ran out" in cli("pack", photos, tmp_path / "pack", "--on-error", "skip", status=1)
 
 
+@pytest.mark.slow
 def test_a_full_disk_names_the_place_and_prints_no_traceback(photos, packs, tmp_path):
     code = """
 import gc, resource, sys
@@ -173,6 +176,7 @@ def test_rejected_csv_has_a_row_for_each_file_whatever_its_name(tmp_path):
         assert [key for key, _ in csv.reader(file)] == ["key", "cr\\r=1+1.jpg"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["parquet", "hdf5", "beton"])
 def test_a_long_class_list_is_stored_once(photos, tmp_path, format):
     classes = ["cat", "dog", "owl", *(f"class number {n}" for n in range(20_000))]

@@ -29,6 +29,7 @@ def stored(tmp_path, files, **options):
     return {sample.key: sample.data for sample in imgpack.open(tmp_path / "pack")}
 
 
+@pytest.mark.slow
 def test_every_kind_of_several_scans_becomes_one_with_the_same_pixels():
     rng = np.random.default_rng(0)
     for _ in range(300):
@@ -43,6 +44,7 @@ def test_no_code_is_longer_than_16_bits():
     assert max(lengths) <= 16 and lengths[0] == 1 and sum(2.0**-length for length in lengths) == 1
 
 
+@pytest.mark.slow
 def test_real_files_gain_a_seek_record_and_stay_about_their_size(data, tmp_path):
     summary = imgpack.pack(data / "captions", tmp_path / "pack", encode="lossless")
     source, pack = imgpack.open(data / "captions"), imgpack.open(tmp_path / "pack")
@@ -97,6 +99,7 @@ def test_other_files_take_a_faster_form_of_about_their_size(tmp_path):
         assert decode_image(after[key]).tobytes() == decode_image(data).tobytes() and len(after[key]) < 1.25 * len(data)
 
 
+@pytest.mark.slow
 def test_every_format_keeps_every_pixel(tmp_path, format):
     files = {"a.jpg": PROGRESSIVE, "turned.jpg": encoded(PHOTO, orientation=6, progressive=True)}
     with pytest.warns(match="times its size") if format == "beton" else contextlib.nullcontext():

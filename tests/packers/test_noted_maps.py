@@ -15,6 +15,7 @@ def source(tmp_path):
     return write_files(tmp_path / "source", {f"{name}/{at}.jpg": None for name in "abz" for at in range(2)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("class_map", [{"z": None}, {2: None}, {0: None}])
 @pytest.mark.parametrize("way", ["converted twice", "edited", "merged"])
 def test_a_dropped_class_stays_out_of_a_pack_that_is_made_from_another(source, tmp_path, way, class_map):
@@ -102,6 +103,7 @@ def test_appended_samples_need_not_have_the_classes_that_the_map_names(tmp_path,
     assert new_labels(pack) == "b" * len(names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_edit", [False, True])
 @pytest.mark.parametrize("class_map", [{0: 1}, {0: None}])
 def test_the_numbers_of_a_map_never_stand_for_other_classes_in_an_append(tmp_path, is_edit, class_map):
@@ -112,6 +114,7 @@ def test_the_numbers_of_a_map_never_stand_for_other_classes_in_an_append(tmp_pat
     assert new_labels(pack) == "bc"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_edit", [False, True])
 @pytest.mark.parametrize(
     ("class_map", "names"),

@@ -16,6 +16,7 @@ def source(tmp_path):
     return write_files(tmp_path / "source", {f"{name}/{i}.jpg": None for name in ("cat", "dog") for i in range(6)})
 
 
+@pytest.mark.slow
 def test_parts_give_the_bytes_of_one_run_once_all_are_in(source, tmp_path, format):
     imgpack.pack(source, tmp_path / "wanted", format, **SMALL)
     command = ["pack", source, tmp_path / "out", "--format", format, "--shard-size", "6kB", "--part"]
@@ -27,6 +28,7 @@ def test_parts_give_the_bytes_of_one_run_once_all_are_in(source, tmp_path, forma
     assert not list((tmp_path / "out").glob(".*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [4, 9])  # the latter is more than there are shards
 def test_parts_that_start_and_end_together_publish_once(source, tmp_path, count):
     options, start = {"split": "0.5,0.5", **SMALL}, threading.Barrier(count)
@@ -43,6 +45,7 @@ def test_parts_that_start_and_end_together_publish_once(source, tmp_path, count)
         shutil.rmtree(tmp_path / "out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["append", "overwrite"])
 def test_the_old_pack_stays_until_the_last_part(source, tmp_path, mode):
     for name in ("out", "wanted"):

@@ -96,6 +96,7 @@ def lose_writes(monkeypatch, format, damage):
     monkeypatch.setattr(module, "FORMAT", dataclasses.replace(sound, write=write))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "has_fields", "damage"), DAMAGE)
 def test_zeroed_structure_is_caught_by_edit_verify_and_index(format, has_fields, damage, source, shaped, tmp_path):
     origin, pack = shaped.subset([0, 1, 2]) if has_fields else imgpack.open(source), tmp_path / "pack"
@@ -115,6 +116,7 @@ def test_zeroed_structure_is_caught_by_edit_verify_and_index(format, has_fields,
     cli("index", pack, status=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [{"append": True}, {"overwrite": True}])
 def test_a_lost_write_of_a_mask_leaves_the_old_pack(format, how, tmp_path, monkeypatch):
     options, pack = shapes.write(tmp_path, 2), tmp_path / "pack"
@@ -157,6 +159,7 @@ def test_a_write_that_fails_anywhere_gives_an_error_and_no_crash(shaped, tmp_pat
     assert files_of(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reach", [0, 300])
 def test_a_damaged_sample_can_be_dropped_and_the_pack_rebuilt(format, reach, source, tmp_path):
     """With some reach, the damage takes in its framing and JSON too."""
@@ -175,6 +178,7 @@ def test_a_damaged_sample_can_be_dropped_and_the_pack_rebuilt(format, reach, sou
     assert contents(imgpack.open(pack)) == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["masks/001.png", "depths/001.png", "small/001.png", "outlines"])
 def test_a_rebuild_refuses_a_damaged_blob(name, tmp_path):
     pack = tmp_path / "pack"

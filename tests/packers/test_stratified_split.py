@@ -79,6 +79,7 @@ def write_images(root, count):
     return annotated.write(root, {f"{at:02d}.jpg": encoded(picture(at, 16, 16)) for at in range(count)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["objects", "multi-label"])
 def test_a_pack_and_its_append_are_stratified(kind, tmp_path):
     def pack(count, **options):

@@ -30,6 +30,7 @@ def with_bands(kinds, dtype=np.uint8, **settings):
     return tiff(pixels, photometric="rgb", extrasamples=kinds, planarconfig="contig", **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [
@@ -55,6 +56,7 @@ def test_an_alpha_is_no_extra_band(tmp_path):
     assert imgpack.pack(write_files(tmp_path / "source", {"a.tif": with_bands(["unassalpha"])}), tmp_path / "p").count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "options"),
     [

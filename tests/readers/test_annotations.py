@@ -41,6 +41,7 @@ def voc(*objects, size="<width>100</width><height>50</height>"):
     return f"<annotation><size>{size}</size>{inner}</annotation>".encode()
 
 
+@pytest.mark.slow
 def test_real_coco_is_what_pycocotools_reads(data):
     from pycocotools.coco import COCO
 
@@ -65,6 +66,7 @@ def test_real_coco_is_what_pycocotools_reads(data):
     assert crowds > 0 and view_of(dataset).fields.objects.mirrored[:5] == [0, 2, 1, 4, 3]
 
 
+@pytest.mark.slow
 def test_real_voc_and_yolo(data, tmp_path):
     dataset = imgpack.open(data / "voc/JPEGImages", annotations=data / "voc/Annotations")
     boxes = ElementTree.parse(data / "voc/Annotations/BloodImage_00000.xml").findall("object/bndbox")
@@ -84,6 +86,7 @@ def test_real_voc_and_yolo(data, tmp_path):
     assert len(outlined) == len(boxed) == 8 and all(x.fields["masks"].any() for x in outlined if len(x.fields["boxes"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["coco", "voc", "yolo", "camvid"])
 def test_a_real_sets_root_names_the_command_that_reads_it(data, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

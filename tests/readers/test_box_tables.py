@@ -199,6 +199,7 @@ def test_odd_cells_give_no_traceback(opened):
             assert len(opened(f'file,bbox,label\na.jpg,"{cell}",x\nb.jpg,10 5 20 20,x\n')) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
 def test_tables_are_read_inside_the_archive_that_holds_the_images(kind, tmp_path, monkeypatch):
     files = {"set/classes.csv": b"train/a.jpg,cat\nval/a.jpg,dog\n"}

@@ -141,6 +141,7 @@ def test_a_dict_of_classes_numbers_them_and_is_no_class_map(street):
         assert imgpack.open(street, classes=dict.fromkeys(order, "thing")).classes == order
 
 
+@pytest.mark.slow
 def test_objects_are_dropped_with_their_outlines_and_keypoints(tmp_path, format):
     options = {"annotations": shapes.write(tmp_path, 8)["annotations"]}
     whole = imgpack.open(tmp_path / "images", **options)

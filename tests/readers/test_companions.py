@@ -44,6 +44,7 @@ MASKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MASKS)
 def test_a_masks_numbers_are_the_files_own_all_the_way(name, tmp_path):
     content, expected = MASKS[name]

@@ -12,6 +12,7 @@ from tests.support import encoded, picture, write_files
 KEYS = ["owl/002.jpg", "cat/000.jpg", "dog/001.jpg", "cat/003.jpg"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("labels", "values", "classes"),
     [

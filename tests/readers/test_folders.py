@@ -18,6 +18,7 @@ def named(path, **options):
     return [(sample.key, dataset.classes[sample.label]) for sample in dataset]
 
 
+@pytest.mark.slow
 def test_nested_and_awkward_names_come_in_image_folders_order(tmp_path, format):
     from torchvision.datasets import ImageFolder
 
@@ -134,6 +135,7 @@ def test_numeric_folders(tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["zip", "tar"])
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_an_archive_packs_like_its_folder(photos, tmp_path, kind, wrapped):
@@ -167,6 +169,7 @@ def test_bad_files_are_listed_with_their_causes(tmp_path):
     assert files_of(source) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("good", "bad", "flags", "status"),
     [
@@ -234,6 +237,7 @@ def test_exit_statuses(tmp_path):
     assert "500MB" in cli("pack", tmp_path / "src", tmp_path / "dst", "--shard-size", "big", status=2)
 
 
+@pytest.mark.slow
 def test_a_folder_opens_while_the_interpreter_shuts_down(photos):
     code = f"import atexit, imgpack; opening = imgpack.open; atexit.register(lambda: print(len(opening('{photos}'))))"
     assert python(code) == "26\n"

@@ -39,6 +39,7 @@ from tests.support.foreign import (
 pytestmark = pytest.mark.filterwarnings("error::imgpack.ImgpackWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "count", "first", "size"),
     [
@@ -62,6 +63,7 @@ def test_caffe_labels_agree_with_the_list_they_were_made_from(data):
     assert {s.key: str(s.label) for s in imgpack.open(data / "foreign/lmdb/caffe_cat_dog")} == listed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys", [("image/encoded", "image/class/label"), ("image", "label"), ("jpeg_bytes", "category_id")]
 )
@@ -70,6 +72,7 @@ def test_tfrecord_keys_are_guessed(tmp_path, keys):
     assert check(imgpack.open(write_examples(tmp_path / "no-extension", rows)))[3].extras == {"note": "x"}
 
 
+@pytest.mark.slow
 def test_tfrecord_with_raw_pixels(tmp_path):
     rows = [{"image_raw": p.tobytes(), "height": 20, "width": 24} for p in PIXELS]
     check(imgpack.open(write_examples(tmp_path / "a.tfrecord", rows)), labels=None)
@@ -311,6 +314,7 @@ def test_a_wrong_file_is_called_what_it_is(tmp_path, content, called):
     assert called in cli("info", tmp_path / "data.tfrecord", status=1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_unpacked_data_serves_threads_forks_and_later_processes(tmp_path):
     path = write_tar(tmp_path / "a.tgz", shard_members(), "w:gz")

@@ -47,6 +47,7 @@ SECOND_IMAGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", SECOND_IMAGES)
 def test_fields_that_are_not_carried_are_named(tmp_path, format):
     path = SECOND_IMAGES[format](tmp_path / "data")

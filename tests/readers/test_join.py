@@ -39,6 +39,7 @@ def with_table(folder, table, **options):
     return imgpack.open(folder, labels=folder / "t.csv", **options)
 
 
+@pytest.mark.slow
 def test_classes_match_by_name_and_the_first_source_keeps_its_numbers(packs, more, format, tmp_path):
     joined, parts = imgpack.open([packs[format], more]), [imgpack.open(packs[format]), imgpack.open(more)]
     assert joined.classes == ["cat", "dog", "owl", "ant", "bee"]

@@ -169,6 +169,7 @@ def test_what_could_be_either_stops(labelled, header, cells, options, cause):
         labelled(header, cells, **options)
 
 
+@pytest.mark.slow
 def test_a_table_over_a_pack_keeps_its_numbers_and_replaces_labels_only_when_sure(packs, saved):
     source = imgpack.open(packs["lmdb"]).subset([0, 10, 20])
 
@@ -303,6 +304,7 @@ def test_a_first_line_that_may_be_a_header_is_named(labelled, saved, cells):
         labelled("file,label", cells, classes=saved("animal\ncat\ndog\n", "classes.txt"))
 
 
+@pytest.mark.slow
 def test_many_classes_for_each_image_are_not_held_dense(tmp_path, saved):
     count, width, jpeg = 2000, 10_000, encoded(picture(0, 8, 8))
     root = write_files(tmp_path / "src", {f"{n}x.jpg": jpeg for n in range(count)})

@@ -87,6 +87,7 @@ def test_integer_labels_keep_their_values(labelled):
     assert (named.labels.tolist(), named.classes) == ([2, 0, 2], ["x", "y", "z"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "options", "labels", "classes"),
     [
@@ -108,6 +109,7 @@ def test_float_and_multi_label_targets_reach_the_batch(labelled, tmp_path, forma
     assert (batch.labels.tolist(), str(batch.labels.dtype), dataset.classes) == (labels, "torch.float32", classes)
 
 
+@pytest.mark.slow
 def test_other_columns_travel_as_extras(labelled, tmp_path, format):
     source = labelled(with_values("file,label,fold,zip,note", "a,0,007,=1+1", "b,1,100,", "a,0,200,é"))
     imgpack.pack(source, tmp_path / "pack", format)

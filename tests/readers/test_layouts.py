@@ -173,6 +173,7 @@ def test_a_detection_set_is_named_and_gets_no_classes(tree, tmp_path, keys, kind
         assert imgpack.pack(tree(*keys), tmp_path / "pack").classes == []
 
 
+@pytest.mark.slow
 def test_real_data_sets_are_told_apart(data, tmp_path):
     for name, said in {"camvid": "valannot", "coco": "COCO", "yolo": "masks", "voc-masks": "SegmentationClass"}.items():
         assert said in cli("info", data / name, status=1)

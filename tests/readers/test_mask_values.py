@@ -45,6 +45,7 @@ def everywhere(root, images, **options):
 CITYSCAPES = dict.fromkeys(range(34), 255) | {7: 0, 8: 1, 26: 2, -1: -1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "options", "wanted", "classes"),
     [
@@ -110,6 +111,7 @@ def matte(columns, colour):
     return pixels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("colour", [0, 255])
 @pytest.mark.parametrize("widths", [(0, 12, 24), (24,) * 37 + (12,) + (24,) * 12, (0, 24)])
 def test_a_field_of_mattes_is_read_from_alpha_in_every_file(tmp_path, colour, widths):
@@ -149,6 +151,7 @@ def test_a_mask_that_the_map_does_not_change_keeps_its_bytes(tmp_path):
     assert (tmp_path / "masks/000.png").read_bytes() in (tmp_path / "pack/shard-00000.tar").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "options", "shown", "warning"),
     [
@@ -178,6 +181,7 @@ def test_pack_and_info_show_the_values_and_warn_of_clashes(tmp_path, values, opt
             imgpack.open(images, **masks, **options)
 
 
+@pytest.mark.slow
 def test_info_gives_the_range_of_depths(shaped_packs):
     assert "mask has 0 to 3; depth has numbers from 0 to 60000" in cli("info", shaped_packs["hdf5"])
     found = json.loads(cli("info", shaped_packs["hdf5"], "--json"))["mask_values"]

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import warnings
 
 import h5py
 import numpy as np
@@ -39,6 +40,7 @@ def check(dataset, expected):
         same(image, pixels.astype(np.float32))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("count", [1, 2, 3, 13])
 def test_tiffs_of_every_layout_and_npy_files(tmp_path, dtype, count):
@@ -63,6 +65,7 @@ def test_pngs(tmp_path, dtype, count):
     check(imgpack.open(tmp_path, pixels="native"), [pixels])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_turned_files_come_upright_as_in_rgb(tmp_path, orientation):
     files = {f"a.{kind.lower()}": encoded(picture(0), kind, orientation) for kind in ("JPEG", "PNG", "TIFF")}
@@ -99,6 +102,7 @@ def packs(tmp_path_factory):
     return folder, scenes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.filterwarnings("ignore:.*Rewritten when packed")
 def test_a_pack_remembers_its_pixels_through_all_upkeep(packs, name, tmp_path):
@@ -169,6 +173,7 @@ def test_lossless_keeps_the_place_on_the_earth_and_shrinking_keeps_the_type(tmp_
     same(imgpack.open(tmp_path / "shrunk")[0].decode(), pixels[::2, ::2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", [{"encode": "jpeg"}, {"value_range": (0, 9)}, {"rewrite_unusual": True}])
 def test_options_for_8_bits_are_refused(packs, option, tmp_path):
     with pytest.raises(imgpack.ImgpackError, match=f"--{next(iter(option)).replace('_', '-')}.* makes 8-bit RGB"):
@@ -188,6 +193,7 @@ def test_where_8_bits_would_lose_bands_or_depth_the_message_names_the_option(tmp
         imgpack.pack([scene(0)], tmp_path / "python")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", TYPES)
 def test_arrays_from_python_and_hdf5(tmp_path, dtype):
     scenes = np.stack([scene(number, dtype=dtype) for number in range(3)])
@@ -314,6 +320,7 @@ def test_dicom_gives_hounsfield_units_says_what_it_inverts_and_can_be_packed_wit
     assert "--pixels native" in cli("info", data / "deep/dicom", status=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_dataset", [False, True])
 def test_an_append_keeps_the_order_of_the_bands(tmp_path, by_dataset):
     scenes, order = write_scenes(folder := tmp_path / "scenes"), [1, 2, 0, 3, 4]
@@ -360,6 +367,7 @@ def test_one_bands_mark_for_no_data_hides_no_values_of_another(tmp_path, other):
     assert image[0, 0].tolist() == [4, -1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "ending"), [("webdataset", "tar"), ("parquet",) * 2, ("tfrecord",) * 2])
 def test_a_stream_of_a_packs_shards_has_its_pixels(tmp_path, format, ending):
     scenes = write_scenes(tmp_path / "scenes")
@@ -372,7 +380,7 @@ def test_a_stream_of_a_packs_shards_has_its_pixels(tmp_path, format, ending):
         check(imgpack.open(url, index_dir=tmp_path / "index", stream=stream), [pixels[..., 3] for pixels in scenes])
 
 
-@pytest.mark.filterwarnings("always:.*MONOCHROME1")
 def test_a_command_shows_each_warning_once(data, tmp_path):
+    warnings.simplefilter("always")  # pytest restores the filters after each test
     printed = cli("pack", data / "deep/dicom/RG3*.dcm", tmp_path / "pack", "--pixels", "native")
     assert printed.count("MONOCHROME1") == 1

@@ -58,6 +58,7 @@ def test_numbers_and_vectors_are_targets(tmp_path, label):
     assert np.array_equal(imgpack.open(path).labels, [label, label])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_header_first", [False, True])
 @pytest.mark.parametrize("has_vectors", [False, True])
 def test_insightfaces_records_without_images_are_no_samples(tmp_path, is_header_first, has_vectors):
@@ -91,6 +92,7 @@ def test_records_that_are_no_images_are_refused(tmp_path):
         imgpack.open(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_remote_file_is_read_by_range_and_streamed_once_indexed(tmp_path):
     path = write_rec(tmp_path / "train.rec", [(number, number % 3, image) for number, image in enumerate(PNGS)])
     with served(tmp_path) as web:

@@ -89,6 +89,7 @@ SETS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETS)
 def test_the_printed_commands_pack_every_image_with_its_objects(name, tmp_path, monkeypatch):
     files, counts = SETS[name]
@@ -114,6 +115,7 @@ MASKED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MASKED)
 def test_the_printed_commands_pack_the_masks(name, tmp_path, monkeypatch):
     files, counts = MASKED[name]

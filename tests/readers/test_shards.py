@@ -55,6 +55,7 @@ LISTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LISTS)
 def test_counts_come_from_the_writers_lists_and_only_the_first_shard_is_touched(tmp_path, server, name):
     folder = write_tars(tmp_path / "data", SIZES, stats=False)
@@ -90,6 +91,7 @@ def test_tfds_shards_with_raw_pixels_and_class_names(tmp_path, server):
     assert everything(dataset) == everything(local) and dataset.classes == ["cat", "dog", "owl"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["url", "disk"])
 def test_without_counts_the_error_names_the_command_that_mends_it(tmp_path, server, place):
     folder = write_tars(tmp_path / "data", SIZES, stats=False)
@@ -100,6 +102,7 @@ def test_without_counts_the_error_names_the_command_that_mends_it(tmp_path, serv
     assert sorted(epoch_of(loader_of(imgpack.open(path, stream=True, index_dir=tmp_path / "index")))) == list(range(15))
 
 
+@pytest.mark.slow
 def test_compressed_shards_stream_and_a_cut_one_is_named(tmp_path, server):
     folder = write_tars(tmp_path / "data", [30, 30], side=128)
     for shard in list(folder.glob("*.tar")):
@@ -113,6 +116,7 @@ def test_compressed_shards_stream_and_a_cut_one_is_named(tmp_path, server):
         epoch_of(loader_of(dataset))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["txt", "png"])
 def test_a_tar_whose_members_are_scattered_needs_its_index(tmp_path, server, first):
     members = [each for number in range(12) for each in members_of(number)]
@@ -124,6 +128,7 @@ def test_a_tar_whose_members_are_scattered_needs_its_index(tmp_path, server, fir
     assert sorted(epoch_of(loader_of(imgpack.open(url, stream=True, captions="txt")))) == list(range(12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("labels", "options"),
     [
@@ -143,6 +148,7 @@ def test_labels_mean_what_they_do_on_a_disk_however_late_a_class_first_comes(tmp
     assert contents(dataset) == contents(local) and dataset.classes == local.classes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("labels", "options", "cause"),
     [
@@ -186,6 +192,7 @@ def write_with_fields(folder):
     return {"annotations": "objects", "box_format": "xywh", "masks": "seg", "pairs": "small", "captions": "text"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["streamed", "indexed", "indexed and streamed"])
 @pytest.mark.parametrize("more", [{}, {"class_map": {"owl": "cat", 2: 1}, "drop_fields": "pair"}])
 def test_fields_in_other_tools_shards(tmp_path, server, way, more):
@@ -198,6 +205,7 @@ def test_fields_in_other_tools_shards(tmp_path, server, way, more):
     assert sum(len(batch.fields["mask"]) for batch in loader_of(dataset)) == 80
 
 
+@pytest.mark.slow
 def test_a_pack_of_any_format_streams_whole(shaped_packs, packs, format):
     for path in (shaped_packs[format], packs[format]):
         dataset, whole = imgpack.open(path, stream=True), imgpack.open(path)
@@ -205,6 +213,7 @@ def test_a_pack_of_any_format_streams_whole(shaped_packs, packs, format):
         assert (dataset.classes, dataset.category_ids) == (whole.classes, whole.category_ids)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["webdataset", "tfrecord"])
 def test_a_pack_with_a_large_index_streams_without_it(shaped_packs, packs, format, monkeypatch):
     monkeypatch.setattr(pack_pieces, "_LARGEST_INDEX", 0)
@@ -224,6 +233,7 @@ def test_sources_join_by_the_names_of_their_classes(tmp_path, server):
         imgpack.open([first, imgpack.open(tmp_path / "second")])
 
 
+@pytest.mark.slow
 def test_an_index_reads_each_byte_once_keeps_no_image_and_serves_any_fields(tmp_path, server):
     folder, index = write_tars(tmp_path / "data", [20, 0, 20, 20], side=64), tmp_path / "index"
     url, size = server.at(folder), sum(path.stat().st_size for path in folder.glob("*.tar"))
@@ -239,6 +249,7 @@ def test_an_index_reads_each_byte_once_keeps_no_image_and_serves_any_fields(tmp_
         assert everything(dataset) == everything(local) and dataset.classes == local.classes
 
 
+@pytest.mark.slow
 def test_an_index_gives_seek_records_checksums_and_a_cache(tmp_path, server):
     members = [x for n in range(6) for x in ((f"{n}.jpg", encoded(picture(n, 200, 160))), (f"{n}.cls", b"%d" % n))]
     shard = write_tar(tmp_path / "data/a.tar", members)
@@ -259,6 +270,7 @@ def test_an_index_gives_seek_records_checksums_and_a_cache(tmp_path, server):
             list(imgpack.open(server.at(shard), stream=stream))
 
 
+@pytest.mark.slow
 def test_indexing_resumes_takes_parts_and_notices_a_changed_shard(tmp_path, server):
     folder, index = write_tars(tmp_path / "data", SIZES, stats=False), ("--index-dir", tmp_path / "index")
     url = server.at(folder)
@@ -279,6 +291,7 @@ def test_indexing_resumes_takes_parts_and_notices_a_changed_shard(tmp_path, serv
     assert len(list(imgpack.open(url, index_dir=index[1], stream=True))) == 18
 
 
+@pytest.mark.slow
 def test_an_index_leaves_the_choice_of_the_image_to_open(tmp_path, server):
     mask = encoded(np.ones((20, 24), np.uint8), "PNG")
     shard = write_tar(
@@ -293,6 +306,7 @@ def test_an_index_leaves_the_choice_of_the_image_to_open(tmp_path, server):
         assert everything(dataset) == everything(imgpack.open(shard, masks="seg.png"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["lmdb", "hdf5", "tfrecord"])
 def test_other_formats_are_read_by_range_and_streamed_once_indexed(tmp_path, server, format):
     path = tmp_path / f"data.{format}"
@@ -308,6 +322,7 @@ def test_other_formats_are_read_by_range_and_streamed_once_indexed(tmp_path, ser
         assert everything(imgpack.open(server.at(path), stream=stream)) == everything(imgpack.open(path))
 
 
+@pytest.mark.slow
 def test_compressed_images_are_only_counted(tmp_path, server):
     url = server.at(write_parquets(tmp_path / "data", [9, 9]))
     assert "Only counted" in cli("index", url)

@@ -102,6 +102,7 @@ def shards_in(folder):
     return sorted(path for path in folder.iterdir() if path.suffix != ".json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", WRITERS)
 def test_a_folder_opens_in_place_by_url_and_packed(tmp_path, kind):
     folder = WRITERS[kind](tmp_path / "data")
@@ -118,6 +119,7 @@ def test_a_folder_opens_in_place_by_url_and_packed(tmp_path, kind):
     assert files_of(folder) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", WRITERS)
 def test_a_folder_streams_by_its_own_counts_and_once_indexed(tmp_path, kind):
     folder = WRITERS[kind](tmp_path / "data")
@@ -132,6 +134,7 @@ def test_a_folder_streams_by_its_own_counts_and_once_indexed(tmp_path, kind):
             imgpack.open(web.at(folder), stream=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [kind for kind in WRITERS if kind != "arrow"])
 def test_the_index_counts_each_files_samples(tmp_path, kind):
     shards = shards_in(WRITERS[kind](tmp_path))
@@ -140,6 +143,7 @@ def test_the_index_counts_each_files_samples(tmp_path, kind):
     assert counts == {kind.split()[0]: {shard.name: len(imgpack.open(shard, no_labels=True)) for shard in shards}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", WRITERS)
 def test_a_missing_or_short_shard_is_an_error(tmp_path, kind):
     shard = shards_in(WRITERS[kind](tmp_path))[1]
@@ -153,6 +157,7 @@ def test_a_missing_or_short_shard_is_an_error(tmp_path, kind):
         imgpack.open(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", WRITERS)
 def test_damage_gives_only_our_own_errors(tmp_path, kind):
     shard = shards_in(WRITERS[kind](tmp_path))[0]
@@ -195,6 +200,7 @@ def test_mds_image_encodings(tmp_path, encoding, images):
     check(imgpack.open(write_mds(tmp_path, {"x": encoding, "y": "uint8"}, zip(images(), LABELS, strict=True))))
 
 
+@pytest.mark.slow
 def test_every_mode_of_pillow_gives_its_picture(tmp_path):
     images = [Image.fromarray(PIXELS[0]).convert(mode) for mode in ("RGB", "L", "RGBA", "CMYK", "1", "LA", "YCbCr")]
     dataset = imgpack.open(write_mds(tmp_path / "modes", {"x": "pil"}, zip(images)))
@@ -225,6 +231,7 @@ def test_a_count_that_looks_like_compression_is_a_count(tmp_path):
     assert len(imgpack.open(folder)) == 0x178
 
 
+@pytest.mark.slow
 def test_merged_mds_folders_and_decompressed_copies_give_each_sample_once(tmp_path):
     for part, rows in enumerate((slice(0, 7), slice(7, 12))):
         samples = zip(PNGS[rows], LABELS[rows], strict=True)
@@ -337,6 +344,7 @@ def test_a_saved_dataset_keeps_its_names_and_ignores_cached_steps(tmp_path):
     assert "3 arrow files" in cli("info", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_dataset_dict_has_splits(tmp_path):
     datasets = peer("datasets")
     splits = {"train": hub_dataset(range(8)), "validation": hub_dataset(range(8, 12))}

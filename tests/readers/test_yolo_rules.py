@@ -54,6 +54,7 @@ json.dump(found, open("found.json", "w"))
 """
 
 
+@pytest.mark.slow
 def test_every_config_gives_the_samples_that_ultralytics_reads(tmp_path, monkeypatch):
     warnings.simplefilter("ignore", ImgpackWarning)
     configs = {f"old/{at}.yaml": text + "val: images/val\nnames: [dog, cat]\n" for at, text in enumerate(CONFIGS)}

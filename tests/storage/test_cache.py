@@ -37,6 +37,7 @@ def requests_to_read(web, dataset, expected):
     return len(web.requests)
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_pack_at_another_url_finds_its_entries(web, packs, format, tmp_path):
     local = imgpack.open(packs[format])
     assert requests_to_read(web, imgpack.open(web.at(packs[format]), cache_dir=tmp_path / "cache"), local) == 26
@@ -46,6 +47,7 @@ def test_a_copy_of_a_pack_at_another_url_finds_its_entries(web, packs, format, t
     assert requests_to_read(web, pickle.loads(pickle.dumps(again)), local) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["pack", "loose", "archive"])
 @pytest.mark.parametrize("remote", [True, False], ids=["url", "mounted"])
 def test_new_content_of_the_same_size_in_the_same_place_is_fetched(web, kind, remote, tmp_path):
@@ -113,6 +115,7 @@ def test_a_small_cache_keeps_its_share_until_another_dataset_needs_the_room(web,
     assert mine.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [150_000, 10**9])
 def test_ranks_share_one_cache_and_one_limit(web, packs, limit, tmp_path):
     url, local = web.at(packs["webdataset"]), imgpack.open(packs["webdataset"])
@@ -157,6 +160,7 @@ def test_unfit_cache_folders_are_refused(web, photos, tmp_path):
         imgpack.open(web.at(photos), cache_dir=tmp_path / "file")
 
 
+@pytest.mark.slow
 def test_a_copied_archive_is_fetched_once_checked_and_kept_while_it_is_open(web, tmp_path):
     folders = [write_photos(tmp_path / str(seed), {"a": 4, "b": 4}, seed) for seed in (0, 50)]
     first, second = (tmp_path / shutil.make_archive(folder, "tar", folder) for folder in folders)

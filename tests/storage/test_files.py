@@ -32,6 +32,7 @@ READ = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "least", "most"), [(25, 25, 25), (300, 25, 33)])
 def test_files_stay_open_up_to_a_third_of_the_limit(tmp_path, count, least, most):
     assert least <= int(python(textwrap.dedent(READ), tmp_path, count)) <= most

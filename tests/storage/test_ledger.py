@@ -45,11 +45,13 @@ def names(folder):
     return sorted(path.name for path in (folder / "imgpack-cache").glob("[!.]*"))
 
 
+@pytest.mark.slow
 def test_new_processes_evict_the_oldest_without_a_listing(full):
     assert [python(WATCHED, full, name, 10, timeout=60) for name in "ab"] == ["", ""]
     assert names(full)[20:] == [f"old{number}" for number in range(20, 100)] and len(names(full)) == 100
 
 
+@pytest.mark.slow
 def test_ranks_that_find_nothing_to_evict_list_the_folder_once_between_them(full):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     ranks = [subprocess.Popen([sys.executable, "-c", WATCHED, full, name, "60", "wait"], **pipes) for name in "abc"]

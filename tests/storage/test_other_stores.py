@@ -22,6 +22,7 @@ NO_CREDENTIALS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", PACKAGES)
 def test_packs_images_and_shards_are_read(protocol, photos, tmp_path):
     if not all(map(importlib.util.find_spec, PACKAGES[protocol])):
@@ -38,6 +39,7 @@ def test_packs_images_and_shards_are_read(protocol, photos, tmp_path):
     assert result.returncode == 0, result.stderr[-4000:]
 
 
+@pytest.mark.slow
 def test_a_stores_missing_package_is_named():
     code = """
 import sys, imgpack

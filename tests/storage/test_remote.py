@@ -109,6 +109,7 @@ def test_s3_loads_through_faults_forks_and_pickles_and_then_from_the_cache(s3, p
         assert proxy.requests == []
 
 
+@pytest.mark.slow
 def test_http_gives_the_local_batches_in_every_format(web, packs, format):
     assert epoch(imgpack.open(web.at(packs[format]))) == epoch(imgpack.open(packs[format]))
 
@@ -125,6 +126,7 @@ def test_loose_files_over_http_follow_the_rules_for_folders(web, tmp_path):
         remote[0]
 
 
+@pytest.mark.slow
 def test_other_tools_files_are_found_by_folder_name_or_pattern_with_their_class_names(web, tmp_path):
     folder = write_files(tmp_path / "shards", {"classes.txt": b"cat\ndog\n"})
     for number in range(3):
@@ -264,6 +266,7 @@ def test_passwords_and_tokens_are_sent_but_not_shown(web, packs):
     assert "hush" not in repr(dataset) + str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_loader_in_its_own_process_reads_urls(web, packs, tmp_path):
     dataset = imgpack.open(web.at(packs["parquet"]), cache_dir=tmp_path)
     assert epoch(dataset, process=True) == epoch(imgpack.open(packs["parquet"]))

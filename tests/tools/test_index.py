@@ -52,6 +52,7 @@ def loose(request, photos, tmp_path):
     return write_tar(tmp_path / "data/a.tar", members, "w" if request.param == "shard" else "w:gz")
 
 
+@pytest.mark.slow
 def test_a_saved_index_gives_what_a_pack_has(loose, packs, tmp_path):
     before, untouched = contents(imgpack.open(loose)), files_of(tmp_path / "data")
     assert not any(seek_records(imgpack.open(loose)))
@@ -113,6 +114,7 @@ def test_a_large_indexed_folder_opens_without_being_listed(tmp_path, monkeypatch
         assert len(contents(imgpack.open(root / "train"))) == 5
 
 
+@pytest.mark.slow
 def test_a_changed_file_or_a_spoilt_index_is_noticed(tmp_path, cache):
     path = write_examples(tmp_path / "a.tfrecord", examples())
     for cause, spoil in [
@@ -162,6 +164,7 @@ def pack(packs, format, tmp_path):
     return shutil.copytree(packs[format], tmp_path / "pack")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["index-00000.arrow", "shard-00000.seek"])
 @pytest.mark.parametrize("spoil", [os.unlink, lambda path: flip(path, 700)], ids=["lost", "damaged"])
 def test_a_packs_index_is_rebuilt_byte_for_byte(pack, name, spoil):
@@ -171,6 +174,7 @@ def test_a_packs_index_is_rebuilt_byte_for_byte(pack, name, spoil):
     assert files_of(pack) == whole and "Nothing to rebuild" in cli("index", pack)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", [[MANIFEST], [MANIFEST, "*.arrow", "*.seek"]], ids=["manifest", "all"])
 def test_a_pack_without_its_manifest_opens_only_once_rebuilt(pack, lost):
     whole = files_of(pack)
@@ -184,6 +188,7 @@ def test_a_pack_without_its_manifest_opens_only_once_rebuilt(pack, lost):
     assert (rebuilt, after) == (whole, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["floats", "several"])
 def test_a_rebuild_keeps_targets_extras_and_the_marks_of_rewriting(tmp_path, format, kind):
     source = labelled(tmp_path, kind)
@@ -224,6 +229,7 @@ def test_a_rebuild_notices_a_lost_shard(packs, tmp_path, lost):
     assert not (pack / MANIFEST).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", [["*.arrow"], [MANIFEST], [MANIFEST, "*.arrow"]])
 def test_an_appended_pack_is_rebuilt_in_its_order(tmp_path, format, lost):
     root, pack = (

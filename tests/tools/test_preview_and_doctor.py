@@ -22,6 +22,7 @@ def test_preview_draws_the_first_batch(packs, tmp_path, recipe):
     assert grid[138:166, 144:272].min() < 100  # its caption
 
 
+@pytest.mark.slow
 def test_doctor_runs_each_back_end():
     lines = {line[:16].strip(): line[16:] for line in cli("doctor").splitlines()}
     assert lines["cpu"].startswith("ok") and lines["dali on CPU"].startswith("ok")

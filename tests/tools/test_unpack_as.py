@@ -81,6 +81,7 @@ def with_objects(root, document, images):
         return imgpack.open(root / "images", annotations=root / "coco.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "dropped", "parts", "left_out"),
     [

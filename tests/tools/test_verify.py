@@ -55,6 +55,7 @@ def test_truncation_names_the_samples_past_the_cut(pack, photos):
         imgpack.open(pack)
 
 
+@pytest.mark.slow
 def test_every_file_is_checked(pack):
     for path in pack.iterdir():
         flip(path, 3)

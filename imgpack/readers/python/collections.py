@@ -67,7 +67,7 @@ def collection_of(samples: Any, options: OpenOptions) -> Collection:
         return _of_hugging_face(samples, options)
     if _is_instance(samples, "datasets", "DatasetDict", "IterableDatasetDict"):
         cause = f"The samples are the splits {listed(map(repr, samples), 5)} of a Hugging Face dataset"
-        raise OptionError(f"{cause}. Pack each split into a folder of its own.")
+        raise OptionError(f"{cause}. Pack each into a folder of its own.")
     if isinstance(samples, Mapping) and not is_columns(samples):
         cause = f"The samples are a dict of {listed(map(repr, samples), 5)}, which are not columns of one length"
         raise OptionError(f"{cause}. If they are splits, pack each into a folder of its own.")
