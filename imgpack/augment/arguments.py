@@ -51,7 +51,9 @@ def channels(name: str, value: Colour, least: float = -math.inf, most: float = m
     values = _listed(value.tolist() if hasattr(value, "tolist") else value)
     if not values:
         raise OptionError(f"{name} is {value!r}; expected one number, or one for each channel.")
-    return tuple(number(name, each, least, most) for each in (values * 3 if len(values) == 1 else values))
+    if len(values) == 1:
+        values = values * 3
+    return tuple(number(name, entry, least, most) for entry in values)
 
 
 def filter_name(interpolation: Any, *choices: str) -> str:

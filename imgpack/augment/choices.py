@@ -25,7 +25,8 @@ class RandomChoice(Step):
 
     @property
     def _branches(self) -> list[list[Step]]:
-        return [list(map(as_step, each if isinstance(each, list | tuple) else [each])) for each in self.transforms]
+        branches = (entry if isinstance(entry, list | tuple) else [entry] for entry in self.transforms)
+        return [list(map(as_step, branch)) for branch in branches]
 
     @property
     def changes_size(self) -> bool:  # type: ignore[override]

@@ -138,7 +138,7 @@ class GaussianBlur(Step):
 
 @dataclass(frozen=True)
 class GaussianNoise(Step):
-    """`mean` and `sigma` are shares of full scale, and the result is clipped to that.
+    """`mean` and `sigma` are fractions of full scale, and the result is clipped to that.
 
     For native pixels with no ValueRange before it, they are in the files' units, and nothing is clipped.
     """

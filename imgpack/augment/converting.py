@@ -126,7 +126,9 @@ class _Conversion:
         self.dtype = dtype
 
     def _normalise(self, mean: Any, std: Any) -> None:
-        self.steps.append(Normalize(*(tuple(float(value) / self.form.white for value in each) for each in (mean, std))))
+        mean = tuple(float(value) / self.form.white for value in mean)
+        std = tuple(float(value) / self.form.white for value in std)
+        self.steps.append(Normalize(mean, std))
         self.form = self.form._replace(is_normalised=True)
 
     def _steps_of(self, transform: Any) -> list[Step]:

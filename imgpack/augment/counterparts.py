@@ -159,7 +159,7 @@ def _timms_rand_augment(transform: Any) -> Step:
     first = transform.ops[0]
     names = [op.name for op in transform.ops]
     is_increasing = "ColorIncreasing" in names
-    suffixes = dict.fromkeys(timm_policy.INCREASING, "Increasing" * is_increasing)
+    suffixes = dict.fromkeys(timm_policy.INCREASING, "Increasing" if is_increasing else "")
     is_usual = sorted(names) == sorted(name + suffixes.get(name, "") for name in timm_policy.OPERATIONS)
     are_alike = len({repr((op.prob, op.magnitude, op.hparams)) for op in transform.ops}) == 1
     if not (is_usual and are_alike) or transform.choice_weights is not None or "translate_pct" in first.hparams:

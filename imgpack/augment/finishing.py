@@ -51,9 +51,9 @@ class RandomErasing(Step):
 
     def _plan(self, planner: Planner) -> None:
         tall, flat = arguments.bounds("ratio", self.ratio, 1e-9)[::-1]  # here torchvision's ratio is height to width
-        boxes, found = random_boxes(planner, self.scale, (1 / tall, 1 / flat), 1)
+        boxes, fits = random_boxes(planner, self.scale, (1 / tall, 1 / flat), 1)
         corners = random_corners(planner, planner.sizes - boxes)
-        _erase(planner, corners, boxes, found & planner.chance(self.p), self.value)
+        _erase(planner, corners, boxes, fits & planner.chance(self.p), self.value)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Mix(Step):
     alpha: float = 1.0
     num_classes: int | None = None
 
-    def _share(self, planner: Planner) -> float:
+    def _fraction(self, planner: Planner) -> float:
         if self.num_classes is not None:
             check_at_least("num_classes", self.num_classes, 1)
         alpha = arguments.number("alpha", self.alpha, 1e-9)
@@ -94,20 +94,20 @@ class Mix(Step):
 @dataclass(frozen=True)
 class MixUp(Mix):
     def _plan(self, planner: Planner) -> None:
-        planner.add(ops.Blend(np.float64(self._share(planner)), self.num_classes))
+        planner.add(ops.Blend(np.float64(self._fraction(planner)), self.num_classes))
 
 
 @dataclass(frozen=True)
 class CutMix(Mix):
     def _plan(self, planner: Planner) -> None:
         size = planner.sizes[0]
-        half = (0.5 * math.sqrt(1 - self._share(planner)) * size).astype(np.int64)
+        half = (0.5 * math.sqrt(1 - self._fraction(planner)) * size).astype(np.int64)
         centre = random_corners(planner, planner.sizes - 1)[0]
         low = np.maximum(centre - half, 0)
         high = np.minimum(centre + half, size)
         columns, rows = map(slice, low.tolist(), high.tolist())
-        share = 1 - (high - low).prod() / size.prod()
-        planner.add(ops.Paste(share, self.num_classes, rows, columns))
+        fraction = 1 - (high - low).prod() / size.prod()
+        planner.add(ops.Paste(fraction, self.num_classes, rows, columns))
 
 
 def __getattr__(name: str) -> Any:

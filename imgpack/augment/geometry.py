@@ -59,7 +59,8 @@ def resize_filter(step: Any) -> str:
 def _check_mirror(planner: Planner, mode: str, reach: np.ndarray) -> None:
     if mode in ("reflect", "symmetric"):
         planner.cannot_carry(Limit("Padding that mirrors the picture", OF_OBJECTS))
-        _refuse(planner, reach > planner.sizes - (mode == "reflect"), "too small to mirror that far. Pad less")
+        most = planner.sizes - 1 if mode == "reflect" else planner.sizes  # "reflect" does not repeat the edge pixel
+        _refuse(planner, reach > most, "too small to mirror that far. Pad less")
 
 
 @dataclass(frozen=True)
@@ -92,14 +93,14 @@ class RandomResizedCrop(Step):
     changes_size = True
 
     def _plan(self, planner: Planner) -> None:
-        boxes, found = random_boxes(planner, self.scale, self.ratio, 0)
+        boxes, fits = random_boxes(planner, self.scale, self.ratio, 0)
         corners = random_corners(planner, planner.sizes - boxes)
-        if not found.all():  # the largest central crop within the ratios
+        if not fits.all():  # the largest central crop within the ratios
             narrow, wide = arguments.bounds("ratio", self.ratio)
             width, height = planner.sizes.T
             central = np.rint(np.column_stack([np.minimum(width, height * wide), np.minimum(height, width / narrow)]))
-            boxes = np.where(found[:, None], boxes, np.maximum(central, 1).astype(np.int64))
-            corners = np.where(found[:, None], corners, (planner.sizes - boxes) // 2)
+            boxes = np.where(fits[:, None], boxes, np.maximum(central, 1).astype(np.int64))
+            corners = np.where(fits[:, None], corners, (planner.sizes - boxes) // 2)
         size = arguments.width_and_height(self.size)
         planner.crop(corners, boxes)
         planner.resize(planner.exactly(*size), resize_filter(self))

@@ -28,8 +28,8 @@ _FAINT = 0.2
 _ROUGH = 0.6  # times the roughness of the noise that came through, as are the next two
 _GRAINY = 0.45
 _SMOOTH = 0.1
-_LEAST_SHARE = 0.01  # of the picture, that must have changed each way
-_LEAST_FAINT_SHARE = 0.1  # that faint noise must have come to, since a blur spreads some
+_LEAST_FRACTION = 0.01  # of the picture, that must have changed each way
+_LEAST_FAINT_FRACTION = 0.1  # that faint noise must have come to, since a blur spreads some
 
 OnPixels = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
@@ -41,12 +41,12 @@ def moves_pixels(function: OnPixels, size: np.ndarray) -> bool:
     trials = [_MotionTrials(function, *_SMALL_SIZE), _MotionTrials(function, *own_size)]
 
     def verdict(seed: int) -> bool | None:
-        for each in trials:
+        for trial in trials:
             with contextlib.suppress(Exception):
-                return each.shows_a_move(seed)
+                return trial.shows_a_move(seed)
         return False  # the loader reports a function that also fails on a real image
 
-    verdicts = (each for each in map(verdict, range(_MOST_CALLS)) if each is not None)
+    verdicts = (moved for moved in map(verdict, range(_MOST_CALLS)) if moved is not None)
     return any(itertools.islice(verdicts, _TRIALS))
 
 
@@ -70,10 +70,10 @@ class _MotionTrials:
         level = np.quantile(after, 0.9)
         has_come = ((before == 0) & (after > _ROUGH * level)).mean()
         has_gone = ((before > _ROUGH * full) & (after < _SMOOTH * level)).mean()
-        if level < _FAINTEST * full or min(has_come, has_gone) < _LEAST_SHARE:
+        if level < _FAINTEST * full or min(has_come, has_gone) < _LEAST_FRACTION:
             return False
-        grain = max((each > _GRAINY * level).mean() for each in self._after_grey)
-        return bool(has_come - grain >= (_LEAST_FAINT_SHARE if level < _FAINT * full else _LEAST_SHARE))
+        grain = max((roughness > _GRAINY * level).mean() for roughness in self._after_grey)
+        return bool(has_come - grain >= (_LEAST_FAINT_FRACTION if level < _FAINT * full else _LEAST_FRACTION))
 
     def _picture(self, seed: int) -> np.ndarray:
         generator = np.random.default_rng([seed, *self._shape])
@@ -87,11 +87,11 @@ class _MotionTrials:
 
         Every seed is tried, since a function with a generator of its own does not repeat itself.
         """
-        found = []
+        roughnesses = []
         for seed in range(_TRIALS):
             with contextlib.suppress(Exception):
-                found.append(_roughness(self._result(np.full(self._shape, _GREY, np.uint8), seed)))
-        return found
+                roughnesses.append(_roughness(self._result(np.full(self._shape, _GREY, np.uint8), seed)))
+        return roughnesses
 
     def _result(self, picture: np.ndarray, seed: int) -> np.ndarray:
         with hashing.seeded(seed):

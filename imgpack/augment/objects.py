@@ -49,12 +49,12 @@ class RandomIoUCrop(Step):
             draws = hashing.uniform(keys[samples, None], np.arange(count) + number * count)
             least = options[(draws[:, 0] * len(options)).astype(int)]
             tried = self._crops(planner.sizes[samples], draws[:, 1:].reshape(len(samples), -1, 4), planner.grid)
-            own = objects[is_open[objects.owners]]
-            overlaps = _best_overlaps(tried, own.columns["boxes"], np.searchsorted(samples, own.owners))
+            pending = objects[is_open[objects.owners]]
+            overlaps = _best_overlaps(tried, pending.columns["boxes"], np.searchsorted(samples, pending.owners))
             fits = (overlaps >= least[:, None]) & self._has_the_shape(tried) & (least < 1)[:, None]
-            found = fits.any(axis=1)
-            crops[samples[found]] = tried[found, fits[found].argmax(axis=1)]
-            is_open[samples[found | (least >= 1)]] = False
+            has_fit = fits.any(axis=1)
+            crops[samples[has_fit]] = tried[has_fit, fits[has_fit].argmax(axis=1)]
+            is_open[samples[has_fit | (least >= 1)]] = False
         planner.keep(objects, _has_centre(crops[objects.owners], objects.columns["boxes"]))
         planner.crop(crops[:, :2], crops[:, 2:] - crops[:, :2])
         planner.least_side = 1
@@ -112,12 +112,12 @@ class Mosaic(Step):
             scale_by(planner, (sizes / planner.sizes).min(axis=1), "bilinear", np.rint)
             planner.least_side = int(sizes.min())
         is_mosaic = planner.chance(self.p)
-        own = planner.between(0, 4).astype(np.int64) * is_mosaic
+        own_tiles = np.where(is_mosaic, planner.between(0, 4).astype(np.int64), 0)
         centres = planner.on_grid((sizes * (0.25 + 0.5 * planner.uniform(2))).astype(np.int64))
         centres = np.where(is_mosaic[:, None], centres, sizes)[:, None]  # else its first tile is all there is
-        partners = (samples[:, None] + (np.arange(4) - own[:, None]) % 4) % planner.count
+        partners = (samples[:, None] + (np.arange(4) - own_tiles[:, None]) % 4) % planner.count
         extents = np.where(ops.QUARTERS, sizes[:, None] - centres, centres)
         corners = np.where(ops.QUARTERS, 0, planner.sizes[partners] - centres)
         corners[~is_mosaic, 0] = planner.on_grid((planner.sizes - sizes) // 2)[~is_mosaic]
         fill = arguments.channels("fill", self.fill)
-        planner.add(ops.Tiles(partners, own, corners, extents, ops.QUARTERS * centres, fill), sizes=sizes)
+        planner.add(ops.Tiles(partners, own_tiles, corners, extents, ops.QUARTERS * centres, fill), sizes=sizes)

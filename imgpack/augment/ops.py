@@ -214,7 +214,7 @@ class Overlay(Gather):
 
     partners: np.ndarray  # N x 2
     is_laid: np.ndarray
-    shares: np.ndarray | None  # of the first, if they are blended
+    shares: np.ndarray | None  # the first image's fraction, if the two are blended
     shapes: Any = None  # else the PastedShapes, once there are objects
 
     @functools.cached_property
@@ -343,7 +343,7 @@ class Erase(Op):
 
 @dataclass
 class Blend(Op):
-    """Each image and label keeps `share` of itself, and takes the rest from the one before it in the batch."""
+    """Each image and label keeps the fraction `share` of itself. The rest comes from the one before it in the batch."""
 
     pixels = ANY_PIXELS
     needs_batch = mixes_labels = changes_units = True
@@ -353,7 +353,7 @@ class Blend(Op):
 
 @dataclass
 class Paste(Blend):
-    """CutMix: the other image's share is a pasted box."""
+    """CutMix: the other image's part is a pasted box."""
 
     rows: slice
     columns: slice

@@ -49,7 +49,7 @@ def pasted_at_the_end(plan: Plan) -> tuple[np.ndarray, PastedShapes | None]:
     shapes = None
     for op in plan.gathers:
         parents, partners = branches(op, owners)
-        owners, columns = (each[partners] for each in op.shown)
+        owners, columns = (indices[partners] for indices in op.shown)
         is_pasted = is_pasted[parents]
         if isinstance(op, ops.Overlay) and op.shapes:
             is_pasted = columns > 0
@@ -59,8 +59,8 @@ def pasted_at_the_end(plan: Plan) -> tuple[np.ndarray, PastedShapes | None]:
     return is_pasted, shapes
 
 
-def choose_pasted(planner: Planner, partners: np.ndarray, shares: np.ndarray, roundings: np.ndarray) -> ops.Overlay:
-    """Each row of `partners` has an image, and the one that gives it this share of the objects that would fit.
+def choose_pasted(planner: Planner, partners: np.ndarray, fractions: np.ndarray, roundings: np.ndarray) -> ops.Overlay:
+    """Each row of `partners` has an image, and the one that gives it this fraction of the objects that would fit.
 
     Those that cover least of any other come first. The rest are dropped. `roundings` are random, from 0 to 1.
     """
@@ -76,7 +76,7 @@ def choose_pasted(planner: Planner, partners: np.ndarray, shares: np.ndarray, ro
     covered[~(has_polygons | has_runs)[offered]] = np.inf  # no pixel would come with their boxes
 
     fitting = np.bincount(images[covered < _MOST_COVERED], minlength=len(partners))
-    wanted = (shares * fitting + roundings).astype(np.int64)
+    wanted = (fractions * fitting + roundings).astype(np.int64)
     in_order = np.lexsort((covered, images))
     ranks = ranges(0, counts[partners[:, 1]])
     is_kept = np.ones(len(objects.owners), bool)
@@ -87,7 +87,7 @@ def choose_pasted(planner: Planner, partners: np.ndarray, shares: np.ndarray, ro
 
 
 def _most_covered(boxes: np.ndarray, offered: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """For each offered box, the greatest share that it covers of any of its `counts` others, from `starts` on."""
+    """For each offered box, the greatest fraction that it covers of any of its `counts` others, from `starts` on."""
     pairs = np.arange(len(offered)).repeat(counts)
     new = boxes[offered[pairs]]
     old = boxes[ranges(starts, counts)]

@@ -81,8 +81,8 @@ class Plan:
         for op in finishing:
             vars(op).update({name: pair.scaled(getattr(op, name)) for name in ("corners", "extents")})
         shared = [op for op in self.ops if isinstance(op, Geometric) or op.changes_units]
-        own = [op.for_pair(pair) if isinstance(op, Geometric) else op for op in shared]
-        return Plan(own, finishing, pair.scaled(self.source_sizes))
+        pair_ops = [op.for_pair(pair) if isinstance(op, Geometric) else op for op in shared]
+        return Plan(pair_ops, finishing, pair.scaled(self.source_sizes))
 
     def for_delivery(self) -> "Plan":
         """A copy without the parts that only a back end needs, some of which cannot be pickled."""

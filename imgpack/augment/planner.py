@@ -185,7 +185,9 @@ class Planner:
         outcomes = []
         for number, branch in enumerate(branches):
             rois, self.sizes, self.least_side, count = before
-            self._rois, self._filter, self._cubic = rois.copy(), None, np.zeros(self.count, bool)
+            self._rois = rois.copy()
+            self._filter = None
+            self._cubic = np.zeros(self.count, bool)
             with self.only(chosen == number):
                 for plan_step in branch:
                     plan_step(self)
@@ -282,13 +284,13 @@ class Planner:
 
         It may follow Normalize, since PadToBatch then overwrites the padding with normalised values.
         """
-        if any(isinstance(each, Blend) for each in self._plan.finishing):
+        if any(isinstance(earlier, Blend) for earlier in self._plan.finishing):
             raise OptionError("MixUp and CutMix need images of one size. Put PadToBatch before them.")
-        own = self.sizes
+        unpadded_sizes = self.sizes
         was_finishing = self.is_finishing
         self.is_finishing = False
         self.add(op, sizes=sizes)
-        self._plan.unpadded_sizes = own
+        self._plan.unpadded_sizes = unpadded_sizes
         self.is_finishing = was_finishing
 
     def start_finishing(self) -> None:

@@ -125,8 +125,8 @@ def _policy(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each pair of operations: their names, chances and magnitudes."""
     transforms = require("torchvision.transforms", "torch", "AutoAugment")
     table = np.array(transforms.AutoAugment(transforms.AutoAugmentPolicy(name)).policies, object)
-    ours = {each.replace("_", ""): each for each in (*OPERATIONS, "invert")} | {"color": "saturation"}
-    names = np.array([[ours[theirs.lower()] for theirs in pair] for pair in table[..., 0]])
+    our_names = {ours.replace("_", ""): ours for ours in (*OPERATIONS, "invert")} | {"color": "saturation"}
+    names = np.array([[our_names[theirs.lower()] for theirs in pair] for pair in table[..., 0]])
     return names, table[..., 1].astype(float), np.nan_to_num(table[..., 2].astype(float))
 
 
@@ -147,10 +147,10 @@ class AugMix(Step):
         check_at_least("mixture_width", self.mixture_width, 1)
         alpha = arguments.number("alpha", self.alpha, 1e-3)
         planner.cannot_carry(Limit("AugMix", (*OF_OBJECTS, *PLACED)))
-        shares = np.array([self._shares(random.Random(int(seed)), alpha) for seed in planner.seeds()])
-        planner.add(ops.Mixture([self._chain(planner) for _ in range(self.mixture_width)], shares))
+        fractions = np.array([self._fractions(random.Random(int(seed)), alpha) for seed in planner.seeds()])
+        planner.add(ops.Mixture([self._chain(planner) for _ in range(self.mixture_width)], fractions))
 
-    def _shares(self, generator: random.Random, alpha: float) -> list[float]:
+    def _fractions(self, generator: random.Random, alpha: float) -> list[float]:
         kept = generator.betavariate(alpha, alpha)
         weights = [generator.gammavariate(alpha, 1) + 1e-300 for _ in range(self.mixture_width)]  # Dirichlet's
         return [kept, *((1 - kept) * weight / sum(weights) for weight in weights)]

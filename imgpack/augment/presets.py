@@ -91,11 +91,11 @@ def yolo(
 
     mosaic, mixup, flipud, fliplr, bgr: Probabilities. Partners come from all that the epoch holds.
     scale: How far the scale may be from 1; or its least and greatest value.
-    translate: The greatest shift, as a share of the image.
+    translate: The greatest shift, as a fraction of the image.
     degrees, shear, perspective: The greatest rotation and shear, in degrees; and the perspective's, such as 0.0005.
     hsv_h, hsv_s, hsv_v: As in `RandomHSV`.
-    copy_paste, copy_paste_mode: The share of the objects that would fit that are pasted, from the image's mirror image
-        or from another mosaic. Only objects that have outlines are pasted.
+    copy_paste, copy_paste_mode: The fraction of the objects that would fit that are pasted, from the image's mirror
+        image or from another mosaic. Only objects that have outlines are pasted.
     """
     if not train:
         return _recipe([Letterbox(size)], mean, std, **output)

@@ -67,7 +67,10 @@ def wrapped_by(preset: Any) -> Any:
     vars(stand_in)["transforms"] = lambda *given: [*map(id, given)]
     # Bare objects fail if it does anything with them. Real ones show what it does only to their types.
     trials = [object(), object()], [Image.new("RGB", (8, 8)), tried_target(8, 8)]
-    return inner if any(all(_hands_on(stand_in, given[:count]) for given in trials) for count in (2, 1)) else None
+    for argument_count in (2, 1):
+        if all(_hands_on(stand_in, given[:argument_count]) for given in trials):
+            return inner
+    return None
 
 
 def _hands_on(stand_in: Any, given: list[Any]) -> bool:

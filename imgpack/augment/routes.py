@@ -16,7 +16,7 @@ def routes_of(ops: Sequence[Op], source_sizes: np.ndarray) -> Routes:
     for op in ops:
         if isinstance(op, Gather):
             parents, partners = branches(op, owners)
-            rows, columns = (each[partners] for each in op.shown)
+            rows, columns = (indices[partners] for indices in op.shown)
             moves = [*(move.of(parents) for move in moves), *op.moves(rows, columns)]
             owners = rows
             sources = sources[parents]

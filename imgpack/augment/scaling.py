@@ -101,13 +101,13 @@ class PadToBatch(Step):
 
     def _plan(self, planner: Planner) -> None:
         check_at_least("multiple", self.multiple, 1)
-        own = planner.sizes
+        unpadded = planner.sizes
         multiple = math.lcm(self.multiple, planner.grid)
-        sizes = planner.each(*(-(-own.max(axis=0) // multiple) * multiple))
-        planner.pad_to_batch(canvas(np.zeros_like(own), fill=0 if planner.is_finishing else self.fill), sizes)
+        sizes = planner.each(*(-(-unpadded.max(axis=0) // multiple) * multiple))
+        planner.pad_to_batch(canvas(np.zeros_like(unpadded), fill=0 if planner.is_finishing else self.fill), sizes)
         if planner.is_finishing:
             value = arguments.channels("fill", self.fill)
-            for corners in (own * (1, 0), own * (0, 1)):
+            for corners in (unpadded * (1, 0), unpadded * (0, 1)):
                 strips = ops.Erase(corners, sizes - corners, planner.always(0), value, is_padding=True)
                 planner.add(strips, (sizes > corners).all(axis=1))
 

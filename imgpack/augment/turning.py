@@ -81,7 +81,7 @@ class RandomRotate90(Step):
 
 @dataclass(frozen=True)
 class RandomAffine(PaddingStep):
-    """`translate` is the most in x and y, as shares of the image. `shear` is in degrees: x's range, and then y's."""
+    """`translate` is the most in x and y, as fractions of the image. `shear` is in degrees: x's range, and then y's."""
 
     degrees: Range
     translate: Sequence[float] | None = None
@@ -93,9 +93,9 @@ class RandomAffine(PaddingStep):
 
     def _plan(self, planner: Planner) -> None:
         if self.translate is not None and np.shape(self.translate) != (2,):
-            raise OptionError(f"translate is {self.translate!r}; expected two shares of the image, for x and y.")
+            raise OptionError(f"translate is {self.translate!r}; expected two fractions of the image, for x and y.")
         turns = rotations(-_angles(planner, "degrees", self.degrees))  # here torchvision turns clockwise
-        most = [arguments.number("translate", share, 0, 1) for share in self.translate or (0, 0)]
+        most = [arguments.number("translate", fraction, 0, 1) for fraction in self.translate or (0, 0)]
         shifts = np.rint((2 * planner.uniform(2) - 1) * most * planner.sizes)
         scales = planner.between(*arguments.bounds("scale", 1 if self.scale is None else self.scale, 1e-9))
         shear: Any = self.shear or 0
@@ -130,8 +130,8 @@ def homographies(points: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np
 
     None does if three of the points lie on a line.
     """
-    first, second = (np.concatenate([each, np.ones((len(each), 4, 1))], axis=2) for each in (points, images))
-    areas = (np.linalg.det(np.delete(each, corner, axis=1)) for each in (first, second) for corner in range(4))
+    first, second = (np.concatenate([quads, np.ones((len(quads), 4, 1))], axis=2) for quads in (points, images))
+    areas = (np.linalg.det(np.delete(quads, corner, axis=1)) for quads in (first, second) for corner in range(4))
     is_sound = np.all([area > 0.5 for area in areas], axis=0)  # of whole pixels, and all turning the same way
 
     def from_basis(four: np.ndarray) -> np.ndarray:

@@ -27,8 +27,8 @@ _FILL = (float(GREY),) * 3
 _CORNERS = np.column_stack([ops.QUARTERS, np.ones(4)])
 _DRAWS = 11  # random numbers for each layer
 _MARGIN = 2  # pixels around what a turned frame shows, for its filter
-# Mixup's shares follow Beta(32, 32), which is all but this normal distribution.
-_SHARES = np.array([NormalDist(0.5, math.sqrt(1 / 260)).inv_cdf((step + 0.5) / 1024) for step in range(1024)])
+# Mixup's fractions follow Beta(32, 32), which is all but this normal distribution.
+_FRACTIONS = np.array([NormalDist(0.5, math.sqrt(1 / 260)).inv_cdf((step + 0.5) / 1024) for step in range(1024)])
 _LEAST_VISIBLE = 0.1
 _LEAST_VISIBLE_REFITTED = 0.01
 
@@ -68,8 +68,8 @@ class YoloGeometry(Step):
         """A pasted layer that is a mirror image shows the same pictures again."""
         layers = range(self._mixed * self._pasted)
         tiles = self._tiles
-        own = [layer - layer % self._pasted if self._pastes_mirror_image else layer for layer in layers]
-        return tuple(layer * tiles + tile for tile in range(tiles) for layer in own)
+        source_layers = [layer - layer % self._pasted if self._pastes_mirror_image else layer for layer in layers]
+        return tuple(layer * tiles + tile for tile in range(tiles) for layer in source_layers)
 
     @property
     def _tiles(self) -> int:
@@ -110,8 +110,8 @@ class YoloGeometry(Step):
             self._add_pasting(planner)
         if self.mixup:
             partners = np.arange(2 * planner.count).reshape(2, -1).T
-            shares = _SHARES[planner.between(0, len(_SHARES)).astype(int)]
-            planner.add_for_rows(ops.Overlay(partners, planner.chance(self.mixup), shares), sizes[: planner.count])
+            fractions = _FRACTIONS[planner.between(0, len(_FRACTIONS)).astype(int)]
+            planner.add_for_rows(ops.Overlay(partners, planner.chance(self.mixup), fractions), sizes[: planner.count])
         planner.least_side = int(size.min())
 
     def _declare(self, planner: Planner) -> None:
@@ -213,8 +213,8 @@ class YoloGeometry(Step):
         chances, roundings = (
             planner.uniform(2 * self._mixed).reshape(-1, 2, self._mixed).transpose(1, 2, 0).reshape(2, -1)
         )
-        shares = self.copy_paste * (self._pastes_mirror_image | (chances < self.copy_paste))
-        planner.add_for_rows(choose_pasted(planner, partners, shares, roundings), planner.sizes[partners[:, 0]])
+        fractions = self.copy_paste * (self._pastes_mirror_image | (chances < self.copy_paste))
+        planner.add_for_rows(choose_pasted(planner, partners, fractions, roundings), planner.sizes[partners[:, 0]])
 
 
 def _least_visible(planner: Planner) -> float | np.ndarray:
@@ -233,16 +233,16 @@ def _tiles(
     corners: np.ndarray, is_seen: np.ndarray, meeting: np.ndarray, is_mirrored: np.ndarray, sizes: np.ndarray
 ) -> ops.Tiles:
     """`corners` and `is_seen` are by picture and then by layer. A mirror puts each picture in another quarter."""
-    own = is_mirrored @ (1, 2)
-    pictures = np.arange(4) ^ own[:, None]
-    layers = np.arange(len(own))[:, None]
+    own_tiles = is_mirrored @ (1, 2)
+    pictures = np.arange(4) ^ own_tiles[:, None]
+    layers = np.arange(len(own_tiles))[:, None]
     places = ops.QUARTERS * meeting[:, None]
     extents = np.where(ops.QUARTERS, sizes[:, None] - places, meeting[:, None])
     is_seen = is_seen[pictures, layers]
     is_placed = is_seen | (pictures == 0)  # the sample's own keeps its true place, for `batch.matrices`
     corners = np.where(is_placed[..., None], places - corners[pictures, layers], 1)
-    partners = pictures * len(own) + layers
-    return ops.Tiles(partners, own, corners, extents, places, _FILL, needs_batch=False, is_seen=is_seen)
+    partners = pictures * len(own_tiles) + layers
+    return ops.Tiles(partners, own_tiles, corners, extents, places, _FILL, needs_batch=False, is_seen=is_seen)
 
 
 def _turns(layers: _Layers, flips: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""Blobs that change as they are read: masks that get other numbers, and outlines that lose objects or get new ones.
+"""Converts blobs as they are read: masks get other values, and outlines are dropped or replaced.
 
-The change is made to the bytes, so that the loader, packing, joining and checksums need not know of it.
+The conversion is applied to the bytes, so the loader, packing, joining and checksums need not know about it.
 """
 
 import dataclasses
@@ -22,12 +22,16 @@ from imgpack.storage.parts import FileParts, HeldFile
 
 
 class ConvertedBlobs(Source):
-    """It has a row for each row of the images' source. Its sizes are those from before the change."""
+    """A source that converts another source's blobs as they are read.
+
+    It has the same rows as the images' source. Its index gives each blob's size before the conversion.
+    """
 
     def __init__(self, field: str, before: Blobs) -> None:
         source = before.source
         index = source.index.select(["key", "size"])
-        index = index if before.chosen is None else index.take(before.chosen)
+        if before.chosen is not None:
+            index = index.take(before.chosen)
         super().__init__(source.path, source.format, bare_index(index["key"], {"size": index["size"]}), [])
         self.field = field
         self.before = before
@@ -67,13 +71,17 @@ def unconverted(blobs: Blobs) -> Blobs:
 
 @dataclasses.dataclass(frozen=True)
 class MaskConversion:
-    mask: Mask  # as the files are
+    """Says how to get a mask's values from its files, and which changes to apply to those values."""
+
+    mask: Mask  # describes the files, before any change
     max_pixels: int
     channel: str | None = None
     changes: tuple[MaskChange, ...] = ()
 
 
 class ConvertedMasks(ConvertedBlobs):
+    """Masks whose values are changed by a `MaskConversion`."""
+
     def __init__(self, before: Blobs, conversion: MaskConversion) -> None:
         super().__init__(conversion.mask.name, before)
         self.conversion = conversion
@@ -82,7 +90,7 @@ class ConvertedMasks(ConvertedBlobs):
         return np.full(len(rows), is_large) | self.before.source.in_parts(self.before.rows(rows))
 
     def new_raster(self, row: int, opener: Opener, max_pixels: int) -> Raster:
-        """A raster of the mask's converted values. The opener is not used."""
+        """Returns a raster of the mask's converted values. `opener` is not used."""
         file = self.before.source.file(int(self.before.rows(np.array([row]))[0]))
         if raster := self._by_parts(file):
             return raster
@@ -90,20 +98,22 @@ class ConvertedMasks(ConvertedBlobs):
 
     def _by_parts(self, file: FileParts) -> Raster | None:
         large = large_numbers(file, self.conversion.max_pixels)
-        return large and MappedRaster(large, 1, lambda planes: self._values(Numbers(planes[0], large.palette))[None])
+        if large is None:
+            return None
+        return MappedRaster(large, 1, lambda planes: self._values(Numbers(planes[0], large.palette))[None])
 
-    def _values(self, found: Numbers) -> np.ndarray:
-        how = self.conversion
-        values = how.mask.numbers_in(found.in_channel(how.channel))
-        return changed(values, how.changes) if how.changes else values
+    def _values(self, stored: Numbers) -> np.ndarray:
+        conversion = self.conversion
+        values = conversion.mask.numbers_in(stored.in_channel(conversion.channel))
+        return changed(values, conversion.changes) if conversion.changes else values
 
     def _converted(self, data: bytes, row: int, for_the_loader: bool) -> bytes:
         if extension(data) == "tiff" and (raster := self._by_parts(HeldFile(data))):
             widest = np.result_type(*{raster.read(block).dtype for block in raster.blocks()})
             return as_tiff(MappedRaster(raster, 1, lambda planes: planes.astype(widest)), "zlib")
-        found = read_numbers(data, self.conversion.max_pixels)
-        values = self._values(found)
-        if values.dtype == found.likeliest.dtype and np.array_equal(values, found.likeliest):
+        stored = read_numbers(data, self.conversion.max_pixels)
+        values = self._values(stored)
+        if values.dtype == stored.likeliest.dtype and np.array_equal(values, stored.likeliest):
             return data
         return write_plain_numbers(values, compress=not for_the_loader)
 
@@ -111,7 +121,7 @@ class ConvertedMasks(ConvertedBlobs):
 def with_mask_converted(
     store: FieldStore, mask: Mask, max_pixels: int, change: MaskChange | None = None, channel: str | None = None
 ) -> FieldStore:
-    """Conversions that follow each other become one, so that each file is decoded once."""
+    """Adds a conversion to a mask. Consecutive conversions are merged, so that each file is decoded only once."""
     before = store.blobs[mask.name]
     conversion = MaskConversion(mask, max_pixels, channel)
     if isinstance(before.source, ConvertedMasks):
@@ -124,6 +134,8 @@ def with_mask_converted(
 
 
 class ReplacedBlobs(ConvertedBlobs):
+    """Blobs in which the rows in `by_row` have new content."""
+
     def __init__(self, field: str, before: Blobs, by_row: dict[int, bytes]) -> None:
         super().__init__(field, before)
         self._by_row = by_row
@@ -133,6 +145,8 @@ class ReplacedBlobs(ConvertedBlobs):
 
 
 class KeptOutlines(ConvertedBlobs):
+    """Outlines without those of the objects that were dropped."""
+
     def __init__(self, before: Blobs, counts: np.ndarray, is_kept: np.ndarray) -> None:
         """`counts` has the number of objects in each row, and `is_kept` an entry for each object."""
         super().__init__(OUTLINES, before)
@@ -151,7 +165,7 @@ class KeptOutlines(ConvertedBlobs):
 
 
 def with_objects_kept(store: FieldStore, is_kept: np.ndarray) -> FieldStore:
-    """`is_kept` has an entry for each object of the whole source."""
+    """Drops objects and their outlines. `is_kept` has a flag for each object of the whole source."""
     assert store.objects
     row_count = len(store.values[OBJECTS])
     old = store.objects.rows_in(store.values[OBJECTS])

@@ -1,4 +1,4 @@
-"""The sources of a grid's cells. Each cuts its images or blobs out of another source's as they are read."""
+"""The sources behind a dataset of tiles. Each cuts its images or blobs out of another source's when they are read."""
 
 from abc import abstractmethod
 
@@ -25,20 +25,22 @@ from imgpack.images.rasters import (
 )
 from imgpack.kernels.ragged import Ragged
 
-_BYTES_PER_VALUE = 2  # a guess, for sizing tasks and shards
+_BYTES_PER_VALUE = 2  # an estimate, used only to size tasks and shards
 
 
 def cutting(regions: np.ndarray, sizes: np.ndarray) -> Routes:
-    """From pictures of these sizes to these regions of them."""
+    """Returns the routes that crop images of these sizes to these regions."""
     rows = np.arange(len(regions))
     return Routes.of(rows, rows, sizes, [Move(stretches(1, -regions[:, :2]), regions[:, 2:] - regions[:, :2])])
 
 
 class _CutSource(Source):
+    """A source in which each row is a region of a row of another source."""
+
     makes_files = True
 
     def __init__(self, whole: Source, rows: np.ndarray, regions: np.ndarray, index: pa.Table) -> None:
-        """Each cell has its row of `whole`, and its region there."""
+        """For each tile, `rows` gives its row in `whole`, and `regions` gives its region of that row's image."""
         super().__init__(whole.path, whole.format, index, [])
         self.is_remote = whole.is_remote
         self._whole = whole
@@ -66,16 +68,17 @@ class _CutSource(Source):
 
 
 class TileSource(_CutSource):
-    """Of images, or of a pair's. A cell is raw RGB, or with native pixels a TIFF of all the file's bands."""
+    """The tiles of images or of paired images. A tile is raw RGB, or for native pixels a TIFF of all the bands."""
 
     def __init__(self, whole: Blobs, rows: np.ndarray, regions: np.ndarray, keys: pa.ChunkedArray, like: View) -> None:
-        """`like` says how pictures are decoded."""
+        """The images are decoded with the bands and the pixel limit of the view `like`."""
         self.bands = like.bands
         self._max_pixels = like.max_pixels
         self.has_rgb_tiles = not like.bands
         widths, heights = (regions[:, 2:] - regions[:, :2]).T.copy()
+        bytes_per_pixel = self.bands.stored * _BYTES_PER_VALUE if self.bands else 3
         columns = {
-            "size": widths * heights * (self.bands.stored * _BYTES_PER_VALUE or 3),
+            "size": widths * heights * bytes_per_pixel,
             "width": widths,
             "height": heights,
             "orientation": np.full(len(rows), UPRIGHT),
@@ -89,8 +92,8 @@ class TileSource(_CutSource):
     def new_raster(self, row: int, opener: Opener, max_pixels: int) -> Raster:
         if self.bands and opener is not native_raster:
             return super().new_raster(row, opener, max_pixels)
-        own_opener = native_raster if self.bands else rgb_raster
-        return self._cut(self._whole.raster(int(self._rows[row]), own_opener, max_pixels), row)
+        image_opener = native_raster if self.bands else rgb_raster
+        return self._cut(self._whole.raster(int(self._rows[row]), image_opener, max_pixels), row)
 
     def fetch(self, rows: np.ndarray) -> list[Buffer]:
         return list(map(self._file, rows.tolist()))
@@ -104,9 +107,11 @@ class TileSource(_CutSource):
 
 
 class _TileBlobs(_CutSource):
+    """The base class for a field's blobs that are cut to tiles."""
+
     def __init__(self, name: str, pictures: View, rows: np.ndarray, regions: np.ndarray, keys: pa.ChunkedArray) -> None:
         whole = pictures.fields.blobs[name]
-        sizes = (regions[:, 2:] - regions[:, :2]).prod(axis=1) // 64  # they compress well
+        sizes = (regions[:, 2:] - regions[:, :2]).prod(axis=1) // 64  # an estimate; masks and outlines are compact
         super().__init__(whole.source, whole.rows(rows), regions, bare_index(keys, {"size": sizes}))
         self._name = name
 
@@ -130,7 +135,7 @@ class _TileBlobs(_CutSource):
 
 
 class TileMasks(_TileBlobs):
-    """They hold the numbers themselves, and no colours."""
+    """The tiles of a mask. They hold the mask's values, even if its files hold colours."""
 
     def __init__(
         self,
@@ -141,7 +146,7 @@ class TileMasks(_TileBlobs):
         keys: pa.ChunkedArray,
         sizes: np.ndarray,
     ) -> None:
-        """`sizes` are those of each cell's whole picture."""
+        """`sizes` has the size of each tile's whole image."""
         super().__init__(mask.name, pictures, rows, regions, keys)
         self._mask = mask
         self._images = Blobs(pictures.source, rows)
@@ -160,6 +165,8 @@ class TileMasks(_TileBlobs):
 
 
 class TileOutlines(_TileBlobs):
+    """The outlines of each tile's objects, moved to the tile's coordinates."""
+
     def __init__(
         self,
         outlines: Outlines,
@@ -170,20 +177,21 @@ class TileOutlines(_TileBlobs):
         sizes: np.ndarray,
         kept: tuple[np.ndarray, np.ndarray],
     ) -> None:
-        """`kept` has each object's cell, rising, and its place among its picture's objects."""
+        """`kept` has two arrays: each object's tile, in ascending order, and its index among its image's objects."""
         super().__init__(outlines.name, pictures, rows, regions, keys)
         self._outlines = outlines
         self._sizes = sizes
         self._cells, self._places = kept
 
     def _file(self, row: int, for_the_loader: bool) -> bytes:
-        places = self._places[slice(*self._cells.searchsorted((row, row + 1)))].tolist()
+        start, stop = self._cells.searchsorted((row, row + 1))
+        places = self._places[start:stop].tolist()
         if not places:
             return b"[]"
         cell = slice(row, row + 1)
         try:
             whole = msgspec.json.decode(self._whole.encoded(self._rows[cell])[0], type=list[msgspec.Raw])
-            own = msgspec.json.encode([whole[place] for place in places])
+            tile_outlines = msgspec.json.encode([whole[place] for place in places])
         except (msgspec.MsgspecError, IndexError) as error:
             raise ImageError("it is not a list with an outline for each object") from error
-        return self._outlines.moved(own, cutting(self._regions[cell], self._sizes[cell]))
+        return self._outlines.moved(tile_outlines, cutting(self._regions[cell], self._sizes[cell]))

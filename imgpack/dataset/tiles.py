@@ -1,4 +1,4 @@
-"""`Dataset.tiles`: a view with a sample for each cell of a grid over another view's pictures."""
+"""Implements `Dataset.tiles`, which lays a grid over each image and makes a sample of each cell."""
 
 import contextlib
 import dataclasses
@@ -21,23 +21,23 @@ from imgpack.kernels.ragged import ranges
 from imgpack.parallel import ordered_map
 from imgpack.progress import progress_bar
 
-_BLANK_DEVIATION = 4  # of 255: more than a slide's background has
+_BLANK_DEVIATION = 4  # in 8-bit levels; a slide's background has a lower standard deviation than this
 _CELLS_AT_ONCE = 32
-_ASKED = 5  # pictures, whose headers tell whether 8-bit RGB holds them
+_HEADERS_CHECKED = 5  # how many images are checked for having more than 8-bit RGB
 
 
 class _Grid(NamedTuple):
-    """The cells of all pictures, row by row. Pairs of numbers are x and y."""
+    """The cells of all images, listed image by image and row by row. Each pair of numbers is x and y."""
 
-    counts: np.ndarray  # of each picture's columns and rows
-    steps: np.ndarray
-    size: np.ndarray  # of a cell, unless its picture is smaller
-    owners: np.ndarray  # each cell's picture
-    regions: np.ndarray
+    counts: np.ndarray  # each image's number of columns and rows
+    steps: np.ndarray  # the distance from one cell to the next
+    size: np.ndarray  # a cell's size, unless its image is smaller
+    owners: np.ndarray  # each cell's image
+    regions: np.ndarray  # each cell's left, top, right and bottom
 
     @classmethod
     def over(cls, pictures: np.ndarray, size: np.ndarray, overlap: int) -> "_Grid":
-        """The last column and row move inwards."""
+        """Lays a grid over images of these sizes. The last column and row move inwards to stay inside the image."""
         steps = size - overlap
         counts = np.maximum(-(-(pictures - size) // steps), 0) + 1
         owners = np.arange(len(pictures)).repeat(counts.prod(axis=1))
@@ -47,20 +47,22 @@ class _Grid(NamedTuple):
         return cls(counts, steps, size, owners, np.hstack([corners, corners + sizes]))
 
     def near(self, boxes: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Pairs of a cell and a box, in the cells' order. They include all that overlap."""
+        """Pairs each bounding box with the cells that it may overlap. Returns cell and box indices, sorted by cell."""
         last = self.counts[owners] - 1
         firsts = ((boxes[:, :2] - self.size) // self.steps + 1).astype(np.int64).clip(0, last)
         spans = (boxes[:, 2:] // self.steps + 1).astype(np.int64).clip(firsts, last) - firsts + 1
-        which = np.arange(len(boxes)).repeat(spans.prod(axis=1))
-        down, across = np.divmod(ranges(0, spans.prod(axis=1)), spans[which, 0])
-        starts = self.owners.searchsorted(owners[which])
-        cells = starts + (firsts[which, 1] + down) * self.counts[owners[which], 0] + firsts[which, 0] + across
+        box_indices = np.arange(len(boxes)).repeat(spans.prod(axis=1))
+        down, across = np.divmod(ranges(0, spans.prod(axis=1)), spans[box_indices, 0])
+        starts = self.owners.searchsorted(owners[box_indices])
+        rows = firsts[box_indices, 1] + down
+        columns = firsts[box_indices, 0] + across
+        cells = starts + rows * self.counts[owners[box_indices], 0] + columns
         order = np.argsort(cells, kind="stable")
-        return cells[order], which[order]
+        return cells[order], box_indices[order]
 
 
 def tiles_of(view: View, size: Any, overlap: int, drop_blank: bool | float, drop_empty: bool) -> View:
-    """`size` is one side, or height and width."""
+    """Returns a view of the tiles. `size` is the side of a square tile, or a height and a width."""
     cell_size = _checked_size(view, size, overlap)
     if drop_empty and not (view.fields.objects or class_masks(view.fields.fields)):
         raise OptionError(f"{view.path} has no objects and no mask of classes for drop_empty to go by. Leave it out.")
@@ -85,7 +87,8 @@ def _checked_size(view: View, size: Any, overlap: int) -> np.ndarray:
     check_at_least("overlap", overlap, 0)
     if overlap >= min(sides):
         raise OptionError(f"overlap is {overlap}; expected fewer pixels than a cell's side, which is {min(sides)}.")
-    if any(length % (grid := grid_of(view.fields.fields)) for length in (*sides, overlap)):
+    grid = grid_of(view.fields.fields)
+    if any(length % grid for length in (*sides, overlap)):
         raise OptionError(f"The pair is 1/{grid} of the image's size. Give a size and an overlap that {grid} divides.")
     return np.array(sides[::-1], np.int64)
 
@@ -93,16 +96,18 @@ def _checked_size(view: View, size: Any, overlap: int) -> np.ndarray:
 def _sizes(view: View) -> np.ndarray:
     rows = view.rows()
     sizes = picture_sizes(view.source, rows, view.max_pixels, unreadable=0).reshape(-1, 2).astype(np.int64)
-    for index in np.flatnonzero(sizes[:, 0] == 0)[:1]:
+    failed = np.flatnonzero(sizes[:, 0] == 0)
+    if len(failed):
+        index = failed[0]
         (cause,) = frames_of(view.source, rows[[index]], view.max_pixels)
         raise unreadable(view.keys([index])[0], ImageError(cause))
     return sizes
 
 
 def _warn_of_lost_values(view: View) -> None:
-    """Packing says so of whole pictures, but it sees tiles only as 8-bit RGB."""
-    for index in view.spread(_ASKED).tolist():
-        with contextlib.suppress(ImageError, DamagedError):  # which reading its tiles will raise
+    """Warns if the images have more than 8-bit RGB. Packing cannot warn, because it sees only the converted tiles."""
+    for index in view.spread(_HEADERS_CHECKED).tolist():
+        with contextlib.suppress(ImageError, DamagedError):  # reading the image's tiles will raise the error
             if exceeds_rgb(view.source.file(int(view.rows([index])[0])), view.max_pixels):
                 cause = f"{view.keys([index])[0]!r} has more bits or bands than 8-bit RGB, which its tiles will lose"
                 remedy = "Keep them with pixels='native', or take the tiles of a pack made with --value-range"
@@ -111,7 +116,7 @@ def _warn_of_lost_values(view: View) -> None:
 
 
 def _all_tiles(view: View, grid: _Grid, sizes: np.ndarray) -> View:
-    """`sizes` are those of each cell's picture."""
+    """Returns a view with a sample for every cell. `sizes` has the size of each cell's whole image."""
     names = view.keys()
     extras = view.extras(np.arange(len(view)))
     cells = list(zip(grid.owners.tolist(), grid.regions[:, :2].tolist(), strict=True))
@@ -128,14 +133,21 @@ def _all_tiles(view: View, grid: _Grid, sizes: np.ndarray) -> View:
     return tiles.with_extras(extras_column(_extras(extras[owner], names[owner], *corner) for owner, corner in cells))
 
 
-def _extras(own: dict[str, Any], key: str, x: int, y: int) -> dict[str, Any]:
-    """A tile of a tile still refers to the first picture. Its id is that picture's alone."""
-    place = {TILE_OF: own.get(TILE_OF, key), "tile_x": own.get("tile_x", 0) + x, "tile_y": own.get("tile_y", 0) + y}
-    return {name: value for name, value in own.items() if name != "image_id"} | place
+def _extras(image_extras: dict[str, Any], key: str, x: int, y: int) -> dict[str, Any]:
+    """Returns a tile's extras. A tile of a tile still refers to the original image.
+
+    `image_id` is dropped, because it identifies the whole image.
+    """
+    place = {
+        TILE_OF: image_extras.get(TILE_OF, key),
+        "tile_x": image_extras.get("tile_x", 0) + x,
+        "tile_y": image_extras.get("tile_y", 0) + y,
+    }
+    return {name: value for name, value in image_extras.items() if name != "image_id"} | place
 
 
 def _cut_fields(view: View, grid: _Grid, keys: pa.ChunkedArray, sizes: np.ndarray) -> FieldStore:
-    """Captions and arrays stay those of the whole picture."""
+    """Cuts objects, masks, outlines and pairs to the cells. Each tile keeps the whole image's captions and arrays."""
     store = view.fields
     rows = view.rows(grid.owners)
     fields: list[Field] = []
@@ -163,18 +175,18 @@ def _cut_fields(view: View, grid: _Grid, keys: pa.ChunkedArray, sizes: np.ndarra
 
 
 def _cut_objects(view: View, grid: _Grid, sizes: np.ndarray) -> ObjectRows | None:
-    """Their owners are the cells."""
+    """Clips the objects to the cells. In the result, each object's owner is a cell."""
     if (objects := view.fields.object_rows(view.rows())) is None:
         return None
-    cells, which = grid.near(objects.columns["boxes"], objects.owners)
-    cut = dataclasses.replace(objects[which], owners=cells, routes=cells).following(cutting(grid.regions, sizes))
+    cells, object_rows = grid.near(objects.columns["boxes"], objects.owners)
+    cut = dataclasses.replace(objects[object_rows], owners=cells, routes=cells).following(cutting(grid.regions, sizes))
     if "area" in cut.columns and cut.visible_shares is not None:
         cut.columns["area"] = (cut.columns["area"] * cut.visible_shares).astype(np.float32)
     return cut
 
 
 def _with_objects(tiles: View) -> np.ndarray:
-    """In a mask, all but 0 is an object."""
+    """Returns the indices of the tiles that have an object. In a mask, any value but 0 counts as an object."""
     if objects := tiles.fields.object_rows(tiles.rows()):
         return np.unique(objects.owners)
     name = class_masks(tiles.fields.fields)[0].name
@@ -190,7 +202,7 @@ def _with_objects(tiles: View) -> np.ndarray:
 
 
 def _is_blank(tiles: View, row: int, deviation: bool | float) -> bool:
-    """Whether no band varies by more than that, where it has data."""
+    """Whether no band's standard deviation exceeds `deviation`. Pixels with no data are ignored."""
     try:
         raster = tiles.raster(row)
         values = raster.whole()
@@ -198,16 +210,20 @@ def _is_blank(tiles: View, row: int, deviation: bool | float) -> bool:
         raise unreadable(tiles.source.keys(np.array([row]))[0], error) from error
     if deviation is True:
         deviation = _BLANK_DEVIATION if values.dtype == np.uint8 else 0
-    known = (known_values(plane, raster.nodata) for plane in values)
-    return not any(len(plane) and np.ptp(plane.astype(float)) and plane.std(dtype=float) > deviation for plane in known)
+    for plane in values:
+        known = known_values(plane, raster.nodata)
+        # Rounding can give equal values a deviation above 0, so their range is tested too.
+        if len(known) and np.ptp(known.astype(float)) and known.std(dtype=float) > deviation:
+            return False
+    return True
 
 
-def _chosen(tiles: View, holds: Callable[[int], bool]) -> np.ndarray:
-    """The indices of those for whose rows it does."""
+def _chosen(tiles: View, is_wanted: Callable[[int], bool]) -> np.ndarray:
+    """Returns the indices of the tiles for which `is_wanted(row)` is true."""
     tasks = np.array_split(tiles.rows(), len(tiles) // _CELLS_AT_ONCE + 1)
-    found: list[bool] = []
+    flags: list[bool] = []
     with progress_bar("Looking at tiles", len(tiles), None) as advance:
-        for answers in ordered_map(lambda rows: list(map(holds, rows.tolist())), tasks):
-            found += answers
+        for answers in ordered_map(lambda rows: list(map(is_wanted, rows.tolist())), tasks):
+            flags += answers
             advance(len(answers))
-    return np.flatnonzero(found)
+    return np.flatnonzero(flags)

@@ -13,8 +13,9 @@ from imgpack.kernels.making import empty
 LEAST_SIDE = 8  # a smaller picture has too few pixels to tell by
 # Resampling and compression disturb single pixels. So both thumbnails are halved once if either picture's short side
 # is under _SMALL, and twice if it is under _TINY.
-_SMALL, _TINY = 56, 24
-# The edges' error is measured as a share of their strength. Few edges agree by chance more easily than many.
+_SMALL = 56
+_TINY = 24
+# The edges' error is measured as a fraction of their strength. Few edges agree by chance more easily than many.
 _MOST_ERROR = 0.5
 _MOST_ERROR_FOR_ONE_EDGE = 0.028  # it grows with the root of their number
 _MOST_LOCAL_ERROR = 0.9  # in any 2 x 2 pixels

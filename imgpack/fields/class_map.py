@@ -57,14 +57,16 @@ def _placed(targets: dict[int, str | int | None], classes: list[str]) -> tuple[d
 
 
 def _names_by_number(numbers: dict[int, int | None], given: dict[int, str], classes: list[str]) -> dict[int, str]:
-    """Classes that meet at a number keep the name of the one that was there, or else share their names."""
+    """Classes that meet at a number keep the name of the one that was there, or else join their names."""
     sources = defaultdict(list)
     for old in range(len(classes)):
         if (new := numbers[old]) is not None and new >= 0:
             sources[new].append(old)
     if are_numbered(classes):
         return {new: str(new) for new in sources} | given
-    names = {new: "+".join(classes[old] for old in ([new] if new in olds else olds)) for new, olds in sources.items()}
+    names = {}
+    for new, olds in sources.items():
+        names[new] = classes[new] if new in olds else "+".join(classes[old] for old in olds)
     return names | given
 
 

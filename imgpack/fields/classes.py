@@ -28,7 +28,7 @@ def distinct_names(names: list[str]) -> list[str]:
     return [name if uses[name] == 1 else f"{name} ({number})" for number, name in enumerate(names)]
 
 
-def check_listed(path: str, found: Iterable[str], classes: list[str]) -> None:
-    if missing := sorted(set(found) - set(classes)):
+def check_listed(path: str, names: Iterable[str], classes: list[str]) -> None:
+    if missing := sorted(set(names) - set(classes)):
         shown = listed(map(repr, missing), 5)
         raise ImgpackError(f"{path}: --classes lacks {len(missing)} of its classes ({shown}). Add them to the list.")

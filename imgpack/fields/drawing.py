@@ -72,7 +72,7 @@ def draw_objects(
 
 @kernel
 def unite(planes: Planes, counts: Integers, out: Planes) -> None:
-    """Each plane of `out` gets all that is set in its share of the planes, which follow each other."""
+    """Each plane of `out` becomes the union of a group of consecutive planes. `counts` has the groups' sizes."""
     plane = 0
     for group in range(len(out)):
         _clear(flat(out[group]))

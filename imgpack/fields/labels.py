@@ -132,8 +132,8 @@ class ColumnLabels(Labels):
         return self.matched_to(classes)
 
     def check_joins(self, path: str, other: Labels, other_path: str) -> None:
-        own = set(self.classes)
-        if lacking := [name for name in other.classes if name not in own]:
+        known = set(self.classes)
+        if lacking := [name for name in other.classes if name not in known]:
             cause = f"it lacks the label column {lacking[0]!r}"
             raise ImgpackError(f"{path}: {cause}. If that means 0 for all its images, list every column in --classes.")
 
@@ -176,7 +176,7 @@ class FlagLabels(ColumnLabels):
     def to_arrow(self) -> pa.ChunkedArray:
         """Arrow keeps booleans as bits too."""
         cells = (pa.array(piece.values.reshape(-1) != 0) for piece in self.pieces())
-        chunks = [pa.FixedSizeListArray.from_arrays(each, self.columns) for each in cells]
+        chunks = [pa.FixedSizeListArray.from_arrays(flags, self.columns) for flags in cells]
         return pa.chunked_array(chunks, pa.list_(pa.bool_(), self.columns))
 
     def collate(self) -> np.ndarray:

@@ -48,16 +48,16 @@ class Mask(PaintedField):
             raster = self.raster(HeldFile(content), max_pixels)
             if raster.size == size:
                 return content, np.concatenate([np.unique(raster.read(block)) for block in raster.blocks()])[None]
-        found = read_numbers(content, max_pixels)
-        values = self._upright(self.numbers_in(found), frame)
+        stored = read_numbers(content, max_pixels)
+        values = self._upright(self.numbers_in(stored), frame)
         if size != frame.size:
             values = _moved(values, Routes.resizing(frame.size, size))
         has_strips = values.size >= LARGE and values.dtype in (np.uint8, np.uint16)
-        if values is found.values and not has_strips:
+        if values is stored.values and not has_strips:
             return content, values
         colours = np.array(self.colours, ">u4").view(np.uint8).reshape(-1, 4)[:, 1:]
         write = as_striped_png if has_strips else write_numbers
-        return write(values, colours if self.colours else found.palette), values
+        return write(values, colours if self.colours else stored.palette), values
 
     def conflict_with(self, other: "Mask") -> str | None:
         shared = min(len(self.classes), len(other.classes))
@@ -65,12 +65,12 @@ class Mask(PaintedField):
             return "numbers its classes or colours differently"
         return None
 
-    def numbers_in(self, found: Numbers) -> np.ndarray:
+    def numbers_in(self, stored: Numbers) -> np.ndarray:
         if not self.colours:
-            if (values := found.likeliest).ndim == 3:
+            if (values := stored.likeliest).ndim == 3:
                 raise ImageError("it is in colour; give the colours' table with --mask-colours, or a --mask-channel")
             return values
-        values, palette, _ = found
+        values, palette, _ = stored
         if values.dtype != np.uint8:
             return values
         if values.ndim == 3:

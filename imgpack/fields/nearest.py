@@ -129,11 +129,13 @@ def _trace_axis(routes: Routes, route: int, axis: int, places: np.ndarray) -> No
         for at in range(len(places)):
             place = places[U(at)]
             source = padded_source(_pixel_at(scale * (place + 0.5) + shift), size, padding)
-            places[U(at)] = place if place < 0 else source if source >= 0 else -1 - move
+            if place >= 0:  # a negative place is already padding
+                place = source if source >= 0 else -1 - move
+            places[U(at)] = place
 
 
 @leaf
-def _trace_pixels(routes: Routes, route: int, columns: np.ndarray, rows: np.ndarray, found: np.ndarray) -> None:
+def _trace_pixels(routes: Routes, route: int, columns: np.ndarray, rows: np.ndarray, new_xs: np.ndarray) -> None:
     """The loops are apart so that the compiler can do several pixels at once in each."""
     for y in range(len(columns)):
         xs = columns[y]
@@ -142,15 +144,15 @@ def _trace_pixels(routes: Routes, route: int, columns: np.ndarray, rows: np.ndar
             xs[U(at)] = at
             ys[U(at)] = y
         for move in range(len(routes.paddings) - 1, -1, -1):
-            _step_back(routes.matrices[route, move], xs, ys, found)
+            _step_back(routes.matrices[route, move], xs, ys, new_xs)
             width = routes.sizes[route, move, 0]
             height = routes.sizes[route, move, 1]
             for at in range(0 if routes.paddings[move] == CONSTANT else len(xs)):
-                found[U(at)] = padded_source(found[U(at)], width, routes.paddings[move])
+                new_xs[U(at)] = padded_source(new_xs[U(at)], width, routes.paddings[move])
                 ys[U(at)] = padded_source(ys[U(at)], height, routes.paddings[move])
             for at in range(len(xs)):
-                is_inside = (np.uint32(found[U(at)]) < np.uint32(width)) & (np.uint32(ys[U(at)]) < np.uint32(height))
-                column = found[U(at)] if is_inside else -1 - move
+                is_inside = (np.uint32(new_xs[U(at)]) < np.uint32(width)) & (np.uint32(ys[U(at)]) < np.uint32(height))
+                column = new_xs[U(at)] if is_inside else -1 - move
                 xs[U(at)] = column if xs[U(at)] >= 0 else xs[U(at)]
 
 

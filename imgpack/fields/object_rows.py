@@ -42,8 +42,8 @@ class ObjectRows:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "ObjectRows":
         columns = {name: values[rows] for name, values in self.columns.items()}
-        shares = None if self.visible_shares is None else self.visible_shares[rows]
-        return ObjectRows(columns, self.owners[rows], self.routes[rows], self.places[rows], self.mirrored, shares)
+        fractions = None if self.visible_shares is None else self.visible_shares[rows]
+        return ObjectRows(columns, self.owners[rows], self.routes[rows], self.places[rows], self.mirrored, fractions)
 
     def places_of(self, some: "ObjectRows") -> np.ndarray:
         """Rows are the same object if they agree in route and place, wherever their boxes now are."""
@@ -94,9 +94,9 @@ class ObjectRows:
 
         assert self.visible_shares is not None
         boxes = self.columns["boxes"].copy()
-        shares = self.visible_shares.copy()
-        kept = refit(boxes, shares, self.routes, self.places, routes, outlines)
-        return dataclasses.replace(self, columns=self.columns | {"boxes": boxes}, visible_shares=shares)[kept]
+        fractions = self.visible_shares.copy()
+        kept = refit(boxes, fractions, self.routes, self.places, routes, outlines)
+        return dataclasses.replace(self, columns=self.columns | {"boxes": boxes}, visible_shares=fractions)[kept]
 
     def outline_kinds(self, routes: Routes, outlines: "OutlineTable") -> tuple[np.ndarray, np.ndarray]:
         """Which have polygons, and which have run lengths. An object may have neither."""

@@ -65,8 +65,8 @@ class Objects(ValueField):
         columns = {}
         counts = np.array([len(content["boxes"]) for content in contents], np.int64)
         for name, kind in self.types.items():
-            each = (np.asarray(content[name], kind.base) for content in contents)
-            shaped = (values.reshape(count, *kind.shape) for values, count in zip(each, counts.tolist(), strict=True))
+            arrays = (np.asarray(content[name], kind.base) for content in contents)
+            shaped = (values.reshape(count, *kind.shape) for values, count in zip(arrays, counts.tolist(), strict=True))
             columns[name] = np.concatenate([np.empty(0, kind), *shaped])
         if len(columns["labels"]) and not 0 <= columns["labels"].min() <= columns["labels"].max() < len(self.classes):
             raise ValueError("an object's class is not in the list")
@@ -85,7 +85,8 @@ class Objects(ValueField):
         return ObjectRows.of(stored.columns, np.diff(stored.ends), self.mirrored)
 
     def stored_in(self, column: pa.Array) -> StoredObjects:
-        rows, columns = column.flatten(), {}
+        rows = column.flatten()
+        columns = {}
         for name, kind in self.types.items():
             cells = rows.field(name).flatten() if kind.shape else rows.field(name)
             columns[name] = cells.to_numpy().reshape(-1, *kind.shape)
@@ -136,12 +137,12 @@ def needs_integers(name: str, values: np.ndarray, where: str) -> bool:
     return False
 
 
-def shared_ids(classes: list[str], each: list[dict[str, Any]], where: str) -> list[int | None]:
+def shared_ids(classes: list[str], ids_by_source: list[dict[str, Any]], where: str) -> list[int | None]:
     """The category ids of `classes`, merged by name from several sources.
 
     Empty if the sources contradict each other.
     """
-    pairs = {(name, number) for ids in each for name, number in ids.items() if number is not None}
+    pairs = {(name, number) for ids in ids_by_source for name, number in ids.items() if number is not None}
     if len(pairs) > min(len({name for name, _ in pairs}), len({number for _, number in pairs})):
         cause = "its sources give the classes different ids, so `category_ids` is None"
         warn(f"{where}: {cause}. Labels are matched by name, and any `category_id` field keeps each object's own.")

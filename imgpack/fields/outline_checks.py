@@ -108,6 +108,6 @@ def _clipped(points: np.ndarray, depths: np.ndarray) -> np.ndarray:
     following_depths = np.roll(depths, -1)
     is_kept = depths >= 0
     crosses = is_kept != (following_depths >= 0)
-    shares = depths / np.where(crosses, depths - following_depths, 1)
-    crossings = points + shares[:, None] * (following - points)
+    fractions = depths / np.where(crosses, depths - following_depths, 1)
+    crossings = points + fractions[:, None] * (following - points)
     return np.stack([points, crossings], axis=1)[np.column_stack([is_kept, crosses])]

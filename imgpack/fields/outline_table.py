@@ -74,16 +74,16 @@ def _firsts(counts: np.ndarray | list[int]) -> np.ndarray:
 def table_of(outlines: list[checks.Outline]) -> OutlineTable:
     """The table for one picture's outlines."""
     all_polygons = [outline if isinstance(outline, list) else [] for outline in outlines]
-    drawn = [[polygon for polygon in own if len(polygon) >= 2 * _LEAST_POINTS] for own in all_polygons]
-    polygons = [polygon for own in drawn for polygon in own]
+    drawn = [[polygon for polygon in parts if len(polygon) >= 2 * _LEAST_POINTS] for parts in all_polygons]
+    polygons = [polygon for parts in drawn for polygon in parts]
     no_runs = np.zeros(0, np.int64)
     runs = [no_runs if isinstance(outline, list) else outline for outline in outlines]
     return OutlineTable(
         first_objects=_firsts([len(outlines)]),
-        first_polygons=_firsts([len(own) for own in drawn]),
+        first_polygons=_firsts([len(parts) for parts in drawn]),
         first_points=_firsts([len(polygon) // 2 for polygon in polygons]),
         points=np.concatenate([np.zeros(0), *polygons]).reshape(-1, 2),
-        first_runs=_firsts([len(own) for own in runs]),
+        first_runs=_firsts([len(parts) for parts in runs]),
         runs=np.concatenate([no_runs, *runs]),
     )
 
@@ -233,7 +233,7 @@ def _read_compressed_counts(text: Data, at: int, runs: Integers, used: Integers)
 @leaf
 def _coordinate(text: Data, at: int) -> tuple[float, int]:
     is_negative = _character(text, at) == _MINUS
-    digits, at = _count(text, at + is_negative)
+    digits, at = _count(text, at + 1 if is_negative else at)
     decimals = 0
     if _character(text, at) == _POINT:
         digits, end = _with_digits(digits, text, at + 1)

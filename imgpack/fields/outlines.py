@@ -47,9 +47,13 @@ def merged_runs(outline: Outline, size: tuple[int, int]) -> dict[str, Any]:
     from pycocotools import mask as coco
 
     width, height = size
-    if isinstance(outline, list) and (polygons := [each for each in outline if len(each) >= 2 * LEAST_CORNERS]):
-        return coco.merge(coco.frPyObjects(polygons, height, width))
-    counts = [width * height] if isinstance(outline, list) else outline.tolist()
+    if isinstance(outline, list):
+        polygons = [polygon for polygon in outline if len(polygon) >= 2 * LEAST_CORNERS]
+        if polygons:
+            return coco.merge(coco.frPyObjects(polygons, height, width))
+        counts = [width * height]  # the RLE of an empty mask
+    else:
+        counts = outline.tolist()
     return coco.frPyObjects({"size": [height, width], "counts": counts}, height, width)
 
 

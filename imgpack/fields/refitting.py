@@ -107,9 +107,9 @@ def _clip(points: np.ndarray, axis: int, limit: int, keeps_above: bool, out: np.
         depth_before = sign * (points[at - 1, axis] - limit)
         depth = sign * (points[at, axis] - limit)
         if (depth_before >= 0) != (depth >= 0):
-            share = depth_before / (depth_before - depth)
+            fraction = depth_before / (depth_before - depth)
             out[count, axis] = limit
-            out[count, other] = points[at - 1, other] + share * (points[at, other] - points[at - 1, other])
+            out[count, other] = points[at - 1, other] + fraction * (points[at, other] - points[at - 1, other])
             out[count, _IS_OUTLINE] = points[at, _IS_OUTLINE] if depth < 0 else 0  # coming back, it follows the line
             count += 1
         if depth >= 0:

@@ -25,7 +25,7 @@ def describe_fields(fields: Sequence[Field]) -> list[dict[str, Any]]:
 def parse_fields(described: list[dict[str, Any]]) -> list[Field]:
     """Raises ValueError on anything malformed."""
     try:
-        fields: list[Any] = [msgspec.convert(each, KINDS[each["kind"]]) for each in described]
+        fields: list[Any] = [msgspec.convert(entry, KINDS[entry["kind"]]) for entry in described]
     except (KeyError, TypeError, msgspec.MsgspecError) as error:
         raise ValueError("its list of fields is malformed") from error
     if not all(FIELD_NAME.fullmatch(field.name) for field in fields):  # names become those of files

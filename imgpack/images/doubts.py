@@ -64,8 +64,9 @@ class Doubts:
         kinds = {"deep": look.brightest is not None, "dark": is_dark}
         kinds |= {"transparent": look.is_transparent, "stack": look.is_stack, "turned": look.hides_its_turn}
         kinds |= {"bands": look.has_extra_bands, "flattened": look.loses_depth}
-        found = [kind for kind, applies in kinds.items() if applies]
-        self._merge(Doubts(dict.fromkeys(found, 1), dict.fromkeys(found, key), (look.brightest or 0) if is_dark else 0))
+        doubts = [kind for kind, applies in kinds.items() if applies]
+        brightest = (look.brightest or 0) if is_dark else 0
+        self._merge(Doubts(dict.fromkeys(doubts, 1), dict.fromkeys(doubts, key), brightest))
 
     @classmethod
     def of_all(cls, parts: Iterable["Doubts"]) -> "Doubts":

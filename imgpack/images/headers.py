@@ -21,7 +21,8 @@ _JPEG = int(Decoder.JPEG)
 _PILLOW = int(Decoder.PILLOW)
 _SECOND_CHUNK = 33  # its position in a PNG
 _FRAMING = 12  # bytes around a chunk's data: length, type and checksum
-_STORED_ROW_EXTRA, _STORED_EXTRA = 6, 63  # what `stored_png` adds to each row's pixels, and to the whole
+_STORED_ROW_EXTRA = 6  # the bytes that `stored_png` adds to each row's pixels
+_STORED_EXTRA = 63  # the bytes that it adds once to the whole file
 _TRANSPARENCY = int.from_bytes(b"tRNS", "big")
 # Pillow refuses a picture if one of these is cut short.
 _SIZES = {b"gAMA": 4, b"cHRM": 32, b"sRGB": 1, b"pHYs": 9, b"fcTL": -1, b"fdAT": -1}

@@ -66,13 +66,13 @@ def _of_plain_png(data: Buffer, max_pixels: int) -> Numbers | None:
     from imgpack.images.png.rows import rows_of_numbers
 
     content = as_array(data)
-    found, rows = rows_of_numbers(content, max_pixels)
+    header, rows = rows_of_numbers(content, max_pixels)
     if len(rows) == 0:
         return None
-    size = found.depth // 8
-    values = np.ndarray((found.height, found.width), f">u{size}", rows, strides=(found.width * size + 1, size))
-    palette = content[found.palette_at :][: 3 * found.palette_size].reshape(-1, 3)
-    return Numbers(values.astype(f"u{size}", copy=False), palette.copy() if found.colour == PALETTE else None)
+    size = header.depth // 8
+    values = np.ndarray((header.height, header.width), f">u{size}", rows, strides=(header.width * size + 1, size))
+    palette = content[header.palette_at :][: 3 * header.palette_size].reshape(-1, 3)
+    return Numbers(values.astype(f"u{size}", copy=False), palette.copy() if header.colour == PALETTE else None)
 
 
 def _by_pillow(data: Buffer, max_pixels: int) -> Numbers:

@@ -17,7 +17,7 @@ TRANSPOSES = {
     8: Image.Transpose.ROTATE_90,
 }
 # By orientation: whether the upright picture's x, and its y, run backwards in the stored image.
-MIRRORED = np.array([(each in (2, 3, 6, 7), each in (3, 4, 7, 8)) for each in range(9)])
+MIRRORED = np.array([(code in (2, 3, 6, 7), code in (3, 4, 7, 8)) for code in range(9)])
 EXIF_TAG = 0x0112
 
 

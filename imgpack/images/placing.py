@@ -1,4 +1,4 @@
-"""The kernels that fill a chunk's placements, from most JPEGs and PNGs, and from stored pixels."""
+"""The kernels that decode a chunk's images and fill its placements. They handle most JPEGs and PNGs, and raw pixels."""
 
 from typing import Annotated, Any, NamedTuple
 
@@ -31,7 +31,7 @@ _PNG_ROW_OPENING = stored_png.stride(0)
 
 
 class SourceImages(NamedTuple):
-    """A row for each picture that a batch reads. Those that a chunk does not need are empty."""
+    """A row for each source image of a batch. The files that this chunk does not need are empty."""
 
     facts: Annotated[np.ndarray, Holding(FACTS)]
     files: Ragged
@@ -39,22 +39,22 @@ class SourceImages(NamedTuple):
 
 
 class FillTasks(NamedTuple):
-    """A row for each placement that is to be filled. Those of one source follow each other, if they share a decode."""
+    """A row for each placement to fill. Placements that share a decode of one source image must be consecutive."""
 
     placements: Integers
     images: Integers  # the output image that each placement is in
-    fills: Annotated[np.ndarray, Holding(np.uint8, 2)]  # the colour of each image where no picture shows
+    fills: Annotated[np.ndarray, Holding(np.uint8, 2)]  # each output image's padding colour
 
 
 def largest_box(boxes: np.ndarray) -> tuple[int, int]:
-    """No box decodes to a greater width or height."""
+    """Returns an upper bound on the decoded width and height of all the boxes."""
     sides = boxes.view(np.int64).reshape(-1, 5)
     width, height = ((sides[:, 2:4] - sides[:, :2]) // sides[:, 4:]).max(axis=0).tolist()
     return width + 1, height + 1
 
 
 def with_all_records(sources: SourceImages, rows: np.ndarray) -> SourceImages:
-    """Makes a seek record for each JPEG that lacks one, since that and decoding the crop still beat libjpeg-turbo."""
+    """Makes any missing seek records. That, plus decoding the crop, is still faster than libjpeg-turbo."""
     lacks_record = sources.records.starts[rows] == sources.records.ends[rows]
     if not (lacks_record & (sources.facts["decoder"][rows] == _JPEG)).any():
         return sources
@@ -65,7 +65,7 @@ def with_all_records(sources: SourceImages, rows: np.ndarray) -> SourceImages:
 def fill_placements(
     sources: SourceImages, placements: Placements, tasks: FillTasks, largest: tuple[int, int], out: Planar
 ) -> np.ndarray:
-    """Decodes and places the pictures, and returns the tasks that need another decoder. Their padding is drawn."""
+    """Draws all the padding, and decodes and places the images. Returns the tasks that need another decoder."""
     most_bytes = int((sources.files.ends - sources.files.starts).max())
     work = scratch("direct", room_needed(most_bytes, *largest), new_work)
     pixels = scratch("pixels", 3 * largest[0] * largest[1] + SPARE)
@@ -77,13 +77,13 @@ def decode_and_place(
     sources: SourceImages, placements: Placements, tasks: FillTasks, work: Room, pixels: Room, out: Planar
 ) -> np.ndarray:
     count = len(tasks.placements)
-    is_left = zeros(np.bool_, (count,))
+    is_pending = zeros(np.bool_, (count,))
     for at in range(count):
         spot = placements.spots[tasks.placements[at]]
         _fill_around(spot, tasks.fills[tasks.images[at]], image_at(out, tasks.images[at]))
-        is_left[at] = spot.width > 0
+        is_pending[at] = spot.width > 0
     for first in range(count):
-        if not is_left[first]:
+        if not is_pending[first]:
             continue
         source = placements.spots[tasks.placements[first]].source
         box = placements.boxes[tasks.placements[first]]
@@ -94,24 +94,25 @@ def decode_and_place(
             width = -((box.left - box.right) // box.scale)
             height = -((box.top - box.bottom) // box.scale)
             patch = Patch(box.left // box.scale, box.top // box.scale, width, height, 3 * width, 0)
-            _place_all(readable(pixels, data), patch, placements, tasks, first, is_left, out)
+            _place_all(readable(pixels, data), patch, placements, tasks, first, is_pending, out)
         elif facts.decoder == _RAW and data.size:
             patch = Patch(0, 0, facts.width, facts.height, 3 * facts.width, 0)
-            _place_all(data, patch, placements, tasks, first, is_left, out)
+            _place_all(data, patch, placements, tasks, first, is_pending, out)
         elif facts.decoder == _STORED_PNG and data.size:
             patch = Patch(0, 0, facts.width, facts.height, 3 * facts.width + _PNG_ROW_OPENING, _FIRST_PIXEL)
-            _place_all(data, patch, placements, tasks, first, is_left, out)
-    return chosen(is_left)
+            _place_all(data, patch, placements, tasks, first, is_pending, out)
+    return chosen(is_pending)
 
 
 def fill_from_pngs(
-    sources: SourceImages, placements: Placements, tasks: FillTasks, left: np.ndarray, is_proven: bool, out: Planar
+    sources: SourceImages, placements: Placements, tasks: FillTasks, pending: np.ndarray, is_proven: bool, out: Planar
 ) -> np.ndarray:
-    """Fills those of the tasks that are `left` whose pictures are usual PNGs, and returns the others."""
-    own = placements.spots["source"][tasks.placements[left]]
-    if not np.count_nonzero(sources.facts["decoder"][own] == Decoder.PILLOW):  # so JPEGs never compile this kernel
-        return left
-    return place_pngs(sources, placements, tasks, left, is_proven, png_work(), out)
+    """Fills the pending tasks whose source images are ordinary PNGs, and returns the tasks that remain."""
+    rows = placements.spots["source"][tasks.placements[pending]]
+    # Returning early means that a dataset of JPEGs never compiles the PNG kernel.
+    if not np.count_nonzero(sources.facts["decoder"][rows] == Decoder.PILLOW):
+        return pending
+    return place_pngs(sources, placements, tasks, pending, is_proven, png_work(), out)
 
 
 @kernel
@@ -119,16 +120,16 @@ def place_pngs(
     sources: SourceImages,
     placements: Placements,
     tasks: FillTasks,
-    left: Integers,
+    pending: Integers,
     is_proven: bool,
     work: Room,
     out: Planar,
 ) -> np.ndarray:
-    is_left = zeros(np.bool_, (len(tasks.placements),))
-    for order in left:
-        is_left[order] = True
-    for first in left:
-        if not is_left[first]:
+    is_pending = zeros(np.bool_, (len(tasks.placements),))
+    for task in pending:
+        is_pending[task] = True
+    for first in pending:
+        if not is_pending[first]:
             continue
         row = tasks.placements[first]
         source = placements.spots[row].source
@@ -136,8 +137,8 @@ def place_pngs(
         data = sources.files.data[sources.files.starts[source] : sources.files.ends[source]]
         pixels, patch = decode_png_box(data, placements.boxes[row], facts.width, facts.height, is_proven, work)
         if pixels.size:
-            _place_all(readable(pixels, data), patch, placements, tasks, first, is_left, out)
-    return chosen(is_left)
+            _place_all(readable(pixels, data), patch, placements, tasks, first, is_pending, out)
+    return chosen(is_pending)
 
 
 @helper
@@ -147,19 +148,19 @@ def _place_all(
     placements: Placements,
     tasks: FillTasks,
     first: int,
-    is_left: np.ndarray,
+    is_pending: np.ndarray,
     out: Planar,
 ) -> None:
     """Fills the task `first`, and the tasks after it that have the same source and box."""
     leader = tasks.placements[first]
-    for at in range(first, len(is_left)):
+    for at in range(first, len(is_pending)):
         row = tasks.placements[at]
         spot = placements.spots[row]
         if spot.source != placements.spots[leader].source:
             break
-        if is_left[at] and _are_same(placements.boxes[row], placements.boxes[leader]):
+        if is_pending[at] and _are_same(placements.boxes[row], placements.boxes[leader]):
             resize_roi(pixels, patch, placements.rois[row], spot, image_at(out, tasks.images[at]))
-            is_left[at] = False
+            is_pending[at] = False
 
 
 @inline
@@ -170,7 +171,7 @@ def _are_same(box: Any, other: Any) -> bool:
 
 @leaf
 def _fill_around(spot: Any, fill: np.ndarray, image: np.ndarray) -> None:
-    """Paints the fill colour on the part of the cell that the picture does not cover."""
+    """Paints the fill colour on the part of the cell that the source image does not cover."""
     if spot.width == spot.cell_width and spot.height == spot.cell_height:
         return
     right = spot.cell_left + spot.cell_width
@@ -192,7 +193,7 @@ def _room_for_record(file_size: int) -> int:
 
 @kernel
 def complete_records(sources: SourceImages, rows: Integers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The records of these rows, with one made on the spot for each JPEG that has none."""
+    """Joins the seek records of these rows in one buffer, and makes a record for each JPEG that has none."""
     files = sources.files
     records = sources.records
     room = 0
@@ -211,8 +212,9 @@ def complete_records(sources: SourceImages, rows: Integers) -> tuple[np.ndarray,
         if end == starts[row] and data.size and sources.facts[row].decoder == _JPEG:
             header = parse_header(data)
             _, record = walk_and_index(data, header, header.width * header.height >= LEAST_PIXELS)
-            for at in range(record.size if record.size <= _room_for_record(data.size) else 0):
-                joined[end] = record[at]
-                end += 1
+            if record.size <= _room_for_record(data.size):
+                for at in range(record.size):
+                    joined[end] = record[at]
+                    end += 1
         ends[row] = end
     return joined, starts, ends

@@ -33,11 +33,12 @@ def _kind_of_png(data: Buffer) -> str:
 
 def slowness(counts: Mapping[str, int], total: int, is_lossless: bool) -> list[str]:
     """Describes the counts of `slow_kind` in sentences. `is_lossless` says that --encode lossless was already used."""
-    share = sum(counts.values()) / total
+    fraction = sum(counts.values()) / total
     kinds = sorted(counts, key=lambda kind: -counts[kind])
-    percent = "under 1%" if share < 0.01 else f"{share:.0%}"
+    percent = "under 1%" if fraction < 0.01 else f"{fraction:.0%}"
     sentences = [f"{percent} of the images: " + ", ".join(f"{kind} ({counts[kind]:,})" for kind in kinds)]
-    if mended := [kind for kind in kinds if kind in OFTEN_MENDED and not is_lossless]:
+    mended = [] if is_lossless else [kind for kind in kinds if kind in OFTEN_MENDED]
+    if mended:
         scope = PROGRESSIVE if mended == [PROGRESSIVE] else f"most files of these kinds: {', '.join(mended)}"
         sentences.append(f"Packing with --encode lossless keeps every pixel, and speeds up {scope}.")
     if rest := [kind for kind in kinds if kind not in mended]:

@@ -10,7 +10,8 @@ import numpy as np
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 FIRST_PIXEL = 49
-STRIPS, STRIPS_AT = b"stRp", 37  # the chunk that marks `rasters/striped_png.py`'s files, and where its type lies
+STRIPS = b"stRp"  # the type of the chunk that marks the files of `rasters/striped_png.py`
+STRIPS_AT = 37  # the position of that type in the file
 MAX_WIDTH = 21844  # a stored block holds 65,535 bytes
 
 

@@ -49,9 +49,9 @@ def _callable_from_kernels(function: Callable[..., Any], counts_references: bool
 
         return result.signature, call
 
-    own = inspect.signature(function).parameters.values()
+    parameters = inspect.signature(function).parameters.values()
     context = inspect.Parameter("_", inspect.Parameter.POSITIONAL_ONLY)
-    vars(typed)["__signature__"] = inspect.Signature([context, *own])  # or Numba would pass one tuple
+    vars(typed)["__signature__"] = inspect.Signature([context, *parameters])  # or Numba would pass one tuple
     return intrinsic(typed)
 
 

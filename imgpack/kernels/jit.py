@@ -51,12 +51,13 @@ class Kernel(CPUDispatcher):
         """The argument types of each version that its annotations name."""
         annotations = [parameter.annotation for parameter in inspect.signature(self.py_func).parameters.values()]
         choices = [_types_of(annotation) for annotation in annotations]
-        return [tuple(each[at % len(each)] for each in choices) for at in range(max(map(len, choices)))]
+        versions = max(map(len, choices))
+        return [tuple(options[at % len(options)] for options in choices) for at in range(versions)]
 
     @property
     def missing(self) -> list[tuple[Any, ...]]:
         """The declared versions that could be on disk, and are not."""
-        return [each for each in self.declared if self.disk and not self.disk.holds(each)]
+        return [version for version in self.declared if self.disk and not self.disk.holds(version)]
 
     def compile(self, signature: tuple[Any, ...]) -> Any:
         if signature not in self.overloads and not self._is_on_disk(signature):

@@ -27,7 +27,9 @@ def _allocator(is_cleared: bool) -> Any:
     return intrinsic(allocate)
 
 
-empty, zeros = _allocator(is_cleared=False), _allocator(is_cleared=True)  # of a dtype and a tuple
+# Both take a dtype, and then the shape as a tuple.
+empty = _allocator(is_cleared=False)
+zeros = _allocator(is_cleared=True)
 
 
 @intrinsic

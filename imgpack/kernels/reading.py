@@ -19,7 +19,8 @@ from imgpack.kernels.simd import load_u16
 from imgpack.kernels.syscalls import advise, close, copy_bytes, open_file, read_into, touch, version_of
 
 _CHECKSUM_SIZE = 4  # a cache entry ends with the CRC32C of its name and its bytes
-_ZIP_HEADER, _ZIP_HEADER_SIZE = 0x04034B50, 30  # before a member's name, extra fields and bytes
+_ZIP_HEADER = 0x04034B50
+_ZIP_HEADER_SIZE = 30  # the header comes before a member's name, extra fields and bytes
 _ZIP_NAME_SIZE_AT = 26
 _ZIP_EXTRA_SIZE_AT = 28
 

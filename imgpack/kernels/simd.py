@@ -16,7 +16,10 @@ from imgpack.kernels.jit import processor
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 vector = ir.VectorType
-BYTES, WORDS, DOUBLE_WORDS = vector(I8, 32), vector(I16, 16), vector(I32, 8)  # each fills an AVX2 register
+# Each of these types fills an AVX2 register.
+BYTES = vector(I8, 32)
+WORDS = vector(I16, 16)
+DOUBLE_WORDS = vector(I32, 8)
 FLOATS = vector(ir.FloatType(), 8)
 
 
@@ -80,7 +83,9 @@ class Emitter:
         result = vector(ir.IntType(bits // 2), 2 * count)
         if self.has_avx2:
             return self.call(f"llvm.x86.avx2.{'packssdw' if bits == 32 else 'packuswb'}", result, first, second)
-        order = [side + half + i for half in (0, count // 2) for side in (0, count) for i in range(count // 2)]
+        half = count // 2
+        starts = (0, count, half, count + half)  # a shuffle numbers the second vector's elements from `count`
+        order = [start + i for start in starts for i in range(half)]
         values = self.shuffle(first, second, order)
         limits = {"smax": -32768, "smin": 32767} if bits == 32 else {"smax": 0, "smin": 255}
         for name, limit in limits.items():
@@ -163,5 +168,5 @@ def copy_until_ff(e: Emitter, source: Any, at: Any, target: Any, to: Any) -> Any
     b = e.builder
     block = e.load(source, at, I8, 32)
     e.store(target, to, block)
-    found = b.bitcast(b.icmp_unsigned("==", block, BYTES(-1)), I32)
-    return b.zext(b.cttz(found, ir.IntType(1)(0)), I64)
+    matches = b.bitcast(b.icmp_unsigned("==", block, BYTES(-1)), I32)
+    return b.zext(b.cttz(matches, ir.IntType(1)(0)), I64)

@@ -1,4 +1,4 @@
-"""The form in which a picture is stored with pixels="native": its own bytes, or a TIFF with the same values."""
+"""Chooses how to store an image with pixels="native": as its original bytes, or as a TIFF with the same values."""
 
 from collections.abc import Callable
 
@@ -15,23 +15,28 @@ Size = tuple[int, int]  # width and height
 
 
 def check_keeps_values(path: str, options: PackOptions) -> None:
+    """Rejects the options that would convert native pixels to 8-bit RGB."""
     given = [flag_of(name) for name in ("value_range", "background", "rewrite_unusual") if getattr(options, name)]
-    if given := given + ["--encode jpeg"] * (options.encode == "jpeg"):
+    if options.encode == "jpeg":
+        given.append("--encode jpeg")
+    if given:
         cause = f"{given[0]} makes 8-bit RGB, and its pixels are native"
         raise OptionError(f"{path}: {cause}. Leave that out, or give --pixels rgb.")
-    if options.encode == "keep" and (options.short_side or options.max_side):  # otherwise it is said for any pixels
+    # In the other cases, the check for all kinds of pixels already warns about an unused quality.
+    if options.encode == "keep" and (options.short_side or options.max_side):
         warn_of_idle(path, options, ["quality"], "8-bit RGB; native pixels are stored without loss when they shrink")
 
 
 def native_form(data: bytes, options: PackOptions, view: View, fit: Callable[[Size], Size]) -> tuple[bytes, Examined]:
-    """`fit` gives the size to store it at, from its own."""
+    """Returns the bytes to store, and what examining them found. `fit` maps the image's size to the size to store."""
     bands = view.bands
     max_pixels = view.max_pixels
     raster = bands.of(native_raster(HeldFile(data), max_pixels))
     size = fit(raster.size)
     is_changed = bands.chosen is not None or size != raster.size or view.source.makes_files
     if is_changed or options.encode == "pixels" or (options.encode == "lossless" and not raster.is_lossy):
-        raster = raster if size == raster.size else _shrunk(raster, size)
+        if size != raster.size:
+            raster = _shrunk(raster, size)
         data = as_tiff(raster, None if options.encode == "pixels" else "zstd")
         _check_same(raster, native_raster(HeldFile(data), max_pixels))
     return data, examine(data, max_pixels, Bands(bands.count))
@@ -43,7 +48,7 @@ def _check_same(old: Raster, new: Raster) -> None:
 
 
 def _shrunk(raster: Raster, size: Size) -> Raster:
-    """Antialiased, and rounded to its own type."""
+    """Shrinks a raster with antialiasing, and rounds the result to the raster's dtype."""
     from imgpack.images.rasters.resampling import Taps, as_floats, filtered
 
     def taps(side: int, new_side: int) -> Taps:
@@ -54,6 +59,8 @@ def _shrunk(raster: Raster, size: Size) -> Raster:
     planes = filtered(as_floats(values, raster.nodata), *map(taps, raster.size, size))
     if raster.nodata is not None:
         planes[np.isnan(planes)] = raster.nodata
-    shrunk = WholeRaster.of((planes if values.dtype.kind == "f" else np.rint(planes)).astype(values.dtype))
+    if values.dtype.kind != "f":
+        planes = np.rint(planes)
+    shrunk = WholeRaster.of(planes.astype(values.dtype))
     shrunk.nodata = raster.nodata
     return shrunk

@@ -1,7 +1,8 @@
-"""Lets any part of a file be checked, although only the whole file's checksum is stored.
+"""Checks any part of a file for damage, although only the whole file's checksum is stored.
 
-One pass notes the running CRC at the end of each block. If the last matches the file's checksum, all of them are right.
-To check some blocks later, continue the CRC from the value before them, and compare it with the value after them.
+One pass records the running CRC at the end of each block. If the last CRC matches the file's checksum, all the CRCs are
+right. To check some blocks later, continue the CRC from the value before those blocks, and compare the result with the
+value after them.
 """
 
 from array import array
@@ -19,7 +20,7 @@ BLOCK = 16 << 10
 
 
 def running_checksums(pieces: Iterable[bytes | memoryview]) -> np.ndarray:
-    """The running CRCs, from 0 to the whole file's checksum. All pieces but the last must be whole blocks."""
+    """Returns 0, and then the CRC at the end of each block. Every piece but the last must consist of whole blocks."""
     running = array("I", [0])
     for piece in pieces:
         for start in range(0, len(piece), BLOCK):
@@ -28,7 +29,7 @@ def running_checksums(pieces: Iterable[bytes | memoryview]) -> np.ndarray:
 
 
 def blocks_around(start: int, stop: int, size: int) -> tuple[int, int]:
-    """The bytes to read, so that those from `start` to `stop` of a file of that size can be checked."""
+    """Widens a byte range to whole blocks, so that it can be checked. `size` is the file's size."""
     return start - start % BLOCK, min(stop + -stop % BLOCK, size)
 
 
@@ -38,11 +39,13 @@ def are_sound(blocks: Any, start: int, running: np.ndarray) -> bool:
 
 
 class CheckedFile:
+    """A file whose byte ranges are checked against its running CRCs whenever they are read."""
+
     def __init__(self, path: str, size: int, running: np.ndarray) -> None:
         self.size = size
         self._running = running
         self._files = Files([path])
-        self.read(0, 0)  # opens the file now, so that it stays readable if another replaces it
+        self.read(0, 0)  # opens the file now, so that it stays readable if it is replaced
 
     def read(self, start: int, stop: int) -> pa.Buffer:
         if not 0 <= start <= stop <= self.size:

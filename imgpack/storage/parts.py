@@ -1,4 +1,4 @@
-"""One sample's file, of which any parts can be read."""
+"""Reads byte ranges of one sample's file, so that a large image need not be read whole."""
 
 import io
 from abc import ABC, abstractmethod
@@ -12,17 +12,19 @@ from imgpack.storage.checked import BLOCK, are_sound, blocks_around, running_che
 from imgpack.storage.files import Files
 
 _PIECE = 512 * BLOCK
-Part = tuple[int, int]  # its first byte, and the one after its last
+Part = tuple[int, int]  # the start and stop of a byte range
 
 
 class FileParts(ABC):
+    """One sample's file, from which any byte ranges can be read."""
+
     size: int
-    memory = 0  # the bytes that it holds
-    seek_record: bytes | memoryview = b""  # if it is a JPEG that has one
+    memory = 0  # how many bytes this object keeps in memory
+    seek_record: bytes | memoryview = b""  # empty unless the file is a JPEG that has a seek record
 
     @abstractmethod
     def read(self, parts: Sequence[Part]) -> list[Any]:
-        """The bytes of each. They all lie within the file."""
+        """Returns the bytes of each range. The ranges must lie within the file."""
 
     def head(self, size: int) -> bytes:
         return bytes(self.read([(0, min(size, self.size))])[0])
@@ -31,11 +33,13 @@ class FileParts(ABC):
         return self.read([(0, self.size)])[0]
 
     def stream(self) -> IO[bytes]:
-        """For a library that wants a file."""
+        """Returns a file object, for libraries that need one."""
         return io.BufferedReader(_PartStream(self), BLOCK)
 
 
 class HeldFile(FileParts):
+    """A file that is already in memory."""
+
     def __init__(self, data: bytes | memoryview, seek_record: bytes | memoryview = b"") -> None:
         self._data = data
         self.size = self.memory = len(data)
@@ -50,7 +54,7 @@ class HeldFile(FileParts):
 
 
 class FilePlace(NamedTuple):
-    """Where a file lies verbatim: in a shard, or by itself."""
+    """The location of a file's unchanged bytes, either inside a shard or as a file of its own."""
 
     files: Files
     number: int
@@ -67,6 +71,8 @@ class FilePlace(NamedTuple):
 
 
 class StoredFile(FileParts):
+    """A file on disk or at a URL. Each range is fetched and checked when it is read."""
+
     def __init__(
         self,
         place: FilePlace,
@@ -74,7 +80,10 @@ class StoredFile(FileParts):
         cache: tuple[Cache, str] | None,
         damage: Callable[[], Exception],
     ) -> None:
-        """`running` has its running checksums, if it has any. `cache` comes with the file's name there."""
+        """`running` holds the file's running CRCs, or is None if reads are not checked against a checksum.
+
+        `cache` pairs the cache with the file's name in it. `damage` makes the error for a failed checksum.
+        """
         self.size = place.size
         self._place = place
         self._running = running
@@ -89,27 +98,31 @@ class StoredFile(FileParts):
         return cache.through(names, lambda missing: self._checked([parts[at] for at in missing]))
 
     def _checked(self, parts: Sequence[Part]) -> list[Any]:
-        """Parts that follow each other are read and checked as one."""
+        """Reads and checks the ranges. Consecutive ranges that touch or overlap are merged into one read."""
         runs: list[Part] = []
-        owners = []
+        run_of_part = []
         for start, stop in parts:
             first, last = (start, stop) if self._running is None else blocks_around(start, stop, self.size)
             if runs and runs[-1][0] <= first <= runs[-1][1]:
                 runs[-1] = runs[-1][0], max(last, runs[-1][1])
             else:
                 runs.append((first, last))
-            owners.append(len(runs) - 1)
-        found = [memoryview(data) for data in self._place.read(runs)]
+            run_of_part.append(len(runs) - 1)
+        buffers = [memoryview(data) for data in self._place.read(runs)]
         if self._running is None:
             self._place.files.check_unchanged(np.array([self._place.number]))
-        elif not all(are_sound(data, first, self._running) for data, (first, _) in zip(found, runs, strict=True)):
+        elif not all(are_sound(data, first, self._running) for data, (first, _) in zip(buffers, runs, strict=True)):
             raise self._damage()
-        return [
-            found[at][start - runs[at][0] :][: stop - start] for at, (start, stop) in zip(owners, parts, strict=True)
-        ]
+        results = []
+        for run, (start, stop) in zip(run_of_part, parts, strict=True):
+            run_start = runs[run][0]
+            results.append(buffers[run][start - run_start : stop - run_start])
+        return results
 
 
 class _PartStream(io.RawIOBase):
+    """Presents `FileParts` as a seekable binary stream."""
+
     def __init__(self, file: FileParts) -> None:
         self._file = file
         self._at = 0

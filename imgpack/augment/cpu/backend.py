@@ -31,7 +31,7 @@ class CpuBackend:
 
     def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Renderer:
         erases = self.options.gpu is None
-        results = [_Result(*each, erases, allocate) for each in zip(plans, self.outputs, strict=True)]
+        results = [_Result(plan, output, erases, allocate) for plan, output in zip(plans, self.outputs, strict=True)]
         return _CpuRenderer(results, LibraryDecoder(facts, self.options))
 
 
@@ -68,7 +68,9 @@ class _Result:
             out = images
             partners = None
             if isinstance(op, ops.Gather):
-                rows, partners = later_rows[0], _places_among(rows, op.partners[later_rows.pop(0)])
+                gathered_rows = later_rows.pop(0)
+                partners = _places_among(rows, op.partners[gathered_rows])
+                rows = gathered_rows
             if at in self._makers:
                 sizes = op.sizes[rows]
                 is_in_batch = at == self._in_batch_from

@@ -13,7 +13,7 @@ from imgpack.kernels.helpers import helper, inline, leaf
 from imgpack.kernels.jit import F, kernel
 from imgpack.kernels.making import chosen, empty, flat, shaped, zeros
 
-_Shares = Annotated[np.ndarray, Holding(np.float64, 2)]
+_FloatRows = Annotated[np.ndarray, Holding(np.float64, 2)]
 
 
 @inline
@@ -89,7 +89,12 @@ def hue(images: Planar, amounts: Floats, active: Flags) -> None:
             r, g, b = F(red[k]), F(green[k]), F(blue[k])
             top = max(r, g, b)
             span = top - min(r, g, b)
-            sixths = g - b if top == r else b - r + F(2) * span if top == g else r - g + F(4) * span
+            if top == r:
+                sixths = g - b
+            elif top == g:
+                sixths = b - r + F(2) * span
+            else:
+                sixths = r - g + F(4) * span
             hues[k] = sixths / max(span, F(1))
             tops[k] = _byte(top)
             spans[k] = _byte(span)
@@ -103,7 +108,7 @@ def hue(images: Planar, amounts: Floats, active: Flags) -> None:
 
 
 @kernel
-def hsv(images: Planar, amounts: _Shares, active: Flags) -> None:
+def hsv(images: Planar, amounts: _FloatRows, active: Flags) -> None:
     for i in chosen(active):
         red, green, blue = _planes(image_at(images, i))
         shift = (6 * amounts[i, 0] - 1) % 6 + 1
@@ -124,7 +129,12 @@ def _hsv_planes(red: np.ndarray, green: np.ndarray, blue: np.ndarray, shift: flo
         three = F(3) * span
         four = F(4) * span
         six = F(6) * span
-        hue = g - b if top == r else b - r + two if top == g else r - g + four
+        if top == r:
+            hue = g - b
+        elif top == g:
+            hue = b - r + two
+        else:
+            hue = r - g + four
         hue += shift * span
         hue -= six if hue >= six else F(0)
         value = min(top * gain, F(255))
@@ -141,7 +151,7 @@ def _within(length: np.float32, most: np.float32) -> np.float32:
 
 
 @kernel
-def overlay(images: Planar, partners: Pairs, shares: Floats, stencils: Planes, out: Planar) -> None:
+def overlay(images: Planar, partners: Pairs, fractions: Floats, stencils: Planes, out: Planar) -> None:
     """A second partner of -1 is left out. With stencils it shows where they are set; without, it is blended in."""
     for i in range(len(partners)):
         first = flat(image_at(images, partners[i, 0]))
@@ -155,10 +165,10 @@ def overlay(images: Planar, partners: Pairs, shares: Floats, stencils: Planes, o
             for start in range(0, target.size, stencil.size):
                 _stencil(first[start:], second[start:], stencil, target[start:])
         else:
-            share = F(shares[i])
-            rest = F(1 - shares[i])
+            fraction = F(fractions[i])
+            rest = F(1 - fractions[i])
             for k in range(target.size):
-                target[k] = np.int32(share * F(first[k]) + rest * F(second[k]) + F(0.5))
+                target[k] = np.int32(fraction * F(first[k]) + rest * F(second[k]) + F(0.5))
 
 
 @leaf
@@ -265,19 +275,19 @@ def permute(images: Planar, orders: Pairs, active: Flags) -> None:
 
 
 @kernel
-def mix(images: Planar, others: Room, shares: _Shares, active: Flags) -> None:
+def mix(images: Planar, others: Room, fractions: _FloatRows, active: Flags) -> None:
     """A weighted sum. `others` has the images' other versions, each laid out as `images.data` is."""
-    length = others.size // (shares.shape[1] - 1)
+    length = others.size // (fractions.shape[1] - 1)
     for i in chosen(active):
         pixels = flat(image_at(images, i))
         start = images.starts[i]
         total = empty(F, pixels.shape)
         for k in range(pixels.size):
-            total[k] = F(shares[i, 0]) * F(pixels[k])
-        for version in range(1, shares.shape[1]):
+            total[k] = F(fractions[i, 0]) * F(pixels[k])
+        for version in range(1, fractions.shape[1]):
             other = others[(version - 1) * length + start :]
-            share = F(shares[i, version])
+            fraction = F(fractions[i, version])
             for k in range(pixels.size):
-                total[k] += share * F(other[k])
+                total[k] += fraction * F(other[k])
         for k in range(pixels.size):
             pixels[k] = np.uint8(np.int32(total[k]))

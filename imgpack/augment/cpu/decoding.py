@@ -78,7 +78,10 @@ class Decoding:
         options = library.options
         self._library = library
         self._stages = stages
-        tables = [place(x.roi.rois, x.roi.sizes, x.roi.cubic, facts, x.cells, options.dct_scaling) for x in stages]
+        tables = [
+            place(stage.roi.rois, stage.roi.sizes, stage.roi.cubic, facts, stage.cells, options.dct_scaling)
+            for stage in stages
+        ]
         self._firsts = [0, *itertools.accumulate(len(table.spots) for table in tables)]  # each stage's first placement
         self._placements = tables[0] if len(tables) == 1 else self._shared(tables)
         self._largest_box = largest_box(self._placements.boxes)
@@ -86,17 +89,17 @@ class Decoding:
 
     def place(self, chunk: Chunk, rows: list[np.ndarray], memory: np.ndarray | None) -> list[Planar]:
         """Makes these rows of each stage. Unless they go to `memory`, they last only until this thread's next call."""
-        sizes = np.concatenate([stage.sizes[own] for stage, own in zip(self._stages, rows, strict=True)])
+        sizes = np.concatenate([stage.sizes[stage_rows] for stage, stage_rows in zip(self._stages, rows, strict=True)])
         out = Planar.over(scratch("placed", Planar.bytes_for(sizes)) if memory is None else memory, sizes)
         sources = SourceImages(self._library.facts, chunk.files, chunk.records)
         if self._library.options.cut:
             sources = with_all_records(sources, chunk.sources)
         tasks = self._tasks(rows)
-        left = fill_placements(sources, self._placements, tasks, self._largest_box, out)
-        if len(left):
-            left = fill_from_pngs(sources, self._placements, tasks, left, self._library.options.is_proven, out)
-        if len(left):
-            self._place_by_library(chunk, tasks.placements[left], tasks.images[left], out)
+        pending = fill_placements(sources, self._placements, tasks, self._largest_box, out)
+        if len(pending):
+            pending = fill_from_pngs(sources, self._placements, tasks, pending, self._library.options.is_proven, out)
+        if len(pending):
+            self._place_by_library(chunk, tasks.placements[pending], tasks.images[pending], out)
         if len(rows) == 1:
             return [out]
         ends = itertools.pairwise([0, *itertools.accumulate(map(len, rows))])
@@ -114,11 +117,11 @@ class Decoding:
         placements = []
         images = []
         count = 0
-        for stage, first, own in zip(self._stages, self._firsts, rows, strict=False):
+        for stage, first, stage_rows in zip(self._stages, self._firsts, rows, strict=False):
             cells = stage.cells.partners.shape[1]
-            placements.append((first + cells * own[:, None] + np.arange(cells)).reshape(-1))
-            images.append(np.arange(count, count + len(own)).repeat(cells))
-            count += len(own)
+            placements.append((first + cells * stage_rows[:, None] + np.arange(cells)).reshape(-1))
+            images.append(np.arange(count, count + len(stage_rows)).repeat(cells))
+            count += len(stage_rows)
         fills = self._fills.repeat(list(map(len, rows)), axis=0)
         if len(rows) == 1:
             return FillTasks(placements[0], images[0], fills)

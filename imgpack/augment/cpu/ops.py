@@ -68,8 +68,8 @@ def _mixture(op: ops.Mixture, on: Operands) -> None:
     versions = np.tile(on.images.data[:length], (len(op.chains), 1))
     for chain, version in zip(op.chains, versions, strict=True):
         changed = on.images._replace(data=version)
-        for each in chain:
-            run(each, changed, on.rows, changed)
+        for link in chain:
+            run(link, changed, on.rows, changed)
     colour.mix(on.images, versions.reshape(-1), op.shares[on.rows], on.active)
 
 

@@ -72,16 +72,16 @@ def normalise(images: Images, statistics: _Floats, out: _Floats) -> None:
 def _normalise_plane(e: Emitter, images: Any, start: Any, count: Any, statistics: Any, channel: Any, out: Any) -> None:
     b = e.builder
     mean, std = (e.load(statistics, b.add(channel, I64(at)), FLOATS.element, 1) for at in (0, 3))
-    mean, std = (e.shuffle(each, each, [0] * 8) for each in (mean, std))
+    mean, std = (e.shuffle(statistic, statistic, [0] * 8) for statistic in (mean, std))
 
     def normalised(at: Any) -> Any:
         values = b.sitofp(b.zext(e.load(images, at, I8, 8), DOUBLE_WORDS), FLOATS)
         if e.has_avx2:  # for bytes this is the division below to the last bit, and much quicker
             rest = b.fmul(values, FLOATS(float(_RECIPROCAL_REST)))
-            shares = e.call("llvm.fma.v8f32", FLOATS, values, FLOATS(float(_RECIPROCAL)), rest)
+            fractions = e.call("llvm.fma.v8f32", FLOATS, values, FLOATS(float(_RECIPROCAL)), rest)
         else:
-            shares = b.fdiv(values, FLOATS(255.0))
-        return b.fdiv(b.fsub(shares, mean), std)
+            fractions = b.fdiv(values, FLOATS(255.0))
+        return b.fdiv(b.fsub(fractions, mean), std)
 
     for at in (start, b.add(start, b.sub(count, I64(8)))):
         e.store(out, at, normalised(at))

@@ -145,7 +145,8 @@ def _affine_one(image: np.ndarray, matrix: np.ndarray, bilinear: bool, fill: np.
     _, height, width = out.shape
     # A frame of fill lets every position be clamped instead of tested. Three channels share a word, in
     # 20 bits each: 8 for the value, and 10 for a position's fraction that weighs it.
-    pitch, colour = columns + 3, U(fill[0]) | U(fill[1]) << U(20) | U(fill[2]) << U(40)
+    pitch = columns + 3
+    colour = U(fill[0]) | U(fill[1]) << U(20) | U(fill[2]) << U(40)
     framed = empty(U, ((rows + 3) * pitch,))
     for at in range(framed.size):
         framed[at] = colour

@@ -108,7 +108,7 @@ class _DaliRenderer(Renderer):
     def __init__(self, graphs: list[_Graph], plans: list[Plan], library: LibraryDecoder, allocate: Allocate) -> None:
         self.library = library
         self.failures = library.failures
-        self.feeds = [_Feed(*each, library, allocate) for each in zip(graphs, plans, strict=True)]
+        self.feeds = [_Feed(graph, plan, library, allocate) for graph, plan in zip(graphs, plans, strict=True)]
         self.files: dict[int, Buffer] = {}  # of the sources that are needed
 
     def render(self, chunk: Chunk) -> None:
@@ -218,9 +218,10 @@ class _Feed:
         self.encoded[source] = as_ppm(np.zeros(shape, np.uint8) if pixels is None else pixels[top:bottom, left:right])
 
     def _cut(self, source: int, data: Buffer, record: Buffer) -> np.ndarray:
-        if (found := cut_out(data, record, self.boxes[source], keep_orientation=True)) is None:
+        crop = cut_out(data, record, self.boxes[source], keep_orientation=True)
+        if crop is None:
             return as_array(data)
-        jpeg, piece = found
+        jpeg, piece = crop
         width, height, orientation, _ = self.library.facts_of(source)
         corner = turn(piece.left, piece.top, orientation)
         size = turn(piece.width, piece.height, orientation)

@@ -30,9 +30,9 @@ def pixel_input(op: Op) -> str | None:
 
 @do_not_convert
 def _declare(op: Op, name: str) -> Given:
-    given = {each: fn.external_source(name=f"{name}.{each}") for each in op_inputs(op, op.sizes)}
-    if each := pixel_input(op):
-        given[each] = fn.external_source(name=f"{name}.{each}", layout="HWC")
+    given = {key: fn.external_source(name=f"{name}.{key}") for key in op_inputs(op, op.sizes)}
+    if key := pixel_input(op):
+        given[key] = fn.external_source(name=f"{name}.{key}", layout="HWC")
     return given
 
 
@@ -69,10 +69,10 @@ def _up_to_last_fork(chain: list[Op], prefix: str, on_gpu: bool) -> Node:
     branches = []
     for partner in range(op.partners.shape[1]):
         before = chain[:fork]
-        own = f"{prefix}{partner}/"
-        images = _up_to_last_fork(before, own, on_gpu)
+        branch_prefix = f"{prefix}{partner}/"
+        images = _up_to_last_fork(before, branch_prefix, on_gpu)
         for number in range(last_fork(before) + 1, fork):
-            images = _apply(images, before[number], _declare(before[number], f"{own}{number}"), on_gpu)
+            images = _apply(images, before[number], _declare(before[number], f"{branch_prefix}{number}"), on_gpu)
         branches.append(images)
     return _apply(branches, op, _declare(op, f"{prefix}{fork}"), on_gpu)
 

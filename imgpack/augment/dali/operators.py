@@ -60,17 +60,17 @@ def _affine(images: Node, op: ops.Affine, given: Given) -> Node:
         matrix = fn.cat(given["matrix"], np.array([[0, 0, 1]], np.float32), axis=0)
         return fn.experimental.warp_perspective(images, matrix=matrix, size=given["size"], fill_value=list(op.fill))
     kind = types.INTERP_LINEAR if op.bilinear else types.INTERP_NN
-    how = {"matrix": given["matrix"], "size": given["size"], "interp_type": kind}
+    settings = {"matrix": given["matrix"], "size": given["size"], "interp_type": kind}
     if len(set(op.fill)) == 1:
-        return fn.warp_affine(images, fill_value=op.fill[0], **how)
+        return fn.warp_affine(images, fill_value=op.fill[0], **settings)
     colour = np.array(op.fill, np.float32)  # the operator takes one fill for all channels
-    return _bytes(fn.warp_affine(images - colour, fill_value=0, **how) + colour)
+    return _bytes(fn.warp_affine(images - colour, fill_value=0, **settings) + colour)
 
 
 def _warp(images: Node, op: ops.Warp, given: Given) -> Node:
     def warped(source: Node, name: str, border: str) -> Node:
-        how = {"pixel_origin": "center", "interp_type": _FILTERS[name], "border_mode": border}
-        return fn.experimental.warp_perspective(source, matrix=given["matrix"], **how)
+        settings = {"pixel_origin": "center", "interp_type": _FILTERS[name], "border_mode": border}
+        return fn.experimental.warp_perspective(source, matrix=given["matrix"], **settings)
 
     inside = warped(images, "bilinear" if op.filter == "random" else op.filter, "replicate")
     if op.filter == "random":  # the operator takes one filter for a batch
@@ -87,22 +87,22 @@ def _warp_inputs(op: ops.Warp, before: np.ndarray) -> Given:
 
 def _mixture(images: Node, op: ops.Mixture, given: Given) -> Node:
     """A chain's operations are all computed, and then chosen among, since a condition cannot stand in here."""
-    total = images * given["share0"]
+    total = images * given["fraction0"]
     for number, chain in enumerate(op.chains, 1):
         changed = images
-        for place, each in enumerate(chain):
+        for place, link in enumerate(chain):
             prefix = f"{number}.{place}."
-            own = {name.removeprefix(prefix): node for name, node in given.items() if name.startswith(prefix)}
-            changed = _chosen(own["active"], OPERATORS[type(each)][0](changed, each, own), changed)
-        total = total + changed * given[f"share{number}"]
+            inputs = {name.removeprefix(prefix): node for name, node in given.items() if name.startswith(prefix)}
+            changed = _chosen(inputs["active"], OPERATORS[type(link)][0](changed, link, inputs), changed)
+        total = total + changed * given[f"fraction{number}"]
     return _bytes(total - _TRUNCATE)
 
 
 def _mixture_inputs(op: ops.Mixture, before: np.ndarray) -> Given:
-    inputs = {f"share{number}": shares for number, shares in enumerate(op.shares.T)}
+    inputs = {f"fraction{number}": fractions for number, fractions in enumerate(op.shares.T)}
     for number, chain in enumerate(op.chains, 1):
-        for place, each in enumerate(chain):
-            inputs |= {f"{number}.{place}.{name}": values for name, values in op_inputs(each, before).items()}
+        for place, link in enumerate(chain):
+            inputs |= {f"{number}.{place}.{name}": values for name, values in op_inputs(link, before).items()}
     return inputs
 
 
@@ -121,11 +121,11 @@ def _overlay(images: list[Node], op: ops.Overlay, given: Given) -> Node:
     under, over = images
     if op.shares is None:
         return _chosen(given["stencil"], over, under)
-    return _bytes(under * given["share"] + over * (1 - given["share"]))
+    return _bytes(under * given["fraction"] + over * (1 - given["fraction"]))
 
 
 def _overlay_inputs(op: ops.Overlay, before: np.ndarray) -> Given:
-    return {} if op.shares is None else {"share": np.where(op.is_laid, op.shares, 1)}
+    return {} if op.shares is None else {"fraction": np.where(op.is_laid, op.shares, 1)}
 
 
 def _brightness(images: Node, op: Op, given: Given) -> Node:
@@ -149,7 +149,7 @@ def _grey(images: Node, op: Op, given: Given) -> Node:
 
 
 def _in_hsv(images: Node, turns: Node) -> tuple[Node, Node, list[Node]]:
-    """Each pixel's greatest value and its span; and with the hue turned, the share of it that each channel lacks.
+    """Each pixel's greatest value and its span; and with the hue turned, the fraction of it that each channel lacks.
 
     DALI's own operators turn the hue in YIQ, which is far from HSV.
     """
@@ -174,14 +174,14 @@ def _of_planes(planes: list[Node]) -> Node:
 
 def _hue(images: Node, op: Op, given: Given) -> Node:
     top, span, lacking = _in_hsv(images, given["amount"])
-    return _of_planes([(top - span * share) * (255.999 / 255) - _TRUNCATE for share in lacking])
+    return _of_planes([(top - span * fraction) * (255.999 / 255) - _TRUNCATE for fraction in lacking])
 
 
 def _hsv(images: Node, op: Op, given: Given) -> Node:
     top, span, lacking = _in_hsv(images, given["hue"])
     value = math.min(top * given["value"], 255.0)
     chroma = value * math.min(span / math.max(top, 1.0) * given["saturation"], 1.0)
-    return _of_planes([value - chroma * share for share in lacking])
+    return _of_planes([value - chroma * fraction for fraction in lacking])
 
 
 def _sharpness(images: Node, op: Op, given: Given) -> Node:

@@ -1,1 +1,1 @@
-"""The `cpu` back end for pictures in their own bands and numbers. It works on one image at a time, in float32."""
+"""The `cpu` back end for native pixels, of any bit depth and bands. It renders one image at a time, in float32."""

@@ -1,4 +1,4 @@
-"""For each image it reads what shows of the pictures, runs the other operations, and writes the batch."""
+"""Renders native pixels: reads each image's visible source regions, runs the later ops, and writes the batch."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -22,6 +22,8 @@ from imgpack.images.rasters.resampling import STORED_TYPES, as_floats, has_gaps,
 
 
 class NativeBackend:
+    """Runs plans on images that keep their own bands and bit depth."""
+
     def __init__(self, recipes: Sequence[Recipe], options: BackendOptions) -> None:
         self._recipes = recipes
         self._options = options
@@ -29,9 +31,11 @@ class NativeBackend:
 
     def start(self, plans: list[Plan], facts: np.ndarray, allocate: Allocate) -> Renderer:
         facts = facts.copy()
-        facts["orientation"] = UPRIGHT  # as rasters are
-        each = zip(self._recipes, plans, strict=True)
-        batches = [_NativeBatch(*own, facts, self._options, allocate, self._warn_of_gaps) for own in each]
+        facts["orientation"] = UPRIGHT  # rasters are already upright
+        batches = [
+            _NativeBatch(recipe, plan, facts, self._options, allocate, self._warn_of_gaps)
+            for recipe, plan in zip(self._recipes, plans, strict=True)
+        ]
         return _NativeRenderer(batches, facts, self._options)
 
     def _warn_of_gaps(self) -> None:
@@ -42,6 +46,8 @@ class NativeBackend:
 
 
 class _NativeRenderer(Renderer):
+    """Renders one batch for every recipe, and records the source images that could not be read."""
+
     def __init__(self, batches: list["_NativeBatch"], facts: np.ndarray, options: BackendOptions) -> None:
         self._batches = batches
         self._facts = facts
@@ -64,7 +70,7 @@ class _NativeRenderer(Renderer):
         return raster
 
     def _read(self, raster_of: Callable[[int], Raster], source: int, region: Region) -> tuple[np.ndarray, float | None]:
-        """The values, and the one among them that means no data."""
+        """Returns a region's values and the raster's no-data value. On failure, records the error and returns zeros."""
         try:
             raster = raster_of(source)
             return raster.read(region), raster.nodata
@@ -74,7 +80,7 @@ class _NativeRenderer(Renderer):
 
 
 def _in_range(values: np.ndarray, type_name: str) -> np.ndarray:
-    """Converts the values, and refuses to turn one that is too large into infinity."""
+    """Converts the values to the batch's dtype. A value that would overflow to infinity raises OptionError."""
     try:
         with np.errstate(over="raise"):
             return as_type(values, type_name)
@@ -87,7 +93,7 @@ _Read = Callable[[int, Region], tuple[np.ndarray, float | None]]
 
 
 class _NativeBatch:
-    """One recipe's images."""
+    """Holds and renders the images of one recipe for one batch."""
 
     def __init__(
         self,
@@ -116,7 +122,7 @@ class _NativeBatch:
         is_direct = target.dtype == np.float32 and target.flags.c_contiguous
         out = target if is_direct else np.empty(target.shape, np.float32)
         if self._first.later_ops or not self._write_crop(image, read, out):
-            marks: list[float | None] = []  # what each of its pictures has for no data
+            marks: list[float | None] = []  # the no-data value of each source image that had missing pixels
             planes = np.ascontiguousarray(self._after(len(self._first.later_ops), image, read, marks).planes)
             write_normalised(planes, self._mean, self._std, self._gap_for(marks), out)
         if not is_direct:
@@ -126,13 +132,13 @@ class _NativeBatch:
             erase_on_host(self.images[rows], self._type_name, erasure, rows)
 
     def _gap_for(self, marks: list[float | None]) -> float:
-        """What no data becomes. If the pictures had none, it is only padding."""
+        """Returns the value that replaces NaN in the batch. If `marks` is empty, any NaN is padding and becomes 0."""
         if not (self._keeps_gaps and marks):
             return 0.0
         return next((mark for mark in marks if mark is not None), np.nan)
 
     def _write_crop(self, row: int, read: _Read, out: np.ndarray) -> bool:
-        """In one pass, if that is all that the image is."""
+        """Writes the image in one pass if it is a plain crop of one source image. Returns whether it was."""
         if not (self._is_one_picture(row) and (region := self._cropped_region(row))):
             return False
         spot, roi, _ = (column[row] for column in self._placements)
@@ -148,13 +154,13 @@ class _NativeBatch:
         return True
 
     def _is_one_picture(self, row: int) -> bool:
-        """With no padding. Its placement then has the same row."""
+        """Whether one source image fills the output with no padding. If so, `row` also indexes its placement."""
         spots = self._placements.spots
         is_alone = self._first.cells.partners.shape[1] == 1
         return is_alone and [spots[row]["width"], spots[row]["height"]] == self._first.sizes[row].tolist()
 
     def _cropped_region(self, placement: int) -> Region | None:
-        """None if the placement resizes."""
+        """Returns the source region that a placement copies pixel for pixel, or None if the placement resamples."""
         spot, roi, _ = (column[placement] for column in self._placements)
         if not all(map(is_a_crop, roi, (spot["roi_width"], spot["roi_height"]))):
             return None
@@ -164,7 +170,7 @@ class _NativeBatch:
         return Region(*np.concatenate([np.minimum(start, end), np.maximum(start, end)]).astype(int).tolist())
 
     def _after(self, count: int, row: int, read: _Read, marks: list[float | None]) -> FloatImage:
-        """That row, after the first stage and so many of the later operations."""
+        """Renders a row through the first stage and the first `count` of the later ops."""
         if count == 0:
             return FloatImage(self._placed(row, read, marks))
         op = self._first.later_ops[count - 1]
@@ -179,6 +185,7 @@ class _NativeBatch:
         return FloatImage(RUNNERS[type(op)](op, row, image), image.is_stretched or isinstance(op, ops.Stretch))
 
     def _placed(self, row: int, read: _Read, marks: list[float | None]) -> np.ndarray:
+        """Renders a row's first stage, by drawing each of its placements over the fill value."""
         if self._is_one_picture(row):
             return self._shown(row, read, marks)
         out = filled(self._first.fill, self._count, self._first.sizes[row])
@@ -190,8 +197,9 @@ class _NativeBatch:
         return out
 
     def _shown(self, placement: int, read: _Read, marks: list[float | None]) -> np.ndarray:
+        """Reads and resizes the visible part of a placement."""
         spot, roi, box = (column[placement] for column in self._placements)
-        region = self._cropped_region(placement) or Region(*box.tolist()[:4])  # a filter needs a margin
+        region = self._cropped_region(placement) or Region(*box.tolist()[:4])  # the box adds the filter's margin
         values, nodata = read(int(spot["source"]), region)
         planes = as_floats(values, nodata)
         if (nodata is not None or values.dtype.kind == "f") and has_gaps(planes):

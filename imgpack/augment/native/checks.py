@@ -1,4 +1,4 @@
-"""Refuses a recipe that does not fit the dataset's pixels."""
+"""Rejects a recipe that cannot run on the dataset's kind of pixels."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Runs a plan's operations on one image of float32 planes. NaN marks no data, and every operation leaves it so."""
+"""Runs a plan's ops on one image of float32 planes. NaN marks a pixel with no data, and no op spreads it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,16 +10,18 @@ from imgpack.augment.ops import UnfitImage
 from imgpack.augment.scaling import GREY
 from imgpack.images.rasters.resampling import Taps, filtered, warp_planes
 
-_TAPS = (1, 2, 4)  # across, for each of ops.WARP_FILTERS
+_TAPS = (1, 2, 4)  # the taps along one axis, for each of ops.WARP_FILTERS
 
 
 class FloatImage(NamedTuple):
-    planes: np.ndarray  # bands x height x width, which no other image shares
-    is_stretched: bool = False  # its values run from 0 to 1, since a ValueRange has been applied
+    """An image on its way through the ops."""
+
+    planes: np.ndarray  # bands x height x width. No other image shares this memory, so ops may change it
+    is_stretched: bool = False  # whether a ValueRange has scaled the values to between 0 and 1
 
 
 def fill_of(fill: ops.Fill, count: int) -> np.ndarray:
-    """For each band. The presets' grey means nothing in other units, so it stands for no data."""
+    """Returns a fill value for each band. The presets' grey means nothing in other units, so it becomes no data."""
     return np.resize(np.array(np.nan if set(fill) == {GREY} else fill, np.float32), count)
 
 
@@ -30,18 +32,21 @@ def filled(fill: ops.Fill, count: int, size: np.ndarray) -> np.ndarray:
 
 
 def is_a_crop(axis: Any, size: int) -> bool:
-    """Whether each output of an ROI is just one pixel."""
+    """Whether, along this axis of an ROI, each output pixel is a copy of one source pixel."""
     return axis["start"] % 1 == 0 and abs(axis["end"] - axis["start"]) == size
 
 
 def resized_roi(
     planes: np.ndarray, corner: Any, roi: np.ndarray, size: Any, outputs: list[np.ndarray], is_cubic: bool
 ) -> np.ndarray:
-    """Some columns and rows of an ROI's output, which has that `size`. `planes` start at the picture's `corner`."""
+    """Resizes an ROI to `size`, but computes only the columns and rows listed in `outputs`.
+
+    `corner` is the position of `planes` in the source image.
+    """
     steps = (roi["end"] - roi["start"]) / size
     centres = [roi["start"][at] - corner[at] + (outputs[at] + 0.5) * steps[at] for at in range(2)]
     if all(map(is_a_crop, roi, size)):
-        across, down = (slice(int(each.min()), int(each.max()) + 1) for each in centres)
+        across, down = (slice(int(positions.min()), int(positions.max()) + 1) for positions in centres)
         return planes[:, down, across][:, :: int(steps[1]), :: int(steps[0])]
     lows = np.maximum(roi["low"] - corner, 0).astype(int)
     highs = np.minimum(roi["high"] - corner, planes.shape[:0:-1]).astype(int)
@@ -54,16 +59,16 @@ def _roi(op: ops.ResizeRoi, row: int, image: FloatImage) -> np.ndarray:
 
 
 def _paste(planes: np.ndarray, corner: np.ndarray, out: np.ndarray) -> None:
-    """`out` shows the planes from `corner` on, as far as they reach."""
-    (left, top) = np.maximum(corner, 0)
-    (right, bottom) = np.minimum(corner + out.shape[:0:-1], planes.shape[:0:-1])
+    """Copies the planes into `out`, so that their pixel `corner` lands at its top left. The rest of `out` is kept."""
+    left, top = np.maximum(corner, 0)
+    right, bottom = np.minimum(corner + out.shape[:0:-1], planes.shape[:0:-1])
     if left < right and top < bottom:
         x, y = corner
         out[:, top - y : bottom - y, left - x : right - x] = planes[:, top:bottom, left:right]
 
 
 def _padded_places(start: int, count: int, size: int, mode: str) -> np.ndarray:
-    """As `padded_source` gives them."""
+    """Returns the source index of `count` positions from `start` on. It is `padded_source` for a whole array."""
     places = np.arange(start, start + count)
     repeated = int(mode == "symmetric")
     if mode != "edge":
@@ -77,7 +82,8 @@ def _canvas(op: ops.Canvas, row: int, image: FloatImage) -> np.ndarray:
     corner = op.corners[row]
     size = op.sizes[row]
     if op.mode == "constant":
-        _paste(planes, corner, out := filled(op.fill, len(planes), size))
+        out = filled(op.fill, len(planes), size)
+        _paste(planes, corner, out)
         return out
     columns, rows = (_padded_places(corner[at], size[at], planes.shape[2 - at], op.mode) for at in range(2))
     return planes.take(rows, axis=1).take(columns, axis=2)
@@ -92,7 +98,8 @@ def _warped(planes: np.ndarray, matrix: np.ndarray, taps: int, op: ops.Affine | 
 
 
 def _affine(op: ops.Affine, row: int, image: FloatImage) -> np.ndarray:
-    return _warped(image.planes, np.vstack([op.matrices[row], (0, 0, 1)]), 1 + op.bilinear, op, row)
+    taps = 2 if op.bilinear else 1
+    return _warped(image.planes, np.vstack([op.matrices[row], (0, 0, 1)]), taps, op, row)
 
 
 def _warp(op: ops.Warp, row: int, image: FloatImage) -> np.ndarray:
@@ -119,17 +126,17 @@ def _noise(op: ops.Noise, row: int, image: FloatImage) -> np.ndarray:
 
 
 def _band_percentiles(planes: np.ndarray, percentiles: Any) -> np.ndarray:
-    """2 x bands x 1 x 1, for a low and a high one of each band. They are NaN for a band that has no data."""
+    """Returns each band's low and high percentile, as 2 x bands x 1 x 1. Both are NaN for a band with no data."""
     ends = np.full((2, len(planes)), np.nan, np.float32)
-    for band, (plane, own) in enumerate(zip(planes, np.transpose(percentiles), strict=True)):
+    for band, (plane, low_and_high) in enumerate(zip(planes, np.transpose(percentiles), strict=True)):
         if len(known := plane[~np.isnan(plane)]):
-            ends[:, band] = np.percentile(known, own)
+            ends[:, band] = np.percentile(known, low_and_high)
     return ends[..., None, None]
 
 
 def _stretch(op: ops.Stretch, row: int, image: FloatImage) -> np.ndarray:
     planes = image.planes
-    ends = np.array([np.resize(each, len(planes)) for each in (op.low, op.high)], np.float32)
+    ends = np.array([np.resize(end, len(planes)) for end in (op.low, op.high)], np.float32)
     low, high = _band_percentiles(planes, ends) if op.by_percentiles else ends[..., None, None]
     planes -= low
     planes /= np.where(high > low, high - low, 1)
@@ -164,21 +171,22 @@ def _call(op: ops.Call, row: int, image: FloatImage) -> np.ndarray:
 def _tiles(op: ops.Tiles, row: int, partners: dict[int, np.ndarray]) -> np.ndarray:
     out = filled(op.fill, len(partners[int(op.own[row])]), op.sizes[row])
     for tile, planes in partners.items():
-        (left, top) = op.places[row, tile]
-        (width, height) = op.extents[row, tile]
+        left, top = op.places[row, tile]
+        width, height = op.extents[row, tile]
         _paste(planes, op.corners[row, tile], out[:, top : top + height, left : left + width])
     return out
 
 
 def _overlay(op: ops.Overlay, row: int, partners: dict[int, np.ndarray]) -> np.ndarray:
-    """Where only one of two blended images has data, that one shows."""
+    """Blends two images or pastes one's objects on the other. Where only one has data, a blend shows that image."""
     under = partners[0]
-    if (over := partners.get(1)) is None or not (op.shapes or op.shares is not None):
+    over = partners.get(1)
+    if over is None or (not op.shapes and op.shares is None):
         return under.copy()
     if op.shares is None:
         return np.where(op.shapes.stencils(op.partners[row, 1:], op.sizes[row])[0], over, under)
-    share = np.float32(op.shares[row])
-    blend = share * under + (1 - share) * over
+    fraction = np.float32(op.shares[row])
+    blend = fraction * under + (1 - fraction) * over
     return np.where(np.isnan(blend), np.fmax(under, over), blend)
 
 
@@ -194,7 +202,7 @@ RUNNERS: dict[type[ops.Op], Callable[[Any, int, FloatImage], np.ndarray]] = {
     ops.Erase: _erase,
     ops.Call: _call,
 }
-# These get the planes of the partners that show, by their places among the image's partners.
+# A gatherer gets the planes of each visible partner, keyed by its column in `op.partners`.
 GATHERERS: dict[type[ops.Op], Callable[[Any, int, dict[int, np.ndarray]], np.ndarray]] = {
     ops.Tiles: _tiles,
     ops.Overlay: _overlay,

@@ -23,7 +23,8 @@ _ODD = (
 )
 
 # Its transforms to 4 and to 2 samples, likewise.
-_EVEN_OF_4, _ODD_OF_4 = (15137, -6270), ((20995, 7373, -4926, -4176), (8697, -17799, 11893, -1730))
+_EVEN_OF_4 = (15137, -6270)
+_ODD_OF_4 = ((20995, 7373, -4926, -4176), (8697, -17799, 11893, -1730))
 _ODD_OF_2 = ((29692, -10426, 6967, -5906),)
 
 # A shuffle lists the elements to pick from two vectors, numbered end to end. The next one along is it plus a constant.

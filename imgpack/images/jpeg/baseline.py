@@ -35,7 +35,7 @@ class _Component(NamedTuple):
 
 def _owners(members: list[_Component]) -> np.ndarray:
     """For each block of an MCU of these, the place of its component."""
-    return np.repeat(np.arange(len(members)), [each.across * each.down for each in members])
+    return np.repeat(np.arange(len(members)), [member.across * member.down for member in members])
 
 
 class _Coefficients:
@@ -49,12 +49,13 @@ class _Coefficients:
             across, down = divmod(sampling if count > 1 else 0x11, 16)
             self.components.append(_Component(name, across, down, self.per_mcu))
             self.per_mcu += across * down
-        has_blocks = all(each.across * each.down for each in self.components) and self.per_mcu <= _MOST_BLOCKS
+        all_have_blocks = all(component.across * component.down for component in self.components)
+        has_blocks = all_have_blocks and self.per_mcu <= _MOST_BLOCKS
         has_components = 0 < count == len(self.components) <= 4
         if not (has_blocks and has_components and precision == 8 and 0 < self.width * self.height <= max_pixels):
             raise _Unfit
-        self.mcu_width = 8 * max(each.across for each in self.components)
-        self.mcu_height = 8 * max(each.down for each in self.components)
+        self.mcu_width = 8 * max(component.across for component in self.components)
+        self.mcu_height = 8 * max(component.down for component in self.components)
         self.columns = -(-self.width // self.mcu_width)
         self.rows = -(-self.height // self.mcu_height)
         self.values = np.zeros((self.rows * self.columns * self.per_mcu, 64), np.int16)
@@ -62,7 +63,7 @@ class _Coefficients:
     def order(self, members: list[_Component]) -> tuple[np.ndarray, np.ndarray]:
         """The blocks of a scan of these components; and for each block of its MCU, whose it is."""
         if len(members) > 1:
-            within = [each.first + at for each in members for at in range(each.across * each.down)]
+            within = [member.first + at for member in members for at in range(member.across * member.down)]
             starts = self.per_mcu * np.arange(self.rows * self.columns)
             return (starts[:, None] + within).ravel(), _owners(members)
         # Alone, a component goes row by row, and leaves out the blocks that only fill up MCUs.
@@ -72,7 +73,7 @@ class _Coefficients:
         return blocks.ravel(), np.zeros(1, np.int64)
 
     def read(self, scan: Segment, huffman: dict[int, np.ndarray], restart_interval: int) -> None:
-        named = {each.name: each for each in self.components}
+        named = {component.name: component for component in self.components}
         (first, last, precision) = scan.payload[-3:]
         chosen = list(struct.iter_unpack("BB", scan.payload[1:-3]))
         is_refining = precision >> 4 > 0
@@ -112,7 +113,9 @@ class _Coefficients:
             tables.append(Segment(jpeg.HUFFMAN_TABLES, bytes([number]) + _fitted_table(counts[row], codes[row])))
         size = -(-int((counts * ((codes & 0xFF) + sizes)).sum()) // 8)
         coded = write_scan(self.values, owners, codes, counts, size)
-        members = (byte for at, each in enumerate(self.components) for byte in (each.name, 0x11 if at else 0))
+        members = []
+        for at, component in enumerate(self.components):
+            members += [component.name, 0x11 if at else 0]  # luma uses DC and AC table 0, and chroma uses table 1
         return [*tables, Segment(jpeg.SCAN, bytes([len(self.components), *members, 0, 63, 0]), coded.tobytes())]
 
 
@@ -152,9 +155,9 @@ def _rewritten(data: bytes, max_pixels: int) -> bytes:
             tables = _quantisation_tables(b"".join(x.payload for x in kept if x.marker == jpeg.QUANT_TABLES))
             coefficients.check_range(np.array([tables[number] for number in frame[8::3]], np.float32))
             # Factors of 16 bits are not baseline, and make a table twice as long.
-            is_wide = any(len(each.payload) % 65 for each in kept if each.marker == jpeg.QUANT_TABLES)
+            is_wide = any(len(part.payload) % 65 for part in kept if part.marker == jpeg.QUANT_TABLES)
             kept += [Segment(jpeg.EXTENDED_FRAME if is_wide else jpeg.BASELINE_FRAME, frame)]
-            return data[:2] + b"".join(each.to_bytes() for each in (*kept, *coefficients.as_one_scan(), segment))
+            return data[:2] + b"".join(part.to_bytes() for part in (*kept, *coefficients.as_one_scan(), segment))
         else:
             break
     raise _Unfit

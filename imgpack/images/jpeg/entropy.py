@@ -23,7 +23,9 @@ _BASES = _LIMITS + 17
 _BY_SYMBOL = _BASES + 17
 _TABLE = _BY_SYMBOL + 256
 # An entry: the bits to skip in its low byte; above that a DC size category, or the AC coefficients passed.
-_END_OF_BLOCK, _INVALID = 128, 1024  # as coefficients passed, these end a block and can be told apart afterwards
+# As counts of coefficients passed, these two both end a block, and can be told apart afterwards.
+_END_OF_BLOCK = 128
+_INVALID = 1024
 LARGEST_DC_CATEGORY = 11  # for 8-bit samples
 SIXTEEN_ZEROS = 15  # with size 0; any other number of zeros with size 0 ends the block
 

@@ -17,8 +17,13 @@ UNUSUAL, PLAIN, SEQUENTIAL = range(3)
 _JFIF_TAG, _EXIF_TAG, _ADOBE_TAG = (int.from_bytes(tag, "big") for tag in (b"JFIF\0", b"Exif\0", b"Adobe"))
 _INTEL = ord("I")  # how little-endian EXIF starts
 
-JFIF_SIZE, ADOBE_SIZE = 14, 12  # of their payloads, as far as a decoder reads them
-_SAMPLING, QUANT_NUMBER = 1, 2  # in a component's three bytes, after its id
+# How many bytes of these segments' payloads a decoder reads.
+JFIF_SIZE = 14
+ADOBE_SIZE = 12
+# Offsets within a component's three bytes, which start with its id.
+_SAMPLING = 1
+QUANT_NUMBER = 2
+
 FIRST_AC = 4  # Huffman tables are numbered 0 to 3 for DC, then 4 to 7 for AC
 SYMBOLS = 17  # where a Huffman table's symbols start: after its number, and how many codes have each length
 _SAMPLINGS = (0x11, 0x21, 0x22, 0x12, 0x41)  # of luma, across and down, that TurboJPEG has a name for
@@ -108,7 +113,8 @@ def _exif_orientation(data: np.ndarray, start: int, end: int) -> int:
 @leaf
 def _note_tables(data: np.ndarray, marker: int, at: int, end: int, offsets: np.ndarray) -> bool:
     while at < end:
-        high, number = S(data[at]) >> 4, S(data[at]) & 15  # `high` is 1 for 16-bit factors, or for an AC table
+        high = S(data[at]) >> 4  # 1 for 16-bit factors, or for an AC table
+        number = S(data[at]) & 15
         if high > 1 or number > 3 or at + SYMBOLS > end:
             return False
         if marker == segments.QUANT_TABLES:

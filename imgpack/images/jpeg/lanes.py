@@ -46,10 +46,13 @@ _STATES = _OVERSHOOT + IDLE + 1
 
 # A table has an entry for each 10-bit prefix, then one for each longer code, padded to 16 bits. In the tables that
 # encoders make, those codes start with five 1 bits.
-_SHORT_BITS, _FIRST_LONG = 10, 0xF800
+_SHORT_BITS = 10
+_FIRST_LONG = 0xF800
 _LONG_ENTRIES = 1 << _SHORT_BITS
 _TABLE = _LONG_ENTRIES + 0x10000 - _FIRST_LONG + 256  # padded, so that tables use different sets of the cache
-_ENDED_TABLE, _IDLE_TABLE = 8, 9  # after the JPEG's own: they read no bits
+# These two tables come after the JPEG's own eight, and read no bits.
+_ENDED_TABLE = 8
+_IDLE_TABLE = 9
 _ENTRIES = 10 * _TABLE
 _VALUE_COUNT = 2 << LARGEST_DC_CATEGORY
 
@@ -64,7 +67,8 @@ _VALUES = _OFFSETS + 2 * _ENTRIES
 # For each number remaining: the table that comes next, so that no branch tells DC from AC; and where the value goes.
 _CHOICES = _VALUES + 2 * _VALUE_COUNT + 2 * _OVERSHOOT
 _PLACES = _CHOICES + 2 * _STATES
-_DEFINITIONS, _DEFINITION = _PLACES + 2 * _STATES, jpeg.SYMBOLS + 256  # that the tables were last set up from
+_DEFINITIONS = _PLACES + 2 * _STATES  # the Huffman definitions that the tables were last set up from
+_DEFINITION = jpeg.SYMBOLS + 256  # the size of one definition
 # Each lane's blocks, the run's last one first, then one for what is read past its end. All zero between runs.
 COEFFICIENTS = (_DEFINITIONS + 8 * _DEFINITION + 63) // 64 * 64
 LANE_BYTES = 128 * (RUN_BLOCKS + 1)

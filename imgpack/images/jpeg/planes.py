@@ -37,7 +37,8 @@ def area_around(box: Box, header: Header) -> Area:
         down = 1
     columns, rows = mcu_grid(header)
     mcu_width, mcu_height = 8 * header.across, 8 * header.down
-    x_margin, y_margin = 2 * box.scale * (across - 1), 2 * (down - 1)  # upsampling reads the next chroma sample
+    x_margin = 2 * box.scale * (across - 1)  # upsampling reads the next chroma sample
+    y_margin = 2 * (down - 1)
     left = max(box.left - x_margin, 0) // mcu_width
     top = max(box.top - y_margin, 0) // mcu_height
     right = min((box.right + x_margin - 1) // mcu_width + 1, columns)
@@ -97,7 +98,8 @@ def _blend_rows(
 
 @leaf
 def _double_row(sums: np.ndarray, count: int, down: int, target: np.ndarray) -> None:
-    even, odd = np.uint16(8 if down == 2 else 4), np.uint16(7 if down == 2 else 8)  # libjpeg's rounding
+    even = np.uint16(8 if down == 2 else 4)  # libjpeg rounds even and odd pixels differently
+    odd = np.uint16(7 if down == 2 else 8)
     for i in range(count):
         middle = np.uint16(3 * sums[i + 1])
         target[2 * i] = np.uint16(middle + sums[i] + even) >> 4

@@ -21,7 +21,10 @@ from imgpack.kernels.making import empty, zeros
 _BUDGET = 0.057  # of the image's bytes, which keeps a pack within 6% of its source
 LEAST_PIXELS = 96 * 96  # for a smaller image a record would not pay, so it is walked when it is loaded
 PADDING = 8  # bytes that must follow a record, since bits are read a word at a time
-_POSITION, _FIRST_DC, _FIELDS = 0, 1, 4  # columns of the decoder's states
+# The columns of the decoder's states, and their number.
+_POSITION = 0
+_FIRST_DC = 1
+_FIELDS = 4
 _SPACING_BITS = 16
 _WIDTH_BITS = 8
 _LEAST_BITS = 16

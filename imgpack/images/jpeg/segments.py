@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 # The byte after 0xFF that says what a segment is.
-BASELINE_FRAME, EXTENDED_FRAME, PROGRESSIVE_FRAME, HUFFMAN_TABLES = 0xC0, 0xC1, 0xC2, 0xC4
+BASELINE_FRAME = 0xC0
+EXTENDED_FRAME = 0xC1
+PROGRESSIVE_FRAME = 0xC2
+HUFFMAN_TABLES = 0xC4
 FIRST_RESTART = 0xD0
 IMAGE_START = 0xD8
 IMAGE_END = 0xD9
@@ -34,23 +37,24 @@ class Segment(NamedTuple):
 
 def segments_of(data: bytes) -> Iterator[Segment]:
     """Yields the segments after the start-of-image marker. Stray bytes between them are dropped."""
-    found = _MARKER.search(data, 2)
-    while found and (marker := found[1][0]) != IMAGE_END:
-        start = found.end()
+    match = _MARKER.search(data, 2)
+    while match and (marker := match[1][0]) != IMAGE_END:
+        start = match.end()
         end = start + max(int.from_bytes(data[start : start + 2], "big"), 2)
-        found = _MARKER.search(data, end)
-        after = data[end : found.start() if found else None] if marker == SCAN else b""
+        match = _MARKER.search(data, end)
+        next_marker_at = match.start() if match else len(data)
+        after = data[end:next_marker_at] if marker == SCAN else b""
         yield Segment(marker, data[start + 2 : end], after)
-    if found:
-        yield Segment(IMAGE_END, b"", data[found.end() :])
+    if match:
+        yield Segment(IMAGE_END, b"", data[match.end() :])
 
 
 def frame_in(data: bytes) -> Segment:
     """The frame segment, of any kind, even one that is not Huffman-coded. Its payload is empty if there is none."""
-    frames = (
-        each for each in segments_of(data) if each.marker & 0xF0 == BASELINE_FRAME and each.marker not in _NO_FRAMES
-    )
-    return next(frames, Segment(0, b""))
+    for segment in segments_of(data):
+        if segment.marker & 0xF0 == BASELINE_FRAME and segment.marker not in _NO_FRAMES:
+            return segment
+    return Segment(0, b"")
 
 
 def has_four_inks(data: bytes) -> bool:
@@ -62,4 +66,7 @@ def has_several_scans(data: bytes) -> bool:
     marker, frame, _ = frame_in(data)
     if marker not in (BASELINE_FRAME, EXTENDED_FRAME):
         return marker == PROGRESSIVE_FRAME
-    return next((each.payload[:1] < frame[5:6] for each in segments_of(data) if each.marker == SCAN), False)
+    for segment in segments_of(data):
+        if segment.marker == SCAN:
+            return segment.payload[:1] < frame[5:6]  # the first scan has fewer components than the frame
+    return False

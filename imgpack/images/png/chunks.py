@@ -92,8 +92,11 @@ def _has_usual_header(data: Data) -> bool:
     colour = S(data[25])
     if colour >= len(CHANNELS) or CHANNELS[colour] == 0 or data[26] | data[27] | data[28]:  # the last is interlacing
         return False
-    is_one_number = CHANNELS[colour] == 1
-    return depth == 8 or (depth == 16 and colour != PALETTE) or (is_one_number and 0 < depth <= 4 and depth != 3)
+    if depth == 8:
+        return True
+    if depth == 16:
+        return colour != PALETTE
+    return CHANNELS[colour] == 1 and 0 < depth <= 4 and depth != 3  # grey or a palette, of 1, 2 or 4 bits
 
 
 @inline

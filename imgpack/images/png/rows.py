@@ -141,7 +141,13 @@ def _paeth(left: int, above: int, corner: int) -> int:
     to_left = abs(above - corner)
     to_above = abs(left - corner)
     to_corner = abs(left + above - 2 * corner)
-    return left if to_left <= min(to_above, to_corner) else above if to_above <= to_corner else corner
+    if to_left <= min(to_above, to_corner):
+        nearest = left
+    elif to_above <= to_corner:
+        nearest = above
+    else:
+        nearest = corner
+    return nearest
 
 
 def _nearest_of_three(e: Emitter, left: Any, above: Any, corner: Any) -> Any:
@@ -161,7 +167,7 @@ def _adding(predict: Any) -> Any:
         corner = e.variable(_PIXEL(None))
         with e.loop(count) as loop:
             at = b.mul(loop.index, step)
-            given, up = (b.zext(e.load(each, at, I8, _WORD), _PIXEL) for each in (line, above))
+            given, up = (b.zext(e.load(row, at, I8, _WORD), _PIXEL) for row in (line, above))
             guess = predict(e, b.load(left), up, b.load(corner))
             # Added as bytes, they wrap around with no further step.
             pixel = b.bitcast(b.add(b.bitcast(given, _PIXEL_BYTES), b.bitcast(guess, _PIXEL_BYTES)), _PIXEL)

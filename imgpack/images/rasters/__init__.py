@@ -1,4 +1,4 @@
-"""Rasters: pictures of any size, depth and number of bands, of which any part can be read."""
+"""A raster is an image of any size, bit depth and number of bands, from which any region can be read."""
 
 from imgpack.images.rasters.bands import RGB, Bands
 from imgpack.images.rasters.base import LARGE, CutRaster, MappedRaster, Raster, Region, WholeRaster

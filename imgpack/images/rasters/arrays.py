@@ -1,4 +1,4 @@
-"""Pictures that are plain arrays, and NumPy's .npy files."""
+"""Reads images that are plain arrays, including NumPy's .npy files."""
 
 import functools
 import io
@@ -13,7 +13,7 @@ _MOST_BANDS = 2048
 
 
 def npy_values(data: Buffer) -> np.ndarray:
-    """A view of them. Raises ImageError on anything but a whole .npy file of plain values."""
+    """Returns a .npy file's array without copying it. Raises ImageError for an invalid, truncated or pickled file."""
     if data[: len(NPY_START)] != NPY_START:
         raise ImageError("it is no .npy file")
     length_end = 10 if data[6:7] == b"\1" else 12
@@ -29,13 +29,19 @@ def npy_values(data: Buffer) -> np.ndarray:
 
 @functools.lru_cache(4096)
 def _npy_form(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Parses a .npy header into the array's shape, whether it is in Fortran order, and its dtype."""
     file = io.BytesIO(header)
-    is_first_version = np.lib.format.read_magic(file) == (1, 0)
-    return (np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0)(file)
+    if np.lib.format.read_magic(file) == (1, 0):
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)
 
 
 def has_bands_first(shape: tuple[int, ...], is_tensor: bool = False) -> bool:
-    """The bands are the odd one out of a square picture's sides, and otherwise the shorter of the two ends."""
+    """Whether an array is bands x height x width, as opposed to height x width x bands.
+
+    If two adjacent axes are equal, they are taken for the sides of a square image. Otherwise the shorter of the first
+    and last axes holds the bands. If those two are equal, only a tensor has its bands first.
+    """
     first, middle, last = shape
     if first == last:
         return is_tensor
@@ -43,7 +49,7 @@ def has_bands_first(shape: tuple[int, ...], is_tensor: bool = False) -> bool:
 
 
 def planes_of_array(values: np.ndarray, is_tensor: bool = False) -> np.ndarray:
-    """Bands x height x width. Raises ImageError if it is not one picture."""
+    """Returns the array as bands x height x width. Raises ImageError if the array is not a single image."""
     if values.dtype.kind not in "biuf":
         raise ImageError(f"its values are of type {values.dtype}, and a picture's are integers or floats")
     if values.ndim not in (2, 3) or values.size == 0:

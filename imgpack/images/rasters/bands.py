@@ -1,4 +1,4 @@
-"""How a dataset's pictures are decoded: to 8-bit RGB, or to their own bands and numbers."""
+"""Says how a dataset's images are decoded: to 8-bit RGB, or to their own bands and bit depth."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -10,22 +10,24 @@ from imgpack.images.rasters.base import CutRaster, Raster
 
 @dataclasses.dataclass(frozen=True)
 class Bands:
-    """It is false for 8-bit RGB."""
+    """The bands of a dataset with native pixels. `Bands()` stands for 8-bit RGB, and is false in an `if`."""
 
-    stored: int = 0  # in each picture's file
-    chosen: tuple[int, ...] | None = None
-    nodata: float | None = None  # in the place of what the files say
+    stored: int = 0  # the number of bands in each file
+    chosen: tuple[int, ...] | None = None  # the bands to read, or None for all
+    nodata: float | None = None  # overrides the no-data value that the files declare
 
     def __bool__(self) -> bool:
         return self.stored > 0
 
     @property
     def count(self) -> int:
-        """In a decoded picture."""
-        return len(self.chosen) if self.chosen else self.stored or 3
+        """The number of bands in a decoded image."""
+        if self.chosen:
+            return len(self.chosen)
+        return self.stored or 3
 
     def choosing(self, bands: Sequence[int] | None, path: str) -> "Bands":
-        """From among those that are chosen already."""
+        """Narrows the selection. The numbers in `bands` index the bands that are already chosen."""
         if bands is None:
             return self
         if not self:
@@ -36,7 +38,7 @@ class Bands:
         return dataclasses.replace(self, chosen=tuple(self.chosen[band] if self.chosen else band for band in bands))
 
     def of(self, raster: Raster) -> Raster:
-        """Raises ImageError if it does not belong."""
+        """Applies the chosen bands and the no-data value. Raises ImageError if the raster's band count is wrong."""
         if raster.count != self.stored:
             raise ImageError(f"it has {counted(raster.count, 'band')}, but the other pictures have {self.stored}")
         if self.chosen is None and self.nodata is None:
@@ -54,10 +56,13 @@ class Bands:
         return f"native, {counted(self.stored, 'band')}{chosen}{nodata}"
 
     def noted(self) -> dict[str, Any]:
-        """For a pack, whose files have only the chosen bands."""
+        """Returns the notes for a pack's manifest. The pack's files hold only the chosen bands."""
         if not self:
             return {}
-        return {"pixels": "native", "band_count": self.count} | ({} if self.nodata is None else {"nodata": self.nodata})
+        notes: dict[str, Any] = {"pixels": "native", "band_count": self.count}
+        if self.nodata is not None:
+            notes["nodata"] = self.nodata
+        return notes
 
     @classmethod
     def from_notes(cls, notes: Mapping[str, Any]) -> "Bands":

@@ -1,4 +1,4 @@
-"""What all rasters have, and those that are made of arrays or of other rasters."""
+"""The base class of rasters, and the rasters that wrap an array or another raster."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -10,13 +10,16 @@ import numpy as np
 from imgpack.errors import ImageError
 from imgpack.images.orientation import MIRRORED, swaps_sides
 
-LARGE = 2048 * 2048  # pixels. From here on, 8-bit pictures and masks are read in parts where their files allow it
+LARGE = 2048 * 2048  # an 8-bit image or a mask with at least this many pixels is read in parts, if its format allows
 _BLOCK_VALUES = 16 << 20
-_BLOCK_STEP = 256  # pixels, which suits most tiles
-_GLIMPSE, _GLIMPSES = 512, 4  # a glimpse's side, and how many there are across and down
+_BLOCK_STEP = 256  # pixels; blocks of a multiple of this size line up with most files' tiles
+_GLIMPSE_SIDE = 512
+_GLIMPSES_PER_AXIS = 4
 
 
 class Region(NamedTuple):
+    """A rectangle of pixels. `right` and `bottom` are exclusive."""
+
     left: int
     top: int
     right: int
@@ -33,24 +36,28 @@ class Region(NamedTuple):
         return Region(self.left + across, self.top + down, self.right + across, self.bottom + down)
 
     def within(self, other: "Region") -> "Region":
+        """Returns the intersection of the two regions."""
         return Region(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
 
 
 class Raster(ABC):
-    """An upright picture. Making one reads only its header, and it is safe across threads."""
+    """An upright image that is read by regions. Creating a raster parses only the header. Rasters are thread-safe."""
 
     size: tuple[int, int]  # width and height
-    count: int  # of its bands
-    nodata: float | None = None  # the value that its file marks as missing
-    palette: np.ndarray | None = None  # N x 3, if its values are places in one
-    geo_tags: Sequence[Any] = ()  # that place it on the Earth, as tifffile writes them
-    is_lossy = False  # and so would grow a lot if it were stored without loss
-    memory = 0  # about the bytes that it may come to hold
-    max_pixels = 2**60  # in one read
+    count: int  # the number of bands
+    nodata: float | None = None  # the value that marks a missing pixel
+    palette: np.ndarray | None = None  # N x 3 colours, if the values are palette indices
+    geo_tags: Sequence[Any] = ()  # GeoTIFF's georeferencing tags, in the form that tifffile writes
+    is_lossy = False  # if true, storing the image losslessly would make it much larger
+    memory = 0  # roughly the most bytes that the raster will hold
+    max_pixels = 2**60  # the limit for one read
 
     @abstractmethod
     def read(self, region: Region, bands: Sequence[int] | None = None) -> np.ndarray:
-        """Bands x height x width, in the file's type. It may be a view of what the raster holds. Raises ImageError."""
+        """Returns a region as bands x height x width, in the file's dtype.
+
+        The result may be a view of the raster's own memory. Raises ImageError if the region cannot be decoded.
+        """
 
     @property
     def extent(self) -> Region:
@@ -64,9 +71,10 @@ class Raster(ABC):
         return self.read(self.extent)
 
     def blocks(self) -> Iterator[Region]:
-        """They cover it, and each takes little memory."""
+        """Yields regions that cover the image, each small enough to hold in memory."""
         width, height = self.size
-        pixels = min(_BLOCK_VALUES, self.max_pixels // 2) // self.count  # a read touches more than it gives
+        # A read decodes more pixels than it returns, so stay well under the limit.
+        pixels = min(_BLOCK_VALUES, self.max_pixels // 2) // self.count
         if width * height <= pixels:
             yield self.extent
             return
@@ -77,15 +85,15 @@ class Raster(ABC):
                 yield Region(left, top, left + across, top + down).within(self.extent)
 
     def glimpses(self) -> np.ndarray:
-        """Some squares from all over it, one below the other."""
-        width, height = (min(side, _GLIMPSE) for side in self.size)
-        lefts = np.linspace(0, self.size[0] - width, _GLIMPSES).astype(int).tolist()
-        tops = np.linspace(0, self.size[1] - height, _GLIMPSES).astype(int).tolist()
+        """Samples a grid of patches from all over the image, and stacks them vertically."""
+        width, height = (min(side, _GLIMPSE_SIDE) for side in self.size)
+        lefts = np.linspace(0, self.size[0] - width, _GLIMPSES_PER_AXIS).astype(int).tolist()
+        tops = np.linspace(0, self.size[1] - height, _GLIMPSES_PER_AXIS).astype(int).tolist()
         return np.hstack([self.read(Region(0, 0, width, height).moved(x, y)) for y in tops for x in lefts])
 
 
 class WholeRaster(Raster):
-    """It is decoded all at once, when it is first read."""
+    """A raster that decodes the whole image on the first read, and keeps the pixels."""
 
     def __init__(self, size: tuple[int, int], count: int, decode: Callable[[], np.ndarray]) -> None:
         self.size = size
@@ -110,7 +118,7 @@ class WholeRaster(Raster):
 
 
 class CutRaster(Raster):
-    """A region of another, or some of its bands."""
+    """A view of a region of another raster, or of some of its bands."""
 
     def __init__(self, whole: Raster, region: Region, bands: Sequence[int] | None = None) -> None:
         self.size = region.size
@@ -129,7 +137,7 @@ class CutRaster(Raster):
 
 
 class MappedRaster(Raster):
-    """Another, with a function applied to each part that is read."""
+    """Wraps another raster, and applies a function to each region that is read."""
 
     def __init__(self, inner: Raster, count: int, function: Callable[[np.ndarray], np.ndarray]) -> None:
         self.size = inner.size
@@ -145,7 +153,7 @@ class MappedRaster(Raster):
 
 
 def check_values(size: tuple[int, int], count: int, max_pixels: int, is_a_part: bool = False) -> None:
-    """Of what is decoded at once. A pixel counts once for every four bands."""
+    """Raises ImageError if one decode would exceed `max_pixels`. A pixel counts once for every four bands."""
     width, height = size
     if width * height * -(-count // 4) > max_pixels:
         pixels = f"{width} x {height} pixels" + (f" of {count} bands" if count > 4 else "")
@@ -156,7 +164,7 @@ def check_values(size: tuple[int, int], count: int, max_pixels: int, is_a_part: 
 
 
 def as_planes(pixels: np.ndarray) -> np.ndarray:
-    """From height x width, with any bands last."""
+    """Converts height x width, or height x width x bands, to bands x height x width in native byte order."""
     pixels = pixels.astype(np.uint8 if pixels.dtype == bool else pixels.dtype.newbyteorder("="), copy=False)
     return np.atleast_3d(pixels).transpose(2, 0, 1)
 
@@ -168,7 +176,7 @@ def turned_upright(planes: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def known_values(plane: np.ndarray, nodata: float | None) -> np.ndarray:
-    """In a row, without those that mean no data."""
+    """Returns a plane's values as a flat array, without the pixels that have no data."""
     values = plane.ravel()
     if values.dtype.kind == "f":
         values = values[np.isfinite(values)]
@@ -176,6 +184,6 @@ def known_values(plane: np.ndarray, nodata: float | None) -> np.ndarray:
 
 
 def is_marked(values: np.ndarray, nodata: float) -> np.ndarray:
-    """A file gives the value as text, which a float32 only comes near."""
+    """Which values equal `nodata`. A file declares it as text, so it is first rounded to a float array's precision."""
     with np.errstate(over="ignore"):
         return values == (values.dtype.type(nodata) if values.dtype.kind == "f" else nodata)

@@ -1,4 +1,4 @@
-"""A DICOM image, in its modality's values. pydicom parses and decodes it."""
+"""Reads a DICOM image through pydicom, in its modality's units, such as Hounsfield units for CT."""
 
 import io
 from typing import Any
@@ -50,7 +50,7 @@ def _planes(dataset: Any) -> np.ndarray:
 
 
 def _rescaling_of(dataset: Any) -> Any:
-    """Enhanced CT and MR keep it in a group."""
+    """Finds the element that holds the rescale slope and intercept. Enhanced CT and MR use a functional group."""
     for name in _GROUPS:
         for group in dataset.get(name, ()):
             for rescaling in group.get("PixelValueTransformationSequence", ()):
@@ -59,7 +59,7 @@ def _rescaling_of(dataset: Any) -> Any:
 
 
 def _stored_range(dataset: Any, stored: np.ndarray) -> np.ndarray:
-    """The least and the greatest value that its bits can hold."""
+    """Returns the least and greatest value that the stored bits can hold. For floats, returns the image's own range."""
     if stored.dtype.kind == "f":
         return np.array([stored.min(), stored.max()])
     ends = np.array([0, 2**dataset.BitsStored - 1])
@@ -67,7 +67,7 @@ def _stored_range(dataset: Any, stored: np.ndarray) -> np.ndarray:
 
 
 def _narrowed(values: np.ndarray, stored_type: np.dtype) -> np.ndarray:
-    """pydicom rescales to float64. Hounsfield units are whole numbers, which fit 16 bits."""
+    """Shrinks the float64 that pydicom rescales to. Whole numbers, such as Hounsfield units, usually fit 16 bits."""
     if values.dtype != np.float64 or stored_type == np.float64:
         return values
     for dtype in (stored_type, np.int16):

@@ -1,4 +1,7 @@
-"""A plug-in through which pydicom decodes every kind of JPEG with imagecodecs. pydicom looks up its names."""
+"""A pydicom plug-in that decodes every kind of JPEG with imagecodecs.
+
+pydicom looks up `DECODER_DEPENDENCIES`, `is_available` and `decode_frame` by name.
+"""
 
 import threading
 from typing import Any
@@ -17,7 +20,7 @@ _lock = threading.Lock()
 
 
 def plugin_for(syntax: str) -> str:
-    """Empty where pydicom needs none."""
+    """Registers the plug-in for a transfer syntax and returns its name. Returns "" if the syntax is not a JPEG."""
     if syntax not in _SYNTAXES:
         return ""
     require("imagecodecs", "dicom", "Reading compressed DICOM")
@@ -40,7 +43,8 @@ def decode_frame(data: bytes, runner: Any) -> bytearray:
             runner.set_option("photometric_interpretation", "RGB")
     elif runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
         pixels = imagecodecs.jpegls_decode(data)
-    else:  # with the same colour space on both sides, since pydicom converts
+    else:
+        # pydicom converts the colours itself. Equal input and output spaces stop the decoder from doing it too.
         spaces = {"colorspace": "RGB", "outcolorspace": "RGB"} if runner.samples_per_pixel == 3 else {}
         pixels = imagecodecs.jpeg8_decode(data, **spaces)  # type: ignore[arg-type]
     runner.set_option("bits_allocated", 8 * pixels.itemsize)

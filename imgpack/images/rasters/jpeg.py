@@ -1,4 +1,4 @@
-"""A baseline JPEG, of which a part is decoded by its seek record."""
+"""A raster for baseline JPEGs."""
 
 from collections.abc import Sequence
 
@@ -16,6 +16,8 @@ from imgpack.storage.parts import FileParts
 
 
 class JpegRaster(Raster):
+    """Uses a JPEG's seek record to decode only the region that is read."""
+
     count = 3
     is_lossy = True
 
@@ -27,7 +29,7 @@ class JpegRaster(Raster):
 
     @classmethod
     def of(cls, file: FileParts, max_pixels: int) -> "JpegRaster | None":
-        """None unless it is upright and whole, and has a record or can be given one."""
+        """Returns None if the JPEG is unusual or has EXIF rotation, or if no seek record can be made for it."""
         data = file.whole()
         header = read_header(as_array(data))
         if header.kind == UNUSUAL or header.orientation != UPRIGHT:

@@ -1,4 +1,4 @@
-"""Filters and warps for float32 planes. NaN is a gap: it is left out of every sum, and never grows."""
+"""Filters and warps float32 planes. A *gap* is a NaN pixel. Every sum leaves gaps out, so they never spread."""
 
 import math
 from typing import Annotated, NamedTuple
@@ -17,19 +17,21 @@ StoredPlanes = Annotated[np.ndarray, Holding(STORED_TYPES, 3, writable=False)]
 ByBand = Annotated[np.ndarray, Holding(np.float32)]
 _Matrix = Annotated[np.ndarray, Holding(np.float64, 2)]
 _LARGEST = np.finfo(np.float32).max
-_NUDGE = 1e-6  # as for masks, so that both take the same side of an edge
-_LEAST_WEIGHT = 0.05  # of the values beside a gap; a cubic's may nearly cancel
+_NUDGE = 1e-6  # masks use the same nudge, so an image and its mask round to the same side of a pixel's edge
+# Next to a gap, the remaining weights of a cubic filter may nearly cancel. If they sum to less than this, the nearest
+# pixel is used instead.
+_LEAST_WEIGHT = 0.05
 
 
 class Taps(NamedTuple):
-    """Along one axis: for each output pixel, the pixels that it is made of."""
+    """A filter along one axis: the source pixels of each output pixel, and their weights."""
 
     sources: Pairs  # outputs x taps
     weights: Annotated[np.ndarray, Holding(np.float32, 2)]
 
     @classmethod
     def resizing(cls, centres: np.ndarray, step: float, low: int, high: int, is_cubic: bool) -> "Taps":
-        """Antialiased, as Pillow and torch do it. Only the pixels from `low` up to `high` count."""
+        """Antialiases as Pillow and torch do. Only the source pixels in `range(low, high)` get any weight."""
         stretch = max(abs(step), 1.0)
         support = stretch * (2 if is_cubic else 1)
         sources = np.floor(centres - support + 0.5).astype(np.int64)[:, None] + np.arange(math.ceil(2 * support))
@@ -47,7 +49,7 @@ class Taps(NamedTuple):
 
 
 def as_floats(values: np.ndarray, nodata: float | None) -> np.ndarray:
-    """A new array, with NaN for no data. Infinity counts as that too."""
+    """Returns a float32 copy, in which no-data values and infinities are NaN."""
     planes = values.astype(np.float32, order="C")
     if nodata is not None:
         planes[is_marked(values, nodata)] = np.nan
@@ -61,7 +63,7 @@ def has_gaps(planes: np.ndarray) -> bool:
 
 
 def filtered(planes: np.ndarray, across: Taps, down: Taps) -> np.ndarray:
-    """An output pixel is a gap where its nearest source is one."""
+    """Applies a separable filter. An output pixel is a gap if its nearest source pixel is a gap."""
 
     def weighed(values: np.ndarray) -> np.ndarray:
         out = np.empty((len(values), len(down.sources), len(across.sources)), np.float32)
@@ -72,16 +74,15 @@ def filtered(planes: np.ndarray, across: Taps, down: Taps) -> np.ndarray:
         return weighed(planes)
     is_known = ~np.isnan(planes)
     nearest = planes[:, down.nearest][:, :, across.nearest]
-    shares = weighed(is_known)
-    is_weighed = ~np.isnan(nearest) & (shares > _LEAST_WEIGHT)
-    return np.divide(
-        weighed(np.where(is_known, planes, 0)), shares, out=np.ascontiguousarray(nearest), where=is_weighed
-    )
+    known_weights = weighed(is_known)
+    is_weighed = ~np.isnan(nearest) & (known_weights > _LEAST_WEIGHT)
+    known_sums = weighed(np.where(is_known, planes, 0))
+    return np.divide(known_sums, known_weights, out=np.ascontiguousarray(nearest), where=is_weighed)
 
 
 @kernel
 def weigh(planes: FloatPlanes, across: Taps, down: Taps, out: FloatPlanes) -> None:
-    """Down first, which the compiler does many pixels at once."""
+    """Computes the weighted sums. The vertical pass comes first, because the compiler can vectorise that pass."""
     line = empty(F, (planes.shape[2],))
     for band in range(len(out)):
         for y in range(out.shape[1]):
@@ -104,7 +105,7 @@ def weigh(planes: FloatPlanes, across: Taps, down: Taps, out: FloatPlanes) -> No
 def warp_planes(
     planes: FloatPlanes, matrix: _Matrix, taps: int, blends_edge: bool, fill: ByBand, out: FloatPlanes
 ) -> None:
-    """The matrix takes an output position to its source. `taps` is 1 for nearest, 2 for bilinear and 4 for bicubic."""
+    """`matrix` maps an output position to its source. `taps` is 1 for nearest, 2 for bilinear and 4 for bicubic."""
     _, height, width = planes.shape
     margin = 0.5 if blends_edge and taps > 1 else 0.0
     weights = empty(np.float64, (2, taps))
@@ -128,7 +129,7 @@ def warp_planes(
 
 @inline
 def _spread_taps(position: float, weights: np.ndarray) -> int:
-    """Fills in the weights of the pixels around a position, and returns the first of those."""
+    """Fills in the weights of the pixels around a position, and returns the index of the first of those pixels."""
     first = S(math.floor(position + 0.5 - len(weights) / 2))
     for tap in range(len(weights)):
         x = abs(first + tap + 0.5 - position + _NUDGE)
@@ -149,19 +150,19 @@ def _value_at(plane: np.ndarray, x: int, y: int, has_fill: bool, fill: float) ->
 def _blended(
     plane: np.ndarray, left: int, top: int, weights: np.ndarray, has_fill: bool, fill: float, nearest: float
 ) -> float:
-    total = share = 0.0
+    total = total_weight = 0.0
     for down in range(weights.shape[1]):
         for across in range(weights.shape[1]):
             value = _value_at(plane, left + across, top + down, has_fill, fill)
             if not math.isnan(value):
                 total += weights[0, across] * weights[1, down] * value
-                share += weights[0, across] * weights[1, down]
-    return F(total / share) if share > _LEAST_WEIGHT else nearest
+                total_weight += weights[0, across] * weights[1, down]
+    return F(total / total_weight) if total_weight > _LEAST_WEIGHT else nearest
 
 
 @kernel
 def write_normalised(planes: FloatPlanes, mean: ByBand, std: ByBand, gap: float, out: FloatPlanes) -> None:
-    """`gap` takes the place of NaN."""
+    """Writes (planes - mean) / std into `out`, with the value `gap` in place of NaN."""
     for band in range(len(out)):
         for y in range(out.shape[1]):
             row = planes[band, y]
@@ -177,7 +178,7 @@ def write_normalised(planes: FloatPlanes, mean: ByBand, std: ByBand, gap: float,
 def write_cropped(
     values: StoredPlanes, flips: Flags, nodata: float, mean: ByBand, std: ByBand, gap: float, out: FloatPlanes
 ) -> bool:
-    """As `write_normalised`, in one pass from a picture's own values. Returns whether there was any gap."""
+    """Converts, flips and normalises an image's stored values in one pass. Returns whether the image had a gap."""
     _, height, width = out.shape
     line = empty(F, (width,))
     mark = F(nodata)

@@ -1,7 +1,7 @@
-"""A large mask as a PNG that every decoder takes, and of which we can inflate any rows.
+"""Stores a large mask as a valid PNG whose strips of rows can be decompressed separately.
 
-Its rows are not filtered. They come in strips, each in an IDAT chunk of its own, and no strip's compressed bytes refer
-to an earlier one's. A private chunk right after the header gives the rows in a strip.
+The rows are not filtered. Each strip has its own IDAT chunk, and its compressed bytes never refer to an earlier strip.
+A private chunk right after the header gives the number of rows in a strip.
 """
 
 import struct
@@ -27,7 +27,7 @@ def is_striped_png(head: Buffer) -> bool:
 
 
 def as_striped_png(values: np.ndarray, palette: np.ndarray | None) -> bytes:
-    """From height x width numbers of uint8 or uint16."""
+    """Encodes a height x width array of uint8 or uint16."""
     height, width = values.shape
     has_palette = palette is not None and values.dtype == np.uint8
     header = struct.pack(">IIBBBBB", width, height, 8 * values.itemsize, _PALETTE if has_palette else _GREY, 0, 0, 0)
@@ -44,12 +44,14 @@ def as_striped_png(values: np.ndarray, palette: np.ndarray | None) -> bytes:
 
 
 class StripedPng(Raster):
+    """Reads a file from `as_striped_png`, decompressing only the strips that a region touches."""
+
     count = 1
 
     def __init__(self, data: Buffer, max_pixels: int) -> None:
         self.memory = len(data)
         self.max_pixels = max_pixels
-        self._strips: list[memoryview] = []  # each with its chunk's type and checksum
+        self._strips: list[memoryview] = []  # each includes its chunk's type and checksum
         with decoding():
             width, height, depth = struct.unpack_from(">IIB", data, 16)
             (self._rows,) = struct.unpack_from(">I", data, STRIPS_AT + 4)
@@ -73,8 +75,11 @@ class StripedPng(Raster):
         numbers = range(region.top // self._rows, -(-region.bottom // self._rows))
         check_values((self.size[0], len(numbers) * self._rows), 1, self.max_pixels)
         with decoding():
-            parts = [region.moved(0, -number * self._rows) for number in numbers]
-            strips = [x._replace(top=max(x.top, 0)).of(self._strip(n)) for n, x in zip(numbers, parts, strict=True)]
+            strips = []
+            for number in numbers:
+                in_strip = region.moved(0, -number * self._rows)
+                in_strip = in_strip._replace(top=max(in_strip.top, 0))
+                strips.append(in_strip.of(self._strip(number)))
             return np.concatenate(strips, dtype=self._type.newbyteorder("="))[None]
 
     def _strip(self, number: int) -> np.ndarray:
@@ -84,7 +89,7 @@ class StripedPng(Raster):
         width, height = self.size
         rows = min(self._rows, height - number * self._rows)
         stride = 1 + width * self._type.itemsize
-        stream = strip[4 if number else 6 : -4]  # the first starts with zlib's header
+        stream = strip[4 if number else 6 : -4]  # the first strip starts with zlib's two-byte header
         lines = isal_zlib.decompressobj(-zlib.MAX_WBITS).decompress(stream, rows * stride)
         if any(lines[::stride]):
             raise ImageError("its rows are not stored as its header says")

@@ -1,4 +1,4 @@
-"""A TIFF, GeoTIFF or whole-slide file, read by tiles or strips. tifffile parses and decodes it."""
+"""Reads a TIFF, GeoTIFF or whole-slide image by tiles or strips. tifffile does the parsing and decoding."""
 
 import contextlib
 import itertools
@@ -23,13 +23,13 @@ from imgpack.images.rasters.base import (
 )
 from imgpack.storage.parts import FileParts
 
-NODATA_TAG = 42113  # GDAL's
+NODATA_TAG = 42113  # GDAL's tag for the no-data value
 _GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
-_LOSSY = (6, 7, 33003, 33005, 33007, 34892)  # kinds of JPEG, and Aperio's JPEG 2000
-_ANY_TILE = 4096 * 4096  # pixels that a tile may have, however small its picture and the limit are
-_BYTES_PER_SEGMENT = 100  # in tifffile's lists of places
+_LOSSY = (6, 7, 33003, 33005, 33007, 34892)  # the compression codes of JPEG's variants, and of Aperio's JPEG 2000
+_ANY_TILE = 4096 * 4096  # a tile may always have this many pixels, even if `max_pixels` is lower
+_BYTES_PER_SEGMENT = 100  # the memory that a segment takes in tifffile's lists of offsets and sizes
 _BASELINE_FRAME = b"\xff\xc0\0\x11\x08"  # the marker, length and precision of a JPEG with three channels
-_UPSAMPLED_ROWS = 4  # below a row, from which its colour may be blended
+_UPSAMPLED_ROWS = 4  # chroma upsampling may read this many rows below a row
 _FLOAT_PREDICTOR = 3
 _AS_INT32 = ("int16", "uint32")
 _MASK_TYPES = ("bool", "uint8", "uint16", "int32", "float32", *_AS_INT32)
@@ -37,15 +37,15 @@ _PHOTOMETRIC = tifffile.PHOTOMETRIC
 
 
 class _Overlap(NamedTuple):
-    """What a segment and a region share."""
+    """The intersection of a segment and a region, in the coordinates of each."""
 
-    number: int  # of the segment, in its plane
+    number: int  # the segment's number within its plane
     in_segment: Region
     in_region: Region
 
 
 class TiffRaster(Raster):
-    """The first page, as it is stored. A segment is a tile or a strip, of all bands or of one."""
+    """A TIFF's first image, in its stored orientation. A *segment* is a tile or a strip, of all bands or of one."""
 
     def __init__(self, file: FileParts, max_pixels: int) -> None:
         self._file = file
@@ -59,8 +59,8 @@ class TiffRaster(Raster):
             self._segment = (page.tilewidth, page.tilelength) if page.is_tiled else (self.size[0], page.rowsperstrip)
             self._grid = [-(-side // step) for side, step in zip(self.size, self._segment, strict=True)]
             self._is_planar = len(pages) > 1 or page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
-            self._offsets = [offset for each in pages for offset in each.dataoffsets]
-            self._sizes = [size for each in pages for size in each.databytecounts]
+            self._offsets = [offset for band_page in pages for offset in band_page.dataoffsets]
+            self._sizes = [size for band_page in pages for size in band_page.databytecounts]
             self._read_tags()
             is_jpeg = page.compression == tifffile.COMPRESSION.JPEG and page.jpegheader is None
             self._has_usual_jpegs = is_jpeg and self.count == 3 and not self._is_planar and page.is_tiled
@@ -75,7 +75,8 @@ class TiffRaster(Raster):
     def _read_tags(self) -> None:
         page = self._page
         self.orientation = _orientation_of(page)
-        self.geo_tags = [(x.code, x.dtype, x.count, x.value, True) for x in map(page.tags.get, _GEO_TAGS) if x]
+        tags = map(page.tags.get, _GEO_TAGS)
+        self.geo_tags = [(tag.code, tag.dtype, tag.count, tag.value, True) for tag in tags if tag]
         with contextlib.suppress(TypeError, ValueError):
             self.nodata = float(page.tags.valueof(NODATA_TAG))
         if page.photometric == _PHOTOMETRIC.PALETTE:
@@ -84,15 +85,16 @@ class TiffRaster(Raster):
 
     @property
     def can_decode(self) -> bool:
-        """Most compressions need imagecodecs."""
+        """Whether a decompressor is installed. Most compressions need imagecodecs."""
         return self._page.compression in tifffile.TIFF.DECOMPRESSORS
 
     @property
     def is_plain_rgb(self) -> bool:
-        """Whether its values are the 8-bit picture, in colour or in grey."""
+        """Whether the decoded values are already 8-bit RGB or grey, and need no conversion."""
         page = self._page
         is_rgb = page.photometric == _PHOTOMETRIC.RGB or (page.photometric == _PHOTOMETRIC.YCBCR and self.is_lossy)
-        has_colours = self.count == (3 if is_rgb else page.photometric == _PHOTOMETRIC.MINISBLACK)
+        is_grey = page.photometric == _PHOTOMETRIC.MINISBLACK
+        has_colours = (is_rgb and self.count == 3) or (is_grey and self.count == 1)
         return has_colours and page.dtype == np.uint8 and page.bitspersample == 8
 
     @property
@@ -101,7 +103,7 @@ class TiffRaster(Raster):
         return self._page.dtype.itemsize > 1 or has_extra_bands
 
     def as_numbers(self) -> Raster | None:
-        """As `read_numbers` gives a small mask's, in values and in type. None if only that can give them."""
+        """Returns a mask raster with the same values and dtype as `read_numbers`, or None if that is not possible."""
         page = self._page
         kind = self._page.dtype.name
         is_shallow = kind == "uint8" and page.bitspersample < 8 and self.palette is None
@@ -148,11 +150,11 @@ class TiffRaster(Raster):
     def _overlap(self, row: int, column: int, region: Region) -> _Overlap:
         whole = Region(0, 0, *self._segment).moved(column * self._segment[0], row * self._segment[1])
         shared = whole.within(region)
-        in_segment, in_region = (shared.moved(-each.left, -each.top) for each in (whole, region))
+        in_segment, in_region = (shared.moved(-frame.left, -frame.top) for frame in (whole, region))
         return _Overlap(row * self._grid[0] + column, in_segment, in_region)
 
     def _room(self, region: Region, count: int) -> np.ndarray:
-        """Laid out as the file is, so that filling it is a plain copy."""
+        """Allocates a region's array in the file's memory layout, so that filling it is a plain copy."""
         width, height = region.size
         dtype = np.uint8 if self._page.dtype == bool else self._page.dtype
         if self._is_planar:
@@ -166,7 +168,7 @@ class TiffRaster(Raster):
         return self._file.read(parts)
 
     def _decoded(self, data: Any, number: int, needed: Region) -> np.ndarray:
-        """A segment, from its top left corner to at least the end of what is needed."""
+        """Decodes a segment from its top row, at least as far as the bottom of `needed`."""
         page = self._page
         if self._has_usual_jpegs and (top := _top_of_jpeg(data, self._segment, needed.bottom)):
             import imagecodecs
@@ -179,7 +181,10 @@ class TiffRaster(Raster):
 
 
 def _top_of_jpeg(data: Any, size: tuple[int, int], rows: int) -> bytes | None:
-    """The same with a smaller height in its header, so that the decoder stops early. None if that gains nothing."""
+    """Lowers the height in a JPEG's header, so that the decoder stops soon after `rows`.
+
+    Returns None if that would save no work, or if the header is not the expected one.
+    """
     width, height = size
     rows += _UPSAMPLED_ROWS
     if rows >= height or max(size) > 0xFFFF:
@@ -189,7 +194,10 @@ def _top_of_jpeg(data: Any, size: tuple[int, int], rows: int) -> bytes | None:
 
 
 def tiff_frame(file: FileParts) -> tuple[Frame, bool]:
-    """Of its first page; and whether that is in tiles. Decoders turn a TIFF themselves."""
+    """Returns the first page's upright size, and whether the page is tiled.
+
+    The frame has no orientation, because decoders rotate a TIFF themselves.
+    """
     with decoding():
         page: Any = tifffile.TiffFile(file.stream(), size=file.size).pages.first
         size = turn(int(page.imagewidth), int(page.imagelength), _orientation_of(page))
@@ -199,11 +207,15 @@ def tiff_frame(file: FileParts) -> tuple[Frame, bool]:
 
 
 def _orientation_of(page: Any) -> int:
-    return orientation if (orientation := page.tags.valueof(EXIF_TAG)) in TRANSPOSES else UPRIGHT
+    orientation = page.tags.valueof(EXIF_TAG)
+    return orientation if orientation in TRANSPOSES else UPRIGHT
 
 
 def _pages_of(tiff: Any) -> list[Any]:
-    """The first; or one for each band, where the file says that its pages are channels. Thumbnails may follow."""
+    """Returns the first page, or a page for each band if the file says that its pages are channels.
+
+    Later pages of another size are thumbnails, and are ignored.
+    """
     first = tiff.pages.first
     if first.imagedepth == 1 and not any(page.shape == first.shape for page in tiff.pages[1:2]):
         return [first]

@@ -9,14 +9,15 @@ import numpy as np
 from imgpack.errors import require
 from imgpack.images.rasters.base import Raster, Region
 
-_TILE, _TILE_STEP = 256, 16  # pixels; TIFF needs a multiple of the second
-_LEVELS = {"zstd": 1, "zlib": 6}  # higher levels of Zstandard save a twentieth, and can decode half as fast
-_MOST_HELD = 128 << 20  # values; a larger picture is read block by block, once for each band
-_BIG = 2**31  # bytes of values, from which a file may need 64-bit offsets
+_TILE = 256  # pixels on each side
+_TILE_STEP = 16  # TIFF requires a tile's sides to be multiples of this
+_LEVELS = {"zstd": 1, "zlib": 6}  # higher levels of Zstandard save about 5%, and can decode half as fast
+_MOST_HELD = 128 << 20  # an image with more values than this is read block by block, once for each band
+_BIG = 2**31  # with this many bytes of pixels, a file may need BigTIFF's 64-bit offsets
 
 
 def as_tiff(raster: Raster, compression: Literal["zstd", "zlib"] | None = "zstd") -> bytes:
-    """In tiles, with a plane for each band. It keeps the value for no data and the place on the Earth."""
+    """Encodes a tiled TIFF with a plane for each band. The no-data value and the georeferencing are kept."""
     import tifffile
 
     from imgpack.images.rasters.tiff import NODATA_TAG
@@ -40,12 +41,16 @@ def as_tiff(raster: Raster, compression: Literal["zstd", "zlib"] | None = "zstd"
     settings["bigtiff"] = raster.count * width * height * first.itemsize >= _BIG
     shape = (raster.count, height, width) if raster.count > 1 else (height, width)
     values = first.reshape(shape) if len(blocks) == 1 else _tiles(raster, blocks, *tile)
-    tifffile.imwrite(out := io.BytesIO(), values, shape=shape, dtype=first.dtype, tile=tile, maxworkers=1, **settings)
+    out = io.BytesIO()
+    tifffile.imwrite(out, values, shape=shape, dtype=first.dtype, tile=tile, maxworkers=1, **settings)
     return out.getvalue()
 
 
 def _tiles(raster: Raster, blocks: list[Region], down: int, across: int) -> Iterator[np.ndarray]:
-    """In the file's order. A block is either as wide as the picture or one tile high, so the blocks follow it too."""
+    """Yields the tiles in the file's order.
+
+    Going block by block keeps that order, because a block is either as wide as the image or one tile high.
+    """
     for band in range(raster.count):
         for block in blocks:
             (plane,) = raster.read(block, [band])

@@ -5,7 +5,7 @@ from typing import Any
 
 from imgpack.kernels.simd import BYTES, DOUBLE_WORDS, I8, I16, I32, I64, WORDS, Emitter, instructions, vector
 
-WEIGHT_BITS = 14  # the most that leaves an int16 room for a cubic filter's weights above 1
+WEIGHT_BITS = 14  # the most bits with which an int16 can still hold a cubic filter's weights above 1
 
 
 def _sums(e: Emitter) -> list[Any]:
@@ -22,18 +22,18 @@ def _bytes(e: Emitter, sums: list[Any]) -> Any:
 
 @instructions
 def repeat_pair(e: Emitter, source: Any, at: Any, target: Any, to: Any) -> None:
-    """Two int16s, four times over."""
+    """Copies a pair of int16s to `target`, repeated four times."""
     pair = e.load(source, at, I16, 2)
     e.store(target, to, e.shuffle(pair, pair, [0, 1] * 4))
 
 
 def _filter_across(known_pairs: int | None) -> Any:
-    """With a known number of pairs of taps, it needs no loop."""
+    """Makes a horizontal filter. If the number of pairs of taps is known, the filter needs no loop."""
 
     def emit(
         e: Emitter, row: Any, at: Any, starts: Any, x: Any, weights: Any, groups: Any, planes: Any, to: Any, pitch: Any
     ) -> None:
-        """Output pixels x to x + 15 of one RGB row, stored as three planes `pitch` apart.
+        """Computes the output pixels x to x + 15 of one RGB row, and stores them in three planes `pitch` apart.
 
         Each pixel takes `groups` groups of four taps from row[at + starts[x]:], and reads 4 bytes past the last.
         `weights` is laid out [x // 16][group][taps 01 or 23][x % 8][x // 8 % 2][8], the tap pair repeated per channel.
@@ -47,7 +47,8 @@ def _filter_across(known_pairs: int | None) -> Any:
                 block = e.offset(b.mul(b.mul(x, groups), I64(16)), group, 256)
                 for i, total in enumerate(sums, first):
                     offsets = (b.load(e.pointer(starts, b.add(x, I64(j)), I64, 1)) for j in (i, i + 8))
-                    pixels = e.join(*(e.load(row, b.add(e.offset(at, group, 12), each), I8, 16) for each in offsets))
+                    loads = (e.load(row, b.add(e.offset(at, group, 12), offset), I8, 16) for offset in offsets)
+                    pixels = e.join(*loads)
                     for pair in range(known_pairs or 2):
                         factors = e.load(weights, b.add(block, I64(128 * pair + 16 * i)), I16, 16)
                         _accumulate(e, total, _pair_of_taps(e, pixels, pair), factors)
@@ -64,7 +65,7 @@ def _filter_across(known_pairs: int | None) -> Any:
 
 
 def _pair_of_taps(e: Emitter, pixels: Any, pair: int) -> Any:
-    """From each half's four RGB pixels: two of them as words, channel by channel."""
+    """Picks two of the four RGB pixels in each half of a vector, as int16s interleaved channel by channel."""
     taps = [16 * half + 6 * pair + k for half in (0, 1) for k in (0, 3, 1, 4, 2, 5, 0, 3)]
     return e.builder.bitcast(e.shuffle(pixels, BYTES(0), [pick for tap in taps for pick in (tap, 32)]), WORDS)
 
@@ -91,5 +92,7 @@ def filter_32_down(e: Emitter, lines: Any, at: Any, offsets: Any, weights: Any, 
 
 
 def _unpack(e: Emitter, first: Any, second: Any, half: int) -> Any:
-    """Interleave the low or high 8 bytes of each 16-byte lane."""
-    return e.shuffle(first, second, [lane + 8 * half + i + s for lane in (0, 16) for i in range(8) for s in (0, 32)])
+    """Interleaves the low or high 8 bytes of each 16-byte lane of two vectors."""
+    of_first = [lane + 8 * half + i for lane in (0, 16) for i in range(8)]
+    # A shuffle numbers the second vector's bytes from 32.
+    return e.shuffle(first, second, [index for byte in of_first for index in (byte, byte + 32)])

@@ -21,27 +21,27 @@ from imgpack.kernels.making import empty, flat, readable, zeros
 
 
 class Patch(NamedTuple):
-    """The part of an image that an array of RGB rows holds."""
+    """Says which rectangle of an image a buffer of RGB rows holds, and how the rows are laid out."""
 
     left: int
     top: int
     width: int
     height: int
     stride: int  # bytes from one row to the next
-    offset: int  # of the first pixel
+    offset: int  # bytes before the first pixel
 
     def of(self, pixels: np.ndarray) -> np.ndarray:
-        """As H x W x 3."""
+        """Returns a view of the buffer as height x width x 3."""
         return np.ndarray((self.height, self.width, 3), np.uint8, pixels.data, self.offset, (self.stride, 3, 1))
 
 
 class _Outputs(NamedTuple):
-    """Along one axis: `length` of an ROI's `size` pixels, after the first `skip`, go to an image from `start` on."""
+    """The part of an ROI's output to compute, along one axis."""
 
-    size: int
-    skip: int
-    length: int
-    start: int
+    size: int  # the length of the whole output
+    skip: int  # how many pixels to leave out at its start
+    length: int  # how many pixels to compute
+    start: int  # where those pixels go in the output image
 
 
 @inline
@@ -56,7 +56,7 @@ def _filter(distance: float, cubic: bool) -> float:
 
 @inline
 def _largest(values: np.ndarray) -> int:
-    largest = 0  # not values.max(), whose cached code imports SciPy when it is loaded
+    largest = 0  # values.max() is avoided, because loading its cached code imports SciPy
     for at in range(len(values)):
         largest = max(largest, values[at])
     return largest
@@ -64,7 +64,7 @@ def _largest(values: np.ndarray) -> int:
 
 @helper
 def _taps(axis: Any, origin: int, length: int, outputs: _Outputs, cubic: bool) -> tuple:
-    """For each output pixel: its first source pixel, how many taps it takes, and their weights. See AXIS."""
+    """Returns each output pixel's first source pixel, number of taps and weights. `axis` is an AXIS record."""
     low = min(max(int(axis.low) - origin, 0), length - 1)
     high = min(max(int(axis.high) - origin, low + 1), length)
     step = (axis.end - axis.start) / outputs.size
@@ -85,8 +85,9 @@ def _taps(axis: Any, origin: int, length: int, outputs: _Outputs, cubic: bool) -
         for k in range(count):
             total += _filter((first + origin + k + 0.5 - centre) * shrink, cubic)
             running[k] = total
-        # Rounding the running sum keeps the weights' total exact, however many there are.
-        given, unit = 0, (1 << WEIGHT_BITS) / total if total > 0 else 0.0
+        # Rounding the running sum keeps the weights' total exact, however many taps there are.
+        unit = (1 << WEIGHT_BITS) / total if total > 0 else 0.0
+        given = 0
         for k in range(count):
             due = math.floor(running[k] * unit + 0.5)
             weights[i, k] = due - given
@@ -98,11 +99,11 @@ def _taps(axis: Any, origin: int, length: int, outputs: _Outputs, cubic: bool) -
 
 @helper
 def _spread(weights: np.ndarray, groups: int, pitch: int) -> np.ndarray:
-    """The weights across, laid out as the filters in arithmetic.py take them."""
+    """Rearranges the horizontal weights into the layout that the filters in arithmetic.py read."""
     spread = zeros(np.int16, (pitch * groups * 16,))
     for x in range(len(weights)):
         for pair in range(2 * groups):
-            block = (x >> 4) * 2 * groups + pair  # of 16 pixels and 2 taps
+            block = (x >> 4) * 2 * groups + pair  # a block covers 16 pixels and 2 taps
             to = 128 * block + 16 * (x & 7) + (x & 8)
             repeat_pair(weights, x * weights.shape[1] + 2 * pair, spread, to)
     return spread
@@ -146,16 +147,16 @@ def _resize(
     y_firsts, y_counts, y_weights = _taps(y_axis, patch.top, patch.height, down, cubic)
 
     taps = _largest(x_counts)
-    groups = (taps + 3) // 4  # of four taps, which are 12 bytes and are read as 16
+    groups = (taps + 3) // 4  # a group is four taps, which are 12 bytes and are loaded as 16
     pitch = (width + 31) // 32 * 32
     starts = zeros(np.int64, (pitch,))
     spread = _spread(x_weights, groups, pitch)
     for x in range(width):
         starts[x] = 3 * x_firsts[x]
-    reach = _largest(starts) + 12 * groups + 4  # the bytes of a row that filtering it reads
-    padded = zeros(np.uint8, (reach + 3 * patch.width,))  # for a row too near the array's end
+    reach = _largest(starts) + 12 * groups + 4  # how many bytes of a row the filter reads
+    padded = zeros(np.uint8, (reach + 3 * patch.width,))  # a row is copied here if the filter would read past `pixels`
 
-    # Rows filtered across wait in a ring that stays in the CPU's first cache until they are filtered down.
+    # Horizontally filtered rows wait for the vertical pass in a ring buffer, which stays in the L1 cache.
     slots = 2
     while slots <= y_weights.shape[1]:
         slots *= 2
@@ -209,7 +210,7 @@ def _transposed(pixels: np.ndarray, patch: Patch) -> tuple[np.ndarray, Patch]:
 
 @helper
 def resize_roi(pixels: np.ndarray, patch: Patch, roi: Axes, spot: Spot, out: Planes) -> None:
-    """Fill a spot of `out` with its part of an ROI on the picture."""
+    """Resizes the visible part of an ROI, and writes it into the rectangle of `out` that `spot` gives."""
     _check_size(pixels, patch)
     if min(spot.left, spot.top) < 0 or spot.left + spot.width > out.shape[2] or spot.top + spot.height > out.shape[1]:
         raise ValueError("the spot is not within the image")
@@ -219,11 +220,13 @@ def resize_roi(pixels: np.ndarray, patch: Patch, roi: Axes, spot: Spot, out: Pla
     y_axis = roi[1]
     turned = spot.turned
     target = out
-    # Bicubic overshoots most when it enlarges, and is clipped between its passes, so there their order shows.
+    # Bicubic overshoots most when it enlarges, and values are clipped between the two passes, so the order of the
+    # passes then affects the result. To keep Pillow's order, transpose the pixels before resizing them.
     enlarges = abs(x_axis.end - x_axis.start) < down.size and abs(y_axis.end - y_axis.start) < across.size
     if turned and spot.cubic and enlarges:
         pixels, patch = _transposed(pixels, patch)
-        x_axis, y_axis, turned = y_axis, x_axis, False
+        x_axis, y_axis = y_axis, x_axis
+        turned = False
     if turned:
         across, down = (
             _Outputs(down.size, down.skip, down.length, 0),
@@ -231,13 +234,14 @@ def resize_roi(pixels: np.ndarray, patch: Patch, roi: Axes, spot: Spot, out: Pla
         )
         target = empty(np.uint8, (3, spot.width, spot.height))
     _resize(pixels, patch, x_axis, y_axis, across, down, spot.cubic, target)
-    for channel in range(3 if turned else 0):
-        for y in range(spot.height):
-            for x in range(spot.width):
-                out[channel, spot.top + y, spot.left + x] = target[channel, x, y]
+    if turned:
+        for channel in range(3):
+            for y in range(spot.height):
+                for x in range(spot.width):
+                    out[channel, spot.top + y, spot.left + x] = target[channel, x, y]
 
 
 @kernel
 def resize_into(pixels: Data, patch: Patch, roi: Axes, spot: Spot, out: Planes) -> None:
-    """For Python."""
+    """Lets Python call `resize_roi`, which only kernels can call directly."""
     resize_roi(pixels, patch, roi, spot, out)

@@ -1,6 +1,6 @@
 """An ROI (region of interest) is the part of an image that fills an output: a crop, a resize and flips in one.
 
-It has an AXIS for x and one for y.
+An ROI is a pair of AXIS records, one for x and one for y.
 """
 
 from typing import Annotated, Any
@@ -18,15 +18,16 @@ AXIS = np.dtype(
     ]
 )
 Axes = Annotated[np.ndarray, Holding(AXIS)]  # one ROI
-# Where an ROI's output, or a part of it, goes in an image. All are in the image's own axes.
+# A spot says where an ROI's output, or a part of it, goes in an output image. It uses that image's axes.
 SPOT = np.dtype(
     [
         ("source", np.int64),
-        *((name, np.int64) for name in ("cell_left", "cell_top", "cell_width", "cell_height")),  # with its padding
-        *((name, np.int64) for name in ("left", "top", "width", "height")),  # of what shows
-        *((name, np.int64) for name in ("skip_x", "skip_y")),  # the ROI's outputs before that
-        *((name, np.int64) for name in ("roi_width", "roi_height")),  # all its outputs
-        ("turned", np.bool_),  # whether the stored picture's x is the image's y
+        # The spot and its padding.
+        *((name, np.int64) for name in ("cell_left", "cell_top", "cell_width", "cell_height")),
+        *((name, np.int64) for name in ("left", "top", "width", "height")),  # the visible rectangle
+        *((name, np.int64) for name in ("skip_x", "skip_y")),  # how much of the ROI's output is cut off before it
+        *((name, np.int64) for name in ("roi_width", "roi_height")),  # the size of the ROI's whole output
+        ("turned", np.bool_),  # whether the stored image's x is the output image's y
         ("cubic", np.bool_),
     ],
     align=True,
@@ -35,7 +36,7 @@ Spot = Annotated[Any, Holding(SPOT, 0)]
 
 
 def make_rois(start: Any, end: Any, low: Any, high: Any) -> np.ndarray:
-    """From numbers or arrays of N x 2. `end` is an array."""
+    """Makes N ROIs. Each argument is a number or an N x 2 array, except that `end` must be an array."""
     rois = np.empty(end.shape, AXIS)
     rois["start"] = start
     rois["end"] = end
@@ -45,10 +46,11 @@ def make_rois(start: Any, end: Any, low: Any, high: Any) -> np.ndarray:
 
 
 def needed_pixels(rois: np.ndarray, sizes: np.ndarray, cubic: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The first and the last corner of what the filter reads to fill outputs of these sizes."""
+    """Returns the top-left and bottom-right corners of the pixels that the filter reads for outputs of these sizes."""
     first = np.minimum(rois["start"], rois["end"])
     last = np.maximum(rois["start"], rois["end"])
-    support = np.maximum((last - first) / sizes, 1) * (1 + cubic)
+    radius = 1 + cubic  # 1 for bilinear, and 2 for bicubic
+    support = np.maximum((last - first) / sizes, 1) * radius
     low = np.maximum(np.floor(first - support), rois["low"])
     high = np.minimum(np.ceil(last + support), rois["high"])
     return low.astype(np.int64), high.astype(np.int64)
