@@ -147,7 +147,7 @@ class OpenOptions:
 
     @property
     def scans_arrays(self) -> bool:
-        """Whether `image_key` names an array field. A scanner then gives each array as a .npy file, not an image."""
+        """Whether `image_key` names a column of arrays. A scanner then gives each as a .npy file, not an image."""
         return self.image_key in self.named("arrays").values()
 
     @property
@@ -179,12 +179,12 @@ class OpenOptions:
 
     @property
     def field_places(self) -> list[str]:
-        """Everything that the field options point to: paths, or the names of fields in another tool's files."""
+        """Everything that the field options point to: paths, or the names of columns in another tool's files."""
         return [*self.annotation_paths, *(where for option in FIELD_NAMES for where in self.named(option).values())]
 
     @property
-    def inner_fields(self) -> list[str]:
-        """The `field_places` that are not paths, URLs or patterns, and so must name fields in another tool's files."""
+    def inner_columns(self) -> list[str]:
+        """The `field_places` that are not paths, URLs or patterns, and so must name columns in another tool's files."""
         return [x for x in self.field_places if not (os.path.exists(os.path.expanduser(x)) or re.search("://|[*]", x))]
 
     def _check_pixel_options(self) -> None:
@@ -319,7 +319,7 @@ def check_field_name(name: object) -> None:
 
 
 def default_name(option: str, where: Any) -> str:
-    """The name of a field that was given none. Arrays take their folder's or field's name, if it is valid."""
+    """The name of a field that was given none. Arrays take their folder's or column's name, if it is valid."""
     own = os.path.basename(str(where).rstrip("/")).removesuffix(".npy")
     return own if option == "arrays" and is_field_name(own) else FIELD_NAMES[option]
 

@@ -58,7 +58,7 @@ _OPEN_OPTIONS = (
     _labels(
         "--no-labels",
         is_flag=True,
-        help="Read the images without labels, even if they are in class folders or have a label field.",
+        help="Read the images without labels, even if they are in class folders or have a label column.",
     ),
     _labels(
         "--id-column",
@@ -78,7 +78,7 @@ _OPEN_OPTIONS = (
         "  [default: guessed]",
     ),
     _labels(
-        "--label-key", metavar="NAME", help="Take labels from this field of another tool's files.  [default: guessed]"
+        "--label-key", metavar="NAME", help="Take labels from this column of another tool's files.  [default: guessed]"
     ),
     _labels(
         "--label-base",
@@ -128,7 +128,7 @@ _OPEN_OPTIONS = (
         callback=lambda context, parameter, paths: list(paths) or None,
         metavar="WHERE",
         help="Read bounding boxes, instance masks and keypoints from a COCO JSON file, a VOC, YOLO or LabelMe "
-        "folder, a data.yaml, a table, or a field of another tool's files. You can repeat this option.",
+        "folder, a data.yaml, a table, or a column of another tool's files. You can repeat this option.",
     ),
     _fields(
         "--box-format",
@@ -143,7 +143,7 @@ _OPEN_OPTIONS = (
     ),
     _field_option(
         "--masks",
-        help="Read each image's segmentation mask or depth map from a folder, a glob pattern, or a field of "
+        help="Read each image's segmentation mask or depth map from a folder, a glob pattern, or a column of "
         "another tool's files.",
     ),
     _fields(
@@ -159,14 +159,14 @@ _OPEN_OPTIONS = (
     ),
     _field_option(
         "--pairs",
-        help="Read a second image for each sample from a folder, a glob pattern, or a field of another tool's files.",
+        help="Read a second image for each sample from a folder, a glob pattern, or a column of another tool's files.",
     ),
     _field_option(
-        "--captions", help="Read captions from a table, a folder of .txt files, or a field of another tool's files."
+        "--captions", help="Read captions from a table, a folder of .txt files, or a column of another tool's files."
     ),
     _field_option(
         "--arrays",
-        help="Read an array for each image from a folder or glob pattern of .npy files, or from a field of another "
+        help="Read an array for each image from a folder or glob pattern of .npy files, or from a column of another "
         "tool's files.",
     ),
     _fields(
@@ -177,7 +177,7 @@ _OPEN_OPTIONS = (
         help="Leave out these fields, such as keypoints or masks. Dropping boxes leaves out the objects altogether.",
     ),
     _images(
-        "--image-key", metavar="NAME", help="Take images from this field of another tool's files.  [default: guessed]"
+        "--image-key", metavar="NAME", help="Take images from this column of another tool's files.  [default: guessed]"
     ),
     _images(
         "--pixels",

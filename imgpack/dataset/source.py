@@ -169,8 +169,8 @@ class Source(ABC):
         """The blobs of one of its `fields`, as a source with the same rows."""
         raise KeyError(field)
 
-    def other_field(self, field: str, as_array: bool = False) -> "Source | None":
-        """In another tool's files: the same samples, row for row, with this field for their images.
+    def other_column(self, column: str, as_array: bool = False) -> "Source | None":
+        """In another tool's files: the same samples, row for row, with this column for their images.
 
         With `as_array`, each is a .npy file.
         """

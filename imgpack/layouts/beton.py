@@ -1,4 +1,7 @@
-"""FFCV's .beton file: header, field descriptors, one row per sample, blobs, allocation table."""
+"""FFCV's .beton file: header, column descriptors, one row per sample, blobs, allocation table.
+
+FFCV calls its columns "fields".
+"""
 
 import json
 import re
@@ -14,16 +17,16 @@ CUSTOM = 255
 JPEG_MODE = 0
 RAW_MODE = 1
 MAX_SIDE, MAX_BYTES = 65535, 2**31 - 2**20  # of an image: sides are uint16s, and it must fit in a page of 2 GiB
-LONGEST_NAME = 15  # of a field
+LONGEST_NAME = 15  # of a column
 ARGUMENTS_SIZE = 1024
 MOST_AXES = 32
 
-HEADER = np.dtype([("version", "<u2"), ("fields", "<u2"), ("page_size", "<u4"), ("count", "<u8"), ("table", "<u8")])
+HEADER = np.dtype([("version", "<u2"), ("columns", "<u2"), ("page_size", "<u4"), ("count", "<u8"), ("table", "<u8")])
 DESCRIPTOR = np.dtype([("type", "u1"), ("name", "S16"), ("arguments", "u1", ARGUMENTS_SIZE)])
 ALLOCATION = np.dtype([("sample", "<u8"), ("pointer", "<u8"), ("size", "<u8")])
 ARRAY_ARGUMENTS = np.dtype([("shape", "<u8", MOST_AXES), ("type_size", "<u8")])  # the element type follows, as JSON
 
-# In the image field's arguments, which FFCV ignores: where our JSON lines lie, between the blobs and the table.
+# In the image column's arguments, which FFCV ignores: where our JSON lines lie, between the blobs and the table.
 # The first line holds the classes, and each later one a sample's key, label and extras.
 META_ARGUMENTS = np.dtype([("magic", "S8"), ("offset", "<u8"), ("size", "<u8")])
 META_MAGIC = b"imgpack1"
@@ -40,13 +43,13 @@ _ENTRIES = {
 }
 
 
-def row_type(fields: dict[str, int]) -> np.dtype:
-    """The type of one sample's row, for fields given as name and type number."""
-    return np.dtype([(name, _ENTRIES[kind]) for name, kind in fields.items()], align=True)
+def row_type(columns: dict[str, int]) -> np.dtype:
+    """The type of one sample's row, for columns given as name and type number."""
+    return np.dtype([(name, _ENTRIES[kind]) for name, kind in columns.items()], align=True)
 
 
 class Contents(NamedTuple):
-    kinds: dict[str, int]  # each field's type number
+    kinds: dict[str, int]  # each column's type number
     arguments: dict[str, bytes]
     rows: np.ndarray
     table: np.ndarray  # sorted by pointer
@@ -65,22 +68,22 @@ def is_header(head: bytes) -> bool:
     """There is no magic number, so this goes by what is plausible."""
     if len(head) < HEADER.itemsize:
         return False
-    version, fields, page_size, count, table = np.frombuffer(head, HEADER, 1)[0].tolist()
-    return version == VERSION and 0 < fields < 256 and page_size >= 4096 and count < table
+    version, columns, page_size, count, table = np.frombuffer(head, HEADER, 1)[0].tolist()
+    return version == VERSION and 0 < columns < 256 and page_size >= 4096 and count < table
 
 
 def parse(read: Read, file_size: int) -> Contents:
-    _, fields, _, count, table_at = np.frombuffer(read(0, HEADER.itemsize), HEADER)[0].tolist()
-    rows_at = HEADER.itemsize + fields * DESCRIPTOR.itemsize
+    _, columns, _, count, table_at = np.frombuffer(read(0, HEADER.itemsize), HEADER)[0].tolist()
+    rows_at = HEADER.itemsize + columns * DESCRIPTOR.itemsize
     if not rows_at <= table_at <= file_size or (file_size - table_at) % ALLOCATION.itemsize:
         raise ValueError("it is truncated, or its header is damaged")
     descriptors = np.frombuffer(read(HEADER.itemsize, rows_at - HEADER.itemsize), DESCRIPTOR)
     names = [name.partition(b"\0")[0].decode("ascii") for name in descriptors["name"]]
     kinds = dict(zip(names, descriptors["type"].tolist(), strict=True))
     if CUSTOM in kinds.values():
-        raise UnreadFeature("a field is of a custom type, whose size only its own class knows")
-    if not 0 < len(kinds) == fields or "" in kinds or not _ENTRIES.keys() >= set(kinds.values()):
-        raise ValueError("a field is damaged")
+        raise UnreadFeature("a column is of a custom type, whose size only its own class knows")
+    if not 0 < len(kinds) == columns or "" in kinds or not _ENTRIES.keys() >= set(kinds.values()):
+        raise ValueError("a column is damaged")
     row = row_type(kinds)
     if rows_at + count * row.itemsize > table_at:
         raise ValueError(f"it has no room for the {count} samples that its header gives")
@@ -95,9 +98,9 @@ def parse(read: Read, file_size: int) -> Contents:
 
 
 def array_type(arguments: bytes) -> tuple[np.dtype, tuple[int, ...]]:
-    """An array field's element type and shape."""
+    """An array column's element type and shape."""
     shape, size = np.frombuffer(arguments, ARRAY_ARGUMENTS, 1)[0].tolist()
     match json.loads(arguments[ARRAY_ARGUMENTS.itemsize :][:size]):
         case [["", str(element)]] if re.fullmatch("[<>|](b1|[iu][1248]|f[248]|c8|c16)", element):
             return np.dtype(element), tuple(int(side) for side in shape if side)
-    raise UnreadFeature("an array field does not hold plain numbers")
+    raise UnreadFeature("an array column does not hold plain numbers")

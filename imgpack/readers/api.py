@@ -64,7 +64,7 @@ def open(
 
     labels: A label table. id_column, label_column and label_separator say how to read it, where a guess will not do.
         For a list of image files, it may be their labels themselves.
-    no_labels: Give the images no labels, whatever the folders or fields say.
+    no_labels: Give the images no labels, whatever the folders or columns say.
     label_type: Whether the labels are numbers of a "class", each a "name", or each a "number" to predict.
     blank_label, decimal, encoding: In a table: what a blank label means, the decimal mark, and the text's encoding.
     classes: The order of the classes: a list of names, a file of them, or a pack.
@@ -72,17 +72,17 @@ def open(
         {255: 1}, or a table of two columns. What it does not list stays.
     numeric_classes: A folder called 10 is class 10.
     class_depth: How many folders of an image's path name its class; or -1, for the innermost alone.
-    image_key, label_key: In another tool's files, the two fields.
+    image_key, label_key: In another tool's files, the columns of the images and the labels.
     label_base: The number that the labels in a table, in such files or in masks start from.
-    annotations: Objects: COCO's JSON, a VOC, YOLO or LabelMe folder, a data.yaml, a table, a field; or several.
+    annotations: Objects: COCO's JSON, a VOC, YOLO or LabelMe folder, a data.yaml, a table, a column; or several.
     box_format: What a box's four numbers are, where their names do not say.
     drawn_on: Whether objects fit the "upright" picture, or the "stored" one before its EXIF rotation.
-    masks, pairs: A folder, a pattern or a field, with a second picture for each image; or several of those, by name.
+    masks, pairs: A folder, a pattern or a column, with a second picture for each image; or several of those, by name.
     mask_colours: A table of the classes' colours, for masks that are in colour.
     mask_channel: The one channel of the masks' files that holds their numbers.
     mask_threshold: A mask's values above this become 1, and the rest 0.
-    captions: A table, a folder of .txt files or a field; or several of those, by name.
-    arrays: A folder or a pattern of .npy files, or a field, with an array for each image; or several, by name.
+    captions: A table, a folder of .txt files or a column; or several of those, by name.
+    arrays: A folder or a pattern of .npy files, or a column, with an array for each image; or several, by name.
     drop_fields: Fields to leave out, by their names in `sample.fields`. With "boxes", whole objects go.
     pixels: "native" keeps each picture's own bands and numbers, and a pack remembers it. The default is 8-bit "rgb".
     bands, nodata: For native pixels: the bands to read and their order, numbered from 0; and the value that means

@@ -47,7 +47,7 @@ class Ingredients:
             ("no_labels",): (not is_labelled, "labels that come from folders, tables or files"),
             ("id_column",): (has_tables, "tables"),
             ("decimal",): (bool(self.table) or (has_tables and has_class_cells), "tables of labels or boxes"),
-            ("label_column",): (has_class_cells or bool(self.table), "tables and fields of labels or boxes"),
+            ("label_column",): (has_class_cells or bool(self.table), "tables and columns of labels or boxes"),
             ("label_separator",): (label_columns == 1, "a table with one label column"),
             ("blank_label",): (label_columns > 0, "a table with label columns"),
             ("label_type",): (has_class_cells or has_foreign, "labels in a table or in another tool's files"),
@@ -88,7 +88,7 @@ class Ingredients:
         options = self.options
         captions = options.named("captions").values()
         places = [options.classes, options.class_map, options.mask_colours, *options.annotation_paths, *captions]
-        if any(isinstance(place, str | os.PathLike) and place not in options.inner_fields for place in places):
+        if any(isinstance(place, str | os.PathLike) and place not in options.inner_columns for place in places):
             return True
         trees = (part.tree for part in self.parts.values() if isinstance(part, Listing))
         is_from_data_yaml = self.annotating and not options.annotations and self.views[0].fields.objects

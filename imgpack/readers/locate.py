@@ -116,7 +116,7 @@ def _are_images(names: list[str]) -> bool:
 
 
 def _describes_images(options: OpenOptions) -> bool:
-    return options.labels is not None or len(options.field_places) > len(options.inner_fields)
+    return options.labels is not None or len(options.field_places) > len(options.inner_columns)
 
 
 def _in_folder(path: str, options: OpenOptions) -> Source | LocalTree | TarTree:

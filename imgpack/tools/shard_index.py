@@ -23,7 +23,7 @@ from imgpack.progress import progress_bar
 from imgpack.readers import pack
 from imgpack.readers.formats.datafile import BufferedFile, DataFile, Spool
 from imgpack.readers.formats.find import is_blank, not_data
-from imgpack.readers.formats.records import Classes, Fields, Record, Span, UnclearError
+from imgpack.readers.formats.records import ChosenColumns, Classes, Record, Span, UnclearError
 from imgpack.readers.formats.registry import READERS
 from imgpack.readers.formats.scan import key_by_row, longer_list, records
 from imgpack.readers.formats.source import ForeignSource, features_in
@@ -154,7 +154,7 @@ def _indexed(shards: Shards, options: OpenOptions) -> tuple[ShardSummary, bool]:
 
 
 def _serves(summary: ShardSummary, options: OpenOptions) -> bool:
-    """Whether a saved index has the fields that the options name. It has an unusual field only if that was named."""
+    """Whether a saved index has the columns that the options name. It has an unusual column only if that was named."""
     has_image = options.image_key in (None, *summary.pictures)
     return not summary.pictures or (has_image and (not options.label_key or options.label_key in summary.value_names))
 
@@ -187,8 +187,8 @@ def _described(
     bands = Bands.from_notes(meta.bands or {}) if (meta := found.records[0].meta) else RGB
     pictures: list[str] = []
     undecodable = []
-    for field in (found.image_key, *sorted(found.left_out)):
-        if (source := _source_of(copy, format, field, summary.count, is_sure=not pictures)) is None:
+    for column in (found.image_key, *sorted(found.left_out)):
+        if (source := _source_of(copy, format, column, summary.count, is_sure=not pictures)) is None:
             continue
         if source.spool.size:
             return summary, None
@@ -203,16 +203,16 @@ def _described(
         if not pictures:
             own["key"] = key_column(x.key or key_by_row(summary.url, row) for row, x in enumerate(found.records))
             undecodable = [*surveyed.undecodable, *surveyed.damaged]
-        columns |= {field_column(str(len(pictures)), name): column for name, column in own.items()}
-        pictures.append(field or found.image_field)
+        columns |= {field_column(str(len(pictures)), name): values for name, values in own.items()}
+        pictures.append(column or found.image_column)
     names = {name: None for each in found.records for name in each.extras or ()}
     return msgspec.structs.replace(
         summary,
         pictures=pictures,
         bands=bands.noted(),
         is_image_clear=found.is_image_clear,
-        label_field=found.label_field,
-        value_names=[*filter(None, [found.label_field]), *names],
+        label_column=found.label_column,
+        value_names=[*filter(None, [found.label_column]), *names],
         left_out=sorted(found.left_out - set(pictures)),
         classes=found.classes,
         features=features_in(file, format),
@@ -227,9 +227,9 @@ def _check_is_shard(file: DataFile, shards: Shards, options: OpenOptions) -> Non
         raise ImgpackError(f"{file.path}: this is an archive of images, not a WebDataset shard. {remedy}")
 
 
-def _source_of(copy: Path, format: str, field: str | None, count: int, is_sure: bool) -> ForeignSource | None:
-    """Opens a shard with this field as its images. If it holds none, returns None; with `is_sure`, it raises."""
-    options = OpenOptions(image_key=field, label_key="", index_dir=os.devnull)
+def _source_of(copy: Path, format: str, column: str | None, count: int, is_sure: bool) -> ForeignSource | None:
+    """Opens a shard with this column as its images. If it holds none, returns None; with `is_sure`, it raises."""
+    options = OpenOptions(image_key=column, label_key="", index_dir=os.devnull)
     try:
         source = ForeignSource(str(copy), format, [str(copy)], options, warns=False)
     except ImgpackError:
@@ -240,13 +240,13 @@ def _source_of(copy: Path, format: str, field: str | None, count: int, is_sure: 
 
 
 class _ShardRecords:
-    """A shard's records. Where the image or the label could be several fields, that is left for `open` to settle."""
+    """A shard's records. Where the image or the label could be several columns, that is left for `open` to settle."""
 
     def __init__(self, file: DataFile, format: str, options: OpenOptions) -> None:
         self.image_key = options.image_key
         self.is_image_clear = True
-        self.image_field = ""
-        self.label_field: str | None = ""
+        self.image_column = ""
+        self.label_column: str | None = ""
         self.left_out: set[str] = set()
         self.classes: Classes | None = None
         self.records: list[Record] = []
@@ -261,7 +261,7 @@ class _ShardRecords:
                     self.is_image_clear = False
                 elif error.labels:
                     label_key = ""
-                    self.label_field = None
+                    self.label_column = None
                 else:
                     raise
 
@@ -270,9 +270,9 @@ class _ShardRecords:
         for found in records(file, format, options):
             if isinstance(found, Classes):
                 self.classes = longer_list(file.path, self.classes, found)
-            elif isinstance(found, Fields):
-                self.image_field = self.image_field or found.image
-                self.label_field = found.label or self.label_field
+            elif isinstance(found, ChosenColumns):
+                self.image_column = self.image_column or found.image
+                self.label_column = found.label or self.label_column
                 self.left_out.update(found.left_out)
             elif found.meta and (found.meta.fields or not READERS[format].is_sequential):
                 cause = "this is a shard of a pack, which has an index of its own"

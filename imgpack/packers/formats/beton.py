@@ -1,4 +1,4 @@
-"""FFCV's beton: an `image` field, a `label` field, and an NDArray, bytes or JSON field for each of ours."""
+"""FFCV's beton: an `image` column, a `label` column, and an NDArray, bytes or JSON column for each field."""
 
 import json
 import shutil
@@ -45,24 +45,22 @@ def _array_arguments(element: np.dtype, shape: Sequence[Any]) -> bytes:
     return np.array((sides, len(described)), beton.ARRAY_ARGUMENTS).tobytes() + described
 
 
-def _descriptors(
-    shard: ShardInfo | StoredShard, fields: dict[str, int], meta_offset: int, meta_size: int
-) -> np.ndarray:
+def _descriptors(shard: ShardInfo | StoredShard, kinds: dict[str, int], meta_offset: int, meta_size: int) -> np.ndarray:
     labels = shard.labels
     arguments = {"image": np.array((beton.META_MAGIC, meta_offset, meta_size), beton.META_ARGUMENTS).tobytes()}
-    if fields.get("label") == beton.ARRAY:
+    if kinds.get("label") == beton.ARRAY:
         arguments["label"] = _array_arguments(labels.values.dtype, [labels.width])
     for array in array_fields(shard.fields):
         if not array.varies:
             arguments[array.name] = _array_arguments(array.stored_type, array.shape)
     rows = [
-        (kind, name, list(arguments.get(name, b"").ljust(beton.ARGUMENTS_SIZE, b"\0"))) for name, kind in fields.items()
+        (kind, name, list(arguments.get(name, b"").ljust(beton.ARGUMENTS_SIZE, b"\0"))) for name, kind in kinds.items()
     ]
     return np.array(rows, beton.DESCRIPTOR)
 
 
 def _kinds(shard: ShardInfo | StoredShard, is_native: bool) -> dict[str, int]:
-    """FFCV's image field is 8-bit RGB, so native pictures are files in a bytes field."""
+    """FFCV's image column is 8-bit RGB, so native pictures are files in a bytes column."""
     kinds = {"image": beton.BYTES if is_native else beton.IMAGE}
     kinds |= {"label": _LABEL_TYPES[type(shard.labels)]} if shard.labels.exist else {}
     return kinds | {field.name: _kind(field) for field in shard.fields}
@@ -91,12 +89,12 @@ def _field_data(sample: PackedSample, field: Field, kind: int) -> tuple[bytes, i
 
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
-    fields = _kinds(shard, shard.is_native)
+    kinds = _kinds(shard, shard.is_native)
     names = [field.name for field in shard.fields]
-    in_blob = fields.get("label") == beton.ARRAY
-    rows = np.zeros(shard.most, beton.row_type(fields))
+    in_blob = kinds.get("label") == beton.ARRAY
+    rows = np.zeros(shard.most, beton.row_type(kinds))
     table = np.zeros((shard.most, 1 + in_blob + len(names)), beton.ALLOCATION)
-    at = beton.HEADER.itemsize + len(fields) * beton.DESCRIPTOR.itemsize + rows.nbytes
+    at = beton.HEADER.itemsize + len(kinds) * beton.DESCRIPTOR.itemsize + rows.nbytes
     count = 0
     page = _LEAST_PAGE
     offsets = list[int]()
@@ -106,7 +104,7 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
         meta.write(class_list(shard.labels.classes) + b"\n")
         for sample in samples:
             vector = sample.meta.label.tobytes() if in_blob else b""
-            others = {field.name: _field_data(sample, field, fields[field.name]) for field in shard.fields}
+            others = {field.name: _field_data(sample, field, kinds[field.name]) for field in shard.fields}
             size = len(vector) + len(sample.data) + sum(len(data) for data, _ in others.values())
             # A sample must lie within one page. Doubling the page keeps that true of those already written.
             while size + 8 > page:
@@ -115,16 +113,16 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
             if start % page + size > page:
                 start += -start % page
             at += file.write(bytes(start - at)) + file.write(vector) + file.write(sample.data)
-            rows["image"][count] = _image_entry(fields["image"], sample.facts, start + len(vector), len(sample.data))
+            rows["image"][count] = _image_entry(kinds["image"], sample.facts, start + len(vector), len(sample.data))
             table[count, 0] = (count, start + len(vector), len(sample.data))
             offsets.append(start + len(vector))
             if in_blob:
                 rows["label"][count] = start
                 table[count, 1] = (count, start, len(vector))
-            elif "label" in fields:
+            elif "label" in kinds:
                 rows["label"][count] = sample.meta.label
             for place, (name, (data, header_size)) in enumerate(others.items(), 1 + in_blob):
-                rows[name][count] = at if fields[name] == beton.ARRAY else (at, len(data))
+                rows[name][count] = at if kinds[name] == beton.ARRAY else (at, len(data))
                 table[count, place] = (count, at, len(data))
                 offsets += [at + header_size] if name in blob_names else []
                 at += file.write(data)
@@ -135,8 +133,8 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
         shutil.copyfileobj(meta, file)
         file.write(table[:count].tobytes())
         file.seek(0)
-        file.write(np.array((beton.VERSION, len(fields), page, count, at + meta_size), beton.HEADER).tobytes())
-        file.write(_descriptors(shard, fields, at, meta_size).tobytes())
+        file.write(np.array((beton.VERSION, len(kinds), page, count, at + meta_size), beton.HEADER).tobytes())
+        file.write(_descriptors(shard, kinds, at, meta_size).tobytes())
         file.write(rows[:count].view(np.uint8).data)
     return offsets
 
@@ -148,7 +146,7 @@ def read_back(shard: StoredShard) -> Iterator[bytes]:
     kinds = _kinds(shard, is_native=contents.kinds.get("image") == beton.BYTES)
     _, meta_offset, meta_size = np.frombuffer(contents.arguments["image"], beton.META_ARGUMENTS, 1)[0].tolist()
     descriptors = _descriptors(shard, kinds, meta_offset, meta_size).tobytes()
-    expect(file.read(beton.HEADER.itemsize, len(descriptors)) == descriptors, "list of fields")
+    expect(file.read(beton.HEADER.itemsize, len(descriptors)) == descriptors, "list of columns")
     classes, *lines = file.read(meta_offset, meta_size).splitlines()
     parse_class_list(classes)
     allocations = []

@@ -26,7 +26,7 @@ class Annotating:
     def __init__(self, options: OpenOptions) -> None:
         self._options = options
         self.has_tables = False  # whether `apply` has read a table
-        # Whether objects' classes came from a table or from a field of another tool's files.
+        # Whether objects' classes came from a table or from a column of another tool's files.
         self.has_class_cells = False
         suffixes = _SUFFIXES | ({"pairs": PICTURE_SUFFIXES} if options.is_native else {})
         given = {option: list(options.named(option).values()) for option in _SUFFIXES}
@@ -95,7 +95,7 @@ class Annotating:
     def _blobs(self, option: str, name: str, where: str, catalogue: ImageCatalogue) -> dict[str, Blobs]:
         if folder := self._folders.get((option, where)):
             return pictures.blobs_of_files(name, folder, catalogue, self._options)
-        return pictures.blobs_of_field(name, where, catalogue, as_array=option == "arrays")
+        return pictures.blobs_of_column(name, where, catalogue, as_array=option == "arrays")
 
     def drawings(self, where: str, catalogue: ImageCatalogue) -> Iterator[Drawings]:
         options = self._options

@@ -1,4 +1,4 @@
-"""Arrays: a .npy file for each image, or a field of another tool's files."""
+"""Arrays: a .npy file for each image, or a column of another tool's files."""
 
 import functools
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ def array_stores(name: str, where: str, files: dict[str, Blobs], catalogue: Imag
         except (ImageError, DamagedError) as error:
             causes.append(f"That of {source.keys(rows)[0]!r} cannot be used: {error}".rstrip("."))
     if not arrays:
-        raise ImgpackError(f"{where}: it holds no arrays. {causes[0] if causes else 'Name a field that does'}.")
+        raise ImgpackError(f"{where}: it holds no arrays. {causes[0] if causes else 'Name a column that does'}.")
     alike = max(([each for each in arrays if not each.conflict_with(array)] for array in arrays), key=len)
     array = functools.reduce(Array.widened, alike)
     return {part: FieldStore([array], blobs={name: Blobs(NpyBlobs(array, own))}) for part, own in files.items()}

@@ -1,4 +1,4 @@
-"""Turns what a table or a field calls its objects into classes, by the rules for a column of labels."""
+"""Turns what a table or another tool's file calls its objects into classes, by the rules for a column of labels."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Boxes among named values: a table's rows, or the fields of samples in another tool's file."""
+"""Boxes among named values: a table's rows, or the columns of samples in another tool's file."""
 
 import re
 from collections.abc import Mapping

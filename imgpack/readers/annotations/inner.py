@@ -30,37 +30,37 @@ def suggest_inner(view: View, source: str, trials: Trials) -> None:
         warn(f"{view.path}: its boxes are only extras, which no crop moves. {remedy}")
 
 
-def _names_under(field: str, catalogue: ImageCatalogue) -> list[str]:
+def _names_under(column: str, catalogue: ImageCatalogue) -> list[str]:
     names = dict.fromkeys(name for _, extras in catalogue.extras() for name in extras)
-    found = [name for name in names if name == field or name.startswith(field + "/")]
-    if not (found := found or (list(names) if field == _WHOLE_JSON else [])):
-        fields = f", and no field of {catalogue.path}, which has {listed(map(repr, names), 12)}" if names else ""
-        raise ImgpackError(f"{field}: no such file or folder{fields}. Check the name.")
+    found = [name for name in names if name == column or name.startswith(column + "/")]
+    if not (found := found or (list(names) if column == _WHOLE_JSON else [])):
+        nor_column = f", and no column of {catalogue.path}, which has {listed(map(repr, names), 12)}" if names else ""
+        raise ImgpackError(f"{column}: no such file or folder{nor_column}. Check the name.")
     return found
 
 
-def read_inner_captions(field: str, catalogue: ImageCatalogue) -> Iterator[tuple[int, list]]:
-    if not any(field in extras for _, extras in catalogue.extras()):
-        _names_under(field, catalogue)  # which raises if nothing has such a name
-        raise ImgpackError(f"{catalogue.path}: {field!r} holds no captions. Name the field that does.")
-    catalogue.used_extras.add(field)
-    catalogue.note(f"captions in {field!r}", list(catalogue.wanted))
-    return ((image, [extras.get(field)]) for image, extras in catalogue.extras())
+def read_inner_captions(column: str, catalogue: ImageCatalogue) -> Iterator[tuple[int, list]]:
+    if not any(column in extras for _, extras in catalogue.extras()):
+        _names_under(column, catalogue)  # which raises if nothing has such a name
+        raise ImgpackError(f"{catalogue.path}: {column!r} holds no captions. Name the column that does.")
+    catalogue.used_extras.add(column)
+    catalogue.note(f"captions in {column!r}", list(catalogue.wanted))
+    return ((image, [extras.get(column)]) for image, extras in catalogue.extras())
 
 
-def read_inner_boxes(field: str, catalogue: ImageCatalogue, options: OpenOptions) -> Drawings:
-    field = field.removesuffix("/bbox")
-    names = _names_under(field, catalogue)
+def read_inner_boxes(column: str, catalogue: ImageCatalogue, options: OpenOptions) -> Drawings:
+    column = column.removesuffix("/bbox")
+    names = _names_under(column, catalogue)
     records = {}
     for image, extras in catalogue.extras():
-        own = {name.removeprefix(field + "/"): extras[name] for name in names if name in extras}
-        records[image] = as_records(own[field]) if field in own else [own if field == _WHOLE_JSON else _listed(own)]
-    columns = box_columns(names_in(records), f"{catalogue.path}, {field!r}", options)
-    declared = {} if options.label_type == "name" else _declared(catalogue, field, columns.category)
-    drawings = Drawings(repr(field), categories=declared)
+        own = {name.removeprefix(column + "/"): extras[name] for name in names if name in extras}
+        records[image] = as_records(own[column]) if column in own else [own if column == _WHOLE_JSON else _listed(own)]
+    columns = box_columns(names_in(records), f"{catalogue.path}, {column!r}", options)
+    declared = {} if options.label_type == "name" else _declared(catalogue, column, columns.category)
+    drawings = Drawings(repr(column), categories=declared)
     read_records(records, columns, drawings, catalogue, options)
-    catalogue.used_extras.update(names if field != _WHOLE_JSON else [*columns.box, columns.category or ""])
-    catalogue.note(f"boxes as {columns.form} in {field!r}", list(records))
+    catalogue.used_extras.update(names if column != _WHOLE_JSON else [*columns.box, columns.category or ""])
+    catalogue.note(f"boxes as {columns.form} in {column!r}", list(records))
     return drawings
 
 
@@ -73,16 +73,16 @@ def _listed(features: dict[str, Any]) -> Record:
     return lists
 
 
-def _declared(catalogue: ImageCatalogue, field: str, category: str | None) -> dict[int, str]:
+def _declared(catalogue: ImageCatalogue, column: str, category: str | None) -> dict[int, str]:
     """The names of Hugging Face's ClassLabel, on which all the files must agree."""
     described = (view.source.described_features().items() for view in catalogue.views.values())
-    names = {path: _class_names(features, field, category) for each in described for path, features in each}
+    names = {path: _class_names(features, column, category) for each in described for path, features in each}
     paths = list(names)
     if other := next((path for path in paths if names[path] != names[paths[0]]), None):
         raise ImgpackError(f"{other}: its classes are not those of {paths[0]}. Pack each by itself, then join them.")
     return dict(enumerate(distinct_names(names[paths[0]]))) if paths else {}
 
 
-def _class_names(features: str, field: str, category: str | None) -> list[str]:
-    classes = declared_classes(features, field, category) if category else None
+def _class_names(features: str, column: str, category: str | None) -> list[str]:
+    classes = declared_classes(features, column, category) if category else None
     return classes.names if classes else []

@@ -1,4 +1,4 @@
-"""Masks and paired images: files beside the images, or a second field of another tool's file."""
+"""Masks and paired images: files beside the images, or a second column of another tool's file."""
 
 import contextlib
 import os
@@ -40,22 +40,24 @@ def blobs_of_files(name: str, files: Companions, catalogue: ImageCatalogue, opti
     return {part: Blobs(view.source, rows[numbers.start : numbers.stop]) for part, numbers in catalogue.numbers.items()}
 
 
-def blobs_of_field(name: str, field: str, catalogue: ImageCatalogue, as_array: bool) -> dict[str, Blobs]:
+def blobs_of_column(name: str, column: str, catalogue: ImageCatalogue, as_array: bool) -> dict[str, Blobs]:
     blobs = {}
     for part, numbers in catalogue.numbers.items():
-        if (source := catalogue.views[part].source.other_field(field, as_array)) is None:
-            if as_array and os.path.isfile(field):
+        if (source := catalogue.views[part].source.other_column(column, as_array)) is None:
+            if as_array and os.path.isfile(column):
                 remedy = "Give a folder with a .npy file for each image; or pack, and use `imgpack edit --add-fields`."
-                raise ImgpackError(f"{field}: it is one file, which does not say which image each row is for. {remedy}")
-            if os.path.isfile(field):
+                raise ImgpackError(
+                    f"{column}: it is one file, which does not say which image each row is for. {remedy}"
+                )
+            if os.path.isfile(column):
                 remedy = "Give a folder with a picture for each image; boxes and outlines go to --annotations."
-                raise ImgpackError(f"{field}: it is one file, and neither a folder nor an archive. {remedy}")
-            raise ImgpackError(f"{field}: no such folder, and no pattern of files. Check the path.")
+                raise ImgpackError(f"{column}: it is one file, and neither a folder nor an archive. {remedy}")
+            raise ImgpackError(f"{column}: no such folder, and no pattern of files. Check the path.")
         if isinstance(source, ForeignSource):
             read_through_cache(source, source.options)
         for row in np.flatnonzero(source.values("size", np.arange(len(numbers))) == 0).tolist():
-            catalogue.reject(numbers[row], f"it has no {name} in {field!r}")
-        catalogue.note(f"{name} in {field!r}", numbers)
+            catalogue.reject(numbers[row], f"it has no {name} in {column!r}")
+        catalogue.note(f"{name} in {column!r}", numbers)
         blobs[part] = Blobs(source)
     return blobs
 

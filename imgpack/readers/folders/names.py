@@ -57,7 +57,7 @@ def is_hidden(key: str) -> bool:
 
 
 def split_in(name: str) -> str | None:
-    """Returns the split that a file's or a field's name mentions."""
+    """Returns the split that a file's or a column's name mentions."""
     words = _SPLIT_WORD.findall(" ".join(_words(name)))
     return words[-1] if words else None
 

@@ -14,7 +14,7 @@ from imgpack.readers.formats.columns import ImageValue, LeftOut, Row, Undeclared
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.offsets import Extent
 from imgpack.readers.formats.parquet import features_of
-from imgpack.readers.formats.records import Fields, Found, declared_classes
+from imgpack.readers.formats.records import ChosenColumns, Found, declared_classes
 
 _OFFSET_TYPES = {pa.binary(): np.int32, pa.large_binary(): np.int64}
 
@@ -22,7 +22,7 @@ _OFFSET_TYPES = {pa.binary(): np.int32, pa.large_binary(): np.int64}
 def is_table_only(file: DataFile) -> bool:
     """Whether it is a sound Arrow stream without images."""
     try:
-        return not any(_holds_bytes(field.type) for field in Batches(file).schema)
+        return not any(_holds_bytes(column.type) for column in Batches(file).schema)
     except ValueError:
         return False
 
@@ -31,7 +31,7 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     batches = Batches(file)
     for found in records_of(file.path, batches.rows(options), options):
         yield found
-        if isinstance(found, Fields):
+        if isinstance(found, ChosenColumns):
             yield from filter(None, [declared_classes(features_of(batches.schema), found.label)])
 
 
@@ -97,7 +97,7 @@ class Batches:
         if column.type in _OFFSET_TYPES:
             return list(map(Undeclared, self._extents(column)))
         is_struct = pa.types.is_struct(column.type)
-        parts = dict(zip((field.name for field in column.type), column.flatten(), strict=True)) if is_struct else {}
+        parts = dict(zip((part.name for part in column.type), column.flatten(), strict=True)) if is_struct else {}
         if parts.keys() == {"bytes", "path"} and parts["bytes"].type in _OFFSET_TYPES:
             named = zip(self._extents(parts["bytes"]), parts["path"].to_pylist(), strict=True)
             return [ImageValue(data, name=name) for data, name in named]

@@ -12,7 +12,7 @@ from imgpack.layouts import beton
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import Fields, Found, Shape, Span, is_image
+from imgpack.readers.formats.records import ChosenColumns, Found, Shape, Span, is_image
 
 
 def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
@@ -25,7 +25,7 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     firsts = {name: rows[name][0].tolist() for name in kinds if kinds[name] == beton.BYTES and len(rows)}
     images = [name for name in kinds if kinds[name] == beton.IMAGE]
     images = images or [name for name, span in firsts.items() if is_image(file.section(*span)[:32])]
-    image = records.image_field(file.path, options, kinds, images)
+    image = records.choose_image_column(file.path, options, kinds, images)
     if kinds[image] not in (beton.IMAGE, beton.BYTES):
         raise records.unsettled(file.path, f"{image!r} holds no images", kinds, "Give another as --image-key.")
     stored = _images(contents, image)
@@ -35,12 +35,12 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         yield from records.own_records(file.read(offset, size), stored, labels, functools.partial(_own_blobs, contents))
         return
     usable = [name for name, kind in kinds.items() if kind not in (beton.IMAGE, beton.BYTES)]
-    label = records.label_field(file.path, options, kinds, usable)
+    label = records.choose_label_column(file.path, options, kinds, usable)
     carried = [name for name in usable if name == label or kinds[name] not in (beton.ARRAY, beton.TENSOR)]
-    yield Fields(image, label, kinds.keys() - {image, *carried})
+    yield ChosenColumns(image, label, kinds.keys() - {image, *carried})
     columns = {name: _column(file, contents, name) for name in carried}
     for span, shape in stored:
-        yield records.from_fields(span, {name: next(column) for name, column in columns.items()}, label, shape=shape)
+        yield records.from_columns(span, {name: next(column) for name, column in columns.items()}, label, shape=shape)
 
 
 def _own_blobs(contents: beton.Contents, name: str) -> Iterator[Span]:

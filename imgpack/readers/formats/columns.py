@@ -13,7 +13,7 @@ from imgpack.errors import ImgpackError, warn
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.offsets import Extent
-from imgpack.readers.formats.records import Fields, Found, Record, Shape, is_image
+from imgpack.readers.formats.records import ChosenColumns, Found, Record, Shape, is_image
 
 Row = dict[str, Any]  # a value is an `ImageValue`, `ArrayValue`, `Undeclared`, `LeftOut`, or what JSON could hold
 
@@ -105,9 +105,9 @@ def as_image_or_numbers(value: Any) -> Any:
 def records_of(path: str, rows: Iterable[Row], options: OpenOptions, are_named: bool = True) -> Iterator[Found]:
     """Turns rows into records.
 
-    The first row decides the fields, and the columns are numbered unless they `are_named`.
+    The first row decides which columns hold the image and the label. The columns are numbered unless they `are_named`.
     """
-    fields = None
+    chosen = None
     has_warned = options.image_key is not None
     arrays = options.named("arrays").values()
     for row in rows:
@@ -115,16 +115,16 @@ def records_of(path: str, rows: Iterable[Row], options: OpenOptions, are_named: 
             yield _array_record(row.get(str(options.image_key)))
             continue
         row = {name: as_image_or_numbers(value) for name, value in row.items() if name not in arrays}
-        image = fields.image if fields else _image_column(path, row, options)
+        image = chosen.image if chosen else _image_column(path, row, options)
         stored = row.pop(image, None)
         values = {name: _text_if_any(value) for name, value in row.items()}
         left_out = {name for name, value in values.items() if isinstance(value, ImageValue | Undeclared | LeftOut)}
-        label = fields.label if fields else _label_column(path, image, values, left_out, options, are_named)
+        label = chosen.label if chosen else _label_column(path, image, values, left_out, options, are_named)
         if label in left_out:
             raise _refused(path, label, values[label], "Name another with --label-key, or give --no-labels.")
-        if fields is None or not left_out.issubset(fields.left_out):
-            fields = Fields(image, label, left_out.union(fields.left_out if fields else ()))
-            yield fields
+        if chosen is None or not left_out.issubset(chosen.left_out):
+            chosen = ChosenColumns(image, label, left_out.union(chosen.left_out if chosen else ()))
+            yield chosen
         if not isinstance(stored, ImageValue):  # the sample keeps its place, and fails to decode if this is no image
             stored = ImageValue(stored.data if isinstance(stored, Undeclared) else Extent.of(b""))
         if stored.lacks_palette and not has_warned:
@@ -132,7 +132,7 @@ def records_of(path: str, rows: Iterable[Row], options: OpenOptions, are_named: 
             warn(f"{path}: {cause}. Write them again as RGB; --image-key {image} confirms it.")
             has_warned = True
         values = {name: value for name, value in values.items() if name not in left_out}
-        yield records.from_fields(stored.data.as_image(), values, label, key=stored.name, shape=stored.shape)
+        yield records.from_columns(stored.data.as_image(), values, label, key=stored.name, shape=stored.shape)
 
 
 def _array_record(value: Any) -> Record:
@@ -144,13 +144,13 @@ def _array_record(value: Any) -> Record:
 def _image_column(path: str, row: Row, options: OpenOptions) -> str:
     undeclared = [name for name, value in row.items() if isinstance(value, Undeclared)]
     images = [name for name, value in row.items() if isinstance(value, ImageValue)]
-    images += [name for name in undeclared if name in records.IMAGE_FIELDS or is_image(row[name].data.head(_SNIFFED))]
+    images += [name for name in undeclared if name in records.IMAGE_COLUMNS or is_image(row[name].data.head(_SNIFFED))]
     unread = [name for name, value in row.items() if isinstance(value, LeftOut)]
     remedy = "Name another with --image-key, or write the images again as JPEG or PNG."
     for name in unread if options.image_key is None else ():
-        if name in records.IMAGE_FIELDS or (not images and len(unread) == 1):
+        if name in records.IMAGE_COLUMNS or (not images and len(unread) == 1):
             raise _refused(path, name, row[name], remedy)
-    image = records.image_field(path, options, row, images)
+    image = records.choose_image_column(path, options, row, images)
     if image not in images and image not in undeclared:
         raise _refused(path, image, row[image], remedy)
     return image
@@ -162,7 +162,7 @@ def _label_column(
     """A column that is not read may still be chosen, so that it is refused and the labels are not silently lost."""
     images = [name for name in left_out if not isinstance(values[name], LeftOut)]
     usable = [name for name in values if name not in images]
-    label = records.label_field(path, options, [image, *values], usable)
+    label = records.choose_label_column(path, options, [image, *values], usable)
     if label or are_named or options.label_key is not None:
         return label
     usable = [name for name in usable if name not in options.field_places]

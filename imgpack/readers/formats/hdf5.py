@@ -15,7 +15,7 @@ from imgpack.options import OpenOptions
 from imgpack.readers.folders.names import split_in, suggests_annotations
 from imgpack.readers.formats import arrays, records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import Classes, Fields, Found, Origin, Span, as_text, is_image
+from imgpack.readers.formats.records import ChosenColumns, Classes, Found, Origin, Span, as_text, is_image
 
 _CLASS_LISTS = ("classes", "list_classes", "class_names", "classnames", "label_names")
 _LABEL_ATTRIBUTES = ("label", "class", "target")  # of a file that holds one image
@@ -34,7 +34,7 @@ def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Fou
     found: dict[str, Any] = {}
     root.visititems(lambda name, item: found.update({name: item}) if _is_held_here(item) else None)
     if options.scans_arrays:
-        name = records.image_field(file.path, options, found, [])
+        name = records.choose_image_column(file.path, options, found, [])
         yield from map(records.array_record, found[name] if found[name].ndim else ())
         return
     describes_one = any(item.size == 1 and records.is_like_label(name) for name, item in found.items())
@@ -42,7 +42,7 @@ def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Fou
     pixels_in = arrays.native_pixels_in if options.is_native and "imgpack" not in found else arrays.pixels_in
     pixels = {name: pixels_in(item, describes_one) for name, item in found.items()}
     images = [name for name in found if pixels[name] or _holds_encoded(found, name)]
-    image = _image_field(file.path, options, found, images)
+    image = _image_column(file.path, options, found, images)
     count, stored = _stored(file, found, image, pixels[image])
     if "imgpack" in found and options.label_key is None:
         labels = found["labels"][()] if "labels" in found else None
@@ -53,16 +53,16 @@ def _scan(file: DataFile, root: h5py.File, options: OpenOptions) -> Iterator[Fou
     lists = [item for name, item in (*found.items(), *root.attrs.items()) if posixpath.basename(name) in _CLASS_LISTS]
     if len(lists) == 1 and np.ndim(lists[0]) == 1 and np.asarray(lists[0]).dtype.kind in "OSU":
         yield Classes(as_text(np.asarray(lists[0]).tolist()), Origin.UNKNOWN)
-    fields, columns = _other_fields(file.path, options, found, image, images, count)
-    label = fields.label
+    chosen, columns = _other_columns(file.path, options, found, image, images, count)
+    label = chosen.label
     noted = [name for name in _LABEL_ATTRIBUTES if np.size(root.attrs.get(name, ())) == 1 == count]
     if noted and label is None and options.label_key is None:
         label = noted[0]
         columns[noted[0]] = as_text(np.ravel(root.attrs[noted[0]]).tolist())
-    yield fields._replace(label=label)
+    yield chosen._replace(label=label)
     shape = pixels[image] and pixels[image].shape  # type: ignore[union-attr]
     for row, item in enumerate(stored):
-        yield records.from_fields(item, {name: values[row] for name, values in columns.items()}, label, shape=shape)
+        yield records.from_columns(item, {name: values[row] for name, values in columns.items()}, label, shape=shape)
 
 
 def _own_blobs(found: dict[str, Any], name: str) -> Iterator[Span | bytes]:
@@ -74,10 +74,10 @@ def _own_blobs(found: dict[str, Any], name: str) -> Iterator[Span | bytes]:
     return map(Span, edges[:-1].tolist(), np.diff(edges).tolist())
 
 
-def _other_fields(
+def _other_columns(
     path: str, options: OpenOptions, found: dict[str, Any], image: str, images: list[str], count: int
-) -> tuple[Fields, dict[str, list[Any]]]:
-    """Returns the choice of fields, and the values that the samples carry.
+) -> tuple[ChosenColumns, dict[str, list[Any]]]:
+    """Returns the choice of columns, and the values that the samples carry.
 
     `images` names all the arrays of pictures.
     """
@@ -92,13 +92,15 @@ def _other_fields(
         for name, item in others.items()
         if arrays.per_sample(item, count) and (item.dtype.kind in "biuf" or h5py.check_string_dtype(item.dtype))
     }
-    label = records.label_field(path, options, found, usable)
+    label = records.choose_label_column(path, options, found, usable)
     if label is None and options.label_key is None:
         _warn_of_unfit_labels(path, found[image], count, others)
     carried = [name for name, item in usable.items() if name == label or item.size == count]
     left_out = {name for name, item in others.items() if count == 1 or count in item.shape} - set(carried)
     left_out |= {name for name in images if name != image and _is_of_one_split(name, image)}
-    return Fields(image, label, left_out), {name: as_text(arrays.rows_of(usable[name], count)) for name in carried}
+    return ChosenColumns(image, label, left_out), {
+        name: as_text(arrays.rows_of(usable[name], count)) for name in carried
+    }
 
 
 def _is_of_one_split(first: str, second: str) -> bool:
@@ -110,12 +112,12 @@ def _is_held_here(item: Any) -> bool:
     return isinstance(item, h5py.Dataset) and item.shape is not None and not item.is_virtual and not item.external
 
 
-def _image_field(path: str, options: OpenOptions, found: dict[str, Any], images: list[str]) -> str:
+def _image_column(path: str, options: OpenOptions, found: dict[str, Any], images: list[str]) -> str:
     # Beside pictures of a type that is not read, their masks may be all that looks like images.
     has_unread = any(item.ndim > 2 and name not in images for name, item in found.items())
     likely = [name for name in images if not (has_unread and suggests_annotations(name))]
     if likely or options.image_key:
-        image = records.image_field(path, options, found, likely)
+        image = records.choose_image_column(path, options, found, likely)
         if image in images:
             return image
     shown = [options.image_key] if options.image_key else sorted(found, key=lambda name: -found[name].size)
@@ -126,7 +128,7 @@ def _image_field(path: str, options: OpenOptions, found: dict[str, Any], images:
         needed = "Images must be encoded, or uint8 of N x height x width, with channels first, last or absent"
     needed += ". Other types and bands need --pixels native"
     remedy = "If it holds other files' labels, name those files alone, and give the labels as a table."
-    raise ImgpackError(f"{path}: no field holds images ({held or 'it has no arrays'}). {needed}. {remedy}")
+    raise ImgpackError(f"{path}: no column holds images ({held or 'it has no arrays'}). {needed}. {remedy}")
 
 
 def _stored(

@@ -13,7 +13,7 @@ from imgpack.layouts import datum, lmdb, pickled
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import BGR, PLANAR, Fields, Found, Record, Shape, Span, as_text, is_image
+from imgpack.readers.formats.records import BGR, PLANAR, ChosenColumns, Found, Record, Shape, Span, as_text, is_image
 
 _COUNTS = (b"num-samples", b"__len__", b"length")
 _PICKLE = b"\x80"
@@ -54,14 +54,14 @@ def _unpacked(data: bytes) -> Any:
 
 
 def _are_paired(keys: Collection[str], is_stated: bool) -> bool:
-    """Whether keys are FIELD-NUMBER.
+    """Whether keys are COLUMN-NUMBER.
 
-    A field such as "256" could be a class, so it needs a stored count or `image_key` too.
+    A column such as "256" could be a class, so it needs a stored count or `image_key` too.
     """
     if not keys or not all(map(_NUMBERED.fullmatch, keys)):
         return False
     uses = Counter(key.partition("-")[0] for key in keys)
-    are_words = all(re.fullmatch("[A-Za-z][A-Za-z_]*", field) for field in uses)
+    are_words = all(re.fullmatch("[A-Za-z][A-Za-z_]*", column) for column in uses)
     return are_words or (is_stated and len(uses) * len({key.partition("-")[2] for key in keys}) == len(keys))
 
 
@@ -71,9 +71,9 @@ def _pairs(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> It
     if len(firsts) == 1 and not images:
         yield from _singles(file, entries, options)
         return
-    image = records.image_field(file.path, options, firsts, images)
-    label = records.label_field(file.path, options, firsts, firsts.keys() - {image, *images})
-    yield Fields(image, label, set(images) - {image})
+    image = records.choose_image_column(file.path, options, firsts, images)
+    label = records.choose_label_column(file.path, options, firsts, firsts.keys() - {image, *images})
+    yield ChosenColumns(image, label, set(images) - {image})
     for number in sorted({key.partition("-")[2] for key in entries}, key=lambda digits: (len(digits), digits)):
         spans = {name: entries[key] for name in firsts if (key := f"{name}-{number}") in entries}
         values = {name: as_text(file.read(*span)) for name, span in spans.items() if name not in (image, *images)}
@@ -88,8 +88,8 @@ def _singles(file: DataFile, entries: dict[str, Span], options: OpenOptions) -> 
         head = file.section(*entries[key])[:32]
         try:
             if head.startswith(_PICKLE) or (_MSGPACK.match(head) and not is_image(head)):
-                record, fields = _from_serialised(file, key, span, options)
-                yield from fields
+                record, chosen = _from_serialised(file, key, span, options)
+                yield from chosen
             else:
                 record = Record(key, span) if is_image(head) else _from_datum(file, key, span)
         except ImgpackError:
@@ -110,7 +110,7 @@ def _from_datum(file: DataFile, key: str, span: Span) -> Record:
         blobs = {name: Span(span.offset + part.start, part.stop - part.start) for name, part in parts.items()}
         meta = value[found[datum.META]]
         return records.own_record(meta, image, found.get(datum.LABEL), blobs.__getitem__, may_lack=True)
-    channels, height, width = (found.get(field, 0) for field in (datum.CHANNELS, datum.HEIGHT, datum.WIDTH))
+    channels, height, width = (found.get(number, 0) for number in (datum.CHANNELS, datum.HEIGHT, datum.WIDTH))
     shape = None
     could_be_raw = image.size == channels * height * width or not is_image(file.section(*image)[:32])
     if could_be_raw and not found.get(datum.ENCODED):
@@ -120,16 +120,16 @@ def _from_datum(file: DataFile, key: str, span: Span) -> Record:
     return Record(re.sub(r"^[0-9]{8}_(?=.)", "", key), image, found.get(datum.LABEL), shape=shape)
 
 
-def _from_serialised(file: DataFile, key: str, span: Span, options: OpenOptions) -> tuple[Record, list[Fields]]:
+def _from_serialised(file: DataFile, key: str, span: Span, options: OpenOptions) -> tuple[Record, list[ChosenColumns]]:
     data = file.read(*span)
-    fields = []
+    chosen = []
     value: Any = pickled.loads(data) if data.startswith(_PICKLE) else _unpacked(data)
     if isinstance(value, dict):
         images = [name for name, item in value.items() if isinstance(item, bytes) and is_image(item[:32])]
-        image = records.image_field(file.path, options, value, images)
-        field = records.label_field(file.path, options, value, value.keys() - {image})
-        fields.append(Fields(image, field, value.keys() - {image, field}))
-        value = value[image], value.get(field)
+        image = records.choose_image_column(file.path, options, value, images)
+        label_column = records.choose_label_column(file.path, options, value, value.keys() - {image})
+        chosen.append(ChosenColumns(image, label_column, value.keys() - {image, label_column}))
+        value = value[image], value.get(label_column)
     match value:
         case bytes(content):
             label = None
@@ -142,4 +142,4 @@ def _from_serialised(file: DataFile, key: str, span: Span, options: OpenOptions)
     if not (is_vector or isinstance(label, int | float | str | bytes | None)):
         raise ValueError("its label is no number, name or list of numbers")
     at = data.find(content)  # protocol 2 stores bytes as text
-    return Record(key, content if at < 0 else Span(span.offset + at, len(content)), as_text(label)), fields
+    return Record(key, content if at < 0 else Span(span.offset + at, len(content)), as_text(label)), chosen

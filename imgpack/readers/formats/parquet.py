@@ -15,7 +15,7 @@ from imgpack.layouts.parquet import META_COLUMN, binary_values, list_values
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import Classes, Fields, Found, Span
+from imgpack.readers.formats.records import ChosenColumns, Classes, Found, Span
 
 _STREAMED_BUFFER = 1 << 18
 
@@ -63,16 +63,16 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions, groups: r
         remedy = "Name a column of bytes with --image-key. A table of labels goes with its images, as --labels."
         problem = "there are no images in the column" if images else "it has no images"
         raise records.unsettled(file.path, problem, names, remedy)
-    image = records.image_field(file.path, options, names, list(images))
+    image = records.choose_image_column(file.path, options, names, list(images))
     columns = [name for name in names if not any(f"{leaf}.".startswith(f"{name}.") for leaf in leaves)]
     columns = [name for name in columns if name not in options.named("arrays").values()]
     is_own = b"imgpack" in metadata and META_COLUMN in columns and options.label_key is None
-    label = None if is_own else records.label_field(file.path, options, names, columns)
+    label = None if is_own else records.choose_label_column(file.path, options, names, columns)
     if is_own:
         columns = [name for name in columns if name in ("label", META_COLUMN)]
         yield Classes(parse_class_list(metadata[b"imgpack"]))
     else:
-        yield Fields(image, label, set(names) - {image, *columns})
+        yield ChosenColumns(image, label, set(names) - {image, *columns})
         yield from filter(None, [records.declared_classes(features_of(table.schema_arrow), label)])
     has_paths = images[image] != image and table.schema_arrow.field(image).type.get_field_index("path") >= 0
     in_place = is_own or not file.is_streamed  # finding the places takes a pass of its own over the images
@@ -82,7 +82,9 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions, groups: r
         rows = table.read_row_group(group, wanted, use_threads=False).to_pylist() if wanted else None
         spans = {name: _images(file, table, group, leaf, leaves[leaf], in_place) for name, leaf in images.items()}
         if is_own:
-            lists = (field.name for field in table.schema_arrow if holds_arrays(field.type) and field.name != "label")
+            lists = (
+                column.name for column in table.schema_arrow if holds_arrays(column.type) and column.name != "label"
+            )
             spans |= {name: iter(list_spans(file, table, group, name)) for name in lists}
         count = 0
         for count, stored in enumerate(spans.pop(image), 1):
@@ -93,7 +95,7 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions, groups: r
                     values[META_COLUMN], stored, values.get("label"), functools.partial(_next, spans)
                 )
             else:
-                yield records.from_fields(stored, values, label, key=key)
+                yield records.from_columns(stored, values, label, key=key)
         if count != table.metadata.row_group(group).num_rows or (rows is not None and count != len(rows)):
             raise ValueError(f"the columns of row group {group} differ in length")
 

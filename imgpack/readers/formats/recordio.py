@@ -12,7 +12,7 @@ from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.offsets import Extent
-from imgpack.readers.formats.records import Fields, Found
+from imgpack.readers.formats.records import ChosenColumns, Found
 from imgpack.readers.formats.registry import RECORDIO_MAGIC
 
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)  # what a part is of its record; the top three bits of its length
@@ -35,8 +35,8 @@ class _ImageRecord(NamedTuple):
 def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     index_name = os.path.splitext(os.path.basename(file.path))[0] + ".idx"
     index = file.beside(index_name) or b""
-    label = records.label_field(file.path, options, ["image", "label", "id"], ["label", "id"])
-    yield Fields(records.image_field(file.path, options, ["image"], ["image"]), label)
+    label = records.choose_label_column(file.path, options, ["image", "label", "id"], ["label", "id"])
+    yield ChosenColumns(records.choose_image_column(file.path, options, ["image"], ["image"]), label)
     is_faces, gave_vectors = None, False  # `is_faces` is looked up only when a record has several labels
     offset = count = 0
     while offset < file.size:
@@ -55,7 +55,7 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
                 is_faces = _has_header_record(file, index)
             values["labels" if is_faces else "label"] = item.labels  # InsightFace takes the first for the person
             gave_vectors = not is_faces
-        yield records.from_fields(item.image.as_image(), values, label)
+        yield records.from_columns(item.image.as_image(), values, label)
     if count < (listed := index.count(b"\t")):
         raise ValueError(f"it holds {count} records but {index_name} lists {listed}")
 

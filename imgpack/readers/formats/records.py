@@ -1,4 +1,8 @@
-"""What a format's scanner yields, and the rules that find the image and the label among a sample's fields."""
+"""What a format's scanner yields, and the rules that find the image and the label among a file's columns.
+
+A *column* is any named value that another tool's samples have: a Parquet column, a TFRecord feature, an HDF5 dataset or
+a WebDataset member. A *field* is one of imgpack's own, such as a mask.
+"""
 
 import contextlib
 import enum
@@ -19,14 +23,14 @@ from imgpack.options import OpenOptions
 PLANAR = 8
 BGR = 16
 _CHANNELS = (1, 3, 4)
-KEY_FIELDS = ("image/filename", "file_name", "filename", "filenames", "image_path", "path", "paths", "names")
-IMAGE_FIELDS = ("image/encoded", "image", "img", "images")
-_LABEL_FIELDS = ("image/class/label", "cls", "label", "labels", "class", "target", "targets", "y")
+KEY_COLUMNS = ("image/filename", "file_name", "filename", "filenames", "image_path", "path", "paths", "names")
+IMAGE_COLUMNS = ("image/encoded", "image", "img", "images")
+_LABEL_COLUMNS = ("image/class/label", "cls", "label", "labels", "class", "target", "targets", "y")
 _LIKE_LABEL = re.compile(r"label|class|target|categor|(^|[^a-z])(y|cls)($|[^a-z])", re.IGNORECASE)
 
 
 class UnclearError(ImgpackError):
-    """Several fields could be the image, or the label."""
+    """Several columns could be the image, or the label."""
 
     def __init__(self, message: str, images: Sequence[str] = (), labels: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -78,15 +82,15 @@ class Classes(NamedTuple):
     are_sets: bool = False  # a sample has a list of them
 
 
-class Fields(NamedTuple):
-    """A scanner yields this to say which of a sample's fields it took, and which it does not carry."""
+class ChosenColumns(NamedTuple):
+    """A scanner yields this to say which columns it took, and which the samples do not carry."""
 
     image: str
     label: str | None
     left_out: Collection[str] = ()
 
 
-Found = Record | Classes | Fields
+Found = Record | Classes | ChosenColumns
 
 
 def own_record(
@@ -176,17 +180,17 @@ def unsettled(path: str, problem: str, found: Iterable[str], remedy: str) -> Img
     return ImgpackError(f"{path}: {problem}. The keys found are: {listed(sorted(found), 40) or 'none'}. {remedy}")
 
 
-def image_field(path: str, options: OpenOptions, found: Collection[str], images: list[str]) -> str:
-    """The field to take images from. `images` are those of `found` whose content looks right."""
+def choose_image_column(path: str, options: OpenOptions, found: Collection[str], images: list[str]) -> str:
+    """The column to take images from. `images` are those of `found` whose content looks right."""
     if options.image_key is not None:
         if options.image_key not in found:
             raise unsettled(path, f"there is no {options.image_key!r}", found, "Give one of them as --image-key.")
         return options.image_key
     images = [name for name in images if name not in options.field_places]
-    usual = [name for name in images if name in IMAGE_FIELDS] or images
+    usual = [name for name in images if name in IMAGE_COLUMNS] or images
     if len(usual) != 1:
-        problem = f"the image could be any of {', '.join(usual[:8])}" if usual else "no field holds images"
-        remedy = "Name the image's field with --image-key, or other fields with --masks or --pairs."
+        problem = f"the image could be any of {', '.join(usual[:8])}" if usual else "no column holds images"
+        remedy = "Name the image's column with --image-key, or other columns with --masks or --pairs."
         raise UnclearError(str(unsettled(path, problem, found, remedy)), images=usual)
     return usual[0]
 
@@ -216,8 +220,8 @@ def is_like_label(name: str) -> bool:
     return bool(_LIKE_LABEL.search(name)) and not re.search("objects?/|bbox|segment", name)
 
 
-def label_field(path: str, options: OpenOptions, found: Collection[str], usable: Collection[str]) -> str | None:
-    """The field to take labels from, of the `usable` ones; None if there are no labels."""
+def choose_label_column(path: str, options: OpenOptions, found: Collection[str], usable: Collection[str]) -> str | None:
+    """The column to take labels from, of the `usable` ones; None if there are no labels."""
     if options.label_key is not None:
         if options.label_key and options.label_key not in usable:
             problem = f"there are no labels under {options.label_key!r}"
@@ -225,7 +229,7 @@ def label_field(path: str, options: OpenOptions, found: Collection[str], usable:
         return options.label_key or None
     taken = options.field_places
     usable = [name for name in usable if name not in taken]
-    if usual := [name for name in _LABEL_FIELDS if name in usable]:
+    if usual := [name for name in _LABEL_COLUMNS if name in usable]:
         return usual[0]
     likely = list(filter(is_like_label, usable))
     if len(likely) > 1:
@@ -235,9 +239,9 @@ def label_field(path: str, options: OpenOptions, found: Collection[str], usable:
     return likely[0] if likely else None
 
 
-def from_fields(image: Span | bytes, values: dict[str, Any], label: str | None, **known: Any) -> Record:
+def from_columns(image: Span | bytes, values: dict[str, Any], label: str | None, **known: Any) -> Record:
     """A record with its key and label taken out of `values`, and the rest as extras."""
     taken = values.pop(label, None) if label else None
-    named = next((name for name in KEY_FIELDS if isinstance(values.get(name), str)), None)
+    named = next((name for name in KEY_COLUMNS if isinstance(values.get(name), str)), None)
     key = known.pop("key", None) or (values.pop(named) if named else None)
     return Record(key, image, taken, values, **known)

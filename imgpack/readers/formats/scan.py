@@ -27,7 +27,7 @@ from imgpack.layouts import UnreadFeature
 from imgpack.options import OpenOptions
 from imgpack.readers.formats.datafile import DataFile, Spool
 from imgpack.readers.formats.own_fields import OwnFields
-from imgpack.readers.formats.records import Classes, Fields, Found, NotStreamable, Origin, Record, Shape, Span
+from imgpack.readers.formats.records import ChosenColumns, Classes, Found, NotStreamable, Origin, Record, Shape, Span
 from imgpack.readers.formats.registry import READERS
 from imgpack.readers.formats.values import foreign_labels, own_labels
 
@@ -38,7 +38,8 @@ _NOTED = ("shard", "offset", "size", *Facts._fields, "layout", "position", "sour
 class Scanned:
     """The result of a scan.
 
-    Rows are in the files' order, and the shard number after the last file's means the spool.
+    Rows are in the files' order, and the shard number after the last file's means the spool. The attributes' names
+    are keys in saved indexes, so they must not change.
     """
 
     index: pa.Table
@@ -46,9 +47,9 @@ class Scanned:
     origin: int
     is_own: bool  # all from a pack; the index then has `position`, and `source_size` of rewritten images
     unlabelled: int
-    image_field: str = ""
-    label_field: str = ""
-    left_out: Sequence[str] = ()  # fields that the samples do not carry
+    image_field: str = ""  # the column that holds the images
+    label_field: str = ""  # the column that holds the labels
+    left_out: Sequence[str] = ()  # columns that the samples do not carry
     fields: Sequence[dict[str, Any]] = ()  # a pack's own, as its manifest describes them
     stored_crcs: Sequence[int | None] = ()  # of each sample's fields, as in `FieldNotes`
     bands: dict[str, Any] | None = None  # a pack's own, as `Bands.noted` gives them
@@ -64,8 +65,8 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
     own = OwnFields()
     bands = None
     spool_shard = len(files)
-    image_field = ""
-    label_field = ""
+    image_column = ""
+    label_column = ""
     left_out = set[str]()
     for number, given in enumerate(files):
         file = given.unpacked(spool)
@@ -74,9 +75,9 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
             if isinstance(record, Classes):
                 listed = longer_list(file.path, listed, record)
                 continue
-            if isinstance(record, Fields):
-                image_field = image_field or record.image
-                label_field = label_field or record.label or ""
+            if isinstance(record, ChosenColumns):
+                image_column = image_column or record.image
+                label_column = label_column or record.label or ""
                 left_out.update(record.left_out)
                 continue
             if isinstance(record.image, Span):
@@ -100,7 +101,7 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
     is_own = bool(keys) and bool((columns["position"] >= 0).all())
     path = os.path.commonpath([file.path for file in files])
     found, listed, unlabelled = settled_labels(
-        path, each_key(key_column), labels, options.label_type, label_field, listed, names, is_own
+        path, each_key(key_column), labels, options.label_type, label_column, listed, names, is_own
     )
     if columns["width"].any():
         _complete_facts(columns, [*files, DataFile.local(spool.path)], options)
@@ -112,7 +113,7 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
         del columns["source_size"], columns["source_crc"], columns["position"]
         key_column = distinct_keys(key_column)
     index = make_index(key_column, found, extras.finish(), **columns, **own.columns(path, len(keys)))
-    named = image_field, label_field, sorted(left_out - set(options.field_places))
+    named = image_column, label_column, sorted(left_out - set(options.field_places))
     of_a_pack = own.described, own.stored_crcs, bands
     return Scanned(index, listed.names, listed.origin, is_own, unlabelled, *named, *of_a_pack)
 
@@ -155,7 +156,7 @@ def settled_labels(
     keys: Iterable[str],
     values: list[Any],
     label_type: str | None,
-    label_field: str,
+    label_column: str,
     listed: Classes | None,
     names: dict[int, str],
     is_own: bool = False,
@@ -167,7 +168,7 @@ def settled_labels(
     found = (
         own_labels(path, keys, values)
         if is_own
-        else foreign_labels(path, keys, values, label_type, label_field, listed)
+        else foreign_labels(path, keys, values, label_type, label_column, listed)
     )
     if names and not (listed and listed.names):
         classes = [names.get(number, name) for number, name in enumerate(numbered_classes(max(names)))]

@@ -36,10 +36,10 @@ def pack_classes(data: Path) -> Classes | None:
     return None
 
 
-def sidecar_classes(data: Path, field: str, options: OpenOptions) -> Classes | None:
-    """From TFDS's `FIELD.labels.txt` or `features.json`, TF-Slim's `labels.txt`, or a plain list."""
+def sidecar_classes(data: Path, column: str, options: OpenOptions) -> Classes | None:
+    """From TFDS's `COLUMN.labels.txt` or `features.json`, TF-Slim's `labels.txt`, or a plain list."""
     folder = data.parent
-    for name in dict.fromkeys((field.replace("/", "-"), (options.label_key or "label").replace("/", "-"))):
+    for name in dict.fromkeys((column.replace("/", "-"), (options.label_key or "label").replace("/", "-"))):
         if (listing := folder / f"{name}.labels.txt").is_file():
             return Classes([line.strip() for line in read_text(listing, options.encoding).strip().split("\n")])
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):

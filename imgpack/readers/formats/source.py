@@ -29,21 +29,21 @@ from imgpack.readers.labels.meanings import from_signs
 from imgpack.readers.saved import UNPACKED, Saved, Slot, stamp
 from imgpack.storage import Files
 
-_FOR_ANY_FIELD = ("index_dir", "cache_dir", "cache_size", "max_pixels", "pixels")
+_FOR_ANY_COLUMN = ("index_dir", "cache_dir", "cache_size", "max_pixels", "pixels")
 _LARGE_SPOOL = 1 << 30  # unpacking more at each open is worth a warning
 
 
 def scanning_options(options: OpenOptions) -> OpenOptions:
     """Scanners look for no label if the user wants none, or if the files' own boxes have the classes."""
-    has_objects = any(place in options.inner_fields for place in options.annotation_paths)
+    has_objects = any(place in options.inner_columns for place in options.annotation_paths)
     if options.no_labels or (has_objects and options.label_key is None):
         return dataclasses.replace(options, no_labels=False, label_key="")
     return options
 
 
-def options_for_field(field: str, as_array: bool) -> OpenOptions:
-    """Returns the options with which a scanner yields this field in place of the images."""
-    return OpenOptions(image_key=field, label_key="", arrays={"array": field} if as_array else None)
+def options_for_column(column: str, as_array: bool) -> OpenOptions:
+    """Returns the options with which a scanner yields this column in place of the images."""
+    return OpenOptions(image_key=column, label_key="", arrays={"array": column} if as_array else None)
 
 
 def features_in(file: DataFile, format: str) -> str:
@@ -83,22 +83,22 @@ class ForeignSource(LaidOutSource):
         is_converted = options.is_native and format in ("hdf5", "tfrecord")
         later = filter(None, [options.label_type, is_converted and options.pixels])  # other slots keep their names
         reading = options.image_key, options.label_key, *later
-        self.slot = Slot(name, options.index_dir, *reading, *options.inner_fields)
+        self.slot = Slot(name, options.index_dir, *reading, *options.inner_columns)
         self.scanned_stamp = self.stamp()
-        if saved := self.slot.load(lambda: self.scanned_stamp) or self._saved_without_fields(name, reading):
+        if saved := self.slot.load(lambda: self.scanned_stamp) or self._saved_without_field_options(name, reading):
             unpacked = saved.folder / UNPACKED
             paths = [*paths, str(unpacked)] if unpacked.exists() else paths
             return Scanned(saved.index, **saved.notes), Files(paths), saved.seek_files(len(paths))
         found = _in_source_order(scan([DataFile.local(path) for path in paths], format, options, self.spool))
         return found, Files([*paths, self.spool.path] if self.spool.size else paths), None
 
-    def _saved_without_fields(self, name: str, reading: tuple[Any, ...]) -> Saved | None:
-        """Loads an index saved without the field options. It is usable unless they name its image or label field."""
-        fields = self.options.inner_fields
-        saved = Slot(name, self.options.index_dir, *reading).load(lambda: self.scanned_stamp) if fields else None
-        if saved is None or {saved.notes.get("image_field"), saved.notes.get("label_field")} & set(fields):
+    def _saved_without_field_options(self, name: str, reading: tuple[Any, ...]) -> Saved | None:
+        """Loads an index saved without the field options. It is usable unless they name its image or label column."""
+        columns = self.options.inner_columns
+        saved = Slot(name, self.options.index_dir, *reading).load(lambda: self.scanned_stamp) if columns else None
+        if saved is None or {saved.notes.get("image_field"), saved.notes.get("label_field")} & set(columns):
             return None
-        left_out = [field for field in saved.notes.get("left_out", ()) if field not in fields]
+        left_out = [column for column in saved.notes.get("left_out", ()) if column not in columns]
         return saved._replace(notes=saved.notes | {"left_out": left_out})
 
     def _with_sidecars(self) -> contextlib.AbstractContextManager[Path]:
@@ -111,11 +111,11 @@ class ForeignSource(LaidOutSource):
     def described_features(self) -> Mapping[str, str]:
         return {path: features_in(DataFile.local(path), self.format) for path in self.paths}
 
-    def other_field(self, field: str, as_array: bool = False) -> "ForeignSource":
-        kept = {name: getattr(self.options, name) for name in _FOR_ANY_FIELD}
-        other = self._with_options(dataclasses.replace(options_for_field(field, as_array), **kept))
+    def other_column(self, column: str, as_array: bool = False) -> "ForeignSource":
+        kept = {name: getattr(self.options, name) for name in _FOR_ANY_COLUMN}
+        other = self._with_options(dataclasses.replace(options_for_column(column, as_array), **kept))
         if len(other.index) != len(self.index) or self.notes["is_own"]:
-            raise ImgpackError(f"{self.path}: {field!r} does not have a row for each image. Name another field.")
+            raise ImgpackError(f"{self.path}: {column!r} does not have a row for each image. Name another column.")
         return other
 
     def stamp(self) -> str:
@@ -124,9 +124,13 @@ class ForeignSource(LaidOutSource):
     def view(self) -> View:
         """Returns a view of all the samples. Those that are too large to read are rejected."""
         image, label, left_out = (self.notes[name] for name in ("image_field", "label_field", "left_out"))
-        fields = (f", images in {image!r}" if image else "") + (f", labels in {label!r}" if label else "")
-        lost = (f"the fields {listed(map(repr, left_out), 8)}",) if left_out else ()
-        view = View(self, reading=Reading(counted(len(self.paths), f"{self.format} file") + fields, left_out=lost))
+        layout = counted(len(self.paths), f"{self.format} file")
+        if image:
+            layout += f", images in {image!r}"
+        if label:
+            layout += f", labels in {label!r}"
+        lost = (f"the columns {listed(map(repr, left_out), 8)}",) if left_out else ()
+        view = View(self, reading=Reading(layout, left_out=lost))
         sizes = view.values("size")
         most = most_bytes(self.options.max_pixels)
         problems = {
@@ -181,7 +185,7 @@ class ForeignSource(LaidOutSource):
         if count := found.unlabelled:
             warn(f"{self.path}: {count} of its samples have no label, and get {NO_LABEL}. Check --label-key.")
         if found.left_out and self.options.image_key is None:
-            cause = f"the fields {listed(map(repr, found.left_out), 8)} are left out"
+            cause = f"the columns {listed(map(repr, found.left_out), 8)} are left out"
             remedy = "Name them with --masks, --pairs or --arrays, and keep these files for the rest"
             warn(f"{self.path}: {cause}. {remedy}. --image-key {found.image_field} confirms it.")
         if self.spool.size > _LARGE_SPOOL:

@@ -19,8 +19,8 @@ def as_tree(path: str, paths: list[str], options: OpenOptions) -> TarTree | None
     """Returns the tars as a tree of images, or None if they are WebDataset shards."""
     if options.image_key or options.label_key:
         return None
-    if options.inner_fields:
-        return _holding_files(paths, options.inner_fields)
+    if options.inner_columns:
+        return _holding_files(paths, options.inner_columns)
     if by_class := class_archives(path, paths, options):
         return by_class
     if is_shard(DataFile.local(paths[0])):

@@ -12,7 +12,7 @@ from imgpack.layouts import UnreadFeature, tfrecord
 from imgpack.options import OpenOptions
 from imgpack.readers.formats import records
 from imgpack.readers.formats.datafile import DataFile
-from imgpack.readers.formats.records import PLANAR, Fields, Found, Record, Shape, Span, as_text, is_image
+from imgpack.readers.formats.records import PLANAR, ChosenColumns, Found, Record, Shape, Span, as_text, is_image
 from imgpack.readers.formats.tfrecord_pixels import native_planes
 
 _CLASS_NAMES = ("image/class/synset", "image/class/text")  # ImageNet's texts are not unique, so synsets come first
@@ -47,7 +47,7 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
             usual = [tfrecord.IMAGE_KEY] if tfrecord.IMAGE_KEY in blobs else images  # even if the first image is broken
             if blobs and not images and options.image_key in (None, *blobs) and not usual:
                 _check_raw(file.path, features, options.image_key or max(blobs, key=lambda x: _size(blobs[x])))
-            image = records.image_field(file.path, options, features, usual)
+            image = records.choose_image_column(file.path, options, features, usual)
         place = blobs.get(image, slice(0, 0))
         span = Span(offset + place.start, _size(place))
         if tfrecord.META_KEY in blobs and options.label_key is None:
@@ -59,15 +59,15 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         unread = [name for name, value in values.items() if None in (value if isinstance(value, list) else [value])]
         values = {name: value for name, value in values.items() if value not in (None, [])}
         if label is None and (number == 0 or options.label_key is None):
-            label = records.label_field(file.path, options, features, values)
+            label = records.choose_label_column(file.path, options, features, values)
         names = [values[name] for name in _CLASS_NAMES if isinstance(values.get(name), str)]
         values = {name: value for name, value in values.items() if name not in _OF_THE_IMAGE or name == label}
         class_name = names[0] if names and label == tfrecord.LABEL_KEY else None
-        yield Fields(image, label, {*unread, *images} - {image})
+        yield ChosenColumns(image, label, {*unread, *images} - {image})
         if image in planes:
-            yield records.from_fields(records.native_file(planes[image]), values, label, class_name=class_name)
+            yield records.from_columns(records.native_file(planes[image]), values, label, class_name=class_name)
             continue
-        yield records.from_fields(span, values, label, class_name=class_name, shape=shapes.get(image))
+        yield records.from_columns(span, values, label, class_name=class_name, shape=shapes.get(image))
 
 
 def _native_pictures(

@@ -1,4 +1,4 @@
-"""Turns the values that a scanner found in each sample's label field into labels of one kind."""
+"""Turns the values that a scanner found in each sample's label column into labels of one kind."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from imgpack.readers.labels import meanings
 
 NO_LABEL = -1
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_OTHER_FIELD = "Name another field with --label-key, or give --no-labels"
+_OTHER_COLUMN = "Name another column with --label-key, or give --no-labels"
 
 
 def own_labels(path: str, keys: Iterable[str], values: list[Any]) -> Labels:
@@ -24,7 +24,7 @@ def own_labels(path: str, keys: Iterable[str], values: list[Any]) -> Labels:
 
 
 def foreign_labels(
-    path: str, keys: Iterable[str], values: list[Any], label_type: str | None, field: str, listed: Classes | None
+    path: str, keys: Iterable[str], values: list[Any], label_type: str | None, column: str, listed: Classes | None
 ) -> Labels:
     """Returns another tool's labels. They get a class list only if they were names, or lists of classes."""
     values = [None if value == "" else value for value in values]
@@ -45,13 +45,13 @@ def foreign_labels(
     if label_type == "name":
         return _names(path, [None if value is None else str(value) for value in values], is_settled=True)
     if all(value is None or isinstance(value, str) for value in values):
-        return _from_text(path, keys, values, label_type, field)
+        return _from_text(path, keys, values, label_type, column)
     if label_type == "class" and all(isinstance(value, float) and value % 1 == 0 for value in values):
         values = list(map(int, values))
     return own_labels(path, keys, values) if label_type != "number" else _floats(path, keys, values)
 
 
-def _from_text(path: str, keys: Iterable[str], texts: list[Any], label_type: str | None, field: str) -> Labels:
+def _from_text(path: str, keys: Iterable[str], texts: list[Any], label_type: str | None, column: str) -> Labels:
     distinct = {text for text in texts if text is not None}
     if label_type == "number":
         try:
@@ -63,7 +63,7 @@ def _from_text(path: str, keys: Iterable[str], texts: list[Any], label_type: str
         numbers = [None if text is None else int(text) for text in texts]
         most = max(number for number in numbers if number is not None)
         # WebDataset's .cls holds a class number by convention. Other text may be a transcription that is all digits.
-        if label_type is None and not field.startswith("cls") and most >= max(1000, 10 * len(distinct)):
+        if label_type is None and not column.startswith("cls") and most >= max(1000, 10 * len(distinct)):
             cause = f"its labels are text of digits, up to {most}, and are taken as class numbers"
             warn(f"{path}: {cause}. Give --label-type name if they are words, or --label-type class to confirm it.")
         return own_labels(path, keys, numbers)
@@ -76,7 +76,7 @@ def _from_text(path: str, keys: Iterable[str], texts: list[Any], label_type: str
 def _names(path: str, texts: list[str | None], is_settled: bool) -> Labels:
     names = sorted({text for text in texts if text is not None})
     if not is_settled:
-        meanings.warn_if_all_differ(path, len(texts), len(names), f"{_OTHER_FIELD}; --label-type name confirms them.")
+        meanings.warn_if_all_differ(path, len(texts), len(names), f"{_OTHER_COLUMN}; --label-type name confirms them.")
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(names)}
     return _integers([numbers.get(text) for text in texts], names)
 
@@ -107,6 +107,6 @@ def _floats(path: str, keys: Iterable[str], values: list[Any]) -> Labels:
         fits = width == (len(value) if isinstance(value, list) else None) and width != 0
         if not fits or not all(isinstance(cell, float) or _is_integer(cell) for cell in cells):
             cause = f"the label of {key!r} is not a number, a name or a vector like the other samples'"
-            raise ImgpackError(f"{path}: {cause}. {_OTHER_FIELD}.")
+            raise ImgpackError(f"{path}: {cause}. {_OTHER_COLUMN}.")
     numbers = np.array(values, np.float64)
     return labels_of(numbers != 0 if width and np.isin(numbers, (0, 1)).all() else numbers, [])

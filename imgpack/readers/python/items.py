@@ -16,7 +16,7 @@ from imgpack.fields import Array, Captions, Field, Mask, Pair
 from imgpack.fields.arrays import TypedValues, is_array
 from imgpack.options import FIELD_NAMES, OpenOptions, check_field_name
 from imgpack.readers.annotations.drawings import Drawn
-from imgpack.readers.formats.records import IMAGE_FIELDS
+from imgpack.readers.formats.records import IMAGE_COLUMNS
 from imgpack.readers.python.objects import take_objects
 from imgpack.readers.python.pictures import is_picture, mask_file, names_a_picture, path_of, picture_file
 
@@ -103,7 +103,7 @@ def _key(entries: dict[str, Any]) -> str | None:
 def _image_name(entries: dict[str, Any], options: OpenOptions) -> str:
     if options.image_key is None:
         free = {name: value for name, value in entries.items() if name not in options.field_places}
-        usual = [name for name in IMAGE_FIELDS if name in free][:1]
+        usual = [name for name in IMAGE_COLUMNS if name in free][:1]
         pictures = [name for name, value in free.items() if is_picture(value) and name not in FIELD_NAMES.values()]
         found = usual or pictures or [name for name, value in free.items() if names_a_picture(value)]
     else:

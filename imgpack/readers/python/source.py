@@ -47,8 +47,8 @@ class PythonSource(RangeSource):
         self._places = places
         self._features = features
 
-    def other_field(self, field: str, as_array: bool = False) -> Source | None:
-        name = field_column(_CLAIMED, field)
+    def other_column(self, column: str, as_array: bool = False) -> Source | None:
+        name = field_column(_CLAIMED, column)
         return self.blob_source(name) if field_column(name, "size") in self.index.column_names else None
 
     def described_features(self) -> Mapping[str, str]:

@@ -93,15 +93,15 @@ class IndexedShards(ForeignSource):
             if any(table.class_names):
                 for label, name in zip(table.labels, table.class_names, strict=True):
                     note_class_name(url, names, label, name)
-        label_field = next((table.label_field for table in tables if table.label_field), "")
+        label_column = next((table.label_column for table in tables if table.label_column), "")
         keys = index["key"].combine_chunks()
         labels, listed, unlabelled = settled_labels(
-            path, each_key(keys), values, self.options.label_type, label_field, listed, names
+            path, each_key(keys), values, self.options.label_type, label_column, listed, names
         )
         index = index.set_column(index.column_names.index("key"), "key", distinct_keys(keys))
         index = index.append_column("shard", pa.array(shards)).append_column("label", labels.to_arrow())
         left_out = sorted(set().union(*(table.left_out for table in tables)))
-        named = tables[0].image_field, label_field, left_out
+        named = tables[0].image_column, label_column, left_out
         return Scanned(index, listed.names, listed.origin, False, unlabelled, *named, bands=self._summaries[0].bands)
 
 

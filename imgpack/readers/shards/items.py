@@ -24,8 +24,8 @@ class Description(NamedTuple):
     """What a shard says of all its samples."""
 
     is_own: bool = False  # it is a pack's
-    image_field: str = ""
-    label_field: str = ""
+    image_column: str = ""
+    label_column: str = ""
     left_out: Sequence[str] = ()
     classes: Classes | None = None
     fields: Sequence[Field] = ()  # a pack's

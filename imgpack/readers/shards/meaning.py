@@ -59,10 +59,10 @@ class _ItemSource(HeldSource):
         self._items = items
         self._features = features
 
-    def other_field(self, field: str, as_array: bool = False) -> Source | None:
-        if field not in self._items[0].blobs:
+    def other_column(self, column: str, as_array: bool = False) -> Source | None:
+        if column not in self._items[0].blobs:
             return None
-        return HeldSource(self.path, bare_index(self.index["key"], {}), [item.blobs[field] for item in self._items])
+        return HeldSource(self.path, bare_index(self.index["key"], {}), [item.blobs[column] for item in self._items])
 
     def described_features(self) -> Mapping[str, str]:
         return {self.path: self._features}
@@ -116,7 +116,7 @@ class Meaning:
         source.manifest = self._manifest
         fields = self._description.fields
         values = {x.name: x.to_arrow([item.values[x.name] for item in items]) for x in value_fields(fields)}
-        blobs = {x.name: Blobs(each) for x in blob_fields(fields) if (each := source.other_field(x.name))}
+        blobs = {x.name: Blobs(each) for x in blob_fields(fields) if (each := source.other_column(x.name))}
         store = FieldStore(fields, values, blobs)
         view = View(source, max_pixels=self._options.max_pixels, new_labels=self._labels(items), new_fields=store)
         if self._options.has_fields:
@@ -149,7 +149,7 @@ class Meaning:
             keys,
             self._values(items),
             self._label_type,
-            known.label_field,
+            known.label_column,
             known.classes,
             {},
             self._has_own_labels,
@@ -170,7 +170,7 @@ class Meaning:
             return given
         with held_warnings() as doubts:
             keys = (item.key for item in self._first)
-            labels = foreign_labels(self._path, keys, values, given, known.label_field, known.classes)
+            labels = foreign_labels(self._path, keys, values, given, known.label_column, known.classes)
         if not are_numbered(labels.classes):
             return "name"
         for doubt in doubts:

@@ -66,7 +66,7 @@ def open_stream(sources: list[PathLike | Dataset], options: OpenOptions) -> Stre
 def _check_options(sources: list[PathLike | Dataset], options: OpenOptions) -> None:
     path = next((os.fspath(source) for source in sources if not isinstance(source, Dataset)), "stream=True")
     given = [flag_of(name) for name in _OF_A_WHOLE_TABLE if getattr(options, name) not in (None, False)]
-    if outside := [*given, *(place for place in options.field_places if place not in options.inner_fields)]:
+    if outside := [*given, *(place for place in options.field_places if place not in options.inner_columns)]:
         cause = f"{outside[0]} must be matched with the whole table of samples, which a stream does not have"
         remedy = "A stream takes its labels and fields from its shards. Open it without stream=True, or pack it first"
         raise OptionError(f"{path}: {cause}. {remedy}.")

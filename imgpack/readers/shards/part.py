@@ -45,8 +45,8 @@ class ShardPart(StreamPart):
         self.specimen = self._specimen(first, options)
         left_out = [name for name in description.left_out if name not in options.field_places]
         if left_out and options.image_key is None:
-            cause = f"the fields {listed(map(repr, left_out), 8)} are left out"
-            remedy = f"Name them with masks, pairs or arrays. image_key={description.image_field!r} confirms it"
+            cause = f"the columns {listed(map(repr, left_out), 8)} are left out"
+            remedy = f"Name them with masks, pairs or arrays. image_key={description.image_column!r} confirms it"
             warn(f"{self.path}: {cause}. {remedy}.")
 
     def urls(self) -> list[str]:
@@ -79,9 +79,9 @@ class ShardPart(StreamPart):
         if description.is_own and (data := pieces.shards.read_beside(self.names[0], MANIFEST)):
             manifest = Manifest.parse(data, f"{self.path}/{MANIFEST}")  # which also knows the later shards' classes
             return description._replace(classes=Classes(manifest.classes), fields=manifest.fields)
-        if description.label_field and not (description.classes and description.classes.names):
+        if description.label_column and not (description.classes and description.classes.names):
             with pieces.shards.with_sidecars(self.names[0], options) as first:
-                return description._replace(classes=sidecar_classes(first, description.label_field, options))
+                return description._replace(classes=sidecar_classes(first, description.label_column, options))
         return description
 
     def _specimen(self, first: dict[int, Item], options: OpenOptions) -> Held:

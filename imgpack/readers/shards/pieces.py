@@ -22,7 +22,7 @@ from imgpack.readers.shards.items import Description, Item
 from imgpack.readers.shards.listing import Shards
 from imgpack.readers.shards.ranged import Ranged, RangedCursor
 from imgpack.readers.shards.saved import AGAIN, ShardIndex, ShardSummary
-from imgpack.readers.shards.scanning import ScannedPiece, Scanning, ScanningCursor, picture_fields
+from imgpack.readers.shards.scanning import ScannedPiece, Scanning, ScanningCursor, picture_columns
 from imgpack.readers.shards.streamed_file import StreamedFile
 from imgpack.readers.shards.tables import ShardTable, chosen_table
 from imgpack.storage.remote.blocks import BLOCK, BlockFile
@@ -143,13 +143,19 @@ class IndexedPieces(Pieces):
         chosen = chosen_table(summary, table, self.options)
         longer_list(summary.url, self.classes, chosen.classes)
         pictures = {
-            field: self._source(
-                shard, summary, chosen_table(summary, table, OpenOptions(image_key=field, label_key=""))
+            column: self._source(
+                shard, summary, chosen_table(summary, table, OpenOptions(image_key=column, label_key=""))
             )
-            for field in picture_fields(self.options)
+            for column in picture_columns(self.options)
         }
         description = Description(
-            False, chosen.image_field, chosen.label_field, sorted(chosen.left_out), chosen.classes, (), summary.features
+            False,
+            chosen.image_column,
+            chosen.label_column,
+            sorted(chosen.left_out),
+            chosen.classes,
+            (),
+            summary.features,
         )._replace(bands=Bands.from_notes(summary.bands))
         return Ranged(
             View(self._source(shard, summary, chosen)), chosen.labels, chosen.class_names, pictures, description

@@ -37,10 +37,11 @@ class ShardSummary(msgspec.Struct, frozen=True, kw_only=True):
     format: str
     count: int
     table_crc: int | None = None  # None if there is no table, because the images cannot be read by range
-    pictures: list[str] = []  # the fields that have columns; the first is the image unless the options say otherwise
+    pictures: list[str] = []  # the shard's columns that are indexed; by default, the first holds the images
     is_image_clear: bool = True  # False if the first of `pictures` is only one of several candidates
-    label_field: str | None = None  # of the `label` column; None if it is not clear which field that is
-    value_names: list[str] = []  # the fields that could be labels
+    # The shard's column from which the table's `label` came; None if it is not clear which holds the labels.
+    label_column: str | None = msgspec.field(default=None, name="label_field")
+    value_names: list[str] = []  # the columns that could be labels
     left_out: list[str] = []
     classes: Classes | None = None
     features: str = ""  # Hugging Face's description of the columns

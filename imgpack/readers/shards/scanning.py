@@ -13,9 +13,9 @@ from imgpack.images import stored_png
 from imgpack.images.rasters import Bands
 from imgpack.options import OpenOptions, most_bytes
 from imgpack.readers.formats.raw_pixels import as_rgb
-from imgpack.readers.formats.records import Classes, Fields, Found, Record, Span
+from imgpack.readers.formats.records import ChosenColumns, Classes, Found, Record, Span
 from imgpack.readers.formats.scan import key_by_row, longer_list
-from imgpack.readers.formats.source import options_for_field
+from imgpack.readers.formats.source import options_for_column
 from imgpack.readers.shards.items import Description, Item
 from imgpack.readers.shards.streamed_file import StreamedFile
 from imgpack.storage.remote.blocks import BlockFile
@@ -46,7 +46,7 @@ class ScanningCursor(Cursor):
         self._piece = piece
         self._open_at = open_at
         self._options = options
-        self._pictures = picture_fields(options)
+        self._pictures = picture_columns(options)
         self._scanning: Scanning | None = None
         self._records: Iterator[tuple[Record, ...]] = iter(())  # of the image, and of each other picture
         self._row = 0  # the next row to read
@@ -87,7 +87,7 @@ class ScanningCursor(Cursor):
             self._scanning = scanning = self._open_at(row)
             self._row = scanning.first_row
             arrays = self._options.named("arrays").values()
-            others = (options_for_field(field, field in arrays) for field in self._pictures)
+            others = (options_for_column(column, column in arrays) for column in self._pictures)
             scans = [self._noting(scanning.scan(self._options)), *map(scanning.scan, others)]
             self._records = zip(*((x for x in scan if isinstance(x, Record)) for scan in scans), strict=False)
         self._scanning.blocks.ahead = ahead
@@ -107,9 +107,9 @@ class ScanningCursor(Cursor):
             known = self.description
             if isinstance(found, Classes):
                 self.description = known._replace(classes=longer_list(self._piece.path, known.classes, found))
-            elif isinstance(found, Fields) and not known.image_field:
+            elif isinstance(found, ChosenColumns) and not known.image_column:
                 self.description = known._replace(
-                    image_field=found.image, label_field=found.label or "", left_out=sorted(found.left_out)
+                    image_column=found.image, label_column=found.label or "", left_out=sorted(found.left_out)
                 )
             elif isinstance(found, Record) and found.meta and not known.is_own:
                 schema = found.meta.fields and found.meta.fields.schema
@@ -163,6 +163,6 @@ class ScanningCursor(Cursor):
         return DamagedError(f"{self._piece.path}: {cause}. Restore it, or run `imgpack index`, which counts them.")
 
 
-def picture_fields(options: OpenOptions) -> list[str]:
-    """The shards' fields that hold masks, pairs and arrays."""
+def picture_columns(options: OpenOptions) -> list[str]:
+    """The shards' columns that hold masks, pairs and arrays."""
     return list(dict.fromkeys(x for option in ("masks", "pairs", "arrays") for x in options.named(option).values()))

@@ -15,8 +15,8 @@ from imgpack.readers.shards.saved import ShardSummary
 
 class ShardTable(NamedTuple):
     index: pa.Table  # keys, extras, and the images' places, checksums, facts and seek records' places
-    image_field: str
-    label_field: str
+    image_column: str
+    label_column: str
     labels: list[Any]  # as the file has them
     class_names: list[str | None]  # that stand beside the labels
     classes: Classes | None
@@ -24,18 +24,18 @@ class ShardTable(NamedTuple):
 
 
 def chosen_table(summary: ShardSummary, table: pa.Table, options: OpenOptions) -> ShardTable:
-    image = _image_field(summary, options)
+    image = _image_column(summary, options)
     prefix = field_column(str(summary.pictures.index(image)), "")
     columns = {name.removeprefix(prefix): table[name] for name in table.column_names if name.startswith(prefix)}
     labels = json.loads(f"[{','.join(table['label'].to_pylist())}]")
-    label = _label_field(summary, options)
+    label = _label_column(summary, options)
     extras = table["extras"]
     class_names = table["class_name"].to_pylist()
     classes = summary.classes
-    if label != summary.label_field:
+    if label != summary.label_column:
         values = [json.loads(text or "{}") for text in extras.to_pylist()]
         for own, stored in zip(values, labels, strict=True):
-            own |= {summary.label_field: stored} if summary.label_field and stored is not None else {}
+            own |= {summary.label_column: stored} if summary.label_column and stored is not None else {}
         labels = [own.pop(label, None) for own in values]
         extras = extras_column(values)
         class_names = [None] * len(values)
@@ -44,20 +44,20 @@ def chosen_table(summary: ShardSummary, table: pa.Table, options: OpenOptions) -
     return ShardTable(pa.table({**columns, "extras": extras}), image, label, labels, class_names, classes, left_out)
 
 
-def _image_field(summary: ShardSummary, options: OpenOptions) -> str:
+def _image_column(summary: ShardSummary, options: OpenOptions) -> str:
     if options.image_key is None and summary.is_image_clear and summary.pictures[0] not in options.field_places:
         return summary.pictures[0]
     if options.scans_arrays and options.image_key not in summary.pictures:
         cause = f"its index has no place for the arrays in {options.image_key!r}, which are not .npy files"
         raise ImgpackError(f"{summary.url}: {cause}. Open it with another index_dir, so that the index is not used.")
-    return records.image_field(summary.url, options, summary.pictures, summary.pictures)
+    return records.choose_image_column(summary.url, options, summary.pictures, summary.pictures)
 
 
-def _label_field(summary: ShardSummary, options: OpenOptions) -> str:
+def _label_column(summary: ShardSummary, options: OpenOptions) -> str:
     if (
         options.label_key is None
-        and summary.label_field is not None
-        and summary.label_field not in options.field_places
+        and summary.label_column is not None
+        and summary.label_column not in options.field_places
     ):
-        return summary.label_field
-    return records.label_field(summary.url, options, summary.value_names, summary.value_names) or ""
+        return summary.label_column
+    return records.choose_label_column(summary.url, options, summary.value_names, summary.value_names) or ""
