@@ -132,7 +132,9 @@ class OpenOptions:
             captions = saved("captions", as_columns(captions, "caption"))
         changed = {"labels": labels, "annotations": saved("annotations", annotations), "captions": captions}
         changed["mask_colours"] = saved("mask_colours", self.mask_colours)
-        changed |= {x: saved(x, getattr(self, x)) for x in ("classes", "class_map") if is_frame(getattr(self, x))}
+        for option in ("classes", "class_map"):
+            if is_frame(getattr(self, option)):
+                changed[option] = saved(option, getattr(self, option))
         for name, value in changed.items():
             object.__setattr__(self, name, value)
 
@@ -185,7 +187,7 @@ class OpenOptions:
     @property
     def inner_columns(self) -> list[str]:
         """The `field_places` that are not paths, URLs or patterns, and so must name columns in another tool's files."""
-        return [x for x in self.field_places if not (os.path.exists(os.path.expanduser(x)) or re.search("://|[*]", x))]
+        return [place for place in self.field_places if not _is_a_path(place)]
 
     def _check_pixel_options(self) -> None:
         check_choice("pixels", self.pixels, (None, *PIXELS))
@@ -305,6 +307,11 @@ class PackOptions:
 
 def is_taken_name(name: str) -> bool:
     return bool(_TAKEN_NAMES.fullmatch(name))
+
+
+def _is_a_path(place: str) -> bool:
+    """Whether it is a path that exists, a URL or a pattern."""
+    return os.path.exists(os.path.expanduser(place)) or bool(re.search("://|[*]", place))
 
 
 def is_field_name(name: object) -> bool:

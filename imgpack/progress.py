@@ -35,4 +35,7 @@ def progress_bar(
     hidden = not (sys.stderr.isatty() if shown is None else shown)
     with progress.Progress(*columns, console=Console(stderr=True), disable=hidden, refresh_per_second=4) as bar:
         task = bar.add_task(action, total=total)
-        yield (lambda count: None) if hidden else lambda count: bar.advance(task, count)
+        if hidden:
+            yield lambda count: None
+        else:
+            yield lambda count: bar.advance(task, count)

@@ -49,7 +49,7 @@ def is_columns(given: Any) -> bool:
     if not (isinstance(given, Mapping) and given and all(isinstance(name, str) for name in given)):
         return False
     columns = list(given.values())
-    are_lists = all(isinstance(x, Sized) and not isinstance(x, str | bytes | Mapping) for x in columns)
+    are_lists = all(isinstance(column, Sized) and not isinstance(column, str | bytes | Mapping) for column in columns)
     return are_lists and not any(map(is_frame, columns)) and len(set(map(len, columns))) == 1
 
 
@@ -69,7 +69,7 @@ def has_ids(frame: Any, id_column: str | None) -> bool:
 
 def is_table_of_texts(given: Mapping[Any, Any]) -> bool:
     """Whether a dict holds captions, by column or by key, rather than a path for each field's name."""
-    has_lists = any(not (isinstance(x, str | os.PathLike | Mapping) or is_frame(x)) for x in given.values())
+    has_lists = any(not (isinstance(value, str | os.PathLike | Mapping) or is_frame(value)) for value in given.values())
     return has_lists or any(not str(key)[:1].isalpha() or re.search("[./]", str(key)) for key in given)
 
 
@@ -77,7 +77,8 @@ def as_columns(given: Any, name: str) -> Any:
     """Turns a dict of texts by key into the columns "key" and `name`. Anything else comes back as it is."""
     if not isinstance(given, Mapping) or (is_columns(given) and names_images(given, None)):
         return given
-    rows = [(key, text) for key, texts in given.items() for text in ([texts] if isinstance(texts, str) else texts)]
+    lists = {key: [texts] if isinstance(texts, str) else texts for key, texts in given.items()}
+    rows = [(key, text) for key, texts in lists.items() for text in texts]
     return {"key": [str(key) for key, _ in rows], name: [text for _, text in rows]}
 
 

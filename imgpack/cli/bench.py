@@ -156,7 +156,10 @@ def report_command(results: tuple[str, ...], output: str | None) -> None:
     from imgpack import bench
 
     first = Path(results[0])
-    output = output or ("imgpack-comparison" if len(results) > 1 else str(first if first.is_dir() else first.parent))
+    if not output and len(results) > 1:
+        output = "imgpack-comparison"
+    elif not output:
+        output = str(first if first.is_dir() else first.parent)
     bench.report(results, output)
     _show(results, output)
 

@@ -110,8 +110,10 @@ def _show(part: dict[str, Any]) -> None:
         _row("Slow", share + (", going by a sample" if slow["is_estimate"] else ""))
         for remedy in remedies:
             _row("", remedy)
-    if pack and (counts := [f"{pack[name]:,} {name}" for name in ("rejected", "skipped", "rewritten") if pack[name]]):
-        _row("When packed", ", ".join(counts))
+    if pack:
+        counts = [f"{pack[name]:,} {name}" for name in ("rejected", "skipped", "rewritten") if pack[name]]
+        if counts:
+            _row("When packed", ", ".join(counts))
     if part["skipped"]:
         _row("Skipped", ", ".join(f"{kind} ({count:,})" for kind, count in part["skipped"].items()))
     if part["rejected"]:
@@ -133,7 +135,8 @@ def _show(part: dict[str, Any]) -> None:
 def _show_bands(stats: dict[str, Any], note: str) -> None:
     """In the files' own units. Values that mean no data are only counted."""
     columns = {"mean": stats["mean"], "std": stats["std"]}
-    columns |= {{"0": "min", "100": "max"}.get(rank, f"{rank}%"): x for rank, x in stats["percentiles"].items()}
+    extremes = {"0": "min", "100": "max"}
+    columns |= {extremes.get(rank, f"{rank}%"): value for rank, value in stats["percentiles"].items()}
     _row("Band", "".join(f"{title:>10}" for title in [*columns, "no data"]) + note)
     for place, (band, missing) in enumerate(zip(stats["bands"], stats["no_data"], strict=True)):
         cells = ("-" if values[place] is None else f"{values[place]:.6g}" for values in columns.values())

@@ -14,7 +14,9 @@ import pyarrow as pa
 from imgpack.dataset.spill import has_edges
 
 Read = Callable[[int, int], pa.Buffer]  # from a start to a stop
-_MAGIC, _TAIL, _PREFIX = 8, 10, 8  # bytes before the schema, after the footer, and before a message
+_MAGIC = 8  # bytes before the schema
+_TAIL = 10  # bytes after the footer
+_PREFIX = 8  # bytes before a message
 _FOOTER_BATCHES = 3
 _MESSAGE_HEADER = 2
 _BATCH_NODES = 1

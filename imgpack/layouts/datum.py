@@ -5,8 +5,14 @@ from typing import Any
 from imgpack.layouts.protobuf import bytes_field, field_opening, fields, number_field, parts
 
 CHANNELS, HEIGHT, WIDTH, DATA, LABEL, FLOAT_DATA, ENCODED = range(1, 8)
-META, BLOB = 1000, 1001  # ours; other readers skip fields that they do not know
-_NAME, _BYTES = 1, 2  # of a BLOB, which is a message and is repeated
+
+# These two are imgpack's own. Other readers skip Protobuf fields that they do not know.
+META = 1000
+BLOB = 1001
+
+# Inside a BLOB, which is a message and is repeated.
+_NAME = 1
+_BYTES = 2
 
 
 def encode(image: bytes, label: int | None, meta: bytes, blobs: dict[str, bytes]) -> tuple[bytes, list[int]]:

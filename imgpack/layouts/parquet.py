@@ -10,8 +10,22 @@ META_COLUMN = "imgpack"
 _DATA_PAGE = 0
 _DATA_PAGE_V2 = 3
 _PLAIN = 0
-_TRUE, _FALSE, _I16, _I32, _I64, _BINARY, _STRUCT = 1, 2, 4, 5, 6, 8, 12  # Thrift's types
-_TYPE, _STORED_SIZE, _V1, _V2 = 1, 3, 5, 8  # fields of a page header; the last two are structs
+
+# Thrift's types.
+_TRUE = 1
+_FALSE = 2
+_I16 = 4
+_I32 = 5
+_I64 = 6
+_BINARY = 8
+_STRUCT = 12
+
+# The numbers of a page header's Thrift fields.
+_TYPE = 1
+_STORED_SIZE = 3
+_V1 = 5  # a struct
+_V2 = 8  # a struct
+
 _V1_ENCODING = 2
 _V2_ENCODING = 4
 _V2_DEFINITION_BYTES = 5

@@ -3,6 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+# Protobuf's wire types.
+_VARINT = 0
+_LENGTH_DELIMITED = 2
+_FIXED_SIZES = {1: 8, 5: 4}  # in bytes, by wire type
+
 # Most varints are one byte, and encoding them dominates the packing of tiny images.
 _SHORT_VARINTS = [bytes([value]) for value in range(0x80)]
 
@@ -55,15 +60,19 @@ def fields(data: Any, start: int, end: int) -> Iterator[tuple[int, int | slice]]
     while at < end:
         tag, at = read_varint(data, at)
         value: int | slice
-        if tag & 7 == 0:
+        wire_type = tag & 7
+        if wire_type == _VARINT:
             value, at = read_varint(data, at)
             value = signed(value)
-        elif tag & 7 in (1, 2, 5):
-            size, at = read_varint(data, at) if tag & 7 == 2 else (8 if tag & 7 == 1 else 4, at)
+        elif wire_type == _LENGTH_DELIMITED or wire_type in _FIXED_SIZES:
+            if wire_type == _LENGTH_DELIMITED:
+                size, at = read_varint(data, at)
+            else:
+                size = _FIXED_SIZES[wire_type]
             value = slice(at, at + size)
             at = at + size
         else:
-            raise ValueError(f"wire type {tag & 7} is unknown")
+            raise ValueError(f"wire type {wire_type} is unknown")
         if at > end:
             raise ValueError("a field runs past its message")
         yield tag >> 3, value

@@ -16,7 +16,11 @@ IMAGE_KEY = "image/encoded"
 LABEL_KEY = "image/class/label"
 META_KEY = "imgpack/meta"
 
-_BYTES, _FLOATS, _INTEGERS = 1, 2, 3  # a Feature's fields, of which it has one
+# The numbers of a Feature's Protobuf fields. A Feature has one of them.
+_BYTES = 1
+_FLOATS = 2
+_INTEGERS = 3
+
 Feature = bytes | int | list[bytes] | np.ndarray  # an array is of integers or of floats
 
 

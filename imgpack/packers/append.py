@@ -75,7 +75,10 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
     splits = open_splits(source, opening, known.union(*(each.names for each in when_edited)))
     splits = {name: _with_packed_bands(view, manifest) for name, view in splits.items()}
     for class_map in when_edited:
-        splits = {name: x.changed(fields_before_edits=(*x.fields_before_edits, x.fields)) for name, x in splits.items()}
+        splits = {
+            name: view.changed(fields_before_edits=(*view.fields_before_edits, view.fields))
+            for name, view in splits.items()
+        }
         if (class_map := _for_the_source(class_map, splits)).entries:
             splits = mapped(class_map, splits)
     if any(each.is_for_a_part and each.has_numbers for each in when_packed + when_edited):
@@ -100,7 +103,8 @@ def _check_numbered_alike(view: View, classes: list[str]) -> None:
 
 def _with_packed_bands(view: View, manifest: Manifest) -> View:
     """A source that chooses no bands gets the pack's choice. One that does must make the same."""
-    bands, chosen = view.bands, manifest.options.get("bands")
+    bands = view.bands
+    chosen = manifest.options.get("bands")
     if bands.chosen is None:
         bands = bands.choosing(chosen, view.path)
     every = list(range(bands.stored))
@@ -136,7 +140,8 @@ def check_maps_followed(splits: dict[str, View], packs: dict[str, Manifest], ope
     """
     manifest = next(iter(packs.values()))
     given = given_class_map(opening)
-    followed = {str(key) for maps in _maps_to_follow(manifest, given) for each in maps for key in each.entries}
+    maps = [class_map for some in _maps_to_follow(manifest, given) for class_map in some]
+    followed = {str(key) for class_map in maps for key in class_map.entries}
     for view in splits.values():
         changed = classes_mapped_in(manifest) - classes_mapped_before(view) - followed
         numbers = set() if given else set(map(as_number, changed)) - {None}  # a new map changes the numbers
@@ -144,7 +149,8 @@ def check_maps_followed(splits: dict[str, View], packs: dict[str, Manifest], ope
             by_number = sorted(map(str, numbers))
         else:
             by_number = [name for number, name in enumerate(view.classes) if number in numbers]
-        if back := [name for name in view.classes if name in changed] or by_number:
+        back = [name for name in view.classes if name in changed] or by_number
+        if back:
             cause = f"a class map changed or dropped its class {listed(map(repr, back), 5)} on the way to the pack"
             remedy = f"Give that --class-map again; in it, {back[0]}={back[0]} lets the class in as it is"
             raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. {remedy}.")
@@ -198,7 +204,7 @@ def additions(
                 _blame_hidden_field(earlier[split], place.path(split))
             _check_fields(view, earlier[split], place.path(split))
             found = compare(
-                view, indexes[split], allows_added_columns=True, ignored=[x.name for x in earlier[split].added]
+                view, indexes[split], allows_added_columns=True, ignored=[added.name for added in earlier[split].added]
             )
             if found.annotated:
                 _blame_hidden_field(earlier[split], place.path(split))
@@ -209,7 +215,8 @@ def additions(
             added = _without_dropped(view.subset(found.new), split, earlier)
             corrected += [join(split, key) for key in found.corrected]
             differing += found.changed_columns
-            lacking += found.added_columns if len(added) else []
+            if len(added):
+                lacking += found.added_columns
             new[split] = added.changed(new_fields=view.fields.in_order_of(earlier[split].fields))
     if faults:
         more = "; `imgpack verify --source` lists the rest" if len(faults) > _LISTED else ""
@@ -251,7 +258,10 @@ def _with_packed_ids(view: View, earlier: dict[str, Manifest]) -> View:
     packed = [field for manifest in earlier.values() for field in manifest.fields if isinstance(field, Objects)]
     pairs = (pair for field in packed for pair in zip(field.classes, field.category_ids, strict=False))
     free = {name: number for name, number in pairs if number not in objects.category_ids}
-    ids = [free.get(name) if x is None else x for name, x in zip(objects.classes, objects.category_ids, strict=True)]
+    ids = [
+        free.get(name) if given is None else given
+        for name, given in zip(objects.classes, objects.category_ids, strict=True)
+    ]
     return view.changed(new_fields=view.fields.with_field(dataclasses.replace(objects, category_ids=ids)))
 
 
@@ -267,7 +277,7 @@ def _without_dropped(view: View, split: str, earlier: dict[str, Manifest]) -> Vi
 
 def _check_kind(given: Labels, packed: Labels, path: str) -> None:
     kinds = given.dense(), packed.dense()
-    now, then = (f"{x.width} columns of {x.values.dtype}" if x.width else x.description for x in kinds)
+    now, then = (f"{kind.width} columns of {kind.values.dtype}" if kind.width else kind.description for kind in kinds)
     if now != then:
         remedy = "Give the --labels that it was packed with, or pack again with --overwrite."
         raise ImgpackError(f"{path}: the pack has {then}, but the source has {now}. {remedy}")
@@ -286,7 +296,8 @@ def _blame_hidden_field(packed: Manifest, path: str) -> None:
 
 def _check_fields(view: View, packed: Manifest, path: str) -> None:
     cause = field_conflict(view.fields.fields, packed.fields, path)
-    if not cause and (differing := set(view.fields.parts) ^ {part for field in packed.fields for part in field.parts}):
+    packed_parts = {part for field in packed.fields for part in field.parts}
+    if not cause and (differing := set(view.fields.parts) ^ packed_parts):
         cause = f"its objects and those of {path} do not both have {min(differing)!r}"
     if cause:
         raise ImgpackError(f"{view.path}: {cause}. Give the options that it was packed with, or --overwrite.")

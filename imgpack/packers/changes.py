@@ -109,7 +109,8 @@ def drop(changes: dict[str, Change], given: PathLike | Iterable[str], encoding: 
     if lines:  # spaces around a key are left out, unless the key has them
         keys = (line if owners[line] else line.strip() for line in lines)
         owners = {key: owners[key] for key in keys}
-    if shared := [key for key, found in owners.items() if len({split for split, _ in found}) > 1]:
+    shared = [key for key, found in owners.items() if len({split for split, _ in found}) > 1]
+    if shared:
         raise ImgpackError(f"{origin}: {shared[0]!r} is in several splits. Put its split's name and a / in front.")
     if unknown := [key for key, found in owners.items() if not found]:
         cause = f"{origin}: {len(unknown):,} of its keys are not in the pack ({listed(map(repr, unknown), 3)})"
@@ -158,7 +159,9 @@ def relabel(changes: dict[str, Change], options: OpenOptions) -> None:
     path = str(options.labels)
     _check_relabels([change.before for change in changes.values()], first)
     options = dataclasses.replace(options, label_type=options.label_type or label_type_for(own))
-    bare = {split: x.before.changed(new_labels=NoLabels.of(len(x.before))) for split, x in changes.items()}
+    bare = {
+        split: change.before.changed(new_labels=NoLabels.of(len(change.before))) for split, change in changes.items()
+    }
     named = Labelling(bare, options, set(own.classes)).named_samples(bare)
     if not (found := [labels for _, labels, _ in named.values() if labels is not None]):
         raise ImgpackError(f"{path}: no column looks like a label. Name it with --label-column.")
@@ -174,7 +177,9 @@ def relabel(changes: dict[str, Change], options: OpenOptions) -> None:
         indices, new, _ = named.get(split, (np.arange(0), None, None))
         if new is not None and are_places and options.label_type == "class":  # even if they look like its names
             new = dataclasses.replace(new, classes=[]) if new.is_single_value else new
-        labels = old if new is None else _merged(old, new.under(classes, path) if classes else new, indices, path)
+        if new is not None and classes:
+            new = new.under(classes, path)
+        labels = old if new is None else _merged(old, new, indices, path)
         change.after = change.after.changed(new_labels=labels)
         change.is_relabelled = labels.differ_from(old)
 

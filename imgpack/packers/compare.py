@@ -54,7 +54,11 @@ def checksums(view: View, indices: np.ndarray) -> np.ndarray:
 
 def field_checksums(view: View, indices: np.ndarray) -> np.ndarray:
     store = view.fields
-    return _of_each(view, indices, lambda x: [fields_checksum(store.fields, y) for y in store.contents(view.rows(x))])
+
+    def checksums(some: np.ndarray) -> list[int]:
+        return [fields_checksum(store.fields, contents) for contents in store.contents(view.rows(some))]
+
+    return _of_each(view, indices, checksums)
 
 
 def _of_each(view: View, indices: np.ndarray, find: Callable[[np.ndarray], list[int]]) -> np.ndarray:

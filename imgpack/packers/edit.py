@@ -105,7 +105,8 @@ def edit(
     add_columns = as_file(add_columns, "add_columns", id_column)
     of_shards = {"relabel": relabel, "drop": drop, "add_columns": add_columns, "class_map": class_map}
     asked_of_shards = [name for name, value in of_shards.items() if value is not None]
-    asked_of_shards += ["annotations"] if reading.annotations else []
+    if reading.annotations:
+        asked_of_shards.append("annotations")
     reading.check_describes_annotations()
     if part is not None and not add_fields:
         raise OptionError("part divides the work of add_fields, which was not given. Leave part out.")
@@ -125,7 +126,10 @@ def edit(
         if not dry_run:
             stack.enter_context(_writing(place, PackOptions()))
         manifests = _manifests(place)
-        changes = {name: Change.none(following.view_for_edit(place.under(name), x)) for name, x in manifests.items()}
+        changes = {
+            name: Change.none(following.view_for_edit(place.under(name), manifest))
+            for name, manifest in manifests.items()
+        }
         for table, apply in ((relabel, asked.relabel), (add_columns, asked.add_columns)):
             if table is not None:
                 with with_local_tables(dataclasses.replace(reading, labels=table, annotations=None)) as options:
@@ -229,7 +233,8 @@ def _summary(place: Place, changes: dict[str, Change], manifests: dict[str, Mani
     new_classes = [name for name in classes if name not in known]
     count = sum(manifest.count for manifest in manifests.values()) - len(dropped)
     with_new_extras = sum(int((change.has_new_extras & ~change.is_dropped).sum()) for change in changes.values())
-    dropped_objects = sum(int((object_counts(x.before_map) - object_counts(x.after)).sum()) for x in changes.values())
+    dropped_counts = (object_counts(change.before_map) - object_counts(change.after) for change in changes.values())
+    dropped_objects = sum(int(counts.sum()) for counts in dropped_counts)
     reannotated = [each for split, change in changes.items() for each in change.reannotations(split)]
     return EditSummary(
         place.root,

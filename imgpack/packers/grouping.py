@@ -8,7 +8,9 @@ from imgpack.dataset.view import TILE_OF
 from imgpack.errors import ImgpackError, counted, listed, warn
 from imgpack.options import NO_BACKGROUND, PackOptions
 
-_LARGE, _LARGE_SHARE = 20, 0.1  # a group above both this count and this share gets a warning
+# A group above both this count and this share gets a warning.
+_LARGE = 20
+_LARGE_SHARE = 0.1
 
 
 def group_names(view: View, options: PackOptions) -> list[str] | None:

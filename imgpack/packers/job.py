@@ -23,14 +23,18 @@ from imgpack.storage import join
 POSITIONS_PER_SHARD = 10**9  # more than one run packs, so that each append's positions follow the last's
 PER_SAMPLE_BYTES = 2048  # framing; it also bounds the samples in a shard, and so a writer's memory
 _LABEL_COLUMN_BYTES = 8  # a float32, and its text in the sample's JSON
-_SHORT_CLASS_LIST, _CLASS_LIST_SHARE = (
-    4096,
-    0.01,
-)  # a list under these bytes, or this share of a shard, goes in every shard
+
+# A class list goes in every shard if it is under these bytes, or under this share of a shard.
+_SHORT_CLASS_LIST = 4096
+_CLASS_LIST_SHARE = 0.01
+
 _DEFAULT_SHARD_SIZE = 10**9
 _NOTABLE_GROWTH = 2
 _PROBES = 24  # samples that are rewritten early, to learn how large the shards will be
-_TOLERATED, _TOLERATED_SHARE = 10, 0.01  # more rejections than both suggest a wrong source, not a few bad files
+
+# More rejections than both this count and this share suggest a wrong source, not a few bad files.
+_TOLERATED = 10
+_TOLERATED_SHARE = 0.01
 
 
 @dataclasses.dataclass
@@ -49,7 +53,8 @@ class PackJob:
         if self.options.encode == "lossless" and self.growth > _NOTABLE_GROWTH and not self.view.bands:
             cause = "beton, --rewrite-unusual and changes of tone have some pictures stored as pixels or PNG"
             warn(f"{self.view.path}: the pack will be about {self.growth:.0f} times its size, since {cause}.")
-        self.shards = self._divided(shuffled if self.options.shuffle else np.arange(count)) if count else []
+        order = shuffled if self.options.shuffle else np.arange(count)
+        self.shards = self._divided(order) if count else []
 
     def _growth(self, probes: np.ndarray) -> float:
         """Stored bytes for each byte of the source."""
@@ -102,7 +107,8 @@ class PackJob:
         view = self.view
         extras = self.view.column("extras")
         recipe = [imgpack.__version__, self.options.format, self.options.recorded(), view.max_pixels]
-        recipe += [vars(view.bands)] if view.bands else []
+        if view.bands:
+            recipe.append(vars(view.bands))
         digest = hashlib.sha256(to_json([recipe, self.split, view.classes, self.starts, view.fingerprint()]))
         digest.update(view.values("size").astype("<i8").data)
         for start in range(0, len(extras) if extras.null_count < len(extras) else 0, 10_000):

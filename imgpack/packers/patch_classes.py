@@ -75,14 +75,13 @@ def _by_name(patch: ObjectPatch, used: list[int], own: Objects, manifest: Manife
     given = {label: spelled_as_in(known, patch.objects.classes[label]) for label in used}
     mapped = {name: _after_maps(name, manifest, own.classes) for name in given.values()}
     if twofold := [name for name, new in mapped.items() if name in known and new != name]:
-        cause = (
-            f"its {listed(map(repr, twofold), 3)} is taken as the pack's class, though a class map changed that name"
-        )
+        names = listed(map(repr, twofold), 3)
+        cause = f"its {names} is taken as the pack's class, though a class map changed that name"
         warn(f"{patch.name}: {cause}. Check that the file has the pack's names, not the source's.", MisreadWarning)
-    if back := [name for name, new in mapped.items() if new == name and name in classes_mapped_in(manifest) - known]:
-        cause = (
-            f"it brings back the class {listed(map(repr, back), 3)}, which a class map changed on the way to the pack"
-        )
+    unchanged = [name for name, new in mapped.items() if new == name]
+    if back := [name for name in unchanged if name in classes_mapped_in(manifest) - known]:
+        names = listed(map(repr, back), 3)
+        cause = f"it brings back the class {names}, which a class map changed on the way to the pack"
         warn(f"{patch.name}: {cause}. Give that --class-map again, if it still holds.")
     if dropped := [name for name, new in mapped.items() if new is None and name not in known]:
         cause = f"its objects of {listed(map(repr, dropped), 3)} are left out, since the pack's class map drops that"

@@ -26,7 +26,9 @@ from imgpack.parallel import ordered_map
 from imgpack.readers.folders.listing import too_many_bytes
 
 # Images under _TINY_BYTES are prepared on one thread, until it falls _SLACK_SECONDS behind _QUICK_SECONDS an image.
-_TINY_BYTES, _QUICK_SECONDS, _SLACK_SECONDS = 8192, 250e-6, 0.5
+_TINY_BYTES = 8192
+_QUICK_SECONDS = 250e-6
+_SLACK_SECONDS = 0.5
 
 
 class Prepared(NamedTuple):

@@ -106,13 +106,16 @@ def _samples(rows: pa.Table, fields: Sequence[Field]) -> Iterator[IndexedSample]
         labels = labels_in(piece["label"], []).each()
         facts = np.column_stack([piece[name].to_numpy() for name in Facts._fields]).tolist()
         spans = [
-            list(zip(piece[x + "offset"].to_pylist(), piece[x + "size"].to_pylist(), strict=True))
-            for x in _prefixes(fields)
+            list(zip(piece[prefix + "offset"].to_pylist(), piece[prefix + "size"].to_pylist(), strict=True))
+            for prefix in _prefixes(fields)
         ]
-        values = {x.name: x.from_arrow(piece[field_column(x.name)].combine_chunks()) for x in value_fields(fields)}
+        values = {
+            field.name: field.from_arrow(piece[field_column(field.name)].combine_chunks())
+            for field in value_fields(fields)
+        }
         for at, key in enumerate(piece["key"].to_pylist()):
             contents = {name: column[at] for name, column in values.items()}
-            yield IndexedSample(decode_key(key), labels[at], Facts(*facts[at]), [x[at] for x in spans], contents)
+            yield IndexedSample(decode_key(key), labels[at], Facts(*facts[at]), [span[at] for span in spans], contents)
 
 
 def _check_json(texts: list[bytes], piece: pa.Table, fields: Sequence[Field]) -> None:

@@ -67,14 +67,17 @@ def assemble(place: Place, job: PackJob, more_options: dict[str, Any]) -> Staged
         raise ImgpackError(f"{view.path}: nothing could be packed ({name_some(rejected)}). Check the source.")
 
     noted = options.recorded() | more_options | view.bands.noted() | note_of_sources(view)
-    noted |= {"bands": list(view.bands.chosen)} if view.bands.chosen else {}  # for an append to choose
+    if view.bands.chosen:
+        noted["bands"] = list(view.bands.chosen)  # for an append to choose
     earlier = job.earlier or Manifest(options.format, [], noted, [], [], {}, {})
-    shards = earlier.shards + [{"data": x.data, "seek": x.seek, "count": len(x.rows)} for x in receipts]
+    new_shards = [{"data": receipt.data, "seek": receipt.seek, "count": len(receipt.rows)} for receipt in receipts]
+    shards = earlier.shards + new_shards
     indexes = [INDEX_NAME.format(job.first_shard)] if receipts else []
     dropped = Dropped.read(place.under(job.split), job.earlier) if job.earlier else Dropped()
     dropped = dropped._replace(keys=list(dict.fromkeys([*dropped.keys, *dropped_from(view)])))
     listings = packer(options.format).describe(shards, job.split or "train") | dropped.files
-    added = Counter(rewritten=sum(x.rewritten for x in receipts), unusual=sum(x.unusual for x in receipts))
+    rewritten = sum(receipt.rewritten for receipt in receipts)
+    added = Counter(rewritten=rewritten, unusual=sum(receipt.unusual for receipt in receipts))
     counts = {"rejected": len(rejected), "skipped": view.skipped.total()}
     counts |= {name: earlier.counts.get(name, 0) + count for name, count in added.items()}
     files = {name: entry for name, entry in earlier.files.items() if name != REJECTED}

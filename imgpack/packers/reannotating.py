@@ -56,7 +56,9 @@ def reannotate(changes: dict[str, Change], options: OpenOptions) -> None:
     images = [_conformed(image, patch, objects, labels, ids) for image in patch.images]
     for split, change in changes.items():
         _replace(change, [image for image in images if image.split == split], objects, has_outlines)
-    emptied = [key for split, x in changes.items() for key, old, new in x.reannotations(split) if old and not new]
+    emptied = []
+    for split, change in changes.items():
+        emptied += [key for key, old, new in change.reannotations(split) if old and not new]
     if len(emptied) >= _LEAST_FOR_DOUBT and 2 * len(emptied) > len(images):
         cause = f"it names {counted(len(emptied), 'image')} ({listed(emptied, 3)}) with no objects, so they lose theirs"
         warn(f"{patch.name}: {cause}. To keep an image's objects, leave the image out of the file.", MisreadWarning)
@@ -92,7 +94,8 @@ def _warn_of_other_parts(patch: ObjectPatch, before: FieldStore, objects: Object
         warn(f"{patch.name}: {cause}. Annotations that name every image can add them.")
     stored = before.objects.stored_in(before.values[OBJECTS]).columns
     held = [name for name in stored if name not in _DERIVED and _is_filled(name, stored)]
-    held += [OUTLINES] if OUTLINES in before.parts else []
+    if OUTLINES in before.parts:
+        held.append(OUTLINES)
     lacking = [name for name in held if name not in given]
     if lacking and any(len(image.columns["boxes"]) for image in patch.images):
         outcome = "the new objects get empty ones, or 0" if after.issuperset(lacking) else "the pack loses them"

@@ -69,7 +69,9 @@ def stage(place: Place, split: str, change: Change, manifest: Manifest, advance:
         old = shards.pop(number)
         indices = np.flatnonzero((numbers == number) & ~change.is_dropped)
         stem = old["data"].rpartition(".")[0]  # which the format's own index of the shard has too
-        files = {name: x for name, x in files.items() if name != old["seek"] and not name.startswith(f"{stem}.")}
+        files = {
+            name: entry for name, entry in files.items() if name != old["seek"] and not name.startswith(f"{stem}.")
+        }
         if len(indices) == 0:
             continue
         indices = indices[np.argsort(view.values("offset", indices))]
@@ -153,7 +155,9 @@ def _as_stored(view: View, positions: Positions, change: Change) -> Iterator[Pre
     labels = view.labels
     images = _pictures(view.source, rows)
     contents = store.contents(rows)
-    pairs = {x.name: _pictures(store.blobs[x.name].source, rows) for x in store.fields if isinstance(x, Pair)}
+    pairs = {
+        field.name: _pictures(store.blobs[field.name].source, rows) for field in store.fields if isinstance(field, Pair)
+    }
     noted = {name: view.values(name).tolist() for name in ("crc", "source_size", "source_crc", FIELDS_CRC)}
     noted[FIELDS_CRC] = np.where(change.is_reannotated[rows], REANNOTATED, noted[FIELDS_CRC]).tolist()
     if change.has_mapped_contents:

@@ -92,7 +92,9 @@ class Run:
         for job in jobs:
             packs[job.split].doubts.warn(job.view.path)
             warn_of_mask_values(job.view, packs[job.split].mask_values)
-        return {split: dataclasses.replace(x.summary, resumed=_kept(outcomes[split])) for split, x in packs.items()}
+        return {
+            split: dataclasses.replace(pack.summary, resumed=_kept(outcomes[split])) for split, pack in packs.items()
+        }
 
     def withdraw_part(self) -> None:
         """Removes this part's mark, so that an earlier attempt does not count as finished while this one runs."""

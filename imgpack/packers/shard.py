@@ -76,7 +76,10 @@ class Receipt:
         rows = pa.py_buffer(data)[_HEADER.size + size :]
         if facts["digest"] != job.digest or crc32c(rows) != checksum:
             return None
-        facts |= {"rows": pa.ipc.open_stream(rows).read_all(), "rejected": [Rejection(*x) for x in facts["rejected"]]}
+        facts |= {
+            "rows": pa.ipc.open_stream(rows).read_all(),
+            "rejected": [Rejection(*pair) for pair in facts["rejected"]],
+        }
         facts["doubts"] = Doubts(**facts.get("doubts", {}))
         receipt = cls(**{field.name: facts[field.name] for field in dataclasses.fields(cls) if field.name in facts})
         sizes = {join(job.stage, receipt.folder, name): entry["size"] for name, entry in receipt.files.items()}

@@ -85,11 +85,17 @@ def _deal_groups(splits: np.ndarray, strata: np.ndarray, ranks: np.ndarray, shar
 def warn_of_shared_files(place: Place) -> None:
     """Warns if two splits hold identical files, going by the source sizes and checksums in their indexes."""
     indexes = {split: read_index(place.under(split), each) for split, each in read_manifests(place).items()}
-    marks = {split: x["source_size"].to_numpy() << 32 | x["source_crc"].to_numpy() for split, x in indexes.items()}
+    marks = {
+        split: index["source_size"].to_numpy() << 32 | index["source_crc"].to_numpy()
+        for split, index in indexes.items()
+    }
     for first, second in itertools.combinations(indexes, 2):
         shared, *rows = np.intersect1d(marks[first], marks[second], return_indices=True)
         if len(shared):
-            keys = [decode_key(indexes[x]["key"][at[0]].as_py()) for x, at in zip((first, second), rows, strict=True)]
+            keys = [
+                decode_key(indexes[split]["key"][at[0]].as_py())
+                for split, at in zip((first, second), rows, strict=True)
+            ]
             cause = f"{counted(len(shared), 'file')} of {second} also in {first}, such as {keys[1]!r} = {keys[0]!r}"
             remedy = "`imgpack info` lists them. Remove them with `imgpack edit --drop`, or use --group-duplicates."
             warn(f"{place.root}: identical images in two splits flatter the scores: {cause}. {remedy}")

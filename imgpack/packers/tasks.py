@@ -80,7 +80,8 @@ def _on_ray(place: Place, jobs: list[PackJob], tasks: list[Task], tally: _Tally)
         most = max((int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]), default=0)
         threads = max(1, min(jobs[0].options.workers or 1, most))
         shared = {job.split: ray.put(job) for job in jobs}
-        sources = [job.view.source for job in jobs] + [x.source for job in jobs for x in job.view.fields.blobs.values()]
+        sources = [job.view.source for job in jobs]
+        sources += [blobs.source for job in jobs for blobs in job.view.fields.blobs.values()]
         paths = sorted({source.path for source in sources if os.path.exists(source.path)})
         calls = [(place, shared[job.split], number, threads, paths) for job, number in tasks]
         with contextlib.closing(on_cluster(ray, _make_on_worker, calls, threads, place.root)) as outcomes:

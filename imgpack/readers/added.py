@@ -23,7 +23,8 @@ from imgpack.storage.scratch import Scratch
 from imgpack.storage.shared_table import TableCache
 
 # An added table has the columns "key" and "row", and then either the OF_BLOBS columns or one of these two.
-VALUE, JSON = "value", "json"  # the second is for a column whose values are not of one plain type
+VALUE = "value"
+JSON = "json"  # for a column whose values are not of one plain type
 OF_BLOBS = ("offset", "size", "crc")
 _SHARED_FROM = 64 << 20  # bytes; the processes on a machine share one mapped copy of a table this large
 _PACKED_EXTRAS = "packed extras"

@@ -39,6 +39,8 @@ def _through(place: Place, split: str, moves: dict[str, str]) -> Manifest:
     shards = [shard | {"data": names[shard["data"]], "seek": names.get(shard["seek"])} for shard in manifest.shards]
     files = {names[name]: entry for name, entry in manifest.files.items()}
     indexes = [names[name] for name in manifest.indexes]
-    added = [dataclasses.replace(x, table=names[x.table], data=x.data and names[x.data]) for x in manifest.added]
+    added = [
+        dataclasses.replace(old, table=names[old.table], data=old.data and names[old.data]) for old in manifest.added
+    ]
     moved = dataclasses.replace(manifest, shards=shards, indexes=indexes, files=files, added=added)
     return Manifest.parse(moved.to_bytes(), place.path(REPLACING))  # parsing refuses names outside the pack

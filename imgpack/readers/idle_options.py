@@ -102,7 +102,8 @@ class Ingredients:
             return True
         if self.table and len(self.table.label_names) == 1:
             had_labels = any(isinstance(part, View) and part.labels.exist for part in self.parts.values())
-            return any(x.labels.has_classes and (had_labels or are_numbered(x.labels.classes)) for x in self.views)
+            with_classes = (view.labels for view in self.views if view.labels.has_classes)
+            return any(had_labels or are_numbered(labels.classes) for labels in with_classes)
         if any(view.labels.has_classes for view in self._foreign_views()):
             return True
         return any(view.fields.masks and not view.classified.exist for view in self.views)

@@ -43,7 +43,9 @@ def _with_shared_fields(parts: list[View], groups: dict[str, list[View]]) -> lis
     """
     labelled_splits = [own for own in groups.values() if all(part.classified.exist for part in own)]
     fellows = list(itertools.chain(*labelled_splits)) if parts in labelled_splits else parts
-    kinds = [{(name, field.kind) for field in each.fields.fields for name in field.parts} for each in fellows]
+    kinds = []
+    for view in fellows:
+        kinds.append({(name, field.kind) for field in view.fields.fields for name in field.parts})
     shared = {name for name, _ in set.intersection(*kinds)}
     narrowed = []
     for part in parts:

@@ -168,7 +168,9 @@ def _replaced(options: Mapping[str, Any], old: str, new: Alternative) -> dict[st
         if isinstance(given, Mapping) and old in map(str, given.values()):
             changes[option] = {name: new.where if str(where) == old else where for name, where in given.items()}
         elif isinstance(given, list | tuple) and old in map(str, given):
-            changes[option] = [each for where in given for each in (places if str(where) == old else [where])]
+            changes[option] = []
+            for where in given:
+                changes[option].extend(places if str(where) == old else [where])
         elif str(given) == old:
             changes[option] = new.where
     return changes

@@ -18,7 +18,11 @@ from imgpack.storage.chunks import CAN_ADVISE, RowReader, if_sound, reading_kern
 from imgpack.storage.scratch import Scratch
 
 _OF_ONE_FILE = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
-_LEAST_KEPT, _MOST_KEPT = 4, 1024  # open files in a list
+
+# How many files of a list are kept open.
+_LEAST_KEPT = 4
+_MOST_KEPT = 1024
+
 _PIECE_ROWS = 1 << 16
 
 
@@ -108,7 +112,9 @@ class Files:
 
     @classmethod
     def end_to_end(cls, lists: Sequence["Files"]) -> "Files":
-        return cls([path for each in lists for path in each.paths], [was for each in lists for was in each._versions])
+        paths = [path for files in lists for path in files.paths]
+        versions = [version for files in lists for version in files._versions]
+        return cls(paths, versions)
 
     def _open(self, number: int) -> _OpenFile:
         """Opens a file, and keeps it open if the process has used under a third of its file descriptors.

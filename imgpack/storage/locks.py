@@ -14,7 +14,8 @@ from imgpack.storage.place import STAGING, LocalPlace, Place
 
 LOCKS = f"{STAGING}/locks"
 ALONE = "alone"  # the role that excludes every other; any other role excludes only itself
-_BEAT_SECONDS, _SILENCE_SECONDS = 1.0, 10.0  # a lease is dead after missing ten beats
+_BEAT_SECONDS = 1.0
+_SILENCE_SECONDS = 10.0  # a lease is dead after missing ten beats
 
 
 class BusyError(ImgpackError):

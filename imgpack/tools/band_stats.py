@@ -79,7 +79,8 @@ def band_stats(view: View) -> dict[str, Any] | None:
             whole = whole.merged(moments)
             samples += kept
             samples = samples if len(samples) < 1000 else [list(map(np.concatenate, zip(*samples, strict=True)))]
-            sizes += [size] if size else []
+            if size:
+                sizes.append(size)
             advance(1)
     if not sizes:
         return None

@@ -25,8 +25,11 @@ class CocoFile:
         each = (view.fields.object_rows(view.rows()) for view in views)
         own = [number for rows in each if rows for number in rows.columns.get("id", np.empty(0)).tolist()]
         self._keeps_object_ids = len(set(own)) == len(own)
-        self.renumbered = ["images"] if not self._keeps_ids and any(each is not None for each in ids) else []
-        self.renumbered += [] if self._keeps_object_ids else ["objects"]
+        self.renumbered = []
+        if not self._keeps_ids and any(each is not None for each in ids):
+            self.renumbered.append("images")
+        if not self._keeps_object_ids:
+            self.renumbered.append("objects")
 
     def add(
         self, name: str, size: tuple[int, int], extras: dict[str, Any], content: Columns, outlines: list | None

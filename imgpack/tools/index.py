@@ -92,5 +92,7 @@ def _save_counts(source: ForeignSource, options: OpenOptions) -> None:
     counts = np.bincount(source.values("shard", np.arange(len(source.index))), minlength=len(source.paths)).tolist()
     if source.spool.size:  # which does not say which file a sample came from
         files = (DataFile.local(path).unpacked(Spool()) for path in source.paths)
-        counts = [sum(isinstance(x, Record) for x in records(file, source.format, source.options)) for file in files]
+        counts = [
+            sum(isinstance(found, Record) for found in records(file, source.format, source.options)) for file in files
+        ]
     ShardIndex(options).save_counts([f"file://{path}" for path in source.paths], counts, are_by_range=False)

@@ -10,7 +10,9 @@ from imgpack.augment.recipe import IGNORED
 from imgpack.errors import printable
 from imgpack.fields import OUTLINES, Objects
 
-_LEFT, _RIGHT, _MIDDLE = "lime", "red", "yellow"  # keypoints: the first of a pair that swap, the second, and the rest
+_LEFT = "lime"  # the first of a pair of keypoints that a flip swaps
+_RIGHT = "red"  # the second of such a pair
+_MIDDLE = "yellow"  # any other keypoint
 _TURN = 0.618  # of the colour wheel from one class to the next, so that neighbours differ
 _PLAIN = {0: (0, 0, 0), IGNORED: (255, 255, 255)}
 _RADIUS = 2

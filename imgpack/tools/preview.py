@@ -18,10 +18,13 @@ from imgpack.fields import Captions, Mask, Pair, array_fields, grid_of
 from imgpack.loader.loader import Loader
 from imgpack.tools import overlays
 
-_GAP, _LINE, _LEAST_SIDE = 8, 15, 128  # pixels; smaller pictures are enlarged, to leave room for their captions
+_GAP = 8  # pixels between cells
+_LINE = 15  # pixels for a line of text
+_LEAST_SIDE = 128  # pixels; smaller pictures are enlarged, to leave room for their captions
 _STRETCH = 1, 99  # the percentiles of each band that become black and white
 _LOOKED_AT = 16  # pictures
-_CAPTION_LINES, _LETTER = 3, 5  # for each caption; and a letter's usual width
+_CAPTION_LINES = 3  # for each caption
+_LETTER = 5  # a letter's usual width, in pixels
 
 
 def recipe_for(dataset: Dataset, name: str | None, size: int) -> Recipe:
@@ -41,7 +44,9 @@ def in_tiles_if_huge(dataset: Dataset, size: int) -> Dataset:
     view = view_of(dataset)
     sizes = picture_sizes(view.source, view.rows(some := view.spread(_LOOKED_AT)), view.max_pixels)
     is_huge = sizes.prod(axis=1) > view.max_pixels
-    return dataset.subset(some[is_huge]).tiles(size + -size % grid_of(view.fields.fields)) if is_huge.any() else dataset
+    if not is_huge.any():
+        return dataset
+    return dataset.subset(some[is_huge]).tiles(size + -size % grid_of(view.fields.fields))
 
 
 def _shown(planes: np.ndarray) -> np.ndarray:
@@ -55,7 +60,8 @@ def narrowed(dataset: Dataset, classes: Sequence[str], keys: Sequence[str]) -> D
     """Keeps only these classes (names or numbers) and these keys (or patterns). An empty list filters nothing."""
     if classes:
         names = dataset.classes
-        dataset = dataset.filter(classes=[int(x) if x.isdecimal() and x not in names else x for x in classes])
+        names_or_numbers = [int(name) if name.isdecimal() and name not in names else name for name in classes]
+        dataset = dataset.filter(classes=names_or_numbers)
     if not keys:
         return dataset
     own = view_of(dataset).keys()

@@ -150,7 +150,7 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
             if bad := surveys[-1].undecodable:
                 raise DamagedError(f"{folder / name}: sample {bad[0].key!r} is damaged: {bad[0].cause}. {_SALVAGE}")
             shards.append({"data": name, "seek": seek.name if seek.exists() else None, "count": int(end - start)})
-    surveyed = {name: np.concatenate([x.columns[name] for x in surveys]) for name in surveys[0].columns}
+    surveyed = {name: np.concatenate([each.columns[name] for each in surveys]) for name in surveys[0].columns}
     index = _index(found, surveyed, source.fields)
     pack = LocalPlace(str(folder))
     for name, rows in rows_by_shard(index, names).items():  # the scanners read only as much as an index needs
@@ -178,7 +178,7 @@ def _build(folder: Path, stage: Path, old: Manifest | None, options: OpenOptions
     beside = [*(str(Path(name).with_suffix(".idx")) for name in names), *packer(format).describe(shards, ""), REJECTED]
     files |= {name: entry for name in (*names, *beside, *dropped.files) if (entry := _entry(folder / name))}
     rewritten = int(np.count_nonzero(found.index["source_size"]))
-    unusual = sum(x.unusual for x in surveys)
+    unusual = sum(each.unusual for each in surveys)
     counts = {"rejected": _rejected(folder), "skipped": 0, "rewritten": rewritten, "unusual": unusual}
     warn(f"{folder}: the options that it was packed with are lost, so --append will use the defaults.")
     classes = _classes(folder, found, options) or view.fields.classes
@@ -281,13 +281,15 @@ def _classes(folder: Path, found: Scanned, options: OpenOptions) -> list[str]:
     if options.classes is not None:
         named = [name for name in names if not name.isdigit()]
         given = read_classes(options.classes, options.encoding).fitting(named).names
-        if names and (wrong := [n for n in sorted(used) if given[n : n + 1] != names[n : n + 1]]):
+        wrong = [number for number in sorted(used) if given[number : number + 1] != names[number : number + 1]]
+        if names and wrong:
             raise ImgpackError(f"{folder}: its class {wrong[0]} is {names[wrong[0]]!r}. Give --classes in its order.")
         if max(used, default=-1) >= len(given) or labels.width not in (0, len(given)):
             raise ImgpackError(f"{folder}: its labels do not fit the {len(given)} names of --classes. Give them all.")
         return given
     names = names or numbered_classes(labels.width - 1)
-    if lost := [name for n, name in enumerate(names) if name == str(n) and (labels.width or n not in used)]:
+    numbered = [number for number, name in enumerate(names) if name == str(number)]
+    if lost := [number for number in numbered if labels.width or number not in used]:
         cause = f"{len(lost)} classes get numbers for names"
         warn(f"{folder}: {cause}. To name them, delete {MANIFEST} and give --classes.")
     return names

@@ -13,7 +13,10 @@ from imgpack.errors import DamagedError, ImgpackError
 from imgpack.parallel import ordered_map
 
 _LISTED = 100  # groups of identical files; all are counted
-_MOST_IMAGES, _MOST_BYTES = 100_000, 2 * 10**9  # the most decoded by default; about 20 s of one core
+
+# The most that is decoded by default, which takes one core about 20 s.
+_MOST_IMAGES = 100_000
+_MOST_BYTES = 2 * 10**9
 
 
 def identical_files(splits: dict[str, View]) -> dict[str, Any]:

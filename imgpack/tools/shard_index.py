@@ -74,18 +74,19 @@ def index_shards(
             advance(1)
     done = list(summaries.values())
     urls = list(map(shards.folder.where, shards.names))
-    every = list(
-        ordered_map(lambda at: summaries.get(at) or index.summary(urls[at]), range(len(urls)), _SUMMARIES_AT_ONCE)
-    )
+
+    def summary_of(shard: int) -> ShardSummary | None:
+        return summaries.get(shard) or index.summary(urls[shard])
+
+    every = list(ordered_map(summary_of, range(len(urls)), _SUMMARIES_AT_ONCE))
     if all(every):
         whole = list(filter(None, every))
         index.save_counts(urls, [summary.count for summary in whole], all(summary.is_by_range for summary in whole))
     only_counted = sum(not summary.is_by_range for summary in done)
     undecodable = sorted(each for summary in done for each in summary.undecodable)
     samples = sum(summary.count for summary in done)
-    return IndexedUrl(
-        shards.path, index.place.root, len(done), samples, kept, only_counted, every.count(None), undecodable
-    )
+    waiting = every.count(None)
+    return IndexedUrl(shards.path, index.place.root, len(done), samples, kept, only_counted, waiting, undecodable)
 
 
 def _checked_shards(url: str, options: OpenOptions) -> Shards:
@@ -102,9 +103,10 @@ def _outcomes(
     shards: Shards, own: range, options: OpenOptions, ray: str | None
 ) -> Iterator[tuple[int, tuple[ShardSummary, bool]]]:
     names = shards.names
-    calls = [
-        (Shards(shards.path, shards.folder, list(dict.fromkeys([names[at], names[at - 1]]))), options) for at in own
-    ]
+    calls = []
+    for at in own:
+        with_neighbour = list(dict.fromkeys([names[at], names[at - 1]]))
+        calls.append((Shards(shards.path, shards.folder, with_neighbour), options))
     if ray is None:
         yield from zip(own, ordered_map(lambda call: _indexed(*call), calls, _SHARDS_AT_ONCE), strict=True)
         return
@@ -129,12 +131,8 @@ def _indexed(shards: Shards, options: OpenOptions) -> tuple[ShardSummary, bool]:
     url = folder.where(name)
     info = folder.info(name)
     with contextlib.suppress(DamagedIndexError):
-        if (
-            (summary := index.summary(url))
-            and summary.fits(info)
-            and index.is_whole(summary)
-            and _serves(summary, options)
-        ):
+        summary = index.summary(url)
+        if summary and summary.fits(info) and index.is_whole(summary) and _serves(summary, options):
             return summary, True
     with shards.with_sidecars(name, options) as copy:
         with explained(copy.parent, "Set TMPDIR to a folder with room for two shards."):
@@ -201,12 +199,13 @@ def _described(
             continue
         own = {name: source.index[name] for name in ("key", "offset", "size", "layout")} | surveyed.columns
         if not pictures:
-            own["key"] = key_column(x.key or key_by_row(summary.url, row) for row, x in enumerate(found.records))
+            keys = (record.key or key_by_row(summary.url, row) for row, record in enumerate(found.records))
+            own["key"] = key_column(keys)
             undecodable = [*surveyed.undecodable, *surveyed.damaged]
         columns |= {field_column(str(len(pictures)), name): values for name, values in own.items()}
         pictures.append(column or found.image_column)
     names = {name: None for each in found.records for name in each.extras or ()}
-    return msgspec.structs.replace(
+    summary = msgspec.structs.replace(
         summary,
         pictures=pictures,
         bands=bands.noted(),
@@ -217,7 +216,8 @@ def _described(
         classes=found.classes,
         features=features_in(file, format),
         undecodable=[(key, cause) for key, cause in undecodable],
-    ), pa.table(columns)
+    )
+    return summary, pa.table(columns)
 
 
 def _check_is_shard(file: DataFile, shards: Shards, options: OpenOptions) -> None:

@@ -131,7 +131,8 @@ def _restore(root: Path, splits: dict[str, View], path: str, result: Unpacked, a
 
 def _notes_on_source(views: list[View], writes_category_ids: bool) -> list[str]:
     notes = []
-    if writes_category_ids and any(x.fields.objects and has_lost_category_ids(x.fields.objects) for x in views):
+    objects = [view.fields.objects for view in views if view.fields.objects]
+    if writes_category_ids and any(map(has_lost_category_ids, objects)):
         cause = "Its sources gave the classes different ids, so the categories are numbered anew"
         notes.append(f"{cause}. Match them by name.")
     if rewritten := sum(map(_rewritten, views)):

@@ -29,7 +29,7 @@ class FieldFiles:
         self._objects = next((field for field in self._fields if isinstance(field, Objects)), None)
         self._coco = CocoFile(self._objects, views) if self._objects else None
         self._target = target
-        self._captions: dict[str, list[str]] = {x.name: [] for x in self._fields if isinstance(x, Captions)}
+        self._captions: dict[str, list[str]] = {field.name: [] for field in self._fields if isinstance(field, Captions)}
         self._stems: set[str] = set()
 
     def add(self, sample: Sample, name: str) -> None:

@@ -64,7 +64,7 @@ def verify(path: str, source: str | None, options: OpenOptions) -> Verification:
             _check_pack(place, split, manifest, indexes.get(split), result, advance)
     if source is not None:
         splits = open_as_packed(source, options, manifests)
-        if any(x.fields for x in manifests.values()) and not any(view.fields for view in splits.values()):
+        if any(manifest.fields for manifest in manifests.values()) and not any(view.fields for view in splits.values()):
             warn(f"{path}: its fields are not compared with {source}. Give the options that it was packed with.")
         result.differences = _differences(splits, manifests, indexes, options.labels is not None)
     return result
@@ -107,7 +107,8 @@ def _check_file(pack: Place, manifest: Manifest, name: str, rows: pa.Table | Non
         return cause, []
     if not cause and (fault := structure_fault(pack, name, manifest.format, rows, manifest.fields)):
         cause = f"is not whole as {manifest.format}: {fault}"
-    return cause, list(map(decode_key, rows["key"].take(np.unique(ranges["row"][~is_sound])).to_pylist()))
+    damaged_rows = np.unique(ranges["row"][~is_sound])
+    return cause, list(map(decode_key, rows["key"].take(damaged_rows).to_pylist()))
 
 
 def _check_added(pack: Place, manifest: Manifest, added: Added) -> tuple[str, list[str]]:
@@ -144,7 +145,8 @@ def _differences(
         if (with_labels or view.fields) and view.classes:
             view = view.with_classes(list(dict.fromkeys(classes + view.classes)))
         manifest = manifests.get(split) or next(iter(manifests.values()))
-        found = compare(with_packed_fields(view, manifest), indexes[split], ignored=[x.name for x in manifest.added])
+        ignored = [added.name for added in manifest.added]
+        found = compare(with_packed_fields(view, manifest), indexes[split], ignored=ignored)
         kinds = {
             "is not in the pack": view.keys(found.new),
             "is no longer in the source": found.gone,

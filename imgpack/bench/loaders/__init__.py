@@ -9,7 +9,10 @@ from imgpack.bench.job import Assignment, is_yolo
 from imgpack.options import FORMATS
 
 FOLDER = "folder"
-TORCHVISION, ALBUMENTATIONS, ULTRALYTICS = BASELINES = "torchvision", "albumentations", "ultralytics"
+TORCHVISION = "torchvision"
+ALBUMENTATIONS = "albumentations"
+ULTRALYTICS = "ultralytics"
+BASELINES = (TORCHVISION, ALBUMENTATIONS, ULTRALYTICS)
 CEILING = "replayed-batch"
 OURS = "imgpack-cpu"
 OURS_DALI = "imgpack-dali"

@@ -81,7 +81,8 @@ def collate(items: list[tuple[Any, int, dict[str, Any]]]) -> tuple[Any, Any, dic
     images, labels, targets = zip(*items, strict=True)
     fields: dict[str, Any] = {name: [target[name] for target in targets] for name in targets[0]}
     stacked = [name for name in fields if name != OUTLINES and torch.is_tensor(targets[0][name])]
-    return default_collate(images), torch.tensor(labels), fields | {x: default_collate(fields[x]) for x in stacked}
+    batched = {name: default_collate(fields[name]) for name in stacked}
+    return default_collate(images), torch.tensor(labels), fields | batched
 
 
 class ImagesAndLabels:

@@ -137,7 +137,8 @@ class CasePlanner:
     def _named(self) -> dict[str, list[str]]:
         """What each loader of `only` can read of this run's storages: loose files first."""
         names = [name for name in self.options.only if name in LOADERS]
-        return {name: [x for x in (FOLDER, *self.options.formats) if x in LOADERS[name].storages] for name in names}
+        storages = (FOLDER, *self.options.formats)
+        return {name: [storage for storage in storages if storage in LOADERS[name].storages] for name in names}
 
     def _key(self) -> Iterator[Case]:
         """The cases that the verdict rests on, ordered so that those to be compared run next to each other."""

@@ -21,7 +21,10 @@ from imgpack.images.examine import examine
 from imgpack.storage import sync
 from imgpack.tools import unpack_fields
 
-_BYTES_PER_CPU, _IMAGES_PER_CPU = 40e6, 2048  # either takes ImageFolder a second or two
+# Either amount takes ImageFolder a second or two.
+_BYTES_PER_CPU = 40e6
+_IMAGES_PER_CPU = 2048
+
 _MOST_BYTES = 2e9  # which is packed six times over
 _OTHER_COPIES = 5  # loose files, Ultralytics' copy of them, a pack that is being timed, and remedies
 _FRAMING = 8192  # the most that a format or a file system adds to an image
@@ -83,7 +86,8 @@ def draw(view: View, scratch: Path, options: BenchOptions) -> Corpus:
     for index in order.tolist():
         try:
             (sample,) = view.read(np.array([index]))
-            data, _ = sample.data, dict(sample.fields)  # which decodes them
+            data = sample.data
+            dict(sample.fields)  # which decodes them
             facts, _, ordinary, damage, _, slow_kind = examine(data, view.max_pixels)
             if damage:
                 raise ImageError(damage)

@@ -116,7 +116,8 @@ class Runner:
         run: dict[str, Any] = {"peak_memory": memory, "timeline_s": outcomes[0]["timeline_s"]}
         for name in (*(name for name in METRICS if name != "peak_memory"), "batches"):
             values = [float(outcome[name]) for outcome in outcomes if outcome[name] is not None]
-            run[name] = round((sum if name in _SUMMED else statistics.mean)(values), 4) if values else None
+            combine = sum if name in _SUMMED else statistics.mean
+            run[name] = round(combine(values), 4) if values else None
         return run
 
     def _job(self, case: Case, seed: int, rank: int) -> Assignment:

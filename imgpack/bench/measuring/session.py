@@ -112,10 +112,13 @@ def _settle(options: BenchOptions, described: dict[str, Any], source: dict[str, 
     refusal = page_cache.evict(corpus.files(FOLDER)) if wanted == "cold" else ""
     side = corpus.facts["short_side"]
     size = options.size or (options.usual_size if side > 128 else side)
+    if isinstance(options.recipe, Recipe):
+        size = int(outline(options.recipe).sizes[0].max())
+    usual_model = "resnet18" if device == "cuda" else "small"
     return {
-        "size": int(outline(options.recipe).sizes[0].max()) if isinstance(options.recipe, Recipe) else size,
+        "size": size,
         "device": device,
-        "model": None if options.step_ms else options.model or ("resnet18" if device == "cuda" else "small"),
+        "model": None if options.step_ms else options.model or usual_model,
         "amp": device == "cuda" if options.amp is None else options.amp,
         "baseline": TORCHVISION,
         "paces": {},  # by loader: the milliseconds of the step that checks its curve

@@ -18,7 +18,11 @@ from imgpack.bench.measuring.usage import own_usage
 from imgpack.errors import Unsupported
 
 TIMELINE = 12  # batches whose arrival the report draws
-_LEAST_BATCHES, _LEAST_REMOTE_BATCHES = 12, 32  # four times what a loader may hold ready
+
+# Four times what a loader may hold ready.
+_LEAST_BATCHES = 12
+_LEAST_REMOTE_BATCHES = 32
+
 _PATIENCE = 8  # an epoch is cut short after this many times the seconds asked for
 
 
@@ -101,7 +105,8 @@ class _Epoch:
     def __init__(self, loader: Any, step: Any, shape: Any, job: Assignment, patience: float, is_first: bool) -> None:
         self.times: list[tuple[float, float, float]] = []
         self.labels: list[np.ndarray] = []
-        self.round, self.is_cut = max(job.workers, 1), False  # workers deliver in bursts of this many batches
+        self.round = max(job.workers, 1)  # workers deliver in bursts of this many batches
+        self.is_cut = False
         asked = time.perf_counter()
         stepping = 0.0
         for images, labels in loader:

@@ -25,7 +25,8 @@ class OtherWork:
     """Measures the CPU use of everything but this process, its descendants and its parent. Steal time counts too."""
 
     def __init__(self) -> None:
-        self._started, self._before = time.monotonic(), self._seconds()
+        self._started = time.monotonic()
+        self._before = self._seconds()
 
     def cores(self) -> float:
         """The mean cores used so far. Under a quota, work outside it counts only once the spare CPUs are full."""

@@ -35,8 +35,10 @@ def commands(results: Results, best: Row) -> list[str]:
         written = "recipe" if best.case.recipe == "own" else f"imgpack.augment.{call}"
         fields = results.sample.get("fields")
         extra = f", {fields=}" if fields else ""
-        extra += ", backend='dali'" if loader == OURS_DALI else ""
-        extra += ", device='cuda'" if results.setup["device"] == "cuda" else ""
+        if loader == OURS_DALI:
+            extra += ", backend='dali'"
+        if results.setup["device"] == "cuda":
+            extra += ", device='cuda'"
         shuffle = "block" if best.case.cache == "remote" else True
         opening = "" if is_pack else "".join(f", {name}={value!r}" for name, value in source["options"].items())
         opened = f"imgpack.open({data + source['split']!r}{opening})"

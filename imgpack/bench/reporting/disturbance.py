@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 from imgpack.bench.results import Results
 
-_NOTICED_SHARE, _NOTICED_CORES = 0.125, 0.5  # either will do
+# Other work is reported if it takes either this share of the cores, or this many cores.
+_NOTICED_SHARE = 0.125
+_NOTICED_CORES = 0.5
+
 _MOST_SHARE = 0.9
 
 

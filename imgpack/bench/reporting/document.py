@@ -36,7 +36,8 @@ def side_by_side(runs: dict[str, Results]) -> Document:
         sections[-1].blocks.insert(0, f"{results.source['name']} on {facts.hardware(results)}.")
     for column in dict.fromkeys(_column(row.case) for results in runs.values() for row in _main(results)):
         found = [[row for row in _main(results) if _column(row.case) == column] for results in runs.values()]
-        named = [{tables.name(row.case): row for row in sorted(rows, key=lambda row: row.rate)} for rows in found]
+        slowest_first = [sorted(rows, key=lambda row: row.rate) for rows in found]
+        named = [{tables.name(row.case): row for row in rows} for rows in slowest_first]
         table = Table(["Loader", *(f"{letter}, images/s" for letter in runs)], [])
         for name in dict.fromkeys(name for rows in named for name in reversed(rows)):
             cells = (rows.get(name) for rows in named)
@@ -102,7 +103,8 @@ def _limits(results: Results, verdict: Verdict) -> Section:
 
 def _overview(results: Results) -> Section:
     rows = [row for row in _main(results) if row.case.stage != "read"]
-    known = {pair: at for at, pair in enumerate((name, each) for name in LOADERS for each in LOADERS[name].storages)}
+    pairs = [(name, storage) for name in LOADERS for storage in LOADERS[name].storages]
+    known = {pair: at for at, pair in enumerate(pairs)}
     rows.sort(key=lambda row: (known.get(row.case[1:3], len(known)), row.case.stage, row.case.cache != "warm"))
     about = f"Load is decoding and augmenting; train adds {step_name(results)}."
     return Section("Images a second, at a glance", [about, tables.grid(rows, _column)])

@@ -25,7 +25,8 @@ def setup(results: Results) -> dict[str, str]:
     classes = f", {source['classes']:,} classes ({names})" if source["classes"] else ""
     drawn = f"{sample['count']:,} images ({sample['distinct']:,} distinct), {decimal(sample['bytes'])}, "
     drawn += "read in place" if sample["linked"] else "copied to the scratch storage"
-    drawn += "" if sample["has_classes"] or sample.get("fields") else "; all given one class"
+    if not (sample["has_classes"] or sample.get("fields")):
+        drawn += "; all given one class"
     if fields := sample.get("fields"):
         drawn += f"; loaded with {', '.join(fields)}"
     if fields := sample.get("fields_left_out"):
@@ -42,7 +43,9 @@ def setup(results: Results) -> dict[str, str]:
         "Recipe": f"{options['recipe']}{steps} at {results.setup['size']}, batches of {options['batch_size']}",
         "Step": step_name(results),
         "Baseline": f"{baseline_name(results)} with {decoder}; best at {results.setup.get('workers')} workers",
-        "Packing": ", ".join(f"{name} {duration(x['seconds'])}" for name, x in results.packs.items() if "seconds" in x),
+        "Packing": ", ".join(
+            f"{name} {duration(pack['seconds'])}" for name, pack in results.packs.items() if "seconds" in pack
+        ),
         "Hardware": f"{hardware(results)}; {results.machine['system']}",
         "File systems": ", ".join(systems),
         "Versions": ", ".join(f"{name} {version}" for name, version in results.machine["versions"].items()),

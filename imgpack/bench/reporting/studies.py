@@ -51,10 +51,13 @@ def _packing(results: Results, rows: list[Row]) -> list[Block]:
         cells = [f"{row.status}: {row.reason}"]
         if row.rate:
             speed = gain(row, baseline, ceiling) if row is not baseline and baseline.rate else None
+            change = f"{1 / speed.value - 1:+.0%}" if speed else ""
+            if speed and speed.is_tie:
+                change += " (tie)"
             cells = [
                 tables.rate_text(row),
                 duration(results.source["count"] / row.rate),
-                f"{1 / speed.value - 1:+.0%}" + (" (tie)" if speed.is_tie else "") if speed else "",
+                change,
                 f"{row.median('waiting_share'):.0%}",
                 f"{max(1 - row.rate / ceiling.rate, 0):.0%}" if ceiling else "",
             ]

@@ -97,8 +97,10 @@ def details(rows: Sequence[Row]) -> Table:
     for row in filter(_rate, rows):
         case = row.case
         what = f"{case.stage}, {case.cache}, {case.recipe}, {case.workers} workers, batch {case.batch_size}"
-        what += f", {case.ranks} ranks" if case.ranks > 1 else ""
-        what += f", {case.classes} classes" if case.classes else ""
+        if case.ranks > 1:
+            what += f", {case.ranks} ranks"
+        if case.classes:
+            what += f", {case.classes} classes"
         values = ("" if row.median(metric) is None else text(row.median(metric)) for metric, (_, text) in shown.items())
         table.rows.append([name(case), what, *values])
     return table

@@ -148,7 +148,8 @@ def _decide(verdict: Verdict, contest: _Contest, best: Row, slack: float) -> Non
     is_model_bound = contest.is_at_ceiling(baseline)
     verdict.bottleneck = "model" if is_model_bound else _bottleneck(costs(results), slack)
     limit = "Model-bound" if is_model_bound else _LIMITS[verdict.bottleneck]
-    limit += " with a toy model" if results.setup["model"] == "small" else ""
+    if results.setup["model"] == "small":
+        limit += " with a toy model"
     verdict.format = best.case.storage
     verdict.loader = best.case.loader
     verdict.epoch_s = before = results.source["count"] / baseline.rate

@@ -72,7 +72,7 @@ def write_drafts(
                     writers[split] = AddedWriter(folder, f"{stem}-{at}", name, converter.field)
                     stack.callback(writers[split].close)
                 own = np.flatnonzero(owners == at)
-                writers[split].write(piece.numbers[own] - samples.starts[at], [contents[x] for x in own.tolist()])
+                writers[split].write(piece.numbers[own] - samples.starts[at], [contents[row] for row in own.tolist()])
             advance(len(contents))
         for writer in writers.values():
             writer.field = converter.field

@@ -47,17 +47,16 @@ class FieldEdit:
         self._manifests = finished_packs(place)
         for name in (*values, *options.dropped_fields):
             check_is_replaceable(name, self._manifests, place.root)
-        packs = self._manifests.items()
         self._views = {
-            split: View(PackSource(place.under(split), x, None, table_cache_of(options))) for split, x in packs
+            split: View(PackSource(place.under(split), manifest, None, table_cache_of(options)))
+            for split, manifest in self._manifests.items()
         }
 
     def dry_run(self) -> FieldChanges:
         with tempfile.TemporaryDirectory(prefix="imgpack-") as scratch, self._bar() as advance:
-            revisions = {
-                split: Revision(self._place, split, view, Path(scratch)) for split, view in self._views.items()
-            }
-            removed = self._revise(revisions, self._drafts(Path(scratch), advance))
+            folder = Path(scratch)
+            revisions = {split: Revision(self._place, split, view, folder) for split, view in self._views.items()}
+            removed = self._revise(revisions, self._drafts(folder, advance))
         return FieldChanges(list(self._values), removed, [])
 
     def carry_out(self, run: Run) -> FieldChanges:
@@ -70,7 +69,8 @@ class FieldEdit:
     def hand_in_share(self, run: Run) -> FieldChanges:
         """Saves this part's drafts. The last part to finish merges those of all parts."""
         run.withdraw_part()
-        self._place.remove_tree(share := f"{SHARES}/{run.part}")
+        share = f"{SHARES}/{run.part}"
+        self._place.remove_tree(share)
         with self._place.workspace(share) as folder, self._bar() as advance:
             drafts = self._drafts(folder, advance)
         listing = [
@@ -99,9 +99,8 @@ class FieldEdit:
         drafts: Drafts = {split: {} for split in self._views}
         samples = Samples(self._views, self._place.root)
         for number, (name, given) in enumerate(self._values.items()):
-            for split, written in write_drafts(
-                given, name, samples, folder, f"draft-{number}", self._options, advance
-            ).items():
+            by_split = write_drafts(given, name, samples, folder, f"draft-{number}", self._options, advance)
+            for split, written in by_split.items():
                 drafts[split][name] = [(LocalPlace(str(folder)), written)]
         return drafts
 
@@ -113,17 +112,16 @@ class FieldEdit:
                 raise ImgpackError(f"{self._place.root}: {cause}. Run that part again.")
             for draft in note["drafts"]:
                 written = Written(Added.parse(draft["added"]), draft["files"])
-                drafts[draft["split"]].setdefault(written.added.name, []).append(
-                    (self._place.under(draft["folder"]), written)
-                )
+                by_name = drafts[draft["split"]]
+                by_name.setdefault(written.added.name, []).append((self._place.under(draft["folder"]), written))
         return drafts
 
     def _revise(self, revisions: dict[str, Revision], drafts: Drafts) -> list[str]:
         """Returns the names that were removed."""
-        if empty := [name for name in self._values if not any(name in by_name for by_name in drafts.values())]:
-            raise ImgpackError(
-                f"{self._place.root}: no values came for {empty[0]!r}. A generator gives them only once."
-            )
+        drafted = {name for by_name in drafts.values() for name in by_name}
+        if empty := [name for name in self._values if name not in drafted]:
+            cause = f"no values came for {empty[0]!r}"
+            raise ImgpackError(f"{self._place.root}: {cause}. A generator gives them only once.")
         for split, by_name in drafts.items():
             for name, own in by_name.items():
                 revisions[split].add(name, own)
@@ -133,7 +131,8 @@ class FieldEdit:
         removed = []
         for name in names:
             had_it = [revision.remove(name) for revision in revisions.values()]
-            removed += [name] if any(had_it) else []
+            if any(had_it):
+                removed.append(name)
         if unknown := [name for name in names if name not in removed]:
             warn(f"{self._place.root}: it has no {listed(map(repr, unknown), 5, ' or ')} for --drop-fields to remove.")
         return removed

@@ -64,9 +64,9 @@ class AddedWriter:
         self._blobs = {name: array("q") for name in ("offset", "size", "crc")}
         self._values = Spill(field.to_arrow([]).type if isinstance(field, ValueField) else pa.large_string())
         self._types: set[type] = set()  # in a column
-        self._data_name = (
-            f"{stem}.{'npy' if isinstance(field, Array) else 'zip'}" if isinstance(field, BlobField) else None
-        )
+        self._data_name: str | None = None
+        if isinstance(field, BlobField):
+            self._data_name = f"{stem}.npy" if isinstance(field, Array) else f"{stem}.zip"
         self._file: IO[bytes] | None = (folder / self._data_name).open("wb", 1 << 20) if self._data_name else None
         self._zip = zipfile.ZipFile(self._file, "w") if self._file and not isinstance(field, Array) else None
         if self._file and not self._zip:
@@ -107,7 +107,9 @@ class AddedWriter:
         entries = dict[str, dict[str, int]]()
         columns = {"key": in_one_piece(taken(keys, rows)), "row": rows}
         if self._data_name:
-            columns |= {name: np.array(x, np.uint32 if name == "crc" else np.int64) for name, x in self._blobs.items()}
+            columns |= {
+                name: np.array(cells, np.uint32 if name == "crc" else np.int64) for name, cells in self._blobs.items()
+            }
             entries[self._data_name] = self._finished_data(columns)
         else:
             columns |= self._value_column()

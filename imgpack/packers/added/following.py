@@ -50,11 +50,12 @@ def changed_additions(change: Change, manifest: Manifest) -> list[str]:
     after = change.after.fields
     mapped = {field.name for field in after.fields if field not in before.fields}
     mapped |= {name for name, blobs in after.blobs.items() if blobs is not before.blobs.get(name)}
-    incomplete = [x.name for x in manifest.added if isinstance(x.field, Mask) and x.count < manifest.count]
+    masks = [added for added in manifest.added if isinstance(added.field, Mask)]
+    incomplete = [mask.name for mask in masks if mask.count < manifest.count]
     if change.class_map and incomplete:
         cause = f"some samples lack {incomplete[0]!r}, so the class map cannot change it"
         raise ImgpackError(f"{change.before.path}: {cause}. Add their masks first, or drop that field.")
-    return [x.name for x in manifest.added if x.name in mapped or change.is_dropped[: x.count].any()]
+    return [added.name for added in manifest.added if added.name in mapped or change.is_dropped[: added.count].any()]
 
 
 def revised(place: Place, split: str, change: Change, names: list[str], folder: Path) -> Revision:

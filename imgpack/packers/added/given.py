@@ -28,7 +28,9 @@ from imgpack.readers.python.pictures import names_a_picture
 from imgpack.storage import join
 from imgpack.tables import as_arrow, is_columns, is_frame, may_have_ids, names_images, with_index_as_column
 
-_PIECE_BYTES, _PIECE_ROWS = 8 << 20, 4096  # read at a time
+# How much is read at a time.
+_PIECE_BYTES = 8 << 20
+_PIECE_ROWS = 4096
 
 
 class GivenValues(NamedTuple):
@@ -149,13 +151,16 @@ def _from_file(path: str, name: str, samples: Samples, options: OpenOptions) -> 
         raise ImgpackError(f"{path}: it cannot be read ({error}). Save it again.") from error
     table = read_table(path, options.encoding, lambda cell: bool(samples.matcher.find(cell).images))
     ids = _id_column(list(table.columns), options, name)
-    return {x: table.columns[x].cells() if x == ids else extra_values(table, x, options.decimal) for x in table.columns}
+    return {
+        name: table.columns[name].cells() if name == ids else extra_values(table, name, options.decimal)
+        for name in table.columns
+    }
 
 
 def _columns_of(frame: Any, name: str) -> dict[str, Any]:
     if hasattr(frame, "iloc"):  # its cells may be arrays or pictures, which Arrow would refuse
         frame = with_index_as_column(frame, "key")
-        return {str(x): cells.tolist() for x, cells in frame.astype(object).where(frame.notna(), None).items()}
+        return {str(name): cells.tolist() for name, cells in frame.astype(object).where(frame.notna(), None).items()}
     table = as_arrow(frame, name)
     return dict(zip(table.column_names, table.columns, strict=True))
 

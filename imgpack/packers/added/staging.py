@@ -23,7 +23,10 @@ from imgpack.packers.publish import Staged
 from imgpack.packers.summary import PackSummary
 from imgpack.storage import LocalPlace, Place, join
 
-_PIECE_BYTES, _PIECE_ROWS = 8 << 20, 4096  # copied at a time
+# How much is copied at a time.
+_PIECE_BYTES = 8 << 20
+_PIECE_ROWS = 4096
+
 _SAME_ARRAY = 0.02  # of the largest value: two GPUs, or two sizes of batch, do not round alike
 
 

@@ -62,7 +62,8 @@ def _descriptors(shard: ShardInfo | StoredShard, kinds: dict[str, int], meta_off
 def _kinds(shard: ShardInfo | StoredShard, is_native: bool) -> dict[str, int]:
     """FFCV's image column is 8-bit RGB, so native pictures are files in a bytes column."""
     kinds = {"image": beton.BYTES if is_native else beton.IMAGE}
-    kinds |= {"label": _LABEL_TYPES[type(shard.labels)]} if shard.labels.exist else {}
+    if shard.labels.exist:
+        kinds["label"] = _LABEL_TYPES[type(shard.labels)]
     return kinds | {field.name: _kind(field) for field in shard.fields}
 
 
@@ -124,7 +125,8 @@ def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequ
             for place, (name, (data, header_size)) in enumerate(others.items(), 1 + in_blob):
                 rows[name][count] = at if kinds[name] == beton.ARRAY else (at, len(data))
                 table[count, place] = (count, at, len(data))
-                offsets += [at + header_size] if name in blob_names else []
+                if name in blob_names:
+                    offsets.append(at + header_size)
                 at += file.write(data)
             meta.write(sample.meta_json + b"\n")
             count += 1

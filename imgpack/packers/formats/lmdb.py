@@ -33,7 +33,9 @@ def _commit(env: lmdb.Environment, items: list[tuple[bytes, bytes]]) -> None:
 
 
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
-    starts, items, pending = array("q"), [], 0  # within each value
+    starts = array("q")  # within each value
+    items = []
+    pending = 0  # bytes in `items`
     try:
         with lmdb.open(str(path), subdir=False, lock=False, sync=False, mode=0o666, lib_version=0) as env:
             for number, sample in enumerate(samples, shard.first):

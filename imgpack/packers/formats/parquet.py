@@ -22,7 +22,8 @@ from imgpack.readers.formats.datafile import DataFile
 from imgpack.readers.formats.parquet import list_spans
 
 # Other readers fetch a whole row group for one row, so groups are small.
-_GROUP_BYTES, _GROUP_ROWS = 8 << 20, 1000
+_GROUP_BYTES = 8 << 20
+_GROUP_ROWS = 1000
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 _LISTED_TYPES = ("float16", "float32", "float64", "int32", "int64", "uint32", "uint64")  # Parquet keeps their bytes
 _ONE_PAGE = 1 << 30  # as a page's size, so that no page ends within an array

@@ -83,7 +83,9 @@ def _features(sample: PackedSample, fields: Sequence[Field]) -> dict[str, tfreco
 def write(path: Path, samples: Iterable[PackedSample], shard: ShardInfo) -> Sequence[int]:
     offsets = array("q")
     at = 0
-    keys = [x.name if isinstance(x, Array) else tfrecord.blob_key(x.name) for x in blob_fields(shard.fields)]
+    keys = [
+        field.name if isinstance(field, Array) else tfrecord.blob_key(field.name) for field in blob_fields(shard.fields)
+    ]
     with path.open("wb", buffering=1 << 20) as file, path.with_suffix(".idx").open("w") as dali_index:
         for sample in samples:
             before, after, ends = tfrecord.frame(_features(sample, shard.fields), sample.data)

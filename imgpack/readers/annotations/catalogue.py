@@ -135,7 +135,9 @@ class ImageCatalogue:
             done[part] = kept.changed(
                 rejected=[*view.rejected, *rejected, *strays], skipped=view.skipped + skipped, reading=reading
             )
-            strays, skipped = [], Counter()  # counted once
+            # Only the first part reports these, so that they are counted once.
+            strays = []
+            skipped = Counter()
         return done
 
     def _of_view(self, part: str) -> list[int]:

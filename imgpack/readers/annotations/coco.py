@@ -88,8 +88,8 @@ def _plain_id(given: Hashable) -> Hashable:
 
 def _category_names(path: str, categories: list[dict[str, Any]]) -> list[str]:
     """Roboflow lists a parent of all classes, often named as one of them is. That class keeps its name."""
-    names = [str(x["id"] if x["name"] in (None, "") else x["name"]) for x in categories]
-    with_namesake_parent = {x["name"] for x in categories if x.get("supercategory") == x["name"]}
+    names = [str(category["id"] if category["name"] in (None, "") else category["name"]) for category in categories]
+    with_namesake_parent = {each["name"] for each in categories if each.get("supercategory") == each["name"]}
     for at, category in enumerate(categories):
         if category["name"] in with_namesake_parent and category.get("supercategory") == "none":
             names[at] += f" ({at})"

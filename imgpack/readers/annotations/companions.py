@@ -45,7 +45,8 @@ def tree_at(where: str, options: OpenOptions) -> Tree | None:
         return SelectedFiles.matching(path) if WILDCARD.search(path) else None
     if suffix(path) == "zip" and zipfile.is_zipfile(path):
         archive = ZipTree(path)
-        return archive if sum(not (x.is_folder or is_hidden(x.key)) for x in archive.walk()) > 1 else None  # or a table
+        files = sum(not (entry.is_folder or is_hidden(entry.key)) for entry in archive.walk())
+        return archive if files > 1 else None  # a single file is a table
     return TarTree(path) if TAR_SUFFIX.search(path) else None
 
 

@@ -71,12 +71,17 @@ class _Fitter:
         cells: dict[str, Any] = {
             "boxes": [each.box for each in drawn],
             "labels": [self._labels[str(each.category)] for each in drawn],
-            "keypoints": [[(x.keypoints or {}).get(name, _NO_POINT) for name in objects.keypoints] for x in drawn],
+            "keypoints": [
+                [(item.keypoints or {}).get(name, _NO_POINT) for name in objects.keypoints] for item in drawn
+            ],
         }
         for name in (*objects.integers, *objects.floats):
             cells[name] = [each.numbers.get(name, 0) for each in drawn]
         with np.errstate(over="ignore"):
-            return {name: np.array(cells[name], x.base).reshape(-1, *x.shape) for name, x in objects.types.items()}
+            return {
+                name: np.array(cells[name], dtype.base).reshape(-1, *dtype.shape)
+                for name, dtype in objects.types.items()
+            }
 
     def fitted(self, image: int, drawn: list[Drawn]) -> tuple[dict[str, np.ndarray], bytes]:
         """Its objects and their outlines, on the upright picture."""
@@ -105,7 +110,7 @@ class _Fitter:
         return self._objects.moved(columns, route), Outlines(OUTLINES).moved(outlines, route)
 
     def voice_doubts(self, may_be_corners: bool) -> None:
-        remedy = next((x.remedy for x in self._found if x.remedy), "")
+        remedy = next((drawings.remedy for drawings in self._found if drawings.remedy), "")
         outside = "have boxes that reach outside them"
         are_many = len(self._clipped) > _MOST_CLIPPED * len(self._catalogue.wanted)
         if remedy and are_many:
@@ -114,7 +119,7 @@ class _Fitter:
             remedy = "Every box's numbers would fit as two corners; if they are, give --box-format xyxy"
             warn(self._about(self._clipped, f"{outside}, which are clipped", remedy), MisreadWarning)
         elif self._clipped:
-            if are_many and any(x.is_form_assumed for x in self._found):
+            if are_many and any(drawings.is_form_assumed for drawings in self._found):
                 remedy = "Check those boxes; if their numbers are in another form, name it with --box-format"
             warn(self._about(self._clipped, f"{outside}, which are clipped", remedy or "Check those boxes"))
         for cause, images in self._turned.items():

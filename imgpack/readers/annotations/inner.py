@@ -22,7 +22,8 @@ _WHOLE_JSON = "json"  # a WebDataset member, whose entries are the extras themse
 
 def suggest_inner(view: View, source: str, trials: Trials) -> None:
     first = view.extras(np.arange(min(len(view), 16))) if not (view.fields or view.labels.exist) else []
-    if found := [given for name, given in _USUAL.items() if any(name in extras for extras in first)]:
+    present = {name for extras in first for name in extras}
+    if found := [given for name, given in _USUAL.items() if name in present]:
         failure = trials.of(Command(source, {"annotations": found[0]}))[0].failure
         remedy = f"--annotations {found[0]} cannot read them as they are: {failure}"
         if not failure:
@@ -33,7 +34,9 @@ def suggest_inner(view: View, source: str, trials: Trials) -> None:
 def _names_under(column: str, catalogue: ImageCatalogue) -> list[str]:
     names = dict.fromkeys(name for _, extras in catalogue.extras() for name in extras)
     found = [name for name in names if name == column or name.startswith(column + "/")]
-    if not (found := found or (list(names) if column == _WHOLE_JSON else [])):
+    if not found and column == _WHOLE_JSON:
+        found = list(names)
+    if not found:
         nor_column = f", and no column of {catalogue.path}, which has {listed(map(repr, names), 12)}" if names else ""
         raise ImgpackError(f"{column}: no such file or folder{nor_column}. Check the name.")
     return found
@@ -54,7 +57,12 @@ def read_inner_boxes(column: str, catalogue: ImageCatalogue, options: OpenOption
     records = {}
     for image, extras in catalogue.extras():
         own = {name.removeprefix(column + "/"): extras[name] for name in names if name in extras}
-        records[image] = as_records(own[column]) if column in own else [own if column == _WHOLE_JSON else _listed(own)]
+        if column in own:
+            records[image] = as_records(own[column])
+        elif column == _WHOLE_JSON:
+            records[image] = [own]
+        else:
+            records[image] = [_listed(own)]
     columns = box_columns(names_in(records), f"{catalogue.path}, {column!r}", options)
     declared = {} if options.label_type == "name" else _declared(catalogue, column, columns.category)
     drawings = Drawings(repr(column), categories=declared)

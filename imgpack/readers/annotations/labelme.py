@@ -48,7 +48,9 @@ def read_labelme(files: Companions, extension: str, catalogue: ImageCatalogue, o
             remedy = "; name its encoding with --encoding" if isinstance(error, UnicodeError) else ""
             catalogue.reject(image, f"{entry.key} cannot be read as LabelMe's: {cause}{remedy}")
     if not reader.has_outlines:
-        drawings.objects = {image: [x._replace(outline=None) for x in own] for image, own in drawings.objects.items()}
+        drawings.objects = {
+            image: [drawn._replace(outline=None) for drawn in own] for image, own in drawings.objects.items()
+        }
     if reader.has_descriptions:
         catalogue.left_out["the shapes' descriptions"] = None
     if reader.unread:

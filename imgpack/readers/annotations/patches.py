@@ -54,7 +54,10 @@ def read_patch(views: dict[str, View], options: OpenOptions) -> ObjectPatch:
         for image, row, contents in zip(chosen, rows.tolist(), store.contents(rows), strict=True):
             size = stored[image].size
             try:
-                fitted = {x.name: x.packed(contents[x.name], catalogue.frames[image], size, 0) for x in store.fields}
+                fitted = {
+                    field.name: field.packed(contents[field.name], catalogue.frames[image], size, 0)
+                    for field in store.fields
+                }
                 images.append(PatchedImage(splits[part], row, size, fitted[store.fields[0].name], fitted.get(OUTLINES)))
             except ImageError as error:
                 catalogue.reject(image, str(error))
@@ -68,7 +71,10 @@ def read_patch(views: dict[str, View], options: OpenOptions) -> ObjectPatch:
         raise ImgpackError(f"{name}: it names no image of {catalogue.path}. Name them by their keys.")
     if catalogue.strays:
         warn(f"{name}: {len(catalogue.strays):,} of its entries are passed over: {name_some(catalogue.strays)}.")
-    if unread := [*catalogue.left_out, *(["its captions"] if any(drawings.captions for drawings in found) else [])]:
+    unread = list(catalogue.left_out)
+    if any(drawings.captions for drawings in found):
+        unread.append("its captions")
+    if unread:
         warn(f"{name}: the edit leaves out {'; '.join(unread)}.")
     objects, *others = next(iter(stores.values())).fields
     assert isinstance(objects, Objects)
@@ -117,14 +123,14 @@ def _settle_frames(name: str, found: list[Drawings], catalogue: ImageCatalogue, 
     """Objects are in the source's pixels, unless they state the size of the shrunk picture."""
     catalogue.frames = {image: catalogue.frames[image] for image in catalogue.wanted}
     stated = {image: size for drawings in found for image, size in drawings.sizes.items()}
-    is_rewritten = np.concatenate(
-        [view.values("crc") != view.values("source_crc") for view in catalogue.views.values()]
-    )
+    views = catalogue.views.values()
+    is_rewritten = np.concatenate([view.values("crc") != view.values("source_crc") for view in views])
     in_doubt = []
     for image in sorted(catalogue.wanted):
         frame = catalogue.frames[image]
         size = stated.get(image)
-        boxes = [each.box for x in found if not x.are_in_shares for each in x.objects.get(image, ())]
+        in_pixels = [drawings for drawings in found if not drawings.are_in_shares]
+        boxes = [each.box for drawings in in_pixels for each in drawings.objects.get(image, ())]
         is_turned = catalogue.drawn_on == "stored" or (size != frame.size and size == frame.size[::-1])
         if is_turned and is_rewritten[image] and frame.orientation == UPRIGHT:
             cause = "its objects are from before any EXIF rotation, but packing rewrote it upright and without its tag"

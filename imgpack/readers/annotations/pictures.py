@@ -73,7 +73,9 @@ def mask_stores(
     stores = _stores_of(mask, blobs)
     if channel is None:
         return stores
-    return {part: with_mask_converted(x, mask, options.max_pixels, channel=channel) for part, x in stores.items()}
+    return {
+        part: with_mask_converted(store, mask, options.max_pixels, channel=channel) for part, store in stores.items()
+    }
 
 
 def pair_stores(

@@ -35,7 +35,9 @@ def _is_flat(polygon: list[Any]) -> bool:
 
 def _flat(polygon: list[Any]) -> list[float]:
     """Returns alternating x and y values, from either those or a list of points."""
-    return polygon if _is_flat(polygon) else [number for x, y in polygon for number in (x, y)]
+    if _is_flat(polygon):
+        return polygon
+    return [number for x, y in polygon for number in (x, y)]
 
 
 def box_of_outline(outline: list[list[float]] | dict[str, Any]) -> list[float]:

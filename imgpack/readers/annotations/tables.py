@@ -47,9 +47,8 @@ def read_box_table(path: str, catalogue: ImageCatalogue, parts: list[str], optio
         columns = box_columns(names_in(records) or names, path, options)
         if len(names) > 1 and not options.labels:
             unread = quoted([name for name in names if name != nesting])
-            catalogue.left_out[f"{unread} of {paired.file}, which --labels with --no-labels would keep as extras"] = (
-                None
-            )
+            note = f"{unread} of {paired.file}, which --labels with --no-labels would keep as extras"
+            catalogue.left_out[note] = None
     else:
         columns = _flat_columns(table, names, options)
         by_row = _flat_records(table, names, columns, options.decimal)

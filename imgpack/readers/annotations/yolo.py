@@ -68,9 +68,8 @@ def read_for_pack(path: str, catalogue: ImageCatalogue, options: OpenOptions) ->
             elif found:
                 files[image] = found[0]
     config = read_config(path, options.encoding)
-    return _read(
-        os.path.basename(path), config, files, LocalTree("").read_file, catalogue, list(catalogue.views), options
-    )
+    parts = list(catalogue.views)
+    return _read(os.path.basename(path), config, files, LocalTree("").read_file, catalogue, parts, options)
 
 
 def _places(image: str) -> tuple[str, str]:
@@ -99,9 +98,8 @@ def read_folder(folder: Companions, extension: str, catalogue: ImageCatalogue, o
     config, name = _config_near(Path(folder.tree.path), options)
     if not name:
         config, name = _names_among(folder, files.values(), options)
-    drawings = _read(
-        folder.where + name, config, files, folder.tree.read_file, catalogue, list(catalogue.views), options
-    )
+    parts = list(catalogue.views)
+    drawings = _read(folder.where + name, config, files, folder.tree.read_file, catalogue, parts, options)
     drawings.folder = folder.tree.path
     return drawings
 
@@ -249,5 +247,6 @@ def _keypoints(shares: list[float], each: int, size: tuple[int, int]) -> dict:
     for at in range(0, len(shares), each):
         x, y, *stated = shares[at : at + each]
         is_labelled = min(x, y) >= 0 and max(x, y) > 0
-        points[str(at // each)] = [*in_pixels((x, y), size), stated[0] if stated else 2.0 * is_labelled]
+        usual_visibility = 2.0 if is_labelled else 0.0
+        points[str(at // each)] = [*in_pixels((x, y), size), stated[0] if stated else usual_visibility]
     return points

@@ -61,7 +61,9 @@ class SkippedFiles:
         found: list[AnnotationFiles] = []
         per_image = defaultdict(list)  # the files, by kind and split
         for key, kind in self._kinds():
-            folder, extension = group = posixpath.dirname(key), names.suffix(key)
+            folder = posixpath.dirname(key)
+            extension = names.suffix(key)
+            group = (folder, extension)
             if not kind.is_per_image:
                 found += filter(None, [self._one_file(key, kind)])
             elif self._is_an_images(key) or not any(map(self._is_an_images, self._groups[group])):
@@ -69,8 +71,11 @@ class SkippedFiles:
         for (kind, extension, split), groups in per_image.items():
             # With many class folders, the limit on opened files may be reached before the last folder.
             are_many = len(self._groups) > self._looks // _FILES_TRIED
-            alike = [x for x in self._groups if x[1] == extension and names.split_in(x[0]) == split]
-            keys = [key for group in (alike if are_many else set(groups)) for key in self._groups[group]]
+            if are_many:
+                alike = [group for group in self._groups if group[1] == extension and names.split_in(group[0]) == split]
+            else:
+                alike = list(set(groups))
+            keys = [key for group in alike for key in self._groups[group]]
             place = common_folder(map(posixpath.dirname, keys))
             stems = set(map(stem_of, keys))
             found.append(AnnotationFiles(kind, place, stems, self._folder_of(stems, place)))
@@ -93,7 +98,8 @@ class SkippedFiles:
 
     def _kinds(self) -> Iterator[tuple[str, kinds.AnnotationKind]]:
         """Yields the keys and kinds of a few files from each group, starting with the shallowest folders."""
-        groups = [sorted(self._groups[group]) for group in sorted(self._groups, key=lambda x: (x[0].count("/"), x))]
+        outermost_first = sorted(self._groups, key=lambda group: (group[0].count("/"), group))
+        groups = [sorted(self._groups[group]) for group in outermost_first]
         tried = [key for keys in groups for key in self._to_try(keys)]
         half = self._looks // 2
         for key in tried[:half] + spread(tried[half:], half):

@@ -26,7 +26,10 @@ from imgpack.readers.formats.registry import TAR_SUFFIX
 from imgpack.storage import Files, read_failure
 from imgpack.storage.chunks import RowReader, if_matching, reading_kernels
 
-_UTF_8, _ENCRYPTED_OR_PATCHED = 0x800, 0x61  # among a zip member's flags
+# Among a zip member's flags.
+_UTF_8 = 0x800
+_ENCRYPTED_OR_PATCHED = 0x61
+
 _LONGEST_ZIP_HEADER = 30 + 2 * 0xFFFF  # with the name and the extra fields
 
 
@@ -90,10 +93,12 @@ class ZipTree(_Archive):
     def _archive(self) -> zipfile.ZipFile:
         if self._opened is None or self._opened[0] != os.getpid():  # a forked child would share the file position
             try:
-                self._lock, self._opened = threading.Lock(), (os.getpid(), zipfile.ZipFile(self.path))
+                archive = zipfile.ZipFile(self.path)
             except (zipfile.BadZipFile, OSError, ValueError) as error:
                 _raise_if_passing(self.path, error)
                 raise DamagedError(f"{self.path}: the archive is damaged ({error}). Get a whole copy.") from error
+            self._lock = threading.Lock()
+            self._opened = (os.getpid(), archive)
         return self._opened[1]
 
 

@@ -33,17 +33,18 @@ def label_by_folder(
     path = first.tree.path if len(listings) > 1 else first.path
     hints = None
     if options.class_depth:
-        found = {name: _at_depth(x, options.class_depth) for name, x in listings.items()}
+        found = {name: _at_depth(listing, options.class_depth) for name, listing in listings.items()}
     elif options.numeric_classes:
-        found = {name: _top_folders(*_inside_wrappers(x)) for name, x in listings.items()}
+        found = {name: _top_folders(*_inside_wrappers(listing)) for name, listing in listings.items()}
     else:
-        in_splits = [x.filled_folders() for x in listings.values()]
+        in_splits = [listing.filled_folders() for listing in listings.values()]
         settled = {*known, *(name for folders in in_splits if len(folders) > 1 for name in folders)}
         hints = None if options.has_fields else Hints(first, trials, options.encoding)
-        found = {name: _guessed(x, known, settled, hints) for name, x in listings.items()}
+        found = {name: _guessed(listing, known, settled, hints) for name, listing in listings.items()}
     classes = _numbered(path, list(found.values()), options)
-    if options.class_depth == INNERMOST and (stores := [x for x in classes if is_a_store(x) and x not in known]):
-        cause = f"{stores[0]!r} becomes a class, but is named as a place for pictures"
+    stores = (name for name in classes if is_a_store(name) and name not in known)
+    if options.class_depth == INNERMOST and (store := next(stores, None)) is not None:
+        cause = f"{store!r} becomes a class, but is named as a place for pictures"
         warn(f"{path}: {cause}. Give the folder that holds only the classes; --classes confirms them.")
     are_confirmed = classes and options.classes is not None
     if hints and not are_confirmed and (hint := hints.annotations):
@@ -51,7 +52,7 @@ def label_by_folder(
             warn(f"{path}: it gets no labels. {hint.text} Or give --labels, or --no-labels to confirm.")
         elif hint.is_sure:
             warn(f"{path}: only its folders give labels. {hint.text} Or give --class-depth to confirm the folders.")
-    return {name: to_view(listings[name], x.layout, x.class_of, classes) for name, x in found.items()}
+    return {name: to_view(listings[name], folders.layout, folders.class_of, classes) for name, folders in found.items()}
 
 
 def seems_labelled(listing: Listing) -> bool:
@@ -64,7 +65,8 @@ def seems_labelled(listing: Listing) -> bool:
 def _at_depth(listing: Listing, depth: int) -> _ClassFolders:
     folders = [folder for folder in listing.by_folder if folder]
     if depth == INNERMOST:
-        return _ClassFolders("the innermost folders are classes", {x: posixpath.basename(x) for x in folders})
+        class_of = {folder: posixpath.basename(folder) for folder in folders}
+        return _ClassFolders("the innermost folders are classes", class_of)
     inner, within = _inside_wrappers(listing, depth - 1)
     if (wrappers := within.count("/")) == depth - 1:
         return _top_folders(inner, within)
@@ -170,6 +172,9 @@ def _by_value(path: str, names: list[str]) -> list[str]:
 
 
 def _warn_if_numeric(path: str, names: list[str]) -> None:
-    if all(map(is_number, names)) and (moved := [(n, name) for n, name in enumerate(names) if int(name) != n]):
-        cause = f"folder names sort as text, as in torchvision, so folder {moved[0][1]!r} gets label {moved[0][0]}"
+    if not all(map(is_number, names)):
+        return
+    if moved := [(label, name) for label, name in enumerate(names) if int(name) != label]:
+        label, name = moved[0]
+        cause = f"folder names sort as text, as in torchvision, so folder {name!r} gets label {label}"
         warn(f"{path}: {cause}. To use their values, give --numeric-classes.")

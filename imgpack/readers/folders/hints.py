@@ -145,7 +145,8 @@ class Hints:
         sources = list(dict.fromkeys(trial.command.source for trial in working))
         ways = []
         for source, destination in zip(sources, _destinations(sources), strict=True):
-            ways.append(" or ".join(x.command.quoted(destination) for x in working if x.command.source == source))
+            commands = [trial.command for trial in working if trial.command.source == source]
+            ways.append(" or ".join(command.quoted(destination) for command in commands))
         said = [f"{opening}, {' and '.join(ways)} {'reads' if len(ways) == 1 else 'read'} them."]
         said += [f"Others cannot be read as they are: {trial.failure}" for trial in trials if trial.failure][:1]
         if left := self._images_left(working, masks or set()):
@@ -185,7 +186,7 @@ def mask_patterns(folder: str, keys: list[str]) -> list[str]:
     tried = spread(keys, _NAMES_TRIED)
     endings = Counter(filter(None, map(_mask_ending, tried)))
     common = [ending for ending, count in endings.most_common() if _LEAST_MASKS <= count / len(tried) < 1]
-    return [pattern_under(folder, [x for x in keys if stem_of(x).endswith(each)], "*" + each) for each in common]
+    return [pattern_under(folder, [key for key in keys if stem_of(key).endswith(each)], "*" + each) for each in common]
 
 
 def _destinations(sources: list[str]) -> list[str]:

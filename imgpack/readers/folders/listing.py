@@ -228,7 +228,9 @@ def _unwrapped(listing: Listing) -> Listing:
 def to_view(listing: Listing, layout: str, class_of: dict[str, str], classes: list[str]) -> View:
     """The images in ImageFolder's order. `class_of` has the class of each folder; if it is empty, none has one."""
     rejected = [Rejection(image.key, image.problem) for image in listing.images if image.problem]
-    sound = {folder: [x for x in sorted(images) if not x.problem] for folder, images in listing.by_folder.items()}
+    sound = {
+        folder: [image for image in sorted(images) if not image.problem] for folder, images in listing.by_folder.items()
+    }
     for folder in sorted(sound.keys() - class_of.keys()) if class_of else ():
         rejected += [Rejection(image.key, "it lies outside every class folder") for image in sound.pop(folder)]
     folders = sorted(sound, key=lambda folder: (folder.partition("/")[0], folder))

@@ -45,7 +45,8 @@ def _pictures_and_masks(listing: Listing) -> Iterator[tuple[Listing, Listing]]:
             continue
         for name in masks:
             # `valannot` is for `val`, and `masks_train` for `images_train`.
-            own = [x for x in pictures if x in name or names.split_in(x) == (names.split_in(name) or "")] or pictures
+            split = names.split_in(name) or ""
+            own = [folder for folder in pictures if folder in name or names.split_in(folder) == split] or pictures
             yield listing.under(posixpath.join(parent, own[0])), listing.under(posixpath.join(parent, name))
 
 
@@ -168,9 +169,14 @@ def _overlap(first: set, second: set) -> bool:
 
 
 def _ids_in(listing: Listing) -> set[int | str]:
+    return {_id_in(posixpath.basename(image.key)) for image in listing.images}
+
+
+def _id_in(name: str) -> int | str:
     """What a picture's name and its mask's share: the first number, or else the first word."""
-    files = (posixpath.basename(image.key) for image in listing.images)
-    return {int(n[0]) if (n := re.search("[0-9]{1,18}", name)) else re.split(r"[\W_]", name)[0] for name in files}
+    if number := re.search("[0-9]{1,18}", name):
+        return int(number[0])
+    return re.split(r"[\W_]", name)[0]
 
 
 def _are_counted(stems: set[str]) -> bool:

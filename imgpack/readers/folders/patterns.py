@@ -59,7 +59,8 @@ def expression_of(pattern: str) -> re.Pattern[str]:
 
     has_any_extension = pattern.endswith(".*")  # the extension gets no group, since names are matched without it
     tokens = _TOKEN.findall(pattern.removesuffix("*") if has_any_extension else pattern)
-    return re.compile("".join(map(of_token, tokens)) + "[^/]*" * has_any_extension, re.DOTALL)
+    ending = "[^/]*" if has_any_extension else ""
+    return re.compile("".join(map(of_token, tokens)) + ending, re.DOTALL)
 
 
 def wild_part(expression: re.Pattern[str], key: str) -> str:

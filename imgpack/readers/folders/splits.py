@@ -43,7 +43,8 @@ def list_splits(
 def _all_taken(tree: Tree, options: OpenOptions, claimed: Collection[str]) -> ImgpackError:
     keys = [path[len(tree.path) + 1 :] for path in claimed if path.startswith(tree.path + "/")]
     patterns = mask_patterns(tree.path, [key for key in keys if suffix(key) in IMAGE_SUFFIXES])
-    where = next((x for x in options.field_places if os.path.abspath(os.path.expanduser(x)) == tree.path), tree.path)
+    places = (place for place in options.field_places if os.path.abspath(os.path.expanduser(place)) == tree.path)
+    where = next(places, tree.path)
     remedy = "Tell them apart with patterns, such as 'data/*.jpg' and 'data/*_mask.png'."
     return WrongPlaceError(where, "all its images are taken as masks or pairs", remedy, map(Alternative, patterns))
 

@@ -107,8 +107,11 @@ def _keys_for(names: list[str]) -> list[str]:
     stems = ["/".join(filter(None, stem.split("/"))) for stem in stems]
     folders = [posixpath.dirname(name) for name in names]
     are_alone = len(set(folders)) == len(folders) and all(folder and "\0" not in folder for folder in folders)
-    are_namesakes = all(posixpath.basename(x) in posixpath.basename(y) for x, y in zip(folders, stems, strict=True))
-    return [f"{stem or 'picture'}.tif" for stem in (folders if are_alone and are_namesakes else stems)]
+    pairs = zip(folders, stems, strict=True)
+    are_namesakes = all(posixpath.basename(folder) in posixpath.basename(stem) for folder, stem in pairs)
+    if are_alone and are_namesakes:
+        stems = folders
+    return [f"{stem or 'picture'}.tif" for stem in stems]
 
 
 def _natural_order(name: str) -> list[tuple[int, str]]:
@@ -142,6 +145,6 @@ def _shared_mark(rasters: list[Raster]) -> float | None:
     if len(marks) > 1:
         raise ImageError(f"they mark no data with different values ({listed(sorted(marks), 3)}). {remedy}")
     mark = next(iter(marks), None)
-    if mark is not None and any(x.nodata != mark and is_marked(x.whole(), mark).any() for x in rasters):
+    if mark is not None and any(raster.nodata != mark and is_marked(raster.whole(), mark).any() for raster in rasters):
         raise ImageError(f"one marks no data with {mark:g}, which is a real value in another. {remedy}")
     return mark

@@ -86,7 +86,8 @@ class Batches:
                 batch.validate(full=True)
                 named = zip(self.schema.names, batch.columns, strict=True)
                 columns = [
-                    arrays_in(x) if name in arrays and holds_arrays(x.type) else self._values(x) for name, x in named
+                    arrays_in(column) if name in arrays and holds_arrays(column.type) else self._values(column)
+                    for name, column in named
                 ]
                 for values in zip(*columns, strict=True):
                     yield dict(zip(self.schema.names, values, strict=True))

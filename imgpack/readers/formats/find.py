@@ -35,7 +35,8 @@ def expand(pattern: str) -> list[str]:
     for spelled in expand_braces(pattern):
         found = [spelled] if os.path.isfile(spelled) else in_natural_order(glob.glob(spelled))
         found = [os.path.join(path, "data.mdb") if os.path.isdir(path) else path for path in found]
-        if not (found := [path for path in found if path == spelled or _is_data(path)]):
+        found = [path for path in found if path == spelled or _is_data(path)]
+        if not found:
             raise ImgpackError(f"{spelled}: no such file or folder. Check the path.")
         paths += found
     if len(set(paths)) < len(paths):
@@ -122,7 +123,8 @@ def whole_series(
 
     It raises if they mix splits, and warns of missing shards.
     """
-    if len(splits := {split: key for key in keys[::-1] if (split := split_in(key))}) > 1:
+    splits = {split: key for key in reversed(keys) if (split := split_in(key))}  # each split's first file
+    if len(splits) > 1:
         example = re.sub(r"[0-9]+-of-[0-9]+|[0-9]{2,}(?=\.[^/]*$)", "*", splits.get("train") or min(splits.values()))
         outermost_first = reversed(PurePosixPath(example).parents)
         example = next((str(folder) for folder in outermost_first if split_in(folder.name)), example)

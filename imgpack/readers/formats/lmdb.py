@@ -138,7 +138,7 @@ def _from_serialised(file: DataFile, key: str, span: Span, options: OpenOptions)
         case _:
             raise ValueError("it holds something else, such as an array")
     label = list(label) if isinstance(label, tuple) else label
-    is_vector = isinstance(label, list) and all(isinstance(x, int | float) for x in label)
+    is_vector = isinstance(label, list) and all(isinstance(value, int | float) for value in label)
     if not (is_vector or isinstance(label, int | float | str | bytes | None)):
         raise ValueError("its label is no number, name or list of numbers")
     at = data.find(content)  # protocol 2 stores bytes as text

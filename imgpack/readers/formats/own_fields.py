@@ -42,20 +42,28 @@ class OwnFields:
             raise ImgpackError(f"{path}: only some of its samples have fields. Open those files by themselves.")
         try:
             values = {field_column(field.name): field for field in value_fields(self._fields)}
-            return {name: values[name].to_arrow(x) if name in values else x for name, x in self._cells.items()}
+            columns: dict[str, Any] = {}
+            for name, cells in self._cells.items():
+                columns[name] = values[name].to_arrow(cells) if name in values else cells
+            return columns
         except (KeyError, ValueError, TypeError, OverflowError) as error:
             raise _damaged(path, error) from error
 
     def _describe(self, schema: list[dict[str, Any]], path: str) -> None:
         """Takes in a shard's schema. A shard that was appended to a pack may list more classes."""
         fields = parse_fields(schema)
-        known, new = ([name for x in each for name in getattr(x, "classes", ())] for each in (self._fields, fields))
+        known = _class_names(self._fields)
+        new = _class_names(fields)
         cause = field_conflict(fields, self._fields or fields, "the files before it")
         if cause or known[: len(new)] != new[: len(known)]:
             raise ImgpackError(f"{path}: {cause or 'its classes differ from those before it'}. Open them one by one.")
         if len(new) >= len(known):
             self.described = schema
             self._fields = fields
+
+
+def _class_names(fields: list[Field]) -> list[str]:
+    return [name for field in fields for name in getattr(field, "classes", ())]
 
 
 def _damaged(path: str, error: Exception) -> DamagedError:

@@ -82,9 +82,7 @@ def _scan(file: DataFile, table: pq.ParquetFile, options: OpenOptions, groups: r
         rows = table.read_row_group(group, wanted, use_threads=False).to_pylist() if wanted else None
         spans = {name: _images(file, table, group, leaf, leaves[leaf], in_place) for name, leaf in images.items()}
         if is_own:
-            lists = (
-                column.name for column in table.schema_arrow if holds_arrays(column.type) and column.name != "label"
-            )
+            lists = (each.name for each in table.schema_arrow if holds_arrays(each.type) and each.name != "label")
             spans |= {name: iter(list_spans(file, table, group, name)) for name in lists}
         count = 0
         for count, stored in enumerate(spans.pop(image), 1):

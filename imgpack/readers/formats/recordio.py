@@ -37,7 +37,8 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     index = file.beside(index_name) or b""
     label = records.choose_label_column(file.path, options, ["image", "label", "id"], ["label", "id"])
     yield ChosenColumns(records.choose_image_column(file.path, options, ["image"], ["image"]), label)
-    is_faces, gave_vectors = None, False  # `is_faces` is looked up only when a record has several labels
+    is_faces = None  # looked up only when a record has several labels
+    gave_vectors = False
     offset = count = 0
     while offset < file.size:
         record, offset = _record_at(file, offset)

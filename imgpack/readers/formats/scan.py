@@ -113,9 +113,19 @@ def scan(files: Sequence[DataFile], format: str, options: OpenOptions, spool: Sp
         del columns["source_size"], columns["source_crc"], columns["position"]
         key_column = distinct_keys(key_column)
     index = make_index(key_column, found, extras.finish(), **columns, **own.columns(path, len(keys)))
-    named = image_column, label_column, sorted(left_out - set(options.field_places))
-    of_a_pack = own.described, own.stored_crcs, bands
-    return Scanned(index, listed.names, listed.origin, is_own, unlabelled, *named, *of_a_pack)
+    return Scanned(
+        index,
+        listed.names,
+        listed.origin,
+        is_own,
+        unlabelled,
+        image_field=image_column,
+        label_field=label_column,
+        left_out=sorted(left_out - set(options.field_places)),
+        fields=own.described,
+        stored_crcs=own.stored_crcs,
+        bands=bands,
+    )
 
 
 def key_by_row(path: str, row: int) -> str:

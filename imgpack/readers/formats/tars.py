@@ -38,7 +38,10 @@ def _holding_files(paths: list[str], names: list[str]) -> TarTree | None:
         return None
     tree = TarTree(paths[0])
     keys = [f"{tree.path}/{entry.key}" for entry in tree.walk()]
-    return tree if all(any(f"/{key}".endswith(f"/{name}") for key in keys) for name in names) else None
+    for name in names:
+        if not any(f"/{key}".endswith(f"/{name}") for key in keys):
+            return None
+    return tree
 
 
 def class_archives(path: str, paths: list[str], options: OpenOptions) -> TarTree | None:

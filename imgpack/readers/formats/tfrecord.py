@@ -41,12 +41,13 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
         images = [name for name, blob in blobs.items() if shapes[name] or is_image(payload[blob][:32])]
         planes = {}
         if options.is_native and tfrecord.META_KEY not in blobs:
-            planes = _native_pictures(file.path, features, payload, [x for x in images if not shapes[x]], options)
+            shapeless = [name for name in images if not shapes[name]]
+            planes = _native_pictures(file.path, features, payload, shapeless, options)
             images = [name for name in features if name in planes or (name in images and not shapes[name])]
         if image is None:
             usual = [tfrecord.IMAGE_KEY] if tfrecord.IMAGE_KEY in blobs else images  # even if the first image is broken
             if blobs and not images and options.image_key in (None, *blobs) and not usual:
-                _check_raw(file.path, features, options.image_key or max(blobs, key=lambda x: _size(blobs[x])))
+                _check_raw(file.path, features, options.image_key or max(blobs, key=lambda name: _size(blobs[name])))
             image = records.choose_image_column(file.path, options, features, usual)
         place = blobs.get(image, slice(0, 0))
         span = Span(offset + place.start, _size(place))

@@ -11,7 +11,12 @@ from imgpack.images.rasters.arrays import planes_of_array
 from imgpack.layouts.protobuf import fields
 
 _TYPES = {1: "<f4", 2: "<f8", 3: "<i4", 4: "u1", 5: "<i2", 6: "i1", 9: "<i8", 17: "<u2", 19: "<f2", 22: "<u4"}
-_DTYPE, _SHAPE, _CONTENT = 1, 2, 4  # a TensorProto's fields
+
+# The numbers of a TensorProto's Protobuf fields.
+_DTYPE = 1
+_SHAPE = 2
+_CONTENT = 4
+
 _TYPES_BY_SIZE = {1: "uint8", 4: "float32", 8: "float64"}  # where no feature names one. Two bytes could be any of three
 _LEAST_VALUES = 16
 
@@ -26,10 +31,11 @@ def native_planes(features: dict[str, Any], payload: bytes, name: str) -> np.nda
         keys = (prefix + each for each in names for prefix in (f"{name}/", "", "image/"))
         return next((features[key] for key in keys if key in features), None)
 
-    shape, has_bands_last = stated("shape"), stated("shape") is None
+    shape = stated("shape")
+    has_bands_last = shape is None
     if has_bands_last:
         shape = [stated("height"), stated("width"), stated("channels", "depth", "bands") or -1]
-    if not (isinstance(shape, list) and len(shape) in (2, 3) and all(isinstance(x, int) and x for x in shape)):
+    if not (isinstance(shape, list) and len(shape) in (2, 3) and all(isinstance(side, int) and side for side in shape)):
         return None
     least = abs(math.prod(shape))
     if isinstance(value, slice) and least >= _LEAST_VALUES and (data := payload[value]) and len(data) % least == 0:

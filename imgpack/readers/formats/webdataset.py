@@ -16,7 +16,11 @@ from imgpack.readers.formats.records import ChosenColumns, Found, NotStreamable,
 Group = dict[str, tar.Member]  # by column, which is what follows a name's first dot, in lower case
 _TEXT_COLUMNS = ("cls", "cls2", "class", "label", "index", "id", "txt", "text", "caption", "json")
 _MOST_TEXT = 16 << 20  # a longer member is data, not a caption
-_MEMBERS_SAMPLED, _BYTES_SAMPLED = 1000, 16 << 20  # enough to tell a shard from an archive
+
+# Enough to tell a shard from an archive.
+_MEMBERS_SAMPLED = 1000
+_BYTES_SAMPLED = 16 << 20
+
 _GROUPS_AHEAD = 4  # groups read ahead to learn which members a streamed shard's samples have
 
 
@@ -68,7 +72,9 @@ def _keyed(members: Iterable[tar.Member], files: dict[str, tar.Member]) -> Itera
             member = files[member.link]._replace(name=member.name)
         if member.kind == tar.FOLDER or not stem or stem[:2] == stem[-2:] == "__":
             continue
-        files[member.name] = member = member if member.kind == tar.FILE else member._replace(size=0)
+        if member.kind != tar.FILE:
+            member = member._replace(size=0)
+        files[member.name] = member
         yield f"{folder}/{stem}", column.lower(), member
 
 
@@ -127,7 +133,8 @@ def scan(file: DataFile, options: OpenOptions) -> Iterator[Found]:
     later = _neighbouring_groups(members) if file.is_streamed else iter(_groups(members))
     groups = list(itertools.islice(later, _GROUPS_AHEAD if file.is_streamed else None))
     wanted = options.image_key and options.image_key.lower()
-    found = {column for group in groups if wanted in group or _images(group) for column in group}
+    samples = (group for group in groups if wanted in group or _images(group))
+    found = {column for group in samples for column in group}
     if groups and not found and file.is_streamed:
         raise NotStreamable(f"its first members ({', '.join(groups[0])}) have no image beside them")
     if groups and (not found or (wanted and wanted not in found)):

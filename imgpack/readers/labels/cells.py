@@ -128,7 +128,7 @@ class OneColumn:
         label_type = self.options.label_type
         # pandas writes class 3 as 3.0 once a cell is empty; under any other heading, 3.0 is a measurement.
         is_class_column = label_type == "class" or plain(self.name) in CLASS_NAMES
-        are_classes = _are_whole(numbers) and (is_class_column or all(isinstance(x, int) for x in numbers))
+        are_classes = _are_whole(numbers) and (is_class_column or all(isinstance(number, int) for number in numbers))
         if label_type is None and (spellings := _two_spellings(values, numbers)):
             cause = f"{spellings[0]!r} and {spellings[1]!r} in column {self.name!r} are read as one number"
             remedy = f"Give --label-type name if they differ, or {'class' if are_classes else 'number'} to confirm it."

@@ -135,7 +135,8 @@ def _find_header(rows: list[list[str]], first: int, at: int) -> tuple[int, list[
             if len(names) < width:
                 return i + 1, None
             headings = sum(map(bool, names))
-            return i + 1, cells if headings >= (2 if names[at] else width - 1) else None
+            least_headings = 2 if names[at] else width - 1
+            return i + 1, cells if headings >= least_headings else None
     return 0, None
 
 

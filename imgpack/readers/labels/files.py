@@ -72,12 +72,17 @@ def json_table(path: str, text: str, is_id: Callable[[str], bool] | None) -> Lab
         case {"images": list(), "annotations": list(), "categories": list()}:
             return _coco_table(path, document)
         case dict() if is_id and any(map(is_id, document)):
-            rows = [{"id": key, **(x if isinstance(x, dict) else {"label": x})} for key, x in document.items()]
+            rows = [
+                {"id": key, **(value if isinstance(value, dict) else {"label": value})}
+                for key, value in document.items()
+            ]
             return _of_rows(path, dict(enumerate(rows, 1)))
         case dict() if (listed := _wrapped_rows(document, is_id)) is not None:
             return _of_rows(path, dict(enumerate(listed, 1)))
         case dict() if is_id is None:
-            rows = [{"1": key, **(x if isinstance(x, dict) else {"2": x})} for key, x in document.items()]
+            rows = [
+                {"1": key, **(value if isinstance(value, dict) else {"2": value})} for key, value in document.items()
+            ]
             return _of_rows(path, dict(enumerate(rows, 1)))
         case list():
             return _of_rows(path, dict(enumerate(document, 1)))
@@ -109,10 +114,16 @@ def _json_lines(path: str, text: str) -> dict[int, Any]:
     return rows
 
 
-def _of_rows(path: str, by_line: dict[int, Any]) -> LabelTable:
+def _as_object(row: Any) -> dict[str, Any]:
     """A row is an object; or a list of cells or an id alone, whose columns are numbered."""
-    lists = ([row] if not isinstance(row, list | dict) else row for row in by_line.values())
-    rows = [row if isinstance(row, dict) else {str(n): cell for n, cell in enumerate(row, 1)} for row in lists]
+    if isinstance(row, dict):
+        return row
+    cells = row if isinstance(row, list) else [row]
+    return {str(number): cell for number, cell in enumerate(cells, 1)}
+
+
+def _of_rows(path: str, by_line: dict[int, Any]) -> LabelTable:
+    rows = list(map(_as_object, by_line.values()))
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: Column.of([row.get(name) for row in rows]) for name in names}
     return LabelTable(path, columns, np.array(list(by_line), np.int64))

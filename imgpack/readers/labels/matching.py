@@ -79,7 +79,10 @@ class Matcher:
         for found, depth in matches:
             if len(found) == 1:
                 deepest[found[0]] = max(depth, deepest.get(found[0], 0))
-        return [Match([], 0) if len(x.images) == 1 and x.depth < deepest[x.images[0]] else x for x in matches]
+        return [
+            Match([], 0) if len(match.images) == 1 and match.depth < deepest[match.images[0]] else match
+            for match in matches
+        ]
 
     @staticmethod
     def _agreeing(parts: list[str], folder: str) -> int:

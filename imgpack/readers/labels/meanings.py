@@ -65,7 +65,8 @@ def are_class_sets(rows: Sequence[Sequence[Any]], label_type: str | None) -> boo
         return False
     if str in kinds or len(set(map(len, rows))) != 1 or len(rows[0]) < 2:
         return True
-    if any(len(set(row)) < len(row) for row in rows) or all(0 <= value <= 1 for row in rows for value in row):
+    has_repeats = any(len(set(row)) < len(row) for row in rows)
+    if has_repeats or all(0 <= value <= 1 for row in rows for value in row):
         return False
     return None
 

@@ -100,7 +100,9 @@ def _ways_to_call(parts: Parts, keys: list[str], encoding: str | None) -> Iterat
     """Yields the names that a table may use for the samples: their keys, then each extra with unique texts."""
     yield [_in_encoding(key, encoding) for key in keys] if encoding else keys
     views = [part for part in parts.values() if isinstance(part, View)]
-    extras = [row for view in views for row in view.extras(np.arange(len(view)))] if len(views) == len(parts) else []
+    if len(views) != len(parts):
+        return
+    extras = [row for view in views for row in view.extras(np.arange(len(view)))]
     for name in extras[0] if extras else ():
         texts = [row[name] for row in extras if isinstance(row.get(name), str)]
         if len(set(texts)) == len(extras):

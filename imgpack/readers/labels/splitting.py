@@ -17,7 +17,12 @@ _SELDOM_QUOTED = ("\t", "|")  # tools that write these delimiters mostly write a
 
 def _by_pattern(pattern: str) -> Callable[[str], list[str]]:
     compiled = re.compile(pattern)
-    return lambda line: list(match.groups()) if (match := compiled.fullmatch(line.strip())) else [line]
+
+    def split(line: str) -> list[str]:
+        match = compiled.fullmatch(line.strip())
+        return list(match.groups()) if match else [line]
+
+    return split
 
 
 _SPLITTERS: dict[str, Callable[[str], list[str]]] = {

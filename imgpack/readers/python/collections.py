@@ -72,9 +72,9 @@ def collection_of(samples: Any, options: OpenOptions) -> Collection:
         cause = f"The samples are a dict of {listed(map(repr, samples), 5)}, which are not columns of one length"
         raise OptionError(f"{cause}. If they are splits, pack each into a folder of its own.")
     if isinstance(samples, Mapping):
-        columns = {name: x.tolist() if hasattr(x, "iloc") else x for name, x in samples.items()}
+        columns = {name: column.tolist() if hasattr(column, "iloc") else column for name, column in samples.items()}
         count = len(next(iter(columns.values())))
-        return _indexed(lambda part: ({name: x[at] for name, x in columns.items()} for at in part), count)
+        return _of_columns(columns, count)
     if hasattr(samples, "iloc"):
         return _of_pandas(samples)
     if is_frame(samples):
@@ -85,7 +85,8 @@ def collection_of(samples: Any, options: OpenOptions) -> Collection:
         raise OptionError(f"{cause}. Give a list of pictures, or an array with one more axis.")
     if _is_instance(samples, "torch.utils.data", "IterableDataset") or not _is_indexed(samples):
         return _iterated(samples)._replace(classes=_own_classes(samples))
-    samples, classes = _undecoded(samples), _own_classes(samples)
+    classes = _own_classes(samples)
+    samples = _undecoded(samples)
     if _is_instance(samples, "torch.utils.data", "Dataset"):
         return Collection(functools.partial(_in_processes, samples), len(samples), classes)
     return _indexed(lambda part: (samples[at] for at in part), len(samples))._replace(classes=classes)
@@ -145,7 +146,9 @@ def _own_classes(samples: Any) -> list[str]:
         return first
     classes = getattr(samples, "classes", ())
     is_usable = isinstance(classes, list | tuple) and getattr(samples, "target_transform", None) is None
-    return [each[0] if isinstance(each, tuple) else str(each) for each in classes] if is_usable else []
+    if not is_usable:
+        return []
+    return [each[0] if isinstance(each, tuple) else str(each) for each in classes]
 
 
 def _undecoded(samples: Any) -> Any:
@@ -162,11 +165,18 @@ def _undecoded(samples: Any) -> Any:
     return samples.samples if is_plain and samples.transform is None and samples.target_transform is None else samples
 
 
+def _of_columns(columns: Mapping[Any, Any], count: int) -> Collection:
+    def row(at: int) -> dict[Any, Any]:
+        return {name: column[at] for name, column in columns.items()}
+
+    return _indexed(lambda part: (row(at) for at in part), count)
+
+
 def _of_pandas(frame: Any) -> Collection:
     frame = with_index_as_column(frame.to_frame("image") if frame.ndim == 1 else frame, "key")
     frame = frame.astype(object).where(frame.notna(), None)
     columns = {name: column.tolist() for name, column in frame.items()}
-    return _indexed(lambda part: ({name: x[at] for name, x in columns.items()} for at in part), len(frame))
+    return _of_columns(columns, len(frame))
 
 
 def _rows(table: pa.Table, options: OpenOptions) -> Iterator[dict[str, Any]]:
@@ -190,8 +200,11 @@ def _of_hugging_face(samples: Any, options: OpenOptions) -> Collection:
     if label_key is None and named and not (options.no_labels or options.annotations or "boxes" in features):
         label_key = "label" if "label" in features else _only_label(list(named))
     if _is_instance(samples, "datasets", "IterableDataset"):
-        tables = samples.with_format("arrow").iter(_TASK) if features else None
-        found = _iterated(samples if tables is None else (row for table in tables for row in _rows(table, options)))
+        if features:
+            tables = samples.with_format("arrow").iter(_TASK)
+            found = _iterated(row for table in tables for row in _rows(table, options))
+        else:
+            found = _iterated(samples)
     elif samples.format["type"] == "custom":
         found = _indexed(lambda part: (samples[at] for at in part), len(samples))
     else:

@@ -153,7 +153,8 @@ class _Gathered:
         self._extensions.append(extension(item.image))
         self._labels.append(item.label)
         self._extras.append(item.extras)
-        self._objects += [] if item.objects is None else [item.objects]
+        if item.objects is not None:
+            self._objects.append(item.objects)
         return None
 
     def _note(self, prefix: str, data: bytes) -> None:
@@ -255,6 +256,8 @@ def _in_order(labels: Any, count: int, places: Sequence[int]) -> list[Any]:
     if len(values) != count:
         raise OptionError(f"There are {count:,} samples, but {len(values):,} labels. Give one for each.")
     plain = [each.tolist() if hasattr(each, "tolist") else each for each in map(values.__getitem__, places)]
-    if lacking := [place for place, each in zip(places, plain, strict=True) if each is None or each != each]:
+    # NaN is the one value that differs from itself.
+    lacking = [place for place, label in zip(places, plain, strict=True) if label is None or label != label]
+    if lacking:
         raise OptionError(f"labels has none for item {listed(lacking, 3)}. Give one for each.")
     return plain

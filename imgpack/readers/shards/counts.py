@@ -29,9 +29,9 @@ def _of_timm(document: Any, names: list[str]) -> dict[str, Any]:
     counts: dict[str, Any] = {}
     for split in document["splits"].values():
         files = split["filenames"]
-        counts.update(
-            zip(expand_braces(files) if isinstance(files, str) else files, split["shard_lengths"], strict=True)
-        )
+        if isinstance(files, str):
+            files = expand_braces(files)
+        counts.update(zip(files, split["shard_lengths"], strict=True))
     return counts
 
 

@@ -50,9 +50,8 @@ def open_indexed(shards: Shards, options: OpenOptions) -> "IndexedShards | None"
         return None
     if not filled:
         raise ImgpackError(f"{shards.path}: it holds no samples. Check the path, and that the files are whole.")
-    return IndexedShards(
-        shards._replace(names=[name for name, _ in filled]), [summary for _, summary in filled], options
-    )
+    filled_shards = shards._replace(names=[name for name, _ in filled])
+    return IndexedShards(filled_shards, [summary for _, summary in filled], options)
 
 
 class IndexedShards(ForeignSource):
@@ -73,9 +72,11 @@ class IndexedShards(ForeignSource):
 
     def _found(self, path: str, format: str) -> tuple[Scanned, Files, Files | None]:
         index = ShardIndex(self.options)
-        tables = ordered_map(
-            lambda summary: chosen_table(summary, index.table(summary), self.options), self._summaries, _AT_ONCE
-        )
+
+        def table_of(summary: ShardSummary) -> ShardTable:
+            return chosen_table(summary, index.table(summary), self.options)
+
+        tables = ordered_map(table_of, self._summaries, _AT_ONCE)
         files = RemoteFiles(self._shards.folder, self._shards.names)
         return self._end_to_end(path, list(tables)), files, index.seek_files(self.paths)
 
@@ -101,8 +102,17 @@ class IndexedShards(ForeignSource):
         index = index.set_column(index.column_names.index("key"), "key", distinct_keys(keys))
         index = index.append_column("shard", pa.array(shards)).append_column("label", labels.to_arrow())
         left_out = sorted(set().union(*(table.left_out for table in tables)))
-        named = tables[0].image_column, label_column, left_out
-        return Scanned(index, listed.names, listed.origin, False, unlabelled, *named, bands=self._summaries[0].bands)
+        return Scanned(
+            index,
+            listed.names,
+            listed.origin,
+            is_own=False,
+            unlabelled=unlabelled,
+            image_field=tables[0].image_column,
+            label_field=label_column,
+            left_out=left_out,
+            bands=self._summaries[0].bands,
+        )
 
 
 def identities_of(summaries: list[ShardSummary]) -> np.ndarray:

@@ -42,7 +42,8 @@ class Shards(NamedTuple):
         with tempfile.TemporaryDirectory(prefix="imgpack-") as holder:
             folder = Path(holder, self.folder.where(shard).split("/")[-2].strip(".") or "data")
             folder.mkdir()
-            for name, data in zip(names, self.folder.map(lambda x: self.read_beside(shard, x), names), strict=True):
+            contents = self.folder.map(lambda name: self.read_beside(shard, name), names)
+            for name, data in zip(names, contents, strict=True):
                 if data is not None:
                     (folder / name).write_bytes(data)
             yield folder / os.path.basename(shard)

@@ -83,7 +83,7 @@ class Meaning:
         if self._class_map:  # `check_class_map` checks it against all the stream's sources together
             self._class_map = self._class_map._replace(is_for_a_part=True)
         self._warned: set[str] = set()
-        self._goes_by_names = bool(self._classes and not description.classes and any(x.class_name for x in first))
+        self._goes_by_names = bool(self._classes and not description.classes and any(item.class_name for item in first))
         self._has_own_labels = description.is_own and not self._goes_by_names
         self._label_type = None if self._has_own_labels else self._settled_label_type()
         with held_warnings() as warnings:
@@ -115,8 +115,10 @@ class Meaning:
         source = _ItemSource(self._path, items, self._description.features)
         source.manifest = self._manifest
         fields = self._description.fields
-        values = {x.name: x.to_arrow([item.values[x.name] for item in items]) for x in value_fields(fields)}
-        blobs = {x.name: Blobs(each) for x in blob_fields(fields) if (each := source.other_column(x.name))}
+        values = {
+            field.name: field.to_arrow([item.values[field.name] for item in items]) for field in value_fields(fields)
+        }
+        blobs = {field.name: Blobs(each) for field in blob_fields(fields) if (each := source.other_column(field.name))}
         store = FieldStore(fields, values, blobs)
         view = View(source, max_pixels=self._options.max_pixels, new_labels=self._labels(items), new_fields=store)
         if self._options.has_fields:
@@ -244,8 +246,12 @@ class _Kind(NamedTuple):
     @classmethod
     def of(cls, view: View) -> "_Kind":
         store = view.fields
-        fields = [dataclasses.replace(x, category_ids=[]) if isinstance(x, Objects) else x for x in store.fields]
-        conversions = [x.source.conversion for x in store.blobs.values() if isinstance(x.source, ConvertedMasks)]
+        fields = [
+            dataclasses.replace(field, category_ids=[]) if isinstance(field, Objects) else field
+            for field in store.fields
+        ]
+        sources = [blobs.source for blobs in store.blobs.values()]
+        conversions = [source.conversion for source in sources if isinstance(source, ConvertedMasks)]
         return cls(view.labels.description, view.labels.classes, fields, conversions)
 
     def difference_from(self, first: "_Kind") -> str | None:

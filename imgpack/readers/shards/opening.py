@@ -74,7 +74,7 @@ def _check_options(sources: list[PathLike | Dataset], options: OpenOptions) -> N
 
 def _warn_of_idle_options(stream: Stream, sources: list[Any], options: OpenOptions) -> None:
     view = stream.specimen.view()
-    paths = [os.fspath(x) for x in sources if not isinstance(x, Dataset)]
+    paths = [os.fspath(source) for source in sources if not isinstance(source, Dataset)]
     uses = {
         tuple(vars(options)): (bool(paths), "paths and URLs, not for a stream that is open already"),
         ("id_column", "decimal"): (False, "tables"),

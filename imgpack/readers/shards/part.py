@@ -18,7 +18,8 @@ from imgpack.readers.shards.meaning import Meaning
 from imgpack.readers.shards.pack_pieces import PackPieces
 from imgpack.readers.shards.pieces import Pieces
 
-_FIRST_SAMPLES, _FIRST_WITH_OBJECTS = 8, 32  # samples read to learn a stream's labels and fields
+_FIRST_SAMPLES = 8  # samples read to learn a stream's labels and fields
+_FIRST_WITH_OBJECTS = 32  # the same, for a stream with annotations
 _PIECES_TRIED = 4  # pieces searched for those samples, in case the first are damaged
 
 

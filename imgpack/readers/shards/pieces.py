@@ -142,24 +142,20 @@ class IndexedPieces(Pieces):
         table = self._index.table(summary)
         chosen = chosen_table(summary, table, self.options)
         longer_list(summary.url, self.classes, chosen.classes)
-        pictures = {
-            column: self._source(
-                shard, summary, chosen_table(summary, table, OpenOptions(image_key=column, label_key=""))
-            )
-            for column in picture_columns(self.options)
-        }
+        pictures = {}
+        for column in picture_columns(self.options):
+            of_column = chosen_table(summary, table, OpenOptions(image_key=column, label_key=""))
+            pictures[column] = self._source(shard, summary, of_column)
         description = Description(
-            False,
-            chosen.image_column,
-            chosen.label_column,
-            sorted(chosen.left_out),
-            chosen.classes,
-            (),
-            summary.features,
-        )._replace(bands=Bands.from_notes(summary.bands))
-        return Ranged(
-            View(self._source(shard, summary, chosen)), chosen.labels, chosen.class_names, pictures, description
+            image_column=chosen.image_column,
+            label_column=chosen.label_column,
+            left_out=sorted(chosen.left_out),
+            classes=chosen.classes,
+            features=summary.features,
+            bands=Bands.from_notes(summary.bands),
         )
+        view = View(self._source(shard, summary, chosen))
+        return Ranged(view, chosen.labels, chosen.class_names, pictures, description)
 
     def _source(self, shard: int, summary: ShardSummary, table: ShardTable) -> LaidOutSource:
         files = RemoteFiles(self.shards.folder, [self.shards.names[shard]])

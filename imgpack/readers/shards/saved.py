@@ -80,19 +80,16 @@ class ShardIndex:
         name = f"{_stem(summary.url)}.arrow"
         data = self.place.read(name)
         if data is None or crc32c(data) != summary.table_crc:
-            raise DamagedIndexError(
-                f"{self.place.path(name)}: the index of {summary.url} is missing or damaged. {AGAIN}."
-            )
+            cause = f"the index of {summary.url} is missing or damaged"
+            raise DamagedIndexError(f"{self.place.path(name)}: {cause}. {AGAIN}.")
         return pa.ipc.open_file(pa.py_buffer(data)).read_all()
 
     def is_whole(self, summary: ShardSummary) -> bool:
         stem = _stem(summary.url)
         if summary.table_crc is None:
             return True
-        return (
-            crc32c(self.place.read(f"{stem}.arrow") or b"") == summary.table_crc
-            and self.place.size(f"{stem}.seek") is not None
-        )
+        table = self.place.read(f"{stem}.arrow") or b""
+        return crc32c(table) == summary.table_crc and self.place.size(f"{stem}.seek") is not None
 
     def seek_files(self, urls: Iterable[str]) -> Files:
         return self.place.files([f"{_stem(url)}.seek" for url in urls])

@@ -20,7 +20,8 @@ from imgpack.readers.shards.items import Description, Item
 from imgpack.readers.shards.streamed_file import StreamedFile
 from imgpack.storage.remote.blocks import BlockFile
 
-_BLOCKS_AHEAD, _MOST_AHEAD = 16, 8  # blocks read ahead in all pieces together, and at most in one
+_BLOCKS_AHEAD = 16  # blocks read ahead in all pieces together
+_MOST_AHEAD = 8  # the most in one piece
 
 
 class Scanning(NamedTuple):
@@ -89,7 +90,7 @@ class ScanningCursor(Cursor):
             arrays = self._options.named("arrays").values()
             others = (options_for_column(column, column in arrays) for column in self._pictures)
             scans = [self._noting(scanning.scan(self._options)), *map(scanning.scan, others)]
-            self._records = zip(*((x for x in scan if isinstance(x, Record)) for scan in scans), strict=False)
+            self._records = zip(*map(_only_records, scans), strict=False)
         self._scanning.blocks.ahead = ahead
         while self._row < row:
             self._release(self._next()[0])
@@ -130,9 +131,8 @@ class ScanningCursor(Cursor):
         self._release(record)
         if meta is None:
             return item
-        return item._replace(
-            values=meta.fields.values if meta.fields else {}, original_size=meta.original_size or (0, 0)
-        )
+        values = meta.fields.values if meta.fields else {}
+        return item._replace(values=values, original_size=meta.original_size or (0, 0))
 
     def _picture(self, record: Record) -> bytes:
         data = self._bytes(record.image) if isinstance(record.image, Span) else record.image
@@ -163,6 +163,11 @@ class ScanningCursor(Cursor):
         return DamagedError(f"{self._piece.path}: {cause}. Restore it, or run `imgpack index`, which counts them.")
 
 
+def _only_records(scan: Iterator[Found]) -> Iterator[Record]:
+    return (found for found in scan if isinstance(found, Record))
+
+
 def picture_columns(options: OpenOptions) -> list[str]:
     """The shards' columns that hold masks, pairs and arrays."""
-    return list(dict.fromkeys(x for option in ("masks", "pairs", "arrays") for x in options.named(option).values()))
+    columns = [column for option in ("masks", "pairs", "arrays") for column in options.named(option).values()]
+    return list(dict.fromkeys(columns))

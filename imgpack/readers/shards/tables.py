@@ -35,7 +35,8 @@ def chosen_table(summary: ShardSummary, table: pa.Table, options: OpenOptions) -
     if label != summary.label_column:
         values = [json.loads(text or "{}") for text in extras.to_pylist()]
         for own, stored in zip(values, labels, strict=True):
-            own |= {summary.label_column: stored} if summary.label_column and stored is not None else {}
+            if summary.label_column and stored is not None:
+                own[summary.label_column] = stored
         labels = [own.pop(label, None) for own in values]
         extras = extras_column(values)
         class_names = [None] * len(values)
@@ -54,10 +55,7 @@ def _image_column(summary: ShardSummary, options: OpenOptions) -> str:
 
 
 def _label_column(summary: ShardSummary, options: OpenOptions) -> str:
-    if (
-        options.label_key is None
-        and summary.label_column is not None
-        and summary.label_column not in options.field_places
-    ):
-        return summary.label_column
+    indexed = summary.label_column
+    if options.label_key is None and indexed is not None and indexed not in options.field_places:
+        return indexed
     return records.choose_label_column(summary.url, options, summary.value_names, summary.value_names) or ""

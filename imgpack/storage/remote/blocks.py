@@ -13,7 +13,8 @@ from imgpack.storage.files import Files
 from imgpack.storage.remote.session import threads
 from imgpack.storage.remote.store import Info, Store
 
-_FIRST_BLOCK, _DOUBLINGS = 1 << 16, 4  # blocks start small, since only a file's first samples may be wanted
+_FIRST_BLOCK = 1 << 16  # blocks start small, since only a file's first samples may be wanted
+_DOUBLINGS = 4
 BLOCK = _FIRST_BLOCK << _DOUBLINGS
 _KEPT_BEHIND = 2 * BLOCK  # a scanner goes back from a sample's last member to its image
 

@@ -9,7 +9,8 @@ from imgpack.errors import ImgpackError
 from imgpack.storage.remote.store import Store
 
 LEAST_FILE = 128 << 20  # a smaller one is copied by one quick request
-_LEAST_PART, _MOST_PARTS = 64 << 20, 10_000  # the latter is S3's limit
+_LEAST_PART = 64 << 20
+_MOST_PARTS = 10_000  # S3's limit
 
 
 def part_size(file_size: int) -> int:

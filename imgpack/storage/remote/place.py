@@ -33,7 +33,8 @@ def _requests(numbers: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> tu
     stops = (offsets + sizes)[order]
     is_first = np.ones(len(order), bool)
     is_first[1:] = (numbers[1:] != numbers[:-1]) | (starts[1:] > stops[:-1] + _GAP)
-    pieces = (stops - starts[is_first][is_first.cumsum() - 1] - 1) // PIECE  # a long run is asked for in pieces
+    run_starts = starts[is_first][is_first.cumsum() - 1]  # for each range, where its run of near ranges starts
+    pieces = (stops - run_starts - 1) // PIECE  # a long run is asked for in pieces
     is_first[1:] |= pieces[1:] != pieces[:-1]
     firsts = np.flatnonzero(is_first)
     requests = np.stack([numbers[firsts], starts[firsts], np.maximum.reduceat(stops, firsts)], axis=1)
@@ -130,7 +131,8 @@ class RemotePlace(Place):
         return found | dict(zip(others, self.store.map(self.size, others), strict=True))
 
     def pieces(self, name: str) -> Iterator[bytes]:
-        starts, at_once = itertools.count(0, PIECE), 1  # most files are one piece
+        starts = itertools.count(0, PIECE)
+        at_once = 1  # most files are one piece
         try:
             while True:
                 some = list(itertools.islice(starts, at_once))

@@ -18,7 +18,8 @@ from imgpack.storage.remote.session import HTTP, S3, Session, session, threads
 
 T = TypeVar("T")
 
-RETRIES, TIMEOUT = 8, 30.0  # the pauses between 8 tries outlast an outage of about half a minute
+RETRIES = 8  # the pauses between 8 tries outlast an outage of about half a minute
+TIMEOUT = 30.0  # seconds
 _QUEUED_AT_ONCE = 4096  # requests; a future for each of millions would fill memory
 _DEEPEST = 32  # folders in folders; more means that links loop
 _UNKNOWN = "unknown "  # starts a version that matches no other

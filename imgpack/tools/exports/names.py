@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from imgpack.images import extension
 from imgpack.readers.folders.names import IMAGE_SUFFIXES, is_hidden, suffix
 
-_LONGEST_PART, _LONGEST_STEM = 200, 800  # bytes
+_LONGEST_PART = 200  # bytes
+_LONGEST_STEM = 800  # bytes
 _KEPT_CHARACTERS = 45  # of a name that is made anew; each may take 4 bytes
 _SUFFIXES_WRITTEN = IMAGE_SUFFIXES | {"txt", "xml"}  # a folder with one could be in a file's way
 _CLASS_LISTS = ("classes", "labels")  # a text file with this stem is not taken for an image's

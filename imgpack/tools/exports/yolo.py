@@ -49,7 +49,8 @@ class YoloExport(Export):
         config["names"] = dict(enumerate(self.objects.classes))
         if self.objects.keypoints:
             config["kpt_shape"] = [len(self.objects.keypoints), 3]
-            config |= {"flip_idx": self.objects.mirrored} if self.objects.mirrored else {}
+            if self.objects.mirrored:
+                config["flip_idx"] = self.objects.mirrored
         elif self.has_outlines:
             config["task"] = "segment"
         self.create(_CONFIG, yaml.safe_dump(config, allow_unicode=True, sort_keys=False).encode())
@@ -72,7 +73,8 @@ class YoloExport(Export):
         else:
             self.counts["Boxes that are clipped to the picture"] += not np.allclose(box, stored, 0, 0.01)
             shares = (boxes_as("CXCYWH", box[None])[0] / (image.size * 2)).tolist()
-            shares += self._keypoints(image, at) if self.objects.keypoints else []
+            if self.objects.keypoints:
+                shares += self._keypoints(image, at)
         numbers = (f"{share:.6f}".rstrip("0").rstrip(".") for share in shares)
         return f"{image.columns['labels'][at]} {' '.join(numbers)}\n"
 
