@@ -115,7 +115,8 @@ class AlbumentationsCall:
                 )
         declared = self._compose.additional_targets
         keys = {name: name for name in (*masks, *(pair.name for pair in pairs)) if name in declared}
-        if unplaced := [name for name in (*(mask.name for mask in class_masks(chosen)), *masks) if name not in keys]:
+        class_mask_names = [mask.name for mask in class_masks(chosen)]
+        if unplaced := [name for name in (*class_mask_names, *masks) if name not in keys]:
             keys[unplaced[0]] = "mask"  # which transforms such as CropNonEmptyMaskIfExists go by
         for kind, names in (("mask", masks), ("image", [pair.name for pair in pairs])):
             spare = [key for key in declared if declared[key] == kind and key not in keys.values()]

@@ -33,7 +33,8 @@ def frames_of(source: Source, rows: np.ndarray, max_pixels: int) -> list[Frame |
 
     step, threads = (1, 32) if source.is_remote else (_TASK, None)  # remote reads mostly wait
     tasks = (rows[start : start + step].tolist() for start in range(0, len(rows), step))
-    return [frame for task in ordered_map(lambda task: list(map(of_one, task)), tasks, threads) for frame in task]
+    by_task = ordered_map(lambda task: list(map(of_one, task)), tasks, threads)
+    return [frame for frames in by_task for frame in frames]
 
 
 def picture_sizes(source: Source, rows: np.ndarray, max_pixels: int, unreadable: int = 1) -> np.ndarray:

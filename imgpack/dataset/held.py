@@ -18,7 +18,9 @@ from imgpack.images import Buffer
 from imgpack.images.rasters import Bands
 from imgpack.kernels.ragged import Ragged
 
-IMAGE, SEEK_RECORD = "image", "seek record"  # among the blobs. No field may have these names
+# Two names among the blobs, which no field may have.
+IMAGE = "image"
+SEEK_RECORD = "seek record"
 Column = Sequence[Any] | np.ndarray
 
 

@@ -13,7 +13,8 @@ from imgpack.dataset.stream_reader import StreamReader
 from imgpack.dataset.view import Sample, View
 from imgpack.errors import LeftOutError, OptionError, warn
 
-_BYTES_AT_ONCE, _MOST_AT_ONCE = 16 << 20, 1024  # that iterating reads
+_BYTES_AT_ONCE = 16 << 20  # that iterating reads
+_MOST_AT_ONCE = 1024  # samples
 
 
 class StreamDataset(Dataset):

@@ -23,7 +23,9 @@ from imgpack.options import MAX_PIXELS
 
 Indices = Sequence[int] | np.ndarray
 TILE_OF = "tile_of"  # among a tile's extras: its picture's key
-_TASK_BYTES, _TASK_SAMPLES = 2 << 20, 64  # worth handing to a thread, yet small enough to hold many of
+# A task is worth handing to a thread, yet small enough that many fit in memory.
+_TASK_BYTES = 2 << 20
+_TASK_SAMPLES = 64
 
 
 @dataclasses.dataclass(frozen=True)

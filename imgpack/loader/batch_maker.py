@@ -31,18 +31,20 @@ from imgpack.loader.shaping import FixedShapes
 from imgpack.loader.tracks import IMAGES
 from imgpack.option_values import parse_bands
 
-# Each thread has more than one chunk in flight, so that none waits for the slowest. With many threads, chunks are
-# larger.
-_IMAGES_PER_THREAD, _IMAGES_PER_THREAD_OF_MANY = 96, 192
+_IMAGES_PER_THREAD = 96  # in flight: more than one chunk, so that no thread waits for the slowest
+_IMAGES_PER_THREAD_OF_MANY = 192  # with many threads, chunks are larger
 _FEW_THREADS = 8
-_LEAST_PREFETCH, _LEAST_REMOTE_PREFETCH = 3, 8  # batches; remote ones spend most of their time waiting
+_LEAST_PREFETCH = 3  # batches
+_LEAST_REMOTE_PREFETCH = 8  # remote batches spend most of their time waiting
 # The memory limit for the batches in flight. The minimum prefetch may exceed it.
-_BYTES_FOR_FEW_THREADS, _BYTES_FOR_MANY = 1 << 30, 2 << 30
+_BYTES_FOR_FEW_THREADS = 1 << 30
+_BYTES_FOR_MANY = 2 << 30
 _USUAL_OBJECTS = 7  # in an image, as in COCO
 _SMALL_BATCH = 16  # smaller ones are not prefetched any further
 _JOB_IMAGES = 64  # smaller batches are made several at once, since planning costs as much for few images as for many
-_JOB_BYTES, _JOB_ARRAYS = 4 << 20, 2048  # likewise without images; more would not stay in the CPU's cache
-_PARTNERS = 1  # a stream of random numbers, apart from those of the recipes
+_JOB_ARRAYS = 2048  # the same for a job without images
+_JOB_BYTES = 4 << 20  # of such a job; more would not stay in the CPU's cache
+_PARTNERS = 1  # numbers the partners' own sequence of random numbers
 _VALUE_BYTES = {"uint8": 1, "float32": 4}  # the others have 2
 
 
@@ -110,7 +112,8 @@ def _tickets(
 def _batches_per_job(spec: BatchSpec) -> int:
     """A job makes several batches only if no image depends on the other images of its batch."""
     plans = list(map(outline, spec.recipes))
-    if spec.backend != "cpu" or any(op.needs_batch or op.runs_python for plan in plans for op in plan.all_ops):
+    ops = [op for plan in plans for op in plan.all_ops]
+    if spec.backend != "cpu" or any(op.needs_batch or op.runs_python for op in ops):
         return 1
     if any(plan.unpadded_sizes is not None for plan in plans):  # PadToBatch
         return 1
@@ -179,7 +182,7 @@ class BatchMaker:
         check_recipes(recipes, options.backend, options.process)
         for each in recipes if options.images else ():
             check_fits_pixels(each, view.bands, options.backend, view.path)
-        if options.layout == "NHWC":  # so that delivering is a change of view
+        if options.layout == "NHWC":  # so that delivering needs no copy
             recipes = tuple(dataclasses.replace(each, channels_last=True) for each in recipes)
         self._parts = view.fields.chosen_parts(options.fields, view.path)
         if not options.images:
@@ -315,7 +318,7 @@ class BatchMaker:
         return ticket, ticket.job.result()
 
     def _unmoved_fields(self, rendered: RenderedBatch, kept: np.ndarray) -> dict[str, Any]:
-        """Captions and arrays, which are the same in every view."""
+        """Captions and arrays, which are the same for every recipe."""
         fields: dict[str, Any] = {
             name: [texts[at] for at in kept.tolist()] for name, texts in rendered.captions.items()
         }
@@ -347,7 +350,8 @@ class BatchMaker:
         return is_sound
 
     def _pass_over(self, errors: Sequence[ImgpackError], keys: list[str], skipped: list[str]) -> None:
-        if self.options.on_error == "fail" and (fatal := [x for x in errors if not isinstance(x, LeftOutError)]):
+        fatal = [error for error in errors if not isinstance(error, LeftOutError)]
+        if fatal and self.options.on_error == "fail":
             raise fatal[0]
         if not skipped:
             warn(f"Skipping damaged samples; loader.skipped lists them. {errors[0]}")

@@ -11,7 +11,9 @@ from imgpack.dataset import Dataset, FieldStore, View, view_of
 from imgpack.errors import OptionError, check_choice, require, warn
 from imgpack.fields import OUTLINES, grid_of
 
-_LARGE_COUNT, _LARGE_BYTES = 5000, 10**9  # a folder below both loads in seconds, even without an index
+# A folder below both limits loads in seconds, even without an index.
+_LARGE_COUNT = 5000
+_LARGE_BYTES = 10**9
 _KEYS_LOOKED_AT = 64
 _OF_IMAGES = ("backend", "cut", "dct_scaling", "layout", "bands")
 
@@ -61,7 +63,8 @@ def parts_without_images(view: View, parts: list[str], recipe: object, options: 
     if recipe is not None or given:
         raise OptionError(f"With images=False there is no picture for {(given or ['a recipe'])[0]}. Leave it out.")
     unmoved = [field.name for field in view.fields.fields if field.kind in OF_ONE_PICTURE]
-    if options.fields is not None and (moved := [part for part in parts if part not in unmoved]):
+    moved = [part for part in parts if part not in unmoved]
+    if moved and options.fields is not None:
         raise OptionError(f"{moved[0]!r} goes with the picture, so images=False cannot load it. Leave it out.")
     return [part for part in parts if part in unmoved]
 
@@ -70,7 +73,8 @@ def fields_to_load(view: View, parts: list[str], recipes: tuple[Recipe, ...], on
     """The fields that hold these parts, and any boxes and outlines that the recipes' steps need."""
     plans = list(map(outline, recipes))
     wanted = set(parts)
-    if OUTLINES not in view.fields.parts and (steps := [plan.needs_outlines for plan in plans if plan.needs_outlines]):
+    steps = [plan.needs_outlines for plan in plans if plan.needs_outlines]
+    if steps and OUTLINES not in view.fields.parts:
         raise OptionError(f"{steps[0]} goes by the objects' outlines, and {view.path} has none. Leave it out.")
     if any(plan.needs_objects for plan in plans):
         if not view.fields.objects:

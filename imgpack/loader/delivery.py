@@ -43,7 +43,8 @@ class Destination:
             if (self._device.index or 0) >= torch.cuda.device_count():
                 raise ImgpackError(f"device is {device!r}, but torch finds no such GPU. Run `imgpack doctor`.")
             self.gpu = torch.cuda.current_device() if self._device.index is None else self._device.index
-            self._device, self._stream = torch.device("cuda", self.gpu), torch.cuda.Stream(self.gpu)
+            self._device = torch.device("cuda", self.gpu)
+            self._stream = torch.cuda.Stream(self.gpu)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Destination, self.arguments

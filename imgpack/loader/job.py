@@ -140,7 +140,8 @@ class BatchJob:
             return []
         spec = self._spec
         rows = self._request.rows
-        of_arrays = [(readers if spec.is_remote else workers).submit(self._read_arrays)] if spec.arrays else []
+        array_threads = readers if spec.is_remote else workers
+        of_arrays = [array_threads.submit(self._read_arrays)] if spec.arrays else []
         for track in spec.tracks:
             self._readers.append(ChunkReader(track.blobs.source, track.blobs.rows(rows), spec.options, track.as_files))
         if spec.backend == "cpu":

@@ -11,14 +11,14 @@ from imgpack.dataset.stream import Stream
 from imgpack.errors import OptionError, warn
 from imgpack.fields import Labels
 
-STREAM = 0  # of random numbers
+ORDER = 0  # numbers the order's own sequence of random numbers
 BLOCK = 32  # neighbours on disk that a block shuffle keeps together
 _SIDE_BY_SIDE = 768  # blocks read side by side, which is enough to mix the classes of a sorted dataset
 
 
 def epoch_order(view: View, seed: int, epoch: int, shuffle: bool | str, weights: np.ndarray | None) -> np.ndarray:
     """`weights` are those that `checked_weights` gives."""
-    key = hashing.derive(seed, epoch, STREAM)
+    key = hashing.derive(seed, epoch, ORDER)
     if weights is not None:
         return block_mixture(view, weights, seed, epoch) if shuffle == "block" else weighted_order(weights, key)
     if shuffle == "block":
@@ -58,9 +58,9 @@ def block_mixture(view: View, weights: np.ndarray, seed: int, epoch: int) -> np.
             own = view.subset(members)
             first, start = divmod(epoch * quota, len(members))
             passes = range(first, first + -(-(start + quota) // len(members)))
-            orders = [block_order(own, hashing.derive(seed, number, STREAM, source)) for number in passes]
+            orders = [block_order(own, hashing.derive(seed, number, ORDER, source)) for number in passes]
             drawn.append(members[np.concatenate(orders)[start : start + quota]])
-            jitter = hashing.uniform(hashing.derive(seed, epoch, STREAM, source, -1), np.arange(quota))
+            jitter = hashing.uniform(hashing.derive(seed, epoch, ORDER, source, -1), np.arange(quota))
             turns.append((np.arange(quota) + jitter) / quota)  # so that every batch has about each source's share
     return np.concatenate(drawn)[np.argsort(np.concatenate(turns), kind="stable")]
 

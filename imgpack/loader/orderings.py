@@ -48,7 +48,7 @@ class TableOrdering:
         self._shuffle = shuffle
         self._weights = weights
         self._sampler = sampler
-        self._sampling = Sampling(sampler, view, order.STREAM)
+        self._sampling = Sampling(sampler, view)
 
     def __len__(self) -> int:
         """The samples in an epoch."""

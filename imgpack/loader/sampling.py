@@ -8,16 +8,15 @@ import numpy as np
 from imgpack import hashing
 from imgpack.dataset import View
 from imgpack.errors import OptionError
+from imgpack.loader.order import ORDER
 
 _MOST_REPLAYED = 2000  # epochs; a longer jump is not a resumed run, so it is not replayed
 
 
 class Sampling:
-    def __init__(self, sampler: Any, view: View, stream: int) -> None:
-        """`stream` numbers the stream of random numbers that the order uses."""
+    def __init__(self, sampler: Any, view: View) -> None:
         self._sampler = sampler
         self._view = view
-        self._stream = stream
         self._latest: tuple[int, int] | None = None  # the epoch and the seed of `_order`
         self._order = np.arange(0)
 
@@ -42,7 +41,7 @@ class Sampling:
         sampler = self._sampler
         if hasattr(sampler, "set_epoch"):
             sampler.set_epoch(epoch)
-        with hashing.seeded(hashing.derive(seed, epoch, self._stream), getattr(sampler, "generator", None)):
+        with hashing.seeded(hashing.derive(seed, epoch, ORDER), getattr(sampler, "generator", None)):
             drawn = list(sampler)
         if len(drawn) != len(sampler) or np.ndim(drawn[0]):
             raise OptionError(f"The sampler must give len(sampler) = {len(sampler)} sample numbers, one at a time.")

@@ -8,7 +8,9 @@ from typing import Any
 from imgpack.errors import ImgpackError
 from imgpack.loader.schedule import Leg, Progress
 
-WITH_BUCKETS, OF_A_STREAM = 2, 3  # versions; all other loaders write version 1
+# The versions of a state. All other loaders write version 1.
+WITH_BUCKETS = 2
+OF_A_STREAM = 3
 
 
 def write_state(fingerprint: str, seed: int, progress: Progress, checksum: int | None) -> dict[str, Any]:

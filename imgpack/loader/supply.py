@@ -20,7 +20,8 @@ def batches_of(maker: BatchMaker, feed: TableFeed | StreamFeed, steps: range, sk
     """It holds no batch that it has given, so that the memory is free once the user drops it."""
     pending: deque[Ticket] = deque()
     pid = os.getpid()
-    getpid, is_exiting = os.getpid, sys.is_finalizing  # at exit, this module's names may be gone
+    getpid = os.getpid  # at exit, this module's names may be gone
+    is_exiting = sys.is_finalizing
     try:
         for step in steps:
             feed.fill(pending, step)

@@ -10,7 +10,8 @@ from imgpack.adapters.dali.steps import ReaderSteps
 from imgpack.errors import OptionError, warn
 from imgpack.loader.drift import group_store
 
-_LEAST_AHEAD, _LEAST_REMOTE_AHEAD = 2, 8  # batches; remote ones spend most of their time waiting
+_LEAST_AHEAD = 2  # batches
+_LEAST_REMOTE_AHEAD = 8  # remote batches spend most of their time waiting
 
 
 class Feeder:

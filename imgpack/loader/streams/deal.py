@@ -19,7 +19,8 @@ from imgpack.loader.order import quotas_of
 from imgpack.loader.schedule import Leg, dealt
 from imgpack.loader.streams.span import Mixing, RankSpan, Runs, ShuffledWindow, Weave
 
-_WINDOW_BYTES, _LARGEST_WINDOW = 96 << 20, 4096  # of a rank's window, for all sources together; and in samples
+_WINDOW_BYTES = 96 << 20  # of a rank's window, for all sources together
+_LARGEST_WINDOW = 4096  # samples
 _STRAND_BYTES = 256 << 20
 _MOST_STRANDS = 16
 _LEAST_STRANDS = 4

@@ -101,7 +101,8 @@ class RankSpan:
         self._stream = stream
         edges = _piece_edges(stream, runs)
         # Reading a tar from its middle means reading all before that, which must not delay the first batch.
-        if defers_first := key is not None and len(edges) > 2 and _enters_midway(stream, runs.firsts[:1]).all():
+        defers_first = key is not None and len(edges) > 2 and _enters_midway(stream, runs.firsts[:1]).all()
+        if defers_first:
             runs = Runs.joined([runs.cut(edges[1], len(runs)), runs.cut(0, edges[1])])
             edges = _piece_edges(stream, runs)
         self._runs = runs
