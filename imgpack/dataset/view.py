@@ -17,6 +17,7 @@ from imgpack.dataset.spill import in_pieces, spilled, taken
 from imgpack.dataset.store import NO_FIELDS, Contents, FieldStore, SampleFields
 from imgpack.errors import ImageError, ImgpackError, OptionError
 from imgpack.fields import OBJECTS, ClassLabels, Labels, are_numbered, class_masks
+from imgpack.fields.class_map import ClassLists
 from imgpack.images import decode_image
 from imgpack.images.rasters import RGB, Bands, Raster, native_pixels, native_raster, rgb_raster
 from imgpack.options import MAX_PIXELS
@@ -92,6 +93,7 @@ class View:
     reading: Reading = Reading()  # noqa: RUF009
     new_fields: FieldStore | None = None  # by the source's rows, so that a subset has the same
     fields_before_edits: tuple[FieldStore, ...] = ()  # set if it follows the class maps of a pack's edits
+    unmapped_classes: ClassLists | None = None  # from before its class map, for a new pack to record
     new_bands: Bands | None = None
 
     def __len__(self) -> int:

@@ -7,6 +7,7 @@ from imgpack.errors import OptionError
 from imgpack.fields.classes import MAX_NUMBERED_CLASSES, are_numbered, distinct_names
 
 Entries = dict[str | int, str | int | None]  # from a class's name or number to another, or to None
+ClassLists = dict[str, list[str]]  # the labels' class names under "", and each mask's under its name
 
 
 class Renumbering(NamedTuple):

@@ -20,11 +20,15 @@ def is_overfitting() -> bool:
 
     Lightning arranges that by rebuilding a DataLoader, and tells other loaders nothing. So this searches the stack.
     """
+    return any(getattr(trainer, "overfit_batches", 0) > 0 for trainer in calling_trainers())
+
+
+def calling_trainers() -> list[object]:
+    """The Lightning Trainers that are on the stack."""
     if not any(name in sys.modules for name in _TRAINERS):
-        return False
+        return []
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    trainers = (frame.f_locals.get("self") for frame in frames if frame.f_globals.get("__name__") in _TRAINERS)
-    return any(getattr(trainer, "overfit_batches", 0) > 0 for trainer in trainers)
+    return [frame.f_locals.get("self") for frame in frames if frame.f_globals.get("__name__") in _TRAINERS]
 
 
 def sampler_for(set_epoch: Callable[[int], None]) -> EpochSetter:

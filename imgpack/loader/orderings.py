@@ -17,11 +17,11 @@ from imgpack.dataset import View
 from imgpack.dataset.frames import picture_sizes
 from imgpack.dataset.stream import Stream
 from imgpack.dataset.stream_dataset import needs_whole_table
-from imgpack.errors import OptionError
+from imgpack.errors import OptionError, warn
 from imgpack.loader import order
 from imgpack.loader.batch_maker import BatchMaker
 from imgpack.loader.feed import TableFeed
-from imgpack.loader.lightning import is_overfitting
+from imgpack.loader.lightning import calling_trainers, is_overfitting
 from imgpack.loader.sampling import Sampling
 from imgpack.loader.schedule import BucketSchedule, Progress, Schedule, StreamSchedule
 from imgpack.loader.state import OF_A_STREAM, WITH_BUCKETS
@@ -106,7 +106,12 @@ class TableOrdering:
     def schedule(self, whole: Schedule, start: Progress, drawn: EpochOrder) -> Schedule | BucketSchedule:
         if self.buckets is None:
             return whole.evened()
-        return BucketSchedule(whole, self.buckets[drawn.indices], start.buckets, _bucket_key(drawn.epoch, drawn.seed))
+        buckets = self.buckets[drawn.indices]
+        if calling_trainers() and not np.array_equal(np.bincount(buckets), np.bincount(self.buckets)):
+            cause = "With AspectBuckets, weights or a sampler can give each epoch another number of batches"
+            effect = "Lightning counts once, so it cuts longer epochs short and skips validation after shorter ones"
+            warn(f"{cause}. {effect}. Use shuffle=True, or a recipe without buckets.")
+        return BucketSchedule(whole, buckets, start.buckets, _bucket_key(drawn.epoch, drawn.seed))
 
     def feeds(
         self, maker: BatchMaker, schedule: Any, drawn: EpochOrder, rank: int, key: int

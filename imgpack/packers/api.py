@@ -197,7 +197,8 @@ def _write(source: Openable, place: Place, given: dict[str, Any], packing: PackO
         owned = [join(split, name) for split, manifest in present.items() for name in manifest.files]
         opened = [root for job in jobs for root in job.view.roots]  # a pattern or a link may lead anywhere
         check_apart(map(place.path, (*(job.split for job in jobs), *owned)), [*_paths(source), *opened])
-        summaries = run.carry_out(jobs, noted_options(opening), lambda: complete_from_source(place, jobs, run))
+        noted = noted_options(opening, jobs[0].view)
+        summaries = run.carry_out(jobs, noted, lambda: complete_from_source(place, jobs, run))
         if jobs[0].options.split and not any(summary.waiting_for for summary in summaries.values()):
             warn_of_shared_files(place)
         return summaries

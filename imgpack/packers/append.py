@@ -7,19 +7,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset import View
+from imgpack.dataset import Dataset, View, view_of
 from imgpack.dataset.index import decode_key, labels_in
 from imgpack.dataset.manifest import DROPPED, WHOLE, Manifest
 from imgpack.errors import ImgpackError, OptionError, counted, listed, warn
-from imgpack.fields import Array, Labels, Objects, array_fields, field_conflict
+from imgpack.fields import Array, Labels, Mask, Objects, array_fields, field_conflict, is_number
 from imgpack.options import RECORDED_IF_GIVEN, OpenOptions, PackOptions
 from imgpack.packers.compare import compare
 from imgpack.readers.api import open_splits
-from imgpack.readers.labels.class_map_files import ClassMap, EntriesForAPart, as_number
+from imgpack.readers.labels.class_map_files import ClassMap, ReadyClassMap, as_number
 from imgpack.readers.labels.class_maps import mapped
-from imgpack.readers.labels.classes import spelled_as_in
 from imgpack.readers.labels.noted_maps import (
-    GIVE_UNMAPPED_CLASSES,
     WHEN_EDITED,
     WHEN_PACKED,
     all_noted_maps,
@@ -29,11 +27,12 @@ from imgpack.readers.labels.noted_maps import (
     note_of_maps,
     noted_maps,
 )
+from imgpack.readers.python.source import PythonSource
 from imgpack.readers.steps import Openable
 from imgpack.storage import Place, join
 
 _FOLDER_OPTIONS = ("numeric_classes", "class_depth", "no_labels")  # the manifest records these if given
-_MASK_OPTIONS = ("mask_channel", "mask_threshold", "label_base")  # and these, if masks were named
+_MASK_OPTIONS = ("mask_channel", "mask_threshold", "label_base")  # and these, if the masks were read anew
 _PIXEL_OPTIONS = ("pixels", "nodata")
 _LISTED = 20  # the most faulty samples that a message names
 
@@ -60,17 +59,14 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
     if opening.class_depth and opening.class_depth != noted.get("class_depth", opening.class_depth):
         raise OptionError(f"The pack was made with --class-depth {noted['class_depth']}, which is used. Leave it out.")
     opening = dataclasses.replace(opening, **{name: noted[name] for name in _FOLDER_OPTIONS if name in noted})
-    if opening.masks:
+    if opening.masks or (isinstance(source, Dataset) and _has_masks_from_python(view_of(source))):
         opening = _filled_in(opening, _MASK_OPTIONS, noted)
     if opening.drop_fields is None:
         opening = dataclasses.replace(opening, drop_fields=noted.get("drop_fields"))
     if manifest.bands:
         opening = _filled_in(opening, _PIXEL_OPTIONS, noted)
     when_packed, when_edited = _maps_to_follow(manifest, given_class_map(opening))
-    entries = when_packed[0].entries if when_packed else None
-    if entries and when_packed[0].is_for_a_part:
-        entries = EntriesForAPart(entries)
-    opening = dataclasses.replace(opening, class_map=entries)
+    opening = dataclasses.replace(opening, class_map=ReadyClassMap(when_packed[0]) if when_packed else None)
     known = {name for pack in packs.values() for name in pack.classes}
     splits = open_splits(source, opening, known.union(*(each.names for each in when_edited)))
     splits = {name: _with_packed_bands(view, manifest) for name, view in splits.items()}
@@ -79,26 +75,34 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
             name: view.changed(fields_before_edits=(*view.fields_before_edits, view.fields))
             for name, view in splits.items()
         }
-        if (class_map := _for_the_source(class_map, splits)).entries:
-            splits = mapped(class_map, splits)
-    if any(each.is_for_a_part and each.has_numbers for each in when_packed + when_edited):
+        splits = mapped(class_map, splits)
+    if opening.classes is None and all_noted_maps(manifest):
         for view in splits.values():
-            _check_numbered_alike(view, manifest.classes)
+            _check_numbers_are_named(view, known)
     return splits
+
+
+def _check_numbers_are_named(view: View, packed_classes: set[str]) -> None:
+    """A pack does not record a class list that named the numbers after its map, so they would become new classes."""
+    if not view.source.may_be_partial or all(map(is_number, packed_classes)):
+        return
+    labels = view.classified
+    used = [labels.classes[number] for number in labels.used_classes()] if labels.classes else []
+    if unnamed := [name for name in used if is_number(name) and name not in packed_classes]:
+        cause = f"after the pack's class map they have the label {unnamed[0]}, and the pack's classes have names"
+        remedy = "Give the classes= that it was packed with"
+        raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. {remedy}.")
+
+
+def _has_masks_from_python(view: View) -> bool:
+    """Like the masks that `masks` names, and unlike a pack's, these have not been converted yet."""
+    return isinstance(view.source, PythonSource) and bool(view.fields.masks)
 
 
 def _filled_in(opening: OpenOptions, names: tuple[str, ...], noted: dict[str, Any]) -> OpenOptions:
     """Takes the pack's value for each of these options that was not given."""
     left_out = [name for name in names if name in noted and getattr(opening, name) is None]
     return dataclasses.replace(opening, **{name: noted[name] for name in left_out})
-
-
-def _check_numbered_alike(view: View, classes: list[str]) -> None:
-    """New samples alone may lack some classes. A map's numbers would then stand for the wrong ones."""
-    are_alike = all(own == packed for own, packed in zip(view.classes, classes, strict=False))
-    if view.source.may_be_partial and not view.fields.masks and not are_alike:
-        cause = "the pack's class map has numbers, and these samples number their classes differently"
-        raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. {GIVE_UNMAPPED_CLASSES}.")
 
 
 def _with_packed_bands(view: View, manifest: Manifest) -> View:
@@ -114,16 +118,6 @@ def _with_packed_bands(view: View, manifest: Manifest) -> View:
         cause = f"its pixels ({bands.in_words()}) are not those of the pack ({packed})"
         raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. Pack it into a new folder.")
     return view.changed(new_bands=bands)
-
-
-def _for_the_source(class_map: ClassMap, splits: dict[str, View]) -> ClassMap:
-    """Removes from an edit's class map the classes that the source lacks, which an earlier edit may have added."""
-    stores = [view.fields for view in splits.values()]
-    if not all(store.objects and not store.masks for store in stores):
-        return class_map
-    names = {name for store in stores for name in store.classes}
-    absent = {key for key in class_map.names if as_number(key) is None and spelled_as_in(names, key) not in names}
-    return class_map._replace(entries={key: new for key, new in class_map.entries.items() if key not in absent})
 
 
 def _maps_to_follow(manifest: Manifest, given: ClassMap | None) -> tuple[list[ClassMap], list[ClassMap]]:
@@ -156,17 +150,17 @@ def check_maps_followed(splits: dict[str, View], packs: dict[str, Manifest], ope
             raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. {remedy}.")
 
 
-def noted_options(opening: OpenOptions) -> dict[str, Any]:
+def noted_options(opening: OpenOptions, view: View) -> dict[str, Any]:
     """What a new pack's manifest notes of how its source was read."""
     noted = {name: value for name in _FOLDER_OPTIONS if (value := getattr(opening, name))}
-    if opening.masks:
+    if opening.masks or _has_masks_from_python(view):
         noted |= {name: value for name in _MASK_OPTIONS if (value := getattr(opening, name)) is not None}
     if opening.dropped_fields:
         noted["drop_fields"] = opening.dropped_fields
     if opening.labels is not None or opening.annotations:  # then it is theirs, and is given with them
         noted.pop("label_base", None)
     if class_map := given_class_map(opening):
-        noted |= note_of_maps([class_map], WHEN_PACKED)
+        noted |= note_of_maps([class_map._replace(written_for=view.unmapped_classes)], WHEN_PACKED)
     return noted
 
 
@@ -194,7 +188,7 @@ def additions(
     lacking: list[str] = []  # the pack's extras that new samples will not have
     corrected: list[str] = []
     for split, view in splits.items():
-        if view.classes:
+        if view.classes or (split in earlier and earlier[split].classes):
             view = _with_packed_ids(view.with_classes(classes), earlier)
         new[split] = view
         if split in earlier:
@@ -238,7 +232,7 @@ def additions(
 
 
 def with_packed_fields(view: View, manifest: Manifest) -> View:
-    """Gives a source's arrays the pack's description of them, and drops the fields that edits added to the pack."""
+    """Describes a source's arrays and masks as the pack does, and drops the fields that edits added to the pack."""
     packed = {field.name: field for field in manifest.fields}
     store = view.fields.without([added.name for added in manifest.added if added.name not in packed])
     for array in array_fields(store.fields):
@@ -247,6 +241,9 @@ def with_packed_fields(view: View, manifest: Manifest) -> View:
                 cause = f"its {array.name!r} is {array.form}, but the pack's are all {own.form}"
                 raise ImgpackError(f"{view.path}: {cause}. Pack again with --overwrite.")
             store = store.with_field(own)
+    for mask in store.masks:
+        if isinstance(own := packed.get(mask.name), Mask) and own.classes[: len(mask.classes)] == mask.classes:
+            store = store.with_field(dataclasses.replace(mask, classes=own.classes))
     return view.changed(new_fields=store)
 
 

@@ -15,6 +15,7 @@ from imgpack.errors import ImgpackError, listed, warn
 from imgpack.fields import Labels, NoLabels, are_numbered, labels_of
 from imgpack.options import OpenOptions, PathLike
 from imgpack.readers.labels.apply import Labelling
+from imgpack.readers.labels.class_lists import class_lists_of
 from imgpack.readers.labels.class_map_files import ClassMap
 from imgpack.readers.labels.class_maps import mapped_with_all_samples
 from imgpack.readers.labels.text import read_text
@@ -131,7 +132,7 @@ def map_classes(changes: dict[str, Change], class_map: ClassMap) -> None:
         change.is_dropped |= is_dropped
         change.unmapped = change.after
         change.after = view
-        change.class_map = class_map
+        change.class_map = class_map._replace(written_for=class_lists_of(views.values()))
 
 
 def add_columns(changes: dict[str, Change], options: OpenOptions) -> None:

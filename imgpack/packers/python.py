@@ -5,14 +5,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from imgpack.dataset import Dataset
+from imgpack.dataset import Dataset, View
 from imgpack.dataset.manifest import DROPPED, Manifest
 from imgpack.errors import OptionError
 from imgpack.fields.classes import are_numbered
 from imgpack.options import OpenOptions, PackOptions, options_from
 from imgpack.packers.publish import check_may_write
-from imgpack.readers.labels.class_map_files import as_number
-from imgpack.readers.labels.noted_maps import GIVE_UNMAPPED_CLASSES, all_noted_maps
+from imgpack.readers.labels.noted_maps import all_noted_maps
 from imgpack.readers.pack import read_index, read_manifests
 from imgpack.readers.python.keys import EarlierPack
 from imgpack.readers.python.source import read_samples
@@ -35,12 +34,9 @@ def as_source(samples: Any, place: Place, given: dict[str, Any]) -> tuple[Datase
         opening = dataclasses.replace(opening, pixels="native")
     packs = [_earlier_pack(place.under(split), manifest) for split, manifest in manifests.items()]
     view, used = read_samples(samples, opening, packing, _folder_for_spool(place), packs)
-    if opening.classes is None and view.classes:
+    if opening.classes is None:
         for manifest in manifests.values():
-            if are_numbered(view.classes):
-                _check_numbers_are_clear(manifest, place.root)
-            elif not view.fields.masks:  # beside masks, a map's numbers are their values
-                _check_names_are_clear(manifest, place.root)
+            _check_maps_can_be_followed(view, manifest, place.root)
     return Dataset(view), given | used | {"on_error": packing.on_error or "fail"}
 
 
@@ -50,22 +46,17 @@ def _earlier_pack(place: Place, manifest: Manifest) -> EarlierPack:
     return EarlierPack(classes, read_index(place, manifest), manifest.options.get(DROPPED, []))
 
 
-def _check_numbers_are_clear(manifest: Manifest, path: str) -> None:
-    """Refuses class numbers if the classes had names before a class map, since the pack does not keep that list."""
-    if not (maps := all_noted_maps(manifest)):
-        return
-    made_by_maps = {str(target) for each in maps for target in each.entries.values()}
-    earlier_names = {*map(str, maps[0].entries), *(set(manifest.classes) - made_by_maps)}
-    if any(as_number(name) is None for name in earlier_names):
-        cause = "a class map has changed its classes, so it cannot tell which the samples' numbers stand for"
-        raise OptionError(f"{path}: {cause}. Give their names with classes=.")
+def _check_maps_can_be_followed(view: View, manifest: Manifest, path: str) -> None:
+    """Without the classes that a map was written for, only names can be matched with it, and no numbers.
 
-
-def _check_names_are_clear(manifest: Manifest, path: str) -> None:
-    """Refuses class names if a map has numbers, since the new samples' names alone may be numbered differently."""
-    if any(each.has_numbers for each in all_noted_maps(manifest)):
-        cause = "its class map has numbers, so it cannot tell which of the samples' classes those stand for"
-        raise OptionError(f"{path}: {cause}. {GIVE_UNMAPPED_CLASSES}.")
+    A pack lacks them if its sources numbered their classes differently, or if its map was applied in two halves.
+    """
+    samples_have_numbers = are_numbered(view.classes) or bool(view.fields.masks)
+    for class_map in all_noted_maps(manifest):
+        if class_map.written_for is None and (class_map.has_numbers or samples_have_numbers):
+            cause = "it does not record which classes its class map was written for"
+            remedy = "Give all the class names with classes=, in the order that they had before the map"
+            raise OptionError(f"{path}: {cause}. {remedy}.")
 
 
 def _folder_for_spool(place: Place) -> str | None:

@@ -151,7 +151,10 @@ class _Steps:
             {split: views[_part(number, split)] for split in splits}
             for number, splits in enumerate(self._splits_by_source)
         ]
-        splits = by_source[0] if len(by_source) == 1 else join_splits(by_source)
+        splits = by_source[0]
+        if len(by_source) > 1:
+            unmapped = next(iter(views.values())).unmapped_classes
+            splits = {split: view.changed(unmapped_classes=unmapped) for split, view in join_splits(by_source).items()}
         if self._options.max_pixels == MAX_PIXELS:  # a Dataset that was passed in keeps its own limit
             return splits
         return {split: view.changed(max_pixels=self._options.max_pixels) for split, view in splits.items()}

@@ -319,6 +319,12 @@ def test_what_cannot_be_honoured_is_refused_by_name(root, task, changes, words):
         loader_of(root, task, **changes)
 
 
+def test_native_pixels_are_refused(root, tmp_path):
+    imgpack.pack(root / "detect-packed", tmp_path / "native", pixels="native")
+    with pytest.raises(OptionError, match="the Ultralytics adapter takes only 8-bit RGB"):
+        loader_of(root, mode="val", data=str(tmp_path / "native"))
+
+
 def test_a_model_of_another_task_is_refused(root):
     with pytest.raises(OptionError, match="Use PoseTrainer"):
         new_model(root, "pose").train(trainer=adapter.DetectionTrainer, **settings(root, "pose"))

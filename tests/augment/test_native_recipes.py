@@ -192,7 +192,7 @@ def test_what_cannot_work_is_refused_by_name(scenes, steps, options, words):
     "step", [A.ValueRange(0, 9), A.Pad(1, fill=300), A.Normalize((1, 2), 1), A.GaussianNoise(0, 25)]
 )
 def test_what_is_for_native_pixels_is_refused_for_rgb(photos, step):
-    with pytest.raises(imgpack.ImgpackError, match=r"native|0 to 255|3 bands|shares of 255"):
+    with pytest.raises(imgpack.ImgpackError, match=r"native|0 to 255|3 bands|fractions of 255"):
         first(imgpack.open(photos), A.CenterCrop(8), step)
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import imgpack
-from tests.support import write_files
+from tests.support import encoded, picture, python, write_files
 from tests.support.servers import loopback_only, torchrun
 from tests.support.trainers import noted
 
@@ -61,3 +61,26 @@ def test_the_hugging_face_trainer(pack, tmp_path):
     assert len(whole) == 2 and {label for steps in whole for labels in steps[4:] for label in labels} == set(ALL)
     assert noted(tmp_path, "mid-epoch") == [steps[6:] for steps in whole] and whole[0][:4] != whole[0][4:]
     assert noted(tmp_path, "evaluated") == [[ALL], [ALL]]
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_lightning_is_warned_if_buckets_give_epochs_of_varying_length(tmp_path, is_weighted):
+    write_files(tmp_path, {f"{n}.jpg": encoded(picture(n, *[(90, 40), (40, 90)][n % 2])) for n in range(8)})
+    code = """
+import sys, lightning, torch, imgpack
+
+class Model(lightning.LightningModule):
+    def training_step(self, batch):
+        return None
+
+    def configure_optimizers(self):
+        return torch.optim.SGD([torch.nn.Parameter(torch.ones(1))])
+
+order = {"weights": [1, 0] * 4} if sys.argv[2] == "True" else {"sampler": range(8)}
+recipe = imgpack.augment.Recipe([imgpack.augment.AspectBuckets(32, 8)])
+loader = imgpack.Loader(imgpack.open(sys.argv[1]), 3, recipe, **order)
+with imgpack.errors.held_warnings() as warnings:
+    lightning.Trainer(max_epochs=1, barebones=True, accelerator="cpu", devices=1).fit(Model(), loader)
+print(warnings)
+"""
+    assert ("Lightning counts once" in python(code, tmp_path, is_weighted)) == is_weighted

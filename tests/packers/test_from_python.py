@@ -295,9 +295,8 @@ def test_appended_numbers_mean_the_classes_that_come_with_them(packed, tmp_path)
     packed(list(zip(JPEGS, range(3), strict=False)), classes=list("xyz"))
     assert names(packed([(JPEGS[3], 0)], classes=list("zyx"), append=True)) == "xyzz"
     imgpack.edit(tmp_path / "pack", class_map={"x": "y", "y": "y", "z": "z"})
-    with pytest.raises(ImgpackError, match="Give their names with classes="):
-        packed([(JPEGS[4], 1)], append=True)
-    assert names(packed([(JPEGS[4], 1), (JPEGS[5], 0)], classes=list("xyz"), append=True)) == "yyzzyy"
+    assert names(packed([(JPEGS[4], 2), (JPEGS[5], 0)], append=True)) == "yyzzzy"
+    assert names(packed([(JPEGS[6], 0), (JPEGS[7], 1)], classes=list("zx"), append=True)) == "yyzzzyzy"
     packed(list(zip(JPEGS, range(3), strict=False)), class_map={0: "p", 1: "p", 2: "q"})
     assert names(packed([(JPEGS[3], 1), (JPEGS[4], 2)], append=True)) == "ppqpq"
 

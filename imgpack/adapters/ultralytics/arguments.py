@@ -117,6 +117,7 @@ def _stated_in(given: Any) -> Mapping[str, Any]:
 
 def _check_fields(dataset: Dataset, task: str) -> None:
     path = view_of(dataset).path
+    view_of(dataset).check_is_rgb("the Ultralytics adapter")
     if "boxes" not in dataset.fields:
         raise OptionError(f"{path} has no objects. Pack it with --annotations, or open it with annotations=.")
     if task == "segment" and OUTLINES not in dataset.fields:

@@ -48,4 +48,4 @@ def _check_rgb(plan: Plan, path: str) -> None:
         if (fill := getattr(op, "fill", None)) and not 0 <= min(fill) <= max(fill) <= 255:
             raise OptionError(f"A fill or value is {fill!r}; for 8-bit RGB, expected numbers from 0 to 255.")
         if isinstance(op, ops.Noise) and (abs(op.mean) > 255 or op.sigma > 10 * 255):
-            raise OptionError("GaussianNoise's mean and sigma are shares of 255 for 8-bit RGB. Give smaller ones.")
+            raise OptionError("GaussianNoise's mean and sigma are fractions of 255 for 8-bit RGB. Give smaller ones.")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from imgpack.errors import ImgpackError, OptionError
-from imgpack.fields.class_map import Entries
+from imgpack.fields.class_map import ClassLists, Entries
 from imgpack.options import GivenClassMap
 from imgpack.readers.labels.small_tables import read_small_table
 
@@ -24,6 +24,7 @@ class ClassMap(NamedTuple):
     origin: str
     entries: Entries
     is_for_a_part: bool = False  # the data is only part of what the map was written for, so it may lack any class
+    written_for: ClassLists | None = None  # if a pack recorded them with the map
 
     @property
     def has_numbers(self) -> bool:
@@ -40,8 +41,12 @@ class ClassMap(NamedTuple):
         return own == others
 
 
-class EntriesForAPart(Entries):
-    """As the option `class_map`, these entries give a map that `is_for_a_part`."""
+class ReadyClassMap(Entries):
+    """Passes a map that has been read already as the option `class_map`."""
+
+    def __init__(self, class_map: ClassMap) -> None:
+        super().__init__(class_map.entries)
+        self.class_map = class_map
 
 
 def as_number(item: str | int | None) -> int | None:
@@ -58,9 +63,10 @@ def _plain(item: str | int | None) -> str | int | None:
 
 
 def read_class_map(given: GivenClassMap, encoding: str | None) -> ClassMap:
+    if isinstance(given, ReadyClassMap):
+        return given.class_map
     if isinstance(given, Mapping):
-        class_map = _checked("class_map", ((_item(key), _item(target)) for key, target in given.items()))
-        return class_map._replace(is_for_a_part=isinstance(given, EntriesForAPart))
+        return _checked("class_map", ((_item(key), _item(target)) for key, target in given.items()))
     path = os.path.expanduser(given)
     if os.path.isfile(path):
         return _checked(path, _rows(path, encoding))

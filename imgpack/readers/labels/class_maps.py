@@ -12,6 +12,7 @@ from imgpack.fields import ClassLabels, Labels, Mask, are_numbered, class_masks,
 from imgpack.fields.class_map import Entries, Renumbering, renumbering_of
 from imgpack.fields.mask_changes import IGNORED, Lookup
 from imgpack.options import FIELD_NAMES
+from imgpack.readers.labels.class_lists import numbered_as
 from imgpack.readers.labels.class_map_files import NO_CLASS, ClassMap, as_number
 from imgpack.readers.labels.classes import spelled_as_in
 
@@ -25,12 +26,17 @@ def mapped(class_map: ClassMap, views: dict[str, View]) -> dict[str, View]:
             view = view.subset(np.flatnonzero(~is_dropped)).changed(skipped=skipped)
         done[part] = view
     if any(map(len, views.values())) and not any(map(len, done.values())):
-        raise OptionError(f"{class_map.origin}: it drops every image. List only the classes that are to change.")
+        remedy = "List only the classes that are to change"
+        if class_map.is_for_a_part:
+            remedy = "Give some images of the classes that it keeps"
+        raise OptionError(f"{class_map.origin}: it drops every image. {remedy}.")
     return done
 
 
 def mapped_with_all_samples(class_map: ClassMap, views: dict[str, View]) -> dict[str, tuple[View, np.ndarray]]:
     """Each view, and which of its samples have a class that is dropped."""
+    if class_map.written_for:
+        views = {part: numbered_as(view, class_map.written_for) for part, view in views.items()}
     mapping = _Mapping(class_map, list(views.values()))
     done = {part: mapping.applied(view) for part, view in views.items()}
     if not class_map.is_for_a_part:

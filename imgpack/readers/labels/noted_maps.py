@@ -1,5 +1,6 @@
 """A manifest notes the class maps of its pack, so that an append follows them and none is applied twice."""
 
+import itertools
 from typing import Any
 
 from imgpack.dataset import View
@@ -13,20 +14,25 @@ from imgpack.readers.locate import with_local_tables
 # These are keys of a manifest's options. Each holds a list of maps in the order of use, and a map is a list of pairs.
 WHEN_PACKED = "class_maps_when_packed"
 WHEN_EDITED = "class_maps_when_edited"
+# Before either key, this gives the key of a list with the class lists that each of those maps was written for.
+_CLASSES_BEFORE = "classes_before_"
 # This key holds the classes that maps changed in the packs that this one was converted or merged from.
 _IN_SOURCES = "classes_mapped_in_sources"
 
-GIVE_UNMAPPED_CLASSES = "Give all the class names with classes=, in the order that they had before the map"
-
 
 def noted_maps(manifest: Manifest, when: str) -> list[ClassMap]:
-    noted = manifest.options.get(when, [])
-    return [ClassMap("the pack's class map", dict(pairs), is_for_a_part=True) for pairs in noted]
+    noted = itertools.zip_longest(manifest.options.get(when, []), manifest.options.get(_CLASSES_BEFORE + when, []))
+    return [
+        ClassMap("the pack's class map", dict(pairs), is_for_a_part=True, written_for=lists) for pairs, lists in noted
+    ]
 
 
 def note_of_maps(class_maps: list[ClassMap], when: str) -> dict[str, Any]:
-    """Returns the entry that records these maps in a manifest's options."""
-    return {when: [list(map(list, each.entries.items())) for each in class_maps]}
+    """Returns the entries that record these maps in a manifest's options."""
+    return {
+        when: [list(map(list, each.entries.items())) for each in class_maps],
+        _CLASSES_BEFORE + when: [each.written_for for each in class_maps],
+    }
 
 
 def all_noted_maps(manifest: Manifest) -> list[ClassMap]:

@@ -5,6 +5,7 @@ from imgpack.fields import are_numbered
 from imgpack.fields.class_map import Entries
 from imgpack.fields.mask_changes import IGNORED
 from imgpack.options import OpenOptions
+from imgpack.readers.labels.class_lists import class_lists_of, has_names
 from imgpack.readers.labels.class_map_files import ClassMap, as_number
 from imgpack.readers.labels.class_maps import mapped
 from imgpack.readers.labels.classes import ClassList
@@ -23,10 +24,15 @@ def with_list_and_map(
             return views
         return views | mapped(class_map._replace(entries=entries), {part: views[part] for part in unmapped})
 
+    as_read = views
     views = with_entries(views, before)
     if classes:
         views = classes.applied(views, label_base)
-    return with_entries(views, after)
+    if not class_map:
+        return views
+    # A map that is applied in two halves has no single set of lists that it was written for.
+    written_for = None if before and after else class_lists_of((as_read if before else views).values())
+    return {part: view.changed(unmapped_classes=written_for) for part, view in with_entries(views, after).items()}
 
 
 def _needs(class_map: ClassMap, view: View, options: OpenOptions) -> bool:
@@ -47,9 +53,12 @@ def _around_the_list(
     entries = class_map.entries
     by_name = {key: target for key, target in entries.items() if as_number(key) is None}
     by_number = {key: target for key, target in entries.items() if key not in by_name}
+    have_only_numbers = all(are_numbered(view.classes) for view in views.values())
+    if classes and have_only_numbers and has_names(class_map.written_for):
+        return {}, entries  # the list says what the numbers of appended samples mean
     if classes is None or not by_name.keys() <= classes.possible_names:
         return entries, {}
-    if not all(are_numbered(view.classes) for view in views.values()):
+    if not have_only_numbers:
         return ({}, entries) if by_name or classes.has_all_of(views) else (entries, {})
 
     # The data has only numbers, and the map's numbers always mean those.

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from imgpack.dataset.index import each_key
+from imgpack.dataset.index import each_key, labels_in
 from imgpack.errors import counted, warn
+from imgpack.fields import FlagLabels
 
 _NUMBERED = re.compile(r"([0-9]{9,})\.[a-z0-9]+")
 _TRIED = 16  # of the first items, to find where in a pack they may be
@@ -22,6 +23,10 @@ class EarlierPack(NamedTuple):
     classes: list[str]  # what the items' numbers mean, if nothing else says so
     index: pa.Table
     dropped: list[str]  # keys, which an append leaves out
+
+    @property
+    def is_multi_label(self) -> bool:
+        return isinstance(labels_in(self.index["label"][:1], []), FlagLabels)
 
 
 def numbered_key(number: int, extension: str) -> str:

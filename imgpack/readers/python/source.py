@@ -184,7 +184,7 @@ class _Gathered:
             cause = f"none can be used ({name_some(self.rejected)})" if self.rejected else "there are none"
             raise ImgpackError(f"{PATH} cannot be packed: {cause}. A generator gives its items only once.")
         keys = self._key_column(packs)
-        labels = self._settled_labels(keys, collection)
+        labels = self._settled_labels(keys, collection, packs)
         captions = {field_column(name): column.finish() for name, column in self._captions.items()}
         index = make_index(keys, labels, self._extras.finish(), **self._numbers, **captions)
         source = PythonSource(index, labels.classes, self._spool, np.array(self._places), collection.features)
@@ -231,7 +231,7 @@ class _Gathered:
             )
             raise ImgpackError(f"{PATH} cannot be packed: {cause}. Give each its own.")
 
-    def _settled_labels(self, keys: pa.Array, collection: Collection) -> Labels:
+    def _settled_labels(self, keys: pa.Array, collection: Collection, packs: Sequence[EarlierPack]) -> Labels:
         options = self._options
         values = self._labels
         if not isinstance(options.labels, str | os.PathLike | None):
@@ -241,9 +241,10 @@ class _Gathered:
         declared = Classes(list(collection.classes))
         if isinstance(values[0], np.ndarray):
             return named_labels(PATH, labels_in_memory(values, len(values)), declared, options)
-        declared = declared._replace(
-            are_sets=bool(collection.features and declared.names) and isinstance(values[0], list)
-        )
+        are_declared_sets = bool(collection.features and declared.names) and isinstance(values[0], list)
+        are_lone_classes = all(isinstance(value, list) and len(value) == 1 for value in values)
+        are_for_multi_label_pack = are_lone_classes and any(pack.is_multi_label for pack in packs)
+        declared = declared._replace(are_sets=are_declared_sets or are_for_multi_label_pack)
         labels, classes, _ = settled_labels(PATH, each_key(keys), values, options.label_type, "cls", declared, {})
         return named_labels(PATH, labels, classes, options)
 

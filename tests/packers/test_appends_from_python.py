@@ -1,0 +1,128 @@
+"""Samples that are appended from Python get the classes that they would have got in the first run."""
+
+import itertools
+import json
+
+import numpy as np
+import pytest
+
+import imgpack
+from imgpack import ImgpackError
+from imgpack.dataset.manifest import Manifest
+from tests.support import encoded
+
+pytestmark = pytest.mark.filterwarnings("error::imgpack.ImgpackWarning", "ignore:.*(merges with|its mask holds)")
+IMAGE = encoded(np.zeros((8, 8, 3), np.uint8), "PNG")
+NAMES = list("abc")
+MAPS = [
+    {"a": None, "c": "b"},
+    {"a": "x"},
+    {"a": 1, "b": 1},
+    {0: None},
+    {2: None},
+    {0: "x"},
+    {2: "a"},
+    {1: 0},
+    {0: 1, 1: 0},
+]
+
+
+def mask(value):
+    return np.full((8, 8), value, np.uint8)
+
+
+KINDS = {
+    "name": lambda name: {"label": name},
+    "number": lambda name: {"label": NAMES.index(name)},
+    "box": lambda name: {"boxes": [[0, 0, 4, 4]], "labels": [name]},
+    "numbered box": lambda name: {"boxes": [[0, 0, 4, 4]], "labels": [NAMES.index(name)]},
+    "mask": lambda name: {"mask": mask(NAMES.index(name))},
+    "name and mask": lambda name: {"label": name, "mask": mask(NAMES.index(name))},
+}
+
+
+def items(kind, names, prefix):
+    return [{"image": IMAGE, "key": f"{prefix}-{name}", **KINDS[kind](name)} for name in names]
+
+
+def meanings(pack, prefix):
+    """For each of those samples, the names of its classes and its mask's value."""
+    dataset = imgpack.open(pack)
+    found = {}
+    for sample in dataset:
+        if sample.key.startswith(prefix):
+            labels = sample.fields["labels"].tolist() if "labels" in sample.fields else [sample.label]
+            names = [dataset.classes[label] for label in labels if label is not None]
+            found[sample.key[-1]] = names, int(sample.fields["mask"].max()) if "mask" in sample.fields else None
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_edit", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_new_sample_gets_what_the_old_one_of_its_class_got(tmp_path, kind, is_edit):
+    for number, (class_map, names) in enumerate(itertools.product(MAPS, ["b", "bc", "ac"])):
+        pack = tmp_path / str(number)
+        list_comes_last = not is_edit and kind in ("number", "numbered box", "mask") and "a" not in class_map
+        if list_comes_last and class_map == {0: "x"}:
+            continue  # the list would have to name x
+        imgpack.pack(items(kind, NAMES, "old"), pack, classes=NAMES, class_map=None if is_edit else class_map)
+        if is_edit:
+            imgpack.edit(pack, class_map=class_map)
+        classes, old = imgpack.open(pack).classes, meanings(pack, "old")
+        try:
+            imgpack.pack(items(kind, names, "new"), pack, append=True)
+        except ImgpackError as error:
+            assert list_comes_last and "classes" in str(error)
+            imgpack.pack(items(kind, names, "new"), pack, append=True, classes=NAMES)
+        assert meanings(pack, "new") == {name: old[name] for name in names if name in old}, class_map
+        assert meanings(pack, "old") == old and imgpack.open(pack).classes == classes, class_map
+
+
+@pytest.mark.parametrize("given", [None, list("abd")])
+@pytest.mark.parametrize("class_map", [{2: None}, {2: "a"}])
+def test_a_new_class_does_not_take_the_number_of_a_mapped_one(tmp_path, class_map, given):
+    imgpack.pack(items("name", NAMES, "old"), tmp_path, class_map=class_map)
+    imgpack.pack(items("name", "abd", "new"), tmp_path, append=True, classes=given)
+    assert meanings(tmp_path, "new") == {name: ([name], None) for name in "abd"}
+
+
+def test_a_later_map_counts_the_classes_that_an_append_added(tmp_path):
+    imgpack.pack(items("name", NAMES, "old"), tmp_path, class_map={"a": "x"})
+    imgpack.pack(items("name", "d", "old"), tmp_path, append=True)
+    imgpack.edit(tmp_path, class_map={3: None})
+    imgpack.pack(items("name", "ade", "new"), tmp_path, append=True)
+    assert meanings(tmp_path, "new") == {"a": (["x"], None), "e": (["e"], None)}
+
+
+def test_a_pack_that_lacks_the_classes_from_before_its_map_asks_for_them(tmp_path):
+    imgpack.pack(items("name", NAMES, "old"), tmp_path, class_map={0: None})
+    manifest = Manifest.parse((tmp_path / "imgpack.json").read_bytes(), "")
+    del manifest.options["classes_before_class_maps_when_packed"]
+    (tmp_path / "imgpack.json").write_bytes(manifest.to_bytes())
+    with pytest.raises(ImgpackError, match="Give all the class names with classes="):
+        imgpack.pack(items("name", "bc", "new"), tmp_path, append=True)
+    imgpack.pack(items("name", "bc", "new"), tmp_path, append=True, classes=NAMES)
+    assert meanings(tmp_path, "new") == {name: ([name], None) for name in "bc"}
+
+
+@pytest.mark.parametrize("class_map", [None, {"a": "a"}])
+@pytest.mark.parametrize(("kind", "new"), [("box", {"boxes": [], "labels": []}), ("mask", {"mask": mask(1)})])
+def test_samples_without_class_names_leave_the_packs_names(tmp_path, kind, new, class_map):
+    imgpack.pack(items(kind, NAMES, "old"), tmp_path, classes=NAMES, class_map=class_map)
+    imgpack.pack([{"image": IMAGE, "key": "new", **new}], tmp_path, append=True)
+    assert imgpack.open(tmp_path).classes == json.loads((tmp_path / "imgpack.json").read_text())["classes"] == NAMES
+
+
+@pytest.mark.parametrize(("options", "value"), [({"mask_threshold": 1}, 1), ({"label_base": 1}, 2)])
+def test_the_packs_mask_options_apply_to_new_masks(tmp_path, options, value):
+    for key in ("old-a", "new-a"):
+        sample = {"image": IMAGE, "key": key, "mask": mask(3)}
+        imgpack.pack([sample], tmp_path, append=True, **options if key == "old-a" else {})
+        assert meanings(tmp_path, key) == {"a": ([], value)}
+
+
+def test_lists_of_one_class_join_a_multi_label_pack(tmp_path):
+    imgpack.pack([(IMAGE, ["a", "b"]), (IMAGE, ["c"])], tmp_path)
+    imgpack.pack([{"image": IMAGE, "key": "new", "label": ["b"]}], tmp_path, append=True)
+    assert imgpack.open(tmp_path).labels.tolist() == [[1, 1, 0], [0, 0, 1], [0, 1, 0]]
