@@ -10,7 +10,7 @@ from rich.filesize import decimal
 import imgpack
 from imgpack.cli.common import given, open_options, reading_lines, say
 from imgpack.cli.help import command
-from imgpack.errors import counted, explained
+from imgpack.errors import counted, explained, listed
 from imgpack.options import RECIPES, OpenOptions
 
 _SHOWN = 12  # classes and rejections; the rest are counted
@@ -116,6 +116,9 @@ def _show(part: dict[str, Any]) -> None:
             _row("When packed", ", ".join(counts))
     if part["skipped"]:
         _row("Skipped", ", ".join(f"{kind} ({count:,})" for kind, count in part["skipped"].items()))
+    has_tables = any(kind.startswith((".csv ", ".tsv ")) for kind in part["skipped"])
+    if has_tables and part["labels"] == "none" and "table" not in part["reading"] and "fields" not in part:
+        _row("", "If one of those tables has the labels, name it with --labels.")
     if part["rejected"]:
         count = len(part["rejected"])
         _row("Rejected", f"{count:,} (--json lists all)" if count > _SHOWN else str(count))
@@ -123,6 +126,9 @@ def _show(part: dict[str, Any]) -> None:
             _row("", "{key}: {cause}".format(**rejection))
     if objects := part.get("objects"):
         _show_objects(objects, part["classes"])
+    elif masks and part["labels"] == "none" and part["classes"]:
+        names = (f"{number}={name}" for number, name in enumerate(part["classes"]))
+        _row("Classes", f"{len(part['classes']):,}: {listed(names, _SHOWN)}")
     if not (counts := part["class_counts"]):
         return
     _row("Classes", f"{len(counts):,}, with {min(counts):,} to {max(counts):,} images each")

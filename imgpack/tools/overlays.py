@@ -27,6 +27,10 @@ def colour_of(number: int) -> tuple[int, ...]:
     return tuple(round(255 * share) for share in colorsys.hsv_to_rgb(number * _TURN % 1, 0.85, 1 - number % 3 / 6))
 
 
+def mask_colour(value: int) -> tuple[int, ...]:
+    return _PLAIN.get(value) or colour_of(value)
+
+
 def _readable_on(colour: tuple[int, ...]) -> str:
     brightness = colorsys.rgb_to_yiq(*colour)[0]
     return "black" if brightness > 110 else "white"
@@ -38,7 +42,7 @@ def with_mask(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
     if mask.dtype != np.uint8 and (mask.dtype.kind == "f" or len(numbers) > IGNORED):
         values = np.nan_to_num(mask, posinf=0, neginf=0)
         return np.dstack([np.interp(values, np.percentile(values, (1, 99)), (0, 255))] * 3).astype(np.uint8)
-    colours = np.array([_PLAIN.get(number) or colour_of(number) for number in numbers.tolist()])
+    colours = np.array(list(map(mask_colour, numbers.tolist())))
     return ((pixels + colours[places.reshape(mask.shape)]) // 2).astype(np.uint8)
 
 

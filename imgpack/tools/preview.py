@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from imgpack.augment import ValueRange, presets
-from imgpack.augment.recipe import Recipe
+from imgpack.augment.recipe import IGNORED, Recipe
 from imgpack.dataset import Dataset, FieldStore, view_of
 from imgpack.dataset.frames import picture_sizes
 from imgpack.errors import ImgpackError, listed
@@ -21,6 +21,7 @@ from imgpack.tools import overlays
 _GAP = 8  # pixels between cells
 _LINE = 15  # pixels for a line of text
 _LEAST_SIDE = 128  # pixels; smaller pictures are enlarged, to leave room for their captions
+_SWATCH = 11  # pixels, of a colour in the legend
 _STRETCH = 1, 99  # the percentiles of each band that become black and white
 _LOOKED_AT = 16  # pictures
 _CAPTION_LINES = 3  # for each caption
@@ -58,6 +59,10 @@ def _shown(planes: np.ndarray) -> np.ndarray:
 
 def narrowed(dataset: Dataset, classes: Sequence[str], keys: Sequence[str]) -> Dataset:
     """Keeps only these classes (names or numbers) and these keys (or patterns). An empty list filters nothing."""
+    view = view_of(dataset)
+    if classes and not view.classified.has_classes:
+        cause = "--class chooses by the classes of images or of objects, and it has neither"
+        raise ImgpackError(f"{view.path}: {cause}. Choose images with --key.")
     if classes:
         names = dataset.classes
         names_or_numbers = [int(name) if name.isdecimal() and name not in names else name for name in classes]
@@ -67,7 +72,7 @@ def narrowed(dataset: Dataset, classes: Sequence[str], keys: Sequence[str]) -> D
     own = view_of(dataset).keys()
     found = {key: [key] if key in own else fnmatch.filter(own, key) for key in keys}
     if unknown := [key for key in keys if not found[key]]:
-        raise ImgpackError(f"{view_of(dataset).path} has no key {unknown[0]!r}. Its keys are like {listed(own, 3)}.")
+        raise ImgpackError(f"{view.path} has no key {unknown[0]!r}. Its keys are like {listed(own, 3)}.")
     wanted = set().union(*found.values())
     return dataset.subset([at for at, key in enumerate(own) if key in wanted])
 
@@ -92,7 +97,33 @@ def preview(dataset: Dataset, recipe: Recipe, count: int, seed: int, backend: st
     grid = Image.new("RGB", (columns * across + _GAP, -(-len(cells) // columns) * down + _GAP), "white")
     for at, cell in enumerate(cells):
         grid.paste(cell, (_GAP + at % columns * across, _GAP + at // columns * down))
+    for mask in view.fields.masks:
+        if mask.classes:
+            grid = _with_legend(grid, mask, np.unique(batch.fields[mask.name]).tolist())
     return grid
+
+
+def _with_legend(grid: Image.Image, mask: Mask, values: list[int]) -> Image.Image:
+    """Adds lines under the grid, with the colour and the name of each class that the mask shows."""
+    font = ImageFont.load_default()
+    names = dict(enumerate(mask.classes))
+    texts = {value: overlays.drawable(f"{value} {names[value]}") for value in values if value in names}
+    if IGNORED in values:
+        texts.setdefault(IGNORED, f"{IGNORED} (ignored)")
+    places = []
+    x, y = _GAP, grid.height
+    for text in texts.values():
+        width = _LINE + round(font.getlength(text)) + 2 * _GAP
+        if x > _GAP and x + width > grid.width:
+            x, y = _GAP, y + _LINE
+        places.append((x, y))
+        x += width
+    taller = ImageOps.expand(grid, (0, 0, 0, y + _LINE + _GAP - grid.height), "white")
+    draw = ImageDraw.Draw(taller)
+    for (value, text), (x, y) in zip(texts.items(), places, strict=True):
+        draw.rectangle((x, y, x + _SWATCH, y + _SWATCH), overlays.mask_colour(value), "dimgray")
+        draw.text((x + _LINE, y), text, "black", font)
+    return taller
 
 
 def _panels(pixels: np.ndarray, store: FieldStore, fields: dict[str, Any]) -> list[Image.Image]:

@@ -23,7 +23,7 @@ READING = """## Reading options
 
 These options say how to read a source, and are the same as the keywords of `imgpack.open`. A *field* is anything that a
 sample has besides its image and label, such as a mask or a caption. *Another tool's files* are shards or databases
-that imgpack did not write, and there a field is a column, a feature or a file extension."""
+that imgpack did not write, and there a *column* may also be a feature or a file extension."""
 
 
 def page() -> str:

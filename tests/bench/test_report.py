@@ -244,7 +244,7 @@ def test_the_curve_bends_where_a_batch_takes_as_long_as_a_step():
     minutes = np.array([(6.4 / 3, 200 / 60), (64, 200 / 60), (192, 10)])
     assert epochs.series["torchvision on folder"] == pytest.approx(minutes) and epochs.measured[-1] == (64, 250 / 60)
     assert cores.series["imgpack-cpu on webdataset"][0] == pytest.approx((6.4 / 3, 30))
-    assert re.search(r" took \+0% and \+0% .* bends took \+25% ", next(curve.figures(measured)).blocks[0])
+    assert re.search(r" by \+0% and \+0%\. .* limit differed .* by \+25%", next(curve.figures(measured)).blocks[0])
 
 
 @pytest.fixture(scope="module")
@@ -261,6 +261,14 @@ def test_users_text_stays_text_in_csv_markdown_and_terminal(drawn):
         assert {line["source"] for line in csv.DictReader(file)} == {"'" + NAME}
     assert "\x1b" not in printed and r"<img src=x>\x1b[2J\udcff.jpg" in printed
     assert not re.search(r"(?<!\\)<(script|img)", (folder / "report.md").read_text())
+
+
+def test_a_case_that_ran_once_gets_no_place_and_no_interval():
+    rows = [row("load", "torchvision", "folder", 100), row("load", "imgpack-cpu", "lmdb", 900)]
+    lucky = row("load", "imgpack-cpu", "parquet", 1200)
+    del lucky.runs[1:]
+    cells = [line[2:4] for line in ranking([*rows, lucky]).rows]
+    assert cells == [["about 12.0x", "not ranked"], ["9.00x (8.73 to 9.27)", "1"], ["", "2"]]
 
 
 def test_markdown_leaves_out_the_sections_that_are_only_a_chart(drawn):

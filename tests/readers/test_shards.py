@@ -238,7 +238,7 @@ def test_an_index_reads_each_byte_once_keeps_no_image_and_serves_any_fields(tmp_
     folder, index = write_tars(tmp_path / "data", [20, 0, 20, 20], side=64), tmp_path / "index"
     url, size = server.at(folder), sum(path.stat().st_size for path in folder.glob("*.tar"))
     assert "60 images in 4 shards" in cli("index", url, "--index-dir", index)
-    assert bytes_asked(server.requests, folder, ".tar") == size
+    assert bytes_asked(server.requests, folder, ".tar") == size + 4  # a byte of each shard shows that ranges work
     assert sum(path.stat().st_size for path in index.rglob("*.*")) < size / 20
     for options in ({}, {"captions": "txt"}, {"label_key": "similarity"}, {"no_labels": True}, {"captions": "cls"}):
         before = len(server.requests)

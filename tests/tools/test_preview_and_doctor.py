@@ -7,9 +7,10 @@ from PIL import Image
 
 import imgpack
 from imgpack.dataset import view_of
+from imgpack.tools import overlays
 from imgpack.tools.compiling import all_kernels
 from imgpack.tools.preview import narrowed, preview, recipe_for
-from tests.support import cli, shapes
+from tests.support import cli, shapes, write_files
 
 
 @pytest.mark.parametrize("recipe", ["few", "heavy"])
@@ -67,3 +68,20 @@ def test_info_gives_the_mean_and_deviation_of_all_pixels(packs):
     stats = json.loads(cli("info", packs["lmdb"], "--stats", "--json"))["stats"]
     assert np.allclose([stats["mean"], stats["std"]], [pixels.mean(axis=0), pixels.std(axis=0)], atol=1e-9)
     assert f"{stats['std'][2]:.4f}" in cli("info", packs["lmdb"], "--stats") and "Std" not in cli("info", packs["lmdb"])
+
+
+def test_a_masks_classes_are_named_by_info_and_in_the_previews_legend(tmp_path):
+    mask = np.repeat([[0, 2]], 20, axis=0).repeat(10, axis=1)
+    sample = {"image": np.zeros((20, 20, 3), np.uint8), "mask": mask}
+    imgpack.pack([sample], tmp_path / "pack", classes=["sky", "road", "car"])
+    assert "3: 0=sky, 1=road, 2=car" in cli("info", tmp_path / "pack")
+    cli("preview", tmp_path / "pack", "--recipe", "evaluation", "-o", tmp_path / "grid.png")
+    colours = set(map(tuple, np.asarray(Image.open(tmp_path / "grid.png")).reshape(-1, 3).tolist()))
+    assert overlays.colour_of(2) in colours and overlays.colour_of(1) not in colours  # the mask itself is a tint
+    assert "Choose images with --key" in cli("preview", tmp_path / "pack", "--class", "car", status=1)
+
+
+def test_info_points_to_a_table_that_it_did_not_read(tmp_path):
+    write_files(tmp_path, {"a.jpg": None, "b.jpg": None, "train.csv": b"file,label\na.jpg,cat\nb.jpg,dog\n"})
+    assert "name it with --labels" in cli("info", tmp_path)
+    assert "name it with --labels" not in cli("info", tmp_path, "--labels", tmp_path / "train.csv")

@@ -80,7 +80,7 @@ class CasePlanner:
             yield self._case_set("packing", self._packing(), "the packing study")
         yield from self._of_readers()
         yield self._of_formats(self.cache)._replace(takes_fewer_rounds=True)
-        yield self._case_set("paced", self._paced(), "the check of the curve")
+        yield self._case_set("paced", self._paced(), "the check of the predicted times")
         yield from map(self._of_formats, ("warm", "cold", "remote"))
         packing = (self.case("pack", PACKER, format) for format in self.options.formats)
         yield self._case_set("main", packing, "the formats' packing")
@@ -161,7 +161,7 @@ class CasePlanner:
         for group in (quick, [pair for pair in pairs if pair not in quick]):
             case_set = self._case_set("main", (self.case("load", *pair, cache=cache) for pair in group))
             names = [case.loader for case in case_set.cases if case.loader != self.baseline]
-            yield case_set._replace(about=", ".join(names), takes_fewer_rounds=True)
+            yield case_set._replace(about=f"other loaders ({', '.join(names)})", takes_fewer_rounds=True)
 
     def _of_formats(self, cache: str) -> CaseSet:
         cases = (self.case("load", OURS, format, cache=cache) for format in self.options.formats)

@@ -95,8 +95,8 @@ def figures(results: Results) -> Iterator[Section]:
     about = f"From loading alone, in batches of {results.options['batch_size']}. The trainer needs a core besides."
     shares_cores = results.setup["device"] == "cpu" and not results.options["step_ms"]
     training = "The training runs, whose model takes cores from loading," if shares_cores else "The training runs"
-    runs = {"train": training, "paced": "Runs with a simulated step at the bends"}
+    runs = {"train": training, "paced": "Runs with a simulated step as long as a loader's limit"}
     for stage, subject in runs.items():
         if errors := [f"{check.error:+.0%}" for check in checks(results, stage)]:
-            about += f" {subject} took {' and '.join(errors)} against the curve."
+            about += f" {subject} differed from the predicted time by {' and '.join(errors)}."
     yield Section("Step times and cores", [about, table], in_terminal=True, is_folded=True)

@@ -8,7 +8,7 @@ from imgpack.bench.ratios import ratio
 from imgpack.bench.reporting import curve, facts, formats, slow_files, studies, tables
 from imgpack.bench.reporting.blocks import Bar, Block, Code, Document, Section, Table
 from imgpack.bench.reporting.verdict import Verdict, costs, judge
-from imgpack.bench.reporting.words import baseline_name, step_name, work_name
+from imgpack.bench.reporting.words import baseline_name, step_name, work_sentence
 from imgpack.bench.results import Case, Results, Row
 from imgpack.fields import OUTLINES
 
@@ -73,7 +73,7 @@ def _training(results: Results) -> Iterator[Section]:
             ["no loading at all" if row.case.loader == CEILING else tables.name(row.case), tables.bar(row)]
         )
     if rows:
-        about = f"With {step_name(results)}. The work is {work_name(results)}."
+        about = f"With {step_name(results)}. {work_sentence(results)}"
         yield Section("Training, images a second", [table, about], is_chart=True)
 
 

@@ -17,9 +17,10 @@ _READ_BY = {
     "parquet": "pyarrow, pandas, datasets",
 }
 _ABOUT = (
-    "Images a second through imgpack and through the format's own reader, and the size against loose files. "
-    "Faster and slower are against most of the others."
+    "The rates are images a second, through imgpack and through the format's own reader. A blank was not measured. "
+    "The size is relative to the loose files."
 )
+_OF_STANDINGS = ' "Faster" and "slower" compare a format with most of the others.'
 _LIKE_SIZES = 1.05
 _STATUSES = {"unsupported": "cannot run this", "absent": "not installed"}
 
@@ -64,7 +65,9 @@ def section(results: Results) -> Iterator[Section]:
         cells.append(_own_reader(results, format))
         table.rows.append([format, *cells, f"{pack['bytes'] / results.sample['bytes']:.2f}x", _READ_BY[format]])
     differences = _differences(results, measures, places)
-    yield Section("What tells the formats apart", [differences, table, _ABOUT], in_terminal=True)
+    are_all_tied = all(standing == "tie" for by_format in places.values() for standing in by_format.values())
+    about = _ABOUT if are_all_tied else _ABOUT + _OF_STANDINGS
+    yield Section("What tells the formats apart", [differences, table, about], in_terminal=True)
 
 
 def _own_reader(results: Results, format: str) -> str:

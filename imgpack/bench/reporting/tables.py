@@ -51,25 +51,37 @@ def rate_text(row: Row | None) -> str:
 
 
 def ranking(rows: Sequence[Row], against: str = TORCHVISION) -> Table:
-    """Fastest first. A row shares the place of the one that opened its group if the two tie."""
+    """Fastest first. One round shows nothing of how a rate varies, so such a row gets no place and no interval."""
     baseline = max((row for row in rows if row.case.loader == against and row.rate), key=_rate, default=None)
-    ranked = sorted((row for row in rows if row.rate and row.case.loader != CEILING), key=_rate, reverse=True)
     ceiling = next((row for row in rows if row.case.loader == CEILING), None)
-    leaders: dict[Row, Row] = {}
-    for above, row in zip([None, *ranked], ranked, strict=False):
-        leaders[row] = leaders[above] if above and ratio(leaders[above], row).is_tie else row
+    places = _places([row for row in rows if row.rate and row is not ceiling and len(row.runs) > 1])
     table = Table(["Loader", "Images/s", "Gain", "Place", "Range (rounds)"], [])
     for row in sorted(rows, key=_rate, reverse=True):
         label = name(row.case) + (f", {row.case.workers} workers" if row.case.loader in BASELINES else "")
         if not row.rate:
             table.rows.append([label, f"{row.status}: {row.reason}"])
             continue
-        place = "ceiling"
-        if row in leaders:
-            place = f"{ranked.index(leaders[row]) + 1}{' (tie)' if [*leaders.values()].count(leaders[row]) > 1 else ''}"
-        lead = str(gain(row, baseline, ceiling)) if baseline and row is not baseline else ""
+        place = "ceiling" if row is ceiling else places.get(row, "not ranked")
+        lead = ""
+        if baseline and row is not baseline:
+            found = gain(row, baseline, ceiling)
+            lead = str(found) if min(len(row.runs), len(baseline.runs)) > 1 else f"about {found.value:.1f}x"
         table.rows.append([label, bar(row), lead, place, "{:,.0f}-{:,.0f} ({})".format(*row.range, len(row.runs))])
     return table
+
+
+def _places(rows: list[Row]) -> dict[Row, str]:
+    """A row that ties with the fastest row of the group above it joins that group, and shares its place."""
+    groups: list[list[Row]] = []
+    for row in sorted(rows, key=_rate, reverse=True):
+        if groups and ratio(groups[-1][0], row).is_tie:
+            groups[-1].append(row)
+        else:
+            groups.append([row])
+    places: dict[Row, str] = {}
+    for group in groups:
+        places |= dict.fromkeys(group, f"{len(places) + 1} (tie)" if len(group) > 1 else str(len(places) + 1))
+    return places
 
 
 def grid(rows: Sequence[Row], column: Callable[[Case], str], text: Callable[[Row], str] = rate_text) -> Table:

@@ -10,7 +10,7 @@ from imgpack.bench.loaders import CEILING, FOLDER, OURS
 from imgpack.bench.ratios import Ratio, gain, ratio
 from imgpack.bench.reporting import advice, formats, slow_files
 from imgpack.bench.reporting.disturbance import disturbance
-from imgpack.bench.reporting.words import baseline_name, duration, step_name, work_name
+from imgpack.bench.reporting.words import baseline_name, duration, step_name, work_sentence
 from imgpack.bench.results import ROUNDS, Results, Row
 from imgpack.errors import counted
 
@@ -75,6 +75,7 @@ def judge(results: Results) -> Verdict:
     verdict = Verdict("", rounds=min(len(best.runs), len(baseline.runs)), warnings=_warnings(results))
     if slack > 1 and not contest.would_win_anyway(best, slack):
         verdict.headline = "No verdict: other work on this machine could have changed it"
+        verdict.reasons.append("Run it again on a quiet machine. If you must choose now, keep the default format.")
     elif contest.is_open(best):
         verdict.headline = "No verdict: the rounds disagree too much"
         verdict.reasons.append("Run it again with more --repeats, or with more --samples.")
@@ -155,7 +156,7 @@ def _decide(verdict: Verdict, contest: _Contest, best: Row, slack: float) -> Non
     verdict.epoch_s = before = results.source["count"] / baseline.rate
     verdict.conditions = advice.conditions(results, best)
     verdict.reasons.append(
-        f"The work is {work_name(results)}. "
+        f"{work_sentence(results)} "
         f"With {step_name(results)}, {baseline_name(results)} trains on {baseline.rate:,.0f} images/s. "
         f"With no loading at all, the step reaches {ceiling.rate:,.0f}."
     )

@@ -16,12 +16,13 @@ def baseline_name(results: Results) -> str:
     return "torchvision v2" if results.sample.get("fields") else "ImageFolder"
 
 
-def work_name(results: Results) -> str:
+def work_sentence(results: Results) -> str:
     """The recipe, and the fields that go with it."""
     name = results.options["recipe"]
     fields = results.sample.get("fields")
-    recipe = "your own recipe" if name == "own" else f"the recipe {name}"
-    return f"{recipe} at {results.setup['size']}" + (f", with {', '.join(fields)}" if fields else "")
+    recipe = "your own recipe" if name == "own" else f'the recipe "{name}"'
+    loaded = f"images and their {', '.join(fields)}" if fields else "images"
+    return f"The loaders augment the {loaded} with {recipe}, at {results.setup['size']} pixels."
 
 
 def step_name(results: Results) -> str:
