@@ -34,6 +34,24 @@ def renumbering_of(entries: Entries, classes: list[str]) -> Renumbering:
     return Renumbering({old: new for old, new in numbers.items() if new != old}, new_classes)
 
 
+def renumbering_with_later_classes(entries: Entries, classes: list[str], count: int) -> Renumbering:
+    """For a map that was written when only the first `count` classes existed.
+
+    The map's numbers never mean a later class. A later class is matched by its name, or else comes last.
+    """
+    known = classes[:count]
+    keys = {*known, *range(count)}
+    new_numbers, new_classes = renumbering_of({key: new for key, new in entries.items() if key in keys}, known)
+    for old, name in enumerate(classes[count:], count):
+        target = entries.get(name, name)
+        if isinstance(target, int):
+            target = new_classes[target] if target < len(new_classes) else name
+        if target is not None and target not in new_classes:
+            new_classes.append(target)
+        new_numbers[old] = None if target is None else new_classes.index(target)
+    return Renumbering(new_numbers, new_classes)
+
+
 def _by_old_number(entries: Entries, classes: list[str]) -> dict[int, str | int | None]:
     """A class that the map does not list is its own target."""
     places = {name: number for number, name in enumerate(classes)}

@@ -86,11 +86,9 @@ def _check_numbers_are_named(view: View, packed_classes: set[str]) -> None:
     """A pack does not record a class list that named the numbers after its map, so they would become new classes."""
     if not view.source.may_be_partial or all(map(is_number, packed_classes)):
         return
-    labels = view.classified
-    used = [labels.classes[number] for number in labels.used_classes()] if labels.classes else []
-    if unnamed := [name for name in used if is_number(name) and name not in packed_classes]:
-        cause = f"after the pack's class map they have the label {unnamed[0]}, and the pack's classes have names"
-        remedy = "Give the classes= that it was packed with"
+    if any(is_number(name) and name not in packed_classes for name in view.classified.classes):
+        cause = "after the pack's class map their classes have only numbers, and the pack's have names"
+        remedy = "Name the numbers with classes=, using the same list as before if the pack was made with one"
         raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. {remedy}.")
 
 

@@ -11,6 +11,7 @@ from imgpack.errors import OptionError
 from imgpack.fields.classes import are_numbered
 from imgpack.options import OpenOptions, PackOptions, options_from
 from imgpack.packers.publish import check_may_write
+from imgpack.readers.labels.class_lists import label_names
 from imgpack.readers.labels.noted_maps import all_noted_maps
 from imgpack.readers.pack import read_index, read_manifests
 from imgpack.readers.python.keys import EarlierPack
@@ -34,22 +35,33 @@ def as_source(samples: Any, place: Place, given: dict[str, Any]) -> tuple[Datase
         opening = dataclasses.replace(opening, pixels="native")
     packs = [_earlier_pack(place.under(split), manifest) for split, manifest in manifests.items()]
     view, used = read_samples(samples, opening, packing, _folder_for_spool(place), packs)
-    if opening.classes is None:
-        for manifest in manifests.values():
+    for manifest in manifests.values():
+        _check_names_fit_first_map(view, manifest, place.root)
+        if opening.classes is None:
             _check_maps_can_be_followed(view, manifest, place.root)
     return Dataset(view), given | used | {"on_error": packing.on_error or "fail"}
 
 
 def _earlier_pack(place: Place, manifest: Manifest) -> EarlierPack:
     """An append applies the pack's class maps again, so the items' numbers are those from before any map."""
-    classes = [] if all_noted_maps(manifest) else manifest.classes
+    maps = all_noted_maps(manifest)
+    classes = label_names(maps[0].written_for) if maps else manifest.classes
     return EarlierPack(classes, read_index(place, manifest), manifest.options.get(DROPPED, []))
+
+
+def _check_names_fit_first_map(view: View, manifest: Manifest, path: str) -> None:
+    """If the first map was written for labels without names, nothing says which number a name had then."""
+    maps = all_noted_maps(manifest)
+    were_numbers = maps and maps[0].written_for is not None and not label_names(maps[0].written_for)
+    if were_numbers and not are_numbered(view.classified.classes) and not view.fields.masks:
+        cause = "its class map was written for labels that are numbers, and the new samples' classes have names"
+        raise OptionError(f"{path}: {cause}. Give the labels as the numbers that the first samples had.")
 
 
 def _check_maps_can_be_followed(view: View, manifest: Manifest, path: str) -> None:
     """Without the classes that a map was written for, only names can be matched with it, and no numbers.
 
-    A pack lacks them if its sources numbered their classes differently, or if its map was applied in two halves.
+    A pack lacks them if its sources numbered their classes differently or had been mapped already, for example.
     """
     samples_have_numbers = are_numbered(view.classes) or bool(view.fields.masks)
     for class_map in all_noted_maps(manifest):

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from imgpack.dataset import View
 from imgpack.errors import ImgpackError
-from imgpack.fields import Mask, are_numbered
+from imgpack.fields import Mask, are_numbered, is_number
 from imgpack.fields.class_map import ClassLists
 
 _OF_LABELS = ""  # no field has this name
@@ -31,16 +31,36 @@ def class_lists_of(views: Iterable[View]) -> ClassLists | None:
     return shared
 
 
+def label_names(lists: ClassLists | None) -> list[str]:
+    """The names of the labels' classes. It is empty if those had only numbers."""
+    names = (lists or {}).get(_OF_LABELS, [])
+    return [] if are_numbered(names) else names
+
+
 def has_names(lists: ClassLists | None) -> bool:
     return not all(map(are_numbered, (lists or {}).values()))
 
 
-def numbered_as(view: View, lists: ClassLists) -> View:
-    """Classes that have only numbers get the lists' names. Classes that the lists lack come after theirs."""
+def names_to_follow(views: Iterable[View], lists: ClassLists) -> list[str]:
+    """The list that the views' labels are to follow, if any.
+
+    Folders and tables whose classes are digits have numbering rules of their own, such as --numeric-classes. They
+    follow no list, and are checked by comparing their old samples with the pack's.
+    """
+    known = label_names(lists)
+    for view in views:
+        if not view.source.may_be_partial and any(map(is_number, (*known, *view.classified.classes))):
+            return []
+    return known
+
+
+def with_labels_as_in(view: View, known: list[str]) -> View:
+    """Numbers the labels by `known`. Classes that are not in it come after those that are."""
     labels = view.classified
-    if labels.has_classes and (known := lists.get(_OF_LABELS)):
-        own = [] if are_numbered(labels.classes) and not are_numbered(known) else labels.classes
-        view = view.with_classes(list(dict.fromkeys([*known, *own])))
+    return view.with_classes(list(dict.fromkeys(known + labels.classes))) if known and labels.has_classes else view
+
+
+def with_masks_named(view: View, lists: ClassLists) -> View:
     for mask in view.fields.masks:
         if known := lists.get(mask.name):
             view = view.changed(new_fields=view.fields.with_field(_named(mask, known, view.path)))

@@ -9,10 +9,10 @@ from imgpack.dataset import View
 from imgpack.dataset.converted import with_mask_converted, with_objects_kept
 from imgpack.errors import OptionError, counted, listed, warn
 from imgpack.fields import ClassLabels, Labels, Mask, are_numbered, class_masks, numbered_classes
-from imgpack.fields.class_map import Entries, Renumbering, renumbering_of
+from imgpack.fields.class_map import Entries, Renumbering, renumbering_of, renumbering_with_later_classes
 from imgpack.fields.mask_changes import IGNORED, Lookup
 from imgpack.options import FIELD_NAMES
-from imgpack.readers.labels.class_lists import numbered_as
+from imgpack.readers.labels.class_lists import names_to_follow, with_labels_as_in, with_masks_named
 from imgpack.readers.labels.class_map_files import NO_CLASS, ClassMap, as_number
 from imgpack.readers.labels.classes import spelled_as_in
 
@@ -35,9 +35,11 @@ def mapped(class_map: ClassMap, views: dict[str, View]) -> dict[str, View]:
 
 def mapped_with_all_samples(class_map: ClassMap, views: dict[str, View]) -> dict[str, tuple[View, np.ndarray]]:
     """Each view, and which of its samples have a class that is dropped."""
-    if class_map.written_for:
-        views = {part: numbered_as(view, class_map.written_for) for part, view in views.items()}
-    mapping = _Mapping(class_map, list(views.values()))
+    known = []
+    if lists := class_map.written_for:
+        known = names_to_follow(views.values(), lists)
+        views = {part: with_masks_named(with_labels_as_in(view, known), lists) for part, view in views.items()}
+    mapping = _Mapping(class_map, list(views.values()), known)
     done = {part: mapping.applied(view) for part, view in views.items()}
     if not class_map.is_for_a_part:
         mapping.check_all_used()
@@ -47,7 +49,9 @@ def mapped_with_all_samples(class_map: ClassMap, views: dict[str, View]) -> dict
 class _Mapping:
     """A name stands for that class wherever it is. A number is a mask's value if there is a mask, and else a label."""
 
-    def __init__(self, class_map: ClassMap, views: list[View]) -> None:
+    def __init__(self, class_map: ClassMap, views: list[View], known: list[str]) -> None:
+        """`known` has the labels' classes from when the map was written, if the views were numbered by those."""
+        self._known = known
         self._origin = class_map.origin
         self._entries = class_map.entries
         self._views = views
@@ -93,7 +97,10 @@ class _Mapping:
         if are_numbered(classes):  # an unused number must not lengthen the new class list
             used = {number for other in self._views for number in other.classified.used_classes()}
             entries = dict.fromkeys(set(range(len(classes))) - used) | entries
-        renumbering = renumbering_of(entries, classes)
+        if self._known:
+            renumbering = renumbering_with_later_classes(entries, classes, len(self._known))
+        else:
+            renumbering = renumbering_of(entries, classes)
         if not isinstance(labels, ClassLabels):
             return view.reclassified(self._columns_mapped(view.path, labels, renumbering)), nothing_dropped
         new_labels, is_dropped = _classes_mapped(labels, renumbering)
@@ -136,7 +143,8 @@ class _Mapping:
                 continue
             new = self._meaning(target, classes, names, is_mask)
             entries[key] = None if is_mask and new == IGNORED and len(classes) <= IGNORED else new
-        self._warn_of_taken_numbers(entries, classes)
+        if not self._known:
+            self._warn_of_taken_numbers(entries, classes)
         return entries
 
     def _warn_of_taken_numbers(self, entries: Entries, classes: list[str]) -> None:

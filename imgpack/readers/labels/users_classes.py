@@ -30,8 +30,9 @@ def with_list_and_map(
         views = classes.applied(views, label_base)
     if not class_map:
         return views
-    # A map that is applied in two halves has no single set of lists that it was written for.
-    written_for = None if before and after else class_lists_of((as_read if before else views).values())
+    written_for = None  # stays so if the map is applied in two halves, or if a part has had it already
+    if not (before and after) and len(unmapped) == len(views):
+        written_for = class_lists_of((as_read if before else views).values())
     return {part: view.changed(unmapped_classes=written_for) for part, view in with_entries(views, after).items()}
 
 

@@ -245,7 +245,11 @@ class _Gathered:
         are_lone_classes = all(isinstance(value, list) and len(value) == 1 for value in values)
         are_for_multi_label_pack = are_lone_classes and any(pack.is_multi_label for pack in packs)
         declared = declared._replace(are_sets=are_declared_sets or are_for_multi_label_pack)
-        labels, classes, _ = settled_labels(PATH, each_key(keys), values, options.label_type, "cls", declared, {})
+        label_type = options.label_type
+        packed_names = {name for pack in packs for name in pack.classes}
+        if label_type is None and all(isinstance(value, str) and value in packed_names for value in values):
+            label_type = "name"  # even if they are digits
+        labels, classes, _ = settled_labels(PATH, each_key(keys), values, label_type, "cls", declared, {})
         return named_labels(PATH, labels, classes, options)
 
 

@@ -1,4 +1,4 @@
-"""Samples that are appended from Python get the classes that they would have got in the first run."""
+"""Appended samples get the classes that they would have got in the first run."""
 
 import itertools
 import json
@@ -9,9 +9,9 @@ import pytest
 import imgpack
 from imgpack import ImgpackError
 from imgpack.dataset.manifest import Manifest
-from tests.support import encoded
+from tests.support import encoded, write_files
 
-pytestmark = pytest.mark.filterwarnings("error::imgpack.ImgpackWarning", "ignore:.*(merges with|its mask holds)")
+pytestmark = pytest.mark.filterwarnings("error::imgpack.ImgpackWarning", "ignore:.*(merges with|its mask holds|sort as text)")
 IMAGE = encoded(np.zeros((8, 8, 3), np.uint8), "PNG")
 NAMES = list("abc")
 MAPS = [
@@ -24,6 +24,7 @@ MAPS = [
     {2: "a"},
     {1: 0},
     {0: 1, 1: 0},
+    {0: None, 1: 0, 2: 1},
 ]
 
 
@@ -126,3 +127,60 @@ def test_lists_of_one_class_join_a_multi_label_pack(tmp_path):
     imgpack.pack([(IMAGE, ["a", "b"]), (IMAGE, ["c"])], tmp_path)
     imgpack.pack([{"image": IMAGE, "key": "new", "label": ["b"]}], tmp_path, append=True)
     assert imgpack.open(tmp_path).labels.tolist() == [[1, 1, 0], [0, 0, 1], [0, 1, 0]]
+
+
+@pytest.mark.parametrize("is_edit", [False, True])
+@pytest.mark.parametrize("from_folders", [False, True])
+def test_a_new_class_does_not_take_a_number_that_the_map_gives(tmp_path, is_edit, from_folders):
+    def source(names, prefix):
+        files = {f"{name}/{prefix}-{name}.png": IMAGE for name in names}
+        return write_files(tmp_path / "source", files) if from_folders else items("name", names, prefix)
+
+    pack, class_map = tmp_path / "pack", {0: 1, 1: 2, 2: 3}
+    imgpack.pack(source("ace", "old"), pack, class_map=None if is_edit else class_map)
+    if is_edit:
+        imgpack.edit(pack, class_map=class_map)
+    imgpack.pack(source("be", "new"), pack, append=True)
+    dataset = imgpack.open(pack)
+    assert sorted(dataset.classes[sample.label] for sample in dataset) == list("abcee")
+    assert all(f"-{dataset.classes[sample.label]}" in sample.key for sample in dataset)
+
+
+def test_a_pack_that_was_converted_with_its_own_map_asks_for_the_old_classes(tmp_path):
+    class_map = {0: None, 1: 0, 2: 1}
+    imgpack.pack(items("name", NAMES, "old"), tmp_path / "first", class_map=class_map)
+    with pytest.warns(imgpack.ImgpackWarning, match="not applied again"):
+        imgpack.pack(tmp_path / "first", pack := tmp_path / "second", class_map=class_map)
+    with pytest.raises(ImgpackError, match="Give all the class names with classes="):
+        imgpack.pack(items("name", NAMES, "new"), pack, append=True)
+    imgpack.pack(items("name", NAMES, "new"), pack, append=True, classes=NAMES)
+    assert meanings(pack, "new") == {name: ([name], None) for name in "bc"}
+
+
+@pytest.mark.parametrize("given", [None, NAMES])
+def test_names_are_refused_by_a_map_that_was_written_for_numbers(tmp_path, given):
+    imgpack.pack(items("number", NAMES, "old"), tmp_path, classes=NAMES, class_map={0: None})
+    with pytest.raises(ImgpackError, match="Give the labels as the numbers"):
+        imgpack.pack(items("name", "ab", "new"), tmp_path, append=True, classes=given)
+
+
+@pytest.mark.parametrize("class_map", [None, {"x": "y"}])
+def test_digits_are_names_as_text_and_places_as_integers(tmp_path, class_map):
+    def labelled(prefix, *labels):
+        return [{"image": IMAGE, "key": f"{prefix}{at}", "label": label} for at, label in enumerate(labels)]
+
+    imgpack.pack(labelled("old", "1", "2", "x"), tmp_path, class_map=class_map)
+    imgpack.pack(labelled("text", "1", "2"), tmp_path, append=True)
+    imgpack.pack(labelled("integer", 0, 1), tmp_path, append=True)
+    assert meanings(tmp_path, "text") == meanings(tmp_path, "integer") == {"0": (["1"], None), "1": (["2"], None)}
+
+
+@pytest.mark.parametrize("options", [{"numeric_classes": True}, {"class_depth": 1}])
+def test_a_folder_of_digits_joins_a_pack_that_has_a_map(tmp_path, options):
+    source = write_files(tmp_path / "source", {f"{name}/a.png": IMAGE for name in "013"})
+    imgpack.pack(source, tmp_path / "pack", **options)
+    imgpack.edit(tmp_path / "pack", class_map={"1": "x"})
+    imgpack.pack(write_files(source, {"2/a.png": IMAGE}), tmp_path / "pack", append=True)
+    dataset = imgpack.open(tmp_path / "pack")
+    found = {sample.key[0]: dataset.classes[sample.label] for sample in dataset}
+    assert found == {"0": "0", "1": "x", "2": "2", "3": "3"}
