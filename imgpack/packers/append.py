@@ -17,6 +17,7 @@ from imgpack.packers.compare import compare
 from imgpack.readers.api import open_splits
 from imgpack.readers.labels.class_map_files import ClassMap, ReadyClassMap, as_number
 from imgpack.readers.labels.class_maps import mapped
+from imgpack.readers.labels.classes import in_spelling_of
 from imgpack.readers.labels.noted_maps import (
     WHEN_EDITED,
     WHEN_PACKED,
@@ -84,11 +85,11 @@ def open_as_packed(source: Openable, opening: OpenOptions, packs: dict[str, Mani
 
 def _check_numbers_are_named(view: View, packed_classes: set[str]) -> None:
     """A pack does not record a class list that named the numbers after its map, so they would become new classes."""
-    if not view.source.may_be_partial or all(map(is_number, packed_classes)):
+    if not view.source.may_be_partial or not packed_classes or any(map(is_number, packed_classes)):
         return
-    if any(is_number(name) and name not in packed_classes for name in view.classified.classes):
-        cause = "after the pack's class map their classes have only numbers, and the pack's have names"
-        remedy = "Name the numbers with classes=, using the same list as before if the pack was made with one"
+    if numbers := list(filter(is_number, view.classified.classes)):
+        cause = f"their class {numbers[0]} is a number, and all the pack's classes have names"
+        remedy = "Give their classes' names with classes=, using the same list as before if the pack was made with one"
         raise ImgpackError(f"{view.path}: nothing was appended, since {cause}. {remedy}.")
 
 
@@ -175,6 +176,7 @@ def additions(
         cause = f"its splits ({held}) are not those of the source ({offered})"
         raise ImgpackError(f"{place.root}: {cause}. Append from the whole source that it was packed from.")
     old = max((manifest.classes for manifest in earlier.values()), key=len)
+    splits = {split: in_spelling_of(old, view) for split, view in splits.items()}
     named = [name for view in splits.values() for name in view.classes]
     # With --numeric-classes a name's place is its value already, and a new folder may replace a stand-in.
     numeric = next(iter(earlier.values())).options.get("numeric_classes")

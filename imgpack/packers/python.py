@@ -12,9 +12,10 @@ from imgpack.fields.classes import are_numbered
 from imgpack.options import OpenOptions, PackOptions, options_from
 from imgpack.packers.publish import check_may_write
 from imgpack.readers.labels.class_lists import label_names
-from imgpack.readers.labels.noted_maps import all_noted_maps
+from imgpack.readers.labels.class_map_files import ClassMap
+from imgpack.readers.labels.noted_maps import WHEN_PACKED, all_noted_maps, given_class_map, noted_maps
 from imgpack.readers.pack import read_index, read_manifests
-from imgpack.readers.python.keys import EarlierPack
+from imgpack.readers.python.earlier_pack import EarlierPack
 from imgpack.readers.python.source import read_samples
 from imgpack.storage import LocalPlace, Place
 
@@ -38,7 +39,7 @@ def as_source(samples: Any, place: Place, given: dict[str, Any]) -> tuple[Datase
     for manifest in manifests.values():
         _check_names_fit_first_map(view, manifest, place.root)
         if opening.classes is None:
-            _check_maps_can_be_followed(view, manifest, place.root)
+            _check_maps_can_be_followed(view, manifest, given_class_map(opening), place.root)
     return Dataset(view), given | used | {"on_error": packing.on_error or "fail"}
 
 
@@ -46,27 +47,30 @@ def _earlier_pack(place: Place, manifest: Manifest) -> EarlierPack:
     """An append applies the pack's class maps again, so the items' numbers are those from before any map."""
     maps = all_noted_maps(manifest)
     classes = label_names(maps[0].written_for) if maps else manifest.classes
-    return EarlierPack(classes, read_index(place, manifest), manifest.options.get(DROPPED, []))
+    return EarlierPack(classes, manifest.classes, read_index(place, manifest), manifest.options.get(DROPPED, []))
 
 
 def _check_names_fit_first_map(view: View, manifest: Manifest, path: str) -> None:
-    """If the first map was written for labels without names, nothing says which number a name had then."""
-    maps = all_noted_maps(manifest)
+    """A class list may have named the numbers that the first map was for, and the pack does not record that list."""
+    maps = noted_maps(manifest, WHEN_PACKED)
     were_numbers = maps and maps[0].written_for is not None and not label_names(maps[0].written_for)
     if were_numbers and not are_numbered(view.classified.classes) and not view.fields.masks:
         cause = "its class map was written for labels that are numbers, and the new samples' classes have names"
         raise OptionError(f"{path}: {cause}. Give the labels as the numbers that the first samples had.")
 
 
-def _check_maps_can_be_followed(view: View, manifest: Manifest, path: str) -> None:
+def _check_maps_can_be_followed(view: View, manifest: Manifest, given: ClassMap | None, path: str) -> None:
     """Without the classes that a map was written for, only names can be matched with it, and no numbers.
 
     A pack lacks them if its sources numbered their classes differently or had been mapped already, for example.
     """
     samples_have_numbers = are_numbered(view.classes) or bool(view.fields.masks)
-    for class_map in all_noted_maps(manifest):
+    maps = all_noted_maps(manifest)
+    if maps and given and not any(map(given.says_the_same_as, maps)):
+        maps = [given]  # which replaces them
+    for class_map in maps:
         if class_map.written_for is None and (class_map.has_numbers or samples_have_numbers):
-            cause = "it does not record which classes its class map was written for"
+            cause = "it does not record which classes the class map was written for"
             remedy = "Give all the class names with classes=, in the order that they had before the map"
             raise OptionError(f"{path}: {cause}. {remedy}.")
 

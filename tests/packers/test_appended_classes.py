@@ -11,7 +11,9 @@ from imgpack import ImgpackError
 from imgpack.dataset.manifest import Manifest
 from tests.support import encoded, write_files
 
-pytestmark = pytest.mark.filterwarnings("error::imgpack.ImgpackWarning", "ignore:.*(merges with|its mask holds|sort as text)")
+pytestmark = pytest.mark.filterwarnings(
+    "error::imgpack.ImgpackWarning", "ignore:.*(merges with|its mask holds|sort as text)"
+)
 IMAGE = encoded(np.zeros((8, 8, 3), np.uint8), "PNG")
 NAMES = list("abc")
 MAPS = [
@@ -44,6 +46,10 @@ KINDS = {
 
 def items(kind, names, prefix):
     return [{"image": IMAGE, "key": f"{prefix}-{name}", **KINDS[kind](name)} for name in names]
+
+
+def labelled(prefix, *labels):
+    return [{"image": IMAGE, "key": f"{prefix}{at}", "label": label} for at, label in enumerate(labels)]
 
 
 def meanings(pack, prefix):
@@ -126,7 +132,51 @@ def test_the_packs_mask_options_apply_to_new_masks(tmp_path, options, value):
 def test_lists_of_one_class_join_a_multi_label_pack(tmp_path):
     imgpack.pack([(IMAGE, ["a", "b"]), (IMAGE, ["c"])], tmp_path)
     imgpack.pack([{"image": IMAGE, "key": "new", "label": ["b"]}], tmp_path, append=True)
-    assert imgpack.open(tmp_path).labels.tolist() == [[1, 1, 0], [0, 0, 1], [0, 1, 0]]
+    imgpack.pack([{"image": IMAGE, "key": "none", "label": []}], tmp_path, append=True)
+    assert imgpack.open(tmp_path).labels.tolist() == [[1, 1, 0], [0, 0, 1], [0, 1, 0], [0, 0, 0]]
+
+
+def test_flags_need_a_column_for_each_class_from_before_the_map(tmp_path):
+    imgpack.pack(labelled("old", ["a", "b"], ["c"]), tmp_path, class_map={"a": None})
+    with pytest.raises(ImgpackError, match="2 flags, but there are 3 classes"):
+        imgpack.pack(labelled("new", [0, 1]), tmp_path, append=True)
+    imgpack.pack(labelled("new", [1, 0, 1]), tmp_path, append=True)
+    assert imgpack.open(tmp_path).labels.tolist() == [[1, 0], [0, 1], [0, 1]]
+
+
+def test_another_map_with_numbers_needs_the_classes_too(tmp_path):
+    imgpack.pack(items("name", NAMES, "old"), tmp_path, class_map={0: None})
+    options = {"append": True, "class_map": {0: None, "c": "x"}}
+    with pytest.raises(ImgpackError, match="Give all the class names with classes="):
+        imgpack.pack(items("name", "bc", "new"), tmp_path, **options)
+    imgpack.pack(items("name", "bc", "new"), tmp_path, classes=NAMES, **options)
+    assert meanings(tmp_path, "new") == {"b": (["b"], None), "c": (["x"], None)}
+
+
+def test_a_dropped_class_stays_out_in_another_unicode_spelling(tmp_path):
+    imgpack.pack(labelled("old", "caf\u00e9", "tea"), tmp_path, class_map={"caf\u00e9": None})
+    imgpack.pack(labelled("new", "cafe\u0301", "tea"), tmp_path, append=True)
+    assert imgpack.open(tmp_path).classes == ["tea"] and meanings(tmp_path, "new") == {"1": (["tea"], None)}
+
+
+def test_another_unicode_spelling_is_no_new_class(tmp_path):
+    imgpack.pack(labelled("old", "caf\u00e9", "tea"), tmp_path)
+    imgpack.pack(labelled("new", "cafe\u0301"), tmp_path, append=True)
+    assert imgpack.open(tmp_path).labels.tolist() == [0, 1, 0]
+
+
+def test_digits_in_lists_are_names_too(tmp_path):
+    imgpack.pack(labelled("old", ["1", "0"], ["x"]), tmp_path, classes=["x", "1", "0"])
+    imgpack.pack(labelled("new", ["1"], ["0", "1"]), tmp_path, append=True)
+    assert imgpack.open(tmp_path).labels.tolist()[2:] == [[0, 1, 0], [0, 1, 1]]
+
+
+def test_the_names_that_an_edit_gave_to_numbers_can_be_appended(tmp_path):
+    imgpack.pack(labelled("old", 0, 1, 2), tmp_path)
+    imgpack.edit(tmp_path, class_map={0: "cat", 1: "dog", 2: "fox"})
+    imgpack.pack(labelled("new", "fox"), tmp_path, append=True)
+    assert imgpack.open(tmp_path).classes == ["cat", "dog", "fox"]
+    assert meanings(tmp_path, "new") == {"0": (["fox"], None)}
 
 
 @pytest.mark.parametrize("is_edit", [False, True])
@@ -166,11 +216,10 @@ def test_names_are_refused_by_a_map_that_was_written_for_numbers(tmp_path, given
 
 @pytest.mark.parametrize("class_map", [None, {"x": "y"}])
 def test_digits_are_names_as_text_and_places_as_integers(tmp_path, class_map):
-    def labelled(prefix, *labels):
-        return [{"image": IMAGE, "key": f"{prefix}{at}", "label": label} for at, label in enumerate(labels)]
-
     imgpack.pack(labelled("old", "1", "2", "x"), tmp_path, class_map=class_map)
     imgpack.pack(labelled("text", "1", "2"), tmp_path, append=True)
+    imgpack.pack(labelled("more", "2", "0"), tmp_path, append=True)
+    assert meanings(tmp_path, "more") == {"0": (["2"], None), "1": (["0"], None)}
     imgpack.pack(labelled("integer", 0, 1), tmp_path, append=True)
     assert meanings(tmp_path, "text") == meanings(tmp_path, "integer") == {"0": (["1"], None), "1": (["2"], None)}
 

@@ -11,6 +11,7 @@ from imgpack.dataset import View
 from imgpack.errors import ImgpackError
 from imgpack.fields import Mask, are_numbered, is_number
 from imgpack.fields.class_map import ClassLists
+from imgpack.readers.labels.classes import in_spelling_of
 
 _OF_LABELS = ""  # no field has this name
 
@@ -47,17 +48,22 @@ def names_to_follow(views: Iterable[View], lists: ClassLists) -> list[str]:
     Folders and tables whose classes are digits have numbering rules of their own, such as --numeric-classes. They
     follow no list, and are checked by comparing their old samples with the pack's.
     """
-    known = label_names(lists)
+    known = lists.get(_OF_LABELS, [])
     for view in views:
-        if not view.source.may_be_partial and any(map(is_number, (*known, *view.classified.classes))):
+        own = view.classified.classes
+        if are_numbered(known) and are_numbered(own):
+            return []
+        if not view.source.may_be_partial and any(map(is_number, (*known, *own))):
             return []
     return known
 
 
 def with_labels_as_in(view: View, known: list[str]) -> View:
     """Numbers the labels by `known`. Classes that are not in it come after those that are."""
-    labels = view.classified
-    return view.with_classes(list(dict.fromkeys(known + labels.classes))) if known and labels.has_classes else view
+    if not (known and view.classified.has_classes):
+        return view
+    view = in_spelling_of(known, view)
+    return view.with_classes(list(dict.fromkeys(known + view.classified.classes)))
 
 
 def with_masks_named(view: View, lists: ClassLists) -> View:

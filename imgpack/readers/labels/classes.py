@@ -4,7 +4,7 @@ import dataclasses
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ class ClassList:
 
     def applied(self, views: dict[str, View], label_base: int | None) -> dict[str, View]:
         """The views under these classes: by name, or by number where their labels have no names."""
-        views = {part: self._in_its_spelling(view) for part, view in views.items()}
+        views = {part: in_spelling_of(self.possible_names, view) for part, view in views.items()}
         reading = self.fitting(_found_names(views), label_base or 0)
         done = {}
         for part, view in views.items():
@@ -73,13 +73,6 @@ class ClassList:
         if self.is_text and not reading.numbers:
             self._warn_of_header(reading.names, done, is_by_name=bool(_named(views)))
         return done
-
-    def _in_its_spelling(self, view: View) -> View:
-        own = self.possible_names
-        names = [spelled_as_in(own, name) for name in view.classes]
-        if names == list(view.classes) or not view.classified.exist:
-            return view
-        return view.reclassified(view.classified.renumbered(np.arange(len(names)), names))
 
     def _by_its_numbers(self, view: View, reading: ClassNames, shift: int) -> View:
         """Matches labels by the list's own numbers: label 1 is the class that the list numbers 1, on whichever line."""
@@ -133,6 +126,15 @@ def spelled_as_in(names: Collection[str], name: str) -> str:
     """An accent is one character or two, depending on the system that saved the name."""
     spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
     return next((spelling for spelling in spellings if spelling in names), name)
+
+
+def in_spelling_of(known: Iterable[str], view: View) -> View:
+    """Spells the names of the view's labels as `known` does, where they differ only in how accents are encoded."""
+    spellings = set(known)
+    names = [spelled_as_in(spellings, name) for name in view.classes]
+    if names == list(view.classes) or not view.classified.exist:
+        return view
+    return view.reclassified(view.classified.renumbered(np.arange(len(names)), names))
 
 
 def _named(views: dict[str, View]) -> list[View]:

@@ -4,29 +4,15 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from imgpack.dataset.index import each_key, labels_in
+from imgpack.dataset.index import each_key
 from imgpack.errors import counted, warn
-from imgpack.fields import FlagLabels
+from imgpack.readers.python.earlier_pack import EarlierPack
 
 _NUMBERED = re.compile(r"([0-9]{9,})\.[a-z0-9]+")
 _TRIED = 16  # of the first items, to find where in a pack they may be
-
-
-class EarlierPack(NamedTuple):
-    """A pack that is being appended to."""
-
-    classes: list[str]  # what the items' numbers mean, if nothing else says so
-    index: pa.Table
-    dropped: list[str]  # keys, which an append leaves out
-
-    @property
-    def is_multi_label(self) -> bool:
-        return isinstance(labels_in(self.index["label"][:1], []), FlagLabels)
 
 
 def numbered_key(number: int, extension: str) -> str:
@@ -65,7 +51,8 @@ def _packed_keys(paths: list[str], marks: np.ndarray, packs: Sequence[EarlierPac
 
 
 def _keys_and_marks(packs: Sequence[EarlierPack]) -> Iterator[tuple[str, int]]:
-    for _, index, _ in packs:
+    for pack in packs:
+        index = pack.index
         marks = mark_of(index["source_size"].to_numpy(), index["source_crc"].to_numpy())
         yield from zip(each_key(index["key"]), marks.tolist(), strict=True)
 

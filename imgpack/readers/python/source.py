@@ -16,7 +16,7 @@ from imgpack.dataset import RangeSource, Reading, Rejection, Source, View, name_
 from imgpack.dataset.index import each_key, field_column, first_uses, key_column, make_index, may_repeat
 from imgpack.dataset.spill import Spill
 from imgpack.errors import ImageError, ImgpackError, OptionError, listed
-from imgpack.fields import Array, Captions, Field, Labels, NoLabels, Pair
+from imgpack.fields import Array, Captions, Field, FlagLabels, Labels, NoLabels, Pair
 from imgpack.images import extension, frame_of
 from imgpack.options import OpenOptions, PackOptions
 from imgpack.progress import progress_bar
@@ -28,8 +28,8 @@ from imgpack.readers.formats.scan import distinct_keys, settled_labels
 from imgpack.readers.formats.sidecars import named_labels
 from imgpack.readers.python import keys as default_keys
 from imgpack.readers.python.collections import Collection, collection_of
+from imgpack.readers.python.earlier_pack import EarlierPack
 from imgpack.readers.python.items import BadItem, ReadItem
-from imgpack.readers.python.keys import EarlierPack
 from imgpack.readers.python.objects import with_objects
 from imgpack.storage import Files
 
@@ -241,14 +241,18 @@ class _Gathered:
         declared = Classes(list(collection.classes))
         if isinstance(values[0], np.ndarray):
             return named_labels(PATH, labels_in_memory(values, len(values)), declared, options)
-        are_declared_sets = bool(collection.features and declared.names) and isinstance(values[0], list)
-        are_lone_classes = all(isinstance(value, list) and len(value) == 1 for value in values)
-        are_for_multi_label_pack = are_lone_classes and any(pack.is_multi_label for pack in packs)
-        declared = declared._replace(are_sets=are_declared_sets or are_for_multi_label_pack)
         label_type = options.label_type
-        packed_names = {name for pack in packs for name in pack.classes}
-        if label_type is None and all(isinstance(value, str) and value in packed_names for value in values):
-            label_type = "name"  # even if they are digits
+        are_sets = bool(collection.features and declared.names) and isinstance(values[0], list)
+        for pack in packs:
+            if label_type is None and pack.takes_as_names(values):
+                label_type = "name"
+                declared = Classes([])
+            are_sets = are_sets or pack.takes_as_sets(values)
+            if not are_sets:
+                pack.check_width_of_flags(values, declared.names, PATH)
+        if all(value == [] for value in values):  # no sample has a class
+            return FlagLabels.of_lists(values, declared.names) if declared.names else NoLabels.of(len(values))
+        declared = declared._replace(are_sets=are_sets)
         labels, classes, _ = settled_labels(PATH, each_key(keys), values, label_type, "cls", declared, {})
         return named_labels(PATH, labels, classes, options)
 
