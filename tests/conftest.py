@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 os.environ.setdefault("YOLO_OFFLINE", "1")
 os.environ.setdefault("LITDATA_DISABLE_VERSION_CHECK", "1")
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+sys.modules.setdefault("triton", None)  # no test needs it, and it prints pages about its own leaks at exit
 KERNELS = all_kernels()
 
 

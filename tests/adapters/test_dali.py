@@ -114,6 +114,7 @@ def test_epochs_stay_whole_under_each_policy_and_resume_at_every_step(packs, pol
         assert [begun + rest, taken(resumed)] == epochs[:2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [{"shuffle": "block"}, {"weights": "balanced"}, {"shuffle": False}])
 def test_a_loader_and_the_reader_take_each_others_states(packs, order):
     source = packs["parquet"]

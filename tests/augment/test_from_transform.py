@@ -142,6 +142,7 @@ def test_a_torch_module_is_no_step(step):
             A.Recipe(steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "dali"])
 def test_random_interpolation_is_one_of_the_two_for_each_image(packs, backend):
     def images(name):

@@ -219,6 +219,7 @@ def test_preview_stretches_the_chosen_bands(tmp_path):
     assert (grid.getpixel((20, 60)), grid.getpixel((120, 60))) == ((0, 0, 0), (0, 255, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("process", [False, True])
 def test_a_value_that_float16_cannot_hold_is_refused(tmp_path, process):
     np.save(tmp_path / "bright.npy", np.full((8, 8), 65535, np.uint16))

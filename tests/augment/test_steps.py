@@ -159,6 +159,7 @@ def test_output_types(dataset, backend, dtype, channels_last):
     torch.testing.assert_close(images.cpu(), expected.to(getattr(torch, dtype)))
 
 
+@pytest.mark.slow
 def test_normalising_bytes_on_the_device_equals_normalising_in_the_pool(dataset):
     """The arithmetic that a CUDA device runs, here on the CPU."""
     recipe = A.evaluation(24, channels_last=True)
@@ -207,6 +208,7 @@ def test_erasing_after_normalising(dataset, output):
         assert (images[erased].mean(), images[erased].std()) == pytest.approx((mean, spread), abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS[1:])
 def test_back_ends_agree_on_a_long_random_recipe(dataset, backend):
     steps = [A.RandomRotation(20, "bilinear", expand=True), *A.heavy(64, dtype="uint8").steps, A.RandomVerticalFlip()]

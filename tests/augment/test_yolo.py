@@ -64,6 +64,7 @@ def bounds_of(mask):
     return np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
 def test_fields_lie_where_their_pixels_are(dataset, settings):
     (batch,) = load(dataset, A.yolo((128, 160), **PLAIN, **settings), fields=[*FIELDS, "mask"], seed=2)

@@ -119,6 +119,7 @@ def test_padding_is_ignored_in_class_masks(job, library):
     assert set(fields["mask"].unique().tolist()) - {1, 2, 3} == {0, 255}
 
 
+@pytest.mark.slow
 def test_only_ultralytics_and_imgpack_run_yolo(job):
     job = dataclasses.replace(job, recipe=imgpack.augment.yolo(64))
     able = {name for name in LOADERS if not refusal(name, job) and not name.startswith("imgpack")}

@@ -271,6 +271,7 @@ def test_a_case_that_ran_once_gets_no_place_and_no_interval():
     assert cells == [["about 12.0x", "not ranked"], ["9.00x (8.73 to 9.27)", "1"], ["", "2"]]
 
 
+@pytest.mark.slow
 def test_markdown_leaves_out_the_sections_that_are_only_a_chart(drawn):
     folder, _ = drawn
     assert "The first batches" in (folder / "report.html").read_text()

@@ -37,6 +37,7 @@ def bounds(mask):
     return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["Compose", "ReplayCompose", "Sequential", "bare"])
 def test_images_alone_come_as_the_transform_gives_them(alb, photos, kind):
     crop = alb.CenterCrop(40, 50)

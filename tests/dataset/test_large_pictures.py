@@ -100,6 +100,7 @@ def test_only_the_chosen_bands_are_read_and_damage_to_them_is_noticed(tmp_path, 
         (tmp_path / "pack/shard-00000.seek").unlink(missing_ok=not seek_index)
 
 
+@pytest.mark.slow
 def test_a_slide_at_a_url_is_read_by_ranges_and_cached(slide, tmp_path, monkeypatch):
     folder, pixels, mask = slide
     monkeypatch.setattr("imgpack.dataset.source._LEAST_REMOTE_PARTED_BYTES", 1 << 18)
@@ -223,6 +224,7 @@ def test_blank_and_empty_cells_can_be_left_out(annotated, tmp_path):
         dataset.tiles(50, 50)
 
 
+@pytest.mark.slow
 def test_a_real_slides_tissue_is_found_and_described(data):
     dataset = imgpack.open(data / "deep/slide", max_pixels=LIMIT)
     every, tissue = dataset.tiles(256), dataset.tiles(256, drop_blank=True)

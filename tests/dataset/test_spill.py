@@ -28,6 +28,7 @@ def _small_pieces(monkeypatch):
     monkeypatch.setattr(spill, "PIECE_ROWS", 13)
 
 
+@pytest.mark.slow
 def test_pieces_cut_anywhere_make_one_column_that_is_not_in_arrows_memory():
     gc.collect()  # or earlier tests' tables may be freed meanwhile
     before = pa.total_allocated_bytes()

@@ -4,11 +4,14 @@ import csv
 import json
 from pathlib import Path
 
+import pytest
+
 from imgpack import bench
 
 GOLDEN = Path(__file__).with_name("results_3.json")
 
 
+@pytest.mark.slow
 def test_it_draws_with_all_its_rows_against_its_baseline(tmp_path):
     bench.report(GOLDEN, tmp_path)
     rows = json.loads(GOLDEN.read_bytes())["rows"]

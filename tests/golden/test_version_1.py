@@ -122,6 +122,7 @@ def test_a_loader_state_resumes_at_the_same_batch(name):
         assert observe.batches(resumed) == pinned["epochs"][1][batches_done:]
 
 
+@pytest.mark.slow
 def test_a_pickled_recipe_of_every_step_draws_as_it_did():
     recipe = pickle.loads((GOLDEN / "pickles/recipe.pickle").read_bytes())
     dataset = imgpack.open(GOLDEN / "packs/webdataset")

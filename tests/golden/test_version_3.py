@@ -28,6 +28,7 @@ def test_the_index_gives_the_samples_and_their_seek_records():
         assert np.array_equal(ours.images, theirs.images)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_streams_state_resumes_with_the_same_samples(name):
     dataset, options = written.streams(GOLDEN)[name]

@@ -74,6 +74,7 @@ TIFFS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TIFFS)
 def test_a_tiffs_tags_are_heeded(packed, name):
     data, expected = TIFFS[name]

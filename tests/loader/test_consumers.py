@@ -70,6 +70,7 @@ def test_an_error_comes_at_its_own_batch(packs, tmp_path):
         next(batches)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", ["torch", "numpy"])
 @pytest.mark.parametrize("backend", ["cpu", "dali"])
 def test_images_and_pairs_can_come_with_their_channels_last(shaped, backend, output):

@@ -184,6 +184,7 @@ def test_damage_is_named_or_skipped_and_the_ranks_stay_in_step(root, tmp_path, h
     assert len(skipped) == len(lost) if lost else skipped == ["000000999.png"]
 
 
+@pytest.mark.slow
 def test_a_damaged_sample_of_a_pack_fails_its_checksum(root, tmp_path):
     pack = shutil.copytree(root / "pack", tmp_path / "pack")
     shard = sorted(pack.glob("*.tar"))[1]
@@ -258,6 +259,7 @@ def test_a_state_fits_only_its_own_stream_and_order(root, server):
         loader.load_state_dict(state | {"legs": [[2, 8]]})
 
 
+@pytest.mark.slow
 def test_what_needs_the_whole_table_says_so(root, server, tmp_path):
     dataset = streamed(server, root / "parquet")
     for attempt in [
@@ -280,6 +282,7 @@ def test_what_needs_the_whole_table_says_so(root, server, tmp_path):
             attempt()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "dali"])
 def test_a_packs_fields_come_as_they_do_without_streaming(shaped_packs, backend):
     recipe, path = augment.detection(48, train=False), shaped_packs["tfrecord"]

@@ -113,6 +113,7 @@ def test_a_pack_that_lacks_the_classes_from_before_its_map_asks_for_them(tmp_pat
     assert meanings(tmp_path, "new") == {name: ([name], None) for name in "bc"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("class_map", [None, {"a": "a"}])
 @pytest.mark.parametrize(("kind", "new"), [("box", {"boxes": [], "labels": []}), ("mask", {"mask": mask(1)})])
 def test_samples_without_class_names_leave_the_packs_names(tmp_path, kind, new, class_map):

@@ -144,6 +144,7 @@ def test_remote_packs_streams_views_and_dataloaders(array_packs, tmp_path):
         assert {name: bits(target[name]) for name in arrays_of(5)} == {x: bits(y) for x, y in arrays_of(5).items()}
 
 
+@pytest.mark.slow
 def test_without_images_no_picture_is_read(array_packs, tmp_path):
     pack = shutil.copytree(array_packs / "webdataset", tmp_path / "pack")
     for shard in pack.glob("*.tar"):

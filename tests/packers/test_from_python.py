@@ -149,6 +149,7 @@ def test_any_other_collection_with_a_length_is_read_by_threads(packed):
     assert [sample.data for sample in packed(Slow(), workers=2)] == [JPEGS[index % 12] for index in range(32)]
 
 
+@pytest.mark.slow
 def test_an_image_folder_keeps_its_files_and_classes(photos, packed):
     folder = vision.ImageFolder(photos)
     assert contents(packed(folder)) == contents(imgpack.open(photos))
@@ -331,6 +332,7 @@ def test_to_a_url(s3, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [pd.DataFrame, pa.table, dict])
 def test_every_option_that_takes_a_table_takes_one_in_memory(make, tmp_path):
     folder, files = (

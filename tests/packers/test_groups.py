@@ -93,6 +93,7 @@ def test_many_small_classes_keep_the_shares(tmp_path):
     assert list(map(len, pictures(tmp_path / "pack"))) == [48, 12]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", ["a", "a b"], ids=["one class", "multi-label"])
 def test_copies_join_the_groups_of_a_column(tmp_path, label):
     files = versions(range(40), folder=lambda number: "images")

@@ -78,6 +78,7 @@ def test_tfrecord_with_raw_pixels(tmp_path):
     check(imgpack.open(write_examples(tmp_path / "a.tfrecord", rows)), labels=None)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_guessed_is_asked_with_the_keys_found(tmp_path):
     rows = [
         {"left": PNGS[0], "right": png, "fine_label": n, "coarse_label": 0} for png, n in zip(PNGS, LABELS, strict=True)
@@ -95,6 +96,7 @@ def test_what_cannot_be_guessed_is_asked_with_the_keys_found(tmp_path):
     check(imgpack.open(path, image_key="right", label_key=""), labels=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", ["none", "synsets", "list", "numbered", "background"])
 def test_labels_from_one_are_never_shifted_silently(tmp_path, names):
     rows = examples([label + 1 for label in LABELS])
@@ -110,18 +112,21 @@ def test_labels_from_one_are_never_shifted_silently(tmp_path, names):
     assert check(imgpack.open(path, label_base=1)).classes == list("012" if names == "none" else "abc")
 
 
+@pytest.mark.slow
 def test_label_base_is_checked(tmp_path):
     check(imgpack.open(write_examples(tmp_path / "a", examples([1] * 12)), label_base=0), labels=[1] * 12)
     with pytest.raises(ImgpackError, match="has a label 0"):
         imgpack.open(write_examples(tmp_path / "b", examples()), label_base=1)
 
 
+@pytest.mark.slow
 def test_tfds_class_names_come_from_its_sidecar(tmp_path):
     write_examples(tmp_path / "x-test.tfrecord-00000-of-00001", examples())
     (tmp_path / "label.labels.txt").write_text("ant\nbee\ncat\ndog\n")
     assert check(imgpack.open(tmp_path)).classes == ["ant", "bee", "cat", "dog"]
 
 
+@pytest.mark.slow
 def test_samples_with_no_image_or_label_keep_their_places_loudly(tmp_path):
     rows = examples()
     del rows[3]["image/encoded"], rows[5]["image/class/label"]
@@ -132,6 +137,7 @@ def test_samples_with_no_image_or_label_keep_their_places_loudly(tmp_path):
     assert imgpack.open(tmp_path / "pack").labels.tolist() == [2, 0, 1, 0, -1, 2, 1, 0, 0, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_folder_never_mixes_splits_or_hides_missing_shards(tmp_path):
     write_examples(tmp_path / "train-00000-of-00002", examples())
     with pytest.warns(ImgpackWarning, match="1 of the 2 files"):

@@ -88,6 +88,7 @@ def test_hdf5_arrays_that_are_no_images_are_described(tmp_path, arrays, cause):
         imgpack.open(write_h5(tmp_path / "a.h5", arrays))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
@@ -101,6 +102,7 @@ def test_raw_records_that_are_not_uint8_pixels_are_refused(tmp_path, row, cause)
         imgpack.open(write_examples(tmp_path / "a.tfrecord", [row]))
 
 
+@pytest.mark.slow
 def test_raw_rgba_is_not_taken_for_floats(tmp_path):
     rows = [
         {"raw": np.dstack([p, np.full((20, 24), 255, np.uint8)]).tobytes(), "height": 20, "width": 24} for p in PIXELS
@@ -115,6 +117,7 @@ def test_a_list_of_class_labels_is_multi_label_whatever_its_lengths(tmp_path, li
     assert (dataset.classes, [np.flatnonzero(row).tolist() for row in dataset.labels]) == (NAMES, lists)
 
 
+@pytest.mark.slow
 def test_lists_in_tfrecords_take_their_names_from_the_fields_sidecar(tmp_path):
     rows = [{"image": PNGS[0], "class_ids": labels} for labels in ([0, 1], [1], [])]
     path = write_examples(tmp_path / "a.tfrecord", rows)
@@ -142,6 +145,7 @@ def test_transcriptions_of_digits_do_not_change_meaning_unsaid(tmp_path, texts):
     assert imgpack.open(path, label_type="class").labels.tolist() == [42, 7, 1999]
 
 
+@pytest.mark.slow
 def test_a_table_may_name_samples_by_any_field_that_tells_them_apart(tmp_path):
     path = write_examples(tmp_path / "a.tfrec", [{"image": p, "image_name": b"id_%d" % n} for n, p in enumerate(PNGS)])
     (tmp_path / "t.csv").write_text("image_name,target\n" + "".join(f"id_{n},{y}\n" for n, y in enumerate(LABELS)))

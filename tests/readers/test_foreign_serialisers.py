@@ -14,12 +14,14 @@ PNG = encoded(PIXELS, "PNG")
 packed = msgspec.msgpack.encode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", [PIXELS.transpose(2, 0, 1), PIXELS], ids=["channels first", "channels last"])
 def test_raw_pixels_are_read_by_their_shape(stored, tmp_path):
     write_examples(tmp_path / "set-r04.tfrecords", [{"shape": list(stored.shape), "data": stored.tobytes()}] * 2)
     assert np.array_equal(imgpack.open(tmp_path)[1].decode(), PIXELS)
 
 
+@pytest.mark.slow
 def test_stylegans_other_files_are_named(tmp_path):
     for power in (2, 3):
         side = 2**power

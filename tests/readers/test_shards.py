@@ -81,6 +81,7 @@ def test_a_folder_that_lacks_a_counted_shard_says_so(tmp_path, stats):
         assert len(imgpack.open(folder, stream=True)) == 9
 
 
+@pytest.mark.slow
 def test_tfds_shards_with_raw_pixels_and_class_names(tmp_path, server):
     rows = [{"image": x.tobytes(), "label": at % 3, "height": 20, "width": 24} for at, x in enumerate(PIXELS)]
     for shard, some in enumerate((rows[:5], rows[5:])):

@@ -171,6 +171,7 @@ def test_damage_gives_only_our_own_errors(tmp_path, kind):
     assert refused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["mds", "litdata", "litdata batch"])
 def test_the_first_sample_comes_before_the_rest_is_read(tmp_path, kind):
     class Watched(DataFile):

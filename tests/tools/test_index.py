@@ -129,6 +129,7 @@ def test_a_changed_file_or_a_spoilt_index_is_noticed(tmp_path, cache):
             check(imgpack.open(path))
 
 
+@pytest.mark.slow
 def test_options_and_sidecars_still_apply_to_an_indexed_file(tmp_path, cache):
     path = write_examples(tmp_path / "data/a", examples([label + 1 for label in LABELS], other=0))
     cli("index", path, "--label-base", 1, "--index-dir", tmp_path / "here")
