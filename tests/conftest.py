@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -45,6 +46,11 @@ def _only_declared_kernels():
     yield
     for kernel, known in before.items():
         assert all(each in known or each in kernel.declared for each in kernel.signatures), kernel.signatures
+
+
+def pytest_collection_finish():
+    """The imported libraries hold millions of objects, which each garbage collection would take a second to visit."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -63,8 +63,7 @@ def test_the_hugging_face_trainer(pack, tmp_path):
     assert noted(tmp_path, "evaluated") == [[ALL], [ALL]]
 
 
-@pytest.mark.parametrize("is_weighted", [False, True])
-def test_lightning_is_warned_if_buckets_give_epochs_of_varying_length(tmp_path, is_weighted):
+def test_lightning_is_warned_if_buckets_give_epochs_of_varying_length(tmp_path):
     write_files(tmp_path, {f"{n}.jpg": encoded(picture(n, *[(90, 40), (40, 90)][n % 2])) for n in range(8)})
     code = """
 import sys, lightning, torch, imgpack
@@ -76,11 +75,11 @@ class Model(lightning.LightningModule):
     def configure_optimizers(self):
         return torch.optim.SGD([torch.nn.Parameter(torch.ones(1))])
 
-order = {"weights": [1, 0] * 4} if sys.argv[2] == "True" else {"sampler": range(8)}
 recipe = imgpack.augment.Recipe([imgpack.augment.AspectBuckets(32, 8)])
-loader = imgpack.Loader(imgpack.open(sys.argv[1]), 3, recipe, **order)
-with imgpack.errors.held_warnings() as warnings:
-    lightning.Trainer(max_epochs=1, barebones=True, accelerator="cpu", devices=1).fit(Model(), loader)
-print(warnings)
+for order in ({"weights": [1, 0] * 4}, {"sampler": range(8)}):
+    loader = imgpack.Loader(imgpack.open(sys.argv[1]), 3, recipe, **order)
+    with imgpack.errors.held_warnings() as warnings:
+        lightning.Trainer(max_epochs=1, barebones=True, accelerator="cpu", devices=1).fit(Model(), loader)
+    print("Lightning counts once" in str(warnings))
 """
-    assert ("Lightning counts once" in python(code, tmp_path, is_weighted)) == is_weighted
+    assert python(code, tmp_path).split() == ["True", "False"]
